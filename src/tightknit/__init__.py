@@ -1,0 +1,35 @@
+"""Fast, accurate fully-connected neural networks for tables and feature vectors."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["Classifier", "Network", "Objective", "Regressor", "load", "minimize"]
+
+if TYPE_CHECKING:
+    from tightknit.backends.objective import Objective
+    from tightknit.core.network import Network
+    from tightknit.estimators.classifier import Classifier
+    from tightknit.estimators.loading import load
+    from tightknit.estimators.regressor import Regressor
+    from tightknit.solvers.minimize import minimize
+
+# Imported on first use, so that `tightknit --help` loads neither LLVM nor scikit-learn.
+_HOMES = {
+    "Classifier": "estimators.classifier",
+    "Network": "models.network",
+    "Objective": "backends.objective",
+    "Regressor": "estimators.regressor",
+    "load": "estimators.loading",
+    "minimize": "solvers.minimize",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tightknit' has no attribute {name!r}")
+    return getattr(import_module(f"tightknit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

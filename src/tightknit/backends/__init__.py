@@ -1,0 +1,1 @@
+"""Ways to compute the mathematics: plain array code, and the compiled engine."""

@@ -1,0 +1,1 @@
+"""The mathematics: networks, activations, losses, update rules and schedules."""

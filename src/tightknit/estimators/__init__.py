@@ -1,0 +1,1 @@
+"""Classifier and Regressor, in the conventions of scikit-learn."""

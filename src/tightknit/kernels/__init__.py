@@ -1,0 +1,1 @@
+"""Vector code for the CPU, and the means to compile and run it."""

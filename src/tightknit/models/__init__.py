@@ -1,0 +1,1 @@
+"""Presets, training, trained models and their file format."""

@@ -1,0 +1,1 @@
+"""Solvers and the one loop that drives them. They know no back end."""

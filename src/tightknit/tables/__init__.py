@@ -1,0 +1,1 @@
+"""From files and data frames to the matrix that a network reads."""
