@@ -1,0 +1,197 @@
+"""The engine behind the interface of `core/backend.py`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.cpu.memory import Buffer, Layout
+from tightknit.backends.cpu.passes import DataBuffers, Pass
+from tightknit.backends.cpu.program import Program
+from tightknit.backends.cpu.team import Team
+from tightknit.core.architecture import Architecture, Key
+from tightknit.core.backend import Batches, Depth, Factors, StepSums
+from tightknit.core.data import DataSet
+from tightknit.core.losses import Loss
+from tightknit.core.updates import RULES, Rule
+from tightknit.kernels import rows
+from tightknit.kernels.targets import CACHE_LINE, current_target
+from tightknit.kernels.update import update
+
+# Work is counted in multiply-adds of the forward pass.
+_WORK_TO_WAKE_A_THREAD = 4_000_000
+_WORK_TO_MEET_AT_BARRIERS = 150_000
+_WORK_BETWEEN_INTERRUPTS = 1_000_000_000  # compiled code cannot see Ctrl-C
+_BLOCK_ROWS = 192
+
+
+class Engine:
+    def __init__(
+        self, architecture: Architecture, loss: Loss, dtype: np.dtype[Any], max_threads: int
+    ) -> None:
+        self.architecture, self.loss, self.dtype = architecture, loss, dtype
+        self.max_threads = max_threads
+        self.target = current_target()
+        self.layout = Layout(architecture, dtype, self.target.vector_bytes // dtype.itemsize)
+        self.row_work = architecture.n_weights + 20 * sum(architecture.widths)
+        # Each caller takes a plan for itself and puts it back, so that threads never share one.
+        self._idle_sums: dict[tuple[int, int, bool], list[_Sums]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.architecture, self.loss, self.dtype, self.max_threads)
+
+    def predictor(self, theta: NDArray[Any], depth: Depth) -> "Predictor":
+        return Predictor(self, theta, depth)
+
+    def loss_sum(self, theta: NDArray[Any], data: DataSet) -> float:
+        return self._sum(theta, data, with_gradient=False)[0]
+
+    def loss_sum_and_gradient(self, theta: NDArray[Any], data: DataSet) -> tuple[float, Any]:
+        return self._sum(theta, data, with_gradient=True)
+
+    def stepper(
+        self, rule: Rule, factors: dict[Key, Factors], batch_size: int, dropout: bool
+    ) -> "EngineStepper":
+        return EngineStepper(self, rule, factors, batch_size, dropout)
+
+    def threads_for(self, n_rows: int, work_each: int = _WORK_TO_WAKE_A_THREAD) -> int:
+        return max(1, min(self.max_threads, n_rows, n_rows * self.row_work // work_each))
+
+    def spans(self, n_rows: int, n_threads: int) -> Iterator[tuple[int, int]]:
+        """Runs of rows, each short enough that Ctrl-C is soon seen."""
+        length = n_threads * max(_BLOCK_ROWS, _WORK_BETWEEN_INTERRUPTS // self.row_work)
+        return ((first, min(first + length, n_rows)) for first in range(0, n_rows, length))
+
+    def new_pass(self, theta: NDArray[Any], data: DataBuffers, most_rows: int = _BLOCK_ROWS) -> Pass:
+        return Pass(self.layout, self.target, min(most_rows, _BLOCK_ROWS), theta, data)
+
+    def _sum(self, theta: NDArray[Any], data: DataSet, with_gradient: bool) -> tuple[float, Any]:
+        n_threads = self.threads_for(len(data) * (3 if with_gradient else 1))
+        key = n_threads, data.targets.shape[1], with_gradient
+        idle = self._idle_sums.setdefault(key, [])
+        try:
+            sums = idle.pop()
+        except IndexError:
+            sums = _Sums(self, *key)
+        result = sums.compute(theta, data)
+        idle.append(sums)
+        return result
+
+
+class _Sums:
+    """The loss over all rows, and its gradient. Threads meet only at the end."""
+
+    def __init__(self, engine: Engine, n_threads: int, target_columns: int, with_gradient: bool):
+        self._engine, self._data = engine, DataBuffers(engine.dtype)
+        self._theta = engine.layout.planes(1)[0]
+        self._gradients = engine.layout.planes(n_threads) if with_gradient else None
+        passes = [engine.new_pass(self._theta, self._data) for _ in range(n_threads)]
+        for rank, own in enumerate(passes):
+            deltas = own.loss(engine.loss, own.scores(with_gradient), target_columns)
+            if self._gradients is not None:
+                own.backward(deltas, self._gradients[rank])
+        self._team = Team([own.programs for own in passes], passes[0].block_rows)
+
+    def compute(self, theta: NDArray[Any], data: DataSet) -> tuple[float, Any]:
+        layout, team = self._engine.layout, self._team
+        layout.pack(theta, self._theta)
+        self._data.point_at(data)
+        total, gradient = 0.0, 0.0
+        for first, stop in self._engine.spans(len(data), team.n_threads):
+            team.clear_gradients()
+            team.run_rows(first, stop)
+            total += team.loss
+            if self._gradients is not None:
+                gradient = gradient + self._gradients.sum(axis=0)
+        return total, layout.unpack(gradient) if isinstance(gradient, np.ndarray) else None
+
+
+class Predictor:
+    def __init__(self, engine: Engine, theta: NDArray[Any], depth: Depth) -> None:
+        self._engine, self._depth = engine, depth
+        self._theta = engine.layout.planes(1)[0]
+        engine.layout.pack(theta, self._theta)
+        self._width = engine.architecture.widths[-2 if depth == "features" else -1]
+        self._idle: dict[int, list[tuple[Team, DataBuffers]]] = {}
+
+    def __call__(self, features: NDArray[Any]) -> NDArray[Any]:
+        n_rows = features.shape[0]
+        results = np.empty((n_rows, self._width), self._engine.dtype)
+        n_threads = self._engine.threads_for(n_rows)
+        idle = self._idle.setdefault(n_threads, [])
+        try:
+            team, data = idle.pop()
+        except IndexError:
+            team, data = self._plan(n_threads)
+        data.features.point_at(features)
+        data.results.point_at(results)
+        for first, stop in self._engine.spans(n_rows, n_threads):
+            team.run_rows(first, stop)
+        data.features.release()
+        data.results.release()
+        idle.append((team, data))
+        return results
+
+    def _plan(self, n_threads: int) -> tuple[Team, DataBuffers]:
+        data = DataBuffers(self._engine.dtype)
+        passes = [self._engine.new_pass(self._theta, data) for _ in range(n_threads)]
+        for own in passes:
+            own.add(rows.scatter, getattr(own, self._depth)(), data.results)
+        return Team([own.programs for own in passes], passes[0].block_rows), data
+
+
+class EngineStepper:
+    """Each thread takes its share of a batch through all the layers, into a gradient of its own.
+
+    After a barrier, each sums the gradients for its share of the parameters, and updates those.
+    """
+
+    def __init__(
+        self, engine: Engine, rule: Rule, factors: dict[Key, Factors], batch_size: int, dropout: bool
+    ) -> None:
+        self._engine, self._factors, self._dropout = engine, factors, dropout
+        # Rules that differ only in their coefficients share a kernel.
+        self._rule = next(name for name, kind in RULES.items() if kind.direction is rule.direction)
+        self._n_threads = engine.threads_for(batch_size, _WORK_TO_MEET_AT_BARRIERS)
+        self._most_rows = -(-batch_size // self._n_threads)
+        self._state = engine.layout.planes(1 + rule.n_moments)
+        self._gradients = engine.layout.planes(self._n_threads)
+        self._data = DataBuffers(engine.dtype)
+        self._teams: dict[int, Team] = {}
+
+    def run(self, data: DataSet, batches: Batches) -> StepSums:
+        target_columns = data.targets.shape[1]
+        if target_columns not in self._teams:
+            self._teams[target_columns] = self._plan(target_columns)
+        self._data.point_at(data)
+        sums = self._teams[target_columns].run_batches(batches)
+        return StepSums(sums[:, 0], sums[:, 1])
+
+    def read(self, index: int) -> NDArray[Any]:
+        return self._engine.layout.unpack(self._state[index])
+
+    def write(self, index: int, values: NDArray[Any]) -> None:
+        self._engine.layout.pack(values, self._state[index])
+
+    def _plan(self, target_columns: int) -> Team:
+        programs = []
+        for rank, gradient in enumerate(self._gradients):
+            own = self._engine.new_pass(self._state[0], self._data, self._most_rows)
+            scores = own.scores(training=True, dropout=self._dropout)
+            own.backward(own.loss(self._engine.loss, scores, target_columns), gradient)
+            programs.append(own.programs._replace(update=self._plan_update(rank)))
+        return Team(programs, own.block_rows)
+
+    def _plan_update(self, rank: int) -> Program:
+        program = Program(self._engine.target, self._engine.dtype)
+        line = CACHE_LINE // self._engine.dtype.itemsize
+        for key, span in self._engine.layout.spans.items():
+            n_lines = (span.stop - span.start) // line
+            first, stop = (
+                span.start + n_lines * edge // self._n_threads * line for edge in (rank, rank + 1)
+            )
+            share = Buffer(self._state[:, first:stop]), Buffer(self._gradients[:, first:stop])
+            factors = map(float, self._factors[key])
+            program.add(update, *share, int(key[0] == "bias"), *factors, rule=self._rule)
+        return program

@@ -1,0 +1,114 @@
+"""Aligned, padded memory, and its description for the kernels."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tightknit.core.architecture import Architecture, Key
+from tightknit.kernels.records import BLOCK_ROWS, MATRIX
+from tightknit.kernels.targets import CACHE_LINE
+
+
+def address_of(array: NDArray[Any]) -> int:
+    return array.ctypes.data
+
+
+def round_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(n_bytes + 2 * CACHE_LINE, np.uint8)
+    start = -address_of(raw) % CACHE_LINE
+    return raw[start : start + n_bytes].view(dtype).reshape(shape)
+
+
+class Buffer:
+    """A matrix as a kernel gets it. It keeps its array alive."""
+
+    def __init__(self, array: NDArray[Any], rows: int | None = None, advance: int = 0) -> None:
+        self.array = array
+        stride = array.strides[0] // array.itemsize
+        rows = len(array) if rows is None else rows
+        self._record = np.array([address_of(array), stride, rows, array.shape[1], advance], np.int64)
+        assert self._record.nbytes == MATRIX.itemsize
+        self.address = address_of(self._record)
+
+    def point_at(self, array: NDArray[Any]) -> None:
+        """Stands for another array, of the same type and width, from now on."""
+        self.array = array
+        self._record[0] = address_of(array)
+        self._record[1] = array.strides[0] // array.itemsize
+
+    def release(self) -> None:
+        """Lets go of the caller's array. It must be pointed at another before its next use."""
+        self.array = self._record
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the engine keeps parameters, and anything that is shaped like them.
+
+    Padding holds zeros, gets a zero gradient, and so stays zero under every update rule.
+    """
+
+    architecture: Architecture
+    dtype: np.dtype[Any]
+    lanes: int
+
+    def stride(self, columns: int) -> int:
+        """Whole vectors and, for long rows, an odd number of cache lines.
+
+        Rows that lie a power of two apart would compete for a few sets of the cache.
+        """
+        line = CACHE_LINE // self.dtype.itemsize
+        if columns <= 4 * line:
+            return round_up(columns, self.lanes)
+        return (round_up(columns, line) // line | 1) * line
+
+    @cached_property
+    def spans(self) -> dict[Key, slice]:
+        spans, start = {}, 0
+        for key, part in self.architecture.parts.items():
+            # The input gradient reads a later layer's weights in squares of one vector a side.
+            rows = round_up(part.rows, self.lanes) if part.rows > 1 or key[0] == "weights" else 1
+            size = round_up(rows * self.stride(part.columns), CACHE_LINE // self.dtype.itemsize)
+            spans[key] = slice(start, start + size)
+            start += size
+        return spans
+
+    def planes(self, count: int) -> NDArray[Any]:
+        """Zeroed room for `count` vectors like theta, which start at different places in a page."""
+        size = max(span.stop for span in self.spans.values())
+        page, stagger = 4096 // self.dtype.itemsize, 5 * CACHE_LINE // self.dtype.itemsize
+        return aligned_zeros((count, round_up(size, page) + stagger), self.dtype)
+
+    def views(self, plane: NDArray[Any]) -> dict[Key, NDArray[Any]]:
+        views = {}
+        for key, (_, rows, columns) in self.architecture.parts.items():
+            start, stride = self.spans[key].start, self.stride(columns)
+            views[key] = plane[start : start + rows * stride].reshape(rows, stride)[:, :columns]
+        return views
+
+    def pack(self, theta: NDArray[Any], plane: NDArray[Any]) -> None:
+        padded = self.views(plane)
+        for key, view in self.architecture.views(theta).items():
+            padded[key][:] = view
+
+    def unpack(self, plane: NDArray[Any]) -> NDArray[Any]:
+        theta = np.empty(self.architecture.n_parameters, self.dtype)
+        padded = self.views(plane)
+        for key, view in self.architecture.views(theta).items():
+            view[:] = padded[key]
+        return theta
+
+    def matrix(self, rows: int, columns: int) -> NDArray[Any]:
+        return aligned_zeros((rows, self.stride(columns)), self.dtype)[:, :columns]
+
+    def block(self, most_rows: int, columns: int) -> Buffer:
+        """Room for a row for each row of a block."""
+        return Buffer(self.matrix(most_rows, columns), BLOCK_ROWS)

@@ -1,0 +1,139 @@
+"""One thread's way through the network, planned as kernel calls on its own buffers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.cpu.memory import Buffer, Layout
+from tightknit.backends.cpu.program import Program
+from tightknit.backends.cpu.team import Programs
+from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.architecture import Key
+from tightknit.core.data import DataSet
+from tightknit.core.losses import Loss
+from tightknit.kernels import heads, products, rows, units
+from tightknit.kernels.targets import Target
+
+
+class DataBuffers:
+    """Stands for the caller's arrays, so that programs are planned once and run on any data."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self._no_weights = np.broadcast_to(np.ones(1, dtype), (1, 1))
+        self.features, self.targets, self.weights, self.results = (
+            Buffer(self._no_weights) for _ in range(4)
+        )
+
+    def point_at(self, data: DataSet) -> None:
+        self.features.point_at(data.features)
+        self.targets.point_at(data.targets)
+        self.weights.point_at(self._no_weights if data.weights is None else data.weights)
+
+
+class Hidden(NamedTuple):
+    """What the way back needs from a hidden layer: see `products.input_gradient`."""
+
+    kept: Buffer
+    activation: str | None
+
+
+class Pass:
+    def __init__(
+        self, layout: Layout, target: Target, block_rows: int, theta: NDArray[Any], data: DataBuffers
+    ) -> None:
+        self.layout, self.architecture = layout, layout.architecture
+        self.programs = Programs(*(Program(target, layout.dtype) for _ in range(3)))
+        self.add = self.programs.each_block.add
+        self.data, self.block_rows = data, block_rows
+        self.parameters = self.buffers(theta)
+        self.nothing = Buffer(np.empty((0, 0), layout.dtype))
+        self.inputs: list[Buffer] = []  # of each layer
+        self.hidden: list[Hidden] = []
+
+    def buffers(self, plane: NDArray[Any]) -> dict[Key, Buffer]:
+        """A part of one row gets the stride 0, so that it serves every row of a block."""
+        return {
+            key: Buffer(np.broadcast_to(view[0], view.shape) if key[0] == "bias" else view)
+            for key, view in self.layout.views(plane).items()
+        }
+
+    def block(self, columns: int) -> Buffer:
+        return self.layout.block(self.block_rows, columns)
+
+    def gathered(self, source: Buffer, columns: int) -> Buffer:
+        out = self.block(columns)
+        self.add(rows.gather, source, out)
+        return out
+
+    def features(self, training: bool = False, dropout: bool = False) -> Buffer:
+        """Forward to the last hidden layer."""
+        z = self.gathered(self.data.features, self.architecture.n_features)
+        for layer, activation in enumerate(self.architecture.activations):
+            fused = ACTIVATIONS[activation].piecewise_linear and not dropout
+            z = self._layer(layer, z, activation if fused else "identity")
+            if fused:
+                self.hidden.append(Hidden(z, activation))
+            elif training:
+                slopes = self.block(self.architecture.widths[layer + 1])
+                options = {"activation": activation, "dropout": dropout}
+                self.add(units.activate_for_training, z, slopes, layer, **options)
+                self.hidden.append(Hidden(slopes, None))
+            else:
+                self.add(units.activate, z, activation=activation)
+        return z
+
+    def scores(self, training: bool = False, dropout: bool = False) -> Buffer:
+        """Forward to the last layer's s."""
+        features = self.features(training, dropout)
+        return self._layer(self.architecture.n_layers - 1, features, "identity")
+
+    def outputs(self) -> Buffer:
+        values, output = self.scores(), self.architecture.output
+        if output == "softmax":
+            self.add(heads.softmax, values)
+        elif output != "identity":
+            self.add(units.activate, values, activation=output)
+        return values
+
+    def loss(self, loss: Loss, scores: Buffer, target_columns: int) -> Buffer:
+        """Sums the loss, and returns its derivative in s."""
+        n_outputs = self.architecture.widths[-1]
+        numbers, deltas = self.layout.matrix(1, n_outputs), self.block(n_outputs)
+        numbers[:] = loss.per_output(n_outputs)
+        targets = self.gathered(self.data.targets, target_columns)
+        arguments = scores, targets, self.gathered(self.data.weights, 1), Buffer(numbers), deltas
+        output = loss.chained_output(self.architecture.output)
+        if loss.name == "cross_entropy":
+            self.add(heads.cross_entropy, *arguments, indexed=target_columns == 1)
+        elif output == "softmax":
+            self.add(heads.softmax, scores)
+            self.add(heads.pointwise_loss, *arguments, loss=loss.name, output="identity")
+            self.add(heads.through_softmax, scores, deltas)
+        else:
+            self.add(heads.pointwise_loss, *arguments, loss=loss.name, output=output)
+        return deltas
+
+    def backward(self, deltas: Buffer, plane: NDArray[Any]) -> None:
+        """From the derivative in the last layer's s to the gradient, which goes into `plane`."""
+        gradient = self.buffers(plane)
+        for layer in reversed(range(self.architecture.n_layers)):
+            inputs = self.inputs[layer]
+            self.add(products.weight_gradient, inputs, deltas, gradient["weights", layer], 0)
+            if self.architecture.bias:
+                self.add(units.column_sums, deltas, gradient["bias", layer])
+            if layer > 0:
+                kept, activation = self.hidden[layer - 1]
+                # The slopes, or the inputs, are not needed again, and are already in cache.
+                weights = self.parameters["weights", layer]
+                below = self.block(self.architecture.widths[layer])
+                self.add(products.input_gradient, deltas, weights, kept, below, activation=activation)
+                deltas = below
+
+    def _layer(self, layer: int, inputs: Buffer, activation: str) -> Buffer:
+        out = self.block(self.architecture.widths[layer + 1])
+        bias = self.parameters.get(("bias", layer), self.nothing)
+        weights = self.parameters["weights", layer]
+        self.add(products.forward_product, inputs, weights, bias, out, activation=activation)
+        self.inputs.append(inputs)
+        return out

@@ -1,0 +1,88 @@
+"""Threads with their programs, ready to run a job."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.cpu.memory import address_of, aligned_zeros
+from tightknit.backends.cpu.program import Program
+from tightknit.backends.cpu.threads import run_together
+from tightknit.core.backend import Batches
+from tightknit.kernels.loop import compiled_loop
+from tightknit.kernels.records import JOB, THREAD
+from tightknit.kernels.system import yield_function
+
+_yield_function = cache(yield_function)
+
+
+class Programs(NamedTuple):
+    """What one thread does in a step."""
+
+    before: Program
+    each_block: Program
+    after: Program
+    update: Program | None = None
+
+
+class Team:
+    """It runs one job at a time."""
+
+    def __init__(self, programs: Sequence[Programs], block_rows: int) -> None:
+        self.n_threads = len(programs)
+        self._programs = programs
+        self._loop = compiled_loop()
+        self._threads = aligned_zeros((self.n_threads,), THREAD)
+        for thread, own in zip(self._threads, programs, strict=True):
+            for name, program in own._asdict().items():
+                thread[name] = program.address if program else 0
+        self._span = np.zeros(2, np.int64)
+        self._span_address = address_of(self._span)
+        job = aligned_zeros((1,), JOB)
+        self._job, self._job_address = job[0], address_of(job)
+        self._job["n_threads"], self._job["threads"] = self.n_threads, address_of(self._threads)
+        self._job["block_rows"], self._job["yield_function"] = block_rows, _yield_function()
+        self._job["n_steps"], self._job["bounds"] = 1, self._span_address
+        self._held: tuple[Any, ...] = ()
+
+    def clear_gradients(self) -> None:
+        self._threads["fresh"] = 1
+
+    def run_rows(self, first: int, stop: int) -> None:
+        """One pass over these rows as they lie, for a team that never runs batches."""
+        self._span[0], self._span[1] = first, stop
+        self._run()
+
+    @property
+    def loss(self) -> float:
+        """The sum over the last `run_rows`."""
+        return float(self._threads["loss"].sum())
+
+    def run_batches(self, batches: Batches) -> NDArray[np.float64]:
+        """Returns each step's sums: (steps, 2)."""
+        n_steps = len(batches.steps)
+        sums = np.empty((self.n_threads, n_steps, 2))
+        job = self._job
+        job["n_steps"], job["seed"], job["arrivals"] = n_steps, batches.seed, 0
+        job["bounds"], job["order"] = address_of(batches.bounds), address_of(batches.order)
+        job["steps"], job["sums"] = address_of(batches.steps), address_of(sums)
+        self._held = batches, sums  # a worker may outlast a caller who was interrupted
+        self.clear_gradients()
+        self._run()
+        self._held = ()
+        return sums[0] if self.n_threads == 1 else sums.sum(axis=0)
+
+    def _run(self) -> None:
+        if self.n_threads == 1:
+            self._loop(self._job_address, 0)
+            return
+        self._job["cancelled"] = 0
+        run_together(self._run_rank, self.n_threads, self._cancel)
+
+    def _run_rank(self, rank: int) -> None:
+        self._loop(self._job_address, rank)
+
+    def _cancel(self) -> None:
+        self._job["cancelled"] = 1

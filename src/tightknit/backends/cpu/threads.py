@@ -1,0 +1,80 @@
+"""How many threads may run, and the threads themselves.
+
+They are our own, since Numba's `prange` is unsafe after a fork and under concurrent callers.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from numbers import Integral
+from queue import SimpleQueue
+from typing import Any
+
+import joblib
+
+
+@cache
+def _usable_cores() -> int:
+    """Within CPU affinity and container quotas."""
+    return int(joblib.cpu_count())
+
+
+def resolve_threads(n_jobs: Any = None) -> int:
+    """None is every core that the process may use, and -1, -2, ... count back from that."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be a whole number other than 0, or None; got {n_jobs!r}.")
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    cores = _usable_cores()
+    if hasattr(os, "sched_getaffinity"):
+        cores = min(cores, len(os.sched_getaffinity(0)))
+    # joblib sets this in its workers, to share the cores out among them.
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if limit.isdecimal() and int(limit) > 0:
+        cores = min(cores, int(limit))
+    return max(1, cores + 1 + (n_jobs or -1))
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.tasks: SimpleQueue[tuple[Callable[[int], None], int, threading.Event]] = SimpleQueue()
+        threading.Thread(target=self._serve, name="tightknit", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            task, rank, done = self.tasks.get()
+            task(rank)
+            del task  # it holds the job's memory
+            _idle.append(self)
+            done.set()
+
+
+# Each caller takes workers for itself, since threads that meet at a barrier must all be running.
+_idle: list[_Worker] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _idle_worker() -> _Worker:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return _Worker()
+
+
+def run_together(task: Callable[[int], None], n_threads: int, cancel: Callable[[], None]) -> None:
+    """Runs task(rank) on that many threads at once, with rank 0 on the caller's."""
+    finished = []
+    try:
+        for rank in range(1, n_threads):
+            done = threading.Event()
+            _idle_worker().tasks.put((task, rank, done))
+            finished.append(done)
+        task(0)
+    except BaseException:
+        cancel()  # the others would wait at the barrier for ever
+        raise
+    finally:
+        for done in finished:
+            done.wait()

@@ -1,0 +1,186 @@
+"""The mathematics in plain array code: the page to read, and the oracle for every kernel.
+
+It uses the array API alone. Rows are rows here, so a layer computes s = z W + b with W shaped
+(inputs, outputs).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.architecture import Architecture, Key
+from tightknit.core.arrays import Array, Namespace
+from tightknit.core.backend import Batches, Depth, Factors, StepSums
+from tightknit.core.data import DataSet
+from tightknit.core.dropout import N_LEVELS, row_keys, unit_draws
+from tightknit.core.losses import Loss
+from tightknit.core.updates import Rule
+
+
+class Dropout(NamedTuple):
+    rate: float
+    seed: int
+    first_position: int
+
+
+class Forward(NamedTuple):
+    """What the way back needs from the way forward."""
+
+    inputs: list[Array]  # z, for each layer
+    slopes: list[Array]  # dz/ds, for each hidden layer
+    scores: Array  # the last layer's s
+
+
+@dataclass(frozen=True)
+class Reference:
+    architecture: Architecture
+    loss: Loss
+    dtype: np.dtype[Any]
+    xp: Namespace = np
+
+    def forward(self, p: dict[Key, Array], z: Array, dropout: Dropout | None = None) -> Forward:
+        xp = self.xp
+        inputs, slopes = [z], []
+        for layer, name in enumerate(self.architecture.activations):
+            s = z @ p["weights", layer] + p.get(("bias", layer), 0.0)
+            z = ACTIVATIONS[name].value(xp, s)
+            slope = ACTIVATIONS[name].slope(xp, s, z)
+            if dropout is not None:
+                mask = self._dropout_mask(dropout, layer, z)
+                z, slope = z * mask, slope * mask
+            inputs.append(z)
+            slopes.append(slope)
+        last = self.architecture.n_layers - 1
+        return Forward(inputs, slopes, z @ p["weights", last] + p.get(("bias", last), 0.0))
+
+    def backward(self, p: dict[Key, Array], forward: Forward, delta: Array) -> Array:
+        """Backpropagation: from the derivative in the last layer's s to the one in theta."""
+        xp = self.xp
+        gradient: dict[Key, Array] = {}
+        for layer in reversed(range(self.architecture.n_layers)):
+            gradient["weights", layer] = forward.inputs[layer].T @ delta
+            gradient["bias", layer] = xp.sum(delta, axis=0)
+            if layer > 0:
+                delta = (delta @ p["weights", layer].T) * forward.slopes[layer - 1]
+        return xp.concat([xp.reshape(gradient[key], (-1,)) for key in self.architecture.parts])
+
+    def losses(self, s: Array, y: Array) -> tuple[Array, Array]:
+        """Each output's term of each row's loss, and the loss's derivative in s."""
+        xp = self.xp
+        numbers = self.array(self.loss.per_output(s.shape[1]))
+        if self.loss.name == "cross_entropy":
+            if y.shape[1] == 1:
+                y = xp.astype(y == xp.arange(s.shape[1], dtype=s.dtype), s.dtype)
+            y = (1 - numbers) * y + numbers / s.shape[1]
+            log_z = self._log_softmax(s)
+            return -y * log_z, xp.exp(log_z) - y
+        output = self.loss.chained_output(self.architecture.output)
+        u = self.apply_output(output, s)
+        terms = self.loss.formula.value(xp, u, y, numbers)
+        slope = self.loss.formula.slope(xp, u, y, numbers)
+        if output == "softmax":
+            return terms, u * (slope - xp.sum(u * slope, axis=1, keepdims=True))
+        return terms, slope * ACTIVATIONS[output].slope(xp, s, u)
+
+    def apply_output(self, output: str, s: Array) -> Array:
+        if output == "softmax":
+            return self.xp.exp(self._log_softmax(s))
+        return ACTIVATIONS[output].value(self.xp, s)
+
+    def sum_and_gradient(
+        self, theta: Array, data: DataSet, dropout: Dropout | None = None
+    ) -> tuple[Array, Array]:
+        """The weighted sum of the rows' losses, and its gradient."""
+        p = self.unpack(theta)
+        forward = self.forward(p, self.array(data.features), dropout)
+        terms, delta = self.losses(forward.scores, self.array(data.targets))
+        weights = 1.0 if data.weights is None else self.array(data.weights)[:, None]
+        return self.xp.sum(weights * terms), self.backward(p, forward, weights * delta)
+
+    def unpack(self, theta: Array) -> dict[Key, Array]:
+        return {
+            key: self.xp.reshape(theta[part.span], (part.rows, part.columns))
+            for key, part in self.architecture.parts.items()
+        }
+
+    def array(self, values: Any) -> Array:
+        return self.xp.asarray(values, dtype=getattr(self.xp, self.dtype.name))
+
+    def _log_softmax(self, s: Array) -> Array:
+        shifted = s - self.xp.max(s, axis=1, keepdims=True)
+        return shifted - self.xp.log(self.xp.sum(self.xp.exp(shifted), axis=1, keepdims=True))
+
+    def _dropout_mask(self, dropout: Dropout, layer: int, z: Array) -> Array:
+        xp = self.xp
+        positions = dropout.first_position + xp.arange(z.shape[0], dtype=xp.int64)
+        keys = row_keys(dropout.seed, layer, positions)
+        draws = unit_draws(keys[:, None], xp.arange(z.shape[1], dtype=xp.int64))
+        return xp.astype(draws >= int(dropout.rate * N_LEVELS), z.dtype) / (1 - dropout.rate)
+
+    # The rest is the interface of core/backend.py.
+
+    def predictor(self, theta: Array, depth: Depth) -> Callable[[Array], NDArray[Any]]:
+        p = self.unpack(self.array(np.array(theta)))
+
+        def predict(features: Array) -> NDArray[Any]:
+            forward = self.forward(p, self.array(features))
+            if depth == "features":
+                return np.from_dlpack(forward.inputs[-1])
+            output = self.architecture.output if depth == "outputs" else "identity"
+            return np.from_dlpack(self.apply_output(output, forward.scores))
+
+        return predict
+
+    def loss_sum(self, theta: Array, data: DataSet) -> float:
+        return self.loss_sum_and_gradient(theta, data)[0]
+
+    def loss_sum_and_gradient(self, theta: Array, data: DataSet) -> tuple[float, Array]:
+        total, gradient = self.sum_and_gradient(self.array(theta), data)
+        return float(total), np.from_dlpack(gradient)
+
+    def stepper(
+        self, rule: Rule, factors: dict[Key, Factors], batch_size: int, dropout: bool
+    ) -> "ReferenceStepper":
+        return ReferenceStepper(self, rule, factors, dropout)
+
+
+class ReferenceStepper:
+    def __init__(self, net: Reference, rule: Rule, factors: dict[Key, Factors], dropout: bool):
+        def per_parameter(number_of: Callable[[Key], float]) -> Array:
+            return net.array(net.architecture.spread({key: number_of(key) for key in factors}))
+
+        self._net, self._rule, self._dropout = net, rule, dropout
+        self._rate_factors = per_parameter(lambda key: factors[key].learning_rate)
+        self._shrinkage_factors = per_parameter(lambda key: factors[key].shrinkage)
+        self._is_bias = per_parameter(lambda key: key[0] == "bias")
+        self._state = [per_parameter(lambda key: 0.0) for _ in range(1 + rule.n_moments)]
+
+    def run(self, data: DataSet, batches: Batches) -> StepSums:
+        xp, is_bias = self._net.xp, self._is_bias
+        sums = np.empty((2, len(batches.steps)))
+        for i, step in enumerate(batches.steps.tolist()):
+            loss_scale, weight_penalty, bias_penalty, rate, shrinkage, dropout_rate, c = step
+            first, stop = batches.bounds[i : i + 2].tolist()
+            dropout = Dropout(dropout_rate, batches.seed, first) if self._dropout else None
+            theta, *moments = self._state
+
+            batch = data.take(batches.order[first:stop])
+            total, gradient = self._net.sum_and_gradient(theta, batch, dropout)
+            penalty = is_bias * bias_penalty + (1 - is_bias) * weight_penalty
+            gradient = loss_scale * gradient + penalty * theta
+            direction, new_moments = self._rule.direction(xp, gradient, moments, c.tolist())
+            shrunk = theta * (1 - shrinkage * self._shrinkage_factors)
+
+            self._state = [shrunk - rate * self._rate_factors * direction, *new_moments]
+            sums[:, i] = float(total), float(xp.sum((1 - is_bias) * theta * theta))
+        return StepSums(*sums)
+
+    def read(self, index: int) -> NDArray[Any]:
+        return np.from_dlpack(self._state[index]).copy()
+
+    def write(self, index: int, values: NDArray[Any]) -> None:
+        self._state[index] = self._net.array(values.copy())

@@ -1,0 +1,93 @@
+"""Activations and their derivatives. To add one, add a class and list it in `ACTIVATIONS`."""
+
+from typing import ClassVar
+
+from tightknit.core.arrays import Array, Namespace, indicator
+
+
+class Activation:
+    """z = value(s), with its first and second derivatives in s."""
+
+    # Cheap enough to apply inside a matrix product, and its slope follows from z alone.
+    piecewise_linear: ClassVar[bool] = False
+
+    def value(self, xp: Namespace, s: Array) -> Array:
+        raise NotImplementedError
+
+    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+        raise NotImplementedError
+
+
+def sigmoid(xp: Namespace, s: Array) -> Array:
+    small = xp.exp(-xp.abs(s))  # at most 1, so that nothing overflows
+    return xp.where(s < 0, small, 1.0) / (1 + small)
+
+
+class Identity(Activation):
+    piecewise_linear = True
+
+    def value(self, xp: Namespace, s: Array) -> Array:
+        return s
+
+    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return xp.ones_like(z)
+
+
+class Relu(Activation):
+    """max(0, s), with slope 0 at 0."""
+
+    piecewise_linear = True
+
+    def value(self, xp: Namespace, s: Array) -> Array:
+        return xp.where(s < 0, 0.0, s)  # this way round, NaN stays NaN
+
+    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return indicator(xp, z > 0, z)
+
+
+class Sigmoid(Activation):
+    def value(self, xp: Namespace, s: Array) -> Array:
+        return sigmoid(xp, s)
+
+    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return z * (1 - z)
+
+
+class Tanh(Activation):
+    def value(self, xp: Namespace, s: Array) -> Array:
+        return xp.tanh(s)
+
+    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return 1 - z * z
+
+
+class Silu(Activation):
+    """s sigmoid(s)."""
+
+    def value(self, xp: Namespace, s: Array) -> Array:
+        return s * sigmoid(xp, s)
+
+    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+        gate = sigmoid(xp, s)
+        return gate + z * (1 - gate)
+
+
+class Exp(Activation):
+    def value(self, xp: Namespace, s: Array) -> Array:
+        return xp.exp(s)
+
+    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return z
+
+
+ACTIVATIONS: dict[str, Activation] = {
+    "identity": Identity(),
+    "relu": Relu(),
+    "sigmoid": Sigmoid(),
+    "tanh": Tanh(),
+    "silu": Silu(),
+    "exp": Exp(),
+}
+
+# Softmax joins a row's entries, so each back end has its own code for it.
+OUTPUTS = (*ACTIVATIONS, "softmax")

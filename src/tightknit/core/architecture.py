@@ -1,0 +1,109 @@
+"""A network's shape, and where each of its arrays lies in the flat parameter vector."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.activations import ACTIVATIONS, OUTPUTS
+from tightknit.core.arrays import Array
+from tightknit.core.checks import check_choice, check_count, check_flag
+
+Role = Literal["weights", "bias"]
+Key = tuple[Role, int]  # an array's role, and its layer
+
+
+class Part(NamedTuple):
+    """One array within theta, stored row after row."""
+
+    start: int
+    rows: int
+    columns: int
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.rows * self.columns)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """It holds no weights. A layer's weights are (inputs, outputs), and its bias (1, outputs)."""
+
+    widths: tuple[int, ...]
+    activations: tuple[str, ...]  # one for each hidden layer
+    output: str = "identity"
+    bias: bool = True
+
+    @classmethod
+    def checked(cls, widths: Any, activation: Any, output: Any, bias: Any) -> "Architecture":
+        if np.ndim(widths) != 1 or len(widths) < 2:
+            raise ValueError(
+                f"widths must list the inputs, any hidden layers and the outputs; got {widths!r}."
+            )
+        widths = tuple(check_count("each width", width) for width in widths)
+        n_hidden = len(widths) - 2
+        if np.ndim(activation) == 0:
+            activation = [check_choice("activation", activation, ACTIVATIONS)] * n_hidden
+        if len(activation) != n_hidden:
+            raise ValueError(
+                f"activation must be one name, or one for each of the {n_hidden} hidden layers; "
+                f"got {len(activation)}."
+            )
+        return cls(
+            widths,
+            tuple(check_choice("activation", name, ACTIVATIONS) for name in activation),
+            check_choice("output", output, OUTPUTS),
+            check_flag("bias", bias),
+        )
+
+    @property
+    def n_layers(self) -> int:
+        return len(self.widths) - 1
+
+    @property
+    def n_features(self) -> int:
+        return self.widths[0]
+
+    @cached_property
+    def parts(self) -> dict[Key, Part]:
+        shapes: dict[Key, tuple[int, int]] = {}
+        for layer, (n_inputs, n_outputs) in enumerate(pairwise(self.widths)):
+            shapes["weights", layer] = n_inputs, n_outputs
+            if self.bias:
+                shapes["bias", layer] = 1, n_outputs
+        parts, start = {}, 0
+        for key, (rows, columns) in shapes.items():
+            parts[key] = Part(start, rows, columns)
+            start += rows * columns
+        return parts
+
+    @cached_property
+    def n_parameters(self) -> int:
+        return sum(part.rows * part.columns for part in self.parts.values())
+
+    @cached_property
+    def n_weights(self) -> int:
+        """The multiply-adds that one row costs on its way forward."""
+        return sum(n_inputs * n_outputs for n_inputs, n_outputs in pairwise(self.widths))
+
+    def views(self, theta: NDArray[Any]) -> dict[Key, Array]:
+        return {
+            key: theta[part.span].reshape(part.rows, part.columns)
+            for key, part in self.parts.items()
+        }
+
+    def spread(self, per_part: dict[Key, float]) -> NDArray[np.float64]:
+        """A vector like theta that holds each part's number throughout that part."""
+        sizes = [part.rows * part.columns for part in self.parts.values()]
+        return np.repeat([per_part[key] for key in self.parts], sizes).astype(np.float64)
+
+    def random_theta(self, generator: np.random.Generator) -> NDArray[np.float64]:
+        """Weights from N(0, 2 / inputs), and zero biases."""
+        theta = np.zeros(self.n_parameters)
+        for (role, _), view in self.views(theta).items():
+            if role == "weights":
+                view[:] = generator.normal(scale=np.sqrt(2 / len(view)), size=view.shape)
+        return theta

@@ -1,0 +1,87 @@
+"""What a back end must offer. `backends/reference.py` shows what each part means."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.architecture import Architecture, Key
+from tightknit.core.arrays import Array
+from tightknit.core.data import DataSet
+from tightknit.core.losses import Loss
+from tightknit.core.updates import MAX_COEFFICIENTS, Rule
+
+# Where a forward pass stops: at the last hidden layer, the last layer's s, or the output z.
+Depth = Literal["features", "scores", "outputs"]
+
+# The numbers that may change from one mini-batch step to the next.
+STEP = np.dtype(
+    [
+        ("loss_scale", "f8"),  # multiplies the batch's weighted sum of losses
+        ("weight_penalty", "f8"),  # times theta, added to the gradient
+        ("bias_penalty", "f8"),
+        ("learning_rate", "f8"),
+        ("shrinkage", "f8"),  # the share of theta that decoupled decay takes away
+        ("dropout", "f8"),
+        ("coefficients", "f8", MAX_COEFFICIENTS),  # the update rule's
+    ]
+)
+
+
+class Factors(NamedTuple):
+    """What one part of theta multiplies the step's learning rate and shrinkage by."""
+
+    learning_rate: float = 1.0
+    shrinkage: float = 1.0
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Step i takes the rows order[bounds[i]:bounds[i + 1]], with the numbers steps[i]."""
+
+    order: NDArray[np.int64]
+    bounds: NDArray[np.int64]
+    steps: NDArray[np.void]
+    seed: int = 0  # for dropout; below 2^31
+
+
+class StepSums(NamedTuple):
+    """For each step, as they were before its update."""
+
+    losses: NDArray[np.float64]  # the batch's weighted sum
+    squares: NDArray[np.float64]  # the sum of the squared parameters, biases aside
+
+
+class Stepper(Protocol):
+    """Holds theta and an update rule's moments in the back end's own layout.
+
+    Index 0 is theta, and the moments follow. Each is read and written as a flat copy.
+    """
+
+    def run(self, data: DataSet, batches: Batches) -> StepSums: ...
+
+    def read(self, index: int) -> NDArray[Any]: ...
+
+    def write(self, index: int, values: NDArray[Any]) -> None: ...
+
+
+class Backend(Protocol):
+    """A network and a loss, computed in one precision."""
+
+    architecture: Architecture
+    loss: Loss
+    dtype: np.dtype[Any]
+
+    def predictor(self, theta: Array, depth: Depth) -> Callable[[Array], NDArray[Any]]:
+        """A function from features to the values at that depth, safe to call from any thread."""
+
+    def loss_sum(self, theta: Array, data: DataSet) -> float: ...
+
+    def loss_sum_and_gradient(self, theta: Array, data: DataSet) -> tuple[float, Array]: ...
+
+    def stepper(
+        self, rule: Rule, factors: dict[Key, Factors], batch_size: int, dropout: bool
+    ) -> Stepper:
+        """A stepper whose theta and moments are zero. batch_size is only a hint, for speed."""

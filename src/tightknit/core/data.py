@@ -1,0 +1,115 @@
+"""Rows as a back end takes them, and the checks that come before any kernel sees them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tightknit.core.arrays import Array
+from tightknit.core.losses import Loss
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """Finite, C-ordered arrays of one precision.
+
+    features is (rows, features), and weights is (rows,). targets is (rows, outputs), with signs
+    as -1 and +1. Under cross-entropy it may be one column of class indices instead.
+    """
+
+    features: Array
+    targets: Array
+    weights: Array | None = None
+
+    def __len__(self) -> int:
+        return int(self.features.shape[0])
+
+    @cached_property
+    def total_weight(self) -> float:
+        return len(self) if self.weights is None else float(self.weights.sum(dtype=np.float64))
+
+    def take(self, rows: NDArray[np.intp]) -> "DataSet":
+        weights = None if self.weights is None else self.weights[rows]
+        return DataSet(self.features[rows], self.targets[rows], weights)
+
+
+def refuse_cells(name: str, values: NDArray[Any], bad: NDArray[np.bool_], reason: str) -> None:
+    """Raises an error that names the first bad cell, if there is one."""
+    if bad.any():
+        where = np.unravel_index(np.argmax(bad), bad.shape)
+        place = f"row {where[0]}" + (f", column {where[1]}" if values[0].size > 1 else "")
+        shown = str(values[where]).replace("nan", "NaN")
+        raise ValueError(f"{name} has {shown} in {place}, but {reason}.")
+
+
+def finite_array(name: str, given: Any, dtype: DTypeLike | None = None) -> NDArray[np.floating]:
+    """`given` as a C-ordered array. With no dtype, float32 stays and all else becomes float64."""
+    try:
+        if np.ma.is_masked(given):
+            given = given.astype(float).filled(np.nan)
+        source = np.asarray(given)
+        if source.dtype.kind not in "biufO" or source.ndim == 0:
+            raise TypeError(f"it is a {type(given).__name__} of dtype {source.dtype}")
+        if dtype is None:
+            dtype = np.float32 if source.dtype == np.float32 else np.float64
+        with np.errstate(over="ignore"):
+            values = np.require(source, dtype, ["C", "A"])
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers: {error}.") from None
+    # The extremes show any NaN or infinity without a mask as large as the array.
+    if values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):
+        refuse_cells(name, source, ~np.isfinite(values), f"it must be finite in {values.dtype}")
+    return values
+
+
+def checked_features(X: Any, n_features: int) -> NDArray[np.floating]:
+    features = finite_array("X", X)
+    if features.ndim != 2 or features.shape[1] != n_features:
+        raise ValueError(f"X must have shape (rows, {n_features}); got {features.shape}.")
+    return features
+
+
+def checked_weights(sample_weight: Any, n_rows: int, dtype: DTypeLike) -> NDArray[Any] | None:
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = finite_array("sample_weight", sample_weight, dtype)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight must have shape ({n_rows},); got {weights.shape}.")
+    refuse_cells("sample_weight", weights, weights < 0, "a weight cannot be negative")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero; at least one weight must be non-zero.")
+    return weights
+
+
+def checked_targets(Y: Any, loss: Loss, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
+    """Y in the form that `DataSet` describes, for outputs of this shape."""
+    n_rows, n_outputs = shape
+    targets = finite_array("Y", Y, dtype)
+    if targets.ndim > 2 or len(targets) != n_rows:
+        raise ValueError(f"Y must have shape {shape}, to match X; got {targets.shape}.")
+    targets = targets.reshape(n_rows, -1)
+    kind, needs = loss.formula.targets, f"loss={loss.name!r} needs"
+    if kind == "classes" and targets.shape[1] == 1:
+        stray = (targets != np.round(targets)) | (targets < 0) | (targets >= n_outputs)
+        refuse_cells("Y", targets, stray, f"{needs} class indices from 0 to {n_outputs - 1}")
+        return targets
+    if loss.name == "quantile" and targets.shape[1] * len(loss.numbers) == n_outputs:
+        targets = np.repeat(targets, len(loss.numbers), axis=1)
+    if targets.shape != shape:
+        raise ValueError(f"Y must have shape {shape}, a column an output; got {np.shape(Y)}.")
+    if kind == "signs":
+        negative = -1 if (targets == -1).any() else 0
+        stray = (targets != 1) & (targets != negative)
+        refuse_cells("Y", targets, stray, f"{needs} labels that are -1 and +1, or 0 and 1")
+        return np.where(targets == 1, 1, -1).astype(dtype)
+    if kind != "real":
+        refuse_cells("Y", targets, targets < 0, f"{needs} targets of at least 0")
+    if kind == "classes":
+        totals = targets.sum(axis=1)
+        refuse_cells("Y's sum", totals, abs(totals - 1) > 1e-5, f"{needs} rows that sum to 1")
+        return targets / totals[:, None]
+    return targets

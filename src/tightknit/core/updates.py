@@ -1,0 +1,189 @@
+"""First-order update rules, in PyTorch's form. To add one, add a class and list it in `RULES`.
+
+A step is theta <- theta - learning rate * direction. Whatever depends on the step's count is
+worked out beforehand by `coefficients`, so that `direction` is the same arithmetic at every step.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.arrays import Array, Namespace
+from tightknit.core.checks import check_flag, check_number
+
+Arrays = Sequence[Array]
+Counts = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The fields of a subclass are the options that users may set."""
+
+    n_moments: ClassVar[int]
+    learning_rate: ClassVar[float] = 1e-3
+    weight_decay: ClassVar[float] = 0.0
+
+    def coefficients(self, t: Counts) -> Arrays:
+        """Numbers for `direction` at each of the steps t, which count from 1."""
+        raise NotImplementedError
+
+    @staticmethod
+    def direction(xp: Namespace, g: Array, moments: Arrays, c: Arrays) -> tuple[Array, Arrays]:
+        """The direction and the new moments, from the gradient g and the coefficients c."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Sgd(Rule):
+    """v = momentum v + g. The direction is v, or g + momentum v in Nesterov's form."""
+
+    n_moments = 1
+    learning_rate = 1e-2
+    momentum: float = 0.0
+    nesterov: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("momentum", self.momentum, zero=True)
+        check_flag("nesterov", self.nesterov)
+
+    def coefficients(self, t: Counts) -> Arrays:
+        return (self.momentum, 1.0, self.momentum) if self.nesterov else (self.momentum, 0.0, 1.0)
+
+    @staticmethod
+    def direction(xp: Namespace, g: Array, moments: Arrays, c: Arrays) -> tuple[Array, Arrays]:
+        momentum, gradient_share, velocity_share = c[:3]
+        velocity = momentum * moments[0] + g
+        return gradient_share * g + velocity_share * velocity, [velocity]
+
+
+@dataclass(frozen=True)
+class Adagrad(Rule):
+    """v = v + g^2. The direction is g / (sqrt(v) + epsilon)."""
+
+    n_moments = 1
+    learning_rate = 1e-2
+    epsilon: float = 1e-10
+
+    def __post_init__(self) -> None:
+        check_number("epsilon", self.epsilon)
+
+    def coefficients(self, t: Counts) -> Arrays:
+        return 1.0, 1.0, self.epsilon
+
+    @staticmethod
+    def direction(xp: Namespace, g: Array, moments: Arrays, c: Arrays) -> tuple[Array, Arrays]:
+        kept, added, epsilon = c[:3]
+        square = kept * moments[0] + added * g * g
+        return g / (xp.sqrt(square) + epsilon), [square]
+
+
+@dataclass(frozen=True)
+class Rmsprop(Adagrad):
+    """Adagrad with a moving average: v = alpha v + (1 - alpha) g^2."""
+
+    learning_rate = 1e-3
+    epsilon: float = 1e-8
+    alpha: float = 0.99
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("alpha", self.alpha, zero=True, below=1)
+
+    def coefficients(self, t: Counts) -> Arrays:
+        return self.alpha, 1 - self.alpha, self.epsilon
+
+
+def _adam_moments(g: Array, moments: Arrays, c: Arrays) -> tuple[Array, Array]:
+    mean, square = moments[:2]
+    return mean + c[0] * (g - mean), square + c[1] * (g * g - square)
+
+
+@dataclass(frozen=True)
+class Adam(Rule):
+    """m / (sqrt(v) + epsilon), with m and v the bias-corrected moving averages of g and g^2."""
+
+    n_moments = 2
+    betas: tuple[float, float] = (0.9, 0.999)
+    epsilon: float = 1e-8
+
+    def __post_init__(self) -> None:
+        if np.shape(self.betas) != (2,):
+            raise ValueError(f"betas must be two numbers; got {self.betas!r}.")
+        for beta in self.betas:
+            check_number("each of betas", beta, zero=True, below=1)
+        check_number("epsilon", self.epsilon)
+
+    def coefficients(self, t: Counts) -> Arrays:
+        first, second = self.betas
+        root = np.sqrt(1 - second**t)
+        return 1 - first, 1 - second, self.epsilon * root, root / (1 - first**t)
+
+    @staticmethod
+    def direction(xp: Namespace, g: Array, moments: Arrays, c: Arrays) -> tuple[Array, Arrays]:
+        mean, square = _adam_moments(g, moments, c)
+        epsilon, correction = c[2:4]
+        return correction * mean / (xp.sqrt(square) + epsilon), [mean, square]
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Every rule takes decoupled weight decay. This one has it by default."""
+
+    weight_decay = 1e-2
+
+
+@dataclass(frozen=True)
+class Amsgrad(Adam):
+    """Adam, dividing by the largest v so far."""
+
+    n_moments = 3
+
+    @staticmethod
+    def direction(xp: Namespace, g: Array, moments: Arrays, c: Arrays) -> tuple[Array, Arrays]:
+        mean, square = _adam_moments(g, moments, c)
+        epsilon, correction = c[2:4]
+        largest = xp.maximum(moments[2], square)
+        return correction * mean / (xp.sqrt(largest) + epsilon), [mean, square, largest]
+
+
+@dataclass(frozen=True)
+class Nadam(Adam):
+    """Adam with Nesterov's momentum, which rises as in Dozat (2016)."""
+
+    learning_rate = 2e-3
+
+    def coefficients(self, t: Counts) -> Arrays:
+        first, second = self.betas
+
+        def momentum(step: Counts) -> Counts:
+            return first * (1 - 0.5 * 0.96 ** (0.004 * step))
+
+        # The product of the momenta is far below rounding error after 256 steps.
+        products = np.cumprod(momentum(np.arange(1.0, 257.0)))
+        product = products[np.minimum(t, 256).astype(int) - 1]
+        root = np.sqrt(1 - second**t)
+        gradient_share = root * (1 - momentum(t)) / (1 - product)
+        mean_share = root * momentum(t + 1) / (1 - product * momentum(t + 1))
+        return 1 - first, 1 - second, self.epsilon * root, gradient_share, mean_share
+
+    @staticmethod
+    def direction(xp: Namespace, g: Array, moments: Arrays, c: Arrays) -> tuple[Array, Arrays]:
+        mean, square = _adam_moments(g, moments, c)
+        epsilon, gradient_share, mean_share = c[2:5]
+        ahead = gradient_share * g + mean_share * mean
+        return ahead / (xp.sqrt(square) + epsilon), [mean, square]
+
+
+RULES: dict[str, type[Rule]] = {
+    "sgd": Sgd,
+    "adagrad": Adagrad,
+    "rmsprop": Rmsprop,
+    "adam": Adam,
+    "adamw": AdamW,
+    "amsgrad": Amsgrad,
+    "nadam": Nadam,
+}
+MAX_COEFFICIENTS = 5

@@ -1,0 +1,112 @@
+"""The compile policy: every flag, the disk cache, and the notice that compiling is under way.
+
+Each kernel is compiled by itself, when it is first needed, for one precision and one CPU target.
+Kernels never link to each other, so compile time is the sum of a few small parts.
+"""
+
+import hashlib
+import inspect
+import logging
+import threading
+import types
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core.caching import FunctionCache
+from numba.extending import intrinsic
+
+from tightknit.kernels.emitter import Emitter, Matrix
+from tightknit.kernels.targets import Target, cpu_features
+from tightknit.kernels.values import I64, Pointer, Value
+
+# kernel(e: Emitter, run-time arguments, *, compile-time options). A run-time argument is a
+# Matrix or a Value; a Value is a 64-bit integer, or holds the bits of a float64.
+Kernel = Callable[..., None]
+
+_log = logging.getLogger("tightknit")
+_lock = threading.RLock()
+_SIGNATURE = numba.void(numba.int64, numba.int64)
+
+
+@cache
+def _fingerprint() -> str:
+    """Numba's cache sees only the file that defines a function, so we key it on all of ours."""
+    package = Path(__file__).parent.parent
+    digest = hashlib.sha256(repr(cpu_features()).encode())
+    for source in sorted([*package.glob("kernels/*.py"), *package.glob("core/*.py")]):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()
+
+
+@cache
+def _announce() -> None:
+    _log.warning("tightknit: compiling kernels for this CPU; later runs reuse them.")
+
+
+def compile_function(template: Any, identity: str, **names: Any) -> Any:
+    """A C function of two integers, from `template` with `names` added to its globals.
+
+    Everything that shapes the code goes into the name, and nothing into a closure. So each cache
+    file holds one function, and two processes that compile at once write the same thing.
+    """
+    digest = hashlib.sha256((_fingerprint() + identity).encode()).hexdigest()[:20]
+    function = types.FunctionType(template.__code__, {**template.__globals__, **names})
+    function.__name__ = function.__qualname__ = f"{identity.partition('(')[0]}_{digest}"
+
+    def build(cached: bool) -> Any:
+        return numba.cfunc(_SIGNATURE, cache=cached, error_model="numpy")(function)
+
+    with _lock:
+        try:
+            compiled = build(cached=True)
+        except Exception:
+            # No writable folder, a full disk or a damaged file. A fault of ours recurs below.
+            with suppress(RuntimeError, OSError):
+                FunctionCache(function).flush()
+            compiled = build(cached=False)
+        if not compiled.cache_hits:
+            _announce()
+    return compiled
+
+
+def _entry(arguments: int, thread: int) -> None:
+    emit_kernel(arguments, thread)  # type: ignore[name-defined]  # noqa: F821
+
+
+@cache
+def runtime_parameters(kernel: Kernel) -> list[inspect.Parameter]:
+    parameters = list(inspect.signature(kernel).parameters.values())[1:]
+    return [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
+
+
+@cache
+def compile_kernel(kernel: Kernel, target: Target, dtype: np.dtype[Any], **options: Any) -> Any:
+    def generate(context: Any, caller: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        # A function of its own, or Numba's C wrapper would hold a second copy of the code.
+        body = ir.Function(caller.module, ir.FunctionType(ir.VoidType(), [I64, I64]), "kernel")
+        body.linkage = "internal"
+        body.attributes.add("noinline")
+        builder = ir.IRBuilder(body.append_basic_block())
+        slots_address, thread = (Value(builder, argument) for argument in body.args)
+        e = Emitter(builder, target, dtype, thread)
+        slots = Pointer(slots_address, I64, 1)
+        values = [
+            e.matrix(slots.scalar(i)) if parameter.annotation is Matrix else slots.scalar(i)
+            for i, parameter in enumerate(runtime_parameters(kernel))
+        ]
+        kernel(e, *values, **options)
+        builder.ret_void()
+        caller.call(body, arguments)
+
+    @intrinsic
+    def emit_kernel(context: Any, arguments: Any, thread: Any) -> Any:
+        return _SIGNATURE, generate
+
+    identity = f"{kernel.__name__}({target}, {dtype}, {sorted(options.items())})"
+    return compile_function(_entry, identity, emit_kernel=emit_kernel)

@@ -1,0 +1,27 @@
+"""Moving a block's rows between users' arrays and the engine's padded matrices."""
+
+from tightknit.kernels.emitter import Emitter, Matrix
+
+
+def gather(e: Emitter, data: Matrix, out: Matrix) -> None:
+    """Copies the block's rows of `data`, with zeros for padding."""
+    data_row = e.data_rows()
+    whole = (out.columns - 1) & -e.lanes
+    tail = e.lanes_below(out.columns - whole)
+    for row in e.range(0, out.rows):
+        source = data.row(data_row(row))
+        for j in e.range(0, whole, e.lanes):
+            out.row(row).store(j, source.vector(j))
+        out.row(row).store(whole, source.masked_vector(whole, tail))
+
+
+def scatter(e: Emitter, values: Matrix, data: Matrix) -> None:
+    """Copies `values` to the block's rows of `data`."""
+    data_row = e.data_rows()
+    whole = values.columns & -e.lanes
+    for row in e.range(0, values.rows):
+        out = data.row(data_row(row))
+        for j in e.range(0, whole, e.lanes):
+            out.store(j, values.row(row).vector(j))
+        for j in e.range(whole, values.columns):
+            out.store(j, values.row(row).scalar(j))

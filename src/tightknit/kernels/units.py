@@ -1,0 +1,67 @@
+"""Passes over a layer's units: activations, dropout and the biases' gradient."""
+
+from collections.abc import Callable
+
+from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.dropout import N_LEVELS, row_keys, unit_draws
+from tightknit.kernels import vector_math as xp
+from tightknit.kernels.emitter import Emitter, Matrix, Variable
+from tightknit.kernels.values import I64, Value
+
+
+def activate(e: Emitter, values: Matrix, *, activation: str) -> None:
+    """Turns s into z, in place."""
+    for row in e.range(0, values.rows):
+        for j in e.vectors(values):
+            values.row(row).store(j, ACTIVATIONS[activation].value(xp, values.row(row).vector(j)))
+
+
+def activate_for_training(
+    e: Emitter, values: Matrix, slopes: Matrix, layer: Value, *, activation: str, dropout: bool
+) -> None:
+    """Turns s into z, in place, and keeps dz/ds."""
+    formula = ACTIVATIONS[activation]
+    masks_of_row = _dropout_masks(e, layer) if dropout else None
+    for row in e.range(0, values.rows):
+        mask_at = masks_of_row(row) if masks_of_row else None
+        for j in e.vectors(values):
+            s = values.row(row).vector(j)
+            z = formula.value(xp, s)
+            slope = formula.slope(xp, s, z)
+            if mask_at:
+                mask = mask_at(j)
+                z, slope = z * mask, slope * mask
+            values.row(row).store(j, z)
+            slopes.row(row).store(j, slope)
+
+
+def _dropout_masks(e: Emitter, layer: Value) -> Callable[[Value], Callable[[Value], Value]]:
+    rate = e.step_number("dropout")
+    threshold, scale = (rate * N_LEVELS).to(I64), e.vector(1 / (1 - rate))
+    seed, first = e.thread["seed"], e.thread["first"]
+
+    def masks_of_row(row: Value) -> Callable[[Value], Value]:
+        key = row_keys(seed, layer, first + row)
+        return lambda j: xp.where(unit_draws(key, e.lane_numbers() + j) >= threshold, scale, 0.0)
+
+    return masks_of_row
+
+
+def column_sums(e: Emitter, values: Matrix, out: Matrix) -> None:
+    """The sum of the rows, added to what earlier blocks left in `out`."""
+    is_fresh = e.thread["fresh"] > 0
+    first = e.integer(0)
+    # Four sums at once hide the latency of an addition.
+    for width in (4 * e.lanes, e.lanes):
+        stop = first + (values.columns + (e.lanes - 1) - first) // width * width
+        for column in e.range(first, stop, width):
+            sums = {
+                j: Variable(xp.where(is_fresh, 0.0, out.start.vector(column + j)))
+                for j in range(0, width, e.lanes)
+            }
+            for row in e.range(0, values.rows):
+                for j, total in sums.items():
+                    total.value += values.row(row).vector(column + j)
+            for j, total in sums.items():
+                out.start.store(column + j, total.value)
+        first = stop
