@@ -1,0 +1,177 @@
+"""Splitting a CSV file, gzipped or not, into a `Sheet`."""
+
+import csv
+import gzip
+import io
+import os
+import re
+import warnings
+import zlib
+from array import array
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, dropwhile, islice
+from pathlib import Path
+
+import numpy as np
+
+from tightknit.tables.layout import Record, find_delimiter, find_start
+from tightknit.tables.sheet import JOINT, Sheet, tidy
+
+_HEAD = 100  # Lines that decide the layout.
+_CELLS_AT_ONCE = 20_000  # Few enough to stay in the cache while rows are turned into columns.
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_PANDAS_UNNAMED = re.compile(r"Unnamed: \d+")
+
+
+def read_csv(
+    path: str | os.PathLike[str],
+    *,
+    encoding: str = "utf-8",
+    delimiter: str | None = None,
+    header: int | None = None,
+    expected: Collection[str] = (),
+) -> Sheet:
+    """Reads the file in one pass, so it may be a pipe.
+
+    `header` is the line of the columns' names, or 0 if there is none. It and `delimiter` are
+    found from the first lines if not given, with the help of `expected`, some likely names.
+    """
+    source = os.fspath(path)
+    with Path(path).open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        try:
+            text = io.TextIOWrapper(stream, encoding)
+        except LookupError:
+            raise ValueError(f"--encoding {encoding!r} is not a known text encoding.") from None
+        try:
+            with text:
+                return _read(text, source, delimiter, header, expected)
+        except UnicodeError:
+            raise ValueError(
+                f"{source} is not {encoding} text. If it is a CSV file, give its encoding, "
+                "such as --encoding cp1252 or --encoding utf-16."
+            ) from None
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError(f"{source} is a damaged gzip file: {error}.") from None
+
+
+def _read(
+    text: Iterator[str],
+    source: str,
+    delimiter: str | None,
+    header: int | None,
+    expected: Collection[str],
+) -> Sheet:
+    lines = [line.removeprefix("\ufeff") for line in islice(text, _HEAD + (header or 0))]
+    delimiter = delimiter or find_delimiter(lines[max(0, (header or 0) - 1) :])
+    records = _records(chain(lines, text), delimiter, source)
+    head = list(islice(records, len(lines)))
+    filled = [record for record in head if not _is_empty(record.cells)]
+    if not filled:
+        raise ValueError(f"{source} is empty.")
+
+    if header is None:
+        first, has_header = find_start(filled, expected)
+        if first.line > filled[0].line:
+            warnings.warn(f"{source}: skipped the text above line {first.line}.", stacklevel=3)
+    else:
+        first, has_header = next((r for r in filled if r.line >= header), filled[0]), header > 0
+        if has_header and first.line != header:
+            raise ValueError(f"{source} has no column names on line {header} (--header).")
+
+    titles = [tidy(cell) if has_header else "" for cell in first.cells]
+    body = dropwhile(lambda record: record.line < first.line + has_header, chain(head, records))
+    starts, columns = _transpose(_rows(body, titles, first.line, source), len(titles))
+    if not starts:
+        raise ValueError(f"{source} has column names but no rows.")
+    if _ends_in_totals(columns):
+        warnings.warn(f"{source}: skipped the totals on line {starts.pop()}.", stacklevel=3)
+        columns = [column.rpartition(JOINT)[0] for column in columns]
+
+    # Separators at the ends of lines make columns with neither a name nor a value.
+    while has_header and not titles[-1] and not columns[-1].replace(JOINT, "").strip():
+        del titles[-1], columns[-1]
+    names = [title or f"column{position}" for position, title in enumerate(titles, 1)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(
+            f"{source}, line {first.line}: more than one column is named {repeated[0]!r}. "
+            "Rename one or, if the names are on another line, give it with --header."
+        )
+    index = has_header and (not titles[0] or _PANDAS_UNNAMED.fullmatch(titles[0]))
+    joined = dict(zip(names, columns, strict=True))
+    return Sheet(
+        source, joined, np.array(starts), delimiter, has_header, names[0] if index else None
+    )
+
+
+def _records(lines: Iterable[str], delimiter: str, source: str) -> Iterator[Record]:
+    # Strict, or a quote left open would swallow the rows below it. That also forbids spaces
+    # after a closing quote, which are harmless.
+    padding = re.compile(rf'" +(?={re.escape(delimiter)}|$)')
+    lines = (line.replace(JOINT, "") for line in lines)
+    lines = (padding.sub('"', line) if '" ' in line else line for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield Record(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(
+            f"{source}, line {line}: a quoted cell does not end where it should ({error}). "
+            'A quote inside a quoted cell is written twice: "".'
+        ) from None
+
+
+def _is_empty(cells: list[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def _rows(
+    records: Iterable[Record], titles: list[str], first_line: int, source: str
+) -> Iterator[Record]:
+    """The records that hold data, each with a cell for every column."""
+    width = len(titles)
+    named = max((position for position, title in enumerate(titles, 1) if title), default=width)
+    gap, warned = None, False
+    for record in records:
+        line, cells = record
+        if _is_empty(cells) and not (width == 1 and cells == [""]):
+            gap = gap or (line if len(cells) == width else None)
+            continue
+        if gap and not warned:  # It may have been a row whose every value is missing.
+            warnings.warn(f"{source}: skipped empty rows, the first on line {gap}.", stacklevel=2)
+            warned = True
+        if len(cells) == width:
+            yield record
+        elif len(cells) >= named and _is_empty(cells[width:]):
+            yield Record(line, (cells + [""] * width)[:width])
+        else:
+            raise ValueError(
+                f"{source}, line {line} has {len(cells)} cell{'s' * (len(cells) > 1)}, but line "
+                f"{first_line} has {width}. Correct the line or, if the layout was misjudged, "
+                "give --delimiter or --header."
+            )
+
+
+def _transpose(records: Iterator[Record], width: int) -> tuple["array[int]", list[str]]:
+    """Each row's line, and each column's joined cells."""
+    starts = array("q")
+    parts: list[list[str]] = [[] for _ in range(width)]
+    while chunk := list(islice(records, max(50, _CELLS_AT_ONCE // width))):
+        lines, rows = zip(*chunk, strict=True)
+        starts.extend(lines)
+        for part, cells in zip(parts, zip(*rows, strict=True), strict=True):
+            part.append(JOINT.join(cells))
+    parts.reverse()
+    return starts, [JOINT.join(parts.pop()) for _ in range(width)]
+
+
+def _ends_in_totals(columns: list[str]) -> bool:
+    """Whether the last row starts with a word like 'Total' that no row above it has."""
+    for column in columns:
+        above, _, last = column.rpartition(JOINT)
+        if last.strip():
+            return bool(above and _TOTAL.fullmatch(last.strip())) and last.strip() not in above
+    return False

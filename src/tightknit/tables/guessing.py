@@ -1,0 +1,116 @@
+"""Deciding what each column of a training file is, and which ones a model cannot learn from."""
+
+import re
+import unicodedata
+import warnings
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+
+from tightknit.tables.columns import Categories, Column, is_missing
+from tightknit.tables.sheet import JOINT, TextColumn
+from tightknit.tables.table import Kind
+from tightknit.tables.values import Attempt, Floats, Reader
+
+_FEW = 12  # As many distinct values as a rating or a capped count has.
+_MANY = 20  # Rows or labels enough to tell identifiers from a small table's ordinary values.
+_SAMPLE = 200
+
+_CODE = re.compile(rf"{JOINT}(?:0\d+|\d{{16,}}){JOINT}")  # 007, or more digits than a float keeps
+_QUANTITY = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s.,]\D{0,7}|[A-Z]{3} -?\d[\d.,]*")
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(id|index)|row ?(names?|number)?|no\.?|#)|.*[a-z]I[dD]"
+)
+
+
+def guess(reader: Reader, name: str) -> tuple[Kind, Column]:
+    """The column, read as the kind that its text suggests."""
+    numbers = reader.plain_numbers(name)
+    if numbers is not None and not _are_codes(numbers, reader.sheet.joined[name]):
+        return "number", numbers
+    column = reader.sheet.column(name)
+    sample = replace(column, texts=column.texts[:_SAMPLE])
+    truths = reader.attempt(sample, "boolean")
+    if {text.lower() for text in compress(sample.texts, truths.present)} & {"true", "false"}:
+        truths = reader.attempt(column, "boolean")
+        if not truths.stray.any():
+            return "boolean", reader.finish(truths)
+    for kind in ("number", "date"):
+        if np.isnan(reader.attempt(sample, kind).values).all():
+            continue
+        attempt = reader.attempt(column, kind)
+        if _fits(attempt):
+            advice = f" If the column holds categories, give --categorical {name!r}."
+            return kind, reader.finish(attempt, advice)
+    categories = reader.categories(column)
+    _warn_of_units(column, categories)
+    _warn_of_near_twins(column, categories)
+    return "category", categories
+
+
+def why_useless(name: str, kind: Kind, column: Column) -> str | None:
+    """What the column is, if nothing in it would carry over to new rows."""
+    n_present = np.count_nonzero(~is_missing(column))
+    if n_present == 0:
+        return "empty"
+    if isinstance(column, Categories):
+        return (
+            "identifiers or free text" if len(column.labels) > max(_MANY, n_present / 2) else None
+        )
+    if kind != "number" or (column != column.round()).any():
+        return None
+    if _IDENTIFIER_NAME.fullmatch(name) and len(np.unique(column)) == len(column):
+        return "identifiers"
+    counts_rows = len(column) >= _MANY and column[0] in (0, 1) and (np.diff(column) == 1).all()
+    return "row numbers" if counts_rows else None
+
+
+def _fits(attempt: Attempt) -> bool:
+    """Whether the column is of the attempt's kind, so that any other text in it is a mistake."""
+    column, stray = attempt.column, attempt.stray
+    parsed = ~np.isnan(attempt.values)
+    if attempt.kind == "number" and _are_codes(attempt.values, JOINT.join(column.texts)):
+        return False
+    if not stray.any():
+        return True
+    n_stray, n_parsed = column.count(stray), column.count(parsed)
+    if n_parsed < n_stray and parsed.sum() <= stray.sum():
+        return False
+    is_scale = attempt.present.sum() <= _FEW and n_stray > 2 * stray.sum()  # 1, 2, 3, "4+"
+    is_mixture = stray.sum() > 3 and n_stray > n_parsed / 10  # 17599, "PC 17599"
+    if is_scale or is_mixture:
+        warnings.warn(
+            f"{column.cite(stray)} among {attempt.kind}s, so the column is taken as text.",
+            stacklevel=2,
+        )
+    return not (is_scale or is_mixture)
+
+
+def _are_codes(numbers: Floats, joined: str) -> bool:
+    finite = numbers[np.isfinite(numbers)]
+    return bool((finite == finite.round()).all() and _CODE.search(JOINT + joined + JOINT))
+
+
+def _warn_of_units(column: TextColumn, categories: Categories) -> None:
+    if len(categories.labels) > 3 and all(map(_QUANTITY.fullmatch, categories.labels)):
+        warnings.warn(
+            f"{column.cite([text in categories.labels[:1] for text in column.texts])}, so the "
+            "column is taken as text. To have it read as numbers, remove the units.",
+            stacklevel=2,
+        )
+
+
+def _warn_of_near_twins(column: TextColumn, categories: Categories) -> None:
+    if len(categories.labels) > len(column.codes) / 2 + _MANY:
+        return  # Free text.
+    seen: dict[str, str] = {}
+    for label in categories.labels:
+        twin = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if twin != label:
+            warnings.warn(
+                f"{column.cite([text == label for text in column.texts])}, and other rows hold "
+                f"{twin!r}. They are taken as different categories.",
+                stacklevel=2,
+            )
+            return

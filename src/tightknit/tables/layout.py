@@ -1,0 +1,98 @@
+"""Finding the delimiter and the header from the first lines of a delimited file."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from tightknit.tables.sheet import tidy
+from tightknit.tables.text_numbers import NO_VALUE
+
+# Ties go to the earliest: commas also occur inside the numbers and text of the other formats.
+_DELIMITERS = "\t;|,"
+_HEADER_CANDIDATES = 10
+_VALUE = re.compile(r"[-+\u2212($€£]*[.,]?\d[-+\d\s.,:/'%)$€£eETZ]*|true|false", re.IGNORECASE)
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def find_delimiter(lines: Sequence[str]) -> str:
+    """The delimiter that splits the most lines into the same number of cells."""
+
+    def agreement(delimiter: str) -> int:
+        rows: list[list[str]] = []
+        with suppress(csv.Error):
+            rows.extend(filter(None, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)))
+        width = _usual_width(rows)
+        return sum(len(row) == width for row in rows) if width > 1 else 0
+
+    best = max(_DELIMITERS, key=agreement)
+    return best if agreement(best) else ","
+
+
+def find_start(head: Sequence[Record], expected: Collection[str]) -> tuple[Record, bool]:
+    """The table's first record, below any titles, and whether it holds the columns' names.
+
+    `head` has no empty records. `expected` are names that the header is likely to hold.
+    """
+    head = [Record(line, [tidy(cell) for cell in cells]) for line, cells in head]
+    used = max(map(_filled, head))
+    full = [record for record in head if 2 * _filled(record) > used]
+    width = _usual_width([record.cells for record in full])
+    numeric = [column for column in range(width) if _holds_values(full, column)]
+    # A small number may be a position, and would match a cell of data by chance.
+    names = {tidy(n).casefold() for n in expected if not (n.isdecimal() and int(n) <= width)}
+
+    def words_over_values(record: Record) -> int:
+        return sum(_is_word(record.cells[c]) for c in numeric if c < len(record.cells))
+
+    def has_names(record: Record) -> bool:
+        return 2 * len(names.intersection(map(str.casefold, record.cells))) > len(names)
+
+    wordy = [r for r in full[:_HEADER_CANDIDATES] if 2 * words_over_values(r) > len(numeric)]
+    first = max([full[0], *wordy], key=lambda r: (has_names(r), r in wordy, _filled(r)))
+    if has_names(first) or words_over_values(first) or not _is_like_data(first, full):
+        return first, True
+    for record in head:
+        if len(record.cells) == width and any(map(_VALUE.fullmatch, record.cells)):
+            return min(record, first), False
+    return first, False
+
+
+def _usual_width(rows: Sequence[list[str]]) -> int:
+    """The width that accounts for the most cells, so that a few short titles do not win."""
+    counts = Counter(map(len, rows))
+    return max(counts, key=lambda width: width * counts[width], default=0)
+
+
+def _filled(record: Record) -> int:
+    """The first cell always counts, since an index column has no name."""
+    return 1 + sum(map(bool, record.cells[1:]))
+
+
+def _is_word(cell: str) -> bool:
+    return cell.lower() not in NO_VALUE and not _VALUE.fullmatch(cell)
+
+
+def _holds_values(records: Sequence[Record], column: int) -> bool:
+    cells = [record.cells[column] for record in records if column < len(record.cells)]
+    values = sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
+    return values >= max(1, sum(map(_is_word, cells)))
+
+
+def _is_like_data(first: Record, records: Sequence[Record]) -> bool:
+    counted = first.cells[1:] if not first.cells[0] else first.cells
+    if len(counted) > 2 and counted == [str(number) for number in range(len(counted))]:
+        return False  # The names that pandas gives to an array's columns.
+    recurs = any(
+        cell and cell == below
+        for record in records
+        if record.line > first.line and record.cells != first.cells
+        for cell, below in zip(first.cells, record.cells, strict=False)
+    )
+    return recurs or any(map(_VALUE.fullmatch, first.cells))

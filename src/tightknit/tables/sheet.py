@@ -1,0 +1,98 @@
+"""A file's cells as text, before the kinds of its columns are decided."""
+
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tightknit.core.checks import suggestion
+from tightknit.tables.columns import factorize
+
+# Joins a column's cells into one string, which takes a tenth of the memory of a list of them.
+JOINT = "\0"
+
+
+def tidy(text: str) -> str:
+    """Without the spaces around it, and with accents stored one way."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    names = list(names)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    """Row i holds `texts[codes[i]]`, so a text is parsed once however often it occurs."""
+
+    name: str
+    codes: NDArray[np.int32]
+    texts: list[str]
+    sheet: "Sheet"
+
+    def count(self, chosen: ArrayLike) -> int:
+        """How many rows hold one of the texts under this mask."""
+        return int(np.count_nonzero(np.asarray(chosen)[self.codes]))
+
+    def cite(self, chosen: ArrayLike) -> str:
+        """The start of a message about the first row that holds a text under this mask."""
+        return self.cite_row(int(np.asarray(chosen)[self.codes].argmax()))
+
+    def cite_row(self, row: int) -> str:
+        text = self.texts[self.codes[row]]
+        shown = text if len(text) <= 60 else text[:57] + "..."
+        place = f"{self.sheet.source}, line {self.sheet.lines[row]}"
+        return f"{place}: column {self.name!r} holds {shown!r}"
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Named columns of text. Row i starts on line `lines[i]` of `source`, counted from 1.
+
+    `index` is the first column, if the header leaves it unnamed as pandas and R do.
+    """
+
+    source: str
+    joined: dict[str, str]
+    lines: NDArray[np.int64]
+    delimiter: str
+    has_header: bool
+    index: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.joined)
+
+    def column(self, name: str) -> TextColumn:
+        joined = self.joined[name]
+        codes, texts = factorize(joined.split(JOINT))
+        texts = list(map(str.strip if joined.isascii() else tidy, texts))
+        return TextColumn(name, codes, texts, self)
+
+    def lookup(self, name: str) -> str | None:
+        """The column of this name, or else the only one that has it in another letter case."""
+        if name in self.joined:
+            return name
+        alike = [own for own in self.joined if own.casefold() == tidy(name).casefold()]
+        return alike[0] if len(alike) == 1 else None
+
+    def find(self, name: str) -> str:
+        """The column that a user means by a name, or by a position counted from 1."""
+        if found := self.lookup(name):
+            return found
+        if name.isdecimal() and 1 <= int(name) <= len(self.joined):
+            return self.names[int(name) - 1]
+        advice = (
+            suggestion(name, self.names) or f" Its columns are {listing(self.names)}."
+            if self.has_header
+            else f" It seems to have no header: give a position from 1 to {len(self.joined)}, "
+            "or the line of the names with --header."
+        )
+        raise ValueError(f"{self.source} has no column {name!r}.{advice}")

@@ -1,0 +1,74 @@
+"""Dates as people write them."""
+
+import datetime as dt
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.tables.cells import seconds_of
+
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for length in (3, 4, None)
+}
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_NAME = r"(?P<month>[a-z]{3,9})\.?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_TIME = (
+    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?"
+)
+_SPELLINGS = [
+    re.compile(day + _TIME)
+    for day in (
+        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
+        rf"(?P<first>\d\d?)([-/])(?P<next>\d\d?)\2{_YEAR}",
+        # With dots the day comes first. 1.2.10 is a version.
+        r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
+        r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
+        rf"{_WEEKDAY}{_DAY}[- /]?{_NAME},?[- /]?{_YEAR}",
+        rf"{_WEEKDAY}{_NAME} {_DAY},? {_YEAR}",
+    )
+]
+
+
+def parse_dates(texts: Sequence[str], order: str) -> NDArray[np.float64]:
+    """Seconds since 1970, or NaN for what is no date. `order`, dmy or mdy, settles 01/02/2024."""
+    return np.array([_parse(text.lower(), order) for text in texts])
+
+
+def _parse(text: str, order: str) -> float:
+    match = next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
+    if not match:
+        return math.nan
+    parts = match.groupdict("")
+    if "first" in parts:
+        pair = parts["first"], parts["next"]
+        parts["day"], parts["month"] = pair if order == "dmy" else pair[::-1]
+    year, hour = int(parts["year"]), int(parts["hour"] or 0)
+    if len(parts["year"]) == 2:
+        year += 1900 if year >= 69 else 2000  # As in POSIX.
+    if parts["half"]:
+        hour = hour % 12 + 12 * (parts["half"] == "pm")
+    try:
+        month = _MONTHS.get(parts["month"]) or int(parts["month"])
+        moment = dt.datetime(year, month, int(parts["day"]), hour, int(parts["minute"] or 0))
+    except ValueError:
+        return math.nan
+    return seconds_of(moment) + float(parts["second"] or 0) - _offset(parts["zone"])
+
+
+def _offset(zone: str) -> int:
+    """Seconds ahead of UTC, from +01, +0130 or +01:30."""
+    if not zone:
+        return 0
+    hours, minutes = int(zone[1:3]), int(zone[3:].lstrip(":") or 0)
+    return (3600 * hours + 60 * minutes) * (-1 if zone[0] == "-" else 1)
