@@ -115,6 +115,7 @@ def test_skipped_rows_are_reported(open_text):
         ("1,2,a\n3,4,b\n", ["column1", "column2", "column3"], 2),
         ("1,,,\n3,4,5,6\n", ["column1", "column2", "column3", "column4"], 2),
         ("1,5;2,5\n3,5;4,5\n", ["column1", "column2"], 2),
+        ("x\n1,5\n2\n3,5\n", ["x"], 3),
         ("a,x\nb,x\n", ["column1", "column2"], 2),
         ("p,q\na,x\nb,x\n", ["p", "q"], 2),
         ("0,1,2\n7,8,9\n", ["0", "1", "2"], 1),

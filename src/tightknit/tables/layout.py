@@ -13,6 +13,7 @@ from tightknit.tables.text_numbers import NO_VALUE
 # Ties go to the earliest: commas also occur inside the numbers and text of the other formats.
 _DELIMITERS = "\t;|,"
 _HEADER_CANDIDATES = 10
+_DECIMAL_COMMA = re.compile(r"(-?\d+(,\d+)?)?\s*")
 _VALUE = re.compile(r"[-+\u2212($€£]*[.,]?\d[-+\d\s.,:/'%)$€£eETZ]*|true|false", re.IGNORECASE)
 
 
@@ -32,6 +33,8 @@ def find_delimiter(lines: Sequence[str]) -> str:
         return sum(len(row) == width for row in rows) if width > 1 else 0
 
     best = max(_DELIMITERS, key=agreement)
+    if best == "," and "," not in lines[0] and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])):
+        return ";"  # One column, whose commas are decimal marks.
     return best if agreement(best) else ","
 
 

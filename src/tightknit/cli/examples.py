@@ -1,0 +1,181 @@
+"""From a training file to features, targets, weights and groups."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.cli.reading import rows_with_targets
+from tightknit.cli.terminal import counted
+from tightknit.tables.columns import Categories, Column, assemble, is_missing
+from tightknit.tables.convert import take
+from tightknit.tables.guessing import guess, why_useless
+from tightknit.tables.sheet import Sheet, listing
+from tightknit.tables.table import Kind, Table
+from tightknit.tables.values import Reader
+
+_MOST_CLASSES = 20  # Whole numbers with more distinct values than this are taken as amounts.
+_PLURALS = {"number": "numbers", "boolean": "booleans", "date": "dates", "category": "categories"}
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the flags say about the columns. Each field is named after its flag."""
+
+    target: Sequence[str]
+    drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    weight: str | None = None
+    group: str | None = None
+
+    def found_in(self, sheet: Sheet) -> "Roles":
+        """The same roles, under the sheet's own names."""
+        roles = Roles(
+            [sheet.find(name) for name in self.target],
+            [sheet.find(name) for name in self.drop],
+            [sheet.find(name) for name in self.categorical],
+            [sheet.find(name) for name in self.numeric],
+            None if self.weight is None else sheet.find(self.weight),
+            None if self.group is None else sheet.find(self.group),
+        )
+        apart = [*roles.target, *{*roles.drop, roles.weight, roles.group} - {None}]
+        typed = [*set(roles.categorical), *set(roles.numeric), *set(roles.drop)]
+        for name, count in [*Counter(apart).items(), *Counter(typed).items()]:
+            if count > 1:
+                raise ValueError(f"The flags give column {name!r} two roles.")
+        return roles
+
+    def kind_of(self, name: str) -> Kind | None:
+        return (
+            "category" if name in self.categorical else "number" if name in self.numeric else None
+        )
+
+
+@dataclass(frozen=True)
+class Examples:
+    X: Table
+    y: Table
+    weights: NDArray[Any] | None
+    groups: NDArray[Any] | None
+    classify: bool
+    left_out: dict[str, str]
+
+    def describe(self) -> str:
+        """What was decided, for the user to check."""
+        names, targets = self.X.schema.names or (), self.y.schema.names or ()
+        task = "classification" if self.classify else "regression"
+        if self.classify and len(targets) > 1:
+            task = "multilabel classification"
+        elif self.classify:
+            labels = self.y.categories[0].labels if self.y.categories else np.unique(self.y.numbers)
+            task += f", {len(labels)} class{'es' * (len(labels) > 1)}"
+        groups = defaultdict(list)
+        for name, kind in zip(names, self.X.schema.kinds, strict=True):
+            groups[_PLURALS[kind]].append(name)
+        for name, reason in self.left_out.items():
+            groups[f"left out ({reason})"].append(name)
+        return "\n".join(
+            [
+                f"{counted(len(self.X), 'row')}, {counted(len(names), 'feature')}",
+                f"  target ({task}): {listing(targets)}",
+                *(f"  {title}: {listing(members)}" for title, members in groups.items()),
+            ]
+        )
+
+
+def read_examples(reader: Reader, roles: Roles, task: str | None) -> Examples:
+    roles = roles.found_in(reader.sheet)
+    classify, y = _read_targets(reader, roles, task)
+    rows = rows_with_targets(y, reader.sheet)
+    X, left_out = _read_features(reader, roles)
+    weights = groups = None
+    if roles.weight:
+        weights = np.asarray(reader.read(roles.weight, "number"))
+        _refuse(reader, roles.weight, rows & ~(weights >= 0), "a weight must be 0 or more")
+        weights = weights[rows]
+    if roles.group:
+        groups = reader.categories(reader.sheet.column(roles.group)).codes
+        _refuse(reader, roles.group, rows & (groups < 0), "every row needs a group")
+        groups = groups[rows]
+    return Examples(take(X, rows), take(y, rows), weights, groups, classify, left_out)
+
+
+def _read(reader: Reader, name: str, kind: Kind | None) -> tuple[Kind, Column]:
+    return (kind, reader.read(name, kind)) if kind else guess(reader, name)
+
+
+def _refuse(reader: Reader, name: str, rows: NDArray[np.bool_], rule: str) -> None:
+    if rows.any():
+        raise ValueError(f"{reader.sheet.column(name).cite_row(int(rows.argmax()))}, but {rule}.")
+
+
+def _read_features(reader: Reader, roles: Roles) -> tuple[Table, dict[str, str]]:
+    kept, left_out = {}, {}
+    for name in reader.sheet.names:
+        if name in (*roles.target, *roles.drop, roles.weight, roles.group):
+            continue
+        if name == reader.sheet.index and not roles.kind_of(name):
+            left_out[name] = "unnamed index"
+            continue
+        kept[name] = _read(reader, name, roles.kind_of(name))
+        if not roles.kind_of(name) and (reason := why_useless(name, *kept[name])):
+            left_out[name] = reason
+    if len(kept) == 1 and left_out.get(only := next(iter(kept))) == "row numbers":
+        del left_out[only]  # Then it is the x of a curve.
+    kept = {name: typed for name, typed in kept.items() if name not in left_out}
+    if not kept:
+        reasons = "".join(f" {name!r} is left out ({why})." for name, why in left_out.items())
+        advice = " --categorical or --numeric keeps a column." if left_out else ""
+        raise ValueError(f"{reader.sheet.source} has no column to learn from.{reasons}{advice}")
+    return assemble(list(kept.values()), list(kept)), left_out
+
+
+def _read_targets(reader: Reader, roles: Roles, task: str | None) -> tuple[bool, Table]:
+    """Whether the targets are classes, and the targets."""
+    names = roles.target
+    forced: Kind | None = "number" if task == "regression" else None
+    typed = [_read(reader, name, roles.kind_of(name) or forced) for name in names]
+    for name, (kind, column) in zip(names, typed, strict=True):
+        if is_missing(column).all():
+            raise ValueError(f"No row of {reader.sheet.source} has a value for {name!r}.")
+        if kind == "date":
+            raise ValueError(f"The target {name!r} holds dates, not classes or numbers.")
+        if kind == "category" and task == "regression":
+            raise ValueError(f"Regression needs numbers, but {name!r} is given to --categorical.")
+    if task == "regression":
+        return False, assemble(typed, names)
+
+    if len(names) > 1:
+        if task is None and not all(_is_label(column) for _, column in typed):
+            return False, assemble([_read(reader, name, "number") for name in names], names)
+        for name, (_, column) in zip(names, typed, strict=True):
+            if not _is_label(column):
+                raise ValueError(f"Each of several class targets must be 0 or 1; {name!r} is not.")
+        return True, assemble([_read(reader, name, "boolean") for name in names], names)
+
+    column = typed[0][1]
+    if isinstance(column, Categories):
+        if task is None and not roles.kind_of(names[0]) and why_useless(names[0], *typed[0]):
+            raise ValueError(
+                f"The target {names[0]!r} is text with {len(column.labels):,} different values in "
+                f"{len(column.codes):,} rows. If they are classes, give --task classification."
+            )
+        return True, assemble(typed, names)
+    values = column[~np.isnan(column)]
+    whole, n_distinct = not (values % 1).any(), len(np.unique(values))
+    if task and not whole:
+        typed = [_read(reader, names[0], "category")]
+    few = n_distinct <= max(2, min(_MOST_CLASSES, len(values) / 2))
+    classify = bool(task) or (whole and few and names[0] not in roles.numeric)
+    return classify, assemble(typed, names)
+
+
+def _is_label(column: Column) -> bool:
+    """Whether the column says only yes or no."""
+    if isinstance(column, Categories):
+        return {label.lower() for label in column.labels} <= {"yes", "no", "0", "1"}
+    return bool(np.isin(column[~np.isnan(column)], (0, 1)).all())

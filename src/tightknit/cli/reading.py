@@ -1,0 +1,148 @@
+"""Opening a file as the flags say, and reading it the way that a training file was read."""
+
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.cli.terminal import counted
+from tightknit.core.checks import suggestion
+from tightknit.tables.columns import assemble, columns_of, is_missing
+from tightknit.tables.convert import take
+from tightknit.tables.delimited import read_csv
+from tightknit.tables.sheet import Sheet, listing
+from tightknit.tables.table import Kind, Table
+from tightknit.tables.values import Reader
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the flags say about how files are written."""
+
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    header: int | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    missing: Collection[str] = ()
+
+    def open(self, path: Path, expected: Collection[str]) -> Reader:
+        sheet = read_csv(
+            path,
+            encoding=self.encoding,
+            delimiter=self.delimiter,
+            header=self.header,
+            expected=expected,
+        )
+        ways = {"number": self.decimal, "date": self.date_order}
+        given = {kind: str(way) for kind, way in ways.items() if way}
+        return Reader(sheet, frozenset(self.missing), given)
+
+
+def notes_on(reader: Reader) -> dict[str, Any]:
+    """What a model remembers of its training file, in order to read later files alike."""
+    return {
+        "columns": reader.sheet.names,
+        "header": reader.sheet.has_header,
+        "delimiter": reader.sheet.delimiter,
+        "missing": sorted(reader.missing),
+        "ways": reader.followed | reader.given,
+    }
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The columns that a model reads. A model fitted on an array has no names of its own."""
+
+    features: dict[str, Kind]
+    targets: dict[str, Kind]
+    notes: dict[str, Any]
+    named: bool = True
+
+    def open(self, path: Path, dialect: Dialect) -> Reader:
+        reader = dialect.open(path, self.features)
+        usual = dict(self.notes.get("ways", {}))
+        if reader.sheet.delimiter != self.notes.get("delimiter"):
+            usual.pop("number", None)  # Another program wrote this file.
+        missing = reader.missing.union(self.notes.get("missing", ()))
+        return Reader(self._renamed(reader.sheet), missing, reader.given, usual)
+
+    def read_features(self, reader: Reader) -> Table:
+        table = _read(reader, self.features)
+        return table if self.named else replace(table, schema=replace(table.schema, names=None))
+
+    def read_examples(self, path: Path, dialect: Dialect) -> tuple[Table, Table]:
+        """The features and targets of the rows that have targets."""
+        reader = self.open(path, dialect)
+        X, y = self.read_features(reader), _read(reader, self.targets)
+        rows = rows_with_targets(y, reader.sheet)
+        return take(X, rows), take(y, rows)
+
+    def _renamed(self, sheet: Sheet) -> Sheet:
+        """The sheet, with the model's names if its columns can only be matched by position."""
+        if sheet.has_header and all(map(sheet.lookup, self.features)):
+            return sheet
+        if not self.named:
+            targets = [sheet.lookup(name) for name in self.targets]
+            rest = [name for name in sheet.names if name not in (*targets, sheet.index)]
+            names = [*self.features, *(() if any(targets) else self.targets)]
+            if len(rest) not in (len(self.features), len(names)):
+                raise _wrong_width(sheet, len(rest), len(self.features))
+            renaming = dict(zip(rest, names, strict=False))
+        elif sheet.has_header and self.notes.get("header", True):
+            return sheet
+        else:
+            renaming = dict(zip(sheet.names, self._order(sheet), strict=True))
+        return replace(sheet, joined={renaming.get(n, n): c for n, c in sheet.joined.items()})
+
+    def _order(self, sheet: Sheet) -> Sequence[str]:
+        """The training file's columns: all, or less the targets, or only the features."""
+        every = self.notes.get("columns", [*self.features, *self.targets])
+        for names in (every, [n for n in every if n not in self.targets], list(self.features)):
+            if len(names) == len(sheet.names):
+                if self.notes.get("header", True):
+                    warnings.warn(
+                        f"{sheet.source} has no header, so its columns are taken to be "
+                        f"{listing(names)}.",
+                        stacklevel=2,
+                    )
+                return names
+        raise _wrong_width(sheet, len(sheet.names), len(every))
+
+
+def rows_with_targets(y: Table, sheet: Sheet) -> NDArray[np.bool_]:
+    lacking = np.any([is_missing(column) for _, column in columns_of(y)], axis=0)
+    if lacking.all():
+        raise ValueError(
+            f"No row of {sheet.source} has a value for {listing(y.schema.names or ())}."
+        )
+    if lacking.any():
+        warnings.warn(
+            f"{sheet.source}: left out {counted(lacking.sum(), 'row')} with no target, "
+            f"the first on line {sheet.lines[lacking.argmax()]}.",
+            stacklevel=2,
+        )
+    return ~lacking
+
+
+def _read(reader: Reader, kinds: dict[str, Kind]) -> Table:
+    sheet = reader.sheet
+    found = {name: sheet.lookup(name) for name in kinds}
+    if absent := [name for name, own in found.items() if own is None]:
+        raise ValueError(
+            f"{sheet.source} lacks the column{'s' * (len(absent) > 1)} {listing(absent)}."
+            + suggestion(absent[0], [name for name in sheet.names if name not in found.values()])
+        )
+    typed = [(kind, reader.read(str(found[name]), kind)) for name, kind in kinds.items()]
+    return assemble(typed, list(kinds))
+
+
+def _wrong_width(sheet: Sheet, width: int, expected: int) -> ValueError:
+    return ValueError(
+        f"The columns of {sheet.source} can be matched only by position, but it has {width} "
+        f"where the model expects {expected}."
+    )

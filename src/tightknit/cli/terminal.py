@@ -1,0 +1,37 @@
+"""Printing text that may come from users' files."""
+
+import re
+import sys
+from typing import TextIO
+
+# Control characters but tab and newline, and those that reverse the direction of text.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    """The text with any codes that a terminal would obey spelled out."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def tell(message: str) -> None:
+    """Progress, warnings and errors."""
+    _print(message, sys.stderr)
+
+
+def show(result: str) -> None:
+    _print(result, sys.stdout)
+
+
+def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    tell(f"Warning: {message}")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _print(text: str, stream: TextIO) -> None:
+    encoding = stream.encoding or "utf-8"
+    print(
+        inert(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True
+    )
