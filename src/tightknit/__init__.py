@@ -7,21 +7,21 @@ __version__ = "0.1.0"
 __all__ = ["Classifier", "Network", "Objective", "Regressor", "load", "minimize"]
 
 if TYPE_CHECKING:
-    from tightknit.backends.objective import Objective
-    from tightknit.core.network import Network
     from tightknit.estimators.classifier import Classifier
     from tightknit.estimators.loading import load
     from tightknit.estimators.regressor import Regressor
-    from tightknit.solvers.minimize import minimize
+    from tightknit.mathematics.minimize import minimize
+    from tightknit.mathematics.network import Network
+    from tightknit.mathematics.objective import Objective
 
 # Imported on first use, so that `tightknit --help` loads neither LLVM nor scikit-learn.
 _HOMES = {
     "Classifier": "estimators.classifier",
-    "Network": "models.network",
-    "Objective": "backends.objective",
+    "Network": "mathematics.network",
+    "Objective": "mathematics.objective",
     "Regressor": "estimators.regressor",
     "load": "estimators.loading",
-    "minimize": "solvers.minimize",
+    "minimize": "mathematics.minimize",
 }
 
 

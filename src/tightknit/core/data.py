@@ -34,6 +34,12 @@ class DataSet:
         weights = None if self.weights is None else self.weights[rows]
         return DataSet(self.features[rows], self.targets[rows], weights)
 
+    def without_absent_rows(self) -> "DataSet":
+        """A row of weight zero is absent: not even an overflow in it may count."""
+        if self.weights is None or self.weights.all():
+            return self
+        return self.take(np.flatnonzero(self.weights))
+
 
 def refuse_cells(name: str, values: NDArray[Any], bad: NDArray[np.bool_], reason: str) -> None:
     """Raises an error that names the first bad cell, if there is one."""
@@ -69,6 +75,12 @@ def checked_features(X: Any, n_features: int) -> NDArray[np.floating]:
     if features.ndim != 2 or features.shape[1] != n_features:
         raise ValueError(f"X must have shape (rows, {n_features}); got {features.shape}.")
     return features
+
+
+def checked_vector(name: str, given: Any, length: int) -> NDArray[np.float64]:
+    if np.shape(given) != (length,):
+        raise ValueError(f"{name} must have shape ({length},); got {np.shape(given)}.")
+    return finite_array(name, given, np.float64)  # type: ignore[return-value]
 
 
 def checked_weights(sample_weight: Any, n_rows: int, dtype: DTypeLike) -> NDArray[Any] | None:

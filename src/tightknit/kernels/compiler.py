@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import logging
 import threading
+import time
 import types
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,6 +32,7 @@ Kernel = Callable[..., None]
 
 _log = logging.getLogger("tightknit")
 _lock = threading.RLock()
+_durations: list[float] = []
 _SIGNATURE = numba.void(numba.int64, numba.int64)
 
 
@@ -63,6 +65,7 @@ def compile_function(template: Any, identity: str, **names: Any) -> Any:
         return numba.cfunc(_SIGNATURE, cache=cached, error_model="numpy")(function)
 
     with _lock:
+        began = time.time()
         try:
             compiled = build(cached=True)
         except Exception:
@@ -72,7 +75,13 @@ def compile_function(template: Any, identity: str, **names: Any) -> Any:
             compiled = build(cached=False)
         if not compiled.cache_hits:
             _announce()
+        _durations.append(time.time() - began)
     return compiled
+
+
+def seconds_compiling() -> float:
+    """Spent so far on compiling kernels, and on loading them."""
+    return sum(_durations)
 
 
 def _entry(arguments: int, thread: int) -> None:

@@ -8,6 +8,7 @@ from tightknit.kernels import vector_math as xp
 from tightknit.kernels.emitter import Emitter, Matrix, Variable
 from tightknit.kernels.values import Operand, Pointer, Value
 
+_UNROLL = 4
 
 @dataclass(frozen=True)
 class Product:
@@ -122,12 +123,18 @@ def _tile(
                 total.value = source.row(row + r).vector(column + j)
 
     a = p.a + row * p.a_row_stride + first_k * p.a_depth_stride
-    for k in e.range(0, panel.rows):
-        b = {j: panel.row(k).vector(j) for j in offsets}
-        for r in range(height):
-            entry = e.vector((a + r * p.a_row_stride).scalar(k * p.a_depth_stride))
-            for j in offsets:
-                sums[r, j].value = entry.apply("fmuladd", b[j], sums[r, j].value)
+    # A pointer a row, and several steps a turn, leave the loop with almost no index arithmetic.
+    a_rows = [a + r * p.a_row_stride for r in range(height)]
+    unroll = _UNROLL if height == e.target.tile_rows[width - 1] else 1
+    whole = panel.rows // unroll * unroll
+    for first, stop, turn in [(0, whole, unroll), (whole, panel.rows, 1)][: 1 + (unroll > 1)]:
+        for base in e.range(first, stop, turn):
+            for k in (base + n for n in range(turn)):
+                b = {j: panel.row(k).vector(j) for j in offsets}
+                for r, a_row in enumerate(a_rows):
+                    entry = e.vector(a_row.scalar(k * p.a_depth_stride))
+                    for j in offsets:
+                        sums[r, j].value = entry.apply("fmuladd", b[j], sums[r, j].value)
 
     if p.finish is not None:
         with e.when(first_k + panel.rows >= p.depth):
@@ -138,26 +145,33 @@ def _tile(
 
 
 def _transpose(e: Emitter, source: Pointer, stride: Value, out: Matrix) -> None:
-    """out[i, j] = source[j, i], in whole squares of one vector a side."""
+    """out[i, j] = source[j, i], with the rows of `out` rounded up to 16 bytes.
+
+    Shuffles are cheap only within 16 bytes. So the loads put pieces of that size in their places,
+    and small squares are then transposed side by side.
+    """
+    side = 16 // e.itemsize
+    low = [
+        piece + n // 2 + (e.lanes if n % 2 else 0)
+        for piece in range(0, e.lanes, side)
+        for n in range(side)
+    ]
+    high = [lane + side // 2 for lane in low]
     for j in e.vectors(out):
-        for i in e.range(0, out.rows, e.lanes):
-            square = [(source + (j + n) * stride).vector(i) for n in range(e.lanes)]
-            for n, vector in enumerate(_transposed(square)):
+        for i in e.range(0, out.rows, side):
+            vectors = [
+                _joined([(source + (j + m) * stride).vector(i, side) for m in range(n, e.lanes, side)])
+                for n in range(side)
+            ]
+            for _ in range(side.bit_length() - 1):
+                pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
+                vectors = [a.shuffled(lanes, b) for a, b in pairs for lanes in (low, high)]
+            for n, vector in enumerate(vectors):
                 out.row(i + n).store(j, vector)
 
 
-def _transposed(square: list[Value]) -> list[Value]:
-    """Swaps the off-diagonal halves of ever smaller squares."""
-    lanes = len(square)
-    half = lanes // 2
-    while half:
-        upper = [lanes + n - half if n & half else n for n in range(lanes)]
-        lower = [lanes + n if n & half else n + half for n in range(lanes)]
-        square = [
-            square[n - half].shuffled(lower, square[n])
-            if n & half
-            else square[n].shuffled(upper, square[n + half])
-            for n in range(lanes)
-        ]
-        half //= 2
-    return square
+def _joined(pieces: list[Value]) -> Value:
+    while len(pieces) > 1:
+        both = range(2 * pieces[0].type.count)
+        pieces = [a.shuffled(both, b) for a, b in zip(pieces[::2], pieces[1::2], strict=True)]
+    return pieces[0]

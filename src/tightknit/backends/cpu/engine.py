@@ -83,7 +83,7 @@ class _Sums:
     """The loss over all rows, and its gradient. Threads meet only at the end."""
 
     def __init__(self, engine: Engine, n_threads: int, target_columns: int, with_gradient: bool):
-        self._engine, self._data = engine, DataBuffers(engine.dtype)
+        self._engine, self._data = engine, DataBuffers(engine.layout)
         self._theta = engine.layout.planes(1)[0]
         self._gradients = engine.layout.planes(n_threads) if with_gradient else None
         passes = [engine.new_pass(self._theta, self._data) for _ in range(n_threads)]
@@ -124,7 +124,7 @@ class Predictor:
             team, data = idle.pop()
         except IndexError:
             team, data = self._plan(n_threads)
-        data.features.point_at(features)
+        data.point_at_features(features)
         data.results.point_at(results)
         for first, stop in self._engine.spans(n_rows, n_threads):
             team.run_rows(first, stop)
@@ -134,7 +134,7 @@ class Predictor:
         return results
 
     def _plan(self, n_threads: int) -> tuple[Team, DataBuffers]:
-        data = DataBuffers(self._engine.dtype)
+        data = DataBuffers(self._engine.layout)
         passes = [self._engine.new_pass(self._theta, data) for _ in range(n_threads)]
         for own in passes:
             own.add(rows.scatter, getattr(own, self._depth)(), data.results)
@@ -157,7 +157,7 @@ class EngineStepper:
         self._most_rows = -(-batch_size // self._n_threads)
         self._state = engine.layout.planes(1 + rule.n_moments)
         self._gradients = engine.layout.planes(self._n_threads)
-        self._data = DataBuffers(engine.dtype)
+        self._data = DataBuffers(engine.layout)
         self._teams: dict[int, Team] = {}
 
     def run(self, data: DataSet, batches: Batches) -> StepSums:

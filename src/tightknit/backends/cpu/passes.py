@@ -19,14 +19,21 @@ from tightknit.kernels.targets import Target
 class DataBuffers:
     """Stands for the caller's arrays, so that programs are planned once and run on any data."""
 
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self._no_weights = np.broadcast_to(np.ones(1, dtype), (1, 1))
+    def __init__(self, layout: Layout) -> None:
+        self._n_features = layout.architecture.n_features
+        self._no_weights = np.broadcast_to(np.ones(1, layout.dtype), (1, 1))
         self.features, self.targets, self.weights, self.results = (
             Buffer(self._no_weights) for _ in range(4)
         )
 
+    def point_at_features(self, features: NDArray[Any]) -> None:
+        # The last line of defence: kernels check no bounds.
+        if features.shape[1:] != (self._n_features,) or features.dtype != self._no_weights.dtype:
+            raise ValueError(f"The engine got features of {features.dtype} {features.shape}.")
+        self.features.point_at(np.ascontiguousarray(features))
+
     def point_at(self, data: DataSet) -> None:
-        self.features.point_at(data.features)
+        self.point_at_features(data.features)
         self.targets.point_at(data.targets)
         self.weights.point_at(self._no_weights if data.weights is None else data.weights)
 
@@ -124,7 +131,6 @@ class Pass:
                 self.add(units.column_sums, deltas, gradient["bias", layer])
             if layer > 0:
                 kept, activation = self.hidden[layer - 1]
-                # The slopes, or the inputs, are not needed again, and are already in cache.
                 weights = self.parameters["weights", layer]
                 below = self.block(self.architecture.widths[layer])
                 self.add(products.input_gradient, deltas, weights, kept, below, activation=activation)

@@ -1,0 +1,35 @@
+"""From a back end's name to the back end."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from tightknit.backends.cpu.threads import resolve_threads
+from tightknit.backends.reference import Reference
+from tightknit.core.architecture import Architecture
+from tightknit.core.backend import Backend
+from tightknit.core.checks import check_choice
+from tightknit.core.losses import Loss
+
+
+def make_backend(
+    architecture: Architecture,
+    loss: Loss,
+    dtype: np.dtype[Any],
+    n_jobs: int | None = None,
+    name: str = "cpu",
+) -> Backend:
+    n_threads = resolve_threads(n_jobs)
+    if check_choice("backend", name, ("cpu", "reference")) == "reference":
+        return Reference(architecture, loss, dtype)
+    from tightknit.backends.cpu.engine import Engine  # loads LLVM
+
+    return Engine(architecture, loss, dtype, n_threads)
+
+
+def working_clock() -> float:
+    """Seconds that stand still while kernels compile, so that a first run gets its full time."""
+    from tightknit.kernels.compiler import seconds_compiling
+
+    return time.time() - seconds_compiling()

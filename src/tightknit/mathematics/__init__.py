@@ -1,0 +1,1 @@
+"""The optimisation problem itself, for those who study it or need it exactly."""

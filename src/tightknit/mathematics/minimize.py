@@ -1,0 +1,87 @@
+"""Running a solver on an objective."""
+
+import math
+import sys
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tightknit.backends.choice import working_clock
+from tightknit.core.checks import check_count, check_number
+from tightknit.mathematics.objective import Objective
+from tightknit.solvers.catalogue import make_solver
+from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepBest
+
+
+@dataclass(frozen=True)
+class Result:
+    """Where a solver ended, and why.
+
+    `history` has the "iteration", "value" and "seconds" of each iteration. Under a mini-batch
+    solver, its values are estimates from the batches' losses. `value` is always exact.
+
+    `stop_reason` is "converged", "max_iter", "time_limit", "no_progress" (no step lowers f in
+    this precision) or "diverged" (theta is then the last point before that).
+    """
+
+    theta: NDArray[np.float64] = field(repr=False)
+    value: float
+    history: list[dict[str, float]] = field(repr=False)
+    stop_reason: str
+
+
+def minimize(
+    objective: Objective,
+    theta: ArrayLike,
+    solver: str = "adam",
+    *,
+    max_iter: int = 100,
+    time_limit: float | None = None,
+    seed: int | None = None,
+    verbose: bool = False,
+    **options: Any,
+) -> Result:
+    """Minimises the objective from theta, which is left as it is.
+
+    Solvers work on f / (C l), with l the number of rows or the sum of their weights, so that a
+    learning rate means the same on any number of rows.
+
+    Args:
+        solver: a name from docs/mathematics.md, which lists each one's `options` too.
+        max_iter: the most iterations, or epochs under a mini-batch solver.
+        time_limit: the most seconds.
+        seed: for shuffling, sampling and dropout.
+        verbose: print each iteration's value on standard error.
+    """
+    if not isinstance(objective, Objective):
+        raise TypeError(f"objective must be a tightknit.Objective; got {type(objective).__name__}.")
+    start, problem, scale = objective._checked(theta), objective._problem, objective._scale
+    seed = int(np.random.default_rng(seed).integers(2**63))
+    method = make_solver(solver, check_count("max_iter", max_iter), seed, options)
+    seconds = math.inf if time_limit is None else check_number("time_limit", time_limit)
+
+    def report(iteration: Iteration) -> None:
+        print(f"iteration {iteration.number}: f = {scale * iteration.value:.8g}", file=sys.stderr)
+
+    latest = KeepBest(theta=start)
+    driver = Driver(max_iter, Deadline(seconds, working_clock), latest, report if verbose else None)
+    run = method.start(problem, start)
+    stop_reason = driver.drive(run, problem)
+    end = run.theta
+    if stop_reason == "diverged" or not math.isfinite(value := problem.value(end)):
+        warnings.warn(
+            f"solver={solver!r} diverged. Lower learning_rate, or scale X and Y.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        usable = latest.theta is not None and math.isfinite(problem.value(latest.theta))
+        stop_reason, end = "diverged", latest.theta if usable else start  # type: ignore[assignment]
+        value = problem.value(end)
+    history = [
+        {"iteration": number, "value": scale * mean_value, "seconds": elapsed}
+        for number, mean_value, _, elapsed in driver.history
+    ]
+    return Result(np.array(end, np.float64), scale * value, history, stop_reason)

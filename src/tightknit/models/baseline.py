@@ -1,0 +1,78 @@
+"""The best constant prediction: where training starts, and what it must beat."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.reference import Reference
+from tightknit.core.architecture import Architecture
+from tightknit.core.data import DataSet
+from tightknit.core.losses import Loss
+
+Floats = NDArray[np.float64]
+
+_MOST_CELLS = 200_000
+
+
+class Baseline:
+    def __init__(self, architecture: Architecture, loss: Loss, data: DataSet) -> None:
+        self._reference = Reference(architecture, loss, np.dtype(np.float64))
+        n_outputs = architecture.widths[-1]
+        self._stride = 1 + len(data) * n_outputs // _MOST_CELLS
+        if architecture.output == "softmax":
+            self.scores = _log_shares(data, n_outputs)
+        else:
+            self.scores = self._bisect(*_sample(data, self._stride))
+        targets, weights = _sample(data, self._stride)
+        self.loss = float(np.average(self._row_losses(self.scores, targets), weights=weights))
+
+    def warn_unless_beaten(self, scores: Floats, data: DataSet) -> None:
+        """A model passes if its gain on these rows is large, or too steady to be luck."""
+        stride = 1 + scores.size // (10 * _MOST_CELLS)
+        targets, weights = _sample(data, stride)
+        constant = self._row_losses(self.scores, targets)
+        gains = constant - self._row_losses(scores[::stride], targets)
+        shares = weights / weights.sum()
+        gain = np.sum(shares * gains)
+        luck = np.sqrt(np.sum(np.square(shares * (gains - gain))))
+        room = np.sum(shares * (constant - self._least_losses(targets)))
+        if room > 1e-9 and gain < 0.2 * room and gain < 2.5 * luck + 1e-4 * room:
+            warnings.warn(
+                "The model is no better than a constant prediction. The columns may say nothing "
+                "about the target, the rows may be too few, or learning_rate and epochs may not "
+                "suit the table.",
+                stacklevel=5,
+            )
+
+    def _row_losses(self, scores: Floats, targets: Floats) -> Floats:
+        scores = np.broadcast_to(scores, (len(targets), scores.shape[-1]))
+        return np.asarray(self._reference.losses(scores, targets)[0].sum(axis=1))
+
+    def _least_losses(self, targets: Floats) -> Floats | float:
+        if self._reference.loss.name == "poisson":
+            return self._row_losses(np.log(np.maximum(targets, 1e-30)), targets)
+        return 0.0
+
+    def _bisect(self, targets: Floats, weights: Floats) -> Floats:
+        """Each output's loss falls and then rises in its score, so its slope shows the way."""
+        scores = np.zeros(targets.shape[1])
+        for step in 0.5 ** np.arange(-2, 10):
+            slopes = self._reference.losses(np.broadcast_to(scores, targets.shape), targets)[1]
+            scores -= step * np.sign(np.einsum("i,ij", weights, slopes))
+        return scores
+
+
+def _sample(data: DataSet, stride: int) -> tuple[Floats, Floats]:
+    targets = data.targets[::stride].astype(np.float64)
+    weights = np.ones(len(targets)) if data.weights is None else data.weights[::stride]
+    return targets, weights.astype(np.float64) + 1e-300
+
+
+def _log_shares(data: DataSet, n_outputs: int) -> Floats:
+    if data.targets.shape[1] == 1 and n_outputs > 1:
+        totals = np.bincount(data.targets[:, 0].astype(np.intp), data.weights, n_outputs)
+    else:
+        totals = np.average(data.targets, axis=0, weights=data.weights) * len(data)
+    logs = np.log(np.maximum(totals, 0.5))
+    return np.asarray(logs - logs.mean())

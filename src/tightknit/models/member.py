@@ -1,0 +1,124 @@
+"""Training one network."""
+
+import sys
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.choice import make_backend
+from tightknit.core.architecture import Architecture
+from tightknit.core.data import DataSet
+from tightknit.core.losses import Loss
+from tightknit.core.problem import Problem, Vector
+from tightknit.models.baseline import Baseline
+from tightknit.models.recipe import Recipe
+from tightknit.solvers.catalogue import make_solver
+from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepBest
+from tightknit.solvers.solver import Solver, State
+
+_DIVERGED = 1e3  # times a constant's loss
+
+
+@dataclass(frozen=True)
+class Course:
+    """What all the members of an ensemble share."""
+
+    recipe: Recipe
+    architecture: Architecture
+    loss: Loss
+    data: DataSet
+    baseline: Baseline
+    weight_unit: float = 1.0  # what the rows' weights were divided by
+    validation: DataSet | None = None  # given by the user, in place of held-out rows
+
+
+class Member:
+    """Its best weights and its history are up to date at every moment, so they survive Ctrl-C."""
+
+    def __init__(self, seed: int, held_out: NDArray[np.bool_] | None, label: str | None) -> None:
+        """`label` starts each line of progress. With None, nothing is printed."""
+        self.seed, self.held_out, self._label = seed, held_out, label
+        self.best = KeepBest()
+        self.history: list[Iteration] = []
+        self.stop_reason = "interrupted"
+        self.state: State = {}
+
+    def train(self, course: Course, deadline: Deadline, n_threads: int) -> "Member":
+        recipe = course.recipe
+        data, validation = course.data, course.validation
+        if self.held_out is not None:
+            data, validation = (data.take(np.flatnonzero(m)) for m in (~self.held_out, self.held_out))
+        problem = _problem(course, data, n_threads)
+        if validation is not None:
+            self.best.validation = Problem(problem.backend, validation)
+            self.best.patience = recipe.patience * recipe.epochs
+        theta = initial_theta(course, np.random.default_rng(self.seed))
+        run = _solver(recipe, self.seed).start(problem, theta)
+        self._drive(course, run, problem, theta, recipe.epochs, deadline)
+        if self.best.theta is None:  # the time ran out within the first epoch
+            self.best.theta = run.theta
+        self.best.validation = None
+        return self
+
+    def train_further(self, course: Course, theta: Vector, state: State, n_threads: int) -> None:
+        """One epoch at a constant rate, from this theta and the solver's state, if there is one."""
+        recipe = course.recipe
+        recipe = replace(recipe, schedule=recipe.schedule and "constant")
+        problem = _problem(course, course.data, n_threads)
+        run = _solver(recipe, self.seed).start(problem, theta)
+        if state:
+            run.restore(state)
+        self._drive(course, run, problem, theta, 1, Deadline())
+        self.best.theta, self.state = run.theta, run.state()
+
+    def _drive(
+        self, course: Course, run: Any, problem: Problem, theta: Vector, epochs: int, deadline: Deadline
+    ) -> None:
+        ceiling = _DIVERGED * (1 + abs(course.baseline.loss) + problem.penalty(theta))
+        if epochs == 1:  # new rows may be far from what the model has learned
+            ceiling += _DIVERGED * abs(problem.value(theta))
+        report = None if self._label is None else lambda it: self._report(it, epochs)
+        driver = Driver(epochs, deadline, self.best, report, ceiling, self.history)
+        self.stop_reason = driver.drive(run, problem)
+        if self.stop_reason == "diverged" or not np.isfinite(run.theta).all():
+            rate = course.recipe.learning_rate
+            raise ValueError(
+                f"Training diverged in epoch {len(self.history) + 1}. "
+                + (f"Lower learning_rate, which is {rate:g}." if rate else "Try another solver.")
+            )
+
+    def _report(self, iteration: Iteration, epochs: int) -> None:
+        if iteration.number % max(1, epochs // 10) == 0:
+            held_out = iteration.validation_value
+            sys.stderr.write(
+                f"{self._label}epoch {iteration.number}/{epochs}  loss {iteration.value:.4g}"
+                + ("" if held_out is None else f"  validation {held_out:.4g}")
+                + f"  {iteration.seconds:.1f} s\n"
+            )
+
+
+def initial_theta(course: Course, generator: np.random.Generator) -> Vector:
+    """Random hidden layers, under a last layer that predicts the best constant."""
+    architecture = course.architecture
+    theta = architecture.random_theta(generator)
+    views, last = architecture.views(theta), architecture.n_layers - 1
+    views["weights", last] *= 0.1
+    if architecture.bias:
+        views["bias", last][:] = course.baseline.scores
+    return theta
+
+
+def _problem(course: Course, data: DataSet, n_threads: int) -> Problem:
+    recipe = course.recipe
+    backend = make_backend(course.architecture, course.loss, recipe.dtype, n_threads)
+    return Problem.penalised(backend, data, recipe.C and recipe.C * course.weight_unit)
+
+
+def _solver(recipe: Recipe, seed: int) -> Solver:
+    names = "batch_size", "learning_rate", "schedule", "dropout", "weight_decay"
+    options = {name: getattr(recipe, name) for name in names}
+    if recipe.solver == "sgd":
+        options |= {"momentum": 0.9, "nesterov": True}
+    return make_solver(recipe.solver, recipe.epochs, seed, options)

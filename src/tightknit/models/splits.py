@@ -1,0 +1,54 @@
+"""Which rows each member of an ensemble holds out."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.intp]
+
+
+def held_out_masks(
+    n_rows: int,
+    fraction: float,
+    generator: np.random.Generator,
+    classes: Indices | None = None,
+    groups: Indices | None = None,
+) -> Iterator[NDArray[np.bool_]]:
+    """An endless run of masks. They are disjoint folds until the rows run out, and then new ones.
+
+    Each class is held out in proportion, each group stays together, and no class loses its last
+    training row.
+    """
+    while True:
+        places = _places(n_rows, fraction, generator, classes, groups)
+        for fold in range(max(1, int(1 / fraction + 1e-9))):
+            held = (places >= fold * fraction) & (places < (fold + 1) * fraction)
+            strata = np.zeros(n_rows, np.intp) if classes is None else classes
+            stranded = np.bincount(strata, weights=~held)[strata] == 0
+            if groups is not None:
+                stranded = np.isin(groups, groups[stranded])
+            yield held & ~stranded
+
+
+def _places(
+    n_rows: int,
+    fraction: float,
+    generator: np.random.Generator,
+    classes: Indices | None,
+    groups: Indices | None,
+) -> NDArray[np.float64]:
+    """A number in [0, 1) for each row. A fold is a stretch of that interval."""
+    if groups is not None:
+        sizes = np.bincount(groups)
+        order = generator.permutation(len(sizes))
+        starts = np.empty(len(sizes))
+        starts[order] = (np.cumsum(sizes[order]) - sizes[order]) / n_rows
+        return starts[groups]
+    order = generator.permutation(n_rows)
+    if classes is not None:
+        order = order[np.argsort(classes[order], kind="stable")]
+    places = np.empty(n_rows)
+    # Rows are dealt out like cards, class after class.
+    places[order] = (np.arange(n_rows) + 0.5) * min(fraction, 1 - fraction) % 1
+    return places

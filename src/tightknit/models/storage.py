@@ -1,0 +1,112 @@
+"""The model file: safetensors, with a JSON description. Reading one runs no code from it.
+
+docs/model-files.md describes the format.
+"""
+
+import json
+import zlib
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from tightknit import __version__
+from tightknit.models.model import Model
+from tightknit.models.recipe import Recipe
+from tightknit.models.tasks import Classification, Regression
+from tightknit.tables.encoder import Encoder
+from tightknit.tables.scaling import Scaling
+from tightknit.tables.table import Schema
+
+FORMAT_VERSION = 1
+
+# The only classes that a file can name. Their names and fields are part of the format.
+_RECORDS = {
+    kind.__name__: kind
+    for kind in (Model, Recipe, Classification, Regression, Encoder, Scaling, Schema)
+}
+Arrays = dict[str, NDArray[Any]]
+
+
+def to_bytes(contents: dict[str, Any]) -> bytes:
+    arrays: Arrays = {}
+    description = json.dumps({key: _plain(value, key, arrays) for key, value in contents.items()})
+    # As a tensor, since safetensors limits its header's size, and categories may be many.
+    arrays["description"] = np.frombuffer(description.encode(), np.uint8)
+    stamp = {"format": FORMAT_VERSION, "version": __version__, "crc32": _checksum(arrays)}
+    return safetensors.numpy.save(arrays, {"tightknit": json.dumps(stamp)})
+
+
+def from_bytes(data: bytes, source: str) -> dict[str, Any]:
+    try:
+        arrays = safetensors.numpy.load(data)
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        stamp = json.loads(header["__metadata__"]["tightknit"])
+        version, checksum = int(stamp["format"]), stamp["crc32"]
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{source} is not a tightknit model, or is cut short ({error}).") from None
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(f"{source} is a safetensors file, but not a tightknit model.") from None
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{source} has format version {version}, and this tightknit reads up to "
+            f"{FORMAT_VERSION}. Upgrade tightknit."
+        )
+    if checksum != _checksum(arrays):
+        raise ValueError(f"{source} is damaged: its contents do not match their checksum.")
+    try:
+        description = json.loads(arrays["description"].tobytes())
+        contents = {key: _rebuilt(value, arrays) for key, value in description.items()}
+        for value in contents.values():
+            if isinstance(value, Model):
+                value.check()
+    except Exception as error:
+        raise ValueError(f"{source} is inconsistent: {error}") from None
+    return contents
+
+
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
+    for name, array in sorted(arrays.items()):
+        checksum = zlib.crc32(f"{name} {array.dtype.name} {array.shape}".encode(), checksum)
+        checksum = zlib.crc32(array.tobytes(), checksum)
+    return checksum
+
+
+def _plain(value: Any, path: str, arrays: Arrays) -> Any:
+    """JSON data. Arrays of numbers go into `arrays`, named by their path."""
+    if is_dataclass(value):
+        held = {f.name: _plain(getattr(value, f.name), f"{path}.{f.name}", arrays) for f in fields(value)}
+        return {"record": type(value).__name__, "fields": held}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        arrays[path] = np.require(value, value.dtype.newbyteorder("<"), "C")
+        return {"tensor": path}
+    if isinstance(value, np.ndarray):
+        cells = value if value.dtype == object else value.astype(str)
+        return {"cells": cells.tolist(), "dtype": value.dtype.str}
+    if isinstance(value, dict):
+        return {"pairs": [_plain(pair, f"{path}.{i}", arrays) for i, pair in enumerate(value.items())]}
+    if isinstance(value, list | tuple):
+        items = [_plain(item, f"{path}.{i}", arrays) for i, item in enumerate(value)]
+        return {"list": items} if isinstance(value, list) else items
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _rebuilt(value: Any, arrays: Arrays) -> Any:
+    match value:
+        case {"record": name, "fields": held}:
+            return _RECORDS[name](**{key: _rebuilt(item, arrays) for key, item in held.items()})
+        case {"tensor": path}:
+            return arrays[path]
+        case {"cells": cells, "dtype": dtype}:
+            return np.array(cells, dtype)
+        case {"pairs": pairs}:
+            return dict(_rebuilt(pairs, arrays))
+        case {"list": items}:
+            return list(_rebuilt(items, arrays))
+        case list():
+            return tuple(_rebuilt(item, arrays) for item in value)
+    return value

@@ -1,0 +1,148 @@
+"""What is predicted: how targets are put to a network, and how its scores are read back."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_expit, log_softmax
+
+from tightknit.core.data import refuse_cells
+from tightknit.core.losses import Loss
+
+Floats = NDArray[np.float64]
+
+CLASS_LOSSES = ("cross_entropy", "logistic", "hinge", "squared_hinge", "squared")
+REAL_LOSSES = ("squared", "absolute", "huber", "quantile", "poisson")
+
+
+@dataclass(frozen=True)
+class Classification:
+    """One of several classes or, with several names, a yes or a no for each."""
+
+    names: tuple[str, ...]
+    classes: NDArray[Any]
+
+    @property
+    def multilabel(self) -> bool:
+        return len(self.names) > 1
+
+    def check(self) -> None:
+        if self.classes.ndim != 1 or (self.multilabel and len(self.classes) != len(self.names)):
+            raise ValueError("its classes do not match its targets.")
+
+    def n_outputs(self, loss: Loss) -> int:
+        one_is_enough = len(self.classes) == 2 and loss.formula.targets == "signs"
+        return 1 if one_is_enough and not self.multilabel else len(self.classes)
+
+    def indices(self, labels: NDArray[Any], name: str = "y") -> NDArray[np.intp]:
+        """(rows, 1) of labels to (rows,) of their places in `classes`."""
+        distinct, inverse = np.unique(labels[:, 0], return_inverse=True)
+        place = {label: i for i, label in enumerate(self.classes.tolist())}
+        indices = np.array([place.get(label, -1) for label in distinct.tolist()])[inverse]
+        refuse_cells(name, labels, indices[:, None] < 0, "that is not one of the model's classes")
+        return indices
+
+    def encode(self, labels: NDArray[Any], loss: Loss, name: str = "y") -> NDArray[Any]:
+        if not self.multilabel:
+            indices = self.indices(labels, name)[:, None]
+            if loss.formula.targets == "classes":
+                return indices
+            labels = (indices == np.arange(len(self.classes)))[:, -self.n_outputs(loss) :]
+        return np.where(labels, np.int8(1), np.int8(-1 if loss.formula.targets == "signs" else 0))
+
+    def log_probabilities(self, scores: Floats, output: str) -> Floats:
+        """From the last layer's s, so that they stay finite."""
+        if output == "softmax":
+            return np.asarray(log_softmax(scores, axis=1))
+        if self.multilabel:
+            return np.asarray(log_expit(scores))
+        if scores.shape[1] == 1:
+            return np.asarray(log_expit(np.hstack([-scores, scores])))
+        return np.asarray(log_softmax(log_expit(scores), axis=1))  # each class against the rest
+
+
+@dataclass(frozen=True)
+class Regression:
+    """The network predicts (y - centre) / scale, so that the fit is the same in any units."""
+
+    names: tuple[str, ...]
+    flat: bool  # predictions have no axis for the one target
+    centres: Floats
+    scales: Floats
+    n_quantiles: int = 1
+
+    @classmethod
+    def fit(
+        cls, names: tuple[str, ...], flat: bool, values: Floats, loss: Loss, output: str
+    ) -> "Regression":
+        centres, scales = np.zeros(len(names)), np.ones(len(names))
+        if loss.name == "poisson":
+            scales = values.mean(axis=0)
+        elif output == "identity":  # any other has a range of its own, which y is meant to be in
+            size = np.maximum(np.abs(values).max(axis=0), 1e-300)  # so that no square overflows
+            centres, scales = (values / size).mean(axis=0) * size, (values / size).std(axis=0) * size
+        # A constant target is predicted exactly, whatever the network says.
+        scales = np.where(np.ptp(values, axis=0) > 0, scales, scales * (loss.name == "poisson"))
+        if output != "identity":
+            scales = np.where(scales > 0, scales, 1.0)
+        return cls(names, flat, centres, scales, len(loss.numbers) if loss.name == "quantile" else 1)
+
+    def check(self) -> None:
+        if not self.centres.shape == self.scales.shape == (len(self.names),):
+            raise ValueError("its targets' scales do not match its targets.")
+
+    def n_outputs(self, loss: Loss) -> int:
+        return len(self.names) * self.n_quantiles
+
+    def in_own_units(self, loss: Loss) -> Loss:
+        """Huber's delta, given in the targets' units, in the network's."""
+        return replace(loss, numbers=tuple((loss.numbers[0] / self._divisors).tolist()))
+
+    def encode(self, values: Floats, loss: Loss, name: str = "y") -> Floats:
+        scaled = np.clip((values - self.centres) / self._divisors, -1e15, 1e15)
+        return np.repeat(scaled, self.n_quantiles, axis=1)
+
+    def decode(self, outputs: Floats, quantiles: tuple[float, ...]) -> Floats:
+        """(rows, targets, quantiles), less the axes that the caller has no use for."""
+        values = outputs.reshape(len(outputs), len(self.names), self.n_quantiles)
+        if self.n_quantiles > 1:
+            # Sorting can only lower the quantile loss, and quantiles then never cross.
+            values = np.sort(values, axis=2)[:, :, np.argsort(np.argsort(quantiles))]
+        values = values * self.scales[:, None] + self.centres[:, None]
+        if self.n_quantiles == 1:
+            return values[:, 0, 0] if self.flat else values[:, :, 0]
+        return values[:, 0] if len(self.names) == 1 else values
+
+    @property
+    def _divisors(self) -> Floats:
+        return np.where(self.scales > 0, self.scales, 1.0)
+
+
+Task = Classification | Regression
+
+
+def without_wild_values(values: Floats, rows: NDArray[np.intp]) -> Floats:
+    """Reins in targets so far out, such as a 1e30 for "unknown", that they would be the whole fit.
+
+    `rows` gives each row's number, for the warning.
+    """
+    tamed = values.copy()
+    for column in tamed.T:
+        distinct = np.unique(column)
+        if len(distinct) < 10:
+            continue
+        few = 1 + len(distinct) // 100
+        low, high = distinct[few], distinct[-1 - few]
+        wild = (column < low - 1000 * (high - low)) | (column > high + 1000 * (high - low))
+        if wild.any():
+            first = np.argmax(wild)
+            warnings.warn(
+                f"y has {column[first]:g} in row {rows[first]}, which is over 1,000 times the other "
+                f"values' range away from them. {wild.sum()} such value(s) count as the nearest "
+                "ordinary one.",
+                stacklevel=5,
+            )
+            np.clip(column, column[~wild].min(), column[~wild].max(), out=column)
+    return tamed

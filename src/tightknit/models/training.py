@@ -1,0 +1,155 @@
+"""From rows and settings to a model."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tightknit.backends.choice import working_clock
+from tightknit.core.data import DataSet
+from tightknit.models.baseline import Baseline
+from tightknit.models.ensemble import train_members
+from tightknit.models.member import Course, Member
+from tightknit.models.model import Floats, Model
+from tightknit.models.presets import Profile, choose_recipe
+from tightknit.models.recipe import Recipe
+from tightknit.models.rows import Rows
+from tightknit.models.splits import held_out_masks
+from tightknit.models.tasks import Classification, Regression, Task, without_wild_values
+from tightknit.solvers.driver import Deadline
+from tightknit.tables.encoder import Encoder
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How a fit is run, as against what is fitted."""
+
+    seed: int
+    n_threads: int
+    time_limit: float = math.inf
+    verbose: bool = False
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the best model so far."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+
+def train(
+    rows: Rows,
+    classes: Classification | None,
+    settings: dict[str, Any],
+    conditions: Conditions,
+    validation: Rows | None = None,
+) -> Model:
+    """With no `classes`, the targets are real numbers."""
+    deadline = Deadline(conditions.time_limit, working_clock)
+    if validation is not None:
+        if settings.get("validation_fraction") or rows.groups is not None:
+            raise ValueError("X_val takes the place of validation_fraction and groups; give one.")
+        settings = settings | {"validation_fraction": 0.0}
+    rows, recipe, encoder, task = prepare(rows, classes, settings)
+    course = make_course(rows, recipe, encoder, task)
+    if validation is not None:
+        held_out = validation.encoded(encoder, task, course.loss, recipe.dtype, "y_val")
+        course = replace(course, validation=held_out)
+    members = _enrol(rows, course, task, conditions)
+
+    def model_of(trained: list[Member]) -> Model:
+        thetas = np.array([member.best.theta for member in trained], recipe.dtype)
+        reasons = [member.stop_reason for member in trained]
+        reason = "time_limit" if len(trained) < len(members) else reasons[-1]
+        reason = next((r for r in ("interrupted", "time_limit") if r in reasons), reason)
+        used = replace(recipe, n_members=len(trained))
+        return Model(used, encoder, task, thetas, history_of(trained), reason, conditions.seed)
+
+    try:
+        trained = train_members(members, course, deadline, conditions.n_threads)
+    except KeyboardInterrupt:
+        begun = [member for member in members if member.best.theta is not None]
+        if begun:
+            finished = [member for member in begun if member.stop_reason != "interrupted"]
+            raise Interrupted(replace(model_of(finished or begun), stop_reason="interrupted")) from None
+        raise
+    model = model_of(trained)
+    course.baseline.warn_unless_beaten(*_held_out_scores(model, trained, course, conditions))
+    return model
+
+
+def prepare(
+    rows: Rows, classes: Classification | None, settings: dict[str, Any], more_to_come: bool = False
+) -> tuple[Rows, Recipe, Encoder, Task]:
+    """All that is settled before any weights exist."""
+    n_classes, multilabel = (len(classes.classes), classes.multilabel) if classes else (0, False)
+    profile = Profile(len(rows.table), len(rows.table.schema.kinds), n_classes, multilabel)
+    recipe = choose_recipe(settings, profile)
+    encoder = Encoder.fit(rows.table, recipe.knee, more_to_come)
+    if classes:
+        return rows, recipe, encoder, classes
+    y = rows.y._replace(values=without_wild_values(rows.y.values, rows.numbers))
+    task = Regression.fit(y.names, y.flat, y.values, recipe.make_loss(), recipe.output)
+    if more_to_come:
+        task = replace(task, scales=np.where(task.scales > 0, task.scales, abs(task.centres) + 1))
+    return replace(rows, y=y), recipe, encoder, task
+
+
+def make_course(rows: Rows, recipe: Recipe, encoder: Encoder, task: Task) -> Course:
+    architecture, loss = recipe.make_architecture(encoder, task), recipe.make_loss(task)
+    data = rows.encoded(encoder, task, loss, recipe.dtype)
+    baseline = Baseline(architecture, loss, data)
+    return Course(recipe, architecture, loss, data, baseline, rows.weight_unit)
+
+
+def history_of(members: list[Member], epochs_before: int = 0) -> Floats:
+    records = [
+        (i, epochs_before + epoch, loss, np.nan if held_out is None else held_out, seconds)
+        for i, member in enumerate(members)
+        for epoch, loss, held_out, seconds in member.history
+    ]
+    return np.array(records, np.float64).reshape(-1, 5)
+
+
+def new_members(n_members: int, seed: int, verbose: bool) -> list[Member]:
+    seeds = np.random.default_rng(seed).integers(2**63, size=n_members).tolist()
+    labels = [f"member {i + 1}/{n_members}  " * (n_members > 1) for i in range(n_members)]
+    return [Member(s, None, label if verbose else None) for s, label in zip(seeds, labels, strict=True)]
+
+
+def _enrol(rows: Rows, course: Course, task: Task, conditions: Conditions) -> list[Member]:
+    """The members, each with the rows that it holds out."""
+    recipe = course.recipe
+    members = new_members(recipe.n_members, conditions.seed, conditions.verbose)
+    if recipe.validation_fraction == 0:
+        if rows.groups is not None:
+            raise ValueError("groups decide which rows are held out, but validation_fraction is 0.")
+        return members
+    single_label = isinstance(task, Classification) and not task.multilabel
+    strata = task.indices(rows.y.values) if single_label else None  # type: ignore[union-attr]
+    generator = np.random.default_rng([conditions.seed, 1])
+    masks = held_out_masks(len(course.data), recipe.validation_fraction, generator, strata, rows.groups)
+    for member, mask in zip(members, islice(masks, len(members)), strict=True):
+        member.held_out = mask if mask.any() else None
+    return members
+
+
+def _held_out_scores(
+    model: Model, members: list[Member], course: Course, conditions: Conditions
+) -> tuple[Floats, DataSet]:
+    """Scores for rows that the scoring member never trained on, as far as there are any."""
+    predictors = model.predictors("scores", conditions.n_threads)
+    data = course.data
+    unused, parts = np.ones(len(data), bool), []
+    for member, predict in zip(members, predictors, strict=True):
+        if member.held_out is not None:
+            rows = np.flatnonzero(member.held_out & unused)
+            unused[rows] = False
+            parts.append((rows, predict(data.features[rows])))
+    if not parts:
+        data = course.validation or data.take(np.arange(0, len(data), 1 + len(data) // 10_000))
+        return predictors[0](data.features).astype(np.float64), data
+    rows, scores = map(np.concatenate, zip(*parts, strict=True))
+    return scores.astype(np.float64), data.take(rows)

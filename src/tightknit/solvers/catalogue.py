@@ -1,0 +1,70 @@
+"""From a solver's name and options to the solver, refusing any option that it would ignore."""
+
+from dataclasses import fields
+from typing import Any
+
+from tightknit.core.checks import check_choice, check_count, check_number, suggestion
+from tightknit.core.schedules import SCHEDULES
+from tightknit.core.updates import RULES
+from tightknit.solvers.descent import Descent
+from tightknit.solvers.minibatch import MiniBatch
+from tightknit.solvers.solver import Solver
+
+_STEP_OPTIONS = ("learning_rate", "schedule", "weight_decay")
+OPTIONS: dict[str, tuple[str, ...]] = {
+    "gd": (*_STEP_OPTIONS, "tolerance"),
+    **{
+        name: (*_STEP_OPTIONS, "batch_size", "dropout", *(field.name for field in fields(rule)))
+        for name, rule in RULES.items()
+    },
+}
+_TOLERANCE = 1e-8
+_BATCH_SIZE = 256
+
+
+def check_options(name: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The options that are set, checked."""
+    accepted = OPTIONS[check_choice("solver", name, OPTIONS)]
+    checked = {option: value for option, value in options.items() if value is not None}
+    for option, value in checked.items():
+        if option == "schedule":
+            check_choice(option, value, SCHEDULES)
+        elif option == "batch_size":
+            checked[option] = check_count(option, value)
+        elif option == "learning_rate":
+            checked[option] = check_number(option, value)
+        elif option == "dropout":
+            checked[option] = check_number(option, value, zero=True, below=1)
+        elif option in ("weight_decay", "tolerance"):
+            checked[option] = check_number(option, value, zero=True)
+    # Asking for none of something is no request that a solver could fail to meet.
+    for option in ("dropout", "weight_decay"):
+        if option not in accepted and checked.get(option) == 0:
+            del checked[option]
+    for option in [option for option in checked if option not in accepted]:
+        takers = [other for other, theirs in OPTIONS.items() if option in theirs]
+        remedy = f" Use solver={takers[0]!r}, or leave it unset." if takers else ""
+        raise ValueError(
+            f"solver={name!r} takes no {option}.{remedy or suggestion(option, accepted)}"
+        )
+    return checked
+
+
+def make_solver(name: Any, n_epochs: int, seed: int, options: dict[str, Any]) -> Solver:
+    options = check_options(name, options)
+    if name == "gd":
+        if "learning_rate" not in options and options.get("schedule", "constant") != "constant":
+            raise ValueError("Under solver='gd', a schedule needs a learning_rate.")
+        if "learning_rate" not in options and options.get("weight_decay"):
+            raise ValueError("Under solver='gd', weight_decay needs a learning_rate; or use C.")
+        return Descent(n_epochs=n_epochs, **{"tolerance": _TOLERANCE, **options})
+    kind = RULES[name]
+    rule = kind(**{f.name: options.pop(f.name) for f in fields(kind) if f.name in options})
+    if getattr(rule, "nesterov", False) and not getattr(rule, "momentum", 0):
+        raise ValueError("nesterov needs a momentum above 0.")
+    defaults = {
+        "learning_rate": kind.learning_rate,
+        "weight_decay": kind.weight_decay,
+        "batch_size": _BATCH_SIZE,
+    }
+    return MiniBatch(rule, n_epochs=n_epochs, seed=seed, **{**defaults, **options})

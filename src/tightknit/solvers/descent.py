@@ -1,0 +1,50 @@
+"""Gradient descent on all rows at once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tightknit.core.problem import Problem, Vector
+from tightknit.core.schedules import SCHEDULES, hurried
+from tightknit.solvers.full_batch import FullBatchRun, backtrack, dot
+from tightknit.solvers.solver import Progress
+
+
+@dataclass(frozen=True)
+class Descent:
+    """With no learning rate, each step's length is found by backtracking."""
+
+    learning_rate: float | None = None
+    n_epochs: int = 1
+    schedule: str = "constant"
+    weight_decay: float = 0.0
+    tolerance: float = 0.0
+
+    def start(self, problem: Problem, theta: Vector) -> "DescentRun":
+        return DescentRun(self, problem, theta)
+
+
+class DescentRun(FullBatchRun):
+    saved = (*FullBatchRun.saved, "n_steps", "length")
+
+    def __init__(self, solver: Descent, problem: Problem, theta: Vector) -> None:
+        super().__init__(problem, theta, solver.tolerance)
+        self.solver, self.n_steps, self.length = solver, 0, 1.0
+
+    def iterate(self, problem: Problem, time_used: float) -> Progress:
+        solver, theta, gradient = self.solver, self.theta, self.gradient
+        if solver.learning_rate is not None:
+            done = hurried(np.array(self.n_steps / solver.n_epochs), time_used)
+            rate = solver.learning_rate * float(SCHEDULES[solver.schedule](done))
+            self.n_steps += 1
+            return self.move_to(problem, theta * (1 - rate * solver.weight_decay) - rate * gradient)
+
+        found = backtrack(problem, theta, self.value, gradient, -self.length * gradient)
+        if found is None:
+            return Progress(stop_reason="no_progress")
+        progress = self.move_to(problem, theta - found.share * self.length * gradient)
+        # Barzilai and Borwein's estimate of the inverse curvature is the next length to try.
+        change = self.gradient - gradient
+        curvature = dot(self.theta - theta, change)
+        self.length = curvature / dot(change, change) if curvature > 0 else 2 * self.length
+        return progress

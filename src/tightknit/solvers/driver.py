@@ -1,0 +1,100 @@
+"""The one loop that runs every solver, and says why it stopped."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from tightknit.core.problem import Problem, Vector
+from tightknit.solvers.solver import Run
+
+
+class Iteration(NamedTuple):
+    number: int  # from 1
+    value: float
+    validation_value: float | None
+    seconds: float  # since the run began
+
+
+class Watcher(Protocol):
+    """Looks at the run after each iteration, and may end it."""
+
+    def watch(self, run: Run, value: float) -> tuple[float | None, str | None]:
+        """The value on held-out rows, if there are any, and a reason to stop, if there is one."""
+
+
+@dataclass
+class Deadline:
+    seconds: float = math.inf
+    clock: Callable[[], float] = time.monotonic
+    cancelled: bool = False
+
+    def __post_init__(self) -> None:
+        self._began = self.clock()
+
+    @property
+    def elapsed(self) -> float:
+        return self.clock() - self._began
+
+    @property
+    def left(self) -> float:
+        return 0.0 if self.cancelled else self.seconds - self.elapsed
+
+
+@dataclass
+class Driver:
+    """Its history is up to date at every moment, so it survives Ctrl-C."""
+
+    max_iter: int
+    deadline: Deadline = field(default_factory=Deadline)
+    watcher: Watcher | None = None
+    report: Callable[[Iteration], None] | None = None
+    ceiling: float = math.inf  # a value above this has diverged
+    history: list[Iteration] = field(default_factory=list)
+
+    def drive(self, run: Run, problem: Problem) -> str:
+        """Returns the stop reason."""
+        began, allowed = self.deadline.clock(), self.deadline.left
+        time_used = 0.0
+        while len(self.history) < self.max_iter:
+            value, stop_reason = run.step(problem, time_used)
+            if value is not None:
+                if not (math.isfinite(value) and value <= self.ceiling):
+                    return "diverged"
+                held_out, verdict = self.watcher.watch(run, value) if self.watcher else (None, None)
+                seconds = self.deadline.clock() - began
+                self.history.append(Iteration(len(self.history) + 1, value, held_out, seconds))
+                if self.report:
+                    self.report(self.history[-1])
+                stop_reason = stop_reason or verdict
+            if stop_reason:
+                return stop_reason
+            left = self.deadline.left
+            if left <= 0 and len(self.history) < self.max_iter:
+                return "time_limit"
+            if allowed < math.inf:
+                time_used = 1 - left / max(allowed, 1e-9)
+        return "max_iter"
+
+
+@dataclass
+class KeepBest:
+    """Keeps the weights with the least loss on held-out rows or, with none, the latest."""
+
+    validation: Problem | None = None
+    patience: float = math.inf  # iterations with no new best that end the run
+    theta: Vector | None = None
+    least: float = math.inf
+    since_best: int = 0
+
+    def watch(self, run: Run, value: float) -> tuple[float | None, str | None]:
+        theta = run.theta
+        if self.validation is None:
+            self.theta = theta
+            return None, None
+        loss = self.validation.value(theta)
+        self.since_best += 1
+        if loss <= self.least:
+            self.theta, self.least, self.since_best = theta, loss, 0
+        return loss, "early_stopping" if self.since_best > self.patience else None

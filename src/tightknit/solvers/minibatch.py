@@ -1,0 +1,111 @@
+"""Every solver that applies an update rule to shuffled mini-batches."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.architecture import Key
+from tightknit.core.backend import STEP, Batches, Factors, StepSums
+from tightknit.core.problem import Problem, Vector
+from tightknit.core.schedules import SCHEDULES, hurried
+from tightknit.core.updates import Rule
+from tightknit.solvers.solver import Progress, State
+
+# Multiply-adds of the forward pass: about a tenth of a second, with the way back, on one core.
+_WORK_PER_CALL = 1_200_000_000
+
+
+@dataclass(frozen=True)
+class MiniBatch:
+    rule: Rule
+    learning_rate: float
+    batch_size: int
+    n_epochs: int = 1  # the schedule's length
+    schedule: str = "constant"
+    weight_decay: float = 0.0
+    dropout: float = 0.0
+    factors: dict[Key, Factors] = field(default_factory=dict)
+    seed: int = 0
+
+    def start(self, problem: Problem, theta: Vector) -> "MiniBatchRun":
+        return MiniBatchRun(self, problem, theta)
+
+
+class MiniBatchRun:
+    """A subclass may shuffle, scale and report in its own way."""
+
+    def __init__(self, solver: MiniBatch, problem: Problem, theta: Vector) -> None:
+        self.solver = solver
+        architecture = problem.backend.architecture
+        factors = {key: solver.factors.get(key, Factors()) for key in architecture.parts}
+        batch_size = min(solver.batch_size, len(problem.data))
+        self.stepper = problem.backend.stepper(solver.rule, factors, batch_size, solver.dropout > 0)
+        self.stepper.write(0, theta)
+        self.n_epochs = self.n_steps = 0
+        self._steps_per_call = max(1, _WORK_PER_CALL // (architecture.n_weights * (batch_size + 16)))
+        self._epoch: Batches | None = None
+        self._sums: list[StepSums] = []
+
+    @property
+    def theta(self) -> Vector:
+        return self.stepper.read(0)
+
+    def step(self, problem: Problem, time_used: float) -> Progress:
+        if self._epoch is None:
+            self._epoch, self._sums = self.plan_epoch(problem), []
+        epoch = self._epoch
+        first = len(self._sums) * self._steps_per_call
+        stop = min(first + self._steps_per_call, len(epoch.steps))
+        steps = epoch.steps[first:stop]
+        done = (self.n_epochs + np.arange(first, stop) / len(epoch.steps)) / self.solver.n_epochs
+        self._set_rates(steps, hurried(done, time_used))
+
+        batches = Batches(epoch.order, epoch.bounds[first : stop + 1], steps, epoch.seed)
+        self._sums.append(self.stepper.run(problem.data, batches))
+        self.n_steps += len(steps)
+        if stop < len(epoch.steps) and np.isfinite(self._sums[-1].losses[-1]):
+            return Progress()
+        if stop < len(epoch.steps):
+            return Progress(np.nan)
+        self._epoch = None
+        self.n_epochs += 1
+        sums = StepSums(*map(np.concatenate, zip(*self._sums, strict=True)))
+        return Progress(self.epoch_value(problem, epoch, sums))
+
+    def plan_epoch(self, problem: Problem) -> Batches:
+        """Batches of even size, each of whose gradients is an unbiased estimate of the problem's."""
+        n_rows = len(problem.data)
+        generator = np.random.default_rng([self.solver.seed, self.n_epochs])
+        n_batches = -(-n_rows // self.solver.batch_size)
+        bounds = np.arange(n_batches + 1) * n_rows // n_batches
+        steps = np.zeros(n_batches, STEP)
+        steps["loss_scale"] = problem.row_scale * n_rows / (bounds[1:] - bounds[:-1])
+        steps["weight_penalty"] = problem.weight_penalty
+        steps["bias_penalty"] = problem.bias_penalty
+        return Batches(generator.permutation(n_rows), bounds, steps, int(generator.integers(2**31)))
+
+    def epoch_value(self, problem: Problem, epoch: Batches, sums: StepSums) -> float:
+        """The batches' losses as they were met, and the penalty as it is now."""
+        penalised = problem.weight_penalty or problem.bias_penalty
+        penalty = problem.penalty(self.theta) if penalised else 0.0
+        return problem.row_scale * float(sums.losses.sum()) + penalty
+
+    def state(self) -> State:
+        vectors = [self.stepper.read(i) for i in range(1 + self.solver.rule.n_moments)]
+        return {"vectors": np.stack(vectors), "counts": np.array([self.n_epochs, self.n_steps])}
+
+    def restore(self, state: State) -> None:
+        for i, vector in enumerate(state["vectors"]):
+            self.stepper.write(i, vector)
+        self.n_epochs, self.n_steps = state["counts"].tolist()
+
+    def _set_rates(self, steps: NDArray[np.void], done: NDArray[np.float64]) -> None:
+        solver = self.solver
+        rates = solver.learning_rate * SCHEDULES[solver.schedule](done)
+        steps["learning_rate"], steps["shrinkage"] = rates, rates * solver.weight_decay
+        steps["dropout"] = solver.dropout
+        counts = np.arange(self.n_steps + 1.0, self.n_steps + 1 + len(steps))
+        columns = steps["coefficients"]
+        for i, coefficient in enumerate(solver.rule.coefficients(counts)):
+            columns[:, i] = coefficient
