@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from tightknit.core.version import __version__ as __version__
+
 __all__ = ["Classifier", "Network", "Objective", "Regressor", "load", "minimize"]
 
 if TYPE_CHECKING:

@@ -70,9 +70,14 @@ class Stepper(Protocol):
 class Backend(Protocol):
     """A network and a loss, computed in one precision."""
 
-    architecture: Architecture
-    loss: Loss
-    dtype: np.dtype[Any]
+    @property
+    def architecture(self) -> Architecture: ...
+
+    @property
+    def loss(self) -> Loss: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
 
     def predictor(self, theta: Array, depth: Depth) -> Callable[[Array], NDArray[Any]]:
         """A function from features to the values at that depth, safe to call from any thread."""

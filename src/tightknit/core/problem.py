@@ -49,7 +49,8 @@ class Problem:
         if not (self.weight_penalty or self.bias_penalty):
             return 0.0
         # Not a BLAS call, whose idle threads would spin on the cores that the engine needs.
-        return float(np.sum(self.penalties * np.square(theta, dtype=np.float64))) / 2
+        with np.errstate(over="ignore", invalid="ignore"):  # the driver reports divergence
+            return float(np.sum(self.penalties * np.square(theta, dtype=np.float64))) / 2
 
     def value(self, theta: Vector) -> float:
         return self.row_scale * self.backend.loss_sum(theta, self.data) + self.penalty(theta)

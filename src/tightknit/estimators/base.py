@@ -83,7 +83,9 @@ class Estimator(TransformerMixin, BaseEstimator):
             table = as_table(X_val, rows.table.schema, owner=type(self).__name__)
             validation = self._weighted(Rows.checked(table, self._read_y(y_val, "y_val")), classes)
         try:
-            self._model = train(self._weighted(rows, classes), classes, settings, conditions, validation)
+            self._model = train(
+                self._weighted(rows, classes), classes, settings, conditions, validation
+            )
         except Interrupted as interruption:
             self._model = interruption.model
             raise KeyboardInterrupt from None

@@ -39,7 +39,11 @@ class Classifier(ClassifierMixin, Estimator):
     class_weight: dict[Any, float] | str | None = None
 
     def partial_fit(
-        self, X: Any, y: Any, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        classes: ArrayLike | None = None,
     ) -> Self:
         """One epoch on these rows, at a constant learning rate.
 
@@ -108,7 +112,9 @@ class Classifier(ClassifierMixin, Estimator):
             return Classification(names, np.arange(len(names)))
         classes = np.unique(labels if listed is None else read_labels(listed, "classes").values)
         if len(classes) < 2:
-            raise ValueError(f"y holds only one class, {classes.tolist()[0]!r}; it needs two or more.")
+            raise ValueError(
+                f"y holds only one class, {classes.tolist()[0]!r}; it needs two or more."
+            )
         return Classification(names, classes)
 
     def _weighted(self, rows: Rows, classes: Classification | None) -> Rows:

@@ -19,4 +19,4 @@ def load(path: str | os.PathLike[str]) -> Classifier | Regressor:
     kind = Classifier if isinstance(model.task, Classification) else Regressor
     estimator = kind().set_params(**contents["parameters"])
     estimator._model = model
-    return estimator  # type: ignore[no-any-return]
+    return estimator

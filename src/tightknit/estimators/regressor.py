@@ -23,7 +23,7 @@ class Regressor(RegressorMixin, Estimator):
     needs tuning. A setting left at None is filled in by the preset, and `settings_` shows what
     was chosen. docs/estimators.md explains each one.
 
-    >>> Regressor(quantiles=(0.05, 0.5, 0.95)).fit(table, prices).predict(new_rows)  # doctest: +SKIP
+    >>> Regressor(quantiles=(0.05, 0.5, 0.95)).fit(table, prices).predict(rows)  # doctest: +SKIP
     """
 
     quantiles: float | Sequence[float] | None = None

@@ -1,7 +1,7 @@
 """Loops, branches and memory, for writing a kernel.
 
 A kernel is a Python function that runs once, when it is compiled. Python's own `for` and `if`
-unroll and choose at that time. `e.range` and `e.when` become loops and branches in the machine code.
+unroll and choose at that time. `e.range` and `e.when` become the machine code's loops and branches.
 """
 
 from collections.abc import Callable, Iterator
@@ -130,7 +130,7 @@ class Emitter:
         return self.range(0, matrix.columns, self.lanes)
 
     def when(self, condition: Value) -> AbstractContextManager[Any]:
-        return self.builder.if_then(condition.ir)  # type: ignore[no-any-return]
+        return self.builder.if_then(condition.ir)
 
     # Memory
 

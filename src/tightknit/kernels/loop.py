@@ -94,4 +94,4 @@ def compiled_loop() -> Callable[[int, int], None]:
     compiled = compile_function(_run_steps, "run_steps")
     run = compiled.ctypes
     run.owner = compiled  # keeps the machine code alive
-    return run  # type: ignore[no-any-return]
+    return run

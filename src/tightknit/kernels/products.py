@@ -10,6 +10,7 @@ from tightknit.kernels.values import Operand, Pointer, Value
 
 _UNROLL = 4
 
+
 @dataclass(frozen=True)
 class Product:
     """out = finish(start + A B), where A is (out.rows, depth) and B is (depth, out.columns).
@@ -44,7 +45,13 @@ def forward_product(
 
 
 def input_gradient(
-    e: Emitter, deltas: Matrix, weights: Matrix, kept: Matrix, out: Matrix, *, activation: str | None
+    e: Emitter,
+    deltas: Matrix,
+    weights: Matrix,
+    kept: Matrix,
+    out: Matrix,
+    *,
+    activation: str | None,
 ) -> None:
     """out = (deltas weights') * slope.
 
@@ -127,7 +134,8 @@ def _tile(
     a_rows = [a + r * p.a_row_stride for r in range(height)]
     unroll = _UNROLL if height == e.target.tile_rows[width - 1] else 1
     whole = panel.rows // unroll * unroll
-    for first, stop, turn in [(0, whole, unroll), (whole, panel.rows, 1)][: 1 + (unroll > 1)]:
+    stretches = [(e.integer(0), whole, unroll), (whole, panel.rows, 1)]
+    for first, stop, turn in stretches[: 1 + (unroll > 1)]:
         for base in e.range(first, stop, turn):
             for k in (base + n for n in range(turn)):
                 b = {j: panel.row(k).vector(j) for j in offsets}
@@ -160,7 +168,9 @@ def _transpose(e: Emitter, source: Pointer, stride: Value, out: Matrix) -> None:
     for j in e.vectors(out):
         for i in e.range(0, out.rows, side):
             vectors = [
-                _joined([(source + (j + m) * stride).vector(i, side) for m in range(n, e.lanes, side)])
+                _joined(
+                    [(source + (j + m) * stride).vector(i, side) for m in range(n, e.lanes, side)]
+                )
                 for n in range(side)
             ]
             for _ in range(side.bit_length() - 1):

@@ -1,4 +1,4 @@
-"""What is particular to a CPU or an operating system: atomics, yielding, the floating-point mode."""
+"""What is particular to a CPU or a system: atomics, yielding, the floating-point mode."""
 
 import ctypes
 import sys

@@ -50,7 +50,9 @@ def constant(builder: ir.IRBuilder, kind: ir.Type, number: float) -> "Value":
     return Value(builder, scalar if kind is element else ir.Constant(kind, [scalar] * kind.count))
 
 
-def _arithmetic(on_integers: str, on_floats: str = "", swap: bool = False) -> Callable[..., "Value"]:
+def _arithmetic(
+    on_integers: str, on_floats: str = "", swap: bool = False
+) -> Callable[..., "Value"]:
     def operate(self: "Value", other: Operand) -> "Value":
         left, right = self.matched(other)[:: -1 if swap else 1]
         if left.is_integer:

@@ -15,6 +15,8 @@ from tightknit.mathematics.objective import Objective
 from tightknit.solvers.catalogue import make_solver
 from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepBest
 
+_DIVERGED = 1e9  # times the value at the start
+
 
 @dataclass(frozen=True)
 class Result:
@@ -66,18 +68,19 @@ def minimize(
     def report(iteration: Iteration) -> None:
         print(f"iteration {iteration.number}: f = {scale * iteration.value:.8g}", file=sys.stderr)
 
-    latest = KeepBest(theta=start)
-    driver = Driver(max_iter, Deadline(seconds, working_clock), latest, report if verbose else None)
+    latest, ceiling = KeepBest(theta=start), _DIVERGED * (1 + abs(problem.value(start)))
+    deadline = Deadline(seconds, working_clock)
+    driver = Driver(max_iter, deadline, latest, report if verbose else None, ceiling)
     run = method.start(problem, start)
     stop_reason = driver.drive(run, problem)
     end = run.theta
-    if stop_reason == "diverged" or not math.isfinite(value := problem.value(end)):
+    if stop_reason == "diverged" or not (value := problem.value(end)) <= ceiling:
         warnings.warn(
             f"solver={solver!r} diverged. Lower learning_rate, or scale X and Y.",
             RuntimeWarning,
             stacklevel=2,
         )
-        usable = latest.theta is not None and math.isfinite(problem.value(latest.theta))
+        usable = latest.theta is not None and problem.value(latest.theta) <= ceiling
         stop_reason, end = "diverged", latest.theta if usable else start  # type: ignore[assignment]
         value = problem.value(end)
     history = [

@@ -56,7 +56,9 @@ class Objective:
         checked_loss = Loss.checked(loss, delta, quantiles)
         checked_loss.check_output(network.output)
         if n_outputs % len(checked_loss.numbers):
-            raise ValueError(f"quantiles must be one number, or one for each of {n_outputs} outputs.")
+            raise ValueError(
+                f"quantiles must be one number, or one for each of {n_outputs} outputs."
+            )
         C = None if C is None else check_number("C", C)
         features = checked_features(X, architecture.n_features)
         n_rows, dtype = features.shape[0], features.dtype

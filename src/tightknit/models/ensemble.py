@@ -12,7 +12,9 @@ def train_members(
     """Returns those that there was time for. Threads suffice, since the engine frees the GIL."""
     abreast = min(n_threads, len(members))
     if abreast == 1:
-        trained = [_train(member, course, deadline, n_threads, i) for i, member in enumerate(members)]
+        trained = [
+            _train(member, course, deadline, n_threads, i) for i, member in enumerate(members)
+        ]
     else:
         # The threads that a member gets depend on its place alone, so that results repeat.
         last_round = len(members) % abreast

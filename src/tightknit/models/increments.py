@@ -11,6 +11,8 @@ from tightknit.models.recipe import Recipe
 from tightknit.models.rows import Rows
 from tightknit.models.tasks import Classification
 from tightknit.models.training import Conditions, history_of, make_course, new_members, prepare
+from tightknit.solvers.catalogue import check_options
+from tightknit.solvers.solver import State
 
 _CHANGEABLE = ("learning_rate", "batch_size", "dropout", "weight_decay", "C")
 _WHOLE_RUNS_ONLY = ("epochs", "schedule", "validation_fraction")
@@ -26,6 +28,7 @@ def train_further(
     conditions: Conditions,
 ) -> Model:
     """The first call settles the encoder and the network. `model` is left as it is."""
+    states: tuple[State, ...]
     if model is None:
         rows, recipe, encoder, task = prepare(rows, classes, settings, more_to_come=True)
         seed, states, history = conditions.seed, (), np.empty((0, 5))
@@ -61,4 +64,7 @@ def _changed(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
                 f"partial_fit cannot change {name} from {getattr(recipe, name)!r} to {value!r}. "
                 "Call fit to start again."
             )
-    return replace(recipe, **{"C": None} | {n: settings[n] for n in _CHANGEABLE if n in settings})
+    changes: dict[str, Any] = {name: settings[name] for name in _CHANGEABLE if name in settings}
+    check_options(recipe.solver, {name: changes[name] for name in changes if name != "C"})
+    changes.setdefault("C", None)
+    return replace(recipe, **changes)

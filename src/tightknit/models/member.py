@@ -49,7 +49,9 @@ class Member:
         recipe = course.recipe
         data, validation = course.data, course.validation
         if self.held_out is not None:
-            data, validation = (data.take(np.flatnonzero(m)) for m in (~self.held_out, self.held_out))
+            data, validation = (
+                data.take(np.flatnonzero(m)) for m in (~self.held_out, self.held_out)
+            )
         problem = _problem(course, data, n_threads)
         if validation is not None:
             self.best.validation = Problem(problem.backend, validation)
@@ -74,7 +76,13 @@ class Member:
         self.best.theta, self.state = run.theta, run.state()
 
     def _drive(
-        self, course: Course, run: Any, problem: Problem, theta: Vector, epochs: int, deadline: Deadline
+        self,
+        course: Course,
+        run: Any,
+        problem: Problem,
+        theta: Vector,
+        epochs: int,
+        deadline: Deadline,
     ) -> None:
         ceiling = _DIVERGED * (1 + abs(course.baseline.loss) + problem.penalty(theta))
         if epochs == 1:  # new rows may be far from what the model has learned

@@ -45,7 +45,10 @@ class Model:
         shape = self.recipe.n_members, self.architecture.n_parameters
         if self.members.shape != shape or self.members.dtype != self.recipe.dtype:
             raise ValueError(f"its weights have shape {self.members.shape}, and it needs {shape}.")
-        if self.members.dtype not in (np.float32, np.float64) or not np.isfinite(self.members).all():
+        if (
+            self.members.dtype not in (np.float32, np.float64)
+            or not np.isfinite(self.members).all()
+        ):
             raise ValueError("its weights are not finite float32 or float64 numbers.")
 
     def outputs(self, table: Table, n_jobs: int | None) -> Floats:
@@ -83,6 +86,8 @@ class Model:
     def _predictors(self) -> dict[tuple[Depth, int | None], list[Callable[[Any], NDArray[Any]]]]:
         return {}
 
-    def _each_member(self, table: Table, depth: Depth, n_jobs: int | None) -> Iterator[NDArray[Any]]:
+    def _each_member(
+        self, table: Table, depth: Depth, n_jobs: int | None
+    ) -> Iterator[NDArray[Any]]:
         features = self.encoder.transform(table, self.recipe.dtype)
         return (predict(features) for predict in self.predictors(depth, n_jobs))

@@ -24,7 +24,12 @@ class Profile:
 
 
 def choose_recipe(given: dict[str, Any], table: Profile) -> Recipe:
-    chosen = {"preset": "default", "bias": True, "precision": "float32", "solver": "adamw"}
+    chosen: dict[str, Any] = {
+        "preset": "default",
+        "bias": True,
+        "precision": "float32",
+        "solver": "adamw",
+    }
     chosen |= {"C": None, "delta": None, "quantiles": None, **given, **_head(given, table)}
     return Recipe(**_suited_to_solver(_plain(table), given, chosen["solver"]) | chosen)
 

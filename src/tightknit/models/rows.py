@@ -25,7 +25,9 @@ class Rows:
     groups: NDArray[np.intp] | None = None
 
     @classmethod
-    def checked(cls, table: Table, y: Given, sample_weight: Any = None, groups: Any = None) -> "Rows":
+    def checked(
+        cls, table: Table, y: Given, sample_weight: Any = None, groups: Any = None
+    ) -> "Rows":
         n_rows = len(table)
         if len(y.values) != n_rows:
             raise ValueError(
@@ -63,7 +65,8 @@ class Rows:
         """The weights are divided by their mean, so that float32 holds them in any units."""
         if self.y.values.shape[1] != len(task.names):
             raise ValueError(
-                f"{name} has {self.y.values.shape[1]} column(s), but the model has {len(task.names)}."
+                f"{name} has {self.y.values.shape[1]} column(s), "
+                f"but the model has {len(task.names)}."
             )
         values = self.y.values
         if set(self.y.names) == set(task.names) and len(set(task.names)) == len(task.names):

@@ -16,7 +16,7 @@ PRESETS = ("plain", "fast", "default", "best")
 
 
 def _hidden(setting: str, value: Any) -> tuple[int, ...]:
-    widths = [value] if isinstance(value, Integral) else value
+    widths: Any = [value] if isinstance(value, Integral) else value
     if np.ndim(widths) != 1:
         raise ValueError(f"hidden must list the layers' widths, as in (256, 256); got {value!r}.")
     return tuple(check_count("each width in hidden", width) for width in widths)

@@ -13,7 +13,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from tightknit import __version__
+from tightknit.core.version import __version__
 from tightknit.models.model import Model
 from tightknit.models.recipe import Recipe
 from tightknit.models.tasks import Classification, Regression
@@ -79,7 +79,10 @@ def _checksum(arrays: Arrays) -> int:
 def _plain(value: Any, path: str, arrays: Arrays) -> Any:
     """JSON data. Arrays of numbers go into `arrays`, named by their path."""
     if is_dataclass(value):
-        held = {f.name: _plain(getattr(value, f.name), f"{path}.{f.name}", arrays) for f in fields(value)}
+        held = {
+            f.name: _plain(getattr(value, f.name), f"{path}.{f.name}", arrays)
+            for f in fields(value)
+        }
         return {"record": type(value).__name__, "fields": held}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         arrays[path] = np.require(value, value.dtype.newbyteorder("<"), "C")
@@ -88,7 +91,9 @@ def _plain(value: Any, path: str, arrays: Arrays) -> Any:
         cells = value if value.dtype == object else value.astype(str)
         return {"cells": cells.tolist(), "dtype": value.dtype.str}
     if isinstance(value, dict):
-        return {"pairs": [_plain(pair, f"{path}.{i}", arrays) for i, pair in enumerate(value.items())]}
+        return {
+            "pairs": [_plain(pair, f"{path}.{i}", arrays) for i, pair in enumerate(value.items())]
+        }
     if isinstance(value, list | tuple):
         items = [_plain(item, f"{path}.{i}", arrays) for i, item in enumerate(value)]
         return {"list": items} if isinstance(value, list) else items

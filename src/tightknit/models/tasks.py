@@ -82,12 +82,17 @@ class Regression:
             scales = values.mean(axis=0)
         elif output == "identity":  # any other has a range of its own, which y is meant to be in
             size = np.maximum(np.abs(values).max(axis=0), 1e-300)  # so that no square overflows
-            centres, scales = (values / size).mean(axis=0) * size, (values / size).std(axis=0) * size
+            centres, scales = (
+                (values / size).mean(axis=0) * size,
+                (values / size).std(axis=0) * size,
+            )
         # A constant target is predicted exactly, whatever the network says.
         scales = np.where(np.ptp(values, axis=0) > 0, scales, scales * (loss.name == "poisson"))
         if output != "identity":
             scales = np.where(scales > 0, scales, 1.0)
-        return cls(names, flat, centres, scales, len(loss.numbers) if loss.name == "quantile" else 1)
+        return cls(
+            names, flat, centres, scales, len(loss.numbers) if loss.name == "quantile" else 1
+        )
 
     def check(self) -> None:
         if not self.centres.shape == self.scales.shape == (len(self.names),):
@@ -139,9 +144,9 @@ def without_wild_values(values: Floats, rows: NDArray[np.intp]) -> Floats:
         if wild.any():
             first = np.argmax(wild)
             warnings.warn(
-                f"y has {column[first]:g} in row {rows[first]}, which is over 1,000 times the other "
-                f"values' range away from them. {wild.sum()} such value(s) count as the nearest "
-                "ordinary one.",
+                f"y has {column[first]:g} in row {rows[first]}, which is over 1,000 times the "
+                f"other values' range away from them. {wild.sum()} such value(s) count as the "
+                "nearest ordinary one.",
                 stacklevel=5,
             )
             np.clip(column, column[~wild].min(), column[~wild].max(), out=column)

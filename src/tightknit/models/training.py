@@ -73,7 +73,9 @@ def train(
         begun = [member for member in members if member.best.theta is not None]
         if begun:
             finished = [member for member in begun if member.stop_reason != "interrupted"]
-            raise Interrupted(replace(model_of(finished or begun), stop_reason="interrupted")) from None
+            raise Interrupted(
+                replace(model_of(finished or begun), stop_reason="interrupted")
+            ) from None
         raise
     model = model_of(trained)
     course.baseline.warn_unless_beaten(*_held_out_scores(model, trained, course, conditions))
@@ -116,7 +118,9 @@ def history_of(members: list[Member], epochs_before: int = 0) -> Floats:
 def new_members(n_members: int, seed: int, verbose: bool) -> list[Member]:
     seeds = np.random.default_rng(seed).integers(2**63, size=n_members).tolist()
     labels = [f"member {i + 1}/{n_members}  " * (n_members > 1) for i in range(n_members)]
-    return [Member(s, None, label if verbose else None) for s, label in zip(seeds, labels, strict=True)]
+    return [
+        Member(s, None, label if verbose else None) for s, label in zip(seeds, labels, strict=True)
+    ]
 
 
 def _enrol(rows: Rows, course: Course, task: Task, conditions: Conditions) -> list[Member]:
@@ -130,7 +134,9 @@ def _enrol(rows: Rows, course: Course, task: Task, conditions: Conditions) -> li
     single_label = isinstance(task, Classification) and not task.multilabel
     strata = task.indices(rows.y.values) if single_label else None  # type: ignore[union-attr]
     generator = np.random.default_rng([conditions.seed, 1])
-    masks = held_out_masks(len(course.data), recipe.validation_fraction, generator, strata, rows.groups)
+    masks = held_out_masks(
+        len(course.data), recipe.validation_fraction, generator, strata, rows.groups
+    )
     for member, mask in zip(members, islice(masks, len(members)), strict=True):
         member.held_out = mask if mask.any() else None
     return members

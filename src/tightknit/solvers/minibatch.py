@@ -43,7 +43,9 @@ class MiniBatchRun:
         self.stepper = problem.backend.stepper(solver.rule, factors, batch_size, solver.dropout > 0)
         self.stepper.write(0, theta)
         self.n_epochs = self.n_steps = 0
-        self._steps_per_call = max(1, _WORK_PER_CALL // (architecture.n_weights * (batch_size + 16)))
+        self._steps_per_call = max(
+            1, _WORK_PER_CALL // (architecture.n_weights * (batch_size + 16))
+        )
         self._epoch: Batches | None = None
         self._sums: list[StepSums] = []
 
@@ -74,7 +76,7 @@ class MiniBatchRun:
         return Progress(self.epoch_value(problem, epoch, sums))
 
     def plan_epoch(self, problem: Problem) -> Batches:
-        """Batches of even size, each of whose gradients is an unbiased estimate of the problem's."""
+        """Batches of even size, whose gradients are unbiased estimates of the problem's."""
         n_rows = len(problem.data)
         generator = np.random.default_rng([self.solver.seed, self.n_epochs])
         n_batches = -(-n_rows // self.solver.batch_size)

@@ -45,7 +45,9 @@ class Encoder:
             if _repeats(sample[:, column], period)
         )
         columns = [_sorted_values(column) for column in _with_cycles(sample, cycles).T]
-        flagged = [i for i, values in enumerate(columns[: len(kinds)]) if 0 < len(values) < len(sample)]
+        flagged = [
+            i for i, values in enumerate(columns[: len(kinds)]) if 0 < len(values) < len(sample)
+        ]
         vocabularies = tuple(_vocabulary(column) for column in table.categories)
         scaling = Scaling.fit(columns, knee, keep_constants=more_to_come)
         return cls(table.schema, cycles, scaling, tuple(flagged), vocabularies)
@@ -96,7 +98,7 @@ def _sorted_values(column: NDArray[np.floating]) -> NDArray[np.float64]:
 def _repeats(seconds: NDArray[np.floating], period: float) -> bool:
     """Whether the dates go round this cycle more than once, and fall on several points of it."""
     values = _sorted_values(seconds)
-    return len(values) > 0 and np.ptp(values) > 1.5 * period and bool(np.ptp(values % period) > 0)
+    return bool(len(values) and np.ptp(values) > 1.5 * period and np.ptp(values % period) > 0)
 
 
 def _with_cycles(numbers: NDArray[Any], cycles: tuple[tuple[int, float], ...]) -> NDArray[Any]:

@@ -72,7 +72,7 @@ def _read(y: Any, name: str) -> Given:
         names = held.columns
         values = np.column_stack([_series_cells(column) for column in held.iter_columns()])
     elif np.ma.is_masked(y):
-        values = np.where(y.mask, None, y.data)
+        values = np.where(y.mask, np.array(None), y.data)
     else:
         values = np.asarray(y)
         if values.dtype.kind == "U" and isinstance(y, list | tuple):
@@ -88,7 +88,9 @@ def _read(y: Any, name: str) -> Given:
 
 def _series_cells(series: "nw.Series[Any]") -> NDArray[Any]:
     if series.null_count():
-        return np.where(series.is_null().to_numpy(), None, np.array(series.to_list(), object))
+        cells = np.array(series.to_list(), object)
+        cells[series.is_null().to_numpy()] = None
+        return cells
     return series.to_numpy()
 
 

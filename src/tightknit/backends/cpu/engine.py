@@ -23,7 +23,7 @@ from tightknit.kernels.update import update
 _WORK_TO_WAKE_A_THREAD = 4_000_000
 _WORK_TO_MEET_AT_BARRIERS = 150_000
 _WORK_BETWEEN_INTERRUPTS = 1_000_000_000  # compiled code cannot see Ctrl-C
-_BLOCK_ROWS = 192
+BLOCK_ROWS = 192
 
 
 class Engine:
@@ -60,11 +60,11 @@ class Engine:
 
     def spans(self, n_rows: int, n_threads: int) -> Iterator[tuple[int, int]]:
         """Runs of rows, each short enough that Ctrl-C is soon seen."""
-        length = n_threads * max(_BLOCK_ROWS, _WORK_BETWEEN_INTERRUPTS // self.row_work)
+        length = n_threads * max(BLOCK_ROWS, _WORK_BETWEEN_INTERRUPTS // self.row_work)
         return ((first, min(first + length, n_rows)) for first in range(0, n_rows, length))
 
-    def new_pass(self, theta: NDArray[Any], data: DataBuffers, most_rows: int = _BLOCK_ROWS) -> Pass:
-        return Pass(self.layout, self.target, min(most_rows, _BLOCK_ROWS), theta, data)
+    def new_pass(self, theta: NDArray[Any], data: DataBuffers, most_rows: int = BLOCK_ROWS) -> Pass:
+        return Pass(self.layout, self.target, min(most_rows, BLOCK_ROWS), theta, data)
 
     def _sum(self, theta: NDArray[Any], data: DataSet, with_gradient: bool) -> tuple[float, Any]:
         n_threads = self.threads_for(len(data) * (3 if with_gradient else 1))
@@ -148,7 +148,12 @@ class EngineStepper:
     """
 
     def __init__(
-        self, engine: Engine, rule: Rule, factors: dict[Key, Factors], batch_size: int, dropout: bool
+        self,
+        engine: Engine,
+        rule: Rule,
+        factors: dict[Key, Factors],
+        batch_size: int,
+        dropout: bool,
     ) -> None:
         self._engine, self._factors, self._dropout = engine, factors, dropout
         # Rules that differ only in their coefficients share a kernel.

@@ -34,7 +34,9 @@ class Buffer:
         self.array = array
         stride = array.strides[0] // array.itemsize
         rows = len(array) if rows is None else rows
-        self._record = np.array([address_of(array), stride, rows, array.shape[1], advance], np.int64)
+        self._record = np.array(
+            [address_of(array), stride, rows, array.shape[1], advance], np.int64
+        )
         assert self._record.nbytes == MATRIX.itemsize
         self.address = address_of(self._record)
 

@@ -47,7 +47,12 @@ class Hidden(NamedTuple):
 
 class Pass:
     def __init__(
-        self, layout: Layout, target: Target, block_rows: int, theta: NDArray[Any], data: DataBuffers
+        self,
+        layout: Layout,
+        target: Target,
+        block_rows: int,
+        theta: NDArray[Any],
+        data: DataBuffers,
     ) -> None:
         self.layout, self.architecture = layout, layout.architecture
         self.programs = Programs(*(Program(target, layout.dtype) for _ in range(3)))
@@ -133,7 +138,9 @@ class Pass:
                 kept, activation = self.hidden[layer - 1]
                 weights = self.parameters["weights", layer]
                 below = self.block(self.architecture.widths[layer])
-                self.add(products.input_gradient, deltas, weights, kept, below, activation=activation)
+                self.add(
+                    products.input_gradient, deltas, weights, kept, below, activation=activation
+                )
                 deltas = below
 
     def _layer(self, layer: int, inputs: Buffer, activation: str) -> Buffer:

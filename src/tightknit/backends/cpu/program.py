@@ -19,7 +19,9 @@ class Program:
     def add(self, kernel: Kernel, *arguments: Buffer | float, **options: Any) -> None:
         """Appends a call. Each choice of options is compiled apart, on first use."""
         assert len(arguments) == len(runtime_parameters(kernel)), kernel.__name__
-        self._calls.append((compile_kernel(kernel, self._target, self._dtype, **options), arguments))
+        self._calls.append(
+            (compile_kernel(kernel, self._target, self._dtype, **options), arguments)
+        )
 
     @cached_property
     def address(self) -> int:

@@ -24,8 +24,9 @@ def resolve_threads(n_jobs: Any = None) -> int:
     """None is every core that the process may use, and -1, -2, ... count back from that."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be a whole number other than 0, or None; got {n_jobs!r}.")
-    if n_jobs is not None and n_jobs > 0:
-        return int(n_jobs)
+    wanted = -1 if n_jobs is None else int(n_jobs)
+    if wanted > 0:
+        return wanted
     cores = _usable_cores()
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
@@ -33,7 +34,7 @@ def resolve_threads(n_jobs: Any = None) -> int:
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if limit.isdecimal() and int(limit) > 0:
         cores = min(cores, int(limit))
-    return max(1, cores + 1 + (n_jobs or -1))
+    return max(1, cores + 1 + wanted)
 
 
 class _Worker:

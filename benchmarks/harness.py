@@ -1,0 +1,102 @@
+"""What the speed benchmarks share: the shapes, the timing and the tables."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Shape:
+    widths: tuple[int, ...]
+    batch_size: int
+    epochs: int
+    activation: str = "relu"
+    precision: str = "float32"
+    rough_rows: int = 16_000
+
+    @property
+    def n_batches(self) -> int:
+        return max(1, self.rough_rows // self.batch_size)
+
+    @property
+    def n_steps(self) -> int:
+        return self.n_batches * self.epochs
+
+    @property
+    def flops_per_step(self) -> int:
+        """Six a weight a row, less the first layer's input gradient, which nobody needs."""
+        weights = [inputs * outputs for inputs, outputs in pairwise(self.widths)]
+        return self.batch_size * (6 * sum(weights) - 2 * weights[0])
+
+    def data(self) -> tuple[np.ndarray, np.ndarray]:
+        generator = np.random.default_rng(0)
+        X = generator.normal(size=(self.n_batches * self.batch_size, self.widths[0]))
+        y = np.arange(len(X)) % self.widths[-1]
+        X[np.arange(len(X)), y % X.shape[1]] += 1
+        return X.astype(self.precision), y
+
+
+SHAPES = {
+    "tiny": Shape((8, 32, 32, 2), 32, 10),
+    "small": Shape((16, 100, 26), 200, 30),
+    "medium": Shape((54, 256, 256, 256, 7), 256, 6),
+    "wide": Shape((784, 512, 256, 10), 256, 4),
+}
+
+
+def use_cores(count: int | None) -> int:
+    """Holds the whole process, peers included, to that many cores. Call it before importing them."""
+    if count and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+    from tightknit.backends.cpu.threads import resolve_threads
+
+    return resolve_threads(count)
+
+
+def best_seconds(rivals: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Each rival's best time. "PyTorch/1 thread" and "PyTorch/all" both count as "PyTorch"."""
+    best: dict[str, float] = {}
+    seconds: dict[str, float] = {}
+    for round_number in range(rounds + 1):
+        for name, run in rivals.items():
+            rival = name.partition("/")[0]
+            if round_number > 2 and seconds[name] > 1.5 * best[rival]:
+                continue  # plainly not this rival's best setting
+            time.sleep(0.15)  # the last rival's threads stop spinning
+            start = time.perf_counter()
+            run()
+            elapsed = time.perf_counter() - start
+            if round_number:  # round 0 compiles and warms up
+                seconds[name] = min(elapsed, seconds.get(name, elapsed))
+                best[rival] = min(elapsed, best.get(rival, elapsed))
+    return best
+
+
+def describe_machine(n_threads: int) -> str:
+    from threadpoolctl import threadpool_info
+
+    from tightknit.kernels.targets import cpu_features, current_target
+
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+    blas = {
+        f"{pool['internal_api']} {pool.get('architecture', '')}"
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    }
+    return (
+        f"{names[0] if names else platform.processor()} ({cpu_features()[1]}), {n_threads} "
+        f"thread(s); our target: {current_target().name}; BLAS kernel: {', '.join(sorted(blas))}"
+    )
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -1,0 +1,68 @@
+"""Small problems that many tests share."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tightknit import Network, Objective
+from tightknit.core.activations import OUTPUTS
+from tightknit.core.losses import LOSSES
+
+PENGUINS = Path(__file__).parent.parent / "examples" / "penguins.csv"
+
+# Every loss with every output function that it allows.
+HEADS = [
+    (loss, output)
+    for loss, formula in LOSSES.items()
+    for output in ([formula.output] if formula.output else OUTPUTS)
+]
+
+
+def targets_for(loss, shape, generator):
+    match LOSSES[loss].targets:
+        case "signs":
+            return generator.choice([-1.0, 1.0], shape)
+        case "classes":
+            return generator.integers(shape[1], size=shape[0])
+        case "counts":
+            return generator.poisson(2, shape)
+    return generator.normal(size=shape)
+
+
+def problem(
+    widths=(4, 5, 3, 2),
+    activation="tanh",
+    loss="squared",
+    output=None,
+    *,
+    n_rows=11,
+    dtype=np.float64,
+    bias=True,
+    weighted=False,
+    **options,
+):
+    """An objective, and a theta with no zeros in it. The same arguments give the same numbers."""
+    generator = np.random.default_rng(0)
+    network = Network(widths, activation, output or LOSSES[loss].output or "identity", bias)
+    X = generator.normal(size=(n_rows, widths[0])).astype(dtype)
+    Y = targets_for(loss, (n_rows, widths[-1]), generator)
+    weights = generator.uniform(0.1, 3, n_rows) if weighted else None
+    theta = 0.5 * network.init(1) + 0.02 * generator.normal(size=network.n_parameters)
+    return Objective(network, X, Y, loss, sample_weight=weights, **options), theta
+
+
+def differences(function, theta, step=1e-6):
+    """Central differences: a row for each entry of theta."""
+    moves = step * np.eye(len(theta))
+    return np.array([(function(theta + h) - function(theta - h)) / (2 * step) for h in moves])
+
+
+def assert_close(actual, expected, tolerance):
+    """Within a tolerance that is relative to the largest entry."""
+    scale = max(np.abs(expected).max(), 1e-30)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+
+
+def smooth_table(n_rows=300, seed=0):
+    X = np.random.default_rng(seed).normal(size=(n_rows, 4))
+    return X, 2 * X[:, 0] + X[:, 1] * X[:, 2]
