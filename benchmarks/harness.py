@@ -3,9 +3,9 @@
 import os
 import platform
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +51,7 @@ SHAPES = {
 
 
 def use_cores(count: int | None) -> int:
-    """Holds the whole process, peers included, to that many cores. Call it before importing them."""
+    """Holds the whole process to that many cores. Call it before importing the peers."""
     if count and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
     from tightknit.backends.cpu.threads import resolve_threads
@@ -97,6 +97,6 @@ def describe_machine(n_threads: int) -> str:
     )
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)

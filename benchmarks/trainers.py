@@ -13,7 +13,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
-from tightknit import Network, Objective, minimize
+from tightknit import Network, Objective
+from tightknit.solvers.catalogue import make_solver
+from tightknit.solvers.driver import Driver
 
 Run = Callable[[], object]
 warnings.simplefilter("ignore", ConvergenceWarning)
@@ -33,8 +35,10 @@ def ours(shape: Shape, n_threads: int) -> Run:
     network = Network(shape.widths, shape.activation, "softmax")
     objective = Objective(network, *shape.data(), "cross_entropy", n_jobs=n_threads)
     theta = network.init(0)
-    options = {"max_iter": shape.epochs, "batch_size": shape.batch_size, "seed": 0}
-    return lambda: minimize(objective, theta, "adam", **options)
+    solver = make_solver("adam", shape.epochs, 0, {"batch_size": shape.batch_size})
+    # Not `minimize`, which adds two passes over all the rows that no peer makes.
+    problem = objective._problem
+    return lambda: Driver(shape.epochs).drive(solver.start(problem, theta), problem)
 
 
 def mlp_settings(shape: Shape) -> dict[str, object]:

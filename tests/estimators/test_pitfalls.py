@@ -51,7 +51,7 @@ def test_rare_positives_are_ranked_well(preset):
 def test_a_step_size_that_diverges_is_named_and_the_old_model_stays():
     model = Regressor(preset="plain", random_state=0).fit(X, y)
     before = model.predict(X)
-    with pytest.raises(ValueError, match="epoch 1. Lower learning_rate"):
+    with pytest.raises(ValueError, match=r"epoch 1\. Lower learning_rate"):
         model.set_params(solver="sgd", learning_rate=100.0).fit(X[:, :2], y)
     assert (model.predict(X) == before).all() and model.n_features_in_ == 4
 

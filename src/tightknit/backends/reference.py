@@ -17,6 +17,7 @@ from tightknit.core.arrays import Array, Namespace
 from tightknit.core.backend import Batches, Depth, Factors, StepSums
 from tightknit.core.data import DataSet
 from tightknit.core.dropout import N_LEVELS, row_keys, unit_draws
+from tightknit.core.embeddings import Lookup
 from tightknit.core.losses import Loss
 from tightknit.core.updates import Rule
 
@@ -30,8 +31,11 @@ class Dropout(NamedTuple):
 class Forward(NamedTuple):
     """What the way back needs from the way forward."""
 
+    features: Array
+    unscaled: Array  # the first layer's inputs, before their learned scale
     inputs: list[Array]  # z, for each layer
     slopes: list[Array]  # dz/ds, for each hidden layer
+    gaps: list[Array]  # dz/d(mix), for each hidden layer that has a mix
     scores: Array  # the last layer's s
 
 
@@ -42,20 +46,25 @@ class Reference:
     dtype: np.dtype[Any]
     xp: Namespace = np
 
-    def forward(self, p: dict[Key, Array], z: Array, dropout: Dropout | None = None) -> Forward:
+    def forward(self, p: dict[Key, Array], x: Array, dropout: Dropout | None = None) -> Forward:
         xp = self.xp
-        inputs, slopes = [z], []
+        unscaled = self._embed(p, x)
+        z = unscaled * p["scale", 0] if self.architecture.scaled else unscaled
+        inputs, slopes, gaps = [z], [], []
         for layer, name in enumerate(self.architecture.activations):
             s = z @ p["weights", layer] + p.get(("bias", layer), 0.0)
             z = ACTIVATIONS[name].value(xp, s)
             slope = ACTIVATIONS[name].slope(xp, s, z)
-            if dropout is not None:
-                mask = self._dropout_mask(dropout, layer, z)
-                z, slope = z * mask, slope * mask
+            mask = 1.0 if dropout is None else self._dropout_mask(dropout, layer, z)
+            if self.architecture.mixed:
+                gaps.append((z - s) * mask)
+                z, slope = s + p["mix", layer] * (z - s), 1 + p["mix", layer] * (slope - 1)
+            z = z * mask
             inputs.append(z)
-            slopes.append(slope)
+            slopes.append(slope * mask)
         last = self.architecture.n_layers - 1
-        return Forward(inputs, slopes, z @ p["weights", last] + p.get(("bias", last), 0.0))
+        scores = z @ p["weights", last] + p.get(("bias", last), 0.0)
+        return Forward(x, unscaled, inputs, slopes, gaps, scores)
 
     def backward(self, p: dict[Key, Array], forward: Forward, delta: Array) -> Array:
         """Backpropagation: from the derivative in the last layer's s to the one in theta."""
@@ -65,7 +74,12 @@ class Reference:
             gradient["weights", layer] = forward.inputs[layer].T @ delta
             gradient["bias", layer] = xp.sum(delta, axis=0)
             if layer > 0:
-                delta = (delta @ p["weights", layer].T) * forward.slopes[layer - 1]
+                delta = delta @ p["weights", layer].T
+                if self.architecture.mixed:
+                    gradient["mix", layer - 1] = xp.sum(delta * forward.gaps[layer - 1], axis=0)
+                delta = delta * forward.slopes[layer - 1]
+        if self.architecture.scaled or self.architecture.lookups:
+            gradient |= self._input_gradients(p, forward, delta @ p["weights", 0].T)
         return xp.concat([xp.reshape(gradient[key], (-1,)) for key in self.architecture.parts])
 
     def losses(self, s: Array, y: Array) -> tuple[Array, Array]:
@@ -110,6 +124,41 @@ class Reference:
     def array(self, values: Any) -> Array:
         return self.xp.asarray(values, dtype=getattr(self.xp, self.dtype.name))
 
+    def _embed(self, p: dict[Key, Array], x: Array) -> Array:
+        """The direct features, and then what each position stands for."""
+        xp, lookups = self.xp, self.architecture.lookups
+        pieces = []
+        for lookup in lookups:
+            shares, tables = self._shares(lookup, x), p[lookup.role, 0]
+            if lookup.role == "curves":  # (positions, terms, width): a table for each position
+                tables = _swapped(xp, xp.reshape(tables, (tables.shape[0], -1, lookup.width)))
+            pieces.append(xp.reshape(_swapped(xp, shares @ tables), (x.shape[0], -1)))
+        return xp.concat([x[:, : self.architecture.n_direct], *pieces], axis=1) if lookups else x
+
+    def _input_gradients(
+        self, p: dict[Key, Array], forward: Forward, delta: Array
+    ) -> dict[Key, Array]:
+        """From the derivative in the first layer's inputs."""
+        xp = self.xp
+        gradient: dict[Key, Array] = {}
+        if self.architecture.scaled:
+            gradient["scale", 0] = xp.sum(delta * forward.unscaled, axis=0)
+            delta = delta * p["scale", 0]
+        for lookup in self.architecture.lookups:
+            own = xp.reshape(delta[:, lookup.inputs], (delta.shape[0], -1, lookup.width))
+            each = self._shares(lookup, forward.features).mT @ _swapped(xp, own)
+            is_shared = lookup.role == "levels"
+            gradient[lookup.role, 0] = xp.sum(each, axis=0) if is_shared else _swapped(xp, each)
+        return gradient
+
+    def _shares(self, lookup: Lookup, x: Array) -> Array:
+        """(positions, rows, rows of the parameters): how much of each a position takes."""
+        xp, embeddings = self.xp, self.architecture.embeddings
+        n_rows = embeddings.n_knots if lookup.role == "curves" else embeddings.n_levels
+        distances = xp.abs(x[:, lookup.positions].T[:, :, None] - self.array(np.arange(n_rows)))
+        shares = xp.where(distances < 1, 1 - distances, 0.0)
+        return shares @ self.array(embeddings.basis) if lookup.role == "curves" else shares
+
     def _log_softmax(self, s: Array) -> Array:
         shifted = s - self.xp.max(s, axis=1, keepdims=True)
         return shifted - self.xp.log(self.xp.sum(self.xp.exp(shifted), axis=1, keepdims=True))
@@ -146,6 +195,10 @@ class Reference:
         self, rule: Rule, factors: dict[Key, Factors], batch_size: int, dropout: bool
     ) -> "ReferenceStepper":
         return ReferenceStepper(self, rule, factors, dropout)
+
+
+def _swapped(xp: Namespace, values: Array) -> Array:
+    return xp.permute_dims(values, (1, 0, 2))
 
 
 class ReferenceStepper:

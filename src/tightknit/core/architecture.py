@@ -1,6 +1,6 @@
 """A network's shape, and where each of its arrays lies in the flat parameter vector."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from tightknit.core.activations import ACTIVATIONS, OUTPUTS
 from tightknit.core.arrays import Array
 from tightknit.core.checks import check_choice, check_count, check_flag
+from tightknit.core.embeddings import Embeddings, Lookup
 
-Role = Literal["weights", "bias"]
+Role = Literal["weights", "bias", "curves", "levels", "scale", "mix"]
 Key = tuple[Role, int]  # an array's role, and its layer
 
 
@@ -36,6 +37,10 @@ class Architecture:
     activations: tuple[str, ...]  # one for each hidden layer
     output: str = "identity"
     bias: bool = True
+    # What comes before the first layer. widths[0] counts that layer's inputs.
+    embeddings: Embeddings = field(default_factory=Embeddings)
+    scaled: bool = False  # each input is multiplied by a parameter of its own
+    mixed: bool = False  # each hidden unit gives s + mix * (activation(s) - s), with its own mix
 
     @classmethod
     def checked(cls, widths: Any, activation: Any, output: Any, bias: Any) -> "Architecture":
@@ -65,7 +70,16 @@ class Architecture:
 
     @property
     def n_features(self) -> int:
-        return self.widths[0]
+        return self.n_direct + self.embeddings.n_positions
+
+    @property
+    def n_direct(self) -> int:
+        """The features that reach the first layer with no embedding. They come first."""
+        return self.widths[0] - self.embeddings.width
+
+    @cached_property
+    def lookups(self) -> list[Lookup]:
+        return self.embeddings.lookups(self.n_direct)
 
     @cached_property
     def parts(self) -> dict[Key, Part]:
@@ -74,6 +88,16 @@ class Architecture:
             shapes["weights", layer] = n_inputs, n_outputs
             if self.bias:
                 shapes["bias", layer] = 1, n_outputs
+            if self.mixed and layer < self.n_layers - 1:
+                shapes["mix", layer] = 1, n_outputs
+        embeddings = self.embeddings
+        if embeddings.n_curves:
+            n_terms = embeddings.basis.shape[1]
+            shapes["curves", 0] = n_terms, embeddings.n_curves * embeddings.curve_width
+        if embeddings.n_categories:
+            shapes["levels", 0] = embeddings.n_levels, embeddings.category_width
+        if self.scaled:
+            shapes["scale", 0] = 1, self.widths[0]
         parts, start = {}, 0
         for key, (rows, columns) in shapes.items():
             parts[key] = Part(start, rows, columns)

@@ -30,6 +30,11 @@ class DataSet:
     def total_weight(self) -> float:
         return len(self) if self.weights is None else float(self.weights.sum(dtype=np.float64))
 
+    @property
+    def row_weights(self) -> NDArray[np.float64]:
+        """Always there, and above zero even where float32 has rounded one away."""
+        return np.ones(len(self)) if self.weights is None else self.weights + np.float64(1e-300)
+
     def take(self, rows: NDArray[np.intp]) -> "DataSet":
         weights = None if self.weights is None else self.weights[rows]
         return DataSet(self.features[rows], self.targets[rows], weights)

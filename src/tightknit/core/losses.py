@@ -15,7 +15,7 @@ class Formula:
     """One output's term of a row's loss, and its derivative in u.
 
     u is the last layer's s, except under a loss that takes any output function, where it is z.
-    y is the target, and p is the loss's own number for that output: delta, or a quantile.
+    y is the target, and p is the loss's own number for that output: see `Loss`.
     """
 
     output: ClassVar[str | None] = "identity"  # None: any
@@ -43,14 +43,16 @@ class Squared(Formula):
 
 
 class Logistic(Formula):
+    """Label smoothing gives the other label the probability p / 2."""
+
     output = "sigmoid"
     targets = "signs"
 
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
-        return _positive_part(xp, -y * u) + xp.log1p(xp.exp(-xp.abs(-y * u)))
+        return _positive_part(xp, -y * u) + xp.log1p(xp.exp(-xp.abs(-y * u))) + p / 2 * y * u
 
     def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
-        return -y * sigmoid(xp, -y * u)
+        return y * (p / 2 - sigmoid(xp, -y * u))
 
 
 class CrossEntropy(Formula):
@@ -135,7 +137,7 @@ LOSSES: dict[str, Formula] = {
 class Loss:
     """A loss by name, with its own numbers, which are repeated to give each output one.
 
-    They are Huber's delta, the quantiles, or the label smoothing of cross-entropy.
+    They are Huber's delta, the quantiles, or the label smoothing of a log loss.
     """
 
     name: str

@@ -13,7 +13,22 @@ SCHEDULES: dict[str, Schedule] = {
     "cosine": lambda t: (1 + np.cos(np.pi * t)) / 2,
     # Up from a fiftieth over the first tenth of the run, then straight down to zero.
     "one_cycle": lambda t: np.minimum(0.02 + 9.8 * t, (1 - t) / 0.9),
+    # Four cycles, each twice as long as the one before (Holzmüller et al. 2024).
+    "cycles": lambda t: (1 - np.cos(2 * np.pi * np.log2(1 + 15 * t))) / 2,
 }
+
+
+def resting_points(schedule: str | None, n_epochs: int) -> tuple[int, ...]:
+    """The epochs after which it is fair to ask whether a run is still gaining.
+
+    While a rate is high and yet to fall, the loss says little about where the run will end.
+    """
+    if schedule == "cycles":
+        return tuple(round(n_epochs * fifteenths / 15) for fifteenths in (1, 3, 7, 15))
+    if schedule in (None, "constant"):
+        interval = max(10, n_epochs // 10)
+        return (*range(interval, n_epochs, interval), n_epochs)
+    return (n_epochs,)
 
 
 def hurried(done: NDArray[np.float64], time_used: float) -> NDArray[np.float64]:

@@ -1,6 +1,9 @@
 """Moving a block's rows between users' arrays and the engine's padded matrices."""
 
+from tightknit.kernels import vector_math as xp
 from tightknit.kernels.emitter import Emitter, Matrix
+
+_ROWS_AHEAD = 6
 
 
 def gather(e: Emitter, data: Matrix, out: Matrix) -> None:
@@ -10,8 +13,12 @@ def gather(e: Emitter, data: Matrix, out: Matrix) -> None:
     tail = e.lanes_below(out.columns - whole)
     for row in e.range(0, out.rows):
         source = data.row(data_row(row))
+        # Shuffled rows follow no pattern that the CPU could foresee.
+        coming = data.row(data_row(xp.minimum(row + _ROWS_AHEAD, out.rows - 1)))
         for j in e.range(0, whole, e.lanes):
+            coming.prefetch(j)
             out.row(row).store(j, source.vector(j))
+        coming.prefetch(whole)
         out.row(row).store(whole, source.masked_vector(whole, tail))
 
 

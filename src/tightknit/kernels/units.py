@@ -9,17 +9,28 @@ from tightknit.kernels.emitter import Emitter, Matrix, Variable
 from tightknit.kernels.values import I64, Value
 
 
-def activate(e: Emitter, values: Matrix, *, activation: str) -> None:
+def activate(e: Emitter, values: Matrix, mixes: Matrix, *, activation: str, mixed: bool) -> None:
     """Turns s into z, in place."""
     for row in e.range(0, values.rows):
         for j in e.vectors(values):
-            values.row(row).store(j, ACTIVATIONS[activation].value(xp, values.row(row).vector(j)))
+            s = values.row(row).vector(j)
+            z = ACTIVATIONS[activation].value(xp, s)
+            values.row(row).store(j, s + mixes.start.vector(j) * (z - s) if mixed else z)
 
 
 def activate_for_training(
-    e: Emitter, values: Matrix, slopes: Matrix, layer: Value, *, activation: str, dropout: bool
+    e: Emitter,
+    values: Matrix,
+    slopes: Matrix,
+    mixes: Matrix,
+    gaps: Matrix,
+    layer: Value,
+    *,
+    activation: str,
+    dropout: bool,
+    mixed: bool,
 ) -> None:
-    """Turns s into z, in place, and keeps dz/ds."""
+    """Turns s into z, in place. It keeps dz/ds in `slopes`, and dz/d(mix) in `gaps`."""
     formula = ACTIVATIONS[activation]
     masks_of_row = _dropout_masks(e, layer) if dropout else None
     for row in e.range(0, values.rows):
@@ -28,6 +39,10 @@ def activate_for_training(
             s = values.row(row).vector(j)
             z = formula.value(xp, s)
             slope = formula.slope(xp, s, z)
+            if mixed:
+                mix = mixes.start.vector(j)
+                gaps.row(row).store(j, (z - s) * mask_at(j) if mask_at else z - s)
+                z, slope = s + mix * (z - s), 1 + mix * (slope - 1)
             if mask_at:
                 mask = mask_at(j)
                 z, slope = z * mask, slope * mask
@@ -48,7 +63,24 @@ def _dropout_masks(e: Emitter, layer: Value) -> Callable[[Value], Callable[[Valu
 
 
 def column_sums(e: Emitter, values: Matrix, out: Matrix) -> None:
-    """The sum of the rows, added to what earlier blocks left in `out`."""
+    sum_rows(e, values, lambda row, j: values.row(row).vector(j), out)
+
+
+def mix_gradient(e: Emitter, slopes: Matrix, gaps: Matrix, deltas: Matrix, out: Matrix) -> None:
+    """The mixes' gradient goes into `out`, and `deltas` goes back through the activation."""
+
+    def term(row: Value, j: Value) -> Value:
+        delta = deltas.row(row).vector(j)
+        deltas.row(row).store(j, delta * slopes.row(row).vector(j))
+        return delta * gaps.row(row).vector(j)
+
+    sum_rows(e, deltas, term, out)
+
+
+def sum_rows(
+    e: Emitter, values: Matrix, term: Callable[[Value, Value], Value], out: Matrix
+) -> None:
+    """Sums term(row, column) over the rows, and adds what earlier blocks left in `out`."""
     is_fresh = e.thread["fresh"] > 0
     first = e.integer(0)
     # Four sums at once hide the latency of an addition.
@@ -61,7 +93,7 @@ def column_sums(e: Emitter, values: Matrix, out: Matrix) -> None:
             }
             for row in e.range(0, values.rows):
                 for j, total in sums.items():
-                    total.value += values.row(row).vector(column + j)
+                    total.value += term(row, column + j)
             for j, total in sums.items():
                 out.start.store(column + j, total.value)
         first = stop

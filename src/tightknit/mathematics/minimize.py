@@ -13,7 +13,7 @@ from tightknit.backends.choice import working_clock
 from tightknit.core.checks import check_count, check_number
 from tightknit.mathematics.objective import Objective
 from tightknit.solvers.catalogue import make_solver
-from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepBest
+from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepLatest
 
 _DIVERGED = 1e9  # times the value at the start
 
@@ -68,7 +68,7 @@ def minimize(
     def report(iteration: Iteration) -> None:
         print(f"iteration {iteration.number}: f = {scale * iteration.value:.8g}", file=sys.stderr)
 
-    latest, ceiling = KeepBest(theta=start), _DIVERGED * (1 + abs(problem.value(start)))
+    latest, ceiling = KeepLatest(theta=start), _DIVERGED * (1 + abs(problem.value(start)))
     deadline = Deadline(seconds, working_clock)
     driver = Driver(max_iter, deadline, latest, report if verbose else None, ceiling)
     run = method.start(problem, start)

@@ -17,6 +17,8 @@ _MOST_CELLS = 200_000
 
 class Baseline:
     def __init__(self, architecture: Architecture, loss: Loss, data: DataSet) -> None:
+        if loss.name in ("logistic", "cross_entropy"):
+            loss = Loss(loss.name)  # with no label smoothing
         self._reference = Reference(architecture, loss, np.dtype(np.float64))
         n_outputs = architecture.widths[-1]
         self._stride = 1 + len(data) * n_outputs // _MOST_CELLS
@@ -64,9 +66,7 @@ class Baseline:
 
 
 def _sample(data: DataSet, stride: int) -> tuple[Floats, Floats]:
-    targets = data.targets[::stride].astype(np.float64)
-    weights = np.ones(len(targets)) if data.weights is None else data.weights[::stride]
-    return targets, weights.astype(np.float64) + 1e-300
+    return data.targets[::stride].astype(np.float64), data.row_weights[::stride]
 
 
 def _log_shares(data: DataSet, n_outputs: int) -> Floats:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tightknit.models.member import initial_theta
 from tightknit.models.model import Model
 from tightknit.models.recipe import Recipe
 from tightknit.models.rows import Rows
@@ -27,7 +26,10 @@ def train_further(
     settings: dict[str, Any],
     conditions: Conditions,
 ) -> Model:
-    """The first call settles the encoder and the network. `model` is left as it is."""
+    """The first call settles the encoder and the network. `model` is left as it is.
+
+    The new model has no readout, since that was fitted to the members as they were.
+    """
     states: tuple[State, ...]
     if model is None:
         rows, recipe, encoder, task = prepare(rows, classes, settings, more_to_come=True)
@@ -41,8 +43,7 @@ def train_further(
     course = make_course(rows, recipe, encoder, task)
     members = new_members(recipe.n_members, seed, conditions.verbose)
     for i, member in enumerate(members):
-        generator = np.random.default_rng(member.seed)
-        theta = model.members[i] if model else initial_theta(course, generator)
+        theta = model.members[i] if model else member.first_theta(course)
         member.train_further(course, theta, states[i] if states else {}, conditions.n_threads)
 
     return Model(

@@ -12,10 +12,14 @@ from tightknit.core.architecture import Architecture
 from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss
 from tightknit.core.problem import Problem, Vector
+from tightknit.core.schedules import resting_points
 from tightknit.models.baseline import Baseline
+from tightknit.models.parameters import BETAS, initial_theta, step_factors
 from tightknit.models.recipe import Recipe
+from tightknit.models.stopping import KeepBest
 from tightknit.solvers.catalogue import make_solver
-from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepBest
+from tightknit.solvers.driver import Deadline, Driver, Iteration
+from tightknit.solvers.minibatch import MiniBatch
 from tightknit.solvers.solver import Solver, State
 
 _DIVERGED = 1e3  # times a constant's loss
@@ -55,21 +59,36 @@ class Member:
         problem = _problem(course, data, n_threads)
         if validation is not None:
             self.best.validation = Problem(problem.backend, validation)
-            self.best.patience = recipe.patience * recipe.epochs
-        theta = initial_theta(course, np.random.default_rng(self.seed))
-        run = _solver(recipe, self.seed).start(problem, theta)
+            self.best.reviews = resting_points(recipe.schedule, recipe.epochs)
+        theta = self.first_theta(course)
+        run = _solver(recipe, course.architecture, self.seed).start(problem, theta)
         self._drive(course, run, problem, theta, recipe.epochs, deadline)
         if self.best.theta is None:  # the time ran out within the first epoch
             self.best.theta = run.theta
         self.best.validation = None
         return self
 
+    def refit(self, course: Course, deadline: Deadline, n_threads: int) -> Vector | None:
+        """The same run on all the rows, up to its best epoch. None if that does not end well."""
+        problem = _problem(course, course.data, n_threads)
+        solver = _solver(course.recipe, course.architecture, self.seed)
+        run = solver.start(problem, self.first_theta(course))
+        driver = Driver(
+            self.best.epoch, deadline, ceiling=_DIVERGED * (1 + abs(course.baseline.loss))
+        )
+        is_sound = driver.drive(run, problem) not in ("diverged", "time_limit")
+        return run.theta if is_sound and self.best.epoch and np.isfinite(run.theta).all() else None
+
+    def first_theta(self, course: Course) -> Vector:
+        generator = np.random.default_rng(self.seed)
+        return initial_theta(course.architecture, course.baseline.scores, generator)
+
     def train_further(self, course: Course, theta: Vector, state: State, n_threads: int) -> None:
         """One epoch at a constant rate, from this theta and the solver's state, if there is one."""
         recipe = course.recipe
         recipe = replace(recipe, schedule=recipe.schedule and "constant")
         problem = _problem(course, course.data, n_threads)
-        run = _solver(recipe, self.seed).start(problem, theta)
+        run = _solver(recipe, course.architecture, self.seed).start(problem, theta)
         if state:
             run.restore(state)
         self._drive(course, run, problem, theta, 1, Deadline())
@@ -107,26 +126,19 @@ class Member:
             )
 
 
-def initial_theta(course: Course, generator: np.random.Generator) -> Vector:
-    """Random hidden layers, under a last layer that predicts the best constant."""
-    architecture = course.architecture
-    theta = architecture.random_theta(generator)
-    views, last = architecture.views(theta), architecture.n_layers - 1
-    views["weights", last] *= 0.1
-    if architecture.bias:
-        views["bias", last][:] = course.baseline.scores
-    return theta
-
-
 def _problem(course: Course, data: DataSet, n_threads: int) -> Problem:
     recipe = course.recipe
     backend = make_backend(course.architecture, course.loss, recipe.dtype, n_threads)
     return Problem.penalised(backend, data, recipe.C and recipe.C * course.weight_unit)
 
 
-def _solver(recipe: Recipe, seed: int) -> Solver:
+def _solver(recipe: Recipe, architecture: Architecture, seed: int) -> Solver:
     names = "batch_size", "learning_rate", "schedule", "dropout", "weight_decay"
     options = {name: getattr(recipe, name) for name in names}
     if recipe.solver == "sgd":
         options |= {"momentum": 0.9, "nesterov": True}
-    return make_solver(recipe.solver, recipe.epochs, seed, options)
+    if not recipe.enriched:
+        return make_solver(recipe.solver, recipe.epochs, seed, options)
+    solver = make_solver(recipe.solver, recipe.epochs, seed, options | {"betas": BETAS})
+    assert isinstance(solver, MiniBatch)
+    return replace(solver, factors=step_factors(architecture))

@@ -1,6 +1,6 @@
 """A trained model: plain data, and the way from a table to predictions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.backends.choice import make_backend
+from tightknit.backends.reference import Reference
 from tightknit.core.architecture import Architecture
 from tightknit.core.backend import Depth
+from tightknit.core.losses import Loss
+from tightknit.models.readout import Readout
 from tightknit.models.recipe import Recipe
 from tightknit.models.tasks import Classification, Task
 from tightknit.solvers.solver import State
@@ -31,6 +34,7 @@ class Model:
     stop_reason: str
     seed: int
     solver_states: tuple[State, ...] = ()  # for each member, once training has gone on in pieces
+    readout: Readout | None = None
     notes: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
@@ -50,30 +54,31 @@ class Model:
             or not np.isfinite(self.members).all()
         ):
             raise ValueError("its weights are not finite float32 or float64 numbers.")
+        if self.readout:
+            self.readout.check(self.encoder.n_direct, self.architecture.widths[-1])
+
+    def scores(self, table: Table, n_jobs: int | None) -> Floats:
+        """The last layer's s: the mean of the members', through the readout."""
+        features = self.encoder.transform(table, self.recipe.dtype)
+        first, *others = self.predictors("scores", n_jobs)
+        total = first(features).astype(np.float64)
+        for predict in others:
+            total += predict(features)
+        total /= len(self.members)
+        return self.readout.apply(total, features) if self.readout else total
 
     def outputs(self, table: Table, n_jobs: int | None) -> Floats:
-        """The mean of the members' outputs."""
-        each = self._each_member(table, "outputs", n_jobs)
-        total = next(each).astype(np.float64)
-        for outputs in each:
-            total += outputs
-        return total / len(self.members)
+        reference = Reference(self.architecture, Loss("squared"), np.dtype(np.float64))
+        return np.asarray(reference.apply_output(self.recipe.output, self.scores(table, n_jobs)))
 
     def log_probabilities(self, table: Table, n_jobs: int | None) -> Floats:
-        """Of the mean of the members' probabilities."""
         assert isinstance(self.task, Classification)
-        each = (
-            self.task.log_probabilities(scores.astype(np.float64), self.recipe.output)
-            for scores in self._each_member(table, "scores", n_jobs)
-        )
-        total = next(each)
-        for logs in each:
-            np.logaddexp(total, logs, out=total)
-        return np.minimum(total - np.log(len(self.members)), 0)
+        return self.task.log_probabilities(self.scores(table, n_jobs), self.recipe.output)
 
     def features(self, table: Table, n_jobs: int | None) -> NDArray[np.floating]:
         """The members' last hidden layers, side by side."""
-        return np.hstack(list(self._each_member(table, "features", n_jobs)))
+        inputs = self.encoder.transform(table, self.recipe.dtype)
+        return np.hstack([predict(inputs) for predict in self.predictors("features", n_jobs)])
 
     def predictors(self, depth: Depth, n_jobs: int | None) -> list[Callable[[Any], NDArray[Any]]]:
         if (depth, n_jobs) not in self._predictors:
@@ -85,9 +90,3 @@ class Model:
     @cached_property
     def _predictors(self) -> dict[tuple[Depth, int | None], list[Callable[[Any], NDArray[Any]]]]:
         return {}
-
-    def _each_member(
-        self, table: Table, depth: Depth, n_jobs: int | None
-    ) -> Iterator[NDArray[Any]]:
-        features = self.encoder.transform(table, self.recipe.dtype)
-        return (predict(features) for predict in self.predictors(depth, n_jobs))

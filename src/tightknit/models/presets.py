@@ -1,16 +1,17 @@
 """The one place where unset settings get their values, from a table's size and types."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tightknit.core.checks import check_choice
 from tightknit.core.losses import LOSSES, Loss
-from tightknit.core.updates import RULES
+from tightknit.core.updates import RULES, Adam, Rule
 from tightknit.models.recipe import Recipe
 from tightknit.models.tasks import CLASS_LOSSES, REAL_LOSSES
 from tightknit.solvers.catalogue import OPTIONS, check_options
+from tightknit.tables.encoder import Style
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,24 @@ class Profile:
     n_columns: int
     n_classes: int = 0  # 0 for real targets
     multilabel: bool = False
+    balance: float = 1.0  # of the classes: 1 if they are equally common, and near 0 if one is rare
+    has_validation: bool = False  # the user gave rows for it
+
+
+class _Effort(NamedTuple):
+    n_members: int
+    width: int
+    n_steps: int  # at most, on 10,000 rows
+    validation_fraction: float = 0.2
+
+
+_EFFORTS = {
+    "fast": _Effort(2, 128, 2000),
+    "default": _Effort(5, 192, 5000),
+    "best": _Effort(10, 256, 6000, validation_fraction=0.1),
+}
+_MOST_COLUMNS_WITH_CURVES = 100
+_FEW_ROWS = 2000  # below this, no row can be spared, and training again costs next to nothing
 
 
 def choose_recipe(given: dict[str, Any], table: Profile) -> Recipe:
@@ -31,7 +50,45 @@ def choose_recipe(given: dict[str, Any], table: Profile) -> Recipe:
         "solver": "adamw",
     }
     chosen |= {"C": None, "delta": None, "quantiles": None, **given, **_head(given, table)}
-    return Recipe(**_suited_to_solver(_plain(table), given, chosen["solver"]) | chosen)
+    # The recipe's parts were chosen under Adam, and their steps suit no other solver.
+    is_adam = issubclass(RULES.get(chosen["solver"], Rule), Adam)
+    preset = _plain(table)
+    if effort := _EFFORTS.get(chosen["preset"]):
+        n_members = max(effort.n_members, 5 * (table.n_rows < _FEW_ROWS))
+        preset |= {"n_members": n_members, "calibrated": True}
+        preset |= _enriched(effort, table, chosen) if is_adam else {}
+    elif table.n_rows < _FEW_ROWS and "validation_fraction" not in given:
+        preset |= {"refit": True}
+    return Recipe(**_suited_to_solver(preset, given, chosen["solver"]) | chosen)
+
+
+def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[str, Any]:
+    size = (table.n_rows / 10_000) ** 0.5
+    # Hundreds of columns or classes make a step dear. Take fewer steps, on more rows each.
+    breadth = max(1.0, (table.n_columns + table.n_classes) / 256) ** 0.5
+    batch_size = chosen.get("batch_size", int(np.clip(115 * size * breadth**0.5, 16, 1024)))
+    is_watched = chosen.get("validation_fraction") != 0 or table.has_validation
+    # A run that nothing can stop must be short enough not to learn the noise.
+    n_steps = (effort.n_steps if is_watched else min(effort.n_steps, 1500)) * size / breadth
+    epochs = float(np.clip(n_steps * batch_size / (0.8 * table.n_rows), 3, 900))
+    has_cycles = is_watched and chosen.get("epochs", epochs) >= 12
+    is_log_loss = chosen["loss"] in ("logistic", "cross_entropy")
+    n_knots = 64 if table.n_columns <= _MOST_COLUMNS_WITH_CURVES else 0
+    return {
+        "hidden": (32 * max(2, round(effort.width / 32 / breadth**0.5)),) * 2,
+        "activation": "silu",
+        "epochs": 15 * max(1, round(epochs / 15)) if has_cycles else round(epochs),
+        "batch_size": batch_size,
+        "learning_rate": 5e-3,
+        "schedule": "cycles" if has_cycles else "one_cycle",
+        "dropout": 0.1,
+        "weight_decay": 0.3,
+        "validation_fraction": effort.validation_fraction,
+        "encoding": Style(knee=1.5, n_knots=n_knots, most_one_hot=16, embed_categories=True),
+        "enriched": True,
+        # Smoothing would drown a rare class, and only calibration can undo it.
+        "smoothing": 0.1 * table.balance * (is_log_loss and is_watched),
+    }
 
 
 def _plain(table: Profile) -> dict[str, Any]:
@@ -46,7 +103,7 @@ def _plain(table: Profile) -> dict[str, Any]:
         "schedule": "one_cycle",
         "dropout": 0.1 if table.n_classes else 0.0,
         "weight_decay": 0.1,
-        "validation_fraction": 0.1,
+        "validation_fraction": 0.2,
         "n_members": 1,
     }
 

@@ -1,14 +1,15 @@
 """Every choice that training needs, with none left open."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from tightknit.core.architecture import Architecture
+from tightknit.core.embeddings import Embeddings
 from tightknit.core.losses import Loss
 from tightknit.models.tasks import Regression, Task
-from tightknit.tables.encoder import Encoder
+from tightknit.tables.encoder import Encoder, Style
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,12 @@ class Recipe:
     precision: str
 
     # What a preset decides alone.
-    knee: float = 3.0
-    patience: float = 1.0  # the share of `epochs` with no new best that ends a run
+    encoding: Style = field(default_factory=Style)
+    enriched: bool = False  # a scale for each input, a mix for each unit, and steps to suit them
+    curve_width: int = 2
+    smoothing: float = 0.0  # of the labels, under a log loss
+    calibrated: bool = False
+    refit: bool = False  # a lone member trains again, with its held-out rows
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -46,11 +51,20 @@ class Recipe:
         loss = Loss.checked(self.loss, self.delta, self.quantiles)
         if self.delta is not None and isinstance(task, Regression):
             return task.in_own_units(loss)
-        return loss
+        return replace(loss, numbers=(self.smoothing,)) if self.smoothing else loss
 
     def make_architecture(self, encoder: Encoder, task: Task) -> Architecture:
-        widths = encoder.n_features, *self.hidden, task.n_outputs(self.make_loss())
-        return Architecture.checked(widths, self.activation, self.output, self.bias)
+        embeddings = Embeddings(
+            n_curves=len(encoder.knots),
+            curve_width=self.curve_width,
+            n_knots=encoder.n_knots,
+            n_categories=len(encoder.embedded),
+            n_levels=encoder.n_levels,
+        )
+        widths = encoder.n_direct + embeddings.width, *self.hidden, task.n_outputs(self.make_loss())
+        plain = Architecture.checked(widths, self.activation, self.output, self.bias)
+        return replace(plain, embeddings=embeddings, scaled=self.enriched, mixed=self.enriched)
 
 
-SETTINGS = tuple(Recipe.__dataclass_fields__)[: tuple(Recipe.__dataclass_fields__).index("knee")]
+_FIELDS = tuple(Recipe.__dataclass_fields__)
+SETTINGS = _FIELDS[: _FIELDS.index("encoding")]

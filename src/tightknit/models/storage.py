@@ -15,18 +15,24 @@ from numpy.typing import NDArray
 
 from tightknit.core.version import __version__
 from tightknit.models.model import Model
+from tightknit.models.readout import Readout
 from tightknit.models.recipe import Recipe
 from tightknit.models.tasks import Classification, Regression
-from tightknit.tables.encoder import Encoder
+from tightknit.tables.encoder import Effects, Encoder, Style
 from tightknit.tables.scaling import Scaling
 from tightknit.tables.table import Schema
+from tightknit.tables.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 
 # The only classes that a file can name. Their names and fields are part of the format.
 _RECORDS = {
     kind.__name__: kind
-    for kind in (Model, Recipe, Classification, Regression, Encoder, Scaling, Schema)
+    for kinds in (
+        (Model, Recipe, Classification, Regression, Readout),
+        (Encoder, Style, Scaling, Schema, Vocabulary, Effects),
+    )
+    for kind in kinds
 }
 Arrays = dict[str, NDArray[Any]]
 

@@ -44,6 +44,14 @@ class Classification:
         refuse_cells(name, labels, indices[:, None] < 0, "that is not one of the model's classes")
         return indices
 
+    def balance(self, labels: NDArray[Any]) -> float:
+        """The square of the geometric mean of the classes' sizes, over that of their mean."""
+        if self.multilabel:
+            shares = np.mean(labels != 0, axis=0)
+            return float(np.mean(4 * shares * (1 - shares)))
+        counts = np.unique(self.indices(labels), return_counts=True)[1]
+        return float(np.exp(2 * np.mean(np.log(counts / counts.mean()))))
+
     def encode(self, labels: NDArray[Any], loss: Loss, name: str = "y") -> NDArray[Any]:
         if not self.multilabel:
             indices = self.indices(labels, name)[:, None]

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from tightknit.backends.choice import working_clock
-from tightknit.core.data import DataSet
 from tightknit.models.baseline import Baseline
+from tightknit.models.calibration import calibrate
+from tightknit.models.effects import add_effects
 from tightknit.models.ensemble import train_members
+from tightknit.models.held_out import held_out_scores
 from tightknit.models.member import Course, Member
 from tightknit.models.model import Floats, Model
 from tightknit.models.presets import Profile, choose_recipe
@@ -52,11 +54,13 @@ def train(
         if settings.get("validation_fraction") or rows.groups is not None:
             raise ValueError("X_val takes the place of validation_fraction and groups; give one.")
         settings = settings | {"validation_fraction": 0.0}
-    rows, recipe, encoder, task = prepare(rows, classes, settings)
+    rows, recipe, encoder, task = prepare(rows, classes, settings, validation is not None)
     course = make_course(rows, recipe, encoder, task)
+    encoder, data = add_effects(encoder, rows, course, conditions.seed, conditions.n_threads)
+    course = replace(course, architecture=recipe.make_architecture(encoder, task), data=data)
     if validation is not None:
-        held_out = validation.encoded(encoder, task, course.loss, recipe.dtype, "y_val")
-        course = replace(course, validation=held_out)
+        watched = validation.encoded(encoder, task, course.loss, recipe.dtype, "y_val")
+        course = replace(course, validation=watched)
     members = _enrol(rows, course, task, conditions)
 
     def model_of(trained: list[Member]) -> Model:
@@ -77,19 +81,44 @@ def train(
                 replace(model_of(finished or begun), stop_reason="interrupted")
             ) from None
         raise
-    model = model_of(trained)
-    course.baseline.warn_unless_beaten(*_held_out_scores(model, trained, course, conditions))
+    try:
+        return _finished(model_of(trained), trained, course, deadline, conditions.n_threads)
+    except KeyboardInterrupt:
+        raise Interrupted(replace(model_of(trained), stop_reason="interrupted")) from None
+
+
+def _finished(
+    model: Model, members: list[Member], course: Course, deadline: Deadline, n_threads: int
+) -> Model:
+    """Makes the last use of the held-out rows."""
+    recipe = course.recipe
+    held_out = held_out_scores(model.predictors("scores", n_threads), members, course)
+    if recipe.calibrated and held_out.is_unseen:
+        readout, scores = calibrate(course, held_out, n_threads, with_linear=deadline.left > 0)
+        model, held_out = replace(model, readout=readout), held_out._replace(scores=scores)
+    course.baseline.warn_unless_beaten(held_out.scores, held_out.data)
+    if recipe.refit and recipe.n_members == 1 and members[0].held_out is not None:
+        theta = members[0].refit(course, deadline, n_threads)
+        model = model if theta is None else replace(model, members=np.array([theta], recipe.dtype))
     return model
 
 
 def prepare(
-    rows: Rows, classes: Classification | None, settings: dict[str, Any], more_to_come: bool = False
+    rows: Rows,
+    classes: Classification | None,
+    settings: dict[str, Any],
+    has_validation: bool = False,
+    more_to_come: bool = False,
 ) -> tuple[Rows, Recipe, Encoder, Task]:
     """All that is settled before any weights exist."""
-    n_classes, multilabel = (len(classes.classes), classes.multilabel) if classes else (0, False)
-    profile = Profile(len(rows.table), len(rows.table.schema.kinds), n_classes, multilabel)
+    profile = Profile(len(rows.table), len(rows.table.schema.kinds), has_validation=has_validation)
+    if classes:
+        profile = replace(profile, n_classes=len(classes.classes), multilabel=classes.multilabel)
+        profile = replace(profile, balance=classes.balance(rows.y.values))
     recipe = choose_recipe(settings, profile)
-    encoder = Encoder.fit(rows.table, recipe.knee, more_to_come)
+    if more_to_come:  # no calibration will undo it
+        recipe = replace(recipe, smoothing=0.0)
+    encoder = Encoder.fit(rows.table, recipe.encoding, more_to_come)
     if classes:
         return rows, recipe, encoder, classes
     y = rows.y._replace(values=without_wild_values(rows.y.values, rows.numbers))
@@ -140,22 +169,3 @@ def _enrol(rows: Rows, course: Course, task: Task, conditions: Conditions) -> li
     for member, mask in zip(members, islice(masks, len(members)), strict=True):
         member.held_out = mask if mask.any() else None
     return members
-
-
-def _held_out_scores(
-    model: Model, members: list[Member], course: Course, conditions: Conditions
-) -> tuple[Floats, DataSet]:
-    """Scores for rows that the scoring member never trained on, as far as there are any."""
-    predictors = model.predictors("scores", conditions.n_threads)
-    data = course.data
-    unused, parts = np.ones(len(data), bool), []
-    for member, predict in zip(members, predictors, strict=True):
-        if member.held_out is not None:
-            rows = np.flatnonzero(member.held_out & unused)
-            unused[rows] = False
-            parts.append((rows, predict(data.features[rows])))
-    if not parts:
-        data = course.validation or data.take(np.arange(0, len(data), 1 + len(data) // 10_000))
-        return predictors[0](data.features).astype(np.float64), data
-    rows, scores = map(np.concatenate, zip(*parts, strict=True))
-    return scores.astype(np.float64), data.take(rows)

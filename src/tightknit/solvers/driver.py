@@ -79,22 +79,11 @@ class Driver:
 
 
 @dataclass
-class KeepBest:
-    """Keeps the weights with the least loss on held-out rows or, with none, the latest."""
+class KeepLatest:
+    """Keeps the weights of the last iteration that ended soundly."""
 
-    validation: Problem | None = None
-    patience: float = math.inf  # iterations with no new best that end the run
     theta: Vector | None = None
-    least: float = math.inf
-    since_best: int = 0
 
     def watch(self, run: Run, value: float) -> tuple[float | None, str | None]:
-        theta = run.theta
-        if self.validation is None:
-            self.theta = theta
-            return None, None
-        loss = self.validation.value(theta)
-        self.since_best += 1
-        if loss <= self.least:
-            self.theta, self.least, self.since_best = theta, loss, 0
-        return loss, "early_stopping" if self.since_best > self.patience else None
+        self.theta = run.theta
+        return None, None

@@ -1,38 +1,63 @@
 """From a table to the matrix that a network reads."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.tables.scaling import Scaling
-from tightknit.tables.table import Categories, Schema, Table
+from tightknit.tables.knots import choose_knots, positions
+from tightknit.tables.scaling import Floats, Scaling
+from tightknit.tables.table import Schema, Table
+from tightknit.tables.vocabulary import Vocabulary
 
 _DAY = 86400.0
 _PERIODS = (_DAY, 7 * _DAY, 365.2425 * _DAY)
 _SAMPLE_ROWS = 100_000  # enough for any quantile that we take
 _CELLS_AT_A_TIME = 1 << 16  # keeps the float64 temporaries in cache
-_MOST_ONE_HOT = 256
+_MOST_LEVELS = 1024  # of one embedded column; each is updated at every step
+_LEAST_ROWS_A_LEVEL = 10  # rarer ones would only be learned by heart
+
+
+@dataclass(frozen=True)
+class Style:
+    """What a preset decides about the encoding."""
+
+    knee: float = 3.0
+    n_knots: int = 0  # 0: numbers get no curves
+    most_one_hot: int = 256
+    embed_categories: bool = False  # those with more labels than that; or keep the commonest
+
+
+@dataclass(frozen=True)
+class Effects:
+    """A few numbers for each label of a column, which say how its rows' targets lean."""
+
+    vocabulary: Vocabulary
+    values: Floats  # (labels + 1, numbers); the last row is for any other label
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """The matrix holds, in order: scaled numbers, flags for missing ones, and one-hot categories.
+    """The matrix holds, in order: scaled numbers, flags for missing ones, one-hot categories,
+    the categories' effects, and then positions for `core/embeddings.py`: of curves, and of levels.
 
     The numbers are the table's own, and then a sine and a cosine for each cycle of a date.
+    A dictionary's keys are columns of `Table.numbers`, or of `Table.categories`.
     """
 
     schema: Schema
     cycles: tuple[tuple[int, float], ...]  # a column of `Table.numbers`, and a period in seconds
     scaling: Scaling
     flagged: tuple[int, ...]  # the columns of `Table.numbers` that had missing values
-    # For each category column, the labels that get an input. None stands for a missing value.
-    vocabularies: tuple[tuple[str | None, ...], ...]
+    n_knots: int
+    knots: dict[int, Floats]
+    one_hot: dict[int, Vocabulary]
+    embedded: dict[int, Vocabulary]
+    effects: dict[int, Effects] = field(default_factory=dict)
 
     @classmethod
-    def fit(cls, table: Table, knee: float, more_to_come: bool = False) -> "Encoder":
+    def fit(cls, table: Table, style: Style, more_to_come: bool = False) -> "Encoder":
         """With `more_to_come`, a column that is constant so far still gets a live input."""
         sample = table.numbers
         if len(table) > _SAMPLE_ROWS:
@@ -45,50 +70,81 @@ class Encoder:
             if _repeats(sample[:, column], period)
         )
         columns = [_sorted_values(column) for column in _with_cycles(sample, cycles).T]
-        flagged = [
-            i for i, values in enumerate(columns[: len(kinds)]) if 0 < len(values) < len(sample)
-        ]
-        vocabularies = tuple(_vocabulary(column) for column in table.categories)
-        scaling = Scaling.fit(columns, knee, keep_constants=more_to_come)
-        return cls(table.schema, cycles, scaling, tuple(flagged), vocabularies)
+        scaling = Scaling.fit(columns, style.knee, keep_constants=more_to_come)
+        flagged = tuple(i for i in range(len(kinds)) if 0 < len(columns[i]) < len(sample))
+        curved = enumerate(columns if style.n_knots else ())
+        knots = {i: choose_knots(values, style.n_knots) for i, values in curved}
+        knots = {i: own for i, own in knots.items() if len(own) > 2}  # two values need no curve
+        one_hot, embedded = {}, {}
+        for i, column in enumerate(table.categories):
+            if style.embed_categories and len(column.labels) > style.most_one_hot:
+                least_rows = 1 if more_to_come else _LEAST_ROWS_A_LEVEL
+                embedded[i] = Vocabulary.fit(column, _MOST_LEVELS, least_rows)
+            else:
+                one_hot[i] = Vocabulary.fit(column, style.most_one_hot + 1)
+        return cls(table.schema, cycles, scaling, flagged, style.n_knots, knots, one_hot, embedded)
 
     @property
-    def n_features(self) -> int:
-        return len(self.scaling.centres) + len(self.flagged) + sum(map(len, self.vocabularies))
+    def n_direct(self) -> int:
+        """The columns that come before the positions."""
+        return (
+            len(self.scaling.centres)
+            + len(self.flagged)
+            + sum(map(len, self.one_hot.values()))
+            + sum(effects.values.shape[1] for effects in self.effects.values())
+        )
+
+    @property
+    def n_levels(self) -> int:
+        """Each embedded column has one more than it has labels, for all other labels."""
+        return sum(len(vocabulary) + 1 for vocabulary in self.embedded.values())
 
     def check(self) -> None:
         n_categories = self.schema.kinds.count("category")
         n_numbers = len(self.schema.kinds) - n_categories
-        shape = (n_numbers + 2 * len(self.cycles),)
+        n_scaled = n_numbers + 2 * len(self.cycles)
         columns = [*self.flagged, *(column for column, _ in self.cycles)]
         if not (
-            self.scaling.centres.shape == self.scaling.factors.shape == shape
-            and len(self.vocabularies) == n_categories
+            self.scaling.centres.shape == self.scaling.factors.shape == (n_scaled,)
+            and sorted([*self.one_hot, *self.embedded]) == list(range(n_categories))
             and len(self.schema.names or self.schema.kinds) == len(self.schema.kinds)
             and all(0 <= column < n_numbers for column in columns)
+            and all(0 <= i < n_scaled and (np.diff(k) > 0).all() for i, k in self.knots.items())
+            and all(
+                0 <= i < n_categories and len(own.values) == len(own.vocabulary) + 1
+                for i, own in self.effects.items()
+            )
         ):
             raise ValueError("its encoder does not match its columns.")
 
     def transform(self, table: Table, dtype: np.dtype[Any]) -> NDArray[np.floating]:
-        features = np.zeros((len(table), self.n_features), dtype)
+        n_direct = self.n_direct
+        features = np.zeros((len(table), n_direct + len(self.knots) + len(self.embedded)), dtype)
         n_numbers = len(self.scaling.centres)
         start = n_numbers + len(self.flagged)
-        chunk = max(1, _CELLS_AT_A_TIME // max(1, n_numbers))
+        chunk = max(256, _CELLS_AT_A_TIME // max(1, n_numbers))
         for first in range(0, len(table), chunk):
-            numbers, out = table.numbers[first : first + chunk], features[first : first + chunk]
-            out[:, :n_numbers] = self.scaling.apply(_with_cycles(numbers, self.cycles))
+            numbers = _with_cycles(table.numbers[first : first + chunk], self.cycles)
+            out = features[first : first + chunk]
+            out[:, :n_numbers] = self.scaling.apply(numbers)
             if self.flagged:
                 out[:, n_numbers:start] = np.isnan(numbers[:, self.flagged])
-        for column, places in zip(table.categories, self._places, strict=True):
-            codes = _recoded(column, places)
-            known = np.flatnonzero(codes >= 0)
-            features[known, start + codes[known]] = 1
-            start += len(places)
+            for j, (i, knots) in enumerate(self.knots.items(), n_direct):
+                out[:, j] = positions(numbers[:, i], knots, self.n_knots, self.scaling.centres[i])
+        for i, vocabulary in self.one_hot.items():
+            places = vocabulary.places(table.categories[i])
+            known = np.flatnonzero(places < len(vocabulary))
+            features[known, start + places[known]] = 1
+            start += len(vocabulary)
+        for i, effects in self.effects.items():
+            values = effects.values[effects.vocabulary.places(table.categories[i])]
+            features[:, start : start + values.shape[1]] = values
+            start += values.shape[1]
+        first_level = 0
+        for j, (i, vocabulary) in enumerate(self.embedded.items(), n_direct + len(self.knots)):
+            features[:, j] = first_level + vocabulary.places(table.categories[i])
+            first_level += len(vocabulary) + 1
         return features
-
-    @cached_property
-    def _places(self) -> list[dict[str | None, int]]:
-        return [{label: i for i, label in enumerate(labels)} for labels in self.vocabularies]
 
 
 def _sorted_values(column: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -107,15 +163,3 @@ def _with_cycles(numbers: NDArray[Any], cycles: tuple[tuple[int, float], ...]) -
     columns, periods = zip(*cycles, strict=True)
     angles = 2 * np.pi * (numbers[:, columns] / periods % 1)
     return np.hstack([numbers, np.sin(angles), np.cos(angles)])
-
-
-def _vocabulary(column: Categories) -> tuple[str | None, ...]:
-    labels = (None, *column.labels)
-    counts = np.bincount(column.codes + 1, minlength=len(labels))
-    commonest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_ONE_HOT])
-    return tuple(labels[i] for i in commonest if counts[i])
-
-
-def _recoded(column: Categories, places: dict[str | None, int]) -> NDArray[np.intp]:
-    """Each row's place in the vocabulary, or -1."""
-    return np.array([places.get(label, -1) for label in (*column.labels, None)])[column.codes]

@@ -46,6 +46,9 @@ class Buffer:
         self._record[0] = address_of(array)
         self._record[1] = array.strides[0] // array.itemsize
 
+    def columns(self, span: slice) -> "Buffer":
+        return Buffer(self.array[:, span], int(self._record[2]))
+
     def release(self) -> None:
         """Lets go of the caller's array. It must be pointed at another before its next use."""
         self.array = self._record

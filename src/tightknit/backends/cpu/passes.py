@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.backends.cpu.entrance import Entrance
 from tightknit.backends.cpu.memory import Buffer, Layout
 from tightknit.backends.cpu.program import Program
 from tightknit.backends.cpu.team import Programs
@@ -43,6 +44,7 @@ class Hidden(NamedTuple):
 
     kept: Buffer
     activation: str | None
+    gaps: Buffer
 
 
 class Pass:
@@ -60,6 +62,7 @@ class Pass:
         self.data, self.block_rows = data, block_rows
         self.parameters = self.buffers(theta)
         self.nothing = Buffer(np.empty((0, 0), layout.dtype))
+        self.entrance = Entrance(layout, self.programs, self.parameters, block_rows)
         self.inputs: list[Buffer] = []  # of each layer
         self.hidden: list[Hidden] = []
 
@@ -80,19 +83,22 @@ class Pass:
 
     def features(self, training: bool = False, dropout: bool = False) -> Buffer:
         """Forward to the last hidden layer."""
-        z = self.gathered(self.data.features, self.architecture.n_features)
+        z = self.entrance.forward(self.data.features)
+        mixed = self.architecture.mixed
         for layer, activation in enumerate(self.architecture.activations):
-            fused = ACTIVATIONS[activation].piecewise_linear and not dropout
+            fused = ACTIVATIONS[activation].piecewise_linear and not dropout and not mixed
             z = self._layer(layer, z, activation if fused else "identity")
+            mixes = self.parameters.get(("mix", layer), self.nothing)
             if fused:
-                self.hidden.append(Hidden(z, activation))
+                self.hidden.append(Hidden(z, activation, self.nothing))
             elif training:
                 slopes = self.block(self.architecture.widths[layer + 1])
-                options = {"activation": activation, "dropout": dropout}
-                self.add(units.activate_for_training, z, slopes, layer, **options)
-                self.hidden.append(Hidden(slopes, None))
+                gaps = self.block(self.architecture.widths[layer + 1]) if mixed else self.nothing
+                options = {"activation": activation, "dropout": dropout, "mixed": mixed}
+                self.add(units.activate_for_training, z, slopes, mixes, gaps, layer, **options)
+                self.hidden.append(Hidden(slopes, "identity" if mixed else None, gaps))
             else:
-                self.add(units.activate, z, activation=activation)
+                self.add(units.activate, z, mixes, activation=activation, mixed=mixed)
         return z
 
     def scores(self, training: bool = False, dropout: bool = False) -> Buffer:
@@ -105,7 +111,7 @@ class Pass:
         if output == "softmax":
             self.add(heads.softmax, values)
         elif output != "identity":
-            self.add(units.activate, values, activation=output)
+            self.add(units.activate, values, self.nothing, activation=output, mixed=False)
         return values
 
     def loss(self, loss: Loss, scores: Buffer, target_columns: int) -> Buffer:
@@ -135,13 +141,16 @@ class Pass:
             if self.architecture.bias:
                 self.add(units.column_sums, deltas, gradient["bias", layer])
             if layer > 0:
-                kept, activation = self.hidden[layer - 1]
+                kept, activation, gaps = self.hidden[layer - 1]
                 weights = self.parameters["weights", layer]
                 below = self.block(self.architecture.widths[layer])
                 self.add(
                     products.input_gradient, deltas, weights, kept, below, activation=activation
                 )
+                if self.architecture.mixed:
+                    self.add(units.mix_gradient, kept, gaps, below, gradient["mix", layer - 1])
                 deltas = below
+        self.entrance.backward(deltas, gradient)
 
     def _layer(self, layer: int, inputs: Buffer, activation: str) -> Buffer:
         out = self.block(self.architecture.widths[layer + 1])

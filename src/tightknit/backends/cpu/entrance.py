@@ -1,0 +1,80 @@
+"""One thread's way from the features to the first layer's inputs, and back."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.cpu.memory import Buffer, Layout
+from tightknit.backends.cpu.program import Program
+from tightknit.backends.cpu.team import Programs
+from tightknit.core.architecture import Key
+from tightknit.core.embeddings import Lookup
+from tightknit.kernels import inputs, products, rows
+
+
+class Entrance:
+    def __init__(
+        self, layout: Layout, programs: Programs, parameters: dict[Key, Buffer], block_rows: int
+    ) -> None:
+        self._layout, self._architecture = layout, layout.architecture
+        self._programs, self._add = programs, programs.each_block.add
+        self._parameters, self._block_rows = parameters, block_rows
+        self._features = layout.block(block_rows, self._architecture.n_features)
+        self._unscaled = self._features
+
+    def forward(self, data: Buffer) -> Buffer:
+        architecture = self._architecture
+        self._add(rows.gather, data, self._features)
+        if architecture.lookups:
+            self._unscaled = self._input_block()
+        if architecture.lookups and architecture.n_direct:
+            self._add(rows.gather, data, self._unscaled.columns(slice(architecture.n_direct)))
+        for lookup in architecture.lookups:
+            table = self._parameters[lookup.role, 0]
+            if lookup.role == "curves":
+                terms, table = table, self._curve_table()
+                self._multiply(self._programs.before, architecture.embeddings.basis, terms, table)
+            positions, out = self._features.columns(lookup.positions), self._unscaled
+            arguments = positions, table, out.columns(lookup.inputs), _step(lookup)
+            self._add(inputs.interpolate, *arguments, width=lookup.width)
+        if not architecture.scaled:
+            return self._unscaled
+        scaled = self._input_block()
+        self._add(inputs.scale, self._unscaled, self._parameters["scale", 0], scaled)
+        return scaled
+
+    def backward(self, deltas: Buffer, gradient: dict[Key, Buffer]) -> None:
+        """From the derivative in the first layer's s."""
+        architecture = self._architecture
+        if not (architecture.lookups or architecture.scaled):
+            return
+        below, weights = self._input_block(), self._parameters["weights", 0]
+        self._add(products.input_gradient, deltas, weights, below, below, activation="identity")
+        if architecture.scaled:
+            factors = self._parameters["scale", 0]
+            self._add(inputs.scale_gradient, self._unscaled, factors, below, gradient["scale", 0])
+        for lookup in architecture.lookups:
+            table = gradient[lookup.role, 0]
+            if lookup.role == "curves":
+                terms, table = table, self._curve_table()
+                self._multiply(self._programs.after, architecture.embeddings.basis.T, table, terms)
+            positions = self._features.columns(lookup.positions)
+            arguments = positions, below.columns(lookup.inputs), table, _step(lookup)
+            self._add(inputs.table_gradient, *arguments, width=lookup.width)
+
+    def _input_block(self) -> Buffer:
+        return self._layout.block(self._block_rows, self._architecture.widths[0])
+
+    def _curve_table(self) -> Buffer:
+        columns = self._architecture.parts["curves", 0].columns
+        return Buffer(self._layout.matrix(self._architecture.embeddings.n_knots, columns))
+
+    def _multiply(self, program: Program, fixed: NDArray[Any], values: Buffer, out: Buffer) -> None:
+        left = Buffer(np.ascontiguousarray(fixed, self._layout.dtype))
+        no_start = left.columns(slice(0))
+        program.add(products.forward_product, left, values, no_start, out, activation="identity")
+
+
+def _step(lookup: Lookup) -> int:
+    return lookup.width if lookup.role == "curves" else 0

@@ -1,0 +1,59 @@
+"""Ridge regression in closed form, at many strengths for the cost of one."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+from tightknit.core.data import DataSet
+
+Floats = NDArray[np.float64]
+
+_MOST_WORK = 8e9  # multiply-adds, for the Gram matrix and its eigenvectors
+
+
+class Ridge:
+    """Minimises the weighted sum of squared errors + strength * |slopes|^2."""
+
+    def __init__(self, features: NDArray[Any], targets: Floats, weights: Floats) -> None:
+        self._centres = np.average(features, axis=0, weights=weights)
+        self._means = np.average(targets, axis=0, weights=weights)
+        roots = np.sqrt(weights)[:, None]
+        X, Y = roots * (features - self._centres), roots * (targets - self._means)
+        if len(X) >= X.shape[1]:
+            values, self._directions = np.linalg.eigh(X.T @ X)
+            self._projections = self._directions.T @ (X.T @ Y)
+        else:
+            values, vectors = np.linalg.eigh(X @ X.T)
+            self._directions, self._projections = X.T @ vectors, vectors.T @ Y
+        self._values = np.maximum(values, 0)[:, None]
+
+    def solve(self, strength: float) -> tuple[Floats, Floats]:
+        """The slopes, (features, targets), and the intercepts."""
+        slopes = self._directions @ (self._projections / (self._values + strength))
+        return slopes, self._means - self._centres @ slopes
+
+    def predict(self, features: NDArray[Any], strength: float) -> Floats:
+        slopes, intercepts = self.solve(strength)
+        return np.asarray(features @ slopes + intercepts)
+
+
+def is_affordable(n_rows: int, n_features: int, n_targets: int) -> bool:
+    side = min(n_rows, n_features)
+    work = n_rows * n_features * (side + n_targets) + side**3
+    return side > 0 and work <= _MOST_WORK and n_rows * (n_features + n_targets) <= 3e7
+
+
+def real_targets(data: DataSet, columns: NDArray[np.intp], indexed: bool) -> Floats:
+    """Those outputs' targets. With `indexed`, class indices become columns of 0 and 1."""
+    return (data.targets == columns if indexed else data.targets[:, columns]).astype(np.float64)
+
+
+def blas_threads(n_threads: int) -> AbstractContextManager[Any]:
+    return _controller().limit(limits=n_threads, user_api="blas")
+
+
+_controller = cache(ThreadpoolController)
