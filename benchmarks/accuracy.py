@@ -44,7 +44,7 @@ def run_all(folder: Path, jobs: list[tuple], n_workers: int, log: Path | None) -
         done[result["model"], result["table"], result["seed"]] = result
         if log:
             with log.open("a") as file:
-                print(json.dumps(result), file=file)
+                print(json.dumps(result, default=float), file=file)
     results = pd.DataFrame([done[job] for job in jobs]).drop(columns="seed")
     return results.groupby(["model", "table"], sort=False).mean()
 
@@ -56,7 +56,7 @@ def with_recorded(results: pd.DataFrame, path: Path, models: list, rescale: list
         now, then = (frame.seconds["realmlp"][rescale].sum() for frame in (results, recorded))
         print(f"RealMLP on {', '.join(rescale)}: {now:.1f} s here, {then:.1f} s as recorded\n")
         recorded["seconds"] *= now / then
-    return pd.concat([results.loc[models], recorded.drop(models, errors="ignore")])
+    return pd.concat([results.loc[models], recorded.drop(models, level="model", errors="ignore")])
 
 
 def report(results: pd.DataFrame, tables: list[str], plot: Path | None) -> None:

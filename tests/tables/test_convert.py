@@ -154,7 +154,7 @@ AGE = Schema(("number",), ("age",))
         ([[1, 2], [3]], None, ValueError, "row 1 has 1"),
         ([[1, 2], [3, [4]]], None, TypeError, "Row 1 of column 1 holds a list"),
         (pl.DataFrame({"a": [[1]]}), None, TypeError, "Row 0 of column 'a' holds a list"),
-        (sparse.eye(2).tocsr(), None, TypeError, "sparse"),
+        (sparse.csr_array([[0, np.inf]]), None, ValueError, "row 0, column 1"),
         ("data.csv", None, TypeError, "Expected an array"),
         (np.ones((1, 2)), AGE, ValueError, "X has 2 features, but the model is expecting 1"),
         (pd.DataFrame({"Age": [1]}), AGE, ValueError, "column 'age'. Did you mean 'Age'"),

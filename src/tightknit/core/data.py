@@ -15,8 +15,9 @@ from tightknit.core.losses import Loss
 class DataSet:
     """Finite, C-ordered arrays of one precision.
 
-    features is (rows, features), and weights is (rows,). targets is (rows, outputs), with signs
-    as -1 and +1. Under cross-entropy it may be one column of class indices instead.
+    features is (rows, features), and may be what `checked_sparse` gives. weights is (rows,).
+    targets is (rows, outputs), with signs as -1 and +1. Under cross-entropy it may be one column
+    of class indices instead.
     """
 
     features: Array
@@ -29,6 +30,13 @@ class DataSet:
     @cached_property
     def total_weight(self) -> float:
         return len(self) if self.weights is None else float(self.weights.sum(dtype=np.float64))
+
+    @property
+    def density(self) -> float:
+        """The share of the features that a row holds, and at least one feature's."""
+        if not is_sparse(self.features):
+            return 1.0
+        return float(max(1, self.features.nnz / len(self)) / self.features.shape[1])
 
     @property
     def row_weights(self) -> NDArray[np.float64]:
@@ -75,8 +83,39 @@ def finite_array(name: str, given: Any, dtype: DTypeLike | None = None) -> NDArr
     return values
 
 
-def checked_features(X: Any, n_features: int) -> NDArray[np.floating]:
-    features = finite_array("X", X)
+def is_sparse(X: Any) -> bool:
+    return hasattr(X, "tocsr")
+
+
+def checked_sparse(X: Any, dtype: DTypeLike | None = None, *, allow_nan: bool = False) -> Any:
+    """Compressed sparse rows whose indices are in range, with no repeats. X is left as it is."""
+    from scipy.sparse import csr_array
+
+    if X.ndim != 2 or X.dtype.kind not in "biuf":
+        raise ValueError(f"A sparse X must be 2D and real; got {X.dtype} of shape {X.shape}.")
+    dtype = dtype or (np.float32 if X.dtype == np.float32 else np.float64)
+    try:
+        matrix = csr_array(X)
+        matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"X is not a sound sparse matrix: {error}.") from None
+    matrix.data = np.ascontiguousarray(matrix.data, dtype)
+    matrix.indices, matrix.indptr = map(np.ascontiguousarray, (matrix.indices, matrix.indptr))
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    bad = np.isinf(matrix.data) if allow_nan else ~np.isfinite(matrix.data)
+    if bad.any():
+        entry = np.argmax(bad)
+        row, column = np.searchsorted(matrix.indptr, entry, "right") - 1, matrix.indices[entry]
+        raise ValueError(
+            f"X has {matrix.data[entry]} in row {row}, column {column}, but it must be finite."
+        )
+    return matrix
+
+
+def checked_features(X: Any, n_features: int) -> Array:
+    features = checked_sparse(X) if is_sparse(X) else finite_array("X", X)
     if features.ndim != 2 or features.shape[1] != n_features:
         raise ValueError(f"X must have shape (rows, {n_features}); got {features.shape}.")
     return features

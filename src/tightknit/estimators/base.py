@@ -68,7 +68,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         """Trains a new model. If that fails, the one from before stays.
 
         Args:
-            X: an array, or a pandas, Polars or Arrow table, as it is.
+            X: an array, a sparse matrix, or a pandas, Polars or Arrow table, as it is.
             sample_weight: a weight for each row. Zero means that the row is absent.
             X_val, y_val: rows to watch the loss on, in place of held-out training rows.
             groups: a label for each row. Rows with the same label are held out together.
@@ -95,7 +95,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         """The learned features: the last hidden layer, with an ensemble's side by side."""
         model, table = self._fitted, self._table(X)
         features = model.features(table, self.n_jobs)
-        return features.astype(np.result_type(features, table.numbers), copy=False)
+        return features.astype(np.result_type(features, table.numbers.dtype), copy=False)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
         model = self._fitted
@@ -168,7 +168,7 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 

@@ -129,6 +129,15 @@ class Emitter:
         """The first column of each vector in a row."""
         return self.range(0, matrix.columns, self.lanes)
 
+    def panels(self, matrix: Matrix) -> Iterator[list[Value]]:
+        """The same, four at a time while they last. Four sums hide the latency of an addition."""
+        first = self.integer(0)
+        for width in (4 * self.lanes, self.lanes):
+            stop = first + (matrix.columns + (self.lanes - 1) - first) // width * width
+            for column in self.range(first, stop, width):
+                yield [column + j for j in range(0, width, self.lanes)]
+            first = stop
+
     def when(self, condition: Value) -> AbstractContextManager[Any]:
         return self.builder.if_then(condition.ir)
 
@@ -163,6 +172,12 @@ class Emitter:
             return index.value
 
         return data_row
+
+    def clear_if_fresh(self, gradient: Matrix) -> None:
+        with self.when(self.thread["fresh"] > 0):
+            for row in self.range(0, gradient.rows):
+                for j in self.vectors(gradient):
+                    gradient.row(row).store(j, self.vector(0))
 
     def step_number(self, name: str, index: Operand = 0) -> Value:
         """A field of this step's record, in float64."""

@@ -21,10 +21,7 @@ def table_gradient(
     e: Emitter, positions: Matrix, deltas: Matrix, out: Matrix, step: Value, *, width: int
 ) -> None:
     """The transpose of `interpolate`, added to what earlier blocks left in `out`."""
-    with e.when(e.thread["fresh"] > 0):
-        for row in e.range(0, out.rows):
-            for j in e.vectors(out):
-                out.row(row).store(j, e.vector(0))
+    e.clear_if_fresh(out)
     for row, j, lower, share in _places(e, positions, out, step):
         delta = deltas.row(row).vector(j * width, width)
         lower.store(0, lower.vector(0, width) + (1 - share) * delta)

@@ -82,18 +82,10 @@ def sum_rows(
 ) -> None:
     """Sums term(row, column) over the rows, and adds what earlier blocks left in `out`."""
     is_fresh = e.thread["fresh"] > 0
-    first = e.integer(0)
-    # Four sums at once hide the latency of an addition.
-    for width in (4 * e.lanes, e.lanes):
-        stop = first + (values.columns + (e.lanes - 1) - first) // width * width
-        for column in e.range(first, stop, width):
-            sums = {
-                j: Variable(xp.where(is_fresh, 0.0, out.start.vector(column + j)))
-                for j in range(0, width, e.lanes)
-            }
-            for row in e.range(0, values.rows):
-                for j, total in sums.items():
-                    total.value += term(row, column + j)
-            for j, total in sums.items():
-                out.start.store(column + j, total.value)
-        first = stop
+    for columns in e.panels(values):
+        sums = [Variable(xp.where(is_fresh, 0.0, out.start.vector(j))) for j in columns]
+        for row in e.range(0, values.rows):
+            for j, total in zip(columns, sums, strict=True):
+                total.value += term(row, j)
+        for j, total in zip(columns, sums, strict=True):
+            out.start.store(j, total.value)

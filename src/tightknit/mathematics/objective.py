@@ -26,7 +26,7 @@ class Objective:
     be used as it lies. Values and derivatives come back in float64, as SciPy's optimisers expect.
 
     Args:
-        X: (rows, features).
+        X: (rows, features), dense or sparse.
         Y: (rows, outputs), or (rows,) for one output or for class indices.
         loss: a name from docs/mathematics.md.
         sample_weight: multiplies each row's loss. The mean divides by the weights' sum.

@@ -13,11 +13,13 @@ from tightknit.core.losses import Loss
 Floats = NDArray[np.float64]
 
 _MOST_CELLS = 200_000
+_LEAST_SURPRISES = 5
+_LOG_LOSSES = "logistic", "cross_entropy"
 
 
 class Baseline:
     def __init__(self, architecture: Architecture, loss: Loss, data: DataSet) -> None:
-        if loss.name in ("logistic", "cross_entropy"):
+        if loss.name in _LOG_LOSSES:
             loss = Loss(loss.name)  # with no label smoothing
         self._reference = Reference(architecture, loss, np.dtype(np.float64))
         n_outputs = architecture.widths[-1]
@@ -30,22 +32,31 @@ class Baseline:
         self.loss = float(np.average(self._row_losses(self.scores, targets), weights=weights))
 
     def warn_unless_beaten(self, scores: Floats, data: DataSet) -> None:
-        """A model passes if its gain on these rows is large, or too steady to be luck."""
         stride = 1 + scores.size // (10 * _MOST_CELLS)
         targets, weights = _sample(data, stride)
-        constant = self._row_losses(self.scores, targets)
-        gains = constant - self._row_losses(scores[::stride], targets)
-        shares = weights / weights.sum()
-        gain = np.sum(shares * gains)
-        luck = np.sqrt(np.sum(np.square(shares * (gains - gain))))
-        room = np.sum(shares * (constant - self._least_losses(targets)))
-        if room > 1e-9 and gain < 0.2 * room and gain < 2.5 * luck + 1e-4 * room:
+        if not (self._is_beaten(scores[::stride], targets, weights) or self._is_too_scant(targets)):
             warnings.warn(
                 "The model is no better than a constant prediction. The columns may say nothing "
                 "about the target, the rows may be too few, or learning_rate and epochs may not "
                 "suit the table.",
                 stacklevel=5,
             )
+
+    def _is_beaten(self, scores: Floats, targets: Floats, weights: Floats) -> bool:
+        """By a gain that is large, or too steady to be luck."""
+        constant = self._row_losses(self.scores, targets)
+        gains = constant - self._row_losses(scores, targets)
+        shares = weights / weights.sum()
+        gain = np.sum(shares * gains)
+        luck = np.sqrt(np.sum(np.square(shares * (gains - gain))))
+        room = np.sum(shares * (constant - self._least_losses(targets)))
+        return bool(room <= 1e-9 or gain >= min(0.2 * room, 2.5 * luck + 1e-4 * room))
+
+    def _is_too_scant(self, targets: Floats) -> bool:
+        """With only a few rows of the rarer classes, one sure mistake hides any gain."""
+        scores = np.broadcast_to(self.scores, (len(targets), len(self.scores)))
+        n_surprises = np.abs(self._reference.losses(scores, targets)[1]).sum() / 2
+        return self._reference.loss.name in _LOG_LOSSES and n_surprises < _LEAST_SURPRISES
 
     def _row_losses(self, scores: Floats, targets: Floats) -> Floats:
         scores = np.broadcast_to(scores, (len(targets), scores.shape[-1]))

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
+from tightknit.backends.cpu.threads import blas_threads
 from tightknit.backends.reference import Reference
+from tightknit.core.data import is_sparse
 from tightknit.core.losses import Loss
 from tightknit.models.held_out import HeldOut
 from tightknit.models.member import Course
 from tightknit.models.readout import Readout
-from tightknit.models.ridge import Ridge, blas_threads, is_affordable, real_targets
+from tightknit.models.ridge import Ridge, is_affordable, real_targets
 
 Floats = NDArray[np.float64]
 
@@ -70,7 +72,7 @@ def _quantile_shifts(loss: Loss, held_out: HeldOut) -> Floats:
 def _linear_model(course: Course, held_out: HeldOut) -> _Linear | None:
     """Ridge regression on the direct features, at the strength that the folds favour."""
     n_direct, n_outputs = course.architecture.n_direct, course.architecture.widths[-1]
-    if not is_affordable(len(course.data), n_direct, n_outputs):
+    if is_sparse(course.data.features) or not is_affordable(len(course.data), n_direct, n_outputs):
         return None
     outputs, indexed = np.arange(n_outputs), course.loss.name == "cross_entropy"
     X, Y = course.data.features[:, :n_direct], real_targets(course.data, outputs, indexed)

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.backends.cpu.threads import blas_threads
 from tightknit.core.data import DataSet
 from tightknit.models.member import Course
-from tightknit.models.ridge import Ridge, blas_threads, is_affordable, real_targets
+from tightknit.models.ridge import Ridge, is_affordable, real_targets
 from tightknit.models.rows import Rows
 from tightknit.models.splits import held_out_masks
 from tightknit.tables.encoder import Effects, Encoder

@@ -61,7 +61,7 @@ class Member:
             self.best.validation = Problem(problem.backend, validation)
             self.best.reviews = resting_points(recipe.schedule, recipe.epochs)
         theta = self.first_theta(course)
-        run = _solver(recipe, course.architecture, self.seed).start(problem, theta)
+        run = _solver(recipe, course, self.seed).start(problem, theta)
         self._drive(course, run, problem, theta, recipe.epochs, deadline)
         if self.best.theta is None:  # the time ran out within the first epoch
             self.best.theta = run.theta
@@ -71,7 +71,7 @@ class Member:
     def refit(self, course: Course, deadline: Deadline, n_threads: int) -> Vector | None:
         """The same run on all the rows, up to its best epoch. None if that does not end well."""
         problem = _problem(course, course.data, n_threads)
-        solver = _solver(course.recipe, course.architecture, self.seed)
+        solver = _solver(course.recipe, course, self.seed)
         run = solver.start(problem, self.first_theta(course))
         driver = Driver(
             self.best.epoch, deadline, ceiling=_DIVERGED * (1 + abs(course.baseline.loss))
@@ -88,7 +88,7 @@ class Member:
         recipe = course.recipe
         recipe = replace(recipe, schedule=recipe.schedule and "constant")
         problem = _problem(course, course.data, n_threads)
-        run = _solver(recipe, course.architecture, self.seed).start(problem, theta)
+        run = _solver(recipe, course, self.seed).start(problem, theta)
         if state:
             run.restore(state)
         self._drive(course, run, problem, theta, 1, Deadline())
@@ -132,7 +132,7 @@ def _problem(course: Course, data: DataSet, n_threads: int) -> Problem:
     return Problem.penalised(backend, data, recipe.C and recipe.C * course.weight_unit)
 
 
-def _solver(recipe: Recipe, architecture: Architecture, seed: int) -> Solver:
+def _solver(recipe: Recipe, course: Course, seed: int) -> Solver:
     names = "batch_size", "learning_rate", "schedule", "dropout", "weight_decay"
     options = {name: getattr(recipe, name) for name in names}
     if recipe.solver == "sgd":
@@ -141,4 +141,4 @@ def _solver(recipe: Recipe, architecture: Architecture, seed: int) -> Solver:
         return make_solver(recipe.solver, recipe.epochs, seed, options)
     solver = make_solver(recipe.solver, recipe.epochs, seed, options | {"betas": BETAS})
     assert isinstance(solver, MiniBatch)
-    return replace(solver, factors=step_factors(architecture))
+    return replace(solver, factors=step_factors(course.architecture, course.data.density))

@@ -20,7 +20,9 @@ _USUAL_INPUTS = 128
 
 
 def initial_theta(
-    architecture: Architecture, constant: NDArray[np.float64], generator: np.random.Generator
+    architecture: Architecture,
+    constant: NDArray[np.float64],
+    generator: np.random.Generator,
 ) -> NDArray[np.float64]:
     """Random hidden layers, under a last layer whose scores are close to `constant`."""
     theta = architecture.random_theta(generator)
@@ -36,9 +38,13 @@ def initial_theta(
     return theta
 
 
-def step_factors(architecture: Architecture) -> dict[Key, Factors]:
-    """Adam moves every weight about as far, so a layer with more inputs takes smaller steps."""
+def step_factors(architecture: Architecture, density: float = 1.0) -> dict[Key, Factors]:
+    """Adam moves every weight about as far, so a layer with more inputs takes smaller steps.
+
+    `density` is the share of the features that a row holds: 1, unless they are sparse.
+    """
+    n_inputs = [architecture.widths[0] * density, *architecture.widths[1:]]
     return {
-        key: _FACTORS.get(key[0], Factors((_USUAL_INPUTS / part.rows) ** 0.5))
-        for key, part in architecture.parts.items()
+        (role, layer): _FACTORS.get(role, Factors((_USUAL_INPUTS / n_inputs[layer]) ** 0.5))
+        for role, layer in architecture.parts
     }

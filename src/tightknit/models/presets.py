@@ -102,7 +102,7 @@ def _plain(table: Profile) -> dict[str, Any]:
         "learning_rate": 4e-3,
         "schedule": "one_cycle",
         "dropout": 0.1 if table.n_classes else 0.0,
-        "weight_decay": 0.1,
+        "weight_decay": float(np.clip(12 / table.n_rows**0.5, 0.1, 1).round(2)),
         "validation_fraction": 0.2,
         "n_members": 1,
     }

@@ -63,7 +63,8 @@ class Recipe:
         )
         widths = encoder.n_direct + embeddings.width, *self.hidden, task.n_outputs(self.make_loss())
         plain = Architecture.checked(widths, self.activation, self.output, self.bias)
-        return replace(plain, embeddings=embeddings, scaled=self.enriched, mixed=self.enriched)
+        scaled = self.enriched and not encoder.is_sparse
+        return replace(plain, embeddings=embeddings, scaled=scaled, mixed=self.enriched)
 
 
 _FIELDS = tuple(Recipe.__dataclass_fields__)

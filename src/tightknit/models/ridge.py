@@ -1,12 +1,9 @@
 """Ridge regression in closed form, at many strengths for the cost of one."""
 
-from contextlib import AbstractContextManager
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
 from tightknit.core.data import DataSet
 
@@ -50,10 +47,3 @@ def is_affordable(n_rows: int, n_features: int, n_targets: int) -> bool:
 def real_targets(data: DataSet, columns: NDArray[np.intp], indexed: bool) -> Floats:
     """Those outputs' targets. With `indexed`, class indices become columns of 0 and 1."""
     return (data.targets == columns if indexed else data.targets[:, columns]).astype(np.float64)
-
-
-def blas_threads(n_threads: int) -> AbstractContextManager[Any]:
-    return _controller().limit(limits=n_threads, user_api="blas")
-
-
-_controller = cache(ThreadpoolController)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.architecture import Key
-from tightknit.core.backend import STEP, Batches, Factors, StepSums
+from tightknit.core.backend import STEP, Batches, Factors, Stepper, StepSums
 from tightknit.core.problem import Problem, Vector
 from tightknit.core.schedules import SCHEDULES, hurried
 from tightknit.core.updates import Rule
@@ -35,12 +35,16 @@ class MiniBatch:
 class MiniBatchRun:
     """A subclass may shuffle, scale and report in its own way."""
 
-    def __init__(self, solver: MiniBatch, problem: Problem, theta: Vector) -> None:
+    def __init__(
+        self, solver: MiniBatch, problem: Problem, theta: Vector, stepper: Stepper | None = None
+    ) -> None:
+        """A `stepper` from an earlier run saves planning. Its moments stay as they were."""
         self.solver = solver
         architecture = problem.backend.architecture
         factors = {key: solver.factors.get(key, Factors()) for key in architecture.parts}
         batch_size = min(solver.batch_size, len(problem.data))
-        self.stepper = problem.backend.stepper(solver.rule, factors, batch_size, solver.dropout > 0)
+        drops = solver.dropout > 0
+        self.stepper = stepper or problem.backend.stepper(solver.rule, factors, batch_size, drops)
         self.stepper.write(0, theta)
         self.n_epochs = self.n_steps = 0
         self._steps_per_call = max(

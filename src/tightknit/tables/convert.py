@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tightknit.core.checks import suggestion
+from tightknit.core.data import checked_sparse, is_sparse
 from tightknit.tables.cells import as_floats, read_column, refuse_infinity
 from tightknit.tables.columns import assemble, categories_of, columns_of
 from tightknit.tables.table import Categories, Kind, Schema, Table
@@ -37,6 +38,8 @@ def as_table(X: Any, schema: Schema | None = None, *, owner: str = "the model") 
             _check_shape((len(X), len(X.schema.kinds)))
             return X
         source = _table_source(X)
+    elif is_sparse(X):
+        return _sparse_table(X, schema, owner)
     elif type(X) is not np.ndarray and (frame := _as_frame(X)) is not None:
         source = _frame_source(frame)
     else:
@@ -136,8 +139,6 @@ def _match(source: _Source, schema: Schema | None, owner: str) -> Sequence[int]:
 def _as_array(X: Any) -> NDArray[Any]:
     if type(X) is np.ndarray or np.ma.isMaskedArray(X):
         return X
-    if hasattr(X, "nnz"):
-        raise TypeError("A sparse matrix is not supported. Make it dense with X.toarray().")
     if isinstance(X, list | tuple):
         return _rows_as_array(X)
     array = np.asarray(X)
@@ -176,6 +177,15 @@ def _numeric_table(array: NDArray[Any], schema: Schema | None, owner: str) -> Ta
         row, column = divmod(int(infinite.argmax()), array.shape[1])
         refuse_infinity(schema.describe(column), row)
     return Table(schema, numbers)
+
+
+def _sparse_table(X: Any, schema: Schema | None, owner: str) -> Table:
+    _check_shape(X.shape)
+    schema = schema or Schema(("number",) * X.shape[1])
+    _check_width(X.shape[1], schema, owner)
+    if set(schema.kinds) != {"number"}:
+        return as_table(X.toarray(), schema, owner=owner)
+    return Table(schema, checked_sparse(X, allow_nan=True))
 
 
 def _array_source(array: NDArray[Any]) -> _Source:

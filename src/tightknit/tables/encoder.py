@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.data import is_sparse
+from tightknit.tables import sparse
 from tightknit.tables.knots import choose_knots, positions
 from tightknit.tables.scaling import Floats, Scaling
 from tightknit.tables.table import Schema, Table
@@ -55,11 +57,15 @@ class Encoder:
     one_hot: dict[int, Vocabulary]
     embedded: dict[int, Vocabulary]
     effects: dict[int, Effects] = field(default_factory=dict)
+    is_sparse: bool = False  # the matrix is sparse, and holds scaled numbers alone
 
     @classmethod
     def fit(cls, table: Table, style: Style, more_to_come: bool = False) -> "Encoder":
         """With `more_to_come`, a column that is constant so far still gets a live input."""
         sample = table.numbers
+        if is_sparse(sample):
+            scaling = sparse.fit_scaling(sample, style.knee, more_to_come)
+            return cls(table.schema, (), scaling, (), 0, {}, {}, {}, is_sparse=True)
         if len(table) > _SAMPLE_ROWS:
             sample = sample[np.sort(np.random.default_rng(0).choice(len(table), _SAMPLE_ROWS))]
         kinds = [kind for kind in table.schema.kinds if kind != "category"]
@@ -109,6 +115,7 @@ class Encoder:
             and sorted([*self.one_hot, *self.embedded]) == list(range(n_categories))
             and len(self.schema.names or self.schema.kinds) == len(self.schema.kinds)
             and all(0 <= column < n_numbers for column in columns)
+            and not (self.is_sparse and (columns or self.knots or n_categories))
             and all(0 <= i < n_scaled and (np.diff(k) > 0).all() for i, k in self.knots.items())
             and all(
                 0 <= i < n_categories and len(own.values) == len(own.vocabulary) + 1
@@ -117,14 +124,18 @@ class Encoder:
         ):
             raise ValueError("its encoder does not match its columns.")
 
-    def transform(self, table: Table, dtype: np.dtype[Any]) -> NDArray[np.floating]:
+    def transform(self, table: Table, dtype: np.dtype[Any]) -> Any:
+        if self.is_sparse:
+            return sparse.scaled(table.numbers, self.scaling, dtype)
         n_direct = self.n_direct
         features = np.zeros((len(table), n_direct + len(self.knots) + len(self.embedded)), dtype)
         n_numbers = len(self.scaling.centres)
         start = n_numbers + len(self.flagged)
         chunk = max(256, _CELLS_AT_A_TIME // max(1, n_numbers))
         for first in range(0, len(table), chunk):
-            numbers = _with_cycles(table.numbers[first : first + chunk], self.cycles)
+            numbers: Any = table.numbers[first : first + chunk]
+            numbers = numbers.toarray() if is_sparse(numbers) else numbers
+            numbers = _with_cycles(numbers, self.cycles)
             out = features[first : first + chunk]
             out[:, :n_numbers] = self.scaling.apply(numbers)
             if self.flagged:

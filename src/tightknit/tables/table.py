@@ -35,7 +35,8 @@ class Table:
 
     `numbers` is (rows, columns that are not categories), in the schema's order, with NaN for
     missing. Booleans are 0 and 1, and dates are seconds since 1970. It may be the caller's own
-    array, so it is never written to. `categories` holds the other columns, in order.
+    array, so it is never written to. `categories` holds the other columns, in order. A table of
+    numbers alone may hold compressed sparse rows.
     """
 
     schema: Schema
@@ -43,4 +44,4 @@ class Table:
     categories: tuple[Categories, ...] = ()
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        return self.numbers.shape[0]

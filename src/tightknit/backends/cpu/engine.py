@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.backends.cpu.memory import Buffer, Layout
-from tightknit.backends.cpu.passes import DataBuffers, Pass
+from tightknit.backends.cpu.passes import Pass
 from tightknit.backends.cpu.program import Program
+from tightknit.backends.cpu.sources import DataBuffers, Form, index_bits
 from tightknit.backends.cpu.team import Team
 from tightknit.core.architecture import Architecture, Key
 from tightknit.core.backend import Batches, Depth, Factors, StepSums
@@ -36,7 +37,7 @@ class Engine:
         self.layout = Layout(architecture, dtype, self.target.vector_bytes // dtype.itemsize)
         self.row_work = architecture.n_weights + 20 * sum(architecture.widths)
         # Each caller takes a plan for itself and puts it back, so that threads never share one.
-        self._idle_sums: dict[tuple[int, int, bool], list[_Sums]] = {}
+        self._idle_sums: dict[tuple[int, Form, bool], list[_Sums]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.architecture, self.loss, self.dtype, self.max_threads)
@@ -68,7 +69,7 @@ class Engine:
 
     def _sum(self, theta: NDArray[Any], data: DataSet, with_gradient: bool) -> tuple[float, Any]:
         n_threads = self.threads_for(len(data) * (3 if with_gradient else 1))
-        key = n_threads, data.targets.shape[1], with_gradient
+        key = n_threads, Form.of(data), with_gradient
         idle = self._idle_sums.setdefault(key, [])
         try:
             sums = idle.pop()
@@ -82,13 +83,13 @@ class Engine:
 class _Sums:
     """The loss over all rows, and its gradient. Threads meet only at the end."""
 
-    def __init__(self, engine: Engine, n_threads: int, target_columns: int, with_gradient: bool):
-        self._engine, self._data = engine, DataBuffers(engine.layout)
+    def __init__(self, engine: Engine, n_threads: int, form: Form, with_gradient: bool):
+        self._engine, self._data = engine, DataBuffers(engine.layout, form)
         self._theta = engine.layout.planes(1)[0]
         self._gradients = engine.layout.planes(n_threads) if with_gradient else None
         passes = [engine.new_pass(self._theta, self._data) for _ in range(n_threads)]
         for rank, own in enumerate(passes):
-            deltas = own.loss(engine.loss, own.scores(with_gradient), target_columns)
+            deltas = own.loss(engine.loss, own.scores(with_gradient))
             if self._gradients is not None:
                 own.backward(deltas, self._gradients[rank])
         self._team = Team([own.programs for own in passes], passes[0].block_rows)
@@ -113,28 +114,29 @@ class Predictor:
         self._theta = engine.layout.planes(1)[0]
         engine.layout.pack(theta, self._theta)
         self._width = engine.architecture.widths[-2 if depth == "features" else -1]
-        self._idle: dict[int, list[tuple[Team, DataBuffers]]] = {}
+        self._idle: dict[tuple[int, int], list[tuple[Team, DataBuffers]]] = {}
 
-    def __call__(self, features: NDArray[Any]) -> NDArray[Any]:
-        n_rows = features.shape[0]
+    def __call__(self, features: Any) -> NDArray[Any]:
+        n_rows, bits = features.shape[0], index_bits(features)
+        if bits and self._depth == "features" and self._engine.architecture.n_layers == 1:
+            return np.asarray(features.toarray())
         results = np.empty((n_rows, self._width), self._engine.dtype)
         n_threads = self._engine.threads_for(n_rows)
-        idle = self._idle.setdefault(n_threads, [])
+        idle = self._idle.setdefault((n_threads, bits), [])
         try:
             team, data = idle.pop()
         except IndexError:
-            team, data = self._plan(n_threads)
+            team, data = self._plan(n_threads, bits)
         data.point_at_features(features)
         data.results.point_at(results)
         for first, stop in self._engine.spans(n_rows, n_threads):
             team.run_rows(first, stop)
-        data.features.release()
-        data.results.release()
+        data.release()
         idle.append((team, data))
         return results
 
-    def _plan(self, n_threads: int) -> tuple[Team, DataBuffers]:
-        data = DataBuffers(self._engine.layout)
+    def _plan(self, n_threads: int, bits: int) -> tuple[Team, DataBuffers]:
+        data = DataBuffers(self._engine.layout, Form(bits))
         passes = [self._engine.new_pass(self._theta, data) for _ in range(n_threads)]
         for own in passes:
             own.add(rows.scatter, getattr(own, self._depth)(), data.results)
@@ -162,15 +164,16 @@ class EngineStepper:
         self._most_rows = -(-batch_size // self._n_threads)
         self._state = engine.layout.planes(1 + rule.n_moments)
         self._gradients = engine.layout.planes(self._n_threads)
-        self._data = DataBuffers(engine.layout)
-        self._teams: dict[int, Team] = {}
+        self._plans: dict[Form, tuple[Team, DataBuffers]] = {}
 
     def run(self, data: DataSet, batches: Batches) -> StepSums:
-        target_columns = data.targets.shape[1]
-        if target_columns not in self._teams:
-            self._teams[target_columns] = self._plan(target_columns)
-        self._data.point_at(data)
-        sums = self._teams[target_columns].run_batches(batches)
+        form = Form.of(data)
+        if form not in self._plans:
+            self._plans[form] = self._plan(form)
+        team, buffers = self._plans[form]
+        buffers.point_at(data)
+        sums = team.run_batches(batches)
+        buffers.release()
         return StepSums(sums[:, 0], sums[:, 1])
 
     def read(self, index: int) -> NDArray[Any]:
@@ -179,14 +182,14 @@ class EngineStepper:
     def write(self, index: int, values: NDArray[Any]) -> None:
         self._engine.layout.pack(values, self._state[index])
 
-    def _plan(self, target_columns: int) -> Team:
-        programs = []
+    def _plan(self, form: Form) -> tuple[Team, DataBuffers]:
+        programs, data = [], DataBuffers(self._engine.layout, form)
         for rank, gradient in enumerate(self._gradients):
-            own = self._engine.new_pass(self._state[0], self._data, self._most_rows)
+            own = self._engine.new_pass(self._state[0], data, self._most_rows)
             scores = own.scores(training=True, dropout=self._dropout)
-            own.backward(own.loss(self._engine.loss, scores, target_columns), gradient)
+            own.backward(own.loss(self._engine.loss, scores), gradient)
             programs.append(own.programs._replace(update=self._plan_update(rank)))
-        return Team(programs, own.block_rows)
+        return Team(programs, own.block_rows), data
 
     def _plan_update(self, rank: int) -> Program:
         program = Program(self._engine.target, self._engine.dtype)

@@ -20,11 +20,11 @@ class Entrance:
         self._layout, self._architecture = layout, layout.architecture
         self._programs, self._add = programs, programs.each_block.add
         self._parameters, self._block_rows = parameters, block_rows
-        self._features = layout.block(block_rows, self._architecture.n_features)
-        self._unscaled = self._features
 
     def forward(self, data: Buffer) -> Buffer:
         architecture = self._architecture
+        self._features = self._layout.block(self._block_rows, architecture.n_features)
+        self._unscaled = self._features
         self._add(rows.gather, data, self._features)
         if architecture.lookups:
             self._unscaled = self._input_block()

@@ -8,35 +8,13 @@ from numpy.typing import NDArray
 from tightknit.backends.cpu.entrance import Entrance
 from tightknit.backends.cpu.memory import Buffer, Layout
 from tightknit.backends.cpu.program import Program
+from tightknit.backends.cpu.sources import DataBuffers
 from tightknit.backends.cpu.team import Programs
 from tightknit.core.activations import ACTIVATIONS
 from tightknit.core.architecture import Key
-from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss
-from tightknit.kernels import heads, products, rows, units
+from tightknit.kernels import heads, products, rows, sparse, units
 from tightknit.kernels.targets import Target
-
-
-class DataBuffers:
-    """Stands for the caller's arrays, so that programs are planned once and run on any data."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._n_features = layout.architecture.n_features
-        self._no_weights = np.broadcast_to(np.ones(1, layout.dtype), (1, 1))
-        self.features, self.targets, self.weights, self.results = (
-            Buffer(self._no_weights) for _ in range(4)
-        )
-
-    def point_at_features(self, features: NDArray[Any]) -> None:
-        # The last line of defence: kernels check no bounds.
-        if features.shape[1:] != (self._n_features,) or features.dtype != self._no_weights.dtype:
-            raise ValueError(f"The engine got features of {features.dtype} {features.shape}.")
-        self.features.point_at(np.ascontiguousarray(features))
-
-    def point_at(self, data: DataSet) -> None:
-        self.point_at_features(data.features)
-        self.targets.point_at(data.targets)
-        self.weights.point_at(self._no_weights if data.weights is None else data.weights)
 
 
 class Hidden(NamedTuple):
@@ -83,7 +61,7 @@ class Pass:
 
     def features(self, training: bool = False, dropout: bool = False) -> Buffer:
         """Forward to the last hidden layer."""
-        z = self.entrance.forward(self.data.features)
+        z = self.nothing if self.data.index_bits else self.entrance.forward(self.data.features)
         mixed = self.architecture.mixed
         for layer, activation in enumerate(self.architecture.activations):
             fused = ACTIVATIONS[activation].piecewise_linear and not dropout and not mixed
@@ -114,9 +92,9 @@ class Pass:
             self.add(units.activate, values, self.nothing, activation=output, mixed=False)
         return values
 
-    def loss(self, loss: Loss, scores: Buffer, target_columns: int) -> Buffer:
+    def loss(self, loss: Loss, scores: Buffer) -> Buffer:
         """Sums the loss, and returns its derivative in s."""
-        n_outputs = self.architecture.widths[-1]
+        n_outputs, target_columns = self.architecture.widths[-1], self.data.target_columns
         numbers, deltas = self.layout.matrix(1, n_outputs), self.block(n_outputs)
         numbers[:] = loss.per_output(n_outputs)
         targets = self.gathered(self.data.targets, target_columns)
@@ -136,10 +114,7 @@ class Pass:
         """From the derivative in the last layer's s to the gradient, which goes into `plane`."""
         gradient = self.buffers(plane)
         for layer in reversed(range(self.architecture.n_layers)):
-            inputs = self.inputs[layer]
-            self.add(products.weight_gradient, inputs, deltas, gradient["weights", layer], 0)
-            if self.architecture.bias:
-                self.add(units.column_sums, deltas, gradient["bias", layer])
+            self.layer_gradient(layer, deltas, gradient)
             if layer > 0:
                 kept, activation, gaps = self.hidden[layer - 1]
                 weights = self.parameters["weights", layer]
@@ -152,10 +127,28 @@ class Pass:
                 deltas = below
         self.entrance.backward(deltas, gradient)
 
-    def _layer(self, layer: int, inputs: Buffer, activation: str) -> Buffer:
-        out = self.block(self.architecture.widths[layer + 1])
-        bias = self.parameters.get(("bias", layer), self.nothing)
-        weights = self.parameters["weights", layer]
-        self.add(products.forward_product, inputs, weights, bias, out, activation=activation)
-        self.inputs.append(inputs)
+    def layer_gradient(self, layer: int, deltas: Buffer, gradient: dict[Key, Buffer]) -> None:
+        out, bits = gradient["weights", layer], self.data.index_bits
+        if layer == 0 and bits:
+            self.add(sparse.sparse_weight_gradient, self.data.sparse, deltas, out, index_bits=bits)
+        else:
+            self.add(products.weight_gradient, self.inputs[layer], deltas, out, 0)
+        if self.architecture.bias:
+            self.add(units.column_sums, deltas, gradient["bias", layer])
+
+    def affine(self, layer: int, parameters: dict[Key, Buffer], activation: str) -> Buffer:
+        """The layer's inputs, through these weights and biases."""
+        out, bits = self.block(self.architecture.widths[layer + 1]), self.data.index_bits
+        arguments = parameters["weights", layer], parameters.get(("bias", layer), self.nothing), out
+        if layer == 0 and bits:
+            options = {"activation": activation, "index_bits": bits}
+            self.add(sparse.sparse_product, self.data.sparse, *arguments, **options)
+        else:
+            self.add(
+                products.forward_product, self.inputs[layer], *arguments, activation=activation
+            )
         return out
+
+    def _layer(self, layer: int, inputs: Buffer, activation: str) -> Buffer:
+        self.inputs.append(inputs)
+        return self.affine(layer, self.parameters, activation)

@@ -6,12 +6,14 @@ They are our own, since Numba's `prange` is unsafe after a fork and under concur
 import os
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from numbers import Integral
 from queue import SimpleQueue
 from typing import Any
 
 import joblib
+from threadpoolctl import ThreadpoolController
 
 
 @cache
@@ -35,6 +37,14 @@ def resolve_threads(n_jobs: Any = None) -> int:
     if limit.isdecimal() and int(limit) > 0:
         cores = min(cores, int(limit))
     return max(1, cores + 1 + wanted)
+
+
+def blas_threads(n_threads: int) -> AbstractContextManager[Any]:
+    """Holds NumPy's and SciPy's linear algebra to that many threads."""
+    return _controller().limit(limits=n_threads, user_api="blas")
+
+
+_controller = cache(ThreadpoolController)
 
 
 class _Worker:

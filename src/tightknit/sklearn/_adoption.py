@@ -1,0 +1,46 @@
+"""Taking over a model that scikit-learn fitted."""
+
+from copy import deepcopy
+from typing import Any
+
+from sklearn import neural_network
+from sklearn.utils.validation import check_is_fitted
+
+from tightknit.sklearn._classifier import MLPClassifier
+from tightknit.sklearn._epochs import Optimizer, new_optimizer
+from tightknit.sklearn._network import flattened
+from tightknit.sklearn._regressor import MLPRegressor
+
+
+def from_sklearn(fitted: Any) -> MLPClassifier | MLPRegressor:
+    """A copy of a fitted scikit-learn MLP that predicts the same, and can go on training."""
+    if not isinstance(fitted, neural_network.MLPClassifier | neural_network.MLPRegressor):
+        raise TypeError(
+            "from_sklearn takes scikit-learn's MLPClassifier or MLPRegressor; "
+            f"got {type(fitted).__module__}.{type(fitted).__name__}."
+        )
+    check_is_fitted(fitted, "coefs_")
+    theirs = deepcopy(vars(fitted))
+    mlp = MLPClassifier() if isinstance(fitted, neural_network.MLPClassifier) else MLPRegressor()
+    mlp.__dict__.update({name: v for name, v in theirs.items() if not name.startswith("_")})
+    mlp._no_improvement_count = theirs.get("_no_improvement_count", 0)
+    mlp._optimizer = _optimizer(mlp, theirs.get("_optimizer"))
+    mlp._gives_sparse = getattr(theirs.get("_label_binarizer"), "sparse_input_", False)
+    return mlp
+
+
+def _optimizer(mlp: MLPClassifier | MLPRegressor, theirs: Any) -> Optimizer | None:
+    """Their state is private. Where it is not as expected, `partial_fit` starts a new one."""
+    n_layers = len(mlp.coefs_)
+
+    def moment(arrays: list[Any]) -> Any:
+        return flattened(arrays[:n_layers], arrays[n_layers:])
+
+    match mlp.solver, getattr(theirs, "__dict__", None):
+        case "adam", {"ms": means, "vs": squares, "t": n_steps}:
+            state = {"moments": [moment(means), moment(squares)], "n_steps": n_steps}
+        case "sgd", {"velocities": velocities, "learning_rate": rate}:
+            state = {"moments": [moment(velocities) / -rate], "rate": rate}
+        case _:
+            return None
+    return new_optimizer(mlp) | state
