@@ -137,6 +137,16 @@ def test_the_stop_rule_ends_a_run_at_the_same_epoch(settings):
     assert ours.n_iter_ < 300
 
 
+def test_one_hot_rows_give_the_same_weights():
+    codes = np.random.default_rng(0).integers(60, size=2000)
+    one_hot = np.eye(60)[codes] * (codes % 5 - 1.5)[:, None] * (codes > 2)[:, None]
+    ours, theirs, _ = pair("real", early_stopping=True)
+    for mine, other in zip(
+        *(m.fit(one_hot, codes / 60).coefs_ for m in (ours, theirs)), strict=True
+    ):
+        assert_close(mine, other, 1e-8)
+
+
 def test_weights_can_be_edited_and_replaced():
     ours, theirs, y = pair("real")
     for mlp in (ours, theirs):

@@ -10,6 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 from tightknit.core.arrays import Array
 from tightknit.core.losses import Loss
 
+_DENSITY_THAT_PAYS = 0.2  # the sparse and the dense kernels break even near 0.3
+
 
 @dataclass(frozen=True)
 class DataSet:
@@ -112,6 +114,21 @@ def checked_sparse(X: Any, dtype: DTypeLike | None = None, *, allow_nan: bool = 
             f"X has {matrix.data[entry]} in row {row}, column {column}, but it must be finite."
         )
     return matrix
+
+
+def compressed_if_faster(features: Array) -> Array:
+    """Sparse rows in place of dense ones that are mostly zeros, as one-hot columns are."""
+    if is_sparse(features):
+        return features
+    sample = features[:: 1 + len(features) // 1000]
+    if features.size < 100_000 or np.count_nonzero(sample) > _DENSITY_THAT_PAYS * sample.size:
+        return features
+    from scipy.sparse import csr_array
+
+    n_rows, n_columns = features.shape
+    cells = np.flatnonzero(features != 0)  # several times as fast as SciPy's own conversion
+    starts = np.searchsorted(cells, np.arange(n_rows + 1) * n_columns)
+    return csr_array((features.ravel()[cells], cells % n_columns, starts), features.shape)
 
 
 def checked_features(X: Any, n_features: int) -> Array:

@@ -9,13 +9,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tightknit.core.data import DataSet, finite_array
+from tightknit.core.data import DataSet, compressed_if_faster, finite_array
 from tightknit.sklearn._epochs import Optimizer
 from tightknit.sklearn._lbfgs import fit_lbfgs
 from tightknit.sklearn._network import Layers, flattened, random_layers, store, workshop_for
 from tightknit.sklearn._objective import Objective
 from tightknit.sklearn._settings import check_parameters, hidden_widths
 from tightknit.sklearn._stochastic import fit_stochastic, start_records
+
+_EPOCHS_TO_REPAY_COMPRESSING = 5
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -76,7 +78,10 @@ class MLP(BaseEstimator):
                 f"y needs {n_outputs} outputs; the network has {architecture.widths[-1]}."
             )
         weights = None if weights is None else weights.astype(dtype)
-        data = DataSet(workshop.features(X), np.require(targets, dtype, ["C", "A"]), weights)
+        features = workshop.features(X)
+        if not incremental and self.max_iter >= _EPOCHS_TO_REPAY_COMPRESSING:
+            features = compressed_if_faster(features)
+        data = DataSet(features, np.require(targets, dtype, ["C", "A"]), weights)
         objective = Objective(workshop.backend, data, self.alpha)
         theta = flattened(self.coefs_, self.intercepts_)
         if self.solver == "lbfgs":
