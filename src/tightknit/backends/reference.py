@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.backends.reference_curvature import ReferenceCurvature, jacobian
 from tightknit.core.activations import ACTIVATIONS
 from tightknit.core.architecture import Architecture, Key
 from tightknit.core.arrays import Array, Namespace
@@ -34,6 +35,7 @@ class Forward(NamedTuple):
     features: Array
     unscaled: Array  # the first layer's inputs, before their learned scale
     inputs: list[Array]  # z, for each layer
+    sums: list[Array]  # s, for each hidden layer
     slopes: list[Array]  # dz/ds, for each hidden layer
     gaps: list[Array]  # dz/d(mix), for each hidden layer that has a mix
     scores: Array  # the last layer's s
@@ -50,7 +52,7 @@ class Reference:
         xp = self.xp
         unscaled = self._embed(p, x)
         z = unscaled * p["scale", 0] if self.architecture.scaled else unscaled
-        inputs, slopes, gaps = [z], [], []
+        inputs, sums, slopes, gaps = [z], [], [], []
         for layer, name in enumerate(self.architecture.activations):
             s = z @ p["weights", layer] + p.get(("bias", layer), 0.0)
             z = ACTIVATIONS[name].value(xp, s)
@@ -61,10 +63,11 @@ class Reference:
                 z, slope = s + p["mix", layer] * (z - s), 1 + p["mix", layer] * (slope - 1)
             z = z * mask
             inputs.append(z)
+            sums.append(s)
             slopes.append(slope * mask)
         last = self.architecture.n_layers - 1
         scores = z @ p["weights", last] + p.get(("bias", last), 0.0)
-        return Forward(x, unscaled, inputs, slopes, gaps, scores)
+        return Forward(x, unscaled, inputs, sums, slopes, gaps, scores)
 
     def backward(self, p: dict[Key, Array], forward: Forward, delta: Array) -> Array:
         """Backpropagation: from the derivative in the last layer's s to the one in theta."""
@@ -80,7 +83,7 @@ class Reference:
                 delta = delta * forward.slopes[layer - 1]
         if self.architecture.scaled or self.architecture.lookups:
             gradient |= self._input_gradients(p, forward, delta @ p["weights", 0].T)
-        return xp.concat([xp.reshape(gradient[key], (-1,)) for key in self.architecture.parts])
+        return self.pack(gradient)
 
     def losses(self, s: Array, y: Array) -> tuple[Array, Array]:
         """Each output's term of each row's loss, and the loss's derivative in s."""
@@ -120,6 +123,9 @@ class Reference:
             key: self.xp.reshape(theta[part.span], (part.rows, part.columns))
             for key, part in self.architecture.parts.items()
         }
+
+    def pack(self, p: dict[Key, Array]) -> Array:
+        return self.xp.concat([self.xp.reshape(p[key], (-1,)) for key in self.architecture.parts])
 
     def array(self, values: Any) -> Array:
         values = values.toarray() if is_sparse(values) else values
@@ -191,6 +197,12 @@ class Reference:
     def loss_sum_and_gradient(self, theta: Array, data: DataSet) -> tuple[float, Array]:
         total, gradient = self.sum_and_gradient(self.array(theta), data)
         return float(total), np.from_dlpack(gradient)
+
+    def curvature(self, theta: Array, data: DataSet, exact: bool) -> ReferenceCurvature:
+        return ReferenceCurvature(self, theta, data, exact)
+
+    def jacobian(self, theta: Array, features: Array) -> NDArray[Any]:
+        return jacobian(self, theta, features)
 
     def stepper(
         self, rule: Rule, factors: dict[Key, Factors], batch_size: int, dropout: bool

@@ -66,7 +66,7 @@ def train(
     output: Annotated[str | None, option("NAME", "The last layer's function.")] = None,
     bias: Annotated[bool | None, option("", "Whether layers have biases.")] = None,
     loss: Annotated[str | None, option("NAME", "The loss to minimise.")] = None,
-    solver: Annotated[str | None, option("NAME", "The solver, such as adam or sgd.")] = None,
+    solver: Annotated[str | None, option("NAME", "The solver, such as adam, lbfgs or lm.")] = None,
     C: Annotated[
         float | None, option("X", "The loss's weight against the L2 penalty.", "-C", "--C")
     ] = None,

@@ -17,6 +17,9 @@ class Activation:
     def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
         raise NotImplementedError
 
+    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
+        raise NotImplementedError
+
 
 def sigmoid(xp: Namespace, s: Array) -> Array:
     small = xp.exp(-xp.abs(s))  # at most 1, so that nothing overflows
@@ -32,6 +35,9 @@ class Identity(Activation):
     def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
         return xp.ones_like(z)
 
+    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return xp.zeros_like(z)
+
 
 class Relu(Activation):
     """max(0, s), with slope 0 at 0."""
@@ -44,6 +50,9 @@ class Relu(Activation):
     def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
         return indicator(xp, z > 0, z)
 
+    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return xp.zeros_like(z)
+
 
 class Sigmoid(Activation):
     def value(self, xp: Namespace, s: Array) -> Array:
@@ -52,6 +61,9 @@ class Sigmoid(Activation):
     def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
         return z * (1 - z)
 
+    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return z * (1 - z) * (1 - 2 * z)
+
 
 class Tanh(Activation):
     def value(self, xp: Namespace, s: Array) -> Array:
@@ -59,6 +71,9 @@ class Tanh(Activation):
 
     def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
         return 1 - z * z
+
+    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return -2 * z * (1 - z * z)
 
 
 class Silu(Activation):
@@ -71,12 +86,19 @@ class Silu(Activation):
         gate = sigmoid(xp, s)
         return gate + z * (1 - gate)
 
+    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
+        gate = sigmoid(xp, s)
+        return gate * (1 - gate) * (2 + s * (1 - 2 * gate))
+
 
 class Exp(Activation):
     def value(self, xp: Namespace, s: Array) -> Array:
         return xp.exp(s)
 
     def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return z
+
+    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
         return z
 
 

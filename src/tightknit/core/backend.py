@@ -86,6 +86,15 @@ class Backend(Protocol):
 
     def loss_sum_and_gradient(self, theta: Array, data: DataSet) -> tuple[float, Array]: ...
 
+    def curvature(self, theta: Array, data: DataSet, exact: bool) -> Callable[[Array], Array]:
+        """Multiplies by the loss sum's Hessian or, unless `exact`, its Gauss-Newton matrix.
+
+        This and `jacobian` are for architectures with no embeddings, scales or mixes.
+        """
+
+    def jacobian(self, theta: Array, features: Array) -> NDArray[Any]:
+        """Of the outputs in theta, for dense features: (rows, outputs, parameters)."""
+
     def stepper(
         self, rule: Rule, factors: dict[Key, Factors], batch_size: int, dropout: bool
     ) -> Stepper:

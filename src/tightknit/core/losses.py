@@ -12,7 +12,7 @@ from tightknit.core.checks import check_choice, check_number
 
 
 class Formula:
-    """One output's term of a row's loss, and its derivative in u.
+    """One output's term of a row's loss, with its first and second derivatives in u.
 
     u is the last layer's s, except under a loss that takes any output function, where it is z.
     y is the target, and p is the loss's own number for that output: see `Loss`.
@@ -20,12 +20,16 @@ class Formula:
 
     output: ClassVar[str | None] = "identity"  # None: any
     targets: ClassVar[Literal["real", "signs", "classes", "counts"]] = "real"
+    piecewise_linear: ClassVar[bool] = False  # `bend` is zero wherever it exists
 
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         raise NotImplementedError
 
     def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         raise NotImplementedError
+
+    def bend(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return xp.zeros_like(u)
 
 
 def _positive_part(xp: Namespace, x: Array) -> Array:
@@ -41,6 +45,9 @@ class Squared(Formula):
     def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return 2 * (u - y)
 
+    def bend(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return 2 * xp.ones_like(u)
+
 
 class Logistic(Formula):
     """Label smoothing gives the other label the probability p / 2."""
@@ -54,6 +61,9 @@ class Logistic(Formula):
     def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return y * (p / 2 - sigmoid(xp, -y * u))
 
+    def bend(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return sigmoid(xp, u) * sigmoid(xp, -u)
+
 
 class CrossEntropy(Formula):
     """-y' log softmax(s). It joins a row's outputs, so each back end has its own code for it."""
@@ -63,6 +73,7 @@ class CrossEntropy(Formula):
 
 
 class Hinge(Formula):
+    piecewise_linear = True
     targets = "signs"
 
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
@@ -82,8 +93,13 @@ class SquaredHinge(Formula):
     def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return -2 * y * _positive_part(xp, 1 - y * u)
 
+    def bend(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return 2 * indicator(xp, y * u < 1, u)
+
 
 class Absolute(Formula):
+    piecewise_linear = True
+
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return xp.abs(u - y)
 
@@ -100,8 +116,13 @@ class Huber(Formula):
     def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return 2 * xp.where(u - y > p, p, xp.where(u - y < -p, -p, u - y))
 
+    def bend(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return 2 * indicator(xp, xp.abs(u - y) <= p, u)
+
 
 class Quantile(Formula):
+    piecewise_linear = True
+
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return (u - y) * self.slope(xp, u, y, p)
 
@@ -118,6 +139,9 @@ class Poisson(Formula):
 
     def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return xp.exp(u) - y
+
+    def bend(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return xp.exp(u)
 
 
 LOSSES: dict[str, Formula] = {

@@ -1,5 +1,6 @@
 """The objective in its mean form, which is all that a solver sees."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.backend import Backend
-from tightknit.core.data import DataSet
+from tightknit.core.data import DataSet, is_sparse
 
 Vector = NDArray[Any]
+
+_CELLS_IN_A_BLOCK = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -59,3 +62,20 @@ class Problem:
         total, gradient = self.backend.loss_sum_and_gradient(theta, self.data)
         value = self.row_scale * total + self.penalty(theta)
         return value, self.row_scale * gradient + self.penalties * theta
+
+    def curvature(self, theta: Vector, exact: bool) -> Callable[[Vector], Vector]:
+        """Multiplies by the Hessian or, unless `exact`, by the Gauss-Newton matrix."""
+        multiply = self.backend.curvature(theta, self.data, exact)
+        return lambda direction: self.row_scale * multiply(direction) + self.penalties * direction
+
+    def jacobian_blocks(self, theta: Vector) -> Iterator[NDArray[np.float64]]:
+        """A line for each output of each row, times the root of its weight, some rows at a time."""
+        n_rows = max(1, _CELLS_IN_A_BLOCK // (len(theta) * self.backend.architecture.widths[-1]))
+        for first in range(0, len(self.data), n_rows):
+            rows = slice(first, first + n_rows)
+            features = self.data.features[rows]
+            features = features.toarray() if is_sparse(features) else features
+            block = np.asarray(self.backend.jacobian(theta, features), np.float64)
+            if self.data.weights is not None:
+                block *= np.sqrt(self.data.weights[rows], dtype=np.float64)[:, None, None]
+            yield block.reshape(-1, len(theta))

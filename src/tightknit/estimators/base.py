@@ -50,7 +50,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     validation_fraction: float | None = None
     n_members: int | None = None
     time_limit: float | None = None
-    precision: str = "float32"
+    precision: str | None = None
     n_jobs: int | None = None
     random_state: int | np.random.RandomState | None = None
     verbose: int = 0

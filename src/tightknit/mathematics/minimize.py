@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tightknit.backends.choice import working_clock
+from tightknit.backends.cpu.threads import blas_threads
 from tightknit.core.checks import check_count, check_number
 from tightknit.mathematics.objective import Objective
-from tightknit.solvers.catalogue import make_solver
+from tightknit.solvers.catalogue import OPTIONS, make_solver
 from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepLatest
 
 _DIVERGED = 1e9  # times the value at the start
@@ -38,7 +39,7 @@ class Result:
 def minimize(
     objective: Objective,
     theta: ArrayLike,
-    solver: str = "adam",
+    solver: str = "lbfgs",
     *,
     max_iter: int = 100,
     time_limit: float | None = None,
@@ -72,14 +73,13 @@ def minimize(
     deadline = Deadline(seconds, working_clock)
     driver = Driver(max_iter, deadline, latest, report if verbose else None, ceiling)
     run = method.start(problem, start)
-    stop_reason = driver.drive(run, problem)
+    with blas_threads(objective._n_threads):
+        stop_reason = driver.drive(run, problem)
     end = run.theta
     if stop_reason == "diverged" or not (value := problem.value(end)) <= ceiling:
-        warnings.warn(
-            f"solver={solver!r} diverged. Lower learning_rate, or scale X and Y.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+        remedy = "Lower learning_rate" if "learning_rate" in OPTIONS[solver] else "Shrink theta"
+        message = f"solver={solver!r} diverged. {remedy}, or scale X and Y."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
         usable = latest.theta is not None and problem.value(latest.theta) <= ceiling
         stop_reason, end = "diverged", latest.theta if usable else start  # type: ignore[assignment]
         value = problem.value(end)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.sparse.linalg import LinearOperator
 
 from tightknit.backends.choice import make_backend
+from tightknit.backends.cpu.threads import resolve_threads
 from tightknit.core.checks import check_number
 from tightknit.core.data import (
     DataSet,
@@ -67,7 +69,7 @@ class Objective:
         targets = checked_targets(Y, checked_loss, (n_rows, n_outputs), dtype)
         data = DataSet(features, targets, checked_weights(sample_weight, n_rows, dtype))
 
-        self._network = network
+        self._network, self._n_threads = network, resolve_threads(n_jobs)
         engine = make_backend(architecture, checked_loss, dtype, n_jobs, backend)
         self._problem = Problem.penalised(engine, data.without_absent_rows(), C)
         self._scale = 1.0 if C is None else C * data.total_weight  # from the mean form to f
@@ -86,6 +88,29 @@ class Objective:
         """Both for the cost of the gradient. It suits `scipy.optimize.minimize(jac=True)`."""
         value, gradient = self._problem.value_and_gradient(self._checked(theta))
         return self._scale * value, self._scale * gradient
+
+    def gauss_newton(self, theta: ArrayLike) -> LinearOperator:
+        """I + C sum J'BJ or, with no C, the mean of J'BJ. docs/mathematics.md defines J and B.
+
+        The matrix is never formed. The operator keeps the forward pass for all its products, so
+        it holds two numbers for each row and hidden unit.
+        """
+        return self._operator(theta, exact=False)
+
+    def hessian(self, theta: ArrayLike) -> LinearOperator:
+        """The exact second derivative, as an operator like `gauss_newton`'s, of twice the size."""
+        return self._operator(theta, exact=True)
+
+    def _operator(self, theta: ArrayLike, exact: bool) -> LinearOperator:
+        multiply, size = (
+            self._problem.curvature(self._checked(theta), exact),
+            self._network.n_parameters,
+        )
+
+        def product(vector: NDArray[np.floating]) -> NDArray[np.float64]:
+            return self._scale * multiply(checked_vector("The vector", np.ravel(vector), size))
+
+        return LinearOperator((size, size), product, product, dtype=np.float64)
 
     def _checked(self, theta: ArrayLike) -> NDArray[np.float64]:
         return checked_vector("theta", theta, self._network.n_parameters)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tightknit.backends.cpu.threads import blas_threads
 from tightknit.models.model import Model
 from tightknit.models.recipe import Recipe
 from tightknit.models.rows import Rows
@@ -44,7 +45,8 @@ def train_further(
     members = new_members(recipe.n_members, seed, conditions.verbose)
     for i, member in enumerate(members):
         theta = model.members[i] if model else member.first_theta(course)
-        member.train_further(course, theta, states[i] if states else {}, conditions.n_threads)
+        with blas_threads(conditions.n_threads):
+            member.train_further(course, theta, states[i] if states else {}, conditions.n_threads)
 
     return Model(
         recipe,

@@ -38,6 +38,14 @@ _EFFORTS = {
     "default": _Effort(5, 192, 5000),
     "best": _Effort(10, 256, 6000, validation_fraction=0.1),
 }
+# Curvature says little about ReLU's kinks. Levenberg-Marquardt is for small networks, and for
+# more digits than float32 has.
+_FULL_BATCH: dict[str, dict[str, Any]] = {
+    "gd": {"epochs": 500},
+    "lbfgs": {"epochs": 500, "activation": "silu"},
+    "newton": {"epochs": 100, "activation": "silu"},
+    "lm": {"epochs": 200, "activation": "tanh", "hidden": (16, 16), "precision": "float64"},
+}
 _MOST_COLUMNS_WITH_CURVES = 100
 _FEW_ROWS = 2000  # below this, no row can be spared, and training again costs next to nothing
 
@@ -46,7 +54,6 @@ def choose_recipe(given: dict[str, Any], table: Profile) -> Recipe:
     chosen: dict[str, Any] = {
         "preset": "default",
         "bias": True,
-        "precision": "float32",
         "solver": "adamw",
     }
     chosen |= {"C": None, "delta": None, "quantiles": None, **given, **_head(given, table)}
@@ -105,6 +112,7 @@ def _plain(table: Profile) -> dict[str, Any]:
         "weight_decay": float(np.clip(12 / table.n_rows**0.5, 0.1, 1).round(2)),
         "validation_fraction": 0.2,
         "n_members": 1,
+        "precision": "float32",
     }
 
 
@@ -137,7 +145,7 @@ def _suited_to_solver(preset: dict[str, Any], given: dict[str, Any], solver: str
         preset = preset | {"dropout": 0.0, "weight_decay": 0.0}
     if "batch_size" not in OPTIONS[solver]:
         unused = dict.fromkeys(options) | {"dropout": 0.0, "weight_decay": 0.0}
-        return preset | unused | {"epochs": 500}
+        return preset | unused | _FULL_BATCH[solver]
     if solver in ("sgd", "adagrad"):
         return preset | {"learning_rate": 3 * RULES[solver].learning_rate, "weight_decay": 0.0}
     return preset

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tightknit.backends.choice import working_clock
+from tightknit.backends.cpu.threads import blas_threads
 from tightknit.models.baseline import Baseline
 from tightknit.models.calibration import calibrate
 from tightknit.models.effects import add_effects
@@ -72,7 +73,8 @@ def train(
         return Model(used, encoder, task, thetas, history_of(trained), reason, conditions.seed)
 
     try:
-        trained = train_members(members, course, deadline, conditions.n_threads)
+        with blas_threads(max(1, conditions.n_threads // len(members))):
+            trained = train_members(members, course, deadline, conditions.n_threads)
     except KeyboardInterrupt:
         begun = [member for member in members if member.best.theta is not None]
         if begun:

@@ -7,7 +7,10 @@ from tightknit.core.checks import check_choice, check_count, check_number, sugge
 from tightknit.core.schedules import SCHEDULES
 from tightknit.core.updates import RULES
 from tightknit.solvers.descent import Descent
+from tightknit.solvers.lbfgs import Lbfgs
+from tightknit.solvers.marquardt import Marquardt
 from tightknit.solvers.minibatch import MiniBatch
+from tightknit.solvers.newton import Newton
 from tightknit.solvers.solver import Solver
 
 _STEP_OPTIONS = ("learning_rate", "schedule", "weight_decay")
@@ -17,8 +20,10 @@ OPTIONS: dict[str, tuple[str, ...]] = {
         name: (*_STEP_OPTIONS, "batch_size", "dropout", *(field.name for field in fields(rule)))
         for name, rule in RULES.items()
     },
+    "lbfgs": ("memory", "tolerance"),
+    "newton": ("sample_fraction", "damping", "tolerance"),
+    "lm": ("damping", "tolerance"),
 }
-_TOLERANCE = 1e-8
 _BATCH_SIZE = 256
 
 
@@ -29,10 +34,12 @@ def check_options(name: Any, options: dict[str, Any]) -> dict[str, Any]:
     for option, value in checked.items():
         if option == "schedule":
             check_choice(option, value, SCHEDULES)
-        elif option == "batch_size":
+        elif option in ("batch_size", "memory"):
             checked[option] = check_count(option, value)
-        elif option == "learning_rate":
+        elif option in ("learning_rate", "damping"):
             checked[option] = check_number(option, value)
+        elif option == "sample_fraction":
+            checked[option] = 1.0 if value == 1 else check_number(option, value, below=1)
         elif option == "dropout":
             checked[option] = check_number(option, value, zero=True, below=1)
         elif option in ("weight_decay", "tolerance"):
@@ -43,7 +50,8 @@ def check_options(name: Any, options: dict[str, Any]) -> dict[str, Any]:
             del checked[option]
     for option in [option for option in checked if option not in accepted]:
         takers = [other for other, theirs in OPTIONS.items() if option in theirs]
-        remedy = f" Use solver={takers[0]!r}, or leave it unset." if takers else ""
+        taker = "adam" if "adam" in takers else next(iter(takers), None)
+        remedy = f" Use solver={taker!r}, or leave it unset." if taker else ""
         raise ValueError(
             f"solver={name!r} takes no {option}.{remedy or suggestion(option, accepted)}"
         )
@@ -57,7 +65,13 @@ def make_solver(name: Any, n_epochs: int, seed: int, options: dict[str, Any]) ->
             raise ValueError("Under solver='gd', a schedule needs a learning_rate.")
         if "learning_rate" not in options and options.get("weight_decay"):
             raise ValueError("Under solver='gd', weight_decay needs a learning_rate; or use C.")
-        return Descent(n_epochs=n_epochs, **{"tolerance": _TOLERANCE, **options})
+        return Descent(n_epochs=n_epochs, **options)
+    if name == "lbfgs":
+        return Lbfgs(**options)
+    if name == "newton":
+        return Newton(seed=seed, **options)
+    if name == "lm":
+        return Marquardt(**options)
     kind = RULES[name]
     rule = kind(**{f.name: options.pop(f.name) for f in fields(kind) if f.name in options})
     if getattr(rule, "nesterov", False) and not getattr(rule, "momentum", 0):

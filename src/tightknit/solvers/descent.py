@@ -1,12 +1,14 @@
 """Gradient descent on all rows at once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from tightknit.core.problem import Problem, Vector
 from tightknit.core.schedules import SCHEDULES, hurried
-from tightknit.solvers.full_batch import FullBatchRun, backtrack, dot
+from tightknit.solvers.full_batch import FullBatchRun, dot
+from tightknit.solvers.line_search import backtrack
 from tightknit.solvers.solver import Progress
 
 
@@ -18,7 +20,7 @@ class Descent:
     n_epochs: int = 1
     schedule: str = "constant"
     weight_decay: float = 0.0
-    tolerance: float = 0.0
+    tolerance: float = 1e-8
 
     def start(self, problem: Problem, theta: Vector) -> "DescentRun":
         return DescentRun(self, problem, theta)
@@ -31,20 +33,22 @@ class DescentRun(FullBatchRun):
         super().__init__(problem, theta, solver.tolerance)
         self.solver, self.n_steps, self.length = solver, 0, 1.0
 
-    def iterate(self, problem: Problem, time_used: float) -> Progress:
+    def iterate(self, problem: Problem, time_used: float) -> Iterator[Progress]:
         solver, theta, gradient = self.solver, self.theta, self.gradient
         if solver.learning_rate is not None:
             done = hurried(np.array(self.n_steps / solver.n_epochs), time_used)
             rate = solver.learning_rate * float(SCHEDULES[solver.schedule](done))
             self.n_steps += 1
-            return self.move_to(problem, theta * (1 - rate * solver.weight_decay) - rate * gradient)
+            yield self.move_to(problem, theta * (1 - rate * solver.weight_decay) - rate * gradient)
+            return
 
         found = backtrack(problem, theta, self.value, gradient, -self.length * gradient)
         if found is None:
-            return Progress(stop_reason="no_progress")
+            yield Progress(stop_reason="no_progress")
+            return
         progress = self.move_to(problem, theta - found.share * self.length * gradient)
         # Barzilai and Borwein's estimate of the inverse curvature is the next length to try.
         change = self.gradient - gradient
         curvature = dot(self.theta - theta, change)
         self.length = curvature / dot(change, change) if curvature > 0 else 2 * self.length
-        return progress
+        yield progress

@@ -1,13 +1,12 @@
 """What the solvers that see all rows at each step have in common."""
 
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 
 from tightknit.core.problem import Problem, Vector
 from tightknit.solvers.solver import Progress, State
-
-SUFFICIENT_FALL = 1e-4  # the share of the first-order prediction that a step must achieve
 
 
 def dot(a: Vector, b: Vector) -> float:
@@ -22,6 +21,7 @@ class FullBatchRun:
 
     def __init__(self, problem: Problem, theta: Vector, tolerance: float) -> None:
         self._tolerance, self._problem = tolerance, problem
+        self._iteration: Iterator[Progress] | None = None
         self.move_to(problem, np.array(theta, np.float64))
         self.first_norm = self.gradient_norm
 
@@ -36,16 +36,22 @@ class FullBatchRun:
 
     def step(self, problem: Problem, time_used: float) -> Progress:
         if problem is not self._problem:
-            self._problem = problem
+            self._problem, self._iteration = problem, None
             self.move_to(problem, self.theta)
-        if not np.isfinite(self.value):
-            return Progress(self.value)
-        if self.gradient_norm <= self._tolerance * self.first_norm:
-            return Progress(stop_reason="converged")
+        if self._iteration is None:
+            if not np.isfinite(self.value + self.gradient_norm):
+                return Progress(np.nan)
+            if self.gradient_norm <= self._tolerance * self.first_norm:
+                return Progress(stop_reason="converged")
+            self._iteration = self.iterate(problem, time_used)
         with np.errstate(over="ignore", invalid="ignore"):  # the driver reports divergence
-            return self.iterate(problem, time_used)
+            progress = next(self._iteration)
+        if progress != Progress():
+            self._iteration = None
+        return progress
 
-    def iterate(self, problem: Problem, time_used: float) -> Progress:
+    def iterate(self, problem: Problem, time_used: float) -> Iterator[Progress]:
+        """One iteration. A long one yields an empty Progress now and then, for the time limit."""
         raise NotImplementedError
 
     def state(self) -> State:
@@ -55,21 +61,3 @@ class FullBatchRun:
         for name in self.saved:
             setattr(self, name, state[name].copy() if state[name].ndim else state[name].item())
         self._problem = None  # type: ignore[assignment]
-
-
-class Found(NamedTuple):
-    share: float  # of the step that was proposed
-    value: float
-
-
-def backtrack(
-    problem: Problem, theta: Vector, value: float, gradient: Vector, step: Vector
-) -> Found | None:
-    """Halves the step until the value falls enough. None: no fall shows in this precision."""
-    slope, share = dot(gradient, step), 1.0
-    while share > 1e-20:
-        trial = problem.value(theta + share * step)
-        if trial < value and trial <= value + SUFFICIENT_FALL * share * slope:
-            return Found(share, trial)
-        share /= 2
-    return None

@@ -1,11 +1,14 @@
 """The engine behind the interface of `core/backend.py`."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.backends.cpu.curvature import Curvature
+from tightknit.backends.cpu.jacobian import Jacobian
 from tightknit.backends.cpu.memory import Buffer, Layout
 from tightknit.backends.cpu.passes import Pass
 from tightknit.backends.cpu.program import Program
@@ -26,8 +29,12 @@ _WORK_TO_MEET_AT_BARRIERS = 150_000
 _WORK_BETWEEN_INTERRUPTS = 1_000_000_000  # compiled code cannot see Ctrl-C
 BLOCK_ROWS = 192
 
+Plan = TypeVar("Plan")
+
 
 class Engine:
+    block_rows = BLOCK_ROWS
+
     def __init__(
         self, architecture: Architecture, loss: Loss, dtype: np.dtype[Any], max_threads: int
     ) -> None:
@@ -36,8 +43,7 @@ class Engine:
         self.target = current_target()
         self.layout = Layout(architecture, dtype, self.target.vector_bytes // dtype.itemsize)
         self.row_work = architecture.n_weights + 20 * sum(architecture.widths)
-        # Each caller takes a plan for itself and puts it back, so that threads never share one.
-        self._idle_sums: dict[tuple[int, Form, bool], list[_Sums]] = {}
+        self._idle: dict[Hashable, list[Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.architecture, self.loss, self.dtype, self.max_threads)
@@ -50,6 +56,13 @@ class Engine:
 
     def loss_sum_and_gradient(self, theta: NDArray[Any], data: DataSet) -> tuple[float, Any]:
         return self._sum(theta, data, with_gradient=True)
+
+    def curvature(self, theta: NDArray[Any], data: DataSet, exact: bool) -> Curvature:
+        return Curvature(self, theta, data, exact)
+
+    def jacobian(self, theta: NDArray[Any], features: NDArray[Any]) -> NDArray[Any]:
+        with self._borrowed(Jacobian) as plan:
+            return plan.compute(theta, features)
 
     def stepper(
         self, rule: Rule, factors: dict[Key, Factors], batch_size: int, dropout: bool
@@ -67,17 +80,32 @@ class Engine:
     def new_pass(self, theta: NDArray[Any], data: DataBuffers, most_rows: int = BLOCK_ROWS) -> Pass:
         return Pass(self.layout, self.target, min(most_rows, BLOCK_ROWS), theta, data)
 
+    def summed(self, team: Team, n_rows: int, planes: NDArray[Any] | None) -> tuple[float, Any]:
+        """Runs over all the rows. Returns the loss, and the sum of the threads' planes."""
+        loss, total = 0.0, None
+        for first, stop in self.spans(n_rows, team.n_threads):
+            team.clear_gradients()
+            team.run_rows(first, stop)
+            loss += team.loss
+            if planes is not None:
+                total = planes.sum(axis=0) if total is None else total + planes.sum(axis=0)
+        return loss, None if total is None else self.layout.unpack(total)
+
     def _sum(self, theta: NDArray[Any], data: DataSet, with_gradient: bool) -> tuple[float, Any]:
         n_threads = self.threads_for(len(data) * (3 if with_gradient else 1))
-        key = n_threads, Form.of(data), with_gradient
-        idle = self._idle_sums.setdefault(key, [])
+        with self._borrowed(_Sums, n_threads, Form.of(data), with_gradient) as plan:
+            return plan.compute(theta, data)
+
+    @contextmanager
+    def _borrowed(self, kind: Callable[..., Plan], *arguments: Hashable) -> Iterator[Plan]:
+        """Each caller takes a plan for itself and puts it back, so that threads never share one."""
+        idle = self._idle.setdefault((kind, arguments), [])
         try:
-            sums = idle.pop()
+            plan = idle.pop()
         except IndexError:
-            sums = _Sums(self, *key)
-        result = sums.compute(theta, data)
-        idle.append(sums)
-        return result
+            plan = kind(self, *arguments)
+        yield plan
+        idle.append(plan)
 
 
 class _Sums:
@@ -95,17 +123,9 @@ class _Sums:
         self._team = Team([own.programs for own in passes], passes[0].block_rows)
 
     def compute(self, theta: NDArray[Any], data: DataSet) -> tuple[float, Any]:
-        layout, team = self._engine.layout, self._team
-        layout.pack(theta, self._theta)
+        self._engine.layout.pack(theta, self._theta)
         self._data.point_at(data)
-        total, gradient = 0.0, 0.0
-        for first, stop in self._engine.spans(len(data), team.n_threads):
-            team.clear_gradients()
-            team.run_rows(first, stop)
-            total += team.loss
-            if self._gradients is not None:
-                gradient = gradient + self._gradients.sum(axis=0)
-        return total, layout.unpack(gradient) if isinstance(gradient, np.ndarray) else None
+        return self._engine.summed(self._team, len(data), self._gradients)
 
 
 class Predictor:

@@ -1,5 +1,6 @@
 """One thread's way from the features to the first layer's inputs, and back."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,19 @@ from tightknit.kernels import inputs, products, rows
 
 
 class Entrance:
-    def __init__(
-        self, layout: Layout, programs: Programs, parameters: dict[Key, Buffer], block_rows: int
-    ) -> None:
+    def __init__(self, layout: Layout, programs: Programs, parameters: dict[Key, Buffer]) -> None:
         self._layout, self._architecture = layout, layout.architecture
         self._programs, self._add = programs, programs.each_block.add
-        self._parameters, self._block_rows = parameters, block_rows
+        self._parameters = parameters
 
-    def forward(self, data: Buffer) -> Buffer:
+    def forward(self, data: Buffer, block: Callable[[int], Buffer]) -> Buffer:
+        """`block` makes room for so many columns."""
         architecture = self._architecture
-        self._features = self._layout.block(self._block_rows, architecture.n_features)
+        self._features = block(architecture.n_features)
         self._unscaled = self._features
         self._add(rows.gather, data, self._features)
         if architecture.lookups:
-            self._unscaled = self._input_block()
+            self._unscaled = block(architecture.widths[0])
         if architecture.lookups and architecture.n_direct:
             self._add(rows.gather, data, self._unscaled.columns(slice(architecture.n_direct)))
         for lookup in architecture.lookups:
@@ -40,16 +40,18 @@ class Entrance:
             self._add(inputs.interpolate, *arguments, width=lookup.width)
         if not architecture.scaled:
             return self._unscaled
-        scaled = self._input_block()
+        scaled = block(architecture.widths[0])
         self._add(inputs.scale, self._unscaled, self._parameters["scale", 0], scaled)
         return scaled
 
-    def backward(self, deltas: Buffer, gradient: dict[Key, Buffer]) -> None:
+    def backward(
+        self, deltas: Buffer, gradient: dict[Key, Buffer], block: Callable[[int], Buffer]
+    ) -> None:
         """From the derivative in the first layer's s."""
         architecture = self._architecture
         if not (architecture.lookups or architecture.scaled):
             return
-        below, weights = self._input_block(), self._parameters["weights", 0]
+        below, weights = block(architecture.widths[0]), self._parameters["weights", 0]
         self._add(products.input_gradient, deltas, weights, below, below, activation="identity")
         if architecture.scaled:
             factors = self._parameters["scale", 0]
@@ -62,9 +64,6 @@ class Entrance:
             positions = self._features.columns(lookup.positions)
             arguments = positions, below.columns(lookup.inputs), table, _step(lookup)
             self._add(inputs.table_gradient, *arguments, width=lookup.width)
-
-    def _input_block(self) -> Buffer:
-        return self._layout.block(self._block_rows, self._architecture.widths[0])
 
     def _curve_table(self) -> Buffer:
         columns = self._architecture.parts["curves", 0].columns

@@ -47,7 +47,7 @@ class Buffer:
         self._record[1] = array.strides[0] // array.itemsize
 
     def columns(self, span: slice) -> "Buffer":
-        return Buffer(self.array[:, span], int(self._record[2]))
+        return Buffer(self.array[:, span], int(self._record[2]), int(self._record[4]))
 
     def release(self) -> None:
         """Lets go of the caller's array. It must be pointed at another before its next use."""
@@ -117,3 +117,7 @@ class Layout:
     def block(self, most_rows: int, columns: int) -> Buffer:
         """Room for a row for each row of a block."""
         return Buffer(self.matrix(most_rows, columns), BLOCK_ROWS)
+
+    def kept(self, n_rows: int, columns: int) -> Buffer:
+        """Room for every row of the data. A kernel sees those of the block in hand."""
+        return Buffer(self.matrix(n_rows, columns), BLOCK_ROWS, advance=self.stride(columns))

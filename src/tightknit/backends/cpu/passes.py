@@ -40,7 +40,7 @@ class Pass:
         self.data, self.block_rows = data, block_rows
         self.parameters = self.buffers(theta)
         self.nothing = Buffer(np.empty((0, 0), layout.dtype))
-        self.entrance = Entrance(layout, self.programs, self.parameters, block_rows)
+        self.entrance = Entrance(layout, self.programs, self.parameters)
         self.inputs: list[Buffer] = []  # of each layer
         self.hidden: list[Hidden] = []
 
@@ -59,13 +59,25 @@ class Pass:
         self.add(rows.gather, source, out)
         return out
 
+    def first_inputs(self) -> Buffer:
+        """Sparse features are read where they lie."""
+        if self.data.index_bits:
+            return self.nothing
+        return self.entrance.forward(self.data.features, self.block)
+
+    def activated(self, values: Buffer, activation: str) -> Buffer:
+        """Turns s into z, in place, and returns dz/ds."""
+        slopes, options = self.block(values.array.shape[1]), {"dropout": False, "mixed": False}
+        arguments = values, slopes, self.nothing, self.nothing, 0
+        self.add(units.activate_for_training, *arguments, activation=activation, **options)
+        return slopes
+
     def features(self, training: bool = False, dropout: bool = False) -> Buffer:
         """Forward to the last hidden layer."""
-        z = self.nothing if self.data.index_bits else self.entrance.forward(self.data.features)
-        mixed = self.architecture.mixed
+        z, mixed = self.first_inputs(), self.architecture.mixed
         for layer, activation in enumerate(self.architecture.activations):
             fused = ACTIVATIONS[activation].piecewise_linear and not dropout and not mixed
-            z = self._layer(layer, z, activation if fused else "identity")
+            z = self.layer(layer, z, activation if fused else "identity")
             mixes = self.parameters.get(("mix", layer), self.nothing)
             if fused:
                 self.hidden.append(Hidden(z, activation, self.nothing))
@@ -82,7 +94,7 @@ class Pass:
     def scores(self, training: bool = False, dropout: bool = False) -> Buffer:
         """Forward to the last layer's s."""
         features = self.features(training, dropout)
-        return self._layer(self.architecture.n_layers - 1, features, "identity")
+        return self.layer(self.architecture.n_layers - 1, features, "identity")
 
     def outputs(self) -> Buffer:
         values, output = self.scores(), self.architecture.output
@@ -92,16 +104,20 @@ class Pass:
             self.add(units.activate, values, self.nothing, activation=output, mixed=False)
         return values
 
-    def loss(self, loss: Loss, scores: Buffer) -> Buffer:
+    def loss_inputs(self, loss: Loss) -> tuple[Buffer, ...]:
+        """The targets, the rows' weights and the loss's own numbers."""
+        numbers = self.layout.matrix(1, self.architecture.widths[-1])
+        numbers[:] = loss.per_output(self.architecture.widths[-1])
+        targets = self.gathered(self.data.targets, self.data.target_columns)
+        return targets, self.gathered(self.data.weights, 1), Buffer(numbers)
+
+    def loss(self, loss: Loss, scores: Buffer, inputs: tuple[Buffer, ...] = ()) -> Buffer:
         """Sums the loss, and returns its derivative in s."""
-        n_outputs, target_columns = self.architecture.widths[-1], self.data.target_columns
-        numbers, deltas = self.layout.matrix(1, n_outputs), self.block(n_outputs)
-        numbers[:] = loss.per_output(n_outputs)
-        targets = self.gathered(self.data.targets, target_columns)
-        arguments = scores, targets, self.gathered(self.data.weights, 1), Buffer(numbers), deltas
+        deltas = self.block(self.architecture.widths[-1])
+        arguments = scores, *(inputs or self.loss_inputs(loss)), deltas
         output = loss.chained_output(self.architecture.output)
         if loss.name == "cross_entropy":
-            self.add(heads.cross_entropy, *arguments, indexed=target_columns == 1)
+            self.add(heads.cross_entropy, *arguments, indexed=self.data.target_columns == 1)
         elif output == "softmax":
             self.add(heads.softmax, scores)
             self.add(heads.pointwise_loss, *arguments, loss=loss.name, output="identity")
@@ -116,16 +132,18 @@ class Pass:
         for layer in reversed(range(self.architecture.n_layers)):
             self.layer_gradient(layer, deltas, gradient)
             if layer > 0:
-                kept, activation, gaps = self.hidden[layer - 1]
-                weights = self.parameters["weights", layer]
                 below = self.block(self.architecture.widths[layer])
-                self.add(
-                    products.input_gradient, deltas, weights, kept, below, activation=activation
-                )
+                self.step_back(layer, deltas, below)
                 if self.architecture.mixed:
+                    kept, _, gaps = self.hidden[layer - 1]
                     self.add(units.mix_gradient, kept, gaps, below, gradient["mix", layer - 1])
                 deltas = below
-        self.entrance.backward(deltas, gradient)
+        self.entrance.backward(deltas, gradient, self.block)
+
+    def step_back(self, layer: int, deltas: Buffer, below: Buffer) -> None:
+        kept, activation, _ = self.hidden[layer - 1]
+        weights = self.parameters["weights", layer]
+        self.add(products.input_gradient, deltas, weights, kept, below, activation=activation)
 
     def layer_gradient(self, layer: int, deltas: Buffer, gradient: dict[Key, Buffer]) -> None:
         out, bits = gradient["weights", layer], self.data.index_bits
@@ -149,6 +167,6 @@ class Pass:
             )
         return out
 
-    def _layer(self, layer: int, inputs: Buffer, activation: str) -> Buffer:
+    def layer(self, layer: int, inputs: Buffer, activation: str) -> Buffer:
         self.inputs.append(inputs)
         return self.affine(layer, self.parameters, activation)

@@ -5,9 +5,10 @@ They are our own, since Numba's `prange` is unsafe after a fork and under concur
 
 import os
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from numbers import Integral
 from queue import SimpleQueue
 from typing import Any
@@ -39,12 +40,29 @@ def resolve_threads(n_jobs: Any = None) -> int:
     return max(1, cores + 1 + wanted)
 
 
-def blas_threads(n_threads: int) -> AbstractContextManager[Any]:
+# The limit is the whole process's. Whichever caller leaves last restores the one from before.
+_blas_limits: list[Any] = []
+
+
+@contextmanager
+def blas_threads(n_threads: int) -> Iterator[None]:
     """Holds NumPy's and SciPy's linear algebra to that many threads."""
-    return _controller().limit(limits=n_threads, user_api="blas")
+    with _blas_lock:
+        _blas_limits.append(_controller().limit(limits=n_threads, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_limits.pop().restore_original_limits()
 
 
-_controller = cache(ThreadpoolController)
+_blas_lock = threading.Lock()
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    import_module("scipy.linalg")  # it has a BLAS of its own, which must be loaded to be found
+    return ThreadpoolController()
 
 
 class _Worker:

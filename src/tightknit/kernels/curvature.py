@@ -1,0 +1,114 @@
+"""The passes that second derivatives need besides a layer's three products.
+
+A "bend" is a second derivative. `backends/reference_curvature.py` shows how they are put together.
+"""
+
+from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.losses import LOSSES
+from tightknit.kernels import vector_math as xp
+from tightknit.kernels.emitter import Emitter, Matrix, Variable
+from tightknit.kernels.values import Value
+
+
+def multiply(e: Emitter, first: Matrix, second: Matrix, out: Matrix) -> None:
+    for row in e.range(0, out.rows):
+        for j in e.vectors(out):
+            out.row(row).store(j, first.row(row).vector(j) * second.row(row).vector(j))
+
+
+def add_terms(e: Emitter, term: Matrix, first: Matrix, second: Matrix, out: Matrix) -> None:
+    """out += term + first * second."""
+    for row in e.range(0, out.rows):
+        for j in e.vectors(out):
+            product = first.row(row).vector(j) * second.row(row).vector(j)
+            out.row(row).store(j, out.row(row).vector(j) + term.row(row).vector(j) + product)
+
+
+def activation_bends(e: Emitter, sums: Matrix, out: Matrix, *, activation: str) -> None:
+    formula = ACTIVATIONS[activation]
+    for row in e.range(0, out.rows):
+        for j in e.vectors(out):
+            s = sums.row(row).vector(j)
+            out.row(row).store(j, formula.bend(xp, s, formula.value(xp, s)))
+
+
+def loss_bends(
+    e: Emitter,
+    scores: Matrix,
+    targets: Matrix,
+    weights: Matrix,
+    numbers: Matrix,
+    out: Matrix,
+    *,
+    loss: str,
+    output: str,
+    exact: bool,
+) -> None:
+    """Of each output's weighted loss, in its s. Unless `exact`, the output function has none."""
+    formula, function = LOSSES[loss], ACTIVATIONS[output]
+    for row in e.range(0, out.rows):
+        weight = weights.row(row).scalar()
+        for j in e.vectors(out):
+            s, y, p = scores.row(row).vector(j), targets.row(row).vector(j), numbers.start.vector(j)
+            u = function.value(xp, s)
+            slope = function.slope(xp, s, u)
+            bend = formula.bend(xp, u, y, p) * slope * slope
+            if exact:
+                bend += formula.slope(xp, u, y, p) * function.bend(xp, s, u)
+            out.row(row).store(j, xp.where(e.lanes_below(out.columns - j), weight * bend, 0.0))
+
+
+def softmax_bends(
+    e: Emitter,
+    outputs: Matrix,
+    weights: Matrix,
+    deltas: Matrix,
+    out: Matrix,
+    *,
+    squared: bool,
+    exact: bool,
+) -> None:
+    """The diagonal d for `bend_softmax`, under the squared loss or cross-entropy."""
+    for row in e.range(0, out.rows):
+        weight = weights.row(row).scalar()
+        for j in e.vectors(out):
+            z = outputs.row(row).vector(j)
+            bend = weight * (2 * z * z if squared else z)
+            out.row(row).store(j, bend + deltas.row(row).vector(j) if squared and exact else bend)
+
+
+def bend_softmax(e: Emitter, outputs: Matrix, bends: Matrix, values: Matrix) -> None:
+    """Multiplies each row of `values` by (I - z 1') diag(d) (I - 1 z')."""
+    for row in e.range(0, values.rows):
+        z, d, v = outputs.row(row), bends.row(row), values.row(row)
+        products, terms = Variable(e.vector(0)), Variable(e.vector(0))
+        for j in e.vectors(values):
+            products.value += z.vector(j) * v.vector(j)
+        mean = e.sum_of_lanes(products.value)
+        for j in e.vectors(values):
+            v.store(j, term := d.vector(j) * (v.vector(j) - mean))
+            terms.value += term
+        total = e.sum_of_lanes(terms.value)
+        for j in e.vectors(values):
+            v.store(j, v.vector(j) - z.vector(j) * total)
+
+
+def output_slopes(e: Emitter, kept: Matrix, k: Value, out: Matrix, *, softmax: bool) -> None:
+    """The derivative of output k in s. `kept` holds z under softmax, and otherwise dz/ds."""
+    for row in e.range(0, out.rows):
+        own = e.vector(kept.row(row).scalar(k))
+        for j in e.vectors(out):
+            unit = xp.where((e.lane_numbers() + j).equals(k), own, 0.0)
+            out.row(row).store(j, unit - own * kept.row(row).vector(j) if softmax else unit)
+
+
+def outer_products(e: Emitter, inputs: Matrix, deltas: Matrix, out: Matrix, first: Value) -> None:
+    """Each row's own weight gradient, flat and unpadded, into `out` from the column `first`."""
+    whole = deltas.columns & -e.lanes
+    for row in e.range(0, deltas.rows):
+        for i in e.range(0, inputs.columns):
+            entry, place = inputs.row(row).scalar(i), out.row(row) + (first + i * deltas.columns)
+            for j in e.range(0, whole, e.lanes):
+                place.store(j, entry * deltas.row(row).vector(j))
+            for j in e.range(whole, deltas.columns):
+                place.store(j, entry * deltas.row(row).scalar(j))

@@ -1,0 +1,69 @@
+"""Levenberg-Marquardt, with the damping rule of MATLAB's trainlm."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy.linalg.blas import dsyrk
+
+from tightknit.core.problem import Problem, Vector
+from tightknit.solvers.full_batch import FullBatchRun
+from tightknit.solvers.solver import Progress
+
+MOST_PARAMETERS = 5000  # the matrix and its factor then take 400 MB
+_LEAST_DAMPING, _MOST_DAMPING = 1e-20, 1e10  # times the matrix's largest entry
+
+
+@dataclass(frozen=True)
+class Marquardt:
+    damping: float = 1e-3  # at the start
+    tolerance: float = 1e-12
+
+    def start(self, problem: Problem, theta: Vector) -> "MarquardtRun":
+        if (loss := problem.backend.loss).name != "squared":
+            other = "lbfgs" if loss.formula.piecewise_linear else "newton"
+            raise ValueError(
+                f"solver='lm' needs loss='squared'. For loss={loss.name!r}, use solver={other!r}."
+            )
+        if len(theta) > MOST_PARAMETERS:
+            raise ValueError(
+                f"solver='lm' takes at most {MOST_PARAMETERS:,} parameters, and the network has "
+                f"{len(theta):,}. Use solver='newton', or narrower layers."
+            )
+        return MarquardtRun(self, problem, theta)
+
+
+class MarquardtRun(FullBatchRun):
+    saved = (*FullBatchRun.saved, "damping")
+
+    def __init__(self, solver: Marquardt, problem: Problem, theta: Vector) -> None:
+        super().__init__(problem, theta, solver.tolerance)
+        self.damping = solver.damping
+
+    def iterate(self, problem: Problem, time_used: float) -> Iterator[Progress]:
+        """Solves (G + damping I) step = -gradient, with more damping until the value falls."""
+        matrix = np.zeros((len(self.theta),) * 2, order="F")  # only its upper half is used
+        for block in problem.jacobian_blocks(self.theta):
+            matrix = dsyrk(2 * problem.row_scale, block.T, 1.0, matrix, overwrite_c=True)
+            yield Progress()
+        diagonal = matrix.diagonal() + problem.penalties
+        size = max(float(diagonal.max()), 1e-100)
+        self.damping = min(max(self.damping, _LEAST_DAMPING * size), _MOST_DAMPING * size)
+        while self.damping <= _MOST_DAMPING * size < np.inf:
+            np.fill_diagonal(matrix, diagonal + self.damping)
+            theta = self._solved(matrix)
+            if theta is not None and problem.value(theta) < self.value:
+                self.damping /= 10
+                yield self.move_to(problem, theta)
+                return
+            self.damping *= 10
+            yield Progress()
+        yield Progress(stop_reason="no_progress")
+
+    def _solved(self, matrix: Vector) -> Vector | None:
+        try:
+            factor = cho_factor(matrix, check_finite=False)
+        except LinAlgError:  # rounding has outweighed the damping
+            return None
+        return self.theta - cho_solve(factor, self.gradient, check_finite=False)

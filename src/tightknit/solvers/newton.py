@@ -1,0 +1,80 @@
+"""Newton's method with a subsampled Gauss-Newton matrix, after Wang, Tan and Lin."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tightknit.core.problem import Problem, Vector
+from tightknit.solvers.full_batch import FullBatchRun, dot
+from tightknit.solvers.line_search import backtrack
+from tightknit.solvers.solver import Progress
+
+_USUAL_FRACTION, _LEAST_ROWS = 0.05, 256
+_RESIDUAL = 0.1  # of the gradient's norm, at which conjugate gradients stop
+_MOST_PRODUCTS = 250
+
+
+@dataclass(frozen=True)
+class Newton:
+    sample_fraction: float | None = None  # of the rows, drawn anew for each iteration's matrix
+    damping: float = 1.0  # at the start
+    tolerance: float = 1e-8
+    seed: int = 0
+
+    def start(self, problem: Problem, theta: Vector) -> "NewtonRun":
+        if (loss := problem.backend.loss).formula.piecewise_linear:
+            raise ValueError(
+                f"solver='newton' needs curvature, and loss={loss.name!r} has none. "
+                "Use solver='lbfgs' or 'adam'."
+            )
+        return NewtonRun(self, problem, theta)
+
+
+class NewtonRun(FullBatchRun):
+    saved = (*FullBatchRun.saved, "n_steps", "damping")
+
+    def __init__(self, solver: Newton, problem: Problem, theta: Vector) -> None:
+        super().__init__(problem, theta, solver.tolerance)
+        self.solver, self.n_steps, self.damping = solver, 0, solver.damping
+
+    def iterate(self, problem: Problem, time_used: float) -> Iterator[Progress]:
+        """Solves (G + damping I) step = -gradient by conjugate gradients, and backtracks."""
+        multiply = self._sample(problem).curvature(self.theta, exact=False)
+        step, residual, direction = np.zeros_like(self.theta), -self.gradient, -self.gradient
+        square = first_square = dot(residual, residual)
+        for _ in range(_MOST_PRODUCTS):
+            product = multiply(direction) + self.damping * direction
+            if not 0 < (curvature := dot(direction, product)) < math.inf:
+                break
+            step += square / curvature * direction
+            residual -= square / curvature * product
+            square, last_square = dot(residual, residual), square
+            if square <= _RESIDUAL**2 * first_square:
+                break
+            direction = residual + square / last_square * direction
+            yield Progress()
+
+        found = backtrack(problem, self.theta, self.value, self.gradient, step)
+        if found is None:
+            yield Progress(stop_reason="no_progress")
+            return
+        slope = dot(self.gradient, step)
+        bend = -slope - dot(step, residual) - self.damping * dot(step, step)  # step' G step
+        fall, foreseen = self.value - found.value, -found.share * (slope + found.share * bend / 2)
+        if fall >= 0.75 * foreseen:
+            self.damping *= 2 / 3
+        elif fall < 0.25 * foreseen:
+            self.damping *= 3 / 2
+        self.n_steps += 1
+        yield self.move_to(problem, self.theta + found.share * step)
+
+    def _sample(self, problem: Problem) -> Problem:
+        n_rows, fraction = len(problem.data), self.solver.sample_fraction
+        size = math.ceil(n_rows * (fraction or max(_USUAL_FRACTION, _LEAST_ROWS / n_rows)))
+        if size >= n_rows:
+            return problem
+        generator = np.random.default_rng([self.solver.seed, self.n_steps])
+        rows = np.sort(generator.choice(n_rows, size, replace=False))
+        return replace(problem, data=problem.data.take(rows))
