@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark-environment
+.PHONY: demo test lint plots benchmark-environment
 
 demo: .venv/.base
 	mkdir -p build
@@ -19,6 +19,9 @@ lint: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+plots: .venv/.test
+	$(BIN)/python tests/test_docs.py
 
 benchmark-environment: .venv/.benchmark
 

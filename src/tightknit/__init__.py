@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from tightknit.core.version import __version__ as __version__
 
-__all__ = ["Classifier", "Network", "Objective", "Regressor", "load", "minimize"]
+__all__ = ["Classifier", "Network", "Objective", "Regressor", "approximate", "load", "minimize"]
 
 if TYPE_CHECKING:
+    from tightknit.approximation.search import approximate
     from tightknit.estimators.classifier import Classifier
     from tightknit.estimators.loading import load
     from tightknit.estimators.regressor import Regressor
@@ -21,6 +22,7 @@ _HOMES = {
     "Network": "mathematics.network",
     "Objective": "mathematics.objective",
     "Regressor": "estimators.regressor",
+    "approximate": "approximation.search",
     "load": "estimators.loading",
     "minimize": "mathematics.minimize",
 }

@@ -13,6 +13,8 @@ def load_model(path: Path, n_jobs: int | None) -> tuple[Any, Needs]:
     from tightknit import load
 
     model: Any = load(path)
+    if not hasattr(model, "predict"):
+        raise ValueError(f"{path} holds a function's approximation. Open it with tightknit.load.")
     if n_jobs is not None:
         model.set_params(n_jobs=n_jobs)
     kind: Kind = "number"

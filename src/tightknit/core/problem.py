@@ -1,7 +1,7 @@
 """The objective in its mean form, which is all that a solver sees."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -67,6 +67,12 @@ class Problem:
         """Multiplies by the Hessian or, unless `exact`, by the Gauss-Newton matrix."""
         multiply = self.backend.curvature(theta, self.data, exact)
         return lambda direction: self.row_scale * multiply(direction) + self.penalties * direction
+
+    def pull_of_outputs(self, theta: Vector, other: Vector) -> Vector:
+        """Under the squared loss, the mean of 2 J'(z(other) - z(theta)), with J taken at theta."""
+        outputs = self.backend.predictor(other, "outputs")(self.data.features)
+        gradient = self.backend.loss_sum_and_gradient(theta, replace(self.data, targets=outputs))[1]
+        return np.asarray(-self.row_scale * gradient, np.float64)
 
     def jacobian_blocks(self, theta: Vector) -> Iterator[NDArray[np.float64]]:
         """A line for each output of each row, times the root of its weight, some rows at a time."""

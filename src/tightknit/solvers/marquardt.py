@@ -1,4 +1,9 @@
-"""Levenberg-Marquardt, with the damping rule of MATLAB's trainlm."""
+"""Levenberg-Marquardt, with a correction for the curve of the valley that it follows.
+
+The correction is the geodesic acceleration of Transtrum and Sethna. With it, and with damping that
+moves more gently than the tenfold steps of MATLAB's trainlm, the same number of iterations gives
+about one more digit on smooth functions.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -50,20 +55,25 @@ class MarquardtRun(FullBatchRun):
         diagonal = matrix.diagonal() + problem.penalties
         size = max(float(diagonal.max()), 1e-100)
         self.damping = min(max(self.damping, _LEAST_DAMPING * size), _MOST_DAMPING * size)
+        growth = 2
         while self.damping <= _MOST_DAMPING * size < np.inf:
             np.fill_diagonal(matrix, diagonal + self.damping)
-            theta = self._solved(matrix)
+            theta = self._proposal(problem, matrix)
             if theta is not None and problem.value(theta) < self.value:
-                self.damping /= 10
+                self.damping /= 3
                 yield self.move_to(problem, theta)
                 return
-            self.damping *= 10
+            self.damping, growth = self.damping * growth, 2 * growth
             yield Progress()
         yield Progress(stop_reason="no_progress")
 
-    def _solved(self, matrix: Vector) -> Vector | None:
+    def _proposal(self, problem: Problem, matrix: Vector) -> Vector | None:
         try:
             factor = cho_factor(matrix, check_finite=False)
         except LinAlgError:  # rounding has outweighed the damping
             return None
-        return self.theta - cho_solve(factor, self.gradient, check_finite=False)
+        step = -cho_solve(factor, self.gradient, check_finite=False)
+        # Were the outputs linear in theta, these two would be the same.
+        foreseen = -self.gradient - (self.damping + problem.penalties) * step
+        actual = problem.pull_of_outputs(self.theta, self.theta + step)
+        return self.theta + step + cho_solve(factor, foreseen - actual, check_finite=False)

@@ -1,0 +1,98 @@
+"""Adding hidden units where they help most."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tightknit.approximation.target import Floats
+from tightknit.mathematics.network import Network
+
+_N_CANDIDATES = 256
+_MOST_POINTS = 4000
+_RIDGE = 1e-11  # keeps units from cancelling each other with huge weights
+
+
+class Units(NamedTuple):
+    """tanh(x @ slopes + offsets) @ heights + level."""
+
+    slopes: Floats  # (inputs, units)
+    offsets: Floats
+    heights: Floats
+    level: float
+
+    @classmethod
+    def none(cls, n_inputs: int) -> "Units":
+        return cls(np.empty((n_inputs, 0)), np.empty(0), np.empty(0), 0.0)
+
+    @classmethod
+    def unpacked(cls, network: Network, theta: Floats) -> "Units":
+        n_inputs, width, _ = network.widths
+        slopes, offsets, heights, level = np.split(
+            theta, np.cumsum([n_inputs * width, width, width])
+        )
+        return cls(slopes.reshape(n_inputs, width), offsets, heights, level.item())
+
+    @property
+    def network(self) -> Network:
+        return Network([*self.slopes.shape, 1], "tanh")
+
+    @property
+    def steepness(self) -> Floats:
+        return np.asarray(np.linalg.norm(self.slopes, axis=0))
+
+    @property
+    def theta(self) -> Floats:
+        return np.concatenate([self.slopes.ravel(), self.offsets, self.heights, [self.level]])
+
+
+def grown(
+    units: Units, count: int, points: Floats, values: Floats, generator: np.random.Generator
+) -> Units:
+    """Each new unit is the random candidate that lowers the squared error most.
+
+    The candidates turn where the error is large. All the heights are then fitted again.
+    """
+    rows = generator.permutation(len(points))[: max(_MOST_POINTS, 8 * len(units.offsets))]
+    points, values = points[rows], values[rows]
+    basis = np.linalg.qr(_columns(points, units.slopes, units.offsets))[0]
+    misses = values - basis @ (basis.T @ values)
+    slopes, offsets = _candidates(units, max(_N_CANDIDATES, 4 * count), points, misses, generator)
+    columns = np.tanh(points @ slopes + offsets)
+    columns -= basis @ (basis.T @ columns)
+    # A steep unit gains a little anywhere, and is hard to train. It must gain much more.
+    usual = 3 * np.median(units.steepness) if len(units.offsets) else 3
+    favour = np.minimum(1, usual / np.linalg.norm(slopes, axis=0))
+    ridge, chosen = _RIDGE * len(points), list[int]()
+    for _ in range(count):
+        squares = np.einsum("ij,ij->j", columns, columns) + ridge
+        gains = favour * np.square(misses @ columns) / squares
+        gains[chosen] = -1
+        chosen.append(int(gains.argmax()))
+        direction = columns[:, chosen[-1]] / squares[chosen[-1]] ** 0.5
+        misses = misses - direction * (direction @ misses)
+        columns -= np.outer(direction, direction @ columns)
+
+    slopes = np.hstack([units.slopes, slopes[:, chosen]])
+    offsets = np.append(units.offsets, offsets[chosen])
+    columns, start = (
+        _columns(points, slopes, offsets),
+        np.array([units.level, *units.heights, *[0] * count]),
+    )
+    normal = columns.T @ columns + ridge * np.eye(len(start))
+    fitted = start + np.linalg.solve(normal, columns.T @ (values - columns @ start))
+    return Units(slopes, offsets, fitted[1:], fitted[0])
+
+
+def _columns(points: Floats, slopes: Floats, offsets: Floats) -> Floats:
+    return np.column_stack([np.ones(len(points)), np.tanh(points @ slopes + offsets)])
+
+
+def _candidates(
+    units: Units, count: int, points: Floats, misses: Floats, generator: np.random.Generator
+) -> tuple[Floats, Floats]:
+    chances = np.square(misses) + 1e-300
+    centres = points[generator.choice(len(points), count, p=chances / chances.sum())]
+    steepest = 4 * units.steepness.max(initial=2.0)
+    slopes = generator.normal(size=centres.T.shape)
+    slopes *= 0.5 * (2 * steepest) ** generator.random(count) / np.linalg.norm(slopes, axis=0)
+    return slopes, 0.5 * generator.normal(size=count) - np.sum(slopes * centres.T, axis=0)

@@ -1,0 +1,87 @@
+"""The caller's function, on the cube [-1, 1]^d."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.data import finite_array
+
+Floats = NDArray[np.float64]
+
+_HALVINGS = 60
+
+
+class Target:
+    def __init__(self, g: Callable[[Floats], Any], bounds: Any) -> None:
+        if not callable(g):
+            raise TypeError(f"g must be a function; got {type(g).__name__}.")
+        self.bounds = np.array(finite_array("bounds", bounds, np.float64), np.float64, ndmin=2)
+        if self.bounds.shape[1:] != (2,) or not len(self.bounds):
+            raise ValueError(f"bounds must be a (low, high) for each input; got {bounds!r}.")
+        self._g, (self._low, self._high) = g, self.bounds.T
+        for i in np.flatnonzero(self._low >= self._high):
+            raise ValueError(
+                f"bounds[{i}] is {self.bounds[i].tolist()}, but low must be below high."
+            )
+        self.centres, self.radii = self._low / 2 + self._high / 2, self._high / 2 - self._low / 2
+
+    def in_own_units(self, points: Floats) -> Floats:
+        return np.clip(self.centres + self.radii * points, self._low, self._high)
+
+    def __call__(self, points: Floats) -> Floats:
+        given = np.asarray(self._g(self.in_own_units(points)))
+        if given.shape not in ((len(points),), (len(points), 1)):
+            raise ValueError(
+                f"g must map (rows, {points.shape[1]}) to (rows,). Given {points.shape}, "
+                f"it returned the shape {given.shape}."
+            )
+        if given.dtype.kind not in "biuf":
+            raise ValueError(f"g must return real numbers; it returned {given.dtype}.")
+        values = given.astype(np.float64).ravel()
+        for i in np.flatnonzero(~np.isfinite(values)):
+            raise ValueError(
+                f"g gives {str(values[i]).replace('nan', 'NaN')} at "
+                f"{self.in_own_units(points[i]).tolist()}, but it must be finite within the bounds."
+            )
+        return values
+
+    def refuse_noise(self, points: Floats, values: Floats, tolerance: float) -> None:
+        """Asks again for some of the points, in another order."""
+        changes = np.abs(self(points[::-3]) - values[::-3])
+        if changes.max() > 2 * tolerance:
+            raise ValueError(
+                f"g gave values {changes.max():.3g} apart for the same point, "
+                f"{self.in_own_units(points[::-3][changes.argmax()]).tolist()}. Each value must "
+                "depend on its own row alone; if g is noisy, use Regressor."
+            )
+
+    def refuse_jump(
+        self, ends: Floats, smooth: Callable[[Floats], Floats], tolerance: float
+    ) -> None:
+        """Halves each segment of `ends`, (2, segments, d), towards its larger change in g - smooth.
+
+        The change across a continuous function dies away. A jump of over twice the tolerance is
+        more than any network can follow.
+        """
+        ends = ends.copy()
+        values = np.array([self(end) - smooth(end) for end in ends])
+        segments, changes = np.arange(ends.shape[1]), []
+        for _ in range(_HALVINGS):
+            middles = ends.mean(axis=0)
+            own = self.in_own_units(np.array([*ends, middles]))
+            between = self(middles) - smooth(middles)
+            nearer = np.argmin(np.abs(values - between), axis=0)
+            ends[nearer, segments], values[nearer, segments] = middles, between
+            if (own[:2] != own[2]).any(axis=2).all():  # until rounding stops the halving
+                changes.append(np.abs(values[1] - values[0]))
+        last = np.abs(values[1] - values[0])
+        earlier = changes[max(0, len(changes) - 20)] if changes else np.inf
+        jumps = np.where(last > earlier / 2, last, 0)
+        if jumps.max() > 2 * tolerance:
+            place = ", ".join(f"{x:.6g}" for x in self.in_own_units(ends[0, jumps.argmax()]))
+            raise ValueError(
+                f"g jumps by {jumps.max():.3g} near [{place}], so no network can stay within "
+                f"{tolerance:g} of it. Split the bounds there."
+            )
