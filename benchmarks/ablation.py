@@ -1,6 +1,6 @@
 """What each part of the recipe is worth: the change in score when it alone is left out.
 
-    python benchmarks/ablation.py FOLDER [--preset fast] [--workers N]
+    python benchmarks/ablation.py FOLDER [--preset fast] [--workers N] [--parts PART ...]
 
 No test file is read. A fifth of each training file stands in for it, and small tables take the
 mean of three such folds.
@@ -51,7 +51,8 @@ LEFT_OUT = {
     "input scales": lambda: network(scaled=False),
     "activation mixes": lambda: network(mixed=False),
     "cycles (one cycle instead)": lambda: recipe(schedule="one_cycle"),
-    "dropout": lambda: recipe(dropout=0.0),
+    "dropout on small tables": lambda: recipe(dropout=0.0),
+    "dropout on every table": lambda: recipe(dropout=0.1),  # put in, not left out
     "weight decay": lambda: recipe(weight_decay=0.0),
     "label smoothing": lambda: recipe(smoothing=0.0),
     "calibration and the linear blend": lambda: recipe(calibrated=False),
@@ -76,6 +77,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--preset", default="fast")
     parser.add_argument("--workers", type=int, default=1, help="fits to run side by side")
+    parser.add_argument("--parts", nargs="+", choices=LEFT_OUT, default=list(LEFT_OUT)[1:])
     arguments = parser.parse_args()
     tables = scored_tables(arguments.folder)
     is_regression = np.array([table["task"] == "regression" for table in tables.values()])
@@ -90,7 +92,7 @@ def main() -> None:
     whole = totals("nothing")
     rows = (
         [part, *(f"{change:+.1%}" for change in totals(part) / whole - 1)]
-        for part in list(LEFT_OUT)[1:]
+        for part in arguments.parts
     )
     print_table(["left out", "error, classes", "error, regression", "log loss", "time"], rows)
 

@@ -15,48 +15,11 @@ from numpy.testing import assert_allclose
 from sklearn import metrics
 
 import tightknit
-from tightknit.cli import main
+from tightknit.solvers.minibatch import MiniBatchRun
 
 PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"
 QUICK = ["--hidden", "16", "--epochs", "5", "--threads", "1"]
 MODEL = "model.safetensors"
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command in an empty folder, checks its status, and gives its two streams."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        streams = capsys.readouterr()
-        assert stop.value.code == status, streams.err
-        return streams
-
-    return run
-
-
-@pytest.fixture
-def frame(run):
-    """A table with a column for every role, saved as data.csv."""
-    random = np.random.default_rng(0)
-    x, z = random.normal(size=(2, 120)).round(2)
-    frame = pd.DataFrame(
-        {
-            "id": random.permutation(120),
-            "x": x,
-            "code": random.choice(["007", "7", "A1"], 120),
-            "amount": (3 * x + z).round(2),
-            "other": z,
-            "grade": (x > 0) + 2 * (z > 0),
-            "up": x > 0,
-            "high": (z > 0).astype(int),
-            "word": np.where(x > 0, "=yes", "\x1b[31mno"),
-        }
-    )
-    frame.to_csv("data.csv", index=False)
-    return frame
 
 
 def table_of(text):
@@ -235,7 +198,7 @@ def test_ctrl_c_saves_nothing(run, frame, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(tightknit.Regressor, "fit", interrupt)
+    monkeypatch.setattr(MiniBatchRun, "step", interrupt)
     run("train", "data.csv", "--target", "x", status=130)
     assert not Path(MODEL).exists()
 

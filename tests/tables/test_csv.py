@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tightknit.tables.delimited import read_csv
+from tightknit.tables.formats.opening import open_sheet
 from tightknit.tables.guessing import guess, why_useless
 from tightknit.tables.table import Categories
 from tightknit.tables.values import Reader
@@ -26,7 +26,7 @@ def open_text(tmp_path):
     def open_text(text, **layout):
         path = tmp_path / "data.csv"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_csv(path, **layout)
+        return open_sheet(path, **layout)
 
     return open_text
 
@@ -227,7 +227,8 @@ def test_the_users_words_for_missing(open_cells):
 @pytest.mark.parametrize(
     ("name", "cells", "reason"),
     [
-        ("x", [f"Name {n}" for n in range(30)], "identifiers or free text"),
+        ("x", [f"Name {n}" for n in range(30)], "identifiers"),
+        ("x", [f"It took {n} days" for n in range(30)], "free text"),
         ("x", [f"City {n % 25}" for n in range(100)], None),
         ("x", range(1, 31), "row numbers"),
         ("year", range(1990, 2020), None),

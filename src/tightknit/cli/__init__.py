@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             app(arguments, prog_name="tightknit")
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-        except (ValueError, FloatingPointError) as error:
+        except (ValueError, FloatingPointError, ModuleNotFoundError) as error:
             cause = str(error)
         except MemoryError as error:
             cause = f"Out of memory. {error}"

@@ -37,11 +37,12 @@ def tightknit(
 @app.command()
 def train(
     data: shared.Data,
-    target: Annotated[list[str], option("COLUMN", "The column to predict. Repeatable.")],
+    target: Annotated[list[str] | None, option("COLUMN", "What to predict. Repeatable.")] = None,
     out: Annotated[
         Path, option("MODEL", "Where to save the model [model.safetensors].", "-o", "--out")
     ] = Path("model.safetensors"),
     test: Annotated[Path | None, option("DATA", "Score the model on this file.")] = None,
+    report: Annotated[Path | None, option("FILE.html", "Write a report on the model.")] = None,
     task: Annotated[Task | None, option("TASK", "classification or regression.")] = None,
     drop: Annotated[list[str] | None, option("COLUMN", "Leave out. Repeatable.")] = None,
     categorical: Annotated[
@@ -95,6 +96,7 @@ def train(
     decimal: shared.Decimal = None,
     date_order: shared.Dates = None,
     missing: shared.Missing = None,
+    sheet: shared.Worksheet = None,
 ) -> None:
     """Train a model to predict columns of a table from the others."""
     flags = {name: value for name, value in locals().items() if value is not None}
@@ -119,11 +121,14 @@ def predict(
     decimal: shared.Decimal = None,
     date_order: shared.Dates = None,
     missing: shared.Missing = None,
+    sheet: shared.Worksheet = None,
 ) -> None:
-    """Write a model's predictions for each row of a table, as CSV."""
+    """Write a model's predictions for each row of a table, as CSV or Parquet."""
     from tightknit.cli import predicting, reading
 
-    dialect = reading.Dialect(encoding, delimiter, header, decimal, date_order, missing or ())
+    dialect = reading.Dialect(
+        encoding, delimiter, header, decimal, date_order, missing or (), sheet
+    )
     predicting.predict(model, data, out, proba, keep or [], n_jobs, dialect)
 
 
@@ -139,9 +144,33 @@ def evaluate(
     decimal: shared.Decimal = None,
     date_order: shared.Dates = None,
     missing: shared.Missing = None,
+    sheet: shared.Worksheet = None,
 ) -> None:
     """Score a model on a table that holds its targets."""
     from tightknit.cli import reading, scoring
 
-    dialect = reading.Dialect(encoding, delimiter, header, decimal, date_order, missing or ())
+    dialect = reading.Dialect(
+        encoding, delimiter, header, decimal, date_order, missing or (), sheet
+    )
     scoring.evaluate(model, data, as_json, n_jobs, dialect)
+
+
+@app.command()
+def inspect(model: shared.Model) -> None:
+    """Describe a model file."""
+    from tightknit.cli import inspecting
+
+    inspecting.inspect(model)
+
+
+@app.command()
+def export(
+    model: shared.Model,
+    out: Annotated[
+        Path | None, option("FILE.onnx", "Where to write it [beside the model].", "-o", "--out")
+    ] = None,
+) -> None:
+    """Write a model as an ONNX graph."""
+    from tightknit.cli import inspecting
+
+    inspecting.export(model, out)

@@ -1,5 +1,6 @@
 """From a training file to features, targets, weights and groups."""
 
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ from numpy.typing import NDArray
 from tightknit.cli.reading import rows_with_targets
 from tightknit.cli.terminal import counted
 from tightknit.tables.columns import Categories, Column, assemble, is_missing
-from tightknit.tables.convert import take
+from tightknit.tables.convert import as_table, take
 from tightknit.tables.guessing import guess, why_useless
+from tightknit.tables.leaks import leaks
 from tightknit.tables.sheet import Sheet, listing
 from tightknit.tables.table import Kind, Table
 from tightknit.tables.values import Reader
@@ -25,7 +27,7 @@ _PLURALS = {"number": "numbers", "boolean": "booleans", "date": "dates", "catego
 class Roles:
     """What the flags say about the columns. Each field is named after its flag."""
 
-    target: Sequence[str]
+    target: Sequence[str] = ()
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
     numeric: Sequence[str] = ()
@@ -34,8 +36,13 @@ class Roles:
 
     def found_in(self, sheet: Sheet) -> "Roles":
         """The same roles, under the sheet's own names."""
+        if not (self.target or sheet.targets):
+            held = listing(sheet.names) or "features alone"
+            raise ValueError(
+                f"Give the column to predict with --target. {sheet.source} has {held}."
+            )
         roles = Roles(
-            [sheet.find(name) for name in self.target],
+            [sheet.find(name) for name in self.target or sheet.targets],
             [sheet.find(name) for name in self.drop],
             [sheet.find(name) for name in self.categorical],
             [sheet.find(name) for name in self.numeric],
@@ -64,6 +71,14 @@ class Examples:
     classify: bool
     left_out: dict[str, str]
 
+    def warn_of_leaks(self) -> None:
+        for name, target in leaks(self.X, self.y, self.classify):
+            warnings.warn(
+                f"Column {name!r} alone all but gives {target!r} away. If it will not be known "
+                f"when you predict, give --drop {name!r}.",
+                stacklevel=2,
+            )
+
     def describe(self) -> str:
         """What was decided, for the user to check."""
         names, targets = self.X.schema.names or (), self.y.schema.names or ()
@@ -74,13 +89,13 @@ class Examples:
             labels = self.y.categories[0].labels if self.y.categories else np.unique(self.y.numbers)
             task += f", {len(labels)} class{'es' * (len(labels) > 1)}"
         groups = defaultdict(list)
-        for name, kind in zip(names, self.X.schema.kinds, strict=True):
+        for name, kind in zip(names, self.X.schema.kinds, strict=False):  # sparse ones have none
             groups[_PLURALS[kind]].append(name)
         for name, reason in self.left_out.items():
             groups[f"left out ({reason})"].append(name)
         return "\n".join(
             [
-                f"{counted(len(self.X), 'row')}, {counted(len(names), 'feature')}",
+                f"{counted(len(self.X), 'row')}, {counted(len(self.X.schema.kinds), 'feature')}",
                 f"  target ({task}): {listing(targets)}",
                 *(f"  {title}: {listing(members)}" for title, members in groups.items()),
             ]
@@ -114,6 +129,8 @@ def _refuse(reader: Reader, name: str, rows: NDArray[np.bool_], rule: str) -> No
 
 
 def _read_features(reader: Reader, roles: Roles) -> tuple[Table, dict[str, str]]:
+    if reader.sheet.matrix is not None:
+        return as_table(reader.sheet.matrix[:, reader.sheet.first_index :]), {}
     kept, left_out = {}, {}
     for name in reader.sheet.names:
         if name in (*roles.target, *roles.drop, roles.weight, roles.group):
@@ -122,7 +139,8 @@ def _read_features(reader: Reader, roles: Roles) -> tuple[Table, dict[str, str]]
             left_out[name] = "unnamed index"
             continue
         kept[name] = _read(reader, name, roles.kind_of(name))
-        if not roles.kind_of(name) and (reason := why_useless(name, *kept[name])):
+        is_declared = roles.kind_of(name) or name in reader.sheet.nominal
+        if not is_declared and (reason := why_useless(name, *kept[name])):
             left_out[name] = reason
     if len(kept) == 1 and left_out.get(only := next(iter(kept))) == "row numbers":
         del left_out[only]  # Then it is the x of a curve.
@@ -159,7 +177,8 @@ def _read_targets(reader: Reader, roles: Roles, task: str | None) -> tuple[bool,
 
     column = typed[0][1]
     if isinstance(column, Categories):
-        if task is None and not roles.kind_of(names[0]) and why_useless(names[0], *typed[0]):
+        is_declared = task or roles.kind_of(names[0]) or names[0] in reader.sheet.nominal
+        if not is_declared and why_useless(names[0], *typed[0]):
             raise ValueError(
                 f"The target {names[0]!r} is text with {len(column.labels):,} different values in "
                 f"{len(column.codes):,} rows. If they are classes, give --task classification."

@@ -1,10 +1,13 @@
 """What the commands need to know about a fitted model."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 from tightknit.cli.reading import Needs
-from tightknit.tables.table import Kind
+from tightknit.cli.terminal import counted
+from tightknit.tables.sheet import listing
+from tightknit.tables.table import Kind, Table
 
 _LABEL_KINDS: dict[str, Kind] = {"b": "boolean", "i": "number", "u": "number", "f": "number"}
 
@@ -24,6 +27,23 @@ def load_model(path: Path, n_jobs: int | None) -> tuple[Any, Needs]:
         kind = _LABEL_KINDS.get(model.classes_.dtype.kind, "category")
     targets = dict.fromkeys(model.target_names_, kind)
     return model, Needs(model.columns_, targets, model.notes_, hasattr(model, "feature_names_in_"))
+
+
+def warn_of_unknown_labels(model: Any, X: Table) -> None:
+    names = (
+        [name for name, kind in model.columns_.items() if kind == "category"]
+        if X.categories
+        else []
+    )
+    for i, (name, column) in enumerate(zip(names, X.categories, strict=True)):
+        unknown = model._fitted.encoder.unknown_labels(i, column)
+        if n_rows := int(unknown[column.codes[column.codes >= 0]].sum()):
+            labels = [label for label, flag in zip(column.labels, unknown, strict=True) if flag]
+            warnings.warn(
+                f"Column {name!r}: {counted(n_rows, 'row')} with a category that was unseen or "
+                f"rare in training: {listing(labels, 5)}.",
+                stacklevel=2,
+            )
 
 
 def is_classifier(model: Any) -> bool:

@@ -70,7 +70,8 @@ def _parse_header(text: str) -> int:
     return int(text) if text.isdecimal() else 0
 
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A CSV file, gzipped or not.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A table's file, or - for standard input.")]
+Worksheet = Annotated[str | None, option("NAME", "The workbook's sheet, by name or position.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Threads = Annotated[int | None, option("N", "Threads to use.", "--threads")]
 Encoding = Annotated[str, option("NAME", "The text's encoding, if it is not UTF-8.")]

@@ -1,15 +1,20 @@
 """Checking where a command will write, before it does any work."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from tightknit.tables.formats.opening import STANDARD_INPUT
+
 
 def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
     if path.exists():
-        if any(other and other.exists() and path.samefile(other) for other in inputs):
-            raise ValueError(f"{path} is also an input of this command. Give another name to -o.")
+        if any(other and _is_same(path, other) for other in inputs):
+            raise ValueError(
+                f"{path} is also an input of this command. Give the output another name."
+            )
         # The finished file is renamed into place, which would replace a device or a pipe.
         if not path.is_file():
             raise ValueError(f"Cannot write {path}: it is not a regular file.")
@@ -19,3 +24,13 @@ def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:
         raise ValueError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _is_same(path: Path, other: Path) -> bool:
+    try:
+        is_piped = str(other) == STANDARD_INPUT
+        return os.path.samestat(
+            path.stat(), os.fstat(sys.stdin.fileno()) if is_piped else other.stat()
+        )
+    except OSError:
+        return False

@@ -7,17 +7,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tightknit.cli.fitted import is_classifier, is_multilabel, load_model, quantiles_of
+from tightknit.cli.fitted import (
+    is_classifier,
+    is_multilabel,
+    load_model,
+    quantiles_of,
+    warn_of_unknown_labels,
+)
 from tightknit.cli.outputs import check_output
 from tightknit.cli.reading import Dialect
 from tightknit.cli.terminal import inert
 from tightknit.core.files import replacing
 from tightknit.tables.columns import label_of
+from tightknit.tables.sheet import Sheet
 from tightknit.tables.table import Table
 from tightknit.tables.writing import csv_chunks
 
-Columns = list[tuple[str, Sequence[str]]]
+Columns = list[tuple[str, NDArray[Any]]]
 
 
 def predict(
@@ -31,21 +39,45 @@ def predict(
 ) -> None:
     if out:
         check_output(out, [model_path, data])
+        if out.suffix.lower() in (
+            ".xlsx",
+            ".xls",
+            ".json",
+            ".jsonl",
+            ".npy",
+            ".npz",
+            ".arff",
+            ".tsv",
+        ):
+            raise ValueError(
+                f"Predictions are written as .csv, .csv.gz or .parquet, not {out.suffix}."
+            )
     model, needs = load_model(model_path, n_jobs)
     if proba and not hasattr(model, "predict_proba"):
         cause = f"the {model.settings_['loss']} loss" if is_classifier(model) else "regression"
         raise ValueError(f"--proba does not apply: {cause} gives no probabilities.")
     reader = needs.open(data, dialect)
-    kept = [reader.sheet.column(name) for name in dict.fromkeys(map(reader.sheet.find, keep))]
+    kept = {name: _copy(reader.sheet, name) for name in map(reader.sheet.find, keep)}
     X = needs.read_features(reader)
+    warn_of_unknown_labels(model, X)
 
     columns = _predictions(model, X) + (_probabilities(model, X) if proba else [])
     taken = {name for name, _ in columns}
-    copies: Columns = [
-        (c.name + "_given" * (c.name in taken), [c.texts[code] for code in c.codes.tolist()])
-        for c in kept
-    ]
-    _write(csv_chunks(copies + columns), out)
+    columns = [(name + "_given" * (name in taken), cells) for name, cells in kept.items()] + columns
+    if out and out.suffix.lower() in (".parquet", ".pq"):
+        from tightknit.tables.formats.parquet import write_parquet
+
+        with replacing(out) as file:
+            write_parquet(columns, file)
+    else:
+        _write(csv_chunks([(name, _texts(cells)) for name, cells in columns]), out)
+
+
+def _copy(sheet: Sheet, name: str) -> NDArray[Any]:
+    if (numbers := sheet.numbers(name)) is not None:
+        return numbers
+    column = sheet.column(name)
+    return np.array(column.texts, object)[column.codes]
 
 
 def _predictions(model: Any, X: Table) -> Columns:
@@ -54,8 +86,10 @@ def _predictions(model: Any, X: Table) -> Columns:
         names = [f"{name}_q{quantile:g}" for name in names for quantile in quantiles]
     predicted = model.predict(X)
     if is_classifier(model) and not is_multilabel(model):
+        if model.classes_.dtype.kind in "biu":
+            return [(names[0], predicted)]
         labels = {value: label_of(value) for value in model.classes_.tolist()}
-        return [(names[0], [labels[value] for value in predicted.tolist()])]
+        return [(names[0], np.array([labels[value] for value in predicted.tolist()], object))]
     return _named(names, predicted)
 
 
@@ -65,9 +99,14 @@ def _probabilities(model: Any, X: Table) -> Columns:
 
 
 def _named(names: Sequence[str], values: Any) -> Columns:
+    return list(zip(names, values.reshape(len(values), -1).T, strict=True))
+
+
+def _texts(cells: NDArray[Any]) -> Any:
     """Each number gets the fewest digits that give it back exactly."""
-    texts = values.reshape(len(values), -1).T.astype(np.dtypes.StringDType())
-    return list(zip(names, texts, strict=True))
+    if cells.dtype == object:
+        return cells
+    return np.where(cells == cells, cells.astype(np.dtypes.StringDType()), "")
 
 
 def _write(chunks: Iterable[str], out: Path | None) -> None:

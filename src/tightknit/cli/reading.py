@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from tightknit.cli.terminal import counted
 from tightknit.core.checks import suggestion
 from tightknit.tables.columns import assemble, columns_of, is_missing
-from tightknit.tables.convert import take
-from tightknit.tables.delimited import read_csv
+from tightknit.tables.convert import as_table, take
+from tightknit.tables.formats.opening import open_sheet
 from tightknit.tables.sheet import Sheet, listing
 from tightknit.tables.table import Kind, Table
 from tightknit.tables.values import Reader
@@ -29,13 +29,16 @@ class Dialect:
     decimal: str | None = None
     date_order: str | None = None
     missing: Collection[str] = ()
+    sheet: str | None = None
 
     def open(self, path: Path, expected: Collection[str]) -> Reader:
-        sheet = read_csv(
+        sheet = open_sheet(
             path,
             encoding=self.encoding,
             delimiter=self.delimiter,
             header=self.header,
+            sheet=self.sheet,
+            decimal=self.decimal,
             expected=expected,
         )
         ways = {"number": self.decimal, "date": self.date_order}
@@ -45,7 +48,8 @@ class Dialect:
 
 def notes_on(reader: Reader) -> dict[str, Any]:
     """What a model remembers of its training file, in order to read later files alike."""
-    return {
+    indexing = {} if reader.sheet.matrix is None else {"first_index": reader.sheet.first_index}
+    return indexing | {
         "columns": reader.sheet.names,
         "header": reader.sheet.has_header,
         "delimiter": reader.sheet.delimiter,
@@ -72,6 +76,8 @@ class Needs:
         return Reader(self._renamed(reader.sheet), missing, reader.given, usual)
 
     def read_features(self, reader: Reader) -> Table:
+        if reader.sheet.matrix is not None:
+            return self._sparse_features(reader.sheet)
         table = _read(reader, self.features)
         return table if self.named else replace(table, schema=replace(table.schema, names=None))
 
@@ -82,8 +88,27 @@ class Needs:
         rows = rows_with_targets(y, reader.sheet)
         return take(X, rows), take(y, rows)
 
+    def _sparse_features(self, sheet: Sheet) -> Table:
+        if self.named:
+            raise ValueError(f"The model reads columns by name, and {sheet.source} has no names.")
+        first, width = self.notes.get("first_index", sheet.first_index), len(self.features)
+        matrix = sheet.matrix[:, first : first + width]
+        matrix.resize(len(sheet), width)
+        if n_unseen := sheet.matrix.nnz - matrix.nnz:
+            warnings.warn(
+                f"{sheet.source}: ignored {counted(n_unseen, 'value')} outside the indices "
+                f"{first} to {first + width - 1}, which the model was trained on.",
+                stacklevel=2,
+            )
+        return as_table(matrix)
+
     def _renamed(self, sheet: Sheet) -> Sheet:
         """The sheet, with the model's names if its columns can only be matched by position."""
+        if sheet.matrix is not None:  # whatever the model calls its target, the file has a label
+            return replace(
+                sheet,
+                joined=sheet.joined | dict(zip(self.targets, sheet.joined.values(), strict=False)),
+            )
         if sheet.has_header and all(map(sheet.lookup, self.features)):
             return sheet
         if not self.named:
@@ -123,7 +148,7 @@ def rows_with_targets(y: Table, sheet: Sheet) -> NDArray[np.bool_]:
     if lacking.any():
         warnings.warn(
             f"{sheet.source}: left out {counted(lacking.sum(), 'row')} with no target, "
-            f"the first on line {sheet.lines[lacking.argmax()]}.",
+            f"the first on {sheet.place(int(lacking.argmax()))}.",
             stacklevel=2,
         )
     return ~lacking

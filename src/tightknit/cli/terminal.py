@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 # Control characters but tab and newline, and those that reverse the direction of text.
@@ -28,6 +29,15 @@ def show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def aligned(rows: Iterable[Sequence[str]], indent: str = "") -> str:
+    """A table whose cells stay on their own lines, whatever they hold."""
+    cells = [
+        [inert(cell).replace("\n", "\\n").replace("\t", "\\t") for cell in row] for row in rows
+    ]
+    widths = [min(40, max(map(len, column))) for column in zip(*cells, strict=True)]
+    return "\n".join((indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells)
 
 
 def _print(text: str, stream: TextIO) -> None:

@@ -4,13 +4,17 @@ from dataclasses import fields
 from typing import Any
 
 from tightknit.cli.examples import Examples, Roles, read_examples
+from tightknit.cli.fitted import is_classifier, is_multilabel
+from tightknit.cli.inspecting import held_out_summary
 from tightknit.cli.outputs import check_output
 from tightknit.cli.reading import Dialect, Needs, notes_on
-from tightknit.cli.scoring import as_lines, scores
+from tightknit.cli.scoring import as_lines, class_indices, scores
 from tightknit.cli.terminal import counted, show, tell
 from tightknit.core.checks import suggestion
+from tightknit.core.extras import require
 from tightknit.tables.columns import label_of
-from tightknit.tables.table import Kind, Table
+from tightknit.tables.convert import take
+from tightknit.tables.table import Table
 
 _REGRESSION_LOSSES = ("absolute", "huber", "quantile", "poisson")
 
@@ -19,6 +23,7 @@ def train(flags: dict[str, Any]) -> None:
     """`flags` are those that the user gave. What is not taken here is an estimator's setting."""
     data, out, quiet = flags.pop("data"), flags.pop("out"), flags.pop("quiet")
     test, validation, task = (flags.pop(name, None) for name in ("test", "validation", "task"))
+    report = flags.pop("report", None)
     roles, dialect = Roles(**_pop_fields(flags, Roles)), Dialect(**_pop_fields(flags, Dialect))
     if validation and (roles.group or "validation_fraction" in flags):
         raise ValueError(
@@ -26,38 +31,69 @@ def train(flags: dict[str, Any]) -> None:
             "cannot be used with it."
         )
     check_output(out, [data, test, validation])
+    if report:
+        require("report")
+        check_output(report, [data, test, validation])
+        if report.resolve() == out.resolve():
+            raise ValueError(f"The model and the report cannot both be written to {out}.")
 
     reader = dialect.open(data, roles.target)
     if flags.get("loss") in _REGRESSION_LOSSES:
         task = task or "regression"
     examples = read_examples(reader, roles, task)
     if not quiet:
-        tell(f"{data}: {examples.describe()}")
-    notes = notes_on(reader)
+        tell(f"{reader.sheet.source}: {examples.describe()}")
+    examples.warn_of_leaks()
+    notes = notes_on(reader) | {"left_out": examples.left_out}
     del reader  # Frees the file's text.
 
     # Read now, so that a mistake in these files does not waste the training.
-    needs = Needs(_kinds(examples.X), _kinds(examples.y), notes)
+    needs = Needs(
+        examples.X.schema.by_name(),
+        examples.y.schema.by_name(),
+        notes,
+        bool(examples.X.schema.names),
+    )
     X_val, y_val = needs.read_examples(validation, dialect) if validation else (None, None)
     test_examples = needs.read_examples(test, dialect) if test else None
 
     model = _estimator(examples, flags | {"verbose": int(not quiet)})
-    model.fit(
-        examples.X, examples.y, examples.weights, X_val=X_val, y_val=y_val, groups=examples.groups
+    trial, *rows = model._fit(
+        examples.X, examples.y, examples.weights, X_val, y_val, examples.groups
     )
-    model.save(out, notes=notes)
+    if trial.held_out.is_unseen:
+        results = trial.results()
+        linear = trial.linear_results(*rows, model._conditions())
+        results = {"network": results["network"], "linear": linear, "constant": results["constant"]}
+        notes["held_out"] = {"rows": len(trial.truth), "results": results}
+    model.notes_.update(notes)
+    model.save(out)
     if not quiet:
+        if "held_out" in notes:
+            tell(held_out_summary(notes["held_out"]))
         tell(f"Saved {out} after {counted(len(model.history_), 'epoch')}.")
     if test_examples:
         show(as_lines(scores(model, *test_examples)))
+    if report:
+        from tightknit.exports.report import write_report
+
+        rows_name = None if trial.held_out.is_unseen else "the training rows, which flatter it"
+        if test_examples and (tested := _trial_on(model, *test_examples)):
+            trial, rows_name = tested, str(test)
+        write_report(report, trial, rows_name)
+
+
+def _trial_on(model: Any, X: Table, y: Table) -> Any:
+    """Without the rows of classes that the model lacks. None if that leaves none."""
+    if not is_classifier(model) or is_multilabel(model):
+        return model._trial(X, y)
+    indices = class_indices(model, y)[0]
+    known = indices >= 0
+    return model._trial(take(X, known), model.classes_[indices[known]]) if known.any() else None
 
 
 def _pop_fields(flags: dict[str, Any], record: type) -> dict[str, Any]:
     return {field.name: flags.pop(field.name) for field in fields(record) if field.name in flags}
-
-
-def _kinds(table: Table) -> dict[str, Kind]:
-    return dict(zip(table.schema.names or (), table.schema.kinds, strict=True))
 
 
 def _estimator(examples: Examples, settings: dict[str, Any]) -> Any:

@@ -12,6 +12,7 @@ from tightknit.core.activations import ACTIVATIONS, OUTPUTS
 from tightknit.core.arrays import Array
 from tightknit.core.checks import check_choice, check_count, check_flag
 from tightknit.core.embeddings import Embeddings, Lookup
+from tightknit.core.limits import check_limit
 
 Role = Literal["weights", "bias", "curves", "levels", "scale", "mix"]
 Key = tuple[Role, int]  # an array's role, and its layer
@@ -49,6 +50,8 @@ class Architecture:
                 f"widths must list the inputs, any hidden layers and the outputs; got {widths!r}."
             )
         widths = tuple(check_count("each width", width) for width in widths)
+        n_parameters = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+        check_limit("parameters in one network", n_parameters, "Use narrower layers.")
         n_hidden = len(widths) - 2
         if np.ndim(activation) == 0:
             activation = [check_choice("activation", activation, ACTIVATIONS)] * n_hidden

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tightknit.backends.cpu.threads import resolve_threads
 from tightknit.core.checks import check_count, check_number
+from tightknit.core.extras import require
 from tightknit.core.files import replacing
 from tightknit.models import storage
 from tightknit.models.increments import train_further
@@ -24,6 +25,7 @@ from tightknit.models.rows import Rows
 from tightknit.models.settings import checked_settings
 from tightknit.models.tasks import Classification
 from tightknit.models.training import Conditions, Interrupted, train
+from tightknit.models.trial import Trial
 from tightknit.tables.convert import as_table
 from tightknit.tables.table import Kind, Schema, Table
 from tightknit.tables.targets import Given
@@ -73,22 +75,7 @@ class Estimator(TransformerMixin, BaseEstimator):
             X_val, y_val: rows to watch the loss on, in place of held-out training rows.
             groups: a label for each row. Rows with the same label are held out together.
         """
-        if (X_val is None) != (y_val is None):
-            raise ValueError("X_val and y_val go together; give both or neither.")
-        settings, conditions = self._settings(), self._conditions()
-        rows = Rows.checked(as_table(X), self._read_y(y, "y"), sample_weight, groups)
-        classes = self._find_classes(rows, None)
-        validation = None
-        if X_val is not None:
-            table = as_table(X_val, rows.table.schema, owner=type(self).__name__)
-            validation = self._weighted(Rows.checked(table, self._read_y(y_val, "y_val")), classes)
-        try:
-            self._model = train(
-                self._weighted(rows, classes), classes, settings, conditions, validation
-            )
-        except Interrupted as interruption:
-            self._model = interruption.model
-            raise KeyboardInterrupt from None
+        self._fit(X, y, sample_weight, X_val, y_val, groups)
         return self
 
     def transform(self, X: Any) -> NDArray[np.floating]:
@@ -112,6 +99,22 @@ class Estimator(TransformerMixin, BaseEstimator):
         with replacing(Path(path)) as file:
             file.write(data)
 
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Writes the whole model, from columns to predictions. docs/deployment.md has the form."""
+        require("onnx")
+        from tightknit.exports.onnx_model import onnx_bytes
+
+        data = onnx_bytes(self._fitted)
+        with replacing(path) as file:
+            file.write(data)
+
+    def report(self, path: str | os.PathLike[str], X: Any, y: Any) -> None:
+        """Writes one HTML page on how the model does on these rows, which should be new to it."""
+        require("report")
+        from tightknit.exports.report import write_report
+
+        write_report(path, self._trial(X, y), "the rows given")
+
     # What a fitted model shows
 
     @property
@@ -127,8 +130,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     @property
     def columns_(self) -> dict[str, Kind]:
         """How each column was understood."""
-        names = self._schema.names or [f"x{i}" for i in range(self.n_features_in_)]
-        return dict(zip(names, self._schema.kinds, strict=True))
+        return self._fitted.columns
 
     @property
     def target_names_(self) -> tuple[str, ...]:
@@ -193,6 +195,33 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def _weighted(self, rows: Rows, classes: Classification | None) -> Rows:
         return rows
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any, groups: Any
+    ) -> tuple[Trial, Rows, Rows | None]:
+        """Returns the model on its held-out rows, the training rows, and any validation rows."""
+        if (X_val is None) != (y_val is None):
+            raise ValueError("X_val and y_val go together; give both or neither.")
+        settings, conditions = self._settings(), self._conditions()
+        rows = Rows.checked(as_table(X), self._read_y(y, "y"), sample_weight, groups)
+        classes = self._find_classes(rows, None)
+        rows, validation = self._weighted(rows, classes), None
+        if X_val is not None:
+            table = as_table(X_val, rows.table.schema, owner=type(self).__name__)
+            validation = self._weighted(Rows.checked(table, self._read_y(y_val, "y_val")), classes)
+        try:
+            self._model, held_out = train(rows, classes, settings, conditions, validation)
+        except Interrupted as interruption:
+            self._model = interruption.model
+            raise KeyboardInterrupt from None
+        return Trial(self._model, held_out), rows, validation
+
+    def _trial(self, X: Any, y: Any) -> Trial:
+        rows = Rows.checked(self._table(X), self._read_y(y, "y"))
+        return Trial.on_rows(self._fitted, rows, self.n_jobs)
+
+    def _scores(self, X: Any) -> NDArray[np.float64]:
+        return self._fitted.scores(self._table(X), self.n_jobs)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, listed: ArrayLike | None) -> Self:
         settings, conditions = self._settings(), self._conditions()

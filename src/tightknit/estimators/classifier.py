@@ -59,13 +59,8 @@ class Classifier(ClassifierMixin, Estimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """A label for each row or, for several labels, (rows, labels) of 0 and 1."""
-        if _gives_probabilities(self):
-            evidence = self.predict_log_proba(X) - np.log(0.5)
-        else:
-            evidence = self.decision_function(X)
-        if self._task.multilabel:
-            return (evidence > 0).astype(np.int64)
-        return self.classes_[evidence.argmax(axis=1) if evidence.ndim > 1 else 1 * (evidence > 0)]
+        choices = self._fitted.choices(self._scores(X))
+        return choices if self._task.multilabel else self.classes_[choices]
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
@@ -75,15 +70,13 @@ class Classifier(ClassifierMixin, Estimator):
     @available_if(_gives_probabilities)
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
         """The logarithms of `predict_proba`, which are always finite."""
-        return self._fitted.log_probabilities(self._table(X), self.n_jobs)
+        return self._fitted.log_probabilities(self._scores(X))
 
     @available_if(lambda self: not _gives_probabilities(self))
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """(rows, classes) of scores. For two classes, (rows,), positive for the second."""
-        outputs = self._fitted.outputs(self._table(X), self.n_jobs)
-        if self._task.multilabel:
-            return outputs - (0.5 if self._model.recipe.loss == "squared" else 0.0)
-        if len(self.classes_) == 2:
+        outputs = self._fitted.decisions(self._scores(X))
+        if len(self.classes_) == 2 and not self._task.multilabel:
             return outputs[:, 0] if outputs.shape[1] == 1 else outputs[:, 1] - outputs[:, 0]
         return outputs
 

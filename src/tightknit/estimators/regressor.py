@@ -11,7 +11,6 @@ from sklearn.utils import Tags
 
 from tightknit.core.data import refuse_cells
 from tightknit.estimators.base import Estimator
-from tightknit.models.tasks import Regression
 from tightknit.tables.targets import Given, read_reals
 
 
@@ -38,10 +37,7 @@ class Regressor(RegressorMixin, Estimator):
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         """Shaped like y. Several quantiles add a last axis, in the order that they were given."""
-        model = self._fitted
-        assert isinstance(model.task, Regression)
-        outputs = model.outputs(self._table(X), self.n_jobs)
-        return model.task.decode(outputs, model.recipe.quantiles or ())
+        return self._fitted.amounts(self._scores(X))
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """R^2 or, under the quantile loss, the share of that loss which the model explains."""

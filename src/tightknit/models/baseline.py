@@ -39,7 +39,7 @@ class Baseline:
                 "The model is no better than a constant prediction. The columns may say nothing "
                 "about the target, the rows may be too few, or learning_rate and epochs may not "
                 "suit the table.",
-                stacklevel=5,
+                stacklevel=6,
             )
 
     def _is_beaten(self, scores: Floats, targets: Floats, weights: Floats) -> bool:

@@ -9,44 +9,41 @@ from numpy.typing import NDArray
 from tightknit.core.data import DataSet
 from tightknit.models.member import Course, Member
 
+Predictor = Callable[[Any], NDArray[Any]]
+
 _MOST_SCORES = 2_000_000
 _MOST_ROWS = 100_000
 
 
+class Fold(NamedTuple):
+    rows: NDArray[np.intp]  # of the course's validation rows if it has any, or else of its data
+    trained: NDArray[np.bool_]  # the course's rows that `predict` learned from
+    predict: Predictor
+
+
 class HeldOut(NamedTuple):
     scores: NDArray[np.float64]
-    data: DataSet
-    # For each run of rows in turn: its length, and the course's rows that were trained on.
-    folds: list[tuple[int, NDArray[np.bool_]]]
-
-    @property
-    def is_unseen(self) -> bool:
-        """False if no rows were held out, so that these are training rows."""
-        return bool(self.folds)
+    data: DataSet  # the folds' rows, one fold after another
+    folds: list[Fold]
+    is_unseen: bool = True  # False if no rows were held out, so that these are training rows
 
 
-def held_out_scores(
-    predictors: list[Callable[[Any], NDArray[Any]]], members: list[Member], course: Course
-) -> HeldOut:
+def held_out_scores(predictors: list[Predictor], members: list[Member], course: Course) -> HeldOut:
     """Each row is scored once, by the first member that held it out."""
-    data = course.data
+    data = course.validation or course.data
     most_rows = min(_MOST_ROWS, _MOST_SCORES // course.architecture.widths[-1])
-    unused = _sample(len(data), most_rows)
-    rows, scores, folds = [], [], []
+    unused = np.random.default_rng(0).permutation(len(data)) < most_rows
+    folds = []
     for member, predict in zip(members, predictors, strict=True):
         if member.held_out is not None and len(own := np.flatnonzero(member.held_out & unused)):
             unused[own] = False
-            rows.append(own)
-            scores.append(predict(data.features[own]))
-            folds.append((len(own), ~member.held_out))
-    if folds:
-        return HeldOut(np.vstack(scores, dtype=np.float64), data.take(np.hstack(rows)), folds)
-    source = course.validation or data
-    sample = source.take(np.flatnonzero(_sample(len(source), most_rows)))
-    mean = sum(predict(sample.features).astype(np.float64) for predict in predictors) / len(members)
-    folds = [(len(sample), np.ones(len(data), bool))] if course.validation else []
-    return HeldOut(np.asarray(mean), sample, folds)
+            folds.append(Fold(own, ~member.held_out, predict))
+    is_unseen = bool(folds or course.validation)
+    if not folds:
 
+        def mean(features: Any) -> Any:
+            return sum(own(features).astype(np.float64) for own in predictors) / len(predictors)
 
-def _sample(n_rows: int, most: int) -> NDArray[np.bool_]:
-    return np.random.default_rng(0).permutation(n_rows) < most
+        folds = [Fold(np.flatnonzero(unused), np.ones(len(course.data), bool), mean)]
+    scores = np.vstack([fold.predict(data.features[fold.rows]) for fold in folds], dtype=np.float64)
+    return HeldOut(scores, data.take(np.hstack([fold.rows for fold in folds])), folds, is_unseen)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tightknit.backends.cpu.threads import blas_threads
 from tightknit.models.model import Model
+from tightknit.models.progress import Lines
 from tightknit.models.recipe import Recipe
 from tightknit.models.rows import Rows
 from tightknit.models.tasks import Classification
@@ -42,8 +43,10 @@ def train_further(
         recipe = replace(recipe, learning_rate=_STEADY_SHARE * recipe.learning_rate)
 
     course = make_course(rows, recipe, encoder, task)
-    members = new_members(recipe.n_members, seed, conditions.verbose)
+    members = new_members(recipe.n_members, seed)
     for i, member in enumerate(members):
+        if conditions.verbose:
+            member.progress = Lines(len(members), 1)
         theta = model.members[i] if model else member.first_theta(course)
         with blas_threads(conditions.n_threads):
             member.train_further(course, theta, states[i] if states else {}, conditions.n_threads)

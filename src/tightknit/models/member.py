@@ -1,7 +1,7 @@
 """Training one network."""
 
-import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from tightknit.core.problem import Problem, Vector
 from tightknit.core.schedules import resting_points
 from tightknit.models.baseline import Baseline
 from tightknit.models.parameters import BETAS, initial_theta, step_factors
+from tightknit.models.progress import Silence
 from tightknit.models.recipe import Recipe
 from tightknit.models.stopping import KeepBest
 from tightknit.solvers.catalogue import make_solver
@@ -41,9 +42,10 @@ class Course:
 class Member:
     """Its best weights and its history are up to date at every moment, so they survive Ctrl-C."""
 
-    def __init__(self, seed: int, held_out: NDArray[np.bool_] | None, label: str | None) -> None:
-        """`label` starts each line of progress. With None, nothing is printed."""
-        self.seed, self.held_out, self._label = seed, held_out, label
+    def __init__(self, number: int, seed: int) -> None:
+        self.number, self.seed = number, seed
+        self.held_out: NDArray[np.bool_] | None = None
+        self.progress = Silence()
         self.best = KeepBest()
         self.history: list[Iteration] = []
         self.stop_reason = "interrupted"
@@ -106,23 +108,15 @@ class Member:
         ceiling = _DIVERGED * (1 + abs(course.baseline.loss) + problem.penalty(theta))
         if epochs == 1:  # new rows may be far from what the model has learned
             ceiling += _DIVERGED * abs(problem.value(theta))
-        report = None if self._label is None else lambda it: self._report(it, epochs)
+        report = partial(self.progress.advance, self.number)
         driver = Driver(epochs, deadline, self.best, report, ceiling, self.history)
         self.stop_reason = driver.drive(run, problem)
+        self.progress.finish(self.number)
         if self.stop_reason == "diverged" or not np.isfinite(run.theta).all():
             rate = course.recipe.learning_rate
             raise ValueError(
                 f"Training diverged in epoch {len(self.history) + 1}. "
                 + (f"Lower learning_rate, which is {rate:g}." if rate else "Try another solver.")
-            )
-
-    def _report(self, iteration: Iteration, epochs: int) -> None:
-        if iteration.number % max(1, epochs // 10) == 0:
-            held_out = iteration.validation_value
-            sys.stderr.write(
-                f"{self._label}epoch {iteration.number}/{epochs}  loss {iteration.value:.4g}"
-                + ("" if held_out is None else f"  validation {held_out:.4g}")
-                + f"  {iteration.seconds:.1f} s\n"
             )
 
 

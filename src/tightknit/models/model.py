@@ -15,10 +15,10 @@ from tightknit.core.backend import Depth
 from tightknit.core.losses import Loss
 from tightknit.models.readout import Readout
 from tightknit.models.recipe import Recipe
-from tightknit.models.tasks import Classification, Task
+from tightknit.models.tasks import Classification, Regression, Task
 from tightknit.solvers.solver import State
 from tightknit.tables.encoder import Encoder
-from tightknit.tables.table import Table
+from tightknit.tables.table import Kind, Table
 
 Floats = NDArray[np.float64]
 
@@ -41,6 +41,10 @@ class Model:
     def architecture(self) -> Architecture:
         return self.recipe.make_architecture(self.encoder, self.task)
 
+    @property
+    def columns(self) -> dict[str, Kind]:
+        return self.encoder.schema.by_name()
+
     def check(self) -> None:
         """That the parts fit each other, for a model that came from a file."""
         self.encoder.check()
@@ -60,20 +64,50 @@ class Model:
     def scores(self, table: Table, n_jobs: int | None) -> Floats:
         """The last layer's s: the mean of the members', through the readout."""
         features = self.encoder.transform(table, self.recipe.dtype)
+        return self.read_out(self.mean_scores(features, n_jobs), features)
+
+    def mean_scores(self, features: Any, n_jobs: int | None) -> Floats:
         first, *others = self.predictors("scores", n_jobs)
         total = first(features).astype(np.float64)
         for predict in others:
             total += predict(features)
-        total /= len(self.members)
-        return self.readout.apply(total, features) if self.readout else total
+        return total / len(self.members)
 
-    def outputs(self, table: Table, n_jobs: int | None) -> Floats:
+    def read_out(self, scores: Floats, features: Any) -> Floats:
+        return self.readout.apply(scores, features) if self.readout else scores
+
+    @property
+    def gives_probabilities(self) -> bool:
+        is_bounded = self.recipe.output in ("softmax", "sigmoid")
+        return is_bounded and isinstance(self.task, Classification)
+
+    def outputs(self, scores: Floats) -> Floats:
         reference = Reference(self.architecture, Loss("squared"), np.dtype(np.float64))
-        return np.asarray(reference.apply_output(self.recipe.output, self.scores(table, n_jobs)))
+        return np.asarray(reference.apply_output(self.recipe.output, scores))
 
-    def log_probabilities(self, table: Table, n_jobs: int | None) -> Floats:
+    def amounts(self, scores: Floats) -> Floats:
+        assert isinstance(self.task, Regression)
+        return self.task.decode(self.outputs(scores), self.recipe.quantiles or ())
+
+    def decisions(self, scores: Floats) -> Floats:
+        """For each class, or each label, a number that rises with the evidence for it.
+
+        For a label, and for the lone output of two classes, above zero means yes.
+        """
+        if self.gives_probabilities:
+            return scores
+        return self.outputs(scores) - (0.5 if self.recipe.loss == "squared" else 0.0)
+
+    def choices(self, scores: Floats) -> NDArray[np.int64]:
+        """(rows,) of class indices or, for several labels, (rows, labels) of 0 and 1."""
+        decisions = self.decisions(scores)
+        if len(self.task.names) > 1:
+            return (decisions > 0).astype(np.int64)
+        return decisions.argmax(axis=1) if decisions.shape[1] > 1 else 1 * (decisions[:, 0] > 0)
+
+    def log_probabilities(self, scores: Floats) -> Floats:
         assert isinstance(self.task, Classification)
-        return self.task.log_probabilities(self.scores(table, n_jobs), self.recipe.output)
+        return self.task.log_probabilities(scores, self.recipe.output)
 
     def features(self, table: Table, n_jobs: int | None) -> NDArray[np.floating]:
         """The members' last hidden layers, side by side."""

@@ -88,7 +88,7 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
         "batch_size": batch_size,
         "learning_rate": 5e-3,
         "schedule": "cycles" if has_cycles else "one_cycle",
-        "dropout": 0.1,
+        "dropout": 0.1 * (table.n_rows < _FEW_ROWS),  # on more, it does not repay its time
         "weight_decay": 0.3,
         "validation_fraction": effort.validation_fraction,
         "encoding": Style(knee=1.5, n_knots=n_knots, most_one_hot=16, embed_categories=True),

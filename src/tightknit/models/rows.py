@@ -82,10 +82,13 @@ class Rows:
     def _without_absent(self) -> "Rows":
         if self.weights is None or self.weights.all():
             return self
-        kept = np.flatnonzero(self.weights)
+        return self.take(np.flatnonzero(self.weights))
+
+    def take(self, kept: NDArray[np.intp]) -> "Rows":
         y = self.y._replace(values=self.y.values[kept])
+        weights = None if self.weights is None else self.weights[kept]
         groups = None if self.groups is None else _renumbered(self.groups[kept])
-        return Rows(take(self.table, kept), y, self.numbers[kept], self.weights[kept], groups)
+        return Rows(take(self.table, kept), y, self.numbers[kept], weights, groups)
 
 
 def _renumbered(values: NDArray[Any]) -> NDArray[np.intp]:

@@ -60,6 +60,17 @@ class Classification:
             labels = (indices == np.arange(len(self.classes)))[:, -self.n_outputs(loss) :]
         return np.where(labels, np.int8(1), np.int8(-1 if loss.formula.targets == "signs" else 0))
 
+    def truth(self, targets: NDArray[Any], loss: Loss) -> NDArray[Any]:
+        """From what `encode` gave to class indices or, for several labels, to 0 and 1."""
+        if self.multilabel:
+            return (targets > 0).astype(np.intp)
+        if loss.formula.targets == "classes":
+            return targets[:, 0].astype(np.intp)
+        return targets.argmax(axis=1) if targets.shape[1] > 1 else 1 * (targets[:, 0] > 0)
+
+    def rescaled(self, scores: Floats, other: "Task", output: str) -> Floats:
+        return scores
+
     def log_probabilities(self, scores: Floats, output: str) -> Floats:
         """From the last layer's s, so that they stay finite."""
         if output == "softmax":
@@ -117,6 +128,17 @@ class Regression:
         scaled = np.clip((values - self.centres) / self._divisors, -1e15, 1e15)
         return np.repeat(scaled, self.n_quantiles, axis=1)
 
+    def truth(self, targets: NDArray[Any], loss: Loss) -> Floats:
+        """From what `encode` gave back to (rows, targets), in their own units."""
+        return np.asarray(targets[:, :: self.n_quantiles] * self._divisors + self.centres)
+
+    def rescaled(self, scores: Floats, other: "Task", output: str) -> Floats:
+        """The scores under which this task predicts what the other does under `scores`."""
+        assert isinstance(other, Regression)
+        ratios = np.repeat(other._divisors / self._divisors, self.n_quantiles)
+        shifts = np.repeat((other.centres - self.centres) / self._divisors, self.n_quantiles)
+        return scores + np.log(ratios) if output == "exp" else scores * ratios + shifts
+
     def decode(self, outputs: Floats, quantiles: tuple[float, ...]) -> Floats:
         """(rows, targets, quantiles), less the axes that the caller has no use for."""
         values = outputs.reshape(len(outputs), len(self.names), self.n_quantiles)
@@ -155,7 +177,7 @@ def without_wild_values(values: Floats, rows: NDArray[np.intp]) -> Floats:
                 f"y has {column[first]:g} in row {rows[first]}, which is over 1,000 times the "
                 f"other values' range away from them. {wild.sum()} such value(s) count as the "
                 "nearest ordinary one.",
-                stacklevel=5,
+                stacklevel=6,
             )
             np.clip(column, column[~wild].min(), column[~wild].max(), out=column)
     return tamed

@@ -9,14 +9,16 @@ import numpy as np
 
 from tightknit.backends.choice import working_clock
 from tightknit.backends.cpu.threads import blas_threads
+from tightknit.core.limits import check_limit
 from tightknit.models.baseline import Baseline
 from tightknit.models.calibration import calibrate
 from tightknit.models.effects import add_effects
 from tightknit.models.ensemble import train_members
-from tightknit.models.held_out import held_out_scores
+from tightknit.models.held_out import HeldOut, held_out_scores
 from tightknit.models.member import Course, Member
 from tightknit.models.model import Floats, Model
 from tightknit.models.presets import Profile, choose_recipe
+from tightknit.models.progress import showing_progress
 from tightknit.models.recipe import Recipe
 from tightknit.models.rows import Rows
 from tightknit.models.splits import held_out_masks
@@ -48,7 +50,7 @@ def train(
     settings: dict[str, Any],
     conditions: Conditions,
     validation: Rows | None = None,
-) -> Model:
+) -> tuple[Model, HeldOut]:
     """With no `classes`, the targets are real numbers."""
     deadline = Deadline(conditions.time_limit, working_clock)
     if validation is not None:
@@ -73,7 +75,12 @@ def train(
         return Model(used, encoder, task, thetas, history_of(trained), reason, conditions.seed)
 
     try:
-        with blas_threads(max(1, conditions.n_threads // len(members))):
+        with (
+            blas_threads(max(1, conditions.n_threads // len(members))),
+            showing_progress(conditions.verbose, len(members), recipe.epochs) as progress,
+        ):
+            for member in members:
+                member.progress = progress
             trained = train_members(members, course, deadline, conditions.n_threads)
     except KeyboardInterrupt:
         begun = [member for member in members if member.best.theta is not None]
@@ -91,7 +98,7 @@ def train(
 
 def _finished(
     model: Model, members: list[Member], course: Course, deadline: Deadline, n_threads: int
-) -> Model:
+) -> tuple[Model, HeldOut]:
     """Makes the last use of the held-out rows."""
     recipe = course.recipe
     held_out = held_out_scores(model.predictors("scores", n_threads), members, course)
@@ -102,7 +109,7 @@ def _finished(
     if recipe.refit and recipe.n_members == 1 and members[0].held_out is not None:
         theta = members[0].refit(course, deadline, n_threads)
         model = model if theta is None else replace(model, members=np.array([theta], recipe.dtype))
-    return model
+    return model, held_out
 
 
 def prepare(
@@ -114,7 +121,11 @@ def prepare(
 ) -> tuple[Rows, Recipe, Encoder, Task]:
     """All that is settled before any weights exist."""
     profile = Profile(len(rows.table), len(rows.table.schema.kinds), has_validation=has_validation)
+    for column in rows.table.categories:
+        check_limit("categories in one column", len(column.labels), "Leave identifiers out.")
+    check_limit("members", settings.get("n_members", 1))
     if classes:
+        check_limit("classes", len(classes.classes), "Are they amounts, for regression?")
         profile = replace(profile, n_classes=len(classes.classes), multilabel=classes.multilabel)
         profile = replace(profile, balance=classes.balance(rows.y.values))
     recipe = choose_recipe(settings, profile)
@@ -146,18 +157,15 @@ def history_of(members: list[Member], epochs_before: int = 0) -> Floats:
     return np.array(records, np.float64).reshape(-1, 5)
 
 
-def new_members(n_members: int, seed: int, verbose: bool) -> list[Member]:
+def new_members(n_members: int, seed: int) -> list[Member]:
     seeds = np.random.default_rng(seed).integers(2**63, size=n_members).tolist()
-    labels = [f"member {i + 1}/{n_members}  " * (n_members > 1) for i in range(n_members)]
-    return [
-        Member(s, None, label if verbose else None) for s, label in zip(seeds, labels, strict=True)
-    ]
+    return [Member(number, own) for number, own in enumerate(seeds)]
 
 
 def _enrol(rows: Rows, course: Course, task: Task, conditions: Conditions) -> list[Member]:
     """The members, each with the rows that it holds out."""
     recipe = course.recipe
-    members = new_members(recipe.n_members, conditions.seed, conditions.verbose)
+    members = new_members(recipe.n_members, conditions.seed)
     if recipe.validation_fraction == 0:
         if rows.groups is not None:
             raise ValueError("groups decide which rows are held out, but validation_fraction is 0.")

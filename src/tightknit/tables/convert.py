@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tightknit.core.checks import suggestion
 from tightknit.core.data import checked_sparse, is_sparse
+from tightknit.core.limits import check_limit
 from tightknit.tables.cells import as_floats, read_column, refuse_infinity
 from tightknit.tables.columns import assemble, categories_of, columns_of
 from tightknit.tables.table import Categories, Kind, Schema, Table
@@ -95,6 +96,7 @@ def _check_shape(shape: tuple[int, ...]) -> None:
             f"Expected a 2D table of rows and columns; got shape {shape}. "
             f"Reshape your data: {advice}."
         )
+    check_limit("columns", shape[1])
     if shape[1] == 0:
         raise ValueError(
             f"The table has 0 feature(s) (shape={shape}) while a minimum of 1 is required."

@@ -10,11 +10,12 @@ from tightknit.core.data import is_sparse
 from tightknit.tables import sparse
 from tightknit.tables.knots import choose_knots, positions
 from tightknit.tables.scaling import Floats, Scaling
-from tightknit.tables.table import Schema, Table
+from tightknit.tables.table import Categories, Schema, Table
 from tightknit.tables.vocabulary import Vocabulary
 
 _DAY = 86400.0
 _PERIODS = (_DAY, 7 * _DAY, 365.2425 * _DAY)
+WAVE_STEPS = 2**16  # sines are rounded, or the same hour of two days would get two knots
 _SAMPLE_ROWS = 100_000  # enough for any quantile that we take
 _CELLS_AT_A_TIME = 1 << 16  # keeps the float64 temporaries in cache
 _MOST_LEVELS = 1024  # of one embedded column; each is updated at every step
@@ -58,14 +59,15 @@ class Encoder:
     embedded: dict[int, Vocabulary]
     effects: dict[int, Effects] = field(default_factory=dict)
     is_sparse: bool = False  # the matrix is sparse, and holds scaled numbers alone
+    number_type: str = "float64"  # of the table that it was fitted on
 
     @classmethod
     def fit(cls, table: Table, style: Style, more_to_come: bool = False) -> "Encoder":
         """With `more_to_come`, a column that is constant so far still gets a live input."""
-        sample = table.numbers
+        sample, number_type = table.numbers, table.numbers.dtype.name
         if is_sparse(sample):
             scaling = sparse.fit_scaling(sample, style.knee, more_to_come)
-            return cls(table.schema, (), scaling, (), 0, {}, {}, {}, is_sparse=True)
+            return cls(table.schema, (), scaling, (), 0, {}, {}, {}, {}, True, number_type)
         if len(table) > _SAMPLE_ROWS:
             sample = sample[np.sort(np.random.default_rng(0).choice(len(table), _SAMPLE_ROWS))]
         kinds = [kind for kind in table.schema.kinds if kind != "category"]
@@ -88,7 +90,8 @@ class Encoder:
                 embedded[i] = Vocabulary.fit(column, _MOST_LEVELS, least_rows)
             else:
                 one_hot[i] = Vocabulary.fit(column, style.most_one_hot + 1)
-        return cls(table.schema, cycles, scaling, flagged, style.n_knots, knots, one_hot, embedded)
+        parts = cycles, scaling, flagged, style.n_knots, knots, one_hot, embedded
+        return cls(table.schema, *parts, number_type=number_type)
 
     @property
     def n_direct(self) -> int:
@@ -105,6 +108,22 @@ class Encoder:
         """Each embedded column has one more than it has labels, for all other labels."""
         return sum(len(vocabulary) + 1 for vocabulary in self.embedded.values())
 
+    def sources(self) -> NDArray[np.intp]:
+        """For each column of the matrix, the column of the table that it comes from."""
+        is_category = np.array(self.schema.kinds) == "category"
+        numbers, categories = np.flatnonzero(~is_category), np.flatnonzero(is_category)
+        numbers = np.append(numbers, numbers[[column for column, _ in self.cycles] * 2])
+        pieces = [numbers, numbers[list(self.flagged)]]
+        pieces += [categories[[i] * len(own)] for i, own in self.one_hot.items()]
+        pieces += [categories[[i] * own.values.shape[1]] for i, own in self.effects.items()]
+        return np.concatenate([*pieces, numbers[list(self.knots)], categories[list(self.embedded)]])
+
+    def unknown_labels(self, i: int, column: Categories) -> NDArray[np.bool_]:
+        """Which of the labels of the i-th column of categories the network cannot tell apart."""
+        own = self.effects[i].vocabulary if i in self.effects else (self.one_hot | self.embedded)[i]
+        known = set(own.labels)
+        return np.array([label not in known for label in column.labels], bool)
+
     def check(self) -> None:
         n_categories = self.schema.kinds.count("category")
         n_numbers = len(self.schema.kinds) - n_categories
@@ -115,6 +134,7 @@ class Encoder:
             and sorted([*self.one_hot, *self.embedded]) == list(range(n_categories))
             and len(self.schema.names or self.schema.kinds) == len(self.schema.kinds)
             and all(0 <= column < n_numbers for column in columns)
+            and self.number_type in ("float32", "float64")
             and not (self.is_sparse and (columns or self.knots or n_categories))
             and all(0 <= i < n_scaled and (np.diff(k) > 0).all() for i, k in self.knots.items())
             and all(
@@ -173,4 +193,5 @@ def _with_cycles(numbers: NDArray[Any], cycles: tuple[tuple[int, float], ...]) -
         return numbers
     columns, periods = zip(*cycles, strict=True)
     angles = 2 * np.pi * (numbers[:, columns] / periods % 1)
-    return np.hstack([numbers, np.sin(angles), np.cos(angles)])
+    waves = np.hstack([np.sin(angles), np.cos(angles)])
+    return np.hstack([numbers, np.floor(waves * WAVE_STEPS + 0.5) / WAVE_STEPS])

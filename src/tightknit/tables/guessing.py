@@ -26,8 +26,10 @@ _IDENTIFIER_NAME = re.compile(
 
 def guess(reader: Reader, name: str) -> tuple[Kind, Column]:
     """The column, read as the kind that its text suggests."""
-    numbers = reader.plain_numbers(name)
-    if numbers is not None and not _are_codes(numbers, reader.sheet.joined[name]):
+    if name in reader.sheet.nominal:
+        return "category", reader.read(name, "category")
+    numbers, cells = reader.plain_numbers(name), reader.sheet.joined[name]
+    if numbers is not None and not (isinstance(cells, str) and _are_codes(numbers, cells)):
         return "number", numbers
     column = reader.sheet.column(name)
     sample = replace(column, texts=column.texts[:_SAMPLE])
@@ -55,9 +57,10 @@ def why_useless(name: str, kind: Kind, column: Column) -> str | None:
     if n_present == 0:
         return "empty"
     if isinstance(column, Categories):
-        return (
-            "identifiers or free text" if len(column.labels) > max(_MANY, n_present / 2) else None
-        )
+        if len(column.labels) <= max(_MANY, n_present / 2):
+            return None
+        n_spaces = sum(label.count(" ") for label in column.labels)
+        return "free text" if n_spaces > 1.5 * len(column.labels) else "identifiers"
     if kind != "number" or (column != column.round()).any():
         return None
     if _IDENTIFIER_NAME.fullmatch(name) and len(np.unique(column)) == len(column):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-_REACH = 3.0  # how far a scaled value can go past the knee
+REACH = 3.0  # how far a scaled value can go past the knee
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Scaling:
         scaled[np.isnan(scaled)] = 0
         inner = np.clip(scaled, -self.knee, self.knee)
         excess = scaled - inner
-        return inner + excess / np.sqrt(1 + np.square(excess / _REACH))
+        return inner + excess / np.sqrt(1 + np.square(excess / REACH))
 
 
 def _centre_and_spread(values: Floats) -> tuple[float, float]:

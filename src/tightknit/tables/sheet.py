@@ -1,17 +1,21 @@
-"""A file's cells as text, before the kinds of its columns are decided."""
+"""A file's cells, before the kinds of its columns are decided."""
 
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tightknit.core.checks import suggestion
-from tightknit.tables.columns import factorize
+from tightknit.tables.columns import factorize, label_of
 
 # Joins a column's cells into one string, which takes a tenth of the memory of a list of them.
 JOINT = "\0"
+
+# Joined text or, from a file that has types, numbers with NaN for missing.
+Cells = str | NDArray[Any]
 
 
 def tidy(text: str) -> str:
@@ -45,23 +49,39 @@ class TextColumn:
     def cite_row(self, row: int) -> str:
         text = self.texts[self.codes[row]]
         shown = text if len(text) <= 60 else text[:57] + "..."
-        place = f"{self.sheet.source}, line {self.sheet.lines[row]}"
+        place = f"{self.sheet.source}, {self.sheet.place(row)}"
         return f"{place}: column {self.name!r} holds {shown!r}"
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """Named columns of text. Row i starts on line `lines[i]` of `source`, counted from 1.
-
-    `index` is the first column, if the header leaves it unnamed as pandas and R do.
-    """
+    """Named columns. Row i starts on line `lines[i]` of `source`, counted from 1."""
 
     source: str
-    joined: dict[str, str]
+    joined: dict[str, Cells]
     lines: NDArray[np.int64]
-    delimiter: str
-    has_header: bool
-    index: str | None = None
+    delimiter: str = ""
+    has_header: bool = True
+    index: str | None = None  # a column that the header leaves unnamed, as pandas and R do
+    unit: str = "line"  # or "row", in a file that has no lines
+    nominal: frozenset[str] = frozenset()  # the columns that the file declares to be categories
+    targets: tuple[str, ...] = ()  # by the format's convention
+    matrix: Any = None  # sparse features, which take the place of named ones
+    first_index: int = 0  # the matrix's column that seems to be the first feature
+
+    @classmethod
+    def typed(cls, source: str, columns: dict[str, Cells], n_rows: int, **more: Any) -> "Sheet":
+        if n_rows == 0:
+            raise ValueError(f"{source} has no rows.")
+        return cls(source, columns, np.arange(1, n_rows + 1), unit="row", **more)
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.lines[row]}"
+
+    def numbers(self, name: str) -> NDArray[Any] | None:
+        """The column, if the file holds it as numbers."""
+        cells = self.joined[name]
+        return None if isinstance(cells, str) else cells
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -72,6 +92,11 @@ class Sheet:
 
     def column(self, name: str) -> TextColumn:
         joined = self.joined[name]
+        if not isinstance(joined, str):
+            values, places = np.unique(joined, return_inverse=True)
+            texts = [label_of(value) if np.isfinite(value) else str(value) for value in values]
+            texts = [text.replace("nan", "") for text in texts]
+            return TextColumn(name, places.astype(np.int32), texts, self)
         codes, texts = factorize(joined.split(JOINT))
         texts = list(map(str.strip if joined.isascii() else tidy, texts))
         return TextColumn(name, codes, texts, self)

@@ -24,6 +24,11 @@ class Schema:
     kinds: tuple[Kind, ...]
     names: tuple[str, ...] | None = None
 
+    def by_name(self) -> dict[str, Kind]:
+        """Columns with no names are called x0, x1, ..."""
+        names = self.names or [f"x{i}" for i in range(len(self.kinds))]
+        return dict(zip(names, self.kinds, strict=True))
+
     def describe(self, column: int) -> str:
         """The column as a message names it."""
         return f"column {self.names[column]!r}" if self.names else f"column {column}"

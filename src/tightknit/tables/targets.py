@@ -32,7 +32,7 @@ def read_labels(y: Any, name: str = "y") -> Given:
         return Given(names, indicators.astype(np.int64), flat)
     if not flat and isinstance(y, np.ndarray | list):
         message = "A column-vector y was passed when a 1d array was expected. It is read as 1d."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        warnings.warn(message, DataConversionWarning, stacklevel=5)
     if values.dtype == object:
         cells = values[:, 0].tolist()
         is_text = np.array([isinstance(cell, str) for cell in cells])[:, None]

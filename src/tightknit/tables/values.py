@@ -97,6 +97,8 @@ class Reader:
     def plain_numbers(self, name: str) -> Floats | None:
         """The column, if it holds only numbers as programs write them. A shortcut, for speed."""
         joined = self.sheet.joined[name]
+        if not isinstance(joined, str):
+            return self._typed_numbers(name, joined.astype(np.float64))
         if self.missing or not joined.isascii() or joined.encode().translate(None, _PLAIN):
             return None
         pointed = "." in joined
@@ -110,6 +112,15 @@ class Reader:
             return None
         if pointed:
             self._follow(name, "number", "point")
+        return numbers
+
+    def _typed_numbers(self, name: str, numbers: Floats) -> Floats:
+        numbers[np.isin(numbers, parse_numbers(list(self.missing), "point"))] = np.nan
+        if np.isinf(numbers).any():
+            raise ValueError(
+                f"{self.sheet.column(name).cite_row(int(np.isinf(numbers).argmax()))}, which is "
+                "infinite. Correct it, or give it to --missing."
+            )
         return numbers
 
     def categories(self, column: TextColumn) -> Categories:
@@ -168,7 +179,8 @@ class Reader:
         """The way to read a column that fits both."""
         column, kind = attempt.column, attempt.kind
         if kind not in self._shown:
-            others = (self.attempt(self.sheet.column(name), kind) for name in self.sheet.names)
+            written = [name for name in self.sheet.names if self.sheet.numbers(name) is None]
+            others = (self.attempt(self.sheet.column(name), kind) for name in written)
             self._shown[kind] = {
                 other.way for other in others if other.way and not other.stray.any()
             }

@@ -1,72 +1,31 @@
-"""Splitting a CSV file, gzipped or not, into a `Sheet`."""
+"""From a grid of cells, with whatever titles and totals surround it, to a `Sheet`."""
 
-import csv
-import gzip
-import io
-import os
 import re
 import warnings
-import zlib
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, dropwhile, islice
-from pathlib import Path
 
 import numpy as np
 
-from tightknit.tables.layout import Record, find_delimiter, find_start
-from tightknit.tables.sheet import JOINT, Sheet, tidy
+from tightknit.tables.layout import Record, find_start
+from tightknit.tables.sheet import JOINT, Cells, Sheet, tidy
 
-_HEAD = 100  # Lines that decide the layout.
+HEAD = 100  # Lines that decide the layout.
 _CELLS_AT_ONCE = 20_000  # Few enough to stay in the cache while rows are turned into columns.
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _PANDAS_UNNAMED = re.compile(r"Unnamed: \d+")
 
 
-def read_csv(
-    path: str | os.PathLike[str],
-    *,
-    encoding: str = "utf-8",
-    delimiter: str | None = None,
-    header: int | None = None,
-    expected: Collection[str] = (),
-) -> Sheet:
-    """Reads the file in one pass, so it may be a pipe.
-
-    `header` is the line of the columns' names, or 0 if there is none. It and `delimiter` are
-    found from the first lines if not given, with the help of `expected`, some likely names.
-    """
-    source = os.fspath(path)
-    with Path(path).open("rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        try:
-            text = io.TextIOWrapper(stream, encoding)
-        except LookupError:
-            raise ValueError(f"--encoding {encoding!r} is not a known text encoding.") from None
-        try:
-            with text:
-                return _read(text, source, delimiter, header, expected)
-        except UnicodeError:
-            raise ValueError(
-                f"{source} is not {encoding} text. If it is a CSV file, give its encoding, "
-                "such as --encoding cp1252 or --encoding utf-16."
-            ) from None
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"{source} is a damaged gzip file: {error}.") from None
-
-
-def _read(
-    text: Iterator[str],
+def sheet_of(
+    records: Iterator[Record],
     source: str,
-    delimiter: str | None,
+    delimiter: str,
     header: int | None,
     expected: Collection[str],
 ) -> Sheet:
-    lines = [line.removeprefix("\ufeff") for line in islice(text, _HEAD + (header or 0))]
-    delimiter = delimiter or find_delimiter(lines[max(0, (header or 0) - 1) :])
-    records = _records(chain(lines, text), delimiter, source)
-    head = list(islice(records, len(lines)))
+    head = list(islice(records, HEAD + (header or 0)))
     filled = [record for record in head if not _is_empty(record.cells)]
     if not filled:
         raise ValueError(f"{source} is empty.")
@@ -99,29 +58,10 @@ def _read(
             "Rename one or, if the names are on another line, give it with --header."
         )
     index = has_header and (not titles[0] or _PANDAS_UNNAMED.fullmatch(titles[0]))
-    joined = dict(zip(names, columns, strict=True))
+    joined: dict[str, Cells] = dict(zip(names, columns, strict=True))
     return Sheet(
         source, joined, np.array(starts), delimiter, has_header, names[0] if index else None
     )
-
-
-def _records(lines: Iterable[str], delimiter: str, source: str) -> Iterator[Record]:
-    # Strict, or a quote left open would swallow the rows below it. That also forbids spaces
-    # after a closing quote, which are harmless.
-    padding = re.compile(rf'" +(?={re.escape(delimiter)}|$)')
-    lines = (line.replace(JOINT, "") for line in lines)
-    lines = (padding.sub('"', line) if '" ' in line else line for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for cells in reader:
-            yield Record(line, cells)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(
-            f"{source}, line {line}: a quoted cell does not end where it should ({error}). "
-            'A quote inside a quoted cell is written twice: "".'
-        ) from None
 
 
 def _is_empty(cells: list[str]) -> bool:

@@ -1,0 +1,38 @@
+"""The `inspect` and `export` commands, which need a model and no data."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tightknit.cli.fitted import load_model
+from tightknit.cli.outputs import check_output
+from tightknit.cli.terminal import aligned, counted, show
+from tightknit.exports import description
+
+_MOST_COLUMNS = 200
+
+
+def inspect(path: Path) -> None:
+    model = load_model(path, None)[0]._fitted
+    columns = description.columns(model)
+    shown = list(islice(columns.items(), _MOST_COLUMNS))
+    shown += [("...", f"{len(columns):,} in all")] * (len(columns) > len(shown))
+    sections = [
+        aligned(description.overview(model).items()),
+        "Columns:\n" + aligned(shown, "  "),
+        "Settings:\n" + aligned(description.settings(model).items(), "  "),
+    ]
+    if "held_out" in model.notes:
+        sections.append(held_out_summary(model.notes["held_out"]))
+    show("\n\n".join(sections))
+
+
+def held_out_summary(held_out: dict[str, Any]) -> str:
+    table = aligned(description.table_of(held_out["results"]), "  ")
+    return f"On {counted(held_out['rows'], 'held-out row')}:\n{table}"
+
+
+def export(path: Path, out: Path | None) -> None:
+    out = out or path.with_suffix(".onnx")
+    check_output(out, [path])
+    load_model(path, None)[0].to_onnx(out)

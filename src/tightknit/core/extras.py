@@ -1,0 +1,11 @@
+"""Packages that only some features need."""
+
+from importlib.util import find_spec
+
+_PACKAGES = {"onnx": ("onnx",), "report": ("jinja2", "matplotlib")}
+
+
+def require(extra: str) -> None:
+    for package in _PACKAGES[extra]:
+        if find_spec(package) is None:
+            raise ModuleNotFoundError(f"This needs {package}: pip install 'tightknit[{extra}]'")

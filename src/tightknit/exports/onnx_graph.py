@@ -1,0 +1,125 @@
+"""Building an ONNX graph with Python's operators."""
+
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+_OPSETS = {"": 17, "ai.onnx.ml": 2}
+_MOST_BYTES = 2**31 - 2**20  # of a protocol buffer
+
+
+class Tensor:
+    """A NumPy operand becomes a constant of the tensor's own type."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, graph: "Graph", name: str, dtype: Any) -> None:
+        self.graph, self.name, self.dtype = graph, name, np.dtype(dtype)
+
+    def op(self, kind: str, *others: Any, dtype: Any = None, **attributes: Any) -> "Tensor":
+        inputs = [self, *map(self.like, others)]
+        return self.graph.node(kind, inputs, self.dtype if dtype is None else dtype, **attributes)
+
+    def like(self, other: Any) -> "Tensor":
+        return other if isinstance(other, Tensor) else self.graph.constant(other, self.dtype)
+
+    def __add__(self, other: Any) -> "Tensor":
+        return self.op("Add", other)
+
+    def __sub__(self, other: Any) -> "Tensor":
+        return self.op("Sub", other)
+
+    def __mul__(self, other: Any) -> "Tensor":
+        return self.op("Mul", other)
+
+    def __truediv__(self, other: Any) -> "Tensor":
+        return self.op("Div", other)
+
+    def __matmul__(self, other: Any) -> "Tensor":
+        return self.op("MatMul", other)
+
+    def __gt__(self, other: Any) -> "Tensor":
+        return self.op("Greater", other, dtype=bool)
+
+    def astype(self, dtype: Any) -> "Tensor":
+        return self if dtype == self.dtype else self.op("Cast", dtype=dtype, to=_element(dtype))
+
+    def is_nan(self) -> "Tensor":
+        return self.op("IsNaN", dtype=bool)
+
+    def where_nan(self, substitute: Any) -> "Tensor":
+        return self.graph.node("Where", [self.is_nan(), self.like(substitute), self], self.dtype)
+
+    def take(self, indices: Any, axis: int) -> "Tensor":
+        return self.op("Gather", self.graph.integers(indices), axis=axis)
+
+    def reshape(self, *shape: int) -> "Tensor":
+        """0 keeps an axis as it is."""
+        return self.op("Reshape", self.graph.integers(shape))
+
+
+class Graph:
+    def __init__(self, users_names: Iterable[str]) -> None:
+        """No name that the graph makes up is one of the user's."""
+        self._taken, self._numbers = set(users_names), count()
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+
+    def free_name(self, wanted: str = "") -> str:
+        name = wanted or f"t{next(self._numbers)}"
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def input(self, name: str, dtype: Any, width: int) -> Tensor:
+        self._inputs.append(helper.make_tensor_value_info(name, _element(dtype), ["rows", width]))
+        return Tensor(self, name, dtype)
+
+    def output(self, wanted: str, tensor: Tensor, *shape: int) -> None:
+        name = self.free_name(wanted)
+        self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))
+        kind = _element(tensor.dtype)
+        self._outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
+
+    def constant(self, values: Any, dtype: Any) -> Tensor:
+        name = self.free_name()
+        self._constants.append(numpy_helper.from_array(np.array(values, dtype, order="C"), name))
+        return Tensor(self, name, dtype)
+
+    def integers(self, values: Any) -> Tensor:
+        return values if isinstance(values, Tensor) else self.constant(values, np.int64)
+
+    def node(
+        self, kind: str, inputs: Sequence[Tensor], dtype: Any, n_outputs: int = 1, **attributes: Any
+    ) -> Tensor:
+        """Returns the first output."""
+        names = [self.free_name() for _ in range(n_outputs)]
+        self._nodes.append(helper.make_node(kind, [t.name for t in inputs], names, **attributes))
+        return Tensor(self, names[0], dtype)
+
+    def side_by_side(self, tensors: Sequence[Tensor]) -> Tensor:
+        return tensors[0].op("Concat", *tensors[1:], axis=1)
+
+    def to_bytes(self, version: str, metadata: dict[str, str]) -> bytes:
+        if sum(constant.ByteSize() for constant in self._constants) > _MOST_BYTES:
+            raise ValueError("The model's weights are over 2 GB, which one ONNX file cannot hold.")
+        graph = helper.make_graph(
+            self._nodes, "tightknit", self._inputs, self._outputs, self._constants
+        )
+        opsets = [helper.make_opsetid(domain, number) for domain, number in _OPSETS.items()]
+        producer = {"producer_name": "tightknit", "producer_version": version}
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=8, **producer)
+        helper.set_model_props(model, metadata)
+        onnx.checker.check_model(model)
+        return bytes(model.SerializeToString())
+
+
+def _element(dtype: Any) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

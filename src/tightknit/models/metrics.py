@@ -1,0 +1,62 @@
+"""How good a model's scores are, in the user's terms. All rows count equally."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.models.model import Floats, Model
+from tightknit.models.tasks import Classification
+
+_LEAST_LOG = math.log(1e-15)  # so that a class that the model lacks costs a finite amount
+
+
+def metrics(model: Model, scores: Floats, truth: NDArray[Any]) -> dict[str, float]:
+    """`truth` is (rows,) of class indices, with -1 for an unknown class, or (rows, targets)."""
+    measure = _classes if isinstance(model.task, Classification) else _amounts
+    return {name: float(value) for name, value in measure(model, scores, truth).items()}
+
+
+def main_error(results: dict[str, float]) -> tuple[str, float]:
+    """The one figure to judge by. Lower is better."""
+    for name in ("log_loss", "quantile_loss", "rmse"):
+        if name in results:
+            return name, results[name]
+    return "error rate", 1 - results["accuracy"]
+
+
+def central(model: Model, scores: Floats) -> Floats:
+    """(rows, targets) of predictions: of several quantiles, the one nearest 0.5."""
+    nearest = np.abs(np.array(model.recipe.quantiles or [0.5]) - 0.5).argmin()
+    return model.amounts(scores).reshape(len(scores), len(model.task.names), -1)[:, :, nearest]
+
+
+def _classes(model: Model, scores: Floats, truth: NDArray[Any]) -> dict[str, Any]:
+    right = model.choices(scores) == truth
+    results = {"accuracy": right.reshape(len(right), -1).all(axis=1).mean()}
+    if truth.ndim == 2:
+        results["label_accuracy"] = right.mean()
+    if model.gives_probabilities:
+        if truth.ndim == 2:
+            logs = model.log_probabilities(np.where(truth, scores, -scores))
+        else:
+            logs = model.log_probabilities(scores)[np.arange(len(truth)), truth]
+            logs[truth < 0] = _LEAST_LOG
+        results["log_loss"] = 0 - np.maximum(logs, _LEAST_LOG).mean()
+    return results
+
+
+def _amounts(model: Model, scores: Floats, truth: NDArray[Any]) -> dict[str, Any]:
+    errors = truth - central(model, scores)
+    squared = np.mean(errors**2, axis=0)
+    results = {
+        "rmse": np.sqrt(squared.mean()),
+        "mae": np.abs(errors).mean(),
+        "r2": np.mean(1 - squared / truth.var(axis=0)) if np.ptp(truth, axis=0).all() else math.nan,
+    }
+    if model.recipe.quantiles:
+        levels = np.array(model.recipe.quantiles)
+        misses = truth[:, :, None] - model.amounts(scores).reshape(*truth.shape, -1)
+        results["quantile_loss"] = np.maximum(levels * misses, (levels - 1) * misses).mean()
+    return results

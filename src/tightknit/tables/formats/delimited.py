@@ -1,0 +1,42 @@
+"""Splitting delimited text into a `Sheet`."""
+
+import csv
+import re
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
+
+from tightknit.tables.grid import HEAD, sheet_of
+from tightknit.tables.layout import Record, find_delimiter
+from tightknit.tables.sheet import JOINT, Sheet
+
+
+def read_csv(
+    text: Iterator[str],
+    source: str,
+    delimiter: str | None,
+    header: int | None,
+    expected: Collection[str],
+) -> Sheet:
+    lines = list(islice(text, HEAD + (header or 0)))
+    delimiter = delimiter or find_delimiter(lines[max(0, (header or 0) - 1) :])
+    records = _records(chain(lines, text), delimiter, source)
+    return sheet_of(records, source, delimiter, header, expected)
+
+
+def _records(lines: Iterable[str], delimiter: str, source: str) -> Iterator[Record]:
+    # Strict, or a quote left open would swallow the rows below it. That also forbids spaces
+    # after a closing quote, which are harmless.
+    padding = re.compile(rf'" +(?={re.escape(delimiter)}|$)')
+    lines = (line.replace(JOINT, "") for line in lines)
+    lines = (padding.sub('"', line) if '" ' in line else line for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield Record(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(
+            f"{source}, line {line}: a quoted cell does not end where it should ({error}). "
+            'A quote inside a quoted cell is written twice: "".'
+        ) from None

@@ -1,0 +1,44 @@
+"""JSON objects, one a line or all in one array."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tightknit.tables.formats.typed import joined
+from tightknit.tables.sheet import Cells, Sheet, tidy
+
+
+def read_json(text: Iterator[str], source: str, decimal: str | None) -> Sheet:
+    """An absent key is a missing value. The keys of an inner object become `outer.inner`."""
+    lines = list(text)
+    is_array = next(line for line in lines if line.strip()).lstrip().startswith("[")
+    if is_array:
+        objects = dict(enumerate(_parsed("".join(lines), source, 1), 1))
+    else:
+        objects = {n: _parsed(line, source, n) for n, line in enumerate(lines, 1) if line.strip()}
+    unit = "row" if is_array else "line"
+    for number, value in objects.items():
+        if not isinstance(value, dict):
+            raise ValueError(f"{source}, {unit} {number} is not a JSON object.")
+    rows = [dict(_flattened(value, "")) for value in objects.values()]
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns: dict[str, Cells] = {n: joined((row.get(n) for row in rows), decimal) for n in names}
+    return Sheet(source, columns, np.array(list(objects)), unit=unit)
+
+
+def _parsed(text: str, source: str, first_line: int) -> Any:
+    try:
+        return json.loads(text.rstrip())
+    except json.JSONDecodeError as error:
+        line = first_line + error.lineno - 1
+        raise ValueError(f"{source}, line {line} is not JSON: {error.msg}.") from None
+
+
+def _flattened(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, item in value.items():
+        if isinstance(item, dict):
+            yield from _flattened(item, f"{prefix}{tidy(key)}.")
+        else:
+            yield prefix + tidy(key), item

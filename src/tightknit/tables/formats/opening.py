@@ -1,0 +1,126 @@
+"""From a path to a `Sheet`, whatever the file's format."""
+
+import gzip
+import io
+import os
+import re
+import shutil
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
+from pathlib import Path
+
+from tightknit.tables.formats.delimited import read_csv
+from tightknit.tables.sheet import Sheet
+
+STANDARD_INPUT = "-"
+
+_GZIP, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_LIBSVM = re.compile(r"[-+\d.,eE]*\s+(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*)?\s*")
+
+
+def open_sheet(
+    path: str | os.PathLike[str],
+    *,
+    encoding: str = "utf-8",
+    delimiter: str | None = None,
+    header: int | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    expected: Collection[str] = (),
+) -> Sheet:
+    """The contents show the format, so a file may have any name, or be standard input.
+
+    `header` is the line of the columns' names, or 0 if there is none. It, `delimiter` and `sheet`
+    are found if not given, with the help of `expected`, some likely names.
+    """
+    source = "standard input" if os.fspath(path) == STANDARD_INPUT else os.fspath(path)
+    with _on_disk(path) as local:
+        with local.open("rb") as file:
+            start = file.read(6)
+        if start == b"\x93NUMPY" or (start.startswith(_ZIP) and _holds_arrays(local)):
+            from tightknit.tables.formats.arrays import read_arrays
+
+            return read_arrays(local, source)
+        if start.startswith((_ZIP, _OLD_EXCEL)):
+            from tightknit.tables.formats.workbooks import read_workbook
+
+            return read_workbook(local, source, sheet, header, decimal, expected)
+        if start.startswith(b"PAR1") and start[4:5] == b"\x15":
+            from tightknit.tables.formats.parquet import read_parquet
+
+            return read_parquet(local, source)
+        with _lines(local, source, encoding, start.startswith(_GZIP)) as text:
+            head = [line.removeprefix("\ufeff") for line in islice(text, 1000)]
+            lines, form = chain(head, text), "csv" if delimiter else _text_format(head)
+            if form == "json":
+                from tightknit.tables.formats.json_lines import read_json
+
+                return read_json(lines, source, decimal)
+            if form == "arff":
+                from tightknit.tables.formats.weka import read_arff
+
+                return read_arff(lines, source)
+            if form == "libsvm":
+                from tightknit.tables.formats.libsvm import read_libsvm
+
+                return read_libsvm(lines, source)
+            return read_csv(lines, source, delimiter, header, expected)
+
+
+def _text_format(head: list[str]) -> str:
+    lines = [line for line in head if line.strip() and not line.lstrip().startswith(("%", "#"))]
+    if lines and lines[0].lstrip().lower().startswith("@relation"):
+        return "arff"
+    if _JSON.match("".join(lines[:3])):
+        return "json"
+    # A row whose features are all zero is a label alone.
+    filled = [line for line in lines if not re.fullmatch(r"[-+\d.eE]+\s*", line)]
+    return "libsvm" if filled and _LIBSVM.fullmatch(filled[0]) else "csv"
+
+
+def _holds_arrays(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return all(name.endswith(".npy") for name in archive.namelist())
+    except zipfile.BadZipFile:
+        return path.suffix.lower() == ".npz"
+
+
+@contextmanager
+def _on_disk(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A pipe is copied to a file, since most readers must seek."""
+    is_standard = os.fspath(path) == STANDARD_INPUT
+    if not is_standard and Path(path).is_file():
+        yield Path(path)
+        return
+    with ExitStack() as stack:
+        pipe = sys.stdin.buffer if is_standard else stack.enter_context(Path(path).open("rb"))
+        copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "input")
+        with copy.open("wb") as file:
+            shutil.copyfileobj(pipe, file)
+        yield copy
+
+
+@contextmanager
+def _lines(path: Path, source: str, encoding: str, is_gzipped: bool) -> Iterator[Iterator[str]]:
+    with gzip.open(path) if is_gzipped else path.open("rb") as stream:
+        try:
+            text = io.TextIOWrapper(stream, encoding)
+        except LookupError:
+            raise ValueError(f"--encoding {encoding!r} is not a known text encoding.") from None
+        try:
+            with text:
+                yield text
+        except UnicodeError:
+            raise ValueError(
+                f"{source} is not {encoding} text. If it is a CSV file, give its encoding, "
+                "such as --encoding cp1252 or --encoding utf-16."
+            ) from None
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError(f"{source} is a damaged gzip file: {error}.") from None

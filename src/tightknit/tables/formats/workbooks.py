@@ -1,0 +1,60 @@
+"""Excel and OpenDocument workbooks, through calamine."""
+
+from collections.abc import Collection
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from tightknit.core.checks import suggestion
+from tightknit.tables.formats.typed import text_of
+from tightknit.tables.grid import HEAD, sheet_of
+from tightknit.tables.layout import Record
+from tightknit.tables.sheet import Sheet, listing, tidy
+
+
+def read_workbook(
+    path: Path,
+    source: str,
+    name: str | None,
+    header: int | None,
+    decimal: str | None,
+    expected: Collection[str],
+) -> Sheet:
+    try:
+        with path.open("rb") as file:
+            workbook = CalamineWorkbook.from_filelike(file)
+        name = _find(workbook, source, name) if name else _choose(workbook, source, expected)
+        sheet = workbook.get_sheet_by_name(name)
+        first_line = 1 + (sheet.start or (0, 0))[0]
+        rows = enumerate(sheet.to_python(), first_line)
+    except CalamineError as error:
+        raise ValueError(f"{source} cannot be read as a workbook: {error}.") from None
+    records = (Record(line, [text_of(cell, decimal) for cell in cells]) for line, cells in rows)
+    return sheet_of(records, f"{source}, sheet {name!r}", "", header, expected)
+
+
+def _find(workbook: Any, source: str, name: str) -> str:
+    names: list[str] = workbook.sheet_names
+    for own in names:
+        if own.casefold() == name.casefold():
+            return own
+    if name.isdecimal() and 1 <= int(name) <= len(names):
+        return names[int(name) - 1]
+    advice = suggestion(name, names) or f" Its sheets are {listing(names)}."
+    raise ValueError(f"{source} has no sheet {name!r}.{advice}")
+
+
+def _choose(workbook: Any, source: str, expected: Collection[str]) -> str:
+    """The only sheet with anything in it or, of several, the only one with the expected names."""
+    wanted, fits = {tidy(name).casefold() for name in expected}, {}
+    if len(workbook.sheet_names) == 1:
+        return str(workbook.sheet_names[0])
+    for name in workbook.sheet_names:
+        if rows := workbook.get_sheet_by_name(name).to_python(nrows=HEAD):
+            fits[name] = wanted <= {tidy(str(cell)).casefold() for cell in chain(*rows)}
+    candidates = [name for name in fits if fits[name]] or list(fits) or workbook.sheet_names[:1]
+    if len(candidates) != 1:
+        raise ValueError(f"{source} has the sheets {listing(candidates)}. Choose one with --sheet.")
+    return str(candidates[0])
