@@ -79,7 +79,7 @@ def train(flags: dict[str, Any]) -> None:
 
         rows_name = None if trial.held_out.is_unseen else "the training rows, which flatter it"
         if test_examples and (tested := _trial_on(model, *test_examples)):
-            trial, rows_name = tested, str(test)
+            trial, rows_name = tested, test.name
         write_report(report, trial, rows_name)
 
 

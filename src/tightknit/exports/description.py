@@ -29,7 +29,7 @@ def overview(model: Model) -> dict[str, str]:
 
 def settings(model: Model) -> dict[str, str]:
     values = {name: getattr(model.recipe, name) for name in SETTINGS}
-    return {name: _shown(value) for name, value in values.items() if value is not None}
+    return {name: shown(value) for name, value in values.items() if value is not None}
 
 
 def columns(model: Model) -> dict[str, str]:
@@ -53,13 +53,16 @@ def columns(model: Model) -> dict[str, str]:
 def table_of(results: Results) -> list[list[str]]:
     """A header, and a row for each rival."""
     names = list(results["network"])
-    rows = [[rival, *(_shown(own[name]) for name in names)] for rival, own in results.items()]
+    rows = [
+        [rival, *(shown(round(own[n], 4) + 0.0 if n == "r2" else own[n]) for n in names)]
+        for rival, own in results.items()
+    ]
     return [["", *names], *rows]
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     if isinstance(value, tuple):
-        return ",".join(map(_shown, value)) or "none"
+        return ",".join(map(shown, value)) or "none"
     if isinstance(value, float):
         return (
             "-"

@@ -93,6 +93,8 @@ def against_actual(name: str, truth: Floats, predicted: Floats) -> list[Plot]:
 def _axes(horizontal: str, vertical: str) -> Any:
     axes = Figure((4.2, 3.2), layout="constrained").subplots()
     axes.set(xlabel=horizontal, ylabel=vertical)
+    axes.ticklabel_format(scilimits=(-3, 5))
+    axes.locator_params(nbins=6)
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 

@@ -99,4 +99,7 @@ def _importances(trial: Trial) -> dict[str, Any] | None:
     (metric, rises), names = found, list(trial.model.columns)
     shares = np.maximum(rises, 0) / max(rises.max(), 1e-300)
     order = np.argsort(-rises, kind="stable")[:_MOST_BARS]
-    return {"metric": metric, "bars": [(names[i], rises[i], shares[i]) for i in order]}
+    return {
+        "metric": metric,
+        "bars": [(names[i], description.shown(rises[i]), shares[i]) for i in order],
+    }

@@ -19,8 +19,8 @@ Cells = str | NDArray[Any]
 
 
 def tidy(text: str) -> str:
-    """Without the spaces around it, and with accents stored one way."""
-    return unicodedata.normalize("NFC", text.strip())
+    """Without the spaces around it, and with accents and spaces stored one way."""
+    return unicodedata.normalize("NFC", text.strip()).replace("\u00a0", " ")
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:

@@ -22,6 +22,8 @@ def read_json(text: Iterator[str], source: str, decimal: str | None) -> Sheet:
     for number, value in objects.items():
         if not isinstance(value, dict):
             raise ValueError(f"{source}, {unit} {number} is not a JSON object.")
+    if not objects:
+        raise ValueError(f"{source} has no rows.")
     rows = [dict(_flattened(value, "")) for value in objects.values()]
     names = dict.fromkeys(name for row in rows for name in row)
     columns: dict[str, Cells] = {n: joined((row.get(n) for row in rows), decimal) for n in names}

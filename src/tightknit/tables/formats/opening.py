@@ -21,6 +21,7 @@ STANDARD_INPUT = "-"
 
 _GZIP, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
 _LIBSVM = re.compile(r"[-+\d.,eE]*\s+(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*)?\s*")
 
 
@@ -57,7 +58,7 @@ def open_sheet(
             return read_parquet(local, source)
         with _lines(local, source, encoding, start.startswith(_GZIP)) as text:
             head = [line.removeprefix("\ufeff") for line in islice(text, 1000)]
-            lines, form = chain(head, text), "csv" if delimiter else _text_format(head)
+            lines, form = chain(head, text), "csv" if delimiter else _text_format(head, source)
             if form == "json":
                 from tightknit.tables.formats.json_lines import read_json
 
@@ -73,11 +74,11 @@ def open_sheet(
             return read_csv(lines, source, delimiter, header, expected)
 
 
-def _text_format(head: list[str]) -> str:
+def _text_format(head: list[str], source: str) -> str:
     lines = [line for line in head if line.strip() and not line.lstrip().startswith(("%", "#"))]
     if lines and lines[0].lstrip().lower().startswith("@relation"):
         return "arff"
-    if _JSON.match("".join(lines[:3])):
+    if _JSON.match("".join(lines[:3])) or (lines and _JSON_NAME.search(source)):
         return "json"
     # A row whose features are all zero is a label alone.
     filled = [line for line in lines if not re.fullmatch(r"[-+\d.eE]+\s*", line)]

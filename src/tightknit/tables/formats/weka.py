@@ -19,7 +19,9 @@ def read_arff(text: Iterator[str], source: str) -> Sheet:
     lines = (_INTEGER.sub(r"\1numeric", _DATE.sub(r"\1string", line.strip())) for line in text)
     try:
         contents = arff.load(lines)
-    except arff.ArffException as error:
+    except UnicodeError:
+        raise
+    except (arff.ArffException, ValueError) as error:
         raise ValueError(f"{source} cannot be read as ARFF: {error}") from None
     rows, kinds = contents["data"], {tidy(name): kind for name, kind in contents["attributes"]}
     columns: dict[str, Cells] = {
