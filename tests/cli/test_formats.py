@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +82,8 @@ WRITERS = {
     ).to_parquet(name),
     "data.jsonl.gz": as_json(lines=True),
     "data.json": as_json(lines=False),
+    "columns.json": lambda table, name: table.to_json(name, date_format="iso", indent=2),
+    "split.json": lambda table, name: table.to_json(name, date_format="iso", orient="split"),
     "data.xlsx": lambda table, name: table.to_excel(name),
     "titled.xlsx": with_title_and_notes,
     "data.arff": as_arff,
@@ -171,6 +174,55 @@ def test_predictions_as_parquet_keep_their_types(run, table):
     assert list(written.key) == list(as_text.key) == [str(2**60 + i) for i in range(60)]
     assert list(written.code.fillna("")) == list(table.code.fillna(""))
     assert_allclose(written.p_True, as_text.p_True.astype(float), rtol=1e-15)
+
+
+def test_names_that_differ_only_in_letter_case_stay_apart(run):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["t", "T"])
+    table = table.assign(nested=[{"a": [1], "t": 2}] * 40, y=table.t - 5 * table["T"])
+    table.to_parquet("data.parquet"), table.drop(columns="T").to_csv("less.csv")
+    run("train", "data.parquet", "--target", "y", "--drop", "nested", *QUICK)
+    model = tightknit.load(MODEL)
+    assert list(model.columns_) == ["t", "T"]
+    assert_allclose(
+        pd.read_csv(io.StringIO(run("predict", MODEL, "data.parquet").out)).y, model.predict(table)
+    )
+    assert "lacks the column 'T'" in run("predict", MODEL, "less.csv", status=2).err
+
+
+def test_typed_values_keep_their_spelling_and_their_meaning(run):
+    table = pd.DataFrame({"x": np.float32([-999.9, 1, 2, 3] * 9), "y": [1.125, 2.375] * 18})
+    table["key"] = [Decimal(12345678901234567 + i) for i in range(36)]
+    table["n"] = pd.array([None, *range(35)], "Int64")
+    table.to_parquet("data.parquet"), table[["x", "n", "y"]].to_excel("data.xlsx", index=False)
+    flags = "--target", "y", "--task", "classification", "--missing", "-999.9"
+    for name in ("data.xlsx", "data.parquet"):
+        run("train", name, *flags, *QUICK)
+        assert list(tightknit.load(MODEL).classes_) == ["1.125", "2.375"]
+    assert "x    number, some missing" in run("inspect", MODEL).out
+    lines = run("predict", MODEL, "data.parquet", "--keep", "key", "--keep", "n", "-o", "-").out
+    assert lines.splitlines()[2].startswith("12345678901234568,0,")
+
+
+def test_arff_is_read_as_it_declares(run):
+    head = "@relation\tr\n@attribute\td\tdate dd-MM-yyyy % day first\n@attribute c{NA,EU}\n@data\n"
+    Path("data.arff").write_text(head + "01-02-2024,NA\n03-02-2024,EU\n" * 9)
+    run("train", "data.arff", *QUICK)
+    assert list(tightknit.load(MODEL).classes_) == ["EU", "NA"]
+    assert run("predict", MODEL, "data.arff", "--keep", "d").out.split()[1] == "2024-02-01"
+
+
+def test_columns_by_position_are_never_shifted_in_silence(run):
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    model = tightknit.Regressor(hidden=()).fit(X, X[:, 0])
+    model.save(MODEL)
+    pd.DataFrame(X).add_prefix("v").rename_axis("id").to_csv("data.csv")
+    assert "'id', 'v0', 'v1' are taken as" in run("predict", MODEL, "data.csv").err
+    kept = pd.read_csv(io.StringIO(run("predict", MODEL, "data.csv", "--keep", "id").out))
+    assert_allclose(kept.y, model.predict(X), atol=1e-6)
+    np.savez("first.npz", label=X[:, 0], X=X), np.savez("wider.npz", X=np.hstack([X, X]))
+    assert json.loads(run("evaluate", MODEL, "first.npz", "--json").out)["r2"] > 0.99
+    run("train", "first.npz", *QUICK)
+    assert "has 6 where the model expects 3" in run("predict", MODEL, "wider.npz", status=2).err
 
 
 def saved(write):

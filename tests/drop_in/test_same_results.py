@@ -147,6 +147,18 @@ def test_one_hot_rows_give_the_same_weights():
         assert_close(mine, other, 1e-8)
 
 
+def test_later_targets_are_read_as_the_first_were():
+    ours, theirs, y = pair("labels")
+    for mlp in (ours, theirs):
+        mlp.fit(X, y).partial_fit(X, y.argmax(axis=1))
+    assert_same(ours, theirs)
+    for mlp in pair("classes")[:2]:
+        with pytest.raises(ValueError, match="not fitted with multilabel"):
+            mlp.fit(X, y.argmax(axis=1)).partial_fit(X, y)
+        labels, mlp.out_activation_ = mlp.predict(X), "identity"
+        assert (mlp.predict(X) == labels).all()
+
+
 def test_weights_can_be_edited_and_replaced():
     ours, theirs, y = pair("real")
     for mlp in (ours, theirs):

@@ -70,6 +70,15 @@ def test_files_that_are_not_ours_or_not_sound_are_refused(model, path, monkeypat
     assert "not a tightknit model" in refusal(safetensors.numpy.save({"w": np.ones(3)}))
     short = replace(model._model, members=model._model.members[:, 1:])
     assert "its weights have shape" in refusal(storage.to_bytes({"model": short}))
+    sound = model._model
+    for change in (
+        {"readout": replace(sound.readout, shifts=sound.readout.shifts * np.nan)},
+        {"encoder": replace(sound.encoder, knots={0: np.ones((3, 1))})},
+        {"history": sound.history[:, :2]},
+        {"notes": None},
+    ):
+        assert "inconsistent" in refusal(storage.to_bytes({"model": replace(sound, **change)}))
+    assert "holds no model" in refusal(storage.to_bytes({"model": sound}))
     with monkeypatch.context() as patch:
         patch.setattr(storage, "FORMAT_VERSION", storage.FORMAT_VERSION + 1)
         newer = storage.to_bytes({"model": model._model})

@@ -31,7 +31,7 @@ class Approximation:
 
     def __call__(self, X: ArrayLike) -> Floats:
         """(rows, inputs) to (rows,). With one input, X may be flat too."""
-        points = finite_array("X", X, np.float64)
+        points = finite_array("X", np.atleast_1d(X), np.float64)
         if points.ndim == 1 and self.network.widths[0] == 1:
             points = points[:, None]
         return np.asarray(self.network.forward(self.theta, points)[:, 0], np.float64)

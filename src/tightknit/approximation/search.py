@@ -80,6 +80,8 @@ class _Search:
         self._n_inputs = len(target.bounds)
         self._points = sample(128 * self._n_inputs, self._n_inputs, generator)
         self._values = target(self._points)
+        if tolerance < (rounding := 4 * np.spacing(np.abs(self._values).max())):
+            raise ValueError(f"tolerance must be above g's rounding error, about {rounding:.1g}.")
         target.refuse_noise(self._points, self._values, tolerance)
         low, high = self._values.min(), self._values.max()
         self._centre, self._scale = low / 2 + high / 2, max(high / 2 - low / 2, tolerance)

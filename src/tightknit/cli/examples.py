@@ -135,7 +135,7 @@ def _read_features(reader: Reader, roles: Roles) -> tuple[Table, dict[str, str]]
     for name in reader.sheet.names:
         if name in (*roles.target, *roles.drop, roles.weight, roles.group):
             continue
-        if name == reader.sheet.index and not roles.kind_of(name):
+        if name in reader.sheet.index and not roles.kind_of(name):
             left_out[name] = "unnamed index"
             continue
         kept[name] = _read(reader, name, roles.kind_of(name))

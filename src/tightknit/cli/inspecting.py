@@ -2,11 +2,11 @@
 
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from tightknit.cli.fitted import load_model
+from tightknit.cli.judging import held_out_summary
 from tightknit.cli.outputs import check_output
-from tightknit.cli.terminal import aligned, counted, show
+from tightknit.cli.terminal import aligned, show
 from tightknit.exports import description
 
 _MOST_COLUMNS = 200
@@ -25,11 +25,6 @@ def inspect(path: Path) -> None:
     if "held_out" in model.notes:
         sections.append(held_out_summary(model.notes["held_out"]))
     show("\n\n".join(sections))
-
-
-def held_out_summary(held_out: dict[str, Any]) -> str:
-    table = aligned(description.table_of(held_out["results"]), "  ")
-    return f"On {counted(held_out['rows'], 'held-out row')}:\n{table}"
 
 
 def export(path: Path, out: Path | None) -> None:

@@ -1,6 +1,7 @@
 """The `predict` command."""
 
 import gzip
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -25,6 +26,8 @@ from tightknit.tables.sheet import Sheet
 from tightknit.tables.table import Table
 from tightknit.tables.writing import csv_chunks
 
+_OTHER_FORMATS = re.compile(r"\.(xlsx?|jsonl?|np[yz]|arff|tsv|feather|parquet\.gz)(\.gz)?$", re.I)
+
 Columns = list[tuple[str, NDArray[Any]]]
 
 
@@ -37,33 +40,27 @@ def predict(
     n_jobs: int | None,
     dialect: Dialect,
 ) -> None:
+    out = None if str(out) == "-" else out
     if out:
         check_output(out, [model_path, data])
-        if out.suffix.lower() in (
-            ".xlsx",
-            ".xls",
-            ".json",
-            ".jsonl",
-            ".npy",
-            ".npz",
-            ".arff",
-            ".tsv",
-        ):
+        if other := _OTHER_FORMATS.search(out.name):
             raise ValueError(
-                f"Predictions are written as .csv, .csv.gz or .parquet, not {out.suffix}."
+                f"Predictions are written as .csv, .csv.gz or .parquet, not {other[0]}."
             )
     model, needs = load_model(model_path, n_jobs)
     if proba and not hasattr(model, "predict_proba"):
         cause = f"the {model.settings_['loss']} loss" if is_classifier(model) else "regression"
         raise ValueError(f"--proba does not apply: {cause} gives no probabilities.")
-    reader = needs.open(data, dialect)
+    reader = needs.open(data, dialect, keep)
     kept = {name: _copy(reader.sheet, name) for name in map(reader.sheet.find, keep)}
     X = needs.read_features(reader)
     warn_of_unknown_labels(model, X)
 
     columns = _predictions(model, X) + (_probabilities(model, X) if proba else [])
-    taken = {name for name, _ in columns}
-    columns = [(name + "_given" * (name in taken), cells) for name, cells in kept.items()] + columns
+    taken = {name.lower() for name, _ in columns}
+    columns = [
+        (name + "_given" * (name.lower() in taken), cells) for name, cells in kept.items()
+    ] + columns
     if out and out.suffix.lower() in (".parquet", ".pq"):
         from tightknit.tables.formats.parquet import write_parquet
 
@@ -74,7 +71,8 @@ def predict(
 
 
 def _copy(sheet: Sheet, name: str) -> NDArray[Any]:
-    if (numbers := sheet.numbers(name)) is not None:
+    numbers = sheet.numbers(name)
+    if numbers is not None and not np.isnan(numbers).any():  # gaps have made floats of integers
         return numbers
     column = sheet.column(name)
     return np.array(column.texts, object)[column.codes]
@@ -106,7 +104,7 @@ def _texts(cells: NDArray[Any]) -> Any:
     """Each number gets the fewest digits that give it back exactly."""
     if cells.dtype == object:
         return cells
-    return np.where(cells == cells, cells.astype(np.dtypes.StringDType()), "")
+    return cells.astype(np.dtypes.StringDType())
 
 
 def _write(chunks: Iterable[str], out: Path | None) -> None:

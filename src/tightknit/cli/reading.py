@@ -14,7 +14,7 @@ from tightknit.core.checks import suggestion
 from tightknit.tables.columns import assemble, columns_of, is_missing
 from tightknit.tables.convert import as_table, take
 from tightknit.tables.formats.opening import open_sheet
-from tightknit.tables.sheet import Sheet, listing
+from tightknit.tables.sheet import Cells, Sheet, listing
 from tightknit.tables.table import Kind, Table
 from tightknit.tables.values import Reader
 
@@ -51,6 +51,7 @@ def notes_on(reader: Reader) -> dict[str, Any]:
     indexing = {} if reader.sheet.matrix is None else {"first_index": reader.sheet.first_index}
     return indexing | {
         "columns": reader.sheet.names,
+        "blocks": dict(reader.sheet.blocks),
         "header": reader.sheet.has_header,
         "delimiter": reader.sheet.delimiter,
         "missing": sorted(reader.missing),
@@ -67,13 +68,16 @@ class Needs:
     notes: dict[str, Any]
     named: bool = True
 
-    def open(self, path: Path, dialect: Dialect) -> Reader:
+    def open(self, path: Path, dialect: Dialect, kept: Sequence[str] = ()) -> Reader:
         reader = dialect.open(path, self.features)
+        for key, width in reader.sheet.blocks:
+            if self.notes.get("blocks", {}).get(key, width) != width and reader.sheet.has_header:
+                raise _wrong_width(reader.sheet, width, self.notes["blocks"][key])
         usual = dict(self.notes.get("ways", {}))
         if reader.sheet.delimiter != self.notes.get("delimiter"):
             usual.pop("number", None)  # Another program wrote this file.
         missing = reader.missing.union(self.notes.get("missing", ()))
-        return Reader(self._renamed(reader.sheet), missing, reader.given, usual)
+        return Reader(self._renamed(reader.sheet, kept), missing, reader.given, usual)
 
     def read_features(self, reader: Reader) -> Table:
         if reader.sheet.matrix is not None:
@@ -102,7 +106,7 @@ class Needs:
             )
         return as_table(matrix)
 
-    def _renamed(self, sheet: Sheet) -> Sheet:
+    def _renamed(self, sheet: Sheet, kept: Sequence[str]) -> Sheet:
         """The sheet, with the model's names if its columns can only be matched by position."""
         if sheet.matrix is not None:  # whatever the model calls its target, the file has a label
             return replace(
@@ -112,17 +116,31 @@ class Needs:
         if sheet.has_header and all(map(sheet.lookup, self.features)):
             return sheet
         if not self.named:
-            targets = [sheet.lookup(name) for name in self.targets]
-            rest = [name for name in sheet.names if name not in (*targets, sheet.index)]
-            names = [*self.features, *(() if any(targets) else self.targets)]
-            if len(rest) not in (len(self.features), len(names)):
-                raise _wrong_width(sheet, len(rest), len(self.features))
-            renaming = dict(zip(rest, names, strict=False))
-        elif sheet.has_header and self.notes.get("header", True):
+            return replace(sheet, joined=sheet.joined | self._by_position(sheet, kept))
+        if sheet.has_header and self.notes.get("header", True):
             return sheet
-        else:
-            renaming = dict(zip(sheet.names, self._order(sheet), strict=True))
-        return replace(sheet, joined={renaming.get(n, n): c for n, c in sheet.joined.items()})
+        return replace(
+            sheet, joined=dict(zip(self._order(sheet), sheet.joined.values(), strict=True))
+        )
+
+    def _by_position(self, sheet: Sheet, kept: Sequence[str]) -> dict[str, Cells]:
+        """The features are the columns that have no other role."""
+        n_features = len(self.features)
+        targets = list(filter(None, map(sheet.lookup, self.targets))) or list(sheet.targets)
+        rest = [name for name in sheet.names if name not in (*targets, *sheet.index)]
+        if len(rest) > n_features:
+            rest = [name for name in rest if name not in map(sheet.find, kept)]
+        if not (targets or sheet.blocks) and len(rest) == n_features + len(self.targets):
+            rest, targets = rest[:n_features], rest[n_features:]
+            warnings.warn(
+                f"The model's columns have no names, so {listing(rest)} are taken as its "
+                f"features, and {listing(targets)} as what it predicts.",
+                stacklevel=2,
+            )
+        if len(rest) != n_features:
+            raise _wrong_width(sheet, len(rest), n_features)
+        pairs = zip([*self.features, *self.targets], [*rest, *targets], strict=False)
+        return {name: sheet.joined[own] for name, own in pairs}
 
     def _order(self, sheet: Sheet) -> Sequence[str]:
         """The training file's columns: all, or less the targets, or only the features."""
@@ -157,7 +175,8 @@ def rows_with_targets(y: Table, sheet: Sheet) -> NDArray[np.bool_]:
 def _read(reader: Reader, kinds: dict[str, Kind]) -> Table:
     sheet = reader.sheet
     found = {name: sheet.lookup(name) for name in kinds}
-    if absent := [name for name, own in found.items() if own is None]:
+    # Another letter case will do, unless the model has a column of just that name too.
+    if absent := [n for n, own in found.items() if own is None or (own != n and own in kinds)]:
         raise ValueError(
             f"{sheet.source} lacks the column{'s' * (len(absent) > 1)} {listing(absent)}."
             + suggestion(absent[0], [name for name in sheet.names if name not in found.values()])

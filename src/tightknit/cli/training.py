@@ -1,19 +1,21 @@
 """The `train` command."""
 
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tightknit.cli.examples import Examples, Roles, read_examples
-from tightknit.cli.fitted import is_classifier, is_multilabel
-from tightknit.cli.inspecting import held_out_summary
+from tightknit.cli.judging import held_out_results, held_out_summary, save_report, trial_on
 from tightknit.cli.outputs import check_output
 from tightknit.cli.reading import Dialect, Needs, notes_on
-from tightknit.cli.scoring import as_lines, class_indices, scores
+from tightknit.cli.scoring import as_lines, scores
 from tightknit.cli.terminal import counted, show, tell
 from tightknit.core.checks import suggestion
 from tightknit.core.extras import require
 from tightknit.tables.columns import label_of
-from tightknit.tables.convert import take
+from tightknit.tables.sheet import listing
 from tightknit.tables.table import Table
 
 _REGRESSION_LOSSES = ("absolute", "huber", "quantile", "poisson")
@@ -30,12 +32,7 @@ def train(flags: dict[str, Any]) -> None:
             "--validation gives the validation rows, so --group and --validation-fraction "
             "cannot be used with it."
         )
-    check_output(out, [data, test, validation])
-    if report:
-        require("report")
-        check_output(report, [data, test, validation])
-        if report.resolve() == out.resolve():
-            raise ValueError(f"The model and the report cannot both be written to {out}.")
+    _check_outputs(out, report, [data, test, validation])
 
     reader = dialect.open(data, roles.target)
     if flags.get("loss") in _REGRESSION_LOSSES:
@@ -55,6 +52,8 @@ def train(flags: dict[str, Any]) -> None:
         bool(examples.X.schema.names),
     )
     X_val, y_val = needs.read_examples(validation, dialect) if validation else (None, None)
+    if y_val is not None and examples.classify:
+        _refuse_new_classes(examples.y, y_val, validation)
     test_examples = needs.read_examples(test, dialect) if test else None
 
     model = _estimator(examples, flags | {"verbose": int(not quiet)})
@@ -62,10 +61,7 @@ def train(flags: dict[str, Any]) -> None:
         examples.X, examples.y, examples.weights, X_val, y_val, examples.groups
     )
     if trial.held_out.is_unseen:
-        results = trial.results()
-        linear = trial.linear_results(*rows, model._conditions())
-        results = {"network": results["network"], "linear": linear, "constant": results["constant"]}
-        notes["held_out"] = {"rows": len(trial.truth), "results": results}
+        notes["held_out"] = held_out_results(trial, rows, model._conditions())
     model.notes_.update(notes)
     model.save(out)
     if not quiet:
@@ -75,21 +71,29 @@ def train(flags: dict[str, Any]) -> None:
     if test_examples:
         show(as_lines(scores(model, *test_examples)))
     if report:
-        from tightknit.exports.report import write_report
-
-        rows_name = None if trial.held_out.is_unseen else "the training rows, which flatter it"
-        if test_examples and (tested := _trial_on(model, *test_examples)):
-            trial, rows_name = tested, test.name
-        write_report(report, trial, rows_name)
+        tested = test_examples and trial_on(model, *test_examples)
+        save_report(report, tested or trial, test.name if tested else None)
 
 
-def _trial_on(model: Any, X: Table, y: Table) -> Any:
-    """Without the rows of classes that the model lacks. None if that leaves none."""
-    if not is_classifier(model) or is_multilabel(model):
-        return model._trial(X, y)
-    indices = class_indices(model, y)[0]
-    known = indices >= 0
-    return model._trial(take(X, known), model.classes_[indices[known]]) if known.any() else None
+def _check_outputs(out: Path, report: Path | None, inputs: list[Path | None]) -> None:
+    check_output(out, inputs)
+    if report:
+        require("report")
+        check_output(report, inputs)
+        if report.resolve() == out.resolve():
+            raise ValueError(f"The model and the report cannot both be written to {out}.")
+
+
+def _refuse_new_classes(y: Table, y_val: Table, path: Path) -> None:
+    def labels(table: Table) -> set[str]:
+        return set(
+            table.categories[0].labels
+            if table.categories
+            else map(label_of, np.unique(table.numbers))
+        )
+
+    if new := labels(y_val) - labels(y):
+        raise ValueError(f"{path} has the class {listing(sorted(new))}, which training lacks.")
 
 
 def _pop_fields(flags: dict[str, Any], record: type) -> dict[str, Any]:

@@ -17,7 +17,7 @@ def load(path: str | os.PathLike[str]) -> Classifier | Regressor | Approximation
     if "approximation" in contents:
         return rebuilt(contents, os.fspath(path))
     model = contents.get("model")
-    if not isinstance(model, Model):
+    if not (isinstance(model, Model) and isinstance(contents.get("parameters"), dict)):
         raise ValueError(f"{os.fspath(path)} is a tightknit file, but it holds no model.")
     kind = Classifier if isinstance(model.task, Classification) else Regressor
     estimator = kind().set_params(**contents["parameters"])

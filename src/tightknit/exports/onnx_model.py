@@ -10,6 +10,7 @@ from tightknit.exports.onnx_encoder import Encoded, encode
 from tightknit.exports.onnx_graph import Graph, Tensor
 from tightknit.models.model import Model
 from tightknit.models.tasks import Classification, Regression
+from tightknit.tables.columns import label_of
 
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda s: s,
@@ -21,7 +22,7 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "exp": lambda s: s.op("Exp"),
     "softmax": lambda s: s.op("Softmax", axis=-1),
 }
-_LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64}
+_LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.uint64, "f": np.float64}
 
 
 def onnx_bytes(model: Model) -> bytes:
@@ -92,7 +93,7 @@ def _classify(graph: Graph, model: Model, task: Classification, scores: Tensor) 
         else:
             indices = decisions.op("ArgMax", dtype=np.int64, axis=1, keepdims=0)
         kind = _LABEL_TYPES.get(task.classes.dtype.kind, object)
-        labels = [str(label) for label in task.classes] if kind is object else task.classes
+        labels = list(map(label_of, task.classes)) if kind is object else task.classes
         graph.output("label", graph.constant(labels, kind).take(indices, 0))
     if model.gives_probabilities:
         values = _FUNCTIONS[output](scores * [-1, 1] if is_lone else scores)

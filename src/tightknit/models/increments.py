@@ -56,6 +56,7 @@ def train_further(
         encoder,
         task,
         np.array([member.best.theta for member in members], recipe.dtype),
+        model.constant if model else course.baseline.scores,
         np.vstack([history, history_of(members, int(history[:, 1].max(initial=0)))]),
         members[-1].stop_reason,
         seed,

@@ -29,6 +29,7 @@ class Model:
     encoder: Encoder
     task: Task
     members: NDArray[np.floating]  # a theta in each row
+    constant: Floats  # the scores of the best constant prediction on the training rows
     # A row for each epoch of each member: member, epoch, training loss, validation loss, seconds.
     history: Floats
     stop_reason: str
@@ -58,6 +59,10 @@ class Model:
             or not np.isfinite(self.members).all()
         ):
             raise ValueError("its weights are not finite float32 or float64 numbers.")
+        if self.history.shape[1:] != (5,) or not isinstance(self.notes, dict):
+            raise ValueError("its history or its notes have the wrong form.")
+        if self.constant.shape != self.architecture.widths[-1:]:
+            raise ValueError("its constant prediction does not match its network.")
         if self.readout:
             self.readout.check(self.encoder.n_direct, self.architecture.widths[-1])
 

@@ -1,11 +1,13 @@
 """Progress on standard error: a bar on a terminal, and plain lines elsewhere."""
 
+import math
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tightknit.solvers.driver import Iteration
+from tightknit.solvers.driver import Deadline, Iteration
 
 
 class Silence:
@@ -28,32 +30,40 @@ class Lines(Silence):
 
 
 class _Bar(Silence):
-    def __init__(self, display: Any, n_members: int, n_epochs: int) -> None:
+    def __init__(self, display: Any, n_members: int, n_epochs: int, deadline: Deadline) -> None:
+        self._deadline = deadline
+        self._began: float | None = None
         self._display, self._n_epochs, self._done = display, n_epochs, [0] * n_members
-        self._task = display.add_task("", total=n_members * n_epochs)
+        self._task, self._total = display.add_task("", total=1), n_members * n_epochs
 
     def advance(self, member: int, iteration: Iteration) -> None:
         self._done[member] = iteration.number
-        self._display.update(self._task, completed=sum(self._done), description=_losses(iteration))
+        if self._began is None:
+            self._began = self._deadline.elapsed - iteration.seconds
+        spent = max(self._deadline.elapsed - self._began, 1e-9)
+        left = max(0, min(spent * (self._total / sum(self._done) - 1), self._deadline.left))
+        minutes, seconds = divmod(math.ceil(left), 60)
+        text = f"{_losses(iteration)}  at most {minutes}:{seconds:02} left"
+        self._display.update(self._task, completed=spent / (spent + left), description=text)
 
     def finish(self, member: int) -> None:
-        # Epochs that it did not need leave the total, so that they do not count as speed.
-        spared = self._n_epochs - self._done[member]
-        self._display.update(self._task, total=self._display.tasks[0].total - spared)
+        self._total -= self._n_epochs - self._done[member]
 
 
 @contextmanager
-def showing_progress(verbose: bool, n_members: int, n_epochs: int) -> Iterator[Silence]:
-    if not (verbose and sys.stderr.isatty()):
+def showing_progress(
+    verbose: bool, n_members: int, n_epochs: int, deadline: Deadline
+) -> Iterator[Silence]:
+    if not (verbose and sys.stderr.isatty()) or os.environ.get("TERM") in ("dumb", "unknown"):
         yield Lines(n_members, n_epochs) if verbose else Silence()
         return
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TimeRemainingColumn
+    from rich.progress import BarColumn, Progress
 
-    columns = BarColumn(None), "{task.description}", "  at most", TimeRemainingColumn(True), "left"
+    columns = BarColumn(None), "{task.description}"
     options: dict[str, Any] = {"refresh_per_second": 5, "transient": True, "expand": True}
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False, **options) as bar:
-        yield _Bar(bar, n_members, n_epochs)
+        yield _Bar(bar, n_members, n_epochs, deadline)
 
 
 def _losses(iteration: Iteration) -> str:

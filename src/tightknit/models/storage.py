@@ -34,6 +34,7 @@ _RECORDS = {
     )
     for kind in kinds
 }
+_ALWAYS_FINITE = "model.encoder", "model.task", "model.readout", "model.constant"
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -64,6 +65,9 @@ def from_bytes(data: bytes, source: str) -> dict[str, Any]:
     if checksum != _checksum(arrays):
         raise ValueError(f"{source} is damaged: its contents do not match their checksum.")
     try:
+        for name, array in arrays.items():
+            if name.startswith(_ALWAYS_FINITE) and not np.isfinite(array).all():
+                raise ValueError(f"{name} is not finite.")
         description = json.loads(arrays["description"].tobytes())
         contents = {key: _rebuilt(value, arrays) for key, value in description.items()}
         for value in contents.values():

@@ -72,12 +72,13 @@ def train(
         reason = "time_limit" if len(trained) < len(members) else reasons[-1]
         reason = next((r for r in ("interrupted", "time_limit") if r in reasons), reason)
         used = replace(recipe, n_members=len(trained))
-        return Model(used, encoder, task, thetas, history_of(trained), reason, conditions.seed)
+        constant, history = course.baseline.scores, history_of(trained)
+        return Model(used, encoder, task, thetas, constant, history, reason, conditions.seed)
 
     try:
         with (
             blas_threads(max(1, conditions.n_threads // len(members))),
-            showing_progress(conditions.verbose, len(members), recipe.epochs) as progress,
+            showing_progress(conditions.verbose, len(members), recipe.epochs, deadline) as progress,
         ):
             for member in members:
                 member.progress = progress

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.data import is_sparse
-from tightknit.models.baseline import Baseline
 from tightknit.models.held_out import Fold, HeldOut
 from tightknit.models.metrics import main_error, metrics
 from tightknit.models.model import Floats, Model
@@ -39,13 +38,11 @@ class Trial:
         return self.model.task.truth(self.held_out.data.targets, self.model.recipe.make_loss())
 
     def results(self) -> dict[str, dict[str, float]]:
-        """The model's metrics, and those of the best constant for these rows."""
+        """The model's metrics, and those of the best constant on the training rows."""
         model, scores = self.model, self.held_out.scores
-        data = replace(self.held_out.data, weights=None)
-        constant = Baseline(model.architecture, model.recipe.make_loss(model.task), data).scores
         return {
             "network": metrics(model, scores, self.truth),
-            "constant": metrics(model, np.broadcast_to(constant, scores.shape), self.truth),
+            "constant": metrics(model, np.broadcast_to(model.constant, scores.shape), self.truth),
         }
 
     def linear_results(

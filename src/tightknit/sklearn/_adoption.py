@@ -25,6 +25,7 @@ def from_sklearn(fitted: Any) -> MLPClassifier | MLPRegressor:
     mlp.__dict__.update({name: v for name, v in theirs.items() if not name.startswith("_")})
     mlp._no_improvement_count = theirs.get("_no_improvement_count", 0)
     mlp._optimizer = _optimizer(mlp, theirs.get("_optimizer"))
+    mlp._is_multilabel = mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1
     mlp._gives_sparse = getattr(theirs.get("_label_binarizer"), "sparse_input_", False)
     return mlp
 

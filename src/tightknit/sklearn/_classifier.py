@@ -29,6 +29,7 @@ class MLPClassifier(ClassifierMixin, MLP):
 
     loss = "log_loss"
     _losses = (loss,)
+    _is_multilabel = False
     _gives_sparse = False  # predictions of several labels are sparse if y was
 
     hidden_layer_sizes: int | Sequence[int] = (100,)
@@ -49,6 +50,7 @@ class MLPClassifier(ClassifierMixin, MLP):
                 raise ValueError("classes must be passed on the first call to partial_fit.")
             self.classes_: NDArray[Any] = unique_labels(classes)
             self._gives_sparse = is_sparse(y)
+            self._is_multilabel = type_of_target(y) == "multilabel-indicator"
         elif not (classes is None or np.array_equal(known, np.unique(classes))):
             raise ValueError(f"classes is {classes!r}, but on the last call it was {known!r}.")
         return self._fit(X, y, sample_weight, incremental=True)
@@ -56,7 +58,7 @@ class MLPClassifier(ClassifierMixin, MLP):
     def predict(self, X: Any) -> Any:
         """A label for each row or, for several labels, (rows, labels) of 0 and 1."""
         outputs = self._outputs(X)
-        if self.out_activation_ == "softmax":
+        if outputs.shape[1] > 1 and not self._is_multilabel:
             return self.classes_[outputs.argmax(axis=1)]
         chosen = (outputs > 0.5).astype(int)
         if chosen.shape[1] == 1:
@@ -80,7 +82,10 @@ class MLPClassifier(ClassifierMixin, MLP):
     def _targets(self, y: Any, goes_on: bool) -> tuple[NDArray[Any], int, str]:
         if not (goes_on and hasattr(self, "classes_")):
             self.classes_, self._gives_sparse = LabelBinarizer().fit(y).classes_, is_sparse(y)
+            self._is_multilabel = y.ndim == 2
         if y.ndim == 2:
+            if not self._is_multilabel:
+                raise ValueError("The object was not fitted with multilabel input.")
             if type_of_target(y) != "multilabel-indicator":
                 raise ValueError("A y of several columns must hold only 0 and 1.")
             self._check_classes(np.arange(y.shape[1]))
@@ -89,6 +94,8 @@ class MLPClassifier(ClassifierMixin, MLP):
         self._check_classes(labels)
         place = {label: i for i, label in enumerate(self.classes_.tolist())}
         indices = np.array([place[label] for label in labels.tolist()])[inverse, None]
+        if self._is_multilabel:
+            return np.where(indices == np.arange(len(place)), 1, -1), len(place), "logistic"
         if len(self.classes_) > 2:
             return indices, len(self.classes_), "softmax"
         return 2 * indices - 1, 1, "logistic"

@@ -136,6 +136,7 @@ class Encoder:
             and all(0 <= column < n_numbers for column in columns)
             and self.number_type in ("float32", "float64")
             and not (self.is_sparse and (columns or self.knots or n_categories))
+            and all(own.ndim == 1 and len(own) > 1 for own in self.knots.values())
             and all(0 <= i < n_scaled and (np.diff(k) > 0).all() for i, k in self.knots.items())
             and all(
                 0 <= i < n_categories and len(own.values) == len(own.vocabulary) + 1

@@ -10,12 +10,11 @@ from itertools import chain, dropwhile, islice
 import numpy as np
 
 from tightknit.tables.layout import Record, find_start
-from tightknit.tables.sheet import JOINT, Cells, Sheet, tidy
+from tightknit.tables.sheet import JOINT, PANDAS_INDEX, Cells, Sheet, tidy
 
 HEAD = 100  # Lines that decide the layout.
 _CELLS_AT_ONCE = 20_000  # Few enough to stay in the cache while rows are turned into columns.
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
-_PANDAS_UNNAMED = re.compile(r"Unnamed: \d+")
 
 
 def sheet_of(
@@ -57,10 +56,10 @@ def sheet_of(
             f"{source}, line {first.line}: more than one column is named {repeated[0]!r}. "
             "Rename one or, if the names are on another line, give it with --header."
         )
-    index = has_header and (not titles[0] or _PANDAS_UNNAMED.fullmatch(titles[0]))
+    index = has_header and (not titles[0] or PANDAS_INDEX.fullmatch(titles[0]))
     joined: dict[str, Cells] = dict(zip(names, columns, strict=True))
     return Sheet(
-        source, joined, np.array(starts), delimiter, has_header, names[0] if index else None
+        source, joined, np.array(starts), delimiter, has_header, (names[0],) if index else ()
     )
 
 

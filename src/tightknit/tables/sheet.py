@@ -1,5 +1,6 @@
 """A file's cells, before the kinds of its columns are decided."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from tightknit.tables.columns import factorize, label_of
 
 # Joins a column's cells into one string, which takes a tenth of the memory of a list of them.
 JOINT = "\0"
+PANDAS_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
 # Joined text or, from a file that has types, numbers with NaN for missing.
 Cells = str | NDArray[Any]
@@ -62,10 +64,11 @@ class Sheet:
     lines: NDArray[np.int64]
     delimiter: str = ""
     has_header: bool = True
-    index: str | None = None  # a column that the header leaves unnamed, as pandas and R do
+    index: tuple[str, ...] = ()  # the columns that pandas or R added, and gave no real name
     unit: str = "line"  # or "row", in a file that has no lines
     nominal: frozenset[str] = frozenset()  # the columns that the file declares to be categories
     targets: tuple[str, ...] = ()  # by the format's convention
+    blocks: tuple[tuple[str, int], ...] = ()  # each 2-D array's name and width
     matrix: Any = None  # sparse features, which take the place of named ones
     first_index: int = 0  # the matrix's column that seems to be the first feature
 

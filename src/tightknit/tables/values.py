@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,7 +99,7 @@ class Reader:
         """The column, if it holds only numbers as programs write them. A shortcut, for speed."""
         joined = self.sheet.joined[name]
         if not isinstance(joined, str):
-            return self._typed_numbers(name, joined.astype(np.float64))
+            return self._typed_numbers(name, joined)
         if self.missing or not joined.isascii() or joined.encode().translate(None, _PLAIN):
             return None
         pointed = "." in joined
@@ -114,8 +115,9 @@ class Reader:
             self._follow(name, "number", "point")
         return numbers
 
-    def _typed_numbers(self, name: str, numbers: Floats) -> Floats:
-        numbers[np.isin(numbers, parse_numbers(list(self.missing), "point"))] = np.nan
+    def _typed_numbers(self, name: str, stored: NDArray[Any]) -> Floats:
+        numbers, marks = stored.astype(np.float64), parse_numbers(list(self.missing), "point")
+        numbers[np.isin(stored, marks.astype(np.result_type(stored, np.float32)))] = np.nan
         if np.isinf(numbers).any():
             raise ValueError(
                 f"{self.sheet.column(name).cite_row(int(np.isinf(numbers).argmax()))}, which is "
@@ -124,7 +126,7 @@ class Reader:
         return numbers
 
     def categories(self, column: TextColumn) -> Categories:
-        missing = MISSING | self.missing
+        missing = self.missing | ({""} if column.name in self.sheet.nominal else MISSING)
         labels = [None if text in missing else label_of(text) for text in column.texts]
         return categories_of(column.codes, labels)
 
@@ -178,6 +180,9 @@ class Reader:
     def _settle(self, attempt: Attempt) -> str:
         """The way to read a column that fits both."""
         column, kind = attempt.column, attempt.kind
+        only_points = kind == "number" and "," not in "".join(column.texts)
+        if only_points and not self.sheet.delimiter:  # The file held them as numbers.
+            return "point"
         if kind not in self._shown:
             written = [name for name in self.sheet.names if self.sheet.numbers(name) is None]
             others = (self.attempt(self.sheet.column(name), kind) for name in written)
@@ -189,7 +194,7 @@ class Reader:
         if kind in self.usual:
             return self.usual[kind]
         # Those who write 1.234 for a thousand and more also separate cells with semicolons.
-        if kind == "number" and self.sheet.delimiter != ";" and "," not in "".join(column.texts):
+        if only_points and self.sheet.delimiter != ";":
             return "point"
         differing = attempt.present & (attempt.values != attempt.rival)
         raise ValueError(f"{column.cite(differing)}, {_CONVENTIONS[kind].question}")

@@ -40,7 +40,10 @@ def read_arrays(path: Path, source: str) -> Sheet:
     targets = next((tuple(groups[key]) for key in groups if key.lower() in _TARGET_KEYS), ())
     has_header = not is_lone or loaded.dtype.names is not None
     (n_rows,) = next(iter(lengths.values()))
-    return Sheet.typed(source, columns, n_rows, has_header=has_header, targets=targets)
+    blocks = tuple((key, len(groups[key])) for key in arrays if arrays[key].ndim > 1)
+    return Sheet.typed(
+        source, columns, n_rows, has_header=has_header, targets=targets, blocks=blocks
+    )
 
 
 def _columns(key: str, array: NDArray[Any], is_lone: bool) -> dict[str, Cells]:

@@ -1,4 +1,4 @@
-"""JSON objects, one a line or all in one array."""
+"""JSON objects, one a line or all in one document."""
 
 import json
 from collections.abc import Iterator
@@ -13,12 +13,12 @@ from tightknit.tables.sheet import Cells, Sheet, tidy
 def read_json(text: Iterator[str], source: str, decimal: str | None) -> Sheet:
     """An absent key is a missing value. The keys of an inner object become `outer.inner`."""
     lines = list(text)
-    is_array = next(line for line in lines if line.strip()).lstrip().startswith("[")
-    if is_array:
-        objects = dict(enumerate(_parsed("".join(lines), source, 1), 1))
+    filled = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
+    first = next(iter(filled.values()))
+    if len(filled) > 1 and first.startswith("{") and first.endswith("}"):
+        unit, objects = "line", {n: _parsed(line, source, n) for n, line in filled.items()}
     else:
-        objects = {n: _parsed(line, source, n) for n, line in enumerate(lines, 1) if line.strip()}
-    unit = "row" if is_array else "line"
+        unit, objects = "row", dict(enumerate(_rows(_parsed("".join(lines), source, 1)), 1))
     for number, value in objects.items():
         if not isinstance(value, dict):
             raise ValueError(f"{source}, {unit} {number} is not a JSON object.")
@@ -28,6 +28,25 @@ def read_json(text: Iterator[str], source: str, decimal: str | None) -> Sheet:
     names = dict.fromkeys(name for row in rows for name in row)
     columns: dict[str, Cells] = {n: joined((row.get(n) for row in rows), decimal) for n in names}
     return Sheet(source, columns, np.array(list(objects)), unit=unit)
+
+
+def _rows(document: Any) -> list[Any]:
+    """Of an array, of the layouts that pandas writes, or of one object that is a row itself."""
+    match document:
+        case list():
+            return document
+        case {"columns": list(names), "data": list(rows)}:
+            return [dict(zip(map(str, names), row, strict=True)) for row in rows]
+        case {"data": [dict(), *_] as rows}:
+            return list(rows)
+        case dict() if document and all(map(_is_numbered, document.values())):
+            keys = dict.fromkeys(key for column in document.values() for key in column)
+            return [{name: column.get(key) for name, column in document.items()} for key in keys]
+    return [document]
+
+
+def _is_numbered(column: Any) -> bool:
+    return isinstance(column, dict) and all(map(str.isdecimal, column))
 
 
 def _parsed(text: str, source: str, first_line: int) -> Any:

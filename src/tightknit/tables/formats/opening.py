@@ -22,6 +22,8 @@ STANDARD_INPUT = "-"
 _GZIP, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
+_CSV_NAME = re.compile(r"\.[ct]sv(\.gz)?$", re.IGNORECASE)
+_UNREAD = {b"BZh91A": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"ARROW1": "Feather"}
 _LIBSVM = re.compile(r"[-+\d.,eE]*\s+(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*)?\s*")
 
 
@@ -44,6 +46,8 @@ def open_sheet(
     with _on_disk(path) as local:
         with local.open("rb") as file:
             start = file.read(6)
+        for name in (name for magic, name in _UNREAD.items() if start.startswith(magic)):
+            raise ValueError(f"{source} is a {name} file. Unpack it, or save it as CSV or Parquet.")
         if start == b"\x93NUMPY" or (start.startswith(_ZIP) and _holds_arrays(local)):
             from tightknit.tables.formats.arrays import read_arrays
 
@@ -82,7 +86,8 @@ def _text_format(head: list[str], source: str) -> str:
         return "json"
     # A row whose features are all zero is a label alone.
     filled = [line for line in lines if not re.fullmatch(r"[-+\d.eE]+\s*", line)]
-    return "libsvm" if filled and _LIBSVM.fullmatch(filled[0]) else "csv"
+    is_libsvm = filled and _LIBSVM.fullmatch(filled[0]) and not _CSV_NAME.search(source)
+    return "libsvm" if is_libsvm else "csv"
 
 
 def _holds_arrays(path: Path) -> bool:

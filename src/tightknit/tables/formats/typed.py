@@ -1,7 +1,6 @@
 """Cells that come with a type, in the form that a `Sheet` holds."""
 
 import datetime as dt
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,14 +9,11 @@ from numpy.typing import NDArray
 
 from tightknit.tables.sheet import JOINT, Cells
 
-_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
-
 
 def text_of(cell: Any, decimal: str | None = None) -> str:
-    """A number's text gives that number back, under the decimal mark given or with none."""
+    """Numbers get the decimal mark under which the file's text will be read."""
     if isinstance(cell, float):
         text = repr(cell).removesuffix(".0").replace("nan", "")
-        text += "0" * bool(_LIKE_THOUSANDS.fullmatch(text))
         return text.replace(".", ",") if decimal == "comma" else text
     if isinstance(cell, dt.timedelta):
         return text_of(cell.total_seconds(), decimal)

@@ -1,7 +1,9 @@
 """Weka's ARFF files, through liac-arff."""
 
+import datetime as dt
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import arff
 import numpy as np
@@ -9,24 +11,43 @@ import numpy as np
 from tightknit.tables.formats.typed import joined
 from tightknit.tables.sheet import Cells, Sheet, tidy
 
-# liac-arff knows no dates, so they go through as text. It would also cut 1.5 down to an integer.
-_ATTRIBUTE = r"""(?i)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)"""
-_DATE, _INTEGER = re.compile(_ATTRIBUTE + r"date\b.*"), re.compile(_ATTRIBUTE + r"integer\b.*")
+_KEYWORD = re.compile(r"^(@\w+)\s+")
+_ATTRIBUTE = re.compile(r"""(?i)(@attribute (?:'[^']*'|"[^"]*"|[^\s{]+))\s*(\{.*\}|\w+)([^%]*)""")
+# Java's letters for the parts of a date.
+_DATE_PARTS = {"yyyy": "%Y", "yy": "%y", "MMM": "%b", "MM": "%m", "dd": "%d", "'": ""}
+_DATE_PARTS |= {"HH": "%H", "mm": "%M", "ss": "%S", "SSS": "%f", "Z": "%z"}
 
 
 def read_arff(text: Iterator[str], source: str) -> Sheet:
     """As in Weka, the last attribute is the usual target."""
-    lines = (_INTEGER.sub(r"\1numeric", _DATE.sub(r"\1string", line.strip())) for line in text)
+    patterns: list[str] = []  # for each attribute, how it writes dates, if it says
+
+    def plainer(line: str) -> str:
+        """liac-arff knows no dates, tabs or comments here, and would cut 1.5 down to an integer."""
+        line = _KEYWORD.sub(r"\1 ", line.strip())
+        if not (match := _ATTRIBUTE.match(line)):
+            return line
+        start, kind, rest = match.groups()
+        patterns.append(rest.strip().strip('"') if kind.lower() == "date" else "")
+        return f"{start} " + {"date": "string", "integer": "real"}.get(kind.lower(), kind)
+
     try:
-        contents = arff.load(lines)
+        contents = arff.load(map(plainer, text))
+        rows, kinds = contents["data"], {tidy(name): kind for name, kind in contents["attributes"]}
+        typed = zip(kinds, zip(*rows, strict=True), patterns, strict=False)
+        columns = {name: _cells(cells, kinds[name], pattern) for name, cells, pattern in typed}
     except UnicodeError:
         raise
     except (arff.ArffException, ValueError) as error:
         raise ValueError(f"{source} cannot be read as ARFF: {error}") from None
-    rows, kinds = contents["data"], {tidy(name): kind for name, kind in contents["attributes"]}
-    columns: dict[str, Cells] = {
-        name: np.array(cells, float) if kinds[name] in ("NUMERIC", "REAL") else joined(cells)
-        for name, cells in zip(kinds, zip(*rows, strict=True), strict=False)
-    }
     nominal = frozenset(name for name, kind in kinds.items() if isinstance(kind, list))
     return Sheet.typed(source, columns, len(rows), nominal=nominal, targets=tuple(kinds)[-1:])
+
+
+def _cells(cells: tuple[Any, ...], kind: Any, pattern: str) -> Cells:
+    if kind in ("NUMERIC", "REAL"):
+        return np.array(cells, float)
+    if not pattern:
+        return joined(cells)
+    form = re.sub("|".join(_DATE_PARTS), lambda part: _DATE_PARTS[part[0]], pattern)
+    return joined(cell and dt.datetime.strptime(cell, form) for cell in cells)

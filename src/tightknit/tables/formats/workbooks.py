@@ -30,7 +30,8 @@ def read_workbook(
         first_line = 1 + (sheet.start or (0, 0))[0]
         rows = enumerate(sheet.to_python(), first_line)
     except CalamineError as error:
-        raise ValueError(f"{source} cannot be read as a workbook: {error}.") from None
+        advice = "If it is a zip archive, unpack it first."
+        raise ValueError(f"{source} cannot be read as a workbook: {error}. {advice}") from None
     records = (Record(line, [text_of(cell, decimal) for cell in cells]) for line, cells in rows)
     return sheet_of(records, f"{source}, sheet {name!r}", "", header, expected)
 
