@@ -125,6 +125,23 @@ def test_a_sheet_is_chosen_and_its_rows_are_cited(run, table):
     assert "60 rows" in run(*train, "--sheet", "2023").err
 
 
+@pytest.mark.parametrize(
+    ("name", "flag", "value"),
+    [
+        ("a.csv", "--sheet", "2"),
+        ("a.parquet", "--header", "none"),
+        ("a.parquet", "--encoding", "cp1252"),
+        ("a.xlsx", "--delimiter", ";"),
+    ],
+)
+def test_a_flag_for_another_format_is_named(run, table, name, flag, value):
+    write = {"a.csv": table.to_csv, "a.parquet": table.to_parquet, "a.xlsx": table.to_excel}[name]
+    write(name, index=False)
+    train = "train", name, "--target", "y", *QUICK
+    assert "does not apply" not in run(*train).err
+    assert f"{flag} does not apply to {name}" in run(*train, flag, value).err
+
+
 @pytest.mark.parametrize("zero_based", [False, True])
 def test_libsvm_stays_sparse_and_keeps_its_indices(run, zero_based):
     X = sparse.random_array((200, 30), density=0.2, format="csr", random_state=0).toarray()

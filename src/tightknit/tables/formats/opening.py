@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 import tempfile
+import warnings
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
@@ -43,6 +44,14 @@ def open_sheet(
     are found if not given, with the help of `expected`, some likely names.
     """
     source = "standard input" if os.fspath(path) == STANDARD_INPUT else os.fspath(path)
+    flags = {"delimiter": delimiter, "header": header, "sheet": sheet}
+    flags["encoding"] = None if encoding == "utf-8" else encoding
+
+    def takes(form: str, *used: str) -> None:
+        # Not an error, since a command's other files may be of another format.
+        for flag in (f for f, value in flags.items() if value is not None and f not in used):
+            warnings.warn(f"--{flag} does not apply to {source}, which is {form}.", stacklevel=3)
+
     with _on_disk(path) as local:
         with local.open("rb") as file:
             start = file.read(6)
@@ -51,14 +60,17 @@ def open_sheet(
         if start == b"\x93NUMPY" or (start.startswith(_ZIP) and _holds_arrays(local)):
             from tightknit.tables.formats.arrays import read_arrays
 
+            takes("a NumPy file")
             return read_arrays(local, source)
         if start.startswith((_ZIP, _OLD_EXCEL)):
             from tightknit.tables.formats.workbooks import read_workbook
 
+            takes("a workbook", "sheet", "header")
             return read_workbook(local, source, sheet, header, decimal, expected)
         if start.startswith(b"PAR1") and start[4:5] == b"\x15":
             from tightknit.tables.formats.parquet import read_parquet
 
+            takes("Parquet")
             return read_parquet(local, source)
         with _lines(local, source, encoding, start.startswith(_GZIP)) as text:
             head = [line.removeprefix("\ufeff") for line in islice(text, 1000)]
@@ -66,15 +78,19 @@ def open_sheet(
             if form == "json":
                 from tightknit.tables.formats.json_lines import read_json
 
+                takes("JSON", "encoding")
                 return read_json(lines, source, decimal)
             if form == "arff":
                 from tightknit.tables.formats.weka import read_arff
 
+                takes("ARFF", "encoding")
                 return read_arff(lines, source)
             if form == "libsvm":
                 from tightknit.tables.formats.libsvm import read_libsvm
 
+                takes("LIBSVM", "encoding")
                 return read_libsvm(lines, source)
+            takes("CSV", "encoding", "delimiter", "header")
             return read_csv(lines, source, delimiter, header, expected)
 
 
