@@ -26,11 +26,9 @@ class Units(NamedTuple):
 
     @classmethod
     def unpacked(cls, network: Network, theta: Floats) -> "Units":
-        n_inputs, width, _ = network.widths
-        slopes, offsets, heights, level = np.split(
-            theta, np.cumsum([n_inputs * width, width, width])
-        )
-        return cls(slopes.reshape(n_inputs, width), offsets, heights, level.item())
+        (slopes, offsets), (heights, level) = network.unpack(theta)
+        assert offsets is not None and level is not None
+        return cls(slopes.T, offsets, heights[0], level.item())
 
     @property
     def network(self) -> Network:

@@ -16,7 +16,7 @@ from tightknit.core.activations import ACTIVATIONS
 from tightknit.core.architecture import Architecture, Key
 from tightknit.core.arrays import Array, Namespace
 from tightknit.core.backend import Batches, Depth, Factors, StepSums
-from tightknit.core.data import DataSet, is_sparse
+from tightknit.core.data import DataSet, dense
 from tightknit.core.dropout import N_LEVELS, row_keys, unit_draws
 from tightknit.core.embeddings import Lookup
 from tightknit.core.losses import Loss
@@ -128,8 +128,7 @@ class Reference:
         return self.xp.concat([self.xp.reshape(p[key], (-1,)) for key in self.architecture.parts])
 
     def array(self, values: Any) -> Array:
-        values = values.toarray() if is_sparse(values) else values
-        return self.xp.asarray(values, dtype=getattr(self.xp, self.dtype.name))
+        return self.xp.asarray(dense(values), dtype=getattr(self.xp, self.dtype.name))
 
     def _embed(self, p: dict[Key, Array], x: Array) -> Array:
         """The direct features, and then what each position stands for."""

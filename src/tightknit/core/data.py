@@ -89,6 +89,10 @@ def is_sparse(X: Any) -> bool:
     return hasattr(X, "tocsr")
 
 
+def dense(X: Any) -> Any:
+    return X.toarray() if is_sparse(X) else X
+
+
 def checked_sparse(X: Any, dtype: DTypeLike | None = None, *, allow_nan: bool = False) -> Any:
     """Compressed sparse rows whose indices are in range, with no repeats. X is left as it is."""
     from scipy.sparse import csr_array

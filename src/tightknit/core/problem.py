@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.backend import Backend
-from tightknit.core.data import DataSet, is_sparse
+from tightknit.core.data import DataSet, dense
 
 Vector = NDArray[Any]
 
@@ -79,8 +79,7 @@ class Problem:
         n_rows = max(1, _CELLS_IN_A_BLOCK // (len(theta) * self.backend.architecture.widths[-1]))
         for first in range(0, len(self.data), n_rows):
             rows = slice(first, first + n_rows)
-            features = self.data.features[rows]
-            features = features.toarray() if is_sparse(features) else features
+            features = dense(self.data.features[rows])
             block = np.asarray(self.backend.jacobian(theta, features), np.float64)
             if self.data.weights is not None:
                 block *= np.sqrt(self.data.weights[rows], dtype=np.float64)[:, None, None]

@@ -35,12 +35,10 @@ def settings(model: Model) -> dict[str, str]:
 def columns(model: Model) -> dict[str, str]:
     """How each column was understood, with those that the command line left out."""
     encoder, described = model.encoder, {}
-    vocabularies = encoder.one_hot | encoder.embedded
-    vocabularies |= {i: effects.vocabulary for i, effects in encoder.effects.items()}
     n_categories, flagged = 0, set(encoder.flagged)
     for place, (name, kind) in enumerate(model.columns.items()):
         if kind == "category":
-            labels = vocabularies[n_categories].labels
+            labels = encoder.vocabulary(n_categories).labels
             has_gaps, n_categories = None in labels, n_categories + 1
             text = f"category, {len(labels) - has_gaps:,} known"
         else:
@@ -64,11 +62,7 @@ def shown(value: Any) -> str:
     if isinstance(value, tuple):
         return ",".join(map(shown, value)) or "none"
     if isinstance(value, float):
-        return (
-            "-"
-            if math.isnan(value)
-            else f"{value:,.0f}"
-            if 1e4 <= abs(value) < 1e9
-            else f"{value:.4g}"
-        )
+        if math.isnan(value):
+            return "-"
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
     return str(value)

@@ -31,7 +31,8 @@ class Trial:
         recipe = model.recipe
         data = rows.encoded(model.encoder, model.task, recipe.make_loss(model.task), recipe.dtype)
         fold = Fold(np.arange(len(data)), np.zeros(0, bool), lambda x: model.mean_scores(x, n_jobs))
-        return cls(model, HeldOut(model.scores(rows.table, n_jobs), data, [fold]))
+        scores = model.read_out(fold.predict(data.features), data.features)
+        return cls(model, HeldOut(scores, data, [fold]))
 
     @cached_property
     def truth(self) -> NDArray[Any]:

@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
-from tightknit.core.data import DataSet, is_sparse
+from tightknit.core.data import DataSet, dense, is_sparse
 from tightknit.sklearn._base import MLP
 
 
@@ -89,7 +89,7 @@ class MLPClassifier(ClassifierMixin, MLP):
             if type_of_target(y) != "multilabel-indicator":
                 raise ValueError("A y of several columns must hold only 0 and 1.")
             self._check_classes(np.arange(y.shape[1]))
-            return np.where(y.toarray() if is_sparse(y) else y, 1, -1), y.shape[1], "logistic"
+            return np.where(dense(y), 1, -1), y.shape[1], "logistic"
         labels, inverse = np.unique(y, return_inverse=True)
         self._check_classes(labels)
         place = {label: i for i, label in enumerate(self.classes_.tolist())}

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from tightknit.core.data import DataSet, is_sparse
+from tightknit.core.data import DataSet, dense
 from tightknit.sklearn._base import MLP
 
 
@@ -33,7 +33,7 @@ class MLPRegressor(RegressorMixin, MLP):
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
     def _targets(self, y: Any, goes_on: bool) -> tuple[NDArray[Any], int, str]:
-        targets = (y.toarray() if is_sparse(y) else y).reshape(y.shape[0], -1)
+        targets = dense(y).reshape(y.shape[0], -1)
         if targets.dtype.kind in "SU":
             raise TypeError(f"y must hold numbers; it has the dtype {targets.dtype}.")
         return targets, targets.shape[1], "exp" if self.loss == "poisson" else "identity"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.data import is_sparse
+from tightknit.core.data import dense, is_sparse
 from tightknit.tables import sparse
 from tightknit.tables.knots import choose_knots, positions
 from tightknit.tables.scaling import Floats, Scaling
@@ -118,10 +118,15 @@ class Encoder:
         pieces += [categories[[i] * own.values.shape[1]] for i, own in self.effects.items()]
         return np.concatenate([*pieces, numbers[list(self.knots)], categories[list(self.embedded)]])
 
+    def vocabulary(self, i: int) -> Vocabulary:
+        """The labels of the i-th column of categories that the network can tell apart."""
+        if i in self.effects:
+            return self.effects[i].vocabulary
+        return self.one_hot[i] if i in self.one_hot else self.embedded[i]
+
     def unknown_labels(self, i: int, column: Categories) -> NDArray[np.bool_]:
         """Which of the labels of the i-th column of categories the network cannot tell apart."""
-        own = self.effects[i].vocabulary if i in self.effects else (self.one_hot | self.embedded)[i]
-        known = set(own.labels)
+        known = set(self.vocabulary(i).labels)
         return np.array([label not in known for label in column.labels], bool)
 
     def check(self) -> None:
@@ -154,9 +159,7 @@ class Encoder:
         start = n_numbers + len(self.flagged)
         chunk = max(256, _CELLS_AT_A_TIME // max(1, n_numbers))
         for first in range(0, len(table), chunk):
-            numbers: Any = table.numbers[first : first + chunk]
-            numbers = numbers.toarray() if is_sparse(numbers) else numbers
-            numbers = _with_cycles(numbers, self.cycles)
+            numbers = _with_cycles(dense(table.numbers[first : first + chunk]), self.cycles)
             out = features[first : first + chunk]
             out[:, :n_numbers] = self.scaling.apply(numbers)
             if self.flagged:

@@ -32,6 +32,23 @@ BLOCK_ROWS = 192
 Plan = TypeVar("Plan")
 
 
+class _Plans:
+    """Each caller takes a plan for itself and puts it back, so that threads never share one."""
+
+    def __init__(self) -> None:
+        self._idle: dict[Hashable, list[Any]] = {}
+
+    @contextmanager
+    def borrowed(self, make: Callable[..., Plan], owner: Any, *key: Hashable) -> Iterator[Plan]:
+        idle = self._idle.setdefault((make, key), [])
+        try:
+            plan = idle.pop()
+        except IndexError:
+            plan = make(owner, *key)
+        yield plan
+        idle.append(plan)
+
+
 class Engine:
     block_rows = BLOCK_ROWS
 
@@ -43,7 +60,7 @@ class Engine:
         self.target = current_target()
         self.layout = Layout(architecture, dtype, self.target.vector_bytes // dtype.itemsize)
         self.row_work = architecture.n_weights + 20 * sum(architecture.widths)
-        self._idle: dict[Hashable, list[Any]] = {}
+        self._plans = _Plans()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.architecture, self.loss, self.dtype, self.max_threads)
@@ -61,7 +78,7 @@ class Engine:
         return Curvature(self, theta, data, exact)
 
     def jacobian(self, theta: NDArray[Any], features: NDArray[Any]) -> NDArray[Any]:
-        with self._borrowed(Jacobian) as plan:
+        with self._plans.borrowed(Jacobian, self) as plan:
             return plan.compute(theta, features)
 
     def stepper(
@@ -93,19 +110,8 @@ class Engine:
 
     def _sum(self, theta: NDArray[Any], data: DataSet, with_gradient: bool) -> tuple[float, Any]:
         n_threads = self.threads_for(len(data) * (3 if with_gradient else 1))
-        with self._borrowed(_Sums, n_threads, Form.of(data), with_gradient) as plan:
+        with self._plans.borrowed(_Sums, self, n_threads, Form.of(data), with_gradient) as plan:
             return plan.compute(theta, data)
-
-    @contextmanager
-    def _borrowed(self, kind: Callable[..., Plan], *arguments: Hashable) -> Iterator[Plan]:
-        """Each caller takes a plan for itself and puts it back, so that threads never share one."""
-        idle = self._idle.setdefault((kind, arguments), [])
-        try:
-            plan = idle.pop()
-        except IndexError:
-            plan = kind(self, *arguments)
-        yield plan
-        idle.append(plan)
 
 
 class _Sums:
@@ -134,7 +140,7 @@ class Predictor:
         self._theta = engine.layout.planes(1)[0]
         engine.layout.pack(theta, self._theta)
         self._width = engine.architecture.widths[-2 if depth == "features" else -1]
-        self._idle: dict[tuple[int, int], list[tuple[Team, DataBuffers]]] = {}
+        self._plans = _Plans()
 
     def __call__(self, features: Any) -> NDArray[Any]:
         n_rows, bits = features.shape[0], index_bits(features)
@@ -142,17 +148,12 @@ class Predictor:
             return np.asarray(features.toarray())
         results = np.empty((n_rows, self._width), self._engine.dtype)
         n_threads = self._engine.threads_for(n_rows)
-        idle = self._idle.setdefault((n_threads, bits), [])
-        try:
-            team, data = idle.pop()
-        except IndexError:
-            team, data = self._plan(n_threads, bits)
-        data.point_at_features(features)
-        data.results.point_at(results)
-        for first, stop in self._engine.spans(n_rows, n_threads):
-            team.run_rows(first, stop)
-        data.release()
-        idle.append((team, data))
+        with self._plans.borrowed(Predictor._plan, self, n_threads, bits) as (team, data):
+            data.point_at_features(features)
+            data.results.point_at(results)
+            for first, stop in self._engine.spans(n_rows, n_threads):
+                team.run_rows(first, stop)
+            data.release()
         return results
 
     def _plan(self, n_threads: int, bits: int) -> tuple[Team, DataBuffers]:
