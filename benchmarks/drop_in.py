@@ -8,21 +8,20 @@ rows of the first table at a time.
 """
 
 import argparse
-import os
 import warnings
 from pathlib import Path
 
-for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they slow NumPy, and so scikit-learn
-    os.environ.pop(name, None)
+import blas_defaults  # noqa: F401
 
-import numpy as np  # noqa: E402
-from harness import best_seconds, describe_machine, print_table, use_cores  # noqa: E402
-from peers import sklearn_mlp  # noqa: E402
-from sklearn import neural_network  # noqa: E402
-from suite import read_split  # noqa: E402
-from threadpoolctl import threadpool_limits  # noqa: E402
+# isort: split
+import numpy as np
+from harness import best_seconds, describe_machine, print_table, use_cores
+from peers import sklearn_mlp
+from sklearn import neural_network
+from suite import read_split
+from threadpoolctl import threadpool_limits
 
-from tightknit import sklearn as drop_in  # noqa: E402
+from tightknit import sklearn as drop_in
 
 EPOCHS, CALLS = 20, 400
 

@@ -7,12 +7,11 @@ take turns, and each keeps its best round, since a shared machine only ever adds
 """
 
 import argparse
-import os
 
-for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they slow NumPy, and so scikit-learn
-    os.environ.pop(name, None)
+import blas_defaults  # noqa: F401
 
-from harness import SHAPES, best_seconds, describe_machine, print_table, use_cores  # noqa: E402
+# isort: split
+from harness import SHAPES, best_seconds, describe_machine, print_table, use_cores
 
 
 def main() -> None:

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from cases import PENGUINS
 from numpy.testing import assert_allclose
 from sklearn import metrics
 
 import tightknit
 from tightknit.solvers.minibatch import MiniBatchRun
 
-PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"
 QUICK = ["--hidden", "16", "--epochs", "5", "--threads", "1"]
 MODEL = "model.safetensors"
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 
-from tightknit.core.data import finite_array, refuse_cells
+from tightknit.core.data import dense, finite_array, refuse_cells
 from tightknit.tables.columns import columns_of
 from tightknit.tables.table import Categories, Table
 
@@ -60,8 +60,7 @@ def read_reals(y: Any, name: str = "y") -> Given:
 def _read(y: Any, name: str) -> Given:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    if hasattr(y, "toarray"):
-        y = y.toarray()
+    y = dense(y)
     names: Any = None
     if isinstance(y, Table):
         names, columns = y.schema.names, [_cells(*column) for column in columns_of(y)]
