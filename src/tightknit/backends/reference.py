@@ -203,9 +203,7 @@ class Reference:
     def jacobian(self, theta: Array, features: Array) -> NDArray[Any]:
         return jacobian(self, theta, features)
 
-    def stepper(
-        self, rule: Rule, factors: dict[Key, Factors], batch_size: int, dropout: bool
-    ) -> "ReferenceStepper":
+    def stepper(self, rule: Rule, factors: dict[Key, Factors], dropout: bool) -> "ReferenceStepper":
         return ReferenceStepper(self, rule, factors, dropout)
 
 

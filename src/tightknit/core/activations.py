@@ -10,6 +10,7 @@ class Activation:
 
     # Cheap enough to apply inside a matrix product, and its slope follows from z alone.
     piecewise_linear: ClassVar[bool] = False
+    switches_off: ClassVar[bool] = False  # its value and its slope are 0 for about half of all s
 
     def value(self, xp: Namespace, s: Array) -> Array:
         raise NotImplementedError
@@ -42,7 +43,7 @@ class Identity(Activation):
 class Relu(Activation):
     """max(0, s), with slope 0 at 0."""
 
-    piecewise_linear = True
+    piecewise_linear = switches_off = True
 
     def value(self, xp: Namespace, s: Array) -> Array:
         return xp.where(s < 0, 0.0, s)  # this way round, NaN stays NaN

@@ -46,6 +46,10 @@ class Batches:
     steps: NDArray[np.void]
     seed: int = 0  # for dropout; below 2^31
 
+    @property
+    def most_rows(self) -> int:
+        return int((self.bounds[1:] - self.bounds[:-1]).max())
+
 
 class StepSums(NamedTuple):
     """For each step, as they were before its update."""
@@ -95,7 +99,5 @@ class Backend(Protocol):
     def jacobian(self, theta: Array, features: Array) -> NDArray[Any]:
         """Of the outputs in theta, for dense features: (rows, outputs, parameters)."""
 
-    def stepper(
-        self, rule: Rule, factors: dict[Key, Factors], batch_size: int, dropout: bool
-    ) -> Stepper:
-        """A stepper whose theta and moments are zero. batch_size is only a hint, for speed."""
+    def stepper(self, rule: Rule, factors: dict[Key, Factors], dropout: bool) -> Stepper:
+        """A stepper whose theta and moments are zero."""

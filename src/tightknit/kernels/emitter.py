@@ -107,17 +107,27 @@ class Emitter:
     # Control
 
     def range(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
+        return self.loop(self.integer(start), lambda i: i < stop, lambda i: i + step)
+
+    def set_bits(self, mask: Value) -> Iterator[Value]:
+        """The place of each bit that is set, from the lowest."""
+        for rest in self.loop(mask, lambda m: m.equals(0).equals(0), lambda m: m & (m - 1)):
+            yield rest.wrap(self.builder.cttz(rest.ir, ir.IntType(1)(1)))
+
+    def loop(
+        self, first: Value, goes_on: Callable[[Value], Value], following: Callable[[Value], Value]
+    ) -> Iterator[Value]:
         """A loop that LLVM leaves as it is written, with no unrolling of its own."""
         builder, module = self.builder, self.builder.module
-        counter = Variable(self.integer(start))
+        counter = Variable(first)
         test, body, done = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)
         builder.position_at_end(test)
         index = counter.value
-        builder.cbranch((index < stop).ir, body, done)
+        builder.cbranch(goes_on(index).ir, body, done)
         builder.position_at_end(body)
         yield index
-        counter.value = index + step
+        counter.value = following(index)
         # A loop's metadata must be its own first operand, which llvmlite has no call for.
         hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
         loop = module.add_metadata([ir.MetaDataString(module, test.name), hint])
@@ -146,23 +156,23 @@ class Emitter:
     def floats(self, address: Value) -> Pointer:
         return Pointer(address, self.scalar_type, self.lanes)
 
-    def scratch(self, n_elements: int) -> Pointer:
-        """Aligned space on the stack."""
+    def scratch(self, n_elements: int, element: ir.Type | None = None) -> Pointer:
+        """Aligned space on the stack, for floats unless another type is given."""
         with self.builder.goto_entry_block():
-            space = self.builder.alloca(self.scalar_type, n_elements)
+            space = self.builder.alloca(element or self.scalar_type, n_elements)
         space.align = CACHE_LINE
-        return self.floats(Value(self.builder, space))
+        return Pointer(Value(self.builder, space), element or self.scalar_type, self.lanes)
 
     def matrix(self, address: Value) -> Matrix:
         record = Record(address, MATRIX)
         rows = xp.where(record["rows"].equals(BLOCK_ROWS), self.thread["rows"], record["rows"])
-        start = self.floats(record["address"]) + record["advance"] * self.thread["first"]
+        start = self.floats(record["address"]) + record["advance"] * self.thread["place"]
         return Matrix(start, record["stride"], rows, record["columns"])
 
     # The block of rows and the step in hand
 
     def data_rows(self) -> Callable[[Operand], Value]:
-        """A function from a row of the block to that row's index in the data."""
+        """A function from a row of the block, or a later one, to that row's index in the data."""
         first, order = self.thread["first"], self.thread["order"]
 
         def data_row(row: Operand) -> Value:

@@ -12,9 +12,9 @@ from tightknit.core.activations import ACTIVATIONS
 from tightknit.core.losses import LOSSES
 from tightknit.kernels import vector_math as xp
 from tightknit.kernels.emitter import Emitter, Matrix, Variable
+from tightknit.kernels.records import MAX_BLOCK_ROWS
 from tightknit.kernels.values import I32, Value
 
-MAX_BLOCK_ROWS = 1024
 _NO_SCORE = -1e4  # stands in the padding: exp makes it 0, and 0 times it is still 0
 
 

@@ -55,7 +55,7 @@ def _run_steps(job_address: int, rank: int) -> None:
     n_threads, n_steps = job.n_threads, job.n_steps
     bounds = carray(pointer_to(job.bounds), n_steps + 1, np.int64)
     sums = carray(pointer_to(job.sums), (n_threads, n_steps, 2), np.float64)
-    thread.order, thread.seed = job.order, job.seed
+    thread.order, thread.seed, thread.last = job.order, job.seed, bounds[n_steps] - 1
     float_mode = flush_denormals()
 
     for step in range(n_steps):
@@ -71,6 +71,9 @@ def _run_steps(job_address: int, rank: int) -> None:
         for block in range(n_blocks):
             thread.first = first + n_rows * block // n_blocks
             thread.rows = first + n_rows * (block + 1) // n_blocks - thread.first
+            thread.place = thread.first - (bounds[step] if thread.update else 0)
+            is_last = block == n_blocks - 1
+            thread.coming = first + batch_rows if is_last else thread.first + thread.rows
             _run_program(thread.each_block, address)
             thread.fresh = 0
         _run_program(thread.after, address)
@@ -78,8 +81,9 @@ def _run_steps(job_address: int, rank: int) -> None:
         if thread.update:
             if not _barrier(job_address, n_threads, job.yield_function):
                 break
+            # An update's block is the whole batch.
+            thread.first, thread.place, thread.rows, thread.fresh = bounds[step], 0, batch_rows, 1
             _run_program(thread.update, address)
-            thread.fresh = 1
             if not _barrier(job_address, n_threads, job.yield_function):
                 break
         if job.sums:

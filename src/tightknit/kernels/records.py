@@ -9,10 +9,11 @@ MATRIX = np.dtype(
         ("stride", "i8"),  # elements from one row to the next
         ("rows", "i8"),  # BLOCK_ROWS: as many as the block in hand
         ("columns", "i8"),
-        ("advance", "i8"),  # elements to skip for each row that comes before the block
+        ("advance", "i8"),  # elements to skip for each row before the block's place
     ]
 )
 BLOCK_ROWS = -1
+MAX_BLOCK_ROWS = 1024
 
 # A program is a list of calls, ended by one whose kernel is 0.
 MAX_ARGUMENTS = 7
@@ -27,7 +28,10 @@ THREAD = np.dtype(
             "after",
             "update",  # runs between two barriers; 0 where there is none
             "first",  # the block's first position in the order of rows
+            "place",  # the same, counted from the batch's start where there are updates
             "rows",
+            "coming",  # the first position of this thread's next block, roughly
+            "last",  # the job's last position
             "fresh",  # 1 while the gradient holds nothing to add to
             "order",  # 0 for the rows as they lie
             "step",  # this step's record of core.backend.STEP
@@ -35,7 +39,7 @@ THREAD = np.dtype(
             "loss",
             "squares",
         ],
-        "formats": ["i8"] * 10 + ["f8"] * 2,
+        "formats": ["i8"] * 13 + ["f8"] * 2,
         "itemsize": 128,  # no two threads share a cache line
     }
 )

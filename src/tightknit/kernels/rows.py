@@ -4,6 +4,7 @@ from tightknit.kernels import vector_math as xp
 from tightknit.kernels.emitter import Emitter, Matrix
 
 _ROWS_AHEAD = 6
+_SHORT_ROW_BYTES = 256
 
 
 def gather(e: Emitter, data: Matrix, out: Matrix) -> None:
@@ -11,10 +12,14 @@ def gather(e: Emitter, data: Matrix, out: Matrix) -> None:
     data_row = e.data_rows()
     whole = (out.columns - 1) & -e.lanes
     tail = e.lanes_below(out.columns - whole)
+    # Shuffled rows follow no pattern that the CPU could foresee. Short ones are asked for a whole
+    # block ahead, which long ones would not outlast in the cache.
+    first, is_short = e.thread["first"], out.columns * e.itemsize <= _SHORT_ROW_BYTES
+    ahead = xp.where(is_short, e.thread["coming"] - first, _ROWS_AHEAD)
+    last = e.thread["last"] - first
     for row in e.range(0, out.rows):
         source = data.row(data_row(row))
-        # Shuffled rows follow no pattern that the CPU could foresee.
-        coming = data.row(data_row(xp.minimum(row + _ROWS_AHEAD, out.rows - 1)))
+        coming = data.row(data_row(xp.minimum(row + ahead, last)))
         for j in e.range(0, whole, e.lanes):
             coming.prefetch(j)
             out.row(row).store(j, source.vector(j))

@@ -23,16 +23,17 @@ class Target:
     # register for each of its vectors, v more for a row of B, and one for an entry of A.
     tile_rows: tuple[int, ...]
     panel_bytes: int  # how much of B stays in the first-level cache while tiles pass over it
+    skipping_depth: int  # the rows of B in a panel of `skipping.py`, at most 64
 
 
 # The first row that the CPU supports is used.
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", "+avx512f", 64, (8, 8, 8, 6), 32768),
-        Target("avx2", "+avx2", 32, (8, 6), 16384),
-        Target("neon", "+neon", 16, (8, 8, 6, 5), 32768),
-        Target("generic", "", 16, (8, 4), 16384),
+        Target("avx512", "+avx512f", 64, (8, 8, 8, 6), 32768, 48),
+        Target("avx2", "+avx2", 32, (8, 6), 16384, 64),
+        Target("neon", "+neon", 16, (8, 8, 6, 5), 32768, 64),
+        Target("generic", "", 16, (8, 4), 16384, 64),
     )
 }
 

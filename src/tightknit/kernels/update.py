@@ -5,41 +5,66 @@ from llvmlite import ir
 from tightknit.core.updates import MAX_COEFFICIENTS, RULES
 from tightknit.kernels import vector_math as xp
 from tightknit.kernels.emitter import Emitter, Matrix, Variable
-from tightknit.kernels.values import Value
+from tightknit.kernels.values import Pointer, Value
+
+_ROWS_AHEAD = 2
+
+
+class Updater:
+    """Applies a rule to one vector of theta at a time. Its moments lie a `plane` apart after it."""
+
+    def __init__(
+        self, e: Emitter, rule: str, plane: Value, penalty: Value, factors: tuple[Value, Value]
+    ) -> None:
+        rate_factor, shrinkage_factor = (bits.reinterpreted(ir.DoubleType()) for bits in factors)
+        self._formula, self._penalty = RULES[rule], e.vector(penalty)
+        self._rate = e.vector(e.step_number("learning_rate") * rate_factor)
+        self._kept = e.vector(1 - e.step_number("shrinkage") * shrinkage_factor)
+        self._loss_scale = e.vector(e.step_number("loss_scale"))
+        self._numbers = [
+            e.vector(e.step_number("coefficients", i)) for i in range(MAX_COEFFICIENTS)
+        ]
+        self._offsets = [plane * (1 + i) for i in range(self._formula.n_moments)]
+
+    def apply(self, place: Pointer, loss_gradient: Value) -> Value:
+        """Returns theta as it was."""
+        theta, moments = place.vector(), [place.vector(offset) for offset in self._offsets]
+        gradient = self._loss_scale * loss_gradient + self._penalty * theta
+        direction, new_moments = self._formula.direction(xp, gradient, moments, self._numbers)
+        place.store(0, self._kept * theta - self._rate * direction)
+        for offset, moment in zip(self._offsets, new_moments, strict=True):
+            place.store(offset, moment)
+        return theta
+
+    def prefetch(self, place: Pointer) -> None:
+        place.prefetch(0)
+        for offset in self._offsets:
+            place.prefetch(offset)
 
 
 def update(
     e: Emitter,
-    state: Matrix,
-    gradients: Matrix,
+    theta: Matrix,
+    gradient: Matrix,
+    plane: Value,
+    n_gradients: Value,
     is_bias: Value,
     rate_factor: Value,
     shrinkage_factor: Value,
     *,
     rule: str,
 ) -> None:
-    """The rows of `state` are theta and the moments. Those of `gradients` are the threads' sums."""
-    formula = RULES[rule]
-    rate = e.vector(e.step_number("learning_rate") * rate_factor.reinterpreted(ir.DoubleType()))
-    shrinkage = e.step_number("shrinkage") * shrinkage_factor.reinterpreted(ir.DoubleType())
-    kept = e.vector(1 - shrinkage)
-    loss_scale = e.vector(e.step_number("loss_scale"))
-    penalties = e.step_number("bias_penalty"), e.step_number("weight_penalty")
-    penalty = e.vector(xp.where(is_bias > 0, *penalties))
-    coefficients = [e.vector(e.step_number("coefficients", i)) for i in range(MAX_COEFFICIENTS)]
-    moment_rows = [state.row(1 + i) for i in range(formula.n_moments)]
-
+    """The gradient is the sum of the threads' own, which also lie a `plane` apart."""
+    penalty = xp.where(is_bias > 0, e.step_number("bias_penalty"), e.step_number("weight_penalty"))
+    updater = Updater(e, rule, plane, penalty, (rate_factor, shrinkage_factor))
+    ahead = xp.where(theta.rows > 1, _ROWS_AHEAD * theta.stride, 0)
     squares = Variable(e.vector(0))
-    for j in e.vectors(state):
-        total = Variable(gradients.start.vector(j))
-        for thread in e.range(1, gradients.rows):
-            total.value += gradients.row(thread).vector(j)
-        theta = state.start.vector(j)
-        squares.value += theta * theta
-        gradient = loss_scale * total.value + penalty * theta
-        moments = [row.vector(j) for row in moment_rows]
-        direction, new_moments = formula.direction(xp, gradient, moments, coefficients)
-        state.start.store(j, kept * theta - rate * direction)
-        for row, moment in zip(moment_rows, new_moments, strict=True):
-            row.store(j, moment)
+    for row in e.range(0, theta.rows):
+        for j in e.vectors(theta):
+            total = Variable(gradient.row(row).vector(j))
+            for thread in e.range(1, n_gradients):
+                total.value += gradient.row(row).vector(thread * plane + j)
+            updater.prefetch(theta.row(row) + (ahead + j))
+            before = updater.apply(theta.row(row) + j, total.value)
+            squares.value += before * before
     e.thread["squares"] += xp.where(is_bias > 0, 0.0, e.sum_of_lanes(squares.value).lane(0))

@@ -167,6 +167,12 @@ class Pointer:
         moved = Value(self._builder, self._builder.gep(self._ir, [index]))
         return Pointer(moved, self._element, self._lanes)
 
+    def opaque(self) -> "Pointer":
+        """The same address, which LLVM cannot take apart into indices that outrun the registers."""
+        kind = ir.FunctionType(self._ir.type, [self._ir.type])
+        same = self._builder.asm(kind, "", "=r,0", [self._ir], side_effect=False)
+        return Pointer(Value(self._builder, same), self._element, self._lanes)
+
     def scalar(self, offset: Operand = 0) -> Value:
         return self._load(offset, self._element)
 
@@ -184,9 +190,10 @@ class Pointer:
         value = value.to(with_element(value.type, self._element))
         self._builder.store(value.ir, self._at(offset, value.type), align=self._alignment)
 
-    def prefetch(self, offset: Operand) -> None:
+    def prefetch(self, offset: Operand, level: int = 1) -> None:
+        """Into that level of cache. The address need not exist."""
         address = self._at(offset, ir.IntType(8))
-        read, keep, data = I32(0), I32(3), I32(1)
+        read, keep, data = I32(0), I32(4 - level), I32(1)
         call_intrinsic(self._builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, data)
 
     @property

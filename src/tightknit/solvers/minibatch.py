@@ -42,11 +42,11 @@ class MiniBatchRun:
         self.solver = solver
         architecture = problem.backend.architecture
         factors = {key: solver.factors.get(key, Factors()) for key in architecture.parts}
-        batch_size = min(solver.batch_size, len(problem.data))
         drops = solver.dropout > 0
-        self.stepper = stepper or problem.backend.stepper(solver.rule, factors, batch_size, drops)
+        self.stepper = stepper or problem.backend.stepper(solver.rule, factors, drops)
         self.stepper.write(0, theta)
         self.n_epochs = self.n_steps = 0
+        batch_size = min(solver.batch_size, len(problem.data))
         self._steps_per_call = max(
             1, _WORK_PER_CALL // (architecture.n_weights * (batch_size + 16))
         )

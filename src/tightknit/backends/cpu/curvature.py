@@ -1,6 +1,7 @@
 """Products with the Gauss-Newton matrix and the Hessian, as `reference_curvature.py` has them."""
 
 import threading
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
@@ -23,7 +24,8 @@ class _KeptPass(Pass):
     def __init__(
         self, engine: "Engine", theta: NDArray[Any], data: DataBuffers, n_rows: int, exact: bool
     ) -> None:
-        super().__init__(engine.layout, engine.target, n_rows, theta, data)
+        room = partial(engine.layout.kept, n_rows)
+        super().__init__(engine.layout, engine.target, n_rows, theta, data, room)
         self.exact = exact
         self.slopes: list[Buffer] = []  # of each hidden layer
         self.bends: list[Buffer] = []  # each times the derivative in that layer's z, if exact
@@ -42,9 +44,6 @@ class _KeptPass(Pass):
             self.add(products.input_gradient, *arguments, activation="identity")
             self.add(curvature.multiply, self.bends[layer], in_z, self.bends[layer])
             self.add(curvature.multiply, self.slopes[layer], in_z, in_z)
-
-    def block(self, columns: int) -> Buffer:
-        return self.layout.kept(self.block_rows, columns)
 
     def _head(self, loss: Loss) -> Buffer:
         targets, weights, numbers = known = self.loss_inputs(loss)

@@ -11,21 +11,19 @@ from tightknit.backends.cpu.curvature import Curvature
 from tightknit.backends.cpu.jacobian import Jacobian
 from tightknit.backends.cpu.memory import Buffer, Layout
 from tightknit.backends.cpu.passes import Pass
-from tightknit.backends.cpu.program import Program
 from tightknit.backends.cpu.sources import DataBuffers, Form, index_bits
+from tightknit.backends.cpu.stepper import EngineStepper
 from tightknit.backends.cpu.team import Team
 from tightknit.core.architecture import Architecture, Key
-from tightknit.core.backend import Batches, Depth, Factors, StepSums
+from tightknit.core.backend import Depth, Factors
 from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss
-from tightknit.core.updates import RULES, Rule
+from tightknit.core.updates import Rule
 from tightknit.kernels import rows
-from tightknit.kernels.targets import CACHE_LINE, current_target
-from tightknit.kernels.update import update
+from tightknit.kernels.targets import current_target
 
 # Work is counted in multiply-adds of the forward pass.
 _WORK_TO_WAKE_A_THREAD = 4_000_000
-_WORK_TO_MEET_AT_BARRIERS = 150_000
 _WORK_BETWEEN_INTERRUPTS = 1_000_000_000  # compiled code cannot see Ctrl-C
 BLOCK_ROWS = 192
 
@@ -81,10 +79,8 @@ class Engine:
         with self._plans.borrowed(Jacobian, self) as plan:
             return plan.compute(theta, features)
 
-    def stepper(
-        self, rule: Rule, factors: dict[Key, Factors], batch_size: int, dropout: bool
-    ) -> "EngineStepper":
-        return EngineStepper(self, rule, factors, batch_size, dropout)
+    def stepper(self, rule: Rule, factors: dict[Key, Factors], dropout: bool) -> EngineStepper:
+        return EngineStepper(self, rule, factors, dropout)
 
     def threads_for(self, n_rows: int, work_each: int = _WORK_TO_WAKE_A_THREAD) -> int:
         return max(1, min(self.max_threads, n_rows, n_rows * self.row_work // work_each))
@@ -94,8 +90,14 @@ class Engine:
         length = n_threads * max(BLOCK_ROWS, _WORK_BETWEEN_INTERRUPTS // self.row_work)
         return ((first, min(first + length, n_rows)) for first in range(0, n_rows, length))
 
-    def new_pass(self, theta: NDArray[Any], data: DataBuffers, most_rows: int = BLOCK_ROWS) -> Pass:
-        return Pass(self.layout, self.target, min(most_rows, BLOCK_ROWS), theta, data)
+    def new_pass(
+        self,
+        theta: NDArray[Any],
+        data: DataBuffers,
+        most_rows: int = BLOCK_ROWS,
+        room: Callable[[int], Buffer] | None = None,
+    ) -> Pass:
+        return Pass(self.layout, self.target, min(most_rows, BLOCK_ROWS), theta, data, room)
 
     def summed(self, team: Team, n_rows: int, planes: NDArray[Any] | None) -> tuple[float, Any]:
         """Runs over all the rows. Returns the loss, and the sum of the threads' planes."""
@@ -162,65 +164,3 @@ class Predictor:
         for own in passes:
             own.add(rows.scatter, getattr(own, self._depth)(), data.results)
         return Team([own.programs for own in passes], passes[0].block_rows), data
-
-
-class EngineStepper:
-    """Each thread takes its share of a batch through all the layers, into a gradient of its own.
-
-    After a barrier, each sums the gradients for its share of the parameters, and updates those.
-    """
-
-    def __init__(
-        self,
-        engine: Engine,
-        rule: Rule,
-        factors: dict[Key, Factors],
-        batch_size: int,
-        dropout: bool,
-    ) -> None:
-        self._engine, self._factors, self._dropout = engine, factors, dropout
-        # Rules that differ only in their coefficients share a kernel.
-        self._rule = next(name for name, kind in RULES.items() if kind.direction is rule.direction)
-        self._n_threads = engine.threads_for(batch_size, _WORK_TO_MEET_AT_BARRIERS)
-        self._most_rows = -(-batch_size // self._n_threads)
-        self._state = engine.layout.planes(1 + rule.n_moments)
-        self._gradients = engine.layout.planes(self._n_threads)
-        self._plans: dict[Form, tuple[Team, DataBuffers]] = {}
-
-    def run(self, data: DataSet, batches: Batches) -> StepSums:
-        form = Form.of(data)
-        if form not in self._plans:
-            self._plans[form] = self._plan(form)
-        team, buffers = self._plans[form]
-        buffers.point_at(data)
-        sums = team.run_batches(batches)
-        buffers.release()
-        return StepSums(sums[:, 0], sums[:, 1])
-
-    def read(self, index: int) -> NDArray[Any]:
-        return self._engine.layout.unpack(self._state[index])
-
-    def write(self, index: int, values: NDArray[Any]) -> None:
-        self._engine.layout.pack(values, self._state[index])
-
-    def _plan(self, form: Form) -> tuple[Team, DataBuffers]:
-        programs, data = [], DataBuffers(self._engine.layout, form)
-        for rank, gradient in enumerate(self._gradients):
-            own = self._engine.new_pass(self._state[0], data, self._most_rows)
-            scores = own.scores(training=True, dropout=self._dropout)
-            own.backward(own.loss(self._engine.loss, scores), gradient)
-            programs.append(own.programs._replace(update=self._plan_update(rank)))
-        return Team(programs, own.block_rows), data
-
-    def _plan_update(self, rank: int) -> Program:
-        program = Program(self._engine.target, self._engine.dtype)
-        line = CACHE_LINE // self._engine.dtype.itemsize
-        for key, span in self._engine.layout.spans.items():
-            n_lines = (span.stop - span.start) // line
-            first, stop = (
-                span.start + n_lines * edge // self._n_threads * line for edge in (rank, rank + 1)
-            )
-            share = Buffer(self._state[:, first:stop]), Buffer(self._gradients[:, first:stop])
-            factors = map(float, self._factors[key])
-            program.add(update, *share, int(key[0] == "bias"), *factors, rule=self._rule)
-        return program

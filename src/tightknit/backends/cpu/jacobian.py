@@ -21,7 +21,6 @@ class Jacobian:
         architecture, layout = engine.architecture, engine.layout
         self._layout, self._shape = layout, (architecture.widths[-1], architecture.n_parameters)
         self._theta, self._data = layout.planes(1)[0], DataBuffers(layout, Form(0))
-        ones = Buffer(np.broadcast_to(np.ones(1, layout.dtype), (1, 1)))
         no_rows = np.empty((0, np.prod(self._shape)), layout.dtype)
         self._out = Buffer(no_rows, advance=no_rows.shape[1])
 
@@ -37,7 +36,7 @@ class Jacobian:
             for layer in reversed(range(1, architecture.n_layers)):
                 own.step_back(layer, deltas[layer], deltas[layer - 1])
             for (role, layer), part in architecture.parts.items():
-                inputs = own.inputs[layer] if role == "weights" else ones
+                inputs = own.inputs[layer] if role == "weights" else self._data.ones
                 first = k * architecture.n_parameters + part.start
                 own.add(curvature.outer_products, inputs, deltas[layer], self._out, first)
         self._team = Team([own.programs], own.block_rows)

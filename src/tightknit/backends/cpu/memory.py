@@ -1,5 +1,6 @@
 """Aligned, padded memory, and its description for the kernels."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,8 @@ from tightknit.core.architecture import Architecture, Key
 from tightknit.kernels.records import BLOCK_ROWS, MATRIX
 from tightknit.kernels.targets import CACHE_LINE
 
+_READ_PAST_THE_END = 512  # bytes, at most, by kernels that then ignore them
+
 
 def address_of(array: NDArray[Any]) -> int:
     return array.ctypes.data
@@ -21,8 +24,8 @@ def round_up(number: int, unit: int) -> int:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(n_bytes + 2 * CACHE_LINE, np.uint8)
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(n_bytes + CACHE_LINE + _READ_PAST_THE_END, np.uint8)
     start = -address_of(raw) % CACHE_LINE
     return raw[start : start + n_bytes].view(dtype).reshape(shape)
 
@@ -65,12 +68,17 @@ class Layout:
     dtype: np.dtype[Any]
     lanes: int
 
+    @property
+    def line(self) -> int:
+        """The elements in a cache line."""
+        return CACHE_LINE // self.dtype.itemsize
+
     def stride(self, columns: int) -> int:
         """Whole vectors and, for long rows, an odd number of cache lines.
 
         Rows that lie a power of two apart would compete for a few sets of the cache.
         """
-        line = CACHE_LINE // self.dtype.itemsize
+        line = self.line
         if columns <= 4 * line:
             return round_up(columns, self.lanes)
         return (round_up(columns, line) // line | 1) * line
@@ -81,7 +89,7 @@ class Layout:
         for key, part in self.architecture.parts.items():
             # The input gradient reads a later layer's weights in squares of one vector a side.
             rows = round_up(part.rows, self.lanes) if part.rows > 1 or key[0] == "weights" else 1
-            size = round_up(rows * self.stride(part.columns), CACHE_LINE // self.dtype.itemsize)
+            size = round_up(rows * self.stride(part.columns), self.line)
             spans[key] = slice(start, start + size)
             start += size
         return spans
@@ -89,7 +97,7 @@ class Layout:
     def planes(self, count: int) -> NDArray[Any]:
         """Zeroed room for `count` vectors like theta, which start at different places in a page."""
         size = max(span.stop for span in self.spans.values())
-        page, stagger = 4096 // self.dtype.itemsize, 5 * CACHE_LINE // self.dtype.itemsize
+        page, stagger = 4096 // self.dtype.itemsize, 5 * self.line
         return aligned_zeros((count, round_up(size, page) + stagger), self.dtype)
 
     def views(self, plane: NDArray[Any]) -> dict[Key, NDArray[Any]]:
@@ -112,12 +120,13 @@ class Layout:
         return theta
 
     def matrix(self, rows: int, columns: int) -> NDArray[Any]:
-        return aligned_zeros((rows, self.stride(columns)), self.dtype)[:, :columns]
+        """Spare rows follow it, since it is transposed in squares of one vector a side."""
+        return aligned_zeros((rows + self.lanes, self.stride(columns)), self.dtype)[:rows, :columns]
 
     def block(self, most_rows: int, columns: int) -> Buffer:
         """Room for a row for each row of a block."""
         return Buffer(self.matrix(most_rows, columns), BLOCK_ROWS)
 
     def kept(self, n_rows: int, columns: int) -> Buffer:
-        """Room for every row of the data. A kernel sees those of the block in hand."""
+        """Room for every row of the data, or of a batch. A kernel sees the block in hand."""
         return Buffer(self.matrix(n_rows, columns), BLOCK_ROWS, advance=self.stride(columns))

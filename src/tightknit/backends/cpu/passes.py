@@ -1,11 +1,14 @@
 """One thread's way through the network, planned as kernel calls on its own buffers."""
 
+from collections.abc import Callable, Container
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.backends.cpu.entrance import Entrance
+from tightknit.backends.cpu.gradients import WeightGradient, skipping_pays
 from tightknit.backends.cpu.memory import Buffer, Layout
 from tightknit.backends.cpu.program import Program
 from tightknit.backends.cpu.sources import DataBuffers
@@ -33,7 +36,10 @@ class Pass:
         block_rows: int,
         theta: NDArray[Any],
         data: DataBuffers,
+        room: Callable[[int], Buffer] | None = None,
     ) -> None:
+        """`room` makes a matrix of so many columns. By default, it holds one block."""
+        self.block = room or partial(layout.block, block_rows)
         self.layout, self.architecture = layout, layout.architecture
         self.programs = Programs(*(Program(target, layout.dtype) for _ in range(3)))
         self.add = self.programs.each_block.add
@@ -50,9 +56,6 @@ class Pass:
             key: Buffer(np.broadcast_to(view[0], view.shape) if key[0] == "bias" else view)
             for key, view in self.layout.views(plane).items()
         }
-
-    def block(self, columns: int) -> Buffer:
-        return self.layout.block(self.block_rows, columns)
 
     def gathered(self, source: Buffer, columns: int) -> Buffer:
         out = self.block(columns)
@@ -109,7 +112,8 @@ class Pass:
         numbers = self.layout.matrix(1, self.architecture.widths[-1])
         numbers[:] = loss.per_output(self.architecture.widths[-1])
         targets = self.gathered(self.data.targets, self.data.target_columns)
-        return targets, self.gathered(self.data.weights, 1), Buffer(numbers)
+        weights = self.gathered(self.data.weights, 1) if self.data.weighted else self.data.ones
+        return targets, weights, Buffer(numbers)
 
     def loss(self, loss: Loss, scores: Buffer, inputs: tuple[Buffer, ...] = ()) -> Buffer:
         """Sums the loss, and returns its derivative in s."""
@@ -126,11 +130,17 @@ class Pass:
             self.add(heads.pointwise_loss, *arguments, loss=loss.name, output=output)
         return deltas
 
-    def backward(self, deltas: Buffer, plane: NDArray[Any]) -> None:
-        """From the derivative in the last layer's s to the gradient, which goes into `plane`."""
-        gradient = self.buffers(plane)
+    def backward(
+        self, deltas: Buffer, plane: NDArray[Any], leaving: Container[int] = ()
+    ) -> dict[int, Buffer]:
+        """From the derivative in the last layer's s to the gradient, which goes into `plane`.
+
+        It leaves out the weights of some layers, and returns the derivative in each layer's s.
+        """
+        gradient, every_deltas = self.buffers(plane), {}
         for layer in reversed(range(self.architecture.n_layers)):
-            self.layer_gradient(layer, deltas, gradient)
+            every_deltas[layer] = deltas
+            self.layer_gradient(layer, deltas, gradient, with_weights=layer not in leaving)
             if layer > 0:
                 below = self.block(self.architecture.widths[layer])
                 self.step_back(layer, deltas, below)
@@ -139,18 +149,28 @@ class Pass:
                     self.add(units.mix_gradient, kept, gaps, below, gradient["mix", layer - 1])
                 deltas = below
         self.entrance.backward(deltas, gradient, self.block)
+        return every_deltas
 
     def step_back(self, layer: int, deltas: Buffer, below: Buffer) -> None:
         kept, activation, _ = self.hidden[layer - 1]
         weights = self.parameters["weights", layer]
-        self.add(products.input_gradient, deltas, weights, kept, below, activation=activation)
+        skips = self._has_zeros(layer) and skipping_pays(self.layout, *weights.array.shape[::-1])
+        arguments = deltas, weights, kept, below
+        self.add(products.input_gradient, *arguments, activation=activation, skips=skips)
 
-    def layer_gradient(self, layer: int, deltas: Buffer, gradient: dict[Key, Buffer]) -> None:
+    def weight_gradient(self, layer: int, deltas: Buffer, most_rows: int) -> WeightGradient:
+        inputs, zeros = self.inputs[layer], self._has_zeros(layer)
+        return WeightGradient(self.layout, inputs, deltas, most_rows, zeros)
+
+    def layer_gradient(
+        self, layer: int, deltas: Buffer, gradient: dict[Key, Buffer], with_weights: bool = True
+    ) -> None:
         out, bits = gradient["weights", layer], self.data.index_bits
-        if layer == 0 and bits:
+        if with_weights and layer == 0 and bits:
             self.add(sparse.sparse_weight_gradient, self.data.sparse, deltas, out, index_bits=bits)
-        else:
-            self.add(products.weight_gradient, self.inputs[layer], deltas, out, 0)
+        elif with_weights:
+            whole = self.weight_gradient(layer, deltas, self.block_rows)
+            whole.add_to(self.programs.each_block, out)
         if self.architecture.bias:
             self.add(units.column_sums, deltas, gradient["bias", layer])
 
@@ -162,11 +182,19 @@ class Pass:
             options = {"activation": activation, "index_bits": bits}
             self.add(sparse.sparse_product, self.data.sparse, *arguments, **options)
         else:
+            shape = self.architecture.widths[layer : layer + 2]
+            skips = self._has_zeros(layer - 1) and skipping_pays(self.layout, *shape)
+            inputs = self.inputs[layer]
             self.add(
-                products.forward_product, self.inputs[layer], *arguments, activation=activation
+                products.forward_product, inputs, *arguments, activation=activation, skips=skips
             )
         return out
 
     def layer(self, layer: int, inputs: Buffer, activation: str) -> Buffer:
         self.inputs.append(inputs)
         return self.affine(layer, self.parameters, activation)
+
+    def _has_zeros(self, layer: int) -> bool:
+        """Whether about half of a layer's outputs, and of the derivatives in its s, are zero."""
+        names, mixed = self.architecture.activations, self.architecture.mixed
+        return 0 <= layer < len(names) and ACTIVATIONS[names[layer]].switches_off and not mixed

@@ -19,6 +19,7 @@ class Program:
     def add(self, kernel: Kernel, *arguments: Buffer | float, **options: Any) -> None:
         """Appends a call. Each choice of options is compiled apart, on first use."""
         assert len(arguments) == len(runtime_parameters(kernel)), kernel.__name__
+        options = (kernel.__kwdefaults__ or {}) | options
         self._calls.append(
             (compile_kernel(kernel, self._target, self._dtype, **options), arguments)
         )

@@ -18,27 +18,28 @@ class Form(NamedTuple):
 
     index_bits: int
     target_columns: int = 0
+    weighted: bool = False
 
     @classmethod
     def of(cls, data: DataSet) -> "Form":
-        return cls(index_bits(data.features), data.targets.shape[1])
+        return cls(index_bits(data.features), data.targets.shape[1], data.weights is not None)
 
 
 class DataBuffers:
     """Stands for the caller's arrays, so that programs are planned once and run on any data."""
 
     def __init__(self, layout: Layout, form: Form) -> None:
-        self.index_bits, self.target_columns = form
-        self._n_features = layout.architecture.n_features
-        self._no_weights = np.broadcast_to(np.ones(1, layout.dtype), (1, 1))
-        self._buffers = [Buffer(self._no_weights) for _ in range(4)]
+        self.index_bits, self.target_columns, self.weighted = form
+        self._n_features, self._dtype = layout.architecture.n_features, layout.dtype
+        self.ones = Buffer(np.broadcast_to(np.ones(1, layout.dtype), (1, 1)))  # for any row
+        self._buffers = [Buffer(self.ones.array) for _ in range(4)]
         self.features, self.targets, self.weights, self.results = self._buffers
         self._sparse_addresses, self._sparse_arrays = np.zeros(3, np.int64), list[Any]()
         self.sparse = address_of(self._sparse_addresses)
 
     def point_at_features(self, features: Any) -> None:
         # The last line of defence: kernels check no bounds.
-        if features.shape[1:] != (self._n_features,) or features.dtype != self._no_weights.dtype:
+        if features.shape[1:] != (self._n_features,) or features.dtype != self._dtype:
             raise ValueError(f"The engine got features of {features.dtype} {features.shape}.")
         if self.index_bits:
             starts = features.indptr.astype(features.indices.dtype, copy=False)
@@ -50,7 +51,8 @@ class DataBuffers:
     def point_at(self, data: DataSet) -> None:
         self.point_at_features(data.features)
         self.targets.point_at(data.targets)
-        self.weights.point_at(self._no_weights if data.weights is None else data.weights)
+        if data.weights is not None:
+            self.weights.point_at(data.weights)
 
     def release(self) -> None:
         """Lets go of the caller's arrays."""

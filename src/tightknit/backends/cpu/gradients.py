@@ -1,0 +1,109 @@
+"""A layer's weight gradient, planned in pieces that stay in the second-level cache."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from tightknit.backends.cpu.memory import Buffer, Layout, round_up
+from tightknit.backends.cpu.program import Program
+from tightknit.kernels import products, transposing
+from tightknit.kernels.skipping import WIDEST
+
+_PIECE_VECTORS, _PIECE_OUTPUTS = 2 * WIDEST, 128
+_LEAST_ROWS_TO_SKIP = 24  # to repay transposing the result
+
+
+class Piece(NamedTuple):
+    """A rectangle of a layer's weights."""
+
+    inputs: slice
+    outputs: slice
+
+
+def skipping_pays(layout: Layout, depth: int, columns: int) -> bool:
+    """Whether a product is large enough, and its panels wide enough, for `kernels/skipping.py`."""
+    n_vectors = -(-columns // layout.lanes)
+    return depth >= 16 and n_vectors >= 0.75 * round_up(n_vectors, WIDEST)
+
+
+def share_of(layout: Layout, layer: int, rank: int, n_threads: int) -> Piece:
+    """One thread's cell, in the grid whose largest cell has the least to compute and to read."""
+    sizes = layout.architecture.widths[layer : layer + 2]
+    units = WIDEST * layout.lanes, layout.line
+
+    def cost(grid: tuple[int, int]) -> int:
+        height, width = (
+            min(size, round_up(-(-size // n), unit))
+            for size, n, unit in zip(sizes, grid, units, strict=True)
+        )
+        return height * width + 16 * (height + width)
+
+    grid = min(
+        ((n, n_threads // n) for n in range(1, n_threads + 1) if n_threads % n == 0), key=cost
+    )
+    return Piece(*map(even_share, sizes, units, divmod(rank, grid[1]), grid))
+
+
+def even_share(size: int, unit: int, rank: int, n_shares: int) -> slice:
+    n_units = -(-size // unit)
+    return slice(*(min(size, n_units * edge // n_shares * unit) for edge in (rank, rank + 1)))
+
+
+class WeightGradient:
+    """inputs' deltas. Zeros can be skipped only in a first factor, so with `zeros` among the
+    deltas it is worked out as (deltas' inputs)'.
+    """
+
+    def __init__(
+        self, layout: Layout, inputs: Buffer, deltas: Buffer, most_rows: int, zeros: bool
+    ) -> None:
+        self._layout, self._inputs, self._deltas = layout, inputs, deltas
+        self._most_rows = most_rows
+        is_deep = most_rows >= _LEAST_ROWS_TO_SKIP
+        self._skips = zeros and is_deep and skipping_pays(layout, most_rows, inputs.array.shape[1])
+        self._size = _PIECE_VECTORS * layout.lanes, _PIECE_OUTPUTS
+        if not self._skips and most_rows < _LEAST_ROWS_TO_SKIP:  # so that memory is read in order
+            self._size = max(1, 8192 // deltas.array.shape[1]), deltas.array.shape[1]
+
+    def add_to(self, program: Program, out: Buffer) -> None:
+        """The whole of it, added to what earlier blocks left in `out`."""
+        if not self._skips:
+            program.add(products.weight_gradient, self._inputs, self._deltas, out, 0)
+            return
+        for piece, flipped in self._flipped(program, Piece(*map(slice, (0, 0), out.array.shape))):
+            program.add(transposing.transposed_gradient, flipped, Buffer(out.array[piece]))
+
+    def in_pieces(self, program: Program, share: Piece) -> Iterator[tuple[Piece, Buffer]]:
+        """Each piece's gradient lasts only until the next is planned."""
+        room = self._layout.matrix(*self._size)
+        if self._skips:
+            for piece, flipped in self._flipped(program, share):
+                out = Buffer(room[: _length(piece.inputs), : _length(piece.outputs)])
+                program.add(transposing.transposed_gradient, flipped, out)
+                yield piece, out
+            return
+        for outputs in _cut(share.outputs, self._size[1]):
+            for inputs in _cut(share.inputs, self._size[0]):
+                out = Buffer(room[: _length(inputs), : _length(outputs)])
+                factors = self._inputs.columns(inputs), self._deltas.columns(outputs)
+                program.add(products.weight_gradient, *factors, out, 0)
+                yield Piece(inputs, outputs), out
+
+    def _flipped(self, program: Program, share: Piece) -> Iterator[tuple[Piece, Buffer]]:
+        columns = Buffer(self._layout.matrix(self._size[1], self._most_rows))
+        room, no_start = self._layout.matrix(*self._size[::-1]), columns.columns(slice(0))
+        for outputs in _cut(share.outputs, self._size[1]):
+            program.add(transposing.transposed, self._deltas.columns(outputs), columns)
+            for inputs in _cut(share.inputs, self._size[0]):
+                out = Buffer(room[: _length(outputs), : _length(inputs)])
+                arguments = columns, self._inputs.columns(inputs), no_start, out
+                program.add(products.forward_product, *arguments, activation="identity", skips=True)
+                yield Piece(inputs, outputs), out
+
+
+def _length(span: slice) -> int:
+    return int(span.stop - span.start)
+
+
+def _cut(span: slice, length: int) -> Iterator[slice]:
+    return (slice(*pair) for pair in pairwise([*range(span.start, span.stop, length), span.stop]))

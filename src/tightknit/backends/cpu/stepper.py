@@ -1,0 +1,117 @@
+"""Mini-batch steps, on a team of threads."""
+
+from collections.abc import Callable
+from itertools import count, pairwise
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from tightknit.backends.cpu.gradients import even_share, share_of
+from tightknit.backends.cpu.memory import Buffer, Layout
+from tightknit.backends.cpu.program import Program
+from tightknit.backends.cpu.sources import DataBuffers, Form
+from tightknit.backends.cpu.team import Team
+from tightknit.core.architecture import Key
+from tightknit.core.backend import Batches, Factors, StepSums
+from tightknit.core.data import DataSet
+from tightknit.core.updates import RULES, Rule
+from tightknit.kernels.update import update
+
+if TYPE_CHECKING:
+    from tightknit.backends.cpu.engine import Engine
+
+_WORK_TO_MEET_AT_BARRIERS = 150_000  # multiply-adds of the forward pass
+_ROWS_LIKE_AN_UPDATE = 4
+
+
+def _room_in_common(layout: Layout, n_rows: int, common: list[Buffer]) -> Callable[[int], Buffer]:
+    """Matrices for a whole batch. Each thread's pass asks in the same order, and gets the same."""
+    places = count()
+
+    def room(columns: int) -> Buffer:
+        if (place := next(places)) == len(common):
+            common.append(layout.kept(n_rows, columns))
+        return common[place]
+
+    return room
+
+
+class EngineStepper:
+    """Each thread takes its share of a batch through all the layers, and back. After a barrier,
+    each updates its share of the parameters.
+
+    A small layer's gradient is summed from one that each thread made of its own rows. For a large
+    layer, that would be the most traffic of all. So there each thread works out the gradient of
+    its own weights from everyone's rows, a piece at a time, and uses it while it is in cache.
+    """
+
+    def __init__(
+        self, engine: "Engine", rule: Rule, factors: dict[Key, Factors], dropout: bool
+    ) -> None:
+        self._engine, self._layout = engine, engine.layout
+        self._factors, self._dropout = factors, dropout
+        # Rules that differ only in their coefficients share a kernel.
+        self._rule = next(name for name, kind in RULES.items() if kind.direction is rule.direction)
+        self._state = engine.layout.planes(1 + rule.n_moments)
+        self._plans: dict[Form, tuple[int, Team, DataBuffers]] = {}
+
+    def run(self, data: DataSet, batches: Batches) -> StepSums:
+        form, batch_size = Form.of(data), batches.most_rows
+        if form not in self._plans or self._plans[form][0] < batch_size:
+            self._plans[form] = batch_size, *self._plan(form, batch_size)
+        _, team, buffers = self._plans[form]
+        buffers.point_at(data)
+        sums = team.run_batches(batches)
+        buffers.release()
+        return StepSums(sums[:, 0], sums[:, 1])
+
+    def read(self, index: int) -> NDArray[Any]:
+        return self._layout.unpack(self._state[index])
+
+    def write(self, index: int, values: NDArray[Any]) -> None:
+        self._layout.pack(values, self._state[index])
+
+    def _plan(self, form: Form, batch_size: int) -> tuple[Team, DataBuffers]:
+        engine, data = self._engine, DataBuffers(self._layout, form)
+        n_threads = engine.threads_for(batch_size + _ROWS_LIKE_AN_UPDATE, _WORK_TO_MEET_AT_BARRIERS)
+        own_rows = -(-batch_size // n_threads)
+        large = {
+            layer
+            for layer, (n_inputs, n_outputs) in enumerate(pairwise(engine.architecture.widths))
+            if 2 * n_inputs * n_outputs > max(own_rows, 64) * (n_inputs + n_outputs)
+        } - ({0} if form.index_bits else set())
+        gradients, common, programs = self._layout.planes(n_threads), list[Buffer](), []
+        for rank, gradient in enumerate(gradients):
+            room = _room_in_common(self._layout, batch_size, common) if large else None
+            own = engine.new_pass(self._state[0], data, own_rows, room)
+            scores = own.scores(training=True, dropout=self._dropout)
+            deltas = own.backward(own.loss(engine.loss, scores), gradient, leaving=large)
+            program = Program(engine.target, engine.dtype)
+            for key in engine.architecture.parts:
+                if key[0] == "weights" and key[1] in large:
+                    whole = own.weight_gradient(key[1], deltas[key[1]], batch_size)
+                    theta = self._layout.views(self._state[0])[key]
+                    share = share_of(self._layout, key[1], rank, n_threads)
+                    for piece, values in whole.in_pieces(program, share):
+                        self._add_update(program, key, theta[piece], values, 1)
+                else:
+                    self._add_summing_update(program, key, gradients, rank)
+            programs.append(own.programs._replace(update=program))
+        return Team(programs, own.block_rows), data
+
+    def _add_summing_update(
+        self, program: Program, key: Key, gradients: NDArray[Any], rank: int
+    ) -> None:
+        layout, (_, rows, columns) = self._layout, self._engine.architecture.parts[key]
+        share = even_share(rows * layout.stride(columns), layout.line, rank, len(gradients))
+        theta, first = (
+            planes[:1, layout.spans[key]][:, share] for planes in (self._state, gradients)
+        )
+        self._add_update(program, key, theta, Buffer(first), len(gradients))
+
+    def _add_update(
+        self, program: Program, key: Key, theta: NDArray[Any], gradient: Buffer, n_gradients: int
+    ) -> None:
+        sizes = self._state.shape[1], n_gradients, int(key[0] == "bias")
+        factors = map(float, self._factors[key])
+        program.add(update, Buffer(theta), gradient, *sizes, *factors, rule=self._rule)
