@@ -1,6 +1,7 @@
 """The engine gives the reference's numbers, on every row of the CPU table."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import array_api_strict
 import numpy as np
@@ -11,7 +12,10 @@ from tightknit import minimize
 from tightknit.backends.cpu import engine
 from tightknit.backends.reference import Reference
 from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.data import Subset
+from tightknit.core.updates import Adam
 from tightknit.kernels.targets import TARGETS
+from tightknit.solvers.minibatch import MiniBatch
 
 TOLERANCE = {np.float32: 3e-5, np.float64: 1e-12}
 precisions = pytest.mark.parametrize("dtype", TOLERANCE)
@@ -64,6 +68,43 @@ def test_training_with_dropout_on_every_target(name, dtype, monkeypatch):
     for n_jobs in (1, 2, 5):
         ours = minimize(*problem(n_jobs=n_jobs, dtype=dtype, **settings), "adam", **options)
         assert_close(ours.theta, exact.theta, TOLERANCE[dtype])
+
+
+@precisions
+@pytest.mark.parametrize("name", TARGETS)
+def test_large_relu_layers_on_every_target(name, dtype, monkeypatch):
+    """These skip zeros, and share a layer's gradient out by weights."""
+    monkeypatch.setenv("TIGHTKNIT_TARGET", name)
+    settings = {"activation": "relu", "loss": "cross_entropy", "dtype": dtype, "C": 50.0}
+    for widths, n_rows, batch_size in (
+        ((127, 257, 121, 3), 450, 450),
+        ((260, 128, 255, 130), 90, 31),
+        ((100, 129, 2), 9, 2),
+    ):
+        settings |= {"widths": widths, "n_rows": n_rows}
+        options = {"max_iter": 2, "batch_size": batch_size, "momentum": 0.5, "seed": 0}
+        f, theta = problem(backend="reference", **settings)
+        exact = minimize(f, theta, "sgd", **options).theta
+        for n_jobs in (1, 2, 6, 16):
+            assert_same_gradient(n_jobs, **settings)
+            ours = minimize(*problem(n_jobs=n_jobs, **settings), "sgd", **options).theta
+            assert_close(ours - theta, exact - theta, 10 * TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_subset_gives_what_its_copy_does_and_copies_nothing(weighted):
+    f, theta = problem(n_rows=500, weighted=weighted, n_jobs=2)
+    whole, rows = f._problem, np.random.default_rng(0).permutation(500)[:410]
+    subset = Subset(whole.data, rows)
+
+    def results(data):
+        own, solver = replace(whole, data=data), MiniBatch(Adam(), 0.01, 64, dropout=0.1)
+        run = solver.start(own, theta)
+        run.step(own, 0.0)
+        return np.hstack([run.theta, *own.value_and_gradient(theta), whole.value(theta)])
+
+    assert (results(subset) == results(whole.data.take(rows))).all()
+    assert "features" not in vars(subset)
 
 
 @precisions

@@ -9,7 +9,10 @@ from scipy import sparse
 
 from tightknit import Classifier, Network, Objective, Regressor, load, minimize
 from tightknit.backends.cpu import engine
+from tightknit.core.updates import AdamW
 from tightknit.kernels.targets import TARGETS
+from tightknit.solvers.driver import Driver
+from tightknit.solvers.minibatch import MiniBatch
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 3e-5), (np.float64, 1e-12)])
@@ -29,6 +32,32 @@ def test_the_engine_matches_the_dense_reference(target, dtype, tolerance, monkey
         assert_close(network.forward(theta, X), network.forward(theta, X.toarray()), tolerance)
         ends = [minimize(f, theta, "sgd", max_iter=2, batch_size=99, seed=0) for f in (ours, exact)]
         assert_close(ends[0].theta, ends[1].theta, tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-11)])
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_lazy_step_moves_only_its_batchs_features(target, dtype, tolerance, monkeypatch):
+    monkeypatch.setenv("TIGHTKNIT_TARGET", target)
+    monkeypatch.setattr(engine.Engine, "threads_for", lambda self, *_: self.max_threads)
+    X = sparse.random_array((450, 300), density=0.01, format="csr", dtype=dtype, random_state=0)
+    X.data[X.indices % 50 == 7] = 0  # stored, but zero
+    network = Network([300, 19, 3], "tanh", "softmax")
+    theta = network.init(0).astype(dtype)
+
+    def trained(batch_size, **options):
+        problem = Objective(network, X, np.arange(450) % 3, "cross_entropy", **options)._problem
+        solver = MiniBatch(AdamW(), 0.01, batch_size, weight_decay=0.5, lazy=True)
+        run = solver.start(problem, theta)
+        Driver(2).drive(run, problem)
+        return run.theta
+
+    for batch_size in (20, 450):
+        exact = trained(batch_size, backend="reference")
+        for n_jobs in (1, 3):
+            ours = trained(batch_size, n_jobs=n_jobs)
+            assert_close(ours, exact, tolerance)
+            moved = (ours != theta)[: 300 * 19].reshape(300, 19).any(axis=1)
+            assert (moved == X.toarray().any(axis=0)).all()
 
 
 def test_repeated_entries_add_up_and_the_callers_matrix_is_left_alone():

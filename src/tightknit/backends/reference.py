@@ -15,12 +15,11 @@ from tightknit.backends.reference_curvature import ReferenceCurvature, jacobian
 from tightknit.core.activations import ACTIVATIONS
 from tightknit.core.architecture import Architecture, Key
 from tightknit.core.arrays import Array, Namespace
-from tightknit.core.backend import Batches, Depth, Factors, StepSums
+from tightknit.core.backend import Batches, Depth, Stepping, StepSums
 from tightknit.core.data import DataSet, dense
 from tightknit.core.dropout import N_LEVELS, row_keys, unit_draws
 from tightknit.core.embeddings import Lookup
 from tightknit.core.losses import Loss
-from tightknit.core.updates import Rule
 
 
 class Dropout(NamedTuple):
@@ -178,17 +177,8 @@ class Reference:
 
     # The rest is the interface of core/backend.py.
 
-    def predictor(self, theta: Array, depth: Depth) -> Callable[[Array], NDArray[Any]]:
-        p = self.unpack(self.array(np.array(theta)))
-
-        def predict(features: Array) -> NDArray[Any]:
-            forward = self.forward(p, self.array(features))
-            if depth == "features":
-                return np.from_dlpack(forward.inputs[-1])
-            output = self.architecture.output if depth == "outputs" else "identity"
-            return np.from_dlpack(self.apply_output(output, forward.scores))
-
-        return predict
+    def predictor(self, theta: Array, depth: Depth) -> "ReferencePredictor":
+        return ReferencePredictor(self, self.unpack(self.array(np.array(theta))), depth)
 
     def loss_sum(self, theta: Array, data: DataSet) -> float:
         return self.loss_sum_and_gradient(theta, data)[0]
@@ -203,20 +193,36 @@ class Reference:
     def jacobian(self, theta: Array, features: Array) -> NDArray[Any]:
         return jacobian(self, theta, features)
 
-    def stepper(self, rule: Rule, factors: dict[Key, Factors], dropout: bool) -> "ReferenceStepper":
-        return ReferenceStepper(self, rule, factors, dropout)
+    def stepper(self, stepping: Stepping) -> "ReferenceStepper":
+        return ReferenceStepper(self, stepping)
 
 
 def _swapped(xp: Namespace, values: Array) -> Array:
     return xp.permute_dims(values, (1, 0, 2))
 
 
+@dataclass(frozen=True)
+class ReferencePredictor:
+    net: Reference
+    parameters: dict[Key, Array]
+    depth: Depth
+
+    def __call__(self, features: Array) -> NDArray[Any]:
+        forward = self.net.forward(self.parameters, self.net.array(features))
+        if self.depth == "features":
+            return np.from_dlpack(forward.inputs[-1])
+        output = self.net.architecture.output if self.depth == "outputs" else "identity"
+        return np.from_dlpack(self.net.apply_output(output, forward.scores))
+
+
 class ReferenceStepper:
-    def __init__(self, net: Reference, rule: Rule, factors: dict[Key, Factors], dropout: bool):
+    def __init__(self, net: Reference, stepping: Stepping) -> None:
+        rule, factors, self._dropout, self._lazy = stepping
+
         def per_parameter(number_of: Callable[[Key], float]) -> Array:
             return net.array(net.architecture.spread({key: number_of(key) for key in factors}))
 
-        self._net, self._rule, self._dropout = net, rule, dropout
+        self._net, self._rule = net, rule
         self._rate_factors = per_parameter(lambda key: factors[key].learning_rate)
         self._shrinkage_factors = per_parameter(lambda key: factors[key].shrinkage)
         self._is_bias = per_parameter(lambda key: key[0] == "bias")
@@ -238,9 +244,23 @@ class ReferenceStepper:
             direction, new_moments = self._rule.direction(xp, gradient, moments, c.tolist())
             shrunk = theta * (1 - shrinkage * self._shrinkage_factors)
 
-            self._state = [shrunk - rate * self._rate_factors * direction, *new_moments]
-            sums[:, i] = float(total), float(xp.sum((1 - is_bias) * theta * theta))
+            new_state = [shrunk - rate * self._rate_factors * direction, *new_moments]
+            squares = (1 - is_bias) * theta * theta
+            if self._lazy:
+                moves = self._touched(batch.features)
+                pairs = zip(new_state, self._state, strict=True)
+                new_state = [xp.where(moves, new, old) for new, old in pairs]
+                squares = xp.where(moves, squares, 0.0)
+            self._state, sums[:, i] = new_state, (float(total), float(xp.sum(squares)))
         return StepSums(*sums)
+
+    def _touched(self, features: Array) -> Array:
+        net, xp = self._net, self._net.xp
+        masks = net.unpack(xp.ones_like(self._is_bias) > 0)
+        masks["weights", 0] = (
+            masks["weights", 0] & xp.any(net.array(features) != 0, axis=0)[:, None]
+        )
+        return net.pack(masks)
 
     def read(self, index: int) -> NDArray[Any]:
         return np.from_dlpack(self._state[index]).copy()

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tightknit.core.activations import ACTIVATIONS, OUTPUTS
 from tightknit.core.arrays import Array
@@ -111,10 +111,13 @@ class Architecture:
     def n_parameters(self) -> int:
         return sum(part.rows * part.columns for part in self.parts.values())
 
-    @cached_property
-    def n_weights(self) -> int:
-        """The multiply-adds that one row costs on its way forward."""
-        return sum(n_inputs * n_outputs for n_inputs, n_outputs in pairwise(self.widths))
+    def row_work(self, density: float = 1.0) -> int:
+        """What a row that holds this share of the features costs on its way forward.
+
+        It counts multiply-adds, and 20 of them for each unit.
+        """
+        widths = round(self.widths[0] * density), *self.widths[1:]
+        return sum(inputs * outputs for inputs, outputs in pairwise(widths)) + 20 * sum(widths)
 
     def views(self, theta: NDArray[Any]) -> dict[Key, Array]:
         return {
@@ -127,10 +130,13 @@ class Architecture:
         sizes = [part.rows * part.columns for part in self.parts.values()]
         return np.repeat([per_part[key] for key in self.parts], sizes).astype(np.float64)
 
-    def random_theta(self, generator: np.random.Generator) -> NDArray[np.float64]:
+    def random_theta(self, generator: np.random.Generator, dtype: DTypeLike = float) -> Array:
         """Weights from N(0, 2 / inputs), and zero biases."""
-        theta = np.zeros(self.n_parameters)
+        theta = np.zeros(self.n_parameters, dtype)
         for (role, _), view in self.views(theta).items():
             if role == "weights":
-                view[:] = generator.normal(scale=np.sqrt(2 / len(view)), size=view.shape)
+                deviation = np.sqrt(2 / len(view))
+                # In pieces, so that both precisions draw the same numbers with no large copy.
+                for rows in np.array_split(view, 1 + view.size // 1_000_000):
+                    rows[:] = generator.normal(scale=deviation, size=rows.shape)
         return theta

@@ -37,6 +37,17 @@ class Factors(NamedTuple):
     shrinkage: float = 1.0
 
 
+class Stepping(NamedTuple):
+    """What stays the same from step to step."""
+
+    rule: Rule
+    factors: dict[Key, Factors]
+    dropout: bool = False
+    # For sparse features: a step leaves out the weights of those that are zero throughout its
+    # batch. They keep their moments, do not decay, and are not in `StepSums.squares`.
+    lazy: bool = False
+
+
 @dataclass(frozen=True)
 class Batches:
     """Step i takes the rows order[bounds[i]:bounds[i + 1]], with the numbers steps[i]."""
@@ -71,6 +82,16 @@ class Stepper(Protocol):
     def write(self, index: int, values: NDArray[Any]) -> None: ...
 
 
+class Predictor(Protocol):
+    """A function from features to the values at some depth, safe to call from any thread."""
+
+    @property
+    def parameters(self) -> dict[Key, Array]:
+        """Its own copy of each part of theta, which may be overwritten."""
+
+    def __call__(self, features: Array, /) -> NDArray[Any]: ...
+
+
 class Backend(Protocol):
     """A network and a loss, computed in one precision."""
 
@@ -83,8 +104,7 @@ class Backend(Protocol):
     @property
     def dtype(self) -> np.dtype[Any]: ...
 
-    def predictor(self, theta: Array, depth: Depth) -> Callable[[Array], NDArray[Any]]:
-        """A function from features to the values at that depth, safe to call from any thread."""
+    def predictor(self, theta: Array, depth: Depth) -> Predictor: ...
 
     def loss_sum(self, theta: Array, data: DataSet) -> float: ...
 
@@ -99,5 +119,5 @@ class Backend(Protocol):
     def jacobian(self, theta: Array, features: Array) -> NDArray[Any]:
         """Of the outputs in theta, for dense features: (rows, outputs, parameters)."""
 
-    def stepper(self, rule: Rule, factors: dict[Key, Factors], dropout: bool) -> Stepper:
+    def stepper(self, stepping: Stepping) -> Stepper:
         """A stepper whose theta and moments are zero."""

@@ -11,6 +11,7 @@ from tightknit.core.arrays import Array
 from tightknit.core.losses import Loss
 
 _DENSITY_THAT_PAYS = 0.2  # the sparse and the dense kernels break even near 0.3
+_CELLS_IN_A_MASK = 1 << 18  # small enough to stay in cache
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,11 @@ class DataSet:
 
     @property
     def density(self) -> float:
-        """The share of the features that a row holds, and at least one feature's."""
-        if not is_sparse(self.features):
-            return 1.0
-        return float(max(1, self.features.nnz / len(self)) / self.features.shape[1])
+        return density_of(self.in_place()[0].features)
+
+    def in_place(self) -> tuple["DataSet", NDArray[np.int64] | None]:
+        """Where these rows lie: a data set and, unless they are all of it, their indices."""
+        return self, None
 
     @property
     def row_weights(self) -> NDArray[np.float64]:
@@ -54,6 +56,34 @@ class DataSet:
         if self.weights is None or self.weights.all():
             return self
         return self.take(np.flatnonzero(self.weights))
+
+
+class Subset(DataSet):
+    """Rows of another data set. They are copied only for code that asks for their arrays."""
+
+    def __init__(self, whole: DataSet, rows: NDArray[np.integer]) -> None:
+        self._whole, self._rows = whole, np.ascontiguousarray(rows, np.int64)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @cached_property
+    def features(self) -> Array:
+        return self._whole.features[self._rows]
+
+    @cached_property
+    def targets(self) -> Array:
+        return self._whole.targets[self._rows]
+
+    @cached_property
+    def weights(self) -> Array | None:
+        return None if self._whole.weights is None else self._whole.weights[self._rows]
+
+    def in_place(self) -> tuple[DataSet, NDArray[np.int64]]:
+        return self._whole, self._rows
+
+    def take(self, rows: NDArray[np.intp]) -> DataSet:
+        return self._whole.take(self._rows[rows])
 
 
 def refuse_cells(name: str, values: NDArray[Any], bad: NDArray[np.bool_], reason: str) -> None:
@@ -79,14 +109,27 @@ def finite_array(name: str, given: Any, dtype: DTypeLike | None = None) -> NDArr
             values = np.require(source, dtype, ["C", "A"])
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of real numbers: {error}.") from None
-    # The extremes show any NaN or infinity without a mask as large as the array.
-    if values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):
+    if not is_finite(values):
         refuse_cells(name, source, ~np.isfinite(values), f"it must be finite in {values.dtype}")
     return values
 
 
+def is_finite(values: NDArray[np.floating]) -> bool:
+    if values.size <= _CELLS_IN_A_MASK or len(values) == 1:
+        return bool(np.count_nonzero(np.isfinite(values)) == values.size)
+    step = 1 + _CELLS_IN_A_MASK * len(values) // values.size // 2
+    return all(is_finite(values[first : first + step]) for first in range(0, len(values), step))
+
+
 def is_sparse(X: Any) -> bool:
     return hasattr(X, "tocsr")
+
+
+def density_of(features: Array) -> float:
+    """The share of the features that a row holds, and at least one feature's."""
+    if not is_sparse(features):
+        return 1.0
+    return float(max(1, features.nnz / max(1, features.shape[0])) / features.shape[1])
 
 
 def dense(X: Any) -> Any:

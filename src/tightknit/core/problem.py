@@ -1,7 +1,7 @@
 """The objective in its mean form, which is all that a solver sees."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -71,7 +71,8 @@ class Problem:
     def pull_of_outputs(self, theta: Vector, other: Vector) -> Vector:
         """Under the squared loss, the mean of 2 J'(z(other) - z(theta)), with J taken at theta."""
         outputs = self.backend.predictor(other, "outputs")(self.data.features)
-        gradient = self.backend.loss_sum_and_gradient(theta, replace(self.data, targets=outputs))[1]
+        data = DataSet(self.data.features, outputs, self.data.weights)
+        gradient = self.backend.loss_sum_and_gradient(theta, data)[1]
         return np.asarray(-self.row_scale * gradient, np.float64)
 
     def jacobian_blocks(self, theta: Vector) -> Iterator[NDArray[np.float64]]:

@@ -220,8 +220,8 @@ class Estimator(TransformerMixin, BaseEstimator):
         rows = Rows.checked(self._table(X), self._read_y(y, "y"))
         return Trial.on_rows(self._fitted, rows, self.n_jobs)
 
-    def _scores(self, X: Any) -> NDArray[np.float64]:
-        return self._fitted.scores(self._table(X), self.n_jobs)
+    def _scores(self, X: Any, softmax: bool = False) -> NDArray[np.float64]:
+        return self._fitted.scores(X, self.n_jobs, type(self).__name__, softmax)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, listed: ArrayLike | None) -> Self:
         settings, conditions = self._settings(), self._conditions()

@@ -59,13 +59,15 @@ class Classifier(ClassifierMixin, Estimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """A label for each row or, for several labels, (rows, labels) of 0 and 1."""
-        choices = self._fitted.choices(self._scores(X))
-        return choices if self._task.multilabel else self.classes_[choices]
+        choices, task = self._fitted.choices(self._scores(X)), self._task
+        return choices if task.multilabel else task.classes[choices]
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """(rows, classes), in the order of `classes_`."""
-        return np.exp(self.predict_log_proba(X))
+        if self._fitted.recipe.output == "softmax":
+            return self._scores(X, softmax=True)
+        return self._task.probabilities(self._scores(X))
 
     @available_if(_gives_probabilities)
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:

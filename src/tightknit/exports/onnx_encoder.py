@@ -6,6 +6,7 @@ import numpy as np
 
 from tightknit.exports.onnx_graph import Graph, Tensor
 from tightknit.tables.encoder import WAVE_STEPS, Encoder
+from tightknit.tables.knots import gap_tables
 from tightknit.tables.scaling import REACH, Scaling
 from tightknit.tables.vocabulary import Vocabulary
 
@@ -77,20 +78,15 @@ def _scaled(numbers: Tensor, scaling: Scaling) -> Tensor:
 
 def _positions(graph: Graph, numbers: Tensor, encoder: Encoder) -> Tensor:
     """A binary search in every column at once. The columns' knots lie end to end in one table."""
-    knots = list(encoder.knots.values())
-    n_steps = (max(map(len, knots)) - 1).bit_length()
-    starts = np.full((len(knots), 2**n_steps), np.inf)  # of each gap between two knots
-    widths = np.ones_like(starts)
-    for row, own in enumerate(knots):
-        starts[row, : len(own) - 1], widths[row, : len(own) - 1] = own[:-1], np.diff(own)
+    starts, widths, stretches = gap_tables(list(encoder.knots.values()), encoder.n_knots)
+    n_steps = (starts.shape[1] - 1).bit_length()
     start_of, width_of = (graph.constant(table.ravel(), np.float64) for table in (starts, widths))
     numbers = numbers.where_nan(encoder.scaling.centres[list(encoder.knots)])
-    firsts = graph.integers(np.arange(len(knots)) * 2**n_steps)
+    firsts = graph.integers(np.arange(len(starts)) * 2**n_steps)
     gaps = firsts
     for step in 2 ** np.arange(n_steps)[::-1]:
         gaps = gaps + (numbers > start_of.take(gaps + step, 0)).astype(np.int64) * step
     shares = ((numbers - start_of.take(gaps, 0)) / width_of.take(gaps, 0)).op("Clip", 0, 1)
-    stretches = [(encoder.n_knots - 1) / (len(own) - 1) for own in knots]
     return ((gaps - firsts).astype(np.float64) + shares) * stretches
 
 

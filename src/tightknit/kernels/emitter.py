@@ -6,7 +6,7 @@ unroll and choose at that time. `e.range` and `e.when` become the machine code's
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from tightknit.core.backend import STEP
 from tightknit.kernels import vector_math as xp
 from tightknit.kernels.records import BLOCK_ROWS, MATRIX, THREAD
 from tightknit.kernels.targets import CACHE_LINE, Target
-from tightknit.kernels.values import I32, I64, Operand, Pointer, Value, constant
+from tightknit.kernels.values import FLOATS, I32, I64, Operand, Pointer, Value, constant
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Matrix:
 
     def row(self, index: Operand) -> Pointer:
         return self.start + self.stride * index
+
+    def holding(self, element: ir.Type) -> "Matrix":
+        """For a matrix whose elements are not of the kernel's own precision."""
+        return replace(self, start=self.start.to(element))
 
 
 class Variable:
@@ -73,7 +77,7 @@ class Emitter:
     ) -> None:
         self.builder, self.target, self.itemsize = builder, target, dtype.itemsize
         self.lanes = target.vector_bytes // dtype.itemsize
-        self.scalar_type = ir.FloatType() if dtype == np.float32 else ir.DoubleType()
+        self.scalar_type = FLOATS[8 * dtype.itemsize]
         self.vector_type = ir.VectorType(self.scalar_type, self.lanes)
         self.thread = Record(thread, THREAD)
 

@@ -2,6 +2,7 @@
 
 from tightknit.kernels import vector_math as xp
 from tightknit.kernels.emitter import Emitter, Matrix
+from tightknit.kernels.values import FLOATS
 
 _ROWS_AHEAD = 6
 _SHORT_ROW_BYTES = 256
@@ -25,6 +26,14 @@ def gather(e: Emitter, data: Matrix, out: Matrix) -> None:
             out.row(row).store(j, source.vector(j))
         coming.prefetch(whole)
         out.row(row).store(whole, source.masked_vector(whole, tail))
+
+
+def copy(e: Emitter, values: Matrix, out: Matrix, *, bits: int) -> None:
+    """In whole vectors, to floats of that size."""
+    out = out.holding(FLOATS[bits])
+    for row in e.range(0, out.rows):
+        for j in e.vectors(out):
+            out.row(row).store(j, values.row(row).vector(j))
 
 
 def scatter(e: Emitter, values: Matrix, data: Matrix) -> None:

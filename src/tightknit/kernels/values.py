@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
+FLOATS = {32: ir.FloatType(), 64: ir.DoubleType()}
 Operand: TypeAlias = "Value | float"
 
 # A multiply and an add may fuse, and nothing else is relaxed: NaN, infinity and the order of sums
@@ -166,6 +167,11 @@ class Pointer:
         index = offset.ir if isinstance(offset, Value) else I64(offset)
         moved = Value(self._builder, self._builder.gep(self._ir, [index]))
         return Pointer(moved, self._element, self._lanes)
+
+    def to(self, element: ir.Type) -> "Pointer":
+        """The same address, for vectors of as many lanes."""
+        cast = self._builder.bitcast(self._ir, element.as_pointer())
+        return Pointer(Value(self._builder, cast), element, self._lanes)
 
     def opaque(self) -> "Pointer":
         """The same address, which LLVM cannot take apart into indices that outrun the registers."""

@@ -1,6 +1,6 @@
 """Scores for rows that the scoring member never trained on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,9 @@ class HeldOut(NamedTuple):
     is_unseen: bool = True  # False if no rows were held out, so that these are training rows
 
 
-def held_out_scores(predictors: list[Predictor], members: list[Member], course: Course) -> HeldOut:
+def held_out_scores(
+    predictors: Sequence[Predictor], members: list[Member], course: Course
+) -> HeldOut:
     """Each row is scored once, by the first member that held it out."""
     data = course.validation or course.data
     most_rows = min(_MOST_ROWS, _MOST_SCORES // course.architecture.widths[-1])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tightknit.backends.choice import make_backend
 from tightknit.core.architecture import Architecture
-from tightknit.core.data import DataSet
+from tightknit.core.data import DataSet, Subset, is_sparse
 from tightknit.core.losses import Loss
 from tightknit.core.problem import Problem, Vector
 from tightknit.core.schedules import resting_points
@@ -55,9 +55,8 @@ class Member:
         recipe = course.recipe
         data, validation = course.data, course.validation
         if self.held_out is not None:
-            data, validation = (
-                data.take(np.flatnonzero(m)) for m in (~self.held_out, self.held_out)
-            )
+            masks = ~self.held_out, self.held_out
+            data, validation = (Subset(course.data, np.flatnonzero(mask)) for mask in masks)
         problem = _problem(course, data, n_threads)
         if validation is not None:
             self.best.validation = Problem(problem.backend, validation)
@@ -83,7 +82,8 @@ class Member:
 
     def first_theta(self, course: Course) -> Vector:
         generator = np.random.default_rng(self.seed)
-        return initial_theta(course.architecture, course.baseline.scores, generator)
+        constant, dtype = course.baseline.scores, course.recipe.dtype
+        return initial_theta(course.architecture, constant, generator, dtype)
 
     def train_further(self, course: Course, theta: Vector, state: State, n_threads: int) -> None:
         """One epoch at a constant rate, from this theta and the solver's state, if there is one."""
@@ -131,8 +131,12 @@ def _solver(recipe: Recipe, course: Course, seed: int) -> Solver:
     options = {name: getattr(recipe, name) for name in names}
     if recipe.solver == "sgd":
         options |= {"momentum": 0.9, "nesterov": True}
-    if not recipe.enriched:
-        return make_solver(recipe.solver, recipe.epochs, seed, options)
-    solver = make_solver(recipe.solver, recipe.epochs, seed, options | {"betas": BETAS})
-    assert isinstance(solver, MiniBatch)
-    return replace(solver, factors=step_factors(course.architecture, course.data.density))
+    if recipe.enriched:
+        options |= {"betas": BETAS}
+    solver = make_solver(recipe.solver, recipe.epochs, seed, options)
+    if not isinstance(solver, MiniBatch):
+        return solver
+    factors = step_factors(course.architecture, course.data.density) if recipe.enriched else {}
+    # C asks for the minimum of an objective whose penalty is on every weight.
+    lazy = is_sparse(course.data.features) and recipe.C is None
+    return replace(solver, factors=factors, lazy=lazy)

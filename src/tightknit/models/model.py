@@ -7,20 +7,24 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from tightknit.backends.choice import make_backend
 from tightknit.backends.reference import Reference
 from tightknit.core.architecture import Architecture
-from tightknit.core.backend import Depth
+from tightknit.core.backend import Depth, Predictor
 from tightknit.core.losses import Loss
 from tightknit.models.readout import Readout
 from tightknit.models.recipe import Recipe
 from tightknit.models.tasks import Classification, Regression, Task
 from tightknit.solvers.solver import State
+from tightknit.tables.convert import as_table
 from tightknit.tables.encoder import Encoder
 from tightknit.tables.table import Kind, Table
 
 Floats = NDArray[np.float64]
+
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -66,10 +70,29 @@ class Model:
         if self.readout:
             self.readout.check(self.encoder.n_direct, self.architecture.widths[-1])
 
-    def scores(self, table: Table, n_jobs: int | None) -> Floats:
-        """The last layer's s: the mean of the members', through the readout."""
+    def scores(
+        self, X: Any, n_jobs: int | None, owner: str = "the model", softmax: bool = False
+    ) -> Floats:
+        """The last layer's s: the mean of the members', through the readout.
+
+        X is whatever `as_table` reads for `owner`.
+        """
+        if (
+            type(X) is np.ndarray
+            and X.shape[1:] == self._row_shape
+            and X.dtype in _FLOATS
+            and len(X)
+        ):
+            try:
+                return self._pipeline(n_jobs, softmax)(X)
+            except FloatingPointError:
+                pass  # `as_table` names the cell
+        table = as_table(X, self.encoder.schema, owner=owner)
+        if self.encoder.reads_numbers_alone:
+            return self._pipeline(n_jobs, softmax)(table.numbers)
         features = self.encoder.transform(table, self.recipe.dtype)
-        return self.read_out(self.mean_scores(features, n_jobs), features)
+        scores = self.read_out(self.mean_scores(features, n_jobs), features)
+        return np.asarray(special.softmax(scores, axis=1)) if softmax else scores
 
     def mean_scores(self, features: Any, n_jobs: int | None) -> Floats:
         first, *others = self.predictors("scores", n_jobs)
@@ -81,12 +104,14 @@ class Model:
     def read_out(self, scores: Floats, features: Any) -> Floats:
         return self.readout.apply(scores, features) if self.readout else scores
 
-    @property
+    @cached_property
     def gives_probabilities(self) -> bool:
         is_bounded = self.recipe.output in ("softmax", "sigmoid")
         return is_bounded and isinstance(self.task, Classification)
 
     def outputs(self, scores: Floats) -> Floats:
+        if self.recipe.output == "identity":
+            return scores
         reference = Reference(self.architecture, Loss("squared"), np.dtype(np.float64))
         return np.asarray(reference.apply_output(self.recipe.output, scores))
 
@@ -108,7 +133,9 @@ class Model:
         decisions = self.decisions(scores)
         if len(self.task.names) > 1:
             return (decisions > 0).astype(np.int64)
-        return decisions.argmax(axis=1) if decisions.shape[1] > 1 else 1 * (decisions[:, 0] > 0)
+        if decisions.shape[1] > 1:
+            return decisions.argmax(axis=1)
+        return (decisions[:, 0] > 0.0).astype(np.int64)
 
     def log_probabilities(self, scores: Floats) -> Floats:
         assert isinstance(self.task, Classification)
@@ -119,13 +146,35 @@ class Model:
         inputs = self.encoder.transform(table, self.recipe.dtype)
         return np.hstack([predict(inputs) for predict in self.predictors("features", n_jobs)])
 
-    def predictors(self, depth: Depth, n_jobs: int | None) -> list[Callable[[Any], NDArray[Any]]]:
+    def predictors(self, depth: Depth, n_jobs: int | None) -> list[Predictor]:
         if (depth, n_jobs) not in self._predictors:
-            recipe = self.recipe
-            backend = make_backend(self.architecture, recipe.make_loss(), recipe.dtype, n_jobs)
+            backend = self._backend(n_jobs)
             self._predictors[depth, n_jobs] = [backend.predictor(m, depth) for m in self.members]
         return self._predictors[depth, n_jobs]
 
+    def _pipeline(self, n_jobs: int | None, softmax: bool) -> Callable[[Any], Floats]:
+        if (n_jobs, softmax) not in self._pipelines:
+            from tightknit.backends.cpu.pipeline import Pipeline  # loads LLVM
+
+            readout = self.readout or Readout(1.0, np.zeros_like(self.constant))
+            parts = self.encoder, self.members, (readout.gain, readout.shifts, readout.linear)
+            self._pipelines[n_jobs, softmax] = Pipeline(self._backend(n_jobs), *parts, softmax)
+        return self._pipelines[n_jobs, softmax]
+
+    def _backend(self, n_jobs: int | None) -> Any:
+        return make_backend(self.architecture, self.recipe.make_loss(), self.recipe.dtype, n_jobs)
+
     @cached_property
-    def _predictors(self) -> dict[tuple[Depth, int | None], list[Callable[[Any], NDArray[Any]]]]:
+    def _row_shape(self) -> tuple[int] | None:
+        """Of an array of floats that needs no reading, if there are such arrays."""
+        kinds = self.encoder.schema.kinds
+        is_plain = self.encoder.reads_numbers_alone and set(kinds) == {"number"}
+        return (len(kinds),) if is_plain else None
+
+    @cached_property
+    def _predictors(self) -> dict[tuple[Depth, int | None], list[Predictor]]:
+        return {}
+
+    @cached_property
+    def _pipelines(self) -> dict[tuple[int | None, bool], Callable[[Any], Floats]]:
         return {}

@@ -1,7 +1,7 @@
 """Where each kind of parameter starts, and how fast it learns."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tightknit.core.architecture import Architecture, Key, Role
 from tightknit.core.backend import Factors
@@ -23,9 +23,10 @@ def initial_theta(
     architecture: Architecture,
     constant: NDArray[np.float64],
     generator: np.random.Generator,
-) -> NDArray[np.float64]:
+    dtype: DTypeLike = float,
+) -> NDArray[np.floating]:
     """Random hidden layers, under a last layer whose scores are close to `constant`."""
-    theta = architecture.random_theta(generator)
+    theta = architecture.random_theta(generator, dtype)
     views, last = architecture.views(theta), architecture.n_layers - 1
     for (role, _), view in views.items():
         if role in ("scale", "mix"):

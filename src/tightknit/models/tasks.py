@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_expit, log_softmax
+from scipy.special import expit, log_expit, log_softmax
 
 from tightknit.core.data import refuse_cells
 from tightknit.core.losses import Loss
@@ -70,6 +70,12 @@ class Classification:
 
     def rescaled(self, scores: Floats, other: "Task", output: str) -> Floats:
         return scores
+
+    def probabilities(self, scores: Floats) -> Floats:
+        """Under the sigmoid output."""
+        if scores.shape[1] > 1:
+            return np.exp(self.log_probabilities(scores, "sigmoid"))
+        return np.asarray(expit(np.concatenate([-scores, scores], axis=1)))
 
     def log_probabilities(self, scores: Floats, output: str) -> Floats:
         """From the last layer's s, so that they stay finite."""

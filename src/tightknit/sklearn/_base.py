@@ -9,15 +9,23 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tightknit.core.data import DataSet, compressed_if_faster, finite_array
+from tightknit.core.data import DataSet, compressed_if_faster, finite_array, is_finite
 from tightknit.sklearn._epochs import Optimizer
 from tightknit.sklearn._lbfgs import fit_lbfgs
-from tightknit.sklearn._network import Layers, flattened, random_layers, store, workshop_for
+from tightknit.sklearn._network import (
+    Layers,
+    flattened,
+    outputs_of,
+    random_layers,
+    store,
+    workshop_for,
+)
 from tightknit.sklearn._objective import Objective
 from tightknit.sklearn._settings import check_parameters, hidden_widths
 from tightknit.sklearn._stochastic import fit_stochastic, start_records
 
 _EPOCHS_TO_REPAY_COMPRESSING = 5
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -127,17 +135,17 @@ class MLP(BaseEstimator):
         if not self._is_plain(X):
             check_is_fitted(self)
             X = validate_data(self, X, accept_sparse=["csr", "csc"], reset=False)
-        return workshop_for(self, X.dtype).outputs(flattened(self.coefs_, self.intercepts_), X)
+        return outputs_of(self, X)
 
     def _is_plain(self, X: Any) -> bool:
         """Whether `validate_data`, which costs more than a small step, would pass X as it is."""
         return (
             type(X) is np.ndarray
-            and X.dtype in (np.float32, np.float64)
+            and X.dtype in _FLOATS
             and X.shape[1:] == (getattr(self, "n_features_in_", None),)
             and not hasattr(self, "feature_names_in_")
-            and 0 < X.size <= 100_000
-            and bool(np.isfinite(X).all())
+            and X.size > 0
+            and is_finite(X)
         )
 
     def _targets(self, y: Any, goes_on: bool) -> tuple[NDArray[Any], int, str]:

@@ -58,17 +58,17 @@ class MLPClassifier(ClassifierMixin, MLP):
     def predict(self, X: Any) -> Any:
         """A label for each row or, for several labels, (rows, labels) of 0 and 1."""
         outputs = self._outputs(X)
-        if outputs.shape[1] > 1 and not self._is_multilabel:
+        if outputs.shape[1] == 1:
+            return self.classes_.take(outputs[:, 0] > 0.5, mode="clip")  # there may be one class
+        if not self._is_multilabel:
             return self.classes_[outputs.argmax(axis=1)]
         chosen = (outputs > 0.5).astype(int)
-        if chosen.shape[1] == 1:
-            return self.classes_[chosen[:, 0] * (len(self.classes_) - 1)]
         return csr_matrix(chosen) if self._gives_sparse else chosen
 
     def predict_proba(self, X: Any) -> NDArray[np.floating]:
         """(rows, classes), in the order of `classes_`."""
         outputs = self._outputs(X)
-        return np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
+        return np.concatenate([1 - outputs, outputs], 1) if outputs.shape[1] == 1 else outputs
 
     def predict_log_proba(self, X: Any) -> NDArray[np.floating]:
         """The logarithms of `predict_proba`."""

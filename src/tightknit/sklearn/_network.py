@@ -3,8 +3,11 @@
 Those two lists are the only record of the weights, so users may edit or replace them at any time.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
+from operator import is_
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,8 +16,8 @@ from numpy.typing import NDArray
 
 from tightknit.backends.choice import make_backend
 from tightknit.backends.cpu.threads import resolve_threads
-from tightknit.core.architecture import Architecture
-from tightknit.core.backend import Backend, Stepper
+from tightknit.core.architecture import Architecture, Key
+from tightknit.core.backend import Backend, Predictor, Stepper
 from tightknit.core.data import checked_sparse, is_sparse
 from tightknit.core.losses import Loss
 from tightknit.core.problem import Vector
@@ -36,13 +39,24 @@ class Workshop:
     backend: Backend
     n_threads: int
     steppers: dict[Any, Stepper] = field(default_factory=dict)
-    _loaded: tuple[Vector, Any] | None = None
+    made_for: tuple[tuple[Any, ...], Layers] = ((), [])  # settings, and the very arrays
 
-    def outputs(self, theta: Vector, X: Any) -> NDArray[Any]:
-        loaded = self._loaded
-        if loaded is None or not np.array_equal(loaded[0], theta):
-            loaded = self._loaded = theta, self.backend.predictor(theta, "outputs")
-        return np.asarray(loaded[1](self.features(X)))
+    def outputs(self, arrays: Iterable[Any], features: Any) -> NDArray[Any]:
+        """From the weights and then the biases. Copying is the quickest way to see any edits."""
+        predictor, own = self._predictor
+        for target, array in zip(own, arrays, strict=True):
+            target[...] = array
+        return predictor(features)
+
+    def outputs_at(self, theta: Vector, features: Any) -> NDArray[Any]:
+        views = self.backend.architecture.views(theta)
+        return self.outputs(_weights_then_biases(views), features)
+
+    @cached_property
+    def _predictor(self) -> tuple[Predictor, Layers]:
+        theta = np.zeros(self.backend.architecture.n_parameters, self.backend.dtype)
+        predictor = self.backend.predictor(theta, "outputs")
+        return predictor, _weights_then_biases(predictor.parameters)
 
     def features(self, X: Any) -> Any:
         dtype = self.backend.dtype
@@ -52,7 +66,26 @@ class Workshop:
         return features
 
 
+def _weights_then_biases(parts: dict[Key, NDArray[Any]]) -> Layers:
+    return [parts[key] for role in ("weights", "bias") for key in parts if key[0] == role]
+
+
 _workshops: WeakKeyDictionary[Any, Workshop] = WeakKeyDictionary()
+
+
+def outputs_of(mlp: Any, X: Any) -> NDArray[Any]:
+    arrays = [*mlp.coefs_, *mlp.intercepts_]
+    settings = mlp.activation, mlp.out_activation_, X.dtype, X.shape[1], len(arrays)
+    workshop = _workshops.get(mlp)
+    # For one row, the checks would cost most of the time, and the number of threads is moot.
+    if workshop and X.shape[0] == 1 and type(X) is np.ndarray:
+        known_settings, known_arrays = workshop.made_for
+        if settings == known_settings and all(map(is_, arrays, known_arrays)):
+            return workshop.outputs(arrays, X)
+    workshop = workshop_for(mlp, X.dtype)
+    features = workshop.features(X)
+    workshop.made_for = settings, arrays
+    return workshop.outputs(arrays, features)
 
 
 def workshop_for(mlp: Any, X_dtype: np.dtype[Any]) -> Workshop:

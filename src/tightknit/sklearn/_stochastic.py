@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 
-from tightknit.core.data import DataSet
+from tightknit.core.data import DataSet, Subset
 from tightknit.core.problem import Vector
 from tightknit.sklearn._epochs import Epochs, new_optimizer
 from tightknit.sklearn._network import Workshop
@@ -43,7 +43,7 @@ def fit_stochastic(
 
         def score(theta: Vector) -> float:
             return float(
-                mlp._validation_score(workshop.outputs(theta, held_out.features), held_out)
+                mlp._validation_score(workshop.outputs_at(theta, held_out.features), held_out)
             )
 
     optimizer = getattr(mlp, "_optimizer", None)
@@ -81,7 +81,7 @@ def _split(mlp: Any, data: DataSet, generator: np.random.RandomState) -> tuple[D
     )
     if len(held_out) < 2:
         raise ValueError("The validation set is too small. Raise validation_fraction, or add rows.")
-    return data.take(training), data.take(held_out)
+    return Subset(data, training), data.take(held_out)
 
 
 def _batch_size(mlp: Any, n_rows: int) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.architecture import Key
-from tightknit.core.backend import STEP, Batches, Factors, Stepper, StepSums
+from tightknit.core.backend import STEP, Batches, Factors, Stepper, Stepping, StepSums
 from tightknit.core.problem import Problem, Vector
 from tightknit.core.schedules import SCHEDULES, hurried
 from tightknit.core.updates import Rule
@@ -27,6 +27,7 @@ class MiniBatch:
     dropout: float = 0.0
     factors: dict[Key, Factors] = field(default_factory=dict)
     seed: int = 0
+    lazy: bool = False  # see `Stepping`
 
     def start(self, problem: Problem, theta: Vector) -> "MiniBatchRun":
         return MiniBatchRun(self, problem, theta)
@@ -42,14 +43,14 @@ class MiniBatchRun:
         self.solver = solver
         architecture = problem.backend.architecture
         factors = {key: solver.factors.get(key, Factors()) for key in architecture.parts}
-        drops = solver.dropout > 0
-        self.stepper = stepper or problem.backend.stepper(solver.rule, factors, drops)
+        stepping = Stepping(solver.rule, factors, solver.dropout > 0, solver.lazy)
+        self.stepper = stepper or problem.backend.stepper(stepping)
         self.stepper.write(0, theta)
         self.n_epochs = self.n_steps = 0
         batch_size = min(solver.batch_size, len(problem.data))
-        self._steps_per_call = max(
-            1, _WORK_PER_CALL // (architecture.n_weights * (batch_size + 16))
-        )
+        work = architecture.row_work(problem.data.density) * batch_size
+        work += 16 * (work if solver.lazy else architecture.n_parameters)  # the update
+        self._steps_per_call = max(1, _WORK_PER_CALL // work)
         self._epoch: Batches | None = None
         self._sums: list[StepSums] = []
 
@@ -58,8 +59,10 @@ class MiniBatchRun:
         return self.stepper.read(0)
 
     def step(self, problem: Problem, time_used: float) -> Progress:
+        data, rows = problem.data.in_place()
         if self._epoch is None:
             self._epoch, self._sums = self.plan_epoch(problem), []
+            self._rows = self._epoch.order if rows is None else rows[self._epoch.order]
         epoch = self._epoch
         first = len(self._sums) * self._steps_per_call
         stop = min(first + self._steps_per_call, len(epoch.steps))
@@ -67,8 +70,8 @@ class MiniBatchRun:
         done = (self.n_epochs + np.arange(first, stop) / len(epoch.steps)) / self.solver.n_epochs
         self._set_rates(steps, hurried(done, time_used))
 
-        batches = Batches(epoch.order, epoch.bounds[first : stop + 1], steps, epoch.seed)
-        self._sums.append(self.stepper.run(problem.data, batches))
+        batches = Batches(self._rows, epoch.bounds[first : stop + 1], steps, epoch.seed)
+        self._sums.append(self.stepper.run(data, batches))
         self.n_steps += len(steps)
         if stop < len(epoch.steps) and np.isfinite(self._sums[-1].losses[-1]):
             return Progress()

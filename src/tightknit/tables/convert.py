@@ -174,9 +174,9 @@ def _numeric_table(array: NDArray[Any], schema: Schema | None, owner: str) -> Ta
     schema = schema or Schema(("number",) * array.shape[1])
     _check_width(array.shape[1], schema, owner)
     numbers = as_floats(array)
-    infinite = np.isinf(numbers)
-    if np.count_nonzero(infinite):
-        row, column = divmod(int(infinite.argmax()), array.shape[1])
+    # The extremes need no mask as large as the array. These two pass over NaN.
+    if np.isinf([extreme.reduce(numbers, axis=None) for extreme in (np.fmin, np.fmax)]).any():
+        row, column = divmod(int(np.isinf(numbers).argmax()), array.shape[1])
         refuse_infinity(schema.describe(column), row)
     return Table(schema, numbers)
 

@@ -104,6 +104,11 @@ class Encoder:
         )
 
     @property
+    def reads_numbers_alone(self) -> bool:
+        """Whether a dense matrix comes from the table's numbers, one at a time."""
+        return not (self.is_sparse or self.cycles or self.one_hot or self.embedded)
+
+    @property
     def n_levels(self) -> int:
         """Each embedded column has one more than it has labels, for all other labels."""
         return sum(len(vocabulary) + 1 for vocabulary in self.embedded.values())

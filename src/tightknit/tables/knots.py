@@ -24,6 +24,17 @@ def choose_knots(values: Floats, n_knots: int) -> Floats:
     ]
 
 
+def gap_tables(knots: list[Floats], n_knots: int) -> tuple[Floats, Floats, Floats]:
+    """For a binary search, with a row for each curve: where each gap between knots starts, how
+    wide it is, and the stretch from a count of gaps to a position.
+    """
+    starts = np.full((len(knots), 2 ** (max(map(len, knots)) - 1).bit_length()), np.inf)
+    widths = np.ones_like(starts)
+    for row, own in enumerate(knots):
+        starts[row, : len(own) - 1], widths[row, : len(own) - 1] = own[:-1], np.diff(own)
+    return starts, widths, np.array([(n_knots - 1) / (len(own) - 1) for own in knots])
+
+
 def positions(values: NDArray[np.floating], knots: Floats, n_knots: int, centre: float) -> Floats:
     """From 0 at the first knot to n_knots - 1 at the last. A missing value counts as `centre`."""
     known = np.where(np.isnan(values), centre, values)

@@ -64,7 +64,8 @@ class _KeptPass(Pass):
 class Curvature:
     def __init__(self, engine: "Engine", theta: NDArray[Any], data: DataSet, exact: bool) -> None:
         self._engine, self._n_rows, self._lock = engine, len(data), threading.Lock()
-        layout, n_threads = engine.layout, engine.threads_for(4 * len(data))
+        self._row_work = engine.architecture.row_work(data.density)
+        layout, n_threads = engine.layout, engine.threads_for(len(data), 4 * self._row_work)
         self._theta, self._direction = layout.planes(2)
         self._products = layout.planes(n_threads)
         self._data = DataBuffers(layout, Form.of(data))
@@ -74,13 +75,13 @@ class Curvature:
         programs = [self._plan(plane) for plane in self._products]
         self._team = Team(programs, engine.block_rows)
         keepers = Team([self._kept.programs] * n_threads, engine.block_rows)
-        for first, stop in engine.spans(len(data), n_threads):
+        for first, stop in engine.spans(len(data), self._row_work, n_threads):
             keepers.run_rows(first, stop)
 
     def __call__(self, direction: NDArray[Any]) -> NDArray[Any]:
         with self._lock:
             self._engine.layout.pack(direction, self._direction)
-            return self._engine.summed(self._team, self._n_rows, self._products)[1]
+            return self._engine.summed(self._team, self._n_rows, self._row_work, self._products)[1]
 
     def _plan(self, plane: NDArray[Any]) -> Programs:
         own, kept = self._engine.new_pass(self._theta, self._data), self._kept

@@ -20,16 +20,15 @@ class Entrance:
         self._programs, self._add = programs, programs.each_block.add
         self._parameters = parameters
 
-    def forward(self, data: Buffer, block: Callable[[int], Buffer]) -> Buffer:
+    def forward(self, features: Buffer, block: Callable[[int], Buffer]) -> Buffer:
         """`block` makes room for so many columns."""
         architecture = self._architecture
-        self._features = block(architecture.n_features)
-        self._unscaled = self._features
-        self._add(rows.gather, data, self._features)
+        self._features = self._unscaled = features
         if architecture.lookups:
             self._unscaled = block(architecture.widths[0])
         if architecture.lookups and architecture.n_direct:
-            self._add(rows.gather, data, self._unscaled.columns(slice(architecture.n_direct)))
+            direct = self._unscaled.columns(slice(architecture.n_direct))
+            self._add(rows.copy, features, direct, bits=8 * self._layout.dtype.itemsize)
         for lookup in architecture.lookups:
             table = self._parameters[lookup.role, 0]
             if lookup.role == "curves":

@@ -1,8 +1,10 @@
 """Aligned, padded memory, and its description for the kernels."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -55,6 +57,18 @@ class Buffer:
     def release(self) -> None:
         """Lets go of the caller's array. It must be pointed at another before its next use."""
         self.array = self._record
+
+
+def shared_room(room: Callable[[int], Buffer], common: list[Buffer]) -> Callable[[int], Buffer]:
+    """Passes that ask for their matrices in the same order get the same ones."""
+    places = count()
+
+    def shared(columns: int) -> Buffer:
+        if (place := next(places)) == len(common):
+            common.append(room(columns))
+        return common[place]
+
+    return shared
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,8 @@ class Pass:
         """Sparse features are read where they lie."""
         if self.data.index_bits:
             return self.nothing
-        return self.entrance.forward(self.data.features, self.block)
+        features = self.gathered(self.data.features, self.architecture.n_features)
+        return self.entrance.forward(features, self.block)
 
     def activated(self, values: Buffer, activation: str) -> Buffer:
         """Turns s into z, in place, and returns dz/ds."""

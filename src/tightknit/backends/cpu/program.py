@@ -24,6 +24,9 @@ class Program:
             (compile_kernel(kernel, self._target, self._dtype, **options), arguments)
         )
 
+    def extend(self, other: "Program") -> None:
+        self._calls += other._calls
+
     @cached_property
     def address(self) -> int:
         """Where the finished program lies."""

@@ -28,9 +28,12 @@ class Form(NamedTuple):
 class DataBuffers:
     """Stands for the caller's arrays, so that programs are planned once and run on any data."""
 
-    def __init__(self, layout: Layout, form: Form) -> None:
+    def __init__(
+        self, layout: Layout, form: Form, raw: tuple[int, np.dtype[Any]] | None = None
+    ) -> None:
+        """`raw` gives the width and the type of rows that the program encodes for itself."""
         self.index_bits, self.target_columns, self.weighted = form
-        self._n_features, self._dtype = layout.architecture.n_features, layout.dtype
+        self._n_features, self._dtype = raw or (layout.architecture.n_features, layout.dtype)
         self.ones = Buffer(np.broadcast_to(np.ones(1, layout.dtype), (1, 1)))  # for any row
         self._buffers = [Buffer(self.ones.array) for _ in range(4)]
         self.features, self.targets, self.weights, self.results = self._buffers

@@ -1,20 +1,22 @@
 """Mini-batch steps, on a team of threads."""
 
-from collections.abc import Callable
-from itertools import count, pairwise
+from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.backends.cpu.gradients import even_share, share_of
-from tightknit.backends.cpu.memory import Buffer, Layout
+from tightknit.backends.cpu.memory import Buffer, shared_room
 from tightknit.backends.cpu.program import Program
 from tightknit.backends.cpu.sources import DataBuffers, Form
 from tightknit.backends.cpu.team import Team
 from tightknit.core.architecture import Key
-from tightknit.core.backend import Batches, Factors, StepSums
+from tightknit.core.backend import Batches, Stepping, StepSums
 from tightknit.core.data import DataSet
-from tightknit.core.updates import RULES, Rule
+from tightknit.core.updates import RULES
+from tightknit.kernels import sparse
 from tightknit.kernels.update import update
 
 if TYPE_CHECKING:
@@ -22,18 +24,6 @@ if TYPE_CHECKING:
 
 _WORK_TO_MEET_AT_BARRIERS = 150_000  # multiply-adds of the forward pass
 _ROWS_LIKE_AN_UPDATE = 4
-
-
-def _room_in_common(layout: Layout, n_rows: int, common: list[Buffer]) -> Callable[[int], Buffer]:
-    """Matrices for a whole batch. Each thread's pass asks in the same order, and gets the same."""
-    places = count()
-
-    def room(columns: int) -> Buffer:
-        if (place := next(places)) == len(common):
-            common.append(layout.kept(n_rows, columns))
-        return common[place]
-
-    return room
 
 
 class EngineStepper:
@@ -45,11 +35,9 @@ class EngineStepper:
     its own weights from everyone's rows, a piece at a time, and uses it while it is in cache.
     """
 
-    def __init__(
-        self, engine: "Engine", rule: Rule, factors: dict[Key, Factors], dropout: bool
-    ) -> None:
+    def __init__(self, engine: "Engine", stepping: Stepping) -> None:
         self._engine, self._layout = engine, engine.layout
-        self._factors, self._dropout = factors, dropout
+        rule, self._factors, self._dropout, self._lazy = stepping
         # Rules that differ only in their coefficients share a kernel.
         self._rule = next(name for name, kind in RULES.items() if kind.direction is rule.direction)
         self._state = engine.layout.planes(1 + rule.n_moments)
@@ -58,7 +46,7 @@ class EngineStepper:
     def run(self, data: DataSet, batches: Batches) -> StepSums:
         form, batch_size = Form.of(data), batches.most_rows
         if form not in self._plans or self._plans[form][0] < batch_size:
-            self._plans[form] = batch_size, *self._plan(form, batch_size)
+            self._plans[form] = batch_size, *self._plan(form, batch_size, data.density)
         _, team, buffers = self._plans[form]
         buffers.point_at(data)
         sums = team.run_batches(batches)
@@ -71,24 +59,31 @@ class EngineStepper:
     def write(self, index: int, values: NDArray[Any]) -> None:
         self._layout.pack(values, self._state[index])
 
-    def _plan(self, form: Form, batch_size: int) -> tuple[Team, DataBuffers]:
+    def _plan(self, form: Form, batch_size: int, density: float) -> tuple[Team, DataBuffers]:
         engine, data = self._engine, DataBuffers(self._layout, form)
-        n_threads = engine.threads_for(batch_size + _ROWS_LIKE_AN_UPDATE, _WORK_TO_MEET_AT_BARRIERS)
+        assert form.index_bits or not self._lazy
+        work = engine.architecture.row_work(density if self._lazy else 1.0)
+        n_rows = batch_size + _ROWS_LIKE_AN_UPDATE
+        n_threads = engine.threads_for(n_rows, work, _WORK_TO_MEET_AT_BARRIERS)
         own_rows = -(-batch_size // n_threads)
         large = {
             layer
             for layer, (n_inputs, n_outputs) in enumerate(pairwise(engine.architecture.widths))
             if 2 * n_inputs * n_outputs > max(own_rows, 64) * (n_inputs + n_outputs)
-        } - ({0} if form.index_bits else set())
+        }
+        if form.index_bits:
+            large = large | {0} if self._lazy else large - {0}
         gradients, common, programs = self._layout.planes(n_threads), list[Buffer](), []
         for rank, gradient in enumerate(gradients):
-            room = _room_in_common(self._layout, batch_size, common) if large else None
+            room = shared_room(partial(self._layout.kept, batch_size), common) if large else None
             own = engine.new_pass(self._state[0], data, own_rows, room)
             scores = own.scores(training=True, dropout=self._dropout)
             deltas = own.backward(own.loss(engine.loss, scores), gradient, leaving=large)
             program = Program(engine.target, engine.dtype)
             for key in engine.architecture.parts:
-                if key[0] == "weights" and key[1] in large:
+                if key == ("weights", 0) and self._lazy:
+                    self._add_lazy_update(program, data, deltas[0], rank, n_threads)
+                elif key[0] == "weights" and key[1] in large:
                     whole = own.weight_gradient(key[1], deltas[key[1]], batch_size)
                     theta = self._layout.views(self._state[0])[key]
                     share = share_of(self._layout, key[1], rank, n_threads)
@@ -98,6 +93,20 @@ class EngineStepper:
                     self._add_summing_update(program, key, gradients, rank)
             programs.append(own.programs._replace(update=program))
         return Team(programs, own.block_rows), data
+
+    def _add_lazy_update(
+        self, program: Program, data: DataBuffers, deltas: Buffer, rank: int, n_threads: int
+    ) -> None:
+        """The gradient has room for every feature, but only the pages that a batch fills exist."""
+        theta = self._layout.views(self._state[0])["weights", 0][rank::n_threads]
+        gradient = Buffer(self._layout.matrix(1 + len(theta), theta.shape[1]))
+        ledger = Buffer(np.zeros((2, 1 + len(theta)), np.int32))
+        arguments = data.sparse, deltas, gradient, ledger, rank, n_threads
+        program.add(sparse.touched_gradient, *arguments, index_bits=data.index_bits)
+        numbers = self._state.shape[1], *map(float, self._factors["weights", 0])
+        program.add(
+            sparse.update_touched, Buffer(theta), gradient, ledger, *numbers, rule=self._rule
+        )
 
     def _add_summing_update(
         self, program: Program, key: Key, gradients: NDArray[Any], rank: int

@@ -38,6 +38,7 @@ class Team:
         for thread, own in zip(self._threads, programs, strict=True):
             for name, program in own._asdict().items():
                 thread[name] = program.address if program else 0
+        self._losses = self._threads["loss"]
         self._span = np.zeros(2, np.int64)
         self._span_address = address_of(self._span)
         job = aligned_zeros((1,), JOB)
@@ -50,15 +51,19 @@ class Team:
     def clear_gradients(self) -> None:
         self._threads["fresh"] = 1
 
+    def follow(self, order: NDArray[np.int64] | None) -> None:
+        """From now on, `run_rows` counts positions in this list of rows."""
+        self._held, self._job["order"] = (order,), 0 if order is None else address_of(order)
+
     def run_rows(self, first: int, stop: int) -> None:
-        """One pass over these rows as they lie, for a team that never runs batches."""
+        """One pass over these rows, for a team that never runs batches."""
         self._span[0], self._span[1] = first, stop
         self._run()
 
     @property
     def loss(self) -> float:
         """The sum over the last `run_rows`."""
-        return float(self._threads["loss"].sum())
+        return float(sum(self._losses.tolist()))
 
     def run_batches(self, batches: Batches) -> NDArray[np.float64]:
         """Returns each step's sums: (steps, 2)."""

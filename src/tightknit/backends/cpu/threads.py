@@ -67,7 +67,7 @@ def _controller() -> ThreadpoolController:
 
 class _Worker:
     def __init__(self) -> None:
-        self.tasks: SimpleQueue[tuple[Callable[[int], None], int, threading.Event]] = SimpleQueue()
+        self.tasks: SimpleQueue[tuple[Callable[[int], None], int, Any]] = SimpleQueue()
         threading.Thread(target=self._serve, name="tightknit", daemon=True).start()
 
     def _serve(self) -> None:
@@ -76,7 +76,7 @@ class _Worker:
             task(rank)
             del task  # it holds the job's memory
             _idle.append(self)
-            done.set()
+            done.release()
 
 
 # Each caller takes workers for itself, since threads that meet at a barrier must all be running.
@@ -97,7 +97,8 @@ def run_together(task: Callable[[int], None], n_threads: int, cancel: Callable[[
     finished = []
     try:
         for rank in range(1, n_threads):
-            done = threading.Event()
+            done = threading.Lock()  # an Event takes far longer to wake its waiter
+            done.acquire()
             _idle_worker().tasks.put((task, rank, done))
             finished.append(done)
         task(0)
@@ -106,4 +107,4 @@ def run_together(task: Callable[[int], None], n_threads: int, cancel: Callable[[
         raise
     finally:
         for done in finished:
-            done.wait()
+            done.acquire()

@@ -1,0 +1,136 @@
+"""A whole model as one program: the encoder of a table of numbers, the members and the readout.
+
+A block of rows goes through all of them while it is in cache, and nothing waits for Python.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.cpu.engine import Engine
+from tightknit.backends.cpu.memory import Buffer, Layout, round_up, shared_room
+from tightknit.backends.cpu.passes import Pass
+from tightknit.backends.cpu.predictor import Runner
+from tightknit.backends.cpu.program import Program
+from tightknit.backends.cpu.sources import DataBuffers, Form
+from tightknit.backends.cpu.team import Programs, Team
+from tightknit.core.data import dense
+from tightknit.kernels import encoding, heads, products, rows
+from tightknit.tables.encoder import Encoder
+from tightknit.tables.knots import gap_tables
+from tightknit.tables.scaling import REACH
+
+Floats = NDArray[np.float64]
+
+_FLOAT64 = np.dtype(np.float64)
+_CELLS_TO_COPY_AT_A_TIME = 1 << 20
+
+
+class _MemberPass(Pass):
+    encoded: Buffer
+
+    def first_inputs(self) -> Buffer:
+        return self.entrance.forward(self.encoded, self.block)
+
+
+class Pipeline(Runner):
+    """Gives gain * (the members' mean scores) + shifts + (the direct features) @ linear, in
+    float64, and through softmax if that is asked for. An infinite number is a FloatingPointError.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        encoder: Encoder,
+        members: NDArray[Any],
+        readout: tuple[float, Floats, Floats | None],
+        softmax: bool,
+    ) -> None:
+        assert encoder.reads_numbers_alone
+        layout, n_outputs = engine.layout, engine.architecture.widths[-1]
+        super().__init__(engine, len(encoder.schema.kinds), n_outputs, _FLOAT64, len(members))
+        self._encoder, self._softmax, self._layout = encoder, softmax, layout
+        self._last = engine.architecture.n_layers - 1
+        gain, shifts, linear = readout
+        self._linear = None if linear is None else self._padded(linear)
+
+        # Each member's last layer adds its share to the sum so far, in place of a bias.
+        self._planes = layout.planes(len(members))
+        for theta, plane in zip(members, self._planes, strict=True):
+            layout.pack(theta, plane)
+            views = layout.views(plane)
+            views["weights", self._last] *= gain / len(members)
+            shifts = shifts + views.get(("bias", self._last), 0.0) * np.float64(gain / len(members))
+        self._shifts = Buffer(np.broadcast_to(self._padded(shifts).array[0], (1, n_outputs)))
+
+    def _many(self, rows: Any) -> NDArray[Any]:
+        run = super()._many
+        if type(rows) is np.ndarray and rows.flags.c_contiguous and rows.flags.aligned:
+            return run(rows)
+        step = 1 + _CELLS_TO_COPY_AT_A_TIME // self._n_columns
+        pieces = (dense(rows[first : first + step]) for first in range(0, rows.shape[0], step))
+        return np.vstack([run(np.require(piece, None, ["C", "A"])) for piece in pieces])
+
+    def _row_work(self, density: float) -> int:
+        return super()._row_work(1.0)
+
+    def _plan(
+        self, n_threads: int, most_rows: int, index_bits: int, dtype: np.dtype[Any]
+    ) -> tuple[Team, DataBuffers]:
+        data = DataBuffers(self._layout, Form(0), (self._n_columns, dtype))
+        programs = [self._plan_thread(data, most_rows, dtype) for _ in range(n_threads)]
+        return Team(programs, most_rows), data
+
+    def _plan_thread(self, data: DataBuffers, most_rows: int, dtype: np.dtype[Any]) -> Programs:
+        layout, target = self._layout, self._engine.target
+        program, once, nothing = (Program(target, layout.dtype) for _ in range(3))
+        block, common = partial(layout.block, most_rows), list[Buffer]()
+        encoded, total = block(layout.architecture.n_features), self._shifts
+        self._encode(program, data.features, encoded, 8 * dtype.itemsize)
+        if self._linear:
+            start, total = total, block(self._n_results)
+            arguments = encoded, self._linear, start, total
+            program.add(products.forward_product, *arguments, activation="identity")
+        for plane in self._planes:
+            own = _MemberPass(layout, target, most_rows, plane, data, shared_room(block, common))
+            own.encoded, own.parameters["bias", self._last] = encoded, total
+            total = own.scores()
+            once.extend(own.programs.before)  # the curves' tables, which never change
+            program.extend(own.programs.each_block)
+        Team([Programs(once, nothing, nothing)], 1).run_rows(0, 0)
+
+        exact = Layout(layout.architecture, _FLOAT64, target.vector_bytes // _FLOAT64.itemsize)
+        results = exact.block(most_rows, round_up(self._n_results, layout.lanes))
+        results, ending = results.columns(slice(self._n_results)), Program(target, _FLOAT64)
+        program.add(rows.copy, total, results, bits=64)
+        if self._softmax:
+            ending.add(heads.softmax, results)
+        ending.add(rows.scatter, results, data.results)
+        program.extend(ending)
+        return Programs(nothing, program, nothing)
+
+    def _encode(self, program: Program, numbers: Buffer, out: Buffer, bits: int) -> None:
+        encoder, n_numbers = self._encoder, self._n_columns
+        scaling = encoder.scaling
+        maps = np.zeros((2, round_up(n_numbers, self._layout.lanes)))
+        maps[:, :n_numbers] = scaling.centres, scaling.factors
+        arguments = numbers, Buffer(maps), out.columns(slice(n_numbers)), float(scaling.knee), REACH
+        program.add(encoding.scale_numbers, *arguments, bits=bits)
+        if encoder.flagged:
+            columns = Buffer(np.array([encoder.flagged], np.int64))
+            flags = out.columns(slice(n_numbers, encoder.n_direct))
+            program.add(encoding.flag_missing, numbers, columns, flags, bits=bits)
+        if encoder.knots:
+            starts, widths, stretches = gap_tables(list(encoder.knots.values()), encoder.n_knots)
+            curved = list(encoder.knots)
+            facts = np.column_stack([curved, scaling.centres[curved], stretches])
+            tables = map(Buffer, (facts, starts, widths))
+            positions = out.columns(slice(encoder.n_direct, None))
+            program.add(encoding.find_positions, numbers, *tables, positions, bits=bits)
+
+    def _padded(self, values: Floats) -> Buffer:
+        matrix = self._layout.matrix(*np.atleast_2d(values).shape)
+        matrix[:] = values
+        return Buffer(matrix)

@@ -1,0 +1,112 @@
+"""Rows in, results out, from any thread."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.cpu.plans import Plans
+from tightknit.backends.cpu.sources import DataBuffers, Form, index_bits
+from tightknit.backends.cpu.team import Team
+from tightknit.core.backend import Depth
+from tightknit.core.data import density_of
+from tightknit.kernels.rows import scatter
+
+if TYPE_CHECKING:
+    from tightknit.backends.cpu.engine import Engine
+
+_FEW_ROWS = 16
+
+
+class Runner:
+    """A subclass plans the programs. One that counts a loss thereby refuses its rows."""
+
+    def __init__(
+        self,
+        engine: "Engine",
+        n_columns: int,
+        n_results: int,
+        dtype: np.dtype[Any],
+        n_networks: int = 1,
+    ) -> None:
+        self._engine, self._n_networks, self._dtype = engine, n_networks, dtype
+        self._n_columns, self._n_results = n_columns, n_results
+        self._plans = Plans()
+        self._few_plans: list[tuple[Team, NDArray[Any], NDArray[Any]]] = []
+        self._few = _FEW_ROWS if engine.threads_for(_FEW_ROWS, self._row_work(1.0)) == 1 else 1
+
+    def __call__(self, rows: Any) -> NDArray[Any]:
+        if type(rows) is not np.ndarray or (n_rows := len(rows)) > self._few:
+            return self._many(rows)
+        # Copying a few rows in and out costs less than asking NumPy where they lie.
+        try:
+            plan = self._few_plans.pop()
+        except IndexError:
+            plan = self._plan_for_few()
+        team, inbox, outbox = plan
+        inbox[:n_rows] = rows
+        _run(team, 0, n_rows)
+        results = outbox[:n_rows].copy()
+        self._few_plans.append(plan)
+        return results
+
+    def _many(self, rows: Any) -> NDArray[Any]:
+        n_rows, work = rows.shape[0], self._row_work(density_of(rows))
+        results = np.empty((n_rows, self._n_results), self._dtype)
+        n_threads = self._engine.threads_for(n_rows, work)
+        key = n_threads, self._engine.block_rows, index_bits(rows), rows.dtype
+        with self._plans.borrowed(type(self)._plan, self, *key) as (team, data):
+            data.point_at_features(rows)
+            data.results.point_at(results)
+            for first, stop in self._engine.spans(n_rows, work, n_threads):
+                _run(team, first, stop)
+            data.release()
+        return results
+
+    def _plan_for_few(self) -> tuple[Team, NDArray[Any], NDArray[Any]]:
+        team, data = self._plan(1, self._few, 0, self._dtype)
+        inbox, outbox = (
+            np.zeros((self._few, n), self._dtype) for n in (self._n_columns, self._n_results)
+        )
+        data.point_at_features(inbox)
+        data.results.point_at(outbox)
+        return team, inbox, outbox
+
+    def _row_work(self, density: float) -> int:
+        return self._n_networks * self._engine.architecture.row_work(density)
+
+    def _plan(
+        self, n_threads: int, most_rows: int, index_bits: int, dtype: np.dtype[Any]
+    ) -> tuple[Team, DataBuffers]:
+        raise NotImplementedError
+
+
+def _run(team: Team, first: int, stop: int) -> None:
+    team.run_rows(first, stop)
+    if team.loss:
+        raise FloatingPointError("A row holds an infinite number.")
+
+
+class NetworkPredictor(Runner):
+    def __init__(self, engine: "Engine", theta: NDArray[Any], depth: Depth) -> None:
+        architecture = engine.architecture
+        width = architecture.widths[-2 if depth == "features" else -1]
+        super().__init__(engine, architecture.n_features, width, engine.dtype)
+        self._theta, self._depth = engine.layout.planes(1)[0], depth
+        self.parameters = engine.layout.views(self._theta)
+        engine.layout.pack(theta, self._theta)
+
+    def _many(self, rows: Any) -> NDArray[Any]:
+        n_layers = self._engine.architecture.n_layers
+        if index_bits(rows) and self._depth == "features" and n_layers == 1:
+            return np.asarray(rows.toarray())
+        return super()._many(rows)
+
+    def _plan(
+        self, n_threads: int, most_rows: int, index_bits: int, dtype: np.dtype[Any]
+    ) -> tuple[Team, DataBuffers]:
+        data = DataBuffers(self._engine.layout, Form(index_bits))
+        passes = [self._engine.new_pass(self._theta, data, most_rows) for _ in range(n_threads)]
+        for own in passes:
+            own.add(scatter, getattr(own, self._depth)(), data.results)
+        return Team([own.programs for own in passes], most_rows), data
