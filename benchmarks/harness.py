@@ -1,5 +1,6 @@
 """What the speed benchmarks share: the shapes, the timing and the tables."""
 
+import math
 import os
 import platform
 import time
@@ -50,6 +51,17 @@ SHAPES = {
 }
 
 
+def mlp_settings(shape: Shape) -> dict[str, object]:
+    return {
+        "hidden_layer_sizes": shape.widths[1:-1],
+        "activation": shape.activation.replace("sigmoid", "logistic"),
+        "batch_size": shape.batch_size,
+        "max_iter": shape.epochs,
+        "n_iter_no_change": shape.epochs,
+        "random_state": 0,
+    }
+
+
 def use_cores(count: int | None) -> int:
     """Holds the whole process to that many cores. Call it before importing the peers."""
     if count and hasattr(os, "sched_setaffinity"):
@@ -59,15 +71,23 @@ def use_cores(count: int | None) -> int:
     return resolve_threads(count)
 
 
-def best_seconds(rivals: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Each rival's best time. "PyTorch/1 thread" and "PyTorch/all" both count as "PyTorch"."""
+def best_seconds(
+    rivals: dict[str, Callable[[], object]], rounds: int, out_of_the_race: float = math.inf
+) -> dict[str, float]:
+    """Each rival's best time. "PyTorch/1 thread" and "PyTorch/all" both count as "PyTorch".
+
+    A peer that takes `out_of_the_race` times as long as the fastest peer is timed only once.
+    """
     best: dict[str, float] = {}
     seconds: dict[str, float] = {}
     for round_number in range(rounds + 1):
         for name, run in rivals.items():
             rival = name.partition("/")[0]
-            if round_number > 2 and seconds[name] > 1.5 * best[rival]:
+            if round_number > 1 and seconds[name] > (1.5 if round_number > 2 else 2) * best[rival]:
                 continue  # plainly not this rival's best setting
+            is_peer = round_number > 1 and rival != "tightknit"
+            if is_peer and seconds[name] > out_of_the_race * fastest(best)[1]:
+                continue
             time.sleep(0.15)  # the last rival's threads stop spinning
             start = time.perf_counter()
             run()
@@ -95,6 +115,10 @@ def describe_machine(n_threads: int) -> str:
         f"{names[0] if names else platform.processor()} ({cpu_features()[1]}), {n_threads} "
         f"thread(s); our target: {current_target().name}; BLAS kernel: {', '.join(sorted(blas))}"
     )
+
+
+def fastest(seconds: dict[str, float], but: Sequence[str] = ("tightknit",)) -> tuple[str, float]:
+    return min((pair for pair in seconds.items() if pair[0] not in but), key=lambda pair: pair[1])
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

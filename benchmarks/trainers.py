@@ -1,55 +1,46 @@
 """The same training run in each library. Each function returns a call that is ready to be timed."""
 
+import shutil
 import warnings
-from collections.abc import Callable
-from itertools import pairwise
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import islice, pairwise
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-from harness import Shape
+from harness import Shape, mlp_settings
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
-from tightknit import Network, Objective
-from tightknit.solvers.catalogue import make_solver
-from tightknit.solvers.driver import Driver
+from tightknit import Network
+from tightknit import sklearn as drop_in
 
 Run = Callable[[], object]
+PEERS = "scikit-learn", "PyTorch", "torch.compile", "JAX"
+CAN_COMPILE = bool(shutil.which("c++"))
+torch._dynamo.config.recompile_limit = 1000  # one function is compiled for every shape
 warnings.simplefilter("ignore", ConvergenceWarning)
 
 
 def for_steps(shape: Shape, n_threads: int) -> dict[str, Run]:
     """Peers run at each of their settings that may be the best."""
-    rivals = {"tightknit": ours(shape, n_threads), "JAX": with_jax(shape)}
-    for threads in sorted({1, n_threads}):
+    rivals = {"tightknit": ours(shape), "JAX": with_jax(shape)}
+    is_small = shape.flops_per_step < 1e8  # or else one thread, and float64, are plainly slower
+    for threads in sorted({1, n_threads} if is_small else {n_threads}):
         rivals[f"PyTorch/{threads}"] = with_torch(shape, threads)
-        for dtype in sorted({shape.precision, "float64"}):
+        if CAN_COMPILE:
+            rivals[f"torch.compile/{threads}"] = with_torch(shape, threads, compiled=True)
+        for dtype in sorted({shape.precision, "float64" if is_small else shape.precision}):
             rivals[f"scikit-learn/{dtype}, {threads}"] = with_sklearn(shape, dtype, threads)
     return rivals
 
 
-def ours(shape: Shape, n_threads: int) -> Run:
-    network = Network(shape.widths, shape.activation, "softmax")
-    objective = Objective(network, *shape.data(), "cross_entropy", n_jobs=n_threads)
-    theta = network.init(0)
-    solver = make_solver("adam", shape.epochs, 0, {"batch_size": shape.batch_size})
-    # Not `minimize`, which adds two passes over all the rows that no peer makes.
-    problem = objective._problem
-    return lambda: Driver(shape.epochs).drive(solver.start(problem, theta), problem)
-
-
-def mlp_settings(shape: Shape) -> dict[str, object]:
-    return {
-        "hidden_layer_sizes": shape.widths[1:-1],
-        "activation": shape.activation.replace("sigmoid", "logistic"),
-        "batch_size": shape.batch_size,
-        "max_iter": shape.epochs,
-        "n_iter_no_change": shape.epochs,
-        "random_state": 0,
-    }
+def ours(shape: Shape) -> Run:
+    X, y = shape.data()
+    return lambda: drop_in.MLPClassifier(**mlp_settings(shape)).fit(X, y)
 
 
 def with_sklearn(shape: Shape, dtype: str, n_threads: int) -> Run:
@@ -71,37 +62,44 @@ def torch_network(shape: Shape) -> torch.nn.Module:
     return torch.nn.Sequential(*layers[:-1]).to(getattr(torch, shape.precision))
 
 
-def with_torch(shape: Shape, n_threads: int, compiled: bool = False) -> Run:
-    X, y = map(torch.from_numpy, shape.data())
-    network = torch_network(shape)
+def _torch_loss(network: torch.nn.Module, X: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.cross_entropy(network(X), y)
 
-    def loss_of(features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.cross_entropy(network(features), labels)
 
-    loss = torch.compile(loss_of, dynamic=False) if compiled else loss_of
-
-    def run() -> None:
-        torch.set_num_threads(n_threads)
+def torch_epochs(
+    network: torch.nn.Module, X: np.ndarray, y: np.ndarray, batch_size: int, compiled: bool
+) -> Iterator[None]:
+    features, labels = torch.from_numpy(X), torch.from_numpy(y)
+    loss = torch.compile(_torch_loss, dynamic=False) if compiled else _torch_loss
+    optimiser = torch.optim.Adam(network.parameters(), fused=True)
+    while True:
         torch.set_flush_denormal(True)
+        for rows in torch.randperm(len(X)).split(batch_size):
+            optimiser.zero_grad()
+            loss(network, features.index_select(0, rows), labels.index_select(0, rows)).backward()
+            optimiser.step()
+        torch.set_flush_denormal(False)
+        yield
+
+
+def with_torch(shape: Shape, n_threads: int, compiled: bool = False) -> Run:
+    data, network = shape.data(), torch_network(shape)
+
+    def run() -> object:
+        torch.set_num_threads(n_threads)
         for layer in network[::2]:
             layer.reset_parameters()
-        optimiser = torch.optim.Adam(network.parameters(), fused=True)
-        for _ in range(shape.epochs):
-            for rows in torch.randperm(len(X)).split(shape.batch_size):
-                optimiser.zero_grad()
-                loss(X.index_select(0, rows), y.index_select(0, rows)).backward()
-                optimiser.step()
-        torch.set_flush_denormal(False)
+        return list(islice(torch_epochs(network, *data, shape.batch_size, compiled), shape.epochs))
 
     return run
 
 
-def jax_network(shape: Shape) -> tuple[list, Callable]:
+def jax_network(shape: Shape, seed: int = 0) -> tuple[list, Callable]:
     jax.config.update("jax_enable_x64", shape.precision == "float64")
     network = Network(shape.widths)
     start = [
         (jnp.asarray(W.T, shape.precision), jnp.asarray(b, shape.precision))
-        for W, b in network.unpack(network.init(0))
+        for W, b in network.unpack(network.init(seed))
     ]
 
     def scores(layers: list, z: jax.Array) -> jax.Array:
@@ -112,10 +110,8 @@ def jax_network(shape: Shape) -> tuple[list, Callable]:
     return start, scores
 
 
-def with_jax(shape: Shape) -> Run:
-    start, scores = jax_network(shape)
-    X, y = map(jnp.asarray, shape.data())
-    tree = jax.tree.map
+def jax_epoch(shape: Shape) -> Callable:
+    scores, tree = jax_network(shape)[1], jax.tree.map
 
     def loss(layers: list, features: jax.Array, labels: jax.Array) -> jax.Array:
         logs = jax.nn.log_softmax(scores(layers, features))
@@ -134,11 +130,19 @@ def with_jax(shape: Shape) -> Run:
 
         return jax.lax.scan(step, state, batches)[0]
 
-    def run() -> object:
-        generator, zeros = np.random.default_rng(0), tree(jnp.zeros_like, start)
-        state = start, zeros, zeros, jnp.ones((), shape.precision)
-        for _ in range(shape.epochs):
-            state = epoch(state, generator.permutation(len(X)).reshape(-1, shape.batch_size), X, y)
-        return jax.block_until_ready(state)
+    return epoch
 
-    return run
+
+def jax_epochs(epoch: Callable, shape: Shape, X: np.ndarray, y: np.ndarray, seed: int) -> Iterator:
+    """The layers after each epoch."""
+    start, generator = jax_network(shape, seed)[0], np.random.default_rng(seed)
+    zeros, data = jax.tree.map(jnp.zeros_like, start), (jnp.asarray(X), jnp.asarray(y))
+    state = start, zeros, zeros, jnp.ones((), shape.precision)
+    while True:
+        state = epoch(state, generator.permutation(len(X)).reshape(-1, shape.batch_size), *data)
+        yield jax.block_until_ready(state[0])
+
+
+def with_jax(shape: Shape) -> Run:
+    epoch, data = jax_epoch(shape), tuple(map(jnp.asarray, shape.data()))
+    return lambda: deque(islice(jax_epochs(epoch, shape, *data, 0), shape.epochs), 1)

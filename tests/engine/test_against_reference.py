@@ -80,6 +80,8 @@ def test_large_relu_layers_on_every_target(name, dtype, monkeypatch):
         ((127, 257, 121, 3), 450, 450),
         ((260, 128, 255, 130), 90, 31),
         ((100, 129, 2), 9, 2),
+        ((9, 261, 530), 60, 40),
+        ((70, 67, 131, 2), 9, 5),
     ):
         settings |= {"widths": widths, "n_rows": n_rows}
         options = {"max_iter": 2, "batch_size": batch_size, "momentum": 0.5, "seed": 0}

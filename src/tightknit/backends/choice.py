@@ -28,6 +28,16 @@ def make_backend(
     return Engine(architecture, loss, dtype, n_threads)
 
 
+def check_bfloat16() -> None:
+    from tightknit.kernels.targets import current_target, has_bfloat16
+
+    if not has_bfloat16(current_target()):
+        raise ValueError(
+            "precision='bfloat16' needs a CPU with the AVX512-BF16 instructions, as AMD's have "
+            "since Zen 4. Here they are missing or switched off; use precision='float32'."
+        )
+
+
 def working_clock() -> float:
     """Seconds that stand still while kernels compile, so that a first run gets its full time."""
     from tightknit.kernels.compiler import seconds_compiling

@@ -217,7 +217,7 @@ class ReferencePredictor:
 
 class ReferenceStepper:
     def __init__(self, net: Reference, stepping: Stepping) -> None:
-        rule, factors, self._dropout, self._lazy = stepping
+        rule, factors, self._dropout, self._lazy, _ = stepping
 
         def per_parameter(number_of: Callable[[Key], float]) -> Array:
             return net.array(net.architecture.spread({key: number_of(key) for key in factors}))

@@ -82,7 +82,7 @@ def train(
     ] = None,
     n_members: Annotated[int | None, option("N", "Networks in the ensemble.")] = None,
     time_limit: Annotated[float | None, option("SECONDS", "The longest to train for.")] = None,
-    precision: Annotated[str | None, option("NAME", "float32 or float64.")] = None,
+    precision: Annotated[str | None, option("NAME", "float32, float64 or bfloat16.")] = None,
     class_weight: Annotated[
         Any, option("WEIGHTS", "balanced, or LABEL=X,LABEL=X.", parser=shared.parse_class_weight)
     ] = None,

@@ -46,6 +46,7 @@ class Stepping(NamedTuple):
     # For sparse features: a step leaves out the weights of those that are zero throughout its
     # batch. They keep their moments, do not decay, and are not in `StepSums.squares`.
     lazy: bool = False
+    bfloat16: bool = False  # the layers' products may round their factors to it
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,10 @@ class DataSet:
     def density(self) -> float:
         return density_of(self.in_place()[0].features)
 
+    @property
+    def values_a_row(self) -> float:
+        return float(self.density * self.in_place()[0].features.shape[1])
+
     def in_place(self) -> tuple["DataSet", NDArray[np.int64] | None]:
         """Where these rows lie: a data set and, unless they are all of it, their indices."""
         return self, None

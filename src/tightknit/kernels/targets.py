@@ -53,3 +53,7 @@ def current_target() -> Target:
     if forced := os.environ.get("TIGHTKNIT_TARGET"):
         return TARGETS[check_choice("TIGHTKNIT_TARGET", forced, TARGETS)]
     return next(target for target in TARGETS.values() if target.feature in cpu_features())
+
+
+def has_bfloat16(target: Target) -> bool:
+    return target.name == "avx512" and "+avx512bf16" in cpu_features()

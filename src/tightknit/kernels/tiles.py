@@ -53,9 +53,10 @@ def multiply(e: Emitter, p: Product) -> None:
     most_depth = e.target.panel_bytes // (widest * e.target.vector_bytes)
     for k, depth in slices(e, p, most_depth):
         for panel in panels(e, p, k, depth, most_depth, widest):
-            for row, height in _row_tiles(e, p.out.rows, e.target.tile_rows[panel.width - 1]):
+            for row, height in row_tiles(e, p.out.rows, e.target.tile_rows[panel.width - 1]):
                 with summing(e, p, panel, row, height) as sums:
-                    _add_terms(e, p, panel, row, sums)
+                    a = p.a + row * p.a_row_stride + k * p.a_depth_stride
+                    add_terms(e, a, (p.a_row_stride, p.a_depth_stride), panel.b, sums)
 
 
 def slices(e: Emitter, p: Product, most_depth: int) -> Iterator[tuple[Value, Value]]:
@@ -118,26 +119,31 @@ def summing(
         cell.store(0, total.value)
 
 
-def _add_terms(
-    e: Emitter, p: Product, panel: Panel, row: Value, sums: list[list[Variable]]
+def add_terms(
+    e: Emitter,
+    a: Pointer,
+    strides: tuple[Operand, Operand],
+    b: Matrix,
+    sums: list[list[Variable]],
+    multiply_add: Callable[[Value, Value, Value], Value] = lambda a, b, c: a.apply("fmuladd", b, c),
 ) -> None:
-    a = p.a + row * p.a_row_stride + panel.first_k * p.a_depth_stride
+    """The tile's rows of A start at `a`. Its strides are between rows, and along the depth."""
     # A pointer a row, and several steps a turn, leave the loop with almost no index arithmetic.
-    a_rows = [a + r * p.a_row_stride for r in range(len(sums))]
-    unroll = _UNROLL if len(sums) == e.target.tile_rows[panel.width - 1] else 1
-    whole = panel.b.rows // unroll * unroll
-    stretches = [(e.integer(0), whole, unroll), (whole, panel.b.rows, 1)]
+    a_rows, width = [a + r * strides[0] for r in range(len(sums))], len(sums[0])
+    unroll = _UNROLL if len(sums) == e.target.tile_rows[width - 1] else 1
+    whole = b.rows // unroll * unroll
+    stretches = [(e.integer(0), whole, unroll), (whole, b.rows, 1)]
     for first, stop, turn in stretches[: 1 + (unroll > 1)]:
         for base in e.range(first, stop, turn):
             for k in (base + n for n in range(turn)):
-                b = [panel.b.row(k).vector(v * e.lanes) for v in range(panel.width)]
+                vectors = [b.row(k).vector(v * e.lanes) for v in range(width)]
                 for a_row, own in zip(a_rows, sums, strict=True):
-                    entry = e.vector(a_row.scalar(k * p.a_depth_stride))
-                    for vector, total in zip(b, own, strict=True):
-                        total.value = entry.apply("fmuladd", vector, total.value)
+                    entry = e.vector(a_row.scalar(k * strides[1]))
+                    for vector, total in zip(vectors, own, strict=True):
+                        total.value = multiply_add(entry, vector, total.value)
 
 
-def _row_tiles(e: Emitter, n_rows: Value, tallest: int) -> Iterator[tuple[Value, int]]:
+def row_tiles(e: Emitter, n_rows: Value, tallest: int) -> Iterator[tuple[Value, int]]:
     """The tallest tiles that fit, and then lower ones for the rows that are left."""
     first = e.integer(0)
     for height in [tallest, *(lower for lower in (4, 2, 1) if lower < tallest)]:

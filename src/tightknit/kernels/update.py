@@ -1,5 +1,7 @@
 """One thread's share of a parameter update."""
 
+from collections.abc import Callable
+
 from llvmlite import ir
 
 from tightknit.core.updates import MAX_COEFFICIENTS, RULES
@@ -55,16 +57,51 @@ def update(
     rule: str,
 ) -> None:
     """The gradient is the sum of the threads' own, which also lie a `plane` apart."""
+
+    def gradient_at(row: Value, j: Value) -> Value:
+        total = Variable(gradient.row(row).vector(j))
+        for thread in e.range(1, n_gradients):
+            total.value += gradient.row(row).vector(thread * plane + j)
+        return total.value
+
     penalty = xp.where(is_bias > 0, e.step_number("bias_penalty"), e.step_number("weight_penalty"))
     updater = Updater(e, rule, plane, penalty, (rate_factor, shrinkage_factor))
+    e.thread["squares"] += xp.where(is_bias > 0, 0.0, _sweep(e, updater, theta, gradient_at))
+
+
+def update_from_rows(
+    e: Emitter,
+    theta: Matrix,
+    inputs: Matrix,
+    deltas: Matrix,
+    plane: Value,
+    rate_factor: Value,
+    shrinkage_factor: Value,
+    *,
+    rule: str,
+) -> None:
+    """For a batch of a few rows, whose gradient costs nothing while the CPU waits to divide."""
+
+    def gradient_at(i: Value, j: Value) -> Value:
+        total = Variable(inputs.start.scalar(i) * deltas.start.vector(j))
+        for row in e.range(1, inputs.rows):
+            total.value += inputs.row(row).scalar(i) * deltas.row(row).vector(j)
+        return total.value
+
+    penalty = e.step_number("weight_penalty")
+    updater = Updater(e, rule, plane, penalty, (rate_factor, shrinkage_factor))
+    e.thread["squares"] += _sweep(e, updater, theta, gradient_at)
+
+
+def _sweep(
+    e: Emitter, updater: Updater, theta: Matrix, gradient_at: Callable[[Value, Value], Value]
+) -> Value:
+    """Returns the sum of the squares of theta as it was."""
     ahead = xp.where(theta.rows > 1, _ROWS_AHEAD * theta.stride, 0)
     squares = Variable(e.vector(0))
     for row in e.range(0, theta.rows):
         for j in e.vectors(theta):
-            total = Variable(gradient.row(row).vector(j))
-            for thread in e.range(1, n_gradients):
-                total.value += gradient.row(row).vector(thread * plane + j)
             updater.prefetch(theta.row(row) + (ahead + j))
-            before = updater.apply(theta.row(row) + j, total.value)
+            before = updater.apply(theta.row(row) + j, gradient_at(row, j))
             squares.value += before * before
-    e.thread["squares"] += xp.where(is_bias > 0, 0.0, e.sum_of_lanes(squares.value).lane(0))
+    return e.sum_of_lanes(squares.value).lane(0)

@@ -77,7 +77,7 @@ def _linear_model(course: Course, held_out: HeldOut) -> _Linear | None:
     outputs, indexed = np.arange(n_outputs), course.loss.name == "cross_entropy"
     X, Y = course.data.features[:, :n_direct], real_targets(course.data, outputs, indexed)
     weights = course.data.row_weights
-    fits = [Ridge(X[trained], Y[trained], weights[trained]) for _, trained, _ in held_out.folds]
+    fits = [Ridge(X, Y, weights * trained) for _, trained, _ in held_out.folds]
     edges = np.cumsum([len(fold.rows) for fold in held_out.folds])[:-1]
     unseen = np.split(held_out.data.features[:, :n_direct].astype(np.float64), edges)
     truth, unseen_weights = (

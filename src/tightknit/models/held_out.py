@@ -13,6 +13,7 @@ Predictor = Callable[[Any], NDArray[Any]]
 
 _MOST_SCORES = 2_000_000
 _MOST_ROWS = 100_000
+_MOST_CELLS = 5_000_000  # these rows are copied
 
 
 class Fold(NamedTuple):
@@ -34,6 +35,7 @@ def held_out_scores(
     """Each row is scored once, by the first member that held it out."""
     data = course.validation or course.data
     most_rows = min(_MOST_ROWS, _MOST_SCORES // course.architecture.widths[-1])
+    most_rows = min(most_rows, max(1000, int(_MOST_CELLS / data.values_a_row)))
     unused = np.random.default_rng(0).permutation(len(data)) < most_rows
     folds = []
     for member, predict in zip(members, predictors, strict=True):

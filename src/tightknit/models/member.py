@@ -139,4 +139,4 @@ def _solver(recipe: Recipe, course: Course, seed: int) -> Solver:
     factors = step_factors(course.architecture, course.data.density) if recipe.enriched else {}
     # C asks for the minimum of an objective whose penalty is on every weight.
     lazy = is_sparse(course.data.features) and recipe.C is None
-    return replace(solver, factors=factors, lazy=lazy)
+    return replace(solver, factors=factors, lazy=lazy, bfloat16=recipe.precision == "bfloat16")

@@ -144,6 +144,11 @@ def _suited_to_solver(preset: dict[str, Any], given: dict[str, Any], solver: str
     if "C" in given:  # whoever sets C has chosen how to regularise
         preset = preset | {"dropout": 0.0, "weight_decay": 0.0}
     if "batch_size" not in OPTIONS[solver]:
+        if given.get("precision") == "bfloat16":
+            raise ValueError(
+                f"solver={solver!r} compares values too close for precision='bfloat16'. "
+                "Use 'float32', or a mini-batch solver."
+            )
         unused = dict.fromkeys(options) | {"dropout": 0.0, "weight_decay": 0.0}
         return preset | unused | _FULL_BATCH[solver]
     if solver in ("sgd", "adagrad"):

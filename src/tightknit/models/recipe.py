@@ -45,7 +45,8 @@ class Recipe:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.precision)
+        """Of the weights, and of predictions."""
+        return np.dtype("float32" if self.precision == "bfloat16" else self.precision)
 
     def make_loss(self, task: Task | None = None) -> Loss:
         loss = Loss.checked(self.loss, self.delta, self.quantiles)

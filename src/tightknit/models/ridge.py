@@ -10,20 +10,32 @@ from tightknit.core.data import DataSet
 Floats = NDArray[np.float64]
 
 _MOST_WORK = 8e9  # multiply-adds, for the Gram matrix and its eigenvectors
+_CELLS_AT_A_TIME = 1 << 19  # bounds the float64 temporaries
 
 
 class Ridge:
     """Minimises the weighted sum of squared errors + strength * |slopes|^2."""
 
     def __init__(self, features: NDArray[Any], targets: Floats, weights: Floats) -> None:
-        self._centres = np.average(features, axis=0, weights=weights)
-        self._means = np.average(targets, axis=0, weights=weights)
-        roots = np.sqrt(weights)[:, None]
-        X, Y = roots * (features - self._centres), roots * (targets - self._means)
-        if len(X) >= X.shape[1]:
-            values, self._directions = np.linalg.eigh(X.T @ X)
-            self._projections = self._directions.T @ (X.T @ Y)
+        """Rows of weight zero cost nothing."""
+        rows = np.flatnonzero(weights)
+        pieces = np.array_split(rows, 1 + len(rows) * features.shape[1] // _CELLS_AT_A_TIME)
+        self._centres = sum(weights[own] @ features[own] for own in pieces) / weights.sum()
+        self._means = weights @ targets / weights.sum()
+
+        def centred(own: NDArray[np.intp]) -> tuple[Floats, Floats]:
+            roots = np.sqrt(weights[own])[:, None]
+            return roots * (features[own] - self._centres), roots * (targets[own] - self._means)
+
+        if len(rows) >= features.shape[1]:
+            gram: Any = 0.0
+            moments: Any = 0.0
+            for X, Y in map(centred, pieces):
+                gram, moments = gram + X.T @ X, moments + X.T @ Y
+            values, self._directions = np.linalg.eigh(gram)
+            self._projections = self._directions.T @ moments
         else:
+            X, Y = centred(rows)
             values, vectors = np.linalg.eigh(X @ X.T)
             self._directions, self._projections = X.T @ vectors, vectors.T @ Y
         self._values = np.maximum(values, 0)[:, None]

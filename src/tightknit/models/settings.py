@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tightknit.backends.choice import check_bfloat16
 from tightknit.core.activations import OUTPUTS
 from tightknit.core.checks import check_choice, check_count, check_flag, check_number
 from tightknit.core.schedules import SCHEDULES
@@ -24,6 +25,12 @@ def _hidden(setting: str, value: Any) -> tuple[int, ...]:
 
 def _name_or_names(setting: str, value: Any) -> Any:
     return tuple(value) if np.ndim(value) == 1 else value
+
+
+def _precision(setting: str, value: Any) -> str:
+    if check_choice(setting, value, ("float32", "float64", "bfloat16")) == "bfloat16":
+        check_bfloat16()
+    return str(value)
 
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
@@ -44,7 +51,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "weight_decay": partial(check_number, zero=True),
     "validation_fraction": partial(check_number, zero=True, below=1),
     "n_members": check_count,
-    "precision": partial(check_choice, choices=("float32", "float64")),
+    "precision": _precision,
 }
 
 

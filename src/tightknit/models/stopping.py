@@ -56,7 +56,8 @@ class KeepBest(KeepLatest):
 def _standard_error(problem: Problem, first: Vector, second: Vector) -> float:
     """Of the difference between the mean losses at two points."""
     backend, data = problem.backend, problem.data
-    stride = 1 + len(data) * backend.architecture.widths[-1] // _MOST_CELLS
+    row_cells = max(backend.architecture.widths[-1], int(data.values_a_row) // 5)
+    stride = 1 + len(data) * row_cells // _MOST_CELLS
     sample = data.take(np.arange(0, len(data), stride))
     reference = Reference(backend.architecture, backend.loss, np.dtype(np.float64))
 

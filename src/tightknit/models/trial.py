@@ -56,7 +56,7 @@ class Trial:
         }
         settings = {name: value for name, value in settings.items() if value is not None}
         settings |= {"preset": "plain", "hidden": (), "solver": "lbfgs", "C": 1.0, "epochs": 60}
-        settings |= {"validation_fraction": 0.0, "precision": model.recipe.precision}
+        settings |= {"validation_fraction": 0.0, "precision": model.recipe.dtype.name}
         conditions = replace(conditions, verbose=False, time_limit=conditions.time_limit / 20)
         classes = model.task if isinstance(model.task, Classification) else None
         fits, scores, rows = list[Model](), [], replace(rows, groups=None)

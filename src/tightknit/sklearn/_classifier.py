@@ -23,6 +23,13 @@ def _is_stochastic(mlp: MLP) -> bool:
     return True
 
 
+def _classes_of(y: Any) -> NDArray[Any]:
+    """`LabelBinarizer` takes as long as a small fit, and a few whole numbers need no checks."""
+    if y.ndim == 1 and y.dtype.kind in "iu" and 2 * len(classes := np.unique(y)) < len(y):
+        return np.asarray(classes)
+    return np.asarray(LabelBinarizer().fit(y).classes_)
+
+
 @dataclass(repr=False, eq=False)
 class MLPClassifier(ClassifierMixin, MLP):
     """`sklearn.neural_network.MLPClassifier` on tightknit's engine. Its documentation applies."""
@@ -81,7 +88,7 @@ class MLPClassifier(ClassifierMixin, MLP):
 
     def _targets(self, y: Any, goes_on: bool) -> tuple[NDArray[Any], int, str]:
         if not (goes_on and hasattr(self, "classes_")):
-            self.classes_, self._gives_sparse = LabelBinarizer().fit(y).classes_, is_sparse(y)
+            self.classes_, self._gives_sparse = _classes_of(y), is_sparse(y)
             self._is_multilabel = y.ndim == 2
         if y.ndim == 2:
             if not self._is_multilabel:

@@ -56,9 +56,10 @@ class Epochs(MiniBatchRun):
         key = type(rule), batch_size
         solver = MiniBatch(rule, optimizer["rate"], batch_size)
         super().__init__(solver, objective.problem, theta, steppers.get(key))
+        zeros = [np.zeros_like(theta)] * rule.n_moments if key in steppers else []
         steppers.clear()
         steppers[key] = self.stepper
-        for i, moment in enumerate(optimizer["moments"] or [np.zeros_like(theta)] * rule.n_moments):
+        for i, moment in enumerate(optimizer["moments"] or zeros):
             self.stepper.write(1 + i, moment)
         self.n_steps, self.loss = optimizer["n_steps"], np.nan
         self._optimizer, self._objective, self._shuffler = optimizer, objective, shuffler
@@ -80,7 +81,7 @@ class Epochs(MiniBatchRun):
 
     def plan_epoch(self, problem: Problem) -> Batches:
         if self._shuffler is not None:
-            self._order = self._order[self._shuffler.permutation(len(self._order))]
+            self._order = self._shuffler.permutation(self._order)
         weights = problem.data.weights
         self._totals = self._sizes if weights is None else self._batch_sums(weights)
         if not self._totals.all():

@@ -27,7 +27,8 @@ class MiniBatch:
     dropout: float = 0.0
     factors: dict[Key, Factors] = field(default_factory=dict)
     seed: int = 0
-    lazy: bool = False  # see `Stepping`
+    lazy: bool = False  # for this and the next, see `Stepping`
+    bfloat16: bool = False
 
     def start(self, problem: Problem, theta: Vector) -> "MiniBatchRun":
         return MiniBatchRun(self, problem, theta)
@@ -43,7 +44,7 @@ class MiniBatchRun:
         self.solver = solver
         architecture = problem.backend.architecture
         factors = {key: solver.factors.get(key, Factors()) for key in architecture.parts}
-        stepping = Stepping(solver.rule, factors, solver.dropout > 0, solver.lazy)
+        stepping = Stepping(solver.rule, factors, solver.dropout > 0, solver.lazy, solver.bfloat16)
         self.stepper = stepper or problem.backend.stepper(stepping)
         self.stepper.write(0, theta)
         self.n_epochs = self.n_steps = 0

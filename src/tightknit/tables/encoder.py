@@ -1,5 +1,6 @@
 """From a table to the matrix that a network reads."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from tightknit.core.data import dense, is_sparse
 from tightknit.tables import sparse
 from tightknit.tables.knots import choose_knots, positions
-from tightknit.tables.scaling import Floats, Scaling
+from tightknit.tables.scaling import Floats, Scaling, centre_and_factor
 from tightknit.tables.table import Categories, Schema, Table
 from tightknit.tables.vocabulary import Vocabulary
 
@@ -64,25 +65,29 @@ class Encoder:
     @classmethod
     def fit(cls, table: Table, style: Style, more_to_come: bool = False) -> "Encoder":
         """With `more_to_come`, a column that is constant so far still gets a live input."""
-        sample, number_type = table.numbers, table.numbers.dtype.name
-        if is_sparse(sample):
-            scaling = sparse.fit_scaling(sample, style.knee, more_to_come)
+        numbers, number_type = table.numbers, table.numbers.dtype.name
+        if is_sparse(numbers):
+            scaling = sparse.fit_scaling(numbers, style.knee, more_to_come)
             return cls(table.schema, (), scaling, (), 0, {}, {}, {}, {}, True, number_type)
+        rows = np.arange(min(len(table), _SAMPLE_ROWS))
         if len(table) > _SAMPLE_ROWS:
-            sample = sample[np.sort(np.random.default_rng(0).choice(len(table), _SAMPLE_ROWS))]
+            rows = np.sort(np.random.default_rng(0).choice(len(table), _SAMPLE_ROWS))
         kinds = [kind for kind in table.schema.kinds if kind != "category"]
         cycles = tuple(
             (column, period)
             for column, kind in enumerate(kinds)
             for period in (_PERIODS if kind == "date" else ())
-            if _repeats(sample[:, column], period)
+            if _repeats(numbers[rows, column], period)
         )
-        columns = [_sorted_values(column) for column in _with_cycles(sample, cycles).T]
-        scaling = Scaling.fit(columns, style.knee, keep_constants=more_to_come)
-        flagged = tuple(i for i in range(len(kinds)) if 0 < len(columns[i]) < len(sample))
-        curved = enumerate(columns if style.n_knots else ())
-        knots = {i: choose_knots(values, style.n_knots) for i, values in curved}
-        knots = {i: own for i, own in knots.items() if len(own) > 2}  # two values need no curve
+        maps, flagged, knots = np.zeros((2, len(kinds) + 2 * len(cycles))), [], {}
+        for i, values in enumerate(map(_sorted_values, _sampled_columns(numbers, rows, cycles))):
+            maps[:, i] = centre_and_factor(values, keep_constant=more_to_come)
+            if i < len(kinds) and 0 < len(values) < len(rows):
+                flagged.append(i)
+            # Two values need no curve.
+            if style.n_knots and len(own := choose_knots(values, style.n_knots)) > 2:
+                knots[i] = own
+        scaling = Scaling(maps[0], maps[1], style.knee)
         one_hot, embedded = {}, {}
         for i, column in enumerate(table.categories):
             if style.embed_categories and len(column.labels) > style.most_one_hot:
@@ -90,7 +95,7 @@ class Encoder:
                 embedded[i] = Vocabulary.fit(column, _MOST_LEVELS, least_rows)
             else:
                 one_hot[i] = Vocabulary.fit(column, style.most_one_hot + 1)
-        parts = cycles, scaling, flagged, style.n_knots, knots, one_hot, embedded
+        parts = cycles, scaling, tuple(flagged), style.n_knots, knots, one_hot, embedded
         return cls(table.schema, *parts, number_type=number_type)
 
     @property
@@ -187,6 +192,17 @@ class Encoder:
         return features
 
 
+def _sampled_columns(
+    numbers: NDArray[Any], rows: NDArray[np.intp], cycles: tuple[tuple[int, float], ...]
+) -> Iterator[NDArray[Any]]:
+    """The columns that get scaled. Few are copied at a time, since a sample may be all the rows."""
+    for first in range(0, numbers.shape[1], 32):
+        yield from numbers[rows, first : first + 32].T
+    if cycles:
+        columns, periods = zip(*cycles, strict=True)
+        yield from _waves(numbers[np.ix_(rows, columns)], periods).T
+
+
 def _sorted_values(column: NDArray[np.floating]) -> NDArray[np.float64]:
     return np.sort(column[~np.isnan(column)]).astype(np.float64)
 
@@ -201,6 +217,9 @@ def _with_cycles(numbers: NDArray[Any], cycles: tuple[tuple[int, float], ...]) -
     if not cycles:
         return numbers
     columns, periods = zip(*cycles, strict=True)
-    angles = 2 * np.pi * (numbers[:, columns] / periods % 1)
-    waves = np.hstack([np.sin(angles), np.cos(angles)])
-    return np.hstack([numbers, np.floor(waves * WAVE_STEPS + 0.5) / WAVE_STEPS])
+    return np.hstack([numbers, _waves(numbers[:, columns], periods)])
+
+
+def _waves(seconds: NDArray[Any], periods: tuple[float, ...]) -> Floats:
+    angles = 2 * np.pi * (seconds / periods % 1)
+    return np.floor(np.hstack([np.sin(angles), np.cos(angles)]) * WAVE_STEPS + 0.5) / WAVE_STEPS

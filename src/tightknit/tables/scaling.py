@@ -18,20 +18,6 @@ class Scaling:
     factors: Floats  # 0 for a column that says nothing
     knee: float
 
-    @classmethod
-    def fit(cls, columns: list[Floats], knee: float, keep_constants: bool) -> "Scaling":
-        """Each column comes sorted, without its missing values."""
-        centres, factors = np.zeros((2, len(columns)))
-        for i, values in enumerate(columns):
-            if len(values):
-                centres[i], spread = _centre_and_spread(values)
-                if spread == 0 and keep_constants:
-                    spread = abs(centres[i]) or 1.0
-                factors[i] = 1 / spread if spread > 1e-300 else 0.0
-            else:
-                factors[i] = float(keep_constants)
-        return cls(centres, factors, knee)
-
     def apply(self, numbers: NDArray[np.floating]) -> Floats:
         """A missing value becomes 0, which is the median."""
         with np.errstate(over="ignore", invalid="ignore"):
@@ -40,6 +26,16 @@ class Scaling:
         inner = np.clip(scaled, -self.knee, self.knee)
         excess = scaled - inner
         return inner + excess / np.sqrt(1 + np.square(excess / REACH))
+
+
+def centre_and_factor(values: Floats, keep_constant: bool) -> tuple[float, float]:
+    """Of a column that comes sorted, without its missing values."""
+    if not len(values):
+        return 0.0, float(keep_constant)
+    centre, spread = _centre_and_spread(values)
+    if spread == 0 and keep_constant:
+        spread = abs(centre) or 1.0
+    return centre, 1 / spread if spread > 1e-300 else 0.0
 
 
 def _centre_and_spread(values: Floats) -> tuple[float, float]:

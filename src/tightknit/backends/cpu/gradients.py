@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from tightknit.backends.cpu.memory import Buffer, Layout, round_up
 from tightknit.backends.cpu.program import Program
-from tightknit.kernels import products, transposing
+from tightknit.kernels import products, rows, transposing
+from tightknit.kernels.products import Method
+from tightknit.kernels.records import BLOCK_ROWS
 from tightknit.kernels.skipping import WIDEST
 
-_PIECE_VECTORS, _PIECE_OUTPUTS = 2 * WIDEST, 128
 _LEAST_ROWS_TO_SKIP = 24  # to repay transposing the result
 
 
@@ -50,25 +51,34 @@ def even_share(size: int, unit: int, rank: int, n_shares: int) -> slice:
 
 
 class WeightGradient:
-    """inputs' deltas. Zeros can be skipped only in a first factor, so with `zeros` among the
+    """inputs' deltas. Zeros can be skipped only in a first factor, so to skip those of the
     deltas it is worked out as (deltas' inputs)'.
     """
 
     def __init__(
-        self, layout: Layout, inputs: Buffer, deltas: Buffer, most_rows: int, zeros: bool
+        self, layout: Layout, inputs: Buffer, deltas: Buffer, most_rows: int, method: Method
     ) -> None:
         self._layout, self._inputs, self._deltas = layout, inputs, deltas
         self._most_rows = most_rows
         is_deep = most_rows >= _LEAST_ROWS_TO_SKIP
-        self._skips = zeros and is_deep and skipping_pays(layout, most_rows, inputs.array.shape[1])
-        self._size = _PIECE_VECTORS * layout.lanes, _PIECE_OUTPUTS
-        if not self._skips and most_rows < _LEAST_ROWS_TO_SKIP:  # so that memory is read in order
+        pays = is_deep and skipping_pays(layout, most_rows, inputs.array.shape[1])
+        self._method = "tiles" if method == "skipping" and not pays else method
+        self._skips = self._method == "skipping"
+        is_wide = min(inputs.array.shape[1], deltas.array.shape[1]) > 16 * layout.line
+        self._compacts = is_deep and is_wide and self._method == "tiles"
+        if self._skips:
+            self._size = 2 * WIDEST * layout.lanes, 128
+        elif is_deep:  # whole tiles of rows, and long ones, to repay fetching the strided inputs
+            self._size = 96, 32 * layout.line
+        else:  # so that memory is read in order
             self._size = max(1, 8192 // deltas.array.shape[1]), deltas.array.shape[1]
 
     def add_to(self, program: Program, out: Buffer) -> None:
         """The whole of it, added to what earlier blocks left in `out`."""
         if not self._skips:
-            program.add(products.weight_gradient, self._inputs, self._deltas, out, 0)
+            program.add(
+                products.weight_gradient, self._inputs, self._deltas, out, 0, method=self._method
+            )
             return
         for piece, flipped in self._flipped(program, Piece(*map(slice, (0, 0), out.array.shape))):
             program.add(transposing.transposed_gradient, flipped, Buffer(out.array[piece]))
@@ -82,11 +92,17 @@ class WeightGradient:
                 program.add(transposing.transposed_gradient, flipped, out)
                 yield piece, out
             return
-        for outputs in _cut(share.outputs, self._size[1]):
-            for inputs in _cut(share.inputs, self._size[0]):
+        # Each row of a wide matrix lies in its own page, so a compact copy is quicker to reread.
+        compact = Buffer(self._layout.matrix(self._most_rows, self._size[0]), BLOCK_ROWS)
+        for inputs in _cut(share.inputs, self._size[0]):
+            first = self._inputs.columns(inputs)
+            if self._compacts:
+                source, first = first, compact.columns(slice(_length(inputs)))
+                program.add(rows.copy, source, first, bits=8 * self._layout.dtype.itemsize)
+            for outputs in _cut(share.outputs, self._size[1]):
                 out = Buffer(room[: _length(inputs), : _length(outputs)])
-                factors = self._inputs.columns(inputs), self._deltas.columns(outputs)
-                program.add(products.weight_gradient, *factors, out, 0)
+                factors = first, self._deltas.columns(outputs)
+                program.add(products.weight_gradient, *factors, out, 0, method=self._method)
                 yield Piece(inputs, outputs), out
 
     def _flipped(self, program: Program, share: Piece) -> Iterator[tuple[Piece, Buffer]]:
@@ -97,7 +113,9 @@ class WeightGradient:
             for inputs in _cut(share.inputs, self._size[0]):
                 out = Buffer(room[: _length(outputs), : _length(inputs)])
                 arguments = columns, self._inputs.columns(inputs), no_start, out
-                program.add(products.forward_product, *arguments, activation="identity", skips=True)
+                program.add(
+                    products.forward_product, *arguments, activation="identity", method="skipping"
+                )
                 yield Piece(inputs, outputs), out
 
 

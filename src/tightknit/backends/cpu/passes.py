@@ -19,6 +19,8 @@ from tightknit.core.losses import Loss
 from tightknit.kernels import heads, products, rows, sparse, units
 from tightknit.kernels.targets import Target
 
+_ROWS_FOR_DOT_PRODUCTS = 2
+
 
 class Hidden(NamedTuple):
     """What the way back needs from a hidden layer: see `products.input_gradient`."""
@@ -29,6 +31,8 @@ class Hidden(NamedTuple):
 
 
 class Pass:
+    bfloat16 = False  # for the layers' products that are planned from now on
+
     def __init__(
         self,
         layout: Layout,
@@ -155,13 +159,15 @@ class Pass:
     def step_back(self, layer: int, deltas: Buffer, below: Buffer) -> None:
         kept, activation, _ = self.hidden[layer - 1]
         weights = self.parameters["weights", layer]
-        skips = self._has_zeros(layer) and skipping_pays(self.layout, *weights.array.shape[::-1])
+        method = self._method(layer, weights.array.shape[::-1])
+        if self.block_rows <= _ROWS_FOR_DOT_PRODUCTS and not self.bfloat16:
+            method = "dots"
         arguments = deltas, weights, kept, below
-        self.add(products.input_gradient, *arguments, activation=activation, skips=skips)
+        self.add(products.input_gradient, *arguments, activation=activation, method=method)
 
     def weight_gradient(self, layer: int, deltas: Buffer, most_rows: int) -> WeightGradient:
-        inputs, zeros = self.inputs[layer], self._has_zeros(layer)
-        return WeightGradient(self.layout, inputs, deltas, most_rows, zeros)
+        inputs, method = self.inputs[layer], self._method(layer)
+        return WeightGradient(self.layout, inputs, deltas, most_rows, method)
 
     def layer_gradient(
         self, layer: int, deltas: Buffer, gradient: dict[Key, Buffer], with_weights: bool = True
@@ -183,19 +189,20 @@ class Pass:
             options = {"activation": activation, "index_bits": bits}
             self.add(sparse.sparse_product, self.data.sparse, *arguments, **options)
         else:
-            shape = self.architecture.widths[layer : layer + 2]
-            skips = self._has_zeros(layer - 1) and skipping_pays(self.layout, *shape)
-            inputs = self.inputs[layer]
-            self.add(
-                products.forward_product, inputs, *arguments, activation=activation, skips=skips
-            )
+            method = self._method(layer - 1, self.architecture.widths[layer : layer + 2])
+            options = {"activation": activation, "method": method}
+            self.add(products.forward_product, self.inputs[layer], *arguments, **options)
         return out
 
     def layer(self, layer: int, inputs: Buffer, activation: str) -> Buffer:
         self.inputs.append(inputs)
         return self.affine(layer, self.parameters, activation)
 
-    def _has_zeros(self, layer: int) -> bool:
-        """Whether about half of a layer's outputs, and of the derivatives in its s, are zero."""
+    def _method(self, layer: int, shape: tuple[int, ...] = ()) -> products.Method:
+        """To multiply a layer's outputs, or the derivatives in its s, by a matrix of this shape."""
+        if self.bfloat16:
+            return "bfloat16"
         names, mixed = self.architecture.activations, self.architecture.mixed
-        return 0 <= layer < len(names) and ACTIVATIONS[names[layer]].switches_off and not mixed
+        is_half_zero = 0 <= layer < len(names) and ACTIVATIONS[names[layer]].switches_off
+        pays = is_half_zero and not mixed and (not shape or skipping_pays(self.layout, *shape))
+        return "skipping" if pays else "tiles"

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.backends.cpu.gradients import even_share, share_of
+from tightknit.backends.cpu.gradients import Piece, even_share, share_of
 from tightknit.backends.cpu.memory import Buffer, shared_room
+from tightknit.backends.cpu.passes import Pass
 from tightknit.backends.cpu.program import Program
 from tightknit.backends.cpu.sources import DataBuffers, Form
 from tightknit.backends.cpu.team import Team
@@ -17,13 +18,14 @@ from tightknit.core.backend import Batches, Stepping, StepSums
 from tightknit.core.data import DataSet
 from tightknit.core.updates import RULES
 from tightknit.kernels import sparse
-from tightknit.kernels.update import update
+from tightknit.kernels.update import update, update_from_rows
 
 if TYPE_CHECKING:
     from tightknit.backends.cpu.engine import Engine
 
 _WORK_TO_MEET_AT_BARRIERS = 150_000  # multiply-adds of the forward pass
 _ROWS_LIKE_AN_UPDATE = 4
+_FEW_ROWS = 3
 
 
 class EngineStepper:
@@ -37,7 +39,7 @@ class EngineStepper:
 
     def __init__(self, engine: "Engine", stepping: Stepping) -> None:
         self._engine, self._layout = engine, engine.layout
-        rule, self._factors, self._dropout, self._lazy = stepping
+        rule, self._factors, self._dropout, self._lazy, self._bfloat16 = stepping
         # Rules that differ only in their coefficients share a kernel.
         self._rule = next(name for name, kind in RULES.items() if kind.direction is rule.direction)
         self._state = engine.layout.planes(1 + rule.n_moments)
@@ -77,6 +79,7 @@ class EngineStepper:
         for rank, gradient in enumerate(gradients):
             room = shared_room(partial(self._layout.kept, batch_size), common) if large else None
             own = engine.new_pass(self._state[0], data, own_rows, room)
+            own.bfloat16 = self._bfloat16
             scores = own.scores(training=True, dropout=self._dropout)
             deltas = own.backward(own.loss(engine.loss, scores), gradient, leaving=large)
             program = Program(engine.target, engine.dtype)
@@ -84,15 +87,25 @@ class EngineStepper:
                 if key == ("weights", 0) and self._lazy:
                     self._add_lazy_update(program, data, deltas[0], rank, n_threads)
                 elif key[0] == "weights" and key[1] in large:
-                    whole = own.weight_gradient(key[1], deltas[key[1]], batch_size)
-                    theta = self._layout.views(self._state[0])[key]
                     share = share_of(self._layout, key[1], rank, n_threads)
-                    for piece, values in whole.in_pieces(program, share):
-                        self._add_update(program, key, theta[piece], values, 1)
+                    self._add_share(program, own, key[1], deltas[key[1]], share, batch_size)
                 else:
                     self._add_summing_update(program, key, gradients, rank)
             programs.append(own.programs._replace(update=program))
         return Team(programs, own.block_rows), data
+
+    def _add_share(
+        self, program: Program, own: Pass, layer: int, deltas: Buffer, share: Piece, n_rows: int
+    ) -> None:
+        key: Key = "weights", layer
+        theta = self._layout.views(self._state[0])[key]
+        if n_rows <= _FEW_ROWS and not self._bfloat16:
+            factors = own.inputs[layer].columns(share.inputs), deltas.columns(share.outputs)
+            numbers = self._state.shape[1], *map(float, self._factors[key])
+            program.add(update_from_rows, Buffer(theta[share]), *factors, *numbers, rule=self._rule)
+            return
+        for piece, values in own.weight_gradient(layer, deltas, n_rows).in_pieces(program, share):
+            self._add_update(program, key, theta[piece], values, 1)
 
     def _add_lazy_update(
         self, program: Program, data: DataBuffers, deltas: Buffer, rank: int, n_threads: int
