@@ -1,5 +1,6 @@
 """Sparse features give what dense ones do, and stay sparse."""
 
+import gc
 import tracemalloc
 
 import numpy as np
@@ -99,6 +100,22 @@ def test_a_classifier_learns_from_a_wide_matrix_without_making_it_dense(tmp_path
     assert (
         load(tmp_path / "model").predict_proba(X[:9].toarray()) == model.predict_proba(X[:9])
     ).all()
+
+
+@pytest.mark.filterwarnings("ignore:The model is no better")
+def test_a_fit_leaves_no_weights_for_the_collector():
+    X = sparse.random_array((300, 50_000), density=0.0002, format="csr", random_state=0)
+    model, y = Regressor(preset="fast", hidden=16, epochs=2), X.sum(axis=1)
+    model.fit(X, y)  # compiles
+    gc.disable()
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < 2.5 * model._model.members.nbytes  # the weights, and the engine's copy
 
 
 def test_a_model_of_dense_rows_takes_sparse_ones():

@@ -1,5 +1,7 @@
 """The `tightknit` command."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -10,6 +12,8 @@ from tightknit.cli.terminal import show_warning, tell
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command, and exits with 0, with 2 after a user's mistake or with 130 on Ctrl-C."""
+    if arguments is None:
+        _spare_the_collector()
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         try:
@@ -22,3 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             cause = f"Out of memory. {error}"
     tell(f"Error: {cause}")
     sys.exit(2)
+
+
+def _spare_the_collector() -> None:
+    """Searching the libraries' objects for cycles, as they load and at exit, takes a second."""
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)

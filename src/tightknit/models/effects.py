@@ -67,7 +67,7 @@ def _standard_targets(course: Course) -> Floats:
     outputs = np.arange(course.architecture.widths[-1])
     if indexed:
         outputs = np.argsort(-course.baseline.scores, kind="stable")
-    targets = real_targets(data, outputs[:_MOST_OUTPUTS], indexed)
+    targets = real_targets(data, outputs[:_MOST_OUTPUTS], indexed).astype(np.float64)
     return (targets - targets.mean(axis=0)) / np.maximum(targets.std(axis=0), 1e-9)
 
 

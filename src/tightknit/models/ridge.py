@@ -16,12 +16,14 @@ _CELLS_AT_A_TIME = 1 << 19  # bounds the float64 temporaries
 class Ridge:
     """Minimises the weighted sum of squared errors + strength * |slopes|^2."""
 
-    def __init__(self, features: NDArray[Any], targets: Floats, weights: Floats) -> None:
+    def __init__(self, features: NDArray[Any], targets: NDArray[Any], weights: Floats) -> None:
         """Rows of weight zero cost nothing."""
-        rows = np.flatnonzero(weights)
-        pieces = np.array_split(rows, 1 + len(rows) * features.shape[1] // _CELLS_AT_A_TIME)
-        self._centres = sum(weights[own] @ features[own] for own in pieces) / weights.sum()
-        self._means = weights @ targets / weights.sum()
+        rows, width = np.flatnonzero(weights), features.shape[1] + targets.shape[1]
+        pieces = np.array_split(rows, 1 + len(rows) * width // _CELLS_AT_A_TIME)
+        self._centres, self._means = (
+            sum(weights[own] @ values[own] for own in pieces) / weights.sum()
+            for values in (features, targets)
+        )
 
         def centred(own: NDArray[np.intp]) -> tuple[Floats, Floats]:
             roots = np.sqrt(weights[own])[:, None]
@@ -56,6 +58,6 @@ def is_affordable(n_rows: int, n_features: int, n_targets: int) -> bool:
     return side > 0 and work <= _MOST_WORK and n_rows * (n_features + n_targets) <= 3e7
 
 
-def real_targets(data: DataSet, columns: NDArray[np.intp], indexed: bool) -> Floats:
-    """Those outputs' targets. With `indexed`, class indices become columns of 0 and 1."""
-    return (data.targets == columns if indexed else data.targets[:, columns]).astype(np.float64)
+def real_targets(data: DataSet, columns: NDArray[np.intp], indexed: bool) -> NDArray[Any]:
+    """Those outputs' targets. With `indexed`, class indices become columns of booleans."""
+    return np.asarray(data.targets == columns if indexed else data.targets[:, columns])

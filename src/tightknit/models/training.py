@@ -68,6 +68,8 @@ def train(
 
     def model_of(trained: list[Member]) -> Model:
         thetas = np.array([member.best.theta for member in trained], recipe.dtype)
+        for member, theta in zip(trained, thetas, strict=True):
+            member.best.theta = theta  # frees the copy
         reasons = [member.stop_reason for member in trained]
         reason = "time_limit" if len(trained) < len(members) else reasons[-1]
         reason = next((r for r in ("interrupted", "time_limit") if r in reasons), reason)

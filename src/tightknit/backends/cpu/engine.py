@@ -95,14 +95,17 @@ class Engine:
         work, form = self.architecture.row_work(data.density), Form.of(data.in_place()[0])
         n_threads = self.threads_for(len(data), work * (3 if with_gradient else 1))
         with self._plans.borrowed(_Sums, self, n_threads, form, with_gradient) as plan:
-            return plan.compute(theta, data, work)
+            return plan.compute(self, theta, data, work)
 
 
 class _Sums:
-    """The loss over all rows, and its gradient. Threads meet only at the end."""
+    """The loss over all rows, and its gradient. Threads meet only at the end.
+
+    It does not keep its engine, since a cycle would hold their memory until it was collected.
+    """
 
     def __init__(self, engine: Engine, n_threads: int, form: Form, with_gradient: bool):
-        self._engine, self._data = engine, DataBuffers(engine.layout, form)
+        self._data = DataBuffers(engine.layout, form)
         self._theta = engine.layout.planes(1)[0]
         self._gradients = engine.layout.planes(n_threads) if with_gradient else None
         passes = [engine.new_pass(self._theta, self._data) for _ in range(n_threads)]
@@ -112,9 +115,11 @@ class _Sums:
                 own.backward(deltas, self._gradients[rank])
         self._team = Team([own.programs for own in passes], passes[0].block_rows)
 
-    def compute(self, theta: NDArray[Any], data: DataSet, row_work: int) -> tuple[float, Any]:
+    def compute(
+        self, engine: Engine, theta: NDArray[Any], data: DataSet, row_work: int
+    ) -> tuple[float, Any]:
         whole, rows = data.in_place()
-        self._engine.layout.pack(theta, self._theta)
+        engine.layout.pack(theta, self._theta)
         self._data.point_at(whole)
         self._team.follow(rows)
-        return self._engine.summed(self._team, len(data), row_work, self._gradients)
+        return engine.summed(self._team, len(data), row_work, self._gradients)
