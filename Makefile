@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint plots benchmark-environment
+.PHONY: demo test test-all lint plots benchmark-environment
 
 demo: .venv/.base
 	mkdir -p build
@@ -12,7 +12,11 @@ demo: .venv/.base
 	head -n 4 build/predictions.csv
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "not processes"
+
+# Also the tests that start MPI ranks and a Dask cluster, or kill a run.
+test-all: test
+	$(BIN)/python -m pytest -q -m processes
 
 lint: .venv/.test
 	$(BIN)/ruff check .

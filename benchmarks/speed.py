@@ -1,4 +1,4 @@
-"""Every figure of docs/performance.md, each benchmark in a process of its own.
+"""Every figure of docs/performance.md and docs/scale.md, each benchmark in a process of its own.
 
     python benchmarks/speed.py [FOLDER]
 
@@ -20,6 +20,8 @@ ON_THEIR_OWN = [
     ["scaling.py"],
     ["memory.py"],
     ["start_up.py"],
+    ["streaming.py"],
+    ["ranks.py"],
 ]
 ON_TABLES = "kernel_times.py", "drop_in.py", "second_order.py"
 
@@ -28,5 +30,6 @@ if __name__ == "__main__":
     codes = []
     for script, *arguments in commands:
         print("\n##", script, *arguments, "\n", flush=True)
-        codes.append(subprocess.call([sys.executable, HERE / script, *arguments]))
+        launcher = [Path(sys.executable).with_name("mpiexec"), "-n", "2"] * (script == "ranks.py")
+        codes.append(subprocess.call([*launcher, sys.executable, HERE / script, *arguments]))
     sys.exit(any(codes))

@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 from tightknit.core.version import __version__ as __version__
 
-__all__ = ["Classifier", "Network", "Objective", "Regressor", "approximate", "load", "minimize"]
+__all__ = [
+    "Classifier",
+    "Files",
+    "Network",
+    "Objective",
+    "Regressor",
+    "approximate",
+    "load",
+    "minimize",
+]
 
 if TYPE_CHECKING:
     from tightknit.approximation.search import approximate
@@ -15,10 +24,12 @@ if TYPE_CHECKING:
     from tightknit.mathematics.minimize import minimize
     from tightknit.mathematics.network import Network
     from tightknit.mathematics.objective import Objective
+    from tightknit.reading.files import Files
 
 # Imported on first use, so that `tightknit --help` loads neither LLVM nor scikit-learn.
 _HOMES = {
     "Classifier": "estimators.classifier",
+    "Files": "reading.files",
     "Network": "mathematics.network",
     "Objective": "mathematics.objective",
     "Regressor": "estimators.regressor",

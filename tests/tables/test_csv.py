@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tightknit.tables.formats.opening import open_sheet
+from tightknit.tables.formats.opening import open_sheets
 from tightknit.tables.guessing import guess, why_useless
 from tightknit.tables.table import Categories
 from tightknit.tables.values import Reader
@@ -26,7 +26,8 @@ def open_text(tmp_path):
     def open_text(text, **layout):
         path = tmp_path / "data.csv"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return open_sheet(path, **layout)
+        [sheet] = open_sheets(path, **layout)
+        return sheet
 
     return open_text
 
@@ -257,4 +258,7 @@ def test_random_tables_come_back_exactly(open_text, delimiter):
 def test_written_text_is_no_formula():
     cells = ["=1+1", "@x", "+a", "-2+3", "-1.5", "-1e-05", "-", "<=50K", "a,b", ""]
     written = ["'=1+1", "'@x", "'+a", "'-2+3", "-1.5", "-1e-05", "-", "<=50K", '"a,b"', '""']
-    assert "".join(csv_chunks([("=y", cells)])).splitlines() == ["'=y", *written]
+    assert "".join(csv_chunks([[("=y", np.array(cells, object))]])).splitlines() == [
+        "'=y",
+        *written,
+    ]

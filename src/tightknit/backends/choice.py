@@ -1,16 +1,21 @@
 """From a back end's name to the back end."""
 
+import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tightknit.backends.cpu.threads import resolve_threads
+from tightknit.backends.mpi import Communicator, Shards
 from tightknit.backends.reference import Reference
 from tightknit.core.architecture import Architecture
 from tightknit.core.backend import Backend
 from tightknit.core.checks import check_choice
+from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss
+from tightknit.core.ranks import ALONE, Ranks
 
 
 def make_backend(
@@ -26,6 +31,27 @@ def make_backend(
     from tightknit.backends.cpu.engine import Engine  # loads LLVM
 
     return Engine(architecture, loss, dtype, n_threads)
+
+
+def ranks_of(comm: Any) -> Ranks:
+    if comm is None:
+        return ALONE
+    if not isinstance(comm, getattr(sys.modules.get("mpi4py.MPI"), "Intracomm", ())):
+        raise TypeError(f"comm must be an mpi4py communicator, like MPI.COMM_WORLD; got {comm!r}.")
+    ranks = Communicator(comm, working_clock)
+    return ranks if ranks.size > 1 else ALONE
+
+
+def threads_of(ranks: Ranks, n_jobs: int | None) -> int:
+    return ranks.threads(n_jobs) if isinstance(ranks, Communicator) else resolve_threads(n_jobs)
+
+
+def clock_of(ranks: Ranks) -> Callable[[], float]:
+    return ranks.clock if isinstance(ranks, Communicator) else working_clock
+
+
+def with_other_ranks(own: DataSet, ranks: Ranks) -> DataSet:
+    return Shards(own, ranks) if isinstance(ranks, Communicator) else own
 
 
 def check_bfloat16() -> None:

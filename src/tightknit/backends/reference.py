@@ -217,7 +217,7 @@ class ReferencePredictor:
 
 class ReferenceStepper:
     def __init__(self, net: Reference, stepping: Stepping) -> None:
-        rule, factors, self._dropout, self._lazy, _ = stepping
+        rule, factors, self._dropout, self._lazy, _, self._exchange = stepping
 
         def per_parameter(number_of: Callable[[Key], float]) -> Array:
             return net.array(net.architecture.spread({key: number_of(key) for key in factors}))
@@ -239,6 +239,9 @@ class ReferenceStepper:
 
             batch = data.take(batches.order[first:stop])
             total, gradient = self._net.sum_and_gradient(theta, batch, dropout)
+            if self._exchange:
+                self._exchange(on_host := np.from_dlpack(gradient).copy())
+                gradient = self._net.array(on_host)
             penalty = is_bias * bias_penalty + (1 - is_bias) * weight_penalty
             gradient = loss_scale * gradient + penalty * theta
             direction, new_moments = self._rule.direction(xp, gradient, moments, c.tolist())

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 from tightknit.cli.commands import app
-from tightknit.cli.terminal import show_warning, tell
+from tightknit.cli.terminal import MISTAKES, show_warning, tell
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -18,14 +18,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.showwarning = show_warning
         try:
             app(arguments, prog_name="tightknit")
-        except OSError as error:
-            cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-        except (ValueError, FloatingPointError, ModuleNotFoundError) as error:
-            cause = str(error)
-        except MemoryError as error:
-            cause = f"Out of memory. {error}"
-    tell(f"Error: {cause}")
-    sys.exit(2)
+        except MISTAKES as error:
+            tell(f"Error: {_cause(error)}")
+            sys.exit(2)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)
 
 
 def _spare_the_collector() -> None:

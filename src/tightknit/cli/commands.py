@@ -82,6 +82,12 @@ def train(
     ] = None,
     n_members: Annotated[int | None, option("N", "Networks in the ensemble.")] = None,
     time_limit: Annotated[float | None, option("SECONDS", "The longest to train for.")] = None,
+    checkpoint: Annotated[
+        Path | None, option("FILE", "Keep the run's state here, and go on from it.")
+    ] = None,
+    distributed: Annotated[
+        bool, option("", "Train one model on all of mpiexec's ranks.", "--distributed")
+    ] = False,
     precision: Annotated[str | None, option("NAME", "float32, float64 or bfloat16.")] = None,
     class_weight: Annotated[
         Any, option("WEIGHTS", "balanced, or LABEL=X,LABEL=X.", parser=shared.parse_class_weight)
@@ -90,6 +96,7 @@ def train(
         Any, option("Q,Q", "Those of --loss quantile.", parser=listed(float, "0.05,0.5,0.95"))
     ] = None,
     delta: Annotated[float | None, option("X", "Where --loss huber turns linear.")] = None,
+    max_memory: shared.Memory = None,
     encoding: shared.Encoding = "utf-8",
     delimiter: shared.Delimiter = None,
     header: shared.Header = None,
@@ -115,6 +122,7 @@ def predict(
     proba: Annotated[bool, option("", "Add each class's probability.", "--proba")] = False,
     keep: Annotated[list[str] | None, option("COLUMN", "Copy across. Repeatable.")] = None,
     n_jobs: shared.Threads = None,
+    max_memory: shared.Memory = None,
     encoding: shared.Encoding = "utf-8",
     delimiter: shared.Delimiter = None,
     header: shared.Header = None,
@@ -124,12 +132,10 @@ def predict(
     sheet: shared.Worksheet = None,
 ) -> None:
     """Write a model's predictions for each row of a table, as CSV or Parquet."""
-    from tightknit.cli import predicting, reading
+    flags = locals().copy()
+    from tightknit.cli import predicting
 
-    dialect = reading.Dialect(
-        encoding, delimiter, header, decimal, date_order, missing or (), sheet
-    )
-    predicting.predict(model, data, out, proba, keep or [], n_jobs, dialect)
+    predicting.predict(model, shared.pop_source(flags), out, proba, keep or [], n_jobs)
 
 
 @app.command()
@@ -138,6 +144,7 @@ def evaluate(
     data: shared.Data,
     as_json: Annotated[bool, option("", "Print one JSON object.", "--json")] = False,
     n_jobs: shared.Threads = None,
+    max_memory: shared.Memory = None,
     encoding: shared.Encoding = "utf-8",
     delimiter: shared.Delimiter = None,
     header: shared.Header = None,
@@ -147,12 +154,10 @@ def evaluate(
     sheet: shared.Worksheet = None,
 ) -> None:
     """Score a model on a table that holds its targets."""
-    from tightknit.cli import reading, scoring
+    flags = locals().copy()
+    from tightknit.cli import scoring
 
-    dialect = reading.Dialect(
-        encoding, delimiter, header, decimal, date_order, missing or (), sheet
-    )
-    scoring.evaluate(model, data, as_json, n_jobs, dialect)
+    scoring.evaluate(model, shared.pop_source(flags), as_json, n_jobs)
 
 
 @app.command()

@@ -1,47 +1,50 @@
 """What the commands need to know about a fitted model."""
 
 import warnings
+from collections import Counter, defaultdict
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
-from tightknit.cli.reading import Needs
-from tightknit.cli.terminal import counted
-from tightknit.tables.sheet import listing
-from tightknit.tables.table import Kind, Table
+from tightknit.tables.sheet import counted, listing
+from tightknit.tables.table import Table
 
-_LABEL_KINDS: dict[str, Kind] = {"b": "boolean", "i": "number", "u": "number", "f": "number"}
+_MOST_LABELS = 1000  # that are remembered for a warning
 
 
-def load_model(path: Path, n_jobs: int | None) -> tuple[Any, Needs]:
+def load_model(path: Path, n_jobs: int | None) -> Any:
     from tightknit import load
 
     model: Any = load(path)
     if not hasattr(model, "predict"):
         raise ValueError(f"{path} holds a function's approximation. Open it with tightknit.load.")
-    if n_jobs is not None:
-        model.set_params(n_jobs=n_jobs)
-    kind: Kind = "number"
-    if is_multilabel(model):
-        kind = "boolean"
-    elif is_classifier(model):
-        kind = _LABEL_KINDS.get(model.classes_.dtype.kind, "category")
-    targets = dict.fromkeys(model.target_names_, kind)
-    return model, Needs(model.columns_, targets, model.notes_, hasattr(model, "feature_names_in_"))
+    return model if n_jobs is None else model.set_params(n_jobs=n_jobs)
 
 
-def warn_of_unknown_labels(model: Any, X: Table) -> None:
-    names = (
-        [name for name, kind in model.columns_.items() if kind == "category"]
-        if X.categories
-        else []
-    )
-    for i, (name, column) in enumerate(zip(names, X.categories, strict=True)):
-        unknown = model._fitted.encoder.unknown_labels(i, column)
-        if n_rows := int(unknown[column.codes[column.codes >= 0]].sum()):
-            labels = [label for label, flag in zip(column.labels, unknown, strict=True) if flag]
+class UnknownLabels:
+    """Counts the rows whose categories the model cannot tell apart."""
+
+    def __init__(self, model: Any) -> None:
+        self._encoder = model._fitted.encoder
+        self._n_rows, self._labels = Counter[int](), defaultdict[int, set[str]](set)
+
+    def add(self, X: Table) -> None:
+        for i, column in enumerate(X.categories):
+            unknown = self._encoder.unknown_labels(i, column)
+            self._n_rows[i] += int(unknown[column.codes[column.codes >= 0]].sum())
+            room = _MOST_LABELS - len(self._labels[i])
+            self._labels[i].update(islice(compress(column.labels, unknown), room))
+
+    def warn(self) -> None:
+        for i, n_rows in (+self._n_rows).items():
+            kinds, labels = self._encoder.schema.by_name(), sorted(self._labels[i])
+            name = [name for name, kind in kinds.items() if kind == "category"][i]
+            named = (
+                listing(labels, 5) if len(labels) < _MOST_LABELS else listing(labels[:5]) + ", ..."
+            )
             warnings.warn(
                 f"Column {name!r}: {counted(n_rows, 'row')} with a category that was unseen or "
-                f"rare in training: {listing(labels, 5)}.",
+                f"rare in training: {named}.",
                 stacklevel=2,
             )
 

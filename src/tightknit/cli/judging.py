@@ -5,18 +5,20 @@ from typing import Any
 
 from tightknit.cli.fitted import is_classifier, is_multilabel
 from tightknit.cli.scoring import class_indices
-from tightknit.cli.terminal import aligned, counted
+from tightknit.cli.terminal import aligned
+from tightknit.estimators.intake import Intake
 from tightknit.exports import description
-from tightknit.models.training import Conditions
+from tightknit.models.preparation import Conditions
 from tightknit.models.trial import Trial
 from tightknit.tables.convert import take
+from tightknit.tables.sheet import counted
 from tightknit.tables.table import Table
 
 
-def held_out_results(trial: Trial, rows: list[Any], conditions: Conditions) -> dict[str, Any]:
-    """Plain data, for the model's notes. `rows` are those for training and for validation."""
+def held_out_results(trial: Trial, intake: Intake, conditions: Conditions) -> dict[str, Any]:
+    """Plain data, for the model's notes."""
     network, constant = trial.results().values()
-    linear = trial.linear_results(rows[0], rows[1], conditions)
+    linear = trial.linear_results(intake.rows, intake.validation, conditions)
     results = {"network": network, "linear": linear, "constant": constant}
     return {"rows": len(trial.truth), "results": results}
 

@@ -1,6 +1,7 @@
 """The flags that several commands share, and the parsing of flags that hold lists."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -70,7 +71,20 @@ def _parse_header(text: str) -> int:
     return int(text) if text.isdecimal() else 0
 
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A table's file, or - for standard input.")]
+def pop_source(flags: dict[str, Any]) -> Any:
+    """The files that the flags name, to be read as they say."""
+    from tightknit.reading.files import Files
+    from tightknit.reading.source import Source
+
+    options = {field.name: flags.pop(field.name) for field in fields(Files) if field.name in flags}
+    return Source.of(Files(flags.pop("data"), **options))
+
+
+Data = Annotated[
+    list[Path],
+    Argument(metavar="DATA...", help="A table's files or folder, or - for standard input."),
+]
+Memory = Annotated[str | None, option("SIZE", "Stream the rows, within a size such as 2GB.")]
 Worksheet = Annotated[str | None, option("NAME", "The workbook's sheet, by name or position.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Threads = Annotated[int | None, option("N", "Threads to use.", "--threads")]

@@ -3,7 +3,7 @@
 import gzip
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,67 +11,70 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.cli.fitted import (
+    UnknownLabels,
     is_classifier,
     is_multilabel,
     load_model,
     quantiles_of,
-    warn_of_unknown_labels,
 )
 from tightknit.cli.outputs import check_output
-from tightknit.cli.reading import Dialect
 from tightknit.cli.terminal import inert
 from tightknit.core.files import replacing
+from tightknit.reading.needs import Needs
+from tightknit.reading.source import Source
 from tightknit.tables.columns import label_of
 from tightknit.tables.sheet import Sheet
 from tightknit.tables.table import Table
-from tightknit.tables.writing import csv_chunks
+from tightknit.tables.writing import Columns, csv_chunks, write_parquet
 
 _OTHER_FORMATS = re.compile(r"\.(xlsx?|jsonl?|np[yz]|arff|tsv|feather|parquet\.gz)(\.gz)?$", re.I)
-
-Columns = list[tuple[str, NDArray[Any]]]
 
 
 def predict(
     model_path: Path,
-    data: Path,
+    source: Source,
     out: Path | None,
     proba: bool,
     keep: Sequence[str],
     n_jobs: int | None,
-    dialect: Dialect,
 ) -> None:
     out = None if str(out) == "-" else out
     if out:
-        check_output(out, [model_path, data])
+        check_output(out, [model_path, *(path for path, _ in source.paths)])
         if other := _OTHER_FORMATS.search(out.name):
             raise ValueError(
                 f"Predictions are written as .csv, .csv.gz or .parquet, not {other[0]}."
             )
-    model, needs = load_model(model_path, n_jobs)
+    model = load_model(model_path, n_jobs)
     if proba and not hasattr(model, "predict_proba"):
         cause = f"the {model.settings_['loss']} loss" if is_classifier(model) else "regression"
         raise ValueError(f"--proba does not apply: {cause} gives no probabilities.")
-    reader = needs.open(data, dialect, keep)
-    kept = {name: _copy(reader.sheet, name) for name in map(reader.sheet.find, keep)}
-    X = needs.read_features(reader)
-    warn_of_unknown_labels(model, X)
-
-    columns = _predictions(model, X) + (_probabilities(model, X) if proba else [])
-    taken = {name.lower() for name, _ in columns}
-    columns = [
-        (name + "_given" * (name.lower() in taken), cells) for name, cells in kept.items()
-    ] + columns
+    pieces = _pieces(model, source, proba, keep)
     if out and out.suffix.lower() in (".parquet", ".pq"):
-        from tightknit.tables.formats.parquet import write_parquet
-
         with replacing(out) as file:
-            write_parquet(columns, file)
+            write_parquet(pieces, file)
     else:
-        _write(csv_chunks([(name, _texts(cells)) for name, cells in columns]), out)
+        _write(csv_chunks(pieces), out)
 
 
-def _copy(sheet: Sheet, name: str) -> NDArray[Any]:
-    numbers = sheet.numbers(name)
+def _pieces(model: Any, source: Source, proba: bool, keep: Sequence[str]) -> Iterator[Columns]:
+    needs, unknown_labels, as_text = Needs.of(model._fitted), UnknownLabels(model), set[str]()
+    names: list[str] = []
+    for reader in needs.readers(source, model._fitted.row_bytes, keep):
+        sheet = reader.sheet
+        names = names or list(dict.fromkeys(map(sheet.find, keep)))
+        kept = {name: _copy(sheet, sheet.find(name), name in as_text) for name in names}
+        as_text.update(name for name, cells in kept.items() if cells.dtype == object)
+        unknown_labels.add(X := needs.read_features(reader))
+        columns = _predictions(model, X) + (_probabilities(model, X) if proba else [])
+        taken = {name.lower() for name, _ in columns}
+        copies = [(name + "_given" * (name.lower() in taken), own) for name, own in kept.items()]
+        yield copies + columns
+    unknown_labels.warn()
+
+
+def _copy(sheet: Sheet, name: str, as_text: bool) -> NDArray[Any]:
+    numbers = None if as_text else sheet.numbers(name)
     if numbers is not None and not np.isnan(numbers).any():  # gaps have made floats of integers
         return numbers
     column = sheet.column(name)
@@ -98,13 +101,6 @@ def _probabilities(model: Any, X: Table) -> Columns:
 
 def _named(names: Sequence[str], values: Any) -> Columns:
     return list(zip(names, values.reshape(len(values), -1).T, strict=True))
-
-
-def _texts(cells: NDArray[Any]) -> Any:
-    """Each number gets the fewest digits that give it back exactly."""
-    if cells.dtype == object:
-        return cells
-    return cells.astype(np.dtypes.StringDType())
 
 
 def _write(chunks: Iterable[str], out: Path | None) -> None:

@@ -3,26 +3,26 @@
 import json
 import math
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.cli.fitted import is_classifier, is_multilabel, load_model, warn_of_unknown_labels
-from tightknit.cli.reading import Dialect
-from tightknit.cli.terminal import aligned, counted, show
-from tightknit.models.metrics import metrics
+from tightknit.cli.fitted import UnknownLabels, is_classifier, is_multilabel, load_model
+from tightknit.cli.terminal import aligned, show
+from tightknit.models.metrics import Tally
+from tightknit.reading.needs import Needs
+from tightknit.reading.source import Source
 from tightknit.tables.columns import label_of
-from tightknit.tables.sheet import listing
+from tightknit.tables.sheet import counted, listing
 from tightknit.tables.table import Table
 
 
-def evaluate(
-    model_path: Path, data: Path, as_json: bool, n_jobs: int | None, dialect: Dialect
-) -> None:
-    model, needs = load_model(model_path, n_jobs)
-    results = scores(model, *needs.read_examples(data, dialect))
+def evaluate(model_path: Path, source: Source, as_json: bool, n_jobs: int | None) -> None:
+    model = load_model(model_path, n_jobs)
+    results = scores(model, Needs.of(model._fitted).examples(source, model._fitted.row_bytes))
     defined = {name: value if math.isfinite(value) else None for name, value in results.items()}
     show(json.dumps(defined) if as_json else as_lines(results))
 
@@ -32,18 +32,25 @@ def as_lines(results: dict[str, float]) -> str:
     return aligned(shown.items())
 
 
-def scores(model: Any, X: Table, y: Table) -> dict[str, float]:
-    warn_of_unknown_labels(model, X)
-    truth = y.numbers
-    if is_classifier(model) and not is_multilabel(model):
-        truth, unknown = class_indices(model, y)
-        if unknown:
-            warnings.warn(
-                f"The model has no class {listing(unknown)}, "
-                f"so it is wrong on {counted(int(np.sum(truth < 0)), 'row')}.",
-                stacklevel=2,
-            )
-    return {"rows": len(X)} | metrics(model._fitted, model._scores(X), truth)
+def scores(model: Any, pieces: Iterable[tuple[Table, Table]]) -> dict[str, float]:
+    fitted, strangers, n_strange = model._fitted, set[str](), 0
+    tally, unknown_labels = Tally(fitted), UnknownLabels(model)
+    for X, y in pieces:
+        unknown_labels.add(X)
+        truth = y.numbers
+        if is_classifier(model) and not is_multilabel(model):
+            truth, unknown = class_indices(model, y)
+            strangers.update(unknown)
+            n_strange += int(np.sum(truth < 0))
+        tally.add(model._scores(X), truth)
+    unknown_labels.warn()
+    if strangers:
+        warnings.warn(
+            f"The model has no class {listing(sorted(strangers))}, "
+            f"so it is wrong on {counted(n_strange, 'row')}.",
+            stacklevel=2,
+        )
+    return {"rows": tally.n_rows} | tally.results()
 
 
 def class_indices(model: Any, y: Table) -> tuple[NDArray[Any], list[str]]:

@@ -5,6 +5,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
+# The errors that get a message, and no traceback.
+MISTAKES = OSError, ValueError, FloatingPointError, ModuleNotFoundError, MemoryError
+
 # Control characters but tab and newline, and those that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -25,10 +28,6 @@ def show(result: str) -> None:
 
 def show_warning(message: Warning | str, *_: object, **__: object) -> None:
     tell(f"Warning: {message}")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def aligned(rows: Iterable[Sequence[str]], indent: str = "") -> str:

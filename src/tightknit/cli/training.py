@@ -1,21 +1,24 @@
 """The `train` command."""
 
-from dataclasses import fields
+import warnings
+from collections import deque
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tightknit.cli.examples import Examples, Roles, read_examples
 from tightknit.cli.judging import held_out_results, held_out_summary, save_report, trial_on
+from tightknit.cli.launching import launched
+from tightknit.cli.options import pop_source
 from tightknit.cli.outputs import check_output
-from tightknit.cli.reading import Dialect, Needs, notes_on
 from tightknit.cli.scoring import as_lines, scores
-from tightknit.cli.terminal import counted, show, tell
+from tightknit.cli.terminal import show, tell
 from tightknit.core.checks import suggestion
 from tightknit.core.extras import require
+from tightknit.reading.examples import Examples
+from tightknit.reading.source import Source
+from tightknit.reading.survey import Survey
 from tightknit.tables.columns import label_of
-from tightknit.tables.sheet import listing
+from tightknit.tables.sheet import counted
 from tightknit.tables.table import Table
 
 _REGRESSION_LOSSES = ("absolute", "huber", "quantile", "poisson")
@@ -23,81 +26,75 @@ _REGRESSION_LOSSES = ("absolute", "huber", "quantile", "poisson")
 
 def train(flags: dict[str, Any]) -> None:
     """`flags` are those that the user gave. What is not taken here is an estimator's setting."""
-    data, out, quiet = flags.pop("data"), flags.pop("out"), flags.pop("quiet")
-    test, validation, task = (flags.pop(name, None) for name in ("test", "validation", "task"))
-    report = flags.pop("report", None)
-    roles, dialect = Roles(**_pop_fields(flags, Roles)), Dialect(**_pop_fields(flags, Dialect))
-    if validation and (roles.group or "validation_fraction" in flags):
-        raise ValueError(
-            "--validation gives the validation rows, so --group and --validation-fraction "
-            "cannot be used with it."
-        )
-    _check_outputs(out, report, [data, test, validation])
-
-    reader = dialect.open(data, roles.target)
+    out, report, quiet = flags.pop("out"), flags.pop("report", None), flags.pop("quiet")
+    targets, task = flags.pop("target", []), flags.pop("task", None)
     if flags.get("loss") in _REGRESSION_LOSSES:
         task = task or "regression"
-    examples = read_examples(reader, roles, task)
-    if not quiet:
-        tell(f"{reader.sheet.source}: {examples.describe()}")
-    examples.warn_of_leaks()
-    notes = notes_on(reader) | {"left_out": examples.left_out}
-    del reader  # Frees the file's text.
 
-    # Read now, so that a mistake in these files does not waste the training.
-    needs = Needs(
-        examples.X.schema.by_name(),
-        examples.y.schema.by_name(),
-        notes,
-        bool(examples.X.schema.names),
-    )
-    X_val, y_val = needs.read_examples(validation, dialect) if validation else (None, None)
-    if y_val is not None and examples.classify:
-        _refuse_new_classes(examples.y, y_val, validation)
-    test_examples = needs.read_examples(test, dialect) if test else None
+    with launched(flags.pop("distributed")) as ranks:
+        source = pop_source(flags)
+        test, validation = (
+            source.alike([flags.pop(name)]) if name in flags else None
+            for name in ("test", "validation")
+        )
+        if validation and (source.files.group or "validation_fraction" in flags):
+            raise ValueError(
+                "--validation gives the validation rows, so --group and --validation-fraction "
+                "cannot be used with it."
+            )
+        if ranks.rank == 0:
+            outputs = {"model": out, "report": report, "checkpoint": flags.get("checkpoint")}
+            _check_outputs(outputs, [source, test, validation])
 
-    model = _estimator(examples, flags | {"verbose": int(not quiet)})
-    trial, *rows = model._fit(
-        examples.X, examples.y, examples.weights, X_val, y_val, examples.groups
-    )
+        survey = Survey(source, targets, task, ranks)
+        if ranks.rank == 0 and not quiet:
+            tell(survey.describe())
+        survey.examples.warn_of_leaks()
+        # Read now, so that a mistake in it does not waste the training.
+        tested = _checked_test(survey, test) if test and ranks.rank == 0 else None
+        model = _estimator(survey.examples, flags | {"verbose": int(not quiet)})
+        intake = model._intake(ranks)
+        intake.take_survey(survey, validation)
+        trial = model._fit(intake)
+    if ranks.rank > 0:
+        return
+
     if trial.held_out.is_unseen:
-        notes["held_out"] = held_out_results(trial, rows, model._conditions())
-    model.notes_.update(notes)
+        model.notes_["held_out"] = held_out_results(trial, intake, model._conditions())
     model.save(out)
     if not quiet:
-        if "held_out" in notes:
-            tell(held_out_summary(notes["held_out"]))
+        if trial.held_out.is_unseen:
+            tell(held_out_summary(model.notes_["held_out"]))
         tell(f"Saved {out} after {counted(len(model.history_), 'epoch')}.")
-    if test_examples:
-        show(as_lines(scores(model, *test_examples)))
+    if test and tested:
+        pieces = survey.needs.examples(test, trial.model.row_bytes) if test.budget else [tested]
+        show(as_lines(scores(model, pieces)))
     if report:
-        tested = test_examples and trial_on(model, *test_examples)
-        save_report(report, tested or trial, test.name if tested else None)
+        on_test = tested and trial_on(model, *tested)
+        save_report(report, on_test or trial, Path(test.name).name if test and on_test else None)
 
 
-def _check_outputs(out: Path, report: Path | None, inputs: list[Path | None]) -> None:
-    check_output(out, inputs)
-    if report:
+def _checked_test(survey: Survey, test: Source) -> tuple[Table, Table]:
+    """Its rows or, under a limit on memory, a sample of them."""
+    if test.budget is None:
+        return survey.needs.sampled_examples(test)
+    test.check_rereadable("--max-memory")
+    with warnings.catch_warnings(action="ignore"):  # they come with the scores
+        deque(survey.needs.examples(test), 0)
+        return survey.needs.sampled_examples(test)
+
+
+def _check_outputs(outputs: dict[str, Path | None], inputs: list[Source | None]) -> None:
+    given = {name: path for name, path in outputs.items() if path}
+    if "report" in given:
         require("report")
-        check_output(report, inputs)
-        if report.resolve() == out.resolve():
-            raise ValueError(f"The model and the report cannot both be written to {out}.")
-
-
-def _refuse_new_classes(y: Table, y_val: Table, path: Path) -> None:
-    def labels(table: Table) -> set[str]:
-        return set(
-            table.categories[0].labels
-            if table.categories
-            else map(label_of, np.unique(table.numbers))
-        )
-
-    if new := labels(y_val) - labels(y):
-        raise ValueError(f"{path} has the class {listing(sorted(new))}, which training lacks.")
-
-
-def _pop_fields(flags: dict[str, Any], record: type) -> dict[str, Any]:
-    return {field.name: flags.pop(field.name) for field in fields(record) if field.name in flags}
+    for path in given.values():
+        check_output(path, [own for source in inputs if source for own, _ in source.paths])
+    for first, second in combinations(given, 2):
+        if given[first].resolve() == given[second].resolve():
+            raise ValueError(
+                f"The {first} and the {second} cannot both be written to {given[first]}."
+            )
 
 
 def _estimator(examples: Examples, settings: dict[str, Any]) -> Any:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.architecture import Architecture, Key
 from tightknit.core.arrays import Array
-from tightknit.core.data import DataSet
+from tightknit.core.data import DataSet, Exchange
 from tightknit.core.losses import Loss
 from tightknit.core.updates import MAX_COEFFICIENTS, Rule
 
@@ -47,6 +47,7 @@ class Stepping(NamedTuple):
     # batch. They keep their moments, do not decay, and are not in `StepSums.squares`.
     lazy: bool = False
     bfloat16: bool = False  # the layers' products may round their factors to it
+    exchange: Exchange | None = None  # applied to each batch's gradient, before the update
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Rows as a back end takes them, and the checks that come before any kernel sees them."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -14,6 +15,21 @@ _DENSITY_THAT_PAYS = 0.2  # the sparse and the dense kernels break even near 0.3
 _CELLS_IN_A_MASK = 1 << 18  # small enough to stay in cache
 
 
+class Leg(NamedTuple):
+    """Batches whose rows are all in one place: batch i is `order[bounds[i]:bounds[i + 1]]`."""
+
+    data: "DataSet"
+    order: NDArray[np.int64]
+    bounds: NDArray[np.int64]
+    start: int = 0  # the epoch's position that order[0] stands at
+
+
+# An epoch's order of rows. Given the bounds of its next few batches, it says where they lie.
+Walk = Callable[[NDArray[np.int64]], Iterator[Leg]]
+# Replaces an array by its sum over all processes.
+Exchange = Callable[[NDArray[Any]], None]
+
+
 @dataclass(frozen=True)
 class DataSet:
     """Finite, C-ordered arrays of one precision.
@@ -21,6 +37,9 @@ class DataSet:
     features is (rows, features), and may be what `checked_sparse` gives. weights is (rows,).
     targets is (rows, outputs), with signs as -1 and +1. Under cross-entropy it may be one column
     of class indices instead.
+
+    Rows that lie on disk or in other processes have subclasses in `backends`. Those have no arrays,
+    so a problem reaches any rows through `parts`, `walk`, `sample` and `exchange` alone.
     """
 
     features: Array
@@ -41,6 +60,30 @@ class DataSet:
     @property
     def values_a_row(self) -> float:
         return float(self.density * self.in_place()[0].features.shape[1])
+
+    @property
+    def exchange(self) -> Exchange | None:
+        """What completes a sum over `parts`, if other processes hold rows too."""
+        return None
+
+    def parts(self) -> Iterator["DataSet"]:
+        """This process's rows, in pieces that are in memory and not empty."""
+        return iter([self] if len(self) else [])
+
+    def walk(self, generator: np.random.Generator) -> Walk:
+        """A random order."""
+        return self.along(generator.permutation(len(self)))
+
+    def along(self, order: NDArray[np.int64]) -> Walk:
+        whole, rows = self.in_place()
+        order = order if rows is None else rows[order]
+        return lambda bounds: iter([Leg(whole, order, bounds)])
+
+    def sample(self, size: int, generator: np.random.Generator) -> "DataSet":
+        """About that many random rows, all in memory."""
+        if size >= len(self):
+            return self
+        return self.take(np.sort(generator.choice(len(self), size, replace=False)))
 
     def in_place(self) -> tuple["DataSet", NDArray[np.int64] | None]:
         """Where these rows lie: a data set and, unless they are all of it, their indices."""
@@ -90,13 +133,39 @@ class Subset(DataSet):
         return self._whole.take(self._rows[rows])
 
 
+def stacked(matrices: Sequence[Array]) -> Array:
+    """Dense or sparse rows, one matrix under another."""
+    if not is_sparse(matrices[0]):
+        return np.concatenate(matrices)
+    from scipy.sparse import vstack
+
+    return vstack(matrices, "csr")
+
+
+def joined(parts: Sequence[DataSet]) -> DataSet:
+    if len(parts) == 1:
+        return parts[0]
+    weights = None if parts[0].weights is None else stacked([part.weights for part in parts])
+    features, targets = zip(*((part.features, part.targets) for part in parts), strict=True)
+    return DataSet(stacked(features), stacked(targets), weights)
+
+
+class CellError(ValueError):
+    """For a caller that knows where the row came from."""
+
+    row: int
+    finding: str  # the message, without the place
+
+
 def refuse_cells(name: str, values: NDArray[Any], bad: NDArray[np.bool_], reason: str) -> None:
     """Raises an error that names the first bad cell, if there is one."""
     if bad.any():
         where = np.unravel_index(np.argmax(bad), bad.shape)
         place = f"row {where[0]}" + (f", column {where[1]}" if values[0].size > 1 else "")
         shown = str(values[where]).replace("nan", "NaN")
-        raise ValueError(f"{name} has {shown} in {place}, but {reason}.")
+        error = CellError(f"{name} has {shown} in {place}, but {reason}.")
+        error.row, error.finding = int(where[0]), f"{name} has {shown}, but {reason}."
+        raise error
 
 
 def finite_array(name: str, given: Any, dtype: DTypeLike | None = None) -> NDArray[np.floating]:

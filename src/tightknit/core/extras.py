@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-_PACKAGES = {"onnx": ("onnx",), "report": ("jinja2", "matplotlib")}
+_PACKAGES = {"mpi": ("mpi4py",), "onnx": ("onnx",), "report": ("jinja2", "matplotlib")}
 
 
 def require(extra: str) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import BinaryIO
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Yields a new file, which takes the place of `path` once it is complete and on disk."""
     final = Path(path).resolve()
-    draft = final.with_name(f".tightknit-{secrets.token_hex(6)}.tmp")
+    draft = final.with_name(_draft_name(final, secrets.token_hex(6)))
     try:
         with draft.open("xb") as file:
             yield file
@@ -23,3 +24,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(path: str | os.PathLike[str]) -> None:
+    """Those that a process left when it was killed while writing to `path`."""
+    final = Path(path).resolve()
+    for draft in final.parent.glob(_draft_name(final, "*")):
+        draft.unlink(missing_ok=True)
+
+
+def _draft_name(final: Path, mark: str) -> str:
+    return f".tightknit-{zlib.crc32(os.fsencode(final.name)):08x}-{mark}.tmp"

@@ -1,17 +1,19 @@
 """The objective in its mean form, which is all that a solver sees."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg.blas import dsyrk
 
 from tightknit.core.backend import Backend
 from tightknit.core.data import DataSet, dense
 
 Vector = NDArray[Any]
+T = TypeVar("T")
 
 _CELLS_IN_A_BLOCK = 1_000_000
 
@@ -56,32 +58,59 @@ class Problem:
             return float(np.sum(self.penalties * np.square(theta, dtype=np.float64))) / 2
 
     def value(self, theta: Vector) -> float:
-        return self.row_scale * self.backend.loss_sum(theta, self.data) + self.penalty(theta)
+        total = np.zeros(1)
+        for part in self.data.parts():
+            total += self.backend.loss_sum(theta, part)
+        return self.row_scale * float(self.everyones(total)[0]) + self.penalty(theta)
 
     def value_and_gradient(self, theta: Vector) -> tuple[float, Vector]:
-        total, gradient = self.backend.loss_sum_and_gradient(theta, self.data)
+        total, gradient = self._sum_and_gradient(theta, self.data.parts())
         value = self.row_scale * total + self.penalty(theta)
         return value, self.row_scale * gradient + self.penalties * theta
 
     def curvature(self, theta: Vector, exact: bool) -> Callable[[Vector], Vector]:
         """Multiplies by the Hessian or, unless `exact`, by the Gauss-Newton matrix."""
-        multiply = self.backend.curvature(theta, self.data, exact)
-        return lambda direction: self.row_scale * multiply(direction) + self.penalties * direction
+        operators = [self.backend.curvature(theta, part, exact) for part in self.data.parts()]
+
+        def multiply(direction: Vector) -> Vector:
+            total = sum((operator(direction) for operator in operators), np.zeros(len(theta)))
+            return self.row_scale * self.everyones(total) + self.penalties * direction
+
+        return multiply
 
     def pull_of_outputs(self, theta: Vector, other: Vector) -> Vector:
         """Under the squared loss, the mean of 2 J'(z(other) - z(theta)), with J taken at theta."""
-        outputs = self.backend.predictor(other, "outputs")(self.data.features)
-        data = DataSet(self.data.features, outputs, self.data.weights)
-        gradient = self.backend.loss_sum_and_gradient(theta, data)[1]
-        return np.asarray(-self.row_scale * gradient, np.float64)
+        predict = self.backend.predictor(other, "outputs")
+        parts = (DataSet(p.features, predict(p.features), p.weights) for p in self.data.parts())
+        return -self.row_scale * self._sum_and_gradient(theta, parts)[1]
 
-    def jacobian_blocks(self, theta: Vector) -> Iterator[NDArray[np.float64]]:
-        """A line for each output of each row, times the root of its weight, some rows at a time."""
+    def gauss_newton_matrix(self, theta: Vector, pause: T) -> Generator[T, None, Vector]:
+        """Under the squared loss, the upper half of the mean of 2 J'J. It yields as it goes."""
+        matrix = np.zeros((len(theta),) * 2, order="F")
         n_rows = max(1, _CELLS_IN_A_BLOCK // (len(theta) * self.backend.architecture.widths[-1]))
-        for first in range(0, len(self.data), n_rows):
-            rows = slice(first, first + n_rows)
-            features = dense(self.data.features[rows])
-            block = np.asarray(self.backend.jacobian(theta, features), np.float64)
-            if self.data.weights is not None:
-                block *= np.sqrt(self.data.weights[rows], dtype=np.float64)[:, None, None]
-            yield block.reshape(-1, len(theta))
+        yield pause  # even a process with no rows must see a deadline when the others do
+        for part in self.data.parts():
+            for first in range(0, len(part), n_rows):
+                rows = part.take(np.arange(first, min(first + n_rows, len(part))))
+                block = np.asarray(self.backend.jacobian(theta, dense(rows.features)), np.float64)
+                if rows.weights is not None:
+                    block *= np.sqrt(rows.weights, dtype=np.float64)[:, None, None]
+                lines = block.reshape(-1, len(theta))
+                matrix = dsyrk(2 * self.row_scale, lines.T, 1.0, matrix, overwrite_c=True)
+                yield pause
+        return self.everyones(matrix)
+
+    def everyones(self, sums: Vector) -> Vector:
+        """From sums over this process's rows to sums over all rows, in place."""
+        if exchange := self.data.exchange:
+            exchange(sums)
+        return sums
+
+    def _sum_and_gradient(self, theta: Vector, parts: Iterator[DataSet]) -> tuple[float, Vector]:
+        sums = np.zeros(1 + len(theta))
+        for part in parts:
+            total, gradient = self.backend.loss_sum_and_gradient(theta, part)
+            sums[0] += total
+            sums[1:] += gradient
+        self.everyones(sums)
+        return float(sums[0]), sums[1:]

@@ -9,23 +9,31 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin, is_classifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from tightknit.backends.cpu.threads import resolve_threads
+from tightknit.backends.choice import ranks_of, threads_of
 from tightknit.core.checks import check_count, check_number
 from tightknit.core.extras import require
 from tightknit.core.files import replacing
+from tightknit.core.ranks import ALONE, Ranks
+from tightknit.estimators.intake import Intake
 from tightknit.models import storage
+from tightknit.models.checkpoint import Checkpoint
+from tightknit.models.class_weights import weighted_by_class
 from tightknit.models.increments import train_further
 from tightknit.models.model import Model
+from tightknit.models.preparation import Conditions
 from tightknit.models.recipe import SETTINGS
 from tightknit.models.rows import Rows
 from tightknit.models.settings import checked_settings
 from tightknit.models.tasks import Classification
-from tightknit.models.training import Conditions, Interrupted, train
+from tightknit.models.training import Interrupted, train
 from tightknit.models.trial import Trial
+from tightknit.reading.files import Files
+from tightknit.reading.needs import Needs
+from tightknit.reading.source import Source
 from tightknit.tables.convert import as_table
 from tightknit.tables.table import Kind, Schema, Table
 from tightknit.tables.targets import Given
@@ -52,6 +60,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     validation_fraction: float | None = None
     n_members: int | None = None
     time_limit: float | None = None
+    checkpoint: str | os.PathLike[str] | None = None
     precision: str | None = None
     n_jobs: int | None = None
     random_state: int | np.random.RandomState | None = None
@@ -66,16 +75,22 @@ class Estimator(TransformerMixin, BaseEstimator):
         X_val: Any = None,
         y_val: Any = None,
         groups: ArrayLike | None = None,
+        comm: Any = None,
     ) -> Self:
         """Trains a new model. If that fails, the one from before stays.
 
         Args:
-            X: an array, a sparse matrix, or a pandas, Polars or Arrow table, as it is.
+            X: an array, a sparse matrix, or a pandas, Polars or Arrow table, as it is. Or
+                `Files`, and then y names the target's column.
             sample_weight: a weight for each row. Zero means that the row is absent.
             X_val, y_val: rows to watch the loss on, in place of held-out training rows.
             groups: a label for each row. Rows with the same label are held out together.
+            comm: an mpi4py communicator. Each rank gives its own rows, and all get one model.
         """
-        self._fit(X, y, sample_weight, X_val, y_val, groups)
+        with (ranks := ranks_of(comm)).together():
+            intake = self._intake(ranks)
+            intake.take(X, y, sample_weight, X_val, y_val, groups)
+            self._fit(intake)
         return self
 
     def transform(self, X: Any) -> NDArray[np.floating]:
@@ -92,7 +107,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     def save(self, path: str | os.PathLike[str], *, notes: dict[str, Any] | None = None) -> None:
         """Writes the model to one file, atomically. `notes` come back as `notes_`."""
         model = self._fitted if notes is None else replace(self._fitted, notes=notes)
-        parameters = self.get_params()
+        parameters = self.get_params() | {"checkpoint": None}  # a path means nothing elsewhere
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = None
         data = storage.to_bytes({"model": model, "parameters": parameters})
@@ -193,37 +208,50 @@ class Estimator(TransformerMixin, BaseEstimator):
     def _find_classes(self, rows: Rows, listed: ArrayLike | None) -> Classification | None:
         return None
 
-    def _weighted(self, rows: Rows, classes: Classification | None) -> Rows:
-        return rows
+    def _intake(self, ranks: Ranks) -> Intake:
+        self._settings()  # a mistake in them should not wait for the reading
+        return Intake(type(self).__name__, self._read_y, is_classifier(self), ranks)
 
-    def _fit(
-        self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any, groups: Any
-    ) -> tuple[Trial, Rows, Rows | None]:
-        """Returns the model on its held-out rows, the training rows, and any validation rows."""
-        if (X_val is None) != (y_val is None):
-            raise ValueError("X_val and y_val go together; give both or neither.")
-        settings, conditions = self._settings(), self._conditions()
-        rows = Rows.checked(as_table(X), self._read_y(y, "y"), sample_weight, groups)
-        classes = self._find_classes(rows, None)
-        rows, validation = self._weighted(rows, classes), None
-        if X_val is not None:
-            table = as_table(X_val, rows.table.schema, owner=type(self).__name__)
-            validation = self._weighted(Rows.checked(table, self._read_y(y_val, "y_val")), classes)
+    def _fit(self, intake: Intake) -> Trial:
+        """Returns the model on its held-out rows. The intake's rows gain the classes' weights."""
+        ranks, class_weight = intake.ranks, getattr(self, "class_weight", None)
+        settings, conditions = self._settings(), self._conditions(ranks)
+        alike = {"time_limit": self.time_limit, "checkpoint": self.checkpoint is not None}
+        ranks.require_same(settings | alike | {"class_weight": class_weight})
+        checkpoint = None if self.checkpoint is None else Checkpoint(self.checkpoint, ranks)
+        if checkpoint and checkpoint.seed is not None and self.random_state is None:
+            conditions = replace(conditions, seed=checkpoint.seed)
+        conditions = replace(conditions, seed=ranks.agreed(conditions.seed))
+
+        classes = self._find_classes(intake.rows, None)
+        rows, remainder = weighted_by_class(intake.rows, intake.remainder, class_weight, classes)
+        intake.rows = rows
+        if intake.validation:
+            intake.validation, _ = weighted_by_class(intake.validation, None, class_weight, classes)
         try:
-            self._model, held_out = train(rows, classes, settings, conditions, validation)
+            self._model, held_out = train(
+                rows, classes, settings, conditions, intake.validation, remainder, checkpoint
+            )
         except Interrupted as interruption:
-            self._model = interruption.model
+            self._model = replace(interruption.model, notes=intake.notes)
             raise KeyboardInterrupt from None
-        return Trial(self._model, held_out), rows, validation
+        self._model.notes.update(intake.notes)
+        return Trial(self._model, held_out)
 
     def _trial(self, X: Any, y: Any) -> Trial:
         rows = Rows.checked(self._table(X), self._read_y(y, "y"))
         return Trial.on_rows(self._fitted, rows, self.n_jobs)
 
     def _scores(self, X: Any, softmax: bool = False) -> NDArray[np.float64]:
-        return self._fitted.scores(X, self.n_jobs, type(self).__name__, softmax)
+        if type(X) is not Files:
+            return self._fitted.scores(X, self.n_jobs, type(self).__name__, softmax)
+        needs = Needs.of(self._fitted)
+        readers = needs.readers(Source.of(X), self._fitted.row_bytes)
+        return np.vstack([self._scores(needs.read_features(own), softmax) for own in readers])
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, listed: ArrayLike | None) -> Self:
+        if self.checkpoint is not None:
+            raise ValueError("partial_fit keeps no checkpoint. Unset it, and save between calls.")
         settings, conditions = self._settings(), self._conditions()
         model = self.__dict__.get("_model")
         table = self._table(X) if model else as_table(X)
@@ -232,7 +260,7 @@ class Estimator(TransformerMixin, BaseEstimator):
             classes = self._find_classes(rows, listed)
         else:
             classes = model.task if isinstance(model.task, Classification) else None
-        rows = self._weighted(rows, classes)
+        rows, _ = weighted_by_class(rows, None, getattr(self, "class_weight", None), classes)
         self._model = train_further(model, rows, classes, settings, conditions)
         return self
 
@@ -252,11 +280,14 @@ class Estimator(TransformerMixin, BaseEstimator):
     def _settings(self) -> dict[str, Any]:
         return checked_settings({name: getattr(self, name, None) for name in SETTINGS})
 
-    def _conditions(self) -> Conditions:
+    def _conditions(self, ranks: Ranks = ALONE) -> Conditions:
         limit = self.time_limit
+        verbose = self.verbose is True or bool(
+            self.verbose and check_count("verbose", self.verbose)
+        )
         return Conditions(
             int(check_random_state(self.random_state).randint(2**31)),
-            resolve_threads(self.n_jobs),
+            threads_of(ranks, self.n_jobs),
             math.inf if limit is None else check_number("time_limit", limit),
-            self.verbose is True or bool(self.verbose and check_count("verbose", self.verbose)),
+            verbose and ranks.rank == 0,
         )

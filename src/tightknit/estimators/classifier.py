@@ -111,7 +111,3 @@ class Classifier(ClassifierMixin, Estimator):
                 f"y holds only one class, {classes.tolist()[0]!r}; it needs two or more."
             )
         return Classification(names, classes)
-
-    def _weighted(self, rows: Rows, classes: Classification | None) -> Rows:
-        assert classes is not None
-        return rows.weighted_by_class(self.class_weight, classes)

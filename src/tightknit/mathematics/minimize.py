@@ -4,17 +4,19 @@ import math
 import sys
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tightknit.backends.choice import working_clock
+from tightknit.backends.choice import clock_of
 from tightknit.backends.cpu.threads import blas_threads
 from tightknit.core.checks import check_count, check_number
 from tightknit.mathematics.objective import Objective
 from tightknit.solvers.catalogue import OPTIONS, make_solver
 from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepLatest
+from tightknit.solvers.solver import Solver
 
 _DIVERGED = 1e9  # times the value at the start
 
@@ -61,17 +63,28 @@ def minimize(
     """
     if not isinstance(objective, Objective):
         raise TypeError(f"objective must be a tightknit.Objective; got {type(objective).__name__}.")
-    start, problem, scale = objective._checked(theta), objective._problem, objective._scale
-    seed = int(np.random.default_rng(seed).integers(2**63))
-    method = make_solver(solver, check_count("max_iter", max_iter), seed, options)
-    seconds = math.inf if time_limit is None else check_number("time_limit", time_limit)
+    with (ranks := objective._ranks).together():
+        start = objective._checked(theta)
+        seed = ranks.agreed(int(np.random.default_rng(seed).integers(2**63)))
+        method = make_solver(solver, check_count("max_iter", max_iter), seed, options)
+        seconds = math.inf if time_limit is None else check_number("time_limit", time_limit)
+        ranks.require_same({"solver": method, "max_iter": max_iter, "time_limit": time_limit})
+        driver = Driver(max_iter, Deadline(seconds, clock_of(ranks)))
+        if verbose and ranks.rank == 0:
+            driver.report = partial(_report, objective._scale)
+        return ranks.agreed(_driven(driver, objective, start, solver, method))
 
-    def report(iteration: Iteration) -> None:
-        print(f"iteration {iteration.number}: f = {scale * iteration.value:.8g}", file=sys.stderr)
 
+def _report(scale: float, iteration: Iteration) -> None:
+    print(f"iteration {iteration.number}: f = {scale * iteration.value:.8g}", file=sys.stderr)
+
+
+def _driven(
+    driver: Driver, objective: Objective, start: NDArray[np.float64], solver: str, method: Solver
+) -> Result:
+    problem, scale = objective._problem, objective._scale
     latest, ceiling = KeepLatest(theta=start), _DIVERGED * (1 + abs(problem.value(start)))
-    deadline = Deadline(seconds, working_clock)
-    driver = Driver(max_iter, deadline, latest, report if verbose else None, ceiling)
+    driver.watcher, driver.ceiling = latest, ceiling
     run = method.start(problem, start)
     with blas_threads(objective._n_threads):
         stop_reason = driver.drive(run, problem)
@@ -79,7 +92,7 @@ def minimize(
     if stop_reason == "diverged" or not (value := problem.value(end)) <= ceiling:
         remedy = "Lower learning_rate" if "learning_rate" in OPTIONS[solver] else "Shrink theta"
         message = f"solver={solver!r} diverged. {remedy}, or scale X and Y."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
         usable = latest.theta is not None and problem.value(latest.theta) <= ceiling
         stop_reason, end = "diverged", latest.theta if usable else start  # type: ignore[assignment]
         value = problem.value(end)

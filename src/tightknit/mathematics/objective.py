@@ -1,13 +1,14 @@
 """A network bound to data: the function that training minimises."""
 
+import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse.linalg import LinearOperator
 
-from tightknit.backends.choice import make_backend
-from tightknit.backends.cpu.threads import resolve_threads
+from tightknit.backends.choice import make_backend, ranks_of, threads_of, with_other_ranks
 from tightknit.core.checks import check_number
 from tightknit.core.data import (
     DataSet,
@@ -36,6 +37,8 @@ class Objective:
         quantiles: one for all outputs, or one for each. 0.5 if unset.
         backend: "cpu", the compiled engine, or "reference", plain NumPy.
         n_jobs: the most threads to use. None is every core that the process may use.
+        comm: an mpi4py communicator. X and Y are then this rank's rows, f is over those of all
+            ranks, and all must make each call together, with the same vectors.
     """
 
     def __init__(
@@ -51,27 +54,23 @@ class Objective:
         quantiles: float | Sequence[float] | None = None,
         backend: str = "cpu",
         n_jobs: int | None = None,
+        comm: Any = None,
     ) -> None:
-        if not isinstance(network, Network):
-            raise TypeError(f"network must be a tightknit.Network; got {type(network).__name__}.")
-        architecture, n_outputs = network._architecture, network.widths[-1]
-        checked_loss = Loss.checked(loss, delta, quantiles)
-        checked_loss.check_output(network.output)
-        if n_outputs % len(checked_loss.numbers):
-            raise ValueError(
-                f"quantiles must be one number, or one for each of {n_outputs} outputs."
-            )
-        C = None if C is None else check_number("C", C)
-        features = checked_features(X, architecture.n_features)
-        n_rows, dtype = features.shape[0], features.dtype
-        if n_rows == 0:
-            raise ValueError("X has no rows.")
-        targets = checked_targets(Y, checked_loss, (n_rows, n_outputs), dtype)
-        data = DataSet(features, targets, checked_weights(sample_weight, n_rows, dtype))
-
-        self._network, self._n_threads = network, resolve_threads(n_jobs)
-        engine = make_backend(architecture, checked_loss, dtype, n_jobs, backend)
-        self._problem = Problem.penalised(engine, data.without_absent_rows(), C)
+        self._ranks = ranks = ranks_of(comm)
+        with ranks.together():
+            if not isinstance(network, Network):
+                kind = type(network).__name__
+                raise TypeError(f"network must be a tightknit.Network; got {kind}.")
+            checked_loss = Loss.checked(loss, delta, quantiles)
+            C = None if C is None else check_number("C", C)
+            own = _checked_data(network, checked_loss, X, Y, sample_weight)
+            architecture, dtype = network._architecture, own.features.dtype
+            alike = {"network": network._architecture, "loss": checked_loss, "C": C}
+            ranks.require_same(alike | {"X's precision": dtype.name, "backend": backend})
+            self._network, self._n_threads = network, threads_of(ranks, n_jobs)
+            engine = make_backend(architecture, checked_loss, dtype, self._n_threads, backend)
+            data = with_other_ranks(own.without_absent_rows(), ranks)
+        self._problem = Problem.penalised(engine, data, C)
         self._scale = 1.0 if C is None else C * data.total_weight  # from the mean form to f
 
     @property
@@ -79,14 +78,16 @@ class Objective:
         return self._network
 
     def value(self, theta: ArrayLike) -> float:
-        return self._scale * self._problem.value(self._checked(theta))
+        with self._ranks.together():
+            return self._scale * self._problem.value(self._checked(theta))
 
     def gradient(self, theta: ArrayLike) -> NDArray[np.float64]:
         return self.value_and_gradient(theta)[1]
 
     def value_and_gradient(self, theta: ArrayLike) -> tuple[float, NDArray[np.float64]]:
         """Both for the cost of the gradient. It suits `scipy.optimize.minimize(jac=True)`."""
-        value, gradient = self._problem.value_and_gradient(self._checked(theta))
+        with self._ranks.together():
+            value, gradient = self._problem.value_and_gradient(self._checked(theta))
         return self._scale * value, self._scale * gradient
 
     def gauss_newton(self, theta: ArrayLike) -> LinearOperator:
@@ -102,15 +103,31 @@ class Objective:
         return self._operator(theta, exact=True)
 
     def _operator(self, theta: ArrayLike, exact: bool) -> LinearOperator:
-        multiply, size = (
-            self._problem.curvature(self._checked(theta), exact),
-            self._network.n_parameters,
-        )
+        with self._ranks.together():
+            multiply = self._problem.curvature(self._checked(theta), exact)
 
         def product(vector: NDArray[np.floating]) -> NDArray[np.float64]:
-            return self._scale * multiply(checked_vector("The vector", np.ravel(vector), size))
+            with self._ranks.together():
+                return self._scale * multiply(self._checked(np.ravel(vector), "The vector"))
 
-        return LinearOperator((size, size), product, product, dtype=np.float64)
+        shape = (self._network.n_parameters,) * 2
+        return LinearOperator(shape, product, product, dtype=np.float64)
 
-    def _checked(self, theta: ArrayLike) -> NDArray[np.float64]:
-        return checked_vector("theta", theta, self._network.n_parameters)
+    def _checked(self, vector: ArrayLike, name: str = "theta") -> NDArray[np.float64]:
+        checked = checked_vector(name, vector, self._network.n_parameters)
+        if self._ranks.size > 1:
+            self._ranks.require_same({f"the checksum of {name.lower()}": zlib.crc32(checked.data)})
+        return checked
+
+
+def _checked_data(network: Network, loss: Loss, X: Any, Y: Any, sample_weight: Any) -> DataSet:
+    n_outputs = network.widths[-1]
+    loss.check_output(network.output)
+    if n_outputs % len(loss.numbers):
+        raise ValueError(f"quantiles must be one number, or one for each of {n_outputs} outputs.")
+    features = checked_features(X, network._architecture.n_features)
+    n_rows, dtype = features.shape[0], features.dtype
+    if n_rows == 0:
+        raise ValueError("X has no rows.")
+    targets = checked_targets(Y, loss, (n_rows, n_outputs), dtype)
+    return DataSet(features, targets, checked_weights(sample_weight, n_rows, dtype))

@@ -1,8 +1,10 @@
 """Training the members of an ensemble side by side, within one time limit."""
 
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
+from joblib.parallel import get_active_backend
 
-from tightknit.models.member import Course, Member
+from tightknit.backends.cpu.threads import blas_threads
+from tightknit.models.member import Course, Member, Snapshot
 from tightknit.solvers.driver import Deadline
 
 
@@ -10,31 +12,65 @@ def train_members(
     members: list[Member], course: Course, deadline: Deadline, n_threads: int
 ) -> list[Member]:
     """Returns those that there was time for. Threads suffice, since the engine frees the GIL."""
-    abreast = min(n_threads, len(members))
-    if abreast == 1:
-        trained = [
-            _train(member, course, deadline, n_threads, i) for i, member in enumerate(members)
-        ]
+    abreast = 1 if course.remainder else min(n_threads, len(members))
+    # The threads that a member gets depend on its place alone, so that results repeat anywhere.
+    last_round = len(members) % abreast
+    shares = [n_threads // abreast] * (len(members) - last_round)
+    shares += [n_threads // max(1, last_round)] * last_round
+    waiting = [member for member in members if not member.is_finished]
+    backend, _ = get_active_backend(prefer="threads")
+    if not (course.remainder or getattr(backend, "supports_sharedmem", False)):
+        _train_elsewhere(waiting, course, deadline, shares, max(1, n_threads // len(members)))
+    elif abreast == 1:
+        for member in waiting:
+            _train(member, course, deadline, n_threads, member.number)
     else:
-        # The threads that a member gets depend on its place alone, so that results repeat.
-        last_round = len(members) % abreast
-        shares = [n_threads // abreast] * (len(members) - last_round)
-        shares += [n_threads // max(1, last_round)] * last_round
         try:
-            trained = Parallel(abreast, prefer="threads", batch_size=1)(
-                delayed(_train)(member, course, deadline, share, i // abreast)
-                for i, (member, share) in enumerate(zip(members, shares, strict=True))
+            Parallel(abreast, backend="threading", batch_size=1)(
+                delayed(_train)(m, course, deadline, shares[m.number], m.number // abreast)
+                for m in waiting
             )
         except BaseException:
             deadline.cancelled = True  # joblib cannot stop a thread
             raise
-    return [member for member in trained if member is not None]
+    return [member for member in members if member.is_finished]
 
 
 def _train(
     member: Member, course: Course, deadline: Deadline, n_threads: int, rounds_before: int
-) -> Member | None:
+) -> None:
     # A member that had to be rushed would only dilute those that were not.
-    if rounds_before and deadline.left <= 0.7 * deadline.elapsed / rounds_before:
-        return None
-    return member.train(course, deadline, n_threads)
+    is_late = rounds_before and deadline.left <= 0.7 * deadline.elapsed / rounds_before
+    if member.history or not is_late:
+        member.train(course, deadline, n_threads)
+
+
+def _train_elsewhere(
+    members: list[Member], course: Course, deadline: Deadline, shares: list[int], n_blas: int
+) -> None:
+    """On the workers of the joblib back end that the user chose, such as Dask's."""
+    n_workers = effective_n_jobs(-1)
+    tasks = (
+        delayed(_trained_copy)(
+            member.travelling(), course, deadline, shares[member.number], n_blas, i // n_workers
+        )
+        for i, member in enumerate(members)
+    )
+    by_number = {member.number: member for member in members}
+    workers = Parallel(-1, batch_size=1, pre_dispatch="all", return_as="generator_unordered")
+    for number, snapshot in workers(tasks):
+        if snapshot:
+            member = by_number[number]
+            member.restore(snapshot)
+            member.pass_on()
+            for epoch in member.history[-1:]:
+                member.progress.advance(number, epoch)
+            member.progress.finish(number)
+
+
+def _trained_copy(
+    member: Member, course: Course, deadline: Deadline, n_threads: int, n_blas: int, rounds: int
+) -> tuple[int, Snapshot | None]:
+    with blas_threads(n_blas):
+        _train(member, course, deadline, n_threads, rounds)
+    return member.number, member.snapshot() if member.is_finished else None

@@ -7,11 +7,12 @@ import numpy as np
 
 from tightknit.backends.cpu.threads import blas_threads
 from tightknit.models.model import Model
+from tightknit.models.preparation import Conditions, make_course, prepare
 from tightknit.models.progress import Lines
 from tightknit.models.recipe import Recipe
 from tightknit.models.rows import Rows
 from tightknit.models.tasks import Classification
-from tightknit.models.training import Conditions, history_of, make_course, new_members, prepare
+from tightknit.models.training import history_of, new_members
 from tightknit.solvers.catalogue import check_options
 from tightknit.solvers.solver import State
 
@@ -34,7 +35,7 @@ def train_further(
     """
     states: tuple[State, ...]
     if model is None:
-        rows, recipe, encoder, task = prepare(rows, classes, settings, more_to_come=True)
+        rows, recipe, encoder, task, _ = prepare(rows, classes, settings, more_to_come=True)
         seed, states, history = conditions.seed, (), np.empty((0, 5))
     else:
         recipe, encoder, task = _changed(model.recipe, settings), model.encoder, model.task

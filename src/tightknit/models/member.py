@@ -1,5 +1,6 @@
 """Training one network."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,16 +13,20 @@ from tightknit.core.architecture import Architecture
 from tightknit.core.data import DataSet, Subset, is_sparse
 from tightknit.core.losses import Loss
 from tightknit.core.problem import Problem, Vector
+from tightknit.core.ranks import ALONE, Ranks
 from tightknit.core.schedules import resting_points
 from tightknit.models.baseline import Baseline
 from tightknit.models.parameters import BETAS, initial_theta, step_factors
 from tightknit.models.progress import Silence
 from tightknit.models.recipe import Recipe
+from tightknit.models.remainder import Stored
 from tightknit.models.stopping import KeepBest
 from tightknit.solvers.catalogue import make_solver
 from tightknit.solvers.driver import Deadline, Driver, Iteration
 from tightknit.solvers.minibatch import MiniBatch
-from tightknit.solvers.solver import Solver, State
+from tightknit.solvers.solver import Run, Solver, State
+
+Snapshot = dict[str, Any]  # plain data, which nothing changes once it is taken
 
 _DIVERGED = 1e3  # times a constant's loss
 
@@ -37,6 +42,20 @@ class Course:
     baseline: Baseline
     weight_unit: float = 1.0  # what the rows' weights were divided by
     validation: DataSet | None = None  # given by the user, in place of held-out rows
+    remainder: Stored | None = None  # more rows to train on, of which `data` is a sample
+
+    @property
+    def ranks(self) -> Ranks:
+        return self.remainder.ranks if self.remainder else ALONE
+
+    def training_rows(self, held_out: NDArray[np.bool_] | None) -> DataSet:
+        if self.remainder:
+            return self.remainder.with_sample(self.data, held_out)
+        return self.data if held_out is None else Subset(self.data, np.flatnonzero(~held_out))
+
+    def __sizeof__(self) -> int:
+        """By this, Dask knows to send it to each worker once."""
+        return int(len(self.data) * self.data.values_a_row) * self.recipe.dtype.itemsize
 
 
 class Member:
@@ -49,29 +68,60 @@ class Member:
         self.best = KeepBest()
         self.history: list[Iteration] = []
         self.stop_reason = "interrupted"
-        self.state: State = {}
+        self.state: State = {}  # the solver's, while it is not running
+        self.is_finished = False
+        self.keep: Callable[[int, Snapshot], None] | None = None  # told of each epoch
 
-    def train(self, course: Course, deadline: Deadline, n_threads: int) -> "Member":
-        recipe = course.recipe
-        data, validation = course.data, course.validation
+    def snapshot(self, run: Run | None = None) -> Snapshot:
+        return {
+            "history": tuple(self.history),
+            "best": self.best.state(),
+            "solver": run.state() if run else self.state,
+            "stop_reason": self.stop_reason if self.is_finished else None,
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.history = [Iteration(*epoch) for epoch in snapshot["history"]]
+        self.best.restore(snapshot["best"])
+        self.state, self.is_finished = snapshot["solver"], bool(snapshot["stop_reason"])
+        self.stop_reason = snapshot["stop_reason"] or "interrupted"
+
+    def travelling(self) -> "Member":
+        """A copy with no ties to this process."""
+        copy = Member(self.number, self.seed)
+        copy.held_out = self.held_out
+        copy.restore(self.snapshot())
+        return copy
+
+    def train(self, course: Course, deadline: Deadline, n_threads: int) -> None:
+        """From the start, or from a snapshot."""
+        recipe, validation = course.recipe, course.validation
         if self.held_out is not None:
-            masks = ~self.held_out, self.held_out
-            data, validation = (Subset(course.data, np.flatnonzero(mask)) for mask in masks)
-        problem = _problem(course, data, n_threads)
+            validation = Subset(course.data, np.flatnonzero(self.held_out))
+        problem = _problem(course, course.training_rows(self.held_out), n_threads)
         if validation is not None:
+            self.best.ranks = course.ranks
             self.best.validation = Problem(problem.backend, validation)
             self.best.reviews = resting_points(recipe.schedule, recipe.epochs)
         theta = self.first_theta(course)
         run = _solver(recipe, course, self.seed).start(problem, theta)
-        self._drive(course, run, problem, theta, recipe.epochs, deadline)
+        if self.state:
+            run.restore(self.state)
+            self.state = {}
+        self._drive(course, run, problem, problem.penalty(theta), recipe.epochs, deadline)
         if self.best.theta is None:  # the time ran out within the first epoch
             self.best.theta = run.theta
-        self.best.validation = None
-        return self
+        self.best.validation, self.is_finished = None, not deadline.cancelled
+        if self.is_finished:
+            self.pass_on()
+
+    def pass_on(self, run: Run | None = None) -> None:
+        if self.keep:
+            self.keep(self.number, self.snapshot(run))
 
     def refit(self, course: Course, deadline: Deadline, n_threads: int) -> Vector | None:
         """The same run on all the rows, up to its best epoch. None if that does not end well."""
-        problem = _problem(course, course.data, n_threads)
+        problem = _problem(course, course.training_rows(None), n_threads)
         solver = _solver(course.recipe, course, self.seed)
         run = solver.start(problem, self.first_theta(course))
         driver = Driver(
@@ -83,7 +133,7 @@ class Member:
     def first_theta(self, course: Course) -> Vector:
         generator = np.random.default_rng(self.seed)
         constant, dtype = course.baseline.scores, course.recipe.dtype
-        return initial_theta(course.architecture, constant, generator, dtype)
+        return course.ranks.agreed(initial_theta(course.architecture, constant, generator, dtype))
 
     def train_further(self, course: Course, theta: Vector, state: State, n_threads: int) -> None:
         """One epoch at a constant rate, from this theta and the solver's state, if there is one."""
@@ -93,7 +143,8 @@ class Member:
         run = _solver(recipe, course, self.seed).start(problem, theta)
         if state:
             run.restore(state)
-        self._drive(course, run, problem, theta, 1, Deadline())
+        # New rows may be far from what the model has learned.
+        self._drive(course, run, problem, abs(problem.value(theta)), 1, Deadline())
         self.best.theta, self.state = run.theta, run.state()
 
     def _drive(
@@ -101,15 +152,13 @@ class Member:
         course: Course,
         run: Any,
         problem: Problem,
-        theta: Vector,
+        first_value: float,
         epochs: int,
         deadline: Deadline,
     ) -> None:
-        ceiling = _DIVERGED * (1 + abs(course.baseline.loss) + problem.penalty(theta))
-        if epochs == 1:  # new rows may be far from what the model has learned
-            ceiling += _DIVERGED * abs(problem.value(theta))
+        ceiling = _DIVERGED * (1 + abs(course.baseline.loss) + first_value)
         report = partial(self.progress.advance, self.number)
-        driver = Driver(epochs, deadline, self.best, report, ceiling, self.history)
+        driver = Driver(epochs, deadline, self.best, report, ceiling, self.history, self.pass_on)
         self.stop_reason = driver.drive(run, problem)
         self.progress.finish(self.number)
         if self.stop_reason == "diverged" or not np.isfinite(run.theta).all():
@@ -137,6 +186,7 @@ def _solver(recipe: Recipe, course: Course, seed: int) -> Solver:
     if not isinstance(solver, MiniBatch):
         return solver
     factors = step_factors(course.architecture, course.data.density) if recipe.enriched else {}
-    # C asks for the minimum of an objective whose penalty is on every weight.
-    lazy = is_sparse(course.data.features) and recipe.C is None
+    # C asks for the minimum of an objective whose penalty is on every weight. Ranks would not
+    # know which weights the others had touched.
+    lazy = is_sparse(course.data.features) and recipe.C is None and course.ranks.size == 1
     return replace(solver, factors=factors, lazy=lazy, bfloat16=recipe.precision == "bfloat16")

@@ -14,8 +14,37 @@ _LEAST_LOG = math.log(1e-15)  # so that a class that the model lacks costs a fin
 
 def metrics(model: Model, scores: Floats, truth: NDArray[Any]) -> dict[str, float]:
     """`truth` is (rows,) of class indices, with -1 for an unknown class, or (rows, targets)."""
-    measure = _classes if isinstance(model.task, Classification) else _amounts
-    return {name: float(value) for name, value in measure(model, scores, truth).items()}
+    tally = Tally(model)
+    tally.add(scores, truth)
+    return tally.results()
+
+
+class Tally:
+    """The metrics of rows that come a piece at a time."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self.n_rows = model, 0
+        self._means: dict[str, Any] = {}
+        self._origin: Any = None  # a row's targets; variances about it keep their digits
+
+    def add(self, scores: Floats, truth: NDArray[Any]) -> None:
+        if isinstance(self._model.task, Classification):
+            means = _classes(self._model, scores, truth)
+        else:
+            self._origin = truth[0].astype(float) if self._origin is None else self._origin
+            means = _amounts(self._model, scores, truth, self._origin)
+        self.n_rows += len(truth)
+        share = len(truth) / self.n_rows
+        for name, mean in means.items():
+            self._means[name] = (1 - share) * self._means.get(name, 0.0) + share * mean
+
+    def results(self) -> dict[str, float]:
+        means = dict(self._means)
+        if "squared" in means:
+            squared, variance = means.pop("squared"), means.pop("square") - means.pop("offset") ** 2
+            r2 = np.mean(1 - squared / variance) if (variance > 0).all() else math.nan
+            means = {"rmse": np.sqrt(squared.mean()), "mae": means["mae"], "r2": r2} | means
+        return {name: float(value) for name, value in means.items()}
 
 
 def main_error(results: dict[str, float]) -> tuple[str, float]:
@@ -47,13 +76,13 @@ def _classes(model: Model, scores: Floats, truth: NDArray[Any]) -> dict[str, Any
     return results
 
 
-def _amounts(model: Model, scores: Floats, truth: NDArray[Any]) -> dict[str, Any]:
-    errors = truth - central(model, scores)
-    squared = np.mean(errors**2, axis=0)
+def _amounts(model: Model, scores: Floats, truth: NDArray[Any], origin: Floats) -> dict[str, Any]:
+    errors, offsets = truth - central(model, scores), truth - origin
     results = {
-        "rmse": np.sqrt(squared.mean()),
+        "squared": np.mean(errors**2, axis=0),
         "mae": np.abs(errors).mean(),
-        "r2": np.mean(1 - squared / truth.var(axis=0)) if np.ptp(truth, axis=0).all() else math.nan,
+        "offset": offsets.mean(axis=0),
+        "square": np.mean(offsets**2, axis=0),
     }
     if model.recipe.quantiles:
         levels = np.array(model.recipe.quantiles)

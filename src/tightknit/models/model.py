@@ -50,6 +50,12 @@ class Model:
     def columns(self) -> dict[str, Kind]:
         return self.encoder.schema.by_name()
 
+    @property
+    def row_bytes(self) -> int:
+        """About the memory that predicting one row takes."""
+        n_features = 0 if self.encoder.is_sparse else self.architecture.n_features
+        return 4 * n_features + 16 * self.architecture.widths[-1]
+
     def check(self) -> None:
         """That the parts fit each other, for a model that came from a file."""
         self.encoder.check()

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.checks import check_number
 from tightknit.core.data import DataSet, checked_weights, refuse_cells
 from tightknit.core.losses import Loss
 from tightknit.models.tasks import Classification, Task
@@ -23,6 +22,7 @@ class Rows:
     numbers: NDArray[np.intp]  # each row's number in the caller's table
     weights: NDArray[np.float64] | None = None
     groups: NDArray[np.intp] | None = None
+    own: NDArray[np.bool_] | None = None  # in a sample from several ranks, this rank's
 
     @classmethod
     def checked(
@@ -35,32 +35,23 @@ class Rows:
             )
         weights = checked_weights(sample_weight, n_rows, np.float64)
         codes = None if groups is None else _group_codes(groups, n_rows)
-        return cls(table, y, np.arange(n_rows), weights, codes)._without_absent()
+        return cls(table, y, np.arange(n_rows), weights, codes).without_absent()
 
-    def weighted_by_class(self, class_weight: Any, task: Classification) -> "Rows":
-        if class_weight is None:
-            return self
-        if task.multilabel:
-            raise ValueError("class_weight needs one label a row. Use sample_weight instead.")
-        indices = task.indices(self.y.values)
-        if isinstance(class_weight, str) and class_weight == "balanced":
-            totals = np.bincount(indices, self.weights, len(task.classes))
-            factors = totals.sum() / (len(totals) * np.where(totals > 0, totals, 1))
-        elif isinstance(class_weight, dict):
-            classes = task.classes.tolist()
-            for label in class_weight.keys() - set(classes):
-                raise ValueError(f"class_weight names {label!r}, but the classes are {classes}.")
-            given = [class_weight.get(label, 1) for label in classes]
-            factors = np.array([check_number("each class_weight", w, zero=True) for w in given])
-        else:
-            raise ValueError(f"class_weight must be 'balanced' or a dict; got {class_weight!r}.")
-        weights = factors[indices] * (1.0 if self.weights is None else self.weights)
-        if not weights.any():
-            raise ValueError("class_weight gives every row the weight zero.")
-        return replace(self, weights=weights)._without_absent()
+    def class_totals(self, task: Classification) -> NDArray[Any]:
+        return np.bincount(task.indices(self.y.values), self.weights, len(task.classes))
+
+    def weighted_by_class(self, factors: NDArray[np.float64], task: Classification) -> "Rows":
+        own = 1.0 if self.weights is None else self.weights
+        return replace(self, weights=factors[task.indices(self.y.values)] * own).without_absent()
 
     def encoded(
-        self, encoder: Encoder, task: Task, loss: Loss, dtype: np.dtype[Any], name: str = "y"
+        self,
+        encoder: Encoder,
+        task: Task,
+        loss: Loss,
+        dtype: np.dtype[Any],
+        name: str = "y",
+        weight_unit: float | None = None,
     ) -> DataSet:
         """The weights are divided by their mean, so that float32 holds them in any units."""
         if self.y.values.shape[1] != len(task.names):
@@ -72,14 +63,15 @@ class Rows:
         if set(self.y.names) == set(task.names) and len(set(task.names)) == len(task.names):
             values = values[:, [self.y.names.index(target) for target in task.names]]
         targets = np.ascontiguousarray(task.encode(values, loss, name), dtype)
-        weights = None if self.weights is None else (self.weights / self.weight_unit).astype(dtype)
+        unit = weight_unit or self.weight_unit
+        weights = None if self.weights is None else (self.weights / unit).astype(dtype)
         return DataSet(encoder.transform(self.table, dtype), targets, weights)
 
     @property
     def weight_unit(self) -> float:
         return 1.0 if self.weights is None else float(self.weights.mean())
 
-    def _without_absent(self) -> "Rows":
+    def without_absent(self) -> "Rows":
         if self.weights is None or self.weights.all():
             return self
         return self.take(np.flatnonzero(self.weights))
@@ -88,7 +80,8 @@ class Rows:
         y = self.y._replace(values=self.y.values[kept])
         weights = None if self.weights is None else self.weights[kept]
         groups = None if self.groups is None else _renumbered(self.groups[kept])
-        return Rows(take(self.table, kept), y, self.numbers[kept], weights, groups)
+        own = None if self.own is None else self.own[kept]
+        return Rows(take(self.table, kept), y, self.numbers[kept], weights, groups, own)
 
 
 def _renumbered(values: NDArray[Any]) -> NDArray[np.intp]:

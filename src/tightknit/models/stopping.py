@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tightknit.backends.reference import Reference
 from tightknit.core.problem import Problem, Vector
+from tightknit.core.ranks import ALONE, Ranks
 from tightknit.solvers.driver import KeepLatest
 from tightknit.solvers.solver import Run
 
@@ -16,6 +17,7 @@ _LEAST_GAIN = 1e-3  # of the loss, from one review to the next
 _CLEAR = 1.5  # standard errors
 _TOO_ROUGH = 0.03  # a standard error, over the loss, that leaves a comparison open
 _MOST_CELLS = 1_000_000
+_SAVED = "theta", "least", "epoch", "_least_at_review", "_n_epochs"
 
 
 @dataclass
@@ -28,16 +30,24 @@ class KeepBest(KeepLatest):
 
     validation: Problem | None = None
     reviews: tuple[int, ...] = ()  # the last one is the run's end
+    ranks: Ranks = ALONE  # each holds all the held-out rows, and they must decide alike
     least: float = math.inf
     epoch: int = 0  # of the weights that are kept
     _least_at_review: float = math.inf
     _n_epochs: int = 0
 
+    def state(self) -> dict[str, Any]:
+        return {name.lstrip("_"): getattr(self, name) for name in _SAVED}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name in _SAVED:
+            setattr(self, name, state[name.lstrip("_")])
+
     def watch(self, run: Run, value: float) -> tuple[float | None, str | None]:
         if self.validation is None:
             return super().watch(run, value)
         theta = run.theta
-        loss = self.validation.value(theta)
+        loss = self.ranks.agreed(self.validation.value(theta))
         self._n_epochs += 1
         if loss <= self.least or self.theta is None:
             self.theta, self.least, self.epoch = theta, loss, self._n_epochs
@@ -45,7 +55,7 @@ class KeepBest(KeepLatest):
             return loss, None
         goes_on = self._least_at_review - self.least > _LEAST_GAIN * abs(self.least)
         if loss > self.least:
-            error = _standard_error(self.validation, theta, self.theta)
+            error = self.ranks.agreed(_standard_error(self.validation, theta, self.theta))
             if loss - self.least < _CLEAR * error:
                 self.theta, self.least, self.epoch = theta, loss, self._n_epochs
                 goes_on = goes_on or error > _TOO_ROUGH * abs(loss)

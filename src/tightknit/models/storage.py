@@ -47,16 +47,18 @@ def to_bytes(contents: dict[str, Any]) -> bytes:
     return safetensors.numpy.save(arrays, {"tightknit": json.dumps(stamp)})
 
 
-def from_bytes(data: bytes, source: str) -> dict[str, Any]:
+def from_bytes(data: bytes, source: str, what: str = "model") -> dict[str, Any]:
     try:
         arrays = safetensors.numpy.load(data)
         header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
         stamp = json.loads(header["__metadata__"]["tightknit"])
         version, checksum = int(stamp["format"]), stamp["crc32"]
     except safetensors.SafetensorError as error:
-        raise ValueError(f"{source} is not a tightknit model, or is cut short ({error}).") from None
+        raise ValueError(
+            f"{source} is not a tightknit {what}, or is cut short ({error})."
+        ) from None
     except (KeyError, TypeError, ValueError):
-        raise ValueError(f"{source} is a safetensors file, but not a tightknit model.") from None
+        raise ValueError(f"{source} is a safetensors file, but not a tightknit {what}.") from None
     if version > FORMAT_VERSION:
         raise ValueError(
             f"{source} has format version {version}, and this tightknit reads up to "

@@ -1,6 +1,5 @@
 """What is predicted: how targets are put to a network, and how its scores are read back."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -162,28 +161,3 @@ class Regression:
 
 
 Task = Classification | Regression
-
-
-def without_wild_values(values: Floats, rows: NDArray[np.intp]) -> Floats:
-    """Reins in targets so far out, such as a 1e30 for "unknown", that they would be the whole fit.
-
-    `rows` gives each row's number, for the warning.
-    """
-    tamed = values.copy()
-    for column in tamed.T:
-        distinct = np.unique(column)
-        if len(distinct) < 10:
-            continue
-        few = 1 + len(distinct) // 100
-        low, high = distinct[few], distinct[-1 - few]
-        wild = (column < low - 1000 * (high - low)) | (column > high + 1000 * (high - low))
-        if wild.any():
-            first = np.argmax(wild)
-            warnings.warn(
-                f"y has {column[first]:g} in row {rows[first]}, which is over 1,000 times the "
-                f"other values' range away from them. {wild.sum()} such value(s) count as the "
-                "nearest ordinary one.",
-                stacklevel=6,
-            )
-            np.clip(column, column[~wild].min(), column[~wild].max(), out=column)
-    return tamed

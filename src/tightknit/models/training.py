@@ -1,40 +1,31 @@
 """From rows and settings to a model."""
 
 import math
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from tightknit.backends.choice import working_clock
+from tightknit.backends.choice import clock_of
 from tightknit.backends.cpu.threads import blas_threads
-from tightknit.core.limits import check_limit
-from tightknit.models.baseline import Baseline
+from tightknit.core.ranks import ALONE
 from tightknit.models.calibration import calibrate
-from tightknit.models.effects import add_effects
+from tightknit.models.checkpoint import Checkpoint
 from tightknit.models.ensemble import train_members
+from tightknit.models.fingerprint import Digests, Fingerprint
 from tightknit.models.held_out import HeldOut, held_out_scores
 from tightknit.models.member import Course, Member
 from tightknit.models.model import Floats, Model
-from tightknit.models.presets import Profile, choose_recipe
+from tightknit.models.preparation import Conditions, Setup, full_course, prepare
 from tightknit.models.progress import showing_progress
-from tightknit.models.recipe import Recipe
+from tightknit.models.recipe import SETTINGS
+from tightknit.models.remainder import Remainder
 from tightknit.models.rows import Rows
 from tightknit.models.splits import held_out_masks
-from tightknit.models.tasks import Classification, Regression, Task, without_wild_values
+from tightknit.models.tasks import Classification, Task
 from tightknit.solvers.driver import Deadline
-from tightknit.tables.encoder import Encoder
-
-
-@dataclass(frozen=True)
-class Conditions:
-    """How a fit is run, as against what is fitted."""
-
-    seed: int
-    n_threads: int
-    time_limit: float = math.inf
-    verbose: bool = False
 
 
 class Interrupted(KeyboardInterrupt):
@@ -50,21 +41,27 @@ def train(
     settings: dict[str, Any],
     conditions: Conditions,
     validation: Rows | None = None,
+    remainder: Remainder | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> tuple[Model, HeldOut]:
-    """With no `classes`, the targets are real numbers."""
-    deadline = Deadline(conditions.time_limit, working_clock)
+    """With no `classes`, the targets are real numbers. With a `remainder`, `rows` are a sample."""
+    ranks = remainder.ranks if remainder else ALONE
+    deadline = Deadline(conditions.time_limit, clock_of(ranks))
     if validation is not None:
         if settings.get("validation_fraction") or rows.groups is not None:
             raise ValueError("X_val takes the place of validation_fraction and groups; give one.")
         settings = settings | {"validation_fraction": 0.0}
-    rows, recipe, encoder, task = prepare(rows, classes, settings, validation is not None)
-    course = make_course(rows, recipe, encoder, task)
-    encoder, data = add_effects(encoder, rows, course, conditions.seed, conditions.n_threads)
-    course = replace(course, architecture=recipe.make_architecture(encoder, task), data=data)
-    if validation is not None:
-        watched = validation.encoded(encoder, task, course.loss, recipe.dtype, "y_val")
-        course = replace(course, validation=watched)
-    members = _enrol(rows, course, task, conditions)
+    n_further = sum(ranks.gathered(remainder.n_rows)) if remainder else 0
+    setup = prepare(rows, classes, settings, validation is not None, n_further=n_further)
+    digests = Digests() if checkpoint else None
+    encoder, course = full_course(setup, validation, remainder, conditions, digests)
+    recipe, task = setup.recipe, setup.task
+    members = _enrol(setup.rows, course, task, conditions)
+    keeping: AbstractContextManager[None] = nullcontext()
+    if checkpoint and digests:
+        run = _fingerprint(setup, len(rows.table) + n_further, remainder, conditions)
+        run["data"] |= digests.of_all(ranks)
+        keeping = checkpoint.keeping(members, run, conditions.seed, deadline)
 
     def model_of(trained: list[Member]) -> Model:
         thetas = np.array([member.best.theta for member in trained], recipe.dtype)
@@ -79,6 +76,7 @@ def train(
 
     try:
         with (
+            keeping,
             blas_threads(max(1, conditions.n_threads // len(members))),
             showing_progress(conditions.verbose, len(members), recipe.epochs, deadline) as progress,
         ):
@@ -112,43 +110,25 @@ def _finished(
     if recipe.refit and recipe.n_members == 1 and members[0].held_out is not None:
         theta = members[0].refit(course, deadline, n_threads)
         model = model if theta is None else replace(model, members=np.array([theta], recipe.dtype))
+    if course.ranks.size > 1:  # their linear algebra may have rounded differently
+        model = course.ranks.agreed(replace(model))
     return model, held_out
 
 
-def prepare(
-    rows: Rows,
-    classes: Classification | None,
-    settings: dict[str, Any],
-    has_validation: bool = False,
-    more_to_come: bool = False,
-) -> tuple[Rows, Recipe, Encoder, Task]:
-    """All that is settled before any weights exist."""
-    profile = Profile(len(rows.table), len(rows.table.schema.kinds), has_validation=has_validation)
-    for column in rows.table.categories:
-        check_limit("categories in one column", len(column.labels), "Leave identifiers out.")
-    check_limit("members", settings.get("n_members", 1))
-    if classes:
-        check_limit("classes", len(classes.classes), "Are they amounts, for regression?")
-        profile = replace(profile, n_classes=len(classes.classes), multilabel=classes.multilabel)
-        profile = replace(profile, balance=classes.balance(rows.y.values))
-    recipe = choose_recipe(settings, profile)
-    if more_to_come:  # no calibration will undo it
-        recipe = replace(recipe, smoothing=0.0)
-    encoder = Encoder.fit(rows.table, recipe.encoding, more_to_come)
-    if classes:
-        return rows, recipe, encoder, classes
-    y = rows.y._replace(values=without_wild_values(rows.y.values, rows.numbers))
-    task = Regression.fit(y.names, y.flat, y.values, recipe.make_loss(), recipe.output)
-    if more_to_come:
-        task = replace(task, scales=np.where(task.scales > 0, task.scales, abs(task.centres) + 1))
-    return replace(rows, y=y), recipe, encoder, task
-
-
-def make_course(rows: Rows, recipe: Recipe, encoder: Encoder, task: Task) -> Course:
-    architecture, loss = recipe.make_architecture(encoder, task), recipe.make_loss(task)
-    data = rows.encoded(encoder, task, loss, recipe.dtype)
-    baseline = Baseline(architecture, loss, data)
-    return Course(recipe, architecture, loss, data, baseline, rows.weight_unit)
+def _fingerprint(
+    setup: Setup, n_rows: int, remainder: Remainder | None, conditions: Conditions
+) -> Fingerprint:
+    data = {
+        "the number of rows": n_rows,
+        "the columns": setup.encoder.schema.names or len(setup.encoder.schema.kinds),
+        "the targets": setup.task.names,
+        "the number of ranks": remainder.ranks.size if remainder else 1,
+        "max_memory": remainder and remainder.budget and int(remainder.budget.limit),
+    }
+    settings = {name: getattr(setup.recipe, name) for name in SETTINGS}
+    limit = conditions.time_limit if conditions.time_limit < math.inf else None
+    settings |= {"time_limit": limit, "the seed drawn from random_state": conditions.seed}
+    return {"data": data, "settings": settings}
 
 
 def history_of(members: list[Member], epochs_before: int = 0) -> Floats:

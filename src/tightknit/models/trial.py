@@ -12,9 +12,10 @@ from tightknit.core.data import is_sparse
 from tightknit.models.held_out import Fold, HeldOut
 from tightknit.models.metrics import main_error, metrics
 from tightknit.models.model import Floats, Model
+from tightknit.models.preparation import Conditions
 from tightknit.models.rows import Rows
 from tightknit.models.tasks import Classification
-from tightknit.models.training import Conditions, train
+from tightknit.models.training import train
 
 _MOST_ROWS_TO_FIT = 20_000
 _MOST_COLUMNS_TO_SHUFFLE = 2000

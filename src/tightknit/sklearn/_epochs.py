@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.backend import STEP, Batches, Stepper, StepSums
+from tightknit.core.backend import STEP, Stepper, StepSums
 from tightknit.core.problem import Problem, Vector
 from tightknit.core.updates import Adam, Arrays, Counts, Sgd
 from tightknit.sklearn._objective import Objective
-from tightknit.solvers.minibatch import MiniBatch, MiniBatchRun
+from tightknit.solvers.minibatch import Epoch, MiniBatch, MiniBatchRun
 
 # Plain data, so that pickles last: the parameters below as they were when it was made, and
 # "rate", "n_steps" and "moments".
@@ -79,7 +79,7 @@ class Epochs(MiniBatchRun):
         self.stepper.write(1, self.stepper.read(1) * (self.solver.learning_rate / rate))
         self.solver = replace(self.solver, learning_rate=rate)
 
-    def plan_epoch(self, problem: Problem) -> Batches:
+    def plan_epoch(self, problem: Problem) -> Epoch:
         if self._shuffler is not None:
             self._order = self._shuffler.permutation(self._order)
         weights = problem.data.weights
@@ -89,9 +89,9 @@ class Epochs(MiniBatchRun):
         steps = np.zeros(len(self._sizes), STEP)
         steps["loss_scale"] = problem.loss_scale / self._totals
         steps["weight_penalty"] = self._objective.alpha / self._totals
-        return Batches(self._order, self._bounds, steps)
+        return Epoch(problem.data.along(self._order), self._bounds, steps)
 
-    def epoch_value(self, problem: Problem, epoch: Batches, sums: StepSums) -> float:
+    def epoch_value(self, problem: Problem, sums: StepSums) -> float:
         objective = self._objective
         with np.errstate(over="ignore", invalid="ignore"):
             losses = objective.shown_scale * sums.losses + objective.alpha / 2 * sums.squares

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tightknit.core.problem import Problem, Vector
 from tightknit.solvers.solver import Run
@@ -33,6 +33,17 @@ class Deadline:
     def __post_init__(self) -> None:
         self._began = self.clock()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """In another process, only the time of day means the same."""
+        return self.__dict__ | {"_began": time.time() - self.elapsed}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._began += self.clock() - time.time()
+
+    def spend(self, seconds: float) -> None:
+        self._began -= seconds
+
     @property
     def elapsed(self) -> float:
         return self.clock() - self._began
@@ -51,11 +62,13 @@ class Driver:
     watcher: Watcher | None = None
     report: Callable[[Iteration], None] | None = None
     ceiling: float = math.inf  # a value above this has diverged
-    history: list[Iteration] = field(default_factory=list)
+    history: list[Iteration] = field(default_factory=list)  # of a run that goes on, so far
+    keep: Callable[[Run], None] | None = None  # called at each point that a run can go on from
 
     def drive(self, run: Run, problem: Problem) -> str:
         """Returns the stop reason."""
-        began, allowed = self.deadline.clock(), self.deadline.left
+        began = self.deadline.clock() - (self.history[-1].seconds if self.history else 0)
+        allowed = self.deadline.left
         time_used = 0.0
         while len(self.history) < self.max_iter:
             value, stop_reason = run.step(problem, time_used)
@@ -68,6 +81,8 @@ class Driver:
                 if self.report:
                     self.report(self.history[-1])
                 stop_reason = stop_reason or verdict
+                if self.keep and not stop_reason:
+                    self.keep(run)
             if stop_reason:
                 return stop_reason
             left = self.deadline.left

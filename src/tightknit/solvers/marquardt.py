@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
-from scipy.linalg.blas import dsyrk
 
 from tightknit.core.problem import Problem, Vector
 from tightknit.solvers.full_batch import FullBatchRun
@@ -48,10 +47,7 @@ class MarquardtRun(FullBatchRun):
 
     def iterate(self, problem: Problem, time_used: float) -> Iterator[Progress]:
         """Solves (G + damping I) step = -gradient, with more damping until the value falls."""
-        matrix = np.zeros((len(self.theta),) * 2, order="F")  # only its upper half is used
-        for block in problem.jacobian_blocks(self.theta):
-            matrix = dsyrk(2 * problem.row_scale, block.T, 1.0, matrix, overwrite_c=True)
-            yield Progress()
+        matrix = yield from problem.gauss_newton_matrix(self.theta, pause=Progress())
         diagonal = matrix.diagonal() + problem.penalties
         size = max(float(diagonal.max()), 1e-100)
         self.damping = min(max(self.damping, _LEAST_DAMPING * size), _MOST_DAMPING * size)

@@ -1,12 +1,14 @@
 """Every solver that applies an update rule to shuffled mini-batches."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.architecture import Key
 from tightknit.core.backend import STEP, Batches, Factors, Stepper, Stepping, StepSums
+from tightknit.core.data import Walk
 from tightknit.core.problem import Problem, Vector
 from tightknit.core.schedules import SCHEDULES, hurried
 from tightknit.core.updates import Rule
@@ -34,6 +36,15 @@ class MiniBatch:
         return MiniBatchRun(self, problem, theta)
 
 
+class Epoch(NamedTuple):
+    """Step i takes the walk's rows from bounds[i] to bounds[i + 1], with the numbers steps[i]."""
+
+    walk: Walk
+    bounds: NDArray[np.int64]
+    steps: NDArray[np.void]
+    seed: int = 0  # for dropout
+
+
 class MiniBatchRun:
     """A subclass may shuffle, scale and report in its own way."""
 
@@ -44,15 +55,15 @@ class MiniBatchRun:
         self.solver = solver
         architecture = problem.backend.architecture
         factors = {key: solver.factors.get(key, Factors()) for key in architecture.parts}
-        stepping = Stepping(solver.rule, factors, solver.dropout > 0, solver.lazy, solver.bfloat16)
-        self.stepper = stepper or problem.backend.stepper(stepping)
+        ways = solver.dropout > 0, solver.lazy, solver.bfloat16, problem.data.exchange
+        self.stepper = stepper or problem.backend.stepper(Stepping(solver.rule, factors, *ways))
         self.stepper.write(0, theta)
         self.n_epochs = self.n_steps = 0
         batch_size = min(solver.batch_size, len(problem.data))
         work = architecture.row_work(problem.data.density) * batch_size
         work += 16 * (work if solver.lazy else architecture.n_parameters)  # the update
         self._steps_per_call = max(1, _WORK_PER_CALL // work)
-        self._epoch: Batches | None = None
+        self._epoch: Epoch | None = None
         self._sums: list[StepSums] = []
 
     @property
@@ -60,10 +71,8 @@ class MiniBatchRun:
         return self.stepper.read(0)
 
     def step(self, problem: Problem, time_used: float) -> Progress:
-        data, rows = problem.data.in_place()
         if self._epoch is None:
             self._epoch, self._sums = self.plan_epoch(problem), []
-            self._rows = self._epoch.order if rows is None else rows[self._epoch.order]
         epoch = self._epoch
         first = len(self._sums) * self._steps_per_call
         stop = min(first + self._steps_per_call, len(epoch.steps))
@@ -71,8 +80,8 @@ class MiniBatchRun:
         done = (self.n_epochs + np.arange(first, stop) / len(epoch.steps)) / self.solver.n_epochs
         self._set_rates(steps, hurried(done, time_used))
 
-        batches = Batches(self._rows, epoch.bounds[first : stop + 1], steps, epoch.seed)
-        self._sums.append(self.stepper.run(data, batches))
+        self._sums.append(self._run(epoch, first, stop))
+        problem.everyones(self._sums[-1].losses)
         self.n_steps += len(steps)
         if stop < len(epoch.steps) and np.isfinite(self._sums[-1].losses[-1]):
             return Progress()
@@ -80,10 +89,9 @@ class MiniBatchRun:
             return Progress(np.nan)
         self._epoch = None
         self.n_epochs += 1
-        sums = StepSums(*map(np.concatenate, zip(*self._sums, strict=True)))
-        return Progress(self.epoch_value(problem, epoch, sums))
+        return Progress(self.epoch_value(problem, _joined(self._sums)))
 
-    def plan_epoch(self, problem: Problem) -> Batches:
+    def plan_epoch(self, problem: Problem) -> Epoch:
         """Batches of even size, whose gradients are unbiased estimates of the problem's."""
         n_rows = len(problem.data)
         generator = np.random.default_rng([self.solver.seed, self.n_epochs])
@@ -93,9 +101,9 @@ class MiniBatchRun:
         steps["loss_scale"] = problem.row_scale * n_rows / (bounds[1:] - bounds[:-1])
         steps["weight_penalty"] = problem.weight_penalty
         steps["bias_penalty"] = problem.bias_penalty
-        return Batches(generator.permutation(n_rows), bounds, steps, int(generator.integers(2**31)))
+        return Epoch(problem.data.walk(generator), bounds, steps, int(generator.integers(2**31)))
 
-    def epoch_value(self, problem: Problem, epoch: Batches, sums: StepSums) -> float:
+    def epoch_value(self, problem: Problem, sums: StepSums) -> float:
         """The batches' losses as they were met, and the penalty as it is now."""
         penalised = problem.weight_penalty or problem.bias_penalty
         penalty = problem.penalty(self.theta) if penalised else 0.0
@@ -110,6 +118,14 @@ class MiniBatchRun:
             self.stepper.write(i, vector)
         self.n_epochs, self.n_steps = state["counts"].tolist()
 
+    def _run(self, epoch: Epoch, first: int, stop: int) -> StepSums:
+        sums = []
+        for data, order, bounds, start in epoch.walk(epoch.bounds[first : stop + 1]):
+            steps, seed = epoch.steps[first : first + len(bounds) - 1], (epoch.seed + start) % 2**31
+            sums.append(self.stepper.run(data, Batches(order, bounds, steps, seed)))
+            first += len(steps)
+        return _joined(sums)
+
     def _set_rates(self, steps: NDArray[np.void], done: NDArray[np.float64]) -> None:
         solver = self.solver
         rates = solver.learning_rate * SCHEDULES[solver.schedule](done)
@@ -119,3 +135,7 @@ class MiniBatchRun:
         columns = steps["coefficients"]
         for i, coefficient in enumerate(solver.rule.coefficients(counts)):
             columns[:, i] = coefficient
+
+
+def _joined(sums: list[StepSums]) -> StepSums:
+    return StepSums(*map(np.concatenate, zip(*sums, strict=True)))

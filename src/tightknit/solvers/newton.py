@@ -73,8 +73,5 @@ class NewtonRun(FullBatchRun):
     def _sample(self, problem: Problem) -> Problem:
         n_rows, fraction = len(problem.data), self.solver.sample_fraction
         size = math.ceil(n_rows * (fraction or max(_USUAL_FRACTION, _LEAST_ROWS / n_rows)))
-        if size >= n_rows:
-            return problem
         generator = np.random.default_rng([self.solver.seed, self.n_steps])
-        rows = np.sort(generator.choice(n_rows, size, replace=False))
-        return replace(problem, data=problem.data.take(rows))
+        return replace(problem, data=problem.data.sample(size, generator))

@@ -1,5 +1,6 @@
 """From arrays, lists and data frames to a `Table`."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tightknit.core.checks import suggestion
-from tightknit.core.data import checked_sparse, is_sparse
+from tightknit.core.data import checked_sparse, is_sparse, stacked
 from tightknit.core.limits import check_limit
 from tightknit.tables.cells import as_floats, read_column, refuse_infinity
 from tightknit.tables.columns import assemble, categories_of, columns_of
@@ -71,6 +72,19 @@ def take(table: Table, rows: ArrayLike | slice) -> Table:
         held = [label if n else None for label, n in zip(column.labels, counts, strict=True)]
         categories.append(categories_of(codes, held))
     return Table(table.schema, table.numbers[index], tuple(categories))
+
+
+def concatenated(tables: Sequence[Table]) -> Table:
+    """Tables of one schema, one under another."""
+    categories = []
+    for pieces in zip(*(table.categories for table in tables), strict=True):
+        starts = np.cumsum([0, *(len(piece.labels) for piece in pieces[:-1])])
+        codes = [
+            np.where(p.codes < 0, -1, p.codes + s) for p, s in zip(pieces, starts, strict=True)
+        ]
+        labels = [label for piece in pieces for label in piece.labels]
+        categories.append(categories_of(np.concatenate(codes), labels))
+    return Table(tables[0].schema, stacked([table.numbers for table in tables]), tuple(categories))
 
 
 def select(table: Table, columns: Sequence[int | str]) -> Table:
@@ -145,7 +159,10 @@ def _as_array(X: Any) -> NDArray[Any]:
         return _rows_as_array(X)
     array = np.asarray(X)
     if array.ndim == 0:
-        raise TypeError(f"Expected an array, a list of rows or a data frame; got {type(X)}.")
+        advice = " tightknit.Files reads a path." * isinstance(X, str | os.PathLike)
+        raise TypeError(
+            f"Expected an array, a list of rows or a data frame; got {type(X)}.{advice}"
+        )
     return array
 
 

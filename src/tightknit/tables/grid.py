@@ -1,4 +1,4 @@
-"""From a grid of cells, with whatever titles and totals surround it, to a `Sheet`."""
+"""From a grid of cells, with whatever titles and totals surround it, to sheets."""
 
 import re
 import warnings
@@ -10,24 +10,25 @@ from itertools import chain, dropwhile, islice
 import numpy as np
 
 from tightknit.tables.layout import Record, find_start
-from tightknit.tables.sheet import JOINT, PANDAS_INDEX, Cells, Sheet, tidy
+from tightknit.tables.sheet import JOINT, PANDAS_INDEX, Cells, NoRowsError, Portion, Sheet, tidy
 
 HEAD = 100  # Lines that decide the layout.
 _CELLS_AT_ONCE = 20_000  # Few enough to stay in the cache while rows are turned into columns.
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
-def sheet_of(
+def sheets_of(
     records: Iterator[Record],
     source: str,
     delimiter: str,
     header: int | None,
     expected: Collection[str],
-) -> Sheet:
+    portion: Portion,
+) -> Iterator[Sheet]:
     head = list(islice(records, HEAD + (header or 0)))
     filled = [record for record in head if not _is_empty(record.cells)]
     if not filled:
-        raise ValueError(f"{source} is empty.")
+        raise NoRowsError(f"{source} is empty.")
 
     if header is None:
         first, has_header = find_start(filled, expected)
@@ -40,27 +41,34 @@ def sheet_of(
 
     titles = [tidy(cell) if has_header else "" for cell in first.cells]
     body = dropwhile(lambda record: record.line < first.line + has_header, chain(head, records))
-    starts, columns = _transpose(_rows(body, titles, first.line, source), len(titles))
-    if not starts:
-        raise ValueError(f"{source} has column names but no rows.")
-    if _ends_in_totals(columns):
-        warnings.warn(f"{source}: skipped the totals on line {starts.pop()}.", stacklevel=3)
-        columns = [column.rpartition(JOINT)[0] for column in columns]
+    names: list[str] = []
+    for starts, columns in _pieces(_rows(body, titles, first.line, source), source, portion):
+        names = names or _names(titles, columns, has_header, f"{source}, line {first.line}")
+        for cells in columns[len(names) :]:
+            if cells.replace(JOINT, "").strip():
+                row = next(row for row, cell in enumerate(cells.split(JOINT)) if cell.strip())
+                raise ValueError(f"{source}, line {starts[row]} has a cell past the last column.")
+        is_index = has_header and (not titles[0] or PANDAS_INDEX.fullmatch(titles[0]))
+        joined: dict[str, Cells] = dict(zip(names, columns, strict=False))
+        index = (names[0],) if is_index else ()
+        yield Sheet(source, joined, np.array(starts), delimiter, has_header, index)
+    if not names:
+        raise NoRowsError(f"{source} has column names but no rows.")
 
-    # Separators at the ends of lines make columns with neither a name nor a value.
-    while has_header and not titles[-1] and not columns[-1].replace(JOINT, "").strip():
-        del titles[-1], columns[-1]
+
+def _names(titles: list[str], columns: list[str], has_header: bool, place: str) -> list[str]:
     names = [title or f"column{position}" for position, title in enumerate(titles, 1)]
+    # Separators at the ends of lines make columns with neither a name nor a value.
+    for title, cells in zip(reversed(titles), reversed(columns), strict=True):
+        if title or not has_header or cells.replace(JOINT, "").strip():
+            break
+        names.pop()
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(
-            f"{source}, line {first.line}: more than one column is named {repeated[0]!r}. "
+            f"{place}: more than one column is named {repeated[0]!r}. "
             "Rename one or, if the names are on another line, give it with --header."
         )
-    index = has_header and (not titles[0] or PANDAS_INDEX.fullmatch(titles[0]))
-    joined: dict[str, Cells] = dict(zip(names, columns, strict=True))
-    return Sheet(
-        source, joined, np.array(starts), delimiter, has_header, (names[0],) if index else ()
-    )
+    return names
 
 
 def _is_empty(cells: list[str]) -> bool:
@@ -94,17 +102,30 @@ def _rows(
             )
 
 
-def _transpose(records: Iterator[Record], width: int) -> tuple["array[int]", list[str]]:
+def _pieces(
+    rows: Iterator[Record], source: str, portion: Portion
+) -> Iterator[tuple["array[int]", list[str]]]:
     """Each row's line, and each column's joined cells."""
-    starts = array("q")
-    parts: list[list[str]] = [[] for _ in range(width)]
-    while chunk := list(islice(records, max(50, _CELLS_AT_ONCE // width))):
-        lines, rows = zip(*chunk, strict=True)
-        starts.extend(lines)
-        for part, cells in zip(parts, zip(*rows, strict=True), strict=True):
-            part.append(JOINT.join(cells))
-    parts.reverse()
-    return starts, [JOINT.join(parts.pop()) for _ in range(width)]
+    chunk = list(islice(rows, 2))
+    while chunk:
+        width, n_bytes = len(chunk[0].cells), 0
+        row_bytes = 8 * width + portion.extra
+        most = int(min(max(50, _CELLS_AT_ONCE // width), 2 + portion.n_bytes / row_bytes / 4))
+        starts, parts = array("q"), [list[str]() for _ in range(width)]
+        # A last row on its own joins the piece above, which can tell if it holds totals.
+        while len(chunk) == 1 or (chunk and n_bytes <= portion.n_bytes):
+            lines, cells = zip(*chunk, strict=True)
+            starts.extend(lines)
+            for part, column in zip(parts, zip(*cells, strict=True), strict=True):
+                part.append(JOINT.join(column))
+            n_bytes += row_bytes * len(chunk) + sum(len(part[-1]) for part in parts)
+            chunk = list(islice(rows, most))
+        parts.reverse()
+        columns = [JOINT.join(parts.pop()) for _ in range(width)]
+        if not chunk and _ends_in_totals(columns):
+            warnings.warn(f"{source}: skipped the totals on line {starts.pop()}.", stacklevel=3)
+            columns = [column.rpartition(JOINT)[0] for column in columns]
+        yield starts, columns
 
 
 def _ends_in_totals(columns: list[str]) -> bool:

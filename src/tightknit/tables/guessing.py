@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 
 from tightknit.tables.columns import Categories, Column, is_missing
-from tightknit.tables.sheet import JOINT, TextColumn
+from tightknit.tables.sheet import JOINT, Sheet, TextColumn
 from tightknit.tables.table import Kind
 from tightknit.tables.values import Attempt, Floats, Reader
 
@@ -67,6 +67,17 @@ def why_useless(name: str, kind: Kind, column: Column) -> str | None:
         return "identifiers"
     counts_rows = len(column) >= _MANY and column[0] in (0, 1) and (np.diff(column) == 1).all()
     return "row numbers" if counts_rows else None
+
+
+def follows_lines(column: Column, sheet: Sheet) -> bool:
+    """Whether it numbers the rows, which `why_useless` cannot see in a sample of them."""
+    if isinstance(column, Categories) or len(column) < _MANY:
+        return False
+    offsets = column - sheet.lines
+    is_one_file = True if sheet.origins is None else sheet.origins[1:] == sheet.origins[:-1]
+    return bool(
+        -2 <= offsets.min() <= 0 and np.mean(~(is_one_file & (np.diff(offsets) != 0))) > 0.99
+    )
 
 
 def _fits(attempt: Attempt) -> bool:

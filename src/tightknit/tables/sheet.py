@@ -1,10 +1,11 @@
 """A file's cells, before the kinds of its columns are decided."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +19,22 @@ PANDAS_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
 # Joined text or, from a file that has types, numbers with NaN for missing.
 Cells = str | NDArray[Any]
+
+
+class Portion(NamedTuple):
+    """How much of a file one sheet may hold."""
+
+    n_bytes: float = math.inf
+    extra: int = 0  # what each row will go on to need, besides its cells
+    is_binding: bool = False  # a format that can only be read whole is refused
+
+
+class NoRowsError(ValueError):
+    pass
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def tidy(text: str) -> str:
@@ -71,15 +88,24 @@ class Sheet:
     blocks: tuple[tuple[str, int], ...] = ()  # each 2-D array's name and width
     matrix: Any = None  # sparse features, which take the place of named ones
     first_index: int = 0  # the matrix's column that seems to be the first feature
+    origins: NDArray[Any] | None = None  # each row's file, if there are several
 
     @classmethod
     def typed(cls, source: str, columns: dict[str, Cells], n_rows: int, **more: Any) -> "Sheet":
         if n_rows == 0:
-            raise ValueError(f"{source} has no rows.")
+            raise NoRowsError(f"{source} has no rows.")
         return cls(source, columns, np.arange(1, n_rows + 1), unit="row", **more)
 
     def place(self, row: int) -> str:
-        return f"{self.unit} {self.lines[row]}"
+        origin = "" if self.origins is None else f" of {self.origins[row]}"
+        return f"{self.unit} {self.lines[row]}{origin}"
+
+    @property
+    def n_bytes(self) -> int:
+        """Of its text, and of a number for each cell."""
+        texts = sum(len(cells) for cells in self.joined.values() if isinstance(cells, str))
+        entries = 0 if self.matrix is None else self.matrix.nnz
+        return texts + 8 * len(self) * len(self.joined) + 12 * entries
 
     def numbers(self, name: str) -> NDArray[Any] | None:
         """The column, if the file holds it as numbers."""

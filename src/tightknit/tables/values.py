@@ -33,6 +33,7 @@ class _Convention:
     parse: Callable[[Sequence[str], str], Floats]
     telltales: str  # Text with none of these characters reads the same both ways.
     question: str
+    flag: str
 
 
 _CONVENTIONS = {
@@ -42,12 +43,14 @@ _CONVENTIONS = {
         ".,",
         "whose mark may separate decimals or thousands. "
         "Give the decimal mark: --decimal point or --decimal comma.",
+        "--decimal",
     ),
     "date": _Convention(
         ("dmy", "mdy"),
         parse_dates,
         "/-",
         "which may start with the day or the month. Give --date-order dmy or --date-order mdy.",
+        "--date-order",
     ),
 }
 
@@ -75,12 +78,15 @@ class Reader:
     The dictionaries map "number" to a decimal mark and "date" to an order. Text such as 1,234 or
     01/02/2024 is read the way that is `given`; else the way that the rest of its column shows,
     or the other columns; else the `usual` way. With none of these it is refused.
+
+    `earlier` is shared by the sheets of one table. It holds each column to one way throughout.
     """
 
     sheet: Sheet
     missing: frozenset[str] = frozenset()
     given: dict[str, str] = field(default_factory=dict)
     usual: dict[str, str] = field(default_factory=dict)
+    earlier: dict[str, str] = field(default_factory=dict)
     followed: dict[str, str] = field(default_factory=dict, init=False)
     _shown: dict[str, set[str]] = field(default_factory=dict, init=False)
 
@@ -170,6 +176,12 @@ class Reader:
         return values[column.codes]
 
     def _follow(self, name: str, kind: Kind, way: str) -> None:
+        if self.earlier.setdefault(name, way) != way:
+            raise ValueError(
+                f"{self.sheet.source}: the {kind}s in column {name!r} were read as "
+                f"{self.earlier[name]!r}, but those from {self.sheet.place(0)} on fit {way!r}. "
+                f"Give {_CONVENTIONS[kind].flag}."
+            )
         if self.followed.setdefault(kind, way) != way:
             warnings.warn(
                 f"{self.sheet.source}: the {kind}s in column {name!r} are read as {way!r}, "
@@ -180,6 +192,8 @@ class Reader:
     def _settle(self, attempt: Attempt) -> str:
         """The way to read a column that fits both."""
         column, kind = attempt.column, attempt.kind
+        if column.name in self.earlier:
+            return self.earlier[column.name]
         only_points = kind == "number" and "," not in "".join(column.texts)
         if only_points and not self.sheet.delimiter:  # The file held them as numbers.
             return "point"

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.backends.cpu.curvature import Curvature
+from tightknit.backends.cpu.exchanging import ExchangingStepper
 from tightknit.backends.cpu.jacobian import Jacobian
 from tightknit.backends.cpu.memory import Buffer, Layout
 from tightknit.backends.cpu.passes import Pass
@@ -59,7 +60,7 @@ class Engine:
             return plan.compute(theta, features)
 
     def stepper(self, stepping: Stepping) -> EngineStepper:
-        return EngineStepper(self, stepping)
+        return (ExchangingStepper if stepping.exchange else EngineStepper)(self, stepping)
 
     def threads_for(self, n_rows: int, row_work: int, least: int = _WORK_TO_WAKE_A_THREAD) -> int:
         return max(1, min(self.max_threads, n_rows, n_rows * row_work // least))
@@ -122,4 +123,6 @@ class _Sums:
         engine.layout.pack(theta, self._theta)
         self._data.point_at(whole)
         self._team.follow(rows)
-        return engine.summed(self._team, len(data), row_work, self._gradients)
+        sums = engine.summed(self._team, len(data), row_work, self._gradients)
+        self._data.release()
+        return sums

@@ -39,7 +39,7 @@ class EngineStepper:
 
     def __init__(self, engine: "Engine", stepping: Stepping) -> None:
         self._engine, self._layout = engine, engine.layout
-        rule, self._factors, self._dropout, self._lazy, self._bfloat16 = stepping
+        rule, self._factors, self._dropout, self._lazy, self._bfloat16, _ = stepping
         # Rules that differ only in their coefficients share a kernel.
         self._rule = next(name for name, kind in RULES.items() if kind.direction is rule.direction)
         self._state = engine.layout.planes(1 + rule.n_moments)
@@ -79,9 +79,7 @@ class EngineStepper:
         for rank, gradient in enumerate(gradients):
             room = shared_room(partial(self._layout.kept, batch_size), common) if large else None
             own = engine.new_pass(self._state[0], data, own_rows, room)
-            own.bfloat16 = self._bfloat16
-            scores = own.scores(training=True, dropout=self._dropout)
-            deltas = own.backward(own.loss(engine.loss, scores), gradient, leaving=large)
+            deltas = self._there_and_back(own, gradient, large)
             program = Program(engine.target, engine.dtype)
             for key in engine.architecture.parts:
                 if key == ("weights", 0) and self._lazy:
@@ -90,9 +88,15 @@ class EngineStepper:
                     share = share_of(self._layout, key[1], rank, n_threads)
                     self._add_share(program, own, key[1], deltas[key[1]], share, batch_size)
                 else:
-                    self._add_summing_update(program, key, gradients, rank)
+                    self._add_summing_update(program, key, gradients, rank, n_threads)
             programs.append(own.programs._replace(update=program))
         return Team(programs, own.block_rows), data
+
+    def _there_and_back(self, own: Pass, gradient: NDArray[Any], leaving: set[int]) -> Any:
+        """Returns each layer's deltas. The weights' gradient is left out for some layers."""
+        own.bfloat16 = self._bfloat16
+        scores = own.scores(training=True, dropout=self._dropout)
+        return own.backward(own.loss(self._engine.loss, scores), gradient, leaving=leaving)
 
     def _add_share(
         self, program: Program, own: Pass, layer: int, deltas: Buffer, share: Piece, n_rows: int
@@ -122,10 +126,10 @@ class EngineStepper:
         )
 
     def _add_summing_update(
-        self, program: Program, key: Key, gradients: NDArray[Any], rank: int
+        self, program: Program, key: Key, gradients: NDArray[Any], rank: int, n_threads: int
     ) -> None:
         layout, (_, rows, columns) = self._layout, self._engine.architecture.parts[key]
-        share = even_share(rows * layout.stride(columns), layout.line, rank, len(gradients))
+        share = even_share(rows * layout.stride(columns), layout.line, rank, n_threads)
         theta, first = (
             planes[:1, layout.spans[key]][:, share] for planes in (self._state, gradients)
         )

@@ -1,13 +1,13 @@
-"""Splitting delimited text into a `Sheet`."""
+"""Splitting delimited text into sheets."""
 
 import csv
 import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 
-from tightknit.tables.grid import HEAD, sheet_of
+from tightknit.tables.grid import HEAD, sheets_of
 from tightknit.tables.layout import Record, find_delimiter
-from tightknit.tables.sheet import JOINT, Sheet
+from tightknit.tables.sheet import JOINT, Portion, Sheet
 
 
 def read_csv(
@@ -16,11 +16,12 @@ def read_csv(
     delimiter: str | None,
     header: int | None,
     expected: Collection[str],
-) -> Sheet:
+    portion: Portion,
+) -> Iterator[Sheet]:
     lines = list(islice(text, HEAD + (header or 0)))
     delimiter = delimiter or find_delimiter(lines[max(0, (header or 0) - 1) :])
     records = _records(chain(lines, text), delimiter, source)
-    return sheet_of(records, source, delimiter, header, expected)
+    return sheets_of(records, source, delimiter, header, expected, portion)
 
 
 def _records(lines: Iterable[str], delimiter: str, source: str) -> Iterator[Record]:

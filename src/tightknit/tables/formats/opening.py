@@ -1,4 +1,4 @@
-"""From a path to a `Sheet`, whatever the file's format."""
+"""From a path to sheets, whatever the file's format."""
 
 import gzip
 import io
@@ -16,10 +16,11 @@ from itertools import chain, islice
 from pathlib import Path
 
 from tightknit.tables.formats.delimited import read_csv
-from tightknit.tables.sheet import Sheet
+from tightknit.tables.sheet import Portion, Sheet
 
 STANDARD_INPUT = "-"
 
+_WHOLE = Portion()
 _GZIP, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
@@ -28,7 +29,7 @@ _UNREAD = {b"BZh91A": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd", b
 _LIBSVM = re.compile(r"[-+\d.,eE]*\s+(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*)?\s*")
 
 
-def open_sheet(
+def open_sheets(
     path: str | os.PathLike[str],
     *,
     encoding: str = "utf-8",
@@ -37,7 +38,8 @@ def open_sheet(
     sheet: str | None = None,
     decimal: str | None = None,
     expected: Collection[str] = (),
-) -> Sheet:
+    portion: Portion = _WHOLE,
+) -> Iterator[Sheet]:
     """The contents show the format, so a file may have any name, or be standard input.
 
     `header` is the line of the columns' names, or 0 if there is none. It, `delimiter` and `sheet`
@@ -48,6 +50,11 @@ def open_sheet(
     flags["encoding"] = None if encoding == "utf-8" else encoding
 
     def takes(form: str, *used: str) -> None:
+        if portion.is_binding and form not in ("CSV", "Parquet"):
+            raise ValueError(
+                f"{source} is {form}, which can only be read whole. To stay within --max-memory, "
+                "save it as CSV or Parquet."
+            )
         # Not an error, since a command's other files may be of another format.
         for flag in (f for f, value in flags.items() if value is not None and f not in used):
             warnings.warn(f"--{flag} does not apply to {source}, which is {form}.", stacklevel=3)
@@ -61,37 +68,39 @@ def open_sheet(
             from tightknit.tables.formats.arrays import read_arrays
 
             takes("a NumPy file")
-            return read_arrays(local, source)
-        if start.startswith((_ZIP, _OLD_EXCEL)):
+            yield read_arrays(local, source)
+        elif start.startswith((_ZIP, _OLD_EXCEL)):
             from tightknit.tables.formats.workbooks import read_workbook
 
             takes("a workbook", "sheet", "header")
-            return read_workbook(local, source, sheet, header, decimal, expected)
-        if start.startswith(b"PAR1") and start[4:5] == b"\x15":
+            yield read_workbook(local, source, sheet, header, decimal, expected)
+        elif start.startswith(b"PAR1") and start[4:5] == b"\x15":
             from tightknit.tables.formats.parquet import read_parquet
 
             takes("Parquet")
-            return read_parquet(local, source)
-        with _lines(local, source, encoding, start.startswith(_GZIP)) as text:
-            head = [line.removeprefix("\ufeff") for line in islice(text, 1000)]
-            lines, form = chain(head, text), "csv" if delimiter else _text_format(head, source)
-            if form == "json":
-                from tightknit.tables.formats.json_lines import read_json
+            yield from read_parquet(local, source, portion)
+        else:
+            with _lines(local, source, encoding, start.startswith(_GZIP)) as text:
+                head = [line.removeprefix("\ufeff") for line in islice(text, 1000)]
+                lines, form = chain(head, text), "csv" if delimiter else _text_format(head, source)
+                if form == "json":
+                    from tightknit.tables.formats.json_lines import read_json
 
-                takes("JSON", "encoding")
-                return read_json(lines, source, decimal)
-            if form == "arff":
-                from tightknit.tables.formats.weka import read_arff
+                    takes("JSON", "encoding")
+                    yield read_json(lines, source, decimal)
+                elif form == "arff":
+                    from tightknit.tables.formats.weka import read_arff
 
-                takes("ARFF", "encoding")
-                return read_arff(lines, source)
-            if form == "libsvm":
-                from tightknit.tables.formats.libsvm import read_libsvm
+                    takes("ARFF", "encoding")
+                    yield read_arff(lines, source)
+                elif form == "libsvm":
+                    from tightknit.tables.formats.libsvm import read_libsvm
 
-                takes("LIBSVM", "encoding")
-                return read_libsvm(lines, source)
-            takes("CSV", "encoding", "delimiter", "header")
-            return read_csv(lines, source, delimiter, header, expected)
+                    takes("LIBSVM", "encoding")
+                    yield read_libsvm(lines, source)
+                else:
+                    takes("CSV", "encoding", "delimiter", "header")
+                    yield from read_csv(lines, source, delimiter, header, expected, portion)
 
 
 def _text_format(head: list[str], source: str) -> str:

@@ -1,49 +1,74 @@
-"""Parquet files, through DuckDB."""
+"""Reading Parquet files. DuckDB converts their types, and hands the rows over through Arrow."""
 
 import glob
-import shutil
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from tightknit.core.overlap import ahead
 from tightknit.tables.formats.typed import cells_of
-from tightknit.tables.sheet import PANDAS_INDEX, Sheet, tidy
+from tightknit.tables.sheet import PANDAS_INDEX, NoRowsError, Portion, Sheet, tidy
 
 _AS_THEY_ARE = ("tinyint", "smallint", "integer", "bigint", "float", "double", "boolean")
+# It fetches nothing from the network, and spills nothing into the working folder. More threads
+# would each hold a group of rows.
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "temp_directory": "",
+    "threads": 1,
+}
+_SCHEMA = "SELECT name, num_children FROM parquet_schema(?)"
+_TEXT_BYTES = """
+    SELECT sum(size) FROM (
+        SELECT sum(total_uncompressed_size) / sum(row_group_num_rows) AS size
+        FROM parquet_metadata(?) WHERE type = 'BYTE_ARRAY' AND row_group_num_rows > 0
+        GROUP BY column_id
+    )
+"""
+_MOST_ROWS = 1_000_000
 
 
-def _connect() -> Any:
-    """It fetches nothing from the network, and spills nothing into the working folder."""
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    return duckdb.connect(config={**offline, "temp_directory": ""})
-
-
-def read_parquet(path: Path, source: str) -> Sheet:
-    pattern = glob.escape(str(path.resolve()))
-    with _connect() as connection:
+def read_parquet(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
+    pattern, n_rows = glob.escape(str(path.resolve())), 0
+    with duckdb.connect(config=_SETTINGS) as connection:
         try:
+            names = _outer_names(connection.execute(_SCHEMA, [pattern]).fetchall())
+            if len(set(names)) < len(names):
+                twin = max(names, key=names.count)
+                raise ValueError(f"{source}: more than one column is named {twin!r}.")
+            [(text_bytes,)] = connection.execute(_TEXT_BYTES, [pattern]).fetchall()
+            row_bytes = 8 * len(names) + 3 * (text_bytes or 0) + portion.extra
             table = connection.read_parquet(pattern, hive_partitioning=False)
             # Columns go by position, so that no name from the file enters the query.
             selection = [
                 f"{_expression(f'#{i}', kind)} AS c{i}" for i, kind in enumerate(table.types, 1)
             ]
-            arrays = list(table.project(", ".join(selection)).fetchnumpy().values())
-            schema = "SELECT name, num_children FROM parquet_schema(?)"
-            names = _outer_names(connection.execute(schema, [pattern]).fetchall())
-        except duckdb.Error as error:
+            size = int(min(_MOST_ROWS, 1 + portion.n_bytes / row_bytes))
+            batches = table.project(", ".join(selection)).to_arrow_reader(size)
+            index = tuple(filter(PANDAS_INDEX.fullmatch, names))
+            for batch in ahead(iter(batches)):
+                columns = dict(zip(names, map(cells_of, map(_values, batch.columns)), strict=True))
+                sheet = Sheet.typed(source, columns, len(batch), index=index)
+                yield replace(sheet, lines=n_rows + sheet.lines)
+                n_rows += len(batch)
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
             raise ValueError(f"{source} cannot be read as Parquet: {error}") from None
-    columns = dict(zip(names, map(cells_of, arrays), strict=True))
-    if len(columns) < len(names):
-        raise ValueError(
-            f"{source}: more than one column is named {max(names, key=names.count)!r}."
-        )
-    index = tuple(filter(PANDAS_INDEX.fullmatch, names))
-    return Sheet.typed(source, columns, len(arrays[0]), index=index)
+    if not n_rows:
+        raise NoRowsError(f"{source} has no rows.")
+
+
+def _values(column: Any) -> NDArray[Any]:
+    if column.null_count and pa.types.is_integer(column.type):  # floats would lose digits
+        gaps = column.is_null().to_numpy(zero_copy_only=False)
+        return np.ma.masked_array(column.fill_null(0).to_numpy(), gaps)
+    return np.asarray(column.to_numpy(zero_copy_only=False))
 
 
 def _outer_names(schema: list[tuple[str, int | None]]) -> list[str]:
@@ -66,26 +91,3 @@ def _expression(column: str, stored: Any) -> str:
         return f"make_timestamp(epoch_us({column}))"  # in UTC, whatever the machine's zone
     has_fraction = kind == "decimal" and dict(stored.children)["scale"] > 0
     return f"{column}::{'DOUBLE' if has_fraction else 'VARCHAR'}"
-
-
-def write_parquet(columns: Sequence[tuple[str, NDArray[Any]]], file: BinaryIO) -> None:
-    folded = [name.lower() for name, _ in columns]
-    if len(set(folded)) < len(folded):
-        raise ValueError(
-            f"Two columns would be named {max(folded, key=folded.count)!r} but for letter case, "
-            "which the Parquet writer cannot keep apart. Write CSV instead."
-        )
-    arrays = {f"c{i}": np.ascontiguousarray(values) for i, (_, values) in enumerate(columns)}
-    named = [
-        duckdb.ColumnExpression(key).alias(name)
-        for key, (name, _) in zip(arrays, columns, strict=True)
-    ]
-    with _connect() as connection, tempfile.TemporaryDirectory() as folder:
-        draft = Path(folder, "draft.parquet")
-        try:
-            connection.register("predictions", arrays)
-            connection.table("predictions").select(*named).write_parquet(str(draft))
-        except duckdb.IOException as error:
-            raise OSError(str(error)) from None
-        with draft.open("rb") as written:
-            shutil.copyfileobj(written, file)

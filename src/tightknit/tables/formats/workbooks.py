@@ -9,9 +9,9 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from tightknit.core.checks import suggestion
 from tightknit.tables.formats.typed import text_of
-from tightknit.tables.grid import HEAD, sheet_of
+from tightknit.tables.grid import HEAD, sheets_of
 from tightknit.tables.layout import Record
-from tightknit.tables.sheet import Sheet, listing, tidy
+from tightknit.tables.sheet import Portion, Sheet, listing, tidy
 
 
 def read_workbook(
@@ -33,7 +33,7 @@ def read_workbook(
         advice = "If it is a zip archive, unpack it first."
         raise ValueError(f"{source} cannot be read as a workbook: {error}. {advice}") from None
     records = (Record(line, [text_of(cell, decimal) for cell in cells]) for line, cells in rows)
-    return sheet_of(records, f"{source}, sheet {name!r}", "", header, expected)
+    return next(sheets_of(records, f"{source}, sheet {name!r}", "", header, expected, Portion()))
 
 
 def _find(workbook: Any, source: str, name: str) -> str:

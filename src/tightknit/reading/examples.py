@@ -3,19 +3,19 @@
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.cli.reading import rows_with_targets
-from tightknit.cli.terminal import counted
-from tightknit.tables.columns import Categories, Column, assemble, is_missing
+from tightknit.reading.gaps import has_targets, refuse_no_targets
+from tightknit.tables.columns import Categories, Column, assemble, is_missing, label_of
 from tightknit.tables.convert import as_table, take
-from tightknit.tables.guessing import guess, why_useless
+from tightknit.tables.guessing import follows_lines, guess, why_useless
 from tightknit.tables.leaks import leaks
-from tightknit.tables.sheet import Sheet, listing
+from tightknit.tables.sheet import Sheet, counted, listing
+from tightknit.tables.splicing import rows_of
 from tightknit.tables.table import Kind, Table
 from tightknit.tables.values import Reader
 
@@ -69,7 +69,9 @@ class Examples:
     weights: NDArray[Any] | None
     groups: NDArray[Any] | None
     classify: bool
-    left_out: dict[str, str]
+    kept: NDArray[np.bool_]  # which of the sheet's rows these are
+    places: Sheet  # their lines, with no cells
+    left_out: dict[str, str] = field(default_factory=dict)
 
     def warn_of_leaks(self) -> None:
         for name, target in leaks(self.X, self.y, self.classify):
@@ -79,7 +81,18 @@ class Examples:
                 stacklevel=2,
             )
 
-    def describe(self) -> str:
+    def refuse_new_classes(self, y: Table, source: str) -> None:
+        def labels(table: Table) -> set[str]:
+            if table.categories:
+                return set(table.categories[0].labels)
+            return set(map(label_of, np.unique(table.numbers)))
+
+        if self.classify and len(y.schema.kinds) == 1 and (new := labels(y) - labels(self.y)):
+            raise ValueError(
+                f"{source} has the class {listing(sorted(new))}, which training lacks."
+            )
+
+    def describe(self, n_rows: int) -> str:
         """What was decided, for the user to check."""
         names, targets = self.X.schema.names or (), self.y.schema.names or ()
         task = "classification" if self.classify else "regression"
@@ -95,18 +108,26 @@ class Examples:
             groups[f"left out ({reason})"].append(name)
         return "\n".join(
             [
-                f"{counted(len(self.X), 'row')}, {counted(len(self.X.schema.kinds), 'feature')}",
+                f"{counted(n_rows, 'row')}, {counted(len(self.X.schema.kinds), 'feature')}",
                 f"  target ({task}): {listing(targets)}",
                 *(f"  {title}: {listing(members)}" for title, members in groups.items()),
             ]
         )
 
 
-def read_examples(reader: Reader, roles: Roles, task: str | None) -> Examples:
-    roles = roles.found_in(reader.sheet)
-    classify, y = _read_targets(reader, roles, task)
-    rows = rows_with_targets(y, reader.sheet)
-    X, left_out = _read_features(reader, roles)
+def read_examples(reader: Reader, roles: Roles, task: str | None, is_sample: bool) -> Examples:
+    """Decides each column's kind. `roles` are under the sheet's own names."""
+    classify, y = read_targets(reader, roles, task)
+    if not (rows := has_targets(y)).any():
+        refuse_no_targets(reader.sheet.source, roles.target)
+    X, left_out = _read_features(reader, roles, is_sample)
+    return replace(with_roles(classify, X, y, rows, reader, roles), left_out=left_out)
+
+
+def with_roles(
+    classify: bool, X: Table, y: Table, rows: NDArray[np.bool_], reader: Reader, roles: Roles
+) -> Examples:
+    """Those rows, with their weights and groups."""
     weights = groups = None
     if roles.weight:
         weights = np.asarray(reader.read(roles.weight, "number"))
@@ -116,7 +137,10 @@ def read_examples(reader: Reader, roles: Roles, task: str | None) -> Examples:
         groups = reader.categories(reader.sheet.column(roles.group)).codes
         _refuse(reader, roles.group, rows & (groups < 0), "every row needs a group")
         groups = groups[rows]
-    return Examples(take(X, rows), take(y, rows), weights, groups, classify, left_out)
+    places = rows_of(replace(reader.sheet, joined={}, matrix=None), np.flatnonzero(rows))
+    if not rows.all():
+        X, y = take(X, rows), take(y, rows)
+    return Examples(X, y, weights, groups, classify, rows, places)
 
 
 def _read(reader: Reader, name: str, kind: Kind | None) -> tuple[Kind, Column]:
@@ -128,7 +152,7 @@ def _refuse(reader: Reader, name: str, rows: NDArray[np.bool_], rule: str) -> No
         raise ValueError(f"{reader.sheet.column(name).cite_row(int(rows.argmax()))}, but {rule}.")
 
 
-def _read_features(reader: Reader, roles: Roles) -> tuple[Table, dict[str, str]]:
+def _read_features(reader: Reader, roles: Roles, is_sample: bool) -> tuple[Table, dict[str, str]]:
     if reader.sheet.matrix is not None:
         return as_table(reader.sheet.matrix[:, reader.sheet.first_index :]), {}
     kept, left_out = {}, {}
@@ -142,6 +166,8 @@ def _read_features(reader: Reader, roles: Roles) -> tuple[Table, dict[str, str]]
         is_declared = roles.kind_of(name) or name in reader.sheet.nominal
         if not is_declared and (reason := why_useless(name, *kept[name])):
             left_out[name] = reason
+        elif not is_declared and is_sample and follows_lines(kept[name][1], reader.sheet):
+            left_out[name] = "row numbers"
     if len(kept) == 1 and left_out.get(only := next(iter(kept))) == "row numbers":
         del left_out[only]  # Then it is the x of a curve.
     kept = {name: typed for name, typed in kept.items() if name not in left_out}
@@ -152,14 +178,14 @@ def _read_features(reader: Reader, roles: Roles) -> tuple[Table, dict[str, str]]
     return assemble(list(kept.values()), list(kept)), left_out
 
 
-def _read_targets(reader: Reader, roles: Roles, task: str | None) -> tuple[bool, Table]:
+def read_targets(reader: Reader, roles: Roles, task: str | None) -> tuple[bool, Table]:
     """Whether the targets are classes, and the targets."""
     names = roles.target
     forced: Kind | None = "number" if task == "regression" else None
     typed = [_read(reader, name, roles.kind_of(name) or forced) for name in names]
     for name, (kind, column) in zip(names, typed, strict=True):
         if is_missing(column).all():
-            raise ValueError(f"No row of {reader.sheet.source} has a value for {name!r}.")
+            refuse_no_targets(reader.sheet.source, [name])
         if kind == "date":
             raise ValueError(f"The target {name!r} holds dates, not classes or numbers.")
         if kind == "category" and task == "regression":

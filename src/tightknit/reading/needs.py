@@ -1,49 +1,24 @@
-"""Opening a file as the flags say, and reading it the way that a training file was read."""
+"""Reading files the way that a model's training file was read."""
 
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tightknit.cli.terminal import counted
 from tightknit.core.checks import suggestion
-from tightknit.tables.columns import assemble, columns_of, is_missing
+from tightknit.core.ranks import ALONE, Ranks
+from tightknit.models.model import Model
+from tightknit.models.tasks import Classification
+from tightknit.reading.gaps import Gaps, refuse_no_targets
+from tightknit.reading.sampling import Sample
+from tightknit.reading.source import Source
+from tightknit.tables.columns import assemble
 from tightknit.tables.convert import as_table, take
-from tightknit.tables.formats.opening import open_sheet
-from tightknit.tables.sheet import Cells, Sheet, listing
+from tightknit.tables.sheet import Cells, Sheet, counted, listing
 from tightknit.tables.table import Kind, Table
 from tightknit.tables.values import Reader
 
-
-@dataclass(frozen=True)
-class Dialect:
-    """What the flags say about how files are written."""
-
-    encoding: str = "utf-8"
-    delimiter: str | None = None
-    header: int | None = None
-    decimal: str | None = None
-    date_order: str | None = None
-    missing: Collection[str] = ()
-    sheet: str | None = None
-
-    def open(self, path: Path, expected: Collection[str]) -> Reader:
-        sheet = open_sheet(
-            path,
-            encoding=self.encoding,
-            delimiter=self.delimiter,
-            header=self.header,
-            sheet=self.sheet,
-            decimal=self.decimal,
-            expected=expected,
-        )
-        ways = {"number": self.decimal, "date": self.date_order}
-        given = {kind: str(way) for kind, way in ways.items() if way}
-        return Reader(sheet, frozenset(self.missing), given)
+_LABEL_KINDS: dict[str, Kind] = {"b": "boolean", "i": "number", "u": "number", "f": "number"}
 
 
 def notes_on(reader: Reader) -> dict[str, Any]:
@@ -68,8 +43,25 @@ class Needs:
     notes: dict[str, Any]
     named: bool = True
 
-    def open(self, path: Path, dialect: Dialect, kept: Sequence[str] = ()) -> Reader:
-        reader = dialect.open(path, self.features)
+    @classmethod
+    def of(cls, model: Model) -> "Needs":
+        kind: Kind = "number"
+        if isinstance(task := model.task, Classification):
+            label_kind = _LABEL_KINDS.get(task.classes.dtype.kind, "category")
+            kind = "boolean" if task.multilabel else label_kind
+        is_named = model.encoder.schema.names is not None
+        return cls(model.columns, dict.fromkeys(task.names, kind), model.notes, is_named)
+
+    def readers(self, source: Source, extra: int = 0, kept: Sequence[str] = ()) -> Iterator[Reader]:
+        """One for each piece of the files. Each row will need `extra` bytes besides its cells."""
+        ways: dict[str, dict[str, str]] = {}
+        for sheet in source.sheets(self.features, extra):
+            yield self.reader(source, sheet, ways.setdefault(sheet.source, {}), kept)
+
+    def reader(
+        self, source: Source, sheet: Sheet, earlier: dict[str, str], kept: Sequence[str] = ()
+    ) -> Reader:
+        reader = source.reader(sheet)
         for key, width in reader.sheet.blocks:
             if self.notes.get("blocks", {}).get(key, width) != width and reader.sheet.has_header:
                 raise _wrong_width(reader.sheet, width, self.notes["blocks"][key])
@@ -77,7 +69,7 @@ class Needs:
         if reader.sheet.delimiter != self.notes.get("delimiter"):
             usual.pop("number", None)  # Another program wrote this file.
         missing = reader.missing.union(self.notes.get("missing", ()))
-        return Reader(self._renamed(reader.sheet, kept), missing, reader.given, usual)
+        return Reader(self._renamed(reader.sheet, kept), missing, reader.given, usual, earlier)
 
     def read_features(self, reader: Reader) -> Table:
         if reader.sheet.matrix is not None:
@@ -85,12 +77,28 @@ class Needs:
         table = _read(reader, self.features)
         return table if self.named else replace(table, schema=replace(table.schema, names=None))
 
-    def read_examples(self, path: Path, dialect: Dialect) -> tuple[Table, Table]:
-        """The features and targets of the rows that have targets."""
-        reader = self.open(path, dialect)
-        X, y = self.read_features(reader), _read(reader, self.targets)
-        rows = rows_with_targets(y, reader.sheet)
-        return take(X, rows), take(y, rows)
+    def read_targets(self, reader: Reader) -> Table:
+        return _read(reader, self.targets)
+
+    def examples(self, source: Source, extra: int = 0) -> Iterator[tuple[Table, Table]]:
+        """The features and targets of the rows that have targets, a piece at a time."""
+        return self._examples(self.readers(source, extra), source.name)
+
+    def sampled_examples(self, source: Source, ranks: Ranks = ALONE) -> tuple[Table, Table]:
+        """All of them, unless memory is limited or the ranks are several."""
+        sample = Sample.drawn(source.shared_out(ranks), self.features, ranks)
+        [examples] = self._examples([self.reader(source, sample.sheet, {})], sample.sheet.source)
+        return examples
+
+    def _examples(self, readers: Iterable[Reader], name: str) -> Iterator[tuple[Table, Table]]:
+        gaps = Gaps()
+        for reader in readers:
+            X, y = self.read_features(reader), self.read_targets(reader)
+            if (rows := gaps.rows_with_targets(y, reader.sheet)).any():
+                yield take(X, rows), take(y, rows)
+        if gaps.n_lacking == gaps.n_rows:
+            refuse_no_targets(name, list(self.targets))
+        gaps.warn(name)
 
     def _sparse_features(self, sheet: Sheet) -> Table:
         if self.named:
@@ -155,21 +163,6 @@ class Needs:
                     )
                 return names
         raise _wrong_width(sheet, len(sheet.names), len(every))
-
-
-def rows_with_targets(y: Table, sheet: Sheet) -> NDArray[np.bool_]:
-    lacking = np.any([is_missing(column) for _, column in columns_of(y)], axis=0)
-    if lacking.all():
-        raise ValueError(
-            f"No row of {sheet.source} has a value for {listing(y.schema.names or ())}."
-        )
-    if lacking.any():
-        warnings.warn(
-            f"{sheet.source}: left out {counted(lacking.sum(), 'row')} with no target, "
-            f"the first on {sheet.place(int(lacking.argmax()))}.",
-            stacklevel=2,
-        )
-    return ~lacking
 
 
 def _read(reader: Reader, kinds: dict[str, Kind]) -> Table:

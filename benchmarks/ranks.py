@@ -1,0 +1,106 @@
+"""Two MPI ranks of one thread beside one, and the cost model of docs/scale.md beside both.
+
+    mpiexec -n 2 python benchmarks/ranks.py [--rounds N]
+
+While the first rank runs alone, the second sleeps.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from harness import SHAPES, describe_machine, print_table
+from mpi4py import MPI
+
+from tightknit import Network, Objective, minimize
+from tightknit.backends.choice import ranks_of
+
+WORLD = MPI.COMM_WORLD
+SHAPE = replace(SHAPES["medium"], rough_rows=32_768)
+NETWORK = Network(SHAPE.widths, "relu", "softmax")
+BATCHES = 64, 256, 1024, 4096
+# Assumed, not measured: seconds a message and a byte, and a machine's cores.
+LINKS = {"10 Gbit/s Ethernet": (30e-6, 0.8e-9), "100 Gbit/s InfiniBand": (2e-6, 0.08e-9)}
+CORES = 16
+
+
+def seconds_of(run: Callable[[], Any], is_shared: bool, by_epoch: bool) -> float:
+    """An epoch's time leaves out the exact values that `minimize` takes at each end."""
+    start = time.perf_counter()
+    result = run() if is_shared or WORLD.rank == 0 else None
+    seconds, others = time.perf_counter() - start, WORLD.Ibarrier()
+    while not others.Test():
+        time.sleep(0.005)
+    if by_epoch and result:
+        return np.diff([epoch["seconds"] for epoch in result.history]).min()
+    return seconds
+
+
+def exchanges(n_numbers: int) -> None:
+    ranks, values = ranks_of(WORLD), np.zeros(n_numbers, np.float32)
+    for _ in range(200):
+        ranks.add_up(values)
+
+
+def least_batch(row: float, weights: int, link: tuple[float, float], n_ranks: int) -> int:
+    """The one at which computing takes as long as the exchange."""
+    exchange = 3 * link[0] * np.log2(n_ranks) + 8 * weights * link[1] * (1 - 1 / n_ranks)
+    return int(float(f"{n_ranks * exchange / (row * weights / CORES):.2g}"))
+
+
+def report(best: dict, n_rows: int) -> None:
+    print(describe_machine(1), "\n")
+    alone = {batch: best[batch, False] * batch / n_rows for batch in BATCHES}
+    row, update = np.polyfit(BATCHES, list(alone.values()), 1, w=1 / np.array(BATCHES))
+    exchange, weights = best["exchange", True] / 200, NETWORK.n_parameters
+    print(f"µs: a row {1e6 * row:.1f}, an update {1e6 * update:.0f}", end=", ")
+    print(f"an exchange {1e6 * exchange:.0f}\n")
+    lines = [
+        [name, f"{best[name, False] / best[name, True]:.2f}", ""] for name in ("lbfgs", "newton")
+    ]
+    for batch in BATCHES:
+        foreseen = (row * batch + update) / (row * batch / WORLD.size + update + exchange)
+        measured = best[batch, False] / best[batch, True]
+        lines.append([f"adam, batches of {batch:,}", f"{measured:.2f}", f"{foreseen:.2f}"])
+    print_table(["solver", "times one rank", "the model says"], lines)
+
+    print("\nProjected: the batch at which half of the time goes to computing.\n")
+    counts = 2, 16, 128, 512
+    lines = [
+        [name, f"{size:,}", *(f"{least_batch(row / weights, size, link, n):,}" for n in counts)]
+        for name, link in LINKS.items()
+        for size in (20_000, 1_000_000)
+    ]
+    print_table(["link", "weights", *(f"{n} ranks" for n in counts)], lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    (X, y), theta, runs = SHAPE.data(), NETWORK.init(0), {}
+    for is_shared in (False, True):
+        own = slice(WORLD.rank, None, WORLD.size) if is_shared else slice(None)
+        comm = WORLD if is_shared else None
+        f = Objective(NETWORK, X[own], y[own], "cross_entropy", n_jobs=1, comm=comm)
+        solve = partial(minimize, f, theta, seed=0)
+        for name, max_iter in (("lbfgs", 6), ("newton", 3)):
+            runs[name, is_shared] = partial(solve, name, max_iter=max_iter)
+        for batch in BATCHES:
+            runs[batch, is_shared] = partial(solve, "adam", batch_size=batch, max_iter=3)
+    runs["exchange", True] = partial(exchanges, NETWORK.n_parameters)
+
+    best: dict = {}
+    for _ in range(1 + parser.parse_args().rounds):
+        for key in sorted(runs, key=str):
+            seconds = seconds_of(runs[key], key[1], key[0] in BATCHES)
+            best[key] = min(seconds, best.get(key, seconds))
+    if WORLD.rank == 0:
+        report(best, len(X))
+
+
+if __name__ == "__main__":
+    main()

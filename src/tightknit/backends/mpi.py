@@ -1,0 +1,171 @@
+"""One network on the rows of many processes.
+
+Every rank runs the same solver on the same weights. Only sums over rows are exchanged.
+"""
+
+import builtins
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.cpu.threads import resolve_threads
+from tightknit.core.data import DataSet, Exchange, Leg, Walk
+from tightknit.core.ranks import Ranks
+from tightknit.core.signals import catching_signals, uninterrupted
+from tightknit.core.version import __version__
+
+T = TypeVar("T")
+
+_GATHERING, _AGREEING, _LEAVING = -1, -2, -3  # a sum is known by its size
+_give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
+
+
+class Communicator(Ranks):
+    """Before each collective call, the ranks meet and say what they are about to do.
+
+    A rank that has failed goes to the next meeting instead, so the others never wait in vain.
+    """
+
+    def __init__(self, comm: Any, own_clock: Any) -> None:
+        from mpi4py import MPI
+
+        self._mpi, self._comm = MPI, comm
+        self.rank, self.size = comm.Get_rank(), comm.Get_size()
+        self._own_clock, self._began, self._now = own_clock, own_clock(), 0.0
+        self._is_inside = self._is_ending = False
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        if self._is_inside:
+            yield
+            return
+        with catching_signals():
+            self._is_inside, self._is_ending = True, False
+            try:
+                yield
+                with self._meeting(_LEAVING):
+                    self._is_inside = False
+            except BaseException as error:
+                if self._is_inside:
+                    with uninterrupted():
+                        self._end_all(error)
+                raise
+            finally:
+                self._is_inside = False
+
+    def gathered(self, value: T) -> list[T]:
+        with self._meeting(_GATHERING):
+            return list(self._comm.allgather(value))
+
+    def agreed(self, value: T) -> T:
+        with self._meeting(_AGREEING):
+            first: T = self._comm.bcast(value if self.rank == 0 else None)
+        return first
+
+    def add_up(self, values: NDArray[Any]) -> None:
+        with self._meeting(values.size):
+            self._reduce(values, self._mpi.SUM)
+
+    def clock(self) -> float:
+        """Seconds, as of the last meeting. So all ranks see a deadline pass at the same step."""
+        return self._now
+
+    def threads(self, n_jobs: int | None) -> int:
+        """Unless n_jobs is a count, ranks that may use the same cores share them."""
+        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+        places, n_threads = self.gathered((socket.gethostname(), cores)), resolve_threads(n_jobs)
+        if n_jobs is not None and n_jobs > 0:
+            return n_threads
+        share = len(cores or range(os.cpu_count() or 1)) // places.count(places[self.rank])
+        return max(1, min(n_threads, share))
+
+    @contextmanager
+    def _meeting(self, purpose: int) -> Iterator[None]:
+        with uninterrupted():
+            if not self._meet(purpose):
+                raise self._failure(None)
+            yield
+
+    def _meet(self, purpose: int, has_failed: bool = False) -> bool:
+        news = np.array([has_failed, purpose, -purpose, self._own_clock() - self._began], float)
+        self._reduce(news, self._mpi.MAX)
+        self._now = float(news[3])
+        return not news[0] and news[1] == -news[2]
+
+    def _failure(self, own: BaseException | None) -> BaseException:
+        """The error of the first rank that has one, as the nearest built-in kind."""
+        self._is_ending = True
+        kinds = (kind.__name__ for kind in type(own).__mro__ if kind.__module__ == "builtins")
+        reports = self._comm.allgather(None if own is None else (next(kinds), str(own)))
+        for rank, (name, message) in ((i, report) for i, report in enumerate(reports) if report):
+            kind = ValueError if name.startswith("Unicode") else getattr(builtins, name)
+            return kind(f"On rank {rank}: {message}")
+        return RuntimeError("The ranks are out of step. All must make the same calls, in order.")
+
+    def _end_all(self, error: BaseException) -> None:
+        if not self._is_ending:
+            self._meet(_LEAVING, has_failed=True)
+            self._failure(error)
+        # mpiexec kills the rest when one dies, and the first may be writing a checkpoint.
+        self._reduce(np.zeros(1), self._mpi.MAX)
+
+    def _reduce(self, values: NDArray[Any], operation: Any) -> None:
+        # MPI's own wait spins, which starves the other ranks where they outnumber the cores.
+        request = self._comm.Iallreduce(self._mpi.IN_PLACE, values, operation)
+        while not request.Test():
+            _give_way()
+
+
+class Shards(DataSet):
+    """All the ranks' rows. Each rank gives every batch its own share, in proportion."""
+
+    def __init__(self, own: DataSet, ranks: Communicator) -> None:
+        from tightknit.kernels.targets import current_target
+
+        # Or the weights would be laid out, and rounded, differently.
+        build = {"tightknit's version": __version__, "TIGHTKNIT_TARGET": current_target().name}
+        ranks.require_same(build)
+        facts = ranks.gathered((len(own), own.total_weight, own.density))
+        self._own, self._ranks = own, ranks
+        self._sizes, self._weights, self._densities = zip(*facts, strict=True)
+
+    def __len__(self) -> int:
+        return int(sum(self._sizes))
+
+    @property
+    def total_weight(self) -> float:
+        return float(sum(self._weights))
+
+    @property
+    def density(self) -> float:
+        return float(max(self._densities))
+
+    @property
+    def exchange(self) -> Exchange:
+        return self._ranks.add_up
+
+    def parts(self) -> Iterator[DataSet]:
+        return self._own.parts()
+
+    def walk(self, generator: np.random.Generator) -> Walk:
+        own, n_rows = self._own.walk(self._own_generator(generator)), len(self._own)
+        start = sum(self._sizes[: self._ranks.rank])
+
+        def legs(bounds: NDArray[np.int64]) -> Iterator[Leg]:
+            shares = np.array([bound * n_rows for bound in bounds.tolist()], object) // len(self)
+            return (leg._replace(start=start + leg.start) for leg in own(shares.astype(np.int64)))
+
+        return legs
+
+    def sample(self, size: int, generator: np.random.Generator) -> DataSet:
+        share = -(-size * len(self._own) // len(self))
+        return Shards(self._own.sample(share, self._own_generator(generator)), self._ranks)
+
+    def _own_generator(self, generator: np.random.Generator) -> np.random.Generator:
+        return np.random.default_rng([int(generator.integers(2**63)), self._ranks.rank])

@@ -1,0 +1,71 @@
+"""Encoded rows in a temporary file, shuffled on their way there."""
+
+import tempfile
+import threading
+import weakref
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.blocks import Block
+from tightknit.core.data import DataSet
+
+
+class Spill:
+    """Rows are dealt out to the blocks like cards, so no order in the source survives.
+
+    The file has no name, so nothing is left of it however the process ends.
+    """
+
+    def __init__(self, like: DataSet, most_rows: int, block_bytes: int) -> None:
+        self._forms = [(array.shape[1:], array.dtype) for array in _arrays(like)]
+        self._row_bytes = np.array([array[:1].nbytes for array in _arrays(like)])
+        self._n_bytes = most_rows * int(self._row_bytes.sum())
+        n_blocks = max(1, -(-self._n_bytes // block_bytes))
+        sizes = np.tile(self._row_bytes * -(-most_rows // n_blocks), n_blocks)
+        self._starts = (np.cumsum(sizes) - sizes).reshape(n_blocks, -1)  # of each block's arrays
+        self._counts, self._weights = np.zeros(n_blocks, np.int64), np.zeros(n_blocks)
+        self._generator, self._lock = np.random.default_rng(0), threading.Lock()
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.raw.close)
+
+    def add(self, data: DataSet) -> None:
+        order, n_blocks = self._generator.permutation(len(data)), len(self._counts)
+        turn = int(self._counts.sum())
+        for i in range(min(n_blocks, len(data))):
+            block, hand = (turn + i) % n_blocks, data.take(order[i::n_blocks])
+            places = self._starts[block] + self._counts[block] * self._row_bytes
+            for place, array in zip(places, _arrays(hand), strict=True):
+                self._write(place, array)
+            self._counts[block] += len(hand)
+            self._weights[block] += hand.total_weight
+
+    def blocks(self) -> list[Block]:
+        sizes = zip(self._counts.tolist(), self._weights.tolist(), strict=True)
+        return [Block(*size, partial(self._read, block)) for block, size in enumerate(sizes)]
+
+    def _write(self, place: int, array: NDArray[Any]) -> None:
+        try:
+            self._file.seek(place)
+            self._file.write(array.data)
+            self._file.flush()
+        except OSError as error:
+            raise OSError(
+                f"{error.strerror}: the shuffled rows need {self._n_bytes / 1e6:,.0f} MB in "
+                f"{tempfile.gettempdir()}. Set TMPDIR to a folder with room."
+            ) from None
+
+    def _read(self, block: int) -> DataSet:
+        arrays = [np.empty((self._counts[block], *shape), dtype) for shape, dtype in self._forms]
+        with self._lock:
+            for place, array in zip(self._starts[block], arrays, strict=True):
+                self._file.seek(place)
+                if self._file.readinto(array.reshape(-1).data) != array.nbytes:
+                    raise OSError("The temporary file of shuffled rows has been cut short.")
+        return DataSet(*arrays)
+
+
+def _arrays(data: DataSet) -> list[NDArray[Any]]:
+    return [array for array in (data.features, data.targets, data.weights) if array is not None]

@@ -1,0 +1,45 @@
+"""Running under mpiexec, where only the first rank speaks."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+
+from tightknit.backends.choice import ranks_of
+from tightknit.cli.terminal import MISTAKES, show_warning
+from tightknit.core.extras import require
+from tightknit.core.ranks import ALONE, Ranks
+
+
+@contextmanager
+def launched(distributed: bool) -> Iterator[Ranks]:
+    if not distributed:
+        yield ALONE
+        return
+    require("mpi")
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ValueError(
+            f"mpi4py found no MPI library. pip install mpich has one. {error}"
+        ) from None
+    ranks, said = ranks_of(MPI.COMM_WORLD), list[str]()
+
+    def note(message: Warning | str, *_: object, **__: object) -> None:
+        said.append(str(message))
+        if ranks.rank == 0:
+            show_warning(message)
+
+    warnings.showwarning = note
+    try:
+        with ranks.together():
+            yield ranks
+            # Most warnings are about the sample, and so the same on every rank.
+            for message in dict.fromkeys(chain(*ranks.gathered(said))):
+                if message not in said and ranks.rank == 0:
+                    show_warning(message)
+    except MISTAKES:
+        if ranks.rank > 0:
+            sys.exit(2)
+        raise

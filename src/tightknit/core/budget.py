@@ -1,0 +1,69 @@
+"""How a limit on memory is shared out."""
+
+import re
+import warnings
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+SAMPLE_ROWS = 100_000  # enough for any quantile that we take, and for validation
+
+_LIBRARIES = 450e6  # Python, NumPy, SciPy, scikit-learn, LLVM, DuckDB and Arrow
+_LEAST_ROOM = 50e6
+_SIZE = re.compile(r"(\d+\.?\d*|\.\d+) ?([KMGT]?)(I?)B?")
+
+
+@dataclass(frozen=True)
+class Budget:
+    """In bytes. Each share leaves room for the copies that working on it makes."""
+
+    limit: float = 1e9
+
+    @classmethod
+    def checked(cls, size: Any) -> "Budget":
+        """From a number of bytes, or text such as 500MB or 2GiB."""
+        limit = float(size) if isinstance(size, Real) else 0.0
+        if isinstance(size, str) and (match := _SIZE.fullmatch(size.strip().upper())):
+            limit = float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " ")
+        if not 1e6 <= limit < 1e18:
+            raise ValueError(f"max_memory must be a size such as 800MB or 4GB; got {size!r}.")
+        if limit < _LIBRARIES + _LEAST_ROOM:
+            warnings.warn(
+                f"max_memory is {limit / 1e6:,.0f} MB, but with Python and its libraries a run "
+                f"takes up to {(_LIBRARIES + _LEAST_ROOM) / 1e6:,.0f} MB. It will use the least "
+                "that it can.",
+                stacklevel=3,
+            )
+        return cls(limit)
+
+    @property
+    def piece(self) -> int:
+        """Of a file, as it is read. Larger ones would be no faster."""
+        return int(min(self._room / 30, 200e6))
+
+    @property
+    def sample(self) -> int:
+        """The sample's cells, as they are in the file."""
+        return int(self._room / 15)
+
+    @property
+    def block(self) -> int:
+        """Encoded rows, as they are trained on."""
+        return int(min(self._room / 15, 500e6))
+
+    @property
+    def resident(self) -> int:
+        """What stays throughout: the encoded sample, the weights and the solver's state."""
+        return int(self._room / 2)
+
+    def check_resident(self, n_bytes: int) -> None:
+        if n_bytes > self.resident:
+            raise ValueError(
+                f"The network and the encoded sample need a max_memory of about "
+                f"{(_LIBRARIES + 2.2 * n_bytes) / 1e6:,.0f}MB. Raise it, or use fewer members, "
+                "narrower layers or fewer columns."
+            )
+
+    @property
+    def _room(self) -> float:
+        return max(self.limit - _LIBRARIES, _LEAST_ROOM)

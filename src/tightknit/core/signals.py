@@ -1,0 +1,57 @@
+"""Ctrl-C and SIGTERM, for work that must be put in order before the process ends."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class _State(threading.local):
+    """Python runs handlers in the main thread, so only its state counts."""
+
+    is_catching = is_held = is_waiting = was_terminated = False
+
+
+_state = _State()
+
+
+@contextmanager
+def catching_signals() -> Iterator[None]:
+    """Inside, SIGTERM unwinds the stack as Ctrl-C does. At the end it takes its usual course."""
+    if _state.is_catching or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    usual = {number: own for number, own in usual.items() if own not in (None, signal.SIG_IGN)}
+    _state.is_catching, _state.was_terminated = True, False
+    try:
+        for number in usual:
+            signal.signal(number, _handle)
+        yield
+    finally:
+        _state.is_catching = False
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+        if _state.was_terminated:
+            signal.raise_signal(signal.SIGTERM)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Within `catching_signals`, a signal waits for the end of this block."""
+    was_held, _state.is_held = _state.is_held, True
+    try:
+        yield
+    finally:
+        _state.is_held = was_held
+        if _state.is_waiting and not was_held:
+            _state.is_waiting = False
+            raise KeyboardInterrupt
+
+
+def _handle(number: int, _: Any) -> None:
+    _state.was_terminated |= number == signal.SIGTERM
+    if not _state.is_held:
+        raise KeyboardInterrupt
+    _state.is_waiting = True

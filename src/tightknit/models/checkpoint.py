@@ -1,0 +1,118 @@
+"""A fit's whole state in a file, from which the same fit goes on to the same bits."""
+
+import os
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tightknit.core.files import remove_drafts, replacing
+from tightknit.core.ranks import Ranks
+from tightknit.core.signals import catching_signals, uninterrupted
+from tightknit.models import storage
+from tightknit.models.fingerprint import Fingerprint, differences
+from tightknit.models.member import Member, Snapshot
+from tightknit.solvers.driver import Deadline
+
+# Between writes: a tenth of the run so far, within these seconds, but never so little that
+# writing takes over a twentieth of the time.
+_SHORTEST_WAIT, _LONGEST_WAIT, _TIMES_A_WRITE = 0.5, 60.0, 20
+
+
+class Checkpoint:
+    """Only the first rank reads and writes it."""
+
+    def __init__(self, path: Any, ranks: Ranks) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise ValueError(f"checkpoint must be a file's path; got {path!r}.")
+        self._path, self._is_writer = Path(path), ranks.rank == 0
+        self._state: dict[str, Any] = ranks.agreed(self._read() if self._is_writer else {})
+        self._lock, self._due, self._is_stale = threading.Lock(), 0.0, False
+
+    @property
+    def seed(self) -> int | None:
+        """Of the run that it holds, if it holds one."""
+        return self._state.get("seed")
+
+    @contextmanager
+    def keeping(
+        self, members: list[Member], run: Fingerprint, seed: int, deadline: Deadline
+    ) -> Iterator[None]:
+        """Puts the members back where they were, and keeps up with them until the block ends."""
+        if self._state:
+            self._resume(members, run, deadline)
+        else:
+            self._state = {"run": run, "seed": seed, "members": [None] * len(members)}
+        self._deadline, self._began = deadline, time.monotonic()
+        for member in members:
+            member.keep = self._record if self._is_writer else None
+        with catching_signals():
+            try:
+                yield
+            finally:
+                with uninterrupted(), self._lock:
+                    self._is_writer = False  # a member's thread may outlive an interruption
+                    if self._is_stale:
+                        self._write()
+                    self._state = {}
+
+    def _read(self) -> dict[str, Any]:
+        try:
+            tempfile.TemporaryFile(dir=self._path.resolve().parent).close()
+        except OSError as error:
+            raise ValueError(
+                f"Cannot write the checkpoint {self._path}: {error.strerror}."
+            ) from None
+        remove_drafts(self._path)
+        if not self._path.exists():
+            return {}
+        contents = storage.from_bytes(self._path.read_bytes(), str(self._path), "checkpoint")
+        if "checkpoint" not in contents:
+            raise ValueError(f"{self._path} holds a model, not a checkpoint. Give another path.")
+        return dict(contents["checkpoint"])
+
+    def _resume(self, members: list[Member], run: Fingerprint, deadline: Deadline) -> None:
+        if found := differences(self._state["run"], run):
+            raise ValueError(
+                f"The checkpoint {self._path} is from a run that differs in {found}. "
+                "To start again, delete it or give another path."
+            )
+        for member, snapshot in zip(members, self._state["members"], strict=True):
+            if snapshot:
+                member.restore(snapshot)
+        deadline.spend(self._state["seconds"])
+        begun = [member for member in members if member.history or member.is_finished]
+        member = next((member for member in begun if not member.is_finished), begun[-1])
+        whose = f" of member {member.number + 1}/{len(members)}" * (len(members) > 1)
+        if self._is_writer:
+            sys.stderr.write(f"resuming from epoch {len(member.history)}{whose}\n")
+
+    def _record(self, number: int, snapshot: Snapshot) -> None:
+        with self._lock:
+            if not self._is_writer:
+                return
+            self._state["members"][number] = snapshot
+            self._state["seconds"], self._is_stale = self._deadline.elapsed, True
+            if (start := time.monotonic()) >= self._due:
+                self._write()
+                now = time.monotonic()
+                wait = min(max(_SHORTEST_WAIT, (now - self._began) / 10), _LONGEST_WAIT)
+                self._due = now + max(wait, _TIMES_A_WRITE * (now - start))
+
+    def _write(self) -> None:
+        data = storage.to_bytes({"checkpoint": self._state})
+        try:
+            with replacing(self._path) as file:
+                file.write(data)
+            self._is_stale = False
+        except OSError as error:  # to stop would lose more than to go on
+            warnings.warn(
+                f"Could not write the checkpoint {self._path}: {error.strerror}. "
+                "Any earlier one is still whole.",
+                stacklevel=2,
+            )

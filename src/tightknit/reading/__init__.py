@@ -1,0 +1,1 @@
+"""From files to rows for a model, a piece at a time."""

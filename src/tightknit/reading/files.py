@@ -1,0 +1,62 @@
+"""A table that lies in files, and how it is to be read."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from tightknit.core.budget import Budget
+from tightknit.core.checks import check_choice, check_count
+
+AnyPath = str | os.PathLike[str]
+
+
+@dataclass
+class Files:
+    """One table in a file, several files or a folder, in place of X in `fit` and `predict`.
+
+    It is read as the command line reads it, and each option means what its flag does there.
+
+    Args:
+        max_memory: such as "2GB". Training then streams the rows, and stays within it.
+        header: the line of the columns' names, counted from 1, or 0 if there is none.
+
+    >>> Classifier().fit(Files("logs/", max_memory="2GB"), "clicked")  # doctest: +SKIP
+    """
+
+    paths: AnyPath | Sequence[AnyPath]
+    _: KW_ONLY
+    max_memory: str | int | None = None
+    drop: str | Sequence[str] = ()
+    categorical: str | Sequence[str] = ()
+    numeric: str | Sequence[str] = ()
+    weight: str | None = None
+    group: str | None = None
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    header: int | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    missing: str | Sequence[str] = ()
+    sheet: str | None = None
+    _budget: Budget | None = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not each(self.paths):
+            raise ValueError("Files needs at least one path.")
+        if self.decimal is not None:
+            check_choice("decimal", self.decimal, ("point", "comma"))
+        if self.date_order is not None:
+            check_choice("date_order", self.date_order, ("dmy", "mdy"))
+        if self.header is not None:
+            check_count("header", self.header, least=0)
+        if self.delimiter is not None and len(self.delimiter) != 1:
+            raise ValueError(f"delimiter must be one character; got {self.delimiter!r}.")
+        self._budget = None if self.max_memory is None else Budget.checked(self.max_memory)
+
+
+def each(given: Any) -> list[str]:
+    """One name or path, or a list of them."""
+    many = isinstance(given, list | tuple | set)
+    items = given if many else [] if given is None else [given]
+    return [os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in items]

@@ -1,0 +1,88 @@
+"""What a sample of the training files settles, and the way to read the other rows."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from tightknit.core.ranks import Ranks
+from tightknit.reading.examples import Examples, Roles, read_examples, read_targets, with_roles
+from tightknit.reading.files import each
+from tightknit.reading.gaps import Gaps
+from tightknit.reading.needs import Needs, notes_on
+from tightknit.reading.sampling import Sample
+from tightknit.reading.source import Source
+from tightknit.tables.sheet import Sheet
+
+
+class Survey:
+    """`examples` are the sample's rows that have targets. They are the same on every rank."""
+
+    def __init__(self, source: Source, targets: list[str], task: str | None, ranks: Ranks) -> None:
+        self.ranks, self._source = ranks, source.shared_out(ranks)
+        files, self.budget = source.files, source.budget
+        lists = each(files.drop), each(files.categorical), each(files.numeric)
+        self._roles = Roles(targets, *lists, files.weight, files.group)
+        ranks.require_same({"the columns' roles": self._roles, "the task": task})
+        if self.budget:
+            source.check_rereadable("--max-memory")
+        sample = self._sample(task)
+        self._sampled, self.n_further = sample.positions, sample.n_rows - len(sample.positions)
+        self.n_rows = sum(ranks.gathered(sample.n_rows))
+        self.is_whole = self.n_rows == len(sample.sheet)
+        if files.group and not self.is_whole:
+            raise ValueError(
+                "--group needs all the rows in one memory. Put the groups to hold out in a file "
+                "of their own, and give it to --validation."
+            )
+
+        reader = source.reader(sample.sheet)
+        self.name, self._roles = sample.sheet.source, self._roles.found_in(sample.sheet)
+        self.examples = examples = read_examples(reader, self._roles, task, not self.is_whole)
+        self.own, self._ways = sample.own[examples.kept], reader.earlier
+        if self.is_whole:
+            (gaps := Gaps()).add(examples.kept, sample.sheet)
+            gaps.warn(self.name)
+        self.notes = notes_on(reader) | {"left_out": examples.left_out}
+        X, y = examples.X.schema, examples.y.schema
+        self.needs = Needs(X.by_name(), y.by_name(), self.notes, bool(X.names))
+
+    def further_examples(self, extra: int) -> Iterator[Examples]:
+        """This process's rows that are not in the sample. Each will need `extra` bytes more."""
+        if self.is_whole:
+            return
+        gaps, n_read = Gaps(), 0
+        for sheet in self._source.sheets(self._roles.target, extra):
+            if not len(sheet):
+                continue
+            reader = self.needs.reader(self._source, sheet, self._ways)
+            X, y = self.needs.read_features(reader), self.needs.read_targets(reader)
+            unsampled = np.ones(len(sheet), bool)
+            places = self._sampled - n_read
+            unsampled[places[(places >= 0) & (places < len(sheet))]] = False
+            n_read += len(sheet)
+            if n_read > self.n_further + len(self._sampled):
+                break
+            if (kept := gaps.rows_with_targets(y, sheet) & unsampled).any():
+                yield with_roles(self.examples.classify, X, y, kept, reader, self._roles)
+        if n_read != self.n_further + len(self._sampled):
+            raise ValueError(f"{self.name} changed while it was being read.")
+        gaps.warn(self.name)
+
+    def describe(self) -> str:
+        n_rows = len(self.examples.X) if self.is_whole else self.n_rows
+        return f"{self.name}: {self.examples.describe(n_rows)}"
+
+    def _sample(self, task: str | None) -> Sample:
+        def lone_target(sheet: Sheet) -> str | None:
+            targets = self._roles.found_in(sheet).target
+            return targets[0] if len(targets) == 1 and task != "regression" else None
+
+        sample = Sample.drawn(self._source, self._roles.target, self.ranks, lone_target)
+        is_part = sum(self.ranks.gathered(sample.n_rows)) > len(sample.sheet)
+        if not (is_part and (target := lone_target(sample.sheet))):
+            return sample
+        with warnings.catch_warnings(action="ignore"):  # they come when it is read in earnest
+            roles = self._roles.found_in(sample.sheet)
+            classify, _ = read_targets(self._source.reader(sample.sheet), roles, task)
+        return sample.with_every_value(target, self.ranks) if classify else sample
