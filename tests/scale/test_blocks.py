@@ -33,7 +33,7 @@ def spilled(data, block_bytes, piece_rows=70):
     spill = Spill(data, len(data) + 5, block_bytes)
     for first in range(0, len(data), piece_rows):
         spill.add(data.take(np.arange(first, min(first + piece_rows, len(data)))))
-    return Blocks(spill.blocks(), 1.0, 40)
+    return Blocks(spill.finish(), 1.0, 40)
 
 
 def batches_of(data, bounds, seed=0):

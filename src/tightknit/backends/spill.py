@@ -27,24 +27,39 @@ class Spill:
         sizes = np.tile(self._row_bytes * -(-most_rows // n_blocks), n_blocks)
         self._starts = (np.cumsum(sizes) - sizes).reshape(n_blocks, -1)  # of each block's arrays
         self._counts, self._weights = np.zeros(n_blocks, np.int64), np.zeros(n_blocks)
+        # Each deal writes to every block, so rows wait until there are two blocks' worth.
+        self._deck, self._n_waiting = self._empty(2 * -(-most_rows // n_blocks)), 0
         self._generator, self._lock = np.random.default_rng(0), threading.Lock()
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.raw.close)
 
     def add(self, data: DataSet) -> None:
-        order, n_blocks = self._generator.permutation(len(data)), len(self._counts)
-        turn = int(self._counts.sum())
-        for i in range(min(n_blocks, len(data))):
-            block, hand = (turn + i) % n_blocks, data.take(order[i::n_blocks])
+        first = 0
+        while first < len(data):
+            n_rows = min(len(data) - first, len(self._deck[0]) - self._n_waiting)
+            for room, array in zip(self._deck, _arrays(data), strict=True):
+                room[self._n_waiting : self._n_waiting + n_rows] = array[first : first + n_rows]
+            first, self._n_waiting = first + n_rows, self._n_waiting + n_rows
+            if self._n_waiting == len(self._deck[0]):
+                self._deal()
+
+    def finish(self) -> list[Block]:
+        self._deal()
+        self._deck = []
+        sizes = zip(self._counts.tolist(), self._weights.tolist(), strict=True)
+        return [Block(*size, partial(self._read, block)) for block, size in enumerate(sizes)]
+
+    def _deal(self) -> None:
+        order, n_blocks = self._generator.permutation(self._n_waiting), len(self._counts)
+        turn, self._n_waiting = int(self._counts.sum()), 0
+        for i in range(min(n_blocks, len(order))):
+            block, rows = (turn + i) % n_blocks, order[i::n_blocks]
+            hand = DataSet(*(array.take(rows, axis=0) for array in self._deck))
             places = self._starts[block] + self._counts[block] * self._row_bytes
-            for place, array in zip(places, _arrays(hand), strict=True):
+            for place, array in zip(places.tolist(), _arrays(hand), strict=True):
                 self._write(place, array)
             self._counts[block] += len(hand)
             self._weights[block] += hand.total_weight
-
-    def blocks(self) -> list[Block]:
-        sizes = zip(self._counts.tolist(), self._weights.tolist(), strict=True)
-        return [Block(*size, partial(self._read, block)) for block, size in enumerate(sizes)]
 
     def _write(self, place: int, array: NDArray[Any]) -> None:
         try:
@@ -58,13 +73,16 @@ class Spill:
             ) from None
 
     def _read(self, block: int) -> DataSet:
-        arrays = [np.empty((self._counts[block], *shape), dtype) for shape, dtype in self._forms]
+        arrays = self._empty(self._counts[block])
         with self._lock:
             for place, array in zip(self._starts[block], arrays, strict=True):
                 self._file.seek(place)
                 if self._file.readinto(array.reshape(-1).data) != array.nbytes:
                     raise OSError("The temporary file of shuffled rows has been cut short.")
         return DataSet(*arrays)
+
+    def _empty(self, n_rows: int) -> list[NDArray[Any]]:
+        return [np.empty((n_rows, *shape), dtype) for shape, dtype in self._forms]
 
 
 def _arrays(data: DataSet) -> list[NDArray[Any]]:

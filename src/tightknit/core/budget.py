@@ -8,8 +8,8 @@ from typing import Any
 
 SAMPLE_ROWS = 100_000  # enough for any quantile that we take, and for validation
 
-_LIBRARIES = 450e6  # Python, NumPy, SciPy, scikit-learn, LLVM, DuckDB and Arrow
-_LEAST_ROOM = 50e6
+_LIBRARIES = 500e6  # Python, NumPy, SciPy, scikit-learn, LLVM, DuckDB and Arrow
+_LEAST_ROOM = 100e6
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+) ?([KMGT]?)(I?)B?")
 
 

@@ -53,7 +53,7 @@ class Remainder:
             spill.add(piece)
         # A curvature product keeps two numbers for each row and unit.
         most_sampled = 1 + self.budget.block // (row_bytes + 2 * sample.targets.itemsize * n_units)
-        return Stored(self.ranks, own, spill.blocks(), most_sampled)
+        return Stored(self.ranks, own, spill.finish(), most_sampled)
 
 
 @dataclass(frozen=True)

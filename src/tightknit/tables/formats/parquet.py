@@ -16,11 +16,13 @@ from tightknit.tables.formats.typed import cells_of
 from tightknit.tables.sheet import PANDAS_INDEX, NoRowsError, Portion, Sheet, tidy
 
 _AS_THEY_ARE = ("tinyint", "smallint", "integer", "bigint", "float", "double", "boolean")
-# It fetches nothing from the network, and spills nothing into the working folder. More threads
-# would each hold a group of rows.
+# It fetches nothing from the network, and spills nothing into the working folder. Its cache
+# would grow with the file, and each thread or read-ahead would hold another group of rows.
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
+    "enable_external_file_cache": False,
+    "read_ahead_depth": 0,
     "temp_directory": "",
     "threads": 1,
 }
@@ -38,6 +40,7 @@ _MOST_ROWS = 1_000_000
 def read_parquet(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
     pattern, n_rows = glob.escape(str(path.resolve())), 0
     with duckdb.connect(config=_SETTINGS) as connection:
+        connection.execute("SET disable_parquet_prefetching = true")  # of whole groups of rows
         try:
             names = _outer_names(connection.execute(_SCHEMA, [pattern]).fetchall())
             if len(set(names)) < len(names):
