@@ -3,7 +3,7 @@
     python benchmarks/streaming.py [--rows N] [--epochs N]
 
 Each run is a new process, timed from the file to the model. The files are sorted by their target.
-It needs Linux and, at 20 million rows, 8 GB of memory and 6 GB in the temporary folder.
+It needs Linux and, at 20 million rows, 12 GB of memory and 6 GB in the temporary folder.
 """
 
 import argparse
@@ -75,7 +75,7 @@ def main() -> None:
             speeds = count / np.array([epoch, whole])
             usual = speeds if usual is None else usual
             times = f"{epoch:.1f}", f"{whole:.0f}", *(f"{share:.0%}" for share in speeds / usual)
-            lines.append([form, f"{count:,}", limit, f"{peak / 1e6:,.0f}", *times, f"{error:.4f}"])
+            lines.append([form, f"{count:,}", limit, f"{peak / 1e6:,.0f}", *times, f"{error:.1e}"])
     header = "file", "rows", "limit", "peak MB", "an epoch, s", "whole fit, s"
     print_table([*header, "speed in an epoch", "in the whole fit", "1 - R²"], lines)
 
