@@ -55,6 +55,14 @@ def test_the_command_speaks_once_and_saves_one_model(run):
     assert said.count("Error") == 1 and "Traceback" not in said
 
 
+def test_a_back_end_that_returns_all_at_once_gives_the_same_model():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    model = Classifier(epochs=3, random_state=0)
+    expected = model.fit(X, X.argmax(axis=1)).predict_proba(X)
+    with joblib.parallel_config(backend="multiprocessing", n_jobs=2):
+        assert_array_equal(model.fit(X, X.argmax(axis=1)).predict_proba(X), expected)
+
+
 def test_members_train_on_dask_workers_to_the_same_model(run, monkeypatch, capsys):
     from dask.distributed import Client
 

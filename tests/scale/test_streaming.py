@@ -94,6 +94,13 @@ def test_a_table_that_fits_in_the_sample_gives_the_same_model(run):
     assert_array_equal(*(tightknit.load(name)._fitted.members for name in (MODEL, "streamed")))
 
 
+def test_a_wide_parquet_file_is_put_together_row_for_row():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 100))).add_prefix("x")
+    model = Regressor(**QUICK).fit(table := table.assign(town=table_of(500).town), table.x99)
+    files = Files(save(table, "wide.parquet"), max_memory="1GB")
+    assert_allclose(model.predict(files), model.predict(table), atol=1e-5)
+
+
 def test_the_whole_file_decides_what_its_columns_are(run):
     table = table_of(3000).assign(late=np.nan, place=np.arange(3000), count=np.arange(3000) % 5)
     table.loc[1500:, "late"] = table.z
@@ -187,6 +194,17 @@ def test_mistakes_are_named(run, arguments, message):
     save(table.assign(amount=table.amount.abs().mask(is_odd, -1)), "negative.csv")
     table.to_json("a.jsonl", orient="records", lines=True)
     assert message in run("train", *LIMIT, *arguments.split(), status=2).err
+
+
+@pytest.mark.parametrize(("kind", "target"), [(Classifier, "grade"), (Regressor, "amount")])
+def test_files_validate_and_score_as_tables_do(kind, target):
+    table, other = table_of(300).assign(id=np.arange(300) + 7), table_of(1500, 1)
+    files, watched = Files(save(table, "data.csv")), Files(save(other, "other.csv"))
+    with pytest.warns(UserWarning, match=r"'id' is left out \(identifiers\)"):
+        model = kind(**QUICK).fit(files, target, X_val=watched)
+    X, X_val = (own[list(model.columns_)] for own in (table, other))
+    twin = kind(**QUICK).fit(X, table[target], X_val=X_val, y_val=other[target])
+    assert model.score(watched, target) == pytest.approx(twin.score(other, other[target]))
 
 
 def test_mistakes_in_python():

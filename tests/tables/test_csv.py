@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from tightknit.tables.formats.opening import open_sheets
 from tightknit.tables.guessing import guess, why_useless
 from tightknit.tables.table import Categories
+from tightknit.tables.text_dates import parse_dates
 from tightknit.tables.values import Reader
 from tightknit.tables.writing import csv_chunks
 
@@ -262,3 +263,10 @@ def test_written_text_is_no_formula():
         "'=y",
         *written,
     ]
+
+
+@pytest.mark.parametrize(
+    "text", ["1969-12-31", "2024-02-29T23:59:01.25", "2023-02-29", "2024-01-01 24:00:00"]
+)
+def test_a_column_of_iso_dates_reads_as_it_does_among_other_spellings(text):
+    assert_array_equal(parse_dates([text], "dmy"), parse_dates([text, "1 Jan 2024"], "dmy")[:1])

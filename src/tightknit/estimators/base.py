@@ -31,10 +31,10 @@ from tightknit.models.settings import checked_settings
 from tightknit.models.tasks import Classification
 from tightknit.models.training import Interrupted, train
 from tightknit.models.trial import Trial
-from tightknit.reading.files import Files
+from tightknit.reading.files import Files, each
 from tightknit.reading.needs import Needs
 from tightknit.reading.source import Source
-from tightknit.tables.convert import as_table
+from tightknit.tables.convert import as_table, concatenated
 from tightknit.tables.table import Kind, Schema, Table
 from tightknit.tables.targets import Given
 
@@ -248,6 +248,14 @@ class Estimator(TransformerMixin, BaseEstimator):
         needs = Needs.of(self._fitted)
         readers = needs.readers(Source.of(X), self._fitted.row_bytes)
         return np.vstack([self._scores(needs.read_features(own), softmax) for own in readers])
+
+    def _truth(self, X: Any, y: Any) -> Any:
+        """y itself or, where it names the targets in `Files`, those columns."""
+        if type(X) is not Files or each(y) != list(self.target_names_):
+            return y
+        needs = Needs.of(self._fitted)
+        pieces = [needs.read_targets(reader) for reader in needs.readers(Source.of(X))]
+        return self._read_y(concatenated(pieces), "y").values
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, listed: ArrayLike | None) -> Self:
         if self.checkpoint is not None:

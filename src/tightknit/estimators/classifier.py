@@ -82,6 +82,10 @@ class Classifier(ClassifierMixin, Estimator):
             return outputs[:, 0] if outputs.shape[1] == 1 else outputs[:, 1] - outputs[:, 0]
         return outputs
 
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """The share of rows that are predicted rightly."""
+        return float(super().score(X, self._truth(X, y), sample_weight))
+
     @property
     def classes_(self) -> NDArray[Any]:
         """The labels in sorted order. For several labels a row, the columns' numbers."""

@@ -1,5 +1,6 @@
 """From what `fit` is given, in memory or in files, to rows."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -73,7 +74,14 @@ class Intake:
                 "With Files, y is the name of the column to predict, or a list of them."
             )
         task = "classification" if self.has_classes else "regression"
-        return Survey(Source.of(files), each(y), task, self.ranks)
+        survey = Survey(Source.of(files), each(y), task, self.ranks)
+        for name, reason in survey.examples.left_out.items():
+            warnings.warn(
+                f"Column {name!r} is left out ({reason}). Name it in drop, or keep it with "
+                "categorical or numeric.",
+                stacklevel=4,
+            )
+        return survey
 
     def _rows(self, examples: Examples) -> Rows:
         places = examples.places

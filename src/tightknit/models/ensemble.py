@@ -49,7 +49,8 @@ def _train_elsewhere(
     members: list[Member], course: Course, deadline: Deadline, shares: list[int], n_blas: int
 ) -> None:
     """On the workers of the joblib back end that the user chose, such as Dask's."""
-    n_workers = effective_n_jobs(-1)
+    backend, n_jobs = get_active_backend()
+    n_workers = effective_n_jobs(n_jobs or -1)
     tasks = (
         delayed(_trained_copy)(
             member.travelling(), course, deadline, shares[member.number], n_blas, i // n_workers
@@ -57,7 +58,8 @@ def _train_elsewhere(
         for i, member in enumerate(members)
     )
     by_number = {member.number: member for member in members}
-    workers = Parallel(-1, batch_size=1, pre_dispatch="all", return_as="generator_unordered")
+    form = "generator_unordered" if backend.supports_return_generator else "list"
+    workers = Parallel(n_jobs or -1, batch_size=1, pre_dispatch="all", return_as=form)
     for number, snapshot in workers(tasks):
         if snapshot:
             member = by_number[number]

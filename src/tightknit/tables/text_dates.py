@@ -4,6 +4,7 @@ import datetime as dt
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,7 @@ _TIME = (
     r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?"
 )
+_ISO = re.compile(r"[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d{1,6})?)?", re.ASCII)
 _SPELLINGS = [
     re.compile(day + _TIME)
     for day in (
@@ -42,6 +44,9 @@ _SPELLINGS = [
 
 def parse_dates(texts: Sequence[str], order: str) -> NDArray[np.float64]:
     """Seconds since 1970, or NaN for what is no date. `order`, dmy or mdy, settles 01/02/2024."""
+    if all(map(_ISO.fullmatch, texts)):  # a shortcut, for speed
+        with suppress(ValueError):
+            return np.array(texts, "datetime64[us]").astype(np.int64) / 1e6
     return np.array([_parse(text.lower(), order) for text in texts])
 
 

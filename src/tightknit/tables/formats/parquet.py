@@ -1,7 +1,9 @@
 """Reading Parquet files. DuckDB converts their types, and hands the rows over through Arrow."""
 
 import glob
+import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,6 +37,8 @@ _TEXT_BYTES = """
     )
 """
 _MOST_ROWS = 1_000_000
+# DuckDB holds a page and a dictionary of each column that it is reading: about 2 MB.
+_PIECE_BYTES_A_COLUMN, _LEAST_COLUMNS = 250_000, 40
 
 
 def read_parquet(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
@@ -54,17 +58,40 @@ def read_parquet(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
                 f"{_expression(f'#{i}', kind)} AS c{i}" for i, kind in enumerate(table.types, 1)
             ]
             size = int(min(_MOST_ROWS, 1 + portion.n_bytes / row_bytes))
-            batches = table.project(", ".join(selection)).to_arrow_reader(size)
+            is_bounded = portion.is_binding and path.stat().st_size > portion.n_bytes
+            abreast = int(portion.n_bytes / _PIECE_BYTES_A_COLUMN) if is_bounded else len(names)
+            batches = _batches(table, selection, size, max(abreast, _LEAST_COLUMNS))
             index = tuple(filter(PANDAS_INDEX.fullmatch, names))
-            for batch in ahead(iter(batches)):
-                columns = dict(zip(names, map(cells_of, map(_values, batch.columns)), strict=True))
-                sheet = Sheet.typed(source, columns, len(batch), index=index)
+            for arrays in ahead(batches):
+                columns = dict(zip(names, map(cells_of, map(_values, arrays)), strict=True))
+                sheet = Sheet.typed(source, columns, len(arrays[0]), index=index)
                 yield replace(sheet, lines=n_rows + sheet.lines)
-                n_rows += len(batch)
+                n_rows += len(sheet)
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             raise ValueError(f"{source} cannot be read as Parquet: {error}") from None
     if not n_rows:
         raise NoRowsError(f"{source} has no rows.")
+
+
+def _batches(table: Any, selection: list[str], size: int, abreast: int) -> Iterator[list[Any]]:
+    """The columns of `size` rows at a time. Too many to read abreast go by way of the disk."""
+    if len(selection) <= abreast:
+        for batch in table.project(", ".join(selection)).to_arrow_reader(size):
+            yield batch.columns
+        return
+    with ExitStack() as stack:
+        readers = []
+        for first in range(0, len(selection), abreast):
+            file = stack.enter_context(tempfile.TemporaryFile())
+            batches = table.project(", ".join(selection[first : first + abreast]))
+            batches = batches.to_arrow_reader(size)
+            with pa.ipc.new_stream(file, batches.schema) as writer:
+                for batch in batches:
+                    writer.write_batch(batch)
+            file.seek(0)
+            readers.append(pa.ipc.open_stream(file))
+        for side_by_side in zip(*readers, strict=True):
+            yield [column for batch in side_by_side for column in batch.columns]
 
 
 def _values(column: Any) -> NDArray[Any]:

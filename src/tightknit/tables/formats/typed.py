@@ -23,7 +23,12 @@ def text_of(cell: Any, decimal: str | None = None) -> str:
 
 
 def joined(cells: Iterable[Any], decimal: str | None = None) -> str:
-    return JOINT.join(text_of(cell, decimal) for cell in cells)
+    return JOINT.join(
+        [
+            cell if type(cell) is str and JOINT not in cell else text_of(cell, decimal)
+            for cell in cells
+        ]
+    )
 
 
 def cells_of(values: NDArray[Any]) -> Cells:
