@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge as TheirRidge
 from sklearn.linear_model import RidgeCV
 
 from tightknit import Classifier, Regressor, load
-from tightknit.models import training
+from tightknit.backends import choice
 from tightknit.models.presets import Profile, choose_recipe
 from tightknit.models.ridge import Ridge
 
@@ -103,7 +103,7 @@ def test_a_run_that_gains_nothing_stops_after_a_cycle():
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_the_time_limit_holds_for_the_whole_ensemble(n_jobs, monkeypatch):
     ticks = iter(range(10**9))  # a clock that moves a second each time that it is read
-    monkeypatch.setattr(training, "working_clock", lambda: next(ticks))
+    monkeypatch.setattr(choice, "working_clock", lambda: next(ticks))
     model = Regressor(epochs=900, n_members=50, time_limit=300, n_jobs=n_jobs, random_state=0)
     model.fit(*smooth_table())
     assert model.stop_reason_ == "time_limit" and model.settings_["n_members"] <= 2
