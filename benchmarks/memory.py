@@ -7,9 +7,11 @@ process, for three epochs. It needs Linux.
 """
 
 import sys
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from harness import print_table
@@ -50,11 +52,11 @@ def measure(case: str) -> list[str]:
     return [case, *(f"{size / 1e6:,.0f}" for size in (peak, *known, peak - sum(known)))]
 
 
-def in_a_new_process(case: str) -> list[str]:
+def in_a_new_process(task: Callable, *arguments: object) -> Any:
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(measure, case).result()
+        return process.submit(task, *arguments).result()
 
 
 if __name__ == "__main__":
     header = "MB", "peak", "input", "encoded", "model and optimiser", "libraries", "the rest"
-    print_table(header, map(in_a_new_process, sys.argv[1:] or CASES))
+    print_table(header, (in_a_new_process(measure, case) for case in sys.argv[1:] or CASES))

@@ -9,15 +9,13 @@ It needs Linux and, at 20 million rows, 12 GB of memory and 6 GB in the temporar
 import argparse
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from harness import print_table
-from memory import resident_bytes
+from memory import in_a_new_process, resident_bytes
 from pyarrow import csv, parquet
 
 from tightknit import Files, Regressor
@@ -53,11 +51,6 @@ def fit(path: Path, max_memory: str | None, epochs: int) -> list[float]:
     seconds, X = time.perf_counter() - start, test.drop(columns="y")
     error = 1 - model.score(X if max_memory else X.to_numpy(), test.y)
     return [seconds, model.history_[-1]["seconds"] / epochs, resident_bytes("VmHWM"), error]
-
-
-def in_a_new_process(task, *arguments):
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(task, *arguments).result()
 
 
 def main() -> None:

@@ -45,13 +45,9 @@ class Blocks(DataSet):
     def walk(self, generator: np.random.Generator) -> Walk:
         """The blocks in a random order, and each one's rows likewise."""
         own = np.random.default_rng(generator.integers(2**63))
-
-        def shuffled(block: Block) -> tuple[DataSet, NDArray[np.int64]]:
-            (whole, rows), order = block.fetch().in_place(), own.permutation(block.n_rows)
-            return whole, order if rows is None else rows[order]
-
-        order = own.permutation(len(self._blocks))
-        return _Walk(ahead(shuffled(self._blocks[i]) for i in order))
+        blocks = [self._blocks[i] for i in own.permutation(len(self._blocks))]
+        shuffled = (block.fetch().located(own.permutation(block.n_rows)) for block in blocks)
+        return _Walk(ahead(shuffled))
 
     def sample(self, size: int, generator: np.random.Generator) -> DataSet:
         wanted, taken = min(size, self._most_sampled or size), []

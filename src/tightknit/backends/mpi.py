@@ -155,11 +155,12 @@ class Shards(DataSet):
 
     def walk(self, generator: np.random.Generator) -> Walk:
         own, n_rows = self._own.walk(self._own_generator(generator)), len(self._own)
-        start = sum(self._sizes[: self._ranks.rank])
+        start, n_in_all = sum(self._sizes[: self._ranks.rank]), len(self)
 
         def legs(bounds: NDArray[np.int64]) -> Iterator[Leg]:
-            shares = np.array([bound * n_rows for bound in bounds.tolist()], object) // len(self)
-            return (leg._replace(start=start + leg.start) for leg in own(shares.astype(np.int64)))
+            # In Python's integers, since the product may pass 2^63.
+            shares = np.array([bound * n_rows // n_in_all for bound in bounds.tolist()])
+            return (leg._replace(start=start + leg.start) for leg in own(shares))
 
         return legs
 

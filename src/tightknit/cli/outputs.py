@@ -2,10 +2,10 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from tightknit.core.files import check_folder
 from tightknit.tables.formats.opening import STANDARD_INPUT
 
 
@@ -20,10 +20,7 @@ def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
             raise ValueError(f"Cannot write {path}: it is not a regular file.")
         if not os.access(path, os.W_OK):
             raise ValueError(f"Cannot write {path}: it is read-only.")
-    try:
-        tempfile.TemporaryFile(dir=path.resolve().parent).close()
-    except OSError as error:
-        raise ValueError(f"Cannot write {path}: {error.strerror}.") from None
+    check_folder(path, str(path))
 
 
 def _is_same(path: Path, other: Path) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 SAMPLE_ROWS = 100_000  # enough for any quantile that we take, and for validation
 
+_LEAST_SAMPLE_ROWS = 1000
 _LIBRARIES = 500e6  # Python, NumPy, SciPy, scikit-learn, LLVM, DuckDB and Arrow
 _LEAST_ROOM = 100e6
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+) ?([KMGT]?)(I?)B?")
@@ -42,22 +43,18 @@ class Budget:
         return int(min(self._room / 30, 200e6))
 
     @property
-    def sample(self) -> int:
-        """The sample's cells, as they are in the file."""
-        return int(self._room / 15)
-
-    @property
     def block(self) -> int:
         """Encoded rows, as they are trained on."""
         return int(min(self._room / 15, 500e6))
 
-    @property
-    def resident(self) -> int:
-        """What stays throughout: the encoded sample, the weights and the solver's state."""
-        return int(self._room / 2)
+    def sample_size(self, n_bytes: int, n_rows: int = 1) -> int:
+        """In rows, where `n_rows` of them take `n_bytes` before they are encoded."""
+        fitting = int(self._room / 15) * n_rows // max(1, n_bytes)
+        return min(SAMPLE_ROWS, max(_LEAST_SAMPLE_ROWS, fitting))
 
     def check_resident(self, n_bytes: int) -> None:
-        if n_bytes > self.resident:
+        """What stays throughout: the encoded sample, the weights and the solver's state."""
+        if n_bytes > self._room / 2:
             raise ValueError(
                 f"The network and the encoded sample need a max_memory of about "
                 f"{(_LIBRARIES + 2.2 * n_bytes) / 1e6:,.0f}MB. Raise it, or use fewer members, "

@@ -75,9 +75,13 @@ class DataSet:
         return self.along(generator.permutation(len(self)))
 
     def along(self, order: NDArray[np.int64]) -> Walk:
+        whole, rows = self.located(order)
+        return lambda bounds: iter([Leg(whole, rows, bounds)])
+
+    def located(self, order: NDArray[np.int64]) -> tuple["DataSet", NDArray[np.int64]]:
+        """Those rows, as the data set that holds them and their indices in it."""
         whole, rows = self.in_place()
-        order = order if rows is None else rows[order]
-        return lambda bounds: iter([Leg(whole, order, bounds)])
+        return whole, order if rows is None else rows[order]
 
     def sample(self, size: int, generator: np.random.Generator) -> "DataSet":
         """About that many random rows, all in memory."""

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_folder(path: Path, name: str) -> None:
+    """That `replacing` could start its new file. The message calls `path` by that name."""
+    try:
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise ValueError(f"Cannot write {name}: {error.strerror}.") from None
 
 
 def remove_drafts(path: str | os.PathLike[str]) -> None:

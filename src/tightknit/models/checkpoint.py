@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 import threading
 import time
 import warnings
@@ -11,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tightknit.core.files import remove_drafts, replacing
+from tightknit.core.files import check_folder, remove_drafts, replacing
 from tightknit.core.ranks import Ranks
 from tightknit.core.signals import catching_signals, uninterrupted
 from tightknit.models import storage
@@ -62,12 +61,7 @@ class Checkpoint:
                     self._state = {}
 
     def _read(self) -> dict[str, Any]:
-        try:
-            tempfile.TemporaryFile(dir=self._path.resolve().parent).close()
-        except OSError as error:
-            raise ValueError(
-                f"Cannot write the checkpoint {self._path}: {error.strerror}."
-            ) from None
+        check_folder(self._path, f"the checkpoint {self._path}")
         remove_drafts(self._path)
         if not self._path.exists():
             return {}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tightknit.core import budget
+from tightknit.core.budget import Budget
 from tightknit.core.data import is_sparse
 from tightknit.core.ranks import Ranks
 from tightknit.models.remainder import Remainder
@@ -57,7 +57,7 @@ def pooled(rows: Rows, ranks: Ranks, has_classes: bool) -> tuple[Rows, Remainder
         raise ValueError("groups cannot span ranks. Give the groups to hold out as X_val.")
     n_rows, row_bytes = len(values), 8 * _values_a_row(rows.table)
     counts, sizes = zip(*ranks.gathered((n_rows, row_bytes)), strict=True)
-    size = min(budget.SAMPLE_ROWS, max(1000, budget.Budget().sample // max(sizes)))
+    size = Budget().sample_size(max(sizes))
     chosen = np.random.default_rng([0, ranks.rank]).random(n_rows) < size / sum(counts)
     if has_classes and values.shape[1] == 1:
         _, firsts, classes = np.unique(values[:, 0], return_index=True, return_inverse=True)
@@ -72,7 +72,8 @@ def pooled(rows: Rows, ranks: Ranks, has_classes: bool) -> tuple[Rows, Remainder
         None if rows.weights is None else np.concatenate([share.weights for share in shares]),
         own=np.repeat(np.arange(ranks.size), [len(share.table) for share in shares]) == ranks.rank,
     )
-    return sample, Remainder(ranks, len(others), lambda _: map(rows.take, [others][: len(others)]))
+    pieces = [others] if len(others) else []
+    return sample, Remainder(ranks, len(others), lambda extra: map(rows.take, pieces))
 
 
 def _values_a_row(table: Table) -> int:

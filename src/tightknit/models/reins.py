@@ -13,9 +13,8 @@ class Reins:
     """They are set by some rows' targets, and then hold any rows'."""
 
     def __init__(self, values: NDArray[np.float64]) -> None:
-        self._bounds, self._ordinary = np.array([_limits(column) for column in values.T]).transpose(
-            1, 2, 0
-        )
+        # Each is (the low and the high end, targets).
+        self._bounds, self._ordinary = np.stack([_limits(column) for column in values.T], axis=-1)
         self._first, self._count = "", 0
 
     def applied(self, rows: Rows) -> Rows:

@@ -8,13 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core import budget
+from tightknit.core.budget import Budget
 from tightknit.core.ranks import Ranks
 from tightknit.reading.source import Source
 from tightknit.tables.sheet import JOINT, Sheet
 from tightknit.tables.splicing import check_alike, rows_of, spliced
-
-_LEAST_ROWS = 1000
 
 
 class Picks(NamedTuple):
@@ -31,7 +29,12 @@ class Sample:
     own: NDArray[np.bool_]  # its rows that came from this process
     positions: NDArray[np.int64]  # of those, among this process's rows
     n_rows: int  # this process's, in the sample or not
+    n_in_all: int  # every rank's
     _exemplars: Picks | None = None  # the first row with each value of a watched column
+
+    @property
+    def is_whole(self) -> bool:
+        return self.n_in_all == len(self.sheet)
 
     @classmethod
     def drawn(
@@ -44,11 +47,11 @@ class Sample:
         """All the rows, for one process with no limit on memory."""
         if source.budget is None and ranks.size == 1:
             sheet = spliced(list(source.whole_sheets(expected)), source.name)
-            return cls(sheet, np.ones(len(sheet), bool), np.arange(len(sheet)), len(sheet))
+            n_rows = len(sheet)
+            return cls(sheet, np.ones(n_rows, bool), np.arange(n_rows), n_rows, n_rows)
         sheets = source.sheets(expected)
         first = next(sheets)
-        room = (source.budget or budget.Budget()).sample * len(first) // max(1, first.n_bytes)
-        size = min(budget.SAMPLE_ROWS, max(_LEAST_ROWS, room))
+        size = (source.budget or Budget()).sample_size(first.n_bytes, len(first))
         reservoir, exemplars = _Reservoir(size, ranks.rank), _Exemplars(watched(first), size)
         sheets, first = chain([first], sheets), rows_of(first, np.arange(0))
         for sheet in sheets:
@@ -59,7 +62,8 @@ class Sample:
         sizes, counts = zip(*ranks.gathered((size, reservoir.n_rows)), strict=True)
         own = reservoir.thinned(min(sizes) / sum(counts), source.name)
         pooled = _pooled(own, ranks, source.name)
-        return cls(*pooled, own.positions, reservoir.n_rows, exemplars.found(source.name))
+        found = exemplars.found(source.name)
+        return cls(*pooled, own.positions, reservoir.n_rows, sum(counts), found)
 
     def with_every_value(self, column: str, ranks: Ranks) -> "Sample":
         """Adds a row for each value of the watched column that the sample lacks."""
@@ -88,10 +92,8 @@ class _Reservoir:
 
     def add(self, picks: Picks, source: str) -> None:
         self.n_rows += len(picks.positions)
-        draws, share = (
-            self._generator.random(len(picks.positions)),
-            self._size / max(1, self.n_rows),
-        )
+        draws = self._generator.random(len(picks.positions))
+        share = self._size / max(1, self.n_rows)
         self._kept.append(picks.rows(draws < share))
         self._draws = np.append(self._draws, draws[draws < share])
         if len(self._draws) > 1.3 * self._size or len(self._kept) > 1000:

@@ -51,10 +51,8 @@ class Source:
             return self
         self.check_rereadable("--distributed")
         seen = ranks.gathered([(str(path.resolve()), _mark(path)) for path, _ in self.paths])
-        name, sharers = (
-            ranks.agreed(self.name),
-            [i for i, own in enumerate(seen) if own == seen[ranks.rank]],
-        )
+        name = ranks.agreed(self.name)
+        sharers = [rank for rank, theirs in enumerate(seen) if theirs == seen[ranks.rank]]
         place, n_sharers = sharers.index(ranks.rank), len(sharers)
         # With few files, one more than the others' would keep them all waiting.
         if len(self.paths) % n_sharers and len(self.paths) < 4 * n_sharers:

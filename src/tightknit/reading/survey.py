@@ -19,17 +19,16 @@ class Survey:
     """`examples` are the sample's rows that have targets. They are the same on every rank."""
 
     def __init__(self, source: Source, targets: list[str], task: str | None, ranks: Ranks) -> None:
-        self.ranks, self._source = ranks, source.shared_out(ranks)
+        self._source = source.shared_out(ranks)
         files, self.budget = source.files, source.budget
         lists = each(files.drop), each(files.categorical), each(files.numeric)
         self._roles = Roles(targets, *lists, files.weight, files.group)
         ranks.require_same({"the columns' roles": self._roles, "the task": task})
         if self.budget:
             source.check_rereadable("--max-memory")
-        sample = self._sample(task)
+        sample = self._sample(task, ranks)
         self._sampled, self.n_further = sample.positions, sample.n_rows - len(sample.positions)
-        self.n_rows = sum(ranks.gathered(sample.n_rows))
-        self.is_whole = self.n_rows == len(sample.sheet)
+        self.n_rows, self.is_whole = sample.n_in_all, sample.is_whole
         if files.group and not self.is_whole:
             raise ValueError(
                 "--group needs all the rows in one memory. Put the groups to hold out in a file "
@@ -73,16 +72,15 @@ class Survey:
         n_rows = len(self.examples.X) if self.is_whole else self.n_rows
         return f"{self.name}: {self.examples.describe(n_rows)}"
 
-    def _sample(self, task: str | None) -> Sample:
+    def _sample(self, task: str | None, ranks: Ranks) -> Sample:
         def lone_target(sheet: Sheet) -> str | None:
             targets = self._roles.found_in(sheet).target
             return targets[0] if len(targets) == 1 and task != "regression" else None
 
-        sample = Sample.drawn(self._source, self._roles.target, self.ranks, lone_target)
-        is_part = sum(self.ranks.gathered(sample.n_rows)) > len(sample.sheet)
-        if not (is_part and (target := lone_target(sample.sheet))):
+        sample = Sample.drawn(self._source, self._roles.target, ranks, lone_target)
+        if sample.is_whole or not (target := lone_target(sample.sheet)):
             return sample
         with warnings.catch_warnings(action="ignore"):  # they come when it is read in earnest
             roles = self._roles.found_in(sample.sheet)
             classify, _ = read_targets(self._source.reader(sample.sheet), roles, task)
-        return sample.with_every_value(target, self.ranks) if classify else sample
+        return sample.with_every_value(target, ranks) if classify else sample

@@ -59,6 +59,28 @@ def open_sheets(
         for flag in (f for f, value in flags.items() if value is not None and f not in used):
             warnings.warn(f"--{flag} does not apply to {source}, which is {form}.", stacklevel=3)
 
+    def read_text(text: Iterator[str]) -> Iterator[Sheet]:
+        head = [line.removeprefix("\ufeff") for line in islice(text, 1000)]
+        lines, form = chain(head, text), "csv" if delimiter else _text_format(head, source)
+        if form == "json":
+            from tightknit.tables.formats.json_lines import read_json
+
+            takes("JSON", "encoding")
+            yield read_json(lines, source, decimal)
+        elif form == "arff":
+            from tightknit.tables.formats.weka import read_arff
+
+            takes("ARFF", "encoding")
+            yield read_arff(lines, source)
+        elif form == "libsvm":
+            from tightknit.tables.formats.libsvm import read_libsvm
+
+            takes("LIBSVM", "encoding")
+            yield read_libsvm(lines, source)
+        else:
+            takes("CSV", "encoding", "delimiter", "header")
+            yield from read_csv(lines, source, delimiter, header, expected, portion)
+
     with _on_disk(path) as local:
         with local.open("rb") as file:
             start = file.read(6)
@@ -81,26 +103,7 @@ def open_sheets(
             yield from read_parquet(local, source, portion)
         else:
             with _lines(local, source, encoding, start.startswith(_GZIP)) as text:
-                head = [line.removeprefix("\ufeff") for line in islice(text, 1000)]
-                lines, form = chain(head, text), "csv" if delimiter else _text_format(head, source)
-                if form == "json":
-                    from tightknit.tables.formats.json_lines import read_json
-
-                    takes("JSON", "encoding")
-                    yield read_json(lines, source, decimal)
-                elif form == "arff":
-                    from tightknit.tables.formats.weka import read_arff
-
-                    takes("ARFF", "encoding")
-                    yield read_arff(lines, source)
-                elif form == "libsvm":
-                    from tightknit.tables.formats.libsvm import read_libsvm
-
-                    takes("LIBSVM", "encoding")
-                    yield read_libsvm(lines, source)
-                else:
-                    takes("CSV", "encoding", "delimiter", "header")
-                    yield from read_csv(lines, source, delimiter, header, expected, portion)
+                yield from read_text(text)
 
 
 def _text_format(head: list[str], source: str) -> str:
