@@ -111,7 +111,7 @@ def columns(rounds: int) -> None:
 
 def bfloat16(rounds: int) -> None:
     try:
-        check_bfloat16()
+        check_bfloat16("cpu")
     except ValueError as refusal:
         print(refusal)
         return

@@ -6,7 +6,10 @@ import numpy as np
 
 from tightknit import Network, Objective
 from tightknit.core.activations import OUTPUTS
-from tightknit.core.losses import LOSSES
+from tightknit.core.architecture import Architecture
+from tightknit.core.data import DataSet
+from tightknit.core.embeddings import Embeddings
+from tightknit.core.losses import LOSSES, Loss
 
 PENGUINS = Path(__file__).parent.parent / "examples" / "penguins.csv"
 
@@ -66,3 +69,35 @@ def assert_close(actual, expected, tolerance):
 def smooth_table(n_rows=300, seed=0):
     X = np.random.default_rng(seed).normal(size=(n_rows, 4))
     return X, 2 * X[:, 0] + X[:, 1] * X[:, 2]
+
+
+CURVES = {"n_curves": 3, "curve_width": 2, "n_knots": 5}
+LEVELS = {"n_categories": 2, "n_levels": 7}
+PARTS = {
+    "curves": {"embeddings": Embeddings(**CURVES)},
+    "levels": {"embeddings": Embeddings(**LEVELS)},
+    "scale": {"scaled": True},
+    "mix": {"mixed": True},
+    "smoothed logistic": {"loss": Loss("logistic", (0.2,))},
+    "smoothed cross-entropy": {"loss": Loss("cross_entropy", (0.2,))},
+    "all": {"embeddings": Embeddings(**CURVES, **LEVELS), "scaled": True, "mixed": True},
+}
+
+
+def recipe_case(name, dtype=np.float64, n_rows=9, n_direct=2):
+    parts = dict(PARTS[name])
+    loss, embeddings = parts.pop("loss", Loss("squared")), parts.get("embeddings", Embeddings())
+    widths = n_direct + embeddings.width, 5, 4, 3
+    architecture = Architecture(widths, ("silu", "relu"), loss.formula.output or "tanh", **parts)
+    generator = np.random.default_rng(0)
+    columns = [
+        generator.normal(size=(n_rows, n_direct)),
+        generator.uniform(-1, 5, (n_rows, embeddings.n_curves)).clip(0, 4),
+        generator.integers(7, size=(n_rows, embeddings.n_categories)),
+    ]
+    targets = generator.choice([-1, 1], (n_rows, 3))
+    if loss.name == "cross_entropy":
+        targets = generator.integers(3, size=(n_rows, 1))
+    data = DataSet(np.hstack(columns).astype(dtype), targets.astype(dtype))
+    theta = 0.5 * generator.normal(size=architecture.n_parameters)
+    return (architecture, loss, np.dtype(dtype)), data, theta

@@ -5,6 +5,10 @@ import pytest
 from tightknit.cli import main
 
 
+def pytest_addoption(parser):
+    parser.addoption("--card", action="store_true", help="run tests/gpu on a real NVIDIA GPU")
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """Runs a command in an empty folder, checks its status, and gives its two streams."""

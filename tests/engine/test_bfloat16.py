@@ -50,7 +50,7 @@ def test_it_is_as_accurate_and_its_model_runs_anywhere(monkeypatch, tmp_path):
     (X, y), new = smooth_table(600), smooth_table(600, seed=1)
     options = {"preset": "fast", "n_members": 1, "random_state": 0}
     with monkeypatch.context() as patch:
-        patch.setattr(settings, "check_bfloat16", lambda: None)
+        patch.setattr(settings, "check_bfloat16", lambda _: None)
         Regressor(precision="bfloat16", **options).fit(X, y).save(tmp_path / "model")
         with pytest.raises(ValueError, match=r"solver='lbfgs'.*bfloat16"):
             Regressor(precision="bfloat16", solver="lbfgs").fit(X, y)

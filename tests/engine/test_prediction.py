@@ -10,6 +10,7 @@ from cases import assert_close
 from scipy.special import softmax
 
 from tightknit import Classifier
+from tightknit.backends.choice import Hardware
 from tightknit.backends.reference import Reference
 from tightknit.kernels.targets import TARGETS
 from tightknit.models.readout import Readout
@@ -50,8 +51,10 @@ def test_on_every_target(target, precision, tolerance, monkeypatch):
     X = numbers(401, 1, spread=3)
     X[0], X[1], X[2] = np.nan, 1e300, -1e300
     expected = expected_scores(model, X)
-    assert_close(model.scores(X, 3), expected, tolerance)
-    assert_close(model.scores(X, 1, softmax=True), softmax(expected, axis=1), 10 * tolerance)
+    assert_close(model.scores(X, Hardware(3)), expected, tolerance)
+    assert_close(
+        model.scores(X, Hardware(1), softmax=True), softmax(expected, axis=1), 10 * tolerance
+    )
 
 
 @pytest.mark.parametrize("settings", [{}, {"preset": "plain", "bias": False}, {"hidden": ()}])

@@ -116,7 +116,7 @@ def test_steps_with_an_exchange_match_the_reference(n_threads):
 
     for name in ("cpu", "reference"):
         factors = dict.fromkeys(network.parts, Factors())
-        backend = make_backend(network, Loss("squared"), FLOAT64, n_threads, name)
+        backend = make_backend(network, Loss("squared"), FLOAT64, n_threads, name=name)
         stepper = backend.stepper(Stepping(Adam(), factors, dropout=True, exchange=triple))
         stepper.write(0, theta)
         sums = stepper.run(data, Batches(np.arange(100), np.array([0, 60, 60, 100]), steps, 5))

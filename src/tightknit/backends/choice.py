@@ -1,9 +1,10 @@
 """From a back end's name to the back end."""
 
+import re
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,14 @@ from tightknit.core.architecture import Architecture
 from tightknit.core.backend import Backend
 from tightknit.core.checks import check_choice
 from tightknit.core.data import DataSet
+from tightknit.core.extras import require
 from tightknit.core.losses import Loss
 from tightknit.core.ranks import ALONE, Ranks
+
+
+class Hardware(NamedTuple):
+    n_jobs: int | None = None
+    device: str = "cpu"
 
 
 def make_backend(
@@ -23,14 +30,35 @@ def make_backend(
     loss: Loss,
     dtype: np.dtype[Any],
     n_jobs: int | None = None,
-    name: str = "cpu",
+    device: str = "cpu",
+    name: str | None = None,
 ) -> Backend:
     n_threads = resolve_threads(n_jobs)
-    if check_choice("backend", name, ("cpu", "reference")) == "reference":
+    if name is not None:
+        check_choice("backend", name, ("cpu", "reference"))
+    if (card := card_of(device)) is not None:
+        if name == "cpu":
+            raise ValueError(f"backend='cpu' cannot run on device={device!r}. Leave it unset.")
+        from tightknit.backends.gpu.backend import Gpu
+
+        return Gpu(architecture, loss, dtype, device=card)
+    if name == "reference":
         return Reference(architecture, loss, dtype)
     from tightknit.backends.cpu.engine import Engine  # loads LLVM
 
     return Engine(architecture, loss, dtype, n_threads)
+
+
+def card_of(device: Any) -> Any:
+    """PyTorch's device, or None for the CPU. One that cannot be used is refused."""
+    if not (isinstance(device, str) and re.fullmatch(r"cpu|cuda(:[0-9]+)?", device)):
+        raise ValueError(f"device must be cpu, cuda or one GPU, as in cuda:1; got {device!r}.")
+    if device == "cpu":
+        return None
+    require("gpu", f"device={device!r}")
+    from tightknit.backends.gpu import card
+
+    return card.find_card(device)
 
 
 def ranks_of(comm: Any) -> Ranks:
@@ -54,9 +82,11 @@ def with_other_ranks(own: DataSet, ranks: Ranks) -> DataSet:
     return Shards(own, ranks) if isinstance(ranks, Communicator) else own
 
 
-def check_bfloat16() -> None:
+def check_bfloat16(device: str) -> None:
     from tightknit.kernels.targets import current_target, has_bfloat16
 
+    if device != "cpu":
+        raise ValueError("precision='bfloat16' is for the CPU. On a GPU, use precision='float32'.")
     if not has_bfloat16(current_target()):
         raise ValueError(
             "precision='bfloat16' needs a CPU with the AVX512-BF16 instructions, as AMD's have "

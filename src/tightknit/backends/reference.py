@@ -4,28 +4,26 @@ It uses the array API alone. Rows are rows here, so a layer computes s = z W + b
 (inputs, outputs).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.backends.reference_curvature import ReferenceCurvature, jacobian
+from tightknit.backends.reference_steps import ReferenceStepper
 from tightknit.core.activations import ACTIVATIONS
 from tightknit.core.architecture import Architecture, Key
 from tightknit.core.arrays import Array, Namespace
-from tightknit.core.backend import Batches, Depth, Stepping, StepSums
+from tightknit.core.backend import WORK_AT_A_TIME, Depth, Stepping
 from tightknit.core.data import DataSet, dense
-from tightknit.core.dropout import N_LEVELS, row_keys, unit_draws
-from tightknit.core.embeddings import Lookup
+from tightknit.core.dropout import N_LEVELS, Dropout, row_keys, unit_draws
 from tightknit.core.losses import Loss
 
-
-class Dropout(NamedTuple):
-    rate: float
-    seed: int
-    first_position: int
+Indices = NDArray[np.int64]
 
 
 class Forward(NamedTuple):
@@ -46,6 +44,11 @@ class Reference:
     loss: Loss
     dtype: np.dtype[Any]
     xp: Namespace = np
+    device: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A module cannot be pickled."""
+        return partial(type(self), device=self.device), (self.architecture, self.loss, self.dtype)
 
     def forward(self, p: dict[Key, Array], x: Array, dropout: Dropout | None = None) -> Forward:
         xp = self.xp
@@ -56,14 +59,15 @@ class Reference:
             s = z @ p["weights", layer] + p.get(("bias", layer), 0.0)
             z = ACTIVATIONS[name].value(xp, s)
             slope = ACTIVATIONS[name].slope(xp, s, z)
-            mask = 1.0 if dropout is None else self._dropout_mask(dropout, layer, z)
             if self.architecture.mixed:
-                gaps.append((z - s) * mask)
-                z, slope = s + p["mix", layer] * (z - s), 1 + p["mix", layer] * (slope - 1)
-            z = z * mask
+                gaps.append(z - s)
+                z, slope = s + p["mix", layer] * gaps[-1], 1 + p["mix", layer] * (slope - 1)
+            if dropout:
+                mask = self._dropout_mask(dropout, layer, z)
+                z, slope, gaps[layer:] = z * mask, slope * mask, [g * mask for g in gaps[layer:]]
             inputs.append(z)
             sums.append(s)
-            slopes.append(slope * mask)
+            slopes.append(slope)
         last = self.architecture.n_layers - 1
         scores = z @ p["weights", last] + p.get(("bias", last), 0.0)
         return Forward(x, unscaled, inputs, sums, slopes, gaps, scores)
@@ -86,11 +90,10 @@ class Reference:
 
     def losses(self, s: Array, y: Array) -> tuple[Array, Array]:
         """Each output's term of each row's loss, and the loss's derivative in s."""
-        xp = self.xp
-        numbers = self.array(self.loss.per_output(s.shape[1]))
+        xp, numbers = self.xp, self.loss_numbers
         if self.loss.name == "cross_entropy":
             if y.shape[1] == 1:
-                y = xp.astype(y == xp.arange(s.shape[1], dtype=s.dtype), s.dtype)
+                y = xp.astype(xp.astype(y, xp.int64) == self._count_to(s.shape[1]), s.dtype)
             y = (1 - numbers) * y + numbers / s.shape[1]
             log_z = self._log_softmax(s)
             return -y * log_z, xp.exp(log_z) - y
@@ -108,14 +111,13 @@ class Reference:
         return ACTIVATIONS[output].value(self.xp, s)
 
     def sum_and_gradient(
-        self, theta: Array, data: DataSet, dropout: Dropout | None = None
+        self, theta: Array, rows: DataSet, dropout: Dropout | None = None
     ) -> tuple[Array, Array]:
         """The weighted sum of the rows' losses, and its gradient."""
         p = self.unpack(theta)
-        forward = self.forward(p, self.array(data.features), dropout)
-        terms, delta = self.losses(forward.scores, self.array(data.targets))
-        weights = 1.0 if data.weights is None else self.array(data.weights)[:, None]
-        return self.xp.sum(weights * terms), self.backward(p, forward, weights * delta)
+        forward = self.forward(p, rows.features, dropout)
+        total, delta = self._sum(forward, rows)
+        return total, self.backward(p, forward, delta)
 
     def unpack(self, theta: Array) -> dict[Key, Array]:
         return {
@@ -126,19 +128,24 @@ class Reference:
     def pack(self, p: dict[Key, Array]) -> Array:
         return self.xp.concat([self.xp.reshape(p[key], (-1,)) for key in self.architecture.parts])
 
-    def array(self, values: Any) -> Array:
-        return self.xp.asarray(dense(values), dtype=getattr(self.xp, self.dtype.name))
+    def _sum(self, forward: Forward, rows: DataSet) -> tuple[Array, Array]:
+        """The weighted sum of the rows' losses, and its derivative in the last layer's s."""
+        terms, delta = self.losses(forward.scores, rows.targets)
+        if rows.weights is not None:
+            terms, delta = rows.weights[:, None] * terms, rows.weights[:, None] * delta
+        return self.xp.sum(terms), delta
 
     def _embed(self, p: dict[Key, Array], x: Array) -> Array:
         """The direct features, and then what each position stands for."""
-        xp, lookups = self.xp, self.architecture.lookups
-        pieces = []
-        for lookup in lookups:
-            shares, tables = self._shares(lookup, x), p[lookup.role, 0]
-            if lookup.role == "curves":  # (positions, terms, width): a table for each position
-                tables = _swapped(xp, xp.reshape(tables, (tables.shape[0], -1, lookup.width)))
-            pieces.append(xp.reshape(_swapped(xp, shares @ tables), (x.shape[0], -1)))
-        return xp.concat([x[:, : self.architecture.n_direct], *pieces], axis=1) if lookups else x
+        xp, pieces = self.xp, [x[:, : self.architecture.n_direct]]
+        for role, positions, inputs, width in self.architecture.lookups:
+            if role == "levels":
+                values = xp.take(p[role, 0], self._levels(x[:, positions]), axis=0)
+            else:  # (positions, terms, width): a table for each position
+                tables = _swapped(xp, xp.reshape(p[role, 0], (p[role, 0].shape[0], -1, width)))
+                values = _swapped(xp, self._shares(x[:, positions]) @ tables)
+            pieces.append(xp.reshape(values, (x.shape[0], inputs.stop - inputs.start)))
+        return xp.concat(pieces, axis=1) if len(pieces) > 1 else x
 
     def _input_gradients(
         self, p: dict[Key, Array], forward: Forward, delta: Array
@@ -149,31 +156,66 @@ class Reference:
         if self.architecture.scaled:
             gradient["scale", 0] = xp.sum(delta * forward.unscaled, axis=0)
             delta = delta * p["scale", 0]
-        for lookup in self.architecture.lookups:
-            own = xp.reshape(delta[:, lookup.inputs], (delta.shape[0], -1, lookup.width))
-            each = self._shares(lookup, forward.features).mT @ _swapped(xp, own)
-            is_shared = lookup.role == "levels"
-            gradient[lookup.role, 0] = xp.sum(each, axis=0) if is_shared else _swapped(xp, each)
+        for role, positions, inputs, width in self.architecture.lookups:
+            x = forward.features[:, positions]
+            if role == "levels":
+                own = xp.reshape(delta[:, inputs], (x.shape[0] * x.shape[1], width))
+                gradient[role, 0] = self.sums_by_index(own, self._levels(x), p[role, 0].shape[0])
+            else:
+                own = _swapped(xp, xp.reshape(delta[:, inputs], (*x.shape, width)))
+                gradient[role, 0] = _swapped(xp, self._shares(x).mT @ own)
         return gradient
 
-    def _shares(self, lookup: Lookup, x: Array) -> Array:
-        """(positions, rows, rows of the parameters): how much of each a position takes."""
-        xp, embeddings = self.xp, self.architecture.embeddings
-        n_rows = embeddings.n_knots if lookup.role == "curves" else embeddings.n_levels
-        distances = xp.abs(x[:, lookup.positions].T[:, :, None] - self.array(np.arange(n_rows)))
-        shares = xp.where(distances < 1, 1 - distances, 0.0)
-        return shares @ self.array(embeddings.basis) if lookup.role == "curves" else shares
+    def _levels(self, positions: Array) -> Array:
+        return self.xp.astype(self.xp.reshape(positions, (-1,)), self.xp.int64)
+
+    def _shares(self, positions: Array) -> Array:
+        """(curves, rows, terms): how much of each of its curve's parameters a position takes."""
+        xp, knots = self.xp, self._count_to(self._basis.shape[0])
+        distances = xp.abs(positions.T[:, :, None] - xp.astype(knots, positions.dtype))
+        return xp.where(distances < 1, 1 - distances, 0.0) @ self._basis
 
     def _log_softmax(self, s: Array) -> Array:
         shifted = s - self.xp.max(s, axis=1, keepdims=True)
         return shifted - self.xp.log(self.xp.sum(self.xp.exp(shifted), axis=1, keepdims=True))
 
     def _dropout_mask(self, dropout: Dropout, layer: int, z: Array) -> Array:
-        xp = self.xp
-        positions = dropout.first_position + xp.arange(z.shape[0], dtype=xp.int64)
-        keys = row_keys(dropout.seed, layer, positions)
-        draws = unit_draws(keys[:, None], xp.arange(z.shape[1], dtype=xp.int64))
-        return xp.astype(draws >= int(dropout.rate * N_LEVELS), z.dtype) / (1 - dropout.rate)
+        keys = row_keys(dropout.seed, layer, dropout.first_position + self._count_to(z.shape[0]))
+        draws = unit_draws(keys[:, None], self._count_to(z.shape[1]))
+        return self.xp.astype(draws >= int(dropout.rate * N_LEVELS), z.dtype) / (1 - dropout.rate)
+
+    def _count_to(self, stop: int) -> Array:
+        return self.xp.arange(stop, dtype=self.xp.int64, device=self.device)
+
+    # Constants are kept, since a step that sent one to a GPU would have to wait for it.
+
+    @cached_property
+    def loss_numbers(self) -> Array:
+        return self.array(self.loss.per_output(self.architecture.widths[-1]))
+
+    @cached_property
+    def _basis(self) -> Array:
+        return self.array(self.architecture.embeddings.basis)
+
+    # How rows and numbers reach `xp`, and come back. `gpu/` does these in its own way.
+
+    def array(self, values: Any) -> Array:
+        return self.xp.asarray(dense(values), dtype=getattr(self.xp, self.dtype.name))
+
+    def on_host(self, values: Array) -> NDArray[Any]:
+        return np.from_dlpack(values)
+
+    def pieces(self, data: DataSet, again: bool = True) -> Iterator[DataSet]:
+        """All the rows, in order. `again` says that they will be asked for again."""
+        yield data.converted(self.array)
+
+    def batches(self, data: DataSet, order: Indices, bounds: Indices) -> Iterator[DataSet]:
+        for first, stop in pairwise(bounds.tolist()):
+            yield data.take(order[first:stop]).converted(self.array)
+
+    def sums_by_index(self, values: Array, indices: Array, n_sums: int) -> Array:
+        chosen = self._count_to(n_sums)[:, None] == indices
+        return self.xp.astype(chosen, values.dtype) @ values
 
     # The rest is the interface of core/backend.py.
 
@@ -181,20 +223,32 @@ class Reference:
         return ReferencePredictor(self, self.unpack(self.array(np.array(theta))), depth)
 
     def loss_sum(self, theta: Array, data: DataSet) -> float:
-        return self.loss_sum_and_gradient(theta, data)[0]
+        p = self.unpack(self.array(theta))
+        totals = [self._sum(self.forward(p, own.features), own)[0] for own in self.pieces(data)]
+        return float(self.on_host(self.xp.stack(totals)).sum(dtype=np.float64))
 
     def loss_sum_and_gradient(self, theta: Array, data: DataSet) -> tuple[float, Array]:
-        total, gradient = self.sum_and_gradient(self.array(theta), data)
-        return float(total), np.from_dlpack(gradient)
+        theta, totals, gradient = self.array(theta), [], 0.0
+        for piece in self.pieces(data):
+            total, own = self.sum_and_gradient(theta, piece)
+            totals.append(total)
+            gradient = gradient + own
+        total = self.on_host(self.xp.stack(totals)).sum(dtype=np.float64)
+        return float(total), self.on_host(gradient)
 
-    def curvature(self, theta: Array, data: DataSet, exact: bool) -> ReferenceCurvature:
-        return ReferenceCurvature(self, theta, data, exact)
+    def curvature(self, theta: Array, data: DataSet, exact: bool) -> Callable[[Array], Array]:
+        p = self.unpack(self.array(np.array(theta)))
+        multiply = ReferenceCurvature(self, p, data.converted(self.array), exact)
+        return lambda direction: self.on_host(multiply(self.array(direction)))
 
     def jacobian(self, theta: Array, features: Array) -> NDArray[Any]:
-        return jacobian(self, theta, features)
+        return self.on_host(jacobian(self, self.unpack(self.array(theta)), self.array(features)))
 
-    def stepper(self, stepping: Stepping) -> "ReferenceStepper":
+    def stepper(self, stepping: Stepping) -> ReferenceStepper:
         return ReferenceStepper(self, stepping)
+
+    def steps_at_a_time(self, work: int) -> int:
+        return max(1, WORK_AT_A_TIME // work)
 
 
 def _swapped(xp: Namespace, values: Array) -> Array:
@@ -208,65 +262,13 @@ class ReferencePredictor:
     depth: Depth
 
     def __call__(self, features: Array) -> NDArray[Any]:
-        forward = self.net.forward(self.parameters, self.net.array(features))
+        rows = DataSet(features, np.empty((features.shape[0], 0)))
+        pieces = self.net.pieces(rows, again=False)
+        return np.concatenate([self.net.on_host(self._results(own.features)) for own in pieces])
+
+    def _results(self, x: Array) -> Array:
+        forward = self.net.forward(self.parameters, x)
         if self.depth == "features":
-            return np.from_dlpack(forward.inputs[-1])
+            return forward.inputs[-1]
         output = self.net.architecture.output if self.depth == "outputs" else "identity"
-        return np.from_dlpack(self.net.apply_output(output, forward.scores))
-
-
-class ReferenceStepper:
-    def __init__(self, net: Reference, stepping: Stepping) -> None:
-        rule, factors, self._dropout, self._lazy, _, self._exchange = stepping
-
-        def per_parameter(number_of: Callable[[Key], float]) -> Array:
-            return net.array(net.architecture.spread({key: number_of(key) for key in factors}))
-
-        self._net, self._rule = net, rule
-        self._rate_factors = per_parameter(lambda key: factors[key].learning_rate)
-        self._shrinkage_factors = per_parameter(lambda key: factors[key].shrinkage)
-        self._is_bias = per_parameter(lambda key: key[0] == "bias")
-        self._state = [per_parameter(lambda key: 0.0) for _ in range(1 + rule.n_moments)]
-
-    def run(self, data: DataSet, batches: Batches) -> StepSums:
-        xp, is_bias = self._net.xp, self._is_bias
-        sums = np.empty((2, len(batches.steps)))
-        for i, step in enumerate(batches.steps.tolist()):
-            loss_scale, weight_penalty, bias_penalty, rate, shrinkage, dropout_rate, c = step
-            first, stop = batches.bounds[i : i + 2].tolist()
-            dropout = Dropout(dropout_rate, batches.seed, first) if self._dropout else None
-            theta, *moments = self._state
-
-            batch = data.take(batches.order[first:stop])
-            total, gradient = self._net.sum_and_gradient(theta, batch, dropout)
-            if self._exchange:
-                self._exchange(on_host := np.from_dlpack(gradient).copy())
-                gradient = self._net.array(on_host)
-            penalty = is_bias * bias_penalty + (1 - is_bias) * weight_penalty
-            gradient = loss_scale * gradient + penalty * theta
-            direction, new_moments = self._rule.direction(xp, gradient, moments, c.tolist())
-            shrunk = theta * (1 - shrinkage * self._shrinkage_factors)
-
-            new_state = [shrunk - rate * self._rate_factors * direction, *new_moments]
-            squares = (1 - is_bias) * theta * theta
-            if self._lazy:
-                moves = self._touched(batch.features)
-                pairs = zip(new_state, self._state, strict=True)
-                new_state = [xp.where(moves, new, old) for new, old in pairs]
-                squares = xp.where(moves, squares, 0.0)
-            self._state, sums[:, i] = new_state, (float(total), float(xp.sum(squares)))
-        return StepSums(*sums)
-
-    def _touched(self, features: Array) -> Array:
-        net, xp = self._net, self._net.xp
-        masks = net.unpack(xp.ones_like(self._is_bias) > 0)
-        masks["weights", 0] = (
-            masks["weights", 0] & xp.any(net.array(features) != 0, axis=0)[:, None]
-        )
-        return net.pack(masks)
-
-    def read(self, index: int) -> NDArray[Any]:
-        return np.from_dlpack(self._state[index]).copy()
-
-    def write(self, index: int, values: NDArray[Any]) -> None:
-        self._state[index] = self._net.array(values.copy())
+        return self.net.apply_output(output, forward.scores)

@@ -4,10 +4,7 @@ A product with v is the rate at which the gradient changes as theta moves along 
 1994). Each `moved_x` below is the rate at which x changes.
 """
 
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING
 
 from tightknit.core.activations import ACTIVATIONS
 from tightknit.core.architecture import Key
@@ -21,11 +18,12 @@ if TYPE_CHECKING:
 class ReferenceCurvature:
     """Multiplies by the Hessian of the weighted sum of losses or, unless `exact`, by sum J'BJ."""
 
-    def __init__(self, net: "Reference", theta: Array, data: DataSet, exact: bool) -> None:
-        self._net, self._exact = net, exact
-        self._p = p = net.unpack(net.array(np.array(theta)))
-        self._forward = forward = net.forward(p, net.array(data.features))
-        self._targets, self._weights = net.array(data.targets), net.array(data.row_weights)[:, None]
+    def __init__(self, net: "Reference", p: dict[Key, Array], rows: DataSet, exact: bool) -> None:
+        self._net, self._p, self._exact, self._targets = net, p, exact, rows.targets
+        self._forward = forward = net.forward(p, rows.features)
+        self._weights = 1.0 if rows.weights is None else rows.weights[:, None]
+        if not exact:
+            return
         # The ordinary way back, which the Hessian differentiates.
         last = net.architecture.n_layers - 1
         self._deltas = {last: self._weights * net.losses(forward.scores, self._targets)[1]}
@@ -37,9 +35,9 @@ class ReferenceCurvature:
             s, z = forward.sums[layer], forward.inputs[layer + 1]
             self._bends[layer] = in_z * activation.bend(net.xp, s, z)
 
-    def __call__(self, direction: Array) -> NDArray[Any]:
+    def __call__(self, direction: Array) -> Array:
         net, p, forward, xp = self._net, self._p, self._forward, self._net.xp
-        v, n_layers = net.unpack(net.array(direction)), net.architecture.n_layers
+        v, n_layers = net.unpack(direction), net.architecture.n_layers
         moved_z, moved_s = [xp.zeros_like(forward.inputs[0])], []
         for layer in range(n_layers):
             own = forward.inputs[layer] @ v["weights", layer] + v.get(("bias", layer), 0.0)
@@ -49,7 +47,7 @@ class ReferenceCurvature:
 
         moved_delta = self._weights * self._through_loss(moved_s[-1])
         if not self._exact:
-            return np.from_dlpack(net.backward(p, forward, moved_delta))
+            return net.backward(p, forward, moved_delta)
         product: dict[Key, Array] = {}
         for layer in reversed(range(n_layers)):
             z, delta = forward.inputs[layer], self._deltas[layer]
@@ -59,7 +57,7 @@ class ReferenceCurvature:
                 in_z = moved_delta @ p["weights", layer].T + delta @ v["weights", layer].T
                 bent = self._bends[layer - 1] * moved_s[layer - 1]
                 moved_delta = in_z * forward.slopes[layer - 1] + bent
-        return np.from_dlpack(net.pack(product))
+        return net.pack(product)
 
     def _through_loss(self, moved: Array) -> Array:
         """Multiplies each row by its loss's second derivative in the last layer's s."""
@@ -72,21 +70,21 @@ class ReferenceCurvature:
             terms = bends * (moved - xp.sum(z * moved, axis=1, keepdims=True))
             return terms - z * xp.sum(terms, axis=1, keepdims=True)
         output = ACTIVATIONS[net.loss.chained_output(net.architecture.output)]
-        u, numbers = output.value(xp, s), net.array(net.loss.per_output(s.shape[1]))
+        u, numbers = output.value(xp, s), net.loss_numbers
         bends = net.loss.formula.bend(xp, u, y, numbers) * output.slope(xp, s, u) ** 2
         if self._exact:
             bends = bends + net.loss.formula.slope(xp, u, y, numbers) * output.bend(xp, s, u)
         return bends * moved
 
 
-def jacobian(net: "Reference", theta: Array, features: Array) -> NDArray[Any]:
+def jacobian(net: "Reference", p: dict[Key, Array], features: Array) -> Array:
     """Backpropagation from each output in turn, with nothing summed over the rows."""
-    xp, architecture, p = net.xp, net.architecture, net.unpack(net.array(theta))
-    forward = net.forward(p, net.array(features))
+    xp, architecture, forward = net.xp, net.architecture, net.forward(p, features)
     s, n_rows = forward.scores, features.shape[0]
     z, per_output = net.apply_output(architecture.output, s), []
+    units = xp.eye(s.shape[1], dtype=s.dtype, device=net.device)
     for k in range(s.shape[1]):
-        unit = net.array(np.arange(s.shape[1]) == k)
+        unit = units[k, :]
         if architecture.output == "softmax":
             delta = z[:, k : k + 1] * (unit - z)
         else:
@@ -98,4 +96,4 @@ def jacobian(net: "Reference", theta: Array, features: Array) -> NDArray[Any]:
             if layer > 0:
                 delta = (delta @ p["weights", layer].T) * forward.slopes[layer - 1]
         per_output.append(xp.concat([parts[key] for key in architecture.parts], axis=1))
-    return np.from_dlpack(xp.stack(per_output, axis=1))
+    return xp.stack(per_output, axis=1)

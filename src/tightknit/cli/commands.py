@@ -56,6 +56,7 @@ def train(
     ] = None,
     random_state: Annotated[int, option("N", "The random seed [0].", "--seed")] = 0,
     n_jobs: shared.Threads = None,
+    device: shared.Device = "cpu",
     quiet: Annotated[bool, option("", "Print no progress.", "-q", "--quiet")] = False,
     preset: Annotated[str | None, option("NAME", "plain, fast, default or best.")] = None,
     hidden: Annotated[
@@ -122,6 +123,7 @@ def predict(
     proba: Annotated[bool, option("", "Add each class's probability.", "--proba")] = False,
     keep: Annotated[list[str] | None, option("COLUMN", "Copy across. Repeatable.")] = None,
     n_jobs: shared.Threads = None,
+    device: shared.Device = "cpu",
     max_memory: shared.Memory = None,
     encoding: shared.Encoding = "utf-8",
     delimiter: shared.Delimiter = None,
@@ -135,7 +137,7 @@ def predict(
     flags = locals().copy()
     from tightknit.cli import predicting
 
-    predicting.predict(model, shared.pop_source(flags), out, proba, keep or [], n_jobs)
+    predicting.predict(model, shared.pop_source(flags), out, proba, keep or [], n_jobs, device)
 
 
 @app.command()
@@ -144,6 +146,7 @@ def evaluate(
     data: shared.Data,
     as_json: Annotated[bool, option("", "Print one JSON object.", "--json")] = False,
     n_jobs: shared.Threads = None,
+    device: shared.Device = "cpu",
     max_memory: shared.Memory = None,
     encoding: shared.Encoding = "utf-8",
     delimiter: shared.Delimiter = None,
@@ -157,7 +160,7 @@ def evaluate(
     flags = locals().copy()
     from tightknit.cli import scoring
 
-    scoring.evaluate(model, shared.pop_source(flags), as_json, n_jobs)
+    scoring.evaluate(model, shared.pop_source(flags), as_json, n_jobs, device)
 
 
 @app.command()

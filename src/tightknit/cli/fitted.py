@@ -6,18 +6,21 @@ from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
+from tightknit.backends.choice import card_of
 from tightknit.tables.sheet import counted, listing
 from tightknit.tables.table import Table
 
 _MOST_LABELS = 1000  # that are remembered for a warning
 
 
-def load_model(path: Path, n_jobs: int | None) -> Any:
+def load_model(path: Path, n_jobs: int | None = None, device: str = "cpu") -> Any:
     from tightknit import load
 
+    card_of(device)
     model: Any = load(path)
     if not hasattr(model, "predict"):
         raise ValueError(f"{path} holds a function's approximation. Open it with tightknit.load.")
+    model.set_params(device=device)
     return model if n_jobs is None else model.set_params(n_jobs=n_jobs)
 
 

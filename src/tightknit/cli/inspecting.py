@@ -13,7 +13,7 @@ _MOST_COLUMNS = 200
 
 
 def inspect(path: Path) -> None:
-    model = load_model(path, None)._fitted
+    model = load_model(path)._fitted
     columns = description.columns(model)
     shown = list(islice(columns.items(), _MOST_COLUMNS))
     shown += [("...", f"{len(columns):,} in all")] * (len(columns) > len(shown))
@@ -30,4 +30,4 @@ def inspect(path: Path) -> None:
 def export(path: Path, out: Path | None) -> None:
     out = out or path.with_suffix(".onnx")
     check_output(out, [path])
-    load_model(path, None).to_onnx(out)
+    load_model(path).to_onnx(out)

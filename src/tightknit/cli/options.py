@@ -88,6 +88,7 @@ Memory = Annotated[str | None, option("SIZE", "Stream the rows, within a size su
 Worksheet = Annotated[str | None, option("NAME", "The workbook's sheet, by name or position.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Threads = Annotated[int | None, option("N", "Threads to use.", "--threads")]
+Device = Annotated[str, option("NAME", "cpu, or cuda for an NVIDIA GPU [cpu].")]
 Encoding = Annotated[str, option("NAME", "The text's encoding, if it is not UTF-8.")]
 Delimiter = Annotated[
     str | None, option("CHAR", "What separates cells, such as ';' or tab.", parser=_parse_delimiter)

@@ -37,6 +37,7 @@ def predict(
     proba: bool,
     keep: Sequence[str],
     n_jobs: int | None,
+    device: str,
 ) -> None:
     out = None if str(out) == "-" else out
     if out:
@@ -45,7 +46,7 @@ def predict(
             raise ValueError(
                 f"Predictions are written as .csv, .csv.gz or .parquet, not {other[0]}."
             )
-    model = load_model(model_path, n_jobs)
+    model = load_model(model_path, n_jobs, device)
     if proba and not hasattr(model, "predict_proba"):
         cause = f"the {model.settings_['loss']} loss" if is_classifier(model) else "regression"
         raise ValueError(f"--proba does not apply: {cause} gives no probabilities.")

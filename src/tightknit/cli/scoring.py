@@ -20,8 +20,10 @@ from tightknit.tables.sheet import counted, listing
 from tightknit.tables.table import Table
 
 
-def evaluate(model_path: Path, source: Source, as_json: bool, n_jobs: int | None) -> None:
-    model = load_model(model_path, n_jobs)
+def evaluate(
+    model_path: Path, source: Source, as_json: bool, n_jobs: int | None, device: str
+) -> None:
+    model = load_model(model_path, n_jobs, device)
     results = scores(model, Needs.of(model._fitted).examples(source, model._fitted.row_bytes))
     defined = {name: value if math.isfinite(value) else None for name, value in results.items()}
     show(json.dumps(defined) if as_json else as_lines(results))

@@ -6,6 +6,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from tightknit.backends.choice import card_of
 from tightknit.cli.judging import held_out_results, held_out_summary, save_report, trial_on
 from tightknit.cli.launching import launched
 from tightknit.cli.options import pop_source
@@ -32,6 +33,7 @@ def train(flags: dict[str, Any]) -> None:
         task = task or "regression"
 
     with launched(flags.pop("distributed")) as ranks:
+        card_of(flags["device"])  # its absence should not wait for the reading
         source = pop_source(flags)
         test, validation = (
             source.alike([flags.pop(name)]) if name in flags else None

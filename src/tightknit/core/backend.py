@@ -16,6 +16,9 @@ from tightknit.core.updates import MAX_COEFFICIENTS, Rule
 # Where a forward pass stops: at the last hidden layer, the last layer's s, or the output z.
 Depth = Literal["features", "scores", "outputs"]
 
+# Multiply-adds of the forward pass: about a tenth of a second, with the way back, on one core.
+WORK_AT_A_TIME = 1_200_000_000
+
 # The numbers that may change from one mini-batch step to the next.
 STEP = np.dtype(
     [
@@ -123,3 +126,6 @@ class Backend(Protocol):
 
     def stepper(self, stepping: Stepping) -> Stepper:
         """A stepper whose theta and moments are zero."""
+
+    def steps_at_a_time(self, work: int) -> int:
+        """How many steps of that many multiply-adds to run between two looks at the clock."""

@@ -98,9 +98,13 @@ class DataSet:
         """Always there, and above zero even where float32 has rounded one away."""
         return np.ones(len(self)) if self.weights is None else self.weights + np.float64(1e-300)
 
-    def take(self, rows: NDArray[np.intp]) -> "DataSet":
+    def take(self, rows: Array) -> "DataSet":
         weights = None if self.weights is None else self.weights[rows]
         return DataSet(self.features[rows], self.targets[rows], weights)
+
+    def converted(self, convert: Callable[[Array], Array]) -> "DataSet":
+        weights = None if self.weights is None else convert(self.weights)
+        return DataSet(convert(self.features), convert(self.targets), weights)
 
     def without_absent_rows(self) -> "DataSet":
         """A row of weight zero is absent: not even an overflow in it may count."""

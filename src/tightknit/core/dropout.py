@@ -4,10 +4,18 @@ Each is a hash of where it is used, so a mask depends on neither the back end no
 The arithmetic is on 32 bits, and is written to give the same bits in wider integers.
 """
 
+from typing import NamedTuple
+
 from tightknit.core.arrays import Array
 
 N_LEVELS = 1 << 24
 _LOW_BITS = 0xFFFFFFFF
+
+
+class Dropout(NamedTuple):
+    rate: float
+    seed: int
+    first_position: int  # of the batch, in the epoch's order of rows
 
 
 def _scramble(x: Array) -> Array:

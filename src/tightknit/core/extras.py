@@ -2,10 +2,15 @@
 
 from importlib.util import find_spec
 
-_PACKAGES = {"mpi": ("mpi4py",), "onnx": ("onnx",), "report": ("jinja2", "matplotlib")}
+_PACKAGES = {
+    "gpu": ("torch", "array_api_compat"),
+    "mpi": ("mpi4py",),
+    "onnx": ("onnx",),
+    "report": ("jinja2", "matplotlib"),
+}
 
 
-def require(extra: str) -> None:
+def require(extra: str, user: str = "This") -> None:
     for package in _PACKAGES[extra]:
         if find_spec(package) is None:
-            raise ModuleNotFoundError(f"This needs {package}: pip install 'tightknit[{extra}]'")
+            raise ModuleNotFoundError(f"{user} needs {package}: pip install 'tightknit[{extra}]'")

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from sklearn.base import BaseEstimator, TransformerMixin, is_classifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from tightknit.backends.choice import ranks_of, threads_of
+from tightknit.backends.choice import Hardware, card_of, ranks_of, threads_of
 from tightknit.core.checks import check_count, check_number
 from tightknit.core.extras import require
 from tightknit.core.files import replacing
@@ -62,6 +63,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     time_limit: float | None = None
     checkpoint: str | os.PathLike[str] | None = None
     precision: str | None = None
+    device: str = "cpu"
     n_jobs: int | None = None
     random_state: int | np.random.RandomState | None = None
     verbose: int = 0
@@ -96,7 +98,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> NDArray[np.floating]:
         """The learned features: the last hidden layer, with an ensemble's side by side."""
         model, table = self._fitted, self._table(X)
-        features = model.features(table, self.n_jobs)
+        features = model.features(table, self._hardware)
         return features.astype(np.result_type(features, table.numbers.dtype), copy=False)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
@@ -107,7 +109,8 @@ class Estimator(TransformerMixin, BaseEstimator):
     def save(self, path: str | os.PathLike[str], *, notes: dict[str, Any] | None = None) -> None:
         """Writes the model to one file, atomically. `notes` come back as `notes_`."""
         model = self._fitted if notes is None else replace(self._fitted, notes=notes)
-        parameters = self.get_params() | {"checkpoint": None}  # a path means nothing elsewhere
+        # A path and a GPU mean nothing elsewhere.
+        parameters = self.get_params() | {"checkpoint": None, "device": "cpu"}
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = None
         data = storage.to_bytes({"model": model, "parameters": parameters})
@@ -199,6 +202,11 @@ class Estimator(TransformerMixin, BaseEstimator):
         self.__dict__.update(state)
         if "_model" in state:
             self._model = storage.from_bytes(state["_model"], "The pickle")["model"]
+            try:
+                card_of(self.device)
+            except (ModuleNotFoundError, ValueError) as error:
+                warnings.warn(f"The unpickled model now has device='cpu'. {error}", stacklevel=2)
+                self.device = "cpu"
 
     # For subclasses
 
@@ -217,6 +225,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         ranks, class_weight = intake.ranks, getattr(self, "class_weight", None)
         settings, conditions = self._settings(), self._conditions(ranks)
         alike = {"time_limit": self.time_limit, "checkpoint": self.checkpoint is not None}
+        alike["whether device is the CPU"] = self.device == "cpu"
         ranks.require_same(settings | alike | {"class_weight": class_weight})
         checkpoint = None if self.checkpoint is None else Checkpoint(self.checkpoint, ranks)
         if checkpoint and checkpoint.seed is not None and self.random_state is None:
@@ -240,11 +249,11 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def _trial(self, X: Any, y: Any) -> Trial:
         rows = Rows.checked(self._table(X), self._read_y(y, "y"))
-        return Trial.on_rows(self._fitted, rows, self.n_jobs)
+        return Trial.on_rows(self._fitted, rows, self._hardware)
 
     def _scores(self, X: Any, softmax: bool = False) -> NDArray[np.float64]:
         if type(X) is not Files:
-            return self._fitted.scores(X, self.n_jobs, type(self).__name__, softmax)
+            return self._fitted.scores(X, self._hardware, type(self).__name__, softmax)
         needs = Needs.of(self._fitted)
         readers = needs.readers(Source.of(X), self._fitted.row_bytes)
         return np.vstack([self._scores(needs.read_features(own), softmax) for own in readers])
@@ -286,7 +295,11 @@ class Estimator(TransformerMixin, BaseEstimator):
         return as_table(X, self._schema, owner=type(self).__name__)
 
     def _settings(self) -> dict[str, Any]:
-        return checked_settings({name: getattr(self, name, None) for name in SETTINGS})
+        return checked_settings({name: getattr(self, name, None) for name in SETTINGS}, self.device)
+
+    @property
+    def _hardware(self) -> Hardware:
+        return Hardware(self.n_jobs, self.device)
 
     def _conditions(self, ranks: Ranks = ALONE) -> Conditions:
         limit = self.time_limit
@@ -298,4 +311,5 @@ class Estimator(TransformerMixin, BaseEstimator):
             threads_of(ranks, self.n_jobs),
             math.inf if limit is None else check_number("time_limit", limit),
             verbose and ranks.rank == 0,
+            self.device,
         )

@@ -35,7 +35,9 @@ class Objective:
         sample_weight: multiplies each row's loss. The mean divides by the weights' sum.
         delta: where Huber's loss turns from a square into a line. 1 if unset.
         quantiles: one for all outputs, or one for each. 0.5 if unset.
-        backend: "cpu", the compiled engine, or "reference", plain NumPy.
+        backend: "cpu", the compiled engine, or "reference", plain array code. If unset, it is the
+            first on the CPU and the second on a GPU.
+        device: "cpu", or "cuda" for an NVIDIA GPU, which gets a copy of X.
         n_jobs: the most threads to use. None is every core that the process may use.
         comm: an mpi4py communicator. X and Y are then this rank's rows, f is over those of all
             ranks, and all must make each call together, with the same vectors.
@@ -52,7 +54,8 @@ class Objective:
         sample_weight: ArrayLike | None = None,
         delta: float | None = None,
         quantiles: float | Sequence[float] | None = None,
-        backend: str = "cpu",
+        backend: str | None = None,
+        device: str = "cpu",
         n_jobs: int | None = None,
         comm: Any = None,
     ) -> None:
@@ -65,10 +68,13 @@ class Objective:
             C = None if C is None else check_number("C", C)
             own = _checked_data(network, checked_loss, X, Y, sample_weight)
             architecture, dtype = network._architecture, own.features.dtype
-            alike = {"network": network._architecture, "loss": checked_loss, "C": C}
-            ranks.require_same(alike | {"X's precision": dtype.name, "backend": backend})
+            alike: dict[str, Any] = {"network": architecture, "loss": checked_loss, "C": C}
+            alike |= {"X's precision": dtype.name, "backend": backend}
+            ranks.require_same(alike | {"whether device is the CPU": device == "cpu"})
             self._network, self._n_threads = network, threads_of(ranks, n_jobs)
-            engine = make_backend(architecture, checked_loss, dtype, self._n_threads, backend)
+            engine = make_backend(
+                architecture, checked_loss, dtype, self._n_threads, device, backend
+            )
             data = with_other_ranks(own.without_absent_rows(), ranks)
         self._problem = Problem.penalised(engine, data, C)
         self._scale = 1.0 if C is None else C * data.total_weight  # from the mean form to f

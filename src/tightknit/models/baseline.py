@@ -21,7 +21,7 @@ class Baseline:
     def __init__(self, architecture: Architecture, loss: Loss, data: DataSet) -> None:
         if loss.name in _LOG_LOSSES:
             loss = Loss(loss.name)  # with no label smoothing
-        self._architecture, self._loss = architecture, loss
+        self._reference = Reference(architecture, loss, np.dtype(np.float64))
         n_outputs = architecture.widths[-1]
         self._stride = 1 + len(data) * n_outputs // _MOST_CELLS
         if architecture.output == "softmax":
@@ -30,11 +30,6 @@ class Baseline:
             self.scores = self._bisect(*_sample(data, self._stride))
         targets, weights = _sample(data, self._stride)
         self.loss = float(np.average(self._row_losses(self.scores, targets), weights=weights))
-
-    @property
-    def _reference(self) -> Reference:
-        """Not kept, since it holds a module, which could not be sent to a worker."""
-        return Reference(self._architecture, self._loss, np.dtype(np.float64))
 
     def warn_unless_beaten(self, scores: Floats, data: DataSet) -> None:
         stride = 1 + scores.size // (10 * _MOST_CELLS)

@@ -12,7 +12,7 @@ def train_members(
     members: list[Member], course: Course, deadline: Deadline, n_threads: int
 ) -> list[Member]:
     """Returns those that there was time for. Threads suffice, since the engine frees the GIL."""
-    abreast = 1 if course.remainder else min(n_threads, len(members))
+    abreast = 1 if course.remainder or course.device != "cpu" else min(n_threads, len(members))
     # The threads that a member gets depend on its place alone, so that results repeat anywhere.
     last_round = len(members) % abreast
     shares = [n_threads // abreast] * (len(members) - last_round)

@@ -43,7 +43,7 @@ def train_further(
     if not states and recipe.learning_rate and "learning_rate" not in settings:
         recipe = replace(recipe, learning_rate=_STEADY_SHARE * recipe.learning_rate)
 
-    course = make_course(rows, recipe, encoder, task)
+    course = make_course(rows, recipe, encoder, task, conditions.device)
     members = new_members(recipe.n_members, seed)
     for i, member in enumerate(members):
         if conditions.verbose:

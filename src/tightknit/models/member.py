@@ -43,6 +43,7 @@ class Course:
     weight_unit: float = 1.0  # what the rows' weights were divided by
     validation: DataSet | None = None  # given by the user, in place of held-out rows
     remainder: Stored | None = None  # more rows to train on, of which `data` is a sample
+    device: str = "cpu"
 
     @property
     def ranks(self) -> Ranks:
@@ -171,7 +172,7 @@ class Member:
 
 def _problem(course: Course, data: DataSet, n_threads: int) -> Problem:
     recipe = course.recipe
-    backend = make_backend(course.architecture, course.loss, recipe.dtype, n_threads)
+    backend = make_backend(course.architecture, course.loss, recipe.dtype, n_threads, course.device)
     return Problem.penalised(backend, data, recipe.C and recipe.C * course.weight_unit)
 
 

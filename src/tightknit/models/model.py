@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from tightknit.backends.choice import make_backend
+from tightknit.backends.choice import Hardware, make_backend
 from tightknit.backends.reference import Reference
 from tightknit.core.architecture import Architecture
 from tightknit.core.backend import Depth, Predictor
@@ -77,31 +77,33 @@ class Model:
             self.readout.check(self.encoder.n_direct, self.architecture.widths[-1])
 
     def scores(
-        self, X: Any, n_jobs: int | None, owner: str = "the model", softmax: bool = False
+        self, X: Any, hardware: Hardware, owner: str = "the model", softmax: bool = False
     ) -> Floats:
         """The last layer's s: the mean of the members', through the readout.
 
         X is whatever `as_table` reads for `owner`.
         """
+        is_compiled = hardware.device == "cpu"
         if (
-            type(X) is np.ndarray
+            is_compiled
+            and type(X) is np.ndarray
             and X.shape[1:] == self._row_shape
             and X.dtype in _FLOATS
             and len(X)
         ):
             try:
-                return self._pipeline(n_jobs, softmax)(X)
+                return self._pipeline(hardware, softmax)(X)
             except FloatingPointError:
                 pass  # `as_table` names the cell
         table = as_table(X, self.encoder.schema, owner=owner)
-        if self.encoder.reads_numbers_alone:
-            return self._pipeline(n_jobs, softmax)(table.numbers)
+        if is_compiled and self.encoder.reads_numbers_alone:
+            return self._pipeline(hardware, softmax)(table.numbers)
         features = self.encoder.transform(table, self.recipe.dtype)
-        scores = self.read_out(self.mean_scores(features, n_jobs), features)
+        scores = self.read_out(self.mean_scores(features, hardware), features)
         return np.asarray(special.softmax(scores, axis=1)) if softmax else scores
 
-    def mean_scores(self, features: Any, n_jobs: int | None) -> Floats:
-        first, *others = self.predictors("scores", n_jobs)
+    def mean_scores(self, features: Any, hardware: Hardware) -> Floats:
+        first, *others = self.predictors("scores", hardware)
         total = first(features).astype(np.float64)
         for predict in others:
             total += predict(features)
@@ -147,28 +149,30 @@ class Model:
         assert isinstance(self.task, Classification)
         return self.task.log_probabilities(scores, self.recipe.output)
 
-    def features(self, table: Table, n_jobs: int | None) -> NDArray[np.floating]:
+    def features(self, table: Table, hardware: Hardware) -> NDArray[np.floating]:
         """The members' last hidden layers, side by side."""
         inputs = self.encoder.transform(table, self.recipe.dtype)
-        return np.hstack([predict(inputs) for predict in self.predictors("features", n_jobs)])
+        return np.hstack([predict(inputs) for predict in self.predictors("features", hardware)])
 
-    def predictors(self, depth: Depth, n_jobs: int | None) -> list[Predictor]:
-        if (depth, n_jobs) not in self._predictors:
-            backend = self._backend(n_jobs)
-            self._predictors[depth, n_jobs] = [backend.predictor(m, depth) for m in self.members]
-        return self._predictors[depth, n_jobs]
+    def predictors(self, depth: Depth, hardware: Hardware) -> list[Predictor]:
+        if (depth, hardware) not in self._predictors:
+            backend = self._backend(hardware)
+            self._predictors[depth, hardware] = [backend.predictor(m, depth) for m in self.members]
+        return self._predictors[depth, hardware]
 
-    def _pipeline(self, n_jobs: int | None, softmax: bool) -> Callable[[Any], Floats]:
-        if (n_jobs, softmax) not in self._pipelines:
+    def _pipeline(self, hardware: Hardware, softmax: bool) -> Callable[[Any], Floats]:
+        if (hardware, softmax) not in self._pipelines:
             from tightknit.backends.cpu.pipeline import Pipeline  # loads LLVM
 
             readout = self.readout or Readout(1.0, np.zeros_like(self.constant))
             parts = self.encoder, self.members, (readout.gain, readout.shifts, readout.linear)
-            self._pipelines[n_jobs, softmax] = Pipeline(self._backend(n_jobs), *parts, softmax)
-        return self._pipelines[n_jobs, softmax]
+            self._pipelines[hardware, softmax] = Pipeline(self._backend(hardware), *parts, softmax)
+        return self._pipelines[hardware, softmax]
 
-    def _backend(self, n_jobs: int | None) -> Any:
-        return make_backend(self.architecture, self.recipe.make_loss(), self.recipe.dtype, n_jobs)
+    def _backend(self, hardware: Hardware) -> Any:
+        return make_backend(
+            self.architecture, self.recipe.make_loss(), self.recipe.dtype, *hardware
+        )
 
     @cached_property
     def _row_shape(self) -> tuple[int] | None:
@@ -178,9 +182,9 @@ class Model:
         return (len(kinds),) if is_plain else None
 
     @cached_property
-    def _predictors(self) -> dict[tuple[Depth, int | None], list[Predictor]]:
+    def _predictors(self) -> dict[tuple[Depth, Hardware], list[Predictor]]:
         return {}
 
     @cached_property
-    def _pipelines(self) -> dict[tuple[int | None, bool], Callable[[Any], Floats]]:
+    def _pipelines(self) -> dict[tuple[Hardware, bool], Callable[[Any], Floats]]:
         return {}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tightknit.backends.choice import Hardware
 from tightknit.core.data import DataSet
 from tightknit.core.limits import check_limit
 from tightknit.models.baseline import Baseline
@@ -29,6 +30,11 @@ class Conditions:
     n_threads: int
     time_limit: float = math.inf
     verbose: bool = False
+    device: str = "cpu"
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.n_threads, self.device)
 
 
 class Setup(NamedTuple):
@@ -73,11 +79,11 @@ def prepare(
     return Setup(rows, recipe, encoder, task, reins)
 
 
-def make_course(rows: Rows, recipe: Recipe, encoder: Encoder, task: Task) -> Course:
+def make_course(rows: Rows, recipe: Recipe, encoder: Encoder, task: Task, device: str) -> Course:
     architecture, loss = recipe.make_architecture(encoder, task), recipe.make_loss(task)
     data = rows.encoded(encoder, task, loss, recipe.dtype)
     baseline = Baseline(architecture, loss, data)
-    return Course(recipe, architecture, loss, data, baseline, rows.weight_unit)
+    return Course(recipe, architecture, loss, data, baseline, rows.weight_unit, device=device)
 
 
 def full_course(
@@ -91,7 +97,7 @@ def full_course(
     rows, recipe, encoder, task, reins = setup
     if remainder:
         remainder.check_room(recipe, recipe.make_architecture(encoder, task), len(rows.table))
-    course = make_course(rows, recipe, encoder, task)
+    course = make_course(rows, recipe, encoder, task, conditions.device)
     encoder, data = add_effects(encoder, rows, course, conditions.seed, conditions.n_threads)
     encoder = remainder.ranks.agreed(encoder) if remainder else encoder
     course = replace(course, architecture=recipe.make_architecture(encoder, task), data=data)

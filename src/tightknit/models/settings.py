@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tightknit.backends.choice import check_bfloat16
+from tightknit.backends.choice import card_of, check_bfloat16
 from tightknit.core.activations import OUTPUTS
 from tightknit.core.checks import check_choice, check_count, check_flag, check_number
 from tightknit.core.schedules import SCHEDULES
@@ -25,12 +25,6 @@ def _hidden(setting: str, value: Any) -> tuple[int, ...]:
 
 def _name_or_names(setting: str, value: Any) -> Any:
     return tuple(value) if np.ndim(value) == 1 else value
-
-
-def _precision(setting: str, value: Any) -> str:
-    if check_choice(setting, value, ("float32", "float64", "bfloat16")) == "bfloat16":
-        check_bfloat16()
-    return str(value)
 
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
@@ -51,14 +45,18 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "weight_decay": partial(check_number, zero=True),
     "validation_fraction": partial(check_number, zero=True, below=1),
     "n_members": check_count,
-    "precision": _precision,
+    "precision": partial(check_choice, choices=("float32", "float64", "bfloat16")),
 }
 
 
-def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
+def checked_settings(settings: dict[str, Any], device: Any) -> dict[str, Any]:
     """Those that are set, in plain types. `presets.py` checks that they suit each other."""
-    return {
+    checked = {
         name: _CHECKS[name](name, value) if name in _CHECKS else value
         for name, value in settings.items()
         if value is not None
     }
+    card_of(device)
+    if checked.get("precision") == "bfloat16":
+        check_bfloat16(device)
+    return checked

@@ -92,17 +92,17 @@ def train(
             ) from None
         raise
     try:
-        return _finished(model_of(trained), trained, course, deadline, conditions.n_threads)
+        return _finished(model_of(trained), trained, course, deadline, conditions)
     except KeyboardInterrupt:
         raise Interrupted(replace(model_of(trained), stop_reason="interrupted")) from None
 
 
 def _finished(
-    model: Model, members: list[Member], course: Course, deadline: Deadline, n_threads: int
+    model: Model, members: list[Member], course: Course, deadline: Deadline, conditions: Conditions
 ) -> tuple[Model, HeldOut]:
     """Makes the last use of the held-out rows."""
-    recipe = course.recipe
-    held_out = held_out_scores(model.predictors("scores", n_threads), members, course)
+    recipe, n_threads = course.recipe, conditions.n_threads
+    held_out = held_out_scores(model.predictors("scores", conditions.hardware), members, course)
     if recipe.calibrated and held_out.is_unseen:
         readout, scores = calibrate(course, held_out, n_threads, with_linear=deadline.left > 0)
         model, held_out = replace(model, readout=readout), held_out._replace(scores=scores)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.backends.choice import Hardware
 from tightknit.core.data import is_sparse
 from tightknit.models.held_out import Fold, HeldOut
 from tightknit.models.metrics import main_error, metrics
@@ -28,10 +29,12 @@ class Trial:
     held_out: HeldOut
 
     @classmethod
-    def on_rows(cls, model: Model, rows: Rows, n_jobs: int | None) -> "Trial":
+    def on_rows(cls, model: Model, rows: Rows, hardware: Hardware) -> "Trial":
         recipe = model.recipe
         data = rows.encoded(model.encoder, model.task, recipe.make_loss(model.task), recipe.dtype)
-        fold = Fold(np.arange(len(data)), np.zeros(0, bool), lambda x: model.mean_scores(x, n_jobs))
+        fold = Fold(
+            np.arange(len(data)), np.zeros(0, bool), lambda x: model.mean_scores(x, hardware)
+        )
         scores = model.read_out(fold.predict(data.features), data.features)
         return cls(model, HeldOut(scores, data, [fold]))
 
@@ -65,7 +68,7 @@ class Trial:
             chosen = generator.permutation(np.flatnonzero(fold.trained))[:_MOST_ROWS_TO_FIT]
             with warnings.catch_warnings(action="ignore"):
                 fits.append(train(rows.take(chosen), classes, settings, conditions)[0])
-            own = fits[-1].scores((validation or rows).take(fold.rows).table, conditions.n_threads)
+            own = fits[-1].scores((validation or rows).take(fold.rows).table, conditions.hardware)
             scores.append(fits[0].task.rescaled(own, fits[-1].task, model.recipe.output))
         return metrics(fits[0], np.vstack(scores), self.truth)
 

@@ -14,9 +14,6 @@ from tightknit.core.schedules import SCHEDULES, hurried
 from tightknit.core.updates import Rule
 from tightknit.solvers.solver import Progress, State
 
-# Multiply-adds of the forward pass: about a tenth of a second, with the way back, on one core.
-_WORK_PER_CALL = 1_200_000_000
-
 
 @dataclass(frozen=True)
 class MiniBatch:
@@ -62,7 +59,7 @@ class MiniBatchRun:
         batch_size = min(solver.batch_size, len(problem.data))
         work = architecture.row_work(problem.data.density) * batch_size
         work += 16 * (work if solver.lazy else architecture.n_parameters)  # the update
-        self._steps_per_call = max(1, _WORK_PER_CALL // work)
+        self._steps_per_call = problem.backend.steps_at_a_time(work)
         self._epoch: Epoch | None = None
         self._sums: list[StepSums] = []
 

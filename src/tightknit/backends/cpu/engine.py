@@ -17,7 +17,7 @@ from tightknit.backends.cpu.sources import DataBuffers, Form
 from tightknit.backends.cpu.stepper import EngineStepper
 from tightknit.backends.cpu.team import Team
 from tightknit.core.architecture import Architecture
-from tightknit.core.backend import Depth, Stepping
+from tightknit.core.backend import WORK_AT_A_TIME, Depth, Stepping
 from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss
 from tightknit.kernels.targets import current_target
@@ -61,6 +61,9 @@ class Engine:
 
     def stepper(self, stepping: Stepping) -> EngineStepper:
         return (ExchangingStepper if stepping.exchange else EngineStepper)(self, stepping)
+
+    def steps_at_a_time(self, work: int) -> int:
+        return max(1, WORK_AT_A_TIME // work)
 
     def threads_for(self, n_rows: int, row_work: int, least: int = _WORK_TO_WAKE_A_THREAD) -> int:
         return max(1, min(self.max_threads, n_rows, n_rows * row_work // least))

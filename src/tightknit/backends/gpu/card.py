@@ -1,0 +1,46 @@
+"""Finding the GPU, and living within its memory."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+
+T = TypeVar("T")
+
+
+def find_card(name: str) -> torch.device:
+    """`name` is "cuda", or "cuda:" and a number."""
+    number, n_cards = name.partition(":")[2], torch.cuda.device_count()
+    if not torch.backends.cuda.is_built():
+        reason = f"PyTorch {torch.__version__} was built without CUDA. Install a CUDA build"
+    elif not torch.cuda.is_available():
+        reason = "PyTorch finds no NVIDIA GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    elif number and int(number) >= n_cards:
+        reason = f"the last GPU is cuda:{n_cards - 1}. Name one of them"
+    else:
+        return torch.device("cuda", int(number) if number else torch.cuda.current_device())
+    raise ValueError(f"device={name!r} cannot be used: {reason}, or use device='cpu'.")
+
+
+def sent(values: Any, dtype: DTypeLike, device: torch.device) -> torch.Tensor:
+    return torch.tensor(np.ascontiguousarray(values, dtype), device=device)
+
+
+def if_room(make: Callable[[], T], spare_bytes: int, device: torch.device) -> T | None:
+    """What `make` puts on the card, if that leaves so much free."""
+    try:
+        _spare = torch.empty(spare_bytes, dtype=torch.uint8, device=device)
+        return make()
+    except torch.OutOfMemoryError:
+        return None
+
+
+@contextmanager
+def naming(cure: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise MemoryError(f"The GPU's memory is full. {cure}, or use device='cpu'.") from error

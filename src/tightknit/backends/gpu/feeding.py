@@ -1,0 +1,79 @@
+"""Getting rows to the card: a whole table once if there is room, and otherwise in chunks."""
+
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tightknit.backends.gpu.card import if_room, sent
+from tightknit.core.data import DataSet, is_sparse
+
+Indices = NDArray[np.int64]
+
+CELLS_IN_A_CHUNK = 1 << 25
+
+# By the id of the host's data set, for as long as that lives, so that an ensemble's members
+# share one copy. None: there was no room.
+_tables: dict[tuple[int, torch.device], DataSet | None] = {}
+
+
+@dataclass(frozen=True)
+class Feeder:
+    device: torch.device
+    dtype: np.dtype[Any]
+
+    def batches(
+        self, data: DataSet, order: Indices, bounds: Indices, spare_bytes: int | None
+    ) -> Iterator[DataSet]:
+        """Dense tensors of the rows order[bounds[i]:bounds[i + 1]], for each i.
+
+        The table stays on the card if it leaves `spare_bytes` free, and never if that is None.
+        """
+        order, bounds = order[bounds[0] : bounds[-1]], bounds - bounds[0]
+        table = None if spare_bytes is None else self._resident(data, spare_bytes)
+        if table is not None:
+            rows = sent(order, np.int64, self.device)
+            yield from (table.take(rows[first:stop]) for first, stop in pairwise(bounds.tolist()))
+            return
+        batch_cells = np.diff(bounds).max() * (data.values_a_row + data.targets.shape[1])
+        n_batches = max(1, int(CELLS_IN_A_CHUNK / max(1, batch_cells)))
+        for first in range(0, len(bounds) - 1, n_batches):
+            own = bounds[first : first + n_batches + 1]
+            yield from self._chunk(data.take(order[own[0] : own[-1]]), (own - own[0]).tolist())
+
+    def _resident(self, data: DataSet, spare_bytes: int) -> DataSet | None:
+        if is_sparse(data.features):
+            return None
+        key = id(data), self.device
+        if key not in _tables:
+            weakref.finalize(data, _tables.pop, key, None)
+            _tables[key] = if_room(lambda: data.converted(self._sent), spare_bytes, self.device)
+        return _tables[key]
+
+    def _chunk(self, data: DataSet, bounds: list[int]) -> Iterator[DataSet]:
+        if not is_sparse(matrix := data.features):
+            chunk = data.converted(self._sent)
+            yield from (chunk.take(slice(*span)) for span in pairwise(bounds))
+            return
+        # Sparse rows travel as they are, and become dense a batch at a time.
+        width, starts = matrix.shape[1], matrix.indptr
+        rows = np.repeat(np.arange(len(data), dtype=np.int64), np.diff(starts))
+        cells = sent(rows * width + matrix.indices, np.int64, self.device)
+        values = self._sent(matrix.data)
+        chunk = DataSet(np.empty((len(data), 0)), data.targets, data.weights).converted(self._sent)
+        for first, stop in pairwise(bounds):
+            own, batch = (
+                slice(int(starts[first]), int(starts[stop])),
+                chunk.take(slice(first, stop)),
+            )
+            features = values.new_zeros((stop - first) * width)
+            features.index_add_(0, cells[own] - first * width, values[own])
+            yield DataSet(features.view(stop - first, width), batch.targets, batch.weights)
+
+    def _sent(self, values: NDArray[Any]) -> torch.Tensor:
+        return sent(values, self.dtype, self.device)
