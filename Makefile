@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint plots benchmark-environment
+.PHONY: demo test test-all test-gpu lint plots benchmark-environment
 
 demo: .venv/.base
 	mkdir -p build
@@ -17,6 +17,11 @@ test: .venv/.test
 # Also the tests that start MPI ranks and a Dask cluster, or kill a run.
 test-all: test
 	$(BIN)/python -m pytest -q -m processes
+
+# On a machine with an NVIDIA GPU.
+test-gpu: .venv/.test
+	$(BIN)/python -m pytest -q tests/gpu --card
+	$(BIN)/python benchmarks/gpu.py
 
 lint: .venv/.test
 	$(BIN)/ruff check .
