@@ -19,7 +19,7 @@ from joblib import Parallel, delayed
 from suite import measure, read_split, score, scored_tables, warm_up
 
 from tightknit import Classifier, Regressor
-from tightknit.models import training
+from tightknit.models import preparation
 from tightknit.models.presets import choose_recipe
 from tightknit.models.recipe import Recipe
 
@@ -27,15 +27,18 @@ make_architecture = Recipe.make_architecture
 
 
 def recipe(**changes):
-    return patch.object(training, "choose_recipe", lambda *a: replace(choose_recipe(*a), **changes))
+    def changed(*arguments):
+        return replace(choose_recipe(*arguments), **changes)
+
+    return patch.object(preparation, "choose_recipe", changed)
 
 
 def encoding(**changes):
     def changed(*arguments):
         chosen = choose_recipe(*arguments)
-        return replace(chosen, encoding=replace(chosen.encoding, **changes))
+        return replace(chosen, style=replace(chosen.style, **changes))
 
-    return patch.object(training, "choose_recipe", changed)
+    return patch.object(preparation, "choose_recipe", changed)
 
 
 def network(**changes):
@@ -52,7 +55,6 @@ LEFT_OUT = {
     "activation mixes": lambda: network(mixed=False),
     "cycles (one cycle instead)": lambda: recipe(schedule="one_cycle"),
     "dropout on small tables": lambda: recipe(dropout=0.0),
-    "dropout on every table": lambda: recipe(dropout=0.1),  # put in, not left out
     "weight decay": lambda: recipe(weight_decay=0.0),
     "label smoothing": lambda: recipe(smoothing=0.0),
     "calibration and the linear blend": lambda: recipe(calibrated=False),

@@ -48,7 +48,7 @@ def measure(case: str) -> list[str]:
         given, encoded = X.nbytes, 4 * len(X) * model.architecture.n_features
     else:
         given = encoded = X.data.nbytes + X.indices.nbytes
-    known = given + y.nbytes, encoded, 3 * model.members.nbytes, libraries
+    known = given + y.nbytes, encoded, 3 * model.thetas.nbytes, libraries
     return [case, *(f"{size / 1e6:,.0f}" for size in (peak, *known, peak - sum(known)))]
 
 

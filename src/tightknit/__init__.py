@@ -1,4 +1,7 @@
-"""Fast, accurate fully-connected neural networks for tables and feature vectors."""
+"""Fast, accurate fully-connected neural networks for tables and feature vectors.
+
+The names in `__all__` and those of `tightknit.sklearn` are public. Every other module is private.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,33 +9,38 @@ from typing import TYPE_CHECKING, Any
 from tightknit.core.version import __version__ as __version__
 
 __all__ = [
+    "Approximation",
     "Classifier",
     "Files",
     "Network",
     "Objective",
     "Regressor",
+    "Result",
     "approximate",
     "load",
     "minimize",
 ]
 
 if TYPE_CHECKING:
+    from tightknit.approximation.result import Approximation
     from tightknit.approximation.search import approximate
     from tightknit.estimators.classifier import Classifier
     from tightknit.estimators.loading import load
     from tightknit.estimators.regressor import Regressor
-    from tightknit.mathematics.minimize import minimize
+    from tightknit.mathematics.minimize import Result, minimize
     from tightknit.mathematics.network import Network
     from tightknit.mathematics.objective import Objective
     from tightknit.reading.files import Files
 
 # Imported on first use, so that `tightknit --help` loads neither LLVM nor scikit-learn.
 _HOMES = {
+    "Approximation": "approximation.result",
     "Classifier": "estimators.classifier",
     "Files": "reading.files",
     "Network": "mathematics.network",
     "Objective": "mathematics.objective",
     "Regressor": "estimators.regressor",
+    "Result": "mathematics.minimize",
     "approximate": "approximation.search",
     "load": "estimators.loading",
     "minimize": "mathematics.minimize",

@@ -217,3 +217,10 @@ def test_help_loads_no_numerical_library():
     )
     assert "--target" in done.stdout
     assert not any(name in done.stderr for name in ("numpy", "numba", "sklearn"))
+
+
+def test_flags_that_are_easily_confused(run, frame):
+    assert "use -o" in run("train", "data.csv", "--output", "model.bin", status=2).err
+    flags = "--quantiles 0.5 --epochs 1 --n-members 1 --random-state 1 --n-jobs 1"
+    run("train", "data.csv", "--target", "grade", *flags.split())  # quantiles are of amounts
+    assert tightknit.load("model.safetensors").settings_["loss"] == "quantile"

@@ -49,7 +49,7 @@ def crossed(run):
 
 def test_the_summary_and_the_importances_tell_signal_from_noise(run, crossed):
     trained = run("train", "crossed.csv", "--target", "y", "--preset", "fast", "--report", "r.html")
-    results = tightknit.load(MODEL).notes_["held_out"]["results"]
+    results = tightknit.load(MODEL)._model.appraisal["results"]
     assert results["network"]["r2"] > 0.9 and results["linear"]["r2"] < 0.05
     assert results["constant"]["rmse"] == pytest.approx(crossed.y.std(ddof=0), rel=1e-4)
     summary = re.search(r"On 1,500 held-out rows:\n(.*\n){4}", trained.err)[0]
@@ -61,7 +61,7 @@ def test_the_summary_and_the_importances_tell_signal_from_noise(run, crossed):
 
 def test_the_linear_rival_is_a_good_one(run, frame):
     run("train", "data.csv", "--target", "amount", *QUICK, "--validation", "data.csv")
-    assert tightknit.load(MODEL).notes_["held_out"]["results"]["linear"]["r2"] > 0.99
+    assert tightknit.load(MODEL)._model.appraisal["results"]["linear"]["r2"] > 0.99
 
 
 @pytest.mark.parametrize(

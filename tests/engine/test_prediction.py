@@ -37,7 +37,7 @@ def fitted(precision="float32", **settings):
 def expected_scores(model, X):
     features = model.encoder.transform(as_table(X), np.dtype(np.float64))
     reference = Reference(model.architecture, model.recipe.make_loss(), features.dtype)
-    each = [reference.predictor(theta, "scores")(features) for theta in model.members]
+    each = [reference.predictor(theta, "scores")(features) for theta in model.thetas]
     return model.read_out(np.mean(each, axis=0), features)
 
 

@@ -115,7 +115,7 @@ def test_a_fit_leaves_no_weights_for_the_collector():
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert held < 2.5 * model._model.members.nbytes  # the weights, and the engine's copy
+    assert held < 2.5 * model._model.thetas.nbytes  # the weights, and the engine's copy
 
 
 def test_a_model_of_dense_rows_takes_sparse_ones():

@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 from cases import PENGUINS
 
-from tightknit import Classifier, Regressor, load
+from tightknit import Classifier, Files, Regressor, load
 from tightknit.models import storage
 
 TABLE = pd.read_csv(PENGUINS)
@@ -68,14 +68,14 @@ def test_files_that_are_not_ours_or_not_sound_are_refused(model, path, monkeypat
 
     assert "not a tightknit model" in refusal(pickle.dumps(model))
     assert "not a tightknit model" in refusal(safetensors.numpy.save({"w": np.ones(3)}))
-    short = replace(model._model, members=model._model.members[:, 1:])
+    short = replace(model._model, thetas=model._model.thetas[:, 1:])
     assert "its weights have shape" in refusal(storage.to_bytes({"model": short}))
     sound = model._model
     for change in (
         {"readout": replace(sound.readout, shifts=sound.readout.shifts * np.nan)},
         {"encoder": replace(sound.encoder, knots={0: np.ones((3, 1))})},
         {"history": sound.history[:, :2]},
-        {"notes": None},
+        {"origin": None},
     ):
         assert "inconsistent" in refusal(storage.to_bytes({"model": replace(sound, **change)}))
     assert "holds no model" in refusal(storage.to_bytes({"model": sound}))
@@ -92,5 +92,35 @@ def test_a_failed_write_leaves_the_earlier_file(model, path, monkeypatch):
     before = path.read_bytes()
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match=path.name):
-        model.save(path, notes={"other": 1})
+        model.save(path)
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+def test_settings_are_saved_as_plain_data_without_the_machines(tmp_path):
+    model = Regressor(hidden=range(4, 2, -1), quantiles=pd.Series([0.2, 0.8]), epochs=2, n_jobs=1)
+    model.fit(*[np.arange(40.0)[:, None]] * 2).save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert (loaded.hidden, loaded.quantiles, loaded.n_jobs) == ((4, 3), (0.2, 0.8), None)
+
+
+def test_the_settings_used_make_a_like_estimator(model):
+    assert Classifier(**model.settings_).hidden == (8,)
+
+
+def test_further_training_remembers_how_the_file_was_written(tmp_path):
+    x = np.where(np.arange(60) % 7, np.arange(60.0), -1)
+    pd.DataFrame({"x": x, "y": np.arange(60.0)}).to_csv(path := tmp_path / "t.csv", index=False)
+    model = Regressor(hidden=4, n_members=1).fit(Files(path, missing="-1.0", numeric="x"), "y")
+    rows = pd.DataFrame({"x": np.where(x < 0, np.nan, x)})
+    model.partial_fit(rows, np.arange(60.0))
+    np.testing.assert_allclose(model.predict(Files(path)), model.predict(rows), rtol=1e-5)
+    np.testing.assert_allclose(model.transform(Files(path)), model.transform(rows), rtol=1e-5)
+    model.report(tmp_path / "report.html", Files(path), "y")
+    assert "60 rows" in (tmp_path / "report.html").read_text("utf-8")
+    with pytest.raises(TypeError, match="partial_fit takes rows in memory"):
+        model.partial_fit(Files(path), "y")
+
+
+def test_a_header_is_counted_from_one():
+    with pytest.raises(ValueError, match="counted from 1, or False"):
+        Files("a.csv", header=0)  # to pandas, that is the first line

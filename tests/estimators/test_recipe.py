@@ -26,7 +26,7 @@ def test_settings_show_the_presets_choices_and_keep_the_users():
 
 def test_plain_adds_nothing_to_the_network():
     model = Regressor(preset="plain", hidden=(6, 5), random_state=0).fit(*smooth_table())._fitted
-    assert model.members.shape == (1, 5 * 6 + 7 * 5 + 6) and model.readout is None
+    assert model.thetas.shape == (1, 5 * 6 + 7 * 5 + 6) and model.readout is None
 
 
 @pytest.mark.parametrize("n_rows", [2, 100, 10**4, 10**8])

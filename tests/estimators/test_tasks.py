@@ -7,6 +7,7 @@ from cases import PENGUINS, smooth_table
 
 from tightknit import Classifier, Regressor
 from tightknit.models.splits import held_out_masks
+from tightknit.models.tasks import CLASS_LOSSES, REAL_LOSSES
 from tightknit.solvers.catalogue import OPTIONS
 
 X, y = smooth_table(600)
@@ -26,7 +27,7 @@ def test_pandas_polars_and_arrow_give_one_model():
         models[0].predict(table.drop(columns="island"))
 
 
-@pytest.mark.parametrize("loss", ["cross_entropy", "logistic", "hinge", "squared_hinge", "squared"])
+@pytest.mark.parametrize("loss", CLASS_LOSSES)
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_each_loss_for_classes(loss, n_classes):
     def labels(X):
@@ -37,7 +38,7 @@ def test_each_loss_for_classes(loss, n_classes):
     assert hasattr(model, "predict_proba") == (loss in ("cross_entropy", "logistic"))
 
 
-@pytest.mark.parametrize("loss", ["squared", "absolute", "huber", "quantile", "poisson"])
+@pytest.mark.parametrize("loss", REAL_LOSSES)
 def test_each_loss_for_several_real_targets(loss):
     def targets(X, y):
         return np.column_stack([y + 20, 1000 * np.exp(X[:, 3] / 2)])
@@ -45,6 +46,12 @@ def test_each_loss_for_several_real_targets(loss):
     model = Regressor(loss=loss, **FAST).fit(X, targets(X, y))
     assert model.predict(X_new).shape == (300, 2)
     assert model.score(X_new, targets(X_new, y_new)) > 0.85
+
+
+def test_hubers_threshold_is_one_standard_deviation_unless_it_is_given():
+    settings = {"loss": "huber", "epochs": 3, "n_members": 1, "precision": "float64"} | FAST
+    unset, given = (Regressor(delta=delta, **settings).fit(X, y) for delta in (None, y.std()))
+    np.testing.assert_allclose(unset.predict(X_new), given.predict(X_new), atol=1e-9)
 
 
 def test_several_labels():

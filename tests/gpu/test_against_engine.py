@@ -70,7 +70,7 @@ def test_every_solver(solver, fed):
 def assert_same_fit(kind, *data, **settings):
     cpu, card = (kind(device=name, **EXACT | settings).fit(*data) for name in ("cpu", "cuda"))
     method = "predict_proba" if kind is Classifier else "predict"
-    assert_close(card._model.members, cpu._model.members, 1e-7)
+    assert_close(card._model.thetas, cpu._model.thetas, 1e-7)
     assert_close(getattr(card, method)(data[0]), getattr(cpu, method)(data[0]), 1e-6)
     return cpu, card
 

@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from tightknit import Network, Objective, minimize
+from tightknit.core.updates import RULES
 
 TWINS = [
     ("gd", {}, torch.optim.SGD, {}),
@@ -26,6 +27,10 @@ TWINS = [
     ("amsgrad", {"betas": (0.9, 0.5)}, torch.optim.Adam, {"betas": (0.9, 0.5), "amsgrad": True}),
     ("nadam", {}, torch.optim.NAdam, {}),
 ]
+
+
+def test_every_rule_has_a_twin():
+    assert {row[0] for row in TWINS} == {"gd", *RULES}
 
 
 @pytest.fixture

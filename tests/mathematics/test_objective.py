@@ -8,6 +8,7 @@ from scipy.special import expit, softmax
 
 from tightknit import Network, Objective
 from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.losses import LOSSES
 
 backends = pytest.mark.parametrize("backend", ["cpu", "reference"])
 
@@ -46,6 +47,10 @@ CLOSED_FORMS = [
     ("quantile", "identity", REALS, {"quantiles": 0.9}, np.maximum(0.9 * R, -0.1 * R)),
     ("poisson", "exp", REALS, {}, np.exp(S) - REALS * S),
 ]
+
+
+def test_every_loss_has_a_closed_form():
+    assert {row[0] for row in CLOSED_FORMS} == set(LOSSES)
 
 
 @backends
@@ -129,3 +134,9 @@ MISTAKES = [
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize(("loss", "output"), HEADS)
+def test_a_pickle_is_the_same_function(loss, output):
+    f, theta = problem(loss=loss, output=output, C=2.0, weighted=True, backend="reference")
+    assert (pickle.loads(pickle.dumps(f)).gradient(theta) == f.gradient(theta)).all()

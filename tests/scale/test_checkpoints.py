@@ -49,7 +49,7 @@ def interrupted(model, after, *data):
 
 
 def assert_same(first, second):
-    assert_array_equal(first._fitted.members, second._fitted.members)
+    assert_array_equal(first._fitted.thetas, second._fitted.thetas)
     assert_array_equal(first._fitted.history[:, :4], second._fitted.history[:, :4])
     assert first.stop_reason_ == second.stop_reason_
 

@@ -91,7 +91,7 @@ def test_rare_classes_are_kept_and_balanced(problems):
 def test_a_table_that_fits_in_the_sample_gives_the_same_model(run):
     train = "train", save(table_of(350), "data.csv"), "--target", "amount", *FLAGS
     run(*train), run(*train, *LIMIT, "-o", "streamed")
-    assert_array_equal(*(tightknit.load(name)._fitted.members for name in (MODEL, "streamed")))
+    assert_array_equal(*(tightknit.load(name)._fitted.thetas for name in (MODEL, "streamed")))
 
 
 def test_a_wide_parquet_file_is_put_together_row_for_row():

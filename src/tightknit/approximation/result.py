@@ -22,6 +22,8 @@ class Approximation:
     `stop_reason` is "converged" if that is within `tolerance`, or else "time_limit" or "max_width".
     """
 
+    __module__ = "tightknit"  # so that pickles outlast a move of this file
+
     network: Network
     theta: Floats = field(repr=False)
     bounds: Floats = field(repr=False)  # (inputs, 2)

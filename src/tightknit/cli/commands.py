@@ -54,7 +54,9 @@ def train(
     group: Annotated[
         str | None, option("COLUMN", "Hold out whole groups of rows for validation.")
     ] = None,
-    random_state: Annotated[int, option("N", "The random seed [0].", "--seed")] = 0,
+    random_state: Annotated[
+        int, option("N", "The random seed [0].", "--seed", "--random-state")
+    ] = 0,
     n_jobs: shared.Threads = None,
     device: shared.Device = "cpu",
     quiet: Annotated[bool, option("", "Print no progress.", "-q", "--quiet")] = False,

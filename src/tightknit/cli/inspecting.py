@@ -22,8 +22,8 @@ def inspect(path: Path) -> None:
         "Columns:\n" + aligned(shown, "  "),
         "Settings:\n" + aligned(description.settings(model).items(), "  "),
     ]
-    if "held_out" in model.notes:
-        sections.append(held_out_summary(model.notes["held_out"]))
+    if model.appraisal:
+        sections.append(held_out_summary(model.appraisal))
     show("\n\n".join(sections))
 
 

@@ -1,5 +1,6 @@
 """Saying how good a new model is: the closing summary, and the report."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from tightknit.cli.scoring import class_indices
 from tightknit.cli.terminal import aligned
 from tightknit.estimators.intake import Intake
 from tightknit.exports import description
+from tightknit.models.model import Model
 from tightknit.models.preparation import Conditions
 from tightknit.models.trial import Trial
 from tightknit.tables.convert import take
@@ -15,12 +17,12 @@ from tightknit.tables.sheet import counted
 from tightknit.tables.table import Table
 
 
-def held_out_results(trial: Trial, intake: Intake, conditions: Conditions) -> dict[str, Any]:
-    """Plain data, for the model's notes."""
+def appraised(trial: Trial, intake: Intake, conditions: Conditions) -> Model:
+    """The trial's model, with a record of how it did beside a linear model and a constant."""
     network, constant = trial.results().values()
     linear = trial.linear_results(intake.rows, intake.validation, conditions)
     results = {"network": network, "linear": linear, "constant": constant}
-    return {"rows": len(trial.truth), "results": results}
+    return replace(trial.model, appraisal={"rows": len(trial.truth), "results": results})
 
 
 def held_out_summary(held_out: dict[str, Any]) -> str:

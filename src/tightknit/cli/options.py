@@ -68,7 +68,7 @@ def _parse_delimiter(text: str) -> str:
 def _parse_header(text: str) -> int:
     if text.lower() != "none" and not (text.isdecimal() and 0 < int(text) <= 10**6):
         raise BadParameter(f"expected a line number, counted from 1, or none; got {text!r}.")
-    return int(text) if text.isdecimal() else 0
+    return text.isdecimal() and int(text)
 
 
 def pop_source(flags: dict[str, Any]) -> Any:
@@ -87,7 +87,7 @@ Data = Annotated[
 Memory = Annotated[str | None, option("SIZE", "Stream the rows, within a size such as 2GB.")]
 Worksheet = Annotated[str | None, option("NAME", "The workbook's sheet, by name or position.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
-Threads = Annotated[int | None, option("N", "Threads to use.", "--threads")]
+Threads = Annotated[int | None, option("N", "Threads to use.", "--threads", "--n-jobs")]
 Device = Annotated[str, option("NAME", "cpu, or cuda for an NVIDIA GPU [cpu].")]
 Encoding = Annotated[str, option("NAME", "The text's encoding, if it is not UTF-8.")]
 Delimiter = Annotated[

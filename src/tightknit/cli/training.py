@@ -2,12 +2,13 @@
 
 import warnings
 from collections import deque
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from tightknit.backends.choice import card_of
-from tightknit.cli.judging import held_out_results, held_out_summary, save_report, trial_on
+from tightknit.cli.judging import appraised, held_out_summary, save_report, trial_on
 from tightknit.cli.launching import launched
 from tightknit.cli.options import pop_source
 from tightknit.cli.outputs import check_output
@@ -15,6 +16,7 @@ from tightknit.cli.scoring import as_lines, scores
 from tightknit.cli.terminal import show, tell
 from tightknit.core.checks import suggestion
 from tightknit.core.extras import require
+from tightknit.models.tasks import CLASS_LOSSES, REAL_LOSSES
 from tightknit.reading.examples import Examples
 from tightknit.reading.source import Source
 from tightknit.reading.survey import Survey
@@ -22,15 +24,15 @@ from tightknit.tables.columns import label_of
 from tightknit.tables.sheet import counted
 from tightknit.tables.table import Table
 
-_REGRESSION_LOSSES = ("absolute", "huber", "quantile", "poisson")
-
 
 def train(flags: dict[str, Any]) -> None:
     """`flags` are those that the user gave. What is not taken here is an estimator's setting."""
     out, report, quiet = flags.pop("out"), flags.pop("report", None), flags.pop("quiet")
     targets, task = flags.pop("target", []), flags.pop("task", None)
-    if flags.get("loss") in _REGRESSION_LOSSES:
+    if flags.get("loss") in {*REAL_LOSSES} - {*CLASS_LOSSES} or {"quantiles", "delta"} & {*flags}:
         task = task or "regression"
+    if "." in flags.get("output", ""):
+        raise ValueError("--output is the last layer's function. For the model's path, use -o.")
 
     with launched(flags.pop("distributed")) as ranks:
         card_of(flags["device"])  # its absence should not wait for the reading
@@ -62,11 +64,12 @@ def train(flags: dict[str, Any]) -> None:
         return
 
     if trial.held_out.is_unseen:
-        model.notes_["held_out"] = held_out_results(trial, intake, model._conditions())
+        model._model = appraised(trial, intake, model._conditions())
+        trial = replace(trial, model=model._model)
     model.save(out)
     if not quiet:
-        if trial.held_out.is_unseen:
-            tell(held_out_summary(model.notes_["held_out"]))
+        if trial.model.appraisal:
+            tell(held_out_summary(trial.model.appraisal))
         tell(f"Saved {out} after {counted(len(model.history_), 'epoch')}.")
     if test and tested:
         pieces = survey.needs.examples(test, trial.model.row_bytes) if test.budget else [tested]

@@ -2,11 +2,16 @@
 
 The formulas in this folder take the namespace `xp` as an argument. The reference back end passes
 NumPy or PyTorch. The engine passes a namespace that emits vector instructions, so that one
-definition serves both.
+definition serves both. So a formula may use only arithmetic (+ - * /), comparisons (< <= > >=) and
+where, maximum, minimum, abs, sqrt, exp, log, log1p, tanh, ones_like and zeros_like.
 """
 
 from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 

@@ -28,14 +28,16 @@ class Budget:
             limit = float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " ")
         if not 1e6 <= limit < 1e18:
             raise ValueError(f"max_memory must be a size such as 800MB or 4GB; got {size!r}.")
-        if limit < _LIBRARIES + _LEAST_ROOM:
-            warnings.warn(
-                f"max_memory is {limit / 1e6:,.0f} MB, but with Python and its libraries a run "
-                f"takes up to {(_LIBRARIES + _LEAST_ROOM) / 1e6:,.0f} MB. It will use the least "
-                "that it can.",
-                stacklevel=3,
-            )
         return cls(limit)
+
+    def warn_if_small(self) -> None:
+        if self.limit < _LIBRARIES + _LEAST_ROOM:
+            warnings.warn(
+                f"max_memory is {self.limit / 1e6:,.0f} MB, but with Python and its libraries a "
+                f"run takes up to {(_LIBRARIES + _LEAST_ROOM) / 1e6:,.0f} MB. It will use the "
+                "least that it can.",
+                stacklevel=4,
+            )
 
     @property
     def piece(self) -> int:

@@ -21,6 +21,7 @@ class Formula:
     output: ClassVar[str | None] = "identity"  # None: any
     targets: ClassVar[Literal["real", "signs", "classes", "counts"]] = "real"
     piecewise_linear: ClassVar[bool] = False  # `bend` is zero wherever it exists
+    is_log_loss: ClassVar[bool] = False  # of classes' probabilities; p is the label smoothing
 
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         raise NotImplementedError
@@ -29,6 +30,8 @@ class Formula:
         raise NotImplementedError
 
     def bend(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        if not self.piecewise_linear:
+            raise NotImplementedError
         return xp.zeros_like(u)
 
 
@@ -52,6 +55,7 @@ class Squared(Formula):
 class Logistic(Formula):
     """Label smoothing gives the other label the probability p / 2."""
 
+    is_log_loss = True
     output = "sigmoid"
     targets = "signs"
 
@@ -68,6 +72,7 @@ class Logistic(Formula):
 class CrossEntropy(Formula):
     """-y' log softmax(s). It joins a row's outputs, so each back end has its own code for it."""
 
+    is_log_loss = True
     output = "softmax"
     targets = "classes"
 

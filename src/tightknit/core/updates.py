@@ -25,9 +25,10 @@ class Rule:
     n_moments: ClassVar[int]
     learning_rate: ClassVar[float] = 1e-3
     weight_decay: ClassVar[float] = 0.0
+    steps_like_adam: ClassVar[bool] = False  # the presets' learning rates and decay then suit it
 
     def coefficients(self, t: Counts) -> Arrays:
-        """Numbers for `direction` at each of the steps t, which count from 1."""
+        """Up to `MAX_COEFFICIENTS` numbers for `direction`, at each step t, counted from 1."""
         raise NotImplementedError
 
     @staticmethod
@@ -85,6 +86,7 @@ class Rmsprop(Adagrad):
     """Adagrad with a moving average: v = alpha v + (1 - alpha) g^2."""
 
     learning_rate = 1e-3
+    steps_like_adam = True
     epsilon: float = 1e-8
     alpha: float = 0.99
 
@@ -106,6 +108,7 @@ class Adam(Rule):
     """m / (sqrt(v) + epsilon), with m and v the bias-corrected moving averages of g and g^2."""
 
     n_moments = 2
+    steps_like_adam = True
     betas: tuple[float, float] = (0.9, 0.999)
     epsilon: float = 1e-8
 

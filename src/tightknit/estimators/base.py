@@ -3,9 +3,8 @@
 import math
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -38,6 +37,8 @@ from tightknit.reading.source import Source
 from tightknit.tables.convert import as_table, concatenated
 from tightknit.tables.table import Kind, Schema, Table
 from tightknit.tables.targets import Given
+
+_LOCAL_SETTINGS = "checkpoint", "device", "n_jobs", "verbose"  # they mean nothing elsewhere
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -103,18 +104,16 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
         model = self._fitted
-        n_features = len(model.members) * model.architecture.widths[-2]
+        n_features = len(model.thetas) * model.architecture.widths[-2]
         return np.array([f"{type(self).__name__.lower()}{i}" for i in range(n_features)], object)
 
-    def save(self, path: str | os.PathLike[str], *, notes: dict[str, Any] | None = None) -> None:
-        """Writes the model to one file, atomically. `notes` come back as `notes_`."""
-        model = self._fitted if notes is None else replace(self._fitted, notes=notes)
-        # A path and a GPU mean nothing elsewhere.
-        parameters = self.get_params() | {"checkpoint": None, "device": "cpu"}
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model to one file, atomically. `tightknit.load` opens it."""
+        parameters = {k: v for k, v in self.get_params().items() if k not in _LOCAL_SETTINGS}
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = None
-        data = storage.to_bytes({"model": model, "parameters": parameters})
-        with replacing(Path(path)) as file:
+        data = storage.to_bytes({"model": self._fitted, "parameters": parameters})
+        with replacing(path) as file:
             file.write(data)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
@@ -157,7 +156,9 @@ class Estimator(TransformerMixin, BaseEstimator):
     @property
     def settings_(self) -> dict[str, Any]:
         """The settings that were used, with those that the preset chose."""
-        return {name: getattr(self._fitted.recipe, name) for name in SETTINGS}
+        return {
+            name: getattr(self._fitted.recipe, name) for name in SETTINGS if hasattr(self, name)
+        }
 
     @property
     def history_(self) -> list[dict[str, Any]]:
@@ -176,10 +177,6 @@ class Estimator(TransformerMixin, BaseEstimator):
     @property
     def stop_reason_(self) -> str:
         return self._fitted.stop_reason
-
-    @property
-    def notes_(self) -> dict[str, Any]:
-        return self._fitted.notes
 
     # scikit-learn's and pickle's protocols
 
@@ -238,25 +235,27 @@ class Estimator(TransformerMixin, BaseEstimator):
         if intake.validation:
             intake.validation, _ = weighted_by_class(intake.validation, None, class_weight, classes)
         try:
-            self._model, held_out = train(
+            model, held_out = train(
                 rows, classes, settings, conditions, intake.validation, remainder, checkpoint
             )
         except Interrupted as interruption:
-            self._model = replace(interruption.model, notes=intake.notes)
+            self._model = replace(interruption.model, origin=intake.origin)
             raise KeyboardInterrupt from None
-        self._model.notes.update(intake.notes)
+        self._model = replace(model, origin=intake.origin)
         return Trial(self._model, held_out)
 
     def _trial(self, X: Any, y: Any) -> Trial:
-        rows = Rows.checked(self._table(X), self._read_y(y, "y"))
+        rows = Rows.checked(self._table(X), self._read_y(self._truth(X, y), "y"))
         return Trial.on_rows(self._fitted, rows, self._hardware)
 
     def _scores(self, X: Any, softmax: bool = False) -> NDArray[np.float64]:
-        if type(X) is not Files:
-            return self._fitted.scores(X, self._hardware, type(self).__name__, softmax)
+        if type(X) is Files:
+            return np.vstack([self._scores(piece, softmax) for piece in self._pieces(X)])
+        return self._fitted.scores(X, self._hardware, type(self).__name__, softmax)
+
+    def _pieces(self, files: Files) -> Iterator[Table]:
         needs = Needs.of(self._fitted)
-        readers = needs.readers(Source.of(X), self._fitted.row_bytes)
-        return np.vstack([self._scores(needs.read_features(own), softmax) for own in readers])
+        return map(needs.read_features, needs.readers(Source.of(files), self._fitted.row_bytes))
 
     def _truth(self, X: Any, y: Any) -> Any:
         """y itself or, where it names the targets in `Files`, those columns."""
@@ -267,6 +266,8 @@ class Estimator(TransformerMixin, BaseEstimator):
         return self._read_y(concatenated(pieces), "y").values
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, listed: ArrayLike | None) -> Self:
+        if type(X) is Files:
+            raise TypeError("partial_fit takes rows in memory. To stream Files, use fit.")
         if self.checkpoint is not None:
             raise ValueError("partial_fit keeps no checkpoint. Unset it, and save between calls.")
         settings, conditions = self._settings(), self._conditions()
@@ -292,6 +293,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         return self._fitted.encoder.schema
 
     def _table(self, X: Any) -> Table:
+        X = concatenated(list(self._pieces(X))) if type(X) is Files else X
         return as_table(X, self._schema, owner=type(self).__name__)
 
     def _settings(self) -> dict[str, Any]:

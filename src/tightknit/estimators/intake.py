@@ -7,6 +7,7 @@ from typing import Any
 
 from tightknit.core.data import CellError
 from tightknit.core.ranks import Ranks
+from tightknit.models.origin import Origin
 from tightknit.models.pooling import common_table, pooled
 from tightknit.models.remainder import Remainder
 from tightknit.models.rows import Rows
@@ -29,7 +30,7 @@ class Intake:
     rows: Rows = field(init=False)
     remainder: Remainder | None = None
     validation: Rows | None = None
-    notes: dict[str, Any] = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)
 
     def take(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any, groups: Any) -> None:
         if isinstance(X_val, Files) and not (isinstance(X, Files) and y_val is None):
@@ -56,7 +57,7 @@ class Intake:
                 if examples.weights is None or examples.weights.any():
                     yield self._rows(examples).without_absent()
 
-        self.notes, self.rows = survey.notes, self._rows(survey.examples)
+        self.origin, self.rows = survey.needs.origin, self._rows(survey.examples)
         self.rows = replace(self.rows, own=survey.own).without_absent()
         if not survey.is_whole or self.ranks.size > 1:
             budget = None if survey.is_whole else survey.budget

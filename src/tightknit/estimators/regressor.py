@@ -10,6 +10,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from tightknit.core.data import refuse_cells
+from tightknit.core.losses import LOSSES
 from tightknit.estimators.base import Estimator
 from tightknit.tables.targets import Given, read_reals
 
@@ -24,6 +25,8 @@ class Regressor(RegressorMixin, Estimator):
 
     >>> Regressor(quantiles=(0.05, 0.5, 0.95)).fit(table, prices).predict(rows)  # doctest: +SKIP
     """
+
+    __module__ = "tightknit"  # so that pickles outlast a move of this file
 
     quantiles: float | Sequence[float] | None = None
     delta: float | None = None
@@ -60,7 +63,7 @@ class Regressor(RegressorMixin, Estimator):
 
     def _read_y(self, y: Any, name: str) -> Given:
         given = read_reals(y, name)
-        if self.loss == "poisson":
-            reason = "loss='poisson' needs counts of at least 0"
+        if self.loss in LOSSES and LOSSES[self.loss].targets == "counts":
+            reason = f"loss={self.loss!r} needs counts of at least 0"
             refuse_cells(name, given.values, given.values < 0, reason)
         return given

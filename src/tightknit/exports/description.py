@@ -21,7 +21,7 @@ def overview(model: Model) -> dict[str, str]:
         facts |= {"task": "classification", "classes": listing(map(label_of, task.classes))}
     layers = "-".join(map(str, architecture.widths))
     return facts | {
-        "networks": f"{len(model.members)} of {layers}",
+        "networks": f"{len(model.thetas)} of {layers}",
         "parameters": f"{architecture.n_parameters:,} in each",
         "training": f"{len(model.history):,} epochs in all; stop reason: {model.stop_reason}",
     }
@@ -44,7 +44,7 @@ def columns(model: Model) -> dict[str, str]:
         else:
             has_gaps, text = place - n_categories in flagged, kind
         described[name] = text + ", some missing" * has_gaps
-    left_out = model.notes.get("left_out", {})
+    left_out = model.origin.left_out
     return described | {name: f"left out ({reason})" for name, reason in left_out.items()}
 
 

@@ -46,7 +46,7 @@ def encode(graph: Graph, encoder: Encoder) -> Encoded:
 def _inputs(graph: Graph, encoder: Encoder) -> tuple[Tensor | None, list[Tensor]]:
     kinds, names = encoder.schema.kinds, encoder.schema.names
     if names is None and "category" not in kinds:
-        matrix = graph.input(graph.free_name("X"), encoder.number_type, len(kinds))
+        matrix = graph.input(graph.free_name("X"), encoder.input_dtype, len(kinds))
         return matrix.astype(np.float64), []
     numbers, texts = [], []
     for i, kind in enumerate(kinds):

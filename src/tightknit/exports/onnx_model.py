@@ -45,8 +45,8 @@ def onnx_bytes(model: Model) -> bytes:
 
 def _member_scores(graph: Graph, model: Model, encoded: Encoded) -> Tensor:
     """(members, rows, outputs)."""
-    architecture, dtype, n_members = model.architecture, model.recipe.dtype, len(model.members)
-    views = [architecture.views(theta) for theta in model.members]
+    architecture, dtype, n_members = model.architecture, model.recipe.dtype, len(model.thetas)
+    views = [architecture.views(theta) for theta in model.thetas]
     p = {key: np.stack([own[key] for own in views]) for key in architecture.parts}
     first = p["weights", 0] * (p["scale", 0].transpose(0, 2, 1) if architecture.scaled else 1)
     terms = []

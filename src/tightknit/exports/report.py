@@ -24,7 +24,7 @@ def write_report(path: str | os.PathLike[str], trial: Trial, rows_name: str | No
     model, tables = trial.model, {}
     if rows_name:
         tables[f"On {rows_name} ({len(trial.truth):,} rows)"] = trial.results()
-    if stored := model.notes.get("held_out"):
+    if stored := model.appraisal:
         tables[f"On {stored['rows']:,} rows held out in training"] = stored["results"]
     columns = description.columns(model)
     values = {

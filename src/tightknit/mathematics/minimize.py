@@ -32,6 +32,8 @@ class Result:
     this precision) or "diverged" (theta is then the last point before that).
     """
 
+    __module__ = "tightknit"  # so that pickles outlast a move of this file
+
     theta: NDArray[np.float64] = field(repr=False)
     value: float
     history: list[dict[str, float]] = field(repr=False)

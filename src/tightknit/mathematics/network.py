@@ -25,6 +25,8 @@ class Network:
         bias: whether the layers have biases.
     """
 
+    __module__ = "tightknit"  # so that pickles outlast a move of this file
+
     def __init__(
         self,
         widths: Sequence[int],

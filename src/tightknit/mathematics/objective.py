@@ -43,6 +43,8 @@ class Objective:
             ranks, and all must make each call together, with the same vectors.
     """
 
+    __module__ = "tightknit"  # so that pickles outlast a move of this file
+
     def __init__(
         self,
         network: Network,
@@ -75,9 +77,25 @@ class Objective:
             engine = make_backend(
                 architecture, checked_loss, dtype, self._n_threads, device, backend
             )
-            data = with_other_ranks(own.without_absent_rows(), ranks)
+            own = own.without_absent_rows()
+            data = with_other_ranks(own, ranks)
+        self._arguments: dict[str, Any] = {
+            "network": network,
+            "X": own.features,
+            "Y": own.targets,
+            "loss": loss,
+        }
+        self._arguments |= {"C": C, "sample_weight": own.weights, "delta": delta, "comm": comm}
+        self._arguments |= {"quantiles": quantiles, "backend": backend}
+        self._arguments |= {"device": device, "n_jobs": n_jobs}
         self._problem = Problem.penalised(engine, data, C)
         self._scale = 1.0 if C is None else C * data.total_weight  # from the mean form to f
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._arguments
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Objective.__init__(self, **state)
 
     @property
     def network(self) -> Network:

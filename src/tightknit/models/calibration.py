@@ -41,7 +41,7 @@ def calibrate(
     if name == "quantile" and course.recipe.bias:
         shifts = _quantile_shifts(course.loss, held_out)
         return Readout(1.0, shifts), scores + shifts
-    is_log_loss = name in ("logistic", "cross_entropy")
+    is_log_loss = course.loss.formula.is_log_loss
     if not (is_log_loss or (name, course.recipe.output) == ("squared", "identity")):
         return None, scores
     with blas_threads(n_threads):

@@ -16,6 +16,8 @@ from tightknit.core.signals import catching_signals, uninterrupted
 from tightknit.models import storage
 from tightknit.models.fingerprint import Fingerprint, differences
 from tightknit.models.member import Member, Snapshot
+from tightknit.models.presets import Profile, choose_recipe
+from tightknit.models.recipe import Recipe
 from tightknit.solvers.driver import Deadline
 
 # Between writes: a tenth of the run so far, within these seconds, but never so little that
@@ -38,6 +40,14 @@ class Checkpoint:
         """Of the run that it holds, if it holds one."""
         return self._state.get("seed")
 
+    def choose_recipe(self, given: dict[str, Any], table: Profile) -> Recipe:
+        """A run that is asked for again keeps its recipe, even if the presets have changed."""
+        asked = {"settings": given, "shape": (table.n_rows, table.n_columns, table.n_classes)}
+        is_same = self._state.get("asked") == asked
+        recipe: Recipe = self._state["recipe"] if is_same else choose_recipe(given, table)
+        self._choice = {"asked": asked, "recipe": recipe}
+        return recipe
+
     @contextmanager
     def keeping(
         self, members: list[Member], run: Fingerprint, seed: int, deadline: Deadline
@@ -47,6 +57,7 @@ class Checkpoint:
             self._resume(members, run, deadline)
         else:
             self._state = {"run": run, "seed": seed, "members": [None] * len(members)}
+            self._state |= self._choice
         self._deadline, self._began = deadline, time.monotonic()
         for member in members:
             member.keep = self._record if self._is_writer else None

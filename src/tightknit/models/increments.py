@@ -7,6 +7,7 @@ import numpy as np
 
 from tightknit.backends.cpu.threads import blas_threads
 from tightknit.models.model import Model
+from tightknit.models.origin import Origin
 from tightknit.models.preparation import Conditions, make_course, prepare
 from tightknit.models.progress import Lines
 from tightknit.models.recipe import Recipe
@@ -31,7 +32,7 @@ def train_further(
 ) -> Model:
     """The first call settles the encoder and the network. `model` is left as it is.
 
-    The new model has no readout, since that was fitted to the members as they were.
+    The new model has no readout and no appraisal, since those were of the members as they were.
     """
     states: tuple[State, ...]
     if model is None:
@@ -48,7 +49,7 @@ def train_further(
     for i, member in enumerate(members):
         if conditions.verbose:
             member.progress = Lines(len(members), 1)
-        theta = model.members[i] if model else member.first_theta(course)
+        theta = model.thetas[i] if model else member.first_theta(course)
         with blas_threads(conditions.n_threads):
             member.train_further(course, theta, states[i] if states else {}, conditions.n_threads)
 
@@ -57,11 +58,12 @@ def train_further(
         encoder,
         task,
         np.array([member.best.theta for member in members], recipe.dtype),
-        model.constant if model else course.baseline.scores,
+        model.constant_scores if model else course.baseline.scores,
         np.vstack([history, history_of(members, int(history[:, 1].max(initial=0)))]),
         members[-1].stop_reason,
         seed,
         tuple(member.state for member in members),
+        origin=model.origin if model else Origin(),
     )
 
 

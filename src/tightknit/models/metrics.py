@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.losses import Quantile
 from tightknit.models.model import Floats, Model
 from tightknit.models.tasks import Classification
 
@@ -86,6 +87,6 @@ def _amounts(model: Model, scores: Floats, truth: NDArray[Any], origin: Floats) 
     }
     if model.recipe.quantiles:
         levels = np.array(model.recipe.quantiles)
-        misses = truth[:, :, None] - model.amounts(scores).reshape(*truth.shape, -1)
-        results["quantile_loss"] = np.maximum(levels * misses, (levels - 1) * misses).mean()
+        amounts = model.amounts(scores).reshape(*truth.shape, -1)
+        results["quantile_loss"] = Quantile().value(np, amounts, truth[:, :, None], levels).mean()
     return results

@@ -14,6 +14,7 @@ from tightknit.backends.reference import Reference
 from tightknit.core.architecture import Architecture
 from tightknit.core.backend import Depth, Predictor
 from tightknit.core.losses import Loss
+from tightknit.models.origin import Origin
 from tightknit.models.readout import Readout
 from tightknit.models.recipe import Recipe
 from tightknit.models.tasks import Classification, Regression, Task
@@ -32,15 +33,16 @@ class Model:
     recipe: Recipe
     encoder: Encoder
     task: Task
-    members: NDArray[np.floating]  # a theta in each row
-    constant: Floats  # the scores of the best constant prediction on the training rows
+    thetas: NDArray[np.floating]  # a row for each member
+    constant_scores: Floats  # of the best constant prediction on the training rows
     # A row for each epoch of each member: member, epoch, training loss, validation loss, seconds.
     history: Floats
     stop_reason: str
     seed: int
     solver_states: tuple[State, ...] = ()  # for each member, once training has gone on in pieces
     readout: Readout | None = None
-    notes: dict[str, Any] = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)
+    appraisal: dict[str, Any] | None = None  # the `rows` that were held out, and `results` on them
 
     @cached_property
     def architecture(self) -> Architecture:
@@ -62,16 +64,13 @@ class Model:
         self.task.check()
         self.recipe.make_loss(self.task).check_output(self.recipe.output)
         shape = self.recipe.n_members, self.architecture.n_parameters
-        if self.members.shape != shape or self.members.dtype != self.recipe.dtype:
-            raise ValueError(f"its weights have shape {self.members.shape}, and it needs {shape}.")
-        if (
-            self.members.dtype not in (np.float32, np.float64)
-            or not np.isfinite(self.members).all()
-        ):
+        if self.thetas.shape != shape or self.thetas.dtype != self.recipe.dtype:
+            raise ValueError(f"its weights have shape {self.thetas.shape}, and it needs {shape}.")
+        if self.thetas.dtype not in (np.float32, np.float64) or not np.isfinite(self.thetas).all():
             raise ValueError("its weights are not finite float32 or float64 numbers.")
-        if self.history.shape[1:] != (5,) or not isinstance(self.notes, dict):
-            raise ValueError("its history or its notes have the wrong form.")
-        if self.constant.shape != self.architecture.widths[-1:]:
+        if self.history.shape[1:] != (5,) or not isinstance(self.origin, Origin):
+            raise ValueError("its history or its origin has the wrong form.")
+        if self.constant_scores.shape != self.architecture.widths[-1:]:
             raise ValueError("its constant prediction does not match its network.")
         if self.readout:
             self.readout.check(self.encoder.n_direct, self.architecture.widths[-1])
@@ -107,7 +106,7 @@ class Model:
         total = first(features).astype(np.float64)
         for predict in others:
             total += predict(features)
-        return total / len(self.members)
+        return total / len(self.thetas)
 
     def read_out(self, scores: Floats, features: Any) -> Floats:
         return self.readout.apply(scores, features) if self.readout else scores
@@ -157,15 +156,15 @@ class Model:
     def predictors(self, depth: Depth, hardware: Hardware) -> list[Predictor]:
         if (depth, hardware) not in self._predictors:
             backend = self._backend(hardware)
-            self._predictors[depth, hardware] = [backend.predictor(m, depth) for m in self.members]
+            self._predictors[depth, hardware] = [backend.predictor(m, depth) for m in self.thetas]
         return self._predictors[depth, hardware]
 
     def _pipeline(self, hardware: Hardware, softmax: bool) -> Callable[[Any], Floats]:
         if (hardware, softmax) not in self._pipelines:
             from tightknit.backends.cpu.pipeline import Pipeline  # loads LLVM
 
-            readout = self.readout or Readout(1.0, np.zeros_like(self.constant))
-            parts = self.encoder, self.members, (readout.gain, readout.shifts, readout.linear)
+            readout = self.readout or Readout(1.0, np.zeros_like(self.constant_scores))
+            parts = self.encoder, self.thetas, (readout.gain, readout.shifts, readout.linear)
             self._pipelines[hardware, softmax] = Pipeline(self._backend(hardware), *parts, softmax)
         return self._pipelines[hardware, softmax]
 

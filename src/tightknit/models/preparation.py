@@ -10,6 +10,7 @@ from tightknit.backends.choice import Hardware
 from tightknit.core.data import DataSet
 from tightknit.core.limits import check_limit
 from tightknit.models.baseline import Baseline
+from tightknit.models.checkpoint import Checkpoint
 from tightknit.models.effects import add_effects
 from tightknit.models.fingerprint import Digests
 from tightknit.models.member import Course
@@ -52,6 +53,7 @@ def prepare(
     has_validation: bool = False,
     more_to_come: bool = False,
     n_further: int = 0,
+    checkpoint: Checkpoint | None = None,
 ) -> Setup:
     """`rows` are a sample of the table, if it has `n_further` more."""
     shape = len(rows.table) + n_further, len(rows.table.schema.kinds)
@@ -63,10 +65,10 @@ def prepare(
         check_limit("classes", len(classes.classes), "Are they amounts, for regression?")
         profile = replace(profile, n_classes=len(classes.classes), multilabel=classes.multilabel)
         profile = replace(profile, balance=classes.balance(rows.y.values))
-    recipe = choose_recipe(settings, profile)
+    recipe = (checkpoint.choose_recipe if checkpoint else choose_recipe)(settings, profile)
     if more_to_come:  # no calibration will undo it
         recipe = replace(recipe, smoothing=0.0)
-    encoder = Encoder.fit(rows.table, recipe.encoding, more_to_come)
+    encoder = Encoder.fit(rows.table, recipe.style, more_to_come)
     if classes:
         return Setup(rows, recipe, encoder, classes)
     reins = Reins(rows.y.values)

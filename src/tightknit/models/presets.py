@@ -79,7 +79,7 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
     n_steps = (effort.n_steps if is_watched else min(effort.n_steps, 1500)) * size / breadth
     epochs = float(np.clip(n_steps * batch_size / (0.8 * table.n_rows), 3, 900))
     has_cycles = is_watched and chosen.get("epochs", epochs) >= 12
-    is_log_loss = chosen["loss"] in ("logistic", "cross_entropy")
+    is_log_loss = LOSSES[chosen["loss"]].is_log_loss
     n_knots = 64 if table.n_columns <= _MOST_COLUMNS_WITH_CURVES else 0
     return {
         "hidden": (32 * max(2, round(effort.width / 32 / breadth**0.5)),) * 2,
@@ -91,7 +91,7 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
         "dropout": 0.1 * (table.n_rows < _FEW_ROWS),  # on more, it does not repay its time
         "weight_decay": 0.3,
         "validation_fraction": effort.validation_fraction,
-        "encoding": Style(knee=1.5, n_knots=n_knots, most_one_hot=16, embed_categories=True),
+        "style": Style(knee=1.5, n_knots=n_knots, most_one_hot=16, embed_categories=True),
         "enriched": True,
         # Smoothing would drown a rare class, and only calibration can undo it.
         "smoothing": 0.1 * table.balance * (is_log_loss and is_watched),
@@ -151,6 +151,6 @@ def _suited_to_solver(preset: dict[str, Any], given: dict[str, Any], solver: str
             )
         unused = dict.fromkeys(options) | {"dropout": 0.0, "weight_decay": 0.0}
         return preset | unused | _FULL_BATCH[solver]
-    if solver in ("sgd", "adagrad"):
+    if not RULES[solver].steps_like_adam:
         return preset | {"learning_rate": 3 * RULES[solver].learning_rate, "weight_decay": 0.0}
     return preset

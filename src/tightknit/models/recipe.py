@@ -36,7 +36,7 @@ class Recipe:
     precision: str
 
     # What a preset decides alone.
-    encoding: Style = field(default_factory=Style)
+    style: Style = field(default_factory=Style)
     enriched: bool = False  # a scale for each input, a mix for each unit, and steps to suit them
     curve_width: int = 2
     smoothing: float = 0.0  # of the labels, under a log loss
@@ -69,4 +69,4 @@ class Recipe:
 
 
 _FIELDS = tuple(Recipe.__dataclass_fields__)
-SETTINGS = _FIELDS[: _FIELDS.index("encoding")]
+SETTINGS = _FIELDS[: _FIELDS.index("style")]

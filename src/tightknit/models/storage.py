@@ -5,6 +5,7 @@ docs/model-files.md describes the format.
 
 import json
 import zlib
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.version import __version__
 from tightknit.models.model import Model
+from tightknit.models.origin import Origin
 from tightknit.models.readout import Readout
 from tightknit.models.recipe import Recipe
 from tightknit.models.tasks import Classification, Regression
@@ -29,12 +31,12 @@ FORMAT_VERSION = 1
 _RECORDS = {
     kind.__name__: kind
     for kinds in (
-        (Model, Recipe, Classification, Regression, Readout),
+        (Model, Recipe, Classification, Regression, Readout, Origin),
         (Encoder, Style, Scaling, Schema, Vocabulary, Effects),
     )
     for kind in kinds
 }
-_ALWAYS_FINITE = "model.encoder", "model.task", "model.readout", "model.constant"
+_ALWAYS_FINITE = "model.encoder", "model.task", "model.readout", "model.constant_scores"
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -102,11 +104,11 @@ def _plain(value: Any, path: str, arrays: Arrays) -> Any:
     if isinstance(value, np.ndarray):
         cells = value if value.dtype == object else value.astype(str)
         return {"cells": cells.tolist(), "dtype": value.dtype.str}
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {
             "pairs": [_plain(pair, f"{path}.{i}", arrays) for i, pair in enumerate(value.items())]
         }
-    if isinstance(value, list | tuple):
+    if isinstance(value, Iterable) and not isinstance(value, str):
         items = [_plain(item, f"{path}.{i}", arrays) for i, item in enumerate(value)]
         return {"list": items} if isinstance(value, list) else items
     return value.item() if isinstance(value, np.generic) else value

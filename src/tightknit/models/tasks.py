@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from scipy.special import expit, log_expit, log_softmax
 
 from tightknit.core.data import refuse_cells
-from tightknit.core.losses import Loss
+from tightknit.core.losses import LOSSES, Loss
 
 Floats = NDArray[np.float64]
 
-CLASS_LOSSES = ("cross_entropy", "logistic", "hinge", "squared_hinge", "squared")
-REAL_LOSSES = ("squared", "absolute", "huber", "quantile", "poisson")
+REAL_LOSSES = [name for name, formula in LOSSES.items() if formula.targets in ("real", "counts")]
+CLASS_LOSSES = [*(name for name in LOSSES if name not in REAL_LOSSES), "squared"]
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Regression:
         cls, names: tuple[str, ...], flat: bool, values: Floats, loss: Loss, output: str
     ) -> "Regression":
         centres, scales = np.zeros(len(names)), np.ones(len(names))
-        if loss.name == "poisson":
+        if are_counts := loss.formula.targets == "counts":
             scales = values.mean(axis=0)
         elif output == "identity":  # any other has a range of its own, which y is meant to be in
             size = np.maximum(np.abs(values).max(axis=0), 1e-300)  # so that no square overflows
@@ -111,7 +111,7 @@ class Regression:
                 (values / size).std(axis=0) * size,
             )
         # A constant target is predicted exactly, whatever the network says.
-        scales = np.where(np.ptp(values, axis=0) > 0, scales, scales * (loss.name == "poisson"))
+        scales = np.where(np.ptp(values, axis=0) > 0, scales, scales * are_counts)
         if output != "identity":
             scales = np.where(scales > 0, scales, 1.0)
         return cls(

@@ -52,7 +52,9 @@ def train(
             raise ValueError("X_val takes the place of validation_fraction and groups; give one.")
         settings = settings | {"validation_fraction": 0.0}
     n_further = sum(ranks.gathered(remainder.n_rows)) if remainder else 0
-    setup = prepare(rows, classes, settings, validation is not None, n_further=n_further)
+    setup = prepare(
+        rows, classes, settings, validation is not None, n_further=n_further, checkpoint=checkpoint
+    )
     digests = Digests() if checkpoint else None
     encoder, course = full_course(setup, validation, remainder, conditions, digests)
     recipe, task = setup.recipe, setup.task
@@ -109,7 +111,7 @@ def _finished(
     course.baseline.warn_unless_beaten(held_out.scores, held_out.data)
     if recipe.refit and recipe.n_members == 1 and members[0].held_out is not None:
         theta = members[0].refit(course, deadline, n_threads)
-        model = model if theta is None else replace(model, members=np.array([theta], recipe.dtype))
+        model = model if theta is None else replace(model, thetas=np.array([theta], recipe.dtype))
     if course.ranks.size > 1:  # their linear algebra may have rounded differently
         model = course.ranks.agreed(replace(model))
     return model, held_out

@@ -47,7 +47,9 @@ class Trial:
         model, scores = self.model, self.held_out.scores
         return {
             "network": metrics(model, scores, self.truth),
-            "constant": metrics(model, np.broadcast_to(model.constant, scores.shape), self.truth),
+            "constant": metrics(
+                model, np.broadcast_to(model.constant_scores, scores.shape), self.truth
+            ),
         }
 
     def linear_results(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from tightknit.core.budget import Budget
@@ -11,7 +11,7 @@ from tightknit.core.checks import check_choice, check_count
 AnyPath = str | os.PathLike[str]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Files:
     """One table in a file, several files or a folder, in place of X in `fit` and `predict`.
 
@@ -19,10 +19,12 @@ class Files:
 
     Args:
         max_memory: such as "2GB". Training then streams the rows, and stays within it.
-        header: the line of the columns' names, counted from 1, or 0 if there is none.
+        header: the line of the columns' names, counted from 1, or False if there is none.
 
     >>> Classifier().fit(Files("logs/", max_memory="2GB"), "clicked")  # doctest: +SKIP
     """
+
+    __module__ = "tightknit"  # so that pickles outlast a move of this file
 
     paths: AnyPath | Sequence[AnyPath]
     _: KW_ONLY
@@ -39,7 +41,6 @@ class Files:
     date_order: str | None = None
     missing: str | Sequence[str] = ()
     sheet: str | None = None
-    _budget: Budget | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not each(self.paths):
@@ -48,11 +49,12 @@ class Files:
             check_choice("decimal", self.decimal, ("point", "comma"))
         if self.date_order is not None:
             check_choice("date_order", self.date_order, ("dmy", "mdy"))
-        if self.header is not None:
-            check_count("header", self.header, least=0)
+        if self.header is not None and self.header is not False:
+            check_count("header (a line counted from 1, or False for none)", self.header)
         if self.delimiter is not None and len(self.delimiter) != 1:
             raise ValueError(f"delimiter must be one character; got {self.delimiter!r}.")
-        self._budget = None if self.max_memory is None else Budget.checked(self.max_memory)
+        if self.max_memory is not None:
+            Budget.checked(self.max_memory).warn_if_small()
 
 
 def each(given: Any) -> list[str]:

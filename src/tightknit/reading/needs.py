@@ -3,11 +3,11 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tightknit.core.checks import suggestion
 from tightknit.core.ranks import ALONE, Ranks
 from tightknit.models.model import Model
+from tightknit.models.origin import Origin
 from tightknit.models.tasks import Classification
 from tightknit.reading.gaps import Gaps, refuse_no_targets
 from tightknit.reading.sampling import Sample
@@ -21,17 +21,18 @@ from tightknit.tables.values import Reader
 _LABEL_KINDS: dict[str, Kind] = {"b": "boolean", "i": "number", "u": "number", "f": "number"}
 
 
-def notes_on(reader: Reader) -> dict[str, Any]:
-    """What a model remembers of its training file, in order to read later files alike."""
-    indexing = {} if reader.sheet.matrix is None else {"first_index": reader.sheet.first_index}
-    return indexing | {
-        "columns": reader.sheet.names,
-        "blocks": dict(reader.sheet.blocks),
-        "header": reader.sheet.has_header,
-        "delimiter": reader.sheet.delimiter,
-        "missing": sorted(reader.missing),
-        "ways": reader.followed | reader.given,
-    }
+def origin_of(reader: Reader, left_out: dict[str, str]) -> Origin:
+    sheet = reader.sheet
+    return Origin(
+        columns=tuple(sheet.names),
+        left_out=left_out,
+        has_header=sheet.has_header,
+        delimiter=sheet.delimiter,
+        missing=tuple(sorted(reader.missing)),
+        ways=reader.followed | reader.given,
+        blocks=dict(sheet.blocks),
+        first_index=None if sheet.matrix is None else sheet.first_index,
+    )
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Needs:
 
     features: dict[str, Kind]
     targets: dict[str, Kind]
-    notes: dict[str, Any]
+    origin: Origin
     named: bool = True
 
     @classmethod
@@ -50,7 +51,7 @@ class Needs:
             label_kind = _LABEL_KINDS.get(task.classes.dtype.kind, "category")
             kind = "boolean" if task.multilabel else label_kind
         is_named = model.encoder.schema.names is not None
-        return cls(model.columns, dict.fromkeys(task.names, kind), model.notes, is_named)
+        return cls(model.columns, dict.fromkeys(task.names, kind), model.origin, is_named)
 
     def readers(self, source: Source, extra: int = 0, kept: Sequence[str] = ()) -> Iterator[Reader]:
         """One for each piece of the files. Each row will need `extra` bytes besides its cells."""
@@ -63,12 +64,12 @@ class Needs:
     ) -> Reader:
         reader = source.reader(sheet)
         for key, width in reader.sheet.blocks:
-            if self.notes.get("blocks", {}).get(key, width) != width and reader.sheet.has_header:
-                raise _wrong_width(reader.sheet, width, self.notes["blocks"][key])
-        usual = dict(self.notes.get("ways", {}))
-        if reader.sheet.delimiter != self.notes.get("delimiter"):
+            if self.origin.blocks.get(key, width) != width and reader.sheet.has_header:
+                raise _wrong_width(reader.sheet, width, self.origin.blocks[key])
+        usual = dict(self.origin.ways)
+        if reader.sheet.delimiter != self.origin.delimiter:
             usual.pop("number", None)  # Another program wrote this file.
-        missing = reader.missing.union(self.notes.get("missing", ()))
+        missing = reader.missing.union(self.origin.missing)
         return Reader(self._renamed(reader.sheet, kept), missing, reader.given, usual, earlier)
 
     def read_features(self, reader: Reader) -> Table:
@@ -103,7 +104,8 @@ class Needs:
     def _sparse_features(self, sheet: Sheet) -> Table:
         if self.named:
             raise ValueError(f"The model reads columns by name, and {sheet.source} has no names.")
-        first, width = self.notes.get("first_index", sheet.first_index), len(self.features)
+        first, width = self.origin.first_index, len(self.features)
+        first = sheet.first_index if first is None else first
         matrix = sheet.matrix[:, first : first + width]
         matrix.resize(len(sheet), width)
         if n_unseen := sheet.matrix.nnz - matrix.nnz:
@@ -125,7 +127,7 @@ class Needs:
             return sheet
         if not self.named:
             return replace(sheet, joined=sheet.joined | self._by_position(sheet, kept))
-        if sheet.has_header and self.notes.get("header", True):
+        if sheet.has_header and self.origin.has_header:
             return sheet
         return replace(
             sheet, joined=dict(zip(self._order(sheet), sheet.joined.values(), strict=True))
@@ -152,10 +154,10 @@ class Needs:
 
     def _order(self, sheet: Sheet) -> Sequence[str]:
         """The training file's columns: all, or less the targets, or only the features."""
-        every = self.notes.get("columns", [*self.features, *self.targets])
+        every = self.origin.columns or [*self.features, *self.targets]
         for names in (every, [n for n in every if n not in self.targets], list(self.features)):
             if len(names) == len(sheet.names):
-                if self.notes.get("header", True):
+                if self.origin.has_header:
                     warnings.warn(
                         f"{sheet.source} has no header, so its columns are taken to be "
                         f"{listing(names)}.",

@@ -43,7 +43,8 @@ class Source:
 
     @property
     def budget(self) -> Budget | None:
-        return self.files._budget
+        size = self.files.max_memory
+        return None if size is None else Budget.checked(size)
 
     def shared_out(self, ranks: Ranks) -> "Source":
         """Ranks that see the same files take turns at them or, if they are too few, at rows."""

@@ -9,7 +9,7 @@ from tightknit.core.ranks import Ranks
 from tightknit.reading.examples import Examples, Roles, read_examples, read_targets, with_roles
 from tightknit.reading.files import each
 from tightknit.reading.gaps import Gaps
-from tightknit.reading.needs import Needs, notes_on
+from tightknit.reading.needs import Needs, origin_of
 from tightknit.reading.sampling import Sample
 from tightknit.reading.source import Source
 from tightknit.tables.sheet import Sheet
@@ -42,9 +42,9 @@ class Survey:
         if self.is_whole:
             (gaps := Gaps()).add(examples.kept, sample.sheet)
             gaps.warn(self.name)
-        self.notes = notes_on(reader) | {"left_out": examples.left_out}
+        origin = origin_of(reader, examples.left_out)
         X, y = examples.X.schema, examples.y.schema
-        self.needs = Needs(X.by_name(), y.by_name(), self.notes, bool(X.names))
+        self.needs = Needs(X.by_name(), y.by_name(), origin, bool(X.names))
 
     def further_examples(self, extra: int) -> Iterator[Examples]:
         """This process's rows that are not in the sample. Each will need `extra` bytes more."""

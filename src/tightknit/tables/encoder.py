@@ -60,15 +60,15 @@ class Encoder:
     embedded: dict[int, Vocabulary]
     effects: dict[int, Effects] = field(default_factory=dict)
     is_sparse: bool = False  # the matrix is sparse, and holds scaled numbers alone
-    number_type: str = "float64"  # of the table that it was fitted on
+    input_dtype: str = "float64"  # of the table that it was fitted on
 
     @classmethod
     def fit(cls, table: Table, style: Style, more_to_come: bool = False) -> "Encoder":
         """With `more_to_come`, a column that is constant so far still gets a live input."""
-        numbers, number_type = table.numbers, table.numbers.dtype.name
+        numbers, input_dtype = table.numbers, table.numbers.dtype.name
         if is_sparse(numbers):
             scaling = sparse.fit_scaling(numbers, style.knee, more_to_come)
-            return cls(table.schema, (), scaling, (), 0, {}, {}, {}, {}, True, number_type)
+            return cls(table.schema, (), scaling, (), 0, {}, {}, {}, {}, True, input_dtype)
         rows = np.arange(min(len(table), _SAMPLE_ROWS))
         if len(table) > _SAMPLE_ROWS:
             rows = np.sort(np.random.default_rng(0).choice(len(table), _SAMPLE_ROWS))
@@ -96,7 +96,7 @@ class Encoder:
             else:
                 one_hot[i] = Vocabulary.fit(column, style.most_one_hot + 1)
         parts = cycles, scaling, tuple(flagged), style.n_knots, knots, one_hot, embedded
-        return cls(table.schema, *parts, number_type=number_type)
+        return cls(table.schema, *parts, input_dtype=input_dtype)
 
     @property
     def n_direct(self) -> int:
@@ -149,7 +149,7 @@ class Encoder:
             and sorted([*self.one_hot, *self.embedded]) == list(range(n_categories))
             and len(self.schema.names or self.schema.kinds) == len(self.schema.kinds)
             and all(0 <= column < n_numbers for column in columns)
-            and self.number_type in ("float32", "float64")
+            and self.input_dtype in ("float32", "float64")
             and not (self.is_sparse and (columns or self.knots or n_categories))
             and all(own.ndim == 1 and len(own) > 1 for own in self.knots.values())
             and all(0 <= i < n_scaled and (np.diff(k) > 0).all() for i, k in self.knots.items())
