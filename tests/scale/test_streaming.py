@@ -4,6 +4,7 @@ import io
 import json
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -99,6 +100,29 @@ def test_a_wide_parquet_file_is_put_together_row_for_row():
     model = Regressor(**QUICK).fit(table := table.assign(town=table_of(500).town), table.x99)
     files = Files(save(table, "wide.parquet"), max_memory="1GB")
     assert_allclose(model.predict(files), model.predict(table), atol=1e-5)
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_parquet_types_mean_what_they_do_in_a_data_frame(unit):
+    hours = pd.to_timedelta([*range(59), None], "h").as_unit(unit)
+    table = pd.DataFrame(
+        {
+            "wait": hours,
+            "when": (pd.Timestamp("2020-01-01", tz="Asia/Tokyo") + hours).as_unit(unit),
+            "bytes": ["Zürich".encode(), b"it's", b"\xff", None] * 15,
+        }
+    )
+    model = Regressor(**QUICK).fit(table, np.arange(60) % 4 + np.arange(60) / 10)
+    files = Files(save(table, "data.parquet"))
+    assert_allclose(model.predict(files), model.predict(table), atol=1e-5)
+
+
+def test_an_interval_in_a_parquet_file_is_seconds():
+    query = "SELECT to_hours(3 * i) AS wait FROM range(60) AS hours(i)"
+    duckdb.connect().sql(query).write_parquet("data.parquet")
+    table = pd.DataFrame({"wait": 3 * 3600 * np.arange(60)})
+    model = Regressor(**QUICK).fit(table, np.arange(60))
+    assert_allclose(model.predict(Files("data.parquet")), model.predict(table), atol=1e-5)
 
 
 def test_the_whole_file_decides_what_its_columns_are(run):

@@ -1,5 +1,6 @@
 """Reading Parquet files. DuckDB converts their types, and hands the rows over through Arrow."""
 
+import base64
 import glob
 import tempfile
 from collections.abc import Iterator
@@ -17,7 +18,8 @@ from tightknit.core.overlap import ahead
 from tightknit.tables.formats.typed import cells_of
 from tightknit.tables.sheet import PANDAS_INDEX, NoRowsError, Portion, Sheet, tidy
 
-_AS_THEY_ARE = ("tinyint", "smallint", "integer", "bigint", "float", "double", "boolean")
+_AS_THEY_ARE = ("tinyint", "smallint", "integer", "bigint", "float", "double", "boolean", "blob")
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # It fetches nothing from the network, and spills nothing into the working folder. Its cache
 # would grow with the file, and each thread or read-ahead would hold another group of rows.
 _SETTINGS: dict[str, Any] = {
@@ -29,6 +31,7 @@ _SETTINGS: dict[str, Any] = {
     "threads": 1,
 }
 _SCHEMA = "SELECT name, num_children FROM parquet_schema(?)"
+_ARROW_SCHEMA = "SELECT value FROM parquet_kv_metadata(?) WHERE key = 'ARROW:schema'"
 _TEXT_BYTES = """
     SELECT sum(size) FROM (
         SELECT sum(total_uncompressed_size) / sum(row_group_num_rows) AS size
@@ -53,9 +56,11 @@ def read_parquet(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
             [(text_bytes,)] = connection.execute(_TEXT_BYTES, [pattern]).fetchall()
             row_bytes = 8 * len(names) + 3 * (text_bytes or 0) + portion.extra
             table = connection.read_parquet(pattern, hive_partitioning=False)
+            ticks = _ticks(connection.execute(_ARROW_SCHEMA, [pattern]).fetchall())
             # Columns go by position, so that no name from the file enters the query.
             selection = [
-                f"{_expression(f'#{i}', kind)} AS c{i}" for i, kind in enumerate(table.types, 1)
+                f"{_expression(f'#{i}', kind, ticks.get(name))} AS c{i}"
+                for i, (name, kind) in enumerate(zip(names, table.types, strict=True), 1)
             ]
             size = int(min(_MOST_ROWS, 1 + portion.n_bytes / row_bytes))
             is_bounded = portion.is_binding and path.stat().st_size > portion.n_bytes
@@ -113,10 +118,26 @@ def _outer_names(schema: list[tuple[str, int | None]]) -> list[str]:
     return names
 
 
-def _expression(column: str, stored: Any) -> str:
+def _ticks(metadata: list[tuple[bytes]]) -> dict[str, int]:
+    """A second in each column of durations. Parquet has no such type, so DuckDB sees integers."""
+    return {
+        tidy(field.name): _TICKS_A_SECOND[field.type.unit]
+        for (text,) in metadata
+        for field in pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
+        if pa.types.is_duration(field.type)
+    }
+
+
+def _expression(column: str, stored: Any, ticks: int | None) -> str:
     kind = stored.id
+    if ticks and kind == "bigint":
+        return f"{column} / {ticks}"
+    if kind == "interval":
+        return f"epoch({column})"
     if kind.removeprefix("u") in _AS_THEY_ARE:
         return column
+    if kind == "timestamptz_ns":
+        column += "::TIMESTAMPTZ"  # the only such type that epoch_us does not take
     if kind.startswith("timestamp"):
         return f"make_timestamp(epoch_us({column}))"  # in UTC, whatever the machine's zone
     has_fraction = kind == "decimal" and dict(stored.children)["scale"] > 0
