@@ -1,6 +1,7 @@
 """ONNX Runtime gives what the model gives."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -110,3 +111,10 @@ def test_tables_of_one_kind_and_sparse_ones(tmp_path):
     X = sparse.random_array((400, 9), density=0.3, format="csr", random_state=0)
     model = Regressor(hidden=8, epochs=3).fit(X, signals[:, 1])
     assert_agrees(model, X, {"X": X.toarray()}, tmp_path)
+
+
+def test_labels_keep_their_spelling_and_the_graph_meets_the_standard(tmp_path):
+    X, signals = table(0, 400)
+    y = np.array(["1.0", "1", "2.00"])[signals.argmax(axis=1)]
+    assert_agrees(Classifier(hidden=8, epochs=8).fit(X, y), X, feed(X), tmp_path)
+    onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)  # types and shapes too
