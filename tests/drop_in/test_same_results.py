@@ -1,6 +1,7 @@
 """The drop-in beside scikit-learn's classes."""
 
 import inspect
+import io
 import pickle
 
 import numpy as np
@@ -104,6 +105,31 @@ def test_partial_fit_goes_on_through_a_pickle_and_a_takeover(task, solver):
     assert_same(adopted, theirs, 1e-12)
     for _ in range(3):
         assert_same(adopted.partial_fit(X, y), theirs.partial_fit(X, y))
+
+
+def named_in_pickle(mlp):
+    names = set()
+
+    class Noting(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    Noting(io.BytesIO(pickle.dumps(mlp))).load()
+    return names
+
+
+@tasks
+@pytest.mark.parametrize("solver", ["adam", "sgd", "lbfgs"])
+def test_a_pickle_names_nothing_that_a_later_release_may_move(task, solver):
+    settings = {"warm_start": True, "early_stopping": True}
+    ours, theirs, y = pair(task, solver=solver, random_state=np.random.RandomState(0), **settings)
+    ours.fit(X, y).fit(X, y).predict(X)
+    names = named_in_pickle(ours) | named_in_pickle(drop_in.from_sklearn(theirs.fit(X, y)))
+    if solver != "lbfgs":
+        names |= named_in_pickle(ours.set_params(early_stopping=False).partial_fit(X, y))
+    others = {name for name in names if not name.startswith(("numpy.", "builtins."))}
+    assert others == {f"tightknit.sklearn.{TASKS[task][0]}"}
 
 
 @tasks
