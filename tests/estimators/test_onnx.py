@@ -9,7 +9,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from tightknit import Classifier, Regressor
-from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.activations import ACTIVATIONS, Activation
+from tightknit.exports.onnx_formulas import activate
+from tightknit.exports.onnx_graph import Graph
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model is no better")
 
@@ -101,6 +103,34 @@ def test_an_array_goes_in_as_one_matrix(activation, dtype, tmp_path):
     X[X > 1.5] = np.nan
     settings = {"hidden": 8, "epochs": 5, "precision": np.dtype(dtype).name, "random_state": 0}
     assert_agrees(Regressor(activation=activation, **settings).fit(X, y), X, {"X": X}, tmp_path)
+
+
+class Softplus(Activation):
+    def value(self, xp, s):
+        return xp.maximum(0.0, s) + xp.log1p(xp.exp(-xp.abs(s)))
+
+
+class Medley(Activation):
+    """Every other operator and function that a formula may use."""
+
+    def value(self, xp, s):
+        steps = xp.where(s <= -1, xp.ones_like(s), 2.0) + xp.where(s >= 1, 3.0, xp.zeros_like(s))
+        size = xp.sqrt(xp.minimum(s * s, 9.0)) + xp.log(2 + xp.abs(s)) / 3
+        return steps + xp.where(s > 0, 1.0, 0.5) * (2 - 1 / (1 + size)) + 0.1 * xp.sign(s - 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", [*ACTIVATIONS, "new softplus", "new medley"])
+def test_an_activation_needs_no_second_definition(name, dtype, monkeypatch):
+    monkeypatch.setitem(ACTIVATIONS, "new softplus", Softplus())
+    monkeypatch.setitem(ACTIVATIONS, "new medley", Medley())
+    s, graph = np.linspace(-60, 60, 481, dtype=dtype)[:, None], Graph(["s"])
+    graph.output("z", activate(name, graph.input("s", dtype, 1)), 1)
+    [z] = onnxruntime.InferenceSession(graph.to_bytes("0", {})).run(None, {"s": s})
+    assert z.dtype == dtype
+    tolerance = 50 * np.finfo(dtype).eps
+    # ONNX Runtime's own sigmoid has no relative accuracy in its lower tail.
+    assert_allclose(z, ACTIVATIONS[name].value(np, s), tolerance, tolerance * (name == "silu"))
 
 
 def test_tables_of_one_kind_and_sparse_ones(tmp_path):

@@ -1,6 +1,6 @@
 """Building an ONNX graph with Python's operators."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import Any
 
@@ -10,6 +10,14 @@ from onnx import helper, numpy_helper
 
 _OPSETS = {"": 17, "ai.onnx.ml": 2}
 _MOST_BYTES = 2**31 - 2**20  # of a protocol buffer
+
+
+def _binary(kind: str, dtype: Any = None, swap: bool = False) -> Callable[..., "Tensor"]:
+    def operate(self: "Tensor", other: Any) -> "Tensor":
+        left, right = (self.like(other), self) if swap else (self, other)
+        return left.op(kind, right, dtype=dtype)
+
+    return operate
 
 
 class Tensor:
@@ -27,23 +35,16 @@ class Tensor:
     def like(self, other: Any) -> "Tensor":
         return other if isinstance(other, Tensor) else self.graph.constant(other, self.dtype)
 
-    def __add__(self, other: Any) -> "Tensor":
-        return self.op("Add", other)
+    __add__ = __radd__ = _binary("Add")
+    __mul__ = __rmul__ = _binary("Mul")
+    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swap=True)
+    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swap=True)
+    __matmul__ = _binary("MatMul")
+    __lt__, __le__ = _binary("Less", bool), _binary("LessOrEqual", bool)
+    __gt__, __ge__ = _binary("Greater", bool), _binary("GreaterOrEqual", bool)
 
-    def __sub__(self, other: Any) -> "Tensor":
-        return self.op("Sub", other)
-
-    def __mul__(self, other: Any) -> "Tensor":
-        return self.op("Mul", other)
-
-    def __truediv__(self, other: Any) -> "Tensor":
-        return self.op("Div", other)
-
-    def __matmul__(self, other: Any) -> "Tensor":
-        return self.op("MatMul", other)
-
-    def __gt__(self, other: Any) -> "Tensor":
-        return self.op("Greater", other, dtype=bool)
+    def __neg__(self) -> "Tensor":
+        return self.op("Neg")
 
     def astype(self, dtype: Any) -> "Tensor":
         return self if dtype == self.dtype else self.op("Cast", dtype=dtype, to=_element(dtype))

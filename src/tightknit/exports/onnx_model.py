@@ -1,27 +1,17 @@
 """A whole model as an ONNX graph. The members run as one batch of matrix products."""
 
 import json
-from collections.abc import Callable
 
 import numpy as np
 
 from tightknit.core.version import __version__
 from tightknit.exports.onnx_encoder import Encoded, encode
+from tightknit.exports.onnx_formulas import activate
 from tightknit.exports.onnx_graph import Graph, Tensor
 from tightknit.models.model import Model
 from tightknit.models.tasks import Classification, Regression
 from tightknit.tables.columns import label_of
 
-_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "identity": lambda s: s,
-    "relu": lambda s: s.op("Relu"),
-    # ONNX Runtime's own sigmoid has no relative accuracy in its lower tail.
-    "sigmoid": lambda s: ((s * -1).op("Exp") + 1).op("Reciprocal"),
-    "tanh": lambda s: s.op("Tanh"),
-    "silu": lambda s: s * s.op("Sigmoid"),
-    "exp": lambda s: s.op("Exp"),
-    "softmax": lambda s: s.op("Softmax", axis=-1),
-}
 _LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.uint64, "f": np.float64}
 
 
@@ -73,7 +63,7 @@ def _member_scores(graph: Graph, model: Model, encoded: Encoded) -> Tensor:
     s = sum(terms[1:], terms[0])
     for layer, name in enumerate(architecture.activations):
         s = s + p["bias", layer] if architecture.bias else s
-        z = _FUNCTIONS[name](s)
+        z = activate(name, s)
         z = s + (z - s) * p["mix", layer] if architecture.mixed else z
         s = z @ p["weights", layer + 1]
     return s + p["bias", architecture.n_layers - 1] if architecture.bias else s
@@ -83,7 +73,7 @@ def _classify(graph: Graph, model: Model, task: Classification, scores: Tensor) 
     output, n_classes = model.recipe.output, len(task.classes)
     decisions = scores
     if not model.gives_probabilities:
-        decisions = _FUNCTIONS[output](scores) - (0.5 if model.recipe.loss == "squared" else 0.0)
+        decisions = activate(output, scores) - (0.5 if model.recipe.loss == "squared" else 0.0)
     is_lone = model.architecture.widths[-1] == 1
     if task.multilabel:
         graph.output("label", (decisions > 0).astype(np.int64), n_classes)
@@ -96,7 +86,7 @@ def _classify(graph: Graph, model: Model, task: Classification, scores: Tensor) 
         labels = list(map(_text, task.classes)) if kind is object else task.classes
         graph.output("label", graph.constant(labels, kind).take(indices, 0))
     if model.gives_probabilities:
-        values = _FUNCTIONS[output](scores * [-1, 1] if is_lone else scores)
+        values = activate(output, scores * [-1, 1] if is_lone else scores)
         if output == "sigmoid" and not (is_lone or task.multilabel):  # each class against the rest
             values = values / values.op("ReduceSum", graph.integers([1]))
         graph.output("probabilities", values, n_classes)
@@ -108,7 +98,7 @@ def _text(label: object) -> str:
 
 
 def _regress(graph: Graph, model: Model, task: Regression, scores: Tensor) -> None:
-    values = _FUNCTIONS[model.recipe.output](scores).reshape(0, len(task.names), task.n_quantiles)
+    values = activate(model.recipe.output, scores).reshape(0, len(task.names), task.n_quantiles)
     if task.n_quantiles > 1:
         count = graph.integers([task.n_quantiles])
         values = values.op("TopK", count, n_outputs=2, axis=2, largest=0)
