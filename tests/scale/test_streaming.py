@@ -2,6 +2,7 @@
 
 import io
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import duckdb
@@ -15,6 +16,8 @@ import tightknit
 from tightknit import Classifier, Files, Regressor
 from tightknit.core import budget
 from tightknit.models import member
+from tightknit.tables.formats.parquet import read_parquet
+from tightknit.tables.sheet import Portion
 
 MODEL, LIMIT = "model.safetensors", ("--max-memory", "1GB")
 QUICK = {"preset": "fast", "hidden": 32, "epochs": 6, "random_state": 0}
@@ -123,6 +126,14 @@ def test_an_interval_in_a_parquet_file_is_seconds():
     table = pd.DataFrame({"wait": 3 * 3600 * np.arange(60)})
     model = Regressor(**QUICK).fit(table, np.arange(60))
     assert_allclose(model.predict(Files("data.parquet")), model.predict(table), atol=1e-5)
+
+
+def test_duckdb_draws_no_progress_bar(monkeypatch):
+    """By default it does so at a prompt, once a query has taken two seconds."""
+    connection = duckdb.connect().execute("SET enable_progress_bar = true")
+    monkeypatch.setattr(duckdb, "connect", lambda config: nullcontext(connection))
+    list(read_parquet(Path(save(table_of(50), "data.parquet")), "data.parquet", Portion()))
+    assert connection.sql("SELECT current_setting('enable_progress_bar')").fetchall() == [(False,)]
 
 
 def test_the_whole_file_decides_what_its_columns_are(run):

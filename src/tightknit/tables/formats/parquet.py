@@ -48,6 +48,7 @@ def read_parquet(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
     pattern, n_rows = glob.escape(str(path.resolve())), 0
     with duckdb.connect(config=_SETTINGS) as connection:
         connection.execute("SET disable_parquet_prefetching = true")  # of whole groups of rows
+        connection.execute("SET enable_progress_bar = false")  # it is on at a prompt
         try:
             names = _outer_names(connection.execute(_SCHEMA, [pattern]).fetchall())
             if len(set(names)) < len(names):
