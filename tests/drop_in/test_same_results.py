@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from cases import assert_close
 from scipy import sparse
-from sklearn import neural_network
+from sklearn import config_context, get_config, neural_network
 from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -183,6 +183,15 @@ def test_later_targets_are_read_as_the_first_were():
             mlp.fit(X, y.argmax(axis=1)).partial_fit(X, y)
         labels, mlp.out_activation_ = mlp.predict(X), "identity"
         assert (mlp.predict(X) == labels).all()
+
+
+@pytest.mark.skipif("sparse_interface" not in get_config(), reason="new in scikit-learn 1.9")
+@pytest.mark.parametrize("interface", ["spmatrix", "sparray"])
+def test_sparse_labels_come_back_in_the_configured_form(interface):
+    ours, theirs, y = pair("labels")
+    with config_context(sparse_interface=interface):
+        mine, other = (mlp.fit(X, sparse.csr_array(y)).predict(X) for mlp in (ours, theirs))
+    assert type(mine) is type(other) and (mine != other).nnz == 0
 
 
 def test_weights_can_be_edited_and_replaced():

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array, csr_matrix
+from sklearn import get_config
 from sklearn.base import ClassifierMixin
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import Tags
@@ -70,7 +71,10 @@ class MLPClassifier(ClassifierMixin, MLP):
         if not self._is_multilabel:
             return self.classes_[outputs.argmax(axis=1)]
         chosen = (outputs > 0.5).astype(int)
-        return csr_matrix(chosen) if self._gives_sparse else chosen
+        if not self._gives_sparse:
+            return chosen
+        wants_array = get_config().get("sparse_interface") == "sparray"
+        return csr_array(chosen) if wants_array else csr_matrix(chosen)
 
     def predict_proba(self, X: Any) -> NDArray[np.floating]:
         """(rows, classes), in the order of `classes_`."""
