@@ -42,6 +42,24 @@ def test_ranks(run, n_ranks, checks):
     assert done.stderr.count("resuming from epoch") == ("checkpoints" in checks)
 
 
+def test_an_awkward_failure_on_one_rank_reaches_them_all(run):
+    program = """
+import pytest
+from mpi4py import MPI
+from tightknit.backends.choice import ranks_of
+
+ranks = ranks_of(MPI.COMM_WORLD)
+for share in (ranks.gathered, ranks.agreed):
+    with pytest.raises(TypeError, match="cannot pickle"), ranks.together():
+        share(0 if ranks.rank else (_ for _ in ()))
+with pytest.raises(Exception, match="several"), ranks.together():
+    if ranks.rank:
+        raise ExceptionGroup("several", [ValueError()])
+assert ranks.gathered(ranks.rank) == [0, 1]
+"""
+    mpiexec(2, sys.executable, "-m", "mpi4py", "-c", program)
+
+
 def test_the_command_speaks_once_and_saves_one_model(run):
     train = PROGRAMS / "tightknit", "train", "--distributed", "--target", "species"
     said = mpiexec(4, *train, PENGUINS, "--preset", "fast", "--epochs", "15").stderr

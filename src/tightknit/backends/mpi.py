@@ -5,6 +5,7 @@ Every rank runs the same solver on the same weights. Only sums over rows are exc
 
 import builtins
 import os
+import pickle
 import socket
 import time
 from collections.abc import Iterator
@@ -60,12 +61,16 @@ class Communicator(Ranks):
                 self._is_inside = False
 
     def gathered(self, value: T) -> list[T]:
+        own = _packed(value)
         with self._meeting(_GATHERING):
-            return list(self._comm.allgather(value))
+            everyones = self._comm.allgather(own)
+        return list(map(pickle.loads, everyones))
 
     def agreed(self, value: T) -> T:
+        packed = _packed(value if self.rank == 0 else None)
         with self._meeting(_AGREEING):
-            first: T = self._comm.bcast(value if self.rank == 0 else None)
+            packed = self._comm.bcast(packed)
+        first: T = pickle.loads(packed)
         return first
 
     def add_up(self, values: NDArray[Any]) -> None:
@@ -101,10 +106,9 @@ class Communicator(Ranks):
     def _failure(self, own: BaseException | None) -> BaseException:
         """The error of the first rank that has one, as the nearest built-in kind."""
         self._is_ending = True
-        kinds = (kind.__name__ for kind in type(own).__mro__ if kind.__module__ == "builtins")
+        kinds = filter(_takes_a_message, type(own).__mro__)
         reports = self._comm.allgather(None if own is None else (next(kinds), str(own)))
-        for rank, (name, message) in ((i, report) for i, report in enumerate(reports) if report):
-            kind = ValueError if name.startswith("Unicode") else getattr(builtins, name)
+        for rank, (kind, message) in ((i, report) for i, report in enumerate(reports) if report):
             return kind(f"On rank {rank}: {message}")
         return RuntimeError("The ranks are out of step. All must make the same calls, in order.")
 
@@ -120,6 +124,16 @@ class Communicator(Ranks):
         request = self._comm.Iallreduce(self._mpi.IN_PLACE, values, operation)
         while not request.Test():
             _give_way()
+
+
+def _packed(value: Any) -> bytes:
+    """mpi4py would pickle after the meeting, where a failure leaves the other ranks waiting."""
+    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+
+def _takes_a_message(kind: type) -> bool:
+    is_built_in = getattr(builtins, kind.__name__, None) is kind
+    return is_built_in and not issubclass(kind, UnicodeError | BaseExceptionGroup)
 
 
 class Shards(DataSet):
