@@ -120,6 +120,14 @@ def test_parquet_types_mean_what_they_do_in_a_data_frame(unit):
     assert_allclose(model.predict(files), model.predict(table), atol=1e-5)
 
 
+@pytest.mark.parametrize("unit", ["Y", "Q", "M", "W", "D"])
+def test_a_period_in_a_parquet_file_is_spelled_as_pandas_does(unit):
+    periods = pd.period_range("1969-12-29", periods=6, freq=unit) - 2
+    path = Path(save(pd.DataFrame({"when": [*periods, pd.NaT]}), "data.parquet"))
+    [sheet] = read_parquet(path, "data.parquet", Portion())
+    assert sheet.joined["when"].split("\0") == [*map(str, periods), ""]
+
+
 def test_an_interval_in_a_parquet_file_is_seconds():
     query = "SELECT to_hours(3 * i) AS wait FROM range(60) AS hours(i)"
     duckdb.connect().sql(query).write_parquet("data.parquet")

@@ -2,6 +2,7 @@
 
 import base64
 import glob
+import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -20,6 +21,14 @@ from tightknit.tables.sheet import PANDAS_INDEX, NoRowsError, Portion, Sheet, ti
 
 _AS_THEY_ARE = ("tinyint", "smallint", "integer", "bigint", "float", "double", "boolean", "blob")
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+# pandas stores a period as a count from 1970. These spell it as pandas does.
+_PERIODS = {
+    "Y-DEC": "(1970 + {0})::VARCHAR",
+    "Q-DEC": "((4 * 1970 + {0}) // 4) || 'Q' || ((4 * 1970 + {0}) % 4 + 1)",
+    "M": "strftime(DATE '1970-01-01' + to_months({0}::INT), '%Y-%m')",
+    "W-SUN": "(DATE '1969-12-22' + 7 * {0}::INT) || '/' || (DATE '1969-12-28' + 7 * {0}::INT)",
+    "D": "(DATE '1970-01-01' + {0}::INT)::VARCHAR",
+}
 # It fetches nothing from the network, and spills nothing into the working folder. Its cache
 # would grow with the file, and each thread or read-ahead would hold another group of rows.
 _SETTINGS: dict[str, Any] = {
@@ -57,10 +66,10 @@ def read_parquet(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
             [(text_bytes,)] = connection.execute(_TEXT_BYTES, [pattern]).fetchall()
             row_bytes = 8 * len(names) + 3 * (text_bytes or 0) + portion.extra
             table = connection.read_parquet(pattern, hive_partitioning=False)
-            ticks = _ticks(connection.execute(_ARROW_SCHEMA, [pattern]).fetchall())
+            meanings = _meanings(connection.execute(_ARROW_SCHEMA, [pattern]).fetchall())
             # Columns go by position, so that no name from the file enters the query.
             selection = [
-                f"{_expression(f'#{i}', kind, ticks.get(name))} AS c{i}"
+                f"{_expression(f'#{i}', kind, meanings.get(name))} AS c{i}"
                 for i, (name, kind) in enumerate(zip(names, table.types, strict=True), 1)
             ]
             size = int(min(_MOST_ROWS, 1 + portion.n_bytes / row_bytes))
@@ -119,20 +128,32 @@ def _outer_names(schema: list[tuple[str, int | None]]) -> list[str]:
     return names
 
 
-def _ticks(metadata: list[tuple[bytes]]) -> dict[str, int]:
-    """A second in each column of durations. Parquet has no such type, so DuckDB sees integers."""
+def _meanings(metadata: list[tuple[bytes]]) -> dict[str, str | None]:
+    """Parquet has no durations or periods, so DuckDB sees integers. Arrow's schema knows better."""
     return {
-        tidy(field.name): _TICKS_A_SECOND[field.type.unit]
+        tidy(field.name): _meaning(field)
         for (text,) in metadata
         for field in pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
-        if pa.types.is_duration(field.type)
     }
 
 
-def _expression(column: str, stored: Any, ticks: int | None) -> str:
+def _meaning(field: Any) -> str | None:
+    """SQL, with {0} for the column of integers."""
+    if pa.types.is_duration(field.type):
+        return f"{{0}} / {_TICKS_A_SECOND[field.type.unit]}"
+    # Arrow turns these notes into a type, but only once pandas has registered it.
+    notes = field.metadata or {}
+    if notes.get(b"ARROW:extension:name") == b"pandas.period":
+        return _PERIODS.get(json.loads(notes[b"ARROW:extension:metadata"])["freq"])
+    if getattr(field.type, "extension_name", None) == "pandas.period":
+        return _PERIODS.get(field.type.freq)
+    return None
+
+
+def _expression(column: str, stored: Any, meaning: str | None) -> str:
     kind = stored.id
-    if ticks and kind == "bigint":
-        return f"{column} / {ticks}"
+    if meaning and kind == "bigint":
+        return meaning.format(column)
     if kind == "interval":
         return f"epoch({column})"
     if kind.removeprefix("u") in _AS_THEY_ARE:
