@@ -1,0 +1,153 @@
+"""One small example of each thing that users store, and the questions to ask it.
+
+As a script, this writes them to a new folder, with their answers. Do that once for each new format:
+
+    python tests/promises/stored.py tests/promises/format_N
+"""
+
+import json
+import pickle
+import sys
+import warnings
+from contextlib import chdir, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tightknit import Classifier, Files, Network, Objective, Regressor, approximate, load, minimize
+from tightknit.cli import main
+from tightknit.models.progress import Silence
+from tightknit.sklearn import MLPClassifier, MLPRegressor
+
+# From closed forms, since a generator's stream may change with NumPy.
+ROW = np.arange(400)
+NUMBERS = np.sin(np.outer(ROW, [1.0, 2.3, 0.7]) + 1).round(3)
+TABLE = pd.DataFrame(
+    {
+        "x": np.where(ROW % 11 == 3, np.nan, NUMBERS[:, 0]),
+        "far": np.where(ROW == 5, 1e4, NUMBERS[:, 1]),
+        "colour": np.array(["red", "grün", None, "007"])[ROW % 4],
+        "town": [f"t{i % 23}" for i in ROW],
+        "shop": [f"s{i % 100}" for i in ROW],
+        "when": pd.Timestamp("2020-01-01") + pd.to_timedelta(ROW * 55, "h"),
+        "flag": ROW % 3 == 0,
+    }
+)
+AMOUNT = (
+    3 * NUMBERS[:, 0] + NUMBERS[:, 1] ** 2 + np.cos(ROW % 23) + np.sin(ROW % 100) + ROW % 4 + 10
+)
+LABEL = np.array(["low", "mid", "high"])[np.digitize(AMOUNT, [10.5, 13])]
+SPARSE = sparse.csr_array(np.where(NUMBERS > 0, NUMBERS, 0))
+NEW = TABLE.head(8).assign(town=["unseen", *TABLE.town[1:8]])
+SMALL = {"hidden": (5, 4), "epochs": 15, "n_members": 2, "random_state": 0, "n_jobs": 1}
+# Ambiguous unless the model remembers how its training file was written.
+LATER_FILE = "x;day\n1,250;01/02/2021\nnil;03/04/2021\n"
+
+
+def resumable():
+    return Regressor(**SMALL, precision="float64", checkpoint="run.checkpoint")
+
+
+def unpickled(name):
+    return pickle.loads(Path(name).read_bytes())
+
+
+def later_file(model):
+    Path("later.csv").write_text(LATER_FILE)
+    return model.predict(Files("later.csv"))
+
+
+def in_pieces(model):
+    return model.partial_fit(NUMBERS, AMOUNT).predict(NUMBERS[:8])
+
+
+def objective(f, result, network, files):
+    forward = network.forward(result.theta, NUMBERS[:2]).ravel()
+    return [f.value(result.theta), result.value, *forward, files.max_memory == "1GB"]
+
+
+QUESTIONS = {
+    "classes.safetensors": lambda name: load(name).predict_proba(NEW),
+    "quantiles.safetensors": lambda name: load(name).predict(NEW),
+    "counts.safetensors": lambda name: load(name).predict(NEW),
+    "labels.safetensors": lambda name: load(name).decision_function(SPARSE[:8]),
+    "from_file.safetensors": lambda name: later_file(load(name)),
+    "in_pieces.safetensors": lambda name: in_pieces(load(name)),
+    "curve.safetensors": lambda name: load(name)(NUMBERS[:8, 0]),
+    "run.checkpoint": lambda name: resumable().fit(TABLE, AMOUNT).predict(NEW),
+    "classes.pickle": lambda name: unpickled(name).predict_proba(NEW),
+    "unfitted.pickle": lambda name: unpickled(name).quantiles,
+    "curve.pickle": lambda name: unpickled(name)(NUMBERS[:8, 0]),
+    "mathematics.pickle": lambda name: objective(*unpickled(name)),
+    "mlp_classifier.pickle": lambda name: unpickled(name).predict_proba(NUMBERS[:8]),
+    "mlp_regressor.pickle": lambda name: in_pieces(unpickled(name)),
+}
+
+
+def write_models():
+    classes = Classifier(**SMALL, class_weight={"low": 2.0}).fit(TABLE, LABEL)
+    curve = approximate(lambda X: np.sin(X[:, 0]), [(-1, 1)], tolerance=1e-2)
+    models = {
+        "classes": classes,
+        "quantiles": Regressor(**SMALL, quantiles=(0.9, 0.1)).fit(TABLE, AMOUNT),
+        "counts": Regressor(**SMALL, preset="plain", loss="poisson").fit(TABLE, AMOUNT.round()),
+        "labels": Classifier(**SMALL, loss="hinge").fit(SPARSE, NUMBERS[:, :2] > 0.5),
+        "in_pieces": Regressor(**SMALL, precision="float64").partial_fit(NUMBERS, AMOUNT),
+        "curve": curve,
+    }
+    for name, model in models.items():
+        model.save(f"{name}.safetensors")
+    network = Network([3, 4, 1], "tanh")
+    f = Objective(network, NUMBERS[:20], AMOUNT[:20], "huber", 2.0, delta=0.5)
+    pickles = {
+        "classes": classes,
+        "unfitted": Regressor(quantiles=(0.25, 0.75)),
+        "curve": curve,
+        "mathematics": (
+            f,
+            minimize(f, network.init(0), max_iter=2),
+            network,
+            Files("a", max_memory="1GB"),
+        ),
+        "mlp_classifier": MLPClassifier(4, max_iter=5, random_state=0).fit(NUMBERS, LABEL),
+        "mlp_regressor": MLPRegressor(hidden_layer_sizes=4, random_state=0).partial_fit(
+            NUMBERS, AMOUNT
+        ),
+    }
+    for name, thing in pickles.items():
+        Path(f"{name}.pickle").write_bytes(pickle.dumps(thing))
+
+
+def write_from_file():
+    frame = pd.DataFrame({"id": ROW, "x": TABLE.x + 2, "day": TABLE.when, "y": AMOUNT.round(2)})
+    frame.to_csv("t.csv", sep=";", decimal=",", na_rep="nil", date_format="%d/%m/%Y", index=False)
+    command = "train t.csv --target y --missing nil --hidden 4 --epochs 15 --n-members 1 -q"
+    with suppress(SystemExit):
+        main([*command.split(), "-o", "from_file.safetensors"])
+
+
+def write_checkpoint():
+    def interrupt(self, member, epoch):
+        if (member, epoch.number) == (1, 6):
+            raise KeyboardInterrupt
+
+    with patch.object(Silence, "advance", interrupt), suppress(KeyboardInterrupt):
+        resumable().fit(TABLE, AMOUNT)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    (folder := Path(sys.argv[1])).mkdir()
+    with chdir(folder):
+        write_models()
+        write_from_file()
+        write_checkpoint()
+        unfinished = Path("run.checkpoint").read_bytes()
+        answers = {name: np.asarray(ask(name)).tolist() for name, ask in QUESTIONS.items()}
+        Path("run.checkpoint").write_bytes(unfinished)
+        Path("answers.json").write_text(json.dumps(answers) + "\n")
+        for scrap in Path().glob("*.csv"):
+            scrap.unlink()
