@@ -116,7 +116,7 @@ class Medley(Activation):
     def value(self, xp, s):
         steps = xp.where(s <= -1, xp.ones_like(s), 2.0) + xp.where(s >= 1, 3.0, xp.zeros_like(s))
         size = xp.sqrt(xp.minimum(s * s, 9.0)) + xp.log(2 + xp.abs(s)) / 3
-        return steps + xp.where(s > 0, 1.0, 0.5) * (2 - 1 / (1 + size)) + 0.1 * xp.sign(s - 1)
+        return steps + xp.where(s > 0, 1.0, 0.5) * (2 - 1 / (1 + size))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

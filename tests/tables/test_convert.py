@@ -177,3 +177,8 @@ def test_take_and_select():
     assert_array_equal(take(table, np.array([True, False, False])).numbers, [[1, 4]])
     assert select(table, ["c", 1]).schema == Schema(("number", "category"), ("c", "b"))
     assert len(select(table, ["b"])) == 3
+
+
+def test_arrows_long_integers_are_rounded_like_any_others():
+    numbers = as_table(pa.table({"x": [2**60 + 1, None]})).numbers
+    np.testing.assert_array_equal(numbers[:, 0], [2.0**60, np.nan])

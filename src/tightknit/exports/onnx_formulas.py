@@ -27,7 +27,7 @@ def _operator(kind: str) -> Callable[..., Tensor]:
 class Namespace:
     sample: Tensor  # a number becomes a constant of its type
 
-    abs, sign, sqrt = _operator("Abs"), _operator("Sign"), _operator("Sqrt")
+    abs, sqrt = _operator("Abs"), _operator("Sqrt")
     exp, log, tanh = _operator("Exp"), _operator("Log"), _operator("Tanh")
     maximum, minimum = _operator("Max"), _operator("Min")
 

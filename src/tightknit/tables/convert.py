@@ -261,6 +261,8 @@ def _frame_source(frame: Any) -> _Source:
         elif dtype.is_float() or dtype in (nw.Datetime, nw.Duration):
             return series.to_numpy(), wanted
         elif dtype.is_numeric() and wanted != "category":  # A long code would lose digits.
+            if dtype.is_integer() and frame.implementation.is_pyarrow():  # it refuses to round
+                return series.to_numpy().astype(np.float64), wanted
             return series.cast(nw.Float64).to_numpy(), wanted
         return np.fromiter(series.to_list(), object, len(series)), wanted
 
