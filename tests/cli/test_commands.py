@@ -158,7 +158,10 @@ def test_an_unseen_class_counts_as_wrong(run, frame):
         ("--target amont", "no column 'amont'. Did you mean 'amount'?"),
         ("--target x --drop x", "column 'x' two roles"),
         ("--target x --class-weight balanced", "--class-weight does not apply to regression"),
-        ("--target code --task classification --delta 2", "--delta does not apply to classification"),
+        (
+            "--target code --task classification --delta 2",
+            "--delta does not apply to classification",
+        ),
         ("--target grade --class-weight 7=2", "'7', which is not a class"),
         ("--target code --task regression", "holds 'A1', which is not a number"),
         ("--target x --target up --task classification", "must be 0 or 1; 'x' is not"),

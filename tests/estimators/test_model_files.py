@@ -1,6 +1,7 @@
 import os
 import pickle
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -124,3 +125,27 @@ def test_further_training_remembers_how_the_file_was_written(tmp_path):
 def test_a_header_is_counted_from_one():
     with pytest.raises(ValueError, match="counted from 1, or False"):
         Files("a.csv", header=0)  # to pandas, that is the first line
+
+
+@pytest.mark.parametrize("labels", [["é".encode(), b"b"], [date(2020, 1, 1), date(2021, 1, 1)]])
+def test_labels_that_json_lacks_are_kept(labels, tmp_path):
+    y = np.array(labels * 20, "S" if isinstance(labels[0], bytes) else "datetime64[D]")
+    X = np.arange(40.0)[:, None] % 2
+    model = Classifier(hidden=4, n_members=1, class_weight={labels[0]: 2.0}).fit(X, y)
+    model.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert loaded.class_weight == {labels[0]: 2.0} and (loaded.predict(X) == y).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_files_are_scored_as_they_were_fitted(tmp_path):
+    files = Files(PENGUINS.parent.glob("penguins.*"), drop=pd.Index(["year"]))
+    model, known = Classifier(hidden=8, n_members=1).fit(files, "SEX"), TABLE.dropna(subset="sex")
+    for name in ("SEX", ["sex"], str(list(TABLE).index("sex") + 1)):
+        assert model.score(files, name) == model.score(known, known.sex)
+    model.report(tmp_path / "report.html", files, "sex")
+    assert f"{len(known)} rows" in (tmp_path / "report.html").read_text("utf-8")
+    with pytest.raises(ValueError, match="the model predicts 'sex'"):
+        model.score(files, "species")
+    TABLE.to_excel(tmp_path / "t.xlsx", index=False)
+    assert (model.predict(Files(tmp_path / "t.xlsx", sheet=1)) == model.predict(TABLE)).all()

@@ -8,7 +8,7 @@ import pytest
 from cases import HEADS, PENGUINS, assert_close, problem, smooth_table
 from scipy import sparse
 
-from tightknit import Classifier, Files, Regressor, minimize
+from tightknit import Classifier, Files, Network, Objective, Regressor, minimize
 from tightknit.backends.gpu import backend, feeding
 from tightknit.core import budget
 from tightknit.core.activations import ACTIVATIONS
@@ -108,3 +108,8 @@ def test_streamed_files(tmp_path, monkeypatch):
 def test_an_objective_can_be_pickled():
     f, theta = problem(device="cuda")
     assert pickle.loads(pickle.dumps(f)).value(theta) == pytest.approx(f.value(theta), rel=1e-12)
+
+
+def test_one_reversed_row():
+    network, row = Network([2, 1]), np.array([[1.0, 2.0]])[::-1]
+    assert Objective(network, row, row[:, 0], device="cuda").value([1, 1, 1]) == 9

@@ -21,7 +21,7 @@ INHERITED = {*dir(BaseEstimator), *dir(TransformerMixin)}
 
 
 def arguments(function):
-    """ "X@0" may be given first or by name, and "C=" may be left out."""
+    """X@0 may be given first or by name, and C= may be left out."""
     own = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     return [
         p.name + f"@{i}" * (p.kind == p.POSITIONAL_OR_KEYWORD) + "=" * (p.default is not p.empty)
@@ -37,8 +37,8 @@ def surface():
             thing, name = getattr(module, name), f"{module.__name__}.{name}"
             found[f"{name}()"] = arguments(thing)
             if inspect.isclass(thing):
-                held = {field.name for field in fields(thing)} if is_dataclass(thing) else set()
-                members = {*dir(thing), *held} - INHERITED - {*inspect.signature(thing).parameters}
+                defaults = {field.name for field in fields(thing)} if is_dataclass(thing) else set()
+                members = {*dir(thing)} - INHERITED - defaults
                 members = {m for m in members if m[0] != "_" and not m.endswith("_request")}
                 found[name] = sorted(members)
                 for member in found[name]:

@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -59,6 +60,16 @@ def card_of(device: Any) -> Any:
     from tightknit.backends.gpu import card
 
     return card.find_card(device)
+
+
+def unpickled_device(device: str) -> str:
+    """Whoever opens a pickle cannot change its device first."""
+    try:
+        card_of(device)
+    except (ModuleNotFoundError, ValueError) as error:
+        warnings.warn(f"What was unpickled now has device='cpu'. {error}", stacklevel=3)
+        return "cpu"
+    return device
 
 
 def ranks_of(comm: Any) -> Ranks:

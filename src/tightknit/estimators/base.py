@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -13,7 +12,7 @@ from sklearn.base import BaseEstimator, TransformerMixin, is_classifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from tightknit.backends.choice import Hardware, card_of, ranks_of, threads_of
+from tightknit.backends.choice import Hardware, ranks_of, threads_of, unpickled_device
 from tightknit.core.checks import check_count, check_number
 from tightknit.core.extras import require
 from tightknit.core.files import replacing
@@ -31,7 +30,7 @@ from tightknit.models.settings import checked_settings
 from tightknit.models.tasks import Classification
 from tightknit.models.training import Interrupted, train
 from tightknit.models.trial import Trial
-from tightknit.reading.files import Files, each
+from tightknit.reading.files import Files
 from tightknit.reading.needs import Needs
 from tightknit.reading.source import Source
 from tightknit.tables.convert import as_table, concatenated
@@ -199,11 +198,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         self.__dict__.update(state)
         if "_model" in state:
             self._model = storage.from_bytes(state["_model"], "The pickle")["model"]
-            try:
-                card_of(self.device)
-            except (ModuleNotFoundError, ValueError) as error:
-                warnings.warn(f"The unpickled model now has device='cpu'. {error}", stacklevel=2)
-                self.device = "cpu"
+            self.device = unpickled_device(self.device)
 
     # For subclasses
 
@@ -245,7 +240,9 @@ class Estimator(TransformerMixin, BaseEstimator):
         return Trial(self._model, held_out)
 
     def _trial(self, X: Any, y: Any) -> Trial:
-        rows = Rows.checked(self._table(X), self._read_y(self._truth(X, y), "y"))
+        if self._names_targets(X, y):
+            X, y = Needs.of(self._fitted).sampled_examples(Source.of(X))
+        rows = Rows.checked(self._table(X), self._read_y(y, "y"))
         return Trial.on_rows(self._fitted, rows, self._hardware)
 
     def _scores(self, X: Any, softmax: bool = False) -> NDArray[np.float64]:
@@ -257,13 +254,16 @@ class Estimator(TransformerMixin, BaseEstimator):
         needs = Needs.of(self._fitted)
         return map(needs.read_features, needs.readers(Source.of(files), self._fitted.row_bytes))
 
-    def _truth(self, X: Any, y: Any) -> Any:
-        """y itself or, where it names the targets in `Files`, those columns."""
-        if type(X) is not Files or each(y) != list(self.target_names_):
-            return y
-        needs = Needs.of(self._fitted)
-        pieces = [needs.read_targets(reader) for reader in needs.readers(Source.of(X))]
-        return self._read_y(concatenated(pieces), "y").values
+    def _names_targets(self, X: Any, y: Any) -> bool:
+        return type(X) is Files and Needs.of(self._fitted).are_targets(y)
+
+    def _truth_and_predictions(self, X: Any, y: Any) -> tuple[Any, NDArray[Any]]:
+        """Where y names the targets in `Files`, of the rows that have them."""
+        if not self._names_targets(X, y):
+            return y, self.predict(X)
+        examples = Needs.of(self._fitted).examples(Source.of(X), self._fitted.row_bytes)
+        truth, predicted = zip(*((own, self.predict(rows)) for rows, own in examples), strict=True)
+        return self._read_y(concatenated(list(truth)), "y").values, np.concatenate(predicted)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, listed: ArrayLike | None) -> Self:
         if type(X) is Files:

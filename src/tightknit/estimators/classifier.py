@@ -86,7 +86,11 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows that are predicted rightly."""
-        return float(super().score(X, self._truth(X, y), sample_weight))
+        from sklearn.metrics import accuracy_score
+
+        return float(
+            accuracy_score(*self._truth_and_predictions(X, y), sample_weight=sample_weight)
+        )
 
     @property
     def classes_(self) -> NDArray[Any]:

@@ -46,8 +46,9 @@ class Regressor(RegressorMixin, Estimator):
         """R^2 or, under the quantile loss, the share of that loss which the model explains."""
         from sklearn.metrics import d2_pinball_score, r2_score
 
-        truth, quantiles = read_reals(self._truth(X, y)).values, self._fitted.recipe.quantiles
-        predicted = self.predict(X).reshape(-1, len(self.target_names_), len(quantiles or [0]))
+        truth, predicted = self._truth_and_predictions(X, y)
+        truth, quantiles = read_reals(truth).values, self._fitted.recipe.quantiles
+        predicted = predicted.reshape(-1, len(self.target_names_), len(quantiles or [0]))
         if quantiles is None:
             return float(r2_score(truth, predicted[:, :, 0], sample_weight=sample_weight))
         scores = [

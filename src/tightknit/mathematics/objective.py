@@ -8,7 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse.linalg import LinearOperator
 
-from tightknit.backends.choice import make_backend, ranks_of, threads_of, with_other_ranks
+from tightknit.backends.choice import (
+    make_backend,
+    ranks_of,
+    threads_of,
+    unpickled_device,
+    with_other_ranks,
+)
 from tightknit.core.checks import check_number
 from tightknit.core.data import (
     DataSet,
@@ -95,7 +101,7 @@ class Objective:
         return self._arguments
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Objective.__init__(self, **state)
+        Objective.__init__(self, **state | {"device": unpickled_device(state["device"])})
 
     @property
     def network(self) -> Network:

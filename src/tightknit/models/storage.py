@@ -7,6 +7,7 @@ import json
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -102,8 +103,12 @@ def _plain(value: Any, path: str, arrays: Arrays) -> Any:
         arrays[path] = np.require(value, value.dtype.newbyteorder("<"), "C")
         return {"tensor": path}
     if isinstance(value, np.ndarray):
-        cells = value if value.dtype == object else value.astype(str)
+        cells = np.char.decode(value, "latin-1") if value.dtype.kind == "S" else value
+        cells = cells if value.dtype == object else cells.astype(str)
         return {"cells": cells.tolist(), "dtype": value.dtype.str}
+    if isinstance(value, bytes | date | np.datetime64):
+        cell = np.array([value], "S" if isinstance(value, bytes) else "datetime64")
+        return {"cell": _plain(cell, path, arrays)}
     if isinstance(value, Mapping):
         return {
             "pairs": [_plain(pair, f"{path}.{i}", arrays) for i, pair in enumerate(value.items())]
@@ -121,7 +126,10 @@ def _rebuilt(value: Any, arrays: Arrays) -> Any:
         case {"tensor": path}:
             return arrays[path]
         case {"cells": cells, "dtype": dtype}:
-            return np.array(cells, dtype)
+            is_bytes = np.dtype(dtype).kind == "S"
+            return np.array(np.char.encode(cells, "latin-1") if is_bytes else cells, dtype)
+        case {"cell": cell}:
+            return _rebuilt(cell, arrays).item()
         case {"pairs": pairs}:
             return dict(_rebuilt(pairs, arrays))
         case {"list": items}:

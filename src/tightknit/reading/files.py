@@ -1,7 +1,7 @@
 """A table that lies in files, and how it is to be read."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -26,12 +26,12 @@ class Files:
 
     __module__ = "tightknit"  # so that pickles outlast a move of this file
 
-    paths: AnyPath | Sequence[AnyPath]
+    paths: AnyPath | Iterable[AnyPath]
     _: KW_ONLY
     max_memory: str | int | None = None
-    drop: str | Sequence[str] = ()
-    categorical: str | Sequence[str] = ()
-    numeric: str | Sequence[str] = ()
+    drop: str | Iterable[str] = ()
+    categorical: str | Iterable[str] = ()
+    numeric: str | Iterable[str] = ()
     weight: str | None = None
     group: str | None = None
     encoding: str = "utf-8"
@@ -39,10 +39,15 @@ class Files:
     header: int | None = None
     decimal: str | None = None
     date_order: str | None = None
-    missing: str | Sequence[str] = ()
-    sheet: str | None = None
+    missing: str | Iterable[str] = ()
+    sheet: str | int | None = None
 
     def __post_init__(self) -> None:
+        for name in ("paths", "drop", "categorical", "numeric", "missing"):
+            if isinstance(given := getattr(self, name), Iterable) and not isinstance(given, str):
+                object.__setattr__(self, name, tuple(given))
+        if self.sheet is not None:
+            object.__setattr__(self, "sheet", str(self.sheet))
         if not each(self.paths):
             raise ValueError("Files needs at least one path.")
         if self.decimal is not None:

@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tightknit.core.checks import suggestion
 from tightknit.core.ranks import ALONE, Ranks
 from tightknit.models.model import Model
 from tightknit.models.origin import Origin
 from tightknit.models.tasks import Classification
+from tightknit.reading.files import each
 from tightknit.reading.gaps import Gaps, refuse_no_targets
 from tightknit.reading.sampling import Sample
 from tightknit.reading.source import Source
@@ -52,6 +54,19 @@ class Needs:
             kind = "boolean" if task.multilabel else label_kind
         is_named = model.encoder.schema.names is not None
         return cls(model.columns, dict.fromkeys(task.names, kind), model.origin, is_named)
+
+    def are_targets(self, y: Any) -> bool:
+        """Whether y names them, as it might have in training. If not, it holds their values."""
+        if not isinstance(y, str | list | tuple):
+            return False
+        places = {str(place): name for place, name in enumerate(self.origin.columns, 1)}
+        wanted = [name.casefold() for name in self.targets]
+        for names in (each(y), [places.get(name, name) for name in each(y)]):
+            if [name.casefold() for name in names] == wanted:
+                return True
+        if isinstance(y, str):
+            raise ValueError(f"y is {y!r}, but the model predicts {listing(list(self.targets))}.")
+        return False
 
     def readers(self, source: Source, extra: int = 0, kept: Sequence[str] = ()) -> Iterator[Reader]:
         """One for each piece of the files. Each row will need `extra` bytes besides its cells."""

@@ -26,7 +26,9 @@ def find_card(name: str) -> torch.device:
 
 
 def sent(values: Any, dtype: DTypeLike, device: torch.device) -> torch.Tensor:
-    return torch.tensor(np.ascontiguousarray(values, dtype), device=device)
+    array = np.ascontiguousarray(values, dtype)
+    # NumPy calls one reversed row contiguous, and PyTorch refuses it.
+    return torch.tensor(array.copy() if min(array.strides) < 0 else array, device=device)
 
 
 def if_room(make: Callable[[], T], spare_bytes: int, device: torch.device) -> T | None:
