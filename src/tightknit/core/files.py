@@ -1,11 +1,13 @@
 """Writing a file so that a failure leaves the earlier one whole."""
 
+import errno
 import os
 import secrets
+import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,15 +18,22 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     final = Path(path).resolve()
     draft = final.with_name(_draft_name(final, secrets.token_hex(6)))
     try:
+        if final.exists() and not (final.is_file() or final.is_dir()):
+            raise OSError(errno.EINVAL, "Not a regular file")  # a device or a pipe must stay one
         with draft.open("xb") as file:
+            with suppress(OSError):  # a private file stays private
+                shutil.copymode(final, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(final)
     except OSError as error:
+        if not error.errno or error.filename not in (None, str(draft), str(final)):
+            raise  # from something that the caller was reading
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def check_folder(path: Path, name: str) -> None:
