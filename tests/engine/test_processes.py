@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -16,16 +17,47 @@ def run(code, **environment):
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
 
 
-def test_the_first_run_says_that_it_compiles_and_a_damaged_cache_is_mended(tmp_path):
-    def forward():
-        done = run(FORWARD, NUMBA_CACHE_DIR=str(tmp_path))
-        assert done.stdout == "[[7.]]\n", done.stderr
-        return "compiling" in done.stderr
+def compiles(folder):
+    done = run(FORWARD, NUMBA_CACHE_DIR=str(folder))
+    assert done.stdout == "[[7.]]\n", done.stderr
+    return "compiling" in done.stderr
 
-    assert [forward(), forward()] == [True, False]
-    for file in tmp_path.rglob("*gather*.nb?"):
-        file.write_bytes(file.read_bytes()[:40])
-    assert [forward(), forward(), forward()][::2] == [True, False]
+
+def test_the_first_run_says_that_it_compiles_and_a_damaged_cache_is_mended(tmp_path):
+    assert compiles(tmp_path)
+    cut, garbled, flipped = (
+        next(tmp_path.rglob(f"{n}_*")) for n in ("gather", "scatter", "forward")
+    )
+    cut.write_bytes(cut.read_bytes()[:40])
+    garbled.write_bytes(bytes(range(256)))
+    damaged = bytearray(flipped.read_bytes())
+    damaged[len(damaged) // 4] ^= 1
+    flipped.write_bytes(damaged)
+    assert [compiles(tmp_path), compiles(tmp_path)] == [True, False]
+    assert flipped.read_bytes() != damaged
+
+
+@pytest.mark.processes
+def test_two_processes_fill_one_cold_cache(tmp_path):
+    with ThreadPoolExecutor(2) as pool:
+        assert any(list(pool.map(compiles, [tmp_path] * 2)))
+    assert not compiles(tmp_path)
+
+
+@pytest.mark.processes
+@pytest.mark.skipif(os.name != "posix", reason="needs resource limits")
+@pytest.mark.parametrize(
+    ("obstacle", "notice"),
+    [
+        ("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))", "compiling"),
+        ("import numba.core.caching as c; c.CacheImpl._locator_classes = []", "NUMBA_CACHE_DIR"),
+    ],
+    ids=["no room", "no folder"],
+)
+def test_a_cache_that_cannot_be_written_is_done_without(obstacle, notice, tmp_path):
+    done = run(f"{obstacle}; {FORWARD}", NUMBA_CACHE_DIR=str(tmp_path), PYTHONDONTWRITEBYTECODE="1")
+    assert done.stdout == "[[7.]]\n" and notice in done.stderr
+    assert not any(path.is_file() for path in tmp_path.rglob("*"))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+_SIGNALS = signal.SIGINT, signal.SIGTERM
+
 
 class _State(threading.local):
     """Python runs handlers in the main thread, so only its state counts."""
@@ -22,7 +24,7 @@ def catching_signals() -> Iterator[None]:
     if _state.is_catching or threading.current_thread() is not threading.main_thread():
         yield
         return
-    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    usual = {number: signal.getsignal(number) for number in _SIGNALS}
     usual = {number: own for number, own in usual.items() if own not in (None, signal.SIG_IGN)}
     _state.is_catching, _state.was_terminated = True, False
     try:
@@ -48,6 +50,26 @@ def uninterrupted() -> Iterator[None]:
         if _state.is_waiting and not was_held:
             _state.is_waiting = False
             raise KeyboardInterrupt
+
+
+@contextmanager
+def deferring_signals() -> Iterator[None]:
+    """Python's handlers, whoever set them, run at the end of this block and not within it."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    usual = {number: own for number in _SIGNALS if callable(own := signal.getsignal(number))}
+    arrived: dict[int, Any] = {}
+    try:
+        for number in usual:
+            signal.signal(number, arrived.__setitem__)
+        yield
+    finally:
+        for number, handler in reversed(usual.items()):
+            signal.signal(number, handler)
+        for number in usual:
+            if number in arrived:
+                usual[number](number, arrived[number])
 
 
 def _handle(number: int, _: Any) -> None:

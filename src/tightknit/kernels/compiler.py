@@ -1,4 +1,4 @@
-"""The compile policy: every flag, the disk cache, and the notice that compiling is under way.
+"""The compile policy: every flag, the cache's key, and the notice that compiling is under way.
 
 Each kernel is compiled by itself, when it is first needed, for one precision and one CPU target.
 Kernels never link to each other, so compile time is the sum of a few small parts.
@@ -7,22 +7,25 @@ Kernels never link to each other, so compile time is the sum of a few small part
 import hashlib
 import inspect
 import logging
-import threading
+import sys
 import time
 import types
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
+from tightknit.core.version import __version__
+from tightknit.kernels.cache import CheckedCache
 from tightknit.kernels.emitter import Emitter, Matrix
+from tightknit.kernels.locking import using_numba
 from tightknit.kernels.targets import Target, cpu_features
 from tightknit.kernels.values import I64, Pointer, Value
 
@@ -31,24 +34,29 @@ from tightknit.kernels.values import I64, Pointer, Value
 Kernel = Callable[..., None]
 
 _log = logging.getLogger("tightknit")
-_lock = threading.RLock()
 _durations: list[float] = []
 _SIGNATURE = numba.void(numba.int64, numba.int64)
 
 
 @cache
 def _fingerprint() -> str:
-    """Numba's cache sees only the file that defines a function, so we key it on all of ours."""
+    """What shapes every kernel: versions, the CPU, and our source unless an app is frozen."""
     package = Path(__file__).parent.parent
-    digest = hashlib.sha256(repr(cpu_features()).encode())
+    versions = __version__, sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
+    digest = hashlib.sha256(repr((versions, cpu_features())).encode())
     for source in sorted([*package.glob("kernels/*.py"), *package.glob("core/*.py")]):
         digest.update(source.read_bytes())
     return digest.hexdigest()
 
 
 @cache
-def _announce() -> None:
-    _log.warning("tightknit: compiling kernels for this CPU; later runs reuse them.")
+def _announce(is_kept: bool) -> None:
+    sequel = (
+        "later runs reuse them"
+        if is_kept
+        else "set NUMBA_CACHE_DIR to a writable folder to keep them"
+    )
+    _log.warning("tightknit: compiling kernels for this CPU; %s.", sequel)
 
 
 def compile_function(template: Any, identity: str, **names: Any) -> Any:
@@ -60,21 +68,17 @@ def compile_function(template: Any, identity: str, **names: Any) -> Any:
     digest = hashlib.sha256((_fingerprint() + identity).encode()).hexdigest()[:20]
     function = types.FunctionType(template.__code__, {**template.__globals__, **names})
     function.__name__ = function.__qualname__ = f"{identity.partition('(')[0]}_{digest}"
-
-    def build(cached: bool) -> Any:
-        return numba.cfunc(_SIGNATURE, cache=cached, error_model="numpy")(function)
-
-    with _lock:
-        began = time.time()
+    with using_numba():
+        began, is_kept = time.time(), True
+        signature = _SIGNATURE.args, _SIGNATURE.return_type
+        compiled = CFunc(function, signature, locals={}, options={"error_model": "numpy"})
         try:
-            compiled = build(cached=True)
-        except Exception:
-            # No writable folder, a full disk or a damaged file. A fault of ours recurs below.
-            with suppress(RuntimeError, OSError):
-                FunctionCache(function).flush()
-            compiled = build(cached=False)
+            compiled._cache = CheckedCache(function)
+        except RuntimeError:  # no writable folder
+            is_kept = False
+        compiled.compile()
         if not compiled.cache_hits:
-            _announce()
+            _announce(is_kept)
         _durations.append(time.time() - began)
     return compiled
 

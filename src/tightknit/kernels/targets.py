@@ -41,9 +41,12 @@ TARGETS = {
 @cache
 def cpu_features() -> tuple[str, ...]:
     """What Numba compiles for, which NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can narrow."""
-    from numba.core.registry import cpu_target
+    from tightknit.kernels.locking import using_numba
 
-    triple, name, features = cpu_target.target_context.codegen().magic_tuple()
+    with using_numba():
+        from numba.core.registry import cpu_target
+
+        triple, name, features = cpu_target.target_context.codegen().magic_tuple()
     # Every 64-bit ARM CPU has NEON, but LLVM lists no features on macOS.
     implied = ["+neon"] if triple.startswith(("aarch64", "arm64")) else []
     return (triple, name, *features.split(","), *implied, "")
