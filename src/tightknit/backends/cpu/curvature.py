@@ -1,5 +1,6 @@
 """Products with the Gauss-Newton matrix and the Hessian, as `reference_curvature.py` has them."""
 
+import os
 import threading
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -63,7 +64,8 @@ class _KeptPass(Pass):
 
 class Curvature:
     def __init__(self, engine: "Engine", theta: NDArray[Any], data: DataSet, exact: bool) -> None:
-        self._engine, self._n_rows, self._lock = engine, len(data), threading.Lock()
+        self._engine, self._n_rows = engine, len(data)
+        self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one held
         self._row_work = engine.architecture.row_work(data.density)
         layout, n_threads = engine.layout, engine.threads_for(len(data), 4 * self._row_work)
         self._theta, self._direction = layout.planes(2)
@@ -79,7 +81,7 @@ class Curvature:
             keepers.run_rows(first, stop)
 
     def __call__(self, direction: NDArray[Any]) -> NDArray[Any]:
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             self._engine.layout.pack(direction, self._direction)
             return self._engine.summed(self._team, self._n_rows, self._row_work, self._products)[1]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,14 +46,14 @@ class Team:
         self._job["n_threads"], self._job["threads"] = self.n_threads, address_of(self._threads)
         self._job["block_rows"], self._job["yield_function"] = block_rows, _yield_function()
         self._job["n_steps"], self._job["bounds"] = 1, self._span_address
-        self._held: tuple[Any, ...] = ()
+        self._order: NDArray[np.int64] | None = None  # kept alive for the job
 
     def clear_gradients(self) -> None:
         self._threads["fresh"] = 1
 
     def follow(self, order: NDArray[np.int64] | None) -> None:
         """From now on, `run_rows` counts positions in this list of rows."""
-        self._held, self._job["order"] = (order,), 0 if order is None else address_of(order)
+        self._order, self._job["order"] = order, 0 if order is None else address_of(order)
 
     def run_rows(self, first: int, stop: int) -> None:
         """One pass over these rows, for a team that never runs batches."""
@@ -73,10 +73,8 @@ class Team:
         job["n_steps"], job["seed"], job["arrivals"] = n_steps, batches.seed, 0
         job["bounds"], job["order"] = address_of(batches.bounds), address_of(batches.order)
         job["steps"], job["sums"] = address_of(batches.steps), address_of(sums)
-        self._held = batches, sums  # a worker may outlast a caller who was interrupted
         self.clear_gradients()
         self._run()
-        self._held = ()
         return sums[0] if self.n_threads == 1 else sums.sum(axis=0)
 
     def _run(self) -> None:

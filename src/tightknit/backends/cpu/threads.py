@@ -4,10 +4,12 @@ They are our own, since Numba's `prange` is unsafe after a fork and under concur
 """
 
 import os
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from numbers import Integral
 from queue import SimpleQueue
@@ -15,6 +17,8 @@ from typing import Any
 
 import joblib
 from threadpoolctl import ThreadpoolController
+
+from tightknit.core.signals import deferring_signals
 
 
 @cache
@@ -81,8 +85,6 @@ class _Worker:
 
 # Each caller takes workers for itself, since threads that meet at a barrier must all be running.
 _idle: list[_Worker] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
 
 
 def _idle_worker() -> _Worker:
@@ -93,18 +95,50 @@ def _idle_worker() -> _Worker:
 
 
 def run_together(task: Callable[[int], None], n_threads: int, cancel: Callable[[], None]) -> None:
-    """Runs task(rank) on that many threads at once, with rank 0 on the caller's."""
-    finished = []
+    """Runs task(rank) on that many threads at once, with rank 0 on the caller's.
+
+    Not even after Ctrl-C does a task outlast the call, since its memory is then freed or reused.
+    """
+    finished, running, is_cancelled = [], set(), False
+
+    def unless_cancelled(rank: int) -> None:
+        running.add(rank)
+        if not is_cancelled:
+            task(rank)
+        running.remove(rank)
+
     try:
         for rank in range(1, n_threads):
             done = threading.Lock()  # an Event takes far longer to wake its waiter
             done.acquire()
-            _idle_worker().tasks.put((task, rank, done))
+            _idle_worker().tasks.put((unless_cancelled, rank, done))
             finished.append(done)
         task(0)
-    except BaseException:
-        cancel()  # the others would wait at the barrier for ever
-        raise
-    finally:
         for done in finished:
             done.acquire()
+    except BaseException:
+        is_cancelled = True
+        cancel()  # the others would wait at the barrier for ever
+        with deferring_signals():
+            while running:
+                time.sleep(0.001)
+        raise
+
+
+def _free_cached_properties() -> None:
+    """In Python 3.11 each has one lock for all instances, which another thread may have held."""
+    ours = [module for name, module in sys.modules.items() if name.startswith("tightknit.")]
+    for kind in (k for module in ours for k in vars(module).values() if isinstance(k, type)):
+        for member in vars(kind).values():
+            if isinstance(member, cached_property) and "lock" in vars(member):
+                vars(member)["lock"] = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+    os.register_at_fork(after_in_child=_free_cached_properties)
+    os.register_at_fork(
+        before=_blas_lock.acquire,
+        after_in_parent=_blas_lock.release,
+        after_in_child=_blas_lock.release,
+    )
