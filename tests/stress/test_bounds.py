@@ -1,0 +1,127 @@
+"""Kernels check no bounds, so here every array that they get lies against a forbidden page.
+
+A stray read or write ends the process, and Python's fault handler shows where.
+"""
+
+import ctypes
+import math
+import mmap
+import sys
+from itertools import product
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from cases import assert_close, smooth_table
+from scipy.sparse import csr_array
+
+from tightknit import Network, Objective, Regressor, minimize
+from tightknit.backends.cpu import engine, jacobian, memory, pipeline, predictor, stepper
+from tightknit.kernels.targets import TARGETS, current_target
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect"),
+    pytest.mark.filterwarnings("ignore:.*constant"),
+]
+targets = pytest.mark.parametrize("name", TARGETS)
+
+
+def fenced_zeros(shape, dtype, at_end):
+    n_bytes, page = math.prod(np.atleast_1d(shape)) * np.dtype(dtype).itemsize, mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, memory.round_up(n_bytes, page) + 2 * page), np.uint8)
+    for fence in (pages[:page], pages[-page:]):
+        assert _libc.mprotect(ctypes.c_void_p(fence.ctypes.data), ctypes.c_size_t(page), 0) == 0
+    start = len(pages) - page - n_bytes if at_end else page
+    return pages[start : start + n_bytes].view(dtype).reshape(shape)
+
+
+_libc = None if sys.platform == "win32" else ctypes.CDLL(None)
+
+
+@pytest.fixture(params=[False, True], ids=["start", "end"])
+def fenced(request, name, monkeypatch):
+    """Fences the engine's own arrays, and gives a function that fences a copy of the caller's."""
+
+    def zeros(shape, dtype=float):
+        return fenced_zeros(shape, dtype, request.param)
+
+    def copy(array):
+        (own := zeros(array.shape, array.dtype))[:] = array
+        return own
+
+    numpy = SimpleNamespace(
+        **vars(np) | {"zeros": zeros, "empty": zeros, "ascontiguousarray": copy}
+    )
+    for module in (jacobian, memory, pipeline, predictor, stepper):
+        monkeypatch.setattr(module, "np", numpy)
+    monkeypatch.setattr("tightknit.backends.cpu.sources.np", numpy)
+    monkeypatch.setattr(engine.Engine, "threads_for", lambda self, *_: self.max_threads)
+    monkeypatch.setenv("TIGHTKNIT_TARGET", name)
+    return copy
+
+
+def results(network, arrays, batch_size, **options):
+    X, y, weights = arrays
+    f = Objective(network, X, y, "cross_entropy", 5.0, sample_weight=weights, **options)
+    theta = network.init(0) + 0.01
+    moved = minimize(f, theta, "sgd", max_iter=1, batch_size=batch_size, momentum=0.5, seed=0).theta
+    return f.gradient(theta), moved - theta
+
+
+SHAPES = [
+    ((1, 2), 1, 1),
+    ((1, 1, 1, 2), 2, 1),
+    ((15, 17, 16, 3), 7, 3),
+    ((16, 64, 33, 17), 193, 193),
+    ((65, 129, 257, 2), 49, 40),
+    ((260, 128, 130), 9, 2),
+]
+
+
+def training_cases():
+    """Most need many kernels of their own, which `make test` has no time to compile."""
+    for name, dtype in product(TARGETS, (np.float32, np.float64)):
+        is_usual = TARGETS[name] == current_target() and dtype == np.float32
+        yield pytest.param(name, dtype, marks=() if is_usual else pytest.mark.processes)
+
+
+@pytest.mark.parametrize(("name", "dtype"), list(training_cases()))
+def test_training(fenced, dtype):
+    generator = np.random.default_rng(0)
+    for widths, n_rows, batch_size in SHAPES:
+        network = Network(widths, "relu", "softmax")
+        X, y = generator.normal(size=(n_rows, widths[0])), generator.integers(2, size=n_rows)
+        arrays = [fenced(array.astype(dtype)) for array in (X, y, 1 + y)]
+        expected = results(network, arrays, batch_size, backend="reference")
+        for n_jobs in (1, 3):
+            ours = results(network, arrays, batch_size, n_jobs=n_jobs)
+            for actual, exact in zip(ours, expected, strict=True):
+                assert_close(actual, exact, 1e-3)
+
+
+@pytest.mark.processes
+@targets
+def test_curvature(fenced):
+    generator = np.random.default_rng(0)
+    for widths, n_rows, _ in SHAPES[:4]:
+        network = Network(widths, "tanh")
+        X, Y = (fenced(generator.normal(size=(n_rows, widths[i]))) for i in (0, -1))
+        theta = network.init(0)
+        ours, exact = (Objective(network, X, Y, backend=b, n_jobs=3) for b in ("cpu", "reference"))
+        assert_close(ours.hessian(theta) @ theta, exact.hessian(theta) @ theta, 1e-9)
+        jacobians = (f._problem.backend.jacobian(theta, X[-5:]) for f in (ours, exact))
+        assert_close(*jacobians, 1e-9)
+
+
+@pytest.mark.processes
+@targets
+def test_whole_models(fenced):
+    """Embeddings, sparse rows with lazy updates, and the program that predicts from raw numbers."""
+    X, y = smooth_table(197)
+    gappy, sparse = fenced(np.where(X > 2, np.nan, X)[:, :3]), csr_array(X * (X > 0))
+    sparse.data, sparse.indices, sparse.indptr = map(
+        fenced, (sparse.data, sparse.indices, sparse.indptr)
+    )
+    for rows in (gappy, sparse):
+        model = Regressor(hidden=(17, 5), epochs=2, n_members=1, n_jobs=3).fit(rows, y)
+        assert_close(model.predict(rows[-3:]), model.predict(rows)[-3:], 1e-4)
