@@ -16,14 +16,15 @@ from cases import assert_close, smooth_table
 from scipy.sparse import csr_array
 
 from tightknit import Network, Objective, Regressor, minimize
-from tightknit.backends.cpu import engine, jacobian, memory, pipeline, predictor, stepper
-from tightknit.kernels.targets import TARGETS, current_target
+from tightknit.backends.cpu import engine, jacobian, memory, pipeline, predictor, sources, stepper
+from tightknit.kernels.targets import CACHE_LINE, TARGETS, current_target
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect"),
     pytest.mark.filterwarnings("ignore:.*constant"),
 ]
 targets = pytest.mark.parametrize("name", TARGETS)
+NAN_BYTE = 255
 
 
 def fenced_zeros(shape, dtype, at_end):
@@ -49,15 +50,25 @@ def fenced(request, name, monkeypatch):
         (own := zeros(array.shape, array.dtype))[:] = array
         return own
 
+    def with_guard_zone(shape, dtype):
+        """Kernels may read a little past these. They must neither write there nor use it."""
+        n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+        raw = zeros(memory.round_up(n_bytes + memory._READ_PAST_THE_END, CACHE_LINE), np.uint8)
+        raw[n_bytes:] = NAN_BYTE
+        guard_zones.append(raw[n_bytes:])
+        return raw[:n_bytes].view(dtype).reshape(shape)
+
+    guard_zones = []
+    monkeypatch.setattr(memory, "aligned_zeros", with_guard_zone)
     numpy = SimpleNamespace(
         **vars(np) | {"zeros": zeros, "empty": zeros, "ascontiguousarray": copy}
     )
-    for module in (jacobian, memory, pipeline, predictor, stepper):
+    for module in (jacobian, memory, pipeline, predictor, sources, stepper):
         monkeypatch.setattr(module, "np", numpy)
-    monkeypatch.setattr("tightknit.backends.cpu.sources.np", numpy)
     monkeypatch.setattr(engine.Engine, "threads_for", lambda self, *_: self.max_threads)
     monkeypatch.setenv("TIGHTKNIT_TARGET", name)
-    return copy
+    yield copy
+    assert guard_zones and all((zone == NAN_BYTE).all() for zone in guard_zones)
 
 
 def results(network, arrays, batch_size, **options):
