@@ -73,7 +73,7 @@ def compile_function(template: Any, identity: str, **names: Any) -> Any:
         signature = _SIGNATURE.args, _SIGNATURE.return_type
         compiled = CFunc(function, signature, locals={}, options={"error_model": "numpy"})
         try:
-            compiled._cache = CheckedCache(function)
+            compiled._cache = CheckedCache(function)  # type: ignore[attr-defined]
         except RuntimeError:  # no writable folder
             is_kept = False
         compiled.compile()
