@@ -13,6 +13,7 @@ from cases import PENGUINS
 from sklearn.metrics import accuracy_score
 
 import tightknit
+from tightknit.models import progress
 
 QUICK = ["--hidden", "16", "--epochs", "15", "--n-members", "2", "--threads", "1"]
 MODEL = "model.safetensors"
@@ -132,8 +133,11 @@ def test_a_terminal_gets_a_bar_and_a_log_gets_lines(run, frame, monkeypatch):
         def isatty(self):
             return True
 
-    said = run("train", "data.csv", "--target", "amount", *QUICK).err
-    assert "member 2/2  epoch 1/15  loss" in said and "\x1b[" not in said.replace("\\x1b[", "")
+    for quiet_seconds, epochs in [(np.inf, [15]), (0, [*range(1, 16)])]:
+        monkeypatch.setattr(progress, "_QUIET_SECONDS", quiet_seconds)
+        said = run("train", "data.csv", "--target", "amount", *QUICK).err
+        assert [int(n) for n in re.findall(r"member 2/2  epoch (\d+)/15  loss", said)] == epochs
+        assert "\x1b[" not in said.replace("\\x1b[", "")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", Terminal())
     run("train", "data.csv", "--target", "amount", *QUICK)

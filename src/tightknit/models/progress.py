@@ -3,11 +3,14 @@
 import math
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from tightknit.solvers.driver import Deadline, Iteration
+
+_QUIET_SECONDS = 10.0
 
 
 class Silence:
@@ -19,14 +22,27 @@ class Silence:
 
 
 class Lines(Silence):
+    """A line for each member's last epoch, and between those a sign of life if they are slow."""
+
     def __init__(self, n_members: int, n_epochs: int) -> None:
         self._n_members, self._n_epochs = n_members, n_epochs
+        self._unsaid: dict[int, Iteration] = {}
+        self._said_at = time.monotonic()
 
     def advance(self, member: int, iteration: Iteration) -> None:
-        if iteration.number % max(1, self._n_epochs // 10) == 0:
-            label = f"member {member + 1}/{self._n_members}  " * (self._n_members > 1)
-            epoch = f"epoch {iteration.number}/{self._n_epochs}"
-            sys.stderr.write(f"{label}{epoch}  {_losses(iteration)}  {iteration.seconds:.1f} s\n")
+        self._unsaid[member] = iteration
+        if time.monotonic() - self._said_at >= _QUIET_SECONDS:
+            self._say(member)
+
+    def finish(self, member: int) -> None:
+        if member in self._unsaid:
+            self._say(member)
+
+    def _say(self, member: int) -> None:
+        self._said_at, iteration = time.monotonic(), self._unsaid.pop(member)
+        label = f"member {member + 1}/{self._n_members}  " * (self._n_members > 1)
+        epoch = f"epoch {iteration.number}/{self._n_epochs}"
+        sys.stderr.write(f"{label}{epoch}  {_losses(iteration)}  {iteration.seconds:.1f} s\n")
 
 
 class _Bar(Silence):
