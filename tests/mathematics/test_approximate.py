@@ -70,3 +70,11 @@ def test_a_missed_tolerance_gives_the_best_network_and_a_warning(limit):
 def test_a_function_that_cannot_be_followed_is_refused(g, bounds, message):
     with pytest.raises(ValueError, match=message):
         approximate(g, bounds, 1e-4)
+
+
+@pytest.mark.parametrize("f", [lambda x, y: x * y, lambda x, y=0: x if x > y else y])
+def test_a_function_of_one_point_gets_advice_that_works(f):
+    bounds = [(0, 1), (1, 2)]
+    with pytest.raises((TypeError, ValueError), match=r"lambda X: np.vectorize\(f\)\(\*X.T\)"):
+        approximate(f, bounds, 1e-2)
+    assert approximate(lambda X: np.vectorize(f)(*X.T), bounds, 1e-2).stop_reason == "converged"

@@ -31,7 +31,14 @@ class Target:
         return np.clip(self.centres + self.radii * points, self._low, self._high)
 
     def __call__(self, points: Floats) -> Floats:
-        given = np.asarray(self._g(self.in_own_units(points)))
+        try:
+            given = np.asarray(self._g(self.in_own_units(points)))
+        except (TypeError, ValueError) as error:
+            error.add_note(
+                f"approximate called g with one array of shape {points.shape}, a row for each "
+                "point. If f takes one point's numbers, give lambda X: np.vectorize(f)(*X.T)."
+            )
+            raise
         if given.shape not in ((len(points),), (len(points), 1)):
             raise ValueError(
                 f"g must map (rows, {points.shape[1]}) to (rows,). Given {points.shape}, "
