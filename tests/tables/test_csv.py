@@ -73,6 +73,9 @@ def seconds(*moment):
         CLEAN + ",,\n,,\n",
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", "|"),
+        CLEAN.replace(",,", ",NA,").replace(",", " ").replace("Rome", '"Rome"'),
+        CLEAN.replace(",,", ",?,").replace(",", "   ").replace("\n", " \n  "),
+        CLEAN.replace("city,size,price", "'city','size','price'"),
         CLEAN.replace(",", " , ").replace("Rome", '"Rome"'),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
@@ -118,6 +121,10 @@ def test_skipped_rows_are_reported(open_text):
         ("1,,,\n3,4,5,6\n", ["column1", "column2", "column3", "column4"], 2),
         ("1,5;2,5\n3,5;4,5\n", ["column1", "column2"], 2),
         ("x\n1,5\n2\n3,5\n", ["x"], 3),
+        ("1.0e+00 -2.5e-01\n3.0e+00 4.0e+00\n", ["column1", "column2"], 2),
+        ("unit price\n1 234\n12 345.5\n", ["unit price"], 2),
+        ("day of sale\n31 Jan 2024\n1 Feb 2024\n", ["day of sale"], 2),
+        ("net weight\n1 kg\n2 kg\n", ["net weight"], 2),
         ("a,x\nb,x\n", ["column1", "column2"], 2),
         ("p,q\na,x\nb,x\n", ["p", "q"], 2),
         ("0,1,2\n7,8,9\n", ["0", "1", "2"], 1),
@@ -134,6 +141,8 @@ def test_the_layout_can_be_given(open_text):
     text = ("a,b,c\n" + CLEAN.replace(",", "~")).encode("cp1252")
     assert guessed(open_text(text, encoding="cp1252", delimiter="~", header=2)) == READ
     assert len(open_text(CLEAN, header=0)) == 4
+    with pytest.raises(ValueError, match=r"no column 'price'.*give --delimiter"):
+        open_text(CLEAN.replace(",", "~")).find("price")
 
 
 @pytest.mark.parametrize(
@@ -169,11 +178,18 @@ def test_refusals_name_the_cause(open_text, text, message):
         *("2024-01-31", "2024/1/31", "31/01/2024", "1/31/24", "31.01.2024", "31-Jan-24"),
         *("31 January 2024", "Jan 31, 2024", "Wed, 31 Jan 2024 00:00:00 GMT", "31JAN2024"),
         *("2024-01-31T02:30:00+02:30", "2024-01-30 19:00-05", "1/31/2024 12:00 AM"),
+        "Jan-31-2024",
     ],
 )
 def test_date_spellings(open_cells, text):
     kind, column = guess(open_cells([text, "NA"]), "x")
     assert (kind, as_list(column)) == ("date", [seconds(2024, 1, 31), None])
+
+
+@pytest.mark.parametrize("text", ["2024-04", "2024/04", "Apr 2024", "2024Q2", "2024-Q2", "Q2 2024"])
+def test_a_month_or_a_quarter_is_its_first_day(open_cells, text):
+    kind, column = guess(open_cells([text, "NA"]), "x")
+    assert (kind, as_list(column)) == ("date", [seconds(2024, 4, 1), None])
 
 
 def test_what_settles_an_ambiguous_value(open_text, open_cells):
@@ -199,6 +215,8 @@ def test_what_settles_an_ambiguous_value(open_text, open_cells):
         (["12345678901234567"], "category", ["12345678901234567"]),
         (["None", "Na", "NA", "-"], "category", ["None", "Na", None, "-"]),
         (["1.2.10", "1.3.11"], "category", ["1.2.10", "1.3.11"]),
+        (["2010-11", "2011-12", "2012-13"], "category", ["2010-11", "2011-12", "2012-13"]),
+        (["4711-05", "Expo 2020"], "category", ["4711-05", "Expo 2020"]),
         (["a", "b", "1,234"], "category", ["a", "b", "1,234"]),
         (["01:30", "0:00:05"], "number", [5400, 5]),
     ],
@@ -235,6 +253,7 @@ def test_the_users_words_for_missing(open_cells):
         ("x", range(1, 31), "row numbers"),
         ("year", range(1990, 2020), None),
         ("OrderId", [7, 3, 12], "identifiers"),
+        ("identifier", [7, 3, 12], "identifiers"),
         ("shop_id", [7, 3, 7], None),
         ("paid", [7, 3, 12], None),
         ("x", ["", "NA"], "empty"),

@@ -14,6 +14,7 @@ from tightknit.tables.sheet import JOINT, PANDAS_INDEX, Cells, NoRowsError, Port
 
 HEAD = 100  # Lines that decide the layout.
 _CELLS_AT_ONCE = 20_000  # Few enough to stay in the cache while rows are turned into columns.
+_SINGLY_QUOTED = re.compile(r"'[^']+'")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
@@ -40,6 +41,8 @@ def sheets_of(
             raise ValueError(f"{source} has no column names on line {header} (--header).")
 
     titles = [tidy(cell) if has_header else "" for cell in first.cells]
+    if all(map(_SINGLY_QUOTED.fullmatch, titles)):
+        titles = [title[1:-1] for title in titles]
     body = dropwhile(lambda record: record.line < first.line + has_header, chain(head, records))
     names: list[str] = []
     for starts, columns in _pieces(_rows(body, titles, first.line, source), source, portion):

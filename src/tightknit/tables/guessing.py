@@ -18,9 +18,10 @@ _MANY = 20  # Rows or labels enough to tell identifiers from a small table's ord
 _SAMPLE = 200
 
 _CODE = re.compile(rf"{JOINT}(?:0\d+|\d{{16,}}){JOINT}")  # 007, or more digits than a float keeps
+_TWO_YEARS = re.compile(r"\d\d(\d\d)[-/](\d\d)")
 _QUANTITY = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s.,]\D{0,7}|[A-Z]{3} -?\d[\d.,]*")
 _IDENTIFIER_NAME = re.compile(
-    r"(?i:(.*[ _.-])?(id|index)|row ?(names?|number)?|no\.?|#)|.*[a-z]I[dD]"
+    r"(?i:(.*[ _.-])?(id|identifier|index)|row ?(names?|number)?|no\.?|#)|.*[a-z]I[dD]"
 )
 
 
@@ -86,6 +87,8 @@ def _fits(attempt: Attempt) -> bool:
     parsed = ~np.isnan(attempt.values)
     if attempt.kind == "number" and _are_codes(attempt.values, JOINT.join(column.texts)):
         return False
+    if attempt.kind == "date" and all(map(_is_season, compress(column.texts, attempt.present))):
+        return False
     if not stray.any():
         return True
     n_stray, n_parsed = column.count(stray), column.count(parsed)
@@ -104,6 +107,12 @@ def _fits(attempt: Attempt) -> bool:
 def _are_codes(numbers: Floats, joined: str) -> bool:
     finite = numbers[np.isfinite(numbers)]
     return bool((finite == finite.round()).all() and _CODE.search(JOINT + joined + JOINT))
+
+
+def _is_season(text: str) -> bool:
+    """Such as 2009-10, which would pass for a month."""
+    match = _TWO_YEARS.fullmatch(text)
+    return match is not None and (int(match[2]) - int(match[1])) % 100 == 1
 
 
 def _warn_of_units(column: TextColumn, categories: Categories) -> None:

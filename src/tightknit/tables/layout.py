@@ -7,13 +7,17 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
 from tightknit.tables.sheet import tidy
-from tightknit.tables.text_numbers import NO_VALUE
+from tightknit.tables.text_dates import parse_dates
+from tightknit.tables.text_numbers import NO_VALUE, parse_numbers
 
 # Ties go to the earliest: commas also occur inside the numbers and text of the other formats.
 _DELIMITERS = "\t;|,"
 _HEADER_CANDIDATES = 10
 _DECIMAL_COMMA = re.compile(r"(-?\d+(,\d+)?)?\s*")
+_PLAIN = re.compile(r"[-+]?\.?\d[-+\d.eE]*|NA|nan|\?")
 _VALUE = re.compile(r"[-+\u2212($€£]*[.,]?\d[-+\d\s.,:/'%)$€£eETZ]*|true|false", re.IGNORECASE)
 
 
@@ -35,7 +39,10 @@ def find_delimiter(lines: Sequence[str]) -> str:
     best = max(_DELIMITERS, key=agreement)
     if best == "," and "," not in lines[0] and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])):
         return ";"  # One column, whose commas are decimal marks.
-    return best if agreement(best) else ","
+    if agreement(best):
+        return best
+    filled = list(filter(None, map(str.strip, lines)))
+    return " " if _are_spaced_numbers(filled[1:] or filled) else ","
 
 
 def find_start(head: Sequence[Record], expected: Collection[str]) -> tuple[Record, bool]:
@@ -65,6 +72,14 @@ def find_start(head: Sequence[Record], expected: Collection[str]) -> tuple[Recor
         if len(record.cells) == width and any(map(_VALUE.fullmatch, record.cells)):
             return min(record, first), False
     return first, False
+
+
+def _are_spaced_numbers(lines: Sequence[str]) -> bool:
+    """Spaces also occur inside one column's values: in text, in 1 234 and in 31 Jan 2024."""
+    if any(sum(map(bool, map(_PLAIN.fullmatch, line.split()))) < 2 for line in lines):
+        return False
+    readings = parse_numbers(lines, "point"), parse_dates(lines, "dmy")
+    return all(np.isnan(values).any() for values in readings)
 
 
 def _usual_width(rows: Sequence[list[str]]) -> int:

@@ -149,4 +149,6 @@ class Sheet:
             else f" It seems to have no header: give a position from 1 to {len(self.joined)}, "
             "or the line of the names with --header."
         )
+        if self.delimiter and len(self.joined) == 1:
+            advice += " If its lines hold several cells, give --delimiter."
         raise ValueError(f"{self.source} has no column {name!r}.{advice}")

@@ -20,6 +20,7 @@ _MONTHS = {
     for length in (3, 4, None)
 }
 _YEAR = r"(?P<year>\d{4}|\d\d)"
+_RECENT_YEAR = r"(?P<year>(?:19|20)\d\d)"  # With no day beside it, 4711-05 is a code.
 _NAME = r"(?P<month>[a-z]{3,9})\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -38,6 +39,12 @@ _SPELLINGS = [
         r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
         rf"{_WEEKDAY}{_DAY}[- /]?{_NAME},?[- /]?{_YEAR}",
         rf"{_WEEKDAY}{_NAME} {_DAY},? {_YEAR}",
+        rf"{_NAME}-{_DAY}-{_YEAR}",
+        # A month or a quarter stands for its first day.
+        rf"{_RECENT_YEAR}[-/](?P<month>\d\d)",
+        rf"{_NAME}[- ]{_RECENT_YEAR}",
+        rf"{_RECENT_YEAR}[- ]?q(?P<quarter>[1-4])",
+        rf"q(?P<quarter>[1-4])[- ]{_RECENT_YEAR}",
     )
 ]
 
@@ -54,7 +61,9 @@ def _parse(text: str, order: str) -> float:
     match = next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
     if not match:
         return math.nan
-    parts = match.groupdict("")
+    parts = {"day": "1"} | match.groupdict("")
+    if "quarter" in parts:
+        parts["month"] = str(3 * int(parts["quarter"]) - 2)
     if "first" in parts:
         pair = parts["first"], parts["next"]
         parts["day"], parts["month"] = pair if order == "dmy" else pair[::-1]
