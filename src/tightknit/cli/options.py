@@ -82,7 +82,7 @@ def pop_source(flags: dict[str, Any]) -> Any:
 
 Data = Annotated[
     list[Path],
-    Argument(metavar="DATA...", help="A table's files or folder, or - for standard input."),
+    Argument(metavar="DATA", help="A table's files or folder, or - for standard input."),
 ]
 Memory = Annotated[str | None, option("SIZE", "Stream the rows, within a size such as 2GB.")]
 Worksheet = Annotated[str | None, option("NAME", "The workbook's sheet, by name or position.")]

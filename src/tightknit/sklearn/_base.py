@@ -172,3 +172,9 @@ def _checked_weights(sample_weight: Any, n_rows: int) -> NDArray[Any] | None:
     if not weights.any():
         raise ValueError("Every sample weight is zero; at least one must be non-zero.")
     return weights
+
+
+def is_stochastic(mlp: MLP) -> bool:
+    if mlp.solver not in ("sgd", "adam"):
+        raise AttributeError(f"partial_fit needs solver='sgd' or 'adam', not {mlp.solver!r}.")
+    return True

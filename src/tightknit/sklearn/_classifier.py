@@ -15,13 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from tightknit.core.data import DataSet, dense, is_sparse
-from tightknit.sklearn._base import MLP
-
-
-def _is_stochastic(mlp: MLP) -> bool:
-    if mlp.solver not in ("sgd", "adam"):
-        raise AttributeError(f"partial_fit needs solver='sgd' or 'adam', not {mlp.solver!r}.")
-    return True
+from tightknit.sklearn._base import MLP, is_stochastic
 
 
 def _classes_of(y: Any) -> NDArray[Any]:
@@ -43,7 +37,7 @@ class MLPClassifier(ClassifierMixin, MLP):
     hidden_layer_sizes: int | Sequence[int] = (100,)
     activation: str = "relu"
 
-    @available_if(_is_stochastic)
+    @available_if(is_stochastic)
     def partial_fit(
         self,
         X: Any,

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils.metaestimators import available_if
 
 from tightknit.core.data import DataSet, dense
-from tightknit.sklearn._base import MLP
+from tightknit.sklearn._base import MLP, is_stochastic
 
 
 @dataclass(repr=False, eq=False)
@@ -23,6 +24,7 @@ class MLPRegressor(RegressorMixin, MLP):
     hidden_layer_sizes: int | Sequence[int] = (100,)
     activation: str = "relu"
 
+    @available_if(is_stochastic)
     def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """One epoch on these rows. The optimiser's state carries on from the last call."""
         return self._fit(X, y, sample_weight, incremental=True)
