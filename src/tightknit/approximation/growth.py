@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightknit.approximation.target import Floats
+from tightknit.core.arrays import Floats
 from tightknit.mathematics.network import Network
 
 _N_CANDIDATES = 256

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightknit.approximation.target import Floats
+from tightknit.core.arrays import Floats
 
 _N_STARTS, _N_MOVES, _N_TRIES = 32, 16, 4
 

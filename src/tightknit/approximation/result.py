@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tightknit.approximation.target import Floats
+from tightknit.core.arrays import Floats
 from tightknit.core.data import checked_vector, finite_array
 from tightknit.core.files import replacing
 from tightknit.mathematics.network import Network

@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 from tightknit.approximation.growth import Units, grown
 from tightknit.approximation.probing import Probe, probe, sample
 from tightknit.approximation.result import Approximation
-from tightknit.approximation.target import Floats, Target
+from tightknit.approximation.target import Target
 from tightknit.backends.choice import working_clock
 from tightknit.backends.cpu.threads import blas_threads, resolve_threads
+from tightknit.core.arrays import Floats
 from tightknit.core.checks import check_count, check_number
 from tightknit.mathematics.minimize import minimize
 from tightknit.mathematics.objective import Objective

@@ -4,11 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tightknit.core.arrays import Floats
 from tightknit.core.data import finite_array
-
-Floats = NDArray[np.float64]
 
 _HALVINGS = 60
 

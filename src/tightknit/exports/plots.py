@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from sklearn.metrics import auc, roc_curve
 
-from tightknit.models.model import Floats
+from tightknit.core.arrays import Floats
 
 _BLUE, _ORANGE, _GRAY = "#2b6cb0", "#dd6b20", "#a0aec0"
 _MOST_POINTS = 1500

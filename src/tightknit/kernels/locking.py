@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from numba import config
 from numba.core.compiler_lock import global_compiler_lock as _lock
 
 from tightknit.core.signals import deferring_signals
@@ -18,4 +19,9 @@ if hasattr(os, "register_at_fork"):
 def using_numba() -> Iterator[None]:
     """LLVM calls back into Python, where an exception is lost and the code is left unloaded."""
     with deferring_signals(), _lock:
-        yield
+        # NUMBA_DISABLE_JIT is for code that also runs as Python, which ours does not.
+        was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False  # type: ignore[attr-defined]
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = was_disabled  # type: ignore[attr-defined]

@@ -3,14 +3,12 @@
 import warnings
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tightknit.backends.reference import Reference
 from tightknit.core.architecture import Architecture
+from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss
-
-Floats = NDArray[np.float64]
 
 _MOST_CELLS = 200_000
 _LEAST_SURPRISES = 5

@@ -7,19 +7,17 @@ rows are few or columns are mostly noise.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from tightknit.backends.cpu.threads import blas_threads
 from tightknit.backends.reference import Reference
+from tightknit.core.arrays import Floats
 from tightknit.core.data import is_sparse
 from tightknit.core.losses import Loss
 from tightknit.models.held_out import HeldOut
 from tightknit.models.member import Course
 from tightknit.models.readout import Readout
 from tightknit.models.ridge import Ridge, is_affordable, real_targets
-
-Floats = NDArray[np.float64]
 
 _STRENGTHS = 10.0 ** np.arange(-2, 6.1, 0.5)
 # Gaussian priors, against the sum of the rows' losses. They matter only on a few rows, which

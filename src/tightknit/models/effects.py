@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.backends.cpu.threads import blas_threads
+from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
 from tightknit.models.member import Course
 from tightknit.models.ridge import Ridge, is_affordable, real_targets
@@ -19,8 +20,6 @@ from tightknit.models.rows import Rows
 from tightknit.models.splits import held_out_masks
 from tightknit.tables.encoder import Effects, Encoder
 from tightknit.tables.vocabulary import Vocabulary
-
-Floats = NDArray[np.float64]
 
 _LEAST_LABELS = 100
 _MOST_OUTPUTS = 16

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.arrays import Floats
 from tightknit.core.losses import Quantile
-from tightknit.models.model import Floats, Model
+from tightknit.models.model import Model
 from tightknit.models.tasks import Classification
 
 _LEAST_LOG = math.log(1e-15)  # so that a class that the model lacks costs a finite amount

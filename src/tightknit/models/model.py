@@ -12,6 +12,7 @@ from scipy import special
 from tightknit.backends.choice import Hardware, make_backend
 from tightknit.backends.reference import Reference
 from tightknit.core.architecture import Architecture
+from tightknit.core.arrays import Floats
 from tightknit.core.backend import Depth, Predictor
 from tightknit.core.losses import Loss
 from tightknit.models.origin import Origin
@@ -22,8 +23,6 @@ from tightknit.solvers.solver import State
 from tightknit.tables.convert import as_table
 from tightknit.tables.encoder import Encoder
 from tightknit.tables.table import Kind, Table
-
-Floats = NDArray[np.float64]
 
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 

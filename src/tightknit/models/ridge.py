@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
-
-Floats = NDArray[np.float64]
 
 _MOST_WORK = 8e9  # multiply-adds, for the Gram matrix and its eigenvectors
 _CELLS_AT_A_TIME = 1 << 19  # bounds the float64 temporaries

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, log_expit, log_softmax
 
+from tightknit.core.arrays import Floats
 from tightknit.core.data import refuse_cells
 from tightknit.core.losses import LOSSES, Loss
-
-Floats = NDArray[np.float64]
 
 REAL_LOSSES = [name for name, formula in LOSSES.items() if formula.targets in ("real", "counts")]
 CLASS_LOSSES = [*(name for name in LOSSES if name not in REAL_LOSSES), "squared"]

@@ -10,6 +10,7 @@ import numpy as np
 
 from tightknit.backends.choice import clock_of
 from tightknit.backends.cpu.threads import blas_threads
+from tightknit.core.arrays import Floats
 from tightknit.core.ranks import ALONE
 from tightknit.models.calibration import calibrate
 from tightknit.models.checkpoint import Checkpoint
@@ -17,7 +18,7 @@ from tightknit.models.ensemble import train_members
 from tightknit.models.fingerprint import Digests, Fingerprint
 from tightknit.models.held_out import HeldOut, held_out_scores
 from tightknit.models.member import Course, Member
-from tightknit.models.model import Floats, Model
+from tightknit.models.model import Model
 from tightknit.models.preparation import Conditions, Setup, full_course, prepare
 from tightknit.models.progress import showing_progress
 from tightknit.models.recipe import SETTINGS

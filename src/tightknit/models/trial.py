@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.backends.choice import Hardware
+from tightknit.core.arrays import Floats
 from tightknit.core.data import is_sparse
 from tightknit.models.held_out import Fold, HeldOut
 from tightknit.models.metrics import main_error, metrics
-from tightknit.models.model import Floats, Model
+from tightknit.models.model import Model
 from tightknit.models.preparation import Conditions
 from tightknit.models.rows import Rows
 from tightknit.models.tasks import Classification

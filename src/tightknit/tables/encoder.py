@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.arrays import Floats
 from tightknit.core.data import dense, is_sparse
 from tightknit.tables import sparse
 from tightknit.tables.knots import choose_knots, positions
-from tightknit.tables.scaling import Floats, Scaling, centre_and_factor
+from tightknit.tables.scaling import Scaling, centre_and_factor
 from tightknit.tables.table import Categories, Schema, Table
 from tightknit.tables.vocabulary import Vocabulary
 

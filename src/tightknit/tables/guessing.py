@@ -8,10 +8,11 @@ from itertools import compress
 
 import numpy as np
 
+from tightknit.core.arrays import Floats
 from tightknit.tables.columns import Categories, Column, is_missing
 from tightknit.tables.sheet import JOINT, Sheet, TextColumn
 from tightknit.tables.table import Kind
-from tightknit.tables.values import Attempt, Floats, Reader
+from tightknit.tables.values import Attempt, Reader
 
 _FEW = 12  # As many distinct values as a rating or a capped count has.
 _MANY = 20  # Rows or labels enough to tell identifiers from a small table's ordinary values.

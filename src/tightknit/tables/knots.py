@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from tightknit.core.arrays import Floats
 
 
 def choose_knots(values: Floats, n_knots: int) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from tightknit.core.arrays import Floats
 
 REACH = 3.0  # how far a scaled value can go past the knee
 

@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.arrays import Floats
 from tightknit.tables.cells import EXPECTED, TRUTH
 from tightknit.tables.columns import Categories, Column, categories_of, label_of
 from tightknit.tables.sheet import JOINT, Sheet, TextColumn
 from tightknit.tables.table import Kind
 from tightknit.tables.text_dates import parse_dates
 from tightknit.tables.text_numbers import MISSING, NO_VALUE, parse_numbers
-
-Floats = NDArray[np.float64]
 
 _PLAIN = f"0123456789+-.eE{JOINT}".encode()
 _FRACTION = re.compile(r"\.(?!\d{3}(?!\d))|(?<!\d)0\.")  # A point that cannot mark thousands.

@@ -16,13 +16,12 @@ from tightknit.backends.cpu.predictor import Runner
 from tightknit.backends.cpu.program import Program
 from tightknit.backends.cpu.sources import DataBuffers, Form
 from tightknit.backends.cpu.team import Programs, Team
+from tightknit.core.arrays import Floats
 from tightknit.core.data import dense
 from tightknit.kernels import encoding, heads, products, rows
 from tightknit.tables.encoder import Encoder
 from tightknit.tables.knots import gap_tables
 from tightknit.tables.scaling import REACH
-
-Floats = NDArray[np.float64]
 
 _FLOAT64 = np.dtype(np.float64)
 _CELLS_TO_COPY_AT_A_TIME = 1 << 20
