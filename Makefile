@@ -12,11 +12,11 @@ demo: .venv/.base
 	head -n 4 build/predictions.csv
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "not processes"
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "not slow"
 
-# Also the tests that start MPI ranks and a Dask cluster, or kill a run.
+# Also the slow tests, which start MPI ranks and a Dask cluster, kill runs and cross the features.
 test-all: test
-	$(BIN)/python -m pytest -q -m processes
+	$(BIN)/python -m pytest -q -m slow
 
 # On a machine with an NVIDIA GPU.
 test-gpu: .venv/.test

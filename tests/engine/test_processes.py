@@ -37,14 +37,14 @@ def test_the_first_run_says_that_it_compiles_and_a_damaged_cache_is_mended(tmp_p
     assert flipped.read_bytes() != damaged
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_two_processes_fill_one_cold_cache(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         assert any(list(pool.map(compiles, [tmp_path] * 2)))
     assert not compiles(tmp_path)
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs resource limits")
 @pytest.mark.parametrize(
     ("obstacle", "notice"),

@@ -170,7 +170,7 @@ main()
 """
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_a_killed_command_resumes_to_the_same_bits(run, frame):
     flags = "train", "data.csv", "--target", "amount", "--epochs", "60", "--threads", "2"

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 from tightknit import Classifier
 from tightknit.models.member import Member
 
-pytestmark = pytest.mark.processes
+pytestmark = pytest.mark.slow
 
 PROGRAMS = Path(sys.executable).parent
 PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"

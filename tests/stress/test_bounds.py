@@ -93,7 +93,7 @@ def training_cases():
     """Most need many kernels of their own, which `make test` has no time to compile."""
     for name, dtype in product(TARGETS, (np.float32, np.float64)):
         is_usual = TARGETS[name] == current_target() and dtype == np.float32
-        yield pytest.param(name, dtype, marks=() if is_usual else pytest.mark.processes)
+        yield pytest.param(name, dtype, marks=() if is_usual else pytest.mark.slow)
 
 
 @pytest.mark.parametrize(("name", "dtype"), list(training_cases()))
@@ -110,7 +110,7 @@ def test_training(fenced, dtype):
                 assert_close(actual, exact, 1e-3)
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 @targets
 def test_curvature(fenced):
     generator = np.random.default_rng(0)
@@ -124,7 +124,7 @@ def test_curvature(fenced):
         assert_close(*jacobians, 1e-9)
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 @targets
 def test_whole_models(fenced):
     """Embeddings, sparse rows with lazy updates, and the program that predicts from raw numbers."""

@@ -79,7 +79,7 @@ def succeeds_in_a_fork(work, lock):
     return child.exitcode == 0
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a fork that is safe with threads")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("name", ["compiler", "blas", "property", "curvature"])
@@ -102,7 +102,7 @@ def test_a_fork_inherits_no_lock_that_is_held(name):
     assert succeeds_in_a_fork(work, locks[name])
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_a_spawned_process_fits_and_predicts_the_same():
     model = fitted()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -104,7 +104,7 @@ def refusal(mix, folder):
     return None
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 @pytest.mark.parametrize("mix", list(pairwise_sample()), ids=lambda mix: "-".join(map(str, mix)))
 def test_a_mix_works_or_is_refused(mix, tmp_path):
     message = refusal(mix, tmp_path)
