@@ -14,7 +14,7 @@ demo: .venv/.base
 test: .venv/.test
 	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "not slow"
 
-# Also the slow tests, which start MPI ranks and a Dask cluster, kill runs and cross the features.
+# Also the slow tests: MPI, Dask, killed runs, crossed features and other CPUs' kernels.
 test-all: test
 	$(BIN)/python -m pytest -q -m slow
 

@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [FOLDER]
 
-It takes over an hour on two cores, most of it in the peers. FOLDER holds the real tables; without
+It takes about an hour on two cores, most of it in the peers. FOLDER holds the real tables; without
 it, the benchmarks that need them are left out.
 """
 
@@ -12,21 +12,21 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 ON_THEIR_OWN = [
-    ["steps.py", "--plot", HERE.parent / "docs" / "plots" / "speed.svg"],
-    ["steps.py", "--avx2"],
-    ["sweep.py"],
-    ["fashion.py"],
+    ["steps.py", "--rounds", "4", "--plot", HERE.parent / "docs" / "plots" / "speed.svg"],
+    ["steps.py", "--avx2", "--rounds", "2"],
+    ["sweep.py", "--rounds", "2"],
+    ["fashion.py", "--seeds", "3"],
     ["prediction.py"],
-    ["scaling.py"],
+    ["scaling.py", "--rounds", "3"],
     ["memory.py"],
     ["start_up.py"],
     ["streaming.py"],
-    ["ranks.py"],
+    ["ranks.py", "--rounds", "3"],
 ]
-ON_TABLES = "kernel_times.py", "drop_in.py", "second_order.py"
+ON_TABLES = [["kernel_times.py"], ["drop_in.py", "--rounds", "6"], ["second_order.py"]]
 
 if __name__ == "__main__":
-    commands = ON_THEIR_OWN + [[script, folder] for folder in sys.argv[1:2] for script in ON_TABLES]
+    commands = ON_THEIR_OWN + [[*own, folder] for folder in sys.argv[1:2] for own in ON_TABLES]
     codes = []
     for script, *arguments in commands:
         print("\n##", script, *arguments, "\n", flush=True)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tightknit import Network, Objective
 from tightknit.core.activations import OUTPUTS
@@ -10,8 +11,15 @@ from tightknit.core.architecture import Architecture
 from tightknit.core.data import DataSet
 from tightknit.core.embeddings import Embeddings
 from tightknit.core.losses import LOSSES, Loss
+from tightknit.kernels.targets import TARGETS, current_target
 
 PENGUINS = Path(__file__).parent.parent / "examples" / "penguins.csv"
+
+# Compiling for other CPUs takes most of these tests' time.
+EVERY_TARGET = [
+    pytest.param(name, marks=[] if name == current_target().name else [pytest.mark.slow])
+    for name in TARGETS
+]
 
 # Every loss with every output function that it allows.
 HEADS = [

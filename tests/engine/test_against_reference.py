@@ -6,7 +6,7 @@ from dataclasses import replace
 import array_api_strict
 import numpy as np
 import pytest
-from cases import HEADS, assert_close, problem
+from cases import EVERY_TARGET, HEADS, assert_close, problem
 
 from tightknit import minimize
 from tightknit.backends.cpu import engine
@@ -39,7 +39,7 @@ def assert_same_gradient(n_jobs, **settings):
 
 
 @precisions
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", EVERY_TARGET)
 def test_every_tile_edge(name, dtype, monkeypatch):
     monkeypatch.setenv("TIGHTKNIT_TARGET", name)
     target = TARGETS[name]
@@ -59,7 +59,7 @@ def test_every_tile_edge(name, dtype, monkeypatch):
 
 
 @precisions
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", EVERY_TARGET)
 def test_training_with_dropout_on_every_target(name, dtype, monkeypatch):
     monkeypatch.setenv("TIGHTKNIT_TARGET", name)
     settings = {"widths": (7, 33, 18, 3), "activation": ("relu", "silu"), "n_rows": 50, "C": 5.0}
@@ -71,7 +71,7 @@ def test_training_with_dropout_on_every_target(name, dtype, monkeypatch):
 
 
 @precisions
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", EVERY_TARGET)
 def test_large_relu_layers_on_every_target(name, dtype, monkeypatch):
     """These skip zeros, and share a layer's gradient out by weights."""
     monkeypatch.setenv("TIGHTKNIT_TARGET", name)

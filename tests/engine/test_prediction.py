@@ -6,13 +6,12 @@ from functools import cache
 
 import numpy as np
 import pytest
-from cases import assert_close
+from cases import EVERY_TARGET, assert_close
 from scipy.special import softmax
 
 from tightknit import Classifier
 from tightknit.backends.choice import Hardware
 from tightknit.backends.reference import Reference
-from tightknit.kernels.targets import TARGETS
 from tightknit.models.readout import Readout
 from tightknit.sklearn import MLPClassifier
 from tightknit.tables.convert import as_table
@@ -42,7 +41,7 @@ def expected_scores(model, X):
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("float64", 1e-12)])
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", EVERY_TARGET)
 def test_on_every_target(target, precision, tolerance, monkeypatch):
     model, generator = fitted(precision)._model, np.random.default_rng(0)
     monkeypatch.setenv("TIGHTKNIT_TARGET", target)

@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-from cases import PARTS, assert_close, differences, recipe_case
+from cases import EVERY_TARGET, PARTS, assert_close, differences, recipe_case
 
 from tightknit.backends.cpu import engine
 from tightknit.backends.reference import Reference
 from tightknit.core.problem import Problem
 from tightknit.core.updates import AdamW
-from tightknit.kernels.targets import TARGETS
 from tightknit.models.parameters import step_factors
 from tightknit.solvers.minibatch import MiniBatch
 
@@ -23,7 +22,7 @@ def test_gradients_match_finite_differences(name):
 
 @pytest.mark.parametrize("n_direct", [0, 19])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-11)])
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", EVERY_TARGET)
 def test_the_engine_trains_as_the_reference_does(target, dtype, tolerance, n_direct, monkeypatch):
     monkeypatch.setenv("TIGHTKNIT_TARGET", target)
     monkeypatch.setattr(engine.Engine, "threads_for", lambda self, *_: self.max_threads)

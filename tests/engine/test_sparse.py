@@ -5,19 +5,18 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from cases import assert_close
+from cases import EVERY_TARGET, assert_close
 from scipy import sparse
 
 from tightknit import Classifier, Network, Objective, Regressor, load, minimize
 from tightknit.backends.cpu import engine
 from tightknit.core.updates import AdamW
-from tightknit.kernels.targets import TARGETS
 from tightknit.solvers.driver import Driver
 from tightknit.solvers.minibatch import MiniBatch
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 3e-5), (np.float64, 1e-12)])
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", EVERY_TARGET)
 def test_the_engine_matches_the_dense_reference(target, dtype, tolerance, monkeypatch):
     monkeypatch.setenv("TIGHTKNIT_TARGET", target)
     monkeypatch.setattr(engine.Engine, "threads_for", lambda self, *_: self.max_threads)
@@ -36,7 +35,7 @@ def test_the_engine_matches_the_dense_reference(target, dtype, tolerance, monkey
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-11)])
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", EVERY_TARGET)
 def test_a_lazy_step_moves_only_its_batchs_features(target, dtype, tolerance, monkeypatch):
     monkeypatch.setenv("TIGHTKNIT_TARGET", target)
     monkeypatch.setattr(engine.Engine, "threads_for", lambda self, *_: self.max_threads)

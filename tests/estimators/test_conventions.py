@@ -9,17 +9,25 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from tightknit import Classifier, Regressor
 
 REASON = "Repeated rows fall in other batches and folds than weighted ones, so the runs differ."
+EXCUSED = {
+    "check_sample_weight_equivalence_on_dense_data": REASON,
+    "check_sample_weight_equivalence_on_sparse_data": REASON,
+}
+SMALL = {"hidden": 32, "n_members": 2, "epochs": 60}
 
 
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
-    [Classifier(), Regressor()],
-    expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": REASON,
-        "check_sample_weight_equivalence_on_sparse_data": REASON,
-    },
+    [Classifier(**SMALL), Regressor(**SMALL)], expected_failed_checks=lambda _: EXCUSED
 )
 def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks([Classifier(), Regressor()], expected_failed_checks=lambda _: EXCUSED)
+def test_scikit_learns_checks_at_the_defaults(estimator, check):
     check(estimator)
 
 

@@ -97,6 +97,7 @@ def test_a_failed_write_leaves_the_earlier_file(model, path, monkeypatch):
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.filterwarnings("ignore:The model is")
 def test_settings_are_saved_as_plain_data_without_the_machines(tmp_path):
     model = Regressor(hidden=range(4, 2, -1), quantiles=pd.Series([0.2, 0.8]), epochs=2, n_jobs=1)
     model.fit(*[np.arange(40.0)[:, None]] * 2).save(tmp_path / "model")

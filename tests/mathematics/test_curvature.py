@@ -4,13 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cases import HEADS, assert_close, differences, problem
+from cases import EVERY_TARGET, HEADS, assert_close, differences, problem
 from scipy import sparse
 
 from tightknit import Network, Objective
 from tightknit.backends.cpu import engine
 from tightknit.core.activations import ACTIVATIONS, OUTPUTS
-from tightknit.kernels.targets import TARGETS
 
 backends = pytest.mark.parametrize("backend", ["cpu", "reference"])
 
@@ -71,7 +70,7 @@ def test_the_jacobian_matches_finite_differences(widths, output, backend):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 5e-5), (np.float64, 1e-12)])
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", EVERY_TARGET)
 def test_the_engine_matches_the_reference(target, dtype, tolerance, monkeypatch):
     monkeypatch.setenv("TIGHTKNIT_TARGET", target)
     monkeypatch.setattr(engine.Engine, "threads_for", lambda self, *_: self.max_threads)

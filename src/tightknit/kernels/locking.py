@@ -20,8 +20,8 @@ def using_numba() -> Iterator[None]:
     """LLVM calls back into Python, where an exception is lost and the code is left unloaded."""
     with deferring_signals(), _lock:
         # NUMBA_DISABLE_JIT is for code that also runs as Python, which ours does not.
-        was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False  # type: ignore[attr-defined]
+        was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
         try:
             yield
         finally:
-            config.DISABLE_JIT = was_disabled  # type: ignore[attr-defined]
+            config.DISABLE_JIT = was_disabled

@@ -98,10 +98,11 @@ class Objective:
         self._scale = 1.0 if C is None else C * data.total_weight  # from the mean form to f
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._arguments
+        return dict(self._arguments)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Objective.__init__(self, **state | {"device": unpickled_device(state["device"])})
+        device = unpickled_device(state.pop("device"))
+        Objective.__init__(self, **state, device=device)
 
     @property
     def network(self) -> Network:
