@@ -130,6 +130,9 @@ def add_terms(
     """The tile's rows of A start at `a`. Its strides are between rows, and along the depth."""
     # A pointer a row, and several steps a turn, leave the loop with almost no index arithmetic.
     a_rows, width = [a + r * strides[0] for r in range(len(sums))], len(sums[0])
+    if not isinstance(strides[0], int):
+        # Or LLVM derives each pointer from the last on every turn, which can halve the speed.
+        a_rows = [a_row.opaque() for a_row in a_rows]
     unroll = _UNROLL if len(sums) == e.target.tile_rows[width - 1] else 1
     whole = b.rows // unroll * unroll
     stretches = [(e.integer(0), whole, unroll), (whole, b.rows, 1)]
