@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -96,6 +97,11 @@ def best_seconds(
                 seconds[name] = min(elapsed, seconds.get(name, elapsed))
                 best[rival] = min(elapsed, best.get(rival, elapsed))
     return best
+
+
+def epoch_seconds(model: Any) -> float:
+    """The best one, with its validation pass."""
+    return float(np.diff([epoch["seconds"] for epoch in model.history_]).min())
 
 
 def describe_machine(n_threads: int) -> str:

@@ -1,4 +1,4 @@
-"""How time grows or shrinks with threads, rival fits, rows, sparse columns and bfloat16.
+"""How time grows or shrinks with threads, rival fits, rows and sparse columns.
 
 python benchmarks/scaling.py [--rounds N] [PART ...]
 """
@@ -12,11 +12,18 @@ from multiprocessing import get_context
 from unittest import mock
 
 import numpy as np
-from harness import SHAPES, Shape, best_seconds, describe_machine, mlp_settings, print_table
+from harness import (
+    SHAPES,
+    Shape,
+    best_seconds,
+    describe_machine,
+    epoch_seconds,
+    mlp_settings,
+    print_table,
+)
 from scipy import sparse
 
 from tightknit import Classifier
-from tightknit.backends.choice import check_bfloat16
 from tightknit.backends.cpu.threads import resolve_threads
 from tightknit.sklearn import MLPClassifier
 from tightknit.tables.convert import as_table
@@ -58,11 +65,6 @@ def rivals(rounds: int) -> None:
 
         header = "shape", "four fits in threads, over four in a row", "in processes"
         print_table(header, map(row, SHAPES))
-
-
-def epoch_seconds(model: Classifier) -> float:
-    """The best one, with its validation pass."""
-    return float(np.diff([epoch["seconds"] for epoch in model.history_]).min())
 
 
 def rows(rounds: int) -> None:
@@ -109,25 +111,7 @@ def columns(rounds: int) -> None:
     print_table(["columns", "values a row", "ms a step"], (row(*case) for case in cases))
 
 
-def bfloat16(rounds: int) -> None:
-    try:
-        check_bfloat16("cpu")
-    except ValueError as refusal:
-        print(refusal)
-        return
-    shape = SHAPES["wide"]
-    settings = {"preset": "plain", "hidden": shape.widths[1:-1], "batch_size": shape.batch_size}
-    settings |= {"epochs": 2 * rounds, "dropout": 0, "validation_fraction": 0}
-    X, y = shape.data()
-
-    def row(precision: str) -> list[str]:
-        model = Classifier(precision=precision, random_state=0, **settings).fit(X[2000:], y[2000:])
-        return [precision, f"{epoch_seconds(model):.3f}", f"{model.score(X[:2000], y[:2000]):.3f}"]
-
-    print_table(["precision", "seconds an epoch", "accuracy"], map(row, ["float32", "bfloat16"]))
-
-
-PARTS = {part.__name__: part for part in (threads, rivals, rows, columns, bfloat16)}
+PARTS = {part.__name__: part for part in (threads, rivals, rows, columns)}
 
 
 def main() -> None:

@@ -8,6 +8,9 @@ import time
 import warnings
 from pathlib import Path
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import numpy as np
 from harness import SHAPES, Shape, best_seconds, describe_machine, print_table, use_cores
 from sklearn.neural_network import MLPRegressor

@@ -23,7 +23,12 @@ ON_THEIR_OWN = [
     ["streaming.py"],
     ["ranks.py", "--rounds", "3"],
 ]
-ON_TABLES = [["kernel_times.py"], ["drop_in.py", "--rounds", "6"], ["second_order.py"]]
+ON_TABLES = [
+    ["kernel_times.py"],
+    ["drop_in.py", "--rounds", "6"],
+    ["second_order.py"],
+    ["bfloat16.py"],
+]
 
 if __name__ == "__main__":
     commands = ON_THEIR_OWN + [[*own, folder] for folder in sys.argv[1:2] for own in ON_TABLES]
