@@ -12,12 +12,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cases import assert_close, smooth_table
+from cases import assert_close, problem, smooth_table
 from scipy.sparse import csr_array
 
 from tightknit import Network, Objective, Regressor, minimize
 from tightknit.backends.cpu import engine, jacobian, memory, pipeline, predictor, sources, stepper
+from tightknit.core.updates import Sgd
 from tightknit.kernels.targets import CACHE_LINE, TARGETS, current_target
+from tightknit.solvers.minibatch import MiniBatch
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect"),
@@ -108,6 +110,20 @@ def test_training(fenced, dtype):
             ours = results(network, arrays, batch_size, n_jobs=n_jobs)
             for actual, exact in zip(ours, expected, strict=True):
                 assert_close(actual, exact, 1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["avx512"])
+def test_bfloat16(fenced):
+    for widths, n_rows, batch_size in SHAPES:
+        f, theta = problem(widths, "tanh", n_rows=n_rows, dtype=np.float32, n_jobs=3)
+        moves = []
+        for bfloat16 in (True, False):
+            solver = MiniBatch(Sgd(momentum=0.5), 1e-3, batch_size, bfloat16=bfloat16)
+            run = solver.start(f._problem, theta.astype(np.float32))
+            run.step(f._problem, 0.0)
+            moves.append(run.stepper.read(1))
+        assert_close(*moves, 0.03)
 
 
 @pytest.mark.slow
