@@ -55,7 +55,7 @@ def product_costs(name: str, shape: Shape) -> list[str]:
         "Gauss-Newton": lambda: gauss_newton @ theta,
         "Hessian": lambda: hessian @ theta,
     }
-    gradient, *products = best_seconds(rivals, 5).values()
+    gradient, *products = best_seconds(rivals, 30).values()
     return [name, f"{1e3 * gradient:.1f}", *(f"{product / gradient:.2f}" for product in products)]
 
 
