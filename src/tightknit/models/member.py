@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tightknit.backends.choice import make_backend
 from tightknit.core.architecture import Architecture
-from tightknit.core.data import DataSet, Subset, is_sparse
+from tightknit.core.data import DataSet, Subset, is_finite, is_sparse
 from tightknit.core.losses import Loss
 from tightknit.core.problem import Problem, Vector
 from tightknit.core.ranks import ALONE, Ranks
@@ -109,7 +109,9 @@ class Member:
         if self.state:
             run.restore(self.state)
             self.state = {}
-        self._drive(course, run, problem, problem.penalty(theta), recipe.epochs, deadline)
+        first_penalty = problem.penalty(theta)
+        del theta  # the run has its own copy, and a sparse table's first layer is large
+        self._drive(course, run, problem, first_penalty, recipe.epochs, deadline)
         if self.best.theta is None:  # the time ran out within the first epoch
             self.best.theta = run.theta
         self.best.validation, self.is_finished = None, not deadline.cancelled
@@ -129,7 +131,7 @@ class Member:
             self.best.epoch, deadline, ceiling=_DIVERGED * (1 + abs(course.baseline.loss))
         )
         is_sound = driver.drive(run, problem) not in ("diverged", "time_limit")
-        return run.theta if is_sound and self.best.epoch and np.isfinite(run.theta).all() else None
+        return run.theta if is_sound and self.best.epoch and is_finite(run.theta) else None
 
     def first_theta(self, course: Course) -> Vector:
         generator = np.random.default_rng(self.seed)
@@ -162,7 +164,7 @@ class Member:
         driver = Driver(epochs, deadline, self.best, report, ceiling, self.history, self.pass_on)
         self.stop_reason = driver.drive(run, problem)
         self.progress.finish(self.number)
-        if self.stop_reason == "diverged" or not np.isfinite(run.theta).all():
+        if self.stop_reason == "diverged" or not is_finite(run.theta):
             rate = course.recipe.learning_rate
             raise ValueError(
                 f"Training diverged in epoch {len(self.history) + 1}. "
