@@ -56,6 +56,7 @@ def report(best: dict, n_rows: int) -> None:
     print(describe_machine(1), "\n")
     alone = {batch: best[batch, False] * batch / n_rows for batch in BATCHES}
     row, update = np.polyfit(BATCHES, list(alone.values()), 1, w=1 / np.array(BATCHES))
+    update = max(update, 0.0)  # fused with the gradient, it can be too small for the fit to see
     exchange, weights = best["exchange", True] / 200, NETWORK.n_parameters
     print(f"µs: a row {1e6 * row:.1f}, an update {1e6 * update:.0f}", end=", ")
     print(f"an exchange {1e6 * exchange:.0f}\n")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 ON_THEIR_OWN = [
-    ["steps.py", "--rounds", "4", "--plot", HERE.parent / "docs" / "plots" / "speed.svg"],
+    ["steps.py", "--rounds", "8", "--plot", HERE.parent / "docs" / "plots" / "speed.svg"],
     ["steps.py", "--avx2", "--rounds", "2"],
     ["sweep.py", "--rounds", "2"],
     ["fashion.py", "--seeds", "3"],
@@ -21,7 +21,7 @@ ON_THEIR_OWN = [
     ["memory.py"],
     ["start_up.py"],
     ["streaming.py"],
-    ["ranks.py", "--rounds", "3"],
+    ["ranks.py", "--rounds", "10"],
 ]
 ON_TABLES = [
     ["kernel_times.py"],
