@@ -14,6 +14,7 @@ from tightknit.backends.reference import Reference
 from tightknit.core.architecture import Architecture
 from tightknit.core.arrays import Floats
 from tightknit.core.backend import Depth, Predictor
+from tightknit.core.data import is_finite
 from tightknit.core.losses import Loss
 from tightknit.models.origin import Origin
 from tightknit.models.readout import Readout
@@ -65,7 +66,7 @@ class Model:
         shape = self.recipe.n_members, self.architecture.n_parameters
         if self.thetas.shape != shape or self.thetas.dtype != self.recipe.dtype:
             raise ValueError(f"its weights have shape {self.thetas.shape}, and it needs {shape}.")
-        if self.thetas.dtype not in (np.float32, np.float64) or not np.isfinite(self.thetas).all():
+        if self.thetas.dtype not in (np.float32, np.float64) or not is_finite(self.thetas):
             raise ValueError("its weights are not finite float32 or float64 numbers.")
         if self.history.shape[1:] != (5,) or not isinstance(self.origin, Origin):
             raise ValueError("its history or its origin has the wrong form.")

@@ -15,6 +15,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from tightknit.core.data import is_finite
 from tightknit.core.version import __version__
 from tightknit.models.model import Model
 from tightknit.models.origin import Origin
@@ -71,7 +72,7 @@ def from_bytes(data: bytes, source: str, what: str = "model") -> dict[str, Any]:
         raise ValueError(f"{source} is damaged: its contents do not match their checksum.")
     try:
         for name, array in arrays.items():
-            if name.startswith(_ALWAYS_FINITE) and not np.isfinite(array).all():
+            if name.startswith(_ALWAYS_FINITE) and not is_finite(array):
                 raise ValueError(f"{name} is not finite.")
         description = json.loads(arrays["description"].tobytes())
         contents = {key: _rebuilt(value, arrays) for key, value in description.items()}

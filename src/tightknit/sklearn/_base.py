@@ -100,7 +100,7 @@ class MLP(BaseEstimator):
         else:
             theta = fit_stochastic(self, objective, theta, workshop, generator, incremental)
         store(self, architecture, theta)
-        if not np.isfinite(theta).all():
+        if not is_finite(theta):
             raise ValueError(
                 "Solver produced non-finite parameter weights. The input data may contain large "
                 "values and need to be preprocessed."
