@@ -25,7 +25,7 @@ from harness import Shape, describe_machine, mlp_settings, print_table
 from sklearn.neural_network import MLPClassifier
 
 from tightknit import sklearn as drop_in
-from tightknit.backends.cpu.threads import resolve_threads
+from tightknit.runtime.threads import resolve_threads
 
 SHAPE = Shape((784, 256, 128, 10), 256, 1)
 GOAL, MOST_EPOCHS = 0.88, 30

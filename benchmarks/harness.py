@@ -67,7 +67,7 @@ def use_cores(count: int | None) -> int:
     """Holds the whole process to that many cores. Call it before importing the peers."""
     if count and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
-    from tightknit.backends.cpu.threads import resolve_threads
+    from tightknit.runtime.threads import resolve_threads
 
     return resolve_threads(count)
 

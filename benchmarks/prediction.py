@@ -34,7 +34,7 @@ from threadpoolctl import ThreadpoolController
 
 from tightknit import Classifier
 from tightknit import sklearn as drop_in
-from tightknit.backends.cpu.threads import resolve_threads
+from tightknit.runtime.threads import resolve_threads
 
 Predict = Callable[[np.ndarray], object]
 OURS = "Classifier", "drop-in"

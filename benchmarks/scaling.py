@@ -24,7 +24,7 @@ from harness import (
 from scipy import sparse
 
 from tightknit import Classifier
-from tightknit.backends.cpu.threads import resolve_threads
+from tightknit.runtime.threads import resolve_threads
 from tightknit.sklearn import MLPClassifier
 from tightknit.tables.convert import as_table
 from tightknit.tables.encoder import Encoder, Style

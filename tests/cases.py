@@ -10,7 +10,7 @@ from tightknit.core.activations import OUTPUTS
 from tightknit.core.architecture import Architecture
 from tightknit.core.data import DataSet
 from tightknit.core.embeddings import Embeddings
-from tightknit.core.losses import LOSSES, Loss
+from tightknit.core.losses import LOSSES, CrossEntropy, Logistic, Squared
 from tightknit.kernels.targets import TARGETS, current_target
 
 PENGUINS = Path(__file__).parent.parent / "examples" / "penguins.csv"
@@ -24,8 +24,8 @@ EVERY_TARGET = [
 # Every loss with every output function that it allows.
 HEADS = [
     (loss, output)
-    for loss, formula in LOSSES.items()
-    for output in ([formula.output] if formula.output else OUTPUTS)
+    for loss, kind in LOSSES.items()
+    for output in ([kind.output] if kind.output else OUTPUTS)
 ]
 
 
@@ -86,17 +86,17 @@ PARTS = {
     "levels": {"embeddings": Embeddings(**LEVELS)},
     "scale": {"scaled": True},
     "mix": {"mixed": True},
-    "smoothed logistic": {"loss": Loss("logistic", (0.2,))},
-    "smoothed cross-entropy": {"loss": Loss("cross_entropy", (0.2,))},
+    "smoothed logistic": {"loss": Logistic((0.2,))},
+    "smoothed cross-entropy": {"loss": CrossEntropy((0.2,))},
     "all": {"embeddings": Embeddings(**CURVES, **LEVELS), "scaled": True, "mixed": True},
 }
 
 
 def recipe_case(name, dtype=np.float64, n_rows=9, n_direct=2):
     parts = dict(PARTS[name])
-    loss, embeddings = parts.pop("loss", Loss("squared")), parts.get("embeddings", Embeddings())
+    loss, embeddings = parts.pop("loss", Squared()), parts.get("embeddings", Embeddings())
     widths = n_direct + embeddings.width, 5, 4, 3
-    architecture = Architecture(widths, ("silu", "relu"), loss.formula.output or "tanh", **parts)
+    architecture = Architecture(widths, ("silu", "relu"), loss.output or "tanh", **parts)
     generator = np.random.default_rng(0)
     columns = [
         generator.normal(size=(n_rows, n_direct)),
@@ -104,7 +104,7 @@ def recipe_case(name, dtype=np.float64, n_rows=9, n_direct=2):
         generator.integers(7, size=(n_rows, embeddings.n_categories)),
     ]
     targets = generator.choice([-1, 1], (n_rows, 3))
-    if loss.name == "cross_entropy":
+    if loss.targets == "classes":
         targets = generator.integers(3, size=(n_rows, 1))
     data = DataSet(np.hstack(columns).astype(dtype), targets.astype(dtype))
     theta = 0.5 * generator.normal(size=architecture.n_parameters)

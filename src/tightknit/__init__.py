@@ -6,11 +6,14 @@ The names in `__all__` and those of `tightknit.sklearn` are public. Every other 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tightknit.core.version import __version__ as __version__
+from tightknit.runtime.diagnostics import DataWarning
+from tightknit.runtime.pickling import _blank as _blank
+from tightknit.runtime.version import __version__ as __version__
 
 __all__ = [
     "Approximation",
     "Classifier",
+    "DataWarning",
     "Files",
     "Network",
     "Objective",

@@ -129,7 +129,8 @@ def test_a_pickle_names_nothing_that_a_later_release_may_move(task, solver):
     if solver != "lbfgs":
         names |= named_in_pickle(ours.set_params(early_stopping=False).partial_fit(X, y))
     others = {name for name in names if not name.startswith(("numpy.", "builtins."))}
-    assert others == {f"tightknit.sklearn.{TASKS[task][0]}"}
+    assert others == {"tightknit._blank"}
+    assert ours.__reduce_ex__(5)[1] == (f"sklearn.{TASKS[task][0]}",)
 
 
 @tasks

@@ -9,8 +9,8 @@ import pytest
 from cases import EVERY_TARGET, HEADS, assert_close, problem
 
 from tightknit import minimize
-from tightknit.backends.cpu import engine
-from tightknit.backends.reference import Reference
+from tightknit.backends.cpu import engine, planner
+from tightknit.backends.reference.backend import Reference
 from tightknit.core.activations import ACTIVATIONS
 from tightknit.core.data import Subset
 from tightknit.core.updates import Adam
@@ -46,7 +46,7 @@ def test_every_tile_edge(name, dtype, monkeypatch):
     lanes, widest = target.vector_bytes // np.dtype(dtype).itemsize, len(target.tile_rows)
     depth = target.panel_bytes // (widest * target.vector_bytes)
     widths = around(1, *range(lanes, (widest + 2) * lanes, lanes), *target.tile_rows, depth)
-    batches = around(1, 4, *target.tile_rows, 2 * max(target.tile_rows), engine.BLOCK_ROWS)
+    batches = around(1, 4, *target.tile_rows, 2 * max(target.tile_rows), planner.BLOCK_ROWS)
     for n_jobs in (1, 3):
         settings = {"activation": "relu", "loss": "cross_entropy", "dtype": dtype, "weighted": True}
         for i, width in enumerate(widths):

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from tightknit import Classifier
 from tightknit.backends.choice import Hardware
-from tightknit.backends.reference import Reference
+from tightknit.backends.reference.backend import Reference
 from tightknit.models.readout import Readout
 from tightknit.sklearn import MLPClassifier
 from tightknit.tables.convert import as_table

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tightknit.backends.cpu.threads import resolve_threads
+from tightknit.runtime.threads import resolve_threads
 
 FORWARD = "import tightknit as t; print(t.Network([1, 1]).forward([2, 1], [[3.0]]))"
 

@@ -5,7 +5,7 @@ import pytest
 from cases import EVERY_TARGET, PARTS, assert_close, differences, recipe_case
 
 from tightknit.backends.cpu import engine
-from tightknit.backends.reference import Reference
+from tightknit.backends.reference.backend import Reference
 from tightknit.core.problem import Problem
 from tightknit.core.updates import AdamW
 from tightknit.models.parameters import step_factors

@@ -11,7 +11,7 @@ from cases import assert_close, problem, smooth_table
 
 from tightknit import Regressor, load
 from tightknit.backends.gpu import card, feeding
-from tightknit.backends.reference import Reference
+from tightknit.backends.reference.backend import Reference
 
 SMALL = {"hidden": 8, "epochs": 10, "n_members": 1, "batch_size": 50, "random_state": 0}
 X, y = smooth_table()

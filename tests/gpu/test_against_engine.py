@@ -10,9 +10,9 @@ from scipy import sparse
 
 from tightknit import Classifier, Files, Network, Objective, Regressor, minimize
 from tightknit.backends.gpu import backend, feeding
-from tightknit.core import budget
 from tightknit.core.activations import ACTIVATIONS
 from tightknit.models.settings import PRESETS
+from tightknit.runtime import budget
 from tightknit.solvers.catalogue import OPTIONS
 
 pytestmark = [pytest.mark.usefixtures("on_card"), pytest.mark.filterwarnings("ignore:The model is")]

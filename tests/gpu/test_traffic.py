@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tightknit import Regressor
 from tightknit.backends.gpu import backend, feeding
-from tightknit.backends.reference import Reference
+from tightknit.backends.reference.backend import Reference
 from tightknit.core.data import DataSet
 from tightknit.core.problem import Problem
 from tightknit.core.updates import RULES, Adam

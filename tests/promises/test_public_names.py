@@ -35,6 +35,9 @@ def surface():
     for module in (tightknit, tightknit.sklearn):
         for name in module.__all__:
             thing, name = getattr(module, name), f"{module.__name__}.{name}"
+            if inspect.isclass(thing) and issubclass(thing, Warning):
+                found[name] = []
+                continue
             found[f"{name}()"] = arguments(thing)
             if inspect.isclass(thing):
                 defaults = {field.name for field in fields(thing)} if is_dataclass(thing) else set()

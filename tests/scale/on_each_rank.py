@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from tightknit import Classifier, Files, Network, Objective, Regressor, minimize
-from tightknit.core import budget
 from tightknit.models.member import Member
+from tightknit.runtime import budget
 from tightknit.solvers.minibatch import MiniBatchRun
 
 comm = MPI.COMM_WORLD

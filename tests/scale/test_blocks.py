@@ -13,7 +13,7 @@ from tightknit.backends.spill import Spill
 from tightknit.core.architecture import Architecture
 from tightknit.core.backend import STEP, Batches, Factors, Stepping
 from tightknit.core.data import DataSet, Subset, joined
-from tightknit.core.losses import Loss
+from tightknit.core.losses import Squared
 from tightknit.core.problem import Problem
 from tightknit.core.updates import Adam
 from tightknit.solvers.driver import Driver
@@ -65,7 +65,7 @@ def test_a_sorted_source_leaves_no_trace_in_the_batches():
 
 
 def test_sums_and_solvers_match_one_array():
-    data, backend = numbered(300), make_backend(NETWORK, Loss("squared"), FLOAT64)
+    data, backend = numbered(300), make_backend(NETWORK, Squared(), FLOAT64)
     theta, direction = np.random.default_rng(1).normal(size=(2, NETWORK.n_parameters))
     results = []
     for rows in (data, spilled(data, 2000)):
@@ -80,7 +80,7 @@ def test_sums_and_solvers_match_one_array():
 
 
 def test_steps_across_blocks_are_those_on_the_same_rows_in_one_array():
-    blocks, backend = spilled(numbered(300), 2000), make_backend(NETWORK, Loss("squared"), FLOAT64)
+    blocks, backend = spilled(numbered(300), 2000), make_backend(NETWORK, Squared(), FLOAT64)
     solver = MiniBatch(Adam(), 0.01, 32, dropout=0.2)
     theta = np.random.default_rng(1).normal(size=NETWORK.n_parameters)
     run = solver.start(problem := Problem(backend, blocks), theta)
@@ -116,7 +116,7 @@ def test_steps_with_an_exchange_match_the_reference(n_threads):
 
     for name in ("cpu", "reference"):
         factors = dict.fromkeys(network.parts, Factors())
-        backend = make_backend(network, Loss("squared"), FLOAT64, n_threads, name=name)
+        backend = make_backend(network, Squared(), FLOAT64, n_threads, name=name)
         stepper = backend.stepper(Stepping(Adam(), factors, dropout=True, exchange=triple))
         stepper.write(0, theta)
         sums = stepper.run(data, Batches(np.arange(100), np.array([0, 60, 60, 100]), steps, 5))

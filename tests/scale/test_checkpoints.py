@@ -15,8 +15,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tightknit import Classifier, Files, Regressor, load
-from tightknit.core import budget
 from tightknit.models import checkpoint, storage
+from tightknit.runtime import budget
 from tightknit.solvers.catalogue import OPTIONS
 from tightknit.solvers.driver import Driver
 

@@ -14,8 +14,8 @@ from sklearn import metrics
 
 import tightknit
 from tightknit import Classifier, Files, Regressor
-from tightknit.core import budget
 from tightknit.models import member
+from tightknit.runtime import budget
 from tightknit.tables.formats.parquet import read_parquet
 from tightknit.tables.sheet import Portion
 

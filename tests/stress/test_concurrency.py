@@ -12,8 +12,9 @@ import pytest
 from cases import problem, smooth_table
 
 from tightknit import Regressor
-from tightknit.backends.cpu import memory, threads
+from tightknit.backends.cpu import memory
 from tightknit.kernels.locking import using_numba
+from tightknit.runtime import threads
 
 X, y = smooth_table(400)
 

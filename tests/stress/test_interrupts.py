@@ -9,10 +9,10 @@ import pytest
 from cases import smooth_table
 
 from tightknit import Regressor
-from tightknit.backends.cpu import threads
-from tightknit.core.signals import deferring_signals
 from tightknit.kernels.compiler import compile_kernel
 from tightknit.kernels.targets import current_target
+from tightknit.runtime import threads
+from tightknit.runtime.signals import deferring_signals
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 

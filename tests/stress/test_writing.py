@@ -10,7 +10,7 @@ import pytest
 from cases import smooth_table
 
 from tightknit import Regressor
-from tightknit.core.files import replacing
+from tightknit.runtime.atomic_files import replacing
 
 resource = pytest.importorskip("resource")
 

@@ -7,22 +7,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tightknit.core.array_checks import checked_vector, finite_array
 from tightknit.core.arrays import Floats
-from tightknit.core.data import checked_vector, finite_array
-from tightknit.core.files import replacing
 from tightknit.mathematics.network import Network
 from tightknit.models import storage
+from tightknit.runtime.atomic_files import replacing
+from tightknit.runtime.pickling import PickledByPublicName
 
 
 @dataclass(frozen=True, eq=False)
-class Approximation:
+class Approximation(PickledByPublicName):
     """A function of X. It is `network.forward(theta, X)`, in the units of the caller's function.
 
     `max_error` is the largest error that a search within `bounds` found: measured, not proved.
     `stop_reason` is "converged" if that is within `tolerance`, or else "time_limit" or "max_width".
     """
-
-    __module__ = "tightknit"  # so that pickles outlast a move of this file
 
     network: Network
     theta: Floats = field(repr=False)

@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 from tightknit.approximation.growth import Units, grown
 from tightknit.approximation.probing import Probe, probe, sample
 from tightknit.approximation.result import Approximation
-from tightknit.approximation.target import Target
+from tightknit.approximation.target import TargetFunction
 from tightknit.backends.choice import working_clock
-from tightknit.backends.cpu.threads import blas_threads, resolve_threads
 from tightknit.core.arrays import Floats
-from tightknit.core.checks import check_count, check_number
 from tightknit.mathematics.minimize import minimize
 from tightknit.mathematics.objective import Objective
+from tightknit.runtime.checks import check_count, check_number
+from tightknit.runtime.threads import blas_threads, resolve_threads
 from tightknit.solvers.driver import Deadline
 from tightknit.solvers.marquardt import MOST_PARAMETERS
 
@@ -54,7 +54,7 @@ def approximate(
         max_width: the most hidden units. The default is all that solver="lm" can take.
         verbose: print each round's width and error on standard error.
     """
-    target, tolerance = Target(g, bounds), check_number("tolerance", tolerance)
+    target, tolerance = TargetFunction(g, bounds), check_number("tolerance", tolerance)
     seconds = math.inf if time_limit is None else check_number("time_limit", time_limit)
     widest = (MOST_PARAMETERS - 1) // (len(target.bounds) + 2)
     if check_count("max_width", max(widest, 1) if max_width is None else max_width) > widest:
@@ -76,7 +76,9 @@ def approximate(
 class _Search:
     """It trains on the cube, towards values that are scaled to [-1, 1]."""
 
-    def __init__(self, target: Target, tolerance: float, generator: np.random.Generator) -> None:
+    def __init__(
+        self, target: TargetFunction, tolerance: float, generator: np.random.Generator
+    ) -> None:
         self._target, self._tolerance, self._generator = target, tolerance, generator
         self._n_inputs = len(target.bounds)
         self._points = sample(128 * self._n_inputs, self._n_inputs, generator)
@@ -150,8 +152,10 @@ class _Search:
         target, (slopes, offsets, heights, level) = self._target, self._units
         slopes = slopes / target.radii[:, None]
         offsets, level = offsets - target.centres @ slopes, self._scale * level + self._centre
-        own = Units(slopes, offsets, self._scale * heights, level)
-        fit = Approximation(own.network, own.theta, target.bounds, 0, self._tolerance, "converged")
+        units = Units(slopes, offsets, self._scale * heights, level)
+        fit = Approximation(
+            units.network, units.theta, target.bounds, 0, self._tolerance, "converged"
+        )
         found = self._probe(fit, thorough)
         return replace(fit, max_error=found.max_error), found
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from tightknit.core.array_checks import finite_array
 from tightknit.core.arrays import Floats
-from tightknit.core.data import finite_array
 
 _HALVINGS = 60
 
 
-class Target:
+class TargetFunction:
     def __init__(self, g: Callable[[Floats], Any], bounds: Any) -> None:
         if not callable(g):
             raise TypeError(f"g must be a function; got {type(g).__name__}.")
@@ -75,11 +75,11 @@ class Target:
         segments, changes = np.arange(ends.shape[1]), []
         for _ in range(_HALVINGS):
             middles = ends.mean(axis=0)
-            own = self.in_own_units(np.array([*ends, middles]))
+            points = self.in_own_units(np.array([*ends, middles]))
             between = self(middles) - smooth(middles)
             nearer = np.argmin(np.abs(values - between), axis=0)
             ends[nearer, segments], values[nearer, segments] = middles, between
-            if (own[:2] != own[2]).any(axis=2).all():  # until rounding stops the halving
+            if (points[:2] != points[2]).any(axis=2).all():  # until rounding stops the halving
                 changes.append(np.abs(values[1] - values[0]))
         last = np.abs(values[1] - values[0])
         earlier = changes[max(0, len(changes) - 20)] if changes else np.inf

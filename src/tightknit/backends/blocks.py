@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.data import DataSet, Leg, Walk, joined
-from tightknit.core.overlap import ahead
+from tightknit.runtime.threads import ahead
 
 
 class Block(NamedTuple):
@@ -44,9 +44,9 @@ class Blocks(DataSet):
 
     def walk(self, generator: np.random.Generator) -> Walk:
         """The blocks in a random order, and each one's rows likewise."""
-        own = np.random.default_rng(generator.integers(2**63))
-        blocks = [self._blocks[i] for i in own.permutation(len(self._blocks))]
-        shuffled = (block.fetch().located(own.permutation(block.n_rows)) for block in blocks)
+        shuffler = np.random.default_rng(generator.integers(2**63))
+        blocks = [self._blocks[i] for i in shuffler.permutation(len(self._blocks))]
+        shuffled = (block.fetch().located(shuffler.permutation(block.n_rows)) for block in blocks)
         return _Walk(ahead(shuffled))
 
     def sample(self, size: int, generator: np.random.Generator) -> DataSet:

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightknit.backends.cpu.threads import resolve_threads
 from tightknit.backends.mpi import Communicator, Shards
-from tightknit.backends.reference import Reference
+from tightknit.backends.reference.backend import Reference
 from tightknit.core.architecture import Architecture
 from tightknit.core.backend import Backend
-from tightknit.core.checks import check_choice
 from tightknit.core.data import DataSet
-from tightknit.core.extras import require
 from tightknit.core.losses import Loss
-from tightknit.core.ranks import ALONE, Ranks
+from tightknit.runtime.checks import check_choice, refuse_setting, require
+from tightknit.runtime.diagnostics import InputError, Option
+from tightknit.runtime.ranks import ALONE, Ranks
+from tightknit.runtime.threads import resolve_threads
 
 
 class Hardware(NamedTuple):
@@ -37,7 +37,7 @@ def make_backend(
     n_threads = resolve_threads(n_jobs)
     if name is not None:
         check_choice("backend", name, ("cpu", "reference"))
-    if (card := card_of(device)) is not None:
+    if (card := check_device(device)) is not None:
         if name == "cpu":
             raise ValueError(f"backend='cpu' cannot run on device={device!r}. Leave it unset.")
         from tightknit.backends.gpu.backend import Gpu
@@ -50,10 +50,10 @@ def make_backend(
     return Engine(architecture, loss, dtype, n_threads)
 
 
-def card_of(device: Any) -> Any:
+def check_device(device: Any) -> Any:
     """PyTorch's device, or None for the CPU. One that cannot be used is refused."""
     if not (isinstance(device, str) and re.fullmatch(r"cpu|cuda(:[0-9]+)?", device)):
-        raise ValueError(f"device must be cpu, cuda or one GPU, as in cuda:1; got {device!r}.")
+        refuse_setting("device", "be cpu, cuda or one GPU, as in cuda:1", device)
     if device == "cpu":
         return None
     require("gpu", f"device={device!r}")
@@ -65,7 +65,7 @@ def card_of(device: Any) -> Any:
 def unpickled_device(device: str) -> str:
     """Whoever opens a pickle cannot change its device first."""
     try:
-        card_of(device)
+        check_device(device)
     except (ModuleNotFoundError, ValueError) as error:
         warnings.warn(f"What was unpickled now has device='cpu'. {error}", stacklevel=3)
         return "cpu"
@@ -89,20 +89,19 @@ def clock_of(ranks: Ranks) -> Callable[[], float]:
     return ranks.clock if isinstance(ranks, Communicator) else working_clock
 
 
-def with_other_ranks(own: DataSet, ranks: Ranks) -> DataSet:
-    return Shards(own, ranks) if isinstance(ranks, Communicator) else own
+def with_other_ranks(local: DataSet, ranks: Ranks) -> DataSet:
+    return Shards(local, ranks) if isinstance(ranks, Communicator) else local
 
 
 def check_bfloat16(device: str) -> None:
     from tightknit.kernels.targets import current_target, has_bfloat16
 
+    asked, other = Option("precision", "bfloat16"), Option("precision", "float32")
     if device != "cpu":
-        raise ValueError("precision='bfloat16' is for the CPU. On a GPU, use precision='float32'.")
+        raise InputError(asked, " is for the CPU. On a GPU, use ", other, ".")
     if not has_bfloat16(current_target()):
-        raise ValueError(
-            "precision='bfloat16' needs a CPU with the AVX512-BF16 instructions, as AMD's have "
-            "since Zen 4. Here they are missing or switched off; use precision='float32'."
-        )
+        need = " needs a CPU with the AVX512-BF16 instructions, as AMD's have since Zen 4."
+        raise InputError(asked, need, " Here they are missing or switched off; use ", other, ".")
 
 
 def working_clock() -> float:

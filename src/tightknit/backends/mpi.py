@@ -15,11 +15,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.backends.cpu.threads import resolve_threads
 from tightknit.core.data import DataSet, Exchange, Leg, Walk
-from tightknit.core.ranks import Ranks
-from tightknit.core.signals import catching_signals, uninterrupted
-from tightknit.core.version import __version__
+from tightknit.runtime.diagnostics import InputError
+from tightknit.runtime.ranks import Ranks
+from tightknit.runtime.signals import catching_signals, uninterrupted
+from tightknit.runtime.threads import resolve_threads
+from tightknit.runtime.version import __version__
 
 T = TypeVar("T")
 
@@ -61,10 +62,10 @@ class Communicator(Ranks):
                 self._is_inside = False
 
     def gathered(self, value: T) -> list[T]:
-        own = _packed(value)
+        packed = _packed(value)
         with self._meeting(_GATHERING):
-            everyones = self._comm.allgather(own)
-        return list(map(pickle.loads, everyones))
+            gathered = self._comm.allgather(packed)
+        return list(map(pickle.loads, gathered))
 
     def agreed(self, value: T) -> T:
         packed = _packed(value if self.rank == 0 else None)
@@ -103,13 +104,15 @@ class Communicator(Ranks):
         self._now = float(news[3])
         return not news[0] and news[1] == -news[2]
 
-    def _failure(self, own: BaseException | None) -> BaseException:
+    def _failure(self, error: BaseException | None) -> BaseException:
         """The error of the first rank that has one, as the nearest built-in kind."""
         self._is_ending = True
-        kinds = filter(_takes_a_message, type(own).__mro__)
-        reports = self._comm.allgather(None if own is None else (next(kinds), str(own)))
-        for rank, (kind, message) in ((i, report) for i, report in enumerate(reports) if report):
-            return kind(f"On rank {rank}: {message}")
+        parts = error.args if isinstance(error, InputError) else [str(error)]
+        kinds = filter(_takes_a_message, type(error).__mro__)
+        reports = self._comm.allgather(None if error is None else (next(kinds), parts))
+        for rank, (kind, parts) in ((i, report) for i, report in enumerate(reports) if report):
+            worded = InputError(f"On rank {rank}: ", *parts)
+            return worded if kind is ValueError else kind(str(worded))
         return RuntimeError("The ranks are out of step. All must make the same calls, in order.")
 
     def _end_all(self, error: BaseException) -> None:
@@ -139,14 +142,14 @@ def _takes_a_message(kind: type) -> bool:
 class Shards(DataSet):
     """All the ranks' rows. Each rank gives every batch its own share, in proportion."""
 
-    def __init__(self, own: DataSet, ranks: Communicator) -> None:
+    def __init__(self, local: DataSet, ranks: Communicator) -> None:
         from tightknit.kernels.targets import current_target
 
         # Or the weights would be laid out, and rounded, differently.
         build = {"tightknit's version": __version__, "TIGHTKNIT_TARGET": current_target().name}
         ranks.require_same(build)
-        facts = ranks.gathered((len(own), own.total_weight, own.density))
-        self._own, self._ranks = own, ranks
+        facts = ranks.gathered((len(local), local.total_weight, local.density))
+        self._local, self._ranks = local, ranks
         self._sizes, self._weights, self._densities = zip(*facts, strict=True)
 
     def __len__(self) -> int:
@@ -165,22 +168,22 @@ class Shards(DataSet):
         return self._ranks.add_up
 
     def parts(self) -> Iterator[DataSet]:
-        return self._own.parts()
+        return self._local.parts()
 
     def walk(self, generator: np.random.Generator) -> Walk:
-        own, n_rows = self._own.walk(self._own_generator(generator)), len(self._own)
+        local_walk, n_rows = self._local.walk(self._local_generator(generator)), len(self._local)
         start, n_in_all = sum(self._sizes[: self._ranks.rank]), len(self)
 
         def legs(bounds: NDArray[np.int64]) -> Iterator[Leg]:
             # In Python's integers, since the product may pass 2^63.
             shares = np.array([bound * n_rows // n_in_all for bound in bounds.tolist()])
-            return (leg._replace(start=start + leg.start) for leg in own(shares))
+            return (leg._replace(start=start + leg.start) for leg in local_walk(shares))
 
         return legs
 
     def sample(self, size: int, generator: np.random.Generator) -> DataSet:
-        share = -(-size * len(self._own) // len(self))
-        return Shards(self._own.sample(share, self._own_generator(generator)), self._ranks)
+        share = -(-size * len(self._local) // len(self))
+        return Shards(self._local.sample(share, self._local_generator(generator)), self._ranks)
 
-    def _own_generator(self, generator: np.random.Generator) -> np.random.Generator:
+    def _local_generator(self, generator: np.random.Generator) -> np.random.Generator:
         return np.random.default_rng([int(generator.integers(2**63)), self._ranks.rank])

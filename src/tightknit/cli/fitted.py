@@ -6,7 +6,7 @@ from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
-from tightknit.backends.choice import card_of
+from tightknit.backends.choice import check_device
 from tightknit.tables.sheet import counted, listing
 from tightknit.tables.table import Table
 
@@ -16,7 +16,7 @@ _MOST_LABELS = 1000  # that are remembered for a warning
 def load_model(path: Path, n_jobs: int | None = None, device: str = "cpu") -> Any:
     from tightknit import load
 
-    card_of(device)
+    check_device(device)
     model: Any = load(path)
     if not hasattr(model, "predict"):
         raise ValueError(f"{path} holds a function's approximation. Open it with tightknit.load.")

@@ -8,8 +8,8 @@ from itertools import chain
 
 from tightknit.backends.choice import ranks_of
 from tightknit.cli.terminal import MISTAKES, show_warning
-from tightknit.core.extras import require
-from tightknit.core.ranks import ALONE, Ranks
+from tightknit.runtime.checks import require
+from tightknit.runtime.ranks import ALONE, Ranks
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from tightknit.core.files import check_folder
+from tightknit.runtime.atomic_files import check_folder
 from tightknit.tables.formats.opening import STANDARD_INPUT
 
 

@@ -19,9 +19,9 @@ from tightknit.cli.fitted import (
 )
 from tightknit.cli.outputs import check_output
 from tightknit.cli.terminal import inert
-from tightknit.core.files import replacing
 from tightknit.reading.needs import Needs
 from tightknit.reading.source import Source
+from tightknit.runtime.atomic_files import replacing
 from tightknit.tables.columns import label_of
 from tightknit.tables.sheet import Sheet
 from tightknit.tables.table import Table

@@ -7,19 +7,19 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from tightknit.backends.choice import card_of
+from tightknit.backends.choice import check_device
 from tightknit.cli.judging import appraised, held_out_summary, save_report, trial_on
 from tightknit.cli.launching import launched
 from tightknit.cli.options import pop_source
 from tightknit.cli.outputs import check_output
 from tightknit.cli.scoring import as_lines, scores
 from tightknit.cli.terminal import show, tell
-from tightknit.core.checks import suggestion
-from tightknit.core.extras import require
 from tightknit.models.tasks import CLASS_LOSSES, REAL_LOSSES
 from tightknit.reading.examples import Examples
 from tightknit.reading.source import Source
 from tightknit.reading.survey import Survey
+from tightknit.runtime.checks import require
+from tightknit.runtime.diagnostics import suggestion
 from tightknit.tables.columns import label_of
 from tightknit.tables.sheet import counted
 from tightknit.tables.table import Table
@@ -35,7 +35,7 @@ def train(flags: dict[str, Any]) -> None:
         raise ValueError("--output is the last layer's function. For the model's path, use -o.")
 
     with launched(flags.pop("distributed")) as ranks:
-        card_of(flags["device"])  # its absence should not wait for the reading
+        check_device(flags["device"])  # its absence should not wait for the reading
         source = pop_source(flags)
         test, validation = (
             source.alike([flags.pop(name)]) if name in flags else None

@@ -8,17 +8,17 @@ from tightknit.core.arrays import Array, Namespace, indicator
 class Activation:
     """z = value(s), with its first and second derivatives in s."""
 
-    # Cheap enough to apply inside a matrix product, and its slope follows from z alone.
+    # Cheap enough to apply inside a matrix product, and its derivative follows from z alone.
     piecewise_linear: ClassVar[bool] = False
-    switches_off: ClassVar[bool] = False  # its value and its slope are 0 for about half of all s
+    switches_off: ClassVar[bool] = False  # 0, with its derivative, for about half of all s
 
     def value(self, xp: Namespace, s: Array) -> Array:
         raise NotImplementedError
 
-    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         raise NotImplementedError
 
-    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         raise NotImplementedError
 
 
@@ -33,25 +33,25 @@ class Identity(Activation):
     def value(self, xp: Namespace, s: Array) -> Array:
         return s
 
-    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         return xp.ones_like(z)
 
-    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         return xp.zeros_like(z)
 
 
 class Relu(Activation):
-    """max(0, s), with slope 0 at 0."""
+    """max(0, s), with derivative 0 at 0."""
 
     piecewise_linear = switches_off = True
 
     def value(self, xp: Namespace, s: Array) -> Array:
         return xp.where(s < 0, 0.0, s)  # this way round, NaN stays NaN
 
-    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         return indicator(xp, z > 0, z)
 
-    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         return xp.zeros_like(z)
 
 
@@ -59,10 +59,10 @@ class Sigmoid(Activation):
     def value(self, xp: Namespace, s: Array) -> Array:
         return sigmoid(xp, s)
 
-    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         return z * (1 - z)
 
-    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         return z * (1 - z) * (1 - 2 * z)
 
 
@@ -70,10 +70,10 @@ class Tanh(Activation):
     def value(self, xp: Namespace, s: Array) -> Array:
         return xp.tanh(s)
 
-    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         return 1 - z * z
 
-    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         return -2 * z * (1 - z * z)
 
 
@@ -83,11 +83,11 @@ class Silu(Activation):
     def value(self, xp: Namespace, s: Array) -> Array:
         return s * sigmoid(xp, s)
 
-    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         gate = sigmoid(xp, s)
         return gate + z * (1 - gate)
 
-    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         gate = sigmoid(xp, s)
         return gate * (1 - gate) * (2 + s * (1 - 2 * gate))
 
@@ -96,10 +96,10 @@ class Exp(Activation):
     def value(self, xp: Namespace, s: Array) -> Array:
         return xp.exp(s)
 
-    def slope(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         return z
 
-    def bend(self, xp: Namespace, s: Array, z: Array) -> Array:
+    def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         return z
 
 

@@ -10,9 +10,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from tightknit.core.activations import ACTIVATIONS, OUTPUTS
 from tightknit.core.arrays import Array
-from tightknit.core.checks import check_choice, check_count, check_flag
 from tightknit.core.embeddings import Embeddings, Lookup
-from tightknit.core.limits import check_limit
+from tightknit.runtime.checks import check_choice, check_count, check_flag, check_limit
+from tightknit.runtime.records import stored
 
 Role = Literal["weights", "bias", "curves", "levels", "scale", "mix"]
 Key = tuple[Role, int]  # an array's role, and its layer
@@ -30,6 +30,7 @@ class Part(NamedTuple):
         return slice(self.start, self.start + self.rows * self.columns)
 
 
+@stored("architecture", "widths activations output bias embeddings scaled mixed")
 @dataclass(frozen=True)
 class Architecture:
     """It holds no weights. A layer's weights are (inputs, outputs), and its bias (1, outputs)."""

@@ -1,4 +1,4 @@
-"""Rows as a back end takes them, and the checks that come before any kernel sees them."""
+"""Rows as a back end takes them: dense or sparse, in memory or elsewhere."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,13 +6,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from tightknit.core.arrays import Array
-from tightknit.core.losses import Loss
 
 _DENSITY_THAT_PAYS = 0.2  # the sparse and the dense kernels break even near 0.3
-_CELLS_IN_A_MASK = 1 << 18  # small enough to stay in cache
 
 
 class Leg(NamedTuple):
@@ -158,50 +156,6 @@ def joined(parts: Sequence[DataSet]) -> DataSet:
     return DataSet(stacked(features), stacked(targets), weights)
 
 
-class CellError(ValueError):
-    """For a caller that knows where the row came from."""
-
-    row: int
-    finding: str  # the message, without the place
-
-
-def refuse_cells(name: str, values: NDArray[Any], bad: NDArray[np.bool_], reason: str) -> None:
-    """Raises an error that names the first bad cell, if there is one."""
-    if bad.any():
-        where = np.unravel_index(np.argmax(bad), bad.shape)
-        place = f"row {where[0]}" + (f", column {where[1]}" if values[0].size > 1 else "")
-        shown = str(values[where]).replace("nan", "NaN")
-        error = CellError(f"{name} has {shown} in {place}, but {reason}.")
-        error.row, error.finding = int(where[0]), f"{name} has {shown}, but {reason}."
-        raise error
-
-
-def finite_array(name: str, given: Any, dtype: DTypeLike | None = None) -> NDArray[np.floating]:
-    """`given` as a C-ordered array. With no dtype, float32 stays and all else becomes float64."""
-    try:
-        if np.ma.is_masked(given):
-            given = given.astype(float).filled(np.nan)
-        source = np.asarray(given)
-        if source.dtype.kind not in "biufO" or source.ndim == 0:
-            raise TypeError(f"it is a {type(given).__name__} of dtype {source.dtype}")
-        if dtype is None:
-            dtype = np.float32 if source.dtype == np.float32 else np.float64
-        with np.errstate(over="ignore"):
-            values = np.require(source, dtype, ["C", "A"])
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be an array of real numbers: {error}.") from None
-    if not is_finite(values):
-        refuse_cells(name, source, ~np.isfinite(values), f"it must be finite in {values.dtype}")
-    return values
-
-
-def is_finite(values: NDArray[np.floating]) -> bool:
-    if values.size <= _CELLS_IN_A_MASK or len(values) == 1:
-        return bool(np.count_nonzero(np.isfinite(values)) == values.size)
-    step = 1 + _CELLS_IN_A_MASK * len(values) // values.size // 2
-    return all(is_finite(values[first : first + step]) for first in range(0, len(values), step))
-
-
 def is_sparse(X: Any) -> bool:
     return hasattr(X, "tocsr")
 
@@ -217,33 +171,6 @@ def dense(X: Any) -> Any:
     return X.toarray() if is_sparse(X) else X
 
 
-def checked_sparse(X: Any, dtype: DTypeLike | None = None, *, allow_nan: bool = False) -> Any:
-    """Compressed sparse rows whose indices are in range, with no repeats. X is left as it is."""
-    from scipy.sparse import csr_array
-
-    if X.ndim != 2 or X.dtype.kind not in "biuf":
-        raise ValueError(f"A sparse X must be 2D and real; got {X.dtype} of shape {X.shape}.")
-    dtype = dtype or (np.float32 if X.dtype == np.float32 else np.float64)
-    try:
-        matrix = csr_array(X)
-        matrix.check_format(full_check=True)
-    except ValueError as error:
-        raise ValueError(f"X is not a sound sparse matrix: {error}.") from None
-    matrix.data = np.ascontiguousarray(matrix.data, dtype)
-    matrix.indices, matrix.indptr = map(np.ascontiguousarray, (matrix.indices, matrix.indptr))
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    bad = np.isinf(matrix.data) if allow_nan else ~np.isfinite(matrix.data)
-    if bad.any():
-        entry = np.argmax(bad)
-        row, column = np.searchsorted(matrix.indptr, entry, "right") - 1, matrix.indices[entry]
-        raise ValueError(
-            f"X has {matrix.data[entry]} in row {row}, column {column}, but it must be finite."
-        )
-    return matrix
-
-
 def compressed_if_faster(features: Array) -> Array:
     """Sparse rows in place of dense ones that are mostly zeros, as one-hot columns are."""
     if is_sparse(features):
@@ -257,60 +184,3 @@ def compressed_if_faster(features: Array) -> Array:
     cells = np.flatnonzero(features != 0)  # several times as fast as SciPy's own conversion
     starts = np.searchsorted(cells, np.arange(n_rows + 1) * n_columns)
     return csr_array((features.ravel()[cells], cells % n_columns, starts), features.shape)
-
-
-def checked_features(X: Any, n_features: int) -> Array:
-    features = checked_sparse(X) if is_sparse(X) else finite_array("X", X)
-    if features.ndim != 2 or features.shape[1] != n_features:
-        raise ValueError(f"X must have shape (rows, {n_features}); got {features.shape}.")
-    return features
-
-
-def checked_vector(name: str, given: Any, length: int) -> NDArray[np.float64]:
-    if np.shape(given) != (length,):
-        raise ValueError(f"{name} must have shape ({length},); got {np.shape(given)}.")
-    return finite_array(name, given, np.float64)  # type: ignore[return-value]
-
-
-def checked_weights(sample_weight: Any, n_rows: int, dtype: DTypeLike) -> NDArray[Any] | None:
-    if sample_weight is None:
-        return None
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(n_rows, sample_weight)
-    weights = finite_array("sample_weight", sample_weight, dtype)
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight must have shape ({n_rows},); got {weights.shape}.")
-    refuse_cells("sample_weight", weights, weights < 0, "a weight cannot be negative")
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero; at least one weight must be non-zero.")
-    return weights
-
-
-def checked_targets(Y: Any, loss: Loss, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
-    """Y in the form that `DataSet` describes, for outputs of this shape."""
-    n_rows, n_outputs = shape
-    targets = finite_array("Y", Y, dtype)
-    if targets.ndim > 2 or len(targets) != n_rows:
-        raise ValueError(f"Y must have shape {shape}, to match X; got {targets.shape}.")
-    targets = targets.reshape(n_rows, -1)
-    kind, needs = loss.formula.targets, f"loss={loss.name!r} needs"
-    if kind == "classes" and targets.shape[1] == 1:
-        stray = (targets != np.round(targets)) | (targets < 0) | (targets >= n_outputs)
-        refuse_cells("Y", targets, stray, f"{needs} class indices from 0 to {n_outputs - 1}")
-        return targets
-    if loss.name == "quantile" and targets.shape[1] * len(loss.numbers) == n_outputs:
-        targets = np.repeat(targets, len(loss.numbers), axis=1)
-    if targets.shape != shape:
-        raise ValueError(f"Y must have shape {shape}, a column an output; got {np.shape(Y)}.")
-    if kind == "signs":
-        negative = -1 if (targets == -1).any() else 0
-        stray = (targets != 1) & (targets != negative)
-        refuse_cells("Y", targets, stray, f"{needs} labels that are -1 and +1, or 0 and 1")
-        return np.where(targets == 1, 1, -1).astype(dtype)
-    if kind != "real":
-        refuse_cells("Y", targets, targets < 0, f"{needs} targets of at least 0")
-    if kind == "classes":
-        totals = targets.sum(axis=1)
-        refuse_cells("Y's sum", totals, abs(totals - 1) > 1e-5, f"{needs} rows that sum to 1")
-        return targets / totals[:, None]
-    return targets

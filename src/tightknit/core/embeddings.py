@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.runtime.records import stored
+
 
 class Lookup(NamedTuple):
     """The positions that read one table."""
@@ -17,6 +19,7 @@ class Lookup(NamedTuple):
     width: int  # the inputs that each position gives
 
 
+@stored("embeddings", "n_curves curve_width n_knots n_categories category_width n_levels")
 @dataclass(frozen=True)
 class Embeddings:
     """A row of features ends with a position for each curve, and then one for each category.

@@ -1,60 +1,105 @@
 """Per-row losses. To add one, add a class and list it in `LOSSES`."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tightknit.core.activations import sigmoid
-from tightknit.core.arrays import Array, Namespace, indicator
-from tightknit.core.checks import check_choice, check_number
+from tightknit.core.arrays import Array, Floats, Namespace, indicator
+from tightknit.runtime.checks import check_choice, check_number
+from tightknit.runtime.diagnostics import InputError, Option
 
 
-class Formula:
+@dataclass(frozen=True)
+class Loss:
     """One output's term of a row's loss, with its first and second derivatives in u.
 
     u is the last layer's s, except under a loss that takes any output function, where it is z.
-    y is the target, and p is the loss's own number for that output: see `Loss`.
+    y is the target, and p is that output's entry of `parameters`, which repeat to give each one.
     """
 
-    output: ClassVar[str | None] = "identity"  # None: any
-    targets: ClassVar[Literal["real", "signs", "classes", "counts"]] = "real"
-    piecewise_linear: ClassVar[bool] = False  # `bend` is zero wherever it exists
+    name: ClassVar[str]
+    output: ClassVar[str | None] = "identity"  # the inverse link. None: any output function
+    targets: ClassVar[Literal["real", "counts", "signs", "classes"]] = "real"
+    setting: ClassVar[str | None] = None  # the name under which users give its parameter
+    has_units: ClassVar[bool] = False  # users give that parameter in the targets' units
+    metric: ClassVar[str | None] = None  # the name of the score that `error` adds to the usual ones
+    piecewise_linear: ClassVar[bool] = False  # the second derivative is zero wherever it exists
+    is_least_squares: ClassVar[bool] = False
     is_log_loss: ClassVar[bool] = False  # of classes' probabilities; p is the label smoothing
+
+    parameters: tuple[float, ...] = (0.0,)
+
+    @classmethod
+    def checked(cls, given: Any) -> Self:
+        """From the value of its `setting`, or None for the default."""
+        return cls()
 
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         raise NotImplementedError
 
-    def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         raise NotImplementedError
 
-    def bend(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def second_derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         if not self.piecewise_linear:
             raise NotImplementedError
         return xp.zeros_like(u)
+
+    def least(self, y: Floats) -> Floats:
+        """The lowest term that any u gives. A deviance is twice the excess over it."""
+        return np.zeros_like(y)
+
+    def error(self, predicted: Floats, y: Floats) -> Floats:
+        """Each term of `metric`, from (rows, targets, outputs a target) in the targets' units."""
+        raise NotImplementedError
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        """Those that it estimates. Each target then has an output for each."""
+        return ()
+
+    @property
+    def outputs_per_target(self) -> int:
+        return len(self.quantiles) or 1
+
+    def per_output(self, n_outputs: int) -> Floats:
+        return np.resize(np.array(self.parameters), n_outputs)
+
+    def check_output(self, output: str) -> None:
+        if self.output not in (None, output):
+            needed = Option("output", self.output)
+            raise InputError(Option("loss", self.name), " needs ", needed, f", not {output!r}.")
+
+    def chained_output(self, output: str) -> str:
+        """The function that stands between the last layer's s and u."""
+        return output if self.output is None else "identity"
 
 
 def _positive_part(xp: Namespace, x: Array) -> Array:
     return xp.where(x < 0, 0.0, x)
 
 
-class Squared(Formula):
+class Squared(Loss):
+    name = "squared"
+    is_least_squares = True
     output = None
 
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return (u - y) * (u - y)
 
-    def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return 2 * (u - y)
 
-    def bend(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def second_derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return 2 * xp.ones_like(u)
 
 
-class Logistic(Formula):
+class Logistic(Loss):
     """Label smoothing gives the other label the probability p / 2."""
 
+    name = "logistic"
     is_log_loss = True
     output = "sigmoid"
     targets = "signs"
@@ -62,144 +107,152 @@ class Logistic(Formula):
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return _positive_part(xp, -y * u) + xp.log1p(xp.exp(-xp.abs(-y * u))) + p / 2 * y * u
 
-    def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return y * (p / 2 - sigmoid(xp, -y * u))
 
-    def bend(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def second_derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return sigmoid(xp, u) * sigmoid(xp, -u)
 
 
-class CrossEntropy(Formula):
+class CrossEntropy(Loss):
     """-y' log softmax(s). It joins a row's outputs, so each back end has its own code for it."""
 
+    name = "cross_entropy"
     is_log_loss = True
     output = "softmax"
     targets = "classes"
 
 
-class Hinge(Formula):
+class Hinge(Loss):
+    name = "hinge"
     piecewise_linear = True
     targets = "signs"
 
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return _positive_part(xp, 1 - y * u)
 
-    def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return xp.where(y * u < 1, -y, 0.0)
 
 
-class SquaredHinge(Formula):
+class SquaredHinge(Loss):
+    name = "squared_hinge"
     targets = "signs"
 
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         shortfall = _positive_part(xp, 1 - y * u)
         return shortfall * shortfall
 
-    def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return -2 * y * _positive_part(xp, 1 - y * u)
 
-    def bend(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def second_derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return 2 * indicator(xp, y * u < 1, u)
 
 
-class Absolute(Formula):
+class Absolute(Loss):
+    name = "absolute"
     piecewise_linear = True
 
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return xp.abs(u - y)
 
-    def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return indicator(xp, u > y, u) - indicator(xp, u < y, u)
 
 
-class Huber(Formula):
+class Huber(Loss):
+    name = "huber"
+    setting = "delta"
+    has_units = True
+
+    @classmethod
+    def checked(cls, given: Any) -> Self:
+        return cls((check_number("delta", 1.0 if given is None else given),))
+
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         distance = xp.abs(u - y)
         inner = xp.where(distance > p, p, distance)
         return inner * (2 * distance - inner)
 
-    def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return 2 * xp.where(u - y > p, p, xp.where(u - y < -p, -p, u - y))
 
-    def bend(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def second_derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return 2 * indicator(xp, xp.abs(u - y) <= p, u)
 
 
-class Quantile(Formula):
+class Quantile(Loss):
+    name = "quantile"
+    setting = "quantiles"
+    metric = "quantile_loss"
     piecewise_linear = True
 
-    def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
-        return (u - y) * self.slope(xp, u, y, p)
+    @classmethod
+    def checked(cls, given: Any) -> Self:
+        if not (levels := np.ravel(0.5 if given is None else given).tolist()):
+            raise InputError(Option("quantiles"), " is empty; give at least one, such as 0.5.")
+        return cls(tuple(check_number("each of quantiles", level, below=1) for level in levels))
 
-    def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        return self.parameters
+
+    def error(self, predicted: Floats, y: Floats) -> Floats:
+        return self.value(np, predicted, y, np.array(self.quantiles))
+
+    def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return (u - y) * self.derivative(xp, u, y, p)
+
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return xp.where(u > y, 1 - p, xp.where(u < y, -p, 0.0))
 
 
-class Poisson(Formula):
+class Poisson(Loss):
+    name = "poisson"
     output = "exp"
     targets = "counts"
 
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return xp.exp(u) - y * u
 
-    def slope(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return xp.exp(u) - y
 
-    def bend(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+    def second_derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return xp.exp(u)
 
+    def least(self, y: Floats) -> Floats:
+        return self.value(np, np.log(np.maximum(y, 1e-30)), y, 0.0)
 
-LOSSES: dict[str, Formula] = {
-    "squared": Squared(),
-    "logistic": Logistic(),
-    "cross_entropy": CrossEntropy(),
-    "hinge": Hinge(),
-    "squared_hinge": SquaredHinge(),
-    "absolute": Absolute(),
-    "huber": Huber(),
-    "quantile": Quantile(),
-    "poisson": Poisson(),
+
+LOSSES: dict[str, type[Loss]] = {
+    loss.name: loss
+    for loss in (
+        Squared,
+        Logistic,
+        CrossEntropy,
+        Hinge,
+        SquaredHinge,
+        Absolute,
+        Huber,
+        Quantile,
+        Poisson,
+    )
 }
+REAL_LOSSES = [name for name, loss in LOSSES.items() if loss.targets in ("real", "counts")]
+CLASS_LOSSES = [*(name for name in LOSSES if name not in REAL_LOSSES), Squared.name]
 
 
-@dataclass(frozen=True)
-class Loss:
-    """A loss by name, with its own numbers, which are repeated to give each output one.
-
-    They are Huber's delta, the quantiles, or the label smoothing of a log loss.
-    """
-
-    name: str
-    numbers: tuple[float, ...] = (0.0,)
-
-    @classmethod
-    def checked(cls, name: Any, delta: Any = None, quantiles: Any = None) -> "Loss":
-        check_choice("loss", name, LOSSES)
-        if delta is not None and name != "huber":
-            raise ValueError(f"delta belongs to loss='huber', and the loss is {name!r}.")
-        if quantiles is not None and name != "quantile":
-            raise ValueError(f"quantiles belong to loss='quantile', and the loss is {name!r}.")
-        if name == "huber":
-            return cls(name, (check_number("delta", 1.0 if delta is None else delta),))
-        if name == "quantile":
-            levels = np.ravel(0.5 if quantiles is None else quantiles).tolist()
-            if not levels:
-                raise ValueError("quantiles is empty; give at least one, such as 0.5.")
-            return cls(name, tuple(check_number("each of quantiles", q, below=1) for q in levels))
-        return cls(name)
-
-    @property
-    def formula(self) -> Formula:
-        return LOSSES[self.name]
-
-    def per_output(self, n_outputs: int) -> NDArray[np.float64]:
-        return np.resize(np.array(self.numbers), n_outputs)
-
-    def check_output(self, output: str) -> None:
-        needed = self.formula.output
-        if needed not in (None, output):
-            raise ValueError(f"loss={self.name!r} needs output={needed!r}, not {output!r}.")
-
-    def chained_output(self, output: str) -> str:
-        """The function that stands between the last layer's s and the formula's u."""
-        return output if self.formula.output is None else "identity"
+def make_loss(name: Any, settings: dict[str, Any]) -> Loss:
+    """The loss of that name, with its parameter from `settings`. Another loss's is refused."""
+    kind = LOSSES[check_choice("loss", name, LOSSES)]
+    for other in LOSSES.values():
+        if (
+            other.setting
+            and other.setting != kind.setting
+            and settings.get(other.setting) is not None
+        ):
+            belongs = Option(other.setting), " belongs to ", Option("loss", other.name)
+            raise InputError(*belongs, f", and the loss is {name!r}.")
+    return kind.checked(settings.get(kind.setting or ""))

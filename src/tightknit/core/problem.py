@@ -61,7 +61,7 @@ class Problem:
         total = np.zeros(1)
         for part in self.data.parts():
             total += self.backend.loss_sum(theta, part)
-        return self.row_scale * float(self.everyones(total)[0]) + self.penalty(theta)
+        return self.row_scale * float(self.allreduce(total)[0]) + self.penalty(theta)
 
     def value_and_gradient(self, theta: Vector) -> tuple[float, Vector]:
         total, gradient = self._sum_and_gradient(theta, self.data.parts())
@@ -74,7 +74,7 @@ class Problem:
 
         def multiply(direction: Vector) -> Vector:
             total = sum((operator(direction) for operator in operators), np.zeros(len(theta)))
-            return self.row_scale * self.everyones(total) + self.penalties * direction
+            return self.row_scale * self.allreduce(total) + self.penalties * direction
 
         return multiply
 
@@ -98,9 +98,9 @@ class Problem:
                 lines = block.reshape(-1, len(theta))
                 matrix = dsyrk(2 * self.row_scale, lines.T, 1.0, matrix, overwrite_c=True)
                 yield pause
-        return self.everyones(matrix)
+        return self.allreduce(matrix)
 
-    def everyones(self, sums: Vector) -> Vector:
+    def allreduce(self, sums: Vector) -> Vector:
         """From sums over this process's rows to sums over all rows, in place."""
         if exchange := self.data.exchange:
             exchange(sums)
@@ -112,5 +112,5 @@ class Problem:
             total, gradient = self.backend.loss_sum_and_gradient(theta, part)
             sums[0] += total
             sums[1:] += gradient
-        self.everyones(sums)
+        self.allreduce(sums)
         return float(sums[0]), sums[1:]

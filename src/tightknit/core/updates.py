@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Array, Namespace
-from tightknit.core.checks import check_flag, check_number
+from tightknit.runtime.checks import check_flag, check_number
 
 Arrays = Sequence[Array]
 Counts = NDArray[np.float64]

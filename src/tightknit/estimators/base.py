@@ -13,10 +13,6 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from tightknit.backends.choice import Hardware, ranks_of, threads_of, unpickled_device
-from tightknit.core.checks import check_count, check_number
-from tightknit.core.extras import require
-from tightknit.core.files import replacing
-from tightknit.core.ranks import ALONE, Ranks
 from tightknit.estimators.intake import Intake
 from tightknit.models import storage
 from tightknit.models.checkpoint import Checkpoint
@@ -33,6 +29,9 @@ from tightknit.models.trial import Trial
 from tightknit.reading.files import Files
 from tightknit.reading.needs import Needs
 from tightknit.reading.source import Source
+from tightknit.runtime.atomic_files import replacing
+from tightknit.runtime.checks import check_count, check_number, require
+from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.convert import as_table, concatenated
 from tightknit.tables.table import Kind, Schema, Table
 from tightknit.tables.targets import Given

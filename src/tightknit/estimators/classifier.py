@@ -36,8 +36,6 @@ class Classifier(ClassifierMixin, Estimator):
     >>> model.predict_proba(new_rows)  # doctest: +SKIP
     """
 
-    __module__ = "tightknit"  # so that pickles outlast a move of this file
-
     class_weight: dict[Any, float] | str | None = None
 
     def partial_fit(

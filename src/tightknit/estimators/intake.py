@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tightknit.core.data import CellError
-from tightknit.core.ranks import Ranks
+from tightknit.core.array_checks import CellError
 from tightknit.models.origin import Origin
 from tightknit.models.pooling import common_table, pooled
 from tightknit.models.remainder import Remainder
@@ -15,6 +14,7 @@ from tightknit.reading.examples import Examples
 from tightknit.reading.files import Files, each
 from tightknit.reading.source import Source
 from tightknit.reading.survey import Survey
+from tightknit.runtime.ranks import Ranks
 from tightknit.tables.convert import as_table
 from tightknit.tables.targets import Given
 

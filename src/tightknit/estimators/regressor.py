@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from tightknit.core.data import refuse_cells
+from tightknit.core.array_checks import refuse_cells
 from tightknit.core.losses import LOSSES
 from tightknit.estimators.base import Estimator
 from tightknit.tables.targets import Given, read_reals
@@ -25,8 +25,6 @@ class Regressor(RegressorMixin, Estimator):
 
     >>> Regressor(quantiles=(0.05, 0.5, 0.95)).fit(table, prices).predict(rows)  # doctest: +SKIP
     """
-
-    __module__ = "tightknit"  # so that pickles outlast a move of this file
 
     quantiles: float | Sequence[float] | None = None
     delta: float | None = None

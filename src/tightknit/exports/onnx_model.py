@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 
-from tightknit.core.version import __version__
 from tightknit.exports.onnx_encoder import Encoded, encode
 from tightknit.exports.onnx_formulas import activate
 from tightknit.exports.onnx_graph import Graph, Tensor
 from tightknit.models.model import Model
 from tightknit.models.tasks import Classification, Regression
+from tightknit.runtime.version import __version__
 from tightknit.tables.columns import label_of
 
 _LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.uint64, "f": np.float64}

@@ -8,12 +8,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from tightknit.core.files import replacing
-from tightknit.core.version import __version__
 from tightknit.exports import description, plots
 from tightknit.models.metrics import central
 from tightknit.models.tasks import Classification
 from tightknit.models.trial import Trial
+from tightknit.runtime.atomic_files import replacing
+from tightknit.runtime.version import __version__
 from tightknit.tables.columns import label_of
 
 _MOST_CLASSES, _MOST_TARGETS, _MOST_BARS, _MOST_COLUMNS = 30, 6, 20, 500

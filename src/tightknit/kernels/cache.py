@@ -9,7 +9,7 @@ from typing import Any
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
-from tightknit.core.files import replacing
+from tightknit.runtime.atomic_files import replacing
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 

@@ -22,12 +22,12 @@ from llvmlite import ir
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
-from tightknit.core.version import __version__
 from tightknit.kernels.cache import CheckedCache
 from tightknit.kernels.emitter import Emitter, Matrix
 from tightknit.kernels.locking import using_numba
 from tightknit.kernels.targets import Target, cpu_features
 from tightknit.kernels.values import I64, Pointer, Value
+from tightknit.runtime.version import __version__
 
 # kernel(e: Emitter, run-time arguments, *, compile-time options). A run-time argument is a
 # Matrix or a Value; a Value is a 64-bit integer, or holds the bits of a float64.

@@ -24,20 +24,20 @@ def add_terms(e: Emitter, term: Matrix, first: Matrix, second: Matrix, out: Matr
             out.row(row).store(j, out.row(row).vector(j) + term.row(row).vector(j) + product)
 
 
-def activation_bends(e: Emitter, sums: Matrix, out: Matrix, *, activation: str) -> None:
+def activation_curvatures(e: Emitter, sums: Matrix, out: Matrix, *, activation: str) -> None:
     formula = ACTIVATIONS[activation]
     for row in e.range(0, out.rows):
         for j in e.vectors(out):
             s = sums.row(row).vector(j)
-            out.row(row).store(j, formula.bend(xp, s, formula.value(xp, s)))
+            out.row(row).store(j, formula.second_derivative(xp, s, formula.value(xp, s)))
 
 
-def loss_bends(
+def loss_curvatures(
     e: Emitter,
     scores: Matrix,
     targets: Matrix,
     weights: Matrix,
-    numbers: Matrix,
+    loss_parameters: Matrix,
     out: Matrix,
     *,
     loss: str,
@@ -45,20 +45,24 @@ def loss_bends(
     exact: bool,
 ) -> None:
     """Of each output's weighted loss, in its s. Unless `exact`, the output function has none."""
-    formula, function = LOSSES[loss], ACTIVATIONS[output]
+    formula, function = LOSSES[loss](), ACTIVATIONS[output]
     for row in e.range(0, out.rows):
         weight = weights.row(row).scalar()
         for j in e.vectors(out):
-            s, y, p = scores.row(row).vector(j), targets.row(row).vector(j), numbers.start.vector(j)
+            s, y, p = (
+                scores.row(row).vector(j),
+                targets.row(row).vector(j),
+                loss_parameters.start.vector(j),
+            )
             u = function.value(xp, s)
-            slope = function.slope(xp, s, u)
-            bend = formula.bend(xp, u, y, p) * slope * slope
+            derivative = function.derivative(xp, s, u)
+            curvature = formula.second_derivative(xp, u, y, p) * derivative * derivative
             if exact:
-                bend += formula.slope(xp, u, y, p) * function.bend(xp, s, u)
-            out.row(row).store(j, xp.where(e.lanes_below(out.columns - j), weight * bend, 0.0))
+                curvature += formula.derivative(xp, u, y, p) * function.second_derivative(xp, s, u)
+            out.row(row).store(j, xp.where(e.lanes_below(out.columns - j), weight * curvature, 0.0))
 
 
-def softmax_bends(
+def softmax_curvatures(
     e: Emitter,
     outputs: Matrix,
     weights: Matrix,
@@ -68,19 +72,23 @@ def softmax_bends(
     squared: bool,
     exact: bool,
 ) -> None:
-    """The diagonal d for `bend_softmax`, under the squared loss or cross-entropy."""
+    """The diagonal d for `multiply_softmax_hessian`, under the squared loss or cross-entropy."""
     for row in e.range(0, out.rows):
         weight = weights.row(row).scalar()
         for j in e.vectors(out):
             z = outputs.row(row).vector(j)
-            bend = weight * (2 * z * z if squared else z)
-            out.row(row).store(j, bend + deltas.row(row).vector(j) if squared and exact else bend)
+            curvature = weight * (2 * z * z if squared else z)
+            out.row(row).store(
+                j, curvature + deltas.row(row).vector(j) if squared and exact else curvature
+            )
 
 
-def bend_softmax(e: Emitter, outputs: Matrix, bends: Matrix, values: Matrix) -> None:
+def multiply_softmax_hessian(
+    e: Emitter, outputs: Matrix, curvatures: Matrix, values: Matrix
+) -> None:
     """Multiplies each row of `values` by (I - z 1') diag(d) (I - 1 z')."""
     for row in e.range(0, values.rows):
-        z, d, v = outputs.row(row), bends.row(row), values.row(row)
+        z, d, v = outputs.row(row), curvatures.row(row), values.row(row)
         products, terms = Variable(e.vector(0)), Variable(e.vector(0))
         for j in e.vectors(values):
             products.value += z.vector(j) * v.vector(j)
@@ -93,13 +101,13 @@ def bend_softmax(e: Emitter, outputs: Matrix, bends: Matrix, values: Matrix) -> 
             v.store(j, v.vector(j) - z.vector(j) * total)
 
 
-def output_slopes(e: Emitter, kept: Matrix, k: Value, out: Matrix, *, softmax: bool) -> None:
+def output_derivatives(e: Emitter, kept: Matrix, k: Value, out: Matrix, *, softmax: bool) -> None:
     """The derivative of output k in s. `kept` holds z under softmax, and otherwise dz/ds."""
     for row in e.range(0, out.rows):
-        own = e.vector(kept.row(row).scalar(k))
+        output = e.vector(kept.row(row).scalar(k))
         for j in e.vectors(out):
-            unit = xp.where((e.lane_numbers() + j).equals(k), own, 0.0)
-            out.row(row).store(j, unit - own * kept.row(row).vector(j) if softmax else unit)
+            unit = xp.where((e.lane_numbers() + j).equals(k), output, 0.0)
+            out.row(row).store(j, unit - output * kept.row(row).vector(j) if softmax else unit)
 
 
 def outer_products(e: Emitter, inputs: Matrix, deltas: Matrix, out: Matrix, first: Value) -> None:

@@ -17,7 +17,10 @@ def scale_numbers(
 ) -> None:
     """`maps` holds the centres and the factors. The thread's loss counts infinite numbers."""
     numbers, maps, data_row = numbers.holding(FLOATS[bits]), maps.holding(_F64), e.data_rows()
-    knee, bend = e.vector(knee.reinterpreted(_F64)), e.vector(1 / reach.reinterpreted(_F64))
+    knee, inverse_reach = (
+        e.vector(knee.reinterpreted(_F64)),
+        e.vector(1 / reach.reinterpreted(_F64)),
+    )
     infinities = Variable(e.vector(0))
     whole = (out.columns - 1) & -e.lanes
     tail = e.lanes_below(out.columns - whole)
@@ -28,7 +31,7 @@ def scale_numbers(
         u = e.vector(u)
         u = xp.where(u.equals(u), _clipped(u, 1e9), 0.0)
         excess = u - (inner := _clipped(u, knee))
-        return inner + excess / xp.sqrt(1 + (excess * bend) * (excess * bend))
+        return inner + excess / xp.sqrt(1 + (excess * inverse_reach) * (excess * inverse_reach))
 
     for row in e.range(0, out.rows):
         source = numbers.row(data_row(row))

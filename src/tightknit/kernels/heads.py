@@ -23,23 +23,27 @@ def pointwise_loss(
     scores: Matrix,
     targets: Matrix,
     weights: Matrix,
-    numbers: Matrix,
+    loss_parameters: Matrix,
     deltas: Matrix,
     *,
     loss: str,
     output: str,
 ) -> None:
-    formula, function = LOSSES[loss], ACTIVATIONS[output]
+    formula, function = LOSSES[loss](), ACTIVATIONS[output]
     total = Variable(e.vector(0))
     for row in e.range(0, scores.rows):
         weight = weights.row(row).scalar()
         for j in e.vectors(scores):
-            s, y, p = scores.row(row).vector(j), targets.row(row).vector(j), numbers.start.vector(j)
+            s, y, p = (
+                scores.row(row).vector(j),
+                targets.row(row).vector(j),
+                loss_parameters.start.vector(j),
+            )
             u = function.value(xp, s)
-            slope = formula.slope(xp, u, y, p) * function.slope(xp, s, u)
+            derivative = formula.derivative(xp, u, y, p) * function.derivative(xp, s, u)
             real = e.lanes_below(scores.columns - j)
             total.value += xp.where(real, weight * formula.value(xp, u, y, p), 0.0)
-            deltas.row(row).store(j, xp.where(real, weight * slope, 0.0))
+            deltas.row(row).store(j, xp.where(real, weight * derivative, 0.0))
     e.thread["loss"] += e.sum_of_lanes(total.value).lane(0)
 
 
@@ -48,13 +52,13 @@ def cross_entropy(
     scores: Matrix,
     targets: Matrix,
     weights: Matrix,
-    numbers: Matrix,
+    loss_parameters: Matrix,
     deltas: Matrix,
     *,
     indexed: bool,
 ) -> None:
     """With s shifted so that its largest entry is 0, a row's loss is log(sum exp s) - y's."""
-    smoothing = e.vector(numbers.start.scalar())
+    smoothing = e.vector(loss_parameters.start.scalar())
     floor = smoothing / scores.columns
 
     def target(row: Value, j: Value) -> Value:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from numba import config
 from numba.core.compiler_lock import global_compiler_lock as _lock
 
-from tightknit.core.signals import deferring_signals
+from tightknit.runtime.signals import deferring_signals
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(

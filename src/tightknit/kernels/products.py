@@ -45,14 +45,14 @@ def input_gradient(
     activation: str | None,
     method: Method = "tiles",
 ) -> None:
-    """out = (deltas weights') * slope.
+    """out = (deltas weights') * derivative.
 
-    `kept` holds the outputs of a piecewise-linear activation or, with none, the slopes themselves.
+    `kept` holds the outputs of a piecewise-linear activation or, with none, its derivatives.
     """
 
     def finish(sums: Value, cell: Pointer) -> Value:
         z = cell.vector()
-        return sums * (z if activation is None else ACTIVATIONS[activation].slope(xp, z, z))
+        return sums * (z if activation is None else ACTIVATIONS[activation].derivative(xp, z, z))
 
     if method == "dots":
         _dot_products(e, deltas, weights, out, lambda sums, row, j: finish(sums, kept.row(row) + j))

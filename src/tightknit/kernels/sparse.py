@@ -63,9 +63,9 @@ def sparse_weight_gradient(
     rows = _SparseRows(e, matrix, index_bits)
     for row in e.range(0, deltas.rows):
         for columns in e.panels(deltas):
-            own = [deltas.row(row).vector(j) for j in columns]
+            row_deltas = [deltas.row(row).vector(j) for j in columns]
             for feature, entry in rows.entries(row):
-                for j, delta in zip(columns, own, strict=True):
+                for j, delta in zip(columns, row_deltas, strict=True):
                     out.row(feature).store(j, out.row(feature).vector(j) + entry * delta)
 
 
@@ -89,14 +89,14 @@ def touched_gradient(
     rows, count = _SparseRows(e, matrix, index_bits), Variable(e.integer(0))
     for row in e.range(0, deltas.rows):
         for feature, entry in rows.entries(row):
-            own = feature // n_threads
-            with e.when((own * n_threads + rank).equals(feature) & entry.equals(0).equals(0)):
-                is_new = places.scalar(own).equals(0)
+            slot = feature // n_threads
+            with e.when((slot * n_threads + rank).equals(feature) & entry.equals(0).equals(0)):
+                is_new = places.scalar(slot).equals(0)
                 with e.when(is_new):
                     count.value += 1
-                    places.store(own, count.value)
-                    listed.store(count.value, own)
-                sums = out.row(places.scalar(own).to(I64))
+                    places.store(slot, count.value)
+                    listed.store(count.value, slot)
+                sums = out.row(places.scalar(slot).to(I64))
                 for j in e.vectors(deltas):
                     before = xp.where(is_new, 0.0, sums.vector(j))
                     sums.store(j, before + entry * deltas.row(row).vector(j))
@@ -120,12 +120,12 @@ def update_touched(
     listed, places = _ledger_rows(ledger)
     count, squares = listed.scalar().to(I64), Variable(e.vector(0))
     for place in e.range(1, count + 1):
-        own = listed.scalar(place).to(I64)
+        slot = listed.scalar(place).to(I64)
         coming = listed.scalar(xp.minimum(place + _FEATURES_AHEAD, count)).to(I64)
-        places.store(own, e.integer(0))
+        places.store(slot, e.integer(0))
         for j in e.vectors(theta):
             updater.prefetch(theta.row(coming) + j)
-            before = updater.apply(theta.row(own) + j, gradient.row(place).vector(j))
+            before = updater.apply(theta.row(slot) + j, gradient.row(place).vector(j))
             squares.value += before * before
     e.thread["squares"] += e.sum_of_lanes(squares.value).lane(0)
 

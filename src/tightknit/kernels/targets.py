@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from functools import cache
 
-from tightknit.core.checks import check_choice
+from tightknit.runtime.checks import check_choice
 
 CACHE_LINE = 64
 

@@ -100,8 +100,8 @@ def summing(
 
     def cells(matrix: Matrix) -> Iterator[tuple[Pointer, Variable]]:
         start = (matrix.row(row) + panel.column).opaque()
-        for r, own in enumerate(sums):
-            for v, total in enumerate(own):
+        for r, row_sums in enumerate(sums):
+            for v, total in enumerate(row_sums):
                 yield start + r * matrix.stride + v * e.lanes, total
 
     is_first = panel.first_k.equals(0)
@@ -140,9 +140,9 @@ def add_terms(
         for base in e.range(first, stop, turn):
             for k in (base + n for n in range(turn)):
                 vectors = [b.row(k).vector(v * e.lanes) for v in range(width)]
-                for a_row, own in zip(a_rows, sums, strict=True):
+                for a_row, row_sums in zip(a_rows, sums, strict=True):
                     entry = e.vector(a_row.scalar(k * strides[1]))
-                    for vector, total in zip(vectors, own, strict=True):
+                    for vector, total in zip(vectors, row_sums, strict=True):
                         total.value = multiply_add(entry, vector, total.value)
 
 

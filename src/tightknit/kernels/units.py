@@ -21,7 +21,7 @@ def activate(e: Emitter, values: Matrix, mixes: Matrix, *, activation: str, mixe
 def activate_for_training(
     e: Emitter,
     values: Matrix,
-    slopes: Matrix,
+    derivatives: Matrix,
     mixes: Matrix,
     gaps: Matrix,
     layer: Value,
@@ -30,7 +30,7 @@ def activate_for_training(
     dropout: bool,
     mixed: bool,
 ) -> None:
-    """Turns s into z, in place. It keeps dz/ds in `slopes`, and dz/d(mix) in `gaps`."""
+    """Turns s into z, in place. It keeps dz/ds in `derivatives`, and dz/d(mix) in `gaps`."""
     formula = ACTIVATIONS[activation]
     masks_of_row = _dropout_masks(e, layer) if dropout else None
     for row in e.range(0, values.rows):
@@ -38,16 +38,16 @@ def activate_for_training(
         for j in e.vectors(values):
             s = values.row(row).vector(j)
             z = formula.value(xp, s)
-            slope = formula.slope(xp, s, z)
+            derivative = formula.derivative(xp, s, z)
             if mixed:
                 mix = mixes.start.vector(j)
                 gaps.row(row).store(j, (z - s) * mask_at(j) if mask_at else z - s)
-                z, slope = s + mix * (z - s), 1 + mix * (slope - 1)
+                z, derivative = s + mix * (z - s), 1 + mix * (derivative - 1)
             if mask_at:
                 mask = mask_at(j)
-                z, slope = z * mask, slope * mask
+                z, derivative = z * mask, derivative * mask
             values.row(row).store(j, z)
-            slopes.row(row).store(j, slope)
+            derivatives.row(row).store(j, derivative)
 
 
 def _dropout_masks(e: Emitter, layer: Value) -> Callable[[Value], Callable[[Value], Value]]:
@@ -66,12 +66,14 @@ def column_sums(e: Emitter, values: Matrix, out: Matrix) -> None:
     sum_rows(e, values, lambda row, j: values.row(row).vector(j), out)
 
 
-def mix_gradient(e: Emitter, slopes: Matrix, gaps: Matrix, deltas: Matrix, out: Matrix) -> None:
+def mix_gradient(
+    e: Emitter, derivatives: Matrix, gaps: Matrix, deltas: Matrix, out: Matrix
+) -> None:
     """The mixes' gradient goes into `out`, and `deltas` goes back through the activation."""
 
     def term(row: Value, j: Value) -> Value:
         delta = deltas.row(row).vector(j)
-        deltas.row(row).store(j, delta * slopes.row(row).vector(j))
+        deltas.row(row).store(j, delta * derivatives.row(row).vector(j))
         return delta * gaps.row(row).vector(j)
 
     sum_rows(e, deltas, term, out)

@@ -23,7 +23,7 @@ class Updater:
         self._rate = e.vector(e.step_number("learning_rate") * rate_factor)
         self._kept = e.vector(1 - e.step_number("shrinkage") * shrinkage_factor)
         self._loss_scale = e.vector(e.step_number("loss_scale"))
-        self._numbers = [
+        self._coefficients = [
             e.vector(e.step_number("coefficients", i)) for i in range(MAX_COEFFICIENTS)
         ]
         self._offsets = [plane * (1 + i) for i in range(self._formula.n_moments)]
@@ -32,7 +32,7 @@ class Updater:
         """Returns theta as it was."""
         theta, moments = place.vector(), [place.vector(offset) for offset in self._offsets]
         gradient = self._loss_scale * loss_gradient + self._penalty * theta
-        direction, new_moments = self._formula.direction(xp, gradient, moments, self._numbers)
+        direction, new_moments = self._formula.direction(xp, gradient, moments, self._coefficients)
         place.store(0, self._kept * theta - self._rate * direction)
         for offset, moment in zip(self._offsets, new_moments, strict=True):
             place.store(offset, moment)

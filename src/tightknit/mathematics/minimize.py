@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tightknit.backends.choice import clock_of
-from tightknit.backends.cpu.threads import blas_threads
-from tightknit.core.checks import check_count, check_number
 from tightknit.mathematics.objective import Objective
+from tightknit.runtime.checks import check_count, check_number
+from tightknit.runtime.pickling import PickledByPublicName
+from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.catalogue import OPTIONS, make_solver
 from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepLatest
 from tightknit.solvers.solver import Solver
@@ -22,7 +23,7 @@ _DIVERGED = 1e9  # times the value at the start
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(PickledByPublicName):
     """Where a solver ended, and why.
 
     `history` has the "iteration", "value" and "seconds" of each iteration. Under a mini-batch
@@ -31,8 +32,6 @@ class Result:
     `stop_reason` is "converged", "max_iter", "time_limit", "no_progress" (no step lowers f in
     this precision) or "diverged" (theta is then the last point before that).
     """
-
-    __module__ = "tightknit"  # so that pickles outlast a move of this file
 
     theta: NDArray[np.float64] = field(repr=False)
     value: float

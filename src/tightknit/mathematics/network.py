@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from tightknit.backends.choice import make_backend
 from tightknit.core.architecture import Architecture
-from tightknit.core.data import checked_features, checked_vector
-from tightknit.core.losses import Loss
+from tightknit.core.array_checks import checked_features, checked_vector
+from tightknit.core.losses import Squared
+from tightknit.runtime.pickling import PickledByPublicName
 
 
-class Network:
+class Network(PickledByPublicName):
     """A fully-connected network. It is frozen, and holds no weights.
 
     Layer m computes s = W z + b. Hidden layers then apply their activation, and the last layer
@@ -24,8 +25,6 @@ class Network:
         output: "softmax", or any activation.
         bias: whether the layers have biases.
     """
-
-    __module__ = "tightknit"  # so that pickles outlast a move of this file
 
     def __init__(
         self,
@@ -75,7 +74,7 @@ class Network:
     def forward(self, theta: ArrayLike, X: ArrayLike) -> NDArray[np.floating]:
         """The outputs, (rows, outputs), in float32 if X is float32 and otherwise in float64."""
         features = checked_features(X, self.widths[0])
-        backend = make_backend(self._architecture, Loss("squared"), features.dtype)
+        backend = make_backend(self._architecture, Squared(), features.dtype)
         theta = checked_vector("theta", theta, self.n_parameters)
         return backend.predictor(theta, "outputs")(features)
 
@@ -85,8 +84,11 @@ class Network:
     def __hash__(self) -> int:
         return hash(self._architecture)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Network, (self.widths, self.activation, self.output, self.bias)
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.widths, self.activation, self.output, self.bias
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._architecture = Architecture.checked(*state)
 
     def __repr__(self) -> str:
         activation = self.activation[0] if len(set(self.activation)) == 1 else list(self.activation)

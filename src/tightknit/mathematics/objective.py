@@ -15,20 +15,21 @@ from tightknit.backends.choice import (
     unpickled_device,
     with_other_ranks,
 )
-from tightknit.core.checks import check_number
-from tightknit.core.data import (
-    DataSet,
+from tightknit.core.array_checks import (
     checked_features,
     checked_targets,
     checked_vector,
     checked_weights,
 )
-from tightknit.core.losses import Loss
+from tightknit.core.data import DataSet
+from tightknit.core.losses import Loss, make_loss
 from tightknit.core.problem import Problem
 from tightknit.mathematics.network import Network
+from tightknit.runtime.checks import check_number
+from tightknit.runtime.pickling import PickledByPublicName
 
 
-class Objective:
+class Objective(PickledByPublicName):
     """f(theta) = theta'theta / 2 + C * (the sum of the rows' losses) or, with no C, their mean.
 
     It computes in float32 if X is float32, and otherwise in float64. X is not copied where it can
@@ -48,8 +49,6 @@ class Objective:
         comm: an mpi4py communicator. X and Y are then this rank's rows, f is over those of all
             ranks, and all must make each call together, with the same vectors.
     """
-
-    __module__ = "tightknit"  # so that pickles outlast a move of this file
 
     def __init__(
         self,
@@ -72,10 +71,10 @@ class Objective:
             if not isinstance(network, Network):
                 kind = type(network).__name__
                 raise TypeError(f"network must be a tightknit.Network; got {kind}.")
-            checked_loss = Loss.checked(loss, delta, quantiles)
+            checked_loss = make_loss(loss, {"delta": delta, "quantiles": quantiles})
             C = None if C is None else check_number("C", C)
-            own = _checked_data(network, checked_loss, X, Y, sample_weight)
-            architecture, dtype = network._architecture, own.features.dtype
+            local = _checked_data(network, checked_loss, X, Y, sample_weight)
+            architecture, dtype = network._architecture, local.features.dtype
             alike: dict[str, Any] = {"network": architecture, "loss": checked_loss, "C": C}
             alike |= {"X's precision": dtype.name, "backend": backend}
             ranks.require_same(alike | {"whether device is the CPU": device == "cpu"})
@@ -83,15 +82,15 @@ class Objective:
             engine = make_backend(
                 architecture, checked_loss, dtype, self._n_threads, device, backend
             )
-            own = own.without_absent_rows()
-            data = with_other_ranks(own, ranks)
+            local = local.without_absent_rows()
+            data = with_other_ranks(local, ranks)
         self._arguments: dict[str, Any] = {
             "network": network,
-            "X": own.features,
-            "Y": own.targets,
+            "X": local.features,
+            "Y": local.targets,
             "loss": loss,
         }
-        self._arguments |= {"C": C, "sample_weight": own.weights, "delta": delta, "comm": comm}
+        self._arguments |= {"C": C, "sample_weight": local.weights, "delta": delta, "comm": comm}
         self._arguments |= {"quantiles": quantiles, "backend": backend}
         self._arguments |= {"device": device, "n_jobs": n_jobs}
         self._problem = Problem.penalised(engine, data, C)
@@ -154,7 +153,7 @@ class Objective:
 def _checked_data(network: Network, loss: Loss, X: Any, Y: Any, sample_weight: Any) -> DataSet:
     n_outputs = network.widths[-1]
     loss.check_output(network.output)
-    if n_outputs % len(loss.numbers):
+    if n_outputs % loss.outputs_per_target:
         raise ValueError(f"quantiles must be one number, or one for each of {n_outputs} outputs.")
     features = checked_features(X, network._architecture.n_features)
     n_rows, dtype = features.shape[0], features.dtype

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from tightknit.backends.reference import Reference
+from tightknit.backends.reference.backend import Reference
 from tightknit.core.architecture import Architecture
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
@@ -16,8 +16,8 @@ _LEAST_SURPRISES = 5
 
 class Baseline:
     def __init__(self, architecture: Architecture, loss: Loss, data: DataSet) -> None:
-        if loss.formula.is_log_loss:
-            loss = Loss(loss.name)  # with no label smoothing
+        if loss.is_log_loss:
+            loss = type(loss)()  # with no label smoothing
         self._reference = Reference(architecture, loss, np.dtype(np.float64))
         n_outputs = architecture.widths[-1]
         self._stride = 1 + len(data) * n_outputs // _MOST_CELLS
@@ -53,14 +53,14 @@ class Baseline:
         """With only a few rows of the rarer classes, one sure mistake hides any gain."""
         scores = np.broadcast_to(self.scores, (len(targets), len(self.scores)))
         n_surprises = np.abs(self._reference.losses(scores, targets)[1]).sum() / 2
-        return self._reference.loss.formula.is_log_loss and n_surprises < _LEAST_SURPRISES
+        return self._reference.loss.is_log_loss and n_surprises < _LEAST_SURPRISES
 
     def _row_losses(self, scores: Floats, targets: Floats) -> Floats:
         scores = np.broadcast_to(scores, (len(targets), scores.shape[-1]))
         return np.asarray(self._reference.losses(scores, targets)[0].sum(axis=1))
 
     def _least_losses(self, targets: Floats) -> Floats | float:
-        if self._reference.loss.formula.targets == "counts":
+        if self._reference.loss.targets == "counts":
             return self._row_losses(np.log(np.maximum(targets, 1e-30)), targets)
         return 0.0
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from tightknit.backends.cpu.threads import blas_threads
-from tightknit.backends.reference import Reference
+from tightknit.backends.reference.backend import Reference
 from tightknit.core.arrays import Floats
 from tightknit.core.data import is_sparse
 from tightknit.core.losses import Loss
@@ -18,6 +17,7 @@ from tightknit.models.held_out import HeldOut
 from tightknit.models.member import Course
 from tightknit.models.readout import Readout
 from tightknit.models.ridge import Ridge, is_affordable, real_targets
+from tightknit.runtime.threads import blas_threads
 
 _STRENGTHS = 10.0 ** np.arange(-2, 6.1, 0.5)
 # Gaussian priors, against the sum of the rows' losses. They matter only on a few rows, which
@@ -39,7 +39,7 @@ def calibrate(
     if name == "quantile" and course.recipe.bias:
         shifts = _quantile_shifts(course.loss, held_out)
         return Readout(1.0, shifts), scores + shifts
-    is_log_loss = course.loss.formula.is_log_loss
+    is_log_loss = course.loss.is_log_loss
     if not (is_log_loss or (name, course.recipe.output) == ("squared", "identity")):
         return None, scores
     with blas_threads(n_threads):
@@ -72,7 +72,7 @@ def _linear_model(course: Course, held_out: HeldOut) -> _Linear | None:
     n_direct, n_outputs = course.architecture.n_direct, course.architecture.widths[-1]
     if is_sparse(course.data.features) or not is_affordable(len(course.data), n_direct, n_outputs):
         return None
-    outputs, indexed = np.arange(n_outputs), course.loss.name == "cross_entropy"
+    outputs, indexed = np.arange(n_outputs), course.loss.targets == "classes"
     X, Y = course.data.features[:, :n_direct], real_targets(course.data, outputs, indexed)
     weights = course.data.row_weights
     fits = [Ridge(X, Y, weights * trained) for _, trained, _ in held_out.folds]
@@ -111,7 +111,7 @@ def _least_log_loss(
     course: Course, held_out: HeldOut, linear: _Linear | None
 ) -> tuple[float, float, Floats]:
     """The network's gain, the linear model's, and the shifts."""
-    reference = Reference(course.architecture, Loss(course.loss.name), np.dtype(np.float64))
+    reference = Reference(course.architecture, type(course.loss)(), np.dtype(np.float64))
     targets, weights = held_out.data.targets.astype(np.float64), held_out.data.row_weights
     constant = course.baseline.scores * course.recipe.bias
     # Both are centred, so that with gains of zero the model is the best constant.

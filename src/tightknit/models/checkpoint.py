@@ -10,14 +10,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tightknit.core.files import check_folder, remove_drafts, replacing
-from tightknit.core.ranks import Ranks
-from tightknit.core.signals import catching_signals, uninterrupted
 from tightknit.models import storage
 from tightknit.models.fingerprint import Fingerprint, differences
 from tightknit.models.member import Member, Snapshot
 from tightknit.models.presets import Profile, choose_recipe
 from tightknit.models.recipe import Recipe
+from tightknit.runtime.atomic_files import check_folder, remove_drafts, replacing
+from tightknit.runtime.ranks import Ranks
+from tightknit.runtime.signals import catching_signals, uninterrupted
 from tightknit.solvers.driver import Deadline
 
 # Between writes: a tenth of the run so far, within these seconds, but never so little that

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tightknit.core.checks import check_number
 from tightknit.models.remainder import Remainder
 from tightknit.models.rows import Rows
 from tightknit.models.tasks import Classification
+from tightknit.runtime.checks import check_number
 
 
 def weighted_by_class(

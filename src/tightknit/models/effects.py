@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.backends.cpu.threads import blas_threads
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
 from tightknit.models.member import Course
 from tightknit.models.ridge import Ridge, is_affordable, real_targets
 from tightknit.models.rows import Rows
 from tightknit.models.splits import held_out_masks
+from tightknit.runtime.threads import blas_threads
 from tightknit.tables.encoder import Effects, Encoder
 from tightknit.tables.vocabulary import Vocabulary
 
@@ -62,7 +62,7 @@ def add_effects(
 
 def _standard_targets(course: Course) -> Floats:
     """Of the first outputs or, among many classes, of the commonest."""
-    data, indexed = course.data, course.loss.name == "cross_entropy"
+    data, indexed = course.data, course.loss.targets == "classes"
     outputs = np.arange(course.architecture.widths[-1])
     if indexed:
         outputs = np.argsort(-course.baseline.scores, kind="stable")

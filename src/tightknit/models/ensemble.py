@@ -3,8 +3,8 @@
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
-from tightknit.backends.cpu.threads import blas_threads
 from tightknit.models.member import Course, Member, Snapshot
+from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.driver import Deadline
 
 

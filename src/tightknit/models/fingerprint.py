@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tightknit.core.data import is_sparse
-from tightknit.core.ranks import Ranks
 from tightknit.models.rows import Rows
+from tightknit.runtime.ranks import Ranks
 
 # The parts "data" and "settings", each a dictionary whose keys are fit for a message.
 Fingerprint = dict[str, dict[str, Any]]

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tightknit.backends.cpu.threads import blas_threads
 from tightknit.models.model import Model
 from tightknit.models.origin import Origin
 from tightknit.models.preparation import Conditions, make_course, prepare
@@ -14,6 +13,7 @@ from tightknit.models.recipe import Recipe
 from tightknit.models.rows import Rows
 from tightknit.models.tasks import Classification
 from tightknit.models.training import history_of, new_members
+from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.catalogue import check_options
 from tightknit.solvers.solver import State
 

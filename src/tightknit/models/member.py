@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from tightknit.backends.choice import make_backend
 from tightknit.core.architecture import Architecture
-from tightknit.core.data import DataSet, Subset, is_finite, is_sparse
+from tightknit.core.array_checks import is_finite
+from tightknit.core.data import DataSet, Subset, is_sparse
 from tightknit.core.losses import Loss
 from tightknit.core.problem import Problem, Vector
-from tightknit.core.ranks import ALONE, Ranks
 from tightknit.core.schedules import resting_points
 from tightknit.models.baseline import Baseline
 from tightknit.models.parameters import BETAS, initial_theta, step_factors
@@ -21,6 +21,7 @@ from tightknit.models.progress import Silence
 from tightknit.models.recipe import Recipe
 from tightknit.models.remainder import Stored
 from tightknit.models.stopping import KeepBest
+from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.solvers.catalogue import make_solver
 from tightknit.solvers.driver import Deadline, Driver, Iteration
 from tightknit.solvers.minibatch import MiniBatch

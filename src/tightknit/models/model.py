@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from scipy import special
 
 from tightknit.backends.choice import Hardware, make_backend
-from tightknit.backends.reference import Reference
+from tightknit.backends.reference.backend import Reference
 from tightknit.core.architecture import Architecture
+from tightknit.core.array_checks import is_finite
 from tightknit.core.arrays import Floats
 from tightknit.core.backend import Depth, Predictor
-from tightknit.core.data import is_finite
-from tightknit.core.losses import Loss
+from tightknit.core.losses import Squared
 from tightknit.models.origin import Origin
 from tightknit.models.readout import Readout
 from tightknit.models.recipe import Recipe
@@ -119,7 +119,7 @@ class Model:
     def outputs(self, scores: Floats) -> Floats:
         if self.recipe.output == "identity":
             return scores
-        reference = Reference(self.architecture, Loss("squared"), np.dtype(np.float64))
+        reference = Reference(self.architecture, Squared(), np.dtype(np.float64))
         return np.asarray(reference.apply_output(self.recipe.output, scores))
 
     def amounts(self, scores: Floats) -> Floats:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tightknit.core.budget import Budget
 from tightknit.core.data import is_sparse
-from tightknit.core.ranks import Ranks
 from tightknit.models.remainder import Remainder
 from tightknit.models.rows import Rows
+from tightknit.runtime.budget import Budget
+from tightknit.runtime.ranks import Ranks
 from tightknit.tables.columns import columns_of, is_missing
 from tightknit.tables.convert import as_table, concatenated
 from tightknit.tables.table import Kind, Table

@@ -8,7 +8,6 @@ import numpy as np
 
 from tightknit.backends.choice import Hardware
 from tightknit.core.data import DataSet
-from tightknit.core.limits import check_limit
 from tightknit.models.baseline import Baseline
 from tightknit.models.checkpoint import Checkpoint
 from tightknit.models.effects import add_effects
@@ -20,6 +19,7 @@ from tightknit.models.reins import Reins
 from tightknit.models.remainder import Remainder
 from tightknit.models.rows import Rows
 from tightknit.models.tasks import Classification, Regression, Task
+from tightknit.runtime.checks import check_limit
 from tightknit.tables.encoder import Encoder
 
 

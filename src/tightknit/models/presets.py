@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightknit.core.checks import check_choice
-from tightknit.core.losses import LOSSES, Loss
+from tightknit.core.losses import LOSSES, make_loss
 from tightknit.core.updates import RULES, Adam, Rule
 from tightknit.models.recipe import Recipe
 from tightknit.models.tasks import CLASS_LOSSES, REAL_LOSSES
+from tightknit.runtime.checks import check_choice
 from tightknit.solvers.catalogue import OPTIONS, check_options
 from tightknit.tables.encoder import Style
 
@@ -129,11 +129,11 @@ def _head(given: dict[str, Any], table: Profile) -> dict[str, Any]:
         )
         loss = check_choice("a Classifier's loss", given.get("loss", implied), CLASS_LOSSES)
     output = given.get("output", LOSSES[loss].output or "identity")
-    checked = Loss.checked(loss, given.get("delta"), given.get("quantiles"))
+    checked = make_loss(loss, given)
     checked.check_output(output)
     if table.multilabel and output == "softmax":
         raise ValueError("Softmax picks one class a row. For several labels, use loss='logistic'.")
-    quantiles = checked.numbers if loss == "quantile" else None
+    quantiles = checked.parameters if loss == "quantile" else None
     return {"loss": loss, "output": output, "quantiles": quantiles}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tightknit.core.architecture import Architecture
 from tightknit.core.embeddings import Embeddings
-from tightknit.core.losses import Loss
+from tightknit.core.losses import Loss, make_loss
 from tightknit.models.tasks import Regression, Task
 from tightknit.tables.encoder import Encoder, Style
 
@@ -49,10 +49,10 @@ class Recipe:
         return np.dtype("float32" if self.precision == "bfloat16" else self.precision)
 
     def make_loss(self, task: Task | None = None) -> Loss:
-        loss = Loss.checked(self.loss, self.delta, self.quantiles)
+        loss = make_loss(self.loss, vars(self))
         if self.delta is not None and isinstance(task, Regression):
             return task.in_own_units(loss)
-        return replace(loss, numbers=(self.smoothing,)) if self.smoothing else loss
+        return replace(loss, parameters=(self.smoothing,)) if self.smoothing else loss
 
     def make_architecture(self, encoder: Encoder, task: Task) -> Architecture:
         embeddings = Embeddings(

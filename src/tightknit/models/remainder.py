@@ -15,11 +15,11 @@ from tightknit.backends.blocks import Block, Blocks
 from tightknit.backends.choice import with_other_ranks
 from tightknit.backends.spill import Spill
 from tightknit.core.architecture import Architecture
-from tightknit.core.budget import Budget
 from tightknit.core.data import DataSet, Subset, joined
-from tightknit.core.ranks import Ranks
 from tightknit.models.recipe import Recipe
 from tightknit.models.rows import Rows
+from tightknit.runtime.budget import Budget
+from tightknit.runtime.ranks import Ranks
 
 
 @dataclass(frozen=True)

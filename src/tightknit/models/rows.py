@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.data import DataSet, checked_weights, refuse_cells
+from tightknit.core.array_checks import checked_weights, refuse_cells
+from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss
 from tightknit.models.tasks import Classification, Task
 from tightknit.tables.convert import as_table, take

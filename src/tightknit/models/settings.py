@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tightknit.backends.choice import card_of, check_bfloat16
+from tightknit.backends.choice import check_bfloat16, check_device
 from tightknit.core.activations import OUTPUTS
-from tightknit.core.checks import check_choice, check_count, check_flag, check_number
 from tightknit.core.schedules import SCHEDULES
+from tightknit.runtime.checks import check_choice, check_count, check_flag, check_number
 from tightknit.solvers.catalogue import OPTIONS
 
 PRESETS = ("plain", "fast", "default", "best")
@@ -56,7 +56,7 @@ def checked_settings(settings: dict[str, Any], device: Any) -> dict[str, Any]:
         for name, value in settings.items()
         if value is not None
     }
-    card_of(device)
+    check_device(device)
     if checked.get("precision") == "bfloat16":
         check_bfloat16(device)
     return checked

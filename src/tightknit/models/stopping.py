@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.backends.reference import Reference
+from tightknit.backends.reference.backend import Reference
 from tightknit.core.problem import Problem, Vector
-from tightknit.core.ranks import ALONE, Ranks
+from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.solvers.driver import KeepLatest
 from tightknit.solvers.solver import Run
 

@@ -15,13 +15,13 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from tightknit.core.data import is_finite
-from tightknit.core.version import __version__
+from tightknit.core.array_checks import is_finite
 from tightknit.models.model import Model
 from tightknit.models.origin import Origin
 from tightknit.models.readout import Readout
 from tightknit.models.recipe import Recipe
 from tightknit.models.tasks import Classification, Regression
+from tightknit.runtime.version import __version__
 from tightknit.tables.encoder import Effects, Encoder, Style
 from tightknit.tables.scaling import Scaling
 from tightknit.tables.table import Schema

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, log_expit, log_softmax
 
+from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Floats
-from tightknit.core.data import refuse_cells
 from tightknit.core.losses import LOSSES, Loss
 
 REAL_LOSSES = [name for name, formula in LOSSES.items() if formula.targets in ("real", "counts")]
@@ -31,7 +31,7 @@ class Classification:
             raise ValueError("its classes do not match its targets.")
 
     def n_outputs(self, loss: Loss) -> int:
-        one_is_enough = len(self.classes) == 2 and loss.formula.targets == "signs"
+        one_is_enough = len(self.classes) == 2 and loss.targets == "signs"
         return 1 if one_is_enough and not self.multilabel else len(self.classes)
 
     def indices(self, labels: NDArray[Any], name: str = "y") -> NDArray[np.intp]:
@@ -53,16 +53,16 @@ class Classification:
     def encode(self, labels: NDArray[Any], loss: Loss, name: str = "y") -> NDArray[Any]:
         if not self.multilabel:
             indices = self.indices(labels, name)[:, None]
-            if loss.formula.targets == "classes":
+            if loss.targets == "classes":
                 return indices
             labels = (indices == np.arange(len(self.classes)))[:, -self.n_outputs(loss) :]
-        return np.where(labels, np.int8(1), np.int8(-1 if loss.formula.targets == "signs" else 0))
+        return np.where(labels, np.int8(1), np.int8(-1 if loss.targets == "signs" else 0))
 
     def truth(self, targets: NDArray[Any], loss: Loss) -> NDArray[Any]:
         """From what `encode` gave to class indices or, for several labels, to 0 and 1."""
         if self.multilabel:
             return (targets > 0).astype(np.intp)
-        if loss.formula.targets == "classes":
+        if loss.targets == "classes":
             return targets[:, 0].astype(np.intp)
         return targets.argmax(axis=1) if targets.shape[1] > 1 else 1 * (targets[:, 0] > 0)
 
@@ -101,7 +101,7 @@ class Regression:
         cls, names: tuple[str, ...], flat: bool, values: Floats, loss: Loss, output: str
     ) -> "Regression":
         centres, scales = np.zeros(len(names)), np.ones(len(names))
-        if are_counts := loss.formula.targets == "counts":
+        if are_counts := loss.targets == "counts":
             scales = values.mean(axis=0)
         elif output == "identity":  # any other has a range of its own, which y is meant to be in
             size = np.maximum(np.abs(values).max(axis=0), 1e-300)  # so that no square overflows
@@ -114,7 +114,7 @@ class Regression:
         if output != "identity":
             scales = np.where(scales > 0, scales, 1.0)
         return cls(
-            names, flat, centres, scales, len(loss.numbers) if loss.name == "quantile" else 1
+            names, flat, centres, scales, len(loss.parameters) if loss.name == "quantile" else 1
         )
 
     def check(self) -> None:
@@ -126,7 +126,7 @@ class Regression:
 
     def in_own_units(self, loss: Loss) -> Loss:
         """Huber's delta, given in the targets' units, in the network's."""
-        return replace(loss, numbers=tuple((loss.numbers[0] / self._divisors).tolist()))
+        return replace(loss, parameters=tuple((loss.parameters[0] / self._divisors).tolist()))
 
     def encode(self, values: Floats, loss: Loss, name: str = "y") -> Floats:
         scaled = np.clip((values - self.centres) / self._divisors, -1e15, 1e15)

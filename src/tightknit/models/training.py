@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from tightknit.backends.choice import clock_of
-from tightknit.backends.cpu.threads import blas_threads
 from tightknit.core.arrays import Floats
-from tightknit.core.ranks import ALONE
 from tightknit.models.calibration import calibrate
 from tightknit.models.checkpoint import Checkpoint
 from tightknit.models.ensemble import train_members
@@ -26,6 +24,8 @@ from tightknit.models.remainder import Remainder
 from tightknit.models.rows import Rows
 from tightknit.models.splits import held_out_masks
 from tightknit.models.tasks import Classification, Task
+from tightknit.runtime.ranks import ALONE
+from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.driver import Deadline
 
 

@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from tightknit.core.budget import Budget
-from tightknit.core.checks import check_choice, check_count
+from tightknit.runtime.budget import Budget
+from tightknit.runtime.checks import check_choice, check_count
+from tightknit.runtime.pickling import PickledByPublicName
 
 AnyPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Files:
+class Files(PickledByPublicName):
     """One table in a file, several files or a folder, in place of X in `fit` and `predict`.
 
     It is read as the command line reads it, and each option means what its flag does there.
@@ -23,8 +24,6 @@ class Files:
 
     >>> Classifier().fit(Files("logs/", max_memory="2GB"), "clicked")  # doctest: +SKIP
     """
-
-    __module__ = "tightknit"  # so that pickles outlast a move of this file
 
     paths: AnyPath | Iterable[AnyPath]
     _: KW_ONLY

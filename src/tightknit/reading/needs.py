@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tightknit.core.checks import suggestion
-from tightknit.core.ranks import ALONE, Ranks
 from tightknit.models.model import Model
 from tightknit.models.origin import Origin
 from tightknit.models.tasks import Classification
@@ -14,6 +12,8 @@ from tightknit.reading.files import each
 from tightknit.reading.gaps import Gaps, refuse_no_targets
 from tightknit.reading.sampling import Sample
 from tightknit.reading.source import Source
+from tightknit.runtime.diagnostics import suggestion
+from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.columns import assemble
 from tightknit.tables.convert import as_table, take
 from tightknit.tables.sheet import Cells, Sheet, counted, listing

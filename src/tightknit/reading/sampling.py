@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.budget import Budget
-from tightknit.core.ranks import Ranks
 from tightknit.reading.source import Source
+from tightknit.runtime.budget import Budget
+from tightknit.runtime.ranks import Ranks
 from tightknit.tables.sheet import JOINT, Sheet
 from tightknit.tables.splicing import check_alike, rows_of, spliced
 

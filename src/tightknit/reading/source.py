@@ -10,9 +10,9 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from tightknit.core.budget import Budget
-from tightknit.core.ranks import Ranks
 from tightknit.reading.files import Files, each
+from tightknit.runtime.budget import Budget
+from tightknit.runtime.ranks import Ranks
 from tightknit.tables.formats.opening import STANDARD_INPUT, open_sheets
 from tightknit.tables.sheet import JOINT, NoRowsError, Portion, Sheet, counted, listing
 from tightknit.tables.splicing import rows_of

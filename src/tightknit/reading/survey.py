@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tightknit.core.ranks import Ranks
 from tightknit.reading.examples import Examples, Roles, read_examples, read_targets, with_roles
 from tightknit.reading.files import each
 from tightknit.reading.gaps import Gaps
 from tightknit.reading.needs import Needs, origin_of
 from tightknit.reading.sampling import Sample
 from tightknit.reading.source import Source
+from tightknit.runtime.ranks import Ranks
 from tightknit.tables.sheet import Sheet
 
 

@@ -5,6 +5,3 @@ from tightknit.sklearn._classifier import MLPClassifier
 from tightknit.sklearn._regressor import MLPRegressor
 
 __all__ = ["MLPClassifier", "MLPRegressor", "from_sklearn"]
-
-# Pickles name a class by this, so the files behind it are free to move.
-MLPClassifier.__module__ = MLPRegressor.__module__ = __name__

@@ -9,7 +9,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tightknit.core.data import DataSet, compressed_if_faster, finite_array, is_finite
+from tightknit.core.array_checks import finite_array, is_finite
+from tightknit.core.data import DataSet, compressed_if_faster
+from tightknit.runtime.pickling import PickledByPublicName
 from tightknit.sklearn._epochs import Optimizer
 from tightknit.sklearn._lbfgs import fit_lbfgs
 from tightknit.sklearn._network import (
@@ -20,7 +22,7 @@ from tightknit.sklearn._network import (
     store,
     workshop_for,
 )
-from tightknit.sklearn._objective import Objective
+from tightknit.sklearn._objective import TrainingLoss
 from tightknit.sklearn._settings import check_parameters, hidden_widths
 from tightknit.sklearn._stochastic import fit_stochastic, start_records
 
@@ -29,7 +31,7 @@ _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class MLP(BaseEstimator):
+class MLP(PickledByPublicName, BaseEstimator):
     """Subclasses add the positional parameters."""
 
     _losses: ClassVar[tuple[str, ...]]
@@ -90,7 +92,7 @@ class MLP(BaseEstimator):
         if not incremental and self.max_iter >= _EPOCHS_TO_REPAY_COMPRESSING:
             features = compressed_if_faster(features)
         data = DataSet(features, np.require(targets, dtype, ["C", "A"]), weights)
-        objective = Objective(workshop.backend, data, self.alpha)
+        objective = TrainingLoss(workshop.backend, data, self.alpha)
         theta = flattened(self.coefs_, self.intercepts_)
         if self.solver == "lbfgs":
             theta = fit_lbfgs(self, objective, theta)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tightknit.core.backend import STEP, Stepper, StepSums
 from tightknit.core.problem import Problem, Vector
 from tightknit.core.updates import Adam, Arrays, Counts, Sgd
-from tightknit.sklearn._objective import Objective
+from tightknit.sklearn._objective import TrainingLoss
 from tightknit.solvers.minibatch import Epoch, MiniBatch, MiniBatchRun
 
 # Plain data, so that pickles last: the parameters below as they were when it was made, and
@@ -39,7 +39,7 @@ class Epochs(MiniBatchRun):
     def __init__(
         self,
         optimizer: Optimizer,
-        objective: Objective,
+        objective: TrainingLoss,
         theta: Vector,
         batch_size: int,
         shuffler: np.random.RandomState | None,

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
-from tightknit.backends.cpu.threads import blas_threads
 from tightknit.core.problem import Vector
-from tightknit.sklearn._objective import Objective
+from tightknit.runtime.threads import blas_threads
+from tightknit.sklearn._objective import TrainingLoss
 
 
-def fit_lbfgs(mlp: Any, objective: Objective, theta: Vector) -> Vector:
+def fit_lbfgs(mlp: Any, objective: TrainingLoss, theta: Vector) -> Vector:
     """Sets `loss_` and `n_iter_`, and returns the new weights."""
     problem, offsets = objective.problem, objective.row_offsets
     offset = 0.0 if offsets is None else offsets.sum()

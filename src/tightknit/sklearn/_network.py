@@ -15,21 +15,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.backends.choice import make_backend
-from tightknit.backends.cpu.threads import resolve_threads
 from tightknit.core.architecture import Architecture, Key
+from tightknit.core.array_checks import checked_sparse
 from tightknit.core.backend import Backend, Predictor, Stepper
-from tightknit.core.data import checked_sparse, is_sparse
-from tightknit.core.losses import Loss
+from tightknit.core.data import is_sparse
+from tightknit.core.losses import CrossEntropy, Logistic, Poisson, Squared
 from tightknit.core.problem import Vector
+from tightknit.runtime.threads import resolve_threads
 
 Layers = list[NDArray[Any]]
 
-_LOSSES = {
-    "identity": "squared",
-    "exp": "poisson",
-    "sigmoid": "logistic",
-    "softmax": "cross_entropy",
-}
+_LOSSES = {loss.output: loss() for loss in (Poisson, Logistic, CrossEntropy)}
 
 
 @dataclass
@@ -43,8 +39,8 @@ class Workshop:
 
     def outputs(self, arrays: Iterable[Any], features: Any) -> NDArray[Any]:
         """From the weights and then the biases. Copying is the quickest way to see any edits."""
-        predictor, own = self._predictor
-        for target, array in zip(own, arrays, strict=True):
+        predictor, views = self._predictor
+        for target, array in zip(views, arrays, strict=True):
             target[...] = array
         return predictor(features)
 
@@ -114,7 +110,7 @@ def workshop_for(mlp: Any, X_dtype: np.dtype[Any]) -> Workshop:
         n_threads,
     ):
         return old
-    backend = make_backend(architecture, Loss(_LOSSES.get(output, "squared")), dtype, n_threads)
+    backend = make_backend(architecture, _LOSSES.get(output, Squared()), dtype, n_threads)
     _workshops[mlp] = new = Workshop(backend, n_threads)
     return new
 

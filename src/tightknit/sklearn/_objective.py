@@ -13,7 +13,7 @@ from tightknit.core.problem import Problem
 
 
 @dataclass(frozen=True)
-class Objective:
+class TrainingLoss:
     backend: Backend
     data: DataSet
     alpha: float
@@ -21,7 +21,7 @@ class Objective:
     @cached_property
     def problem(self) -> Problem:
         """Over all rows. Its gradient is scikit-learn's."""
-        loss_scale = 0.5 if self.backend.loss.name == "squared" else 1.0
+        loss_scale = 0.5 if self.backend.loss.is_least_squares else 1.0
         return Problem(
             self.backend, self.data, self.alpha / self.data.total_weight, 0.0, loss_scale
         )
@@ -29,13 +29,13 @@ class Objective:
     @property
     def shown_scale(self) -> float:
         """The squared error that it shows is a mean over outputs, though its gradient is not."""
-        is_squared = self.backend.loss.name == "squared"
+        is_squared = self.backend.loss.is_least_squares
         return 0.5 / self.data.targets.shape[1] if is_squared else 1.0
 
     @cached_property
     def row_offsets(self) -> NDArray[np.float64] | None:
         """What turns each row's weighted Poisson loss into half its deviance."""
-        if self.backend.loss.name != "poisson":
+        if self.backend.loss.targets != "counts":
             return None
         counts = self.data.targets.astype(np.float64)
         return np.asarray(np.sum(xlogy(counts, counts) - counts, axis=1) * self.data.row_weights)

@@ -13,7 +13,7 @@ from tightknit.core.data import DataSet, Subset
 from tightknit.core.problem import Vector
 from tightknit.sklearn._epochs import Epochs, new_optimizer
 from tightknit.sklearn._network import Workshop
-from tightknit.sklearn._objective import Objective
+from tightknit.sklearn._objective import TrainingLoss
 from tightknit.solvers.driver import Driver
 
 
@@ -26,7 +26,7 @@ def start_records(mlp: Any) -> None:
 
 def fit_stochastic(
     mlp: Any,
-    objective: Objective,
+    objective: TrainingLoss,
     theta: Vector,
     workshop: Workshop,
     generator: np.random.RandomState,

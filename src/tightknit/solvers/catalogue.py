@@ -3,9 +3,10 @@
 from dataclasses import fields
 from typing import Any
 
-from tightknit.core.checks import check_choice, check_count, check_number, suggestion
 from tightknit.core.schedules import SCHEDULES
 from tightknit.core.updates import RULES
+from tightknit.runtime.checks import check_choice, check_count, check_number
+from tightknit.runtime.diagnostics import InputError, Option, suggestion
 from tightknit.solvers.descent import Descent
 from tightknit.solvers.lbfgs import Lbfgs
 from tightknit.solvers.marquardt import Marquardt
@@ -51,20 +52,21 @@ def check_options(name: Any, options: dict[str, Any]) -> dict[str, Any]:
     for option in [option for option in checked if option not in accepted]:
         takers = [other for other, theirs in OPTIONS.items() if option in theirs]
         taker = "adam" if "adam" in takers else next(iter(takers), None)
-        remedy = f" Use solver={taker!r}, or leave it unset." if taker else ""
-        raise ValueError(
-            f"solver={name!r} takes no {option}.{remedy or suggestion(option, accepted)}"
-        )
+        remedy = [" Use ", Option("solver", taker), ", or leave it unset."] if taker else []
+        refusal = Option("solver", name), " takes no ", Option(option), "."
+        raise InputError(*refusal, *remedy or [suggestion(option, accepted)])
     return checked
 
 
 def make_solver(name: Any, n_epochs: int, seed: int, options: dict[str, Any]) -> Solver:
     options = check_options(name, options)
     if name == "gd":
+        needs = "Under ", Option("solver", name), ", "
         if "learning_rate" not in options and options.get("schedule", "constant") != "constant":
-            raise ValueError("Under solver='gd', a schedule needs a learning_rate.")
+            raise InputError(*needs, "a schedule needs a ", Option("learning_rate"), ".")
         if "learning_rate" not in options and options.get("weight_decay"):
-            raise ValueError("Under solver='gd', weight_decay needs a learning_rate; or use C.")
+            remedy = " needs a ", Option("learning_rate"), "; or use ", Option("C"), "."
+            raise InputError(*needs, Option("weight_decay"), *remedy)
         return Descent(n_epochs=n_epochs, **options)
     if name == "lbfgs":
         return Lbfgs(**options)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from tightknit.core.problem import Problem, Vector
+from tightknit.runtime.diagnostics import InputError, Option
 from tightknit.solvers.full_batch import FullBatchRun
 from tightknit.solvers.solver import Progress
 
@@ -25,16 +26,18 @@ class Marquardt:
     tolerance: float = 1e-12
 
     def start(self, problem: Problem, theta: Vector) -> "MarquardtRun":
-        if (loss := problem.backend.loss).name != "squared":
-            other = "lbfgs" if loss.formula.piecewise_linear else "newton"
-            raise ValueError(
-                f"solver='lm' needs loss='squared'. For loss={loss.name!r}, use solver={other!r}."
-            )
+        asked = Option("solver", "lm")
+        if not (loss := problem.backend.loss).is_least_squares:
+            other = Option("solver", "lbfgs" if loss.piecewise_linear else "newton")
+            advice = ". For ", Option("loss", loss.name), ", use ", other, "."
+            raise InputError(asked, " needs ", Option("loss", "squared"), *advice)
         if len(theta) > MOST_PARAMETERS:
-            raise ValueError(
-                f"solver='lm' takes at most {MOST_PARAMETERS:,} parameters, and the network has "
-                f"{len(theta):,}. Use solver='newton', or narrower layers."
+            size = (
+                f" takes at most {MOST_PARAMETERS:,} parameters, and the network has "
+                f"{len(theta):,}."
             )
+            remedy = " Use ", Option("solver", "newton"), ", or narrower layers."
+            raise InputError(asked, size, *remedy)
         return MarquardtRun(self, problem, theta)
 
 

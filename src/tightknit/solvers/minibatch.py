@@ -78,7 +78,7 @@ class MiniBatchRun:
         self._set_rates(steps, hurried(done, time_used))
 
         self._sums.append(self._run(epoch, first, stop))
-        problem.everyones(self._sums[-1].losses)
+        problem.allreduce(self._sums[-1].losses)
         self.n_steps += len(steps)
         if stop < len(epoch.steps) and np.isfinite(self._sums[-1].losses[-1]):
             return Progress()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tightknit.core.problem import Problem, Vector
+from tightknit.runtime.diagnostics import InputError, Option
 from tightknit.solvers.full_batch import FullBatchRun, dot
 from tightknit.solvers.line_search import backtrack
 from tightknit.solvers.solver import Progress
@@ -24,11 +25,10 @@ class Newton:
     seed: int = 0
 
     def start(self, problem: Problem, theta: Vector) -> "NewtonRun":
-        if (loss := problem.backend.loss).formula.piecewise_linear:
-            raise ValueError(
-                f"solver='newton' needs curvature, and loss={loss.name!r} has none. "
-                "Use solver='lbfgs' or 'adam'."
-            )
+        if (loss := problem.backend.loss).piecewise_linear:
+            lack = " needs curvature, and ", Option("loss", loss.name), " has none. Use "
+            remedy = Option("solver", "lbfgs"), " or 'adam'."
+            raise InputError(Option("solver", "newton"), *lack, *remedy)
         return NewtonRun(self, problem, theta)
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tightknit.core.checks import suggestion
-from tightknit.core.data import checked_sparse, is_sparse, stacked
-from tightknit.core.limits import check_limit
+from tightknit.core.array_checks import checked_sparse
+from tightknit.core.data import is_sparse, stacked
+from tightknit.runtime.checks import check_limit
+from tightknit.runtime.diagnostics import suggestion
 from tightknit.tables.cells import as_floats, read_column, refuse_infinity
 from tightknit.tables.columns import assemble, categories_of, columns_of
 from tightknit.tables.table import Categories, Kind, Schema, Table

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tightknit.core.checks import suggestion
+from tightknit.runtime.diagnostics import suggestion
 from tightknit.tables.columns import factorize, label_of
 
 # Joins a column's cells into one string, which takes a tenth of the memory of a list of them.

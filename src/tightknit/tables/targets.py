@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 
-from tightknit.core.data import dense, finite_array, refuse_cells
+from tightknit.core.array_checks import finite_array, refuse_cells
+from tightknit.core.data import dense
 from tightknit.tables.columns import columns_of
 from tightknit.tables.table import Categories, Table
 

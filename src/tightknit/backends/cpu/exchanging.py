@@ -1,9 +1,8 @@
 """Mini-batch steps whose gradient other processes add to."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from tightknit.backends.cpu.planner import Planner
 from tightknit.backends.cpu.program import Program
 from tightknit.backends.cpu.sources import DataBuffers, Form
 from tightknit.backends.cpu.stepper import EngineStepper
@@ -11,16 +10,13 @@ from tightknit.backends.cpu.team import Programs, Team
 from tightknit.core.backend import Batches, Stepping, StepSums
 from tightknit.core.data import DataSet
 
-if TYPE_CHECKING:
-    from tightknit.backends.cpu.engine import Engine
-
 _PARAMETERS_TO_WAKE_A_THREAD = 200_000
 
 
 class ExchangingStepper(EngineStepper):
     """A step is two jobs, with the exchange between them: the whole gradient, and the update."""
 
-    def __init__(self, engine: "Engine", stepping: Stepping) -> None:
+    def __init__(self, engine: Planner, stepping: Stepping) -> None:
         assert stepping.exchange and not stepping.lazy
         super().__init__(engine, stepping)
         self._exchange = stepping.exchange
@@ -53,9 +49,9 @@ class ExchangingStepper(EngineStepper):
     def _plan_gradient(self, form: Form, n_threads: int) -> tuple[Team, DataBuffers]:
         data = DataBuffers(self._layout, form)
         passes = [self._engine.new_pass(self._state[0], data) for _ in range(n_threads)]
-        for own, gradient in zip(passes, self._gradients, strict=False):
-            self._there_and_back(own, gradient, set())
-        return Team([own.programs for own in passes], passes[0].block_rows), data
+        for pass_, gradient in zip(passes, self._gradients, strict=False):
+            self._there_and_back(pass_, gradient, set())
+        return Team([pass_.programs for pass_ in passes], passes[0].block_rows), data
 
     def _plan_update(self) -> Team:
         engine, programs = self._engine, []

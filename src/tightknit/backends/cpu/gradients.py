@@ -51,8 +51,10 @@ def even_share(size: int, unit: int, rank: int, n_shares: int) -> slice:
 
 
 class WeightGradient:
-    """inputs' deltas. Zeros can be skipped only in a first factor, so to skip those of the
-    deltas it is worked out as (deltas' inputs)'.
+    """The gradient of a layer's weights: `inputs.T @ deltas`.
+
+    Zeros can be skipped only in a first factor. To skip those of the deltas, it is worked out as
+    `(deltas.T @ inputs).T`.
     """
 
     def __init__(

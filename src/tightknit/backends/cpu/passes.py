@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.backends.cpu.entrance import Entrance
 from tightknit.backends.cpu.gradients import WeightGradient, skipping_pays
+from tightknit.backends.cpu.input_layer import InputLayer
 from tightknit.backends.cpu.memory import Buffer, Layout
 from tightknit.backends.cpu.program import Program
 from tightknit.backends.cpu.sources import DataBuffers
@@ -50,7 +50,7 @@ class Pass:
         self.data, self.block_rows = data, block_rows
         self.parameters = self.buffers(theta)
         self.nothing = Buffer(np.empty((0, 0), layout.dtype))
-        self.entrance = Entrance(layout, self.programs, self.parameters)
+        self.input_layer = InputLayer(layout, self.programs, self.parameters)
         self.inputs: list[Buffer] = []  # of each layer
         self.hidden: list[Hidden] = []
 
@@ -71,14 +71,14 @@ class Pass:
         if self.data.index_bits:
             return self.nothing
         features = self.gathered(self.data.features, self.architecture.n_features)
-        return self.entrance.forward(features, self.block)
+        return self.input_layer.forward(features, self.block)
 
     def activated(self, values: Buffer, activation: str) -> Buffer:
         """Turns s into z, in place, and returns dz/ds."""
-        slopes, options = self.block(values.array.shape[1]), {"dropout": False, "mixed": False}
-        arguments = values, slopes, self.nothing, self.nothing, 0
+        derivatives, options = self.block(values.array.shape[1]), {"dropout": False, "mixed": False}
+        arguments = values, derivatives, self.nothing, self.nothing, 0
         self.add(units.activate_for_training, *arguments, activation=activation, **options)
-        return slopes
+        return derivatives
 
     def features(self, training: bool = False, dropout: bool = False) -> Buffer:
         """Forward to the last hidden layer."""
@@ -90,11 +90,11 @@ class Pass:
             if fused:
                 self.hidden.append(Hidden(z, activation, self.nothing))
             elif training:
-                slopes = self.block(self.architecture.widths[layer + 1])
+                derivatives = self.block(self.architecture.widths[layer + 1])
                 gaps = self.block(self.architecture.widths[layer + 1]) if mixed else self.nothing
                 options = {"activation": activation, "dropout": dropout, "mixed": mixed}
-                self.add(units.activate_for_training, z, slopes, mixes, gaps, layer, **options)
-                self.hidden.append(Hidden(slopes, "identity" if mixed else None, gaps))
+                self.add(units.activate_for_training, z, derivatives, mixes, gaps, layer, **options)
+                self.hidden.append(Hidden(derivatives, "identity" if mixed else None, gaps))
             else:
                 self.add(units.activate, z, mixes, activation=activation, mixed=mixed)
         return z
@@ -113,19 +113,19 @@ class Pass:
         return values
 
     def loss_inputs(self, loss: Loss) -> tuple[Buffer, ...]:
-        """The targets, the rows' weights and the loss's own numbers."""
-        numbers = self.layout.matrix(1, self.architecture.widths[-1])
-        numbers[:] = loss.per_output(self.architecture.widths[-1])
+        """The targets, the rows' weights and the loss's parameters."""
+        loss_parameters = self.layout.matrix(1, self.architecture.widths[-1])
+        loss_parameters[:] = loss.per_output(self.architecture.widths[-1])
         targets = self.gathered(self.data.targets, self.data.target_columns)
         weights = self.gathered(self.data.weights, 1) if self.data.weighted else self.data.ones
-        return targets, weights, Buffer(numbers)
+        return targets, weights, Buffer(loss_parameters)
 
     def loss(self, loss: Loss, scores: Buffer, inputs: tuple[Buffer, ...] = ()) -> Buffer:
         """Sums the loss, and returns its derivative in s."""
         deltas = self.block(self.architecture.widths[-1])
         arguments = scores, *(inputs or self.loss_inputs(loss)), deltas
         output = loss.chained_output(self.architecture.output)
-        if loss.name == "cross_entropy":
+        if loss.targets == "classes":
             self.add(heads.cross_entropy, *arguments, indexed=self.data.target_columns == 1)
         elif output == "softmax":
             self.add(heads.softmax, scores)
@@ -153,7 +153,7 @@ class Pass:
                     kept, _, gaps = self.hidden[layer - 1]
                     self.add(units.mix_gradient, kept, gaps, below, gradient["mix", layer - 1])
                 deltas = below
-        self.entrance.backward(deltas, gradient, self.block)
+        self.input_layer.backward(deltas, gradient, self.block)
         return every_deltas
 
     def step_back(self, layer: int, deltas: Buffer, below: Buffer) -> None:

@@ -31,7 +31,7 @@ class _MemberPass(Pass):
     encoded: Buffer
 
     def first_inputs(self) -> Buffer:
-        return self.entrance.forward(self.encoded, self.block)
+        return self.input_layer.forward(self.encoded, self.block)
 
 
 class Pipeline(Runner):
@@ -93,11 +93,11 @@ class Pipeline(Runner):
             arguments = encoded, self._linear, start, total
             program.add(products.forward_product, *arguments, activation="identity")
         for plane in self._planes:
-            own = _MemberPass(layout, target, most_rows, plane, data, shared_room(block, common))
-            own.encoded, own.parameters["bias", self._last] = encoded, total
-            total = own.scores()
-            once.extend(own.programs.before)  # the curves' tables, which never change
-            program.extend(own.programs.each_block)
+            pass_ = _MemberPass(layout, target, most_rows, plane, data, shared_room(block, common))
+            pass_.encoded, pass_.parameters["bias", self._last] = encoded, total
+            total = pass_.scores()
+            once.extend(pass_.programs.before)  # the curves' tables, which never change
+            program.extend(pass_.programs.each_block)
         Team([Programs(once, nothing, nothing)], 1).run_rows(0, 0)
 
         exact = Layout(layout.architecture, _FLOAT64, target.vector_bytes // _FLOAT64.itemsize)

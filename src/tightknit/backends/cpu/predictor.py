@@ -1,19 +1,16 @@
 """Rows in, results out, from any thread."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.backends.cpu.plans import Plans
+from tightknit.backends.cpu.planner import Planner, Plans
 from tightknit.backends.cpu.sources import DataBuffers, Form, index_bits
 from tightknit.backends.cpu.team import Team
 from tightknit.core.backend import Depth
 from tightknit.core.data import density_of
 from tightknit.kernels.rows import scatter
-
-if TYPE_CHECKING:
-    from tightknit.backends.cpu.engine import Engine
 
 _FEW_ROWS = 16
 
@@ -23,7 +20,7 @@ class Runner:
 
     def __init__(
         self,
-        engine: "Engine",
+        engine: Planner,
         n_columns: int,
         n_results: int,
         dtype: np.dtype[Any],
@@ -88,7 +85,7 @@ def _run(team: Team, first: int, stop: int) -> None:
 
 
 class NetworkPredictor(Runner):
-    def __init__(self, engine: "Engine", theta: NDArray[Any], depth: Depth) -> None:
+    def __init__(self, engine: Planner, theta: NDArray[Any], depth: Depth) -> None:
         architecture = engine.architecture
         width = architecture.widths[-2 if depth == "features" else -1]
         super().__init__(engine, architecture.n_features, width, engine.dtype)
@@ -107,6 +104,6 @@ class NetworkPredictor(Runner):
     ) -> tuple[Team, DataBuffers]:
         data = DataBuffers(self._engine.layout, Form(index_bits))
         passes = [self._engine.new_pass(self._theta, data, most_rows) for _ in range(n_threads)]
-        for own in passes:
-            own.add(scatter, getattr(own, self._depth)(), data.results)
-        return Team([own.programs for own in passes], most_rows), data
+        for pass_ in passes:
+            pass_.add(scatter, getattr(pass_, self._depth)(), data.results)
+        return Team([pass_.programs for pass_ in passes], most_rows), data

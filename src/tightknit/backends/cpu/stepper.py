@@ -2,7 +2,7 @@
 
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tightknit.backends.cpu.gradients import Piece, even_share, share_of
 from tightknit.backends.cpu.memory import Buffer, shared_room
 from tightknit.backends.cpu.passes import Pass
+from tightknit.backends.cpu.planner import Planner
 from tightknit.backends.cpu.program import Program
 from tightknit.backends.cpu.sources import DataBuffers, Form
 from tightknit.backends.cpu.team import Team
@@ -19,9 +20,6 @@ from tightknit.core.data import DataSet
 from tightknit.core.updates import RULES
 from tightknit.kernels import sparse
 from tightknit.kernels.update import update, update_from_rows
-
-if TYPE_CHECKING:
-    from tightknit.backends.cpu.engine import Engine
 
 _WORK_TO_MEET_AT_BARRIERS = 150_000  # multiply-adds of the forward pass
 _ROWS_LIKE_AN_UPDATE = 4
@@ -37,7 +35,7 @@ class EngineStepper:
     its own weights from everyone's rows, a piece at a time, and uses it while it is in cache.
     """
 
-    def __init__(self, engine: "Engine", stepping: Stepping) -> None:
+    def __init__(self, engine: Planner, stepping: Stepping) -> None:
         self._engine, self._layout = engine, engine.layout
         rule, self._factors, self._dropout, self._lazy, self._bfloat16, _ = stepping
         # Rules that differ only in their coefficients share a kernel.
@@ -78,37 +76,37 @@ class EngineStepper:
         gradients, common, programs = self._layout.planes(n_threads), list[Buffer](), []
         for rank, gradient in enumerate(gradients):
             room = shared_room(partial(self._layout.kept, batch_size), common) if large else None
-            own = engine.new_pass(self._state[0], data, own_rows, room)
-            deltas = self._there_and_back(own, gradient, large)
+            pass_ = engine.new_pass(self._state[0], data, own_rows, room)
+            deltas = self._there_and_back(pass_, gradient, large)
             program = Program(engine.target, engine.dtype)
             for key in engine.architecture.parts:
                 if key == ("weights", 0) and self._lazy:
                     self._add_lazy_update(program, data, deltas[0], rank, n_threads)
                 elif key[0] == "weights" and key[1] in large:
                     share = share_of(self._layout, key[1], rank, n_threads)
-                    self._add_share(program, own, key[1], deltas[key[1]], share, batch_size)
+                    self._add_share(program, pass_, key[1], deltas[key[1]], share, batch_size)
                 else:
                     self._add_summing_update(program, key, gradients, rank, n_threads)
-            programs.append(own.programs._replace(update=program))
-        return Team(programs, own.block_rows), data
+            programs.append(pass_.programs._replace(update=program))
+        return Team(programs, pass_.block_rows), data
 
-    def _there_and_back(self, own: Pass, gradient: NDArray[Any], leaving: set[int]) -> Any:
+    def _there_and_back(self, pass_: Pass, gradient: NDArray[Any], leaving: set[int]) -> Any:
         """Returns each layer's deltas. The weights' gradient is left out for some layers."""
-        own.bfloat16 = self._bfloat16
-        scores = own.scores(training=True, dropout=self._dropout)
-        return own.backward(own.loss(self._engine.loss, scores), gradient, leaving=leaving)
+        pass_.bfloat16 = self._bfloat16
+        scores = pass_.scores(training=True, dropout=self._dropout)
+        return pass_.backward(pass_.loss(self._engine.loss, scores), gradient, leaving=leaving)
 
     def _add_share(
-        self, program: Program, own: Pass, layer: int, deltas: Buffer, share: Piece, n_rows: int
+        self, program: Program, pass_: Pass, layer: int, deltas: Buffer, share: Piece, n_rows: int
     ) -> None:
         key: Key = "weights", layer
         theta = self._layout.views(self._state[0])[key]
         if n_rows <= _FEW_ROWS and not self._bfloat16:
-            factors = own.inputs[layer].columns(share.inputs), deltas.columns(share.outputs)
-            numbers = self._state.shape[1], *map(float, self._factors[key])
-            program.add(update_from_rows, Buffer(theta[share]), *factors, *numbers, rule=self._rule)
+            factors = pass_.inputs[layer].columns(share.inputs), deltas.columns(share.outputs)
+            scalars = self._state.shape[1], *map(float, self._factors[key])
+            program.add(update_from_rows, Buffer(theta[share]), *factors, *scalars, rule=self._rule)
             return
-        for piece, values in own.weight_gradient(layer, deltas, n_rows).in_pieces(program, share):
+        for piece, values in pass_.weight_gradient(layer, deltas, n_rows).in_pieces(program, share):
             self._add_update(program, key, theta[piece], values, 1)
 
     def _add_lazy_update(
@@ -120,9 +118,9 @@ class EngineStepper:
         ledger = Buffer(np.zeros((2, 1 + len(theta)), np.int32))
         arguments = data.sparse, deltas, gradient, ledger, rank, n_threads
         program.add(sparse.touched_gradient, *arguments, index_bits=data.index_bits)
-        numbers = self._state.shape[1], *map(float, self._factors["weights", 0])
+        scalars = self._state.shape[1], *map(float, self._factors["weights", 0])
         program.add(
-            sparse.update_touched, Buffer(theta), gradient, ledger, *numbers, rule=self._rule
+            sparse.update_touched, Buffer(theta), gradient, ledger, *scalars, rule=self._rule
         )
 
     def _add_summing_update(

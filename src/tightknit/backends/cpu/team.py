@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from tightknit.backends.cpu.memory import address_of, aligned_zeros
 from tightknit.backends.cpu.program import Program
-from tightknit.backends.cpu.threads import run_together
 from tightknit.core.backend import Batches
 from tightknit.kernels.loop import compiled_loop
 from tightknit.kernels.records import JOB, THREAD
 from tightknit.kernels.system import yield_function
+from tightknit.runtime.threads import run_together
 
 _yield_function = cache(yield_function)
 
@@ -35,8 +35,8 @@ class Team:
         self._programs = programs
         self._loop = compiled_loop()
         self._threads = aligned_zeros((self.n_threads,), THREAD)
-        for thread, own in zip(self._threads, programs, strict=True):
-            for name, program in own._asdict().items():
+        for thread, planned in zip(self._threads, programs, strict=True):
+            for name, program in planned._asdict().items():
                 thread[name] = program.address if program else 0
         self._losses = self._threads["loss"]
         self._span = np.zeros(2, np.int64)

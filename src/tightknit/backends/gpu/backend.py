@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from tightknit.backends.gpu.card import if_room, naming, sent
 from tightknit.backends.gpu.feeding import CELLS_IN_A_CHUNK, Feeder, Indices
-from tightknit.backends.reference import Reference, ReferencePredictor
-from tightknit.backends.reference_curvature import ReferenceCurvature
-from tightknit.backends.reference_steps import ReferenceStepper
+from tightknit.backends.reference.backend import Reference, ReferencePredictor
+from tightknit.backends.reference.curvature import ReferenceCurvature
+from tightknit.backends.reference.steps import ReferenceStepper
 from tightknit.core.arrays import Array, Namespace
 from tightknit.core.backend import Depth, Stepping
 from tightknit.core.data import DataSet
@@ -65,7 +65,7 @@ class Gpu(Reference):
         p = self.unpack(self.array(theta))
 
         def operators(again: bool) -> Iterator[ReferenceCurvature]:
-            return (ReferenceCurvature(self, p, own, exact) for own in self.pieces(data, again))
+            return (ReferenceCurvature(self, p, piece, exact) for piece in self.pieces(data, again))
 
         kept = if_room(lambda: list(operators(False)), self._working_bytes(0), self.device)
 

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
+from tightknit.runtime.diagnostics import InputError, Option
+
 T = TypeVar("T")
 
 
@@ -22,7 +24,8 @@ def find_card(name: str) -> torch.device:
         reason = f"the last GPU is cuda:{n_cards - 1}. Name one of them"
     else:
         return torch.device("cuda", int(number) if number else torch.cuda.current_device())
-    raise ValueError(f"device={name!r} cannot be used: {reason}, or use device='cpu'.")
+    remedy = f" cannot be used: {reason}, or use ", Option("device", "cpu"), "."
+    raise InputError(Option("device", name), *remedy)
 
 
 def sent(values: Any, dtype: DTypeLike, device: torch.device) -> torch.Tensor:

@@ -43,8 +43,10 @@ class Feeder:
         batch_cells = np.diff(bounds).max() * (data.values_a_row + data.targets.shape[1])
         n_batches = max(1, int(CELLS_IN_A_CHUNK / max(1, batch_cells)))
         for first in range(0, len(bounds) - 1, n_batches):
-            own = bounds[first : first + n_batches + 1]
-            yield from self._chunk(data.take(order[own[0] : own[-1]]), (own - own[0]).tolist())
+            edges = bounds[first : first + n_batches + 1]
+            yield from self._chunk(
+                data.take(order[edges[0] : edges[-1]]), (edges - edges[0]).tolist()
+            )
 
     def _resident(self, data: DataSet, spare_bytes: int) -> DataSet | None:
         if is_sparse(data.features):
@@ -67,12 +69,12 @@ class Feeder:
         values = self._sent(matrix.data)
         chunk = DataSet(np.empty((len(data), 0)), data.targets, data.weights).converted(self._sent)
         for first, stop in pairwise(bounds):
-            own, batch = (
+            entries, batch = (
                 slice(int(starts[first]), int(starts[stop])),
                 chunk.take(slice(first, stop)),
             )
             features = values.new_zeros((stop - first) * width)
-            features.index_add_(0, cells[own] - first * width, values[own])
+            features.index_add_(0, cells[entries] - first * width, values[entries])
             yield DataSet(features.view(stop - first, width), batch.targets, batch.weights)
 
     def _sent(self, values: NDArray[Any]) -> torch.Tensor:

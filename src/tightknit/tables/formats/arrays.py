@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.limits import check_limit
+from tightknit.runtime.checks import check_limit
 from tightknit.tables.formats.typed import cells_of
 from tightknit.tables.sheet import Cells, Sheet
 

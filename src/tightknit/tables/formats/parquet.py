@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tightknit.core.overlap import ahead
+from tightknit.runtime.threads import ahead
 from tightknit.tables.formats.typed import cells_of
 from tightknit.tables.sheet import PANDAS_INDEX, NoRowsError, Portion, Sheet, tidy
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from tightknit.core.checks import suggestion
+from tightknit.runtime.diagnostics import suggestion
 from tightknit.tables.formats.typed import text_of
 from tightknit.tables.grid import HEAD, sheets_of
 from tightknit.tables.layout import Record

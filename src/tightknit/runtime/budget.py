@@ -1,15 +1,17 @@
 """How a limit on memory is shared out."""
 
 import re
-import warnings
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from tightknit.runtime.checks import refuse_setting
+from tightknit.runtime.diagnostics import InputError, Option, warn
+
 SAMPLE_ROWS = 100_000  # enough for any quantile that we take, and for validation
 
 _LEAST_SAMPLE_ROWS = 1000
-_LIBRARIES = 500e6  # Python, NumPy, SciPy, scikit-learn, LLVM, DuckDB and Arrow
+_LIBRARIES = 500e6  # Python, NumPy, SciPy, scikit-learn, LLVM and Arrow
 _LEAST_ROOM = 100e6
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+) ?([KMGT]?)(I?)B?")
 
@@ -27,16 +29,16 @@ class Budget:
         if isinstance(size, str) and (match := _SIZE.fullmatch(size.strip().upper())):
             limit = float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " ")
         if not 1e6 <= limit < 1e18:
-            raise ValueError(f"max_memory must be a size such as 800MB or 4GB; got {size!r}.")
+            refuse_setting("max_memory", "be a size such as 800MB or 4GB", size)
         return cls(limit)
 
     def warn_if_small(self) -> None:
         if self.limit < _LIBRARIES + _LEAST_ROOM:
-            warnings.warn(
-                f"max_memory is {self.limit / 1e6:,.0f} MB, but with Python and its libraries a "
+            warn(
+                Option("max_memory"),
+                f" is {self.limit / 1e6:,.0f} MB, but with Python and its libraries a "
                 f"run takes up to {(_LIBRARIES + _LEAST_ROOM) / 1e6:,.0f} MB. It will use the "
                 "least that it can.",
-                stacklevel=4,
             )
 
     @property
@@ -57,10 +59,11 @@ class Budget:
     def check_resident(self, n_bytes: int) -> None:
         """What stays throughout: the encoded sample, the weights and the solver's state."""
         if n_bytes > self._room / 2:
-            raise ValueError(
-                f"The network and the encoded sample need a max_memory of about "
-                f"{(_LIBRARIES + 2.2 * n_bytes) / 1e6:,.0f}MB. Raise it, or use fewer members, "
-                "narrower layers or fewer columns."
+            raise InputError(
+                "The network and the encoded sample need a ",
+                Option("max_memory"),
+                f" of about {(_LIBRARIES + 2.2 * n_bytes) / 1e6:,.0f}MB. Raise it, or use fewer "
+                "members, narrower layers or fewer columns.",
             )
 
     @property

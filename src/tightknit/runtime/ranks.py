@@ -27,11 +27,11 @@ class Ranks:
 
     def require_same(self, values: dict[str, Any]) -> None:
         first, *others = self.gathered(values)
-        for rank, own in enumerate(others, 1):
-            for name in (name for name in first | own if first.get(name) != own.get(name)):
+        for rank, other in enumerate(others, 1):
+            for name in (name for name in first | other if first.get(name) != other.get(name)):
                 raise ValueError(
                     f"The ranks differ in {name}: rank 0 has {first.get(name)!r}, "
-                    f"and rank {rank} has {own.get(name)!r}."
+                    f"and rank {rank} has {other.get(name)!r}."
                 )
 
 

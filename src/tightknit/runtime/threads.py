@@ -8,17 +8,21 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, cached_property
 from importlib import import_module
 from numbers import Integral
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
 from threadpoolctl import ThreadpoolController
 
-from tightknit.core.signals import deferring_signals
+from tightknit.runtime.checks import refuse_setting
+from tightknit.runtime.signals import deferring_signals
+
+T = TypeVar("T")
 
 
 @cache
@@ -30,7 +34,7 @@ def _usable_cores() -> int:
 def resolve_threads(n_jobs: Any = None) -> int:
     """None is every core that the process may use, and -1, -2, ... count back from that."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise ValueError(f"n_jobs must be a whole number other than 0, or None; got {n_jobs!r}.")
+        refuse_setting("n_jobs", "be a whole number other than 0, or None", n_jobs)
     wanted = -1 if n_jobs is None else int(n_jobs)
     if wanted > 0:
         return wanted
@@ -123,6 +127,15 @@ def run_together(task: Callable[[int], None], n_threads: int, cancel: Callable[[
             while running:
                 time.sleep(0.001)
         raise
+
+
+def ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, of which none may be None. Each is made on another thread, one early."""
+    with ThreadPoolExecutor(1, "tightknit-reader") as reader:
+        coming = reader.submit(lambda: next(items, None))
+        while (item := coming.result()) is not None:
+            coming = reader.submit(lambda: next(items, None))
+            yield item
 
 
 def _free_cached_properties() -> None:

@@ -1,23 +1,21 @@
 """Mini-batch steps in plain array code. No step reads a result back, so a GPU never waits."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.backends.reference.network import ArrayNetwork
 from tightknit.core.architecture import Key
 from tightknit.core.arrays import Array
 from tightknit.core.backend import Batches, Stepping, StepSums
 from tightknit.core.data import DataSet
 from tightknit.core.dropout import Dropout
 
-if TYPE_CHECKING:
-    from tightknit.backends.reference import Reference
-
 
 class ReferenceStepper:
-    def __init__(self, net: "Reference", stepping: Stepping) -> None:
+    def __init__(self, net: ArrayNetwork, stepping: Stepping) -> None:
         factors, self._net, self._stepping = stepping.factors, net, stepping
 
         def per_parameter(number_of: Callable[[Key], float]) -> Array:
@@ -38,8 +36,8 @@ class ReferenceStepper:
                 self._state[0], rows, dropout if self._stepping.dropout else None
             )
             if exchange := self._stepping.exchange:
-                exchange(everyones := net.on_host(gradient).copy())
-                gradient = net.array(everyones)
+                exchange(summed := net.on_host(gradient).copy())
+                gradient = net.array(summed)
             sums += [total, self._update(gradient, step, rows)]
         return StepSums(*net.on_host(net.xp.stack(sums)).astype(np.float64).reshape(-1, 2).T.copy())
 

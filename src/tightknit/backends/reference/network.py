@@ -1,10 +1,10 @@
-"""The mathematics in plain array code: the page to read, and the oracle for every kernel.
+"""A network's forward pass, loss and backpropagation, in plain array code.
 
 It uses the array API alone. Rows are rows here, so a layer computes s = z W + b with W shaped
 (inputs, outputs).
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -13,12 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.backends.reference_curvature import ReferenceCurvature, jacobian
-from tightknit.backends.reference_steps import ReferenceStepper
 from tightknit.core.activations import ACTIVATIONS
 from tightknit.core.architecture import Architecture, Key
 from tightknit.core.arrays import Array, Namespace
-from tightknit.core.backend import WORK_AT_A_TIME, Depth, Stepping
 from tightknit.core.data import DataSet, dense
 from tightknit.core.dropout import N_LEVELS, Dropout, row_keys, unit_draws
 from tightknit.core.losses import Loss
@@ -33,13 +30,15 @@ class Forward(NamedTuple):
     unscaled: Array  # the first layer's inputs, before their learned scale
     inputs: list[Array]  # z, for each layer
     sums: list[Array]  # s, for each hidden layer
-    slopes: list[Array]  # dz/ds, for each hidden layer
+    derivatives: list[Array]  # dz/ds, for each hidden layer
     gaps: list[Array]  # dz/d(mix), for each hidden layer that has a mix
     scores: Array  # the last layer's s
 
 
 @dataclass(frozen=True)
-class Reference:
+class ArrayNetwork:
+    """A network and a loss, computed in the array namespace `xp`."""
+
     architecture: Architecture
     loss: Loss
     dtype: np.dtype[Any]
@@ -54,23 +53,30 @@ class Reference:
         xp = self.xp
         unscaled = self._embed(p, x)
         z = unscaled * p["scale", 0] if self.architecture.scaled else unscaled
-        inputs, sums, slopes, gaps = [z], [], [], []
+        inputs, sums, derivatives, gaps = [z], [], [], []
         for layer, name in enumerate(self.architecture.activations):
             s = z @ p["weights", layer] + p.get(("bias", layer), 0.0)
             z = ACTIVATIONS[name].value(xp, s)
-            slope = ACTIVATIONS[name].slope(xp, s, z)
+            derivative = ACTIVATIONS[name].derivative(xp, s, z)
             if self.architecture.mixed:
                 gaps.append(z - s)
-                z, slope = s + p["mix", layer] * gaps[-1], 1 + p["mix", layer] * (slope - 1)
+                z, derivative = (
+                    s + p["mix", layer] * gaps[-1],
+                    1 + p["mix", layer] * (derivative - 1),
+                )
             if dropout:
                 mask = self._dropout_mask(dropout, layer, z)
-                z, slope, gaps[layer:] = z * mask, slope * mask, [g * mask for g in gaps[layer:]]
+                z, derivative, gaps[layer:] = (
+                    z * mask,
+                    derivative * mask,
+                    [g * mask for g in gaps[layer:]],
+                )
             inputs.append(z)
             sums.append(s)
-            slopes.append(slope)
+            derivatives.append(derivative)
         last = self.architecture.n_layers - 1
         scores = z @ p["weights", last] + p.get(("bias", last), 0.0)
-        return Forward(x, unscaled, inputs, sums, slopes, gaps, scores)
+        return Forward(x, unscaled, inputs, sums, derivatives, gaps, scores)
 
     def backward(self, p: dict[Key, Array], forward: Forward, delta: Array) -> Array:
         """Backpropagation: from the derivative in the last layer's s to the one in theta."""
@@ -83,27 +89,27 @@ class Reference:
                 delta = delta @ p["weights", layer].T
                 if self.architecture.mixed:
                     gradient["mix", layer - 1] = xp.sum(delta * forward.gaps[layer - 1], axis=0)
-                delta = delta * forward.slopes[layer - 1]
+                delta = delta * forward.derivatives[layer - 1]
         if self.architecture.scaled or self.architecture.lookups:
             gradient |= self._input_gradients(p, forward, delta @ p["weights", 0].T)
         return self.pack(gradient)
 
     def losses(self, s: Array, y: Array) -> tuple[Array, Array]:
         """Each output's term of each row's loss, and the loss's derivative in s."""
-        xp, numbers = self.xp, self.loss_numbers
-        if self.loss.name == "cross_entropy":
+        xp, p = self.xp, self.loss_parameters
+        if self.loss.targets == "classes":
             if y.shape[1] == 1:
                 y = xp.astype(xp.astype(y, xp.int64) == self._count_to(s.shape[1]), s.dtype)
-            y = (1 - numbers) * y + numbers / s.shape[1]
+            y = (1 - p) * y + p / s.shape[1]
             log_z = self._log_softmax(s)
             return -y * log_z, xp.exp(log_z) - y
         output = self.loss.chained_output(self.architecture.output)
         u = self.apply_output(output, s)
-        terms = self.loss.formula.value(xp, u, y, numbers)
-        slope = self.loss.formula.slope(xp, u, y, numbers)
+        terms = self.loss.value(xp, u, y, p)
+        derivative = self.loss.derivative(xp, u, y, p)
         if output == "softmax":
-            return terms, u * (slope - xp.sum(u * slope, axis=1, keepdims=True))
-        return terms, slope * ACTIVATIONS[output].slope(xp, s, u)
+            return terms, u * (derivative - xp.sum(u * derivative, axis=1, keepdims=True))
+        return terms, derivative * ACTIVATIONS[output].derivative(xp, s, u)
 
     def apply_output(self, output: str, s: Array) -> Array:
         if output == "softmax":
@@ -159,11 +165,11 @@ class Reference:
         for role, positions, inputs, width in self.architecture.lookups:
             x = forward.features[:, positions]
             if role == "levels":
-                own = xp.reshape(delta[:, inputs], (x.shape[0] * x.shape[1], width))
-                gradient[role, 0] = self.sums_by_index(own, self._levels(x), p[role, 0].shape[0])
+                deltas = xp.reshape(delta[:, inputs], (x.shape[0] * x.shape[1], width))
+                gradient[role, 0] = self.sums_by_index(deltas, self._levels(x), p[role, 0].shape[0])
             else:
-                own = _swapped(xp, xp.reshape(delta[:, inputs], (*x.shape, width)))
-                gradient[role, 0] = _swapped(xp, self._shares(x).mT @ own)
+                deltas = _swapped(xp, xp.reshape(delta[:, inputs], (*x.shape, width)))
+                gradient[role, 0] = _swapped(xp, self._shares(x).mT @ deltas)
         return gradient
 
     def _levels(self, positions: Array) -> Array:
@@ -190,7 +196,7 @@ class Reference:
     # Constants are kept, since a step that sent one to a GPU would have to wait for it.
 
     @cached_property
-    def loss_numbers(self) -> Array:
+    def loss_parameters(self) -> Array:
         return self.array(self.loss.per_output(self.architecture.widths[-1]))
 
     @cached_property
@@ -217,58 +223,6 @@ class Reference:
         chosen = self._count_to(n_sums)[:, None] == indices
         return self.xp.astype(chosen, values.dtype) @ values
 
-    # The rest is the interface of core/backend.py.
-
-    def predictor(self, theta: Array, depth: Depth) -> "ReferencePredictor":
-        return ReferencePredictor(self, self.unpack(self.array(np.array(theta))), depth)
-
-    def loss_sum(self, theta: Array, data: DataSet) -> float:
-        p = self.unpack(self.array(theta))
-        totals = [self._sum(self.forward(p, own.features), own)[0] for own in self.pieces(data)]
-        return float(self.on_host(self.xp.stack(totals)).sum(dtype=np.float64))
-
-    def loss_sum_and_gradient(self, theta: Array, data: DataSet) -> tuple[float, Array]:
-        theta, totals, gradient = self.array(theta), [], 0.0
-        for piece in self.pieces(data):
-            total, own = self.sum_and_gradient(theta, piece)
-            totals.append(total)
-            gradient = gradient + own
-        total = self.on_host(self.xp.stack(totals)).sum(dtype=np.float64)
-        return float(total), self.on_host(gradient)
-
-    def curvature(self, theta: Array, data: DataSet, exact: bool) -> Callable[[Array], Array]:
-        p = self.unpack(self.array(np.array(theta)))
-        multiply = ReferenceCurvature(self, p, data.converted(self.array), exact)
-        return lambda direction: self.on_host(multiply(self.array(direction)))
-
-    def jacobian(self, theta: Array, features: Array) -> NDArray[Any]:
-        return self.on_host(jacobian(self, self.unpack(self.array(theta)), self.array(features)))
-
-    def stepper(self, stepping: Stepping) -> ReferenceStepper:
-        return ReferenceStepper(self, stepping)
-
-    def steps_at_a_time(self, work: int) -> int:
-        return max(1, WORK_AT_A_TIME // work)
-
 
 def _swapped(xp: Namespace, values: Array) -> Array:
     return xp.permute_dims(values, (1, 0, 2))
-
-
-@dataclass(frozen=True)
-class ReferencePredictor:
-    net: Reference
-    parameters: dict[Key, Array]
-    depth: Depth
-
-    def __call__(self, features: Array) -> NDArray[Any]:
-        rows = DataSet(features, np.empty((features.shape[0], 0)))
-        pieces = self.net.pieces(rows, again=False)
-        return np.concatenate([self.net.on_host(self._results(own.features)) for own in pieces])
-
-    def _results(self, x: Array) -> Array:
-        forward = self.net.forward(self.parameters, x)
-        if self.depth == "features":
-            return forward.inputs[-1]
-        output = self.net.architecture.output if self.depth == "outputs" else "identity"
-        return self.net.apply_output(output, forward.scores)

@@ -4,21 +4,17 @@ A product with v is the rate at which the gradient changes as theta moves along 
 1994). Each `moved_x` below is the rate at which x changes.
 """
 
-from typing import TYPE_CHECKING
-
+from tightknit.backends.reference.network import ArrayNetwork
 from tightknit.core.activations import ACTIVATIONS
 from tightknit.core.architecture import Key
 from tightknit.core.arrays import Array
 from tightknit.core.data import DataSet
 
-if TYPE_CHECKING:
-    from tightknit.backends.reference import Reference
-
 
 class ReferenceCurvature:
     """Multiplies by the Hessian of the weighted sum of losses or, unless `exact`, by sum J'BJ."""
 
-    def __init__(self, net: "Reference", p: dict[Key, Array], rows: DataSet, exact: bool) -> None:
+    def __init__(self, net: ArrayNetwork, p: dict[Key, Array], rows: DataSet, exact: bool) -> None:
         self._net, self._p, self._exact, self._targets = net, p, exact, rows.targets
         self._forward = forward = net.forward(p, rows.features)
         self._weights = 1.0 if rows.weights is None else rows.weights[:, None]
@@ -27,23 +23,23 @@ class ReferenceCurvature:
         # The ordinary way back, which the Hessian differentiates.
         last = net.architecture.n_layers - 1
         self._deltas = {last: self._weights * net.losses(forward.scores, self._targets)[1]}
-        self._bends = {}
+        self._curvatures = {}
         for layer in reversed(range(last)):
             activation = ACTIVATIONS[net.architecture.activations[layer]]
             in_z = self._deltas[layer + 1] @ p["weights", layer + 1].T
-            self._deltas[layer] = in_z * forward.slopes[layer]
+            self._deltas[layer] = in_z * forward.derivatives[layer]
             s, z = forward.sums[layer], forward.inputs[layer + 1]
-            self._bends[layer] = in_z * activation.bend(net.xp, s, z)
+            self._curvatures[layer] = in_z * activation.second_derivative(net.xp, s, z)
 
     def __call__(self, direction: Array) -> Array:
         net, p, forward, xp = self._net, self._p, self._forward, self._net.xp
         v, n_layers = net.unpack(direction), net.architecture.n_layers
         moved_z, moved_s = [xp.zeros_like(forward.inputs[0])], []
         for layer in range(n_layers):
-            own = forward.inputs[layer] @ v["weights", layer] + v.get(("bias", layer), 0.0)
-            moved_s.append(own + moved_z[layer] @ p["weights", layer])
+            direct = forward.inputs[layer] @ v["weights", layer] + v.get(("bias", layer), 0.0)
+            moved_s.append(direct + moved_z[layer] @ p["weights", layer])
             if layer < n_layers - 1:
-                moved_z.append(forward.slopes[layer] * moved_s[layer])
+                moved_z.append(forward.derivatives[layer] * moved_s[layer])
 
         moved_delta = self._weights * self._through_loss(moved_s[-1])
         if not self._exact:
@@ -55,8 +51,8 @@ class ReferenceCurvature:
             product["bias", layer] = xp.sum(moved_delta, axis=0)
             if layer > 0:
                 in_z = moved_delta @ p["weights", layer].T + delta @ v["weights", layer].T
-                bent = self._bends[layer - 1] * moved_s[layer - 1]
-                moved_delta = in_z * forward.slopes[layer - 1] + bent
+                bent = self._curvatures[layer - 1] * moved_s[layer - 1]
+                moved_delta = in_z * forward.derivatives[layer - 1] + bent
         return net.pack(product)
 
     def _through_loss(self, moved: Array) -> Array:
@@ -64,20 +60,21 @@ class ReferenceCurvature:
         net, xp, s, y = self._net, self._net.xp, self._forward.scores, self._targets
         if net.architecture.output == "softmax":
             z = net.apply_output("softmax", s)
-            bends = z if net.loss.name == "cross_entropy" else 2 * z * z
-            if self._exact and net.loss.name == "squared":
-                bends = bends + net.losses(s, y)[1]
-            terms = bends * (moved - xp.sum(z * moved, axis=1, keepdims=True))
+            curvatures = z if net.loss.targets == "classes" else 2 * z * z
+            if self._exact and net.loss.is_least_squares:
+                curvatures = curvatures + net.losses(s, y)[1]
+            terms = curvatures * (moved - xp.sum(z * moved, axis=1, keepdims=True))
             return terms - z * xp.sum(terms, axis=1, keepdims=True)
         output = ACTIVATIONS[net.loss.chained_output(net.architecture.output)]
-        u, numbers = output.value(xp, s), net.loss_numbers
-        bends = net.loss.formula.bend(xp, u, y, numbers) * output.slope(xp, s, u) ** 2
+        u = output.value(xp, s)
+        loss, point = net.loss, (xp, u, y, net.loss_parameters)
+        curvatures = loss.second_derivative(*point) * output.derivative(xp, s, u) ** 2
         if self._exact:
-            bends = bends + net.loss.formula.slope(xp, u, y, numbers) * output.bend(xp, s, u)
-        return bends * moved
+            curvatures = curvatures + loss.derivative(*point) * output.second_derivative(xp, s, u)
+        return curvatures * moved
 
 
-def jacobian(net: "Reference", p: dict[Key, Array], features: Array) -> Array:
+def jacobian(net: ArrayNetwork, p: dict[Key, Array], features: Array) -> Array:
     """Backpropagation from each output in turn, with nothing summed over the rows."""
     xp, architecture, forward = net.xp, net.architecture, net.forward(p, features)
     s, n_rows = forward.scores, features.shape[0]
@@ -88,12 +85,12 @@ def jacobian(net: "Reference", p: dict[Key, Array], features: Array) -> Array:
         if architecture.output == "softmax":
             delta = z[:, k : k + 1] * (unit - z)
         else:
-            delta = unit * ACTIVATIONS[architecture.output].slope(xp, s, z)
+            delta = unit * ACTIVATIONS[architecture.output].derivative(xp, s, z)
         parts: dict[Key, Array] = {}
         for layer in reversed(range(architecture.n_layers)):
             outer = forward.inputs[layer][:, :, None] * delta[:, None, :]
             parts["weights", layer], parts["bias", layer] = xp.reshape(outer, (n_rows, -1)), delta
             if layer > 0:
-                delta = (delta @ p["weights", layer].T) * forward.slopes[layer - 1]
+                delta = (delta @ p["weights", layer].T) * forward.derivatives[layer - 1]
         per_output.append(xp.concat([parts[key] for key in architecture.parts], axis=1))
     return xp.stack(per_output, axis=1)

@@ -25,7 +25,11 @@ def catching_signals() -> Iterator[None]:
         yield
         return
     usual = {number: signal.getsignal(number) for number in _SIGNALS}
-    usual = {number: own for number, own in usual.items() if own not in (None, signal.SIG_IGN)}
+    usual = {
+        number: handler
+        for number, handler in usual.items()
+        if handler not in (None, signal.SIG_IGN)
+    }
     _state.is_catching, _state.was_terminated = True, False
     try:
         for number in usual:
@@ -58,7 +62,9 @@ def deferring_signals() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    usual = {number: own for number in _SIGNALS if callable(own := signal.getsignal(number))}
+    usual = {
+        number: handler for number in _SIGNALS if callable(handler := signal.getsignal(number))
+    }
     arrived: dict[int, Any] = {}
     try:
         for number in usual:

@@ -14,7 +14,7 @@ from tightknit.core.embeddings import Lookup
 from tightknit.kernels import inputs, products, rows
 
 
-class Entrance:
+class InputLayer:
     def __init__(self, layout: Layout, programs: Programs, parameters: dict[Key, Buffer]) -> None:
         self._layout, self._architecture = layout, layout.architecture
         self._programs, self._add = programs, programs.each_block.add

@@ -1,0 +1,86 @@
+"""What every planned program needs to know: the layout, the CPU, and how to share out work."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.cpu.memory import Buffer, Layout
+from tightknit.backends.cpu.passes import Pass
+from tightknit.backends.cpu.sources import DataBuffers
+from tightknit.backends.cpu.team import Team
+from tightknit.core.architecture import Architecture
+from tightknit.core.losses import Loss
+from tightknit.kernels.targets import current_target
+
+Plan = TypeVar("Plan")
+
+# Work is counted in multiply-adds of the forward pass.
+_WORK_TO_WAKE_A_THREAD = 4_000_000
+_WORK_BETWEEN_INTERRUPTS = 1_000_000_000  # compiled code cannot see Ctrl-C
+BLOCK_ROWS = 192
+
+
+class Plans:
+    """Each caller takes a plan for itself and puts it back, so that threads never share one."""
+
+    def __init__(self) -> None:
+        self._idle: dict[Hashable, list[Any]] = {}
+
+    @contextmanager
+    def borrowed(self, make: Callable[..., Plan], owner: Any, *key: Hashable) -> Iterator[Plan]:
+        idle = self._idle.setdefault((make, key), [])
+        try:
+            plan = idle.pop()
+        except IndexError:
+            plan = make(owner, *key)
+        yield plan
+        idle.append(plan)
+
+
+class Planner:
+    block_rows = BLOCK_ROWS
+
+    def __init__(
+        self, architecture: Architecture, loss: Loss, dtype: np.dtype[Any], max_threads: int
+    ) -> None:
+        self.architecture, self.loss, self.dtype = architecture, loss, dtype
+        self.max_threads = max_threads
+        self.target = current_target()
+        self.layout = Layout(architecture, dtype, self.target.vector_bytes // dtype.itemsize)
+        self._plans = Plans()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.architecture, self.loss, self.dtype, self.max_threads)
+
+    def threads_for(self, n_rows: int, row_work: int, least: int = _WORK_TO_WAKE_A_THREAD) -> int:
+        return max(1, min(self.max_threads, n_rows, n_rows * row_work // least))
+
+    def spans(self, n_rows: int, row_work: int, n_threads: int) -> Iterator[tuple[int, int]]:
+        """Runs of rows, each short enough that Ctrl-C is soon seen."""
+        length = n_threads * max(BLOCK_ROWS, _WORK_BETWEEN_INTERRUPTS // row_work)
+        return ((first, min(first + length, n_rows)) for first in range(0, n_rows, length))
+
+    def new_pass(
+        self,
+        theta: NDArray[Any],
+        data: DataBuffers,
+        most_rows: int = BLOCK_ROWS,
+        room: Callable[[int], Buffer] | None = None,
+    ) -> Pass:
+        return Pass(self.layout, self.target, min(most_rows, BLOCK_ROWS), theta, data, room)
+
+    def summed(
+        self, team: Team, n_rows: int, row_work: int, planes: NDArray[Any] | None
+    ) -> tuple[float, Any]:
+        """Runs over all the rows. Returns the loss, and the sum of the threads' planes."""
+        loss, total = 0.0, None
+        for first, stop in self.spans(n_rows, row_work, team.n_threads):
+            team.clear_gradients()
+            team.run_rows(first, stop)
+            loss += team.loss
+            if planes is not None:
+                total = planes.sum(axis=0) if total is None else total + planes.sum(axis=0)
+        return loss, None if total is None else self.layout.unpack(total)

@@ -1,0 +1,1 @@
+"""The mathematics in plain array code: the oracle for every kernel. Start at `network.py`."""

@@ -1,0 +1,1 @@
+"""What any part may need from the process: threads, signals, files, memory and messages."""

@@ -1,0 +1,74 @@
+"""Checks on settings, sizes and optional packages, with messages that say what is allowed."""
+
+import math
+from collections.abc import Iterable
+from importlib.util import find_spec
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+from tightknit.runtime.diagnostics import InputError, Option, suggestion
+
+# Input past these sizes is refused before any memory is taken for it.
+LIMITS = {
+    "columns": 10_000_000,
+    "classes": 100_000,
+    "categories in one column": 10_000_000,
+    "parameters in one network": 1_000_000_000,
+    "members": 1000,
+}
+_EXTRAS = {
+    "gpu": ("torch", "array_api_compat"),
+    "mpi": ("mpi4py",),
+    "onnx": ("onnx",),
+    "report": ("jinja2", "matplotlib"),
+}
+
+
+def refuse_setting(setting: str, rule: str, value: Any, advice: str = "") -> NoReturn:
+    """`setting` is its name, or a phrase that ends in it, such as "each of quantiles"."""
+    phrase, space, name = setting.rpartition(" ")
+    raise InputError(phrase + space, Option(name), f" must {rule}; got {value!r}.{advice}")
+
+
+def check_choice(setting: str, value: Any, choices: Iterable[str]) -> str:
+    choices = list(choices)
+    if not isinstance(value, str) or value not in choices:
+        refuse_setting(
+            setting, f"be one of {', '.join(choices)}", value, suggestion(value, choices)
+        )
+    return value
+
+
+def check_count(setting: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        refuse_setting(setting, f"be a whole number of at least {least}", value)
+    return int(value)
+
+
+def check_number(setting: str, value: Any, *, zero: bool = False, below: float = math.inf) -> float:
+    """A number above 0 (or 0 itself, if `zero`) and under `below`."""
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (0 < number < below or (zero and number == 0)):
+        lower = "of at least 0" if zero else "above 0"
+        upper = "" if below == math.inf else f" and below {below:g}"
+        refuse_setting(setting, f"be a finite number {lower}{upper}", value)
+    return number
+
+
+def check_flag(setting: str, value: Any) -> bool:
+    if isinstance(value, str) or value not in (True, False):
+        refuse_setting(setting, "be True or False", value)
+    return bool(value)
+
+
+def check_limit(things: str, count: int, advice: str = "") -> None:
+    if count > LIMITS[things]:
+        raise ValueError(
+            f"There are {count:,} {things}, and the limit is {LIMITS[things]:,}. {advice}".rstrip()
+        )
+
+
+def require(extra: str, user: str = "This") -> None:
+    for package in _EXTRAS[extra]:
+        if find_spec(package) is None:
+            raise ModuleNotFoundError(f"{user} needs {package}: pip install 'tightknit[{extra}]'")
