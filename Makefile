@@ -20,7 +20,7 @@ test-all: test
 
 # On a machine with an NVIDIA GPU.
 test-gpu: .venv/.test
-	$(BIN)/python -m pytest -q tests/gpu --card
+	$(BIN)/python -m pytest -q tests/backends/gpu --card
 	$(BIN)/python benchmarks/gpu.py
 
 lint: .venv/.test

@@ -19,18 +19,18 @@ from joblib import Parallel, delayed
 from suite import measure, read_split, score, scored_tables, warm_up
 
 from tightknit import Classifier, Regressor
-from tightknit.models import preparation
-from tightknit.models.presets import choose_recipe
-from tightknit.models.recipe import Recipe
+from tightknit.model.recipe import Recipe
+from tightknit.training import fit
+from tightknit.training.presets import choose_recipe
 
 make_architecture = Recipe.make_architecture
 
 
 def recipe(**changes):
     def changed(*arguments):
-        return replace(choose_recipe(*arguments), **changes)
+        return choose_recipe(*arguments).changed(**changes)
 
-    return patch.object(preparation, "choose_recipe", changed)
+    return patch.object(fit, "choose_recipe", changed)
 
 
 def encoding(**changes):
@@ -38,7 +38,7 @@ def encoding(**changes):
         chosen = choose_recipe(*arguments)
         return replace(chosen, style=replace(chosen.style, **changes))
 
-    return patch.object(preparation, "choose_recipe", changed)
+    return patch.object(fit, "choose_recipe", changed)
 
 
 def network(**changes):

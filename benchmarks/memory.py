@@ -45,10 +45,10 @@ def measure(case: str) -> list[str]:
     model = Classifier(epochs=3, random_state=0).fit(X, y)._model
     peak = resident_bytes("VmHWM")
     if isinstance(X, np.ndarray):
-        given, encoded = X.nbytes, 4 * len(X) * model.architecture.n_features
+        given, encoded = X.nbytes, 4 * len(X) * model.members[0].architecture.n_features
     else:
         given = encoded = X.data.nbytes + X.indices.nbytes
-    known = given + y.nbytes, encoded, 3 * model.thetas.nbytes, libraries
+    known = given + y.nbytes, encoded, 3 * sum(m.theta.nbytes for m in model.members), libraries
     return [case, *(f"{size / 1e6:,.0f}" for size in (peak, *known, peak - sum(known)))]
 
 

@@ -24,10 +24,11 @@ from harness import (
 from scipy import sparse
 
 from tightknit import Classifier
+from tightknit.encoding.block import Style
+from tightknit.encoding.encoder import Encoder
 from tightknit.runtime.threads import resolve_threads
 from tightknit.sklearn import MLPClassifier
 from tightknit.tables.convert import as_table
-from tightknit.tables.encoder import Encoder, Style
 
 warnings.simplefilter("ignore")
 data_of = cache(Shape.data)

@@ -109,3 +109,8 @@ def recipe_case(name, dtype=np.float64, n_rows=9, n_direct=2):
     data = DataSet(np.hstack(columns).astype(dtype), targets.astype(dtype))
     theta = 0.5 * generator.normal(size=architecture.n_parameters)
     return (architecture, loss, np.dtype(dtype)), data, theta
+
+
+def weights_of(estimator):
+    """A row for each member."""
+    return np.array([member.theta for member in estimator._model.members])

@@ -6,7 +6,9 @@ from tightknit.cli import main
 
 
 def pytest_addoption(parser):
-    parser.addoption("--card", action="store_true", help="run tests/gpu on a real NVIDIA GPU")
+    parser.addoption(
+        "--card", action="store_true", help="run tests/backends/gpu on a real NVIDIA GPU"
+    )
 
 
 @pytest.fixture

@@ -30,16 +30,16 @@ if TYPE_CHECKING:
     from tightknit.estimators.classifier import Classifier
     from tightknit.estimators.loading import load
     from tightknit.estimators.regressor import Regressor
+    from tightknit.files.options import Files
     from tightknit.mathematics.minimize import Result, minimize
     from tightknit.mathematics.network import Network
     from tightknit.mathematics.objective import Objective
-    from tightknit.reading.files import Files
 
 # Imported on first use, so that `tightknit --help` loads neither LLVM nor scikit-learn.
 _HOMES = {
     "Approximation": "approximation.result",
     "Classifier": "estimators.classifier",
-    "Files": "reading.files",
+    "Files": "files.options",
     "Network": "mathematics.network",
     "Objective": "mathematics.objective",
     "Regressor": "estimators.regressor",

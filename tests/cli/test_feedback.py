@@ -13,7 +13,7 @@ from cases import PENGUINS
 from sklearn.metrics import accuracy_score
 
 import tightknit
-from tightknit.models import progress
+from tightknit.training import progress
 
 QUICK = ["--hidden", "16", "--epochs", "15", "--n-members", "2", "--threads", "1"]
 MODEL = "model.safetensors"
@@ -50,7 +50,7 @@ def crossed(run):
 
 def test_the_summary_and_the_importances_tell_signal_from_noise(run, crossed):
     trained = run("train", "crossed.csv", "--target", "y", "--preset", "fast", "--report", "r.html")
-    results = tightknit.load(MODEL)._model.appraisal["results"]
+    results = tightknit.load(MODEL)._model.held_out_scores
     assert results["network"]["r2"] > 0.9 and results["linear"]["r2"] < 0.05
     assert results["constant"]["rmse"] == pytest.approx(crossed.y.std(ddof=0), rel=1e-4)
     summary = re.search(r"On 1,500 held-out rows:\n(.*\n){4}", trained.err)[0]
@@ -62,7 +62,7 @@ def test_the_summary_and_the_importances_tell_signal_from_noise(run, crossed):
 
 def test_the_linear_rival_is_a_good_one(run, frame):
     run("train", "data.csv", "--target", "amount", *QUICK, "--validation", "data.csv")
-    assert tightknit.load(MODEL)._model.appraisal["results"]["linear"]["r2"] > 0.99
+    assert tightknit.load(MODEL)._model.held_out_scores["linear"]["r2"] > 0.99
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from cases import assert_close, smooth_table
 from sklearn.metrics import roc_auc_score
 
-from tightknit import Classifier, Regressor
+from tightknit import Classifier, DataWarning, Regressor
 from tightknit.solvers.minibatch import MiniBatchRun
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -88,7 +88,9 @@ def test_a_row_of_weight_zero_is_absent(preset):
 def test_a_class_with_one_row_stays_in_training(seed):
     features, labels = np.vstack([X, [0, 0, 0, 9]]), np.append(X[:, 0] > 0, 2)
     model = Classifier(preset="plain", validation_fraction=0.5, random_state=seed)
-    assert model.fit(features, labels).predict_proba(features[-1:])[0, 2] > 0.2
+    with pytest.warns(DataWarning, match="Column 0 alone"):
+        model.fit(features, labels)
+    assert model.predict_proba(features[-1:])[0, 2] > 0.2
 
 
 def test_partial_fit_carries_its_state_on_and_applies_or_refuses_a_change():

@@ -9,11 +9,11 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 import tightknit
 import tightknit.sklearn
-from tightknit.cli.commands import app
+from tightknit.cli.app import app
 from tightknit.core.activations import OUTPUTS
 from tightknit.core.losses import LOSSES
 from tightknit.core.schedules import SCHEDULES
-from tightknit.models.settings import PRESETS
+from tightknit.model.settings import PRESETS
 from tightknit.solvers.catalogue import OPTIONS
 
 LISTED = Path(__file__).with_name("public.txt")

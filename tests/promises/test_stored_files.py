@@ -2,20 +2,21 @@
 
 import json
 import pickletools
+import re
 import shutil
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
-import safetensors.numpy
 from numpy.testing import assert_allclose
 from promises.stored import NEW, QUESTIONS
 
 from tightknit import load
-from tightknit.models import presets, storage
+from tightknit.model import storage
+from tightknit.runtime.records import RECORDS
+from tightknit.training import presets
 
 HERE = Path(__file__).parent
-FOLDERS = [HERE / f"format_{number}" for number in range(1, storage.FORMAT_VERSION + 1)]
+FOLDERS = sorted(HERE.glob("format_*"))
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
@@ -50,14 +51,19 @@ def test_pickles_name_no_private_module(answers):
         assert ours in ({"tightknit"}, {"tightknit.sklearn"}), path
 
 
-def test_a_change_in_the_records_needs_a_new_format():
-    found = {}
+def test_every_earlier_format_has_its_fixtures():
+    earlier = {f"format_{number}" for number in range(1, storage.FORMAT_VERSION)}
+    assert earlier <= {folder.name for folder in FOLDERS}
 
-    def note(entry):
-        if "record" in entry:
-            found[entry["record"]] = set(entry["fields"])
-        return entry
 
-    for path in FOLDERS[-1].glob("*.safetensors"):
-        json.loads(safetensors.numpy.load_file(path)["description"].tobytes(), object_hook=note)
-    assert found == {name: {f.name for f in fields(k)} for name, k in storage._RECORDS.items()}
+def test_what_was_migrated_can_be_stored_again(answers):
+    for name in (name for name in QUESTIONS if name.endswith(".safetensors")):
+        load(name).save(name)
+        assert_allclose(QUESTIONS[name](name), answers[name], rtol=1e-4, atol=1e-5)
+    assert set(load("from_file.safetensors").baseline_scores_) == {"linear", "constant"}
+
+
+def test_the_manual_lists_every_record_and_field():
+    page = (HERE.parents[1] / "docs" / "model-files.md").read_text("utf-8")
+    rows = re.findall(r"^\| `(\w+)` \| `([\w ]+)` \|", page, re.MULTILINE)
+    assert dict(rows) == {name: " ".join(names) for name, (_, names) in RECORDS.items()}

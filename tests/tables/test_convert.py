@@ -11,9 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from tightknit.tables.columns import columns_of
-from tightknit.tables.convert import as_table, select, take
-from tightknit.tables.table import Categories, Schema
+from tightknit.tables.convert import as_table
+from tightknit.tables.table import Categories, Schema, Table
 
 DAY = 86_400.0
 PLUS_TWO = dt.timezone(dt.timedelta(hours=2))
@@ -48,7 +47,7 @@ def cells(table):
         [column.labels[code] if code >= 0 else None for code in column.codes]
         if isinstance(column, Categories)
         else [None if np.isnan(value) else value for value in column]
-        for _, column in columns_of(table)
+        for _, column in table.columns()
     ]
 
 
@@ -58,7 +57,7 @@ def test_every_frame_reads_every_type(make, gap):
     table = as_table(make({name: given + gap for name, (given, _, _) in COLUMNS.items()}))
     assert table.schema == Schema(tuple(kind for _, kind, _ in COLUMNS.values()), tuple(COLUMNS))
     assert cells(table) == [read + gap for _, _, read in COLUMNS.values()]
-    backwards = select(table, list(COLUMNS)[::-1])
+    backwards = Table.of(table.columns()[::-1], list(COLUMNS)[::-1])
     assert cells(as_table(backwards, table.schema)) == cells(table)
 
 
@@ -169,14 +168,12 @@ def test_bad_input_names_its_cause(X, schema, error, message):
         as_table(X, schema)
 
 
-def test_take_and_select():
+def test_take():
     table = as_table(pd.DataFrame({"a": [1, 2, 3], "b": ["x", None, "z"], "c": [4, 5, 6]}))
-    part = take(table, [2, 1])
+    part = table.take([2, 1])
     assert cells(part) == [[3, 2], ["z", None], [6, 5]]
     assert part.categories[0].labels == ("z",)
-    assert_array_equal(take(table, np.array([True, False, False])).numbers, [[1, 4]])
-    assert select(table, ["c", 1]).schema == Schema(("number", "category"), ("c", "b"))
-    assert len(select(table, ["b"])) == 3
+    assert_array_equal(table.take(np.array([True, False, False])).numbers, [[1, 4]])
 
 
 def test_arrows_long_integers_are_rounded_like_any_others():

@@ -1,6 +1,5 @@
 """What `approximate` returns."""
 
-import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,17 +9,34 @@ from numpy.typing import ArrayLike
 from tightknit.core.array_checks import checked_vector, finite_array
 from tightknit.core.arrays import Floats
 from tightknit.mathematics.network import Network
-from tightknit.models import storage
-from tightknit.runtime.atomic_files import replacing
+from tightknit.model import storage
 from tightknit.runtime.pickling import PickledByPublicName
+
+_STORED = "network", "theta", "bounds", "max_error", "tolerance", "stop_reason"
 
 
 @dataclass(frozen=True, eq=False)
 class Approximation(PickledByPublicName):
     """A function of X. It is `network.forward(theta, X)`, in the units of the caller's function.
 
-    `max_error` is the largest error that a search within `bounds` found: measured, not proved.
-    `stop_reason` is "converged" if that is within `tolerance`, or else "time_limit" or "max_width".
+    Attributes
+    ----------
+    network : Network
+    theta : ndarray of shape (n_parameters,)
+    bounds : ndarray of shape (inputs, 2)
+    max_error : float
+        The largest error that a search within `bounds` found: measured, not proved.
+    tolerance : float
+    stop_reason : str
+        "converged" if `max_error` is within `tolerance`, or else "time_limit" or "max_width".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tightknit import approximate
+    >>> fit = approximate(lambda X: np.sin(X[:, 0]), [(0, 3)], tolerance=1e-3)
+    >>> fit([1.0, 2.0]).round(2).tolist()
+    [0.84, 0.91]
     """
 
     network: Network
@@ -37,18 +53,32 @@ class Approximation(PickledByPublicName):
             points = points[:, None]
         return np.asarray(self.network.forward(self.theta, points)[:, 0], np.float64)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one file, atomically. `tightknit.load` opens it."""
-        with replacing(path) as file:
-            file.write(self.__getstate__())
+    def save(self, path: storage.PathOrFile) -> None:
+        """Writes one file, which `tightknit.load` opens.
+
+        Parameters
+        ----------
+        path : path or binary file object
+            A write to a path is atomic.
+        """
+        storage.write(self._contents(), path)
 
     def __getstate__(self) -> bytes:
-        network = self.network
-        shape = network.widths, network.activation, network.output, network.bias
-        return storage.to_bytes({"approximation": vars(self) | {"network": shape}})
+        return storage.to_bytes(self._contents())
 
     def __setstate__(self, state: bytes) -> None:
         self.__dict__.update(vars(rebuilt(storage.from_bytes(state, "The pickle"), "The pickle")))
+
+    def _contents(self) -> dict[str, Any]:
+        values = (
+            self.network.__getstate__(),
+            self.theta,
+            self.bounds,
+            self.max_error,
+            self.tolerance,
+            self.stop_reason,
+        )
+        return {"approximation": dict(zip(_STORED, values, strict=True))}
 
 
 def rebuilt(contents: dict[str, Any], source: str) -> Approximation:
@@ -56,6 +86,6 @@ def rebuilt(contents: dict[str, Any], source: str) -> Approximation:
         stored = contents["approximation"]
         network = Network(*stored["network"])
         theta = checked_vector("theta", stored["theta"], network.n_parameters)
-        return Approximation(**stored | {"network": network, "theta": theta})
+        return Approximation(network, theta, *(stored[name] for name in _STORED[2:]))
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{source} is inconsistent: {error}") from None

@@ -46,13 +46,35 @@ def approximate(
 
     If time or width runs out, it warns, and returns the best network that it found.
 
-    Args:
-        g: a continuous function from (rows, inputs) to (rows,). It is called within the bounds.
-        bounds: (low, high) for each input.
-        tolerance: the largest absolute error to allow, in g's units.
-        time_limit: in seconds. The last measurement of the error comes on top.
-        max_width: the most hidden units. The default is all that solver="lm" can take.
-        verbose: print each round's width and error on standard error.
+    Parameters
+    ----------
+    g : callable
+        A continuous function from (rows, inputs) to (rows,). It is called within the bounds.
+    bounds : array-like of shape (inputs, 2)
+        (low, high) for each input.
+    tolerance : float, default=1e-4
+        The largest absolute error to allow, in g's units.
+    time_limit : float or None, default=120
+        In seconds. The last measurement of the error comes on top.
+    max_width : int, optional
+        The most hidden units. The default is all that solver="lm" can take.
+    seed : int or None, default=0
+    n_jobs : int, optional
+        The most threads to use.
+    verbose : bool, default=False
+        Print each round's width and error on standard error.
+
+    Returns
+    -------
+    Approximation
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tightknit import approximate
+    >>> fit = approximate(lambda X: np.sin(X[:, 0]), [(0, 3)], tolerance=1e-3)
+    >>> fit.stop_reason
+    'converged'
     """
     target, tolerance = TargetFunction(g, bounds), check_number("tolerance", tolerance)
     seconds = math.inf if time_limit is None else check_number("time_limit", time_limit)

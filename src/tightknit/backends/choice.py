@@ -73,8 +73,8 @@ def unpickled_device(device: str) -> str:
 
 
 def ranks_of(comm: Any) -> Ranks:
-    if comm is None:
-        return ALONE
+    if comm is None or isinstance(comm, Ranks):
+        return comm or ALONE
     if not isinstance(comm, getattr(sys.modules.get("mpi4py.MPI"), "Intracomm", ())):
         raise TypeError(f"comm must be an mpi4py communicator, like MPI.COMM_WORLD; got {comm!r}.")
     ranks = Communicator(comm, working_clock)

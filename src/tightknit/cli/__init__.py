@@ -6,8 +6,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from tightknit.cli.commands import app
-from tightknit.cli.terminal import MISTAKES, show_warning, tell
+from tightknit.cli.app import app
+from tightknit.cli.terminal import MISTAKES, Warnings, tell, worded
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         _spare_the_collector()
     with warnings.catch_warnings():
-        warnings.showwarning = show_warning
+        warnings.showwarning = Warnings()
         try:
             app(arguments, prog_name="tightknit")
         except MISTAKES as error:
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    return f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+    return f"Out of memory. {error}" if isinstance(error, MemoryError) else worded(error)
 
 
 def _spare_the_collector() -> None:

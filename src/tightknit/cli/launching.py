@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import chain
 
 from tightknit.backends.choice import ranks_of
-from tightknit.cli.terminal import MISTAKES, show_warning
+from tightknit.cli.terminal import MISTAKES, Warnings
 from tightknit.runtime.checks import require
 from tightknit.runtime.ranks import ALONE, Ranks
 
@@ -24,21 +24,14 @@ def launched(distributed: bool) -> Iterator[Ranks]:
         raise ValueError(
             f"mpi4py found no MPI library. pip install mpich has one. {error}"
         ) from None
-    ranks, said = ranks_of(MPI.COMM_WORLD), list[str]()
-
-    def note(message: Warning | str, *_: object, **__: object) -> None:
-        said.append(str(message))
-        if ranks.rank == 0:
-            show_warning(message)
-
-    warnings.showwarning = note
+    ranks = ranks_of(MPI.COMM_WORLD)
+    warnings.showwarning = shown = Warnings(is_shown=ranks.rank == 0)
     try:
         with ranks.together():
             yield ranks
             # Most warnings are about the sample, and so the same on every rank.
-            for message in dict.fromkeys(chain(*ranks.gathered(said))):
-                if message not in said and ranks.rank == 0:
-                    show_warning(message)
+            for message in chain(*ranks.gathered(list(shown.said))):
+                shown(message)
     except MISTAKES:
         if ranks.rank > 0:
             sys.exit(2)

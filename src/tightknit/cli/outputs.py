@@ -5,13 +5,16 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from tightknit.files.options import STANDARD_INPUT, Files
 from tightknit.runtime.atomic_files import check_folder
-from tightknit.tables.formats.opening import STANDARD_INPUT
 
 
-def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
+def check_output(path: Path, inputs: Iterable[Path], tables: Iterable[Files] = ()) -> None:
     if path.exists():
-        if any(other and _is_same(path, other) for other in inputs):
+        from tightknit.files.source import Source
+
+        inputs = [*inputs, *(file for table in tables for file, _ in Source.of(table).paths)]
+        if any(_is_same(path, other) for other in inputs):
             raise ValueError(
                 f"{path} is also an input of this command. Give the output another name."
             )

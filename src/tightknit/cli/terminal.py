@@ -1,15 +1,30 @@
-"""Printing text that may come from users' files."""
+"""Printing results and messages: in the flags' terms, and safe whatever users' files hold."""
 
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
+from tightknit.runtime.diagnostics import Diagnostic, Option
+
 # The errors that get a message, and no traceback.
 MISTAKES = OSError, ValueError, FloatingPointError, ModuleNotFoundError, MemoryError
 
 # Control characters but tab and newline, and those that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+# The flags whose names are not their keywords'.
+_FLAGS = {
+    "y": "--target",
+    "X_val": "--validation",
+    "sample_weight": "--weight",
+    "groups": "--group",
+    "comm": "--distributed",
+    "n_jobs": "--threads",
+    "random_state": "--seed",
+    "C": "-C",
+}
+_NAME_A_COLUMN = "drop", "categorical", "numeric"
 
 
 def inert(text: str) -> str:
@@ -26,8 +41,29 @@ def show(result: str) -> None:
     _print(result, sys.stdout)
 
 
-def show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    tell(f"Warning: {message}")
+def flag_of(option: Option) -> str:
+    """The option as this door spells it."""
+    name, value = option
+    flag = _FLAGS.get(name) or "--" + name.replace("_", "-")
+    if value is None or value is ...:
+        return flag
+    return f"{flag} {value!r}" if name in _NAME_A_COLUMN else f"{flag} {value}"
+
+
+def worded(message: object) -> str:
+    return message.worded(flag_of) if isinstance(message, Diagnostic) else str(message)
+
+
+class Warnings:
+    """Stands in for `warnings.showwarning`, and shows each message once."""
+
+    def __init__(self, is_shown: bool = True) -> None:
+        self.said, self._is_shown = dict[str, None](), is_shown
+
+    def __call__(self, message: Warning | str, *_: object, **__: object) -> None:
+        if (text := worded(message)) not in self.said and self._is_shown:
+            tell(f"Warning: {text}")
+        self.said[text] = None
 
 
 def aligned(rows: Iterable[Sequence[str]], indent: str = "") -> str:

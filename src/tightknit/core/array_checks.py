@@ -7,26 +7,25 @@ from numpy.typing import DTypeLike, NDArray
 
 from tightknit.core.arrays import Array
 from tightknit.core.data import is_sparse
-from tightknit.core.losses import Loss
+from tightknit.runtime.diagnostics import InputError, Part
 
 _CELLS_IN_A_MASK = 1 << 18  # small enough to stay in cache
 
 
-class CellError(ValueError):
-    """For a caller that knows where the row came from."""
+class CellError(InputError):
+    """Its second part is the place, which a caller that knows the row's origin may replace."""
 
     row: int
-    finding: str  # the message, without the place
 
 
-def refuse_cells(name: str, values: NDArray[Any], bad: NDArray[np.bool_], reason: str) -> None:
+def refuse_cells(name: str, values: NDArray[Any], bad: NDArray[np.bool_], *reason: Part) -> None:
     """Raises an error that names the first bad cell, if there is one."""
     if bad.any():
         where = np.unravel_index(np.argmax(bad), bad.shape)
         place = f"row {where[0]}" + (f", column {where[1]}" if values[0].size > 1 else "")
         shown = str(values[where]).replace("nan", "NaN")
-        error = CellError(f"{name} has {shown} in {place}, but {reason}.")
-        error.row, error.finding = int(where[0]), f"{name} has {shown}, but {reason}."
+        error = CellError(f"{name} has {shown}", f" in {place}", ", but ", *reason, ".")
+        error.row = int(where[0])
         raise error
 
 
@@ -108,33 +107,3 @@ def checked_weights(sample_weight: Any, n_rows: int, dtype: DTypeLike) -> NDArra
     if not weights.any():
         raise ValueError("Every sample_weight is zero; at least one weight must be non-zero.")
     return weights
-
-
-def checked_targets(Y: Any, loss: Loss, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
-    """Y in the form that `DataSet` describes, for outputs of this shape."""
-    n_rows, n_outputs = shape
-    targets = finite_array("Y", Y, dtype)
-    if targets.ndim > 2 or len(targets) != n_rows:
-        raise ValueError(f"Y must have shape {shape}, to match X; got {targets.shape}.")
-    targets = targets.reshape(n_rows, -1)
-    kind, needs = loss.targets, f"loss={loss.name!r} needs"
-    if kind == "classes" and targets.shape[1] == 1:
-        stray = (targets != np.round(targets)) | (targets < 0) | (targets >= n_outputs)
-        refuse_cells("Y", targets, stray, f"{needs} class indices from 0 to {n_outputs - 1}")
-        return targets
-    if loss.quantiles and targets.shape[1] * loss.outputs_per_target == n_outputs:
-        targets = np.repeat(targets, loss.outputs_per_target, axis=1)
-    if targets.shape != shape:
-        raise ValueError(f"Y must have shape {shape}, a column an output; got {np.shape(Y)}.")
-    if kind == "signs":
-        negative = -1 if (targets == -1).any() else 0
-        stray = (targets != 1) & (targets != negative)
-        refuse_cells("Y", targets, stray, f"{needs} labels that are -1 and +1, or 0 and 1")
-        return np.where(targets == 1, 1, -1).astype(dtype)
-    if kind != "real":
-        refuse_cells("Y", targets, targets < 0, f"{needs} targets of at least 0")
-    if kind == "classes":
-        totals = targets.sum(axis=1)
-        refuse_cells("Y's sum", totals, abs(totals - 1) > 1e-5, f"{needs} rows that sum to 1")
-        return targets / totals[:, None]
-    return targets

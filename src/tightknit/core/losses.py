@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from tightknit.core.activations import sigmoid
+from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Array, Floats, Namespace, indicator
 from tightknit.runtime.checks import check_choice, check_number
 from tightknit.runtime.diagnostics import InputError, Option
@@ -46,6 +47,10 @@ class Loss:
         if not self.piecewise_linear:
             raise NotImplementedError
         return xp.zeros_like(u)
+
+    @classmethod
+    def check_targets(cls, name: str, y: Array) -> None:
+        """Refuses real targets that lie outside its domain."""
 
     def least(self, y: Floats) -> Floats:
         """The lowest term that any u gives. A deviance is twice the excess over it."""
@@ -221,6 +226,10 @@ class Poisson(Loss):
 
     def second_derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return xp.exp(u)
+
+    @classmethod
+    def check_targets(cls, name: str, y: Array) -> None:
+        refuse_cells(name, y, y < 0, Option("loss", cls.name), " needs counts of at least 0")
 
     def least(self, y: Floats) -> Floats:
         return self.value(np, np.log(np.maximum(y, 1e-30)), y, 0.0)

@@ -1,6 +1,5 @@
 """The estimator for classes and labels."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +9,11 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from tightknit.core.losses import LOSSES
-from tightknit.estimators.base import Estimator
-from tightknit.models.rows import Rows
-from tightknit.models.tasks import Classification
-from tightknit.tables.targets import Given, read_labels
+from tightknit.estimators.fitting import Estimator
+from tightknit.model.settings import ClassifierSettings
+from tightknit.model.tasks import Classification
+from tightknit.runtime.settings import documented
+from tightknit.tables.targets import Targets, read_labels
 
 
 def _gives_probabilities(estimator: "Classifier") -> bool:
@@ -24,19 +24,54 @@ def _gives_probabilities(estimator: "Classifier") -> bool:
     return output in ("softmax", "sigmoid")
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
-class Classifier(ClassifierMixin, Estimator):
+@documented
+class Classifier(ClassifierMixin, ClassifierSettings, Estimator):
     """Predicts one of two or more classes or, given columns of 0 and 1, several labels at once.
 
     Numbers, categories, booleans, dates and missing values need no preparation, and no setting
-    needs tuning. A setting left at None is filled in by the preset, and `settings_` shows what
-    was chosen. docs/estimators.md explains each one.
+    needs tuning.
 
-    >>> model = Classifier(random_state=0).fit(table, labels)  # doctest: +SKIP
-    >>> model.predict_proba(new_rows)  # doctest: +SKIP
+    Parameters
+    ----------
+    {settings}
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels in sorted order. For several labels a row, the columns' numbers.
+    scores_ : dict or None
+        The scores on held-out rows, with the keys of `evaluate`.
+    baseline_scores_ : dict
+        Those of the best constant and, after `fit(..., assess=True)`, of a linear model.
+    columns_ : dict
+        Each column's kind: "number", "boolean", "date" or "category".
+    settings_ : dict
+        The settings that were used, with the preset's choices.
+    history_ : list of dict
+        For each member and epoch, the losses and the seconds.
+    stop_reason_ : str
+        "early_stopping", "interrupted", or one of `minimize`'s.
+    target_names_ : tuple of str
+    feature_names_in_ : ndarray of str
+        Only if the columns had names.
+    n_features_in_ : int
+
+    Notes
+    -----
+    The losses are cross_entropy, logistic, hinge, squared_hinge and squared. The first two give
+    probabilities. Under the others, `decision_function` takes the place of `predict_proba`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from tightknit import Classifier
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> model = Classifier(random_state=0).fit(X, y)
+    >>> model.predict_proba(X.head()).shape
+    (5, 3)
+    >>> model.scores_["accuracy"] > 0.9
+    True
     """
-
-    class_weight: dict[Any, float] | str | None = None
 
     def partial_fit(
         self,
@@ -47,8 +82,15 @@ class Classifier(ClassifierMixin, Estimator):
     ) -> Self:
         """One epoch on these rows, at a constant learning rate.
 
-        The first call (or `fit`) settles the encoder, the network and the classes. Give it
-        `classes` if its own rows do not show them all.
+        The first call (or `fit`) settles the encoder, the network and the classes.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame
+        y : array-like of shape (rows,) or (rows, targets)
+        sample_weight : array-like of shape (rows,), optional
+        classes : array-like, optional
+            All the classes, if the first call's rows do not show them.
         """
         if isinstance(self.class_weight, str):
             raise ValueError("partial_fit sees too few rows to balance classes; give a dict.")
@@ -58,32 +100,68 @@ class Classifier(ClassifierMixin, Estimator):
         return self._partial_fit(X, y, sample_weight, classes)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """A label for each row or, for several labels, (rows, labels) of 0 and 1."""
+        """A label for each row or, for several labels, (rows, labels) of 0 and 1.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+            Columns are matched by name, if they have names and had them in training.
+        """
         choices, task = self._fitted.choices(self._scores(X)), self._task
         return choices if task.multilabel else task.classes[choices]
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """(rows, classes), in the order of `classes_`."""
+        """Each class's probability.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+            Columns are matched by name, if they have names and had them in training.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes), in the order of `classes_`
+        """
         if self._fitted.recipe.output == "softmax":
             return self._scores(X, softmax=True)
         return self._task.probabilities(self._scores(X))
 
     @available_if(_gives_probabilities)
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
-        """The logarithms of `predict_proba`, which are always finite."""
+        """The logarithms of `predict_proba`, which are always finite.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+            Columns are matched by name, if they have names and had them in training.
+        """
         return self._fitted.log_probabilities(self._scores(X))
 
     @available_if(lambda self: not _gives_probabilities(self))
     def decision_function(self, X: Any) -> NDArray[np.float64]:
-        """(rows, classes) of scores. For two classes, (rows,), positive for the second."""
+        """(rows, classes) of scores. For two classes, (rows,), positive for the second.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+            Columns are matched by name, if they have names and had them in training.
+        """
         outputs = self._fitted.decisions(self._scores(X))
         if len(self.classes_) == 2 and not self._task.multilabel:
             return outputs[:, 0] if outputs.shape[1] == 1 else outputs[:, 1] - outputs[:, 0]
         return outputs
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """The share of rows that are predicted rightly."""
+        """The share of rows that are predicted rightly.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+        y : array-like
+            With `Files`, it may name the targets.
+        sample_weight : array-like of shape (rows,), optional
+        """
         from sklearn.metrics import accuracy_score
 
         return float(
@@ -106,16 +184,5 @@ class Classifier(ClassifierMixin, Estimator):
         assert isinstance(task, Classification)
         return task
 
-    def _read_y(self, y: Any, name: str) -> Given:
+    def _read_y(self, y: Any, name: str) -> Targets:
         return read_labels(y, name)
-
-    def _find_classes(self, rows: Rows, listed: ArrayLike | None) -> Classification:
-        names, labels, _ = rows.y
-        if len(names) > 1:
-            return Classification(names, np.arange(len(names)))
-        classes = np.unique(labels if listed is None else read_labels(listed, "classes").values)
-        if len(classes) < 2:
-            raise ValueError(
-                f"y holds only one class, {classes.tolist()[0]!r}; it needs two or more."
-            )
-        return Classification(names, classes)

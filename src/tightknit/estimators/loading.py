@@ -1,25 +1,41 @@
 """Opening a model file."""
 
-import os
-from pathlib import Path
-
 from tightknit.approximation.result import Approximation, rebuilt
 from tightknit.estimators.classifier import Classifier
 from tightknit.estimators.regressor import Regressor
-from tightknit.models import storage
-from tightknit.models.model import Model
-from tightknit.models.tasks import Classification
+from tightknit.model import storage
+from tightknit.model.model import Model
+from tightknit.model.tasks import Classification
 
 
-def load(path: str | os.PathLike[str]) -> Classifier | Regressor | Approximation:
-    """What `save` wrote. No code from the file is run."""
-    contents = storage.from_bytes(Path(path).read_bytes(), os.fspath(path))
+def load(path: storage.PathOrFile) -> Classifier | Regressor | Approximation:
+    """Opens what `save` wrote, in this release or an earlier one. No code from the file is run.
+
+    Parameters
+    ----------
+    path : path or binary file object
+
+    Returns
+    -------
+    Classifier, Regressor or Approximation
+
+    Examples
+    --------
+    >>> import io
+    >>> from sklearn.datasets import load_wine
+    >>> from tightknit import Classifier, load
+    >>> file = io.BytesIO()
+    >>> Classifier(preset="plain").fit(*load_wine(return_X_y=True)).save(file)
+    >>> load(io.BytesIO(file.getvalue())).classes_.tolist()
+    [0, 1, 2]
+    """
+    contents, name = storage.read(path)
     if "approximation" in contents:
-        return rebuilt(contents, os.fspath(path))
+        return rebuilt(contents, name)
     model = contents.get("model")
-    if not (isinstance(model, Model) and isinstance(contents.get("parameters"), dict)):
-        raise ValueError(f"{os.fspath(path)} is a tightknit file, but it holds no model.")
+    if not (isinstance(model, Model) and isinstance(contents.get("settings"), dict)):
+        raise ValueError(f"{name} is a tightknit file, but it holds no model.")
     kind = Classifier if isinstance(model.task, Classification) else Regressor
-    estimator = kind().set_params(**contents["parameters"])
+    estimator = kind().set_params(**contents["settings"])
     estimator._model = model
     return estimator

@@ -1,7 +1,5 @@
 """The estimator for real numbers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,45 +7,96 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from tightknit.core.array_checks import refuse_cells
-from tightknit.core.losses import LOSSES
-from tightknit.estimators.base import Estimator
-from tightknit.tables.targets import Given, read_reals
+from tightknit.estimators.fitting import Estimator
+from tightknit.model.settings import RegressorSettings
+from tightknit.runtime.settings import documented
+from tightknit.tables.targets import Targets, read_reals
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
-class Regressor(RegressorMixin, Estimator):
+@documented
+class Regressor(RegressorMixin, RegressorSettings, Estimator):
     """Predicts one or several real numbers, or their quantiles.
 
     Numbers, categories, booleans, dates and missing values need no preparation, and no setting
-    needs tuning. A setting left at None is filled in by the preset, and `settings_` shows what
-    was chosen. docs/estimators.md explains each one.
+    needs tuning.
 
-    >>> Regressor(quantiles=(0.05, 0.5, 0.95)).fit(table, prices).predict(rows)  # doctest: +SKIP
+    Parameters
+    ----------
+    {settings}
+
+    Attributes
+    ----------
+    scores_ : dict or None
+        The scores on held-out rows, with the keys of `evaluate`.
+    baseline_scores_ : dict
+        Those of the best constant and, after `fit(..., assess=True)`, of a linear model.
+    columns_ : dict
+        Each column's kind: "number", "boolean", "date" or "category".
+    settings_ : dict
+        The settings that were used, with the preset's choices.
+    history_ : list of dict
+        For each member and epoch, the losses and the seconds.
+    stop_reason_ : str
+        "early_stopping", "interrupted", or one of `minimize`'s.
+    target_names_ : tuple of str
+    feature_names_in_ : ndarray of str
+        Only if the columns had names.
+    n_features_in_ : int
+
+    Notes
+    -----
+    The losses are squared, absolute, huber, quantile and poisson.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from tightknit import Regressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = Regressor(quantiles=(0.05, 0.5, 0.95), random_state=0).fit(X, y)
+    >>> low, middle, high = model.predict(X).T
+    >>> list(model.scores_)
+    ['rows', 'rmse', 'mae', 'r2', 'quantile_loss']
     """
-
-    quantiles: float | Sequence[float] | None = None
-    delta: float | None = None
 
     def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """One epoch on these rows, at a constant learning rate.
 
         The first call (or `fit`) settles the encoder, the network and the targets' scale.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame
+        y : array-like of shape (rows,) or (rows, targets)
+        sample_weight : array-like of shape (rows,), optional
         """
         return self._partial_fit(X, y, sample_weight, None)
 
     def predict(self, X: Any) -> NDArray[np.float64]:
-        """Shaped like y. Several quantiles add a last axis, in the order that they were given."""
+        """Shaped like y. Several quantiles add a last axis, in the order that they were given.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+            Columns are matched by name, if they have names and had them in training.
+        """
         return self._fitted.amounts(self._scores(X))
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """R^2 or, under the quantile loss, the share of that loss which the model explains."""
+        """R^2 or, under the quantile loss, the share of that loss which the model explains.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+        y : array-like
+            With `Files`, it may name the targets.
+        sample_weight : array-like of shape (rows,), optional
+        """
         from sklearn.metrics import d2_pinball_score, r2_score
 
         truth, predicted = self._truth_and_predictions(X, y)
-        truth, quantiles = read_reals(truth).values, self._fitted.recipe.quantiles
+        truth, quantiles = read_reals(truth).values, self._fitted.loss.quantiles
         predicted = predicted.reshape(-1, len(self.target_names_), len(quantiles or [0]))
-        if quantiles is None:
+        if not quantiles:
             return float(r2_score(truth, predicted[:, :, 0], sample_weight=sample_weight))
         scores = [
             d2_pinball_score(truth, predicted[:, :, i], sample_weight=sample_weight, alpha=quantile)
@@ -60,9 +109,5 @@ class Regressor(RegressorMixin, Estimator):
         tags.target_tags.multi_output = True
         return tags
 
-    def _read_y(self, y: Any, name: str) -> Given:
-        given = read_reals(y, name)
-        if self.loss in LOSSES and LOSSES[self.loss].targets == "counts":
-            reason = f"loss={self.loss!r} needs counts of at least 0"
-            refuse_cells(name, given.values, given.values < 0, reason)
-        return given
+    def _read_y(self, y: Any, name: str) -> Targets:
+        return read_reals(y, name)

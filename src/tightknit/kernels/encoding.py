@@ -1,4 +1,4 @@
-"""The encoder's work on a table of numbers, whose floats have `bits`. `tables` has it in NumPy.
+"""The encoder's work on a table of numbers, whose floats have `bits`. `encoding` has it in NumPy.
 
 Centring is done in float64, since a column may vary only in its last digits.
 """

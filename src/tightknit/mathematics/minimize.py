@@ -26,11 +26,25 @@ _DIVERGED = 1e9  # times the value at the start
 class Result(PickledByPublicName):
     """Where a solver ended, and why.
 
-    `history` has the "iteration", "value" and "seconds" of each iteration. Under a mini-batch
-    solver, its values are estimates from the batches' losses. `value` is always exact.
+    Attributes
+    ----------
+    theta : ndarray of shape (n_parameters,)
+    value : float
+        f(theta), which is always exact.
+    history : list of dict
+        The "iteration", "value" and "seconds" of each iteration. Under a mini-batch solver, its
+        values are estimates from the batches' losses.
+    stop_reason : str
+        "converged", "max_iter", "time_limit", "no_progress" (no step lowers f in this precision)
+        or "diverged" (theta is then the last point before that).
 
-    `stop_reason` is "converged", "max_iter", "time_limit", "no_progress" (no step lowers f in
-    this precision) or "diverged" (theta is then the last point before that).
+    Examples
+    --------
+    >>> from tightknit import Network, Objective, minimize
+    >>> net = Network([1, 4, 1], "tanh")
+    >>> f = Objective(net, [[0.0], [1.0], [2.0]], [0.0, 1.0, 4.0])
+    >>> minimize(f, net.init(0), max_iter=2).stop_reason
+    'max_iter'
     """
 
     theta: NDArray[np.float64] = field(repr=False)
@@ -55,12 +69,38 @@ def minimize(
     Solvers work on f / (C l), with l the number of rows or the sum of their weights, so that a
     learning rate means the same on any number of rows.
 
-    Args:
-        solver: a name from docs/mathematics.md, which lists each one's `options` too.
-        max_iter: the most iterations, or epochs under a mini-batch solver.
-        time_limit: the most seconds.
-        seed: for shuffling, sampling and dropout.
-        verbose: print each iteration's value on standard error.
+    Parameters
+    ----------
+    objective : Objective
+    theta : array-like of shape (n_parameters,)
+    solver : str, default="lbfgs"
+        On all rows at once: gd, lbfgs, newton or lm. On mini-batches: sgd, adagrad, rmsprop, adam,
+        adamw, amsgrad or nadam.
+    max_iter : int, default=100
+        The most iterations, or epochs under a mini-batch solver.
+    time_limit : float, optional
+        The most seconds.
+    seed : int, optional
+        For shuffling, sampling and dropout.
+    verbose : bool, default=False
+        Print each iteration's value on standard error.
+    **options : keywords
+        A solver refuses those that it cannot use. Mini-batch solvers take `learning_rate`,
+        `schedule`, `weight_decay`, `batch_size` and `dropout`, and their rule's `momentum`,
+        `nesterov`, `alpha`, `betas` or `epsilon`. The others take `tolerance`; gd also the first
+        three; lbfgs `memory`; newton `sample_fraction`; newton and lm `damping`.
+
+    Returns
+    -------
+    Result
+
+    Examples
+    --------
+    >>> from tightknit import Network, Objective, minimize
+    >>> net = Network([1, 4, 1], "tanh")
+    >>> f = Objective(net, [[0.0], [1.0], [2.0]], [0.0, 1.0, 4.0])
+    >>> minimize(f, net.init(0), "lm").value < 1e-10
+    True
     """
     if not isinstance(objective, Objective):
         raise TypeError(f"objective must be a tightknit.Objective; got {type(objective).__name__}.")

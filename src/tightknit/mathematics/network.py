@@ -19,11 +19,32 @@ class Network(PickledByPublicName):
     Layer m computes s = W z + b. Hidden layers then apply their activation, and the last layer
     applies `output`. theta is [vec(W1); b1; vec(W2); b2; ...], where vec stacks columns.
 
-    Args:
-        widths: the number of features, each hidden layer's width, and the number of outputs.
-        activation: one name for all hidden layers, or one for each.
-        output: "softmax", or any activation.
-        bias: whether the layers have biases.
+    Parameters
+    ----------
+    widths : sequence of int
+        The number of features, each hidden layer's width, and the number of outputs.
+    activation : str or sequence of str, default="relu"
+        relu, silu, tanh, sigmoid, exp or identity: one for all hidden layers, or one for each.
+    output : str, default="identity"
+        "softmax", or any activation.
+    bias : bool, default=True
+        Whether the layers have biases.
+
+    Attributes
+    ----------
+    widths, activation, output, bias
+        As given, with an activation for each hidden layer.
+    n_parameters : int
+        The length of theta.
+
+    Examples
+    --------
+    >>> from tightknit import Network
+    >>> net = Network([2, 8, 1], "tanh")
+    >>> net.n_parameters
+    33
+    >>> net.forward(net.init(seed=0), [[0.5, -1.0]]).shape
+    (1, 1)
     """
 
     def __init__(
@@ -57,11 +78,21 @@ class Network(PickledByPublicName):
         return self._architecture.n_parameters
 
     def init(self, seed: int | None = None) -> NDArray[np.float64]:
-        """A theta with weights from N(0, 2 / inputs), and zero biases."""
+        """A theta with weights from N(0, 2 / inputs), and zero biases.
+
+        Parameters
+        ----------
+        seed : int, optional
+        """
         return self._architecture.random_theta(np.random.default_rng(seed))
 
     def unpack(self, theta: ArrayLike) -> list[tuple[NDArray[Any], NDArray[Any] | None]]:
-        """(W, b) for each layer, as views of theta. W is (outputs, inputs), and b may be None."""
+        """(W, b) for each layer, as views of theta. W is (outputs, inputs), and b may be None.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+        """
         theta = np.asarray(theta)
         if theta.shape != (self.n_parameters,):
             raise ValueError(f"theta must have shape ({self.n_parameters},); got {theta.shape}.")
@@ -72,7 +103,13 @@ class Network(PickledByPublicName):
         ]
 
     def forward(self, theta: ArrayLike, X: ArrayLike) -> NDArray[np.floating]:
-        """The outputs, (rows, outputs), in float32 if X is float32 and otherwise in float64."""
+        """The outputs, (rows, outputs), in float32 if X is float32 and otherwise in float64.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+        X : array-like or sparse matrix of shape (rows, features)
+        """
         features = checked_features(X, self.widths[0])
         backend = make_backend(self._architecture, Squared(), features.dtype)
         theta = checked_vector("theta", theta, self.n_parameters)

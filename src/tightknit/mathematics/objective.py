@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from scipy.sparse.linalg import LinearOperator
 
 from tightknit.backends.choice import (
@@ -17,9 +17,10 @@ from tightknit.backends.choice import (
 )
 from tightknit.core.array_checks import (
     checked_features,
-    checked_targets,
     checked_vector,
     checked_weights,
+    finite_array,
+    refuse_cells,
 )
 from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss, make_loss
@@ -35,19 +36,44 @@ class Objective(PickledByPublicName):
     It computes in float32 if X is float32, and otherwise in float64. X is not copied where it can
     be used as it lies. Values and derivatives come back in float64, as SciPy's optimisers expect.
 
-    Args:
-        X: (rows, features), dense or sparse.
-        Y: (rows, outputs), or (rows,) for one output or for class indices.
-        loss: a name from docs/mathematics.md.
-        sample_weight: multiplies each row's loss. The mean divides by the weights' sum.
-        delta: where Huber's loss turns from a square into a line. 1 if unset.
-        quantiles: one for all outputs, or one for each. 0.5 if unset.
-        backend: "cpu", the compiled engine, or "reference", plain array code. If unset, it is the
-            first on the CPU and the second on a GPU.
-        device: "cpu", or "cuda" for an NVIDIA GPU, which gets a copy of X.
-        n_jobs: the most threads to use. None is every core that the process may use.
-        comm: an mpi4py communicator. X and Y are then this rank's rows, f is over those of all
-            ranks, and all must make each call together, with the same vectors.
+    Parameters
+    ----------
+    network : Network
+    X : array-like or sparse matrix of shape (rows, features)
+    Y : array-like of shape (rows, outputs)
+        Or (rows,), for one output or for class indices.
+    loss : str, default="squared"
+        squared, logistic, cross_entropy, hinge, squared_hinge, absolute, huber, quantile or
+        poisson.
+    C : float, optional
+    sample_weight : array-like of shape (rows,), optional
+        Multiplies each row's loss. The mean divides by the weights' sum.
+    delta : float, optional
+        Where Huber's loss turns from a square into a line. 1 if unset.
+    quantiles : float or sequence of float, optional
+        One for all outputs, or one for each. 0.5 if unset.
+    backend : {"cpu", "reference"}, optional
+        The compiled engine, or plain array code. Unset, the first on the CPU, the second on a GPU.
+    device : str, default="cpu"
+        Or "cuda" for an NVIDIA GPU, which gets a copy of X.
+    n_jobs : int, optional
+        The most threads to use. None is every core that the process may use.
+    comm : mpi4py communicator, optional
+        X and Y are then this rank's rows, f is over those of all ranks, and all must make each
+        call together, with the same vectors.
+
+    Attributes
+    ----------
+    network : Network
+
+    Examples
+    --------
+    >>> from tightknit import Network, Objective
+    >>> net = Network([1, 4, 1], "tanh")
+    >>> f = Objective(net, [[0.0], [1.0], [2.0]], [0.0, 1.0, 4.0])
+    >>> value, gradient = f.value_and_gradient(theta := net.init(0))
+    >>> (f.hessian(theta) @ gradient).shape
+    (13,)
     """
 
     def __init__(
@@ -108,28 +134,55 @@ class Objective(PickledByPublicName):
         return self._network
 
     def value(self, theta: ArrayLike) -> float:
+        """f(theta).
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+        """
         with self._ranks.together():
             return self._scale * self._problem.value(self._checked(theta))
 
     def gradient(self, theta: ArrayLike) -> NDArray[np.float64]:
+        """The exact gradient of f.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+        """
         return self.value_and_gradient(theta)[1]
 
     def value_and_gradient(self, theta: ArrayLike) -> tuple[float, NDArray[np.float64]]:
-        """Both for the cost of the gradient. It suits `scipy.optimize.minimize(jac=True)`."""
+        """Both for the cost of the gradient. It suits `scipy.optimize.minimize(jac=True)`.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+        """
         with self._ranks.together():
             value, gradient = self._problem.value_and_gradient(self._checked(theta))
         return self._scale * value, self._scale * gradient
 
     def gauss_newton(self, theta: ArrayLike) -> LinearOperator:
-        """I + C sum J'BJ or, with no C, the mean of J'BJ. docs/mathematics.md defines J and B.
+        """I + C sum J'BJ or, with no C, the mean of J'BJ.
 
-        The matrix is never formed. The operator keeps the forward pass for all its products, so
+        J is the Jacobian of a row's last s (under the squared loss, of z), and B the loss's second
+        derivative there. The matrix is never formed. The operator keeps the forward pass, so
         it holds two numbers for each row and hidden unit.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
         """
         return self._operator(theta, exact=False)
 
     def hessian(self, theta: ArrayLike) -> LinearOperator:
-        """The exact second derivative, as an operator like `gauss_newton`'s, of twice the size."""
+        """The exact second derivative, as an operator like `gauss_newton`'s, of twice the size.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+        """
         return self._operator(theta, exact=True)
 
     def _operator(self, theta: ArrayLike, exact: bool) -> LinearOperator:
@@ -159,5 +212,36 @@ def _checked_data(network: Network, loss: Loss, X: Any, Y: Any, sample_weight: A
     n_rows, dtype = features.shape[0], features.dtype
     if n_rows == 0:
         raise ValueError("X has no rows.")
-    targets = checked_targets(Y, loss, (n_rows, n_outputs), dtype)
+    targets = _checked_targets(Y, loss, (n_rows, n_outputs), dtype)
     return DataSet(features, targets, checked_weights(sample_weight, n_rows, dtype))
+
+
+def _checked_targets(Y: Any, loss: Loss, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
+    """Y in the form that `DataSet` describes, for outputs of this shape."""
+    n_rows, n_outputs = shape
+    targets = finite_array("Y", Y, dtype)
+    if targets.ndim > 2 or len(targets) != n_rows:
+        raise ValueError(f"Y must have shape {shape}, to match X; got {targets.shape}.")
+    targets = targets.reshape(n_rows, -1)
+    kind, needs = loss.targets, f"loss={loss.name!r} needs"
+    if kind == "classes" and targets.shape[1] == 1:
+        stray = (targets != np.round(targets)) | (targets < 0) | (targets >= n_outputs)
+        refuse_cells("Y", targets, stray, f"{needs} class indices from 0 to {n_outputs - 1}")
+        return targets
+    if loss.quantiles and targets.shape[1] * loss.outputs_per_target == n_outputs:
+        targets = np.repeat(targets, loss.outputs_per_target, axis=1)
+    if targets.shape != shape:
+        raise ValueError(f"Y must have shape {shape}, a column an output; got {np.shape(Y)}.")
+    if kind == "signs":
+        negative = -1 if (targets == -1).any() else 0
+        stray = (targets != 1) & (targets != negative)
+        refuse_cells("Y", targets, stray, f"{needs} labels that are -1 and +1, or 0 and 1")
+        return np.where(targets == 1, 1, -1).astype(dtype)
+    if kind != "real":
+        refuse_cells("Y", targets, targets < 0, f"{needs} targets of at least 0")
+    loss.check_targets("Y", targets)
+    if kind == "classes":
+        totals = targets.sum(axis=1)
+        refuse_cells("Y's sum", totals, abs(totals - 1) > 1e-5, f"{needs} rows that sum to 1")
+        return targets / totals[:, None]
+    return targets

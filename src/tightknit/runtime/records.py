@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from datetime import date
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -57,22 +58,30 @@ def to_plain(value: Any, path: str, arrays: Arrays) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def from_plain(value: Any, arrays: Arrays) -> Any:
+def _record(name: str, held: dict[str, Any]) -> Any:
+    kind, attributes = RECORDS[name]
+    return kind(**{attributes[key]: value for key, value in held.items()})
+
+
+def from_plain(
+    value: Any, arrays: Arrays, record: Callable[[str, dict[str, Any]], Any] = _record
+) -> Any:
+    """`record` makes an object from its stored name and fields."""
+    rebuilt = partial(from_plain, arrays=arrays, record=record)
     match value:
         case {"record": name, "fields": held}:
-            kind, attributes = RECORDS[name]
-            return kind(**{attributes[key]: from_plain(item, arrays) for key, item in held.items()})
+            return record(name, {key: rebuilt(item) for key, item in held.items()})
         case {"tensor": path}:
             return arrays[path]
         case {"cells": cells, "dtype": dtype}:
             is_bytes = np.dtype(dtype).kind == "S"
             return np.array(np.char.encode(cells, "latin-1") if is_bytes else cells, dtype)
         case {"cell": cell}:
-            return from_plain(cell, arrays).item()
+            return rebuilt(cell).item()
         case {"pairs": pairs}:
-            return dict(from_plain(pairs, arrays))
+            return dict(rebuilt(pairs))
         case {"list": items}:
-            return list(from_plain(items, arrays))
+            return list(rebuilt(items))
         case list():
-            return tuple(from_plain(item, arrays) for item in value)
+            return tuple(map(rebuilt, value))
     return value

@@ -13,7 +13,24 @@ from tightknit.sklearn._regressor import MLPRegressor
 
 
 def from_sklearn(fitted: Any) -> MLPClassifier | MLPRegressor:
-    """A copy of a fitted scikit-learn MLP that predicts the same, and can go on training."""
+    """A copy of a fitted scikit-learn MLP that predicts the same, and can go on training.
+
+    Parameters
+    ----------
+    fitted : sklearn.neural_network.MLPClassifier or MLPRegressor
+
+    Returns
+    -------
+    MLPClassifier or MLPRegressor
+
+    Examples
+    --------
+    >>> from sklearn.neural_network import MLPRegressor
+    >>> from tightknit.sklearn import from_sklearn
+    >>> theirs = MLPRegressor().partial_fit([[0.0], [1.0]], [0.0, 1.0])
+    >>> from_sklearn(theirs).partial_fit([[2.0]], [2.0]).t_
+    3
+    """
     if not isinstance(fitted, neural_network.MLPClassifier | neural_network.MLPRegressor):
         raise TypeError(
             "from_sklearn takes scikit-learn's MLPClassifier or MLPRegressor; "

@@ -59,7 +59,14 @@ class MLP(PickledByPublicName, BaseEstimator):
     max_fun: int = 15000
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
-        """Trains from new random weights or, with `warm_start`, from the present ones."""
+        """Trains from new random weights or, with `warm_start`, from the present ones.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, features)
+        y : array-like of shape (rows,) or (rows, outputs)
+        sample_weight : array-like of shape (rows,), optional
+        """
         return self._fit(X, y, sample_weight, incremental=False)
 
     def __sklearn_tags__(self) -> Tags:

@@ -27,7 +27,57 @@ def _classes_of(y: Any) -> NDArray[Any]:
 
 @dataclass(repr=False, eq=False)
 class MLPClassifier(ClassifierMixin, MLP):
-    """`sklearn.neural_network.MLPClassifier` on tightknit's engine. Its documentation applies."""
+    """`sklearn.neural_network.MLPClassifier` on tightknit's engine, with the same results.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : int or sequence of int, default=(100,)
+    activation : {"identity", "logistic", "tanh", "relu"}, default="relu"
+    solver : {"adam", "sgd", "lbfgs"}, default="adam"
+    alpha : float, default=0.0001
+        The strength of the L2 penalty on the weights.
+    batch_size : int or "auto", default="auto"
+        Rows in each step. "auto" is at most 200.
+    learning_rate : {"constant", "invscaling", "adaptive"}, default="constant"
+        How sgd's step size changes.
+    learning_rate_init, power_t : float, default=0.001, 0.5
+        The first step size, and the exponent of its fall under "invscaling".
+    max_iter, max_fun : int, default=200, 15000
+        The most epochs or iterations, and the most evaluations under lbfgs.
+    shuffle : bool, default=True
+    random_state : int or RandomState, optional
+    tol, n_iter_no_change : float and int, default=1e-4, 10
+        Training stops after that many epochs that gain less than `tol`.
+    verbose : bool, default=False
+    warm_start : bool, default=False
+        Whether `fit` goes on from the present weights.
+    momentum, nesterovs_momentum : float and bool, default=0.9, True
+        For sgd.
+    early_stopping, validation_fraction : bool and float, default=False, 0.1
+        Whether to stop on the score of held-out rows, and their share.
+    beta_1, beta_2, epsilon : float, default=0.9, 0.999, 1e-8
+        For adam.
+
+    Attributes
+    ----------
+    coefs_, intercepts_ : list of ndarray
+        Each layer's weights, as (inputs, outputs), and biases. They may be edited.
+    loss_, best_loss_, loss_curve_, validation_scores_, best_validation_score_
+        How training went.
+    n_iter_, t_ : int
+        The epochs run, and the rows seen.
+    n_layers_, n_outputs_, out_activation_, n_features_in_, feature_names_in_
+        The network's shape, and its inputs.
+    classes_ : ndarray
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from tightknit.sklearn import MLPClassifier
+    >>> X, y = load_digits(return_X_y=True)
+    >>> MLPClassifier(early_stopping=True).fit(X, y).predict(X).shape
+    (1797,)
+    """
 
     loss = "log_loss"
     _losses = (loss,)
@@ -45,7 +95,15 @@ class MLPClassifier(ClassifierMixin, MLP):
         sample_weight: ArrayLike | None = None,
         classes: ArrayLike | None = None,
     ) -> Self:
-        """One epoch on these rows. The first call needs `classes`, which lists them all."""
+        """One epoch on these rows. The first call needs `classes`, which lists them all.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, features)
+        y : array-like of shape (rows,) or (rows, outputs)
+        sample_weight : array-like of shape (rows,), optional
+        classes : array-like, optional
+        """
         known = getattr(self, "classes_", None)
         if known is None:
             if classes is None:
@@ -58,7 +116,12 @@ class MLPClassifier(ClassifierMixin, MLP):
         return self._fit(X, y, sample_weight, incremental=True)
 
     def predict(self, X: Any) -> Any:
-        """A label for each row or, for several labels, (rows, labels) of 0 and 1."""
+        """A label for each row or, for several labels, (rows, labels) of 0 and 1.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, features)
+        """
         outputs = self._outputs(X)
         if outputs.shape[1] == 1:
             return self.classes_.take(outputs[:, 0] > 0.5, mode="clip")  # there may be one class
@@ -71,12 +134,22 @@ class MLPClassifier(ClassifierMixin, MLP):
         return csr_array(chosen) if wants_array else csr_matrix(chosen)
 
     def predict_proba(self, X: Any) -> NDArray[np.floating]:
-        """(rows, classes), in the order of `classes_`."""
+        """(rows, classes), in the order of `classes_`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, features)
+        """
         outputs = self._outputs(X)
         return np.concatenate([1 - outputs, outputs], 1) if outputs.shape[1] == 1 else outputs
 
     def predict_log_proba(self, X: Any) -> NDArray[np.floating]:
-        """The logarithms of `predict_proba`."""
+        """The logarithms of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, features)
+        """
         return np.log(self.predict_proba(X))
 
     def __sklearn_tags__(self) -> Tags:

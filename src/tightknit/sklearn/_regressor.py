@@ -16,7 +16,57 @@ from tightknit.sklearn._base import MLP, is_stochastic
 
 @dataclass(repr=False, eq=False)
 class MLPRegressor(RegressorMixin, MLP):
-    """`sklearn.neural_network.MLPRegressor` on tightknit's engine. Its documentation applies."""
+    """`sklearn.neural_network.MLPRegressor` on tightknit's engine, with the same results.
+
+    Parameters
+    ----------
+    loss : {"squared_error", "poisson"}, default="squared_error"
+    hidden_layer_sizes : int or sequence of int, default=(100,)
+    activation : {"identity", "logistic", "tanh", "relu"}, default="relu"
+    solver : {"adam", "sgd", "lbfgs"}, default="adam"
+    alpha : float, default=0.0001
+        The strength of the L2 penalty on the weights.
+    batch_size : int or "auto", default="auto"
+        Rows in each step. "auto" is at most 200.
+    learning_rate : {"constant", "invscaling", "adaptive"}, default="constant"
+        How sgd's step size changes.
+    learning_rate_init, power_t : float, default=0.001, 0.5
+        The first step size, and the exponent of its fall under "invscaling".
+    max_iter, max_fun : int, default=200, 15000
+        The most epochs or iterations, and the most evaluations under lbfgs.
+    shuffle : bool, default=True
+    random_state : int or RandomState, optional
+    tol, n_iter_no_change : float and int, default=1e-4, 10
+        Training stops after that many epochs that gain less than `tol`.
+    verbose : bool, default=False
+    warm_start : bool, default=False
+        Whether `fit` goes on from the present weights.
+    momentum, nesterovs_momentum : float and bool, default=0.9, True
+        For sgd.
+    early_stopping, validation_fraction : bool and float, default=False, 0.1
+        Whether to stop on the score of held-out rows, and their share.
+    beta_1, beta_2, epsilon : float, default=0.9, 0.999, 1e-8
+        For adam.
+
+    Attributes
+    ----------
+    coefs_, intercepts_ : list of ndarray
+        Each layer's weights, as (inputs, outputs), and biases. They may be edited.
+    loss_, best_loss_, loss_curve_, validation_scores_, best_validation_score_
+        How training went.
+    n_iter_, t_ : int
+        The epochs run, and the rows seen.
+    n_layers_, n_outputs_, out_activation_, n_features_in_, feature_names_in_
+        The network's shape, and its inputs.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from tightknit.sklearn import MLPRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> MLPRegressor(early_stopping=True).fit(X, y).predict(X).shape
+    (442,)
+    """
 
     _losses = "squared_error", "poisson"
 
@@ -26,11 +76,23 @@ class MLPRegressor(RegressorMixin, MLP):
 
     @available_if(is_stochastic)
     def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
-        """One epoch on these rows. The optimiser's state carries on from the last call."""
+        """One epoch on these rows. The optimiser's state carries on from the last call.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, features)
+        y : array-like of shape (rows,) or (rows, outputs)
+        sample_weight : array-like of shape (rows,), optional
+        """
         return self._fit(X, y, sample_weight, incremental=True)
 
     def predict(self, X: Any) -> NDArray[np.floating]:
-        """(rows,) for one target, and otherwise (rows, targets)."""
+        """(rows,) for one target, and otherwise (rows, targets).
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, features)
+        """
         outputs = self._outputs(X)
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 

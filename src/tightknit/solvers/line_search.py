@@ -31,7 +31,7 @@ def backtrack(
     return None
 
 
-class Probe(NamedTuple):
+class LinePoint(NamedTuple):
     share: float
     value: float
     slope: float
@@ -40,17 +40,19 @@ class Probe(NamedTuple):
 
 def strong_wolfe(
     problem: Problem, theta: Vector, value: float, gradient: Vector, step: Vector
-) -> Probe | None:
+) -> LinePoint | None:
     """A point where the value has fallen enough, and the slope has flattened.
 
     At a kink there may be none, and the lowest point is taken. None: no fall shows at all.
     """
-    start = low = Probe(0.0, value, dot(gradient, step), gradient)
-    other: Probe | None = None  # a minimum lies between `low` and this
+    start = low = LinePoint(0.0, value, dot(gradient, step), gradient)
+    other: LinePoint | None = None  # a minimum lies between `low` and this
     share = 1.0
     for _ in range(_MOST_TRIALS):
         new_value, new_gradient = problem.value_and_gradient(theta + share * step)
-        trial = Probe(share, new_value, dot(new_gradient, step), new_gradient.astype(np.float64))
+        trial = LinePoint(
+            share, new_value, dot(new_gradient, step), new_gradient.astype(np.float64)
+        )
         has_fallen = trial.value <= value + _SUFFICIENT_FALL * share * start.slope
         if not (has_fallen and trial.value < low.value and math.isfinite(trial.slope)):
             other = trial
@@ -64,7 +66,7 @@ def strong_wolfe(
     return None if low is start else low
 
 
-def _between(low: Probe, other: Probe) -> float:
+def _between(low: LinePoint, other: LinePoint) -> float:
     """The minimum of the cubic through both, kept away from the ends."""
     width, rise = other.share - low.share, other.value - low.value
     first, last = low.slope * width, other.slope * width

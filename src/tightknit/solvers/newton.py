@@ -61,8 +61,11 @@ class NewtonRun(FullBatchRun):
             yield Progress(stop_reason="no_progress")
             return
         slope = dot(self.gradient, step)
-        bend = -slope - dot(step, residual) - self.damping * dot(step, step)  # step' G step
-        fall, foreseen = self.value - found.value, -found.share * (slope + found.share * bend / 2)
+        curvature = -slope - dot(step, residual) - self.damping * dot(step, step)  # step' G step
+        fall, foreseen = (
+            self.value - found.value,
+            -found.share * (slope + found.share * curvature / 2),
+        )
         if fall >= 0.75 * foreseen:
             self.damping *= 2 / 3
         elif fall < 0.25 * foreseen:

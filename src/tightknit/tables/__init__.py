@@ -1,1 +1,1 @@
-"""From files and data frames to the matrix that a network reads."""
+"""The table in memory, and the rules that type its columns."""

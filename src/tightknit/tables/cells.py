@@ -1,26 +1,20 @@
-"""Reading one column of NumPy or Python values as numbers, booleans, dates or categories."""
+"""Typing one column of NumPy or Python values."""
 
-import datetime as dt
 import math
-import warnings
 from collections.abc import Collection
-from decimal import Decimal
-from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.tables.columns import Column, categories_of, factorize, label_of
-from tightknit.tables.table import Kind
+from tightknit.runtime.diagnostics import warn
+from tightknit.tables.kinds import KINDS, as_floats, label_of
+from tightknit.tables.table import Categories, Column
 
-TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0}
-EXPECTED = {"number": "a number", "boolean": "true or false", "date": "a date"}
-
-_ARRAY_KINDS: dict[str, Kind] = {"b": "boolean", "M": "date", **dict.fromkeys("iufm", "number")}
+_ARRAY_KINDS = {code: name for name, kind in KINDS.items() for code in kind.dtype_kinds}
 
 
-def read_column(values: NDArray[Any], kind: Kind | None, where: str) -> tuple[Kind, Column]:
+def read_column(values: NDArray[Any], kind: str | None, where: str) -> tuple[str, Column]:
     """Reads `values` as `kind`, or as what they hold. `where` names the column in messages."""
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {where} holds complex numbers.")
@@ -39,23 +33,6 @@ def read_column(values: NDArray[Any], kind: Kind | None, where: str) -> tuple[Ki
     if isinstance(column, np.ndarray) and np.isinf(column).any():
         refuse_infinity(where, int(np.isinf(column).argmax()))
     return kind, column
-
-
-def as_floats(values: Any) -> Any:
-    """Numbers in the narrower float that holds them exactly; dates and durations in seconds."""
-    if values.dtype.kind == "M":
-        values = values.astype("datetime64[us]") - np.datetime64(0, "us")
-    if values.dtype.kind == "m":
-        return values.astype("timedelta64[us]") / np.timedelta64(1, "s")
-    fits_float32 = np.can_cast(values.dtype, np.float32)
-    return values.astype(np.float32 if fits_float32 else np.float64, copy=False)
-
-
-def seconds_of(moment: dt.date) -> float:
-    """Seconds since 1970. A time with no zone is taken as UTC."""
-    if not isinstance(moment, dt.datetime):
-        moment = dt.datetime(moment.year, moment.month, moment.day)
-    return (moment if moment.tzinfo else moment.replace(tzinfo=dt.UTC)).timestamp()
 
 
 def refuse_infinity(where: str, row: int) -> NoReturn:
@@ -78,22 +55,23 @@ def _numbers_if_all_are(values: NDArray[Any]) -> NDArray[Any]:
         return values
 
 
-def _read_cells(cells: list[Any], kind: Kind | None, where: str) -> tuple[Kind, Column]:
+def _read_cells(cells: list[Any], kind: str | None, where: str) -> tuple[str, Column]:
     _check_scalars(cells, where)
-    codes, distinct = factorize(cells)
-    distinct = [None if _is_missing(cell) else cell for cell in distinct]
+    place = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+    codes = np.fromiter(map(place.__getitem__, cells), np.int32, len(cells))
+    distinct = [None if _is_missing(cell) else cell for cell in place]
     kind = kind or _common_kind(codes, distinct, where)
-    if kind == "category":
-        return kind, categories_of(codes, [c if c is None else label_of(c) for c in distinct])
+    if not (conversion := KINDS[kind].conversion):
+        return kind, Categories.of(codes, [c if c is None else label_of(c) for c in distinct])
     numbers = np.empty(len(distinct))
     for code, cell in enumerate(distinct):
         try:
-            numbers[code] = math.nan if cell is None else _as_number(cell, kind)
+            numbers[code] = math.nan if cell is None else conversion.from_cell(cell)
         except (ValueError, TypeError, KeyError, OverflowError):
             shown = cell.item() if isinstance(cell, np.number | np.bool_ | np.str_) else cell
             raise ValueError(
                 f"Row {np.argmax(codes == code)} of {where} holds {shown!r}, "
-                f"which is not {EXPECTED[kind]}."
+                f"which is not {conversion.noun}."
             ) from None
     return kind, numbers[codes]
 
@@ -117,16 +95,13 @@ def _is_missing(cell: Any) -> bool:
     return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
 
 
-def _kind_of(cell: object) -> Kind:
-    if isinstance(cell, bool | np.bool_):
-        return "boolean"
-    if isinstance(cell, dt.date | np.datetime64):
-        return "date"
-    return "number" if isinstance(cell, Real | Decimal | dt.timedelta | dt.time) else "category"
+def _kind_of(cell: object) -> str:
+    return next(name for name, kind in KINDS.items() if isinstance(cell, kind.cell_types))
 
 
-def _common_kind(codes: NDArray[np.int32], distinct: list[Any], where: str) -> Kind:
-    kinds = {_kind_of(cell) for cell in distinct if cell is not None}
+def _common_kind(codes: NDArray[np.int32], distinct: list[Any], where: str) -> str:
+    one_of_each_type = {type(cell): cell for cell in distinct if cell is not None}
+    kinds = set(map(_kind_of, one_of_each_type.values()))
     if len(kinds) == 1:
         return kinds.pop()
     if kinds == {"number", "boolean"}:
@@ -134,26 +109,9 @@ def _common_kind(codes: NDArray[np.int32], distinct: list[Any], where: str) -> K
     words = np.array([cell is not None and _kind_of(cell) == "category" for cell in distinct])
     if words.any():
         row = words[codes].argmax()
-        warnings.warn(
+        warn(
             f"Row {row} of {where} holds the text {distinct[codes[row]]!r} among values that are "
             "not text, so the whole column is read as categories.",
-            stacklevel=2,
         )
     # Also a column with nothing in it, since categories accept whatever comes later.
     return "category"
-
-
-def _as_number(cell: Any, kind: Kind) -> float:
-    if kind == "boolean":
-        return TRUTH[label_of(cell).strip().lower()]
-    if kind == "date" and isinstance(cell, str):
-        return seconds_of(dt.datetime.fromisoformat(cell.strip()))
-    if (kind == "date") != (_kind_of(cell) == "date"):
-        raise TypeError
-    if isinstance(cell, np.datetime64 | np.timedelta64):
-        return float(as_floats(cell))
-    if isinstance(cell, dt.date):
-        return seconds_of(cell)
-    if isinstance(cell, dt.time):
-        return seconds_of(dt.datetime.combine(dt.date(1970, 1, 1), cell))
-    return cell.total_seconds() if isinstance(cell, dt.timedelta) else float(cell)

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from tightknit.core.array_checks import checked_sparse
-from tightknit.core.data import is_sparse, stacked
+from tightknit.core.data import is_sparse
 from tightknit.runtime.checks import check_limit
 from tightknit.runtime.diagnostics import suggestion
-from tightknit.tables.cells import as_floats, read_column, refuse_infinity
-from tightknit.tables.columns import assemble, categories_of, columns_of
-from tightknit.tables.table import Categories, Kind, Schema, Table
+from tightknit.tables.cells import read_column, refuse_infinity
+from tightknit.tables.kinds import as_floats
+from tightknit.tables.table import Categories, Schema, Table
 
 
 @dataclass(frozen=True)
-class _Source:
+class _Columns:
     """Columns that are fetched only when wanted, so that an extra one may hold anything.
 
     `fetch(position, kind wanted)` gives the values, and the kind to read them as, if it is known.
@@ -27,7 +27,7 @@ class _Source:
 
     shape: tuple[int, ...]
     names: tuple[str, ...] | None
-    fetch: Callable[[int, Kind | None], tuple[NDArray[Any], Kind | None]]
+    fetch: Callable[[int, str | None], tuple[NDArray[Any], str | None]]
 
 
 def as_table(X: Any, schema: Schema | None = None, *, owner: str = "the model") -> Table:
@@ -40,62 +40,27 @@ def as_table(X: Any, schema: Schema | None = None, *, owner: str = "the model") 
         if schema in (None, X.schema):
             _check_shape((len(X), len(X.schema.kinds)))
             return X
-        source = _table_source(X)
+        columns = _table_columns(X)
     elif is_sparse(X):
         return _sparse_table(X, schema, owner)
     elif type(X) is not np.ndarray and (frame := _as_frame(X)) is not None:
-        source = _frame_source(frame)
+        columns = _frame_columns(frame)
     else:
         array = _as_array(X)
         if _is_numeric(array) and (not schema or set(schema.kinds) == {"number"}):
             return _numeric_table(array, schema, owner)
-        source = _array_source(array)
+        columns = _array_columns(array)
 
-    _check_shape(source.shape)
-    positions = _match(source, schema, owner)
-    wanted: Sequence[Kind | None] = schema.kinds if schema else [None] * len(positions)
-    names = schema.names if schema else source.names
-    shown = Schema((), names or source.names)
+    _check_shape(columns.shape)
+    positions = _match(columns, schema, owner)
+    wanted: Sequence[str | None] = schema.kinds if schema else [None] * len(positions)
+    names = schema.names if schema else columns.names
+    shown = Schema((), names or columns.names)
     typed = [
-        read_column(*source.fetch(position, kind), shown.describe(column))
+        read_column(*columns.fetch(position, kind), shown.describe(column))
         for column, (position, kind) in enumerate(zip(positions, wanted, strict=True))
     ]
-    return assemble(typed, names)
-
-
-def take(table: Table, rows: ArrayLike | slice) -> Table:
-    """The rows at some positions, or under a mask. Labels that none of them holds are dropped."""
-    index = rows if isinstance(rows, slice) else np.asarray(rows)
-    categories = []
-    for column in table.categories:
-        codes = column.codes[index]
-        counts = np.bincount(codes + 1, minlength=len(column.labels) + 1)[1:]
-        held = [label if n else None for label, n in zip(column.labels, counts, strict=True)]
-        categories.append(categories_of(codes, held))
-    return Table(table.schema, table.numbers[index], tuple(categories))
-
-
-def concatenated(tables: Sequence[Table]) -> Table:
-    """Tables of one schema, one under another."""
-    categories = []
-    for pieces in zip(*(table.categories for table in tables), strict=True):
-        starts = np.cumsum([0, *(len(piece.labels) for piece in pieces[:-1])])
-        codes = [
-            np.where(p.codes < 0, -1, p.codes + s) for p, s in zip(pieces, starts, strict=True)
-        ]
-        labels = [label for piece in pieces for label in piece.labels]
-        categories.append(categories_of(np.concatenate(codes), labels))
-    return Table(tables[0].schema, stacked([table.numbers for table in tables]), tuple(categories))
-
-
-def select(table: Table, columns: Sequence[int | str]) -> Table:
-    """One or more columns, by position or by name, in the order given."""
-    names = table.schema.names
-    place = {name: position for position, name in enumerate(names or ())}
-    _check_present([column for column in columns if isinstance(column, str)], names or ())
-    positions = [place[column] if isinstance(column, str) else column for column in columns]
-    typed = columns_of(table)
-    return assemble([typed[p] for p in positions], names and [names[p] for p in positions])
+    return Table.of(typed, names)
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
@@ -142,15 +107,15 @@ def _check_present(wanted: Sequence[str], names: Sequence[str]) -> None:
         )
 
 
-def _match(source: _Source, schema: Schema | None, owner: str) -> Sequence[int]:
-    """Where in the source each column of the result is."""
-    if schema and schema.names and source.names:
-        _check_present(schema.names, source.names)
-        place = {name: position for position, name in enumerate(source.names)}
+def _match(columns: _Columns, schema: Schema | None, owner: str) -> Sequence[int]:
+    """Where among the input's columns each column of the result is."""
+    if schema and schema.names and columns.names:
+        _check_present(schema.names, columns.names)
+        place = {name: position for position, name in enumerate(columns.names)}
         return [place[name] for name in schema.names]
     if schema:
-        _check_width(source.shape[1], schema, owner)
-    return range(source.shape[1])
+        _check_width(columns.shape[1], schema, owner)
+    return range(columns.shape[1])
 
 
 def _as_array(X: Any) -> NDArray[Any]:
@@ -208,26 +173,26 @@ def _sparse_table(X: Any, schema: Schema | None, owner: str) -> Table:
     return Table(schema, checked_sparse(X, allow_nan=True))
 
 
-def _array_source(array: NDArray[Any]) -> _Source:
+def _array_columns(array: NDArray[Any]) -> _Columns:
     if (fields := array.dtype.names) is not None:
-        return _Source((*array.shape, len(fields)), fields, lambda p, k: (array[fields[p]], k))
-    return _Source(array.shape, None, lambda position, kind: (array[:, position], kind))
+        return _Columns((*array.shape, len(fields)), fields, lambda p, k: (array[fields[p]], k))
+    return _Columns(array.shape, None, lambda position, kind: (array[:, position], kind))
 
 
-def _table_source(table: Table) -> _Source:
-    typed = columns_of(table)
+def _table_columns(table: Table) -> _Columns:
+    typed = table.columns()
 
-    def fetch(position: int, wanted: Kind | None) -> tuple[NDArray[Any], Kind | None]:
+    def fetch(position: int, wanted: str | None) -> tuple[NDArray[Any], str | None]:
         kind, column = typed[position]
         if isinstance(column, Categories):
-            return np.array([*column.labels, None], object)[column.codes], wanted
+            return column.cells(), wanted
         if kind == "date":
             return np.round(column * 1e6).astype("datetime64[us]"), wanted
         if kind == "boolean":
             return np.ma.masked_array(column == 1, np.isnan(column)), wanted
         return column, wanted
 
-    return _Source((len(table), len(typed)), table.schema.names, fetch)
+    return _Columns((len(table), len(typed)), table.schema.names, fetch)
 
 
 def _as_frame(X: Any) -> Any:
@@ -247,12 +212,12 @@ def _as_frame(X: Any) -> Any:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def _frame_source(frame: Any) -> _Source:
+def _frame_columns(frame: Any) -> _Columns:
     import narwhals as nw
 
     keys = frame.columns
 
-    def fetch(position: int, wanted: Kind | None) -> tuple[NDArray[Any], Kind | None]:
+    def fetch(position: int, wanted: str | None) -> tuple[NDArray[Any], str | None]:
         series = frame.get_column(keys[position])
         dtype = series.dtype
         if dtype in (nw.Categorical, nw.Enum):
@@ -269,4 +234,4 @@ def _frame_source(frame: Any) -> _Source:
 
     # The numbers that pandas gives to an array's columns are not names.
     named = not all(isinstance(key, int | np.integer) for key in keys)
-    return _Source(frame.shape, tuple(map(str, keys)) if named else None, fetch)
+    return _Columns(frame.shape, tuple(map(str, keys)) if named else None, fetch)

@@ -1,39 +1,47 @@
 """Finding a column that gives a target away."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from tightknit.core.data import is_sparse
-from tightknit.tables.columns import Categories, columns_of
-from tightknit.tables.table import Table
+from tightknit.runtime.diagnostics import Option, Part, warn
+from tightknit.tables.rows import Rows, renumbered
+from tightknit.tables.table import sort_keys
 
 _MOST_ROWS = 4000
-_LEAST_CHANCE_CHANGES = 15  # With fewer, neighbours could agree by luck.
+_FIRST_LOOK = 200  # rows, which clear nearly every column
+_MOST_TARGETS = 20
+_LEAST_CHANCE_CHANGES = 15  # with fewer, neighbours could agree by luck
 
 
-def leaks(X: Table, y: Table, are_classes: bool) -> Iterator[tuple[str, str]]:
-    """Each column and target such that, with the rows sorted by the column, neighbours agree."""
-    if len(X.schema.kinds) < 2 or is_sparse(X.numbers) or len(X) < 30:
+def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
+    """Names each column such that, with the rows sorted by it, neighbours agree in a target."""
+    table, schema = rows.table, rows.table.schema
+    if len(schema.kinds) < 2 or is_sparse(table.numbers) or len(table) < 30:
         return
-    rows = np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS]  # shuffled, to break ties
-
-    def sampled(table: Table) -> Iterator[tuple[str, np.ndarray]]:
-        for name, (_, column) in zip(table.schema.names or (), columns_of(table), strict=True):
-            yield name, (column.codes if isinstance(column, Categories) else column)[rows]
-
-    targets = {name: np.unique(values, return_inverse=True)[1] for name, values in sampled(y)}
-    for name, values in sampled(X):
-        order = np.argsort(values, kind="stable")
-        for target, ranks in targets.items():
-            changes, by_chance = np.diff(ranks[order]), np.diff(ranks)
+    sample = np.random.default_rng(0).permutation(len(table))[
+        :_MOST_ROWS
+    ]  # shuffled, to break ties
+    columns = [sort_keys(column) for _, column in table.columns()]
+    for target, values in zip(rows.y.names[:_MOST_TARGETS], rows.y.values.T, strict=False):
+        suspects = np.arange(len(columns))
+        for chosen, least in ((sample[:_FIRST_LOOK], 0.9), (sample, 0.02)):
+            ranks = renumbered(values[chosen])
+            by_chance = np.diff(ranks)
             if np.count_nonzero(by_chance) < _LEAST_CHANCE_CHANGES + 2 * ranks.max() * are_classes:
                 continue
-            if are_classes:  # Even a copy of the target changes once from each class to the next.
-                unexplained = (np.count_nonzero(changes) - ranks.max()) / np.count_nonzero(
-                    by_chance
-                )
+            orders = [np.argsort(columns[i][chosen], kind="stable") for i in suspects]
+            changes = np.diff(ranks[np.array(orders, np.intp).reshape(-1, len(ranks))])
+            # Even a copy of the target changes once from each value to the next.
+            if are_classes:
+                unexplained = np.count_nonzero(changes, axis=1) - ranks.max()
+                suspects = suspects[unexplained < least * np.count_nonzero(by_chance)]
             else:
-                unexplained = 20 * (changes @ changes - ranks.max()) / (by_chance @ by_chance)
-            if unexplained < 0.02:
-                yield name, target
+                unexplained = np.square(changes).sum(axis=1) - ranks.max()
+                suspects = suspects[20 * unexplained < least * (by_chance @ by_chance)]
+            for i in suspects if chosen is sample else ():
+                name = schema.names[i] if schema.names else int(i)
+                remedy: list[Part] = (
+                    ["give ", Option("drop", name)] if rows.places.source else ["leave it out"]
+                )
+                finding = f"Column {name!r} alone all but gives {target!r} away. "
+                warn(finding, "If it will not be known when you predict, ", *remedy, ".")

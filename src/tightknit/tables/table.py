@@ -1,30 +1,83 @@
 """The one form that every file, array and data frame is brought into."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Kind = Literal["number", "boolean", "date", "category"]
+from tightknit.core.data import stacked
+from tightknit.runtime.records import stored
+from tightknit.tables.kinds import KINDS
 
 
 @dataclass(frozen=True)
 class Categories:
-    """A column of text. Row i holds `labels[codes[i]]`, or nothing where its code is -1."""
+    """A column of labels. Row i holds `labels[codes[i]]`, or nothing where its code is -1."""
 
     codes: NDArray[np.int32]
-    labels: tuple[str, ...]
+    labels: tuple[str, ...]  # distinct and sorted
+
+    @classmethod
+    def of(cls, codes: NDArray[np.integer], texts: Sequence[str | None]) -> "Categories":
+        """Row i holds `texts[codes[i]]`. It is missing where its code is -1 or its text None."""
+        labels = sorted({text for text in texts if text is not None})
+        place: dict[str | None, int] = {label: code for code, label in enumerate(labels)}
+        recoded = np.array([*(place.get(text, -1) for text in texts), -1], np.int32)
+        return cls(recoded[codes], tuple(labels))
+
+    def cells(self) -> NDArray[np.object_]:
+        return np.array([*self.labels, None], object)[self.codes]
+
+    def take(self, rows: Any) -> "Categories":
+        """Labels that none of those rows holds are dropped."""
+        codes = self.codes[rows]
+        counts = np.bincount(codes + 1, minlength=len(self.labels) + 1)[1:]
+        return self.of(
+            codes, [label if n else None for label, n in zip(self.labels, counts, strict=True)]
+        )
+
+    @classmethod
+    def concatenated(cls, pieces: Sequence["Categories"]) -> "Categories":
+        starts = np.cumsum([0, *(len(piece.labels) for piece in pieces[:-1])])
+        codes = [
+            np.where(p.codes < 0, -1, p.codes + s) for p, s in zip(pieces, starts, strict=True)
+        ]
+        return cls.of(np.concatenate(codes), [label for piece in pieces for label in piece.labels])
 
 
+Column = NDArray[np.floating] | Categories
+
+
+def is_missing(column: Column) -> NDArray[np.bool_]:
+    return column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
+
+
+def sort_keys(column: Column) -> NDArray[Any]:
+    return column.codes if isinstance(column, Categories) else column
+
+
+@stored("schema", "kinds names")
 @dataclass(frozen=True)
 class Schema:
-    """The names and kinds of a table's columns. An array's columns have no names."""
+    """The kinds and names of a table's columns. An array's columns have no names."""
 
-    kinds: tuple[Kind, ...]
+    kinds: tuple[str, ...]
     names: tuple[str, ...] | None = None
 
-    def by_name(self) -> dict[str, Kind]:
+    @cached_property
+    def numeric(self) -> list[int]:
+        """The positions of the columns in `Table.numbers`."""
+        return [i for i, kind in enumerate(self.kinds) if KINDS[kind].conversion]
+
+    @cached_property
+    def labelled(self) -> list[int]:
+        """The positions of the columns in `Table.categories`."""
+        return [i for i, kind in enumerate(self.kinds) if not KINDS[kind].conversion]
+
+    def by_name(self) -> dict[str, str]:
         """Columns with no names are called x0, x1, ..."""
         names = self.names or [f"x{i}" for i in range(len(self.kinds))]
         return dict(zip(names, self.kinds, strict=True))
@@ -38,15 +91,54 @@ class Schema:
 class Table:
     """Typed columns of equal length.
 
-    `numbers` is (rows, columns that are not categories), in the schema's order, with NaN for
-    missing. Booleans are 0 and 1, and dates are seconds since 1970. It may be the caller's own
-    array, so it is never written to. `categories` holds the other columns, in order. A table of
-    numbers alone may hold compressed sparse rows.
+    `numbers` is (rows, columns that are not labels), in the schema's order, with NaN for missing.
+    Booleans are 0 and 1, and dates are seconds since 1970. It may be the caller's own array, so it
+    is never written to. `categories` holds the other columns, in order. A table of numbers alone
+    may hold compressed sparse rows.
     """
 
     schema: Schema
     numbers: NDArray[np.floating]
     categories: tuple[Categories, ...] = ()
 
+    @classmethod
+    def of(cls, typed: Sequence[tuple[str, Column]], names: Sequence[str] | None) -> "Table":
+        """From one or more columns, each with its kind."""
+        numeric = [column for _, column in typed if not isinstance(column, Categories)]
+        categories = tuple(column for _, column in typed if isinstance(column, Categories))
+        numbers = np.column_stack(numeric) if numeric else np.empty((len(categories[0].codes), 0))
+        kinds = tuple(kind for kind, _ in typed)
+        return cls(Schema(kinds, None if names is None else tuple(names)), numbers, categories)
+
+    @classmethod
+    def concatenated(cls, tables: Sequence["Table"]) -> "Table":
+        """Tables of one schema, one under another."""
+        if len(tables) == 1:
+            return tables[0]
+        pieces = zip(*(table.categories for table in tables), strict=True)
+        numbers = stacked([table.numbers for table in tables])
+        return cls(tables[0].schema, numbers, tuple(map(Categories.concatenated, pieces)))
+
     def __len__(self) -> int:
         return self.numbers.shape[0]
+
+    def columns(self) -> list[tuple[str, Column]]:
+        """Each column's kind and values, as views."""
+        numbers, categories = iter(self.numbers.T), iter(self.categories)
+        return [
+            (k, next(numbers) if KINDS[k].conversion else next(categories))
+            for k in self.schema.kinds
+        ]
+
+    @cached_property
+    def categories_at(self) -> dict[int, Categories]:
+        """By their positions among all the columns."""
+        return dict(zip(self.schema.labelled, self.categories, strict=True))
+
+    def numbers_at(self, positions: Sequence[int]) -> NDArray[np.intp]:
+        """Where those columns are in `numbers`."""
+        return np.searchsorted(self.schema.numeric, positions)
+
+    def take(self, rows: Any) -> "Table":
+        """The rows at some positions, or under a mask."""
+        return Table(self.schema, self.numbers[rows], tuple(c.take(rows) for c in self.categories))

@@ -11,11 +11,10 @@ from sklearn.exceptions import DataConversionWarning
 
 from tightknit.core.array_checks import finite_array, refuse_cells
 from tightknit.core.data import dense
-from tightknit.tables.columns import columns_of
 from tightknit.tables.table import Categories, Table
 
 
-class Given(NamedTuple):
+class Targets(NamedTuple):
     """y as (rows, columns), with no value missing."""
 
     names: tuple[str, ...]
@@ -23,17 +22,17 @@ class Given(NamedTuple):
     flat: bool  # it came with one dimension, or as a table of one column
 
 
-def read_labels(y: Any, name: str = "y") -> Given:
+def read_labels(y: Any, name: str = "y") -> Targets:
     """One column of labels of any one type, or several columns of 0 and 1."""
-    names, values, flat = _read(y, name)
+    names, values, flat = read_targets(y, name)
     if values.shape[1] > 1:
         indicators = finite_array(name, values)
         stray = (indicators != 0) & (indicators != 1)
         refuse_cells(name, values, stray, "several columns of labels must hold only 0 and 1")
-        return Given(names, indicators.astype(np.int64), flat)
+        return Targets(names, indicators.astype(np.int64), flat)
     if not flat and isinstance(y, np.ndarray | list):
         message = "A column-vector y was passed when a 1d array was expected. It is read as 1d."
-        warnings.warn(message, DataConversionWarning, stacklevel=5)
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
     if values.dtype == object:
         cells = values[:, 0].tolist()
         is_text = np.array([isinstance(cell, str) for cell in cells])[:, None]
@@ -46,25 +45,27 @@ def read_labels(y: Any, name: str = "y") -> Given:
         refuse_cells(name, values, fractional, reason)
     if values.dtype == object and not isinstance(values[0, 0], str):
         raise ValueError(f"Unknown label type: {type(values[0, 0]).__name__}. Use text or numbers.")
-    return Given(names, values, True)
+    return Targets(names, values, True)
 
 
-def read_reals(y: Any, name: str = "y") -> Given:
-    names, values, flat = _read(y, name)
+def read_reals(y: Any, name: str = "y") -> Targets:
+    names, values, flat = read_targets(y, name)
     if values.dtype.kind in "OUS":
         is_number = np.vectorize(lambda cell: isinstance(cell, Real) or hasattr(cell, "is_finite"))
         reason = "a Regressor predicts numbers. Classifier predicts labels"
         refuse_cells(name, values, ~is_number(values), reason)
-    return Given(names, finite_array(name, values, np.float64), flat)
+    return Targets(names, finite_array(name, values, np.float64), flat)
 
 
-def _read(y: Any, name: str) -> Given:
+def read_targets(y: Any, name: str = "y") -> Targets:
+    if isinstance(y, Targets):
+        return y
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     y = dense(y)
     names: Any = None
     if isinstance(y, Table):
-        names, columns = y.schema.names, [_cells(*column) for column in columns_of(y)]
+        names, columns = y.schema.names, [_cells(*column) for column in y.columns()]
         values = np.column_stack(columns) if len(columns) > 1 else columns[0]
     elif isinstance(held := nw.from_native(y, pass_through=True, allow_series=True), nw.Series):
         names, values = [held.name] if held.name else None, _series_cells(held)
@@ -83,7 +84,7 @@ def _read(y: Any, name: str) -> Given:
     values = values.reshape(len(values), -1)
     refuse_cells(name, values, _missing(values), "a target cannot be missing (NaN)")
     numbered = ["y"] if values.shape[1] == 1 else [f"y{i}" for i in range(values.shape[1])]
-    return Given(tuple(map(str, names or numbered)), values, flat)
+    return Targets(tuple(map(str, names or numbered)), values, flat)
 
 
 def _series_cells(series: "nw.Series[Any]") -> NDArray[Any]:
@@ -96,7 +97,7 @@ def _series_cells(series: "nw.Series[Any]") -> NDArray[Any]:
 
 def _cells(kind: str, column: Any) -> NDArray[Any]:
     if isinstance(column, Categories):
-        return np.array([*column.labels, None], dtype=object)[column.codes]
+        return column.cells()
     if np.isnan(column).any() or (column != np.round(column)).any() or abs(column).max() > 2**53:
         return np.asarray(column)
     return np.asarray(column, bool if kind == "boolean" else np.int64)

@@ -9,8 +9,6 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.tables.cells import seconds_of
-
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
 )
@@ -47,6 +45,13 @@ _SPELLINGS = [
         rf"q(?P<quarter>[1-4])[- ]{_RECENT_YEAR}",
     )
 ]
+
+
+def seconds_of(moment: dt.date) -> float:
+    """Seconds since 1970. A time with no zone is taken as UTC."""
+    if not isinstance(moment, dt.datetime):
+        moment = dt.datetime(moment.year, moment.month, moment.day)
+    return (moment if moment.tzinfo else moment.replace(tzinfo=dt.UTC)).timestamp()
 
 
 def parse_dates(texts: Sequence[str], order: str) -> NDArray[np.float64]:

@@ -3,25 +3,27 @@
 A block of rows goes through all of them while it is in cache, and nothing waits for Python.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.backends.cpu.engine import Engine
 from tightknit.backends.cpu.memory import Buffer, Layout, round_up, shared_room
 from tightknit.backends.cpu.passes import Pass
+from tightknit.backends.cpu.planner import Planner
 from tightknit.backends.cpu.predictor import Runner
 from tightknit.backends.cpu.program import Program
 from tightknit.backends.cpu.sources import DataBuffers, Form
 from tightknit.backends.cpu.team import Programs, Team
 from tightknit.core.arrays import Floats
 from tightknit.core.data import dense
+from tightknit.encoding.encoder import Encoder
+from tightknit.encoding.knots import gap_tables
+from tightknit.encoding.numbers import REACH, MissingFlags, Numbers
 from tightknit.kernels import encoding, heads, products, rows
-from tightknit.tables.encoder import Encoder
-from tightknit.tables.knots import gap_tables
-from tightknit.tables.scaling import REACH
 
 _FLOAT64 = np.dtype(np.float64)
 _CELLS_TO_COPY_AT_A_TIME = 1 << 20
@@ -35,34 +37,32 @@ class _MemberPass(Pass):
 
 
 class Pipeline(Runner):
-    """Gives gain * (the members' mean scores) + shifts + (the direct features) @ linear, in
+    """Gives the sum of the members' weighted scores + shifts + (the direct features) @ linear, in
     float64, and through softmax if that is asked for. An infinite number is a FloatingPointError.
     """
 
     def __init__(
         self,
-        engine: Engine,
         encoder: Encoder,
-        members: NDArray[Any],
-        readout: tuple[float, Floats, Floats | None],
+        members: Sequence[tuple[Planner, NDArray[Any], float]],  # each with its theta and weight
+        shifts: Floats,
+        linear: Floats | None,
         softmax: bool,
     ) -> None:
         assert encoder.reads_numbers_alone
-        layout, n_outputs = engine.layout, engine.architecture.widths[-1]
-        super().__init__(engine, len(encoder.schema.kinds), n_outputs, _FLOAT64, len(members))
-        self._encoder, self._softmax, self._layout = encoder, softmax, layout
-        self._last = engine.architecture.n_layers - 1
-        gain, shifts, linear = readout
+        engine, n_outputs = members[0][0], len(shifts)
+        self._encoder, self._softmax, self._layout = encoder, softmax, engine.layout
         self._linear = None if linear is None else self._padded(linear)
 
         # Each member's last layer adds its share to the sum so far, in place of a bias.
-        self._planes = layout.planes(len(members))
-        for theta, plane in zip(members, self._planes, strict=True):
+        self._members = [(planner.layout, planner.layout.planes(1)[0]) for planner, _, _ in members]
+        for (layout, plane), (_, theta, weight) in zip(self._members, members, strict=True):
             layout.pack(theta, plane)
-            views = layout.views(plane)
-            views["weights", self._last] *= gain / len(members)
-            shifts = shifts + views.get(("bias", self._last), 0.0) * np.float64(gain / len(members))
+            views, last = layout.views(plane), layout.architecture.n_layers - 1
+            views["weights", last] *= weight
+            shifts = shifts + views.get(("bias", last), 0.0) * np.float64(weight)
         self._shifts = Buffer(np.broadcast_to(self._padded(shifts).array[0], (1, n_outputs)))
+        super().__init__(engine, len(encoder.schema.kinds), n_outputs, _FLOAT64)
 
     def _many(self, rows: Any) -> NDArray[Any]:
         run = super()._many
@@ -73,7 +73,7 @@ class Pipeline(Runner):
         return np.vstack([run(np.require(piece, None, ["C", "A"])) for piece in pieces])
 
     def _row_work(self, density: float) -> int:
-        return super()._row_work(1.0)
+        return sum(layout.architecture.row_work() for layout, _ in self._members)
 
     def _plan(
         self, n_threads: int, most_rows: int, index_bits: int, dtype: np.dtype[Any]
@@ -85,16 +85,20 @@ class Pipeline(Runner):
     def _plan_thread(self, data: DataBuffers, most_rows: int, dtype: np.dtype[Any]) -> Programs:
         layout, target = self._layout, self._engine.target
         program, once, nothing = (Program(target, layout.dtype) for _ in range(3))
-        block, common = partial(layout.block, most_rows), list[Buffer]()
+        block, common = partial(layout.block, most_rows), defaultdict[Any, list[Buffer]](list)
         encoded, total = block(layout.architecture.n_features), self._shifts
         self._encode(program, data.features, encoded, 8 * dtype.itemsize)
         if self._linear:
             start, total = total, block(self._n_results)
             arguments = encoded, self._linear, start, total
             program.add(products.forward_product, *arguments, activation="identity")
-        for plane in self._planes:
-            pass_ = _MemberPass(layout, target, most_rows, plane, data, shared_room(block, common))
-            pass_.encoded, pass_.parameters["bias", self._last] = encoded, total
+        for member, plane in self._members:
+            room = shared_room(block, common[member.architecture])
+            pass_ = _MemberPass(member, target, most_rows, plane, data, room)
+            pass_.encoded, pass_.parameters["bias", member.architecture.n_layers - 1] = (
+                encoded,
+                total,
+            )
             total = pass_.scores()
             once.extend(pass_.programs.before)  # the curves' tables, which never change
             program.extend(pass_.programs.each_block)
@@ -112,19 +116,18 @@ class Pipeline(Runner):
 
     def _encode(self, program: Program, numbers: Buffer, out: Buffer, bits: int) -> None:
         encoder, n_numbers = self._encoder, self._n_columns
-        scaling = encoder.scaling
+        block = cast(Numbers, encoder.blocks[0])
         maps = np.zeros((2, round_up(n_numbers, self._layout.lanes)))
-        maps[:, :n_numbers] = scaling.centres, scaling.factors
-        arguments = numbers, Buffer(maps), out.columns(slice(n_numbers)), float(scaling.knee), REACH
+        maps[:, :n_numbers] = block.centres, block.factors
+        arguments = numbers, Buffer(maps), out.columns(slice(n_numbers)), float(block.knee), REACH
         program.add(encoding.scale_numbers, *arguments, bits=bits)
-        if encoder.flagged:
-            columns = Buffer(np.array([encoder.flagged], np.int64))
+        if missing := encoder.block(MissingFlags):
+            columns = Buffer(np.array([missing.columns], np.int64))
             flags = out.columns(slice(n_numbers, encoder.n_direct))
             program.add(encoding.flag_missing, numbers, columns, flags, bits=bits)
-        if encoder.knots:
-            starts, widths, stretches = gap_tables(list(encoder.knots.values()), encoder.n_knots)
-            curved = list(encoder.knots)
-            facts = np.column_stack([curved, scaling.centres[curved], stretches])
+        if curved := list(block.knots):
+            starts, widths, stretches = gap_tables(list(block.knots.values()), encoder.n_knots)
+            facts = np.column_stack([curved, block.centres[curved], stretches])
             tables = map(Buffer, (facts, starts, widths))
             positions = out.columns(slice(encoder.n_direct, None))
             program.add(encoding.find_positions, numbers, *tables, positions, bits=bits)

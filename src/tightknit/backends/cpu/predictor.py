@@ -19,14 +19,9 @@ class Runner:
     """A subclass plans the programs. One that counts a loss thereby refuses its rows."""
 
     def __init__(
-        self,
-        engine: Planner,
-        n_columns: int,
-        n_results: int,
-        dtype: np.dtype[Any],
-        n_networks: int = 1,
+        self, engine: Planner, n_columns: int, n_results: int, dtype: np.dtype[Any]
     ) -> None:
-        self._engine, self._n_networks, self._dtype = engine, n_networks, dtype
+        self._engine, self._dtype = engine, dtype
         self._n_columns, self._n_results = n_columns, n_results
         self._plans = Plans()
         self._few_plans: list[tuple[Team, NDArray[Any], NDArray[Any]]] = []
@@ -70,7 +65,7 @@ class Runner:
         return team, inbox, outbox
 
     def _row_work(self, density: float) -> int:
-        return self._n_networks * self._engine.architecture.row_work(density)
+        return self._engine.architecture.row_work(density)
 
     def _plan(
         self, n_threads: int, most_rows: int, index_bits: int, dtype: np.dtype[Any]

@@ -1,0 +1,33 @@
+"""The `inspect` command."""
+
+from itertools import islice
+from typing import Any
+
+from tightknit.cli.flags import ModelPath, load_estimator
+from tightknit.cli.terminal import aligned, show
+from tightknit.runtime.diagnostics import counted
+
+_MOST_COLUMNS = 200
+
+
+def inspect(model: ModelPath) -> None:
+    """Describe a model file."""
+    estimator = load_estimator(model)
+    overview, columns, settings = estimator.describe().values()
+    shown = list(islice(columns.items(), _MOST_COLUMNS))
+    shown += [("...", f"{len(columns):,} in all")] * (len(columns) > len(shown))
+    sections = [
+        aligned(overview.items()),
+        "Columns:\n" + aligned(shown, "  "),
+        "Settings:\n" + aligned(settings.items(), "  "),
+    ]
+    if estimator.scores_:
+        sections.append(held_out_summary(estimator))
+    show("\n\n".join(sections))
+
+
+def held_out_summary(estimator: Any) -> str:
+    from tightknit.export.description import table_of
+
+    table = aligned(table_of({"network": estimator.scores_} | estimator.baseline_scores_), "  ")
+    return f"On {counted(estimator.scores_['rows'], 'held-out row')}:\n{table}"

@@ -1,0 +1,64 @@
+"""The `predict` command."""
+
+import gzip
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from tightknit.cli.flags import (
+    RUNNING_FLAGS,
+    Data,
+    ModelPath,
+    load_estimator,
+    option,
+    split,
+    with_flags,
+)
+from tightknit.cli.outputs import check_output
+from tightknit.cli.terminal import inert
+from tightknit.runtime.atomic_files import replacing
+
+_OTHER_FORMATS = re.compile(r"\.(xlsx?|jsonl?|np[yz]|arff|tsv|feather|parquet\.gz)(\.gz)?$", re.I)
+
+
+@with_flags(RUNNING_FLAGS)
+def predict(
+    model: ModelPath,
+    data: Data,
+    out: Annotated[
+        Path | None, option("FILE", "Write here, not to standard output.", "-o", "--out")
+    ] = None,
+    proba: Annotated[bool, option("", "Add each class's probability.", "--proba")] = False,
+    keep: Annotated[list[str] | None, option("COLUMN", "Copy across. Repeatable.")] = None,
+    **flags: Any,
+) -> None:
+    """Write a model's predictions for each row of a table, as CSV or Parquet."""
+    from tightknit.files.writing import csv_chunks, write_parquet
+
+    files, settings = split(data, flags)
+    out = None if str(out) == "-" else out
+    if out:
+        check_output(out, [model], [files])
+        if other := _OTHER_FORMATS.search(out.name):
+            raise ValueError(
+                f"Predictions are written as .csv, .csv.gz or .parquet, not {other[0]}."
+            )
+    pieces = load_estimator(model, **settings).predict_batches(files, proba=proba, keep=keep)
+    if out and out.suffix.lower() in (".parquet", ".pq"):
+        with replacing(out) as file:
+            write_parquet(pieces, file)
+    else:
+        _write(csv_chunks(pieces), out)
+
+
+def _write(chunks: Iterable[str], out: Path | None) -> None:
+    if out is None:
+        for chunk in map(inert, chunks) if sys.stdout.isatty() else chunks:
+            sys.stdout.buffer.write(chunk.encode())
+        sys.stdout.buffer.flush()
+        return
+    with replacing(out) as file:
+        for data in map(str.encode, chunks):
+            file.write(gzip.compress(data, mtime=0) if out.suffix.lower() == ".gz" else data)

@@ -1,0 +1,162 @@
+"""The `train` command."""
+
+import warnings
+from collections import deque
+from dataclasses import replace
+from enum import StrEnum
+from itertools import combinations
+from pathlib import Path
+from typing import Annotated, Any
+
+import tightknit
+from tightknit.cli.evaluate import as_lines
+from tightknit.cli.flags import FILE_FLAGS, Data, option, split, with_flags
+from tightknit.cli.inspect import held_out_summary
+from tightknit.cli.outputs import check_output
+from tightknit.cli.terminal import show, tell
+from tightknit.files.options import Files
+from tightknit.model.settings import SETTINGS
+from tightknit.runtime.checks import require
+from tightknit.runtime.diagnostics import (
+    InputError,
+    Option,
+    counted,
+    suggestion,
+)
+
+
+class Task(StrEnum):
+    classification = "classification"
+    regression = "regression"
+
+
+@with_flags(SETTINGS | FILE_FLAGS)
+def train(
+    data: Data,
+    target: Annotated[list[str] | None, option("COLUMN", "What to predict. Repeatable.")] = None,
+    out: Annotated[
+        Path, option("MODEL", "Where to save the model [model.safetensors].", "-o", "--out")
+    ] = Path("model.safetensors"),
+    test: Annotated[Path | None, option("DATA", "Score the model on this file.")] = None,
+    report: Annotated[Path | None, option("FILE.html", "Write a report on the model.")] = None,
+    task: Annotated[Task | None, option("TASK", "classification or regression.")] = None,
+    validation: Annotated[Path | None, option("DATA", "Validate on this file.")] = None,
+    distributed: Annotated[
+        bool, option("", "Train one model on all of mpiexec's ranks.", "--distributed")
+    ] = False,
+    quiet: Annotated[bool, option("", "Print no progress.", "-q", "--quiet")] = False,
+    **flags: Any,
+) -> None:
+    """Train a model to predict columns of a table from the others. The seed is 0 unless given."""
+    from tightknit.backends.choice import check_device
+    from tightknit.cli.launching import launched
+    from tightknit.files.survey import Survey
+
+    with launched(distributed) as ranks:
+        files, settings = split(data, flags)
+        test_files, validation_files = (
+            replace(files, paths=path) if path else None for path in (test, validation)
+        )
+        if "." in settings.get("output", ""):
+            raise ValueError("--output is the last layer's function. For the model's path, use -o.")
+        if validation and (files.group or "validation_fraction" in settings):
+            raise ValueError(
+                "--validation gives the validation rows, so --group and --validation-fraction "
+                "cannot be used with it."
+            )
+        check_device(settings.get("device", "cpu"))  # its absence should not wait for the reading
+        if ranks.rank == 0:
+            outputs = {"model": out, "report": report, "checkpoint": settings.get("checkpoint")}
+            _check_outputs(outputs, list(filter(None, [files, test_files, validation_files])))
+
+        # The targets decide which estimator it takes, so the table is read first.
+        survey = Survey(files, target or [], task or _implied_task(settings), ranks)
+        if ranks.rank == 0 and not quiet:
+            tell(survey.describe())
+        # Read now, so that a mistake in it does not waste the training.
+        tested = _test_rows(survey, test_files) if test_files and ranks.rank == 0 else None
+        model = _estimator(survey, {"random_state": 0, "verbose": int(not quiet)} | settings)
+        model.fit(survey, None, X_val=validation_files, comm=ranks, assess=True)
+    if ranks.rank > 0:
+        return
+
+    model.save(out)
+    if not quiet:
+        if model.scores_:
+            tell(held_out_summary(model))
+        tell(f"Saved {out} after {counted(len(model.history_), 'epoch')}.")
+    rows = (tested.table, tested.y) if tested else ()
+    if test:
+        show(
+            as_lines(
+                model.evaluate(*(test_files, model.target_names_) if files.max_memory else rows)
+            )
+        )
+    if report:
+        model.report(
+            report, *rows, name="standard input" if str(test) == "-" else test and test.name
+        )
+
+
+def _implied_task(settings: dict[str, Any]) -> str | None:
+    from tightknit.core.losses import CLASS_LOSSES, LOSSES
+
+    for name, loss in LOSSES.items():
+        if name not in CLASS_LOSSES and (settings.get("loss") == name or loss.setting in settings):
+            return "regression"
+    return None
+
+
+def _test_rows(survey: Any, files: Files) -> Any:
+    """All of them or, under a limit on memory, a sample."""
+    from tightknit.files.source import Source
+
+    if (source := Source.of(files)).budget is None:
+        return survey.schema.sampled_rows(source)
+    source.check_rereadable("max_memory")
+    with warnings.catch_warnings(action="ignore"):  # they come with the scores
+        deque(survey.schema.rows(source), 0)
+        return survey.schema.sampled_rows(source)
+
+
+def _check_outputs(outputs: dict[str, Path | None], inputs: list[Files]) -> None:
+    given = {name: path for name, path in outputs.items() if path}
+    if "report" in given:
+        require("report")
+    for path in given.values():
+        check_output(path, [], inputs)
+    for first, second in combinations(given, 2):
+        if given[first].resolve() == given[second].resolve():
+            raise ValueError(
+                f"The {first} and the {second} cannot both be written to {given[first]}."
+            )
+
+
+def _estimator(survey: Any, settings: dict[str, Any]) -> Any:
+    model = tightknit.Classifier() if survey.has_classes else tightknit.Regressor()
+    if foreign := settings.keys() - model.get_params():
+        task = "classification" if survey.has_classes else "regression"
+        raise InputError(
+            Option(min(foreign)),
+            f" does not apply to {task}. If the task was misjudged, give --task.",
+        )
+    if isinstance(weights := settings.get("class_weight"), dict):
+        settings["class_weight"] = _by_class(weights, set(survey.rows.y.values.ravel().tolist()))
+    return model.set_params(**settings)
+
+
+def _by_class(weights: dict[str, float], labels: set[Any]) -> dict[Any, float]:
+    """The same weights, under the classes that their labels spell."""
+    from tightknit.tables.kinds import label_of
+
+    classes = {label_of(label): label for label in labels}
+    if all(isinstance(label, bool) for label in labels):
+        classes = {"true": True, "false": False}
+        weights = {label.lower(): weight for label, weight in weights.items()}
+    for label in weights:
+        if label_of(label) not in classes:
+            raise ValueError(
+                f"--class-weight names {label!r}, which is not a class."
+                + suggestion(label, classes)
+            )
+    return {classes[label_of(label)]: weight for label, weight in weights.items()}

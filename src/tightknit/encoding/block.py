@@ -1,0 +1,80 @@
+"""What every block of the encoder offers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.arrays import Floats
+from tightknit.runtime.records import stored
+from tightknit.tables.table import Schema, Table
+
+
+@stored("style", "knee n_knots most_one_hot embed_categories")
+@dataclass(frozen=True)
+class Style:
+    """What a preset decides about the encoding."""
+
+    knee: float = 3.0
+    n_knots: int = 0  # 0: numbers get no curves
+    most_one_hot: int = 256
+    embed_categories: bool = False  # those with more labels than that; or keep the commonest
+
+
+class Sources(NamedTuple):
+    """For each of a block's inputs, the position of the table's column that it comes from."""
+
+    direct: Sequence[int] = ()  # reach the first layer as they are
+    curves: Sequence[int] = ()  # are positions along learned curves
+    levels: Sequence[int] = ()  # are rows of a table of embeddings
+
+
+class Inputs(NamedTuple):
+    """A block's columns of the matrix, which start as zeros."""
+
+    direct: NDArray[Any]
+    curves: NDArray[Any]
+    levels: NDArray[Any]
+    n_knots: int  # a curve's positions run from 0 to one less
+
+
+class Supervision(NamedTuple):
+    """What a block may learn from besides the table. Each has a row for each of the table's."""
+
+    direct: NDArray[Any]  # the inputs of the blocks that needed no targets
+    targets: Floats  # standardised
+    weights: Floats
+    folds: NDArray[np.intp]
+
+
+class Block:
+    """Inputs made from some of a table's columns. A subclass is a `@stored` dataclass."""
+
+    @property
+    def n_levels(self) -> int:
+        """The rows that its embeddings need."""
+        return 0
+
+    @classmethod
+    def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
+        """None if no column suits it. With `more_to_come`, these rows are only the first."""
+        return None
+
+    @classmethod
+    def fit_to_targets(
+        cls, table: Table, style: Style, supervision: Callable[[], Supervision]
+    ) -> tuple[Self, Floats] | None:
+        """Also gives the direct inputs of these rows, each made without its own fold's targets."""
+        return None
+
+    def sources(self, schema: Schema) -> Sources:
+        raise NotImplementedError
+
+    def transform(self, table: Table, out: Inputs) -> None:
+        raise NotImplementedError
+
+    def is_sound(self, schema: Schema) -> bool:
+        """Whether it fits these columns. One from a file may not, and kernels check no bounds."""
+        raise NotImplementedError

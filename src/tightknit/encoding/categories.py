@@ -1,0 +1,107 @@
+"""The inputs for categories: one-hot columns for a few labels, and embeddings for many."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.encoding.block import Block, Inputs, Sources, Style
+from tightknit.runtime.records import stored
+from tightknit.tables.table import Categories, Schema, Table
+
+_MOST_LEVELS = 1024  # of one embedded column; each is updated at every step
+_LEAST_ROWS_A_LEVEL = 10  # rarer ones would only be learned by heart
+
+
+@stored("vocabulary", "labels")
+@dataclass(frozen=True)
+class Vocabulary:
+    """The labels of a column that the network can tell apart."""
+
+    labels: tuple[str | None, ...]  # None stands for a missing value
+
+    @classmethod
+    def fit(cls, column: Categories, most: int, least_rows: int = 1) -> "Vocabulary":
+        """The commonest labels."""
+        labels = (None, *column.labels)
+        counts = np.bincount(column.codes + 1, minlength=len(labels))
+        commonest = np.sort(np.argsort(-counts, kind="stable")[:most])
+        return cls(tuple(labels[i] for i in commonest[counts[commonest] >= least_rows]))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def places(self, column: Categories) -> NDArray[np.intp]:
+        """Each row's place among the labels. Any other label's is one past the last."""
+        place, other = self.place, len(self)
+        return np.array([place.get(label, other) for label in (*column.labels, None)])[column.codes]
+
+    @cached_property
+    def place(self) -> dict[str | None, int]:
+        return {label: i for i, label in enumerate(self.labels)}
+
+
+@dataclass(frozen=True)
+class LabelBlock(Block):
+    vocabularies: dict[int, Vocabulary]  # by the column's position
+
+    def is_sound(self, schema: Schema) -> bool:
+        return set(self.vocabularies) <= set(schema.labelled)
+
+
+@stored("one_hot", "vocabularies")
+class OneHot(LabelBlock):
+    @classmethod
+    def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
+        vocabularies = {
+            i: Vocabulary.fit(column, style.most_one_hot + 1)
+            for i, column in table.categories_at.items()
+            if not is_embedded(column, style)
+        }
+        return cls(vocabularies) if vocabularies else None
+
+    def sources(self, schema: Schema) -> Sources:
+        return Sources(
+            [i for i, vocabulary in self.vocabularies.items() for _ in vocabulary.labels]
+        )
+
+    def transform(self, table: Table, out: Inputs) -> None:
+        start = 0
+        for i, vocabulary in self.vocabularies.items():
+            places = vocabulary.places(table.categories_at[i])
+            known = np.flatnonzero(places < len(vocabulary))
+            out.direct[known, start + places[known]] = 1
+            start += len(vocabulary)
+
+
+@stored("levels", "vocabularies")
+class Levels(LabelBlock):
+    """Each label's row of the embeddings. A column has one more row, for all other labels."""
+
+    @classmethod
+    def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
+        vocabularies = {
+            i: Vocabulary.fit(column, _MOST_LEVELS, 1 if more_to_come else _LEAST_ROWS_A_LEVEL)
+            for i, column in table.categories_at.items()
+            if is_embedded(column, style)
+        }
+        return cls(vocabularies) if vocabularies else None
+
+    @property
+    def n_levels(self) -> int:
+        return sum(len(vocabulary) + 1 for vocabulary in self.vocabularies.values())
+
+    def sources(self, schema: Schema) -> Sources:
+        return Sources(levels=list(self.vocabularies))
+
+    def transform(self, table: Table, out: Inputs) -> None:
+        start = 0
+        for j, (i, vocabulary) in enumerate(self.vocabularies.items()):
+            out.levels[:, j] = start + vocabulary.places(table.categories_at[i])
+            start += len(vocabulary) + 1
+
+
+def is_embedded(column: Categories, style: Style) -> bool:
+    return style.embed_categories and len(column.labels) > style.most_one_hot

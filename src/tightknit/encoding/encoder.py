@@ -1,0 +1,134 @@
+"""From a table to the matrix that a network reads. To add an input, list its block in `BLOCKS`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tightknit.core.arrays import Floats
+from tightknit.core.data import is_sparse
+from tightknit.core.embeddings import Embeddings
+from tightknit.encoding.block import Block, Inputs, Sources, Style, Supervision
+from tightknit.encoding.categories import LabelBlock, Levels, OneHot, Vocabulary
+from tightknit.encoding.dates import Cycles
+from tightknit.encoding.numbers import MissingFlags, Numbers
+from tightknit.encoding.sparse import SparseNumbers
+from tightknit.encoding.target_encoding import TargetEncoding
+from tightknit.runtime.records import stored
+from tightknit.tables.table import Schema, Table
+
+B = TypeVar("B", bound=Block)
+
+BLOCKS: list[type[Block]] = [Numbers, Cycles, MissingFlags, OneHot, Levels, TargetEncoding]
+
+
+@stored("encoder", "schema blocks n_knots input_dtype")
+@dataclass(frozen=True)
+class Encoder:
+    """The matrix holds the blocks' direct inputs, then their curves' positions, then their levels.
+
+    `core/embeddings.py` says what a network makes of the last two.
+    """
+
+    schema: Schema
+    blocks: tuple[Block, ...]
+    n_knots: int  # of every curve
+    input_dtype: str  # of the table that it was fitted on
+
+    @classmethod
+    def fit(cls, table: Table, style: Style, more_to_come: bool = False) -> "Encoder":
+        """With the blocks that need no targets."""
+        kinds = [SparseNumbers] if is_sparse(table.numbers) else BLOCKS
+        blocks = filter(None, (kind.fit(table, style, more_to_come) for kind in kinds))
+        return cls(table.schema, tuple(blocks), style.n_knots, table.numbers.dtype.name)
+
+    def with_targets(
+        self, table: Table, style: Style, supervision: Callable[[], Supervision]
+    ) -> tuple["Encoder", Floats]:
+        """Adds the other blocks. Their inputs for these rows end the direct ones."""
+        fitted = [
+            both for kind in BLOCKS if (both := kind.fit_to_targets(table, style, supervision))
+        ]
+        inputs = np.hstack([np.empty((len(table), 0)), *(inputs for _, inputs in fitted)])
+        return replace(self, blocks=(*self.blocks, *(block for block, _ in fitted))), inputs
+
+    def transform(self, table: Table, dtype: np.dtype[Any]) -> Any:
+        if sparse := self.block(SparseNumbers):
+            return sparse.matrix(table, dtype)
+        features = np.zeros((len(table), sum(self._widths)), dtype)
+        first_level = 0
+        for block, (direct, curves, levels) in zip(self.blocks, self._spans, strict=True):
+            out = Inputs(
+                features[:, direct], features[:, curves], features[:, levels], self.n_knots
+            )
+            block.transform(table, out)
+            if first_level:
+                out.levels[:] += first_level
+            first_level += block.n_levels
+        return features
+
+    def block(self, kind: type[B]) -> B | None:
+        return next((block for block in self.blocks if type(block) is kind), None)
+
+    @property
+    def n_direct(self) -> int:
+        return self._widths[0]
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.block(SparseNumbers) is not None
+
+    @cached_property
+    def reads_numbers_alone(self) -> bool:
+        """Whether a dense matrix comes from the table's numbers, one at a time."""
+        return tuple(map(type, self.blocks)) in ((Numbers,), (Numbers, MissingFlags))
+
+    @cached_property
+    def vocabularies(self) -> dict[int, Vocabulary]:
+        """For each column of labels, those that the network can tell apart."""
+        blocks = [block for block in self.blocks if isinstance(block, LabelBlock)]
+        return {i: known for block in blocks for i, known in block.vocabularies.items()}
+
+    def embeddings(self, curve_width: int, category_width: int) -> Embeddings:
+        _, n_curves, n_categories = self._widths
+        n_levels = sum(block.n_levels for block in self.blocks)
+        return Embeddings(
+            n_curves, curve_width, self.n_knots, n_categories, category_width, n_levels
+        )
+
+    def sources(self) -> list[int]:
+        """For each column of the matrix, the column of the table that it comes from."""
+        return list(chain(*chain(*zip(*self._sources, strict=True))))
+
+    def check(self) -> None:
+        schema = self.schema
+        if not (
+            len(schema.names or schema.kinds) == len(schema.numeric) + len(schema.labelled)
+            and self.input_dtype in ("float32", "float64")
+            and all(block.is_sound(schema) for block in self.blocks)
+            and (self.n_knots > 1 or not self._widths[1])
+            and not (self.is_sparse and len(self.blocks) > 1)
+        ):
+            raise ValueError("its encoder does not match its columns.")
+
+    @cached_property
+    def _sources(self) -> list[Sources]:
+        return [block.sources(self.schema) for block in self.blocks]
+
+    @cached_property
+    def _widths(self) -> list[int]:
+        """Of the direct inputs, the curves and the levels."""
+        return [sum(map(len, group)) for group in zip(*self._sources, strict=True)]
+
+    @cached_property
+    def _spans(self) -> list[list[slice]]:
+        """Each block's three runs of the matrix's columns."""
+        widths = np.array([list(map(len, sources)) for sources in self._sources])
+        stops = widths.T.cumsum().reshape(3, -1).T
+        return [
+            list(map(slice, *ends))
+            for ends in zip((stops - widths).tolist(), stops.tolist(), strict=True)
+        ]

@@ -1,0 +1,360 @@
+"""What Classifier and Regressor do with a fitted model: predict, score, describe and store it."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, TransformerMixin, is_classifier
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from tightknit.backends.choice import (
+    Hardware,
+    unpickled_device,
+)
+from tightknit.estimators import inputs
+from tightknit.files.options import Files, each
+from tightknit.model import storage
+from tightknit.model.metrics import Tally
+from tightknit.model.model import Model
+from tightknit.model.settings import RECIPE_SETTINGS, SETTINGS, Settings
+from tightknit.model.tasks import Classification, target_values
+from tightknit.runtime.atomic_files import replacing
+from tightknit.runtime.checks import require
+from tightknit.runtime.diagnostics import (
+    InputError,
+    Option,
+    counted,
+    listing,
+    warn,
+)
+from tightknit.runtime.pickling import PickledByPublicName
+from tightknit.tables.kinds import label_of
+from tightknit.tables.rows import Rows
+from tightknit.tables.table import Schema, Table
+from tightknit.tables.targets import Targets
+from tightknit.training.evaluation import Evaluation
+
+_PICKLED_MODEL = "_model"  # the key of the model file's bytes, in a pickle
+
+
+class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstimator):
+    _model: Model
+    _held_out: Evaluation | None = None  # kept by `assess`, and never stored
+
+    def transform(self, X: Any) -> NDArray[np.floating]:
+        """The learned features: the last hidden layer, with an ensemble's side by side.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+
+        Returns
+        -------
+        ndarray of shape (rows, features)
+        """
+        table = Table.concatenated(list(inputs.tables(self._fitted, X, self._name)))
+        features = self._fitted.features(table, self._hardware)
+        return features.astype(np.result_type(features, table.numbers.dtype), copy=False)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
+        """Names for the columns of `transform`.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            Pipelines pass it. The names do not depend on it.
+        """
+        n_features = sum(member.architecture.widths[-2] for member in self._fitted.members)
+        return np.array([f"{self._name.lower()}{i}" for i in range(n_features)], object)
+
+    def predict_batches(
+        self, X: Files, *, proba: bool = False, keep: str | Iterable[str] = ()
+    ) -> Iterator[Any]:
+        """What `tightknit predict` writes, a piece at a time, for files of any size.
+
+        Parameters
+        ----------
+        X : Files
+        proba : bool, default=False
+            Add a column `p_<label>` for each class.
+        keep : str or list of str, optional
+            Columns to copy in front, such as an identifier.
+
+        Yields
+        ------
+        pyarrow.Table
+            With a column named after each target.
+        """
+        from tightknit.estimators.batches import prediction_batches
+
+        if not isinstance(X, Files):
+            raise TypeError("predict_batches takes Files. For rows in memory, use predict.")
+        if proba and not hasattr(self, "predict_proba"):
+            cause = f"the {self._fitted.loss.name} loss" if is_classifier(self) else "regression"
+            raise InputError(Option("proba"), f" does not apply: {cause} gives no probabilities.")
+        return prediction_batches(self, self._fitted, X, proba, each(keep))
+
+    def evaluate(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> dict[str, float]:
+        """The model's scores on these rows, which should be new to it.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+        y : array-like
+            With `Files`, it may name the targets. A class that the model lacks counts as wrong.
+        sample_weight : array-like of shape (rows,), optional
+            If y names the targets, it names a column too.
+
+        Returns
+        -------
+        dict
+            `rows`, and for classes `accuracy` and `log_loss`; for several labels also
+            `label_accuracy`; for numbers `rmse`, `mae` and `r2`, and any `quantile_loss`.
+        """
+        model, tally = self._fitted, Tally(self._fitted)
+        for rows, truth in self._with_truth(X, y, sample_weight):
+            tally.add(model.scores(rows.table, self._hardware), truth, rows.weights)
+        return tally.results()
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        X: Any = None,
+        y: Any = None,
+        *,
+        name: str = "the rows given",
+    ) -> None:
+        """Writes one HTML page on how the model does. It needs the extra `report`.
+
+        Parameters
+        ----------
+        path : path
+        X, y : optional
+            Rows that are new to the model. After `fit(..., assess=True)` they may be left out,
+            and the page is then about the held-out rows.
+        name : str, default="the rows given"
+            What the page calls X.
+        """
+        require("report")
+        from tightknit.export.report import write_report
+
+        model, evaluation = self._fitted, self._held_out
+        title = (
+            None if evaluation and evaluation.is_unseen else "the training rows, which flatter it"
+        )
+        for rows, truth in [] if X is None else self._with_truth(X, y, sampled=True):
+            known = rows.take(truth >= 0) if truth.ndim == 1 else rows
+            if len(known):
+                evaluation, title = Evaluation.on_rows(model, known, self._hardware), name
+        if evaluation is None:
+            raise ValueError(
+                "A report needs X and y with classes that the model has, or fit(..., assess=True)."
+            )
+        write_report(path, evaluation, title)
+
+    def describe(self) -> dict[str, dict[str, str]]:
+        """What `tightknit inspect` prints.
+
+        Returns
+        -------
+        dict
+            An `overview`, the `columns` and the `settings`, each from a name to text.
+        """
+        from tightknit.export import description
+
+        parts = description.overview, description.columns, description.settings
+        return {part.__name__: part(self._fitted) for part in parts}
+
+    def save(self, path: storage.PathOrFile) -> None:
+        """Writes the model to one file, which `tightknit.load` opens.
+
+        Parameters
+        ----------
+        path : path or binary file object
+            A write to a path is atomic.
+        """
+        settings = {
+            k: v
+            for k, v in self.get_params().items()
+            if k not in SETTINGS or SETTINGS[k].scope != "machine"
+        }
+        if isinstance(self.random_state, np.random.RandomState):
+            settings["random_state"] = None
+        storage.write({"model": self._fitted, "settings": settings}, path)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Writes the whole model as an ONNX graph, from columns to predictions.
+
+        Parameters
+        ----------
+        path : path
+            Writing it needs the extra `onnx`.
+        """
+        require("onnx")
+        from tightknit.export.onnx_model import onnx_bytes
+
+        data = onnx_bytes(self._fitted)
+        with replacing(path) as file:
+            file.write(data)
+
+    # What a fitted model shows
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._schema.kinds)
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        if self._schema.names is None:
+            raise AttributeError("The model was fitted on columns that have no names.")
+        return np.array(self._schema.names, object)
+
+    @property
+    def columns_(self) -> dict[str, str]:
+        """How each column was understood."""
+        return self._schema.by_name()
+
+    @property
+    def target_names_(self) -> tuple[str, ...]:
+        return self._fitted.task.names
+
+    @property
+    def settings_(self) -> dict[str, Any]:
+        """The settings that were used, with those that the preset chose."""
+        return {
+            name: getattr(self._fitted.recipe, name)
+            for name in RECIPE_SETTINGS
+            if hasattr(self, name)
+        }
+
+    @property
+    def history_(self) -> list[dict[str, Any]]:
+        """For each epoch of each member, its losses and the seconds since that member began."""
+        return [
+            {
+                "member": int(member),
+                "epoch": int(epoch),
+                "train_loss": loss,
+                "validation_loss": None if math.isnan(held_out) else held_out,
+                "seconds": seconds,
+            }
+            for member, epoch, loss, held_out, seconds in self._fitted.history.tolist()
+        ]
+
+    @property
+    def stop_reason_(self) -> str:
+        return self._fitted.stop_reason
+
+    @property
+    def scores_(self) -> dict[str, float] | None:
+        """As from `evaluate`, on the held-out rows. None if there were none."""
+        return deepcopy(self._fitted.held_out_scores.get("network"))
+
+    @property
+    def baseline_scores_(self) -> dict[str, dict[str, float]]:
+        """On the same rows, those of the best "constant" and, after `assess`, a "linear" model."""
+        return {
+            name: dict(scores)
+            for name, scores in self._fitted.held_out_scores.items()
+            if name != "network"
+        }
+
+    # scikit-learn's and pickle's protocols
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in self.__dict__
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {
+            key: value for key, value in vars(self).items() if key not in ("_model", "_held_out")
+        }
+        if self.__sklearn_is_fitted__():
+            state[_PICKLED_MODEL] = storage.to_bytes({"model": self._model})
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if _PICKLED_MODEL in state:
+            self._model = storage.from_bytes(self.__dict__.pop(_PICKLED_MODEL), "The pickle")[
+                "model"
+            ]
+            self.device = unpickled_device(self.device)
+
+    # For subclasses
+
+    def _read_y(self, y: Any, name: str) -> Targets:
+        raise NotImplementedError
+
+    def _scores(self, X: Any, softmax: bool = False) -> NDArray[np.float64]:
+        model, hardware = self._fitted, self._hardware
+        if hardware.device == "cpu" and model.takes_as_it_is(X):
+            try:
+                return model.pipeline(hardware, softmax)(X)
+            except FloatingPointError:
+                pass  # `as_table` names the cell
+        pieces = [
+            model.scores(table, hardware, softmax) for table in inputs.tables(model, X, self._name)
+        ]
+        return pieces[0] if len(pieces) == 1 else np.vstack(pieces)
+
+    def _with_truth(
+        self, X: Any, y: Any, sample_weight: Any = None, sampled: bool = False
+    ) -> Iterator[tuple[Rows, NDArray[Any]]]:
+        """Pieces of rows, each with its targets as `Tally` takes them."""
+        task, strangers, n_strange, n_rows = self._fitted.task, set[str](), 0, 0
+        pieces = inputs.labelled_rows(
+            self._fitted, X, y, sample_weight, self._name, self._read_y, sampled
+        )
+        for rows in filter(len, map(Rows.without_absent, pieces)):
+            truth, n_rows = target_values(task, rows.y), n_rows + len(rows)
+            if isinstance(task, Classification) and not task.multilabel:
+                labels, truth = truth[:, 0], task.places(truth)
+                strangers.update(map(label_of, set(labels[truth < 0].tolist())))
+                n_strange += int(np.sum(truth < 0))
+            yield rows, truth
+        if not n_rows:
+            raise ValueError("Every row's weight is zero.")
+        if strangers:
+            warn(
+                f"The model has no class {listing(sorted(strangers))}, "
+                f"so it is wrong on {counted(n_strange, 'row')}."
+            )
+
+    def _truth_and_predictions(self, X: Any, y: Any) -> tuple[Any, NDArray[Any]]:
+        """Where y names the targets in `Files`, of the rows that have them."""
+        if not isinstance(X, Files):
+            return y, self.predict(X)
+        pieces = inputs.labelled_rows(self._fitted, X, y, None, self._name, self._read_y)
+        truth, predicted = zip(
+            *((rows.y.values, self.predict(rows.table)) for rows in pieces), strict=True
+        )
+        return np.concatenate(truth), np.concatenate(predicted)
+
+    @property
+    def _fitted(self) -> Model:
+        if "_model" not in self.__dict__:
+            check_is_fitted(self)
+        return self._model
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def _schema(self) -> Schema:
+        return self._fitted.encoder.schema
+
+    @property
+    def _hardware(self) -> Hardware:
+        return Hardware(self.n_jobs, self.device)

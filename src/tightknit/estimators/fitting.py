@@ -1,0 +1,153 @@
+"""How Classifier and Regressor are fitted: from their settings and arguments to `training`."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
+from sklearn.utils import check_random_state
+
+from tightknit.backends.choice import (
+    check_bfloat16,
+    check_device,
+    ranks_of,
+    threads_of,
+)
+from tightknit.core.losses import LOSSES
+from tightknit.estimators import inputs
+from tightknit.estimators.fitted import FittedEstimator
+from tightknit.files.options import Files
+from tightknit.model.settings import RECIPE_SETTINGS
+from tightknit.model.tasks import Classification
+from tightknit.runtime.ranks import ALONE, Ranks
+from tightknit.runtime.settings import checked_settings
+from tightknit.tables.convert import as_table
+from tightknit.tables.leaks import warn_of_leaks
+from tightknit.tables.rows import Rows
+from tightknit.tables.targets import Targets
+from tightknit.training.checkpoint import Checkpoint
+from tightknit.training.class_weights import weighted_by_class
+from tightknit.training.fit import Interrupted, linear_scores, train
+from tightknit.training.incremental import train_further
+from tightknit.training.training_set import RunOptions
+
+
+class Estimator(FittedEstimator):
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        groups: ArrayLike | None = None,
+        comm: Any = None,
+        assess: bool = False,
+    ) -> Self:
+        """Trains a new model. If that fails, the one from before stays.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+            A table as it is: text, dates and gaps need no preparation.
+        y : array-like of shape (rows,) or (rows, targets)
+            With `Files`, the name of the column to predict, or a list of names.
+        sample_weight : array-like of shape (rows,), optional
+            Zero means that the row is absent.
+        X_val, y_val : optional
+            Rows to watch the loss on, in place of held-out training rows.
+        groups : array-like of shape (rows,), optional
+            Rows with the same label are held out together.
+        comm : mpi4py communicator, optional
+            Each rank gives its own rows, and all get one model.
+        assess : bool, default=False
+            Also train a linear model on the same folds, for `baseline_scores_`, and keep the
+            held-out rows in memory, for `report`.
+
+        Returns
+        -------
+        self
+        """
+        with (ranks := ranks_of(comm)).together():
+            settings, options = self._settings(), self._options(ranks)
+            given = inputs.TrainingInputs(
+                self._name, self._read_training_y, is_classifier(self), ranks
+            )
+            rows = given.read(X, y, sample_weight, X_val, y_val, groups)
+            class_weight = getattr(self, "class_weight", None)
+            alike = {
+                "time_limit": self.time_limit,
+                "checkpoint": self.checkpoint is not None,
+                "assess": assess,
+            }
+            alike["whether device is the CPU"] = self.device == "cpu"
+            ranks.require_same(settings | alike | {"class_weight": class_weight})
+            checkpoint = (
+                None if self.checkpoint is None else Checkpoint(Path(self.checkpoint), ranks)
+            )
+            if checkpoint and checkpoint.seed is not None and self.random_state is None:
+                options = replace(options, seed=checkpoint.seed)
+            options = replace(options, seed=ranks.agreed(options.seed))
+
+            classes = Classification.fit(rows.y) if is_classifier(self) else None
+            warn_of_leaks(rows, classes is not None)
+            rows = weighted_by_class(rows, class_weight, classes)
+            validation = given.validation and weighted_by_class(
+                given.validation, class_weight, classes
+            )
+            try:
+                held_out = train(rows, classes, settings, options, validation, checkpoint)
+            except Interrupted as interruption:
+                self._model, self._held_out = replace(interruption.model, origin=given.origin), None
+                raise KeyboardInterrupt from None
+            self._model, self._held_out = replace(held_out.model, origin=given.origin), None
+            if assess and (scores := self._model.held_out_scores):
+                linear = (
+                    linear_scores(held_out, rows, validation, options) if ranks.rank == 0 else {}
+                )
+                scores = {"network": scores["network"], "linear": ranks.agreed(linear)} | scores
+                self._model = replace(self._model, held_out_scores=scores)
+            if assess:
+                self._held_out = replace(held_out, model=self._model)
+        return self
+
+    def _read_training_y(self, y: Any, name: str) -> Targets:
+        targets = self._read_y(y, name)
+        if isinstance(self.loss, str) and self.loss in LOSSES and not is_classifier(self):
+            LOSSES[self.loss].check_targets(name, targets.values)
+        return targets
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, listed: ArrayLike | None) -> Self:
+        if isinstance(X, Files):
+            raise TypeError("partial_fit takes rows in memory. To stream Files, use fit.")
+        if self.checkpoint is not None:
+            raise ValueError("partial_fit keeps no checkpoint. Unset it, and save between calls.")
+        settings, options, model = self._settings(), self._options(), self.__dict__.get("_model")
+        table = as_table(X, model and model.encoder.schema, owner=self._name)
+        rows = Rows.checked(table, self._read_training_y(y, "y"), sample_weight).without_absent()
+        classes = None
+        if is_classifier(self):
+            classes = model.task if model else Classification.fit(rows.y, listed)
+        rows = weighted_by_class(rows, getattr(self, "class_weight", None), classes)
+        self._model, self._held_out = train_further(model, rows, classes, settings, options), None
+        return self
+
+    def _settings(self) -> dict[str, Any]:
+        """Checks them all, and gives those of the recipe that are set."""
+        checked = checked_settings(self)
+        check_device(self.device)
+        if self.precision == "bfloat16":
+            check_bfloat16(self.device)
+        return {name: checked[name] for name in RECIPE_SETTINGS if name in checked}
+
+    def _options(self, ranks: Ranks = ALONE) -> RunOptions:
+        return RunOptions(
+            int(check_random_state(self.random_state).randint(2**31)),
+            threads_of(ranks, self.n_jobs),
+            float(self.time_limit or math.inf),
+            bool(self.verbose) and ranks.rank == 0,
+            self.device,
+        )

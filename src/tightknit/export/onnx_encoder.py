@@ -1,0 +1,146 @@
+"""The encoder as an ONNX graph, in float64. Each type of block has its own function."""
+
+from functools import singledispatch
+from typing import NamedTuple
+
+import numpy as np
+
+from tightknit.encoding.block import Block
+from tightknit.encoding.categories import Levels, OneHot, Vocabulary
+from tightknit.encoding.dates import WAVE_STEPS, Cycles
+from tightknit.encoding.encoder import Encoder
+from tightknit.encoding.knots import gap_tables
+from tightknit.encoding.numbers import REACH, MissingFlags, Numbers
+from tightknit.encoding.sparse import SparseNumbers
+from tightknit.encoding.target_encoding import TargetEncoding
+from tightknit.export.onnx_graph import Graph, Tensor
+
+
+class Encoded(NamedTuple):
+    """The three stretches of the encoder's matrix. An empty one is None."""
+
+    direct: Tensor | None = None
+    curves: Tensor | None = None
+    levels: Tensor | None = None  # as integers
+
+
+class _Columns:
+    """The graph's inputs."""
+
+    def __init__(self, graph: Graph, encoder: Encoder) -> None:
+        self.graph, self.n_knots, self._schema = graph, encoder.n_knots, encoder.schema
+        kinds, names = encoder.schema.kinds, encoder.schema.names
+        if names is None and not encoder.schema.labelled:
+            matrix = graph.input(graph.free_name("X"), encoder.input_dtype, len(kinds))
+            self.numbers = matrix.astype(np.float64)
+            return
+        dtypes = dict.fromkeys(encoder.schema.labelled, object)
+        self.at = [
+            graph.input(
+                (names and names[i]) or graph.free_name(f"x{i}"), dtypes.get(i, np.float64), 1
+            )
+            for i in range(len(kinds))
+        ]
+        if encoder.schema.numeric:
+            self.numbers = graph.side_by_side([self.at[i] for i in encoder.schema.numeric])
+
+    def numbers_at(self, positions: tuple[int, ...]) -> Tensor:
+        return self.numbers.take(np.searchsorted(self._schema.numeric, positions), 1)
+
+
+def encode(graph: Graph, encoder: Encoder) -> Encoded:
+    columns, parts, first_level = _Columns(graph, encoder), [], 0
+    for block in encoder.blocks:
+        part = _export(block, columns)
+        parts.append(part._replace(levels=part.levels and part.levels + first_level))
+        first_level += block.n_levels
+    stretches = (list(filter(None, tensors)) for tensors in zip(*parts, strict=True))
+    return Encoded(*(graph.side_by_side(tensors) if tensors else None for tensors in stretches))
+
+
+@singledispatch
+def _export(block: Block, columns: _Columns) -> Encoded:
+    raise ValueError(f"The model's inputs of type {type(block).__name__} have no form in ONNX.")
+
+
+@_export.register
+def _numbers(block: Numbers, columns: _Columns, values: Tensor | None = None) -> Encoded:
+    values = values or columns.numbers
+    curves = _positions(values, block, columns.n_knots) if block.knots else None
+    return Encoded(_scaled(values - block.centres, block), curves)
+
+
+@_export.register
+def _sparse_numbers(block: SparseNumbers, columns: _Columns) -> Encoded:
+    return Encoded(_scaled(columns.numbers, block))
+
+
+@_export.register
+def _cycles(block: Cycles, columns: _Columns) -> Encoded:
+    turns = columns.numbers_at(block.columns) / block.periods
+    angles = (turns - turns.op("Floor")) * (2 * np.pi)
+    # Older runtimes have no cosine in float64.
+    waves = columns.graph.side_by_side([angles, angles + np.pi / 2]).op("Sin")
+    return _numbers(block.waves, columns, (waves * WAVE_STEPS + 0.5).op("Floor") / WAVE_STEPS)
+
+
+@_export.register
+def _missing_flags(block: MissingFlags, columns: _Columns) -> Encoded:
+    return Encoded(columns.numbers_at(block.columns).is_nan().astype(np.float64))
+
+
+@_export.register
+def _one_hot(block: OneHot, columns: _Columns) -> Encoded:
+    flags = [
+        _places(columns.at[i], known).op("Equal", range(len(known)), dtype=bool)
+        for i, known in block.vocabularies.items()
+    ]
+    return Encoded(columns.graph.side_by_side(flags).astype(np.float64))
+
+
+@_export.register
+def _levels(block: Levels, columns: _Columns) -> Encoded:
+    places = [_places(columns.at[i], known) for i, known in block.vocabularies.items()]
+    starts = np.cumsum([0, *(len(known) + 1 for known in block.vocabularies.values())])[:-1]
+    return Encoded(levels=columns.graph.side_by_side(places) + starts)
+
+
+@_export.register
+def _target_encoding(block: TargetEncoding, columns: _Columns) -> Encoded:
+    pieces = [
+        columns.graph.constant(values, np.float64).take(
+            _places(columns.at[i], block.vocabularies[i]).reshape(0), 0
+        )
+        for i, values in block.values.items()
+    ]
+    return Encoded(columns.graph.side_by_side(pieces))
+
+
+def _scaled(centred: Tensor, block: Numbers | SparseNumbers) -> Tensor:
+    scaled = (centred * block.factors).where_nan(0).op("Clip", -1e9, 1e9)
+    inner = scaled.op("Clip", -block.knee, block.knee)
+    excess = scaled - inner
+    return inner + excess / (excess * excess / REACH**2 + 1).op("Sqrt")
+
+
+def _positions(numbers: Tensor, block: Numbers, n_knots: int) -> Tensor:
+    """A binary search in every column at once. The columns' knots lie end to end in one table."""
+    graph, curved = numbers.graph, list(block.knots)
+    starts, widths, stretches = gap_tables(list(block.knots.values()), n_knots)
+    n_steps = (starts.shape[1] - 1).bit_length()
+    start_of, width_of = (graph.constant(table.ravel(), np.float64) for table in (starts, widths))
+    numbers = numbers.take(curved, 1).where_nan(block.centres[curved])
+    firsts = graph.integers(np.arange(len(starts)) * 2**n_steps)
+    gaps = firsts
+    for step in 2 ** np.arange(n_steps)[::-1]:
+        gaps = gaps + (numbers > start_of.take(gaps + step, 0)).astype(np.int64) * step
+    shares = ((numbers - start_of.take(gaps, 0)) / width_of.take(gaps, 0)).op("Clip", 0, 1)
+    return ((gaps - firsts).astype(np.float64) + shares) * stretches
+
+
+def _places(texts: Tensor, vocabulary: Vocabulary) -> Tensor:
+    """The empty string is a missing value."""
+    keys = [label or "" for label in vocabulary.labels] or [""]  # with no labels, 0 is "any other"
+    table = {"keys_strings": keys, "values_int64s": range(len(keys))}
+    options = {"domain": "ai.onnx.ml", "default_int64": len(vocabulary), **table}
+    return texts.op("LabelEncoder", dtype=np.int64, **options)

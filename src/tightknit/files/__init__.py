@@ -1,0 +1,1 @@
+"""From files to tables, a piece at a time, and back. Nothing here knows of a model."""

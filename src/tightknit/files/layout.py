@@ -1,0 +1,118 @@
+"""Finding the delimiter and the header from the first lines of a delimited file."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from tightknit.tables.sheet import tidy
+from tightknit.tables.text_dates import parse_dates
+from tightknit.tables.text_numbers import NO_VALUE, parse_numbers
+
+# Ties go to the earliest: commas also occur inside the numbers and text of the other formats.
+_DELIMITERS = "\t;|,"
+_HEADER_CANDIDATES = 10
+_DECIMAL_COMMA = re.compile(r"(-?\d+(,\d+)?)?\s*")
+_PLAIN = re.compile(r"[-+]?\.?\d[-+\d.eE]*|NA|nan|\?")
+_VALUE = re.compile(r"[-+\u2212($€£]*[.,]?\d[-+\d\s.,:/'%)$€£eETZ]*|true|false", re.IGNORECASE)
+
+
+class Line(NamedTuple):
+    """A row's cells, and the line of the file that it starts on."""
+
+    line: int
+    cells: list[str]
+
+
+def find_delimiter(lines: Sequence[str]) -> str:
+    """The delimiter that splits the most lines into the same number of cells."""
+
+    def agreement(delimiter: str) -> int:
+        rows: list[list[str]] = []
+        with suppress(csv.Error):
+            rows.extend(filter(None, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)))
+        width = _usual_width(rows)
+        return sum(len(row) == width for row in rows) if width > 1 else 0
+
+    best = max(_DELIMITERS, key=agreement)
+    if best == "," and "," not in lines[0] and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])):
+        return ";"  # One column, whose commas are decimal marks.
+    if agreement(best):
+        return best
+    filled = list(filter(None, map(str.strip, lines)))
+    return " " if _are_spaced_numbers(filled[1:] or filled) else ","
+
+
+def find_start(head: Sequence[Line], expected: Collection[str]) -> tuple[Line, bool]:
+    """The table's first record, below any titles, and whether it holds the columns' names.
+
+    `head` has no empty records. `expected` are names that the header is likely to hold.
+    """
+    head = [Line(line, [tidy(cell) for cell in cells]) for line, cells in head]
+    used = max(map(_filled, head))
+    full = [record for record in head if 2 * _filled(record) > used]
+    width = _usual_width([record.cells for record in full])
+    numeric = [column for column in range(width) if _holds_values(full, column)]
+    # A small number may be a position, and would match a cell of data by chance.
+    names = {tidy(n).casefold() for n in expected if not (n.isdecimal() and int(n) <= width)}
+
+    def words_over_values(record: Line) -> int:
+        return sum(_is_word(record.cells[c]) for c in numeric if c < len(record.cells))
+
+    def has_names(record: Line) -> bool:
+        return 2 * len(names.intersection(map(str.casefold, record.cells))) > len(names)
+
+    wordy = [r for r in full[:_HEADER_CANDIDATES] if 2 * words_over_values(r) > len(numeric)]
+    first = max([full[0], *wordy], key=lambda r: (has_names(r), r in wordy, _filled(r)))
+    if has_names(first) or words_over_values(first) or not _is_like_data(first, full):
+        return first, True
+    for record in head:
+        if len(record.cells) == width and any(map(_VALUE.fullmatch, record.cells)):
+            return min(record, first), False
+    return first, False
+
+
+def _are_spaced_numbers(lines: Sequence[str]) -> bool:
+    """Spaces also occur inside one column's values: in text, in 1 234 and in 31 Jan 2024."""
+    if any(sum(map(bool, map(_PLAIN.fullmatch, line.split()))) < 2 for line in lines):
+        return False
+    readings = parse_numbers(lines, "point"), parse_dates(lines, "dmy")
+    return all(np.isnan(values).any() for values in readings)
+
+
+def _usual_width(rows: Sequence[list[str]]) -> int:
+    """The width that accounts for the most cells, so that a few short titles do not win."""
+    counts = Counter(map(len, rows))
+    return max(counts, key=lambda width: width * counts[width], default=0)
+
+
+def _filled(record: Line) -> int:
+    """The first cell always counts, since an index column has no name."""
+    return 1 + sum(map(bool, record.cells[1:]))
+
+
+def _is_word(cell: str) -> bool:
+    return cell.lower() not in NO_VALUE and not _VALUE.fullmatch(cell)
+
+
+def _holds_values(records: Sequence[Line], column: int) -> bool:
+    cells = [record.cells[column] for record in records if column < len(record.cells)]
+    values = sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
+    return values >= max(1, sum(map(_is_word, cells)))
+
+
+def _is_like_data(first: Line, records: Sequence[Line]) -> bool:
+    counted = first.cells[1:] if not first.cells[0] else first.cells
+    if len(counted) > 2 and counted == [str(number) for number in range(len(counted))]:
+        return False  # The names that pandas gives to an array's columns.
+    recurs = any(
+        cell and cell == below
+        for record in records
+        if record.line > first.line and record.cells != first.cells
+        for cell, below in zip(first.cells, record.cells, strict=False)
+    )
+    return recurs or any(map(_VALUE.fullmatch, first.cells))

@@ -1,0 +1,1 @@
+"""A fitted model: its settings, its parts, its metrics and its file."""

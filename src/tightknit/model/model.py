@@ -1,0 +1,241 @@
+"""A fitted model: an encoder, members and a readout, and the way through them to predictions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from tightknit.backends.choice import Hardware, make_backend
+from tightknit.backends.reference.network import ArrayNetwork
+from tightknit.core.architecture import Architecture
+from tightknit.core.array_checks import is_finite
+from tightknit.core.arrays import Floats
+from tightknit.core.backend import Depth, Predictor
+from tightknit.core.losses import Loss
+from tightknit.encoding.encoder import Encoder
+from tightknit.files.origin import Origin
+from tightknit.model.recipe import Recipe
+from tightknit.model.tasks import Classification, Regression, Task
+from tightknit.runtime.checks import check_count
+from tightknit.runtime.records import stored
+from tightknit.solvers.solver import State
+from tightknit.tables.table import Table
+
+Scores = dict[str, float]  # "rows", and each metric on them
+
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+
+
+@stored("member", "architecture theta share solver_state")
+@dataclass(frozen=True)
+class Member:
+    """One network of an ensemble."""
+
+    architecture: Architecture
+    theta: NDArray[np.floating]
+    share: float = 1.0  # its weight in the members' mean
+    solver_state: State = field(default_factory=dict)  # once training has gone on in pieces
+
+
+@stored("readout", "gain shifts linear")
+@dataclass(frozen=True)
+class Readout:
+    """The calibration: gain * scores + shifts + (the direct features) @ linear."""
+
+    gain: float
+    shifts: Floats
+    linear: Floats | None = None
+
+    def apply(self, scores: Floats, features: NDArray[Any]) -> Floats:
+        adjusted = self.gain * scores + self.shifts
+        if self.linear is not None:
+            # Not a BLAS call, whose threads `n_jobs` would not bound.
+            adjusted += np.einsum("ij,jk", features[:, : len(self.linear)], self.linear)
+        return adjusted
+
+    def check(self, n_direct: int, n_outputs: int) -> None:
+        fits = self.linear is None or self.linear.shape == (n_direct, n_outputs)
+        if not (fits and self.shifts.shape == (n_outputs,)):
+            raise ValueError("its readout does not match its network.")
+
+
+@stored(
+    "model",
+    "recipe encoder task members constant_scores history stop_reason seed "
+    "readout origin held_out_scores",
+)
+@dataclass(frozen=True)
+class Model:
+    recipe: Recipe
+    encoder: Encoder
+    task: Task
+    members: tuple[Member, ...]
+    constant_scores: Floats  # of the best constant prediction on the training rows
+    # A row for each epoch of each member: member, epoch, training loss, validation loss, seconds.
+    history: Floats
+    stop_reason: str
+    seed: int
+    readout: Readout | None = None
+    origin: Origin = field(default_factory=Origin)
+    held_out_scores: dict[str, Scores] = field(default_factory=dict)  # the "network"'s, and rivals'
+
+    @cached_property
+    def loss(self) -> Loss:
+        return self.recipe.make_loss(self.task)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.constant_scores)
+
+    @property
+    def row_bytes(self) -> int:
+        """About the memory that predicting one row takes."""
+        n_features = 0 if self.encoder.is_sparse else self.members[0].architecture.n_features
+        return 4 * n_features + 16 * self.n_outputs
+
+    def check(self) -> None:
+        """That the parts fit each other, for a model that came from a file."""
+        self.encoder.check()
+        self.task.check()
+        self.loss.check_output(self.recipe.output)
+        if not self.members or self.constant_scores.shape != (self.task.n_outputs(self.loss),):
+            raise ValueError("its constant prediction does not match its network.")
+        for member in self.members:
+            check_architecture(member.architecture, self.encoder, self.n_outputs)
+            theta, shape = member.theta, (member.architecture.n_parameters,)
+            if theta.shape != shape or theta.dtype != self.recipe.dtype:
+                raise ValueError(f"its weights have shape {theta.shape}, and it needs {shape}.")
+            if theta.dtype not in _FLOATS or not (is_finite(theta) and 0 < member.share < np.inf):
+                raise ValueError("its weights are not finite float32 or float64 numbers.")
+        if self.history.shape[1:] != (5,) or not isinstance(self.origin, Origin):
+            raise ValueError("its history or its origin has the wrong form.")
+        if self.readout:
+            self.readout.check(self.encoder.n_direct, self.n_outputs)
+
+    def scores(self, table: Table, hardware: Hardware, softmax: bool = False) -> Floats:
+        """The last layer's s: the mean of the members', through the readout."""
+        if hardware.device == "cpu" and self.encoder.reads_numbers_alone:
+            return self.pipeline(hardware, softmax)(table.numbers)
+        features = self.encoder.transform(table, self.recipe.dtype)
+        scores = self.read_out(self.mean_scores(features, hardware), features)
+        return np.asarray(special.softmax(scores, axis=1)) if softmax else scores
+
+    def takes_as_it_is(self, X: Any) -> bool:
+        """Whether X is an array that `pipeline` can read with no table between."""
+        return (
+            type(X) is np.ndarray
+            and X.shape[1:] == self._row_shape
+            and X.dtype in _FLOATS
+            and len(X) > 0
+        )
+
+    def pipeline(self, hardware: Hardware, softmax: bool) -> Callable[[Any], Floats]:
+        """`scores` as one compiled program, for an encoder that reads numbers alone."""
+        if (hardware, softmax) not in self._compiled:
+            from tightknit.backends.cpu.pipeline import Pipeline  # loads LLVM
+
+            readout = self.readout or Readout(1.0, np.zeros_like(self.constant_scores))
+            members = [
+                (
+                    self._backend(member, hardware),
+                    member.theta,
+                    readout.gain * member.share / self.total_share,
+                )
+                for member in self.members
+            ]
+            parts = self.encoder, members, readout.shifts, readout.linear
+            self._compiled[hardware, softmax] = Pipeline(*parts, softmax)
+        return cast(Callable[[Any], Floats], self._compiled[hardware, softmax])
+
+    @property
+    def total_share(self) -> float:
+        return sum(member.share for member in self.members)
+
+    def mean_scores(self, features: Any, hardware: Hardware) -> Floats:
+        total = np.zeros((features.shape[0], self.n_outputs))
+        for member, predict in zip(self.members, self.predictors("scores", hardware), strict=True):
+            total += np.float64(member.share) * predict(features)
+        return total / self.total_share
+
+    def read_out(self, scores: Floats, features: Any) -> Floats:
+        return self.readout.apply(scores, features) if self.readout else scores
+
+    @cached_property
+    def gives_probabilities(self) -> bool:
+        is_bounded = self.recipe.output in ("softmax", "sigmoid")
+        return is_bounded and isinstance(self.task, Classification)
+
+    def outputs(self, scores: Floats) -> Floats:
+        if self.recipe.output == "identity":
+            return scores
+        reference = ArrayNetwork(self.members[0].architecture, self.loss, np.dtype(np.float64))
+        return np.asarray(reference.apply_output(self.recipe.output, scores))
+
+    def amounts(self, scores: Floats) -> Floats:
+        assert isinstance(self.task, Regression)
+        return self.task.decode(self.outputs(scores), self.loss.quantiles)
+
+    def decisions(self, scores: Floats) -> Floats:
+        """For each class, or each label, a number that rises with the evidence for it.
+
+        For a label, and for the lone output of two classes, above zero means yes.
+        """
+        if self.gives_probabilities:
+            return scores
+        return self.outputs(scores) - (0.5 if self.loss.is_least_squares else 0.0)
+
+    def choices(self, scores: Floats) -> NDArray[np.int64]:
+        """(rows,) of class indices or, for several labels, (rows, labels) of 0 and 1."""
+        decisions = self.decisions(scores)
+        if len(self.task.names) > 1:
+            return (decisions > 0).astype(np.int64)
+        if decisions.shape[1] > 1:
+            return decisions.argmax(axis=1)
+        return (decisions[:, 0] > 0.0).astype(np.int64)
+
+    def log_probabilities(self, scores: Floats) -> Floats:
+        assert isinstance(self.task, Classification)
+        return self.task.log_probabilities(scores, self.recipe.output)
+
+    def features(self, table: Table, hardware: Hardware) -> NDArray[np.floating]:
+        """The members' last hidden layers, side by side."""
+        inputs = self.encoder.transform(table, self.recipe.dtype)
+        return np.hstack([predict(inputs) for predict in self.predictors("features", hardware)])
+
+    def predictors(self, depth: Depth, hardware: Hardware) -> list[Predictor]:
+        if (hardware, depth) not in self._compiled:
+            predictors = [
+                self._backend(m, hardware).predictor(m.theta, depth) for m in self.members
+            ]
+            self._compiled[hardware, depth] = predictors
+        return list(self._compiled[hardware, depth])
+
+    def _backend(self, member: Member, hardware: Hardware) -> Any:
+        return make_backend(member.architecture, self.loss, self.recipe.dtype, *hardware)
+
+    @cached_property
+    def _row_shape(self) -> tuple[int] | None:
+        kinds = self.encoder.schema.kinds
+        is_plain = self.encoder.reads_numbers_alone and set(kinds) == {"number"}
+        return (len(kinds),) if is_plain else None
+
+    @cached_property
+    def _compiled(self) -> dict[tuple[Hardware, Depth | bool], Any]:
+        return {}
+
+
+def check_architecture(architecture: Architecture, encoder: Encoder, n_outputs: int) -> None:
+    """That one from a file reads this encoder's matrix. Kernels check no bounds."""
+    widths, embeddings = architecture.widths, architecture.embeddings
+    Architecture.checked(widths, architecture.activations, architecture.output, architecture.bias)
+    sizes = [
+        check_count("each embedding's width", n)
+        for n in (embeddings.curve_width, embeddings.category_width)
+    ]
+    expected = encoder.embeddings(*sizes), encoder.n_direct, n_outputs
+    if (embeddings, architecture.n_direct, widths[-1]) != expected:
+        raise ValueError("a member's architecture does not match its encoder and targets.")

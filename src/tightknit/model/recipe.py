@@ -1,0 +1,61 @@
+"""Every choice that training needs, with none left open."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tightknit.core.architecture import Architecture
+from tightknit.core.losses import Loss, make_loss
+from tightknit.encoding.block import Style
+from tightknit.encoding.encoder import Encoder
+from tightknit.model.settings import RECIPE_SETTINGS, SETTINGS
+from tightknit.model.tasks import Regression, Task
+from tightknit.runtime.records import stored
+
+
+@stored("recipe", "settings style enriched curve_width category_width smoothing calibrated refit")
+@dataclass(frozen=True)
+class Recipe:
+    """Each setting is also an attribute. None means that it plays no part."""
+
+    settings: dict[str, Any]
+
+    # What a preset decides alone.
+    style: Style = field(default_factory=Style)
+    enriched: bool = False  # a scale for each input, a mix for each unit, and steps to suit them
+    curve_width: int = 2
+    category_width: int = 8
+    smoothing: float = 0.0  # of the labels, under a log loss
+    calibrated: bool = False
+    refit: bool = False  # a lone member trains again, with its held-out rows
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in SETTINGS:
+            raise AttributeError(name)
+        return self.settings.get(name)
+
+    def changed(self, **choices: Any) -> "Recipe":
+        """With other settings, or other choices of the preset's."""
+        settings = {name: choices.pop(name, self.settings.get(name)) for name in RECIPE_SETTINGS}
+        return replace(self, settings=settings, **choices)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Of the weights, and of predictions."""
+        return np.dtype("float32" if self.precision == "bfloat16" else self.precision)
+
+    def make_loss(self, task: Task | None = None) -> Loss:
+        """With a task, its parameter is in the units of the network's targets."""
+        loss = make_loss(self.loss, self.settings)
+        is_given = self.settings.get(loss.setting or "") is not None
+        if loss.has_units and is_given and isinstance(task, Regression):
+            return type(loss)(tuple((loss.parameters[0] / task.divisors).tolist()))
+        return type(loss)((self.smoothing,)) if self.smoothing else loss
+
+    def make_architecture(self, encoder: Encoder, task: Task) -> Architecture:
+        embeddings = encoder.embeddings(self.curve_width, self.category_width)
+        widths = encoder.n_direct + embeddings.width, *self.hidden, task.n_outputs(self.make_loss())
+        plain = Architecture.checked(widths, self.activation, self.output, self.bias)
+        scaled = self.enriched and not encoder.is_sparse
+        return replace(plain, embeddings=embeddings, scaled=scaled, mixed=self.enriched)

@@ -1,0 +1,197 @@
+"""What is predicted: how targets are put to a network, and how its scores are read back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, log_expit, log_softmax
+
+from tightknit.core.array_checks import refuse_cells
+from tightknit.core.arrays import Floats
+from tightknit.core.losses import Loss
+from tightknit.runtime.records import stored
+from tightknit.tables.kinds import label_of
+from tightknit.tables.targets import Targets, read_labels
+
+_LABEL_KINDS = {"b": "boolean", "i": "number", "u": "number", "f": "number"}
+
+
+@stored("classification", "names classes")
+@dataclass(frozen=True)
+class Classification:
+    """One of several classes or, with several names, a yes or a no for each."""
+
+    names: tuple[str, ...]
+    classes: NDArray[Any]
+
+    @property
+    def multilabel(self) -> bool:
+        return len(self.names) > 1
+
+    @classmethod
+    def fit(cls, y: Targets, listed: Any = None) -> "Classification":
+        """The classes are those that are `listed`, or else those of y."""
+        if len(y.names) > 1:
+            return cls(y.names, np.arange(len(y.names)))
+        classes = np.unique(y.values if listed is None else read_labels(listed, "classes").values)
+        if len(classes) < 2:
+            raise ValueError(
+                f"y holds only one class, {classes.tolist()[0]!r}; it needs two or more."
+            )
+        return cls(y.names, classes)
+
+    @property
+    def kind(self) -> str:
+        """Of the targets' columns, in a file."""
+        kind = _LABEL_KINDS.get(self.classes.dtype.kind, "category")
+        return "boolean" if self.multilabel else kind
+
+    def check(self) -> None:
+        if self.classes.ndim != 1 or (self.multilabel and len(self.classes) != len(self.names)):
+            raise ValueError("its classes do not match its targets.")
+
+    def n_outputs(self, loss: Loss) -> int:
+        one_is_enough = len(self.classes) == 2 and loss.targets == "signs"
+        return 1 if one_is_enough and not self.multilabel else len(self.classes)
+
+    def indices(self, labels: NDArray[Any], name: str = "y") -> NDArray[np.intp]:
+        """(rows, 1) of labels to (rows,) of their places in `classes`."""
+        indices = self.places(labels)
+        refuse_cells(name, labels, indices[:, None] < 0, "that is not one of the model's classes")
+        return indices
+
+    def places(self, labels: NDArray[Any]) -> NDArray[np.intp]:
+        """As `indices`, with -1 for any other label. A file has only a class's spelling."""
+        distinct, inverse = np.unique(labels[:, 0], return_inverse=True)
+        place = {label: i for i, label in enumerate(self.classes.tolist())}
+        spelled = {label_of(label): i for label, i in place.items()}
+        return np.array([place.get(label, spelled.get(label, -1)) for label in distinct.tolist()])[
+            inverse
+        ]
+
+    def balance(self, labels: NDArray[Any]) -> float:
+        """The square of the geometric mean of the classes' sizes, over that of their mean."""
+        if self.multilabel:
+            shares = np.mean(labels != 0, axis=0)
+            return float(np.mean(4 * shares * (1 - shares)))
+        counts = np.unique(self.indices(labels), return_counts=True)[1]
+        return float(np.exp(2 * np.mean(np.log(counts / counts.mean()))))
+
+    def encode(self, labels: NDArray[Any], loss: Loss, name: str = "y") -> NDArray[Any]:
+        if not self.multilabel:
+            indices = self.indices(labels, name)[:, None]
+            if loss.targets == "classes":
+                return indices
+            labels = (indices == np.arange(len(self.classes)))[:, -self.n_outputs(loss) :]
+        return np.where(labels, np.int8(1), np.int8(-1 if loss.targets == "signs" else 0))
+
+    def truth(self, targets: NDArray[Any], loss: Loss) -> NDArray[Any]:
+        """From what `encode` gave to class indices or, for several labels, to 0 and 1."""
+        if self.multilabel:
+            return (targets > 0).astype(np.intp)
+        if loss.targets == "classes":
+            return targets[:, 0].astype(np.intp)
+        return targets.argmax(axis=1) if targets.shape[1] > 1 else 1 * (targets[:, 0] > 0)
+
+    def rescaled(self, scores: Floats, other: "Task", output: str) -> Floats:
+        return scores
+
+    def probabilities(self, scores: Floats) -> Floats:
+        """Under the sigmoid output."""
+        if scores.shape[1] > 1:
+            return np.exp(self.log_probabilities(scores, "sigmoid"))
+        return np.asarray(expit(np.concatenate([-scores, scores], axis=1)))
+
+    def log_probabilities(self, scores: Floats, output: str) -> Floats:
+        """From the last layer's s, so that they stay finite."""
+        if output == "softmax":
+            return np.asarray(log_softmax(scores, axis=1))
+        if self.multilabel:
+            return np.asarray(log_expit(scores))
+        if scores.shape[1] == 1:
+            return np.asarray(log_expit(np.hstack([-scores, scores])))
+        return np.asarray(log_softmax(log_expit(scores), axis=1))  # each class against the rest
+
+
+@stored("regression", "names flat centres scales outputs_per_target")
+@dataclass(frozen=True)
+class Regression:
+    """The network predicts (y - centre) / scale, so that the fit is the same in any units."""
+
+    names: tuple[str, ...]
+    flat: bool  # predictions have no axis for the one target
+    centres: Floats
+    scales: Floats
+    outputs_per_target: int = 1
+
+    kind = "number"
+
+    @classmethod
+    def fit(cls, y: Targets, loss: Loss, output: str) -> "Regression":
+        names, values, flat = y
+        centres, scales = np.zeros(len(names)), np.ones(len(names))
+        if are_counts := loss.targets == "counts":
+            scales = values.mean(axis=0)
+        elif output == "identity":  # any other has a range of its own, which y is meant to be in
+            size = np.maximum(np.abs(values).max(axis=0), 1e-300)  # so that no square overflows
+            centres, scales = (
+                (values / size).mean(axis=0) * size,
+                (values / size).std(axis=0) * size,
+            )
+        # A constant target is predicted exactly, whatever the network says.
+        scales = np.where(np.ptp(values, axis=0) > 0, scales, scales * are_counts)
+        if output != "identity":
+            scales = np.where(scales > 0, scales, 1.0)
+        return cls(names, flat, centres, scales, loss.outputs_per_target)
+
+    def check(self) -> None:
+        if not self.centres.shape == self.scales.shape == (len(self.names),):
+            raise ValueError("its targets' scales do not match its targets.")
+
+    def n_outputs(self, loss: Loss) -> int:
+        return len(self.names) * self.outputs_per_target
+
+    def encode(self, values: Floats, loss: Loss, name: str = "y") -> Floats:
+        scaled = np.clip((values - self.centres) / self.divisors, -1e15, 1e15)
+        return np.repeat(scaled, self.outputs_per_target, axis=1)
+
+    def truth(self, targets: NDArray[Any], loss: Loss) -> Floats:
+        """From what `encode` gave back to (rows, targets), in their own units."""
+        return np.asarray(targets[:, :: self.outputs_per_target] * self.divisors + self.centres)
+
+    def rescaled(self, scores: Floats, other: "Task", output: str) -> Floats:
+        """The scores under which this task predicts what the other does under `scores`."""
+        assert isinstance(other, Regression)
+        ratios = np.repeat(other.divisors / self.divisors, self.outputs_per_target)
+        shifts = np.repeat((other.centres - self.centres) / self.divisors, self.outputs_per_target)
+        return scores + np.log(ratios) if output == "exp" else scores * ratios + shifts
+
+    def decode(self, outputs: Floats, quantiles: tuple[float, ...]) -> Floats:
+        """(rows, targets, quantiles), less the axes that the caller has no use for."""
+        values = outputs.reshape(len(outputs), len(self.names), self.outputs_per_target)
+        if self.outputs_per_target > 1:
+            # Sorting can only lower the quantile loss, and quantiles then never cross.
+            values = np.sort(values, axis=2)[:, :, np.argsort(np.argsort(quantiles))]
+        values = values * self.scales[:, None] + self.centres[:, None]
+        if self.outputs_per_target == 1:
+            return values[:, 0, 0] if self.flat else values[:, :, 0]
+        return values[:, 0] if len(self.names) == 1 else values
+
+    @property
+    def divisors(self) -> Floats:
+        return np.where(self.scales > 0, self.scales, 1.0)
+
+
+Task = Classification | Regression
+
+
+def target_values(task: Task, y: Targets, name: str = "y") -> NDArray[Any]:
+    """y's columns in the task's order, if it has the same names."""
+    if len(y.names) != len(task.names):
+        raise ValueError(
+            f"{name} has {len(y.names)} column(s), but the model has {len(task.names)}."
+        )
+    if set(y.names) == set(task.names) and len(set(task.names)) == len(task.names):
+        return y.values[:, [y.names.index(target) for target in task.names]]
+    return y.values

@@ -1,1 +1,0 @@
-"""Presets, training, trained models and their file format."""

@@ -1,1 +1,0 @@
-"""From files to rows for a model, a piece at a time."""

@@ -1,0 +1,145 @@
+"""A table's rows with their targets, weights and groups, and the places that they came from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.array_checks import CellError, checked_weights, refuse_cells
+from tightknit.runtime.budget import Budget
+from tightknit.runtime.diagnostics import InputError
+from tightknit.runtime.ranks import ALONE, Ranks
+from tightknit.tables.convert import as_table
+from tightknit.tables.table import Table, is_missing, sort_keys
+from tightknit.tables.targets import Targets
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where each row came from, for messages. Files count from 1, and tables in memory from 0."""
+
+    numbers: NDArray[np.intp]
+    source: str = ""  # empty for a table in memory
+    unit: str = "row"  # or "line"
+    files: NDArray[np.object_] | None = None  # each row's, if the source has several
+
+    @classmethod
+    def concatenated(cls, pieces: Sequence["Places"], source: str) -> "Places":
+        """`source` stands for all the pieces' files, if there are several."""
+        first, numbers = pieces[0], np.concatenate([piece.numbers for piece in pieces])
+        if first.files is None and all(piece.source == first.source for piece in pieces):
+            return replace(first, numbers=numbers)
+        files = [
+            np.array([p.source] * len(p.numbers), object) if p.files is None else p.files
+            for p in pieces
+        ]
+        return cls(numbers, source, first.unit, np.concatenate(files))
+
+    def take(self, rows: Any) -> "Places":
+        files = None if self.files is None else self.files[rows]
+        return replace(self, numbers=self.numbers[rows], files=files)
+
+    def describe(self, row: int) -> str:
+        file = "" if self.files is None else f" of {self.files[row]}"
+        return f"{self.unit} {self.numbers[row]}{file}"
+
+    @contextmanager
+    def cited(self) -> Iterator[None]:
+        """Inside, an error about a cell of these rows names the place that the user knows."""
+        try:
+            yield
+        except CellError as error:
+            cell, place, *reason = error.args
+            if self.source:
+                cell, place = f"{self.source}, {self.describe(error.row)}: {cell}", ""
+            place = place.replace(f"row {error.row}", self.describe(error.row))
+            raise InputError(cell, place, *reason) from None
+
+
+class UnsampledRows(NamedTuple):
+    """This rank's rows that are not in the sample, where a table is streamed or spread out.
+
+    The sample settles the encoder and the recipe, and gives the held-out rows. So these are only
+    ever trained on.
+    """
+
+    ranks: Ranks
+    n_rows: int  # at most
+    # One pass over them, given the bytes that each row will go on to need.
+    pieces: Callable[[int], Iterator["Rows"]]
+    budget: Budget | None = None  # with none, they stay in memory
+
+
+@dataclass(frozen=True)
+class Rows:
+    table: Table
+    y: Targets
+    places: Places
+    weights: NDArray[np.float64] | None = None
+    groups: NDArray[np.intp] | None = None
+    unsampled: UnsampledRows | None = None  # if these rows are a sample
+    is_local: NDArray[np.bool_] | None = None  # in a sample, the rows that came from this rank
+
+    @classmethod
+    def checked(
+        cls, table: Table, y: Targets, sample_weight: Any = None, groups: Any = None
+    ) -> "Rows":
+        n_rows = len(table)
+        if len(y.values) != n_rows:
+            raise ValueError(
+                f"X and y have inconsistent numbers of samples: {n_rows} and {len(y.values)} rows."
+            )
+        weights = checked_weights(sample_weight, n_rows, np.float64)
+        codes = None if groups is None else _group_codes(groups, n_rows)
+        return cls(table, y, Places(np.arange(n_rows)), weights, codes)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def ranks(self) -> Ranks:
+        return self.unsampled.ranks if self.unsampled else ALONE
+
+    def without_absent(self) -> "Rows":
+        """A row of weight zero is absent."""
+        if self.weights is None or self.weights.all():
+            return self
+        return self.take(np.flatnonzero(self.weights))
+
+    def take(self, kept: Any) -> "Rows":
+        return Rows(
+            self.table.take(kept),
+            self.y._replace(values=self.y.values[kept]),
+            self.places.take(kept),
+            None if self.weights is None else self.weights[kept],
+            None if self.groups is None else renumbered(self.groups[kept]),
+            self.unsampled,
+            None if self.is_local is None else self.is_local[kept],
+        )
+
+    def changed(self, change: Callable[["Rows"], "Rows"]) -> "Rows":
+        """Applies a change to these rows and, as they are read, to the unsampled ones."""
+        if not (unsampled := self.unsampled):
+            return change(self)
+        later = unsampled._replace(
+            pieces=lambda extra: filter(len, map(change, unsampled.pieces(extra)))
+        )
+        return replace(change(self), unsampled=later)
+
+
+def renumbered(values: NDArray[Any]) -> NDArray[np.intp]:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _group_codes(groups: Any, n_rows: int) -> NDArray[np.intp]:
+    values = np.asarray(groups)
+    if values.shape != (n_rows,):
+        raise ValueError(f"groups must have shape ({n_rows},); got {values.shape}.")
+    if values.dtype.kind in "iub":
+        return renumbered(values)
+    [(_, column)] = as_table(values[:, None]).columns()
+    refuse_cells("groups", values, is_missing(column), "every row needs a group")
+    return renumbered(sort_keys(column))

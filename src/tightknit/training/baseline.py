@@ -1,0 +1,81 @@
+"""The best constant prediction: where training starts, and what it must beat."""
+
+import numpy as np
+
+from tightknit.backends.reference.network import ArrayNetwork
+from tightknit.core.architecture import Architecture
+from tightknit.core.arrays import Floats
+from tightknit.core.data import DataSet
+from tightknit.core.losses import Loss
+from tightknit.runtime.diagnostics import Option, warn
+
+_MOST_CELLS = 200_000
+_LEAST_SURPRISES = 5
+
+
+class Baseline:
+    def __init__(self, n_outputs: int, output: str, loss: Loss, data: DataSet) -> None:
+        loss = type(loss)() if loss.is_log_loss else loss  # with no label smoothing
+        # A last layer alone, which is all that it takes to turn scores into losses.
+        self.head = ArrayNetwork(Architecture((1, n_outputs), (), output), loss, np.dtype(float))
+        stride = 1 + len(data) * n_outputs // _MOST_CELLS
+        if output == "softmax":
+            self.scores = _log_shares(data, n_outputs)
+        else:
+            self.scores = self._bisect(*_sample(data, stride))
+        targets, weights = _sample(data, stride)
+        self.loss = float(np.average(self._row_losses(self.scores, targets), weights=weights))
+
+    def warn_unless_beaten(self, scores: Floats, data: DataSet) -> None:
+        stride = 1 + scores.size // (10 * _MOST_CELLS)
+        targets, weights = _sample(data, stride)
+        if not (self._is_beaten(scores[::stride], targets, weights) or self._is_too_scant(targets)):
+            warn(
+                "The model is no better than a constant prediction. The columns may say nothing "
+                "about the target, the rows may be too few, or ",
+                Option("learning_rate"),
+                " and ",
+                Option("epochs"),
+                " may not suit the table.",
+            )
+
+    def _is_beaten(self, scores: Floats, targets: Floats, weights: Floats) -> bool:
+        """By a gain that is large, or too steady to be luck."""
+        constant = self._row_losses(self.scores, targets)
+        gains = constant - self._row_losses(scores, targets)
+        shares = weights / weights.sum()
+        gain = np.sum(shares * gains)
+        luck = np.sqrt(np.sum(np.square(shares * (gains - gain))))
+        room = np.sum(shares * (constant - self.head.loss.least(targets).sum(axis=1)))
+        return bool(room <= 1e-9 or gain >= min(0.2 * room, 2.5 * luck + 1e-4 * room))
+
+    def _is_too_scant(self, targets: Floats) -> bool:
+        """With only a few rows of the rarer classes, one sure mistake hides any gain."""
+        scores = np.broadcast_to(self.scores, (len(targets), len(self.scores)))
+        n_surprises = np.abs(self.head.losses(scores, targets)[1]).sum() / 2
+        return self.head.loss.is_log_loss and n_surprises < _LEAST_SURPRISES
+
+    def _row_losses(self, scores: Floats, targets: Floats) -> Floats:
+        scores = np.broadcast_to(scores, (len(targets), scores.shape[-1]))
+        return np.asarray(self.head.losses(scores, targets)[0].sum(axis=1))
+
+    def _bisect(self, targets: Floats, weights: Floats) -> Floats:
+        """Each output's loss falls and then rises in its score, so its derivative shows the way."""
+        scores = np.zeros(targets.shape[1])
+        for step in 0.5 ** np.arange(-2, 10):
+            derivatives = self.head.losses(np.broadcast_to(scores, targets.shape), targets)[1]
+            scores -= step * np.sign(np.einsum("i,ij", weights, derivatives))
+        return scores
+
+
+def _sample(data: DataSet, stride: int) -> tuple[Floats, Floats]:
+    return data.targets[::stride].astype(np.float64), data.row_weights[::stride]
+
+
+def _log_shares(data: DataSet, n_outputs: int) -> Floats:
+    if data.targets.shape[1] == 1 and n_outputs > 1:
+        totals = np.bincount(data.targets[:, 0].astype(np.intp), data.weights, n_outputs)
+    else:
+        totals = np.average(data.targets, axis=0, weights=data.weights) * len(data)
+    logs = np.log(np.maximum(totals, 0.5))
+    return np.asarray(logs - logs.mean())

@@ -1,0 +1,163 @@
+"""A fit's whole state in a file, from which the same fit goes on to the same bits."""
+
+import math
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tightknit.model import storage
+from tightknit.model.model import check_architecture
+from tightknit.model.recipe import Recipe
+from tightknit.runtime.atomic_files import check_folder, remove_drafts, replacing
+from tightknit.runtime.diagnostics import InputError
+from tightknit.runtime.ranks import Ranks
+from tightknit.runtime.signals import catching_signals, uninterrupted
+from tightknit.solvers.driver import Deadline
+from tightknit.tables.rows import Rows
+from tightknit.training.fingerprint import Digests, Fingerprint, differences
+from tightknit.training.member import MemberRun, Snapshot
+from tightknit.training.planning import Plan
+from tightknit.training.presets import Profile, choose_recipe
+from tightknit.training.training_set import RunOptions
+
+# Between writes: a tenth of the run so far, within these seconds, but never so little that
+# writing takes over a twentieth of the time.
+_SHORTEST_WAIT, _LONGEST_WAIT, _TIMES_A_WRITE = 0.5, 60.0, 20
+
+
+class Checkpoint:
+    """Only the first rank reads and writes it."""
+
+    def __init__(self, path: Path, ranks: Ranks) -> None:
+        self._path, self._ranks, self._is_writer = path, ranks, ranks.rank == 0
+        self.digests = Digests()
+        self._state: dict[str, Any] = ranks.agreed(self._read() if self._is_writer else {})
+        self._lock, self._due, self._is_stale = threading.Lock(), 0.0, False
+
+    @property
+    def seed(self) -> int | None:
+        """Of the run that it holds, if it holds one."""
+        return self._state.get("seed")
+
+    def choose_recipe(self, given: dict[str, Any], table: Profile) -> Recipe:
+        """A run that is asked for again keeps its recipe, even if the presets have changed."""
+        asked = {"settings": given, "shape": (table.n_rows, table.n_columns, table.n_classes)}
+        is_same = self._state.get("asked") == asked
+        recipe: Recipe = self._state["recipe"] if is_same else choose_recipe(given, table)
+        self._asked, self._recipe, self._n_rows = asked, recipe, table.n_rows
+        return recipe
+
+    def begin(self, rows: Rows, validation: Rows | None, options: RunOptions) -> Plan | None:
+        """The stored plan, unless these rows or settings already show that it is another run's."""
+        schema, budget = rows.table.schema, rows.unsampled and rows.unsampled.budget
+        data = {
+            "n_rows": self._n_rows,
+            "columns": schema.names or len(schema.kinds),
+            "targets": rows.y.names,
+            "n_ranks": self._ranks.size,
+            "max_memory": budget and int(budget.limit),
+        }
+        limit = options.time_limit if options.time_limit < math.inf else None
+        settings = self._recipe.settings | {"time_limit": limit, "seed": options.seed}
+        self.digests.add(rows)
+        if validation is not None:
+            self.digests.add(validation, "validation")
+        self._start: Fingerprint = {
+            "data": data | self.digests.of_all(self._ranks),
+            "settings": settings,
+        }
+        is_same = "plan" in self._state and not differences(self._state["start"], self._start)
+        return self._state["plan"] if is_same else None
+
+    @contextmanager
+    def keeping(self, members: list[MemberRun], plan: Plan, deadline: Deadline) -> Iterator[None]:
+        """Puts the members back where they were, and keeps up with them until the block ends."""
+        run = self._start | {"data": self._start["data"] | self.digests.of_all(self._ranks)}
+        if self._state:
+            self._resume(members, run, deadline)
+        else:
+            self._state = {
+                "run": run,
+                "seed": run["settings"]["seed"],
+                "members": [None] * len(members),
+            }
+        self._state |= {
+            "asked": self._asked,
+            "recipe": self._recipe,
+            "plan": plan,
+            "start": self._start,
+        }
+        self._deadline, self._began = deadline, time.monotonic()
+        for member in members:
+            member.keep = self._record if self._is_writer else None
+        with catching_signals():
+            try:
+                yield
+            finally:
+                with uninterrupted(), self._lock:
+                    self._is_writer = False  # a member's thread may outlive an interruption
+                    if self._is_stale:
+                        self._write()
+                    self._state = {}
+
+    def _read(self) -> dict[str, Any]:
+        check_folder(self._path, f"the checkpoint {self._path}")
+        remove_drafts(self._path)
+        if not self._path.exists():
+            return {}
+        contents = storage.from_bytes(self._path.read_bytes(), str(self._path), "checkpoint")
+        if "checkpoint" not in contents:
+            raise ValueError(f"{self._path} holds a model, not a checkpoint. Give another path.")
+        if plan := contents["checkpoint"].get("plan"):
+            plan.encoder.check()
+            n_outputs = plan.task.n_outputs(contents["checkpoint"]["recipe"].make_loss())
+            for architecture in plan.architectures:
+                check_architecture(architecture, plan.encoder, n_outputs)
+        return dict(contents["checkpoint"])
+
+    def _resume(self, members: list[MemberRun], run: Fingerprint, deadline: Deadline) -> None:
+        if found := differences(self._state["run"], run):
+            raise InputError(
+                f"The checkpoint {self._path} is from a run that differs in ",
+                *found,
+                ". To start again, delete it or give another path.",
+            )
+        for member, snapshot in zip(members, self._state["members"], strict=True):
+            if snapshot:
+                member.restore(snapshot)
+        deadline.spend(self._state["seconds"])
+        begun = [member for member in members if member.history or member.is_finished]
+        member = next((member for member in begun if not member.is_finished), begun[-1])
+        whose = f" of member {member.number + 1}/{len(members)}" * (len(members) > 1)
+        if self._is_writer:
+            sys.stderr.write(f"resuming from epoch {len(member.history)}{whose}\n")
+
+    def _record(self, number: int, snapshot: Snapshot) -> None:
+        with self._lock:
+            if not self._is_writer:
+                return
+            self._state["members"][number] = snapshot
+            self._state["seconds"], self._is_stale = self._deadline.elapsed, True
+            if (start := time.monotonic()) >= self._due:
+                self._write()
+                now = time.monotonic()
+                wait = min(max(_SHORTEST_WAIT, (now - self._began) / 10), _LONGEST_WAIT)
+                self._due = now + max(wait, _TIMES_A_WRITE * (now - start))
+
+    def _write(self) -> None:
+        data = storage.to_bytes({"checkpoint": self._state})
+        try:
+            with replacing(self._path) as file:
+                file.write(data)
+            self._is_stale = False
+        except OSError as error:  # to stop would lose more than to go on
+            warnings.warn(
+                f"Could not write the checkpoint {self._path}: {error.strerror}. "
+                "Any earlier one is still whole.",
+                stacklevel=2,
+            )

@@ -1,0 +1,79 @@
+"""From each rank's own rows to one sample that all the ranks hold."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tightknit.core.data import is_sparse
+from tightknit.runtime.budget import Budget
+from tightknit.runtime.ranks import Ranks
+from tightknit.tables.convert import as_table
+from tightknit.tables.rows import Places, Rows, UnsampledRows
+from tightknit.tables.table import Table, is_missing
+
+
+def common_table(X: Any, ranks: Ranks) -> Table:
+    """X, with each column read as the kind that it would have if the shards were one table."""
+    table = as_table(X)
+    if ranks.size == 1:
+        return table
+    schema = table.schema
+    form = {"the number of columns": len(schema.kinds), "sparseness": is_sparse(table.numbers)}
+    ranks.require_same(form | {"the columns' names": schema.names})
+    if is_sparse(table.numbers):
+        return table
+    shown = [None if is_missing(column).all() else kind for kind, column in table.columns()]
+    kinds = tuple(
+        _common_kind(set(filter(None, seen)) or {usual}, schema.describe(column))
+        for column, (usual, *seen) in enumerate(
+            zip(ranks.agreed(schema.kinds), *ranks.gathered(shown), strict=True)
+        )
+    )
+    return table if kinds == schema.kinds else as_table(X, replace(schema, kinds=kinds))
+
+
+def _common_kind(kinds: set[Any], column: str) -> str:
+    if len(kinds) == 1:
+        return kinds.pop()
+    if "date" in kinds:
+        raise ValueError(f"On some ranks {column} holds dates, and on others it does not.")
+    return "category" if "category" in kinds else "number"
+
+
+def pooled(rows: Rows, ranks: Ranks, has_classes: bool) -> Rows:
+    """The sample, which has every class. This rank's other rows are its unsampled ones."""
+    values = rows.y.values
+    ranks.require_same(
+        {
+            "the targets' names": rows.y.names,
+            "whether y is text": values.dtype.kind in "OSUT",
+            "whether rows have weights": rows.weights is not None,
+        }
+    )
+    if rows.groups is not None:
+        raise ValueError("groups cannot span ranks. Give the groups to hold out as X_val.")
+    n_rows, row_bytes = len(values), 8 * _values_a_row(rows.table)
+    counts, sizes = zip(*ranks.gathered((n_rows, row_bytes)), strict=True)
+    size = Budget().sample_size(max(sizes))
+    chosen = np.random.default_rng([0, ranks.rank]).random(n_rows) < size / sum(counts)
+    if has_classes and values.shape[1] == 1:
+        _, firsts, classes = np.unique(values[:, 0], return_index=True, return_inverse=True)
+        chosen[firsts[np.bincount(classes, chosen) == 0]] = True
+
+    shares, others = ranks.gathered(rows.take(np.flatnonzero(chosen))), np.flatnonzero(~chosen)
+    y = shares[0].y._replace(values=np.concatenate([share.y.values for share in shares]))
+    pieces = [others] if len(others) else []
+    return Rows(
+        Table.concatenated([share.table for share in shares]),
+        y,
+        Places.concatenated([share.places for share in shares], ""),
+        None if rows.weights is None else np.concatenate([share.weights for share in shares]),
+        unsampled=UnsampledRows(ranks, len(others), lambda extra: map(rows.take, pieces)),
+        is_local=np.repeat(np.arange(ranks.size), list(map(len, shares))) == ranks.rank,
+    )
+
+
+def _values_a_row(table: Table) -> int:
+    numbers: Any = table.numbers
+    return 1 + int(numbers.nnz / len(table)) if is_sparse(numbers) else len(table.schema.kinds)

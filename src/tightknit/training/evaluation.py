@@ -1,0 +1,114 @@
+"""A model's scores on rows that it never trained on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.choice import Hardware
+from tightknit.core.arrays import Floats
+from tightknit.core.data import DataSet, is_sparse
+from tightknit.model.metrics import main_error, metrics
+from tightknit.model.model import Model, Scores
+from tightknit.tables.rows import Rows
+from tightknit.training.training_set import TrainingSet, encoded
+
+_MOST_SCORES = 2_000_000
+_MOST_ROWS = 100_000
+_MOST_CELLS = 5_000_000  # held-out rows are copied
+_MOST_COLUMNS_TO_SHUFFLE = 2000
+_CELLS_TO_SHUFFLE = 400_000
+
+
+class Fold(NamedTuple):
+    rows: NDArray[np.intp]  # of the validation rows if there are any, or else of the training rows
+    trained: NDArray[np.bool_]  # the training rows that `predict` learned from
+    predict: Callable[[Any], NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    model: Model
+    scores: Floats
+    data: DataSet  # the folds' rows, one fold after another
+    folds: list[Fold]
+    is_unseen: bool = True  # False if no rows were held out, so that these are training rows
+
+    @classmethod
+    def on_rows(cls, model: Model, rows: Rows, hardware: Hardware) -> "Evaluation":
+        data = encoded(rows, model.recipe, model.encoder, model.task)
+        fold = Fold(
+            np.arange(len(data)), np.zeros(0, bool), partial(model.mean_scores, hardware=hardware)
+        )
+        return cls(model, model.read_out(fold.predict(data.features), data.features), data, [fold])
+
+    @classmethod
+    def on_held_out(
+        cls,
+        model: Model,
+        masks: list[NDArray[np.bool_] | None],
+        training: TrainingSet,
+        hardware: Hardware,
+    ) -> "Evaluation":
+        """Each row is scored once, by the first member that held it out."""
+        data = training.validation or training.data
+        most_rows = min(_MOST_ROWS, _MOST_SCORES // model.n_outputs)
+        most_rows = min(most_rows, max(1000, int(_MOST_CELLS / data.values_a_row)))
+        unused = np.random.default_rng(0).permutation(len(data)) < most_rows
+        folds = []
+        for held_out, predict in zip(masks, model.predictors("scores", hardware), strict=True):
+            if held_out is not None and len(rows := np.flatnonzero(held_out & unused)):
+                unused[rows] = False
+                folds.append(Fold(rows, ~held_out, predict))
+        is_unseen, everyone = (
+            bool(folds or training.validation),
+            partial(model.mean_scores, hardware=hardware),
+        )
+        folds = folds or [Fold(np.flatnonzero(unused), np.ones(len(training.data), bool), everyone)]
+        scores = np.vstack(
+            [fold.predict(data.features[fold.rows]) for fold in folds], dtype=np.float64
+        )
+        return cls(
+            model, scores, data.take(np.hstack([fold.rows for fold in folds])), folds, is_unseen
+        )
+
+    @cached_property
+    def truth(self) -> NDArray[Any]:
+        return self.model.task.truth(self.data.targets, self.model.loss)
+
+    def results(self) -> dict[str, Scores]:
+        """The model's metrics, and those of the best constant on the training rows."""
+        constant = np.broadcast_to(self.model.constant_scores, self.scores.shape)
+        rivals = {"network": self.scores, "constant": constant}
+        return {name: metrics(self.model, scores, self.truth) for name, scores in rivals.items()}
+
+    def importances(self) -> tuple[str, Floats] | None:
+        """A metric, and its rise when each column is shuffled. None if the columns are too many."""
+        model, features = self.model, self.data.features
+        n_columns, generator = len(model.encoder.schema.kinds), np.random.default_rng(0)
+        if is_sparse(features) or n_columns > _MOST_COLUMNS_TO_SHUFFLE:
+            return None
+        n_rows = min(len(features), 5000, _CELLS_TO_SHUFFLE // n_columns)
+        rows = np.sort(generator.permutation(len(features))[:n_rows])
+        rows = np.repeat(rows, max(1, min(2000, _CELLS_TO_SHUFFLE // n_columns) // n_rows))
+        folds, sample, sources = self.folds, features[rows], np.array(model.encoder.sources())
+        edges = np.searchsorted(rows, np.cumsum([len(fold.rows) for fold in folds])[:-1])
+
+        def error(inputs: NDArray[Any]) -> tuple[str, float]:
+            pieces = zip(folds, np.split(inputs, edges), strict=True)
+            scores = np.vstack([fold.predict(x) for fold, x in pieces if len(x)], dtype=np.float64)
+            return main_error(
+                model, metrics(model, model.read_out(scores, inputs), self.truth[rows])
+            )
+
+        (name, base), rises = error(sample), []
+        for column in range(n_columns):
+            is_its = sources == column
+            original = sample[:, is_its]
+            sample[:, is_its] = generator.permutation(original)
+            rises.append(error(sample)[1] - base)
+            sample[:, is_its] = original
+        return name, np.array(rises)

@@ -1,0 +1,196 @@
+"""Training one network."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.choice import make_backend
+from tightknit.core.architecture import Architecture
+from tightknit.core.array_checks import is_finite
+from tightknit.core.arrays import Floats
+from tightknit.core.data import DataSet, Subset, is_sparse
+from tightknit.core.problem import Problem, Vector
+from tightknit.core.schedules import resting_points
+from tightknit.model.recipe import Recipe
+from tightknit.runtime.diagnostics import (
+    InputError,
+    Option,
+    Part,
+)
+from tightknit.solvers.catalogue import make_solver
+from tightknit.solvers.driver import Deadline, Driver, Iteration
+from tightknit.solvers.minibatch import MiniBatch
+from tightknit.solvers.solver import Run, Solver, State
+from tightknit.training.parametrization import BETAS, initial_theta, step_factors
+from tightknit.training.progress import Silence
+from tightknit.training.stopping import KeepBest
+from tightknit.training.training_set import TrainingSet
+
+Snapshot = dict[str, Any]  # plain data, which nothing changes once it is taken
+
+_DIVERGED = 1e3  # times a constant's loss
+
+
+class MemberRun:
+    """A member in training. Its best weights and its history are always fit to survive Ctrl-C."""
+
+    def __init__(
+        self,
+        number: int,
+        seed: int,
+        architecture: Architecture,
+        held_out: NDArray[np.bool_] | None = None,
+    ) -> None:
+        self.number, self.seed, self.architecture = number, seed, architecture
+        self.held_out = held_out if held_out is not None and held_out.any() else None
+        self.progress = Silence()
+        self.best = KeepBest()
+        self.history: list[Iteration] = []
+        self.stop_reason = "interrupted"
+        self.state: State = {}  # the solver's, while it is not running
+        self.is_finished = False
+        self.keep: Callable[[int, Snapshot], None] | None = None  # told of each epoch
+
+    def snapshot(self, run: Run | None = None) -> Snapshot:
+        return {
+            "history": tuple(self.history),
+            "best": self.best.state(),
+            "solver": run.state() if run else self.state,
+            "stop_reason": self.stop_reason if self.is_finished else None,
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.history = [Iteration(*epoch) for epoch in snapshot["history"]]
+        self.best.restore(snapshot["best"])
+        self.state, self.is_finished = snapshot["solver"], bool(snapshot["stop_reason"])
+        self.stop_reason = snapshot["stop_reason"] or "interrupted"
+
+    def travelling(self) -> "MemberRun":
+        """A copy with no ties to this process."""
+        copy = MemberRun(self.number, self.seed, self.architecture, self.held_out)
+        copy.restore(self.snapshot())
+        return copy
+
+    def train(self, training: TrainingSet, deadline: Deadline, n_threads: int) -> None:
+        """From the start, or from a snapshot."""
+        recipe, validation = training.recipe, training.validation
+        if self.held_out is not None:
+            validation = Subset(training.data, np.flatnonzero(self.held_out))
+        problem = self._problem(training, training.without(self.held_out), n_threads)
+        if validation is not None:
+            self.best.ranks = training.ranks
+            self.best.validation = Problem(problem.backend, validation)
+            self.best.reviews = resting_points(recipe.schedule, recipe.epochs)
+        theta = self.first_theta(training)
+        run = self._solver(recipe, training).start(problem, theta)
+        if self.state:
+            run.restore(self.state)
+            self.state = {}
+        first_penalty = problem.penalty(theta)
+        del theta  # the run has its own copy, and a sparse table's first layer is large
+        self._drive(training, run, problem, first_penalty, recipe.epochs, deadline)
+        if self.best.theta is None:  # the time ran out within the first epoch
+            self.best.theta = run.theta
+        self.best.validation, self.is_finished = None, not deadline.cancelled
+        if self.is_finished:
+            self.pass_on()
+
+    def pass_on(self, run: Run | None = None) -> None:
+        if self.keep:
+            self.keep(self.number, self.snapshot(run))
+
+    def refit(self, training: TrainingSet, deadline: Deadline, n_threads: int) -> Vector | None:
+        """The same run on all the rows, up to its best epoch. None if that does not end well."""
+        problem = self._problem(training, training.without(None), n_threads)
+        solver = self._solver(training.recipe, training)
+        run = solver.start(problem, self.first_theta(training))
+        driver = Driver(
+            self.best.epoch, deadline, ceiling=_DIVERGED * (1 + abs(training.baseline.loss))
+        )
+        is_sound = driver.drive(run, problem) not in ("diverged", "time_limit")
+        return run.theta if is_sound and self.best.epoch and is_finite(run.theta) else None
+
+    def first_theta(self, training: TrainingSet) -> Vector:
+        generator = np.random.default_rng(self.seed)
+        constant, dtype = training.baseline.scores, training.recipe.dtype
+        return training.ranks.agreed(initial_theta(self.architecture, constant, generator, dtype))
+
+    def train_further(
+        self, training: TrainingSet, theta: Vector, state: State, n_threads: int
+    ) -> None:
+        """One epoch at a constant rate, from this theta and the solver's state, if there is one."""
+        recipe = training.recipe
+        recipe = recipe.changed(schedule=recipe.schedule and "constant")
+        problem = self._problem(training, training.data, n_threads)
+        run = self._solver(recipe, training).start(problem, theta)
+        if state:
+            run.restore(state)
+        # New rows may be far from what the model has learned.
+        self._drive(training, run, problem, abs(problem.value(theta)), 1, Deadline())
+        self.best.theta, self.state = run.theta, run.state()
+
+    def _drive(
+        self,
+        training: TrainingSet,
+        run: Any,
+        problem: Problem,
+        first_value: float,
+        epochs: int,
+        deadline: Deadline,
+    ) -> None:
+        ceiling = _DIVERGED * (1 + abs(training.baseline.loss) + first_value)
+        report = partial(self.progress.advance, self.number)
+        driver = Driver(epochs, deadline, self.best, report, ceiling, self.history, self.pass_on)
+        self.stop_reason = driver.drive(run, problem)
+        self.progress.finish(self.number)
+        if self.stop_reason == "diverged" or not is_finite(run.theta):
+            remedy: list[Part] = ["Try another solver."]
+            if rate := training.recipe.learning_rate:
+                remedy = ["Lower ", Option("learning_rate"), f", which is {rate:g}."]
+            raise InputError(f"Training diverged in epoch {len(self.history) + 1}. ", *remedy)
+
+    def _problem(self, training: TrainingSet, data: DataSet, n_threads: int) -> Problem:
+        recipe = training.recipe
+        backend = make_backend(
+            self.architecture, training.loss, recipe.dtype, n_threads, training.device
+        )
+        return Problem.penalised(backend, data, recipe.C and recipe.C * training.weight_unit)
+
+    def _solver(self, recipe: Recipe, training: TrainingSet) -> Solver:
+        names = "batch_size", "learning_rate", "schedule", "dropout", "weight_decay"
+        options = {name: getattr(recipe, name) for name in names}
+        if recipe.solver == "sgd":
+            options |= {"momentum": 0.9, "nesterov": True}
+        if recipe.enriched:
+            options |= {"betas": BETAS}
+        solver = make_solver(recipe.solver, recipe.epochs, self.seed, options)
+        if not isinstance(solver, MiniBatch):
+            return solver
+        factors = step_factors(self.architecture, training.data.density) if recipe.enriched else {}
+        # C asks for the minimum of an objective whose penalty is on every weight. Ranks would not
+        # know which weights the others had touched.
+        lazy = is_sparse(training.data.features) and recipe.C is None and training.ranks.size == 1
+        return replace(solver, factors=factors, lazy=lazy, bfloat16=recipe.precision == "bfloat16")
+
+
+def member_runs(
+    architectures: Sequence[Architecture], seed: int, held_out: Iterable[Any] = ()
+) -> list[MemberRun]:
+    seeds = np.random.default_rng(seed).integers(2**63, size=len(architectures)).tolist()
+    return [
+        MemberRun(i, *parts) for i, parts in enumerate(zip_longest(seeds, architectures, held_out))
+    ]
+
+
+def history_of(members: list[MemberRun], epochs_before: int = 0) -> Floats:
+    records = [
+        (i, epochs_before + epoch, loss, np.nan if held_out is None else held_out, seconds)
+        for i, member in enumerate(members)
+        for epoch, loss, held_out, seconds in member.history
+    ]
+    return np.array(records, np.float64).reshape(-1, 5)

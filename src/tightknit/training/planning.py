@@ -1,0 +1,103 @@
+"""All that is settled before any weights exist: the encoder, the task, the folds and the shapes."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.architecture import Architecture
+from tightknit.encoding.block import Supervision
+from tightknit.encoding.encoder import Encoder
+from tightknit.model.recipe import Recipe
+from tightknit.model.tasks import Classification, Task
+from tightknit.runtime.diagnostics import (
+    InputError,
+    Option,
+)
+from tightknit.runtime.records import stored
+from tightknit.runtime.threads import blas_threads
+from tightknit.tables.rows import Rows
+from tightknit.training.folds import held_out_masks
+from tightknit.training.training_set import RunOptions, TrainingSet
+from tightknit.training.unsampled import resident_bytes
+
+_ENCODING_FOLDS = 20
+_MOST_ENCODED_OUTPUTS = 16
+
+
+@stored("plan", "encoder task out_of_fold architectures held_out")
+@dataclass(frozen=True)
+class Plan:
+    """A checkpoint holds it, so that a run goes on as it began, even if the rules have changed."""
+
+    encoder: Encoder
+    task: Task
+    out_of_fold: NDArray[np.floating]  # the rows' inputs from the blocks that learn from targets
+    architectures: tuple[Architecture, ...]  # of each member
+    held_out: NDArray[np.bool_]  # (members, rows)
+
+    def training_set(self, rows: Rows, recipe: Recipe, device: str) -> TrainingSet:
+        training, stop = (
+            TrainingSet.of(rows, recipe, self.encoder, self.task, device),
+            self.encoder.n_direct,
+        )
+        if self.out_of_fold.size:
+            training.data.features[:, stop - self.out_of_fold.shape[1] : stop] = self.out_of_fold
+        return training
+
+
+def make_plan(
+    rows: Rows, recipe: Recipe, task: Task, options: RunOptions
+) -> tuple[Plan, TrainingSet]:
+    encoder = Encoder.fit(rows.table, recipe.style)
+    architecture = recipe.make_architecture(encoder, task)  # refuses one that is too large
+    if rows.unsampled and rows.unsampled.budget:
+        rows.unsampled.budget.check_resident(resident_bytes(recipe, architecture, len(rows)))
+    training = TrainingSet.of(rows, recipe, encoder, task, options.device)
+    features, n_direct = training.data.features, encoder.n_direct
+    supervision = cache(lambda: _supervision(training, features[:, :n_direct], rows, options.seed))
+    with blas_threads(options.n_threads):
+        encoder, out_of_fold = encoder.with_targets(rows.table, recipe.style, supervision)
+    encoder, out_of_fold = rows.ranks.agreed(encoder), out_of_fold.astype(recipe.dtype)
+    if out_of_fold.size:
+        features = np.hstack([features[:, :n_direct], out_of_fold, features[:, n_direct:]])
+        training = replace(training, data=replace(training.data, features=features))
+    architectures = (recipe.make_architecture(encoder, task),) * recipe.n_members
+    held_out = _held_out(rows, recipe, task, options.seed)
+    return Plan(encoder, task, out_of_fold, architectures, held_out), training
+
+
+def _supervision(training: TrainingSet, direct: Any, rows: Rows, seed: int) -> Supervision:
+    """With the first outputs' targets or, among many classes, the commonest's."""
+    outputs = np.arange(training.n_outputs)
+    if training.loss.targets == "classes":
+        outputs = np.argsort(-training.baseline.scores, kind="stable")
+    targets = training.real_targets(training.data, outputs[:_MOST_ENCODED_OUTPUTS]).astype(
+        np.float64
+    )
+    targets = (targets - targets.mean(axis=0)) / np.maximum(targets.std(axis=0), 1e-9)
+    generator = np.random.default_rng([seed, 2])
+    masks = held_out_masks(len(rows), 1 / _ENCODING_FOLDS, generator, None, rows.groups)
+    folds = np.argmax(list(islice(masks, _ENCODING_FOLDS)), axis=0)
+    return Supervision(direct, targets, training.data.row_weights, folds)
+
+
+def _held_out(rows: Rows, recipe: Recipe, task: Task, seed: int) -> NDArray[np.bool_]:
+    if recipe.validation_fraction == 0:
+        if rows.groups is not None:
+            raise InputError(
+                Option("groups"),
+                " decide which rows are held out, but ",
+                Option("validation_fraction"),
+                " is 0.",
+            )
+        return np.zeros((recipe.n_members, len(rows)), bool)
+    strata = None
+    if isinstance(task, Classification) and not task.multilabel:
+        strata = task.indices(rows.y.values)
+    generator = np.random.default_rng([seed, 1])
+    masks = held_out_masks(len(rows), recipe.validation_fraction, generator, strata, rows.groups)
+    return np.array(list(islice(masks, recipe.n_members)))

@@ -1,0 +1,178 @@
+"""The one place where unset settings get their values, from a table's size and types."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tightknit.core.losses import CLASS_LOSSES, LOSSES, REAL_LOSSES, make_loss
+from tightknit.core.updates import RULES, Adam, Rule
+from tightknit.encoding.block import Style
+from tightknit.model.recipe import Recipe
+from tightknit.model.tasks import Classification
+from tightknit.runtime.checks import check_choice, check_limit
+from tightknit.runtime.diagnostics import (
+    InputError,
+    Option,
+)
+from tightknit.solvers.catalogue import OPTIONS, check_options
+from tightknit.tables.rows import Rows
+
+
+@dataclass(frozen=True)
+class Profile:
+    """All that a preset may know about a table."""
+
+    n_rows: int
+    n_columns: int
+    n_classes: int = 0  # 0 for real targets
+    multilabel: bool = False
+    balance: float = 1.0  # of the classes: 1 if they are equally common, and near 0 if one is rare
+    has_validation: bool = False  # the user gave rows for it
+
+    @classmethod
+    def of(cls, rows: Rows, classes: Classification | None, has_validation: bool) -> "Profile":
+        for column in rows.table.categories:
+            check_limit("categories in one column", len(column.labels), "Leave identifiers out.")
+        n_unsampled = sum(rows.ranks.gathered(rows.unsampled.n_rows)) if rows.unsampled else 0
+        shape = len(rows) + n_unsampled, len(rows.table.schema.kinds)
+        if not classes:
+            return cls(*shape, has_validation=has_validation)
+        check_limit("classes", len(classes.classes), "Are they amounts, for regression?")
+        balance = classes.balance(rows.y.values)
+        return cls(*shape, len(classes.classes), classes.multilabel, balance, has_validation)
+
+
+class _Effort(NamedTuple):
+    n_members: int
+    width: int
+    n_steps: int  # at most, on 10,000 rows
+    validation_fraction: float = 0.2
+
+
+_EFFORTS = {
+    "fast": _Effort(2, 128, 2000),
+    "default": _Effort(5, 192, 5000),
+    "best": _Effort(10, 256, 6000, validation_fraction=0.1),
+}
+# Curvature says little about ReLU's kinks. Levenberg-Marquardt is for small networks, and for
+# more digits than float32 has.
+_FULL_BATCH: dict[str, dict[str, Any]] = {
+    "gd": {"epochs": 500},
+    "lbfgs": {"epochs": 500, "activation": "silu"},
+    "newton": {"epochs": 100, "activation": "silu"},
+    "lm": {"epochs": 200, "activation": "tanh", "hidden": (16, 16), "precision": "float64"},
+}
+_MOST_COLUMNS_WITH_CURVES = 100
+_FEW_ROWS = 2000  # below this, no row can be spared, and training again costs next to nothing
+
+
+def choose_recipe(given: dict[str, Any], table: Profile) -> Recipe:
+    check_limit("members", given.get("n_members", 1))
+    chosen: dict[str, Any] = (
+        {"preset": "default", "bias": True, "solver": "adamw"} | given | _head(given, table)
+    )
+    # The recipe's parts were chosen under Adam, and their steps suit no other solver.
+    is_adam = issubclass(RULES.get(chosen["solver"], Rule), Adam)
+    preset = _plain(table)
+    if effort := _EFFORTS.get(chosen["preset"]):
+        n_members = max(effort.n_members, 5 * (table.n_rows < _FEW_ROWS))
+        preset |= {"n_members": n_members, "calibrated": True}
+        preset |= _enriched(effort, table, chosen) if is_adam else {}
+    elif table.n_rows < _FEW_ROWS and "validation_fraction" not in given:
+        preset |= {"refit": True}
+    return Recipe({}).changed(**_suited_to_solver(preset, given, chosen["solver"]) | chosen)
+
+
+def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[str, Any]:
+    size = (table.n_rows / 10_000) ** 0.5
+    # Hundreds of columns or classes make a step dear. Take fewer steps, on more rows each.
+    breadth = max(1.0, (table.n_columns + table.n_classes) / 256) ** 0.5
+    batch_size = chosen.get("batch_size", int(np.clip(115 * size * breadth**0.5, 16, 1024)))
+    is_watched = chosen.get("validation_fraction") != 0 or table.has_validation
+    # A run that nothing can stop must be short enough not to learn the noise.
+    n_steps = (effort.n_steps if is_watched else min(effort.n_steps, 1500)) * size / breadth
+    epochs = float(np.clip(n_steps * batch_size / (0.8 * table.n_rows), 3, 900))
+    has_cycles = is_watched and chosen.get("epochs", epochs) >= 12
+    is_log_loss = LOSSES[chosen["loss"]].is_log_loss
+    n_knots = 64 if table.n_columns <= _MOST_COLUMNS_WITH_CURVES else 0
+    return {
+        "hidden": (32 * max(2, round(effort.width / 32 / breadth**0.5)),) * 2,
+        "activation": "silu",
+        "epochs": 15 * max(1, round(epochs / 15)) if has_cycles else round(epochs),
+        "batch_size": batch_size,
+        "learning_rate": 5e-3,
+        "schedule": "cycles" if has_cycles else "one_cycle",
+        "dropout": 0.1 * (table.n_rows < _FEW_ROWS),  # on more, it does not repay its time
+        "weight_decay": 0.3,
+        "validation_fraction": effort.validation_fraction,
+        "style": Style(knee=1.5, n_knots=n_knots, most_one_hot=16, embed_categories=True),
+        "enriched": True,
+        # Smoothing would drown a rare class, and only calibration can undo it.
+        "smoothing": 0.1 * table.balance * (is_log_loss and is_watched),
+    }
+
+
+def _plain(table: Profile) -> dict[str, Any]:
+    batch_size = int(np.clip(2 ** round(np.log2(table.n_rows) / 2), 16, 512))
+    n_steps = 80 * table.n_rows**0.5
+    return {
+        "hidden": (256, 256) if table.n_rows > 2000 else (128, 128),
+        "activation": "relu",
+        "epochs": int(np.clip(n_steps * batch_size / table.n_rows, 10, 200)),
+        "batch_size": batch_size,
+        "learning_rate": 4e-3,
+        "schedule": "one_cycle",
+        "dropout": 0.1 if table.n_classes else 0.0,
+        "weight_decay": float(np.clip(12 / table.n_rows**0.5, 0.1, 1).round(2)),
+        "validation_fraction": 0.2,
+        "n_members": 1,
+        "precision": "float32",
+    }
+
+
+def _head(given: dict[str, Any], table: Profile) -> dict[str, Any]:
+    """The loss and the output function, which must suit each other and the targets."""
+    if not table.n_classes:
+        implied = next(
+            (name for name in reversed(LOSSES) if LOSSES[name].setting in given), "squared"
+        )
+        loss = check_choice("a Regressor's loss", given.get("loss", implied), REAL_LOSSES)
+    else:
+        separate = table.multilabel or table.n_classes == 2
+        usual = "logistic" if separate else "cross_entropy"
+        implied = {None: usual, "softmax": "cross_entropy", "sigmoid": "logistic"}.get(
+            given.get("output"), "squared"
+        )
+        loss = check_choice("a Classifier's loss", given.get("loss", implied), CLASS_LOSSES)
+    output = given.get("output", LOSSES[loss].output or "identity")
+    checked = make_loss(loss, given)
+    checked.check_output(output)
+    if table.multilabel and output == "softmax":
+        raise InputError(
+            "Softmax picks one class a row. For several labels, use ",
+            Option("loss", "logistic"),
+            ".",
+        )
+    return {"loss": loss, "output": output, "quantiles": checked.quantiles or None}
+
+
+def _suited_to_solver(preset: dict[str, Any], given: dict[str, Any], solver: str) -> dict[str, Any]:
+    """A preset's values are for Adam. Other solvers take what they can use of them."""
+    options = ("batch_size", "learning_rate", "schedule", "dropout", "weight_decay")
+    check_options(solver, {name: given.get(name) for name in options})
+    if "C" in given:  # whoever sets C has chosen how to regularise
+        preset = preset | {"dropout": 0.0, "weight_decay": 0.0}
+    if "batch_size" not in OPTIONS[solver]:
+        if given.get("precision") == "bfloat16":
+            raise InputError(
+                Option("solver", solver),
+                " compares values too close for ",
+                Option("precision", "bfloat16"),
+                ". Use 'float32', or a mini-batch solver.",
+            )
+        unused = dict.fromkeys(options) | {"dropout": 0.0, "weight_decay": 0.0}
+        return preset | unused | _FULL_BATCH[solver]
+    if not RULES[solver].steps_like_adam:
+        return preset | {"learning_rate": 3 * RULES[solver].learning_rate, "weight_decay": 0.0}
+    return preset

@@ -1,0 +1,89 @@
+"""Early stopping: which epoch's weights to keep, and when to give up."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.reference.network import ArrayNetwork
+from tightknit.core.problem import Problem, Vector
+from tightknit.runtime.ranks import ALONE, Ranks
+from tightknit.solvers.driver import KeepLatest
+from tightknit.solvers.solver import Run
+
+_LEAST_GAIN = 1e-3  # of the loss, from one review to the next
+_CLEAR = 1.5  # standard errors
+_TOO_ROUGH = 0.03  # a standard error, over the loss, that leaves a comparison open
+_MOST_CELLS = 1_000_000
+# Each attribute, by its name in a checkpoint.
+_STORED = {
+    "theta": "theta",
+    "least": "least",
+    "epoch": "epoch",
+    "least_at_review": "_least_at_review",
+    "n_epochs": "_n_epochs",
+}
+
+
+@dataclass
+class KeepBest(KeepLatest):
+    """Keeps the weights with the least loss on held-out rows or, with none, the latest.
+
+    One odd row can make an untrained network look best. So at each review, the current weights
+    take over unless they are clearly worse, row for row.
+    """
+
+    validation: Problem | None = None
+    reviews: tuple[int, ...] = ()  # the last one is the run's end
+    ranks: Ranks = ALONE  # each holds all the held-out rows, and they must decide alike
+    least: float = math.inf
+    epoch: int = 0  # of the weights that are kept
+    _least_at_review: float = math.inf
+    _n_epochs: int = 0
+
+    def state(self) -> dict[str, Any]:
+        return {key: getattr(self, name) for key, name in _STORED.items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for key, name in _STORED.items():
+            setattr(self, name, state[key])
+
+    def watch(self, run: Run, value: float) -> tuple[float | None, str | None]:
+        if self.validation is None:
+            return super().watch(run, value)
+        theta = run.theta
+        loss = self.ranks.agreed(self.validation.value(theta))
+        self._n_epochs += 1
+        if loss <= self.least or self.theta is None:
+            self.theta, self.least, self.epoch = theta, loss, self._n_epochs
+        if self._n_epochs not in self.reviews:
+            return loss, None
+        goes_on = self._least_at_review - self.least > _LEAST_GAIN * abs(self.least)
+        if loss > self.least:
+            error = self.ranks.agreed(_standard_error(self.validation, theta, self.theta))
+            if loss - self.least < _CLEAR * error:
+                self.theta, self.least, self.epoch = theta, loss, self._n_epochs
+                goes_on = goes_on or error > _TOO_ROUGH * abs(loss)
+        self._least_at_review = self.least
+        return loss, None if goes_on or self._n_epochs == self.reviews[-1] else "early_stopping"
+
+
+def _standard_error(problem: Problem, first: Vector, second: Vector) -> float:
+    """Of the difference between the mean losses at two points."""
+    backend, data = problem.backend, problem.data
+    row_cells = max(backend.architecture.widths[-1], int(data.values_a_row) // 5)
+    stride = 1 + len(data) * row_cells // _MOST_CELLS
+    sample = data.take(np.arange(0, len(data), stride))
+    reference = ArrayNetwork(backend.architecture, backend.loss, np.dtype(np.float64))
+
+    def row_losses(theta: Vector) -> NDArray[Any]:
+        scores = backend.predictor(theta, "scores")(sample.features).astype(np.float64)
+        return np.asarray(reference.losses(scores, sample.targets)[0].sum(axis=1))
+
+    shares = sample.row_weights / sample.row_weights.sum()
+    with np.errstate(over="ignore", invalid="ignore"):
+        changes = row_losses(first) - row_losses(second)
+        deviations = shares * (changes - np.sum(shares * changes))
+        return float(np.sqrt(np.sum(np.square(deviations)) / stride))

@@ -1,0 +1,99 @@
+"""What the members of an ensemble share: the encoded rows, and how the fit is run."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.choice import Hardware
+from tightknit.core.data import DataSet, Subset
+from tightknit.core.losses import Loss
+from tightknit.encoding.encoder import Encoder
+from tightknit.model.recipe import Recipe
+from tightknit.model.tasks import Task, target_values
+from tightknit.runtime.ranks import ALONE, Ranks
+from tightknit.tables.rows import Rows
+from tightknit.training.baseline import Baseline
+from tightknit.training.unsampled import EncodedBlocks
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How a fit is run, as against what is fitted."""
+
+    seed: int
+    n_threads: int
+    time_limit: float = math.inf
+    verbose: bool = False
+    device: str = "cpu"
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.n_threads, self.device)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    recipe: Recipe
+    loss: Loss
+    data: DataSet
+    baseline: Baseline
+    weight_unit: float  # what the rows' weights were divided by
+    device: str
+    validation: DataSet | None = None  # given by the user, in place of held-out rows
+    unsampled: EncodedBlocks | None = None  # more rows to train on, of which `data` is a sample
+
+    @classmethod
+    def of(
+        cls, rows: Rows, recipe: Recipe, encoder: Encoder, task: Task, device: str
+    ) -> "TrainingSet":
+        loss, unit = recipe.make_loss(task), _mean_weight(rows)
+        data = encoded(rows, recipe, encoder, task)
+        baseline = Baseline(task.n_outputs(loss), recipe.output, loss, data)
+        return cls(recipe, loss, data, baseline, unit, device)
+
+    @property
+    def ranks(self) -> Ranks:
+        return self.unsampled.ranks if self.unsampled else ALONE
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.baseline.scores)
+
+    def without(self, held_out: NDArray[np.bool_] | None) -> DataSet:
+        if self.unsampled:
+            return self.unsampled.with_sample(self.data, held_out)
+        return self.data if held_out is None else Subset(self.data, np.flatnonzero(~held_out))
+
+    def real_targets(self, data: DataSet, outputs: NDArray[np.intp]) -> NDArray[Any]:
+        """Those outputs' targets. Class indices become columns of booleans."""
+        is_indexed = self.loss.targets == "classes"
+        return np.asarray(data.targets == outputs if is_indexed else data.targets[:, outputs])
+
+    def __sizeof__(self) -> int:
+        """By this, Dask knows to send it to each worker once."""
+        return int(len(self.data) * self.data.values_a_row) * self.recipe.dtype.itemsize
+
+
+def encoded(
+    rows: Rows,
+    recipe: Recipe,
+    encoder: Encoder,
+    task: Task,
+    name: str = "y",
+    weight_unit: float = 0.0,
+) -> DataSet:
+    """The weights are divided by their mean, so that float32 holds them in any units."""
+    with rows.places.cited():
+        targets = task.encode(target_values(task, rows.y, name), recipe.make_loss(), name)
+    unit, dtype = weight_unit or _mean_weight(rows), recipe.dtype
+    weights = None if rows.weights is None else (rows.weights / unit).astype(dtype)
+    return DataSet(
+        encoder.transform(rows.table, dtype), np.ascontiguousarray(targets, dtype), weights
+    )
+
+
+def _mean_weight(rows: Rows) -> float:
+    return 1.0 if rows.weights is None else float(rows.weights.mean())
