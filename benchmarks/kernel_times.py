@@ -15,8 +15,7 @@ from suite import read_split
 
 from tightknit import Classifier, Regressor
 from tightknit.backends.cpu.memory import address_of
-from tightknit.backends.cpu.program import Program
-from tightknit.backends.cpu.team import Team
+from tightknit.backends.cpu.team import Program, Team
 from tightknit.kernels.emitter import Emitter
 from tightknit.kernels.values import I64, Pointer, Value, call_intrinsic
 

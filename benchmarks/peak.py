@@ -5,8 +5,7 @@ import time
 import numpy as np
 
 from tightknit.backends.cpu.memory import Buffer, aligned_zeros
-from tightknit.backends.cpu.program import Program
-from tightknit.backends.cpu.team import Programs, Team
+from tightknit.backends.cpu.team import Program, Programs, Team
 from tightknit.kernels.emitter import Emitter, Matrix, Variable
 from tightknit.kernels.targets import current_target
 

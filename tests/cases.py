@@ -7,9 +7,8 @@ import pytest
 
 from tightknit import Network, Objective
 from tightknit.core.activations import OUTPUTS
-from tightknit.core.architecture import Architecture
+from tightknit.core.architecture import Architecture, Embeddings
 from tightknit.core.data import DataSet
-from tightknit.core.embeddings import Embeddings
 from tightknit.core.losses import LOSSES, CrossEntropy, Logistic, Squared
 from tightknit.kernels.targets import TARGETS, current_target
 

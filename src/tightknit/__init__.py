@@ -6,34 +6,21 @@ The names in `__all__` and those of `tightknit.sklearn` are public. Every other 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tightknit.runtime.diagnostics import DataWarning
-from tightknit.runtime.pickling import _blank as _blank
+from tightknit.runtime.diagnostics import DataWarning as DataWarning
+from tightknit.runtime.stored_names import _blank as _blank
 from tightknit.runtime.version import __version__ as __version__
 
-__all__ = [
-    "Approximation",
-    "Classifier",
-    "DataWarning",
-    "Files",
-    "Network",
-    "Objective",
-    "Regressor",
-    "Result",
-    "approximate",
-    "load",
-    "minimize",
-]
-
 if TYPE_CHECKING:
-    from tightknit.approximation.result import Approximation
-    from tightknit.approximation.search import approximate
-    from tightknit.estimators.classifier import Classifier
-    from tightknit.estimators.loading import load
-    from tightknit.estimators.regressor import Regressor
-    from tightknit.files.options import Files
-    from tightknit.mathematics.minimize import Result, minimize
-    from tightknit.mathematics.network import Network
-    from tightknit.mathematics.objective import Objective
+    from tightknit.approximation.result import Approximation as Approximation
+    from tightknit.approximation.search import approximate as approximate
+    from tightknit.estimators.classifier import Classifier as Classifier
+    from tightknit.estimators.loading import load as load
+    from tightknit.estimators.regressor import Regressor as Regressor
+    from tightknit.files.options import Files as Files
+    from tightknit.mathematics.minimize import Result as Result
+    from tightknit.mathematics.minimize import minimize as minimize
+    from tightknit.mathematics.network import Network as Network
+    from tightknit.mathematics.objective import Objective as Objective
 
 # Imported on first use, so that `tightknit --help` loads neither LLVM nor scikit-learn.
 _HOMES = {
@@ -48,6 +35,7 @@ _HOMES = {
     "load": "estimators.loading",
     "minimize": "mathematics.minimize",
 }
+__all__ = sorted(["DataWarning", *_HOMES])
 
 
 def __getattr__(name: str) -> Any:

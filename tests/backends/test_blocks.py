@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tightknit.backends.blocks import Block, Blocks
+from tightknit.backends.blocks import Block, Blocks, Spill
 from tightknit.backends.choice import make_backend
-from tightknit.backends.spill import Spill
 from tightknit.core.architecture import Architecture
 from tightknit.core.backend import STEP, Batches, Factors, Stepping
 from tightknit.core.data import DataSet, Subset, joined

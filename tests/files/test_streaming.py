@@ -15,7 +15,7 @@ from sklearn import metrics
 import tightknit
 from tightknit import Classifier, Files, Regressor
 from tightknit.files.formats.parquet import read_parquet
-from tightknit.files.grid import Portion
+from tightknit.files.layout import Portion
 from tightknit.runtime import budget
 from tightknit.training.member import MemberRun
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from tightknit.backends.cpu.memory import Buffer
-from tightknit.backends.cpu.program import Program
-from tightknit.backends.cpu.team import Programs, Team
+from tightknit.backends.cpu.team import Program, Programs, Team
 from tightknit.kernels import vector_math
 from tightknit.kernels.emitter import Emitter, Matrix
 from tightknit.kernels.targets import current_target

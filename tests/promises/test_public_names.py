@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 import tightknit
 import tightknit.sklearn
-from tightknit.cli.app import app
+from tightknit.cli import app
 from tightknit.core.activations import OUTPUTS
 from tightknit.core.losses import LOSSES
 from tightknit.core.schedules import SCHEDULES

@@ -12,7 +12,7 @@ from promises.stored import NEW, QUESTIONS
 
 from tightknit import load
 from tightknit.model import storage
-from tightknit.runtime.records import RECORDS
+from tightknit.runtime.stored_names import RECORDS
 from tightknit.training import presets
 
 HERE = Path(__file__).parent

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from tightknit import Classifier, Network, Objective, Regressor, load, minimize
 from tightknit.solvers.catalogue import make_solver
 from tightknit.solvers.driver import Driver
-from tightknit.solvers.line_search import strong_wolfe
+from tightknit.solvers.full_batch import strong_wolfe
 
 solvers = pytest.mark.parametrize("solver", ["lbfgs", "newton", "lm"])
 

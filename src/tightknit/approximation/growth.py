@@ -72,10 +72,8 @@ def grown(
 
     slopes = np.hstack([units.slopes, slopes[:, chosen]])
     offsets = np.append(units.offsets, offsets[chosen])
-    columns, start = (
-        _columns(points, slopes, offsets),
-        np.array([units.level, *units.heights, *[0] * count]),
-    )
+    columns = _columns(points, slopes, offsets)
+    start = np.array([units.level, *units.heights, *[0] * count])
     normal = columns.T @ columns + ridge * np.eye(len(start))
     fitted = start + np.linalg.solve(normal, columns.T @ (values - columns @ start))
     return Units(slopes, offsets, fitted[1:], fitted[0])

@@ -1,6 +1,6 @@
 """What `approximate` returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from tightknit.core.array_checks import checked_vector, finite_array
 from tightknit.core.arrays import Floats
 from tightknit.mathematics.network import Network
 from tightknit.model import storage
-from tightknit.runtime.pickling import PickledByPublicName
+from tightknit.runtime.stored_names import PickledByPublicName
 
 _STORED = "network", "theta", "bounds", "max_error", "tolerance", "stop_reason"
 
@@ -70,14 +70,7 @@ class Approximation(PickledByPublicName):
         self.__dict__.update(vars(rebuilt(storage.from_bytes(state, "The pickle"), "The pickle")))
 
     def _contents(self) -> dict[str, Any]:
-        values = (
-            self.network.__getstate__(),
-            self.theta,
-            self.bounds,
-            self.max_error,
-            self.tolerance,
-            self.stop_reason,
-        )
+        values = self.network.__getstate__(), *(getattr(self, f.name) for f in fields(self)[1:])
         return {"approximation": dict(zip(_STORED, values, strict=True))}
 
 

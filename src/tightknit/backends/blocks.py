@@ -1,8 +1,11 @@
-"""Rows that come a block at a time. Each block is a fair sample of them all."""
+"""Rows that come a block at a time, from memory or from disk. Each block is a fair sample."""
 
+import tempfile
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,3 +88,79 @@ class _Walk:
             self._data, self._order = next(self._blocks)
             pieces.append(self._data.take(self._order[: stop - self._start]))
         return Leg(joined(pieces), np.arange(stop - first), np.array([0, stop - first]), first)
+
+
+class Spill:
+    """Rows are dealt out to the blocks like cards, so no order in the source survives.
+
+    The file has no name, so nothing is left of it however the process ends.
+    """
+
+    def __init__(self, like: DataSet, most_rows: int, block_bytes: int) -> None:
+        self._forms = [(array.shape[1:], array.dtype) for array in _arrays(like)]
+        self._row_bytes = np.array([array[:1].nbytes for array in _arrays(like)])
+        self._n_bytes = most_rows * int(self._row_bytes.sum())
+        n_blocks = max(1, -(-self._n_bytes // block_bytes))
+        sizes = np.tile(self._row_bytes * -(-most_rows // n_blocks), n_blocks)
+        self._starts = (np.cumsum(sizes) - sizes).reshape(n_blocks, -1)  # of each block's arrays
+        self._counts, self._weights = np.zeros(n_blocks, np.int64), np.zeros(n_blocks)
+        # Each deal writes to every block, so rows wait until there are two blocks' worth.
+        self._deck, self._n_waiting = self._empty(2 * -(-most_rows // n_blocks)), 0
+        self._generator, self._lock = np.random.default_rng(0), threading.Lock()
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.raw.close)
+
+    def add(self, data: DataSet) -> None:
+        first = 0
+        while first < len(data):
+            n_rows = min(len(data) - first, len(self._deck[0]) - self._n_waiting)
+            for room, array in zip(self._deck, _arrays(data), strict=True):
+                room[self._n_waiting : self._n_waiting + n_rows] = array[first : first + n_rows]
+            first, self._n_waiting = first + n_rows, self._n_waiting + n_rows
+            if self._n_waiting == len(self._deck[0]):
+                self._deal()
+
+    def finish(self) -> list[Block]:
+        self._deal()
+        self._deck = []
+        sizes = zip(self._counts.tolist(), self._weights.tolist(), strict=True)
+        return [Block(*size, partial(self._read, block)) for block, size in enumerate(sizes)]
+
+    def _deal(self) -> None:
+        order, n_blocks = self._generator.permutation(self._n_waiting), len(self._counts)
+        turn, self._n_waiting = int(self._counts.sum()), 0
+        for i in range(min(n_blocks, len(order))):
+            block, rows = (turn + i) % n_blocks, order[i::n_blocks]
+            hand = DataSet(*(array.take(rows, axis=0) for array in self._deck))
+            places = self._starts[block] + self._counts[block] * self._row_bytes
+            for place, array in zip(places.tolist(), _arrays(hand), strict=True):
+                self._write(place, array)
+            self._counts[block] += len(hand)
+            self._weights[block] += hand.total_weight
+
+    def _write(self, place: int, array: NDArray[Any]) -> None:
+        try:
+            self._file.seek(place)
+            self._file.write(array.data)
+            self._file.flush()
+        except OSError as error:
+            raise OSError(
+                f"{error.strerror}: the shuffled rows need {self._n_bytes / 1e6:,.0f} MB in "
+                f"{tempfile.gettempdir()}. Set TMPDIR to a folder with room."
+            ) from None
+
+    def _read(self, block: int) -> DataSet:
+        arrays = self._empty(self._counts[block])
+        with self._lock:
+            for place, array in zip(self._starts[block], arrays, strict=True):
+                self._file.seek(place)
+                if self._file.readinto(array.reshape(-1).data) != array.nbytes:
+                    raise OSError("The temporary file of shuffled rows has been cut short.")
+        return DataSet(*arrays)
+
+    def _empty(self, n_rows: int) -> list[NDArray[Any]]:
+        return [np.empty((n_rows, *shape), dtype) for shape, dtype in self._forms]
+
+
+def _arrays(data: DataSet) -> list[NDArray[Any]]:
+    return [array for array in (data.features, data.targets, data.weights) if array is not None]

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightknit.backends.mpi import Communicator, Shards
+from tightknit.backends.mpi import Communicator
 from tightknit.backends.reference.backend import Reference
 from tightknit.core.architecture import Architecture
 from tightknit.core.backend import Backend
-from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss
 from tightknit.runtime.checks import check_choice, refuse_setting, require
-from tightknit.runtime.diagnostics import InputError, Option
+from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.runtime.threads import resolve_threads
 
@@ -81,27 +80,21 @@ def ranks_of(comm: Any) -> Ranks:
     return ranks if ranks.size > 1 else ALONE
 
 
-def threads_of(ranks: Ranks, n_jobs: int | None) -> int:
-    return ranks.threads(n_jobs) if isinstance(ranks, Communicator) else resolve_threads(n_jobs)
-
-
 def clock_of(ranks: Ranks) -> Callable[[], float]:
     return ranks.clock if isinstance(ranks, Communicator) else working_clock
-
-
-def with_other_ranks(local: DataSet, ranks: Ranks) -> DataSet:
-    return Shards(local, ranks) if isinstance(ranks, Communicator) else local
 
 
 def check_bfloat16(device: str) -> None:
     from tightknit.kernels.targets import current_target, has_bfloat16
 
-    asked, other = Option("precision", "bfloat16"), Option("precision", "float32")
+    asked, other = option("precision", "bfloat16"), option("precision", "float32")
     if device != "cpu":
-        raise InputError(asked, " is for the CPU. On a GPU, use ", other, ".")
+        raise InputError(f"{asked} is for the CPU. On a GPU, use {other}.")
     if not has_bfloat16(current_target()):
-        need = " needs a CPU with the AVX512-BF16 instructions, as AMD's have since Zen 4."
-        raise InputError(asked, need, " Here they are missing or switched off; use ", other, ".")
+        raise InputError(
+            f"{asked} needs a CPU with the AVX512-BF16 instructions, as AMD's have since Zen 4. "
+            f"Here they are missing or switched off; use {other}."
+        )
 
 
 def working_clock() -> float:

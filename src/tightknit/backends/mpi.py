@@ -91,6 +91,9 @@ class Communicator(Ranks):
         share = len(cores or range(os.cpu_count() or 1)) // places.count(places[self.rank])
         return max(1, min(n_threads, share))
 
+    def with_others(self, local: DataSet) -> DataSet:
+        return Shards(local, self)
+
     @contextmanager
     def _meeting(self, purpose: int) -> Iterator[None]:
         with uninterrupted():

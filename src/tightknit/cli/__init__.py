@@ -1,13 +1,29 @@
-"""The `tightknit` command."""
+"""The `tightknit` command. Each command imports its libraries as it runs, so `--help` is quick."""
 
 import atexit
 import gc
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Annotated
 
-from tightknit.cli.app import app
-from tightknit.cli.terminal import MISTAKES, Warnings, tell, worded
+import typer
+
+from tightknit import __version__
+from tightknit.cli.evaluate import evaluate
+from tightknit.cli.export import export
+from tightknit.cli.inspect import inspect
+from tightknit.cli.predict import predict
+from tightknit.cli.terminal import MISTAKES, Warnings, show, tell, worded
+from tightknit.cli.train import train
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -33,3 +49,22 @@ def _spare_the_collector() -> None:
     """Searching the libraries' objects for cycles, as they load and at exit, takes a second."""
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        show(f"tightknit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def tightknit(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Train fully-connected neural networks on tables."""
+
+
+for command in (train, predict, evaluate, inspect, export):
+    app.command()(command)

@@ -1,22 +1,24 @@
-"""Flags from the tables of settings, and what several commands make of them."""
+"""Flags from the tables of settings, and the files, model and outputs that they name."""
 
-import inspect
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Iterable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, cast
 
 from typer import Argument, BadParameter, Option
 
 import tightknit
-from tightknit.files.options import Files
+from tightknit.files.options import STANDARD_INPUT, Files
 from tightknit.model.settings import SETTINGS
+from tightknit.runtime.atomic_files import check_folder
 from tightknit.runtime.settings import Setting, settings_of
 
 FILE_FLAGS = settings_of(Files)
 # Those of every command that runs a model on files.
-RUNNING_FLAGS = {name: SETTINGS[name] for name in ("n_jobs", "device")} | {
-    name: row for name, row in FILE_FLAGS.items() if row.scope != "training"
-}
+RUNNING = {name: SETTINGS[name] for name in ("n_jobs", "device")}
+RUNNING |= {name: row for name, row in FILE_FLAGS.items() if row.scope != "training"}
 
 Data = Annotated[
     list[Path], Argument(metavar="DATA", help="A table's files or folder, or - for standard input.")
@@ -24,40 +26,34 @@ Data = Annotated[
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 
 
-def option(metavar: str, text: str, *names: str, **more: Any) -> Any:
-    return Option(*names, metavar=metavar, help=text, show_default=False, **more)
+def option(metavar: str, text: str, *names: str, default: Any = None, **more: Any) -> Any:
+    return Option(default, *names, metavar=metavar, help=text, show_default=False, **more)
 
 
 def with_flags(table: dict[str, Setting]) -> Callable[[Any], Any]:
     """Gives a command's `**flags` a flag for each setting. One that was not given is None."""
 
     def add(command: Any) -> Any:
-        *written, _ = inspect.signature(command).parameters.values()
-        added = [
-            inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_flag(row)
-            )
-            for name, row in table.items()
-            if row.flags != ()
-        ]
-        command.__signature__ = inspect.Signature([*written, *added])
+        *written, _ = signature(command).parameters.values()
+        added = [_flag(name, row) for name, row in table.items() if row.flags != ()]
+        command.__signature__ = Signature([*written, *added])
         return command
 
     return add
 
 
-def _flag(row: Setting) -> Any:
+def _flag(name: str, row: Setting) -> Parameter:
     def parse(text: str) -> Any:
         try:
             return row.parse(text)
         except ValueError as error:
             raise BadParameter(str(error)) from None
 
-    kind: Any = list[str] if row.parse is list else row.parse
-    text, names = row.help + " Repeatable." * (row.parse is list), row.flags or ()
-    if isinstance(row.parse, type):
-        return Annotated[kind | None, option(row.metavar, text, *names)]
-    return Annotated[Any, option(row.metavar, text, *names, parser=parse)]
+    kind: Any = row.parse if isinstance(row.parse, type) else Any
+    text = row.help + " Repeatable." * (row.parse is list)
+    flag = option(row.metavar, text, *row.flags or (), parser=parse if kind is Any else None)
+    annotation = list[str] if kind is list else kind
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=flag, annotation=annotation)
 
 
 def split(paths: list[Path], flags: dict[str, Any]) -> tuple[Files, dict[str, Any]]:
@@ -66,10 +62,36 @@ def split(paths: list[Path], flags: dict[str, Any]) -> tuple[Files, dict[str, An
     return Files(paths, **{name: given.pop(name) for name in FILE_FLAGS if name in given}), given
 
 
-def load_estimator(path: Path, **settings: Any) -> Any:
+def load_model(path: Path, **settings: Any) -> Any:
     from tightknit.backends.choice import check_device
 
     check_device(settings.get("device", "cpu"))
     if not hasattr(model := tightknit.load(path), "predict"):
         raise ValueError(f"{path} holds a function's approximation. Open it with tightknit.load.")
     return cast(Any, model).set_params(**settings)
+
+
+def check_output(path: Path, inputs: Iterable[Path], tables: Iterable[Files] = ()) -> None:
+    if path.exists():
+        from tightknit.files.source import Source
+
+        inputs = [*inputs, *(file for table in tables for file, _ in Source.of(table).paths)]
+        if any(_is_same(path, other) for other in inputs):
+            raise ValueError(
+                f"{path} is also an input of this command. Give the output another name."
+            )
+        # The finished file is renamed into place, which would replace a device or a pipe.
+        if not path.is_file():
+            raise ValueError(f"Cannot write {path}: it is not a regular file.")
+        if not os.access(path, os.W_OK):
+            raise ValueError(f"Cannot write {path}: it is read-only.")
+    check_folder(path, str(path))
+
+
+def _is_same(path: Path, other: Path) -> bool:
+    try:
+        is_piped = str(other) == STANDARD_INPUT
+        theirs = os.fstat(sys.stdin.fileno()) if is_piped else other.stat()
+        return os.path.samestat(path.stat(), theirs)
+    except OSError:
+        return False

@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Any
 
-from tightknit.cli.flags import ModelPath, load_estimator
+from tightknit.cli.flags import ModelPath, load_model
 from tightknit.cli.terminal import aligned, show
 from tightknit.runtime.diagnostics import counted
 
@@ -12,15 +12,12 @@ _MOST_COLUMNS = 200
 
 def inspect(model: ModelPath) -> None:
     """Describe a model file."""
-    estimator = load_estimator(model)
+    estimator = load_model(model)
     overview, columns, settings = estimator.describe().values()
     shown = list(islice(columns.items(), _MOST_COLUMNS))
     shown += [("...", f"{len(columns):,} in all")] * (len(columns) > len(shown))
-    sections = [
-        aligned(overview.items()),
-        "Columns:\n" + aligned(shown, "  "),
-        "Settings:\n" + aligned(settings.items(), "  "),
-    ]
+    sections = [aligned(overview.items()), "Columns:\n" + aligned(shown, "  ")]
+    sections.append("Settings:\n" + aligned(settings.items(), "  "))
     if estimator.scores_:
         sections.append(held_out_summary(estimator))
     show("\n\n".join(sections))

@@ -5,33 +5,31 @@ import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from tightknit.cli.flags import (
-    RUNNING_FLAGS,
+    RUNNING,
     Data,
     ModelPath,
-    load_estimator,
+    check_output,
+    load_model,
     option,
     split,
     with_flags,
 )
-from tightknit.cli.outputs import check_output
 from tightknit.cli.terminal import inert
 from tightknit.runtime.atomic_files import replacing
 
 _OTHER_FORMATS = re.compile(r"\.(xlsx?|jsonl?|np[yz]|arff|tsv|feather|parquet\.gz)(\.gz)?$", re.I)
 
 
-@with_flags(RUNNING_FLAGS)
+@with_flags(RUNNING)
 def predict(
     model: ModelPath,
     data: Data,
-    out: Annotated[
-        Path | None, option("FILE", "Write here, not to standard output.", "-o", "--out")
-    ] = None,
-    proba: Annotated[bool, option("", "Add each class's probability.", "--proba")] = False,
-    keep: Annotated[list[str] | None, option("COLUMN", "Copy across. Repeatable.")] = None,
+    out: Path | None = option("FILE", "Write here, not to standard output.", "-o", "--out"),
+    proba: bool = option("", "Add each class's probability.", "--proba"),
+    keep: list[str] | None = option("COLUMN", "Copy across. Repeatable."),
     **flags: Any,
 ) -> None:
     """Write a model's predictions for each row of a table, as CSV or Parquet."""
@@ -45,7 +43,7 @@ def predict(
             raise ValueError(
                 f"Predictions are written as .csv, .csv.gz or .parquet, not {other[0]}."
             )
-    pieces = load_estimator(model, **settings).predict_batches(files, proba=proba, keep=keep)
+    pieces = load_model(model, **settings).predict_batches(files, proba=proba, keep=keep)
     if out and out.suffix.lower() in (".parquet", ".pq"):
         with replacing(out) as file:
             write_parquet(pieces, file)

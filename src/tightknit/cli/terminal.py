@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-from tightknit.runtime.diagnostics import Diagnostic, Option
+from tightknit.runtime.diagnostics import Diagnostic
 
 # The errors that get a message, and no traceback.
 MISTAKES = OSError, ValueError, FloatingPointError, ModuleNotFoundError, MemoryError
@@ -14,16 +14,8 @@ MISTAKES = OSError, ValueError, FloatingPointError, ModuleNotFoundError, MemoryE
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 # The flags whose names are not their keywords'.
-_FLAGS = {
-    "y": "--target",
-    "X_val": "--validation",
-    "sample_weight": "--weight",
-    "groups": "--group",
-    "comm": "--distributed",
-    "n_jobs": "--threads",
-    "random_state": "--seed",
-    "C": "-C",
-}
+_FLAGS = {"y": "--target", "X_val": "--validation", "sample_weight": "--weight", "C": "-C"}
+_FLAGS |= {"groups": "--group", "comm": "--distributed", "random_state": "--seed"}
 _NAME_A_COLUMN = "drop", "categorical", "numeric"
 
 
@@ -41,13 +33,9 @@ def show(result: str) -> None:
     _print(result, sys.stdout)
 
 
-def flag_of(option: Option) -> str:
-    """The option as this door spells it."""
-    name, value = option
-    flag = _FLAGS.get(name) or "--" + name.replace("_", "-")
-    if value is None or value is ...:
-        return flag
-    return f"{flag} {value!r}" if name in _NAME_A_COLUMN else f"{flag} {value}"
+def flag_of(name: str, assignment: str) -> str:
+    flag, value = _FLAGS.get(name) or "--" + name.replace("_", "-"), assignment[1:]
+    return " ".join([flag, value if name in _NAME_A_COLUMN else value.strip("'")]).rstrip()
 
 
 def worded(message: object) -> str:

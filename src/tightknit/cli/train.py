@@ -1,28 +1,27 @@
 """The `train` command."""
 
+import sys
 import warnings
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from enum import StrEnum
-from itertools import combinations
+from itertools import chain, combinations
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import tightknit
 from tightknit.cli.evaluate import as_lines
-from tightknit.cli.flags import FILE_FLAGS, Data, option, split, with_flags
+from tightknit.cli.flags import FILE_FLAGS, Data, check_output, option, split, with_flags
 from tightknit.cli.inspect import held_out_summary
-from tightknit.cli.outputs import check_output
-from tightknit.cli.terminal import show, tell
+from tightknit.cli.terminal import MISTAKES, Warnings, flag_of, show, tell
 from tightknit.files.options import Files
 from tightknit.model.settings import SETTINGS
 from tightknit.runtime.checks import require
-from tightknit.runtime.diagnostics import (
-    InputError,
-    Option,
-    counted,
-    suggestion,
-)
+from tightknit.runtime.diagnostics import counted, suggestion
+
+_MODEL = "model.safetensors"
 
 
 class Task(StrEnum):
@@ -33,30 +32,26 @@ class Task(StrEnum):
 @with_flags(SETTINGS | FILE_FLAGS)
 def train(
     data: Data,
-    target: Annotated[list[str] | None, option("COLUMN", "What to predict. Repeatable.")] = None,
-    out: Annotated[
-        Path, option("MODEL", "Where to save the model [model.safetensors].", "-o", "--out")
-    ] = Path("model.safetensors"),
-    test: Annotated[Path | None, option("DATA", "Score the model on this file.")] = None,
-    report: Annotated[Path | None, option("FILE.html", "Write a report on the model.")] = None,
-    task: Annotated[Task | None, option("TASK", "classification or regression.")] = None,
-    validation: Annotated[Path | None, option("DATA", "Validate on this file.")] = None,
-    distributed: Annotated[
-        bool, option("", "Train one model on all of mpiexec's ranks.", "--distributed")
-    ] = False,
-    quiet: Annotated[bool, option("", "Print no progress.", "-q", "--quiet")] = False,
+    target: list[str] | None = option("COLUMN", "What to predict. Repeatable."),
+    out: Path = option(
+        "MODEL", f"Where to save the model [{_MODEL}].", "-o", "--out", default=_MODEL
+    ),
+    test: Path | None = option("DATA", "Score the model on this file."),
+    report: Path | None = option("FILE.html", "Write a report on the model."),
+    task: Task | None = option("TASK", "classification or regression."),
+    validation: Path | None = option("DATA", "Validate on this file."),
+    distributed: bool = option("", "Train on all of mpiexec's ranks.", "--distributed"),
+    quiet: bool = option("", "Print no progress.", "-q", "--quiet"),
     **flags: Any,
 ) -> None:
     """Train a model to predict columns of a table from the others. The seed is 0 unless given."""
     from tightknit.backends.choice import check_device
-    from tightknit.cli.launching import launched
     from tightknit.files.survey import Survey
 
-    with launched(distributed) as ranks:
+    with _launched(distributed) as ranks:
         files, settings = split(data, flags)
-        test_files, validation_files = (
-            replace(files, paths=path) if path else None for path in (test, validation)
-        )
+        test_files = replace(files, paths=test) if test else None
+        validation_files = replace(files, paths=validation) if validation else None
         if "." in settings.get("output", ""):
             raise ValueError("--output is the last layer's function. For the model's path, use -o.")
         if validation and (files.group or "validation_fraction" in settings):
@@ -87,15 +82,11 @@ def train(
         tell(f"Saved {out} after {counted(len(model.history_), 'epoch')}.")
     rows = (tested.table, tested.y) if tested else ()
     if test:
-        show(
-            as_lines(
-                model.evaluate(*(test_files, model.target_names_) if files.max_memory else rows)
-            )
-        )
+        scored = (test_files, model.target_names_) if files.max_memory else rows
+        show(as_lines(model.evaluate(*scored)))
     if report:
-        model.report(
-            report, *rows, name="standard input" if str(test) == "-" else test and test.name
-        )
+        name = "standard input" if str(test) == "-" else test and test.name
+        model.report(report, *rows, name=name)
 
 
 def _implied_task(settings: dict[str, Any]) -> str | None:
@@ -136,9 +127,9 @@ def _estimator(survey: Any, settings: dict[str, Any]) -> Any:
     model = tightknit.Classifier() if survey.has_classes else tightknit.Regressor()
     if foreign := settings.keys() - model.get_params():
         task = "classification" if survey.has_classes else "regression"
-        raise InputError(
-            Option(min(foreign)),
-            f" does not apply to {task}. If the task was misjudged, give --task.",
+        raise ValueError(
+            f"{flag_of(min(foreign), '')} does not apply to {task}. If the task was misjudged, "
+            "give --task."
         )
     if isinstance(weights := settings.get("class_weight"), dict):
         settings["class_weight"] = _by_class(weights, set(survey.rows.y.values.ravel().tolist()))
@@ -160,3 +151,32 @@ def _by_class(weights: dict[str, float], labels: set[Any]) -> dict[Any, float]:
                 + suggestion(label, classes)
             )
     return {classes[label_of(label)]: weight for label, weight in weights.items()}
+
+
+@contextmanager
+def _launched(distributed: bool) -> Iterator[Any]:
+    """The ranks. Under mpiexec, only the first speaks."""
+    from tightknit.backends.choice import ranks_of
+
+    if not distributed:
+        yield ranks_of(None)
+        return
+    require("mpi")
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ValueError(
+            f"mpi4py found no MPI library. pip install mpich has one. {error}"
+        ) from None
+    ranks = ranks_of(MPI.COMM_WORLD)
+    warnings.showwarning = shown = Warnings(is_shown=ranks.rank == 0)
+    try:
+        with ranks.together():
+            yield ranks
+            # Most warnings are about the sample, and so the same on every rank.
+            for message in chain(*ranks.gathered(list(shown.said))):
+                shown(message)
+    except MISTAKES:
+        if ranks.rank > 0:
+            sys.exit(2)
+        raise

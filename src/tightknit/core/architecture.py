@@ -1,7 +1,7 @@
 """A network's shape, and where each of its arrays lies in the flat parameter vector."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -10,12 +10,71 @@ from numpy.typing import DTypeLike, NDArray
 
 from tightknit.core.activations import ACTIVATIONS, OUTPUTS
 from tightknit.core.arrays import Array
-from tightknit.core.embeddings import Embeddings, Lookup
 from tightknit.runtime.checks import check_choice, check_count, check_flag, check_limit
-from tightknit.runtime.records import stored
+from tightknit.runtime.stored_names import stored
 
 Role = Literal["weights", "bias", "curves", "levels", "scale", "mix"]
 Key = tuple[Role, int]  # an array's role, and its layer
+
+
+class Lookup(NamedTuple):
+    """The positions that read one table."""
+
+    role: Literal["curves", "levels"]
+    positions: slice  # among the features
+    inputs: slice  # among the first layer's
+    width: int  # the inputs that each position gives
+
+
+@stored("embeddings", "n_curves curve_width n_knots n_categories category_width n_levels")
+@dataclass(frozen=True)
+class Embeddings:
+    """A row of features ends with a position for each curve, and then one for each category.
+
+    A position p stands for row p of a table, and a fraction mixes the two rows beside it. Each
+    curve has its own columns of the table `basis @ theta["curves"]`. The categories have their
+    own rows of the table `theta["levels"]`. The first layer gets what the positions stand for.
+    """
+
+    n_curves: int = 0
+    curve_width: int = 4
+    n_knots: int = 2
+    n_categories: int = 0
+    category_width: int = 8
+    n_levels: int = 2  # of all the categories together
+
+    @property
+    def n_positions(self) -> int:
+        return self.n_curves + self.n_categories
+
+    @property
+    def width(self) -> int:
+        return self.n_curves * self.curve_width + self.n_categories * self.category_width
+
+    @property
+    def basis(self) -> NDArray[np.float64]:
+        return _basis(self.n_knots)
+
+    def lookups(self, n_direct: int) -> list[Lookup]:
+        """For features that start with `n_direct` plain ones."""
+        position, column = n_direct + self.n_curves, n_direct + self.n_curves * self.curve_width
+        stops = n_direct + self.n_positions, n_direct + self.width
+        curves = slice(n_direct, position), slice(n_direct, column), self.curve_width
+        levels = slice(position, stops[0]), slice(column, stops[1]), self.category_width
+        both = Lookup("curves", *curves), Lookup("levels", *levels)
+        return [lookup for lookup in both if lookup.positions.stop > lookup.positions.start]
+
+
+@cache
+def _basis(n_knots: int) -> NDArray[np.float64]:
+    """(knots, gaps between knots): a centred step at each gap.
+
+    A parameter is then a curve's rise across one gap. Each learns from all rows, and weight decay
+    pulls the curve towards a flat one, not towards zero at each knot.
+    """
+    gaps = np.arange(1, n_knots)
+    steps = (np.arange(n_knots)[:, None] >= gaps) - (1 - gaps / n_knots)
+    return steps / np.sqrt(np.mean(np.sum(steps * steps, axis=1)))
 
 
 class Part(NamedTuple):

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tightknit.core.arrays import Array
 from tightknit.core.data import is_sparse
-from tightknit.runtime.diagnostics import InputError, Part
+from tightknit.runtime.diagnostics import InputError
 
 _CELLS_IN_A_MASK = 1 << 18  # small enough to stay in cache
 
@@ -18,13 +18,13 @@ class CellError(InputError):
     row: int
 
 
-def refuse_cells(name: str, values: NDArray[Any], bad: NDArray[np.bool_], *reason: Part) -> None:
+def refuse_cells(name: str, values: NDArray[Any], bad: NDArray[np.bool_], reason: str) -> None:
     """Raises an error that names the first bad cell, if there is one."""
     if bad.any():
         where = np.unravel_index(np.argmax(bad), bad.shape)
         place = f"row {where[0]}" + (f", column {where[1]}" if values[0].size > 1 else "")
         shown = str(values[where]).replace("nan", "NaN")
-        error = CellError(f"{name} has {shown}", f" in {place}", ", but ", *reason, ".")
+        error = CellError(f"{name} has {shown}", f" in {place}", f", but {reason}.")
         error.row = int(where[0])
         raise error
 

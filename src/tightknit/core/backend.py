@@ -1,4 +1,4 @@
-"""What a back end must offer. `backends/reference.py` shows what each part means."""
+"""What a back end must offer. `backends/reference/` shows what each part means."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Per-row losses. To add one, add a class and list it in `LOSSES`."""
+"""Per-row losses. To add one, add a class and list it in `_ALL`."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
@@ -9,7 +9,7 @@ from tightknit.core.activations import sigmoid
 from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Array, Floats, Namespace, indicator
 from tightknit.runtime.checks import check_choice, check_number
-from tightknit.runtime.diagnostics import InputError, Option
+from tightknit.runtime.diagnostics import InputError, option
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,8 @@ class Loss:
 
     def check_output(self, output: str) -> None:
         if self.output not in (None, output):
-            needed = Option("output", self.output)
-            raise InputError(Option("loss", self.name), " needs ", needed, f", not {output!r}.")
+            needed = option("output", self.output)
+            raise InputError(f"{option('loss', self.name)} needs {needed}, not {output!r}.")
 
     def chained_output(self, output: str) -> str:
         """The function that stands between the last layer's s and u."""
@@ -196,7 +196,7 @@ class Quantile(Loss):
     @classmethod
     def checked(cls, given: Any) -> Self:
         if not (levels := np.ravel(0.5 if given is None else given).tolist()):
-            raise InputError(Option("quantiles"), " is empty; give at least one, such as 0.5.")
+            raise InputError(f"{option('quantiles')} is empty; give at least one, such as 0.5.")
         return cls(tuple(check_number("each of quantiles", level, below=1) for level in levels))
 
     @property
@@ -229,39 +229,23 @@ class Poisson(Loss):
 
     @classmethod
     def check_targets(cls, name: str, y: Array) -> None:
-        refuse_cells(name, y, y < 0, Option("loss", cls.name), " needs counts of at least 0")
+        refuse_cells(name, y, y < 0, f"{option('loss', cls.name)} needs counts of at least 0")
 
     def least(self, y: Floats) -> Floats:
         return self.value(np, np.log(np.maximum(y, 1e-30)), y, 0.0)
 
 
-LOSSES: dict[str, type[Loss]] = {
-    loss.name: loss
-    for loss in (
-        Squared,
-        Logistic,
-        CrossEntropy,
-        Hinge,
-        SquaredHinge,
-        Absolute,
-        Huber,
-        Quantile,
-        Poisson,
-    )
-}
+_ALL = Squared, Logistic, CrossEntropy, Hinge, SquaredHinge, Absolute, Huber, Quantile, Poisson
+LOSSES: dict[str, type[Loss]] = {loss.name: loss for loss in _ALL}
 REAL_LOSSES = [name for name, loss in LOSSES.items() if loss.targets in ("real", "counts")]
 CLASS_LOSSES = [*(name for name in LOSSES if name not in REAL_LOSSES), Squared.name]
 
 
-def make_loss(name: Any, settings: dict[str, Any]) -> Loss:
+def make_loss(name: Any, settings: dict[Any, Any]) -> Loss:
     """The loss of that name, with its parameter from `settings`. Another loss's is refused."""
     kind = LOSSES[check_choice("loss", name, LOSSES)]
     for other in LOSSES.values():
-        if (
-            other.setting
-            and other.setting != kind.setting
-            and settings.get(other.setting) is not None
-        ):
-            belongs = Option(other.setting), " belongs to ", Option("loss", other.name)
-            raise InputError(*belongs, f", and the loss is {name!r}.")
-    return kind.checked(settings.get(kind.setting or ""))
+        if other.setting not in (None, kind.setting) and settings.get(other.setting) is not None:
+            belongs = f"{option(str(other.setting))} belongs to {option('loss', other.name)}"
+            raise InputError(f"{belongs}, and the loss is {name!r}.")
+    return kind.checked(settings.get(kind.setting))

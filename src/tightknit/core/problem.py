@@ -39,11 +39,9 @@ class Problem:
         if self.weight_penalty == self.bias_penalty:
             return self.weight_penalty
         architecture = self.backend.architecture
+        penalties = dict.fromkeys(architecture.parts, self.weight_penalty)
         return architecture.spread(
-            {
-                key: self.bias_penalty if key[0] == "bias" else self.weight_penalty
-                for key in architecture.parts
-            }
+            penalties | {k: self.bias_penalty for k in penalties if k[0] == "bias"}
         )
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.runtime.records import stored
+from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
 

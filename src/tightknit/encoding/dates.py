@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tightknit.core.arrays import Floats
 from tightknit.encoding.block import Block, Inputs, Sources, Style
 from tightknit.encoding.numbers import Numbers, chunks, sampled_rows
-from tightknit.runtime.records import stored
+from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
 WAVE_STEPS = 2**16  # sines are rounded, or the same hour of two days would get two knots
@@ -50,9 +50,8 @@ class Cycles(Block):
             self.waves.write(_waves(numbers[:, places], self.periods), out, rows)
 
     def is_sound(self, schema: Schema) -> bool:
-        return set(self.columns) <= set(schema.numeric) and self.waves.fits_width(
-            2 * len(self.periods)
-        )
+        are_numbers = set(self.columns) <= set(schema.numeric)
+        return are_numbers and self.waves.fits_width(2 * len(self.periods))
 
 
 def _repeats(seconds: NDArray[np.floating], period: float) -> bool:

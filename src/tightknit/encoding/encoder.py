@@ -8,16 +8,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tightknit.core.architecture import Embeddings
 from tightknit.core.arrays import Floats
 from tightknit.core.data import is_sparse
-from tightknit.core.embeddings import Embeddings
 from tightknit.encoding.block import Block, Inputs, Sources, Style, Supervision
-from tightknit.encoding.categories import LabelBlock, Levels, OneHot, Vocabulary
+from tightknit.encoding.categories import LabelBlock, Levels, OneHot, TargetEncoding, Vocabulary
 from tightknit.encoding.dates import Cycles
-from tightknit.encoding.numbers import MissingFlags, Numbers
-from tightknit.encoding.sparse import SparseNumbers
-from tightknit.encoding.target_encoding import TargetEncoding
-from tightknit.runtime.records import stored
+from tightknit.encoding.numbers import MissingFlags, Numbers, SparseNumbers
+from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
 B = TypeVar("B", bound=Block)
@@ -30,7 +28,7 @@ BLOCKS: list[type[Block]] = [Numbers, Cycles, MissingFlags, OneHot, Levels, Targ
 class Encoder:
     """The matrix holds the blocks' direct inputs, then their curves' positions, then their levels.
 
-    `core/embeddings.py` says what a network makes of the last two.
+    `core/architecture.py` says what a network makes of the last two.
     """
 
     schema: Schema
@@ -49,9 +47,8 @@ class Encoder:
         self, table: Table, style: Style, supervision: Callable[[], Supervision]
     ) -> tuple["Encoder", Floats]:
         """Adds the other blocks. Their inputs for these rows end the direct ones."""
-        fitted = [
-            both for kind in BLOCKS if (both := kind.fit_to_targets(table, style, supervision))
-        ]
+        tried = (kind.fit_to_targets(table, style, supervision) for kind in BLOCKS)
+        fitted = list(filter(None, tried))
         inputs = np.hstack([np.empty((len(table), 0)), *(inputs for _, inputs in fitted)])
         return replace(self, blocks=(*self.blocks, *(block for block, _ in fitted))), inputs
 
@@ -61,10 +58,8 @@ class Encoder:
         features = np.zeros((len(table), sum(self._widths)), dtype)
         first_level = 0
         for block, (direct, curves, levels) in zip(self.blocks, self._spans, strict=True):
-            out = Inputs(
-                features[:, direct], features[:, curves], features[:, levels], self.n_knots
-            )
-            block.transform(table, out)
+            views = features[:, direct], features[:, curves], features[:, levels]
+            block.transform(table, out := Inputs(*views, self.n_knots))
             if first_level:
                 out.levels[:] += first_level
             first_level += block.n_levels
@@ -93,11 +88,9 @@ class Encoder:
         return {i: known for block in blocks for i, known in block.vocabularies.items()}
 
     def embeddings(self, curve_width: int, category_width: int) -> Embeddings:
-        _, n_curves, n_categories = self._widths
+        _, curves, categories = self._widths
         n_levels = sum(block.n_levels for block in self.blocks)
-        return Embeddings(
-            n_curves, curve_width, self.n_knots, n_categories, category_width, n_levels
-        )
+        return Embeddings(curves, curve_width, self.n_knots, categories, category_width, n_levels)
 
     def sources(self) -> list[int]:
         """For each column of the matrix, the column of the table that it comes from."""
@@ -128,7 +121,5 @@ class Encoder:
         """Each block's three runs of the matrix's columns."""
         widths = np.array([list(map(len, sources)) for sources in self._sources])
         stops = widths.T.cumsum().reshape(3, -1).T
-        return [
-            list(map(slice, *ends))
-            for ends in zip((stops - widths).tolist(), stops.tolist(), strict=True)
-        ]
+        ends = zip((stops - widths).tolist(), stops.tolist(), strict=True)
+        return [list(map(slice, *pair)) for pair in ends]

@@ -1,23 +1,26 @@
-"""The inputs for numbers: robust scaling, positions on curves, and flags for missing values."""
+"""The inputs for numbers, dense or sparse: scaling, positions on curves, and flags for gaps."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from tightknit.core.arrays import Floats
 from tightknit.core.data import dense
 from tightknit.encoding.block import Block, Inputs, Sources, Style
-from tightknit.encoding.knots import choose_knots, positions
-from tightknit.runtime.records import stored
+from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
 REACH = 3.0  # how far a scaled value can go past the knee
 
 _SAMPLE_ROWS = 100_000  # enough for any quantile that we take
 _CELLS_AT_A_TIME = 1 << 16  # keeps the float64 temporaries in cache
+_ENTRIES_FOR_HALF_WEIGHT = 5
+_ENTRIES_AT_A_TIME = 1 << 19  # bounds the float64 temporaries
 
 
 @stored("numbers", "centres factors knee knots")
@@ -82,9 +85,7 @@ class MissingFlags(Block):
     @classmethod
     def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
         shares = (share for slab in _sampled_slabs(table) for share in np.isnan(slab).mean(axis=0))
-        columns = [
-            i for i, share in zip(table.schema.numeric, shares, strict=True) if 0 < share < 1
-        ]
+        columns = list(compress(table.schema.numeric, (0 < share < 1 for share in shares)))
         return cls(tuple(columns)) if columns else None
 
     def sources(self, schema: Schema) -> Sources:
@@ -148,3 +149,81 @@ def _centre_and_spread(values: Floats) -> tuple[float, float]:
         departures = np.abs(values[values != centre] - centre)
         spread = float(np.quantile(departures, 0.5, method="lower")) if len(departures) else 0.0
     return centre, min(spread, 1e300)
+
+
+def choose_knots(values: Floats, n_knots: int) -> Floats:
+    """At most that many of the sorted values, spread evenly over the rows.
+
+    A value that fills many rows needs only one knot, and leaves the others to the rest.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= n_knots:
+        return distinct
+    weights = counts.astype(np.float64)
+    for _ in range(20):
+        weights = np.minimum(weights, weights.sum() / n_knots)
+    middles = np.cumsum(weights) - weights / 2
+    wanted = np.linspace(middles[0], middles[-1], n_knots)
+    nearest = np.rint(np.interp(wanted, middles, range(len(distinct)))).astype(int)
+    return distinct[np.unique(nearest)]
+
+
+def gap_tables(knots: list[Floats], n_knots: int) -> tuple[Floats, Floats, Floats]:
+    """For a binary search, with a row for each curve: where each gap between knots starts, how
+    wide it is, and the stretch from a count of gaps to a position.
+    """
+    starts = np.full((len(knots), 2 ** (max(map(len, knots)) - 1).bit_length()), np.inf)
+    widths = np.ones_like(starts)
+    for row, curve in enumerate(knots):
+        starts[row, : len(curve) - 1], widths[row, : len(curve) - 1] = curve[:-1], np.diff(curve)
+    return starts, widths, np.array([(n_knots - 1) / (len(curve) - 1) for curve in knots])
+
+
+def positions(values: NDArray[np.floating], knots: Floats, n_knots: int, centre: float) -> Floats:
+    """From 0 at the first knot to n_knots - 1 at the last. A missing value counts as `centre`."""
+    kncurve = np.where(np.isnan(values), centre, values)
+    return np.interp(kncurve, knots, np.linspace(0, n_knots - 1, len(knots)))
+
+
+@stored("sparse_numbers", "factors knee")
+@dataclass(frozen=True)
+class SparseNumbers(Block):
+    """It is its encoder's only block, and makes the whole matrix."""
+
+    factors: Floats
+    knee: float
+
+    @classmethod
+    def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self:
+        """A column's unit is the geometric mean size of its entries, which no outlier moves far."""
+        matrix: Any = table.numbers
+        n_columns = matrix.shape[1]
+        counts, logs = np.zeros((2, n_columns))
+        for piece in _pieces(matrix):
+            sizes = np.abs(matrix.data[piece], dtype=np.float64)
+            columns = matrix.indices[piece][sizes > 0]
+            counts += np.bincount(columns, minlength=n_columns)
+            logs += np.bincount(columns, np.log(sizes[sizes > 0]), n_columns)
+        factors = np.exp(np.minimum(-logs / np.maximum(counts, 1), 700))
+        if not more_to_come:  # or a network would learn each row by its rarest columns
+            factors *= counts / (counts + _ENTRIES_FOR_HALF_WEIGHT)
+        return cls(factors, style.knee)
+
+    def sources(self, schema: Schema) -> Sources:
+        return Sources(range(len(self.factors)))
+
+    def matrix(self, table: Table, dtype: np.dtype[Any]) -> csr_array:
+        matrix = csr_array(table.numbers)
+        entries = np.empty(len(matrix.data), dtype)
+        for piece in _pieces(matrix):
+            factors = self.factors[matrix.indices[piece]]
+            entries[piece] = scaled(matrix.data[piece], 0.0, factors, self.knee)
+        return csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
+
+    def is_sound(self, schema: Schema) -> bool:
+        return self.factors.shape == (len(schema.kinds),) and set(schema.kinds) == {"number"}
+
+
+def _pieces(matrix: csr_array) -> list[slice]:
+    starts = range(0, len(matrix.data), _ENTRIES_AT_A_TIME)
+    return [slice(first, first + _ENTRIES_AT_A_TIME) for first in starts]

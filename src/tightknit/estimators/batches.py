@@ -34,14 +34,9 @@ def prediction_batches(
             labels = task.names if task.multilabel else map(label_of, task.classes)
             columns += _named([f"p_{label}" for label in labels], estimator.predict_proba(table))
         taken = {name.lower() for name, _ in columns}
-        columns[:0] = [
-            (name + "_given" * (name.lower() in taken), cells) for name, cells in kept.items()
-        ]
-        arrays = [
-            pa.array(cells, pa.string(), mask=cells == "") if cells.dtype == object else cells
-            for _, cells in columns
-        ]
-        yield pa.table(arrays, [name for name, _ in columns])
+        names_given = [name + "_given" * (name.lower() in taken) for name in kept]
+        columns[:0] = zip(names_given, kept.values(), strict=True)
+        yield pa.table([_array(cells) for _, cells in columns], [name for name, _ in columns])
     watch.warn()
 
 
@@ -65,3 +60,7 @@ def _predictions(model: Model, predicted: NDArray[Any]) -> Columns:
 
 def _named(names: Sequence[str], values: Any) -> Columns:
     return list(zip(names, values.reshape(len(values), -1).T, strict=True))
+
+
+def _array(cells: NDArray[Any]) -> Any:
+    return pa.array(cells, pa.string(), mask=cells == "") if cells.dtype == object else cells

@@ -58,8 +58,16 @@ class Classifier(ClassifierMixin, ClassifierSettings, Estimator):
 
     Notes
     -----
-    The losses are cross_entropy, logistic, hinge, squared_hinge and squared. The first two give
-    probabilities. Under the others, `decision_function` takes the place of `predict_proba`.
+    The preset fills in each setting that is left at None, from the table's size and types.
+
+    - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp or identity.
+    - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
+    - `C` turns the preset's dropout and weight decay off.
+    - With `validation_fraction=0`, nothing stops early and nothing is calibrated.
+    - The same `random_state` and thread count give the same bits on the same CPU.
+    - `class_weight` is "balanced", or a dict from classes to weights.
+    - `loss` is cross_entropy, logistic, hinge, squared_hinge or squared. The first two give
+      probabilities. Under the others, `decision_function` takes the place of `predict_proba`.
 
     Examples
     --------
@@ -162,11 +170,7 @@ class Classifier(ClassifierMixin, ClassifierSettings, Estimator):
             With `Files`, it may name the targets.
         sample_weight : array-like of shape (rows,), optional
         """
-        from sklearn.metrics import accuracy_score
-
-        return float(
-            accuracy_score(*self._truth_and_predictions(X, y), sample_weight=sample_weight)
-        )
+        return self.evaluate(X, y, sample_weight)["accuracy"]
 
     @property
     def classes_(self) -> NDArray[Any]:

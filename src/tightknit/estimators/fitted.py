@@ -12,27 +12,18 @@ from sklearn.base import BaseEstimator, TransformerMixin, is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from tightknit.backends.choice import (
-    Hardware,
-    unpickled_device,
-)
+from tightknit.backends.choice import Hardware, unpickled_device
 from tightknit.estimators import inputs
 from tightknit.files.options import Files, each
 from tightknit.model import storage
 from tightknit.model.metrics import Tally
 from tightknit.model.model import Model
-from tightknit.model.settings import RECIPE_SETTINGS, SETTINGS, Settings
+from tightknit.model.settings import SETTINGS, Settings
 from tightknit.model.tasks import Classification, target_values
 from tightknit.runtime.atomic_files import replacing
 from tightknit.runtime.checks import require
-from tightknit.runtime.diagnostics import (
-    InputError,
-    Option,
-    counted,
-    listing,
-    warn,
-)
-from tightknit.runtime.pickling import PickledByPublicName
+from tightknit.runtime.diagnostics import InputError, counted, listing, option, warn
+from tightknit.runtime.stored_names import PickledByPublicName
 from tightknit.tables.kinds import label_of
 from tightknit.tables.rows import Rows
 from tightknit.tables.table import Schema, Table
@@ -57,7 +48,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         -------
         ndarray of shape (rows, features)
         """
-        table = Table.concatenated(list(inputs.tables(self._fitted, X, self._name)))
+        table = Table.concatenated(list(inputs.tables(self._fitted, X)))
         features = self._fitted.features(table, self._hardware)
         return features.astype(np.result_type(features, table.numbers.dtype), copy=False)
 
@@ -96,7 +87,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
             raise TypeError("predict_batches takes Files. For rows in memory, use predict.")
         if proba and not hasattr(self, "predict_proba"):
             cause = f"the {self._fitted.loss.name} loss" if is_classifier(self) else "regression"
-            raise InputError(Option("proba"), f" does not apply: {cause} gives no probabilities.")
+            raise InputError(f"{option('proba')} does not apply: {cause} gives no probabilities.")
         return prediction_batches(self, self._fitted, X, proba, each(keep))
 
     def evaluate(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> dict[str, float]:
@@ -144,9 +135,8 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         from tightknit.export.report import write_report
 
         model, evaluation = self._fitted, self._held_out
-        title = (
-            None if evaluation and evaluation.is_unseen else "the training rows, which flatter it"
-        )
+        is_unseen = evaluation and evaluation.is_unseen
+        title = None if is_unseen else "the training rows, which flatter it"
         for rows, truth in [] if X is None else self._with_truth(X, y, sampled=True):
             known = rows.take(truth >= 0) if truth.ndim == 1 else rows
             if len(known):
@@ -178,11 +168,8 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         path : path or binary file object
             A write to a path is atomic.
         """
-        settings = {
-            k: v
-            for k, v in self.get_params().items()
-            if k not in SETTINGS or SETTINGS[k].scope != "machine"
-        }
+        local = [name for name, row in SETTINGS.items() if row.scope == "machine"]
+        settings = {name: value for name, value in self.get_params().items() if name not in local}
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = None
         storage.write({"model": self._fitted, "settings": settings}, path)
@@ -226,23 +213,14 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
     @property
     def settings_(self) -> dict[str, Any]:
         """The settings that were used, with those that the preset chose."""
-        return {
-            name: getattr(self._fitted.recipe, name)
-            for name in RECIPE_SETTINGS
-            if hasattr(self, name)
-        }
+        return {k: v for k, v in self._fitted.recipe.settings.items() if hasattr(self, k)}
 
     @property
     def history_(self) -> list[dict[str, Any]]:
         """For each epoch of each member, its losses and the seconds since that member began."""
         return [
-            {
-                "member": int(member),
-                "epoch": int(epoch),
-                "train_loss": loss,
-                "validation_loss": None if math.isnan(held_out) else held_out,
-                "seconds": seconds,
-            }
+            {"member": int(member), "epoch": int(epoch), "train_loss": loss}
+            | {"validation_loss": None if math.isnan(held_out) else held_out, "seconds": seconds}
             for member, epoch, loss, held_out, seconds in self._fitted.history.tolist()
         ]
 
@@ -258,11 +236,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
     @property
     def baseline_scores_(self) -> dict[str, dict[str, float]]:
         """On the same rows, those of the best "constant" and, after `assess`, a "linear" model."""
-        return {
-            name: dict(scores)
-            for name, scores in self._fitted.held_out_scores.items()
-            if name != "network"
-        }
+        return {k: dict(v) for k, v in self._fitted.held_out_scores.items() if k != "network"}
 
     # scikit-learn's and pickle's protocols
 
@@ -276,9 +250,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {
-            key: value for key, value in vars(self).items() if key not in ("_model", "_held_out")
-        }
+        state = {k: v for k, v in vars(self).items() if k not in ("_model", "_held_out")}
         if self.__sklearn_is_fitted__():
             state[_PICKLED_MODEL] = storage.to_bytes({"model": self._model})
         return state
@@ -286,9 +258,8 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         if _PICKLED_MODEL in state:
-            self._model = storage.from_bytes(self.__dict__.pop(_PICKLED_MODEL), "The pickle")[
-                "model"
-            ]
+            data = self.__dict__.pop(_PICKLED_MODEL)
+            self._model = storage.from_bytes(data, "The pickle")["model"]
             self.device = unpickled_device(self.device)
 
     # For subclasses
@@ -303,9 +274,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
                 return model.pipeline(hardware, softmax)(X)
             except FloatingPointError:
                 pass  # `as_table` names the cell
-        pieces = [
-            model.scores(table, hardware, softmax) for table in inputs.tables(model, X, self._name)
-        ]
+        pieces = [model.scores(table, hardware, softmax) for table in inputs.tables(model, X)]
         return pieces[0] if len(pieces) == 1 else np.vstack(pieces)
 
     def _with_truth(
@@ -313,9 +282,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
     ) -> Iterator[tuple[Rows, NDArray[Any]]]:
         """Pieces of rows, each with its targets as `Tally` takes them."""
         task, strangers, n_strange, n_rows = self._fitted.task, set[str](), 0, 0
-        pieces = inputs.labelled_rows(
-            self._fitted, X, y, sample_weight, self._name, self._read_y, sampled
-        )
+        pieces = inputs.labelled_rows(self._fitted, X, y, sample_weight, self._read_y, sampled)
         for rows in filter(len, map(Rows.without_absent, pieces)):
             truth, n_rows = target_values(task, rows.y), n_rows + len(rows)
             if isinstance(task, Classification) and not task.multilabel:
@@ -330,16 +297,6 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
                 f"The model has no class {listing(sorted(strangers))}, "
                 f"so it is wrong on {counted(n_strange, 'row')}."
             )
-
-    def _truth_and_predictions(self, X: Any, y: Any) -> tuple[Any, NDArray[Any]]:
-        """Where y names the targets in `Files`, of the rows that have them."""
-        if not isinstance(X, Files):
-            return y, self.predict(X)
-        pieces = inputs.labelled_rows(self._fitted, X, y, None, self._name, self._read_y)
-        truth, predicted = zip(
-            *((rows.y.values, self.predict(rows.table)) for rows in pieces), strict=True
-        )
-        return np.concatenate(truth), np.concatenate(predicted)
 
     @property
     def _fitted(self) -> Model:

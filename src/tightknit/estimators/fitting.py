@@ -9,15 +9,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
-from tightknit.backends.choice import (
-    check_bfloat16,
-    check_device,
-    ranks_of,
-    threads_of,
-)
+from tightknit.backends.choice import check_bfloat16, check_device, ranks_of
 from tightknit.core.losses import LOSSES
-from tightknit.estimators import inputs
 from tightknit.estimators.fitted import FittedEstimator
+from tightknit.estimators.inputs import TrainingReader
 from tightknit.files.options import Files
 from tightknit.model.settings import RECIPE_SETTINGS
 from tightknit.model.tasks import Classification
@@ -29,8 +24,7 @@ from tightknit.tables.rows import Rows
 from tightknit.tables.targets import Targets
 from tightknit.training.checkpoint import Checkpoint
 from tightknit.training.class_weights import weighted_by_class
-from tightknit.training.fit import Interrupted, linear_scores, train
-from tightknit.training.incremental import train_further
+from tightknit.training.fit import Interrupted, Job, linear_scores, train, train_further
 from tightknit.training.training_set import RunOptions
 
 
@@ -73,21 +67,13 @@ class Estimator(FittedEstimator):
         """
         with (ranks := ranks_of(comm)).together():
             settings, options = self._settings(), self._options(ranks)
-            given = inputs.TrainingInputs(
-                self._name, self._read_training_y, is_classifier(self), ranks
-            )
-            rows = given.read(X, y, sample_weight, X_val, y_val, groups)
+            reader = TrainingReader(self._name, self._read_training_y, is_classifier(self), ranks)
+            rows, validation, origin = reader.read(X, y, sample_weight, X_val, y_val, groups)
             class_weight = getattr(self, "class_weight", None)
-            alike = {
-                "time_limit": self.time_limit,
-                "checkpoint": self.checkpoint is not None,
-                "assess": assess,
-            }
-            alike["whether device is the CPU"] = self.device == "cpu"
+            alike = {"time_limit": self.time_limit, "checkpoint": self.checkpoint is not None}
+            alike |= {"whether device is the CPU": self.device == "cpu", "assess": assess}
             ranks.require_same(settings | alike | {"class_weight": class_weight})
-            checkpoint = (
-                None if self.checkpoint is None else Checkpoint(Path(self.checkpoint), ranks)
-            )
+            checkpoint = Checkpoint(Path(self.checkpoint), ranks) if self.checkpoint else None
             if checkpoint and checkpoint.seed is not None and self.random_state is None:
                 options = replace(options, seed=checkpoint.seed)
             options = replace(options, seed=ranks.agreed(options.seed))
@@ -95,19 +81,16 @@ class Estimator(FittedEstimator):
             classes = Classification.fit(rows.y) if is_classifier(self) else None
             warn_of_leaks(rows, classes is not None)
             rows = weighted_by_class(rows, class_weight, classes)
-            validation = given.validation and weighted_by_class(
-                given.validation, class_weight, classes
-            )
+            validation = validation and weighted_by_class(validation, class_weight, classes)
+            job = Job(rows, classes, settings, options, validation, checkpoint)
             try:
-                held_out = train(rows, classes, settings, options, validation, checkpoint)
+                held_out = train(job)
             except Interrupted as interruption:
-                self._model, self._held_out = replace(interruption.model, origin=given.origin), None
+                self._model, self._held_out = replace(interruption.model, origin=origin), None
                 raise KeyboardInterrupt from None
-            self._model, self._held_out = replace(held_out.model, origin=given.origin), None
+            self._model, self._held_out = replace(held_out.model, origin=origin), None
             if assess and (scores := self._model.held_out_scores):
-                linear = (
-                    linear_scores(held_out, rows, validation, options) if ranks.rank == 0 else {}
-                )
+                linear = linear_scores(held_out, job) if ranks.rank == 0 else {}
                 scores = {"network": scores["network"], "linear": ranks.agreed(linear)} | scores
                 self._model = replace(self._model, held_out_scores=scores)
             if assess:
@@ -132,7 +115,8 @@ class Estimator(FittedEstimator):
         if is_classifier(self):
             classes = model.task if model else Classification.fit(rows.y, listed)
         rows = weighted_by_class(rows, getattr(self, "class_weight", None), classes)
-        self._model, self._held_out = train_further(model, rows, classes, settings, options), None
+        self._model = train_further(model, Job(rows, classes, settings, options))
+        self._held_out = None
         return self
 
     def _settings(self) -> dict[str, Any]:
@@ -144,10 +128,6 @@ class Estimator(FittedEstimator):
         return {name: checked[name] for name in RECIPE_SETTINGS if name in checked}
 
     def _options(self, ranks: Ranks = ALONE) -> RunOptions:
-        return RunOptions(
-            int(check_random_state(self.random_state).randint(2**31)),
-            threads_of(ranks, self.n_jobs),
-            float(self.time_limit or math.inf),
-            bool(self.verbose) and ranks.rank == 0,
-            self.device,
-        )
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        limit, verbose = float(self.time_limit or math.inf), bool(self.verbose) and ranks.rank == 0
+        return RunOptions(seed, ranks.threads(self.n_jobs), limit, verbose, self.device)

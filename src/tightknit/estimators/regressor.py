@@ -1,5 +1,6 @@
 """The estimator for real numbers."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -45,7 +46,15 @@ class Regressor(RegressorMixin, RegressorSettings, Estimator):
 
     Notes
     -----
-    The losses are squared, absolute, huber, quantile and poisson.
+    The preset fills in each setting that is left at None, from the table's size and types.
+
+    - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp or identity.
+    - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
+    - `C` turns the preset's dropout and weight decay off.
+    - With `validation_fraction=0`, nothing stops early and nothing is calibrated.
+    - The same `random_state` and thread count give the same bits on the same CPU.
+    - `loss` is squared, absolute, huber, quantile or poisson. `quantiles` and `delta` imply theirs.
+      `delta` is in the target's units; unset, it is the target's standard deviation.
 
     Examples
     --------
@@ -93,16 +102,15 @@ class Regressor(RegressorMixin, RegressorSettings, Estimator):
         """
         from sklearn.metrics import d2_pinball_score, r2_score
 
-        truth, predicted = self._truth_and_predictions(X, y)
-        truth, quantiles = read_reals(truth).values, self._fitted.loss.quantiles
-        predicted = predicted.reshape(-1, len(self.target_names_), len(quantiles or [0]))
+        rows, truths = zip(*self._with_truth(X, y, sample_weight), strict=True)
+        truth, quantiles = np.concatenate(truths), self._fitted.loss.quantiles
+        predicted = np.concatenate([self.predict(piece.table) for piece in rows])
+        weights = None if rows[0].weights is None else np.concatenate([r.weights for r in rows])
+        outputs = predicted.reshape(*truth.shape, -1).transpose(2, 0, 1)
         if not quantiles:
-            return float(r2_score(truth, predicted[:, :, 0], sample_weight=sample_weight))
-        scores = [
-            d2_pinball_score(truth, predicted[:, :, i], sample_weight=sample_weight, alpha=quantile)
-            for i, quantile in enumerate(quantiles)
-        ]
-        return float(np.mean(scores))
+            return float(r2_score(truth, outputs[0], sample_weight=weights))
+        score = partial(d2_pinball_score, truth, sample_weight=weights)
+        return float(np.mean([score(z, alpha=q) for z, q in zip(outputs, quantiles, strict=True)]))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -20,13 +20,11 @@ def overview(model: Model) -> dict[str, str]:
         facts["task"] = "multilabel classification"
     elif isinstance(task, Classification):
         facts |= {"task": "classification", "classes": listing(map(label_of, task.classes))}
-    return facts | {
-        "networks": ", ".join(
-            f"{n} of {'-'.join(map(str, shape.widths))}" for shape, n in shapes.items()
-        ),
-        "parameters": " or ".join(f"{shape.n_parameters:,}" for shape in shapes) + " in each",
-        "training": f"{len(model.history):,} epochs in all; stop reason: {model.stop_reason}",
-    }
+    sizes = [f"{n} of {'-'.join(map(str, shape.widths))}" for shape, n in shapes.items()]
+    facts["networks"] = ", ".join(sizes)
+    facts["parameters"] = " or ".join(f"{shape.n_parameters:,}" for shape in shapes) + " in each"
+    facts["training"] = f"{len(model.history):,} epochs in all; stop reason: {model.stop_reason}"
+    return facts
 
 
 def settings(model: Model) -> dict[str, str]:

@@ -6,13 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tightknit.encoding.block import Block
-from tightknit.encoding.categories import Levels, OneHot, Vocabulary
+from tightknit.encoding.categories import Levels, OneHot, TargetEncoding, Vocabulary
 from tightknit.encoding.dates import WAVE_STEPS, Cycles
 from tightknit.encoding.encoder import Encoder
-from tightknit.encoding.knots import gap_tables
-from tightknit.encoding.numbers import REACH, MissingFlags, Numbers
-from tightknit.encoding.sparse import SparseNumbers
-from tightknit.encoding.target_encoding import TargetEncoding
+from tightknit.encoding.numbers import REACH, MissingFlags, Numbers, SparseNumbers, gap_tables
 from tightknit.export.onnx_graph import Graph, Tensor
 
 
@@ -35,12 +32,8 @@ class _Columns:
             self.numbers = matrix.astype(np.float64)
             return
         dtypes = dict.fromkeys(encoder.schema.labelled, object)
-        self.at = [
-            graph.input(
-                (names and names[i]) or graph.free_name(f"x{i}"), dtypes.get(i, np.float64), 1
-            )
-            for i in range(len(kinds))
-        ]
+        shown = [(names and names[i]) or graph.free_name(f"x{i}") for i in range(len(kinds))]
+        self.at = [graph.input(name, dtypes.get(i, float), 1) for i, name in enumerate(shown)]
         if encoder.schema.numeric:
             self.numbers = graph.side_by_side([self.at[i] for i in encoder.schema.numeric])
 
@@ -107,12 +100,10 @@ def _levels(block: Levels, columns: _Columns) -> Encoded:
 
 @_export.register
 def _target_encoding(block: TargetEncoding, columns: _Columns) -> Encoded:
-    pieces = [
-        columns.graph.constant(values, np.float64).take(
-            _places(columns.at[i], block.vocabularies[i]).reshape(0), 0
-        )
-        for i, values in block.values.items()
-    ]
+    pieces = []
+    for i, known in block.vocabularies.items():
+        values = columns.graph.constant(block.values[i], np.float64)
+        pieces.append(values.take(_places(columns.at[i], known).reshape(0), 0))
     return Encoded(columns.graph.side_by_side(pieces))
 
 

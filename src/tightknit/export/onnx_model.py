@@ -5,8 +5,7 @@ import json
 import numpy as np
 
 from tightknit.export.onnx_encoder import Encoded, encode
-from tightknit.export.onnx_formulas import activate
-from tightknit.export.onnx_graph import Graph, Tensor
+from tightknit.export.onnx_graph import Graph, Tensor, activate
 from tightknit.model.model import Member, Model
 from tightknit.model.tasks import Classification, Regression
 from tightknit.runtime.version import __version__
@@ -103,9 +102,8 @@ def _text(label: object) -> str:
 
 
 def _regress(graph: Graph, model: Model, task: Regression, scores: Tensor) -> None:
-    values = activate(model.recipe.output, scores).reshape(
-        0, len(task.names), task.outputs_per_target
-    )
+    values = activate(model.recipe.output, scores)
+    values = values.reshape(0, len(task.names), task.outputs_per_target)
     if task.outputs_per_target > 1:
         count = graph.integers([task.outputs_per_target])
         values = values.op("TopK", count, n_outputs=2, axis=2, largest=0)

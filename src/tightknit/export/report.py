@@ -41,28 +41,24 @@ def write_report(
         "version": __version__,
     }
     task = model.task
-    values |= (
-        _classes(evaluation, task) if isinstance(task, Classification) else _amounts(evaluation)
-    )
+    values |= _classes(evaluation) if isinstance(task, Classification) else _amounts(evaluation)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string(
-        files(__package__).joinpath("report.html").read_text("utf-8")
-    )
-    page = template.render(values, learning=plots.learning_curves(model.history))
+    template = files(__package__).joinpath("report.html").read_text("utf-8")
+    learning = plots.learning_curves(model.history)
+    page = environment.from_string(template).render(values, learning=learning)
     with replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))
 
 
 def _amounts(evaluation: Evaluation) -> dict[str, Any]:
     predicted = central(evaluation.model, evaluation.scores)
-    targets = islice(
-        zip(evaluation.model.task.names, evaluation.truth.T, predicted.T, strict=True),
-        _MOST_TARGETS,
-    )
+    names = evaluation.model.task.names[:_MOST_TARGETS]
+    targets = zip(names, evaluation.truth.T, predicted.T, strict=False)
     return {"plots": [plot for target in targets for plot in plots.against_actual(*target)]}
 
 
-def _classes(evaluation: Evaluation, task: Classification) -> dict[str, Any]:
+def _classes(evaluation: Evaluation) -> dict[str, Any]:
+    task: Any = evaluation.model.task
     model, scores, truth = evaluation.model, evaluation.scores, evaluation.truth
     choices = model.choices(scores)
     happened = truth > 0 if task.multilabel else truth[:, None] == np.arange(len(task.classes))
@@ -77,22 +73,14 @@ def _classes(evaluation: Evaluation, task: Classification) -> dict[str, Any]:
 
     if task.multilabel:
         heads, names = ["no, rightly", "false alarm", "missed", "yes, rightly"], list(task.names)
-        counts = np.array(
-            [np.bincount(outcomes, minlength=4) for outcomes in (2 * truth + choices).T]
-        )
+        counts = np.array([np.bincount(cell, minlength=4) for cell in (2 * truth + choices).T])
     else:
-        commonest = np.sort(
-            np.argsort(-np.bincount(truth, minlength=len(task.classes)), kind="stable")[
-                :_MOST_CLASSES
-            ]
-        )
+        n_classes = len(task.classes)
+        order = np.argsort(-np.bincount(truth, minlength=n_classes), kind="stable")
+        commonest = np.sort(order[:_MOST_CLASSES])
         heads = names = [label_of(label) for label in task.classes[commonest]]
-        counts = np.array(
-            [
-                np.bincount(choices[truth == i], minlength=len(task.classes))[commonest]
-                for i in commonest
-            ]
-        )
+        rows = [np.bincount(choices[truth == i], minlength=n_classes) for i in commonest]
+        counts = np.array(rows)[:, commonest]
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     cells = np.dstack([counts, shares]).tolist()
     confusion = {"heads": heads, "rows": list(zip(names, cells, strict=True))[:_MOST_CLASSES]}
@@ -106,7 +94,5 @@ def _importances(evaluation: Evaluation) -> dict[str, Any] | None:
     (metric, rises), names = found, list(evaluation.model.encoder.schema.by_name())
     shares = np.maximum(rises, 0) / max(rises.max(), 1e-300)
     order = np.argsort(-rises, kind="stable")[:_MOST_BARS]
-    return {
-        "metric": metric,
-        "bars": [(names[i], description.shown(rises[i]), shares[i]) for i in order],
-    }
+    bars = [(names[i], description.shown(rises[i]), shares[i]) for i in order]
+    return {"metric": metric, "bars": bars}

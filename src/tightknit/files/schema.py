@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.files.options import each
-from tightknit.files.origin import Origin
-from tightknit.files.roles import refuse_no_targets
+from tightknit.files.options import Origin, each
 from tightknit.files.sampling import Sample
 from tightknit.files.source import Source
 from tightknit.runtime.diagnostics import counted, listing, suggestion, warn
@@ -124,7 +122,7 @@ class InputSchema:
 
     def sampled_rows(self, source: Source, ranks: Ranks = ALONE) -> Rows:
         """All of them, unless memory is limited or the ranks are several."""
-        sheet = Sample.drawn(source.shared_out(ranks), self.features, ranks).sheet
+        sheet = Sample(source.shared_out(ranks), self.features, ranks).sheet
         [rows] = self._rows([self.parser(source, sheet, {})], sheet.source)
         return rows
 
@@ -150,27 +148,23 @@ class InputSchema:
         if n_unseen := sheet.matrix.nnz - matrix.nnz:
             warn(
                 f"{sheet.source}: ignored {counted(n_unseen, 'value')} outside the indices "
-                f"{first} to {first + width - 1}, which the model was trained on.",
+                f"{first} to {first + width - 1}, which the model was trained on."
             )
         return as_table(matrix)
 
     def _renamed(self, sheet: Sheet, kept: Sequence[str]) -> Sheet:
         """The sheet, with the model's names if its columns can only be matched by position."""
         if sheet.matrix is not None:  # whatever the model calls its target, the file has a label
-            return replace(
-                sheet,
-                columns=sheet.columns
-                | dict(zip(self.targets, sheet.columns.values(), strict=False)),
-            )
+            label = dict(zip(self.targets, sheet.columns.values(), strict=False))
+            return replace(sheet, columns=sheet.columns | label)
         if sheet.has_header and all(map(sheet.lookup, self.features)):
             return sheet
         if not self.schema.names:
             return replace(sheet, columns=sheet.columns | self._by_position(sheet, kept))
         if sheet.has_header and self.origin.has_header:
             return sheet
-        return replace(
-            sheet, columns=dict(zip(self._order(sheet), sheet.columns.values(), strict=True))
-        )
+        columns = dict(zip(self._order(sheet), sheet.columns.values(), strict=True))
+        return replace(sheet, columns=columns)
 
     def _by_position(self, sheet: Sheet, kept: Sequence[str]) -> dict[str, Cells]:
         """The features are the columns that have no other role."""
@@ -183,7 +177,7 @@ class InputSchema:
             rest, targets = rest[:n_features], rest[n_features:]
             warn(
                 f"The model's columns have no names, so {listing(rest)} are taken as its "
-                f"features, and {listing(targets)} as what it predicts.",
+                f"features, and {listing(targets)} as what it predicts."
             )
         if len(rest) != n_features:
             raise _wrong_width(sheet, len(rest), n_features)
@@ -198,7 +192,7 @@ class InputSchema:
                 if self.origin.has_header:
                     warn(
                         f"{sheet.source} has no header, so its columns are taken to be "
-                        f"{listing(names)}.",
+                        f"{listing(names)}."
                     )
                 return names
         raise _wrong_width(sheet, len(sheet.names), len(every))
@@ -208,9 +202,8 @@ def _read(parser: Parser, kinds: dict[str, str]) -> Table:
     sheet = parser.sheet
     found = {name: sheet.lookup(name) for name in kinds}
     # Another letter case will do, unless the model has a column of just that name too.
-    if absent := [
-        n for n, theirs in found.items() if theirs is None or (theirs != n and theirs in kinds)
-    ]:
+    absent = [n for n, match in found.items() if match is None or (match != n and match in kinds)]
+    if absent:
         raise ValueError(
             f"{sheet.source} lacks the column{'s' * (len(absent) > 1)} {listing(absent)}."
             + suggestion(absent[0], [name for name in sheet.names if name not in found.values()])
@@ -224,3 +217,7 @@ def _wrong_width(sheet: Sheet, width: int, expected: int) -> ValueError:
         f"The columns of {sheet.source} can be matched only by position, but it has {width} "
         f"where the model expects {expected}."
     )
+
+
+def refuse_no_targets(source: str, names: Sequence[str]) -> NoReturn:
+    raise ValueError(f"No row of {source} has a value for {listing(names)}.")

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from tightknit.files.formats.opening import open_sheets
-from tightknit.files.grid import Portion
+from tightknit.files.layout import Portion
 from tightknit.files.options import STANDARD_INPUT, Files, each
 from tightknit.runtime.budget import Budget
-from tightknit.runtime.diagnostics import InputError, Option, counted, listing, warn
+from tightknit.runtime.diagnostics import InputError, counted, listing, option, warn
 from tightknit.runtime.ranks import Ranks
 from tightknit.tables.parsing import Parser
 from tightknit.tables.sheet import TEXT, NoRowsError, Sheet
@@ -55,11 +55,11 @@ class Source:
             return replace(self, name=name, turn=(place, n_sharers))
         return replace(self, name=name, paths=self.paths[place::n_sharers])
 
-    def check_rereadable(self, option: str) -> None:
+    def check_rereadable(self, name: str) -> None:
         for path, _ in self.paths:
             if str(path) == STANDARD_INPUT or (path.exists() and not path.is_file()):
                 raise InputError(
-                    "Under ", Option(option), f" the rows are read twice, so {path} must be a file."
+                    f"Under {option(name)} the rows are read twice, so {path} must be a file."
                 )
 
     def sheets(self, expected: Collection[str], extra: int = 0) -> Iterator[Sheet]:
@@ -118,9 +118,7 @@ def _partition(path: Path) -> dict[str, str]:
 
 
 def _with_constants(sheet: Sheet, constants: dict[str, str]) -> Sheet:
-    added = {
-        name: pa.repeat(pa.scalar(value, TEXT), len(sheet)) for name, value in constants.items()
-    }
+    added = {k: pa.repeat(pa.scalar(text, TEXT), len(sheet)) for k, text in constants.items()}
     return replace(sheet, columns=sheet.columns | added | sheet.columns)
 
 

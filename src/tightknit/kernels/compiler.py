@@ -7,10 +7,12 @@ Kernels never link to each other, so compile time is the sum of a few small part
 import hashlib
 import inspect
 import logging
+import pickle
 import sys
 import time
 import types
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,16 +21,19 @@ import llvmlite
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
+from numba.core.serialize import dumps
 from numba.extending import intrinsic
 
-from tightknit.kernels.cache import CheckedCache
 from tightknit.kernels.emitter import Emitter, Matrix
 from tightknit.kernels.locking import using_numba
 from tightknit.kernels.targets import Target, cpu_features
 from tightknit.kernels.values import I64, Pointer, Value
+from tightknit.runtime.atomic_files import replacing
 from tightknit.runtime.version import __version__
 
+_DIGEST_BYTES = hashlib.sha256().digest_size
 # kernel(e: Emitter, run-time arguments, *, compile-time options). A run-time argument is a
 # Matrix or a Value; a Value is a 64-bit integer, or holds the bits of a float64.
 Kernel = Callable[..., None]
@@ -36,6 +41,40 @@ Kernel = Callable[..., None]
 _log = logging.getLogger("tightknit")
 _durations: list[float] = []
 _SIGNATURE = numba.void(numba.int64, numba.int64)
+
+
+class CheckedCache(FunctionCache):
+    """Numba's own files have no checksum, so it would run machine code that had been damaged.
+
+    The function's name must stand for everything that shapes its code.
+    """
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._cache_file = _CheckedFile(Path(self.cache_path, f"{function.__name__}.kernel"))
+
+
+class _CheckedFile:
+    """A file that is damaged, or cannot be written, only costs compiling again."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def load(self, key: Any) -> Any:
+        with suppress(OSError):
+            stored = self._path.read_bytes()
+            digest, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+            if digest == self._digest(payload):
+                return pickle.loads(payload)
+        return None
+
+    def save(self, key: Any, data: Any) -> None:
+        payload = dumps(data)
+        with suppress(OSError), replacing(self._path) as file:
+            file.write(self._digest(payload) + payload)
+
+    def _digest(self, payload: bytes) -> bytes:
+        return hashlib.sha256(self._path.name.encode() + payload).digest()
 
 
 @cache

@@ -1,6 +1,6 @@
 """The passes that second derivatives need besides a layer's three products.
 
-A "bend" is a second derivative. `backends/reference_curvature.py` shows how they are put together.
+A curvature is a second derivative. `backends/reference/curvature.py` shows how they are put together.
 """
 
 from tightknit.core.activations import ACTIVATIONS
@@ -49,11 +49,8 @@ def loss_curvatures(
     for row in e.range(0, out.rows):
         weight = weights.row(row).scalar()
         for j in e.vectors(out):
-            s, y, p = (
-                scores.row(row).vector(j),
-                targets.row(row).vector(j),
-                loss_parameters.start.vector(j),
-            )
+            s, y = scores.row(row).vector(j), targets.row(row).vector(j)
+            p = loss_parameters.start.vector(j)
             u = function.value(xp, s)
             derivative = function.derivative(xp, s, u)
             curvature = formula.second_derivative(xp, u, y, p) * derivative * derivative

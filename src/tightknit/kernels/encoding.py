@@ -17,10 +17,8 @@ def scale_numbers(
 ) -> None:
     """`maps` holds the centres and the factors. The thread's loss counts infinite numbers."""
     numbers, maps, data_row = numbers.holding(FLOATS[bits]), maps.holding(_F64), e.data_rows()
-    knee, inverse_reach = (
-        e.vector(knee.reinterpreted(_F64)),
-        e.vector(1 / reach.reinterpreted(_F64)),
-    )
+    knee = e.vector(knee.reinterpreted(_F64))
+    inverse_reach = e.vector(1 / reach.reinterpreted(_F64))
     infinities = Variable(e.vector(0))
     whole = (out.columns - 1) & -e.lanes
     tail = e.lanes_below(out.columns - whole)

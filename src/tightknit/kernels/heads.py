@@ -34,11 +34,8 @@ def pointwise_loss(
     for row in e.range(0, scores.rows):
         weight = weights.row(row).scalar()
         for j in e.vectors(scores):
-            s, y, p = (
-                scores.row(row).vector(j),
-                targets.row(row).vector(j),
-                loss_parameters.start.vector(j),
-            )
+            s, y = scores.row(row).vector(j), targets.row(row).vector(j)
+            p = loss_parameters.start.vector(j)
             u = function.value(xp, s)
             derivative = formula.derivative(xp, u, y, p) * function.derivative(xp, s, u)
             real = e.lanes_below(scores.columns - j)

@@ -13,11 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 from tightknit.backends.choice import clock_of
 from tightknit.mathematics.objective import Objective
 from tightknit.runtime.checks import check_count, check_number
-from tightknit.runtime.pickling import PickledByPublicName
+from tightknit.runtime.stored_names import PickledByPublicName
 from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.catalogue import OPTIONS, make_solver
-from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepLatest
-from tightknit.solvers.solver import Solver
+from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepLatest, Solver
 
 _DIVERGED = 1e9  # times the value at the start
 

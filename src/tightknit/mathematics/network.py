@@ -10,7 +10,7 @@ from tightknit.backends.choice import make_backend
 from tightknit.core.architecture import Architecture
 from tightknit.core.array_checks import checked_features, checked_vector
 from tightknit.core.losses import Squared
-from tightknit.runtime.pickling import PickledByPublicName
+from tightknit.runtime.stored_names import PickledByPublicName
 
 
 class Network(PickledByPublicName):

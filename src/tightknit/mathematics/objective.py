@@ -8,26 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from scipy.sparse.linalg import LinearOperator
 
-from tightknit.backends.choice import (
-    make_backend,
-    ranks_of,
-    threads_of,
-    unpickled_device,
-    with_other_ranks,
-)
-from tightknit.core.array_checks import (
-    checked_features,
-    checked_vector,
-    checked_weights,
-    finite_array,
-    refuse_cells,
-)
+from tightknit.backends.choice import make_backend, ranks_of, unpickled_device
+from tightknit.core import array_checks as checks
 from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss, make_loss
 from tightknit.core.problem import Problem
 from tightknit.mathematics.network import Network
 from tightknit.runtime.checks import check_number
-from tightknit.runtime.pickling import PickledByPublicName
+from tightknit.runtime.stored_names import PickledByPublicName
 
 
 class Objective(PickledByPublicName):
@@ -104,18 +92,14 @@ class Objective(PickledByPublicName):
             alike: dict[str, Any] = {"network": architecture, "loss": checked_loss, "C": C}
             alike |= {"X's precision": dtype.name, "backend": backend}
             ranks.require_same(alike | {"whether device is the CPU": device == "cpu"})
-            self._network, self._n_threads = network, threads_of(ranks, n_jobs)
+            self._network, self._n_threads = network, ranks.threads(n_jobs)
             engine = make_backend(
                 architecture, checked_loss, dtype, self._n_threads, device, backend
             )
             local = local.without_absent_rows()
-            data = with_other_ranks(local, ranks)
-        self._arguments: dict[str, Any] = {
-            "network": network,
-            "X": local.features,
-            "Y": local.targets,
-            "loss": loss,
-        }
+            data = ranks.with_others(local)
+        self._arguments: dict[str, Any] = {"network": network, "loss": loss}
+        self._arguments |= {"X": local.features, "Y": local.targets}
         self._arguments |= {"C": C, "sample_weight": local.weights, "delta": delta, "comm": comm}
         self._arguments |= {"quantiles": quantiles, "backend": backend}
         self._arguments |= {"device": device, "n_jobs": n_jobs}
@@ -197,7 +181,7 @@ class Objective(PickledByPublicName):
         return LinearOperator(shape, product, product, dtype=np.float64)
 
     def _checked(self, vector: ArrayLike, name: str = "theta") -> NDArray[np.float64]:
-        checked = checked_vector(name, vector, self._network.n_parameters)
+        checked = checks.checked_vector(name, vector, self._network.n_parameters)
         if self._ranks.size > 1:
             self._ranks.require_same({f"the checksum of {name.lower()}": zlib.crc32(checked.data)})
         return checked
@@ -208,25 +192,25 @@ def _checked_data(network: Network, loss: Loss, X: Any, Y: Any, sample_weight: A
     loss.check_output(network.output)
     if n_outputs % loss.outputs_per_target:
         raise ValueError(f"quantiles must be one number, or one for each of {n_outputs} outputs.")
-    features = checked_features(X, network._architecture.n_features)
+    features = checks.checked_features(X, network._architecture.n_features)
     n_rows, dtype = features.shape[0], features.dtype
     if n_rows == 0:
         raise ValueError("X has no rows.")
     targets = _checked_targets(Y, loss, (n_rows, n_outputs), dtype)
-    return DataSet(features, targets, checked_weights(sample_weight, n_rows, dtype))
+    return DataSet(features, targets, checks.checked_weights(sample_weight, n_rows, dtype))
 
 
 def _checked_targets(Y: Any, loss: Loss, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
     """Y in the form that `DataSet` describes, for outputs of this shape."""
     n_rows, n_outputs = shape
-    targets = finite_array("Y", Y, dtype)
+    targets = checks.finite_array("Y", Y, dtype)
     if targets.ndim > 2 or len(targets) != n_rows:
         raise ValueError(f"Y must have shape {shape}, to match X; got {targets.shape}.")
     targets = targets.reshape(n_rows, -1)
     kind, needs = loss.targets, f"loss={loss.name!r} needs"
     if kind == "classes" and targets.shape[1] == 1:
         stray = (targets != np.round(targets)) | (targets < 0) | (targets >= n_outputs)
-        refuse_cells("Y", targets, stray, f"{needs} class indices from 0 to {n_outputs - 1}")
+        checks.refuse_cells("Y", targets, stray, f"{needs} class indices from 0 to {n_outputs - 1}")
         return targets
     if loss.quantiles and targets.shape[1] * loss.outputs_per_target == n_outputs:
         targets = np.repeat(targets, loss.outputs_per_target, axis=1)
@@ -235,13 +219,15 @@ def _checked_targets(Y: Any, loss: Loss, shape: tuple[int, int], dtype: DTypeLik
     if kind == "signs":
         negative = -1 if (targets == -1).any() else 0
         stray = (targets != 1) & (targets != negative)
-        refuse_cells("Y", targets, stray, f"{needs} labels that are -1 and +1, or 0 and 1")
+        checks.refuse_cells("Y", targets, stray, f"{needs} labels that are -1 and +1, or 0 and 1")
         return np.where(targets == 1, 1, -1).astype(dtype)
     if kind != "real":
-        refuse_cells("Y", targets, targets < 0, f"{needs} targets of at least 0")
+        checks.refuse_cells("Y", targets, targets < 0, f"{needs} targets of at least 0")
     loss.check_targets("Y", targets)
     if kind == "classes":
         totals = targets.sum(axis=1)
-        refuse_cells("Y's sum", totals, abs(totals - 1) > 1e-5, f"{needs} rows that sum to 1")
+        checks.refuse_cells(
+            "Y's sum", totals, abs(totals - 1) > 1e-5, f"{needs} rows that sum to 1"
+        )
         return targets / totals[:, None]
     return targets

@@ -6,11 +6,7 @@ from itertools import compress, islice
 import numpy as np
 
 from tightknit.encoding.encoder import Encoder
-from tightknit.runtime.diagnostics import (
-    counted,
-    listing,
-    warn,
-)
+from tightknit.runtime.diagnostics import counted, listing, warn
 from tightknit.tables.table import Table
 
 _MOST_LABELS = 1000  # that are remembered for a warning
@@ -36,7 +32,7 @@ class DriftWatch:
         for i, n_rows in sorted(self._n_rows.items()):
             name, labels = list(self._encoder.schema.by_name())[i], sorted(self._labels[i])
             named = (
-                listing(labels, 5) if len(labels) < _MOST_LABELS else listing(labels[:5]) + ", ..."
+                listing(labels, 5) if len(labels) < _MOST_LABELS else f"{listing(labels[:5])}, ..."
             )
             warn(
                 f"Column {name!r}: {counted(n_rows, 'row')} with a category that was unseen or "

@@ -1,5 +1,6 @@
 """The migration from format 1, whose names and constants are known here alone."""
 
+from itertools import repeat
 from types import SimpleNamespace
 from typing import Any
 
@@ -7,25 +8,21 @@ import numpy as np
 
 from tightknit.core.architecture import Architecture
 from tightknit.encoding.block import Block, Style
-from tightknit.encoding.categories import Levels, OneHot, Vocabulary
+from tightknit.encoding.categories import Levels, OneHot, TargetEncoding, Vocabulary
 from tightknit.encoding.dates import Cycles
 from tightknit.encoding.encoder import Encoder
-from tightknit.encoding.numbers import MissingFlags, Numbers
-from tightknit.encoding.sparse import SparseNumbers
-from tightknit.encoding.target_encoding import TargetEncoding
-from tightknit.files.origin import Origin
+from tightknit.encoding.numbers import MissingFlags, Numbers, SparseNumbers
+from tightknit.files.options import Origin
 from tightknit.model.model import Member, Model, Readout
 from tightknit.model.recipe import Recipe
 from tightknit.model.tasks import Classification, Regression
-from tightknit.runtime.records import Arrays, from_plain
 from tightknit.tables.table import Schema
 
 _CATEGORY_WIDTH = 8
 # Their fields stand in the same order today.
-_UNCHANGED = {
-    kind.__name__: kind
-    for kind in (Classification, Regression, Readout, Origin, Schema, Style, Vocabulary)
-}
+_UNCHANGED: dict[str, Any] = {"Classification": Classification, "Regression": Regression}
+_UNCHANGED |= {"Readout": Readout, "Origin": Origin, "Schema": Schema}
+_UNCHANGED |= {"Style": Style, "Vocabulary": Vocabulary}
 _RUN_KEYS = {
     "the number of rows": "n_rows",
     "the columns": "columns",
@@ -40,21 +37,20 @@ _RUN_KEYS = {
 }
 
 
-def migrated(description: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
-    contents = {key: from_plain(value, arrays, _record) for key, value in description.items()}
+def renamed(contents: dict[str, Any]) -> dict[str, Any]:
+    """A file's contents under today's keys."""
     if "parameters" in contents:
         contents["settings"] = contents.pop("parameters")
     if checkpoint := contents.get("checkpoint"):
         # With no "plan", the encoder and the folds are fitted again. The fixtures hold the rules
         # for that to format 1's: when one changes, its old form belongs here.
         for part, facts in checkpoint["run"].items():
-            checkpoint["run"][part] = {
-                _RUN_KEYS.get(key, key): value for key, value in facts.items()
-            }
+            checkpoint["run"][part] = {_RUN_KEYS.get(k, k): value for k, value in facts.items()}
     return contents
 
 
-def _record(name: str, fields: dict[str, Any]) -> Any:
+def record(name: str, fields: dict[str, Any]) -> Any:
+    """Today's object for a stored record."""
     old = SimpleNamespace(**fields)
     if name in _UNCHANGED:
         return _UNCHANGED[name](*fields.values())
@@ -80,9 +76,8 @@ def _encoder(old: Any) -> Encoder:
     elif n_numbers:
         blocks.append(numbers(range(n_numbers)))
     if old.cycles:
-        columns, periods = zip(
-            *((schema.numeric[i], period) for i, period in old.cycles), strict=True
-        )
+        counted, periods = zip(*old.cycles, strict=True)
+        columns = tuple(schema.numeric[i] for i in counted)
         blocks.append(Cycles(columns, periods, numbers(range(n_numbers, len(scaling.centres)))))
     if old.flagged:
         blocks.append(MissingFlags(tuple(schema.numeric[i] for i in old.flagged)))
@@ -90,9 +85,8 @@ def _encoder(old: Any) -> Encoder:
         blocks += [kind(by_position(vocabularies))] if vocabularies else []
     if effects := by_position(old.effects):
         vocabularies = {i: effect.vocabulary for i, effect in effects.items()}
-        blocks.append(
-            TargetEncoding(vocabularies, {i: effect.values for i, effect in effects.items()})
-        )
+        values = {i: effect.values for i, effect in effects.items()}
+        blocks.append(TargetEncoding(vocabularies, values))
     return Encoder(schema, tuple(blocks), old.n_knots, old.input_dtype)
 
 
@@ -103,18 +97,12 @@ def _model(old: Any) -> Model:
     widths = encoder.n_direct + embeddings.width, *recipe.hidden, len(old.constant_scores)
     activations = tuple(np.broadcast_to(recipe.activation, len(recipe.hidden)).tolist())
     scaled = recipe.enriched and not encoder.is_sparse
-    architecture = Architecture(
-        widths, activations, recipe.output, recipe.bias, embeddings, scaled, recipe.enriched
-    )
+    layers = widths, activations, recipe.output, recipe.bias
+    architecture = Architecture(*layers, embeddings, scaled, recipe.enriched)
     states = old.solver_states or [{}] * len(old.thetas)
-    members = tuple(
-        Member(architecture, theta, 1.0, state)
-        for theta, state in zip(old.thetas, states, strict=True)
-    )
+    members = tuple(map(Member, repeat(architecture), old.thetas, repeat(1.0), states))
     appraisal = old.appraisal or {"results": {}}
-    scores = {
-        name: {"rows": appraisal["rows"]} | results
-        for name, results in appraisal["results"].items()
-    }
+    rows = {"rows": appraisal.get("rows")}
+    scores = {name: rows | results for name, results in appraisal["results"].items()}
     training = old.constant_scores, old.history, old.stop_reason, old.seed
     return Model(recipe, encoder, old.task, members, *training, old.readout, old.origin, scores)

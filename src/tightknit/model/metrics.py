@@ -69,12 +69,8 @@ class Tally:
         model, unit = self._model, self._unit
         self._origin = truth[0].astype(float) if self._origin is None else self._origin
         errors, offsets = truth - central(model, scores), (truth - self._origin) / unit
-        terms = {
-            "squared": (errors / unit) ** 2,
-            "mae": np.abs(errors),
-            "offset": offsets,
-            "square": offsets**2,
-        }
+        terms = {"squared": (errors / unit) ** 2, "mae": np.abs(errors)}
+        terms |= {"offset": offsets, "square": offsets**2}
         if model.loss.metric:
             amounts = model.amounts(scores).reshape(*truth.shape, -1)
             terms[model.loss.metric] = model.loss.error(amounts, truth[:, :, None])

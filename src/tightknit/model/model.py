@@ -17,12 +17,12 @@ from tightknit.core.arrays import Floats
 from tightknit.core.backend import Depth, Predictor
 from tightknit.core.losses import Loss
 from tightknit.encoding.encoder import Encoder
-from tightknit.files.origin import Origin
+from tightknit.files.options import Origin
 from tightknit.model.recipe import Recipe
 from tightknit.model.tasks import Classification, Regression, Task
 from tightknit.runtime.checks import check_count
-from tightknit.runtime.records import stored
-from tightknit.solvers.solver import State
+from tightknit.runtime.stored_names import stored
+from tightknit.solvers.driver import State
 from tightknit.tables.table import Table
 
 Scores = dict[str, float]  # "rows", and each metric on them
@@ -126,12 +126,8 @@ class Model:
 
     def takes_as_it_is(self, X: Any) -> bool:
         """Whether X is an array that `pipeline` can read with no table between."""
-        return (
-            type(X) is np.ndarray
-            and X.shape[1:] == self._row_shape
-            and X.dtype in _FLOATS
-            and len(X) > 0
-        )
+        is_array = type(X) is np.ndarray and X.dtype in _FLOATS
+        return is_array and X.shape[1:] == self._row_shape and len(X) > 0
 
     def pipeline(self, hardware: Hardware, softmax: bool) -> Callable[[Any], Floats]:
         """`scores` as one compiled program, for an encoder that reads numbers alone."""
@@ -139,15 +135,9 @@ class Model:
             from tightknit.backends.cpu.pipeline import Pipeline  # loads LLVM
 
             readout = self.readout or Readout(1.0, np.zeros_like(self.constant_scores))
-            members = [
-                (
-                    self._backend(member, hardware),
-                    member.theta,
-                    readout.gain * member.share / self.total_share,
-                )
-                for member in self.members
-            ]
-            parts = self.encoder, members, readout.shifts, readout.linear
+            weights = [readout.gain * member.share / self.total_share for member in self.members]
+            members = [(self._backend(m, hardware), m.theta) for m in self.members]
+            parts = self.encoder, members, weights, readout.shifts, readout.linear
             self._compiled[hardware, softmax] = Pipeline(*parts, softmax)
         return cast(Callable[[Any], Floats], self._compiled[hardware, softmax])
 
@@ -208,10 +198,8 @@ class Model:
 
     def predictors(self, depth: Depth, hardware: Hardware) -> list[Predictor]:
         if (hardware, depth) not in self._compiled:
-            predictors = [
-                self._backend(m, hardware).predictor(m.theta, depth) for m in self.members
-            ]
-            self._compiled[hardware, depth] = predictors
+            made = [self._backend(m, hardware).predictor(m.theta, depth) for m in self.members]
+            self._compiled[hardware, depth] = made
         return list(self._compiled[hardware, depth])
 
     def _backend(self, member: Member, hardware: Hardware) -> Any:
@@ -232,10 +220,7 @@ def check_architecture(architecture: Architecture, encoder: Encoder, n_outputs: 
     """That one from a file reads this encoder's matrix. Kernels check no bounds."""
     widths, embeddings = architecture.widths, architecture.embeddings
     Architecture.checked(widths, architecture.activations, architecture.output, architecture.bias)
-    sizes = [
-        check_count("each embedding's width", n)
-        for n in (embeddings.curve_width, embeddings.category_width)
-    ]
+    sizes = [check_count("width", n) for n in (embeddings.curve_width, embeddings.category_width)]
     expected = encoder.embeddings(*sizes), encoder.n_direct, n_outputs
     if (embeddings, architecture.n_direct, widths[-1]) != expected:
         raise ValueError("a member's architecture does not match its encoder and targets.")

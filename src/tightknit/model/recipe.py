@@ -11,7 +11,7 @@ from tightknit.encoding.block import Style
 from tightknit.encoding.encoder import Encoder
 from tightknit.model.settings import RECIPE_SETTINGS, SETTINGS
 from tightknit.model.tasks import Regression, Task
-from tightknit.runtime.records import stored
+from tightknit.runtime.stored_names import stored
 
 
 @stored("recipe", "settings style enriched curve_width category_width smoothing calibrated refit")

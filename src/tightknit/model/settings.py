@@ -28,9 +28,6 @@ if TYPE_CHECKING:
     from numpy.random import RandomState
 
 PRESETS = ("plain", "fast", "default", "best")
-PRECISIONS = ("float32", "float64", "bfloat16")
-
-_check_share = partial(check_number, zero=True, below=1)
 
 
 def _one_of(table: str) -> Callable[[str, Any], str]:
@@ -55,13 +52,13 @@ def _check_hidden(name: str, value: Any) -> tuple[int, ...]:
 
 
 def _check_path(name: str, value: Any) -> Path:
-    if not isinstance(value, str | os.PathLike):
+    if not isinstance(value, str | os.PathLike) or value == "":
         refuse_setting(name, "be a file's path", value)
     return Path(value)
 
 
-def _check_verbose(name: str, value: Any) -> bool:
-    return value is True or bool(value and check_count(name, value))
+def _check_level(name: str, value: Any) -> Any:
+    return value is True or (value and check_count(name, value))
 
 
 def _parse_hidden(text: str) -> tuple[int, ...]:
@@ -80,158 +77,65 @@ def _parse_class_weight(text: str) -> str | dict[str, float]:
     return text if text == "balanced" else dict(listed(pair, "yes=5,no=1, or balanced")(text))
 
 
+_check_preset = partial(check_choice, choices=PRESETS)
+_check_precision = partial(check_choice, choices=("float32", "float64", "bfloat16"))
+_check_output = _one_of("core.activations:OUTPUTS")
+_check_solver = _one_of("solvers.catalogue:OPTIONS")
+_check_schedule = _one_of("core.schedules:SCHEDULES")
+_check_share = partial(check_number, zero=True, below=1)
+
+
+# fmt: off
 @dataclass(repr=False, eq=False, kw_only=True)
 class Settings:
-    preset: str = setting(
-        "default",
-        "NAME",
-        "plain, fast, default or best.",
-        partial(check_choice, choices=PRESETS),
-        notes="It fills in each setting that is left at None, from the table's size and types.",
-    )
+    preset: str = setting("default", "NAME", "plain, fast, default or best.", _check_preset)
     hidden: int | Sequence[int] | None = setting(
-        None,
-        "N,N",
-        "The hidden layers' widths, or none.",
-        _check_hidden,
-        _parse_hidden,
-        notes="() gives a linear model.",
-    )
+        None, "N,N", "The hidden layers' widths, or none.", _check_hidden, _parse_hidden)
     activation: str | Sequence[str] | None = setting(
-        None,
-        "NAME",
-        "One for all layers, or one each.",
-        _check_several,
-        _parse_activation,
-        notes="relu, silu, tanh, sigmoid, exp or identity.",
-    )
-    output: str | None = setting(
-        None,
-        "NAME",
-        "The last layer's function.",
-        _one_of("core.activations:OUTPUTS"),
-        notes="softmax or an activation. It follows from the loss.",
-    )
+        None, "NAME", "One for all layers, or one each.", _check_several, _parse_activation)
+    output: str | None = setting(None, "NAME", "The last layer's function.", _check_output)
     bias: bool = setting(True, "", "Whether layers have biases.", check_flag, bool)
-    loss: str | None = setting(None, "NAME", "The loss to minimise.", notes="The Notes list them.")
-    solver: str | None = setting(
-        None,
-        "NAME",
-        "The solver, such as adam, lbfgs or lm.",
-        _one_of("solvers.catalogue:OPTIONS"),
-        notes="Any of `minimize`'s. The presets take adamw.",
-    )
+    loss: str | None = setting(None, "NAME", "The loss to minimise.")
+    solver: str | None = setting(None, "NAME", "Such as adamw, lbfgs or lm.", _check_solver)
     C: float | None = setting(
-        None,
-        "X",
-        "The loss's weight against the L2 penalty.",
-        check_number,
-        float,
-        ("-C", "--C"),
-        notes="It turns the preset's dropout and weight decay off.",
-    )
+        None, "X", "The loss's weight against the L2 penalty.", check_number, float, ("-C", "--C"))
     epochs: int | None = setting(None, "N", "The most passes over the rows.", check_count, int)
     batch_size: int | None = setting(None, "N", "Rows in each step.", check_count, int)
     learning_rate: float | None = setting(None, "X", "The step size.", check_number, float)
-    schedule: str | None = setting(
-        None,
-        "NAME",
-        "How the step size changes.",
-        _one_of("core.schedules:SCHEDULES"),
-        notes="constant, linear, cosine, one_cycle or cycles.",
-    )
-    dropout: float | None = setting(
-        None, "X", "The share of hidden units dropped.", _check_share, float
-    )
+    schedule: str | None = setting(None, "NAME", "How the step size changes.", _check_schedule)
+    dropout: float | None = setting(None, "X", "The share of units dropped.", _check_share, float)
     weight_decay: float | None = setting(
-        None, "X", "Decoupled weight decay.", partial(check_number, zero=True), float
-    )
+        None, "X", "Decoupled weight decay.", partial(check_number, zero=True), float)
     validation_fraction: float | None = setting(
-        None,
-        "X",
-        "The share of rows held out to decide when to stop.",
-        _check_share,
-        float,
-        notes="Each member holds out another fold. With 0, nothing stops early or is calibrated.",
-    )
+        None, "X", "The share of rows held out to decide when to stop.", _check_share, float)
     n_members: int | None = setting(None, "N", "Networks in the ensemble.", check_count, int)
     time_limit: float | None = setting(
-        None,
-        "SECONDS",
-        "The longest to train for.",
-        check_number,
-        float,
-        scope="run",
-        notes="In seconds, compiling aside.",
-    )
+        None, "SECONDS", "The most seconds to train for.", check_number, float, scope="run")
     checkpoint: str | os.PathLike[str] | None = setting(
-        None,
-        "FILE",
-        "Keep the run's state here, and go on from it.",
-        _check_path,
-        Path,
-        scope="machine",
-    )
-    precision: str | None = setting(
-        None, "NAME", "float32, float64 or bfloat16.", partial(check_choice, choices=PRECISIONS)
-    )
-    device: str = setting("cpu", "NAME", "cpu, or cuda for an NVIDIA GPU [cpu].", scope="machine")
+        None, "FILE", "Keep the run's state here, and go on from it.", _check_path, Path,
+        scope="machine")
+    precision: str | None = setting(None, "NAME", "float32, float64 or bfloat16.", _check_precision)
+    device: str = setting("cpu", "NAME", "cpu, or cuda for an NVIDIA GPU.", scope="machine")
     n_jobs: int | None = setting(
-        None,
-        "N",
-        "Threads to use.",
-        None,
-        int,
-        ("--threads", "--n-jobs"),
-        "machine",
-        "None is every core that the process may use.",
-    )
+        None, "N", "Threads to use.", None, int, ("--threads", "--n-jobs"), "machine")
     random_state: int | RandomState | None = setting(
-        None,
-        "N",
-        "The random seed.",
-        None,
-        int,
-        ("--seed", "--random-state"),
-        "run",
-        "The same seed and thread count give the same bits on the same CPU.",
-    )
-    verbose: int = setting(
-        0, "", "Show progress on standard error.", _check_verbose, flags=(), scope="machine"
-    )
+        None, "N", "The random seed.", None, int, ("--seed", "--random-state"), "run")
+    verbose: int = setting(0, "", "Show progress.", _check_level, flags=(), scope="machine")
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class ClassifierSettings(Settings):
     class_weight: dict[Any, float] | str | None = setting(
-        None,
-        "WEIGHTS",
-        "balanced, or LABEL=X,LABEL=X.",
-        None,
-        _parse_class_weight,
-        scope="run",
-        notes="Here, the second form is a dict.",
-    )
+        None, "balanced|A=X,B=X", "Each class's weight.", None, _parse_class_weight, scope="run")
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class RegressorSettings(Settings):
     quantiles: float | Sequence[float] | None = setting(
-        None,
-        "Q,Q",
-        "The levels of the quantile loss.",
-        _check_several,
-        listed(float, "0.05,0.5,0.95"),
-        notes="They imply that loss.",
-    )
+        None, "Q,Q", "The levels of the quantile loss.", _check_several, listed(float, "0.1,0.9"))
     delta: float | None = setting(
-        None,
-        "X",
-        "Where the huber loss turns linear.",
-        check_number,
-        float,
-        notes="In the target's units; if unset, its deviation. It implies that loss.",
-    )
+        None, "X", "Where the huber loss turns linear.", check_number, float)
+# fmt: on
 
 
 SETTINGS = settings_of(ClassifierSettings) | settings_of(RegressorSettings)

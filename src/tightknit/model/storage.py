@@ -6,22 +6,28 @@ docs/model-files.md describes the format.
 import json
 import os
 import zlib
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
+from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
 import safetensors.numpy
+from numpy.typing import NDArray
 
 from tightknit.core.array_checks import is_finite
+from tightknit.model import format_1
 from tightknit.model.model import Model
 from tightknit.runtime.atomic_files import replacing
-from tightknit.runtime.records import Arrays, from_plain, to_plain
+from tightknit.runtime.stored_names import RECORD_NAMES, RECORDS
 from tightknit.runtime.version import __version__
 
 FORMAT_VERSION = 2
 
+Arrays = dict[str, NDArray[Any]]
 PathOrFile = str | os.PathLike[str] | BinaryIO
 
 _ALWAYS_FINITE = "model.encoder", "model.task", "model.readout", "model.constant_scores"
@@ -43,7 +49,7 @@ def read(where: PathOrFile) -> tuple[dict[str, Any], str]:
 
 def to_bytes(contents: dict[str, Any]) -> bytes:
     arrays: Arrays = {}
-    description = json.dumps({key: to_plain(value, key, arrays) for key, value in contents.items()})
+    description = json.dumps({key: _plain(value, key, arrays) for key, value in contents.items()})
     # As a tensor, since safetensors limits its header's size, and categories may be many.
     arrays["description"] = np.frombuffer(description.encode(), np.uint8)
     stamp = {"format": FORMAT_VERSION, "version": __version__, "crc32": _checksum(arrays)}
@@ -74,12 +80,9 @@ def from_bytes(data: bytes, source: str, what: str = "model") -> dict[str, Any]:
             if name.startswith(_ALWAYS_FINITE) and not is_finite(array):
                 raise ValueError(f"{name} is not finite.")
         description = json.loads(arrays["description"].tobytes())
-        if version == 1:
-            from tightknit.model.format_1 import migrated
-
-            contents = migrated(description, arrays)
-        else:
-            contents = {key: from_plain(value, arrays) for key, value in description.items()}
+        record = format_1.record if version == 1 else _record
+        contents = {key: _rebuilt(value, arrays, record) for key, value in description.items()}
+        contents = format_1.renamed(contents) if version == 1 else contents
         for value in contents.values():
             if isinstance(value, Model):
                 value.check()
@@ -94,3 +97,55 @@ def _checksum(arrays: Arrays) -> int:
         checksum = zlib.crc32(f"{name} {array.dtype.name} {array.shape}".encode(), checksum)
         checksum = zlib.crc32(array.tobytes(), checksum)
     return checksum
+
+
+def _plain(value: Any, path: str, arrays: Arrays) -> Any:
+    """JSON data. Arrays of numbers go into `arrays`, named by their path."""
+    if name := RECORD_NAMES.get(type(value)):
+        attributes = RECORDS[name][1].items()
+        held = {key: _plain(getattr(value, a), f"{path}.{key}", arrays) for key, a in attributes}
+        return {"record": name, "fields": held}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        arrays[path] = np.require(value, value.dtype.newbyteorder("<"), "C")
+        return {"tensor": path}
+    if isinstance(value, np.ndarray):
+        cells = np.char.decode(value, "latin-1") if value.dtype.kind == "S" else value
+        cells = cells if value.dtype == object else cells.astype(str)
+        return {"cells": cells.tolist(), "dtype": value.dtype.str}
+    if isinstance(value, bytes | date | np.datetime64):
+        cell = np.array([value], "S" if isinstance(value, bytes) else "datetime64")
+        return {"cell": _plain(cell, path, arrays)}
+    if isinstance(value, Mapping):
+        pairs = [_plain(pair, f"{path}.{i}", arrays) for i, pair in enumerate(value.items())]
+        return {"pairs": pairs}
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        items = [_plain(item, f"{path}.{i}", arrays) for i, item in enumerate(value)]
+        return {"list": items} if isinstance(value, list) else items
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _record(name: str, held: dict[str, Any]) -> Any:
+    kind, attributes = RECORDS[name]
+    return kind(**{attributes[key]: value for key, value in held.items()})
+
+
+def _rebuilt(value: Any, arrays: Arrays, record: Any) -> Any:
+    """`record` makes an object from its stored name and fields."""
+    rebuilt = partial(_rebuilt, arrays=arrays, record=record)
+    match value:
+        case {"record": name, "fields": held}:
+            return record(name, {key: rebuilt(item) for key, item in held.items()})
+        case {"tensor": path}:
+            return arrays[path]
+        case {"cells": cells, "dtype": dtype}:
+            is_bytes = np.dtype(dtype).kind == "S"
+            return np.array(np.char.encode(cells, "latin-1") if is_bytes else cells, dtype)
+        case {"cell": cell}:
+            return rebuilt(cell).item()
+        case {"pairs": pairs}:
+            return dict(rebuilt(pairs))
+        case {"list": items}:
+            return list(rebuilt(items))
+        case list():
+            return tuple(map(rebuilt, value))
+    return value

@@ -10,7 +10,7 @@ from scipy.special import expit, log_expit, log_softmax
 from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import Loss
-from tightknit.runtime.records import stored
+from tightknit.runtime.stored_names import stored
 from tightknit.tables.kinds import label_of
 from tightknit.tables.targets import Targets, read_labels
 
@@ -66,9 +66,8 @@ class Classification:
         distinct, inverse = np.unique(labels[:, 0], return_inverse=True)
         place = {label: i for i, label in enumerate(self.classes.tolist())}
         spelled = {label_of(label): i for label, i in place.items()}
-        return np.array([place.get(label, spelled.get(label, -1)) for label in distinct.tolist()])[
-            inverse
-        ]
+        found = [place.get(label, spelled.get(label, -1)) for label in distinct.tolist()]
+        return np.array(found)[inverse]
 
     def balance(self, labels: NDArray[Any]) -> float:
         """The square of the geometric mean of the classes' sizes, over that of their mean."""
@@ -135,10 +134,8 @@ class Regression:
             scales = values.mean(axis=0)
         elif output == "identity":  # any other has a range of its own, which y is meant to be in
             size = np.maximum(np.abs(values).max(axis=0), 1e-300)  # so that no square overflows
-            centres, scales = (
-                (values / size).mean(axis=0) * size,
-                (values / size).std(axis=0) * size,
-            )
+            shrunk = values / size
+            centres, scales = shrunk.mean(axis=0) * size, shrunk.std(axis=0) * size
         # A constant target is predicted exactly, whatever the network says.
         scales = np.where(np.ptp(values, axis=0) > 0, scales, scales * are_counts)
         if output != "identity":

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from tightknit.runtime.checks import refuse_setting
-from tightknit.runtime.diagnostics import InputError, Option, warn
+from tightknit.runtime.diagnostics import InputError, option, warn
 
 SAMPLE_ROWS = 100_000  # enough for any quantile that we take, and for validation
 
@@ -35,10 +35,9 @@ class Budget:
     def warn_if_small(self) -> None:
         if self.limit < _LIBRARIES + _LEAST_ROOM:
             warn(
-                Option("max_memory"),
-                f" is {self.limit / 1e6:,.0f} MB, but with Python and its libraries a "
-                f"run takes up to {(_LIBRARIES + _LEAST_ROOM) / 1e6:,.0f} MB. It will use the "
-                "least that it can.",
+                f"{option('max_memory')} is {self.limit / 1e6:,.0f} MB, but with Python and its "
+                f"libraries a run takes up to {(_LIBRARIES + _LEAST_ROOM) / 1e6:,.0f} MB. It will "
+                "use the least that it can."
             )
 
     @property
@@ -60,10 +59,9 @@ class Budget:
         """What stays throughout: the encoded sample, the weights and the solver's state."""
         if n_bytes > self._room / 2:
             raise InputError(
-                "The network and the encoded sample need a ",
-                Option("max_memory"),
-                f" of about {(_LIBRARIES + 2.2 * n_bytes) / 1e6:,.0f}MB. Raise it, or use fewer "
-                "members, narrower layers or fewer columns.",
+                f"The network and the encoded sample need a {option('max_memory')} of about "
+                f"{(_LIBRARIES + 2.2 * n_bytes) / 1000000.0:,.0f}MB. Raise it, or use fewer "
+                "members, narrower layers or fewer columns."
             )
 
     @property

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
-from tightknit.runtime.diagnostics import InputError, Option, suggestion
+from tightknit.runtime.diagnostics import InputError, option, suggestion
 
 # Input past these sizes is refused before any memory is taken for it.
 LIMITS = {
@@ -27,15 +27,14 @@ _EXTRAS = {
 def refuse_setting(setting: str, rule: str, value: Any, advice: str = "") -> NoReturn:
     """`setting` is its name, or a phrase that ends in it, such as "each of quantiles"."""
     phrase, space, name = setting.rpartition(" ")
-    raise InputError(phrase + space, Option(name), f" must {rule}; got {value!r}.{advice}")
+    raise InputError(f"{phrase}{space}{option(name)} must {rule}; got {value!r}.{advice}")
 
 
 def check_choice(setting: str, value: Any, choices: Iterable[str]) -> str:
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
-        refuse_setting(
-            setting, f"be one of {', '.join(choices)}", value, suggestion(value, choices)
-        )
+        rule = f"be one of {', '.join(choices)}"
+        refuse_setting(setting, rule, value, suggestion(value, choices))
     return value
 
 

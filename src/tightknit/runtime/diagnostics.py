@@ -1,39 +1,32 @@
 """Errors and warnings as data, which each door words in its own terms.
 
-A message is a list of parts: text, and the options that it mentions. Python reads `date_order=`
-where the command line reads `--date-order`.
+A message marks each option that it mentions. Python then reads `date_order='dmy'` where the
+command line reads `--date-order dmy`.
 """
 
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import Any
+
+_MARKED = re.compile(r"\0(\w+)(=[^\0]*|)\0")  # no path or repr of users' text can hold a NUL
 
 
-class Option(NamedTuple):
-    """A setting or keyword under its Python name. The value `...` asks the user for one."""
-
-    name: str
-    value: Any = None
-
-    def __str__(self) -> str:
-        if self.value is None:
-            return self.name
-        return f"{self.name}={'' if self.value is ... else repr(self.value)}"
-
-
-Part = str | Option
+def option(name: str, value: Any = None) -> str:
+    """A keyword, marked for a `Diagnostic`'s text. The value `...` asks the user for one."""
+    assignment = "" if value is None else "=" if value is ... else f"={value!r}"
+    return f"\0{name}{assignment}\0"
 
 
 class Diagnostic(Exception):
-    """Its `args` are the parts of its message."""
-
     def __str__(self) -> str:
-        return self.worded(str)
+        return self.worded(str.__add__)
 
-    def worded(self, spell: Callable[[Option], str]) -> str:
-        return "".join(spell(part) if isinstance(part, Option) else part for part in self.args)
+    def worded(self, spell: Callable[[str, str], str]) -> str:
+        """`spell` gets each option's name, and any `=value` as Python has it."""
+        return _MARKED.sub(lambda match: spell(*match.groups()), "".join(self.args))
 
 
 class InputError(Diagnostic, ValueError):
@@ -54,12 +47,12 @@ class DataWarning(Diagnostic, UserWarning):
     """
 
 
-def warn(*parts: Part) -> None:
+def warn(message: str) -> None:
     """Issues a `DataWarning` from the user's own line of code."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("tightknit."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(DataWarning(*parts), stacklevel=level)
+    warnings.warn(DataWarning(message), stacklevel=level)
 
 
 def counted(count: int, noun: str) -> str:

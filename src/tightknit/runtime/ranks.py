@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from tightknit.runtime.threads import resolve_threads
+
 T = TypeVar("T")
 
 
@@ -24,6 +26,13 @@ class Ranks:
     def agreed(self, value: T) -> T:
         """The first rank's value."""
         return value
+
+    def threads(self, n_jobs: int | None) -> int:
+        return resolve_threads(n_jobs)
+
+    def with_others(self, local: Any) -> Any:
+        """From this rank's `DataSet` to every rank's rows."""
+        return local
 
     def require_same(self, values: dict[str, Any]) -> None:
         first, *others = self.gathered(values)

@@ -3,7 +3,6 @@
 Tables of settings load no numerical library, so that `tightknit --help` is quick.
 """
 
-import textwrap
 from collections.abc import Callable
 from dataclasses import field, fields
 from functools import cache
@@ -19,7 +18,6 @@ class Setting(NamedTuple):
     parse: Callable[[str], Any] = str  # a flag's text. With `list`, the flag may be repeated.
     flags: tuple[str, ...] | None = None  # unless it is the name, with dashes
     scope: str = ""  # each table says what its scopes are
-    notes: str = ""  # follow `help` in the docstring
 
 
 def setting(default: Any, *row: Any, **more: Any) -> Any:
@@ -43,11 +41,11 @@ def checked_settings(holder: Any) -> dict[str, Any]:
 
 def documented(table: type[T]) -> type[T]:
     """Puts each setting's numpydoc entry in the place of the docstring's `{settings}`."""
-    entries = []
-    for row in (row for row in fields(cast(Any, table)) if row.metadata):
-        text = "{0.help} {0.notes}".format(row.metadata["setting"])
-        entries += [f"{row.name} : {row.type}, default={row.default!r}"]
-        entries += textwrap.wrap(text, 92, initial_indent="    ", subsequent_indent="    ")
+    rows = [row for row in fields(cast(Any, table)) if row.metadata]
+    entries = [
+        f"{r.name} : {r.type}, default={r.default!r}\n        {r.metadata['setting'].help}"
+        for r in rows
+    ]
     table.__doc__ = (table.__doc__ or "").replace("{settings}", "\n    ".join(entries))
     return table
 

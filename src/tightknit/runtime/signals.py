@@ -25,11 +25,7 @@ def catching_signals() -> Iterator[None]:
         yield
         return
     usual = {number: signal.getsignal(number) for number in _SIGNALS}
-    usual = {
-        number: handler
-        for number, handler in usual.items()
-        if handler not in (None, signal.SIG_IGN)
-    }
+    usual = {n: handler for n, handler in usual.items() if handler not in (None, signal.SIG_IGN)}
     _state.is_catching, _state.was_terminated = True, False
     try:
         for number in usual:
@@ -62,9 +58,7 @@ def deferring_signals() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    usual = {
-        number: handler for number in _SIGNALS if callable(handler := signal.getsignal(number))
-    }
+    usual = {n: handler for n in _SIGNALS if callable(handler := signal.getsignal(n))}
     arrived: dict[int, Any] = {}
     try:
         for number in usual:

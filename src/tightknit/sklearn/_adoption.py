@@ -7,9 +7,9 @@ from sklearn import neural_network
 from sklearn.utils.validation import check_is_fitted
 
 from tightknit.sklearn._classifier import MLPClassifier
-from tightknit.sklearn._epochs import Optimizer, new_optimizer
 from tightknit.sklearn._network import flattened
 from tightknit.sklearn._regressor import MLPRegressor
+from tightknit.sklearn._stochastic import Optimizer, new_optimizer
 
 
 def from_sklearn(fitted: Any) -> MLPClassifier | MLPRegressor:

@@ -11,20 +11,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tightknit.core.array_checks import finite_array, is_finite
 from tightknit.core.data import DataSet, compressed_if_faster
-from tightknit.runtime.pickling import PickledByPublicName
-from tightknit.sklearn._epochs import Optimizer
-from tightknit.sklearn._lbfgs import fit_lbfgs
-from tightknit.sklearn._network import (
-    Layers,
-    flattened,
-    outputs_of,
-    random_layers,
-    store,
-    workshop_for,
-)
-from tightknit.sklearn._objective import TrainingLoss
+from tightknit.runtime.stored_names import PickledByPublicName
+from tightknit.sklearn import _network as network
+from tightknit.sklearn._network import Layers
+from tightknit.sklearn._objective import TrainingLoss, fit_lbfgs
 from tightknit.sklearn._settings import check_parameters, hidden_widths
-from tightknit.sklearn._stochastic import fit_stochastic, start_records
+from tightknit.sklearn._stochastic import Optimizer, fit_stochastic, start_records
 
 _EPOCHS_TO_REPAY_COMPRESSING = 5
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
@@ -88,7 +80,7 @@ class MLP(PickledByPublicName, BaseEstimator):
         if is_new:
             self._start([X.shape[1], *hidden, n_outputs], output, generator, X.dtype)
 
-        workshop = workshop_for(self, X.dtype)
+        workshop = network.workshop_for(self, X.dtype)
         architecture, dtype = workshop.backend.architecture, workshop.backend.dtype
         if n_outputs != architecture.widths[-1]:
             raise ValueError(
@@ -100,7 +92,7 @@ class MLP(PickledByPublicName, BaseEstimator):
             features = compressed_if_faster(features)
         data = DataSet(features, np.require(targets, dtype, ["C", "A"]), weights)
         objective = TrainingLoss(workshop.backend, data, self.alpha)
-        theta = flattened(self.coefs_, self.intercepts_)
+        theta = network.flattened(self.coefs_, self.intercepts_)
         if self.solver == "lbfgs":
             theta = fit_lbfgs(self, objective, theta)
             # SciPy works in float64, and scikit-learn keeps what it gives.
@@ -108,7 +100,7 @@ class MLP(PickledByPublicName, BaseEstimator):
             self.intercepts_: Layers = [np.array(bias, np.float64) for bias in self.intercepts_]
         else:
             theta = fit_stochastic(self, objective, theta, workshop, generator, incremental)
-        store(self, architecture, theta)
+        network.store(self, architecture, theta)
         if not is_finite(theta):
             raise ValueError(
                 "Solver produced non-finite parameter weights. The input data may contain large "
@@ -122,7 +114,9 @@ class MLP(PickledByPublicName, BaseEstimator):
         self.n_iter_ = self.t_ = 0
         self._optimizer: Optimizer | None = None
         self.n_layers_, self.n_outputs_, self.out_activation_ = len(widths), widths[-1], output
-        self.coefs_, self.intercepts_ = random_layers(widths, self.activation, generator, dtype)
+        self.coefs_, self.intercepts_ = network.random_layers(
+            widths, self.activation, generator, dtype
+        )
         if self.solver != "lbfgs":
             start_records(self)
 
@@ -144,18 +138,13 @@ class MLP(PickledByPublicName, BaseEstimator):
         if not self._is_plain(X):
             check_is_fitted(self)
             X = validate_data(self, X, accept_sparse=["csr", "csc"], reset=False)
-        return outputs_of(self, X)
+        return network.outputs_of(self, X)
 
     def _is_plain(self, X: Any) -> bool:
         """Whether `validate_data`, which costs more than a small step, would pass X as it is."""
-        return (
-            type(X) is np.ndarray
-            and X.dtype in _FLOATS
-            and X.shape[1:] == (getattr(self, "n_features_in_", None),)
-            and not hasattr(self, "feature_names_in_")
-            and X.size > 0
-            and is_finite(X)
-        )
+        is_array = type(X) is np.ndarray and X.dtype in _FLOATS and X.size > 0
+        fits = is_array and X.shape[1:] == (getattr(self, "n_features_in_", None),)
+        return fits and not hasattr(self, "feature_names_in_") and is_finite(X)
 
     def _targets(self, y: Any, goes_on: bool) -> tuple[NDArray[Any], int, str]:
         """y as the engine takes it, the number of outputs, and `out_activation_`."""

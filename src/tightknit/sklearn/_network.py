@@ -99,16 +99,11 @@ def workshop_for(mlp: Any, X_dtype: np.dtype[Any]) -> Workshop:
     )
     architecture = Architecture(widths, (activation,) * (len(widths) - 2), output)
     common = np.result_type(np.float32, X_dtype, *(np.asarray(w).dtype for w in mlp.coefs_))
-    dtype, n_threads = (
-        np.dtype(np.float32 if common == np.float32 else np.float64),
-        resolve_threads(),
-    )
+    dtype = np.dtype(np.float32 if common == np.float32 else np.float64)
+    n_threads = resolve_threads()
     old = _workshops.get(mlp)
-    if old and (old.backend.architecture, old.backend.dtype, old.n_threads) == (
-        architecture,
-        dtype,
-        n_threads,
-    ):
+    same = old and (old.backend.architecture, old.backend.dtype, old.n_threads)
+    if old and same == (architecture, dtype, n_threads):
         return old
     backend = make_backend(architecture, _LOSSES.get(output, Squared()), dtype, n_threads)
     _workshops[mlp] = new = Workshop(backend, n_threads)

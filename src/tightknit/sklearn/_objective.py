@@ -1,15 +1,20 @@
-"""scikit-learn's loss, in terms of the engine's."""
+"""scikit-learn's loss in terms of the engine's, and solver="lbfgs" on it, through SciPy."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 from scipy.special import xlogy
+from sklearn.exceptions import ConvergenceWarning
 
 from tightknit.core.backend import Backend
 from tightknit.core.data import DataSet
-from tightknit.core.problem import Problem
+from tightknit.core.problem import Problem, Vector
+from tightknit.runtime.threads import blas_threads
 
 
 @dataclass(frozen=True)
@@ -39,3 +44,29 @@ class TrainingLoss:
             return None
         counts = self.data.targets.astype(np.float64)
         return np.asarray(np.sum(xlogy(counts, counts) - counts, axis=1) * self.data.row_weights)
+
+
+def fit_lbfgs(mlp: Any, objective: TrainingLoss, theta: Vector) -> Vector:
+    """Sets `loss_` and `n_iter_`, and returns the new weights."""
+    problem, offsets = objective.problem, objective.row_offsets
+    offset = 0.0 if offsets is None else offsets.sum()
+
+    def value_and_gradient(point: Vector) -> tuple[float, Vector]:
+        total, gradient = problem.backend.loss_sum_and_gradient(point, problem.data)
+        mean = (objective.shown_scale * total + offset) / problem.data.total_weight
+        slope = problem.row_scale * gradient + problem.penalties * point
+        return mean + problem.penalty(point), slope
+
+    options = {"maxfun": mlp.max_fun, "maxiter": mlp.max_iter, "gtol": mlp.tol}
+    start = theta.astype(np.float64)
+    with blas_threads(1):  # idle BLAS threads would spin on the cores that the engine needs
+        result = minimize(value_and_gradient, start, method="L-BFGS-B", jac=True, options=options)
+    mlp.loss_, mlp.n_iter_ = result.fun, min(result.nit, mlp.max_iter)
+    if result.status != 0:
+        warnings.warn(
+            f"lbfgs failed to converge after {mlp.n_iter_} iteration(s) (status={result.status}):\n"
+            f"{result.message}\nRaise max_iter or max_fun, or scale the data.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+    return result.x

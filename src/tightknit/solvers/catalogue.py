@@ -1,18 +1,20 @@
 """From a solver's name and options to the solver, refusing any option that it would ignore."""
 
+from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from tightknit.core.schedules import SCHEDULES
 from tightknit.core.updates import RULES
 from tightknit.runtime.checks import check_choice, check_count, check_number
-from tightknit.runtime.diagnostics import InputError, Option, suggestion
+from tightknit.runtime.diagnostics import InputError, option, suggestion
 from tightknit.solvers.descent import Descent
+from tightknit.solvers.driver import Solver
 from tightknit.solvers.lbfgs import Lbfgs
 from tightknit.solvers.marquardt import Marquardt
 from tightknit.solvers.minibatch import MiniBatch
 from tightknit.solvers.newton import Newton
-from tightknit.solvers.solver import Solver
 
 _STEP_OPTIONS = ("learning_rate", "schedule", "weight_decay")
 OPTIONS: dict[str, tuple[str, ...]] = {
@@ -26,47 +28,41 @@ OPTIONS: dict[str, tuple[str, ...]] = {
     "lm": ("damping", "tolerance"),
 }
 _BATCH_SIZE = 256
+# The update rules check their own options.
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "schedule": partial(check_choice, choices=SCHEDULES),
+    "dropout": partial(check_number, zero=True, below=1),
+    "sample_fraction": lambda key, value: 1.0 if value == 1 else check_number(key, value, below=1),
+    **dict.fromkeys(("batch_size", "memory"), check_count),
+    **dict.fromkeys(("learning_rate", "damping"), check_number),
+    **dict.fromkeys(("weight_decay", "tolerance"), partial(check_number, zero=True)),
+}
 
 
 def check_options(name: Any, options: dict[str, Any]) -> dict[str, Any]:
     """The options that are set, checked."""
-    accepted = OPTIONS[check_choice("solver", name, OPTIONS)]
-    checked = {option: value for option, value in options.items() if value is not None}
-    for option, value in checked.items():
-        if option == "schedule":
-            check_choice(option, value, SCHEDULES)
-        elif option in ("batch_size", "memory"):
-            checked[option] = check_count(option, value)
-        elif option in ("learning_rate", "damping"):
-            checked[option] = check_number(option, value)
-        elif option == "sample_fraction":
-            checked[option] = 1.0 if value == 1 else check_number(option, value, below=1)
-        elif option == "dropout":
-            checked[option] = check_number(option, value, zero=True, below=1)
-        elif option in ("weight_decay", "tolerance"):
-            checked[option] = check_number(option, value, zero=True)
-    # Asking for none of something is no request that a solver could fail to meet.
-    for option in ("dropout", "weight_decay"):
-        if option not in accepted and checked.get(option) == 0:
-            del checked[option]
-    for option in [option for option in checked if option not in accepted]:
-        takers = [other for other, theirs in OPTIONS.items() if option in theirs]
-        taker = "adam" if "adam" in takers else next(iter(takers), None)
-        remedy = [" Use ", Option("solver", taker), ", or leave it unset."] if taker else []
-        refusal = Option("solver", name), " takes no ", Option(option), "."
-        raise InputError(*refusal, *remedy or [suggestion(option, accepted)])
+    accepted, checked = OPTIONS[check_choice("solver", name, OPTIONS)], {}
+    for key, given in options.items():
+        value = _CHECKS[key](key, given) if key in _CHECKS and given is not None else given
+        if key in accepted and value is not None:
+            checked[key] = value
+        # Asking for none of something is no request that a solver could fail to meet.
+        elif value is not None and not (key in ("dropout", "weight_decay") and value == 0):
+            taker = next((other for other in ("adam", *OPTIONS) if key in OPTIONS[other]), None)
+            remedy = taker and f" Use {option('solver', taker)}, or leave it unset."
+            refusal = f"{option('solver', name)} takes no {option(key)}."
+            raise InputError(refusal + (remedy or suggestion(key, accepted)))
     return checked
 
 
 def make_solver(name: Any, n_epochs: int, seed: int, options: dict[str, Any]) -> Solver:
     options = check_options(name, options)
     if name == "gd":
-        needs = "Under ", Option("solver", name), ", "
+        under, needs = f"Under {option('solver', name)},", f"needs a {option('learning_rate')}"
         if "learning_rate" not in options and options.get("schedule", "constant") != "constant":
-            raise InputError(*needs, "a schedule needs a ", Option("learning_rate"), ".")
+            raise InputError(f"{under} a schedule {needs}.")
         if "learning_rate" not in options and options.get("weight_decay"):
-            remedy = " needs a ", Option("learning_rate"), "; or use ", Option("C"), "."
-            raise InputError(*needs, Option("weight_decay"), *remedy)
+            raise InputError(f"{under} {option('weight_decay')} {needs}; or use {option('C')}.")
         return Descent(n_epochs=n_epochs, **options)
     if name == "lbfgs":
         return Lbfgs(**options)
@@ -78,9 +74,7 @@ def make_solver(name: Any, n_epochs: int, seed: int, options: dict[str, Any]) ->
     rule = kind(**{f.name: options.pop(f.name) for f in fields(kind) if f.name in options})
     if getattr(rule, "nesterov", False) and not getattr(rule, "momentum", 0):
         raise ValueError("nesterov needs a momentum above 0.")
-    defaults = {
-        "learning_rate": kind.learning_rate,
-        "weight_decay": kind.weight_decay,
-        "batch_size": _BATCH_SIZE,
-    }
-    return MiniBatch(rule, n_epochs=n_epochs, seed=seed, **{**defaults, **options})
+    defaults = {"learning_rate": kind.learning_rate, "weight_decay": kind.weight_decay}
+    return MiniBatch(
+        rule, n_epochs=n_epochs, seed=seed, **{"batch_size": _BATCH_SIZE, **defaults, **options}
+    )

@@ -7,9 +7,8 @@ import numpy as np
 
 from tightknit.core.problem import Problem, Vector
 from tightknit.core.schedules import SCHEDULES, hurried
-from tightknit.solvers.full_batch import FullBatchRun, dot
-from tightknit.solvers.line_search import backtrack
-from tightknit.solvers.solver import Progress
+from tightknit.solvers.driver import Progress
+from tightknit.solvers.full_batch import FullBatchRun, backtrack, dot
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The one loop that runs every solver, and says why it stopped."""
+"""What a solver offers, and the one loop that runs them all and says why it stopped."""
 
 import math
 import time
@@ -6,8 +6,37 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from numpy.typing import NDArray
+
 from tightknit.core.problem import Problem, Vector
-from tightknit.solvers.solver import Run
+
+State = dict[str, NDArray[Any]]
+
+
+class Progress(NamedTuple):
+    value: float | None = None  # of the problem, once an iteration (or an epoch) is complete
+    stop_reason: str | None = None
+
+
+class Run(Protocol):
+    """A solver under way."""
+
+    @property
+    def theta(self) -> Vector: ...
+
+    def step(self, problem: Problem, time_used: float) -> Progress:
+        """A bounded piece of work. `time_used` is the share of any time limit that has gone."""
+
+    def state(self) -> State:
+        """All that is needed to go on between two iterations, as plain arrays."""
+
+    def restore(self, state: State) -> None: ...
+
+
+class Solver(Protocol):
+    """Frozen settings."""
+
+    def start(self, problem: Problem, theta: Vector) -> Run: ...
 
 
 class Iteration(NamedTuple):

@@ -1,12 +1,17 @@
-"""What the solvers that see all rows at each step have in common."""
+"""What the solvers that see all rows at each step share: their state, and line searches."""
 
+import math
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from tightknit.core.problem import Problem, Vector
-from tightknit.solvers.solver import Progress, State
+from tightknit.solvers.driver import Progress, State
+
+_SUFFICIENT_FALL = 1e-4  # the share of the first-order prediction that a step must achieve
+_FLAT_ENOUGH = 0.9  # of the slope at the start
+_MOST_TRIALS = 30
 
 
 def dot(a: Vector, b: Vector) -> float:
@@ -61,3 +66,68 @@ class FullBatchRun:
         for name in self.saved:
             setattr(self, name, state[name].copy() if state[name].ndim else state[name].item())
         self._problem = None  # type: ignore[assignment]
+
+
+class Found(NamedTuple):
+    share: float  # of the step that was proposed
+    value: float
+
+
+def backtrack(
+    problem: Problem, theta: Vector, value: float, gradient: Vector, step: Vector
+) -> Found | None:
+    """Halves the step until the value falls enough. None: no fall shows in this precision."""
+    slope, share = dot(gradient, step), 1.0
+    while share > 1e-20:
+        trial = problem.value(theta + share * step)
+        if trial < value and trial <= value + _SUFFICIENT_FALL * share * slope:
+            return Found(share, trial)
+        share /= 2
+    return None
+
+
+class LinePoint(NamedTuple):
+    share: float
+    value: float
+    slope: float
+    gradient: Vector
+
+
+def strong_wolfe(
+    problem: Problem, theta: Vector, value: float, gradient: Vector, step: Vector
+) -> LinePoint | None:
+    """A point where the value has fallen enough, and the slope has flattened.
+
+    At a kink there may be none, and the lowest point is taken. None: no fall shows at all.
+    """
+    start = low = LinePoint(0.0, value, dot(gradient, step), gradient)
+    other: LinePoint | None = None  # a minimum lies between `low` and this
+    share = 1.0
+    for _ in range(_MOST_TRIALS):
+        new_value, new_gradient = problem.value_and_gradient(theta + share * step)
+        trial = LinePoint(
+            share, new_value, dot(new_gradient, step), new_gradient.astype(np.float64)
+        )
+        has_fallen = trial.value <= value + _SUFFICIENT_FALL * share * start.slope
+        if not (has_fallen and trial.value < low.value and math.isfinite(trial.slope)):
+            other = trial
+        elif abs(trial.slope) <= -_FLAT_ENOUGH * start.slope:
+            return trial
+        else:
+            if trial.slope * (trial.share - low.share) > 0:
+                other = low
+            low = trial
+        share = 4 * share if other is None else _between(low, other)
+    return None if low is start else low
+
+
+def _between(low: LinePoint, other: LinePoint) -> float:
+    """The minimum of the cubic through both, kept away from the ends."""
+    width, rise = other.share - low.share, other.value - low.value
+    first, last = low.slope * width, other.slope * width
+    # With t from 0 to 1, the cubic is low.value + first t + b t^2 + c t^3.
+    b, c = 3 * rise - 2 * first - last, first + last - 2 * rise
+    discriminant = b * b - 3 * c * first
+    divisor = b + math.sqrt(discriminant) if discriminant >= 0 else math.nan
+    t = -first / divisor if divisor > 0 else 0.1
+    return low.share + width * min(max(t, 0.1), 0.9)

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tightknit.core.problem import Problem, Vector
-from tightknit.solvers.full_batch import FullBatchRun, dot
-from tightknit.solvers.line_search import strong_wolfe
-from tightknit.solvers.solver import Progress
+from tightknit.solvers.driver import Progress
+from tightknit.solvers.full_batch import FullBatchRun, dot, strong_wolfe
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from tightknit.core.problem import Problem, Vector
-from tightknit.runtime.diagnostics import InputError, Option
+from tightknit.runtime.diagnostics import InputError, option
+from tightknit.solvers.driver import Progress
 from tightknit.solvers.full_batch import FullBatchRun
-from tightknit.solvers.solver import Progress
 
 MOST_PARAMETERS = 5000  # the matrix and its factor then take 400 MB
 _LEAST_DAMPING, _MOST_DAMPING = 1e-20, 1e10  # times the matrix's largest entry
@@ -26,18 +26,17 @@ class Marquardt:
     tolerance: float = 1e-12
 
     def start(self, problem: Problem, theta: Vector) -> "MarquardtRun":
-        asked = Option("solver", "lm")
         if not (loss := problem.backend.loss).is_least_squares:
-            other = Option("solver", "lbfgs" if loss.piecewise_linear else "newton")
-            advice = ". For ", Option("loss", loss.name), ", use ", other, "."
-            raise InputError(asked, " needs ", Option("loss", "squared"), *advice)
-        if len(theta) > MOST_PARAMETERS:
-            size = (
-                f" takes at most {MOST_PARAMETERS:,} parameters, and the network has "
-                f"{len(theta):,}."
+            other = option("solver", "lbfgs" if loss.piecewise_linear else "newton")
+            raise InputError(
+                f"{option('solver', 'lm')} needs {option('loss', 'squared')}. "
+                f"For {option('loss', loss.name)}, use {other}."
             )
-            remedy = " Use ", Option("solver", "newton"), ", or narrower layers."
-            raise InputError(asked, size, *remedy)
+        if len(theta) > MOST_PARAMETERS:
+            raise InputError(
+                f"{option('solver', 'lm')} takes at most {MOST_PARAMETERS:,} parameters, and the "
+                f"network has {len(theta):,}. Use {option('solver', 'newton')}, or narrower layers."
+            )
         return MarquardtRun(self, problem, theta)
 
 

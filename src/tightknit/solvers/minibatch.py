@@ -12,7 +12,7 @@ from tightknit.core.data import Walk
 from tightknit.core.problem import Problem, Vector
 from tightknit.core.schedules import SCHEDULES, hurried
 from tightknit.core.updates import Rule
-from tightknit.solvers.solver import Progress, State
+from tightknit.solvers.driver import Progress, State
 
 
 @dataclass(frozen=True)

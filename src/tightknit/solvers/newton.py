@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tightknit.core.problem import Problem, Vector
-from tightknit.runtime.diagnostics import InputError, Option
-from tightknit.solvers.full_batch import FullBatchRun, dot
-from tightknit.solvers.line_search import backtrack
-from tightknit.solvers.solver import Progress
+from tightknit.runtime.diagnostics import InputError, option
+from tightknit.solvers.driver import Progress
+from tightknit.solvers.full_batch import FullBatchRun, backtrack, dot
 
 _USUAL_FRACTION, _LEAST_ROWS = 0.05, 256
 _RESIDUAL = 0.1  # of the gradient's norm, at which conjugate gradients stop
@@ -26,9 +25,9 @@ class Newton:
 
     def start(self, problem: Problem, theta: Vector) -> "NewtonRun":
         if (loss := problem.backend.loss).piecewise_linear:
-            lack = " needs curvature, and ", Option("loss", loss.name), " has none. Use "
-            remedy = Option("solver", "lbfgs"), " or 'adam'."
-            raise InputError(Option("solver", "newton"), *lack, *remedy)
+            lack = f"needs curvature, and {option('loss', loss.name)} has none"
+            remedy = f"Use {option('solver', 'lbfgs')} or 'adam'."
+            raise InputError(f"{option('solver', 'newton')} {lack}. {remedy}")
         return NewtonRun(self, problem, theta)
 
 
@@ -62,10 +61,8 @@ class NewtonRun(FullBatchRun):
             return
         slope = dot(self.gradient, step)
         curvature = -slope - dot(step, residual) - self.damping * dot(step, step)  # step' G step
-        fall, foreseen = (
-            self.value - found.value,
-            -found.share * (slope + found.share * curvature / 2),
-        )
+        fall = self.value - found.value
+        foreseen = -found.share * (slope + found.share * curvature / 2)
         if fall >= 0.75 * foreseen:
             self.damping *= 2 / 3
         elif fall < 0.25 * foreseen:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tightknit.core.arrays import Floats
-from tightknit.runtime.diagnostics import Option, warn
+from tightknit.runtime.diagnostics import option, warn
 from tightknit.tables.parsing import Attempt, Parser
 from tightknit.tables.sheet import TEXT, Cells, Sheet, TextColumn, matches
 from tightknit.tables.table import Categories, Column, is_missing
@@ -45,8 +45,8 @@ def guess(parser: Parser, name: str) -> tuple[str, Column]:
             continue
         attempt = parser.attempt(column, kind)
         if _fits(attempt):
-            advice = " If the column holds categories, give ", Option("categorical", name), "."
-            return kind, parser.finish(attempt, *advice)
+            advice = f" If the column holds categories, give {option('categorical', name)}."
+            return kind, parser.finish(attempt, advice)
     categories = parser.categories(column)
     _warn_of_units(column, categories)
     _warn_of_near_twins(column, categories)
@@ -99,9 +99,7 @@ def _fits(attempt: Attempt) -> bool:
     is_scale = attempt.present.sum() <= _FEW and n_stray > 2 * stray.sum()  # 1, 2, 3, "4+"
     is_mixture = stray.sum() > 3 and n_stray > n_parsed / 10  # 17599, "PC 17599"
     if is_scale or is_mixture:
-        warn(
-            f"{column.cite(stray)} among {attempt.kind}s, so the column is taken as text.",
-        )
+        warn(f"{column.cite(stray)} among {attempt.kind}s, so the column is taken as text.")
     return not (is_scale or is_mixture)
 
 
@@ -120,7 +118,7 @@ def _warn_of_units(column: TextColumn, categories: Categories) -> None:
     if len(categories.labels) > 3 and all(map(_QUANTITY.fullmatch, categories.labels)):
         warn(
             f"{column.cite([text in categories.labels[:1] for text in column.texts])}, so the "
-            "column is taken as text. To have it read as numbers, remove the units.",
+            "column is taken as text. To have it read as numbers, remove the units."
         )
 
 
@@ -133,6 +131,6 @@ def _warn_of_near_twins(column: TextColumn, categories: Categories) -> None:
         if twin != label:
             warn(
                 f"{column.cite([text == label for text in column.texts])}, and other rows hold "
-                f"{twin!r}. They are taken as different categories.",
+                f"{twin!r}. They are taken as different categories."
             )
             return

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tightknit.core.arrays import Floats
-from tightknit.runtime.diagnostics import Option, Part
+from tightknit.runtime.diagnostics import option
 from tightknit.tables.text_dates import parse_dates, seconds_of
 from tightknit.tables.text_numbers import parse_numbers
 
@@ -28,9 +28,8 @@ class Notations(NamedTuple):
     doubt: str  # about a text that fits both
 
     @property
-    def question(self) -> tuple[Part, ...]:
-        first, second = (Option(self.option, way) for way in self.ways)
-        return self.doubt, first, " or ", second, "."
+    def question(self) -> str:
+        return self.doubt + " or ".join(option(self.option, way) for way in self.ways) + "."
 
 
 class Conversion(NamedTuple):
@@ -95,28 +94,18 @@ def _number(cell: Any) -> float:
     return cell.total_seconds() if isinstance(cell, dt.timedelta) else float(cell)
 
 
-_ORDERS = Notations(
-    "date_order", ("dmy", "mdy"), "/-", "which may start with the day or the month. Give "
-)
-_MARKS = Notations(
-    "decimal",
-    ("point", "comma"),
-    ".,",
-    "whose mark may separate decimals or thousands. Give the decimal mark: ",
-)
+_ORDER_DOUBT = "which may start with the day or the month. Give "
+_ORDERS = Notations("date_order", ("dmy", "mdy"), "/-", _ORDER_DOUBT)
+_MARK_DOUBT = "whose mark may separate decimals or thousands. Give the decimal mark: "
+_MARKS = Notations("decimal", ("point", "comma"), ".,", _MARK_DOUBT)
+_BOOLEANS, _DATES = (bool, np.bool_), (dt.date, np.datetime64)
+_REALS = Real, Decimal, dt.timedelta, dt.time
 # A cell is of the first kind that lists its type.
 KINDS = {
-    "boolean": Kind(
-        "booleans", Conversion("true or false", _truth, _truths), (bool, np.bool_), "b"
-    ),
-    "date": Kind(
-        "dates", Conversion("a date", _moment, parse_dates, _ORDERS), (dt.date, np.datetime64), "M"
-    ),
+    "boolean": Kind("booleans", Conversion("true or false", _truth, _truths), _BOOLEANS, "b"),
+    "date": Kind("dates", Conversion("a date", _moment, parse_dates, _ORDERS), _DATES, "M"),
     "number": Kind(
-        "numbers",
-        Conversion("a number", _number, parse_numbers, _MARKS),
-        (Real, Decimal, dt.timedelta, dt.time),
-        "iufm",
+        "numbers", Conversion("a number", _number, parse_numbers, _MARKS), _REALS, "iufm"
     ),
     "category": Kind("categories", cell_types=(object,)),
 }

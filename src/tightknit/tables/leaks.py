@@ -3,7 +3,7 @@
 import numpy as np
 
 from tightknit.core.data import is_sparse
-from tightknit.runtime.diagnostics import Option, Part, warn
+from tightknit.runtime.diagnostics import option, warn
 from tightknit.tables.rows import Rows, renumbered
 from tightknit.tables.table import sort_keys
 
@@ -18,9 +18,8 @@ def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
     table, schema = rows.table, rows.table.schema
     if len(schema.kinds) < 2 or is_sparse(table.numbers) or len(table) < 30:
         return
-    sample = np.random.default_rng(0).permutation(len(table))[
-        :_MOST_ROWS
-    ]  # shuffled, to break ties
+    # Shuffled, to break ties.
+    sample = np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]
     columns = [sort_keys(column) for _, column in table.columns()]
     for target, values in zip(rows.y.names[:_MOST_TARGETS], rows.y.values.T, strict=False):
         suspects = np.arange(len(columns))
@@ -40,8 +39,8 @@ def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
                 suspects = suspects[20 * unexplained < least * (by_chance @ by_chance)]
             for i in suspects if chosen is sample else ():
                 name = schema.names[i] if schema.names else int(i)
-                remedy: list[Part] = (
-                    ["give ", Option("drop", name)] if rows.places.source else ["leave it out"]
+                remedy = f"give {option('drop', name)}" if rows.places.source else "leave it out"
+                warn(
+                    f"Column {name!r} alone all but gives {target!r} away. If it will not be known "
+                    f"when you predict, {remedy}."
                 )
-                finding = f"Column {name!r} alone all but gives {target!r} away. "
-                warn(finding, "If it will not be known when you predict, ", *remedy, ".")

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.runtime.diagnostics import InputError, Option, Part, warn
+from tightknit.runtime.diagnostics import InputError, option, warn
 from tightknit.tables.kinds import KINDS, Conversion, Notations, as_floats, label_of
 from tightknit.tables.sheet import TEXT, Sheet, TextColumn, matches
 from tightknit.tables.table import Categories, Column
@@ -21,7 +21,7 @@ from tightknit.tables.text_numbers import MISSING, NO_VALUE, parse_numbers
 _PLAIN = "-+.0123456789eE"
 _FRACTION = r"\.(\d{0,2}(\D|$)|\d{4})|(^|\D)0\."  # a point that cannot mark thousands
 _SAMPLE = 20  # texts on which a notation is tried before the whole column is
-_REMEDY = "Correct it, or give it to ", Option("missing", ...)
+_REMEDY = f"Correct it, or give it to {option('missing', ...)}"
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Parser:
         numbers[np.isin(stored, marks.astype(np.result_type(stored, np.float32)))] = np.nan
         if np.isinf(numbers).any():
             cell = self.sheet.column(name).cite_row(int(np.isinf(numbers).argmax()))
-            raise InputError(f"{cell}, which is infinite. ", *_REMEDY, ".")
+            raise InputError(f"{cell}, which is infinite. {_REMEDY}.")
         return numbers
 
     def categories(self, column: TextColumn) -> Categories:
@@ -126,15 +126,15 @@ class Parser:
             column, kind, present, spread(values), way, None if rival is None else spread(rival)
         )
 
-    def finish(self, attempt: Attempt, *advice: Part) -> Floats:
+    def finish(self, attempt: Attempt, advice: str = "") -> Floats:
         """Each row's value. `advice` ends the message about a text that does not parse."""
         column, kind, values = attempt.column, attempt.kind, attempt.values
         if count := column.count(attempt.stray):
             finding = f"{column.cite(attempt.stray)}, which is not {_conversion(kind).noun}"
             finding += f" (the first of {count} such cells)" * (count > 1)
-            raise InputError(f"{finding}. ", *_REMEDY, " if it stands for no value.", *advice)
+            raise InputError(f"{finding}. {_REMEDY} if it stands for no value.{advice}")
         if np.isinf(values).any():
-            raise InputError(f"{column.cite(np.isinf(values))}, which is infinite. ", *_REMEDY, ".")
+            raise InputError(f"{column.cite(np.isinf(values))}, which is infinite. {_REMEDY}.")
         way = attempt.way
         if attempt.rival is not None:
             way = self._settle(attempt)
@@ -147,10 +147,8 @@ class Parser:
         if self.earlier.setdefault(name, way) != way:
             raise InputError(
                 f"{self.sheet.source}: the {kind}s in column {name!r} were read as "
-                f"{self.earlier[name]!r}, but those from {self.sheet.places.describe(0)} on "
-                f"fit {way!r}. Give ",
-                Option(_notations(kind).option, ...),
-                ".",
+                f"{self.earlier[name]!r}, but those from {self.sheet.places.describe(0)} on fit "
+                f"{way!r}. Give {option(_notations(kind).option, ...)}."
             )
         if self.followed.setdefault(kind, way) != way:
             warn(
@@ -180,7 +178,7 @@ class Parser:
         if only_points and self.sheet.delimiter != ";":
             return "point"
         differing = attempt.present & (attempt.values != attempt.rival)
-        raise InputError(f"{column.cite(differing)}, ", *_notations(kind).question)
+        raise InputError(f"{column.cite(differing)}, {_notations(kind).question}")
 
 
 def _conversion(kind: str) -> Conversion:

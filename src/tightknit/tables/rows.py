@@ -52,11 +52,11 @@ class Places:
         try:
             yield
         except CellError as error:
-            cell, place, *reason = error.args
+            cell, place, reason = error.args
             if self.source:
                 cell, place = f"{self.source}, {self.describe(error.row)}: {cell}", ""
             place = place.replace(f"row {error.row}", self.describe(error.row))
-            raise InputError(cell, place, *reason) from None
+            raise InputError(cell, place, reason) from None
 
 
 class UnsampledRows(NamedTuple):
@@ -124,9 +124,8 @@ class Rows:
         """Applies a change to these rows and, as they are read, to the unsampled ones."""
         if not (unsampled := self.unsampled):
             return change(self)
-        later = unsampled._replace(
-            pieces=lambda extra: filter(len, map(change, unsampled.pieces(extra)))
-        )
+        read = unsampled.pieces
+        later = unsampled._replace(pieces=lambda extra: filter(len, map(change, read(extra))))
         return replace(change(self), unsampled=later)
 
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from tightknit.core.data import stacked
-from tightknit.runtime.diagnostics import InputError, Option, Part, listing, suggestion
+from tightknit.runtime.diagnostics import InputError, listing, option, suggestion
 from tightknit.tables.kinds import label_of
 from tightknit.tables.rows import Places
 
@@ -84,9 +84,8 @@ def _spelled(cell: Any) -> Any:
 
 def matches(cells: Cells, pattern: str) -> bool:
     """Whether the regular expression is found in any text. The first few usually settle it."""
-    return any(
-        pc.any(pc.match_substring_regex(part, pattern)).as_py() for part in (cells[:100], cells)
-    )
+    parts = cells[:100], cells
+    return any(pc.any(pc.match_substring_regex(part, pattern)).as_py() for part in parts)
 
 
 @dataclass(frozen=True)
@@ -182,15 +181,11 @@ class Sheet:
     def column(self, name: str) -> TextColumn:
         if (numbers := self.numbers(name)) is not None:
             values, codes = np.unique(numbers, return_inverse=True)
-            texts = [
-                label_of(value) if np.isfinite(value) else text_of(float(value)) for value in values
-            ]
+            texts = [label_of(x) if np.isfinite(x) else text_of(float(x)) for x in values]
             return TextColumn(name, codes, texts, self.places)
         encoded = self.columns[name].dictionary_encode(null_encoding="encode")
-        distinct = encoded.dictionary.to_pylist()
-        texts = [
-            c.strip() if type(c) is str and c.isascii() else tidy(text_of(c)) for c in distinct
-        ]
+        cells = encoded.dictionary.to_pylist()
+        texts = [c.strip() if type(c) is str and c.isascii() else tidy(text_of(c)) for c in cells]
         return TextColumn(name, encoded.indices.to_numpy(), texts, self.places)
 
     def lookup(self, name: str) -> str | None:
@@ -206,17 +201,13 @@ class Sheet:
             return found
         if name.isdecimal() and 1 <= int(name) <= len(self.columns):
             return self.names[int(name) - 1]
-        advice: list[Part] = [
-            suggestion(name, self.names) or f" Its columns are {listing(self.names)}."
-        ]
+        advice = suggestion(name, self.names) or f" Its columns are {listing(self.names)}."
         if not self.has_header:
-            by_position = (
-                f" It seems to have no header: give a position from 1 to {len(self.columns)}"
-            )
-            advice = [by_position, ", or the line of the names with ", Option("header", ...), "."]
+            advice = f" It seems to have no header: give a position from 1 to {len(self.columns)}"
+            advice += f", or the line of the names with {option('header', ...)}."
         if self.delimiter and len(self.columns) == 1:
-            advice += " If its lines hold several cells, give ", Option("delimiter", ...), "."
-        raise InputError(f"{self.source} has no column {name!r}.", *advice)
+            advice += f" If its lines hold several cells, give {option('delimiter', ...)}."
+        raise InputError(f"{self.source} has no column {name!r}.{advice}")
 
     def check_alike(self, other: "Sheet") -> None:
         for one, another in ((self, other), (other, self)):

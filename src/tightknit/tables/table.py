@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.data import stacked
-from tightknit.runtime.records import stored
+from tightknit.runtime.stored_names import stored
 from tightknit.tables.kinds import KINDS
 
 
@@ -35,9 +35,8 @@ class Categories:
         """Labels that none of those rows holds are dropped."""
         codes = self.codes[rows]
         counts = np.bincount(codes + 1, minlength=len(self.labels) + 1)[1:]
-        return self.of(
-            codes, [label if n else None for label, n in zip(self.labels, counts, strict=True)]
-        )
+        held = [label if n else None for label, n in zip(self.labels, counts, strict=True)]
+        return self.of(codes, held)
 
     @classmethod
     def concatenated(cls, pieces: Sequence["Categories"]) -> "Categories":
@@ -125,10 +124,8 @@ class Table:
     def columns(self) -> list[tuple[str, Column]]:
         """Each column's kind and values, as views."""
         numbers, categories = iter(self.numbers.T), iter(self.categories)
-        return [
-            (k, next(numbers) if KINDS[k].conversion else next(categories))
-            for k in self.schema.kinds
-        ]
+        stores = [numbers if KINDS[kind].conversion else categories for kind in self.schema.kinds]
+        return list(zip(self.schema.kinds, map(next, stores), strict=True))
 
     @cached_property
     def categories_at(self) -> dict[int, Categories]:

@@ -7,7 +7,7 @@ from tightknit.core.architecture import Architecture
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss
-from tightknit.runtime.diagnostics import Option, warn
+from tightknit.runtime.diagnostics import option, warn
 
 _MOST_CELLS = 200_000
 _LEAST_SURPRISES = 5
@@ -32,11 +32,8 @@ class Baseline:
         if not (self._is_beaten(scores[::stride], targets, weights) or self._is_too_scant(targets)):
             warn(
                 "The model is no better than a constant prediction. The columns may say nothing "
-                "about the target, the rows may be too few, or ",
-                Option("learning_rate"),
-                " and ",
-                Option("epochs"),
-                " may not suit the table.",
+                f"about the target, the rows may be too few, or {option('learning_rate')} and "
+                f"{option('epochs')} may not suit the table."
             )
 
     def _is_beaten(self, scores: Floats, targets: Floats, weights: Floats) -> bool:

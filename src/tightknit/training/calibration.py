@@ -4,6 +4,7 @@ It makes probabilities and quantiles honest. It also blends in a linear model, w
 rows are few or columns are mostly noise.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -57,20 +58,15 @@ def _quantile_shifts(loss: Loss, held_out: Evaluation) -> Floats:
     """Each output moves until its share of the held-out rows lie below it."""
     residuals, weights = held_out.data.targets - held_out.scores, held_out.data.row_weights
     levels = loss.per_output(residuals.shape[1])
-    return np.array(
-        [
-            np.quantile(column, level, weights=weights, method="inverted_cdf")
-            for column, level in zip(residuals.T, levels, strict=True)
-        ]
-    )
+    quantile = partial(np.quantile, weights=weights, method="inverted_cdf")
+    return np.array(list(map(quantile, residuals.T, levels)))
 
 
 def _linear_model(training: TrainingSet, held_out: Evaluation) -> _Linear | None:
     """Ridge regression on the direct features, at the strength that the folds favour."""
     n_direct, n_outputs = held_out.model.encoder.n_direct, training.n_outputs
-    if is_sparse(training.data.features) or not is_affordable(
-        len(training.data), n_direct, n_outputs
-    ):
+    data = training.data
+    if is_sparse(data.features) or not is_affordable(len(data), n_direct, n_outputs):
         return None
     outputs = np.arange(n_outputs)
     X, Y = training.data.features[:, :n_direct], training.real_targets(training.data, outputs)
@@ -125,15 +121,10 @@ def _least_log_loss(
     charges[0] = _freedom(held_out) * min(1, unexplained) / 2 if linear else 0
 
     def objective(p: Floats) -> tuple[float, Floats]:
-        terms, derivatives = training.baseline.head.losses(
-            p[0] * network + p[1] * other + p[2:] + constant, targets
-        )
+        scores = p[0] * network + p[1] * other + p[2:] + constant
+        terms, derivatives = training.baseline.head.losses(scores, targets)
         derivatives *= weights[:, None]
-        gradient = [
-            np.vdot(derivatives, network),
-            np.vdot(derivatives, other),
-            *derivatives.sum(axis=0),
-        ]
+        gradient = [*(np.vdot(derivatives, x) for x in (network, other)), *derivatives.sum(axis=0)]
         pull = prior * (p - start)
         value = np.sum(weights @ terms) + pull @ (p - start) / 2 + charges @ p
         return value, gradient + pull + charges

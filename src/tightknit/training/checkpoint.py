@@ -1,33 +1,98 @@
 """A fit's whole state in a file, from which the same fit goes on to the same bits."""
 
+import hashlib
 import math
 import sys
 import threading
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from tightknit.core.data import is_sparse
 from tightknit.model import storage
 from tightknit.model.model import check_architecture
 from tightknit.model.recipe import Recipe
 from tightknit.runtime.atomic_files import check_folder, remove_drafts, replacing
-from tightknit.runtime.diagnostics import InputError
+from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.ranks import Ranks
 from tightknit.runtime.signals import catching_signals, uninterrupted
 from tightknit.solvers.driver import Deadline
 from tightknit.tables.rows import Rows
-from tightknit.training.fingerprint import Digests, Fingerprint, differences
 from tightknit.training.member import MemberRun, Snapshot
 from tightknit.training.planning import Plan
 from tightknit.training.presets import Profile, choose_recipe
 from tightknit.training.training_set import RunOptions
 
+# The parts "data" and "settings", each a dictionary of facts.
+Fingerprint = dict[str, dict[str, Any]]
+
+# How a message names each fact that is not a setting.
+_WORDS = {
+    "n_rows": "the number of rows",
+    "columns": "the columns",
+    "targets": "the targets",
+    "n_ranks": "the number of ranks",
+    "feature_values": "the features' values",
+    "target_values": "the targets' values",
+    "weights": "the rows' weights",
+    "groups": "the groups",
+    "validation": "the validation rows",
+    "seed": f"the seed drawn from {option('random_state')}",
+}
+_CELLS_AT_A_TIME = 1 << 20
 # Between writes: a tenth of the run so far, within these seconds, but never so little that
 # writing takes over a twentieth of the time.
 _SHORTEST_WAIT, _LONGEST_WAIT, _TIMES_A_WRITE = 0.5, 60.0, 20
+
+
+class Digests:
+    """Of rows as they were given, since their encoding may vary with the CPU in its last bit."""
+
+    def __init__(self) -> None:
+        self._hashes: dict[str, Any] = defaultdict(hashlib.sha256)
+
+    def add(self, rows: Rows, name: str | None = None) -> None:
+        numbers: Any = rows.table.numbers
+        features = [numbers]
+        if is_sparse(numbers):
+            features = [numbers.data, numbers.indices, numbers.indptr]
+        for column in rows.table.categories:
+            features += [column.codes, np.array(column.labels, object)]
+        parts: dict[str, Any] = {"feature_values": features, "target_values": [rows.y.values]}
+        parts |= {"weights": [rows.weights], "groups": [rows.groups]}
+        for part, arrays in parts.items():
+            for array in (array for array in arrays if array is not None):
+                for piece in np.array_split(array, 1 + array.size // _CELLS_AT_A_TIME):
+                    is_text = piece.dtype == object
+                    data = ascii(piece.tolist()).encode() if is_text else piece.tobytes()
+                    self._hashes[name or part].update(data)
+
+    def of_all(self, ranks: Ranks) -> dict[str, str]:
+        local = {name: digest.digest() for name, digest in self._hashes.items()}
+        gathered = ranks.gathered(local)
+        return {
+            name: hashlib.sha256(b"".join(theirs[name] for theirs in gathered)).hexdigest()
+            for name in local
+        }
+
+
+def differences(there: Fingerprint, here: Fingerprint) -> str:
+    """Those in the data, if there are any, since they would change the preset's choices too."""
+    for part in ("data", "settings"):
+        found = []
+        for name in here[part] | there[part]:
+            if (old := there[part].get(name)) != (new := here[part].get(name)):
+                values = f" ({old!r} there, {new!r} here)"
+                found.append(_WORDS.get(name, option(name)) + values * (len(values) < 70))
+        if found:
+            return ", and in ".join(found)
+    return ""
 
 
 class Checkpoint:
@@ -55,22 +120,17 @@ class Checkpoint:
     def begin(self, rows: Rows, validation: Rows | None, options: RunOptions) -> Plan | None:
         """The stored plan, unless these rows or settings already show that it is another run's."""
         schema, budget = rows.table.schema, rows.unsampled and rows.unsampled.budget
-        data = {
-            "n_rows": self._n_rows,
-            "columns": schema.names or len(schema.kinds),
-            "targets": rows.y.names,
-            "n_ranks": self._ranks.size,
-            "max_memory": budget and int(budget.limit),
-        }
+        data: dict[str, Any] = {"n_rows": self._n_rows}
+        data["columns"] = schema.names or len(schema.kinds)
+        data |= {"targets": rows.y.names, "n_ranks": self._ranks.size}
+        data["max_memory"] = budget and int(budget.limit)
         limit = options.time_limit if options.time_limit < math.inf else None
         settings = self._recipe.settings | {"time_limit": limit, "seed": options.seed}
         self.digests.add(rows)
         if validation is not None:
             self.digests.add(validation, "validation")
-        self._start: Fingerprint = {
-            "data": data | self.digests.of_all(self._ranks),
-            "settings": settings,
-        }
+        data |= self.digests.of_all(self._ranks)
+        self._start: Fingerprint = {"data": data, "settings": settings}
         is_same = "plan" in self._state and not differences(self._state["start"], self._start)
         return self._state["plan"] if is_same else None
 
@@ -81,17 +141,9 @@ class Checkpoint:
         if self._state:
             self._resume(members, run, deadline)
         else:
-            self._state = {
-                "run": run,
-                "seed": run["settings"]["seed"],
-                "members": [None] * len(members),
-            }
-        self._state |= {
-            "asked": self._asked,
-            "recipe": self._recipe,
-            "plan": plan,
-            "start": self._start,
-        }
+            self._state = {"run": run, "seed": run["settings"]["seed"]}
+            self._state["members"] = [None] * len(members)
+        self._state.update(asked=self._asked, recipe=self._recipe, plan=plan, start=self._start)
         self._deadline, self._began = deadline, time.monotonic()
         for member in members:
             member.keep = self._record if self._is_writer else None
@@ -123,9 +175,8 @@ class Checkpoint:
     def _resume(self, members: list[MemberRun], run: Fingerprint, deadline: Deadline) -> None:
         if found := differences(self._state["run"], run):
             raise InputError(
-                f"The checkpoint {self._path} is from a run that differs in ",
-                *found,
-                ". To start again, delete it or give another path.",
+                f"The checkpoint {self._path} is from a run that differs in {found}. To start "
+                "again, delete it or give another path."
             )
         for member, snapshot in zip(members, self._state["members"], strict=True):
             if snapshot:

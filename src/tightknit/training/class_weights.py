@@ -7,47 +7,40 @@ import numpy as np
 
 from tightknit.model.tasks import Classification
 from tightknit.runtime.checks import check_number, refuse_setting
-from tightknit.runtime.diagnostics import (
-    InputError,
-    Option,
-)
+from tightknit.runtime.diagnostics import InputError, option
 from tightknit.tables.rows import Rows
 
-_OPTION = Option("class_weight")
+_OPTION = option("class_weight")
 
 
 def weighted_by_class(rows: Rows, class_weight: Any, task: Classification | None) -> Rows:
     if class_weight is None or task is None:
         return rows
     if task.multilabel:
-        raise InputError(
-            _OPTION, " needs one label a row. Use ", Option("sample_weight"), " instead."
-        )
+        raise InputError(f"{_OPTION} needs one label a row. Use {option('sample_weight')} instead.")
 
     def class_totals(piece: Rows) -> Any:
         return np.bincount(task.indices(piece.y.values), piece.weights, len(task.classes))
 
     def weighted(piece: Rows) -> Rows:
-        weights = factors[task.indices(piece.y.values)] * (
-            1.0 if piece.weights is None else piece.weights
-        )
+        given = 1.0 if piece.weights is None else piece.weights
+        weights = factors[task.indices(piece.y.values)] * given
         return replace(piece, weights=weights).without_absent()
 
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = class_totals(rows)
         if rows.unsampled:
-            totals = totals + sum(
-                rows.ranks.gathered(sum(map(class_totals, rows.unsampled.pieces(0))))
-            )
+            local = sum(map(class_totals, rows.unsampled.pieces(0)))
+            totals = totals + sum(rows.ranks.gathered(local))
         factors = totals.sum() / (len(totals) * np.where(totals > 0, totals, 1))
     elif isinstance(class_weight, dict):
         classes = task.classes.tolist()
         for label in class_weight.keys() - set(classes):
-            raise InputError(_OPTION, f" names {label!r}, but the classes are {classes}.")
+            raise InputError(f"{_OPTION} names {label!r}, but the classes are {classes}.")
         given = [class_weight.get(label, 1) for label in classes]
         factors = np.array([check_number("each class_weight", w, zero=True) for w in given])
     else:
         refuse_setting("class_weight", "be 'balanced' or a dict", class_weight)
     if not len(rows := rows.changed(weighted)):
-        raise InputError(_OPTION, " gives every row the weight zero.")
+        raise InputError(f"{_OPTION} gives every row the weight zero.")
     return rows

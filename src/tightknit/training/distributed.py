@@ -24,12 +24,9 @@ def common_table(X: Any, ranks: Ranks) -> Table:
     if is_sparse(table.numbers):
         return table
     shown = [None if is_missing(column).all() else kind for kind, column in table.columns()]
-    kinds = tuple(
-        _common_kind(set(filter(None, seen)) or {usual}, schema.describe(column))
-        for column, (usual, *seen) in enumerate(
-            zip(ranks.agreed(schema.kinds), *ranks.gathered(shown), strict=True)
-        )
-    )
+    seen = zip(ranks.agreed(schema.kinds), *ranks.gathered(shown), strict=True)
+    found = [set(filter(None, others)) or {usual} for usual, *others in seen]
+    kinds = tuple(_common_kind(kinds, schema.describe(i)) for i, kinds in enumerate(found))
     return table if kinds == schema.kinds else as_table(X, replace(schema, kinds=kinds))
 
 
@@ -44,13 +41,8 @@ def _common_kind(kinds: set[Any], column: str) -> str:
 def pooled(rows: Rows, ranks: Ranks, has_classes: bool) -> Rows:
     """The sample, which has every class. This rank's other rows are its unsampled ones."""
     values = rows.y.values
-    ranks.require_same(
-        {
-            "the targets' names": rows.y.names,
-            "whether y is text": values.dtype.kind in "OSUT",
-            "whether rows have weights": rows.weights is not None,
-        }
-    )
+    form = {"the targets' names": rows.y.names, "whether y is text": values.dtype.kind in "OSUT"}
+    ranks.require_same(form | {"whether rows have weights": rows.weights is not None})
     if rows.groups is not None:
         raise ValueError("groups cannot span ranks. Give the groups to hold out as X_val.")
     n_rows, row_bytes = len(values), 8 * _values_a_row(rows.table)

@@ -6,14 +6,27 @@ from joblib.parallel import get_active_backend
 from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.driver import Deadline
 from tightknit.training.member import MemberRun, Snapshot
+from tightknit.training.progress import showing_progress
 from tightknit.training.training_set import TrainingSet
 
 
 def train_members(
-    members: list[MemberRun], training: TrainingSet, deadline: Deadline, n_threads: int
+    members: list[MemberRun], training: TrainingSet, deadline: Deadline
 ) -> list[MemberRun]:
-    """Returns those that there was time for. Threads suffice, since the engine frees the GIL."""
-    abreast = 1 if training.unsampled or training.device != "cpu" else min(n_threads, len(members))
+    """Returns those that there was time for."""
+    options, n_members = training.options, len(members)
+    shown = showing_progress(options.verbose, n_members, training.recipe.epochs, deadline)
+    with blas_threads(max(1, options.n_threads // n_members)), shown as progress:
+        for member in members:
+            member.progress = progress
+        _share_out(members, training, deadline)
+    return [member for member in members if member.is_finished]
+
+
+def _share_out(members: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
+    """Threads suffice, since the engine frees the GIL."""
+    n_threads, is_on_cpu = training.options.n_threads, training.options.device == "cpu"
+    abreast = min(n_threads, len(members)) if is_on_cpu and not training.unsampled else 1
     # The threads that a member gets depend on its place alone, so that results repeat anywhere.
     last_round = len(members) % abreast
     shares = [n_threads // abreast] * (len(members) - last_round)
@@ -21,7 +34,7 @@ def train_members(
     waiting = [member for member in members if not member.is_finished]
     backend, _ = get_active_backend(prefer="threads")
     if not (training.unsampled or getattr(backend, "supports_sharedmem", False)):
-        _train_elsewhere(waiting, training, deadline, shares, max(1, n_threads // len(members)))
+        _train_elsewhere(waiting, training, deadline, shares)
     elif abreast == 1:
         for member in waiting:
             _train(member, training, deadline, n_threads, member.number)
@@ -34,7 +47,6 @@ def train_members(
         except BaseException:
             deadline.cancelled = True  # joblib cannot stop a thread
             raise
-    return [member for member in members if member.is_finished]
 
 
 def _train(
@@ -47,20 +59,14 @@ def _train(
 
 
 def _train_elsewhere(
-    members: list[MemberRun],
-    training: TrainingSet,
-    deadline: Deadline,
-    shares: list[int],
-    n_blas: int,
+    members: list[MemberRun], training: TrainingSet, deadline: Deadline, shares: list[int]
 ) -> None:
     """On the workers of the joblib back end that the user chose, such as Dask's."""
     backend, n_jobs = get_active_backend()
     n_workers = effective_n_jobs(n_jobs or -1)
     tasks = (
-        delayed(_trained_copy)(
-            member.travelling(), training, deadline, shares[member.number], n_blas, i // n_workers
-        )
-        for i, member in enumerate(members)
+        delayed(_trained_copy)(m.travelling(), training, deadline, shares[m.number], i // n_workers)
+        for i, m in enumerate(members)
     )
     by_number = {member.number: member for member in members}
     form = "generator_unordered" if backend.supports_return_generator else "list"
@@ -76,13 +82,8 @@ def _train_elsewhere(
 
 
 def _trained_copy(
-    member: MemberRun,
-    training: TrainingSet,
-    deadline: Deadline,
-    n_threads: int,
-    n_blas: int,
-    rounds: int,
+    member: MemberRun, training: TrainingSet, deadline: Deadline, n_threads: int, rounds: int
 ) -> tuple[int, Snapshot | None]:
-    with blas_threads(n_blas):
+    with blas_threads(max(1, training.options.n_threads // training.recipe.n_members)):
         _train(member, training, deadline, n_threads, rounds)
     return member.number, member.snapshot() if member.is_finished else None

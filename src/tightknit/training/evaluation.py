@@ -40,21 +40,14 @@ class Evaluation:
     @classmethod
     def on_rows(cls, model: Model, rows: Rows, hardware: Hardware) -> "Evaluation":
         data = encoded(rows, model.recipe, model.encoder, model.task)
-        fold = Fold(
-            np.arange(len(data)), np.zeros(0, bool), partial(model.mean_scores, hardware=hardware)
-        )
+        predict = partial(model.mean_scores, hardware=hardware)
+        fold = Fold(np.arange(len(data)), np.zeros(0, bool), predict)
         return cls(model, model.read_out(fold.predict(data.features), data.features), data, [fold])
 
     @classmethod
-    def on_held_out(
-        cls,
-        model: Model,
-        masks: list[NDArray[np.bool_] | None],
-        training: TrainingSet,
-        hardware: Hardware,
-    ) -> "Evaluation":
+    def on_held_out(cls, model: Model, masks: list[Any], training: TrainingSet) -> "Evaluation":
         """Each row is scored once, by the first member that held it out."""
-        data = training.validation or training.data
+        data, hardware = training.validation or training.data, training.options.hardware
         most_rows = min(_MOST_ROWS, _MOST_SCORES // model.n_outputs)
         most_rows = min(most_rows, max(1000, int(_MOST_CELLS / data.values_a_row)))
         unused = np.random.default_rng(0).permutation(len(data)) < most_rows
@@ -63,17 +56,12 @@ class Evaluation:
             if held_out is not None and len(rows := np.flatnonzero(held_out & unused)):
                 unused[rows] = False
                 folds.append(Fold(rows, ~held_out, predict))
-        is_unseen, everyone = (
-            bool(folds or training.validation),
-            partial(model.mean_scores, hardware=hardware),
-        )
+        is_unseen = bool(folds or training.validation)
+        everyone = partial(model.mean_scores, hardware=hardware)
         folds = folds or [Fold(np.flatnonzero(unused), np.ones(len(training.data), bool), everyone)]
-        scores = np.vstack(
-            [fold.predict(data.features[fold.rows]) for fold in folds], dtype=np.float64
-        )
-        return cls(
-            model, scores, data.take(np.hstack([fold.rows for fold in folds])), folds, is_unseen
-        )
+        scores = np.vstack([f.predict(data.features[f.rows]) for f in folds], dtype=np.float64)
+        scored = data.take(np.hstack([fold.rows for fold in folds]))
+        return cls(model, scores, scored, folds, is_unseen)
 
     @cached_property
     def truth(self) -> NDArray[Any]:
@@ -100,9 +88,8 @@ class Evaluation:
         def error(inputs: NDArray[Any]) -> tuple[str, float]:
             pieces = zip(folds, np.split(inputs, edges), strict=True)
             scores = np.vstack([fold.predict(x) for fold, x in pieces if len(x)], dtype=np.float64)
-            return main_error(
-                model, metrics(model, model.read_out(scores, inputs), self.truth[rows])
-            )
+            results = metrics(model, model.read_out(scores, inputs), self.truth[rows])
+            return main_error(model, results)
 
         (name, base), rises = error(sample), []
         for column in range(n_columns):

@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
-Indices = NDArray[np.intp]
+Indices = NDArray[np.intp] | None
 
 
 def held_out_masks(
     n_rows: int,
     fraction: float,
-    generator: np.random.Generator,
-    classes: Indices | None = None,
-    groups: Indices | None = None,
+    generator: Generator,
+    classes: Indices = None,
+    groups: Indices = None,
 ) -> Iterator[NDArray[np.bool_]]:
     """An endless run of masks. They are disjoint folds until the rows run out, and then new ones.
 
@@ -32,11 +33,7 @@ def held_out_masks(
 
 
 def _places(
-    n_rows: int,
-    fraction: float,
-    generator: np.random.Generator,
-    classes: Indices | None,
-    groups: Indices | None,
+    n_rows: int, fraction: float, generator: Generator, classes: Indices, groups: Indices
 ) -> NDArray[np.float64]:
     """A number in [0, 1) for each row. A fold is a stretch of that interval."""
     if groups is not None:

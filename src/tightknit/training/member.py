@@ -1,32 +1,27 @@
-"""Training one network."""
+"""Training one network: where its parameters start, how fast each learns, and its run."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import zip_longest
+from itertools import starmap, zip_longest
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tightknit.backends.choice import make_backend
-from tightknit.core.architecture import Architecture
+from tightknit.core.architecture import Architecture, Key, Role
 from tightknit.core.array_checks import is_finite
 from tightknit.core.arrays import Floats
+from tightknit.core.backend import Factors
 from tightknit.core.data import DataSet, Subset, is_sparse
 from tightknit.core.problem import Problem, Vector
 from tightknit.core.schedules import resting_points
+from tightknit.model.model import Member
 from tightknit.model.recipe import Recipe
-from tightknit.runtime.diagnostics import (
-    InputError,
-    Option,
-    Part,
-)
+from tightknit.runtime.diagnostics import InputError, option
 from tightknit.solvers.catalogue import make_solver
-from tightknit.solvers.driver import Deadline, Driver, Iteration
+from tightknit.solvers.driver import Deadline, Driver, Iteration, Run, Solver, State
 from tightknit.solvers.minibatch import MiniBatch
-from tightknit.solvers.solver import Run, Solver, State
-from tightknit.training.parametrization import BETAS, initial_theta, step_factors
 from tightknit.training.progress import Silence
 from tightknit.training.stopping import KeepBest
 from tightknit.training.training_set import TrainingSet
@@ -34,18 +29,23 @@ from tightknit.training.training_set import TrainingSet
 Snapshot = dict[str, Any]  # plain data, which nothing changes once it is taken
 
 _DIVERGED = 1e3  # times a constant's loss
+BETAS = 0.9, 0.95
+
+_FACTORS: dict[Role, Factors] = {
+    "bias": Factors(1, shrinkage=0),
+    "scale": Factors(50, shrinkage=0),  # fast enough to switch a useless column off
+    "mix": Factors(3, shrinkage=0),
+    "curves": Factors(6, shrinkage=2),
+    "levels": Factors(3),
+}
+_DEVIATIONS: dict[Role, float] = {"curves": 0.2, "levels": 0.1}
+_USUAL_INPUTS = 128
 
 
 class MemberRun:
     """A member in training. Its best weights and its history are always fit to survive Ctrl-C."""
 
-    def __init__(
-        self,
-        number: int,
-        seed: int,
-        architecture: Architecture,
-        held_out: NDArray[np.bool_] | None = None,
-    ) -> None:
+    def __init__(self, number: int, seed: int, architecture: Architecture, held_out: Any) -> None:
         self.number, self.seed, self.architecture = number, seed, architecture
         self.held_out = held_out if held_out is not None and held_out.any() else None
         self.progress = Silence()
@@ -93,32 +93,33 @@ class MemberRun:
             self.state = {}
         first_penalty = problem.penalty(theta)
         del theta  # the run has its own copy, and a sparse table's first layer is large
-        self._drive(training, run, problem, first_penalty, recipe.epochs, deadline)
+        self._drive(training, run, problem, first_penalty, deadline)
         if self.best.theta is None:  # the time ran out within the first epoch
             self.best.theta = run.theta
         self.best.validation, self.is_finished = None, not deadline.cancelled
         if self.is_finished:
             self.pass_on()
 
+    def member(self, recipe: Recipe) -> Member:
+        return Member(self.architecture, np.asarray(self.best.theta, recipe.dtype))
+
     def pass_on(self, run: Run | None = None) -> None:
         if self.keep:
             self.keep(self.number, self.snapshot(run))
 
-    def refit(self, training: TrainingSet, deadline: Deadline, n_threads: int) -> Vector | None:
-        """The same run on all the rows, up to its best epoch. None if that does not end well."""
+    def refit(self, training: TrainingSet, deadline: Deadline, n_threads: int) -> None:
+        """The same run on all the rows, up to its best epoch. It counts only if it ends well."""
         problem = self._problem(training, training.without(None), n_threads)
         solver = self._solver(training.recipe, training)
         run = solver.start(problem, self.first_theta(training))
-        driver = Driver(
-            self.best.epoch, deadline, ceiling=_DIVERGED * (1 + abs(training.baseline.loss))
-        )
+        ceiling = _DIVERGED * (1 + abs(training.baseline.loss))
+        driver = Driver(self.best.epoch, deadline, ceiling=ceiling)
         is_sound = driver.drive(run, problem) not in ("diverged", "time_limit")
-        return run.theta if is_sound and self.best.epoch and is_finite(run.theta) else None
+        if is_sound and self.best.epoch and is_finite(run.theta):
+            self.best.theta = run.theta
 
     def first_theta(self, training: TrainingSet) -> Vector:
-        generator = np.random.default_rng(self.seed)
-        constant, dtype = training.baseline.scores, training.recipe.dtype
-        return training.ranks.agreed(initial_theta(self.architecture, constant, generator, dtype))
+        return training.ranks.agreed(_initial_theta(self.architecture, training, self.seed))
 
     def train_further(
         self, training: TrainingSet, theta: Vector, state: State, n_threads: int
@@ -131,33 +132,30 @@ class MemberRun:
         if state:
             run.restore(state)
         # New rows may be far from what the model has learned.
-        self._drive(training, run, problem, abs(problem.value(theta)), 1, Deadline())
+        once = replace(training, recipe=recipe.changed(epochs=1))
+        self._drive(once, run, problem, abs(problem.value(theta)), Deadline())
         self.best.theta, self.state = run.theta, run.state()
 
     def _drive(
-        self,
-        training: TrainingSet,
-        run: Any,
-        problem: Problem,
-        first_value: float,
-        epochs: int,
-        deadline: Deadline,
+        self, training: TrainingSet, run: Any, problem: Problem, start: float, deadline: Deadline
     ) -> None:
-        ceiling = _DIVERGED * (1 + abs(training.baseline.loss) + first_value)
-        report = partial(self.progress.advance, self.number)
+        ceiling = _DIVERGED * (1 + abs(training.baseline.loss) + start)
+        epochs, report = training.recipe.epochs, partial(self.progress.advance, self.number)
         driver = Driver(epochs, deadline, self.best, report, ceiling, self.history, self.pass_on)
         self.stop_reason = driver.drive(run, problem)
         self.progress.finish(self.number)
         if self.stop_reason == "diverged" or not is_finite(run.theta):
-            remedy: list[Part] = ["Try another solver."]
-            if rate := training.recipe.learning_rate:
-                remedy = ["Lower ", Option("learning_rate"), f", which is {rate:g}."]
-            raise InputError(f"Training diverged in epoch {len(self.history) + 1}. ", *remedy)
+            rate = training.recipe.learning_rate
+            remedy = rate and f"Lower {option('learning_rate')}, which is {rate:g}."
+            raise InputError(
+                f"Training diverged in epoch {len(self.history) + 1}. "
+                + (remedy or "Try another solver.")
+            )
 
     def _problem(self, training: TrainingSet, data: DataSet, n_threads: int) -> Problem:
         recipe = training.recipe
         backend = make_backend(
-            self.architecture, training.loss, recipe.dtype, n_threads, training.device
+            self.architecture, training.loss, recipe.dtype, n_threads, training.options.device
         )
         return Problem.penalised(backend, data, recipe.C and recipe.C * training.weight_unit)
 
@@ -182,9 +180,7 @@ def member_runs(
     architectures: Sequence[Architecture], seed: int, held_out: Iterable[Any] = ()
 ) -> list[MemberRun]:
     seeds = np.random.default_rng(seed).integers(2**63, size=len(architectures)).tolist()
-    return [
-        MemberRun(i, *parts) for i, parts in enumerate(zip_longest(seeds, architectures, held_out))
-    ]
+    return list(starmap(MemberRun, zip_longest(range(len(seeds)), seeds, architectures, held_out)))
 
 
 def history_of(members: list[MemberRun], epochs_before: int = 0) -> Floats:
@@ -194,3 +190,31 @@ def history_of(members: list[MemberRun], epochs_before: int = 0) -> Floats:
         for epoch, loss, held_out, seconds in member.history
     ]
     return np.array(records, np.float64).reshape(-1, 5)
+
+
+def _initial_theta(architecture: Architecture, training: TrainingSet, seed: int) -> Vector:
+    """Random hidden layers, under a last layer whose scores are close to the best constant."""
+    generator = np.random.default_rng(seed)
+    theta = architecture.random_theta(generator, training.recipe.dtype)
+    views, last = architecture.views(theta), architecture.n_layers - 1
+    for (role, _), view in views.items():
+        if role in ("scale", "mix"):
+            view[:] = 1
+        elif role in _DEVIATIONS:
+            view[:] = generator.normal(scale=_DEVIATIONS[role], size=view.shape)
+    views["weights", last] *= 0.1
+    if architecture.bias:
+        views["bias", last][:] = training.baseline.scores
+    return theta
+
+
+def step_factors(architecture: Architecture, density: float = 1.0) -> dict[Key, Factors]:
+    """Adam moves every weight about as far, so a layer with more inputs takes smaller steps.
+
+    `density` is the share of the features that a row holds: 1, unless they are sparse.
+    """
+    n_inputs = [architecture.widths[0] * density, *architecture.widths[1:]]
+    return {
+        (role, layer): _FACTORS.get(role, Factors((_USUAL_INPUTS / n_inputs[layer]) ** 0.5))
+        for role, layer in architecture.parts
+    }

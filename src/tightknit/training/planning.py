@@ -1,4 +1,4 @@
-"""All that is settled before any weights exist: the encoder, the task, the folds and the shapes."""
+"""All that is settled before any weights exist: targets' bounds, the encoder, folds and shapes."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -13,16 +13,12 @@ from tightknit.encoding.block import Supervision
 from tightknit.encoding.encoder import Encoder
 from tightknit.model.recipe import Recipe
 from tightknit.model.tasks import Classification, Task
-from tightknit.runtime.diagnostics import (
-    InputError,
-    Option,
-)
-from tightknit.runtime.records import stored
+from tightknit.runtime.diagnostics import InputError, option, warn
+from tightknit.runtime.stored_names import stored
 from tightknit.runtime.threads import blas_threads
 from tightknit.tables.rows import Rows
 from tightknit.training.folds import held_out_masks
-from tightknit.training.training_set import RunOptions, TrainingSet
-from tightknit.training.unsampled import resident_bytes
+from tightknit.training.training_set import RunOptions, TrainingSet, resident_bytes
 
 _ENCODING_FOLDS = 20
 _MOST_ENCODED_OUTPUTS = 16
@@ -39,15 +35,6 @@ class Plan:
     architectures: tuple[Architecture, ...]  # of each member
     held_out: NDArray[np.bool_]  # (members, rows)
 
-    def training_set(self, rows: Rows, recipe: Recipe, device: str) -> TrainingSet:
-        training, stop = (
-            TrainingSet.of(rows, recipe, self.encoder, self.task, device),
-            self.encoder.n_direct,
-        )
-        if self.out_of_fold.size:
-            training.data.features[:, stop - self.out_of_fold.shape[1] : stop] = self.out_of_fold
-        return training
-
 
 def make_plan(
     rows: Rows, recipe: Recipe, task: Task, options: RunOptions
@@ -56,7 +43,7 @@ def make_plan(
     architecture = recipe.make_architecture(encoder, task)  # refuses one that is too large
     if rows.unsampled and rows.unsampled.budget:
         rows.unsampled.budget.check_resident(resident_bytes(recipe, architecture, len(rows)))
-    training = TrainingSet.of(rows, recipe, encoder, task, options.device)
+    training = TrainingSet.of(rows, recipe, encoder, task, options)
     features, n_direct = training.data.features, encoder.n_direct
     supervision = cache(lambda: _supervision(training, features[:, :n_direct], rows, options.seed))
     with blas_threads(options.n_threads):
@@ -75,9 +62,7 @@ def _supervision(training: TrainingSet, direct: Any, rows: Rows, seed: int) -> S
     outputs = np.arange(training.n_outputs)
     if training.loss.targets == "classes":
         outputs = np.argsort(-training.baseline.scores, kind="stable")
-    targets = training.real_targets(training.data, outputs[:_MOST_ENCODED_OUTPUTS]).astype(
-        np.float64
-    )
+    targets = training.real_targets(training.data, outputs[:_MOST_ENCODED_OUTPUTS]).astype(float)
     targets = (targets - targets.mean(axis=0)) / np.maximum(targets.std(axis=0), 1e-9)
     generator = np.random.default_rng([seed, 2])
     masks = held_out_masks(len(rows), 1 / _ENCODING_FOLDS, generator, None, rows.groups)
@@ -89,10 +74,8 @@ def _held_out(rows: Rows, recipe: Recipe, task: Task, seed: int) -> NDArray[np.b
     if recipe.validation_fraction == 0:
         if rows.groups is not None:
             raise InputError(
-                Option("groups"),
-                " decide which rows are held out, but ",
-                Option("validation_fraction"),
-                " is 0.",
+                f"{option('groups')} decide which rows are held out, but "
+                f"{option('validation_fraction')} is 0."
             )
         return np.zeros((recipe.n_members, len(rows)), bool)
     strata = None
@@ -101,3 +84,51 @@ def _held_out(rows: Rows, recipe: Recipe, task: Task, seed: int) -> NDArray[np.b
     generator = np.random.default_rng([seed, 1])
     masks = held_out_masks(len(rows), recipe.validation_fraction, generator, strata, rows.groups)
     return np.array(list(islice(masks, recipe.n_members)))
+
+
+class TargetClipper:
+    """Clips targets to bounds fitted on the training rows.
+
+    One far out, such as a 1e30 for "unknown", would otherwise be the whole fit.
+    """
+
+    def __init__(self, values: NDArray[np.float64], is_active: bool = True) -> None:
+        # (bounds or ordinary extremes, the low or the high end, targets)
+        self._limits = (
+            np.stack([_limits(column) for column in values.T], axis=-1) if is_active else None
+        )
+        self._first, self._count = "", 0
+
+    def clip(self, rows: Rows) -> Rows:
+        if self._limits is None:
+            return rows
+        values, ((low, high), ordinary) = rows.y.values, self._limits
+        wild = (values < low) | (values > high)
+        if not wild.any():
+            return rows
+        row, column = np.argwhere(wild)[0]
+        self._first = self._first or f"{values[row, column]:g} in row {rows.places.numbers[row]}"
+        self._count += int(wild.sum())
+        clipped = np.where(wild, np.clip(values, *ordinary), values)
+        return replace(rows, y=rows.y._replace(values=clipped))
+
+    def warn(self) -> None:
+        """Of those since the last warning."""
+        if self._count:
+            warn(
+                f"y has {self._first}, which is over 1,000 times the other values' range away from "
+                f"them. {self._count} such value(s) count as the nearest ordinary one."
+            )
+        self._first, self._count = "", 0
+
+
+def _limits(column: NDArray[np.float64]) -> list[tuple[float, float]]:
+    """Those past which a value is wild, and the extremes of the values within them."""
+    distinct = np.unique(column)
+    if len(distinct) < 10:
+        return [(-np.inf, np.inf)] * 2
+    few = 1 + len(distinct) // 100
+    low, high = distinct[few], distinct[-1 - few]
+    bounds = low - 1000 * (high - low), high + 1000 * (high - low)
+    ordinary = distinct[(distinct >= bounds[0]) & (distinct <= bounds[1])]
+    return [bounds, (ordinary[0], ordinary[-1])]

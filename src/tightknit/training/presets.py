@@ -11,10 +11,7 @@ from tightknit.encoding.block import Style
 from tightknit.model.recipe import Recipe
 from tightknit.model.tasks import Classification
 from tightknit.runtime.checks import check_choice, check_limit
-from tightknit.runtime.diagnostics import (
-    InputError,
-    Option,
-)
+from tightknit.runtime.diagnostics import InputError, option
 from tightknit.solvers.catalogue import OPTIONS, check_options
 from tightknit.tables.rows import Rows
 
@@ -69,9 +66,8 @@ _FEW_ROWS = 2000  # below this, no row can be spared, and training again costs n
 
 def choose_recipe(given: dict[str, Any], table: Profile) -> Recipe:
     check_limit("members", given.get("n_members", 1))
-    chosen: dict[str, Any] = (
-        {"preset": "default", "bias": True, "solver": "adamw"} | given | _head(given, table)
-    )
+    chosen: dict[str, Any] = {"preset": "default", "bias": True, "solver": "adamw"}
+    chosen |= given | _head(given, table)
     # The recipe's parts were chosen under Adam, and their steps suit no other solver.
     is_adam = issubclass(RULES.get(chosen["solver"], Rule), Adam)
     preset = _plain(table)
@@ -134,25 +130,20 @@ def _plain(table: Profile) -> dict[str, Any]:
 def _head(given: dict[str, Any], table: Profile) -> dict[str, Any]:
     """The loss and the output function, which must suit each other and the targets."""
     if not table.n_classes:
-        implied = next(
-            (name for name in reversed(LOSSES) if LOSSES[name].setting in given), "squared"
-        )
+        implied = max((name for name in LOSSES if LOSSES[name].setting in given), default="squared")
         loss = check_choice("a Regressor's loss", given.get("loss", implied), REAL_LOSSES)
     else:
         separate = table.multilabel or table.n_classes == 2
         usual = "logistic" if separate else "cross_entropy"
-        implied = {None: usual, "softmax": "cross_entropy", "sigmoid": "logistic"}.get(
-            given.get("output"), "squared"
-        )
+        by_output = {None: usual, "softmax": "cross_entropy", "sigmoid": "logistic"}
+        implied = by_output.get(given.get("output"), "squared")
         loss = check_choice("a Classifier's loss", given.get("loss", implied), CLASS_LOSSES)
     output = given.get("output", LOSSES[loss].output or "identity")
     checked = make_loss(loss, given)
     checked.check_output(output)
     if table.multilabel and output == "softmax":
         raise InputError(
-            "Softmax picks one class a row. For several labels, use ",
-            Option("loss", "logistic"),
-            ".",
+            f"Softmax picks one class a row. For several labels, use {option('loss', 'logistic')}."
         )
     return {"loss": loss, "output": output, "quantiles": checked.quantiles or None}
 
@@ -166,10 +157,8 @@ def _suited_to_solver(preset: dict[str, Any], given: dict[str, Any], solver: str
     if "batch_size" not in OPTIONS[solver]:
         if given.get("precision") == "bfloat16":
             raise InputError(
-                Option("solver", solver),
-                " compares values too close for ",
-                Option("precision", "bfloat16"),
-                ". Use 'float32', or a mini-batch solver.",
+                f"{option('solver', solver)} compares values too close for "
+                f"{option('precision', 'bfloat16')}. Use 'float32', or a mini-batch solver."
             )
         unused = dict.fromkeys(options) | {"dropout": 0.0, "weight_decay": 0.0}
         return preset | unused | _FULL_BATCH[solver]

@@ -84,6 +84,5 @@ def showing_progress(
 
 def _losses(iteration: Iteration) -> str:
     held_out = iteration.validation_value
-    return f"loss {iteration.value:.4g}" + (
-        "" if held_out is None else f"  validation {held_out:.4g}"
-    )
+    validation = "" if held_out is None else f"  validation {held_out:.4g}"
+    return f"loss {iteration.value:.4g}{validation}"

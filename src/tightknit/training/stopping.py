@@ -10,21 +10,13 @@ from numpy.typing import NDArray
 from tightknit.backends.reference.network import ArrayNetwork
 from tightknit.core.problem import Problem, Vector
 from tightknit.runtime.ranks import ALONE, Ranks
-from tightknit.solvers.driver import KeepLatest
-from tightknit.solvers.solver import Run
+from tightknit.solvers.driver import KeepLatest, Run
 
 _LEAST_GAIN = 1e-3  # of the loss, from one review to the next
 _CLEAR = 1.5  # standard errors
 _TOO_ROUGH = 0.03  # a standard error, over the loss, that leaves a comparison open
 _MOST_CELLS = 1_000_000
-# Each attribute, by its name in a checkpoint.
-_STORED = {
-    "theta": "theta",
-    "least": "least",
-    "epoch": "epoch",
-    "least_at_review": "_least_at_review",
-    "n_epochs": "_n_epochs",
-}
+_STORED = "theta", "least", "epoch", "least_at_review", "n_epochs"  # their names in a checkpoint
 
 
 @dataclass
@@ -40,34 +32,33 @@ class KeepBest(KeepLatest):
     ranks: Ranks = ALONE  # each holds all the held-out rows, and they must decide alike
     least: float = math.inf
     epoch: int = 0  # of the weights that are kept
-    _least_at_review: float = math.inf
-    _n_epochs: int = 0
+    least_at_review: float = math.inf
+    n_epochs: int = 0
 
     def state(self) -> dict[str, Any]:
-        return {key: getattr(self, name) for key, name in _STORED.items()}
+        return {name: getattr(self, name) for name in _STORED}
 
     def restore(self, state: dict[str, Any]) -> None:
-        for key, name in _STORED.items():
-            setattr(self, name, state[key])
+        vars(self).update({name: state[name] for name in _STORED})
 
     def watch(self, run: Run, value: float) -> tuple[float | None, str | None]:
         if self.validation is None:
             return super().watch(run, value)
         theta = run.theta
         loss = self.ranks.agreed(self.validation.value(theta))
-        self._n_epochs += 1
+        self.n_epochs += 1
         if loss <= self.least or self.theta is None:
-            self.theta, self.least, self.epoch = theta, loss, self._n_epochs
-        if self._n_epochs not in self.reviews:
+            self.theta, self.least, self.epoch = theta, loss, self.n_epochs
+        if self.n_epochs not in self.reviews:
             return loss, None
-        goes_on = self._least_at_review - self.least > _LEAST_GAIN * abs(self.least)
+        goes_on = self.least_at_review - self.least > _LEAST_GAIN * abs(self.least)
         if loss > self.least:
             error = self.ranks.agreed(_standard_error(self.validation, theta, self.theta))
             if loss - self.least < _CLEAR * error:
-                self.theta, self.least, self.epoch = theta, loss, self._n_epochs
+                self.theta, self.least, self.epoch = theta, loss, self.n_epochs
                 goes_on = goes_on or error > _TOO_ROUGH * abs(loss)
-        self._least_at_review = self.least
-        return loss, None if goes_on or self._n_epochs == self.reviews[-1] else "early_stopping"
+        self.least_at_review = self.least
+        return loss, None if goes_on or self.n_epochs == self.reviews[-1] else "early_stopping"
 
 
 def _standard_error(problem: Problem, first: Vector, second: Vector) -> float:

@@ -1,14 +1,17 @@
 """What the members of an ensemble share: the encoded rows, and how the fit is run."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.backends.blocks import Block, Blocks, Spill
 from tightknit.backends.choice import Hardware
-from tightknit.core.data import DataSet, Subset
+from tightknit.core.architecture import Architecture
+from tightknit.core.data import DataSet, Subset, joined
 from tightknit.core.losses import Loss
 from tightknit.encoding.encoder import Encoder
 from tightknit.model.recipe import Recipe
@@ -16,7 +19,47 @@ from tightknit.model.tasks import Task, target_values
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.rows import Rows
 from tightknit.training.baseline import Baseline
-from tightknit.training.unsampled import EncodedBlocks
+
+
+def resident_bytes(recipe: Recipe, architecture: Architecture, n_sampled: int) -> int:
+    """Of what stays in memory throughout: the encoded sample, the weights and a solver's state."""
+    n_parameters = architecture.n_parameters
+    n_vectors = {"lbfgs": 100, "lm": 4 * n_parameters}.get(recipe.solver, 20) + 2 * recipe.n_members
+    n_numbers = n_parameters * n_vectors + n_sampled * architecture.n_features
+    return int(n_numbers * recipe.dtype.itemsize)
+
+
+@dataclass(frozen=True)
+class EncodedBlocks:
+    ranks: Ranks
+    is_local: NDArray[np.bool_]  # the sample's rows that this rank trains on
+    blocks: list[Block]
+    most_sampled: int | None = None
+
+    @classmethod
+    def of(
+        cls, rows: Rows, sample: DataSet, encode: Callable[[Rows], DataSet], n_units: int
+    ) -> "EncodedBlocks":
+        """`sample` is the encoding of `rows`."""
+        assert rows.unsampled and rows.is_local is not None
+        ranks, n_rows, read, budget = rows.unsampled
+        row_bytes = 8 * int(sample.values_a_row)
+        pieces = map(encode, read(row_bytes))
+        if budget is None:
+            whole = list(pieces)
+            return cls(ranks, rows.is_local, [Block.holding(joined(whole))] if whole else [])
+        spill = Spill(sample, n_rows, budget.block)
+        for piece in pieces:
+            spill.add(piece)
+        # A curvature product keeps two numbers for each row and unit.
+        most_sampled = 1 + budget.block // (row_bytes + 2 * sample.targets.itemsize * n_units)
+        return cls(ranks, rows.is_local, spill.finish(), most_sampled)
+
+    def with_sample(self, sample: DataSet, held_out: NDArray[np.bool_] | None) -> DataSet:
+        """Every rank's rows, but for those held out."""
+        trained = self.is_local if held_out is None else self.is_local & ~held_out
+        blocks = [Block.holding(Subset(sample, np.flatnonzero(trained))), *self.blocks]
+        return self.ranks.with_others(Blocks(blocks, sample.density, self.most_sampled))
 
 
 @dataclass(frozen=True)
@@ -41,18 +84,18 @@ class TrainingSet:
     data: DataSet
     baseline: Baseline
     weight_unit: float  # what the rows' weights were divided by
-    device: str
+    options: RunOptions
     validation: DataSet | None = None  # given by the user, in place of held-out rows
     unsampled: EncodedBlocks | None = None  # more rows to train on, of which `data` is a sample
 
     @classmethod
     def of(
-        cls, rows: Rows, recipe: Recipe, encoder: Encoder, task: Task, device: str
+        cls, rows: Rows, recipe: Recipe, encoder: Encoder, task: Task, options: RunOptions
     ) -> "TrainingSet":
         loss, unit = recipe.make_loss(task), _mean_weight(rows)
         data = encoded(rows, recipe, encoder, task)
         baseline = Baseline(task.n_outputs(loss), recipe.output, loss, data)
-        return cls(recipe, loss, data, baseline, unit, device)
+        return cls(recipe, loss, data, baseline, unit, options)
 
     @property
     def ranks(self) -> Ranks:
@@ -90,9 +133,8 @@ def encoded(
         targets = task.encode(target_values(task, rows.y, name), recipe.make_loss(), name)
     unit, dtype = weight_unit or _mean_weight(rows), recipe.dtype
     weights = None if rows.weights is None else (rows.weights / unit).astype(dtype)
-    return DataSet(
-        encoder.transform(rows.table, dtype), np.ascontiguousarray(targets, dtype), weights
-    )
+    features = encoder.transform(rows.table, dtype)
+    return DataSet(features, np.ascontiguousarray(targets, dtype), weights)
 
 
 def _mean_weight(rows: Rows) -> float:

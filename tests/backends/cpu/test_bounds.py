@@ -16,7 +16,7 @@ from cases import assert_close, problem, smooth_table
 from scipy.sparse import csr_array
 
 from tightknit import Network, Objective, Regressor, minimize
-from tightknit.backends.cpu import engine, jacobian, memory, pipeline, predictor, sources, stepper
+from tightknit.backends.cpu import curvature, engine, memory, pipeline, predictor, stepper
 from tightknit.core.updates import Sgd
 from tightknit.kernels.targets import CACHE_LINE, TARGETS, current_target
 from tightknit.solvers.minibatch import MiniBatch
@@ -65,7 +65,7 @@ def fenced(request, name, monkeypatch):
     numpy = SimpleNamespace(
         **vars(np) | {"zeros": zeros, "empty": zeros, "ascontiguousarray": copy}
     )
-    for module in (jacobian, memory, pipeline, predictor, sources, stepper):
+    for module in (curvature, memory, pipeline, predictor, stepper):
         monkeypatch.setattr(module, "np", numpy)
     monkeypatch.setattr(engine.Engine, "threads_for", lambda self, *_: self.max_threads)
     monkeypatch.setenv("TIGHTKNIT_TARGET", name)

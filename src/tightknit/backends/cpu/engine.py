@@ -4,13 +4,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tightknit.backends.cpu.curvature import Curvature
-from tightknit.backends.cpu.exchanging import ExchangingStepper
-from tightknit.backends.cpu.jacobian import Jacobian
+from tightknit.backends.cpu.curvature import Curvature, Jacobian
+from tightknit.backends.cpu.memory import DataBuffers, Form
 from tightknit.backends.cpu.planner import Planner
 from tightknit.backends.cpu.predictor import NetworkPredictor
-from tightknit.backends.cpu.sources import DataBuffers, Form
-from tightknit.backends.cpu.stepper import EngineStepper
+from tightknit.backends.cpu.stepper import EngineStepper, ExchangingStepper
 from tightknit.backends.cpu.team import Team
 from tightknit.core.backend import WORK_AT_A_TIME, Depth, Stepping
 from tightknit.core.data import DataSet

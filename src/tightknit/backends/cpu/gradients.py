@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tightknit.backends.cpu.memory import Buffer, Layout, round_up
-from tightknit.backends.cpu.program import Program
+from tightknit.backends.cpu.team import Program
 from tightknit.kernels import products, rows, transposing
 from tightknit.kernels.products import Method
 from tightknit.kernels.records import BLOCK_ROWS

@@ -11,18 +11,15 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.backends.cpu.memory import Buffer, Layout, round_up, shared_room
+from tightknit.backends.cpu.memory import Buffer, DataBuffers, Form, Layout, round_up, shared_room
 from tightknit.backends.cpu.passes import Pass
 from tightknit.backends.cpu.planner import Planner
 from tightknit.backends.cpu.predictor import Runner
-from tightknit.backends.cpu.program import Program
-from tightknit.backends.cpu.sources import DataBuffers, Form
-from tightknit.backends.cpu.team import Programs, Team
+from tightknit.backends.cpu.team import Program, Programs, Team
 from tightknit.core.arrays import Floats
 from tightknit.core.data import dense
 from tightknit.encoding.encoder import Encoder
-from tightknit.encoding.knots import gap_tables
-from tightknit.encoding.numbers import REACH, MissingFlags, Numbers
+from tightknit.encoding.numbers import REACH, MissingFlags, Numbers, gap_tables
 from tightknit.kernels import encoding, heads, products, rows
 
 _FLOAT64 = np.dtype(np.float64)
@@ -44,7 +41,8 @@ class Pipeline(Runner):
     def __init__(
         self,
         encoder: Encoder,
-        members: Sequence[tuple[Planner, NDArray[Any], float]],  # each with its theta and weight
+        members: Sequence[tuple[Planner, NDArray[Any]]],  # each with its theta
+        weights: Sequence[float],
         shifts: Floats,
         linear: Floats | None,
         softmax: bool,
@@ -55,8 +53,10 @@ class Pipeline(Runner):
         self._linear = None if linear is None else self._padded(linear)
 
         # Each member's last layer adds its share to the sum so far, in place of a bias.
-        self._members = [(planner.layout, planner.layout.planes(1)[0]) for planner, _, _ in members]
-        for (layout, plane), (_, theta, weight) in zip(self._members, members, strict=True):
+        self._members = [(planner.layout, planner.layout.planes(1)[0]) for planner, _ in members]
+        for (layout, plane), (_, theta), weight in zip(
+            self._members, members, weights, strict=True
+        ):
             layout.pack(theta, plane)
             views, last = layout.views(plane), layout.architecture.n_layers - 1
             views["weights", last] *= weight
@@ -95,10 +95,8 @@ class Pipeline(Runner):
         for member, plane in self._members:
             room = shared_room(block, common[member.architecture])
             pass_ = _MemberPass(member, target, most_rows, plane, data, room)
-            pass_.encoded, pass_.parameters["bias", member.architecture.n_layers - 1] = (
-                encoded,
-                total,
-            )
+            pass_.encoded = encoded
+            pass_.parameters["bias", member.architecture.n_layers - 1] = total
             total = pass_.scores()
             once.extend(pass_.programs.before)  # the curves' tables, which never change
             program.extend(pass_.programs.each_block)

@@ -7,9 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.backends.cpu.memory import Buffer, Layout
+from tightknit.backends.cpu.memory import Buffer, DataBuffers, Layout
 from tightknit.backends.cpu.passes import Pass
-from tightknit.backends.cpu.sources import DataBuffers
 from tightknit.backends.cpu.team import Team
 from tightknit.core.architecture import Architecture
 from tightknit.core.losses import Loss

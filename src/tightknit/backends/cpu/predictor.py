@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.backends.cpu.memory import DataBuffers, Form, index_bits
 from tightknit.backends.cpu.planner import Planner, Plans
-from tightknit.backends.cpu.sources import DataBuffers, Form, index_bits
 from tightknit.backends.cpu.team import Team
 from tightknit.core.backend import Depth
 from tightknit.core.data import density_of

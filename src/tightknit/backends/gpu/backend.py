@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from tightknit.backends.gpu.card import if_room, naming, sent
 from tightknit.backends.gpu.feeding import CELLS_IN_A_CHUNK, Feeder, Indices
-from tightknit.backends.reference.backend import Reference, ReferencePredictor
+from tightknit.backends.reference.backend import Reference, ReferencePredictor, ReferenceStepper
 from tightknit.backends.reference.curvature import ReferenceCurvature
-from tightknit.backends.reference.steps import ReferenceStepper
 from tightknit.core.arrays import Array, Namespace
 from tightknit.core.backend import Depth, Stepping
 from tightknit.core.data import DataSet

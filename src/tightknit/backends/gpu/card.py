@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
-from tightknit.runtime.diagnostics import InputError, Option
+from tightknit.runtime.diagnostics import InputError, option
 
 T = TypeVar("T")
 
@@ -24,8 +24,8 @@ def find_card(name: str) -> torch.device:
         reason = f"the last GPU is cuda:{n_cards - 1}. Name one of them"
     else:
         return torch.device("cuda", int(number) if number else torch.cuda.current_device())
-    remedy = f" cannot be used: {reason}, or use ", Option("device", "cpu"), "."
-    raise InputError(Option("device", name), *remedy)
+    remedy = f"{reason}, or use {option('device', 'cpu')}"
+    raise InputError(f"{option('device', name)} cannot be used: {remedy}.")
 
 
 def sent(values: Any, dtype: DTypeLike, device: torch.device) -> torch.Tensor:

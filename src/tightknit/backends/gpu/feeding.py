@@ -69,10 +69,8 @@ class Feeder:
         values = self._sent(matrix.data)
         chunk = DataSet(np.empty((len(data), 0)), data.targets, data.weights).converted(self._sent)
         for first, stop in pairwise(bounds):
-            entries, batch = (
-                slice(int(starts[first]), int(starts[stop])),
-                chunk.take(slice(first, stop)),
-            )
+            entries = slice(int(starts[first]), int(starts[stop]))
+            batch = chunk.take(slice(first, stop))
             features = values.new_zeros((stop - first) * width)
             features.index_add_(0, cells[entries] - first * width, values[entries])
             yield DataSet(features.view(stop - first, width), batch.targets, batch.weights)

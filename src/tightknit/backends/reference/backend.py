@@ -1,4 +1,7 @@
-"""The reference behind the interface of `core/backend.py`."""
+"""The reference behind the interface of `core/backend.py`.
+
+No mini-batch step reads a result back, so a GPU never waits.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,11 +12,70 @@ from numpy.typing import NDArray
 
 from tightknit.backends.reference.curvature import ReferenceCurvature, jacobian
 from tightknit.backends.reference.network import ArrayNetwork
-from tightknit.backends.reference.steps import ReferenceStepper
 from tightknit.core.architecture import Key
 from tightknit.core.arrays import Array
-from tightknit.core.backend import WORK_AT_A_TIME, Depth, Stepping
+from tightknit.core.backend import WORK_AT_A_TIME, Batches, Depth, Stepping, StepSums
 from tightknit.core.data import DataSet
+from tightknit.core.dropout import Dropout
+
+
+class ReferenceStepper:
+    def __init__(self, net: ArrayNetwork, stepping: Stepping) -> None:
+        factors, self._net, self._stepping = stepping.factors, net, stepping
+
+        def per_parameter(number_of: Callable[[Key], float]) -> Array:
+            return net.array(net.architecture.spread({key: number_of(key) for key in factors}))
+
+        self._rate_factors = per_parameter(lambda key: factors[key].learning_rate)
+        self._shrinkage_factors = per_parameter(lambda key: factors[key].shrinkage)
+        self._is_weight = per_parameter(lambda key: key[0] != "bias")
+        n_vectors = 1 + stepping.rule.n_moments
+        self._state = [net.xp.zeros_like(self._is_weight) for _ in range(n_vectors)]
+
+    def run(self, data: DataSet, batches: Batches) -> StepSums:
+        net, sums = self._net, []
+        all_rows = net.batches(data, batches.order, batches.bounds)
+        for rows, step, first in zip(all_rows, batches.steps, batches.bounds[:-1], strict=True):
+            dropout = Dropout(float(step["dropout"]), batches.seed, int(first))
+            total, gradient = net.sum_and_gradient(
+                self._state[0], rows, dropout if self._stepping.dropout else None
+            )
+            if exchange := self._stepping.exchange:
+                exchange(summed := net.on_host(gradient).copy())
+                gradient = net.array(summed)
+            sums += [total, self._update(gradient, step, rows)]
+        return StepSums(*net.on_host(net.xp.stack(sums)).astype(np.float64).reshape(-1, 2).T.copy())
+
+    def read(self, index: int) -> NDArray[Any]:
+        return self._net.on_host(self._state[index]).copy()
+
+    def write(self, index: int, values: NDArray[Any]) -> None:
+        self._state[index] = self._net.array(values.copy())
+
+    def _update(self, gradient: Array, step: Any, rows: DataSet) -> Array:
+        """Returns the sum of the squared weights, as they were."""
+        loss_scale, weight_penalty, bias_penalty, rate, shrinkage, _, coefficients = step.item()
+        xp, (theta, *moments) = self._net.xp, self._state
+        weights = self._is_weight * theta
+        gradient = loss_scale * gradient
+        if weight_penalty or bias_penalty:
+            gradient = gradient + weight_penalty * weights + bias_penalty * (theta - weights)
+        rule = self._stepping.rule
+        direction, new_moments = rule.direction(xp, gradient, moments, coefficients.tolist())
+        shrunk = theta * (1 - shrinkage * self._shrinkage_factors) if shrinkage else theta
+        state = [shrunk - rate * self._rate_factors * direction, *new_moments]
+        if self._stepping.lazy:
+            moves = self._touched(rows.features)
+            state = [xp.where(moves, *pair) for pair in zip(state, self._state, strict=True)]
+            weights = xp.where(moves, weights, 0.0)
+        self._state = state
+        return xp.sum(weights * weights)
+
+    def _touched(self, features: Array) -> Array:
+        net, xp = self._net, self._net.xp
+        masks = net.unpack(xp.ones_like(self._is_weight, dtype=xp.bool))
+        masks["weights", 0] = masks["weights", 0] & xp.any(features != 0, axis=0)[:, None]
+        return net.pack(masks)
 
 
 class Reference(ArrayNetwork):

@@ -60,17 +60,12 @@ class ArrayNetwork:
             derivative = ACTIVATIONS[name].derivative(xp, s, z)
             if self.architecture.mixed:
                 gaps.append(z - s)
-                z, derivative = (
-                    s + p["mix", layer] * gaps[-1],
-                    1 + p["mix", layer] * (derivative - 1),
-                )
+                z = s + p["mix", layer] * gaps[-1]
+                derivative = 1 + p["mix", layer] * (derivative - 1)
             if dropout:
                 mask = self._dropout_mask(dropout, layer, z)
-                z, derivative, gaps[layer:] = (
-                    z * mask,
-                    derivative * mask,
-                    [g * mask for g in gaps[layer:]],
-                )
+                z, derivative = z * mask, derivative * mask
+                gaps[layer:] = [gap * mask for gap in gaps[layer:]]
             inputs.append(z)
             sums.append(s)
             derivatives.append(derivative)

@@ -2,26 +2,18 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from tightknit.files.grid import HEAD, Portion, sheets_of
-from tightknit.files.layout import Line, find_delimiter
+from tightknit.files.layout import HEAD, Line, Reading, find_delimiter, sheets_of
 from tightknit.tables.sheet import Sheet
 
 
-def read_csv(
-    text: Iterator[str],
-    source: str,
-    delimiter: str | None,
-    header: int | None,
-    expected: Collection[str],
-    portion: Portion,
-) -> Iterator[Sheet]:
-    lines = list(islice(text, HEAD + (header or 0)))
-    delimiter = delimiter or find_delimiter(lines[max(0, (header or 0) - 1) :])
-    records = _records(chain(lines, text), delimiter, source)
-    return sheets_of(records, source, delimiter, header, expected, portion)
+def read_csv(text: Iterator[str], reading: Reading) -> Iterator[Sheet]:
+    header = reading.options.header or 0
+    lines = list(islice(text, HEAD + header))
+    delimiter = reading.options.delimiter or find_delimiter(lines[max(0, header - 1) :])
+    return sheets_of(_records(chain(lines, text), delimiter, reading.source), reading, delimiter)
 
 
 def _records(lines: Iterable[str], delimiter: str, source: str) -> Iterator[Line]:

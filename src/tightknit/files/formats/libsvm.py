@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from sklearn.datasets import load_svmlight_file
 
-from tightknit.runtime.diagnostics import InputError, Option
+from tightknit.runtime.diagnostics import InputError, option
 from tightknit.tables.sheet import Sheet
 
 
@@ -19,9 +19,8 @@ def read_libsvm(text: Iterator[str], source: str) -> Sheet:
     except (ValueError, OverflowError) as error:
         raise InputError(
             f"{source}, line {_first_bad_line(lines)} is not a label followed by index:value pairs "
-            f"in rising order ({error}). If the file is not in LIBSVM's format, give ",
-            Option("delimiter", ...),
-            ".",
+            f"in rising order ({error}). If the file is not in LIBSVM's format, give "
+            f"{option('delimiter', ...)}."
         ) from None
     first_index = int(matrix.indices.min(initial=1) > 0)
     details = {"matrix": matrix, "first_index": first_index, "targets": ("label",)}

@@ -14,18 +14,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from tightknit.files.formats.delimited import read_csv
-from tightknit.files.grid import Portion
+from tightknit.files.layout import Portion, Reading
 from tightknit.files.options import STANDARD_INPUT, Files
-from tightknit.runtime.diagnostics import InputError, Option, warn
+from tightknit.runtime.diagnostics import InputError, option, warn
 from tightknit.tables.sheet import Sheet
 
 _WHOLE = Portion()
-_CODECS = {
-    b"\x1f\x8b": "gzip",
-    b"BZh": "bz2",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"\x04\x22\x4d\x18": "lz4",
-}
+_CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"(\xb5/\xfd": "zstd", b'\x04"M\x18': "lz4"}
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
@@ -43,25 +38,27 @@ def open_sheets(
     likely names.
     """
     source = "standard input" if str(path) == STANDARD_INPUT else str(path)
-    delimiter, header, decimal = options.delimiter, options.header, options.decimal
+    reading = Reading(source, options, expected, portion)
 
     def takes(form: str, *used: str) -> None:
         if portion.is_binding and form not in ("CSV", "Parquet"):
-            refusal = f"{source} is {form}, which can only be read whole. To stay within "
-            raise InputError(refusal, Option("max_memory"), ", save it as CSV or Parquet.")
+            raise InputError(
+                f"{source} is {form}, which can only be read whole. To stay within "
+                f"{option('max_memory')}, save it as CSV or Parquet."
+            )
         # Not an error, since a command's other files may be of another format.
         for name in ("delimiter", "header", "sheet", "encoding"):
             if name not in used and getattr(options, name) != getattr(Files, name):
-                warn(Option(name), f" does not apply to {source}, which is {form}.")
+                warn(f"{option(name)} does not apply to {source}, which is {form}.")
 
     def read_text(text: Iterator[str]) -> Iterator[Sheet]:
         head = [line.removeprefix("\ufeff") for line in islice(text, 1000)]
-        lines, form = chain(head, text), "csv" if delimiter else _text_format(head, source)
+        lines, form = chain(head, text), "csv" if options.delimiter else _text_format(head, source)
         if form == "json":
             from tightknit.files.formats.json_lines import read_json
 
             takes("JSON", "encoding")
-            yield read_json(lines, source, decimal)
+            yield read_json(lines, source, options.decimal)
         elif form == "arff":
             from tightknit.files.formats.weka import read_arff
 
@@ -74,7 +71,7 @@ def open_sheets(
             yield read_libsvm(lines, source)
         else:
             takes("CSV", "encoding", "delimiter", "header")
-            yield from read_csv(lines, source, delimiter, header, expected, portion)
+            yield from read_csv(lines, reading)
 
     with _on_disk(path) as local:
         with local.open("rb") as file:
@@ -90,7 +87,7 @@ def open_sheets(
             from tightknit.files.formats.workbooks import read_workbook
 
             takes("a workbook", "sheet", "header")
-            yield read_workbook(local, source, options.sheet, header, decimal, expected)
+            yield read_workbook(local, reading)
         elif start.startswith(b"PAR1") and start[4:5] == b"\x15":
             from tightknit.files.formats.parquet import read_parquet
 
@@ -143,11 +140,9 @@ def _lines(path: Path, source: str, encoding: str, codec: str | None) -> Iterato
         try:
             yield io.TextIOWrapper(stream, encoding)
         except UnicodeError:
-            refusal = (
-                f"{source} is not {encoding} text. If it is a CSV file, give its encoding, such as "
-            )
             raise InputError(
-                refusal, Option("encoding", "cp1252"), " or ", Option("encoding", "utf-16"), "."
+                f"{source} is not {encoding} text. If it is a CSV file, give its encoding, such as "
+                f"{option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}."
             ) from None
         except OSError as error:
             raise ValueError(f"{source} is a damaged {codec or 'text'} file: {error}.") from None

@@ -11,18 +11,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from tightknit.files.grid import Portion
+from tightknit.files.layout import Portion
 from tightknit.runtime.threads import ahead
 from tightknit.tables.rows import Places
-from tightknit.tables.sheet import (
-    PANDAS_INDEX,
-    Cells,
-    NoRowsError,
-    Sheet,
-    text_cells,
-    tidy,
-    typed_cells,
-)
+from tightknit.tables.sheet import PANDAS_INDEX, NoRowsError, Sheet, text_cells, tidy, typed_cells
 
 # pandas stores a period as a count from 1970. These spell it as pandas does.
 _PERIODS: dict[str, Callable[[int], Any]] = {
@@ -53,9 +45,7 @@ def read_parquet(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
             intervals = {leaf.path for leaf in file.schema if leaf.converted_type == "INTERVAL"}
             index = tuple(filter(PANDAS_INDEX.fullmatch, names))
             for arrays in ahead(_batches(file, size, max(abreast, _LEAST_COLUMNS))):
-                cells = [
-                    _cells(a, f, f.name in intervals) for a, f in zip(arrays, fields, strict=True)
-                ]
+                cells = list(map(_cells, arrays, fields, (f.name in intervals for f in fields)))
                 places = Places(np.arange(len(cells[0])) + n_rows + 1, source)
                 yield Sheet(dict(zip(names, cells, strict=True)), places, index=index)
                 n_rows += len(cells[0])
@@ -82,10 +72,8 @@ def _batches(file: Any, size: int, abreast: int) -> Iterator[list[Any]]:
     with ExitStack() as stack:
         readers = []
         for first in range(0, len(schema), abreast):
-            names, spill = (
-                schema.names[first : first + abreast],
-                stack.enter_context(tempfile.TemporaryFile()),
-            )
+            names = schema.names[first : first + abreast]
+            spill = stack.enter_context(tempfile.TemporaryFile())
             with pa.ipc.new_stream(spill, pa.schema(map(schema.field, names))) as writer:
                 for batch in file.iter_batches(size, columns=names, use_threads=False):
                     writer.write_batch(batch.select(names))
@@ -95,7 +83,7 @@ def _batches(file: Any, size: int, abreast: int) -> Iterator[list[Any]]:
             yield [column for batch in side_by_side for column in batch.columns]
 
 
-def _cells(array: Any, field: Any, is_interval: bool) -> Cells:
+def _cells(array: Any, field: Any, is_interval: bool) -> Any:
     if is_interval:  # months, days and milliseconds, which Arrow leaves as bytes
         parts = np.frombuffer(b"".join(cell or bytes(12) for cell in array.to_pylist()), "<u4")
         seconds = parts.reshape(-1, 3) @ [30 * 86_400_000, 86_400_000, 1] / 1000

@@ -7,36 +7,29 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from tightknit.files.grid import HEAD, Portion, sheets_of
-from tightknit.files.layout import Line
-from tightknit.runtime.diagnostics import InputError, Option, listing, suggestion
+from tightknit.files.layout import HEAD, Line, Portion, Reading, sheets_of
+from tightknit.runtime.diagnostics import InputError, listing, option, suggestion
 from tightknit.tables.sheet import Sheet, text_of, tidy
 
 
-def read_workbook(
-    path: Path,
-    source: str,
-    wanted: str | int | None,
-    header: int | None,
-    decimal: str | None,
-    expected: Collection[str],
-) -> Sheet:
+def read_workbook(path: Path, reading: Reading) -> Sheet:
+    source, options, expected, _ = reading
     try:
         with path.open("rb") as file:
             workbook = CalamineWorkbook.from_filelike(file)
-        name = (
-            _choose(workbook, source, expected)
-            if wanted is None
-            else _find(workbook, source, str(wanted))
-        )
+        wanted = "" if options.sheet is None else str(options.sheet)
+        name = _find(workbook, source, wanted) if wanted else _choose(workbook, source, expected)
         sheet = workbook.get_sheet_by_name(name)
         first_line = 1 + (sheet.start or (0, 0))[0]
         rows = enumerate(sheet.to_python(), first_line)
     except CalamineError as error:
         advice = "If it is a zip archive, unpack it first."
         raise ValueError(f"{source} cannot be read as a workbook: {error}. {advice}") from None
-    records = (Line(line, [text_of(cell, decimal) for cell in cells]) for line, cells in rows)
-    return next(sheets_of(records, f"{source}, sheet {name!r}", "", header, expected, Portion()))
+    records = (
+        Line(line, [text_of(cell, options.decimal) for cell in cells]) for line, cells in rows
+    )
+    whole = reading._replace(source=f"{source}, sheet {name!r}", portion=Portion())
+    return next(sheets_of(records, whole))
 
 
 def _find(workbook: Any, source: str, name: str) -> str:
@@ -60,6 +53,8 @@ def _choose(workbook: Any, source: str, expected: Collection[str]) -> str:
             fits[name] = wanted <= {tidy(str(cell)).casefold() for cell in chain(*rows)}
     candidates = [name for name in fits if fits[name]] or list(fits) or workbook.sheet_names[:1]
     if len(candidates) != 1:
-        choice = f"{source} has the sheets {listing(candidates)}. Choose one with "
-        raise InputError(choice, Option("sheet", ...), ".")
+        raise InputError(
+            f"{source} has the sheets {listing(candidates)}. Choose one with "
+            f"{option('sheet', ...)}."
+        )
     return str(candidates[0])

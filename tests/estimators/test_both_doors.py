@@ -120,6 +120,6 @@ def test_every_setting_is_a_keyword_and_a_flag(run):
 def test_a_report_needs_rows_or_an_assessed_fit(tmp_path):
     model = Regressor(**QUICK).fit(*smooth_table(), assess=True)
     model.report(tmp_path / "r.html")
-    assert "300 rows held out in training" in (tmp_path / "r.html").read_text("utf-8")
+    assert "120 rows held out in training" in (tmp_path / "r.html").read_text("utf-8")
     with pytest.raises(ValueError, match="assess=True"):
         model.fit(*smooth_table()).report(tmp_path / "r.html")
