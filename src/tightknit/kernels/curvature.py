@@ -1,6 +1,6 @@
 """The passes that second derivatives need besides a layer's three products.
 
-A curvature is a second derivative. `backends/reference/curvature.py` shows how they are put together.
+A curvature is a second derivative. `backends/reference/curvature.py` puts them together.
 """
 
 from tightknit.core.activations import ACTIVATIONS

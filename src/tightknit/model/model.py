@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -139,7 +139,7 @@ class Model:
             members = [(self._backend(m, hardware), m.theta) for m in self.members]
             parts = self.encoder, members, weights, readout.shifts, readout.linear
             self._compiled[hardware, softmax] = Pipeline(*parts, softmax)
-        return cast(Callable[[Any], Floats], self._compiled[hardware, softmax])
+        return self._compiled[hardware, softmax]
 
     @property
     def total_share(self) -> float:

@@ -1,7 +1,7 @@
 """Every choice that training needs, with none left open."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from tightknit.core.architecture import Architecture
 from tightknit.core.losses import Loss, make_loss
 from tightknit.encoding.block import Style
 from tightknit.encoding.encoder import Encoder
-from tightknit.model.settings import RECIPE_SETTINGS, SETTINGS
+from tightknit.model.settings import RECIPE_SETTINGS
 from tightknit.model.tasks import Regression, Task
 from tightknit.runtime.stored_names import stored
 
@@ -30,10 +30,12 @@ class Recipe:
     calibrated: bool = False
     refit: bool = False  # a lone member trains again, with its held-out rows
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in SETTINGS:
-            raise AttributeError(name)
-        return self.settings.get(name)
+    def __post_init__(self) -> None:
+        vars(self).update({name: self.settings.get(name) for name in RECIPE_SETTINGS})
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def changed(self, **choices: Any) -> "Recipe":
         """With other settings, or other choices of the preset's."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields
-from pkgutil import resolve_name
+from importlib import import_module
 from typing import Any, SupportsIndex, TypeVar
 
 T = TypeVar("T")
@@ -39,7 +39,8 @@ class PickledByPublicName:
 
 def _blank(name: str) -> Any:
     """An instance with no state yet. Pickles call this as `tightknit._blank`."""
-    return object.__new__(resolve_name(f"tightknit.{name}"))
+    module, _, kind = f"tightknit.{name}".rpartition(".")
+    return object.__new__(getattr(import_module(module), kind))
 
 
 _blank.__module__ = "tightknit"

@@ -1,15 +1,18 @@
 """Finding a column that gives a target away."""
 
+from typing import Any
+
 import numpy as np
 
 from tightknit.core.data import is_sparse
 from tightknit.runtime.diagnostics import option, warn
 from tightknit.tables.rows import Rows, renumbered
-from tightknit.tables.table import sort_keys
+from tightknit.tables.table import Table
 
 _MOST_ROWS = 4000
 _FIRST_LOOK = 200  # rows, which clear nearly every column
 _MOST_TARGETS = 20
+_COLUMNS_AT_A_TIME = 500
 _LEAST_CHANCE_CHANGES = 15  # with fewer, neighbours could agree by luck
 
 
@@ -20,23 +23,21 @@ def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
         return
     # Shuffled, to break ties.
     sample = np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]
-    columns = [sort_keys(column) for _, column in table.columns()]
     for target, values in zip(rows.y.names[:_MOST_TARGETS], rows.y.values.T, strict=False):
-        suspects = np.arange(len(columns))
-        for chosen, least in ((sample[:_FIRST_LOOK], 0.9), (sample, 0.02)):
+        suspects, first_look = np.arange(len(schema.kinds)), sample[:_FIRST_LOOK]
+        for chosen, least in ((first_look, 0.9), (sample, 0.02)):
             ranks = renumbered(values[chosen])
             by_chance = np.diff(ranks)
             if np.count_nonzero(by_chance) < _LEAST_CHANCE_CHANGES + 2 * ranks.max() * are_classes:
                 continue
-            orders = [np.argsort(columns[i][chosen], kind="stable") for i in suspects]
-            changes = np.diff(ranks[np.array(orders, np.intp).reshape(-1, len(ranks))])
             # Even a copy of the target changes once from each value to the next.
-            if are_classes:
-                unexplained = np.count_nonzero(changes, axis=1) - ranks.max()
-                suspects = suspects[unexplained < least * np.count_nonzero(by_chance)]
-            else:
-                unexplained = np.square(changes).sum(axis=1) - ranks.max()
-                suspects = suspects[20 * unexplained < least * (by_chance @ by_chance)]
+            allowed = least * (
+                np.count_nonzero(by_chance) if are_classes else by_chance @ by_chance / 20
+            )
+            measure = np.not_equal if are_classes else lambda a, b: np.square(a - b)
+            suspects = suspects[
+                _changes(table, chosen, suspects, ranks, measure) - ranks.max() < allowed
+            ]
             for i in suspects if chosen is sample else ():
                 name = schema.names[i] if schema.names else int(i)
                 remedy = f"give {option('drop', name)}" if rows.places.source else "leave it out"
@@ -44,3 +45,18 @@ def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
                     f"Column {name!r} alone all but gives {target!r} away. If it will not be known "
                     f"when you predict, {remedy}."
                 )
+
+
+def _changes(table: Table, rows: Any, columns: Any, ranks: Any, measure: Any) -> Any:
+    """For each column, the sum over its sorted neighbours of the change in the target's rank."""
+    totals, is_label = np.zeros(len(columns)), np.isin(columns, table.schema.labelled)
+    for first in range(0, len(columns), _COLUMNS_AT_A_TIME):
+        some = np.arange(first, min(first + _COLUMNS_AT_A_TIME, len(columns)))
+        numeric, labelled = some[~is_label[some]], some[is_label[some]]
+        numbers = table.numbers[np.ix_(rows, table.numbers_at(columns[numeric]))].T
+        keys = np.vstack(
+            [numbers, *(table.categories_at[i].codes[rows] for i in columns[labelled])]
+        )
+        ordered = ranks[np.argsort(keys)]
+        totals[np.r_[numeric, labelled]] = measure(ordered[:, 1:], ordered[:, :-1]).sum(axis=1)
+    return totals

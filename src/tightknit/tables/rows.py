@@ -13,7 +13,7 @@ from tightknit.runtime.budget import Budget
 from tightknit.runtime.diagnostics import InputError
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.convert import as_table
-from tightknit.tables.table import Table, is_missing, sort_keys
+from tightknit.tables.table import Categories, Table, is_missing
 from tightknit.tables.targets import Targets
 
 
@@ -141,4 +141,4 @@ def _group_codes(groups: Any, n_rows: int) -> NDArray[np.intp]:
         return renumbered(values)
     [(_, column)] = as_table(values[:, None]).columns()
     refuse_cells("groups", values, is_missing(column), "every row needs a group")
-    return renumbered(sort_keys(column))
+    return renumbered(column.codes if isinstance(column, Categories) else column)

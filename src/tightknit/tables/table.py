@@ -54,10 +54,6 @@ def is_missing(column: Column) -> NDArray[np.bool_]:
     return column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
 
 
-def sort_keys(column: Column) -> NDArray[Any]:
-    return column.codes if isinstance(column, Categories) else column
-
-
 @stored("schema", "kinds names")
 @dataclass(frozen=True)
 class Schema:
