@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -123,3 +124,36 @@ def test_a_report_needs_rows_or_an_assessed_fit(tmp_path):
     assert "120 rows held out in training" in (tmp_path / "r.html").read_text("utf-8")
     with pytest.raises(ValueError, match="assess=True"):
         model.fit(*smooth_table()).report(tmp_path / "r.html")
+
+
+def test_a_lone_quantile_can_be_trained_further():
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    model = Regressor(quantiles=0.3, **QUICK).partial_fit(X, X[:, 0]).partial_fit(X, X[:, 0])
+    assert model.settings_["quantiles"] == (0.3,)
+
+
+def test_score_judges_a_subclasss_own_predictions():
+    class Contrary(Classifier):
+        def predict(self, X):
+            return 1 - super().predict(X[:, :2])
+
+    X = np.random.default_rng(0).normal(size=(90, 3))
+    y = (X[:, 0] > 0).astype(int)
+    model = Contrary(**QUICK).fit(X[:, :2], y)
+    assert model.score(X, y) == np.mean(model.predict(X) == y)
+
+
+def test_files_are_scored_with_an_array_of_weights(frame):
+    model = Regressor(**QUICK).fit(frame[["x", "other"]], frame.amount)
+    weights = np.arange(120.0)
+    expected = model.score(frame, frame.amount, weights)
+    assert model.score(Files("data.csv"), "amount", weights) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="119 values for 120 rows"):
+        model.score(Files("data.csv"), "amount", weights[1:])
+
+
+def test_an_errors_arguments_are_plain_text():
+    with pytest.raises(ValueError, match=r"^header must be a line") as caught:
+        Files("a", header=0)
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert copy.args == caught.value.args == (str(copy),) and "\0" not in str(copy)

@@ -117,7 +117,7 @@ def test_folds_cover_every_row_once_and_keep_groups_whole(seed):
         ({"preset": "fats"}, "Did you mean 'fast'"),
         ({"hidden": (4, 0)}, "each width in hidden"),
         ({"dropout": 1}, "dropout must be"),
-        ({"loss": "hinge"}, "a Regressor's loss"),
+        ({"loss": "hinge"}, "for regression, loss"),
         ({"loss": "squared", "quantiles": 0.3}, "quantiles belong"),
         ({"solver": "gd", "batch_size": 8}, "takes no batch_size"),
         ({"time_limit": 0}, "time_limit"),

@@ -110,7 +110,7 @@ class Communicator(Ranks):
     def _failure(self, error: BaseException | None) -> BaseException:
         """The error of the first rank that has one, as the nearest built-in kind."""
         self._is_ending = True
-        parts = error.args if isinstance(error, InputError) else [str(error)]
+        parts = error.parts if isinstance(error, InputError) else [str(error)]
         kinds = filter(_takes_a_message, type(error).__mro__)
         reports = self._comm.allgather(None if error is None else (next(kinds), parts))
         for rank, (kind, parts) in ((i, report) for i, report in enumerate(reports) if report):

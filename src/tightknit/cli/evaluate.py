@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from tightknit.cli.flags import RUNNING, Data, ModelPath, load_model, option, split, with_flags
+from tightknit.cli.flags import RUNNING, Data, ModelPath, flag, load_model, split, with_flags
 from tightknit.cli.terminal import aligned, show
 
 
@@ -12,8 +12,8 @@ from tightknit.cli.terminal import aligned, show
 def evaluate(
     model: ModelPath,
     data: Data,
-    as_json: bool = option("", "Print one JSON object.", "--json"),
-    weight: str | None = option("COLUMN", "Each row's weight in the scores."),
+    as_json: bool = flag("", "Print one JSON object.", "--json"),
+    weight: str | None = flag("COLUMN", "Each row's weight in the scores."),
     **flags: Any,
 ) -> None:
     """Score a model on a table that holds its targets."""

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from tightknit.cli.flags import ModelPath, check_output, load_model, option
+from tightknit.cli.flags import ModelPath, check_output, flag, load_model
 
 
 def export(
     model: ModelPath,
-    out: Path | None = option("FILE.onnx", "Where to write it [beside the model].", "-o", "--out"),
+    out: Path | None = flag("FILE.onnx", "Where to write it [beside the model].", "-o", "--out"),
 ) -> None:
     """Write a model as an ONNX graph."""
     out = out or model.with_suffix(".onnx")

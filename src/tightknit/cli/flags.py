@@ -26,7 +26,7 @@ Data = Annotated[
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 
 
-def option(metavar: str, text: str, *names: str, default: Any = None, **more: Any) -> Any:
+def flag(metavar: str, text: str, *names: str, default: Any = None, **more: Any) -> Any:
     return Option(default, *names, metavar=metavar, help=text, show_default=False, **more)
 
 
@@ -35,14 +35,14 @@ def with_flags(table: dict[str, Setting]) -> Callable[[Any], Any]:
 
     def add(command: Any) -> Any:
         *written, _ = signature(command).parameters.values()
-        added = [_flag(name, row) for name, row in table.items() if row.flags != ()]
+        added = [_parameter(name, row) for name, row in table.items() if row.flags != ()]
         command.__signature__ = Signature([*written, *added])
         return command
 
     return add
 
 
-def _flag(name: str, row: Setting) -> Parameter:
+def _parameter(name: str, row: Setting) -> Parameter:
     def parse(text: str) -> Any:
         try:
             return row.parse(text)
@@ -51,9 +51,9 @@ def _flag(name: str, row: Setting) -> Parameter:
 
     kind: Any = row.parse if isinstance(row.parse, type) else Any
     text = row.help + " Repeatable." * (row.parse is list)
-    flag = option(row.metavar, text, *row.flags or (), parser=parse if kind is Any else None)
+    default = flag(row.metavar, text, *row.flags or (), parser=parse if kind is Any else None)
     annotation = list[str] if kind is list else kind
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=flag, annotation=annotation)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
 def split(paths: list[Path], flags: dict[str, Any]) -> tuple[Files, dict[str, Any]]:

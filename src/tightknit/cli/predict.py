@@ -12,8 +12,8 @@ from tightknit.cli.flags import (
     Data,
     ModelPath,
     check_output,
+    flag,
     load_model,
-    option,
     split,
     with_flags,
 )
@@ -27,9 +27,9 @@ _OTHER_FORMATS = re.compile(r"\.(xlsx?|jsonl?|np[yz]|arff|tsv|feather|parquet\.g
 def predict(
     model: ModelPath,
     data: Data,
-    out: Path | None = option("FILE", "Write here, not to standard output.", "-o", "--out"),
-    proba: bool = option("", "Add each class's probability.", "--proba"),
-    keep: list[str] | None = option("COLUMN", "Copy across. Repeatable."),
+    out: Path | None = flag("FILE", "Write here, not to standard output.", "-o", "--out"),
+    proba: bool = flag("", "Add each class's probability.", "--proba"),
+    keep: list[str] | None = flag("COLUMN", "Copy across. Repeatable."),
     **flags: Any,
 ) -> None:
     """Write a model's predictions for each row of a table, as CSV or Parquet."""

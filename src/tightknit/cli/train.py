@@ -13,7 +13,7 @@ from typing import Any
 
 import tightknit
 from tightknit.cli.evaluate import as_lines
-from tightknit.cli.flags import FILE_FLAGS, Data, check_output, option, split, with_flags
+from tightknit.cli.flags import FILE_FLAGS, Data, check_output, flag, split, with_flags
 from tightknit.cli.inspect import held_out_summary
 from tightknit.cli.terminal import MISTAKES, Warnings, flag_of, show, tell
 from tightknit.files.options import Files
@@ -32,16 +32,16 @@ class Task(StrEnum):
 @with_flags(SETTINGS | FILE_FLAGS)
 def train(
     data: Data,
-    target: list[str] | None = option("COLUMN", "What to predict. Repeatable."),
-    out: Path = option(
+    target: list[str] | None = flag("COLUMN", "What to predict. Repeatable."),
+    out: Path = flag(
         "MODEL", f"Where to save the model [{_MODEL}].", "-o", "--out", default=_MODEL
     ),
-    test: Path | None = option("DATA", "Score the model on this file."),
-    report: Path | None = option("FILE.html", "Write a report on the model."),
-    task: Task | None = option("TASK", "classification or regression."),
-    validation: Path | None = option("DATA", "Validate on this file."),
-    distributed: bool = option("", "Train on all of mpiexec's ranks.", "--distributed"),
-    quiet: bool = option("", "Print no progress.", "-q", "--quiet"),
+    test: Path | None = flag("DATA", "Score the model on this file."),
+    report: Path | None = flag("FILE.html", "Write a report on the model."),
+    task: Task | None = flag("TASK", "classification or regression."),
+    validation: Path | None = flag("DATA", "Validate on this file."),
+    distributed: bool = flag("", "Train on all of mpiexec's ranks.", "--distributed"),
+    quiet: bool = flag("", "Print no progress.", "-q", "--quiet"),
     **flags: Any,
 ) -> None:
     """Train a model to predict columns of a table from the others. The seed is 0 unless given."""

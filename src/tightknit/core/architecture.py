@@ -10,7 +10,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from tightknit.core.activations import ACTIVATIONS, OUTPUTS
 from tightknit.core.arrays import Array
-from tightknit.runtime.checks import check_choice, check_count, check_flag, check_limit
+from tightknit.runtime.checks import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_limit,
+    refuse_setting,
+)
 from tightknit.runtime.stored_names import stored
 
 Role = Literal["weights", "bias", "curves", "levels", "scale", "mix"]
@@ -116,10 +122,8 @@ class Architecture:
         if np.ndim(activation) == 0:
             activation = [check_choice("activation", activation, ACTIVATIONS)] * n_hidden
         if len(activation) != n_hidden:
-            raise ValueError(
-                f"activation must be one name, or one for each of the {n_hidden} hidden layers; "
-                f"got {len(activation)}."
-            )
+            rule = f"be one name, or one for each of the {n_hidden} hidden layers"
+            refuse_setting("activation", rule, len(activation))
         return cls(
             widths,
             tuple(check_choice("activation", name, ACTIVATIONS) for name in activation),

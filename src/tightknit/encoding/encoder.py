@@ -102,6 +102,7 @@ class Encoder:
             len(schema.names or schema.kinds) == len(schema.numeric) + len(schema.labelled)
             and self.input_dtype in ("float32", "float64")
             and all(block.is_sound(schema) for block in self.blocks)
+            and self.vocabularies.keys() == set(schema.labelled)
             and (self.n_knots > 1 or not self._widths[1])
             and not (self.is_sparse and len(self.blocks) > 1)
         ):

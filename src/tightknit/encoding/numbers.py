@@ -181,8 +181,8 @@ def gap_tables(knots: list[Floats], n_knots: int) -> tuple[Floats, Floats, Float
 
 def positions(values: NDArray[np.floating], knots: Floats, n_knots: int, centre: float) -> Floats:
     """From 0 at the first knot to n_knots - 1 at the last. A missing value counts as `centre`."""
-    kncurve = np.where(np.isnan(values), centre, values)
-    return np.interp(kncurve, knots, np.linspace(0, n_knots - 1, len(knots)))
+    known = np.where(np.isnan(values), centre, values)
+    return np.interp(known, knots, np.linspace(0, n_knots - 1, len(knots)))
 
 
 @stored("sparse_numbers", "factors knee")

@@ -170,7 +170,12 @@ class Classifier(ClassifierMixin, ClassifierSettings, Estimator):
             With `Files`, it may name the targets.
         sample_weight : array-like of shape (rows,), optional
         """
-        return self.evaluate(X, y, sample_weight)["accuracy"]
+        predicted, truth, weights = self._predicted_and_true(X, y, sample_weight)
+        if self._task.multilabel:
+            is_right = (predicted == truth).all(axis=1)
+        else:
+            is_right = (self._task.places(predicted[:, None]) == truth) & (truth >= 0)
+        return float(np.average(is_right, weights=weights))
 
     @property
     def classes_(self) -> NDArray[Any]:

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,19 +13,18 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from tightknit.backends.choice import Hardware, unpickled_device
+from tightknit.core.array_checks import checked_weights
 from tightknit.estimators import inputs
 from tightknit.files.options import Files, each
 from tightknit.model import storage
-from tightknit.model.metrics import Tally
+from tightknit.model.metrics import Answers, Tally
 from tightknit.model.model import Model
 from tightknit.model.settings import SETTINGS, Settings
-from tightknit.model.tasks import Classification, target_values
 from tightknit.runtime.atomic_files import replacing
 from tightknit.runtime.checks import require
-from tightknit.runtime.diagnostics import InputError, counted, listing, option, warn
+from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.stored_names import PickledByPublicName
-from tightknit.tables.kinds import label_of
-from tightknit.tables.rows import Rows
+from tightknit.tables.rows import Rows, check_same_length
 from tightknit.tables.table import Schema, Table
 from tightknit.tables.targets import Targets
 from tightknit.training.evaluation import Evaluation
@@ -277,26 +276,35 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         pieces = [model.scores(table, hardware, softmax) for table in inputs.tables(model, X)]
         return pieces[0] if len(pieces) == 1 else np.vstack(pieces)
 
+    def _predicted_and_true(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        """With the weights. X goes through `predict`, which a subclass may have changed."""
+        predict, model = cast(Any, self).predict, self._fitted
+        if inputs.names_targets(model, X, y):
+            pieces = self._with_truth(X, y, sample_weight)
+            *parts, weights = zip(
+                *((predict(r.table), t, r.weights) for r, t in pieces), strict=True
+            )
+            predicted, truth = map(np.concatenate, parts)
+            return predicted, truth, None if weights[0] is None else np.concatenate(weights)
+        predicted, targets = np.asarray(predict(X)), self._read_y(y, "y")
+        check_same_length(len(predicted), targets)
+        weights = checked_weights(sample_weight, len(predicted), np.float64)
+        answers = Answers(model.task)
+        truth = answers.of(targets)
+        answers.warn()
+        return predicted, truth, weights
+
     def _with_truth(
         self, X: Any, y: Any, sample_weight: Any = None, sampled: bool = False
     ) -> Iterator[tuple[Rows, NDArray[Any]]]:
         """Pieces of rows, each with its targets as `Tally` takes them."""
-        task, strangers, n_strange, n_rows = self._fitted.task, set[str](), 0, 0
+        answers = Answers(self._fitted.task)
         pieces = inputs.labelled_rows(self._fitted, X, y, sample_weight, self._read_y, sampled)
         for rows in filter(len, map(Rows.without_absent, pieces)):
-            truth, n_rows = target_values(task, rows.y), n_rows + len(rows)
-            if isinstance(task, Classification) and not task.multilabel:
-                labels, truth = truth[:, 0], task.places(truth)
-                strangers.update(map(label_of, set(labels[truth < 0].tolist())))
-                n_strange += int(np.sum(truth < 0))
-            yield rows, truth
-        if not n_rows:
+            yield rows, answers.of(rows.y)
+        if not answers.n_rows:
             raise ValueError("Every row's weight is zero.")
-        if strangers:
-            warn(
-                f"The model has no class {listing(sorted(strangers))}, "
-                f"so it is wrong on {counted(n_strange, 'row')}."
-            )
+        answers.warn()
 
     @property
     def _fitted(self) -> Model:

@@ -24,6 +24,7 @@ from tightknit.tables.rows import Rows
 from tightknit.tables.targets import Targets
 from tightknit.training.checkpoint import Checkpoint
 from tightknit.training.class_weights import weighted_by_class
+from tightknit.training.evaluation import Evaluation
 from tightknit.training.fit import Interrupted, Job, linear_scores, train, train_further
 from tightknit.training.training_set import RunOptions
 
@@ -89,13 +90,17 @@ class Estimator(FittedEstimator):
                 self._model, self._held_out = replace(interruption.model, origin=origin), None
                 raise KeyboardInterrupt from None
             self._model, self._held_out = replace(held_out.model, origin=origin), None
-            if assess and (scores := self._model.held_out_scores):
-                linear = linear_scores(held_out, job) if ranks.rank == 0 else {}
-                scores = {"network": scores["network"], "linear": ranks.agreed(linear)} | scores
-                self._model = replace(self._model, held_out_scores=scores)
             if assess:
-                self._held_out = replace(held_out, model=self._model)
+                self._assess(held_out, job)
         return self
+
+    def _assess(self, held_out: Evaluation, job: Job) -> None:
+        ranks = job.rows.ranks
+        if scores := self._model.held_out_scores:
+            linear = linear_scores(held_out, job) if ranks.rank == 0 else {}
+            scores = {"network": scores["network"], "linear": ranks.agreed(linear)} | scores
+            self._model = replace(self._model, held_out_scores=scores)
+        self._held_out = replace(held_out, model=self._model)
 
     def _read_training_y(self, y: Any, name: str) -> Targets:
         targets = self._read_y(y, name)

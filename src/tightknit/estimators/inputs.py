@@ -104,15 +104,17 @@ def tables(model: Model, X: Any) -> Iterator[Table]:
     watch.warn()
 
 
+def names_targets(model: Model, X: Any, y: Any) -> bool:
+    return isinstance(X, Files) and opened(model, X)[0].are_targets(y)
+
+
 def labelled_rows(
     model: Model, X: Any, y: Any, weight: Any, read_y: ReadY, sampled: bool = False
 ) -> Iterator[Rows]:
     """Rows to score, a piece at a time. With `sampled`, one piece, within any limit on memory."""
     watch = DriftWatch(model.encoder)
-    if isinstance(X, Files) and (reading := opened(model, X))[0].are_targets(y):
-        if not isinstance(weight, str | None):
-            raise ValueError("Where y names a column of Files, sample_weight names one too.")
-        schema, source = reading
+    if names_targets(model, X, y):
+        schema, source = opened(model, X)
         every_row = schema.rows(source, model.row_bytes, weight)
         for rows in [schema.sampled_rows(source)] if sampled else every_row:
             watch.add(rows.table)

@@ -102,11 +102,11 @@ class Regressor(RegressorMixin, RegressorSettings, Estimator):
         """
         from sklearn.metrics import d2_pinball_score, r2_score
 
-        rows, truths = zip(*self._with_truth(X, y, sample_weight), strict=True)
-        truth, quantiles = np.concatenate(truths), self._fitted.loss.quantiles
-        predicted = np.concatenate([self.predict(piece.table) for piece in rows])
-        weights = None if rows[0].weights is None else np.concatenate([r.weights for r in rows])
-        outputs = predicted.reshape(*truth.shape, -1).transpose(2, 0, 1)
+        predicted, truth, weights = self._predicted_and_true(X, y, sample_weight)
+        # In the targets' own units, squares could overflow or vanish.
+        unit = np.ldexp(0.5, np.frexp(np.abs(truth).max(axis=0))[1])
+        outputs = predicted.reshape(*truth.shape, -1).transpose(2, 0, 1) / unit
+        truth, quantiles = truth / unit, self._fitted.loss.quantiles
         if not quantiles:
             return float(r2_score(truth, outputs[0], sample_weight=weights))
         score = partial(d2_pinball_score, truth, sample_weight=weights)

@@ -6,10 +6,11 @@ import os
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 from tightknit.runtime.budget import Budget
-from tightknit.runtime.checks import check_choice, check_count, refuse_setting
+from tightknit.runtime.checks import check_choice, refuse_setting
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.settings import checked_settings, documented, setting
 from tightknit.runtime.stored_names import PickledByPublicName, stored
@@ -40,8 +41,9 @@ def _check_delimiter(name: str, value: str) -> None:
 
 
 def _check_header(name: str, value: Any) -> None:
-    if value is not False:
-        check_count("header (a line counted from 1, or False for none)", value)
+    is_line = isinstance(value, Integral) and value is not True and int(value) > 0
+    if not (is_line or value is False):
+        refuse_setting(name, "be a line counted from 1, or False for none", value)
 
 
 def _check_encoding(name: str, value: str) -> None:

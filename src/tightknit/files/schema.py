@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.array_checks import checked_weights
 from tightknit.files.options import Origin, each
 from tightknit.files.sampling import Sample
 from tightknit.files.source import Source
@@ -116,9 +117,11 @@ class InputSchema:
     def read_targets(self, parser: Parser) -> Table:
         return _read(parser, self.targets)
 
-    def rows(self, source: Source, extra: int = 0, weight: str | None = None) -> Iterator[Rows]:
-        """Those that have targets, a piece at a time."""
-        return self._rows(self.parsers(source, extra, each(weight)), source.name, weight)
+    def rows(self, source: Source, extra: int = 0, weight: Any = None) -> Iterator[Rows]:
+        """Those that have targets, a piece at a time. `weight` is a column, or has one for each."""
+        name = weight if isinstance(weight, str) else None
+        pieces = self._rows(self.parsers(source, extra, each(name)), source.name, name)
+        return pieces if weight is name else _weighted(pieces, weight)
 
     def sampled_rows(self, source: Source, ranks: Ranks = ALONE) -> Rows:
         """All of them, unless memory is limited or the ranks are several."""
@@ -196,6 +199,16 @@ class InputSchema:
                     )
                 return names
         raise _wrong_width(sheet, len(sheet.names), len(every))
+
+
+def _weighted(pieces: Iterator[Rows], given: Any) -> Iterator[Rows]:
+    weights, first = checked_weights(given, len(given), np.float64), 0
+    assert weights is not None
+    for rows in pieces:
+        if (first := first + len(rows)) <= len(weights):
+            yield replace(rows, weights=weights[first - len(rows) : first])
+    if first != len(weights):
+        raise ValueError(f"sample_weight has {len(weights)} values for {first} rows with targets.")
 
 
 def _read(parser: Parser, kinds: dict[str, str]) -> Table:

@@ -119,7 +119,8 @@ def _partition(path: Path) -> dict[str, str]:
 
 def _with_constants(sheet: Sheet, constants: dict[str, str]) -> Sheet:
     added = {k: pa.repeat(pa.scalar(text, TEXT), len(sheet)) for k, text in constants.items()}
-    return replace(sheet, columns=sheet.columns | added | sheet.columns)
+    lacking = {name: cells for name, cells in added.items() if name not in sheet.columns}
+    return replace(sheet, columns=sheet.columns | lacking)
 
 
 def _mark(path: Path) -> tuple[int, int]:

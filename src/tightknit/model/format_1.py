@@ -19,7 +19,8 @@ from tightknit.model.tasks import Classification, Regression
 from tightknit.tables.table import Schema
 
 _CATEGORY_WIDTH = 8
-# Their fields stand in the same order today.
+_RENAMED = {"n_quantiles": "outputs_per_target", "ways": "notations", "blocks": "array_widths"}
+# Records that differ in no more than those fields' names.
 _UNCHANGED: dict[str, Any] = {"Classification": Classification, "Regression": Regression}
 _UNCHANGED |= {"Readout": Readout, "Origin": Origin, "Schema": Schema}
 _UNCHANGED |= {"Style": Style, "Vocabulary": Vocabulary}
@@ -53,7 +54,7 @@ def record(name: str, fields: dict[str, Any]) -> Any:
     """Today's object for a stored record."""
     old = SimpleNamespace(**fields)
     if name in _UNCHANGED:
-        return _UNCHANGED[name](*fields.values())
+        return _UNCHANGED[name](**{_RENAMED.get(key, key): fields[key] for key in fields})
     if name == "Recipe":
         return Recipe({}).changed(**fields, category_width=_CATEGORY_WIDTH)
     return _encoder(old) if name == "Encoder" else _model(old) if name == "Model" else old

@@ -8,7 +8,10 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.model.model import Model, Scores
-from tightknit.model.tasks import Regression
+from tightknit.model.tasks import Classification, Regression, Task, target_values
+from tightknit.runtime.diagnostics import counted, listing, warn
+from tightknit.tables.kinds import label_of
+from tightknit.tables.targets import Targets
 
 _LEAST_LOG = math.log(1e-15)  # so that a class that the model lacks costs a finite amount
 
@@ -17,6 +20,30 @@ def metrics(model: Model, scores: Floats, truth: NDArray[Any]) -> Scores:
     tally = Tally(model)
     tally.add(scores, truth)
     return tally.results()
+
+
+class Answers:
+    """Puts true targets as `Tally` takes them, and counts the rows of classes that a task lacks."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._strangers, self._n_strange, self.n_rows = task, set[str](), 0, 0
+
+    def of(self, y: Targets) -> NDArray[Any]:
+        task, values = self._task, target_values(self._task, y)
+        self.n_rows += len(values)
+        if not isinstance(task, Classification) or task.multilabel:
+            return values
+        places = task.places(values)
+        self._strangers.update(map(label_of, set(values[places < 0, 0].tolist())))
+        self._n_strange += int(np.sum(places < 0))
+        return places
+
+    def warn(self) -> None:
+        if self._strangers:
+            warn(
+                f"The model has no class {listing(sorted(self._strangers))}, "
+                f"so it is wrong on {counted(self._n_strange, 'row')}."
+            )
 
 
 class Tally:

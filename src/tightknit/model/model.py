@@ -106,6 +106,8 @@ class Model:
             raise ValueError("its constant prediction does not match its network.")
         for member in self.members:
             check_architecture(member.architecture, self.encoder, self.n_outputs)
+            if member.architecture.output != self.recipe.output:
+                raise ValueError("a member's output does not match its recipe.")
             theta, shape = member.theta, (member.architecture.n_parameters,)
             if theta.shape != shape or theta.dtype != self.recipe.dtype:
                 raise ValueError(f"its weights have shape {theta.shape}, and it needs {shape}.")
@@ -219,7 +221,11 @@ class Model:
 def check_architecture(architecture: Architecture, encoder: Encoder, n_outputs: int) -> None:
     """That one from a file reads this encoder's matrix. Kernels check no bounds."""
     widths, embeddings = architecture.widths, architecture.embeddings
-    Architecture.checked(widths, architecture.activations, architecture.output, architecture.bias)
+    layers = widths, architecture.activations, architecture.output, architecture.bias
+    if Architecture.checked(*layers).activations != architecture.activations:
+        raise ValueError("a member does not list its activations.")
+    if architecture.scaled and encoder.is_sparse:
+        raise ValueError("a member scales its inputs, which are sparse.")
     sizes = [check_count("width", n) for n in (embeddings.curve_width, embeddings.category_width)]
     expected = encoder.embeddings(*sizes), encoder.n_direct, n_outputs
     if (embeddings, architecture.n_direct, widths[-1]) != expected:

@@ -42,6 +42,10 @@ def _check_several(name: str, value: Any) -> Any:
     return tuple(np.ravel(value).tolist()) if np.ndim(value) else value
 
 
+def _check_levels(name: str, value: Any) -> Any:
+    return _check_several(name, [value])
+
+
 def _check_hidden(name: str, value: Any) -> tuple[int, ...]:
     import numpy as np
 
@@ -57,7 +61,7 @@ def _check_path(name: str, value: Any) -> Path:
     return Path(value)
 
 
-def _check_level(name: str, value: Any) -> Any:
+def _check_verbose(name: str, value: Any) -> Any:
     return value is True or (value and check_count(name, value))
 
 
@@ -120,7 +124,7 @@ class Settings:
         None, "N", "Threads to use.", None, int, ("--threads", "--n-jobs"), "machine")
     random_state: int | RandomState | None = setting(
         None, "N", "The random seed.", None, int, ("--seed", "--random-state"), "run")
-    verbose: int = setting(0, "", "Show progress.", _check_level, flags=(), scope="machine")
+    verbose: int = setting(0, "", "Show progress.", _check_verbose, flags=(), scope="machine")
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -132,7 +136,7 @@ class ClassifierSettings(Settings):
 @dataclass(repr=False, eq=False, kw_only=True)
 class RegressorSettings(Settings):
     quantiles: float | Sequence[float] | None = setting(
-        None, "Q,Q", "The levels of the quantile loss.", _check_several, listed(float, "0.1,0.9"))
+        None, "Q,Q", "The levels of the quantile loss.", _check_levels, listed(float, "0.1,0.9"))
     delta: float | None = setting(
         None, "X", "Where the huber loss turns linear.", check_number, float)
 # fmt: on

@@ -66,7 +66,7 @@ class Classification:
         distinct, inverse = np.unique(labels[:, 0], return_inverse=True)
         place = {label: i for i, label in enumerate(self.classes.tolist())}
         spelled = {label_of(label): i for label, i in place.items()}
-        found = [place.get(label, spelled.get(label, -1)) for label in distinct.tolist()]
+        found = [place.get(label, spelled.get(label_of(label), -1)) for label in distinct.tolist()]
         return np.array(found)[inverse]
 
     def balance(self, labels: NDArray[Any]) -> float:

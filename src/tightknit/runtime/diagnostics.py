@@ -21,12 +21,16 @@ def option(name: str, value: Any = None) -> str:
 
 
 class Diagnostic(Exception):
-    def __str__(self) -> str:
-        return self.worded(str.__add__)
+    def __init__(self, *parts: str) -> None:
+        self.parts = parts  # with their options marked
+        super().__init__(self.worded(str.__add__))
+
+    def __reduce__(self) -> Any:
+        return type(self), self.parts, vars(self)
 
     def worded(self, spell: Callable[[str, str], str]) -> str:
         """`spell` gets each option's name, and any `=value` as Python has it."""
-        return _MARKED.sub(lambda match: spell(*match.groups()), "".join(self.args))
+        return _MARKED.sub(lambda match: spell(*match.groups()), "".join(self.parts))
 
 
 class InputError(Diagnostic, ValueError):

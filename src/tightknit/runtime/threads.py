@@ -34,7 +34,7 @@ def _usable_cores() -> int:
 def resolve_threads(n_jobs: Any = None) -> int:
     """None is every core that the process may use, and -1, -2, ... count back from that."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        refuse_setting("n_jobs", "be a whole number other than 0, or None", n_jobs)
+        refuse_setting("n_jobs", "be a whole number other than 0", n_jobs)
     wanted = -1 if n_jobs is None else int(n_jobs)
     if wanted > 0:
         return wanted

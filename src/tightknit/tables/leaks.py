@@ -1,5 +1,6 @@
 """Finding a column that gives a target away."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ _FIRST_LOOK = 200  # rows, which clear nearly every column
 _MOST_TARGETS = 20
 _COLUMNS_AT_A_TIME = 500
 _LEAST_CHANCE_CHANGES = 15  # with fewer, neighbours could agree by luck
+# Of the changes that chance gives, the share that a suspect stays under: for classes and amounts.
+_SUSPECT, _GUILTY = (0.9, 0.045), (0.02, 0.001)
 
 
 def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
@@ -21,42 +24,48 @@ def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
     table, schema = rows.table, rows.table.schema
     if len(schema.kinds) < 2 or is_sparse(table.numbers) or len(table) < 30:
         return
-    # Shuffled, to break ties.
-    sample = np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]
+    sample = np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]  # shuffled, for ties
+    every, few = np.arange(len(schema.kinds)), sample[:_FIRST_LOOK]
+    first_orders = list(_orders(table, few, every))
     for target, values in zip(rows.y.names[:_MOST_TARGETS], rows.y.values.T, strict=False):
-        suspects, first_look = np.arange(len(schema.kinds)), sample[:_FIRST_LOOK]
-        for chosen, least in ((first_look, 0.9), (sample, 0.02)):
-            ranks = renumbered(values[chosen])
-            by_chance = np.diff(ranks)
-            if np.count_nonzero(by_chance) < _LEAST_CHANCE_CHANGES + 2 * ranks.max() * are_classes:
-                continue
-            # Even a copy of the target changes once from each value to the next.
-            allowed = least * (
-                np.count_nonzero(by_chance) if are_classes else by_chance @ by_chance / 20
+        suspects = every[
+            _shares(first_orders, values[few], are_classes, 0) < _SUSPECT[not are_classes]
+        ]
+        shares = _shares(_orders(table, sample, suspects), values[sample], are_classes, 1)
+        for i in suspects[shares < _GUILTY[not are_classes]]:
+            name = schema.names[i] if schema.names else int(i)
+            remedy = f"give {option('drop', name)}" if rows.places.source else "leave it out"
+            warn(
+                f"Column {name!r} alone all but gives {target!r} away. If it will not be known "
+                f"when you predict, {remedy}."
             )
-            measure = np.not_equal if are_classes else lambda a, b: np.square(a - b)
-            suspects = suspects[
-                _changes(table, chosen, suspects, ranks, measure) - ranks.max() < allowed
-            ]
-            for i in suspects if chosen is sample else ():
-                name = schema.names[i] if schema.names else int(i)
-                remedy = f"give {option('drop', name)}" if rows.places.source else "leave it out"
-                warn(
-                    f"Column {name!r} alone all but gives {target!r} away. If it will not be known "
-                    f"when you predict, {remedy}."
-                )
 
 
-def _changes(table: Table, rows: Any, columns: Any, ranks: Any, measure: Any) -> Any:
-    """For each column, the sum over its sorted neighbours of the change in the target's rank."""
-    totals, is_label = np.zeros(len(columns)), np.isin(columns, table.schema.labelled)
+def _orders(table: Table, rows: Any, columns: Any) -> Iterator[Any]:
+    """The order of those rows under each column, for some columns at a time."""
     for first in range(0, len(columns), _COLUMNS_AT_A_TIME):
-        some = np.arange(first, min(first + _COLUMNS_AT_A_TIME, len(columns)))
-        numeric, labelled = some[~is_label[some]], some[is_label[some]]
-        numbers = table.numbers[np.ix_(rows, table.numbers_at(columns[numeric]))].T
-        keys = np.vstack(
-            [numbers, *(table.categories_at[i].codes[rows] for i in columns[labelled])]
-        )
-        ordered = ranks[np.argsort(keys)]
-        totals[np.r_[numeric, labelled]] = measure(ordered[:, 1:], ordered[:, :-1]).sum(axis=1)
-    return totals
+        some = columns[first : first + _COLUMNS_AT_A_TIME]
+        keys, is_label = np.empty((len(some), len(rows))), np.isin(some, table.schema.labelled)
+        keys[~is_label] = table.numbers[np.ix_(rows, table.numbers_at(some[~is_label]))].T
+        for j in np.flatnonzero(is_label):
+            keys[j] = table.categories_at[some[j]].codes[rows]
+        yield np.argsort(keys).astype(np.int16)
+
+
+def _shares(orders: Iterable[Any], values: Any, are_classes: bool, unsure: float) -> Any:
+    """For each order, the changes between neighbours' targets, over those of a random order.
+
+    It is `unsure` where the rows are too few to tell.
+    """
+    ranks, shares = renumbered(values).astype(np.float32), [np.empty(0)]
+
+    def changes(ordered: Any) -> Any:
+        steps = np.diff(ordered)
+        return np.count_nonzero(steps, axis=-1) if are_classes else np.vecdot(steps, steps)
+
+    least = ranks.max()  # even a copy of the target changes once from each value to the next
+    can_tell = np.count_nonzero(np.diff(ranks)) >= _LEAST_CHANCE_CHANGES + 2 * least * are_classes
+    for order in orders:
+        share = (changes(ranks[order]) - least) / max(1, changes(ranks))
+        shares.append(share if can_tell else np.full(len(order), unsure))
+    return np.concatenate(shares)

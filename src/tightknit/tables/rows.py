@@ -52,7 +52,7 @@ class Places:
         try:
             yield
         except CellError as error:
-            cell, place, reason = error.args
+            cell, place, reason = error.parts
             if self.source:
                 cell, place = f"{self.source}, {self.describe(error.row)}: {cell}", ""
             place = place.replace(f"row {error.row}", self.describe(error.row))
@@ -88,10 +88,7 @@ class Rows:
         cls, table: Table, y: Targets, sample_weight: Any = None, groups: Any = None
     ) -> "Rows":
         n_rows = len(table)
-        if len(y.values) != n_rows:
-            raise ValueError(
-                f"X and y have inconsistent numbers of samples: {n_rows} and {len(y.values)} rows."
-            )
+        check_same_length(n_rows, y)
         weights = checked_weights(sample_weight, n_rows, np.float64)
         codes = None if groups is None else _group_codes(groups, n_rows)
         return cls(table, y, Places(np.arange(n_rows)), weights, codes)
@@ -127,6 +124,13 @@ class Rows:
         read = unsampled.pieces
         later = unsampled._replace(pieces=lambda extra: filter(len, map(change, read(extra))))
         return replace(change(self), unsampled=later)
+
+
+def check_same_length(n_rows: int, y: Targets) -> None:
+    if len(y.values) != n_rows:
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: {n_rows} and {len(y.values)} rows."
+        )
 
 
 def renumbered(values: NDArray[Any]) -> NDArray[np.intp]:

@@ -132,7 +132,10 @@ class Checkpoint:
         data |= self.digests.of_all(self._ranks)
         self._start: Fingerprint = {"data": data, "settings": settings}
         is_same = "plan" in self._state and not differences(self._state["start"], self._start)
-        return self._state["plan"] if is_same else None
+        plan: Plan | None = self._state["plan"] if is_same else None
+        if plan and plan.held_out.shape != (len(plan.architectures), len(rows)):
+            raise ValueError(f"{self._path} is inconsistent: its folds do not match its rows.")
+        return plan
 
     @contextmanager
     def keeping(self, members: list[MemberRun], plan: Plan, deadline: Deadline) -> Iterator[None]:

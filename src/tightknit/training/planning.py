@@ -74,7 +74,7 @@ def _held_out(rows: Rows, recipe: Recipe, task: Task, seed: int) -> NDArray[np.b
     if recipe.validation_fraction == 0:
         if rows.groups is not None:
             raise InputError(
-                f"{option('groups')} decide which rows are held out, but "
+                f"{option('groups')} is for choosing the held-out rows, but "
                 f"{option('validation_fraction')} is 0."
             )
         return np.zeros((recipe.n_members, len(rows)), bool)

@@ -131,7 +131,7 @@ def _head(given: dict[str, Any], table: Profile) -> dict[str, Any]:
     """The loss and the output function, which must suit each other and the targets."""
     if not table.n_classes:
         implied = max((name for name in LOSSES if LOSSES[name].setting in given), default="squared")
-        loss = check_choice("a Regressor's loss", given.get("loss", implied), REAL_LOSSES)
+        loss = check_choice("for regression, loss", given.get("loss", implied), REAL_LOSSES)
     else:
         separate = table.multilabel or table.n_classes == 2
         usual = "logistic" if separate else "cross_entropy"

@@ -32,7 +32,9 @@ _PIECE_BYTES_A_COLUMN, _LEAST_COLUMNS = 250_000, 40
 def read_parquet(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
     n_rows = 0
     try:
-        with parquet.ParquetFile(pa.OSFile(str(path)), pre_buffer=False, buffer_size=65536) as file:
+        # Spark's dates past 2262 would wrap round in nanoseconds.
+        how = {"pre_buffer": False, "buffer_size": 65536, "coerce_int96_timestamp_unit": "us"}
+        with parquet.ParquetFile(pa.OSFile(str(path)), **how) as file:
             fields = list(file.schema_arrow)
             names = [tidy(field.name) for field in fields]
             if len(set(names)) < len(names):
