@@ -28,7 +28,7 @@ from tightknit.encoding.block import Style
 from tightknit.encoding.encoder import Encoder
 from tightknit.runtime.threads import resolve_threads
 from tightknit.sklearn import MLPClassifier
-from tightknit.tables.convert import as_table
+from tightknit.tables.arrays import numeric_table
 
 warnings.simplefilter("ignore")
 data_of = cache(Shape.data)
@@ -73,7 +73,7 @@ def rows(rounds: int) -> None:
     style, dtype = Style(1.5, 64), np.dtype(np.float32)
 
     def encode(n_rows: int) -> None:
-        table = as_table(X[:n_rows])
+        table = numeric_table(X[:n_rows])
         Encoder.fit(table, style).transform(table, dtype)
 
     counts = len(X) // 10, len(X)

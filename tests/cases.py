@@ -113,3 +113,9 @@ def recipe_case(name, dtype=np.float64, n_rows=9, n_direct=2):
 def weights_of(estimator):
     """A row for each member."""
     return np.array([member.theta for member in estimator._model.members])
+
+
+# A linear model at its optimum: quick, and exact about what a column was read as.
+LINEAR = {"preset": "plain", "hidden": (), "solver": "lbfgs", "C": 1e4, "n_jobs": 1}
+LINEAR |= {"validation_fraction": 0, "random_state": 0}
+LINEAR_FLAGS = ["--preset", "plain", "--hidden", "none", "--solver", "lbfgs", "-C", "1e4"]

@@ -98,7 +98,9 @@ def test_users_text_stays_text(run, frame):
         columns={"other": MARKUP + "\x1b[2J\nx", "word": "<b>"}
     ).to_csv("data.csv", index=False)
     for target in ("<b>", MARKUP + "\x1b[2J\nx"):
-        said = run("train", "data.csv", "--target", target, *QUICK, "--report", "r.html")
+        said = run(
+            "train", "data.csv", "--target", target, *QUICK, "--report", "r.html", "-o", MODEL
+        )
         described = run("inspect", MODEL).out
         assert "\x1b" not in said.err + described and MARKUP in described
         page = Page("r.html")

@@ -98,7 +98,7 @@ def test_new_labels_and_classes_are_counted(frame):
     ("text", "settings", "in_python", "as_flags"),
     [
         ("d,y\n01/02/2024,1\n", {}, "date_order='dmy' or", "--date-order dmy or"),
-        ("x,y\n1,1\n2,2\n3,3\n{--y},4\n", {}, "categorical='x'", "--categorical 'x'"),
+        ("x,y\n1,1\n2,2\n3,3\n{--y},4\n", {}, "kinds={'x': 'category'}", "--categorical 'x'"),
         ("x,y\n1,1\n2,2\n", {"batch_size": 0}, "batch_size must", "--batch-size must"),
         ("x,y\n1,1\n2,-2\n", {"loss": "poisson"}, "loss='poisson' needs", "--loss poisson needs"),
     ],
@@ -115,7 +115,7 @@ def test_every_setting_is_a_keyword_and_a_flag(run):
     assert set(SETTINGS) == {*Classifier().get_params(), *Regressor().get_params()}
     text = run("train", "--help").out
     absent = [name for name in SETTINGS if f"--{name.replace('_', '-')}" not in text]
-    assert absent == ["verbose"]  # it is on, unless --quiet is given
+    assert absent == ["kinds", "verbose"]  # which --categorical and its like, and --quiet, give
 
 
 def test_a_report_needs_rows_or_an_assessed_fit(tmp_path):

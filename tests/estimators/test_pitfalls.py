@@ -161,7 +161,9 @@ def test_text_dates_and_gaps_just_work(preset):
 def test_log_probabilities_are_finite(n_classes):
     model = Classifier(preset="plain", hidden=(), learning_rate=30.0, random_state=0)
     model.set_params(weight_decay=0, validation_fraction=0)
-    logs = model.fit(X, X[:, :n_classes].argmax(axis=1)).predict_log_proba(X * 100)
+    model.fit(X, X[:, :n_classes].argmax(axis=1))
+    with pytest.warns(UserWarning, match="outside the training range"):
+        logs = model.predict_log_proba(X * 100)
     assert np.isfinite(logs).all() and logs.min() < -100
 
 

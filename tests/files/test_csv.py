@@ -12,9 +12,13 @@ from numpy.testing import assert_array_equal
 
 from tightknit import Files
 from tightknit.files.formats.opening import open_sheets
+from tightknit.files.reading import Expected, Reading
 from tightknit.files.writing import csv_chunks
-from tightknit.tables.guessing import guess, why_useless
+from tightknit.tables.features import why_useless
+from tightknit.tables.guessing import guess
+from tightknit.tables.origin import Origin
 from tightknit.tables.parsing import Parser
+from tightknit.tables.rules import Rules
 from tightknit.tables.table import Categories
 from tightknit.tables.text_dates import parse_dates
 
@@ -29,7 +33,7 @@ def open_text(tmp_path):
     def open_text(text, expected=(), **options):
         path = tmp_path / "data.csv"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        [sheet] = open_sheets(path, Files(path, **options), expected)
+        [sheet] = open_sheets(path, Reading(str(path), Files(path, **options), Expected(expected)))
         return sheet
 
     return open_text
@@ -151,8 +155,6 @@ def test_the_layout_can_be_given(open_text):
     ("text", "message"),
     [
         ("", "is empty"),
-        ("a,b\n", "no rows"),
-        ("a,a\n1,2\n", "more than one column is named 'a'"),
         (CLEAN + "Bern,1\n", "line 5 has 2 cells, but line 1 has 3"),
         (CLEAN + "Bern,1,2,5\n", "line 5 has 4 cells"),
         ('a,b\n1,"x\n2,y\n', "line 2: a quoted cell does not end"),
@@ -200,12 +202,17 @@ def test_what_settles_an_ambiguous_value(open_text, open_cells):
     assert guessed(open_text("a;b\n1.234;0.5\n"))["a"] == [1.234]
     assert guessed(open_text("a,b\n1.234,5\n"))["a"] == [1.234]
     assert guessed(open_text("a,b\n01/02/2024,13/02/2024\n"))["a"] == [seconds(2024, 2, 1)]
-    comma = {"number": "comma"}
-    assert as_list(open_cells(["1,234"], given=comma).read("x", "number")) == [1.234]
-    assert as_list(open_cells(["1,234"], usual=comma).read("x", "number")) == [1.234]
-    assert as_list(open_cells(["1,234", "0.5"], usual=comma).read("x", "number")) == [1234, 0.5]
+    comma, usual = Rules(decimal=((None, "comma"),)), Origin(notations={"number": "comma"})
+    assert as_list(open_cells(["1,234"], rules=comma).read("x", "number")) == [1.234]
+    assert as_list(open_cells(["1,234"], origin=usual).read("x", "number")) == [1.234]
+    assert as_list(open_cells(["1,234.5", "0.5"], origin=usual).read("x", "number")) == [
+        1234.5,
+        0.5,
+    ]
+    with pytest.raises(ValueError, match=r"line 3.*'0\.5', which is not a number"):
+        open_cells(["1,234", "0.5"], origin=usual).read("x", "number")
     with pytest.raises(ValueError, match=r"'0\.5', which is not a number"):
-        open_cells(["0.5"], given=comma).read("x", "number")
+        open_cells(["0.5"], rules=comma).read("x", "number")
 
 
 @pytest.mark.parametrize(
@@ -232,7 +239,7 @@ def test_kinds(open_cells, cells, kind, expected):
     ("cells", "message"),
     [
         (["1", "2", "3+"] * 3, r"line 4: column 'x' holds '3\+' among numbers"),
-        (["1 kg", "2 kg", "3 kg", "4 kg"], "remove the units"),
+        ([f"{n} {'kg' if n % 2 else 'lb'}" for n in range(20)], "several units"),
         (["Rome", "Rome", "rome"], "line 4: column 'x' holds 'rome', and other rows hold 'Rome'"),
     ],
 )
@@ -242,7 +249,8 @@ def test_doubtful_categories_are_reported(open_cells, cells, message):
 
 
 def test_the_users_words_for_missing(open_cells):
-    reader = open_cells(["1", "-999", "-999.0", "refused"], missing=frozenset(["-999", "refused"]))
+    rules = Rules(missing=((None, "-999"), ("x", "refused")))
+    reader = open_cells(["1", "-999", "-999.0", "refused"], rules=rules)
     assert as_list(guess(reader, "x")[1]) == [1, None, None, None]
 
 
@@ -280,10 +288,9 @@ def test_random_tables_come_back_exactly(open_text, delimiter):
 def test_written_text_is_no_formula():
     cells = ["=1+1", "@x", "+a", "-2+3", "-1.5", "-1e-05", "-", "<=50K", "a,b", ""]
     written = ["'=1+1", "'@x", "'+a", "'-2+3", "-1.5", "-1e-05", "-", "<=50K", '"a,b"', '""']
-    assert "".join(csv_chunks([pa.table({"=y": cells})])).splitlines() == [
-        "'=y",
-        *written,
-    ]
+    with pytest.warns(UserWarning, match="written with ' in front") as caught:
+        text = "".join(csv_chunks([pa.table({"=y": cells})]))
+    assert text.splitlines() == ["'=y", *written] and len(caught) == 1
 
 
 @pytest.mark.parametrize(

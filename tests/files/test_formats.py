@@ -177,7 +177,7 @@ def test_a_model_from_python_reads_libsvm_and_arrays_by_position(run):
         r2 = json.loads(run("evaluate", MODEL, name, "--json").out)["r2"]
         assert r2 == pytest.approx(model.score(X, X[:, 0]), abs=1e-6)
     assert "(regression): 'y'" in run("train", "both.npz", *QUICK).err
-    assert "(regression): 'column3'" in run("train", "X.npy", "--target", 3, *QUICK).err
+    assert "(regression): 'column3'" in run("train", "X.npy", "--target", 3, "-o", "m", *QUICK).err
 
 
 def test_predictions_as_parquet_keep_their_types(run, table):
@@ -188,7 +188,7 @@ def test_predictions_as_parquet_keep_their_types(run, table):
     written = pd.read_parquet("out.parquet")
     as_text = pd.read_csv(io.StringIO(run("predict", MODEL, "data.parquet", *flags).out), dtype=str)
     assert list(written) == list(as_text) and written.flag.dtype == bool and written.n.dtype == int
-    assert list(written.key) == list(as_text.key) == [str(2**60 + i) for i in range(60)]
+    assert list(written.key.astype(str)) == list(as_text.key) == [str(2**60 + i) for i in range(60)]
     assert list(written.code.fillna("")) == list(table.code.fillna(""))
     assert_allclose(written.p_True, as_text.p_True.astype(float), rtol=1e-15)
 
@@ -238,7 +238,7 @@ def test_columns_by_position_are_never_shifted_in_silence(run):
     assert_allclose(kept.y, model.predict(X), atol=1e-6)
     np.savez("first.npz", label=X[:, 0], X=X), np.savez("wider.npz", X=np.hstack([X, X]))
     assert json.loads(run("evaluate", MODEL, "first.npz", "--json").out)["r2"] > 0.99
-    run("train", "first.npz", *QUICK)
+    run("train", "first.npz", "-o", MODEL, *QUICK)
     assert "has 6 where the model expects 3" in run("predict", MODEL, "wider.npz", status=2).err
 
 

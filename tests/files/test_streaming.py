@@ -14,8 +14,8 @@ from sklearn import metrics
 
 import tightknit
 from tightknit import Classifier, Files, Regressor
-from tightknit.files.formats.parquet import read_parquet
-from tightknit.files.layout import Portion
+from tightknit.files.formats.columnar import read_parquet
+from tightknit.files.reading import Portion
 from tightknit.runtime import budget
 from tightknit.training.member import MemberRun
 
@@ -125,7 +125,7 @@ def test_a_period_in_a_parquet_file_is_spelled_as_pandas_does(unit):
     periods = pd.period_range("1969-12-29", periods=6, freq=unit) - 2
     path = Path(save(pd.DataFrame({"when": [*periods, pd.NaT]}), "data.parquet"))
     [sheet] = read_parquet(path, "data.parquet", Portion())
-    assert sheet.columns["when"].to_pylist() == [*map(str, periods), ""]
+    assert sheet.columns["when"].to_pylist() == [*map(str, periods), None]
 
 
 def test_an_interval_in_a_parquet_file_is_seconds():
@@ -194,7 +194,10 @@ def test_titles_and_totals_are_skipped_wherever_the_pieces_end(n_rows):
     table = table_of(n_rows)[["town", "x", "amount"]]
     model = Regressor(**QUICK | {"epochs": 1}).fit(table[["town", "x"]], table.amount)
     text = table.to_csv(index=False, sep=";", decimal=",", lineterminator=";\r\n")
-    Path("data.csv").write_text(f"Sales\n\n{text}Total;1;2;\n", newline="")
+    sums = table[["x", "amount"]].sum()
+    Path("data.csv").write_text(
+        f"Sales\n\n{text}Total;{sums.x:.0f};{sums.amount:.0f};\n", newline=""
+    )
     with pytest.warns(UserWarning, match="skipped"):
         assert_allclose(model.predict(Files("data.csv")), model.predict(table), rtol=1e-5)
 
@@ -237,7 +240,7 @@ def test_files_validate_and_score_as_tables_do(kind, target):
     files, watched = Files(save(table, "data.csv")), Files(save(other, "other.csv"))
     with pytest.warns(UserWarning, match=r"'id' is left out \(identifiers\)"):
         model = kind(**QUICK).fit(files, target, X_val=watched)
-    X, X_val = (own[list(model.columns_)] for own in (table, other))
+    X, X_val = (own[model.feature_names_in_] for own in (table, other))
     twin = kind(**QUICK).fit(X, table[target], X_val=X_val, y_val=other[target])
     assert model.score(watched, target) == pytest.approx(twin.score(other, other[target]))
 

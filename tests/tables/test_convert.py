@@ -11,8 +11,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from tightknit.tables.convert import as_table
-from tightknit.tables.table import Categories, Schema, Table
+from tightknit.tables.convert import training_table
+from tightknit.tables.reader import TableReader
+from tightknit.tables.table import Categories, Schema
 
 DAY = 86_400.0
 PLUS_TWO = dt.timezone(dt.timedelta(hours=2))
@@ -41,6 +42,10 @@ COLUMNS = {
 }
 
 
+def as_table(X, schema=None):
+    return TableReader(schema).read(X) if schema else training_table(X, more_to_come=True)[0]
+
+
 def cells(table):
     """Each column as a list, with None for missing."""
     return [
@@ -57,7 +62,7 @@ def test_every_frame_reads_every_type(make, gap):
     table = as_table(make({name: given + gap for name, (given, _, _) in COLUMNS.items()}))
     assert table.schema == Schema(tuple(kind for _, kind, _ in COLUMNS.values()), tuple(COLUMNS))
     assert cells(table) == [read + gap for _, _, read in COLUMNS.values()]
-    backwards = Table.of(table.columns()[::-1], list(COLUMNS)[::-1])
+    backwards = make({name: COLUMNS[name][0] + gap for name in reversed(COLUMNS)})
     assert cells(as_table(backwards, table.schema)) == cells(table)
 
 
@@ -113,8 +118,8 @@ def test_long_codes_keep_their_digits():
 
 
 def test_a_word_among_numbers_is_named():
-    with pytest.warns(UserWarning, match="Row 2 of column 0 holds the text 'x'"):
-        assert cells(as_table([[1], [2.5], ["x"]])) == [["1", "2.5", "x"]]
+    with pytest.warns(UserWarning, match="Row 2 of column 0 holds 'x', which is not a number"):
+        assert cells(as_table([[1], [2.5], ["x"]])) == [[1, 2.5, None]]
 
 
 def test_a_schema_finds_columns_by_name_and_sets_their_kinds():
@@ -139,7 +144,12 @@ AGE = Schema(("number",), ("age",))
     ("X", "schema", "error", "message"),
     [
         (np.array([[0, 1], [2, -np.inf]]), None, ValueError, "Row 1 of column 1 is infinite"),
-        (pd.DataFrame({"a": [1, np.inf]}), None, ValueError, "Row 1 of column 'a' is infinite"),
+        (
+            pd.DataFrame({"a": [1, np.inf]}),
+            None,
+            ValueError,
+            "Row 1 of column 'a' holds 'inf', which is infinite",
+        ),
         (np.ones((2, 2), complex), None, ValueError, "Complex data not supported"),
         (pd.DataFrame({"a": [1j]}), None, ValueError, "Complex data not supported"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), None, ValueError, "named 'a'"),
@@ -152,14 +162,14 @@ AGE = Schema(("number",), ("age",))
         (np.ones((2, 2, 2)), None, ValueError, r"got shape \(2, 2, 2\)"),
         ([[1, 2], [3]], None, ValueError, "row 1 has 1"),
         ([[1, 2], [3, [4]]], None, TypeError, "Row 1 of column 1 holds a list"),
-        (pl.DataFrame({"a": [[1]]}), None, TypeError, "Row 0 of column 'a' holds a list"),
+        (pd.DataFrame({"a": [2, [1]]}), None, TypeError, "Row 1 of column 'a' holds a list"),
         (sparse.csr_array([[0, np.inf]]), None, ValueError, "row 0, column 1"),
         ("data.csv", None, TypeError, "Expected an array"),
         (np.ones((1, 2)), AGE, ValueError, "X has 2 features, but the model is expecting 1"),
         (pd.DataFrame({"Age": [1]}), AGE, ValueError, "column 'age'. Did you mean 'Age'"),
         (pd.DataFrame({"age": [1, "old"]}), AGE, ValueError, "Row 1 of column 'age' holds 'old'"),
         ([[dt.date(2020, 1, 1)]], AGE, ValueError, "not a number"),
-        ([[2.5]], Schema(("date",)), ValueError, "holds 2.5, which is not a date"),
+        ([[2.5]], Schema(("date",)), ValueError, "holds '2.5', which is not a date"),
         ([[2]], Schema(("boolean",)), ValueError, "not true or false"),
     ],
 )

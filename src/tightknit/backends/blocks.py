@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.data import DataSet, Leg, Walk, joined
+from tightknit.runtime.atomic_files import blaming_tmpdir
 from tightknit.runtime.threads import ahead
 
 
@@ -107,7 +108,8 @@ class Spill:
         # Each deal writes to every block, so rows wait until there are two blocks' worth.
         self._deck, self._n_waiting = self._empty(2 * -(-most_rows // n_blocks)), 0
         self._generator, self._lock = np.random.default_rng(0), threading.Lock()
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        with blaming_tmpdir("the shuffled rows", self._n_bytes):
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.raw.close)
 
     def add(self, data: DataSet) -> None:
@@ -139,15 +141,10 @@ class Spill:
             self._weights[block] += hand.total_weight
 
     def _write(self, place: int, array: NDArray[Any]) -> None:
-        try:
+        with blaming_tmpdir("the shuffled rows", self._n_bytes):
             self._file.seek(place)
             self._file.write(array.data)
             self._file.flush()
-        except OSError as error:
-            raise OSError(
-                f"{error.strerror}: the shuffled rows need {self._n_bytes / 1e6:,.0f} MB in "
-                f"{tempfile.gettempdir()}. Set TMPDIR to a folder with room."
-            ) from None
 
     def _read(self, block: int) -> DataSet:
         arrays = self._empty(self._counts[block])

@@ -10,11 +10,12 @@ from typing import Annotated
 import typer
 
 from tightknit import __version__
+from tightknit.cli.check import check
 from tightknit.cli.evaluate import evaluate
 from tightknit.cli.export import export
 from tightknit.cli.inspect import inspect
 from tightknit.cli.predict import predict
-from tightknit.cli.terminal import MISTAKES, Warnings, show, tell, worded
+from tightknit.cli.terminal import MISTAKES, Warnings, drop_unwritten_messages, show, tell, worded
 from tightknit.cli.train import train
 
 app = typer.Typer(
@@ -30,6 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command, and exits with 0, with 2 after a user's mistake or with 130 on Ctrl-C."""
     if arguments is None:
         _spare_the_collector()
+        atexit.register(drop_unwritten_messages)
     with warnings.catch_warnings():
         warnings.showwarning = Warnings()
         try:
@@ -66,5 +68,5 @@ def tightknit(
     """Train fully-connected neural networks on tables."""
 
 
-for command in (train, predict, evaluate, inspect, export):
+for command in (train, predict, evaluate, check, inspect, export):
     app.command()(command)

@@ -12,4 +12,6 @@ def export(
     """Write a model as an ONNX graph."""
     out = out or model.with_suffix(".onnx")
     check_output(out, [model])
+    if out.suffix.lower() != ".onnx":
+        raise ValueError(f"A model is exported as .onnx, and {out} has another ending.")
     load_model(model).to_onnx(out)

@@ -26,8 +26,8 @@ Data = Annotated[
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 
 
-def flag(metavar: str, text: str, *names: str, default: Any = None, **more: Any) -> Any:
-    return Option(default, *names, metavar=metavar, help=text, show_default=False, **more)
+def flag(metavar: str, text: str, *names: str, **more: Any) -> Any:
+    return Option(None, *names, metavar=metavar, help=text, show_default=False, **more)
 
 
 def with_flags(table: dict[str, Setting]) -> Callable[[Any], Any]:

@@ -1,8 +1,12 @@
 """Printing results and messages: in the flags' terms, and safe whatever users' files hold."""
 
+import ast
+import os
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TextIO
 
 from tightknit.runtime.diagnostics import Diagnostic
@@ -17,7 +21,12 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 _FLAGS = {"y": "--target", "X_val": "--validation", "sample_weight": "--weight", "C": "-C"}
 _FLAGS |= {"groups": "--group", "comm": "--distributed", "random_state": "--seed"}
 _FLAGS |= {"n_jobs": "--threads"}
-_NAME_A_COLUMN = "drop", "categorical", "numeric"
+_KIND_FLAGS = {
+    "category": "--categorical",
+    "number": "--numeric",
+    "date": "--date",
+    "ignore": "--drop",
+}
 
 
 def inert(text: str) -> str:
@@ -27,16 +36,38 @@ def inert(text: str) -> str:
 
 def tell(message: str) -> None:
     """Progress, warnings and errors."""
-    _print(message, sys.stderr)
+    with suppress(OSError):  # a closed pipe or a full disk there must not end the work
+        _print(message, sys.stderr)
 
 
 def show(result: str) -> None:
     _print(result, sys.stdout)
 
 
+def drop_unwritten_messages() -> None:
+    """Python would try them again as it exits, and then report a failure."""
+    try:
+        sys.stderr.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
 def flag_of(name: str, assignment: str) -> str:
-    flag, value = _FLAGS.get(name) or "--" + name.replace("_", "-"), assignment[1:]
-    return " ".join([flag, value if name in _NAME_A_COLUMN else value.strip("'")]).rstrip()
+    """A keyword and any `=value`, as they would be typed."""
+    flag = _FLAGS.get(name) or "--" + name.replace("_", "-")
+    if not assignment[1:]:
+        return flag
+    if not isinstance(value := ast.literal_eval(assignment[1:]), dict):
+        return f"{flag} {value}"
+    [(column, value)] = value.items()
+    if name == "kinds":
+        return f"{_KIND_FLAGS[value]} {_quoted(str(column))}"
+    return f"{flag} {_quoted(f'{column}={value}')}"
+
+
+def _quoted(text: str) -> str:
+    """For a shell, since a hint gets pasted into one."""
+    return quoted if (quoted := shlex.quote(text)) != text else f"'{text}'"
 
 
 def worded(message: object) -> str:

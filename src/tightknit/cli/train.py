@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from enum import StrEnum
 from itertools import chain, combinations
@@ -19,7 +19,8 @@ from tightknit.cli.terminal import MISTAKES, Warnings, flag_of, show, tell
 from tightknit.files.options import Files
 from tightknit.model.settings import SETTINGS
 from tightknit.runtime.checks import require
-from tightknit.runtime.diagnostics import counted, suggestion
+from tightknit.runtime.diagnostics import counted, listing, suggestion
+from tightknit.tables.origin import Notes
 
 _MODEL = "model.safetensors"
 
@@ -33,9 +34,7 @@ class Task(StrEnum):
 def train(
     data: Data,
     target: list[str] | None = flag("COLUMN", "What to predict. Repeatable."),
-    out: Path = flag(
-        "MODEL", f"Where to save the model [{_MODEL}].", "-o", "--out", default=_MODEL
-    ),
+    out: Path | None = flag("MODEL", f"Where to save the model [{_MODEL}].", "-o", "--out"),
     test: Path | None = flag("DATA", "Score the model on this file."),
     report: Path | None = flag("FILE.html", "Write a report on the model."),
     task: Task | None = flag("TASK", "classification or regression."),
@@ -46,8 +45,10 @@ def train(
 ) -> None:
     """Train a model to predict columns of a table from the others. The seed is 0 unless given."""
     from tightknit.backends.choice import check_device
+    from tightknit.files.source import Source
     from tightknit.files.survey import Survey
 
+    is_chosen, out = out is not None, out or Path(_MODEL)
     with _launched(distributed) as ranks:
         files, settings = split(data, flags)
         test_files = replace(files, paths=test) if test else None
@@ -65,7 +66,10 @@ def train(
             _check_outputs(outputs, list(filter(None, [files, test_files, validation_files])))
 
         # The targets decide which estimator it takes, so the table is read first.
-        survey = Survey(files, target or [], task or _implied_task(settings), ranks)
+        source = Source.of(files, n_jobs=settings.get("n_jobs"))
+        survey = Survey(source, target or [], task or _implied_task(settings), ranks)
+        if ranks.rank == 0 and not is_chosen:
+            _check_replaceable(out, survey.rows.y.names)
         if ranks.rank == 0 and not quiet:
             tell(survey.describe())
         # Read now, so that a mistake in it does not waste the training.
@@ -75,7 +79,10 @@ def train(
     if ranks.rank > 0:
         return
 
+    is_replaced = out.exists()
     model.save(out)
+    if is_replaced:
+        tell(f"Replaced the earlier {out}.")
     if not quiet:
         if model.scores_:
             tell(held_out_summary(model))
@@ -100,14 +107,12 @@ def _implied_task(settings: dict[str, Any]) -> str | None:
 
 def _test_rows(survey: Any, files: Files) -> Any:
     """All of them or, under a limit on memory, a sample."""
-    from tightknit.files.source import Source
-
-    if (source := Source.of(files)).budget is None:
-        return survey.schema.sampled_rows(source)
+    if (source := survey.source_of(files)).budget is None:
+        return survey.schema.sampled_rows(source, Notes())
     source.check_rereadable("max_memory")
     with warnings.catch_warnings(action="ignore"):  # they come with the scores
-        deque(survey.schema.rows(source), 0)
-        return survey.schema.sampled_rows(source)
+        deque(survey.schema.rows(source, Notes()), 0)
+        return survey.schema.sampled_rows(source, Notes())
 
 
 def _check_outputs(outputs: dict[str, Path | None], inputs: list[Files]) -> None:
@@ -121,6 +126,25 @@ def _check_outputs(outputs: dict[str, Path | None], inputs: list[Files]) -> None
             raise ValueError(
                 f"The {first} and the {second} cannot both be written to {given[first]}."
             )
+
+
+def _check_replaceable(path: Path, targets: tuple[str, ...]) -> None:
+    """Unless it is named, another model is not written over."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "numpy"):
+            pass
+    except (OSError, SafetensorError):
+        return
+    theirs = ()
+    with suppress(ValueError):
+        theirs = getattr(tightknit.load(path), "target_names_", ())
+    if set(theirs) != set(targets):
+        held = f"a model of {listing(theirs)}" if theirs else "another kind of model"
+        raise ValueError(
+            f"{path} holds {held}. Give another path with -o, or -o {path} to replace it."
+        )
 
 
 def _estimator(survey: Any, settings: dict[str, Any]) -> Any:
@@ -138,19 +162,20 @@ def _estimator(survey: Any, settings: dict[str, Any]) -> Any:
 
 def _by_class(weights: dict[str, float], labels: set[Any]) -> dict[Any, float]:
     """The same weights, under the classes that their labels spell."""
-    from tightknit.tables.kinds import label_of
+    from tightknit.tables.kinds import label_of, without_zeros
 
     classes = {label_of(label): label for label in labels}
     if all(isinstance(label, bool) for label in labels):
         classes = {"true": True, "false": False}
         weights = {label.lower(): weight for label, weight in weights.items()}
+    weights = {k if k in classes else without_zeros(k): weight for k, weight in weights.items()}
     for label in weights:
-        if label_of(label) not in classes:
+        if label not in classes:
             raise ValueError(
                 f"--class-weight names {label!r}, which is not a class."
                 + suggestion(label, classes)
             )
-    return {classes[label_of(label)]: weight for label, weight in weights.items()}
+    return {classes[label]: weight for label, weight in weights.items()}
 
 
 @contextmanager

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tightknit.estimators.inputs import opened
-from tightknit.files.options import Files
+from tightknit.files.source import Source
 from tightknit.model.drift import DriftWatch
 from tightknit.model.model import Model
 from tightknit.model.tasks import Classification
+from tightknit.tables.cells import are_numbers
 from tightknit.tables.kinds import label_of
 from tightknit.tables.sheet import Sheet
 
@@ -19,16 +19,16 @@ Columns = list[tuple[str, NDArray[Any]]]  # of numbers, or of text as objects
 
 
 def prediction_batches(
-    estimator: Any, model: Model, files: Files, proba: bool, keep: Sequence[str]
+    estimator: Any, model: Model, source: Source, proba: bool, keep: Sequence[str]
 ) -> Iterator[Any]:
-    (schema, source), watch = opened(model, files), DriftWatch(model.encoder)
+    reader, watch = model.reader, DriftWatch(model)
     names, as_text, task = list[str](), set[str](), model.task
-    for parser in schema.parsers(source, model.row_bytes, keep):
+    for parser in reader.parsers(source, watch.notes, model.row_bytes, keep, may_be_empty=True):
         sheet = parser.sheet
         names = names or list(dict.fromkeys(map(sheet.find, keep)))
         kept = {name: _copy(sheet, sheet.find(name), name in as_text) for name in names}
         as_text.update(name for name, cells in kept.items() if cells.dtype == object)
-        table = watch.add(schema.read_features(parser))
+        table = watch.add(reader.read_features(parser))
         columns = _predictions(model, estimator.predict(table))
         if proba and isinstance(task, Classification):
             labels = task.names if task.multilabel else map(label_of, task.classes)
@@ -41,11 +41,15 @@ def prediction_batches(
 
 
 def _copy(sheet: Sheet, name: str, as_text: bool) -> NDArray[Any]:
-    numbers = None if as_text else sheet.numbers(name)
-    if numbers is not None and not np.isnan(numbers).any():  # gaps have made floats of integers
-        return numbers
+    sheet.check_single(name)
+    if are_numbers(cells := sheet.columns[name]) and not as_text:
+        numbers: NDArray[Any] = cells.to_numpy(zero_copy_only=False)
+        if not np.isnan(numbers).any():  # gaps have made floats of integers
+            return numbers
     column = sheet.column(name)
-    return np.array(column.texts, object)[column.codes]
+    # Spaces around a cell of a text file are part of its layout.
+    texts = column.raw if sheet.has_nulls else [text.strip(" ") for text in column.raw]
+    return np.array(texts, object)[column.codes]
 
 
 def _predictions(model: Model, predicted: NDArray[Any]) -> Columns:
@@ -53,13 +57,13 @@ def _predictions(model: Model, predicted: NDArray[Any]) -> Columns:
     if len(quantiles) > 1:
         names = [f"{name}_q{quantile:g}" for name in names for quantile in quantiles]
     if isinstance(task, Classification) and task.classes.dtype.kind not in "biu":
-        labels = {value: label_of(value) for value in task.classes.tolist()}
+        labels = dict(zip(task.classes.tolist(), map(label_of, task.classes), strict=True))
         predicted = np.array([labels[value] for value in predicted.tolist()], object)
     return _named(names, predicted)
 
 
 def _named(names: Sequence[str], values: Any) -> Columns:
-    return list(zip(names, values.reshape(len(values), -1).T, strict=True))
+    return list(zip(names, values.reshape(len(values), len(names)).T, strict=True))
 
 
 def _array(cells: NDArray[Any]) -> Any:

@@ -44,7 +44,7 @@ class Classifier(ClassifierMixin, ClassifierSettings, Estimator):
     baseline_scores_ : dict
         Those of the best constant and, after `fit(..., assess=True)`, of a linear model.
     columns_ : dict
-        Each column's kind: "number", "boolean", "date" or "category".
+        Each column's kind: "number", "boolean", "date", "category", or "ignore" if it was left out.
     settings_ : dict
         The settings that were used, with the preset's choices.
     history_ : list of dict
@@ -60,6 +60,9 @@ class Classifier(ClassifierMixin, ClassifierSettings, Estimator):
     -----
     The preset fills in each setting that is left at None, from the table's size and types.
 
+    - `kinds` maps a column's name, or an array's position, to one of the kinds in `columns_`.
+    - `decimal` is "point" or "comma", and `date_order` "dmy" or "mdy". They and `missing` also
+      take a dict, for single columns.
     - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp or identity.
     - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
     - `C` turns the preset's dropout and weight decay off.
@@ -194,4 +197,4 @@ class Classifier(ClassifierMixin, ClassifierSettings, Estimator):
         return task
 
     def _read_y(self, y: Any, name: str) -> Targets:
-        return read_labels(y, name)
+        return read_labels(y, name, may_be_fractions=self.classes_.dtype.kind == "f")

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from typing import Any, cast
@@ -14,19 +15,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from tightknit.backends.choice import Hardware, unpickled_device
 from tightknit.core.array_checks import checked_weights
-from tightknit.estimators import inputs
-from tightknit.files.options import Files, each
+from tightknit.estimators.inputs import Inputs, names_targets
+from tightknit.files.options import Files
 from tightknit.model import storage
+from tightknit.model.comparison import Comparison
+from tightknit.model.drift import DriftWatch, looks_usual
 from tightknit.model.metrics import Answers, Tally
 from tightknit.model.model import Model
-from tightknit.model.settings import SETTINGS, Settings
+from tightknit.model.settings import SETTINGS, Settings, check_kinds
 from tightknit.runtime.atomic_files import replacing
 from tightknit.runtime.checks import require
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.stored_names import PickledByPublicName
-from tightknit.tables.rows import Rows, check_same_length
+from tightknit.tables.origin import AS_ASKED, INDEX
+from tightknit.tables.rows import Rows, check_same_length, check_weights_size
+from tightknit.tables.rules import IGNORE, Rules, each
 from tightknit.tables.table import Schema, Table
-from tightknit.tables.targets import Targets
+from tightknit.tables.targets import Targets, have_values, warn_of_another_order
 from tightknit.training.evaluation import Evaluation
 
 _PICKLED_MODEL = "_model"  # the key of the model file's bytes, in a pickle
@@ -47,7 +52,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         -------
         ndarray of shape (rows, features)
         """
-        table = Table.concatenated(list(inputs.tables(self._fitted, X)))
+        table = Table.concatenated(list(self._inputs.tables(self._fitted, X)))
         features = self._fitted.features(table, self._hardware)
         return features.astype(np.result_type(features, table.numbers.dtype), copy=False)
 
@@ -59,7 +64,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         input_features : array-like of str, optional
             Pipelines pass it. The names do not depend on it.
         """
-        n_features = sum(member.architecture.widths[-2] for member in self._fitted.members)
+        n_features = self._fitted.n_learned_features
         return np.array([f"{self._name.lower()}{i}" for i in range(n_features)], object)
 
     def predict_batches(
@@ -87,7 +92,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         if proba and not hasattr(self, "predict_proba"):
             cause = f"the {self._fitted.loss.name} loss" if is_classifier(self) else "regression"
             raise InputError(f"{option('proba')} does not apply: {cause} gives no probabilities.")
-        return prediction_batches(self, self._fitted, X, proba, each(keep))
+        return prediction_batches(self, self._fitted, self._inputs.source(X), proba, each(keep))
 
     def evaluate(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> dict[str, float]:
         """The model's scores on these rows, which should be new to it.
@@ -110,6 +115,25 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         for rows, truth in self._with_truth(X, y, sample_weight):
             tally.add(model.scores(rows.table, self._hardware), truth, rows.weights)
         return tally.results()
+
+    def check(self, X: Any) -> dict[str, dict[str, Any]]:
+        """How far each column of these rows is from the training table's.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+
+        Returns
+        -------
+        dict
+            For each column: its `kind`, the `rows`, the shares `missing` and `missing_in_training`,
+            `drift` from 0 to 1, and the `findings` that a prediction would warn of. Labels add the
+            share `unseen` and the commonest `unseen_labels`. Other kinds add their `range`, the
+            `range_in_training` and the share `outside` it. What is not known is None.
+        """
+        comparison = Comparison(self._fitted)
+        deque(self._inputs.tables(self._fitted, X, comparison), 0)
+        return comparison.columns()
 
     def report(
         self,
@@ -192,18 +216,24 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._schema.kinds)
+        return len(self._input_names or self._schema.kinds)
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
-        if self._schema.names is None:
+        origin = self._fitted.origin
+        if self._schema.names is None or (origin.is_in_memory and not origin.has_header):
             raise AttributeError("The model was fitted on columns that have no names.")
-        return np.array(self._schema.names, object)
+        return np.array(self._input_names, object)
 
     @property
     def columns_(self) -> dict[str, str]:
-        """How each column was understood."""
-        return self._schema.by_name()
+        """Each column's kind, which is "ignore" for one that was left out."""
+        origin, kinds = self._fitted.origin, self._schema.by_name()
+        if origin.is_literal or not origin.left_out:
+            return kinds
+        unlisted = (INDEX,) if origin.is_in_memory else (INDEX, AS_ASKED)
+        kinds |= {name: IGNORE for name, why in origin.left_out.items() if why not in unlisted}
+        return {name: kinds[name] for name in origin.columns if name in kinds}
 
     @property
     def target_names_(self) -> tuple[str, ...]:
@@ -268,18 +298,23 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
 
     def _scores(self, X: Any, softmax: bool = False) -> NDArray[np.float64]:
         model, hardware = self._fitted, self._hardware
-        if hardware.device == "cpu" and model.takes_as_it_is(X):
+        if hardware.device == "cpu" and model.takes_as_it_is(X) and self.missing is None:
             try:
-                return model.pipeline(hardware, softmax)(X)
+                scores = model.pipeline(hardware, softmax)(X)
             except FloatingPointError:
-                pass  # `as_table` names the cell
-        pieces = [model.scores(table, hardware, softmax) for table in inputs.tables(model, X)]
+                pass  # the reader names the cell
+            else:
+                if not looks_usual(model, X):
+                    (watch := DriftWatch(model)).add(Table(self._schema, X))
+                    watch.warn()
+                return scores
+        pieces = [model.scores(table, hardware, softmax) for table in self._inputs.tables(model, X)]
         return pieces[0] if len(pieces) == 1 else np.vstack(pieces)
 
     def _predicted_and_true(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         """With the weights. X goes through `predict`, which a subclass may have changed."""
         predict, model = cast(Any, self).predict, self._fitted
-        if inputs.names_targets(model, X, y):
+        if names_targets(model, X, y):
             pieces = self._with_truth(X, y, sample_weight)
             *parts, weights = zip(
                 *((predict(r.table), t, r.weights) for r, t in pieces), strict=True
@@ -289,17 +324,19 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         predicted, targets = np.asarray(predict(X)), self._read_y(y, "y")
         check_same_length(len(predicted), targets)
         weights = checked_weights(sample_weight, len(predicted), np.float64)
-        answers = Answers(model.task)
-        truth = answers.of(targets)
+        check_weights_size(weights)
+        warn_of_another_order(X, y)
+        answers, kept = Answers(model.task), have_values(targets, self._inputs.rules)
+        truth = answers.of(targets._replace(values=targets.values[kept]))
         answers.warn()
-        return predicted, truth, weights
+        return predicted[kept], truth, None if weights is None else weights[kept]
 
     def _with_truth(
         self, X: Any, y: Any, sample_weight: Any = None, sampled: bool = False
     ) -> Iterator[tuple[Rows, NDArray[Any]]]:
         """Pieces of rows, each with its targets as `Tally` takes them."""
         answers = Answers(self._fitted.task)
-        pieces = inputs.labelled_rows(self._fitted, X, y, sample_weight, self._read_y, sampled)
+        pieces = self._inputs.labelled_rows(self._fitted, X, y, sample_weight, sampled)
         for rows in filter(len, map(Rows.without_absent, pieces)):
             yield rows, answers.of(rows.y)
         if not answers.n_rows:
@@ -311,6 +348,17 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         if "_model" not in self.__dict__:
             check_is_fitted(self)
         return self._model
+
+    @property
+    def _inputs(self) -> Inputs:
+        kinds = check_kinds("kinds", {} if self.kinds is None else self.kinds)
+        return Inputs(self._name, self._read_y, Rules.of(self, kinds.items()), self.n_jobs)
+
+    @property
+    def _input_names(self) -> tuple[str, ...]:
+        """In memory, with the columns that were left out, as scikit-learn counts them."""
+        origin = self._fitted.origin
+        return (origin.is_in_memory and origin.columns) or self._schema.names or ()
 
     @property
     def _name(self) -> str:

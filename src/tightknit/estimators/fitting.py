@@ -1,6 +1,7 @@
 """How Classifier and Regressor are fitted: from their settings and arguments to `training`."""
 
 import math
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -18,10 +19,8 @@ from tightknit.model.settings import RECIPE_SETTINGS
 from tightknit.model.tasks import Classification
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.runtime.settings import checked_settings
-from tightknit.tables.convert import as_table
 from tightknit.tables.leaks import warn_of_leaks
-from tightknit.tables.rows import Rows
-from tightknit.tables.targets import Targets
+from tightknit.tables.targets import Targets, read_labels, read_reals, warn_of_sentinels
 from tightknit.training.checkpoint import Checkpoint
 from tightknit.training.class_weights import weighted_by_class
 from tightknit.training.evaluation import Evaluation
@@ -46,7 +45,7 @@ class Estimator(FittedEstimator):
 
         Parameters
         ----------
-        X : array, sparse matrix, data frame or Files
+        X : array, sparse matrix, data frame, list of dicts or Files
             A table as it is: text, dates and gaps need no preparation.
         y : array-like of shape (rows,) or (rows, targets)
             With `Files`, the name of the column to predict, or a list of names.
@@ -66,21 +65,28 @@ class Estimator(FittedEstimator):
         -------
         self
         """
-        with (ranks := ranks_of(comm)).together():
+        with (ranks := ranks_of(comm)).together(), ExitStack() as stack:
             settings, options = self._settings(), self._options(ranks)
-            reader = TrainingReader(self._name, self._read_training_y, is_classifier(self), ranks)
-            rows, validation, origin = reader.read(X, y, sample_weight, X_val, y_val, groups)
             class_weight = getattr(self, "class_weight", None)
+            inputs = self._inputs._replace(read_y=self._read_training_y)
             alike = {"time_limit": self.time_limit, "checkpoint": self.checkpoint is not None}
             alike |= {"whether device is the CPU": self.device == "cpu", "assess": assess}
-            ranks.require_same(settings | alike | {"class_weight": class_weight})
-            checkpoint = Checkpoint(Path(self.checkpoint), ranks) if self.checkpoint else None
+            ranks.require_same(
+                settings | alike | {"class_weight": class_weight} | vars(inputs.rules)
+            )
+            checkpoint = None
+            if self.checkpoint:
+                checkpoint = stack.enter_context(Checkpoint.opened(Path(self.checkpoint), ranks))
+            is_literal = bool(checkpoint and checkpoint.is_literal)
+            reader = TrainingReader(inputs, is_classifier(self), ranks, is_literal)
+            rows, validation, origin = reader.read(X, y, sample_weight, X_val, y_val, groups)
             if checkpoint and checkpoint.seed is not None and self.random_state is None:
                 options = replace(options, seed=checkpoint.seed)
             options = replace(options, seed=ranks.agreed(options.seed))
 
             classes = Classification.fit(rows.y) if is_classifier(self) else None
             warn_of_leaks(rows, classes is not None)
+            warn_of_sentinels(rows.y)
             rows = weighted_by_class(rows, class_weight, classes)
             validation = validation and weighted_by_class(validation, class_weight, classes)
             job = Job(rows, classes, settings, options, validation, checkpoint)
@@ -103,7 +109,7 @@ class Estimator(FittedEstimator):
         self._held_out = replace(held_out, model=self._model)
 
     def _read_training_y(self, y: Any, name: str) -> Targets:
-        targets = self._read_y(y, name)
+        targets = read_labels(y, name) if is_classifier(self) else read_reals(y, name)
         if isinstance(self.loss, str) and self.loss in LOSSES and not is_classifier(self):
             LOSSES[self.loss].check_targets(name, targets.values)
         return targets
@@ -114,13 +120,18 @@ class Estimator(FittedEstimator):
         if self.checkpoint is not None:
             raise ValueError("partial_fit keeps no checkpoint. Unset it, and save between calls.")
         settings, options, model = self._settings(), self._options(), self.__dict__.get("_model")
-        table = as_table(X, model and model.encoder.schema, owner=self._name)
-        rows = Rows.checked(table, self._read_training_y(y, "y"), sample_weight).without_absent()
+        inputs = self._inputs._replace(read_y=self._read_training_y)
+        if model:
+            table, origin = model.reader.read(X, inputs.rules, owner=self._name), model.origin
+            rows = inputs.paired(X, table, y, sample_weight)
+        else:
+            rows, origin = inputs.first_rows(X, y, sample_weight, more_to_come=True)
         classes = None
         if is_classifier(self):
             classes = model.task if model else Classification.fit(rows.y, listed)
         rows = weighted_by_class(rows, getattr(self, "class_weight", None), classes)
-        self._model = train_further(model, Job(rows, classes, settings, options))
+        trained = train_further(model, Job(rows, classes, settings, options))
+        self._model = replace(trained, origin=origin)
         self._held_out = None
         return self
 

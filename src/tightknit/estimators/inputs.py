@@ -1,43 +1,125 @@
 """From what the estimators' methods are given, in memory or in files, to tables and rows.
 
-The readers of files load Arrow, so they are imported only once a file is given.
+The readers load Arrow, so they are imported only for more than an array of numbers.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tightknit.files.options import Files, InFiles, Origin, each
+import numpy as np
+
+from tightknit.files.options import Files, InFiles
 from tightknit.model.drift import DriftWatch
 from tightknit.model.model import Model
-from tightknit.model.tasks import Classification
-from tightknit.runtime.diagnostics import warn
-from tightknit.runtime.ranks import Ranks
-from tightknit.tables.convert import as_table
+from tightknit.runtime.diagnostics import InputError, counted, option, warn
+from tightknit.runtime.ranks import ALONE, Ranks
+from tightknit.tables.convert import training_table
+from tightknit.tables.origin import Origin
 from tightknit.tables.rows import Rows
+from tightknit.tables.rules import Rules, each
 from tightknit.tables.table import Table
-from tightknit.tables.targets import Targets
-from tightknit.training.distributed import common_table, pooled
+from tightknit.tables.targets import Targets, have_values, target_names, warn_of_another_order
+from tightknit.training.distributed import pooled
 
 if TYPE_CHECKING:
-    from tightknit.files.schema import InputSchema
     from tightknit.files.source import Source
 
 ReadY = Callable[[Any, str], Targets]
 
 
-class TrainingReader(NamedTuple):
-    owner: str  # the estimator's name
+class Inputs(NamedTuple):
+    """An estimator's way of reading."""
+
+    owner: str  # its name
     read_y: ReadY
+    rules: Rules
+    n_jobs: int | None
+
+    def source(self, files: Files) -> "Source":
+        from tightknit.files.source import Source
+
+        return Source.of(files, self.rules, self.n_jobs)
+
+    def tables(self, model: Model, X: Any, watch: DriftWatch | None = None) -> Iterator[Table]:
+        """X as the model's columns, a piece at a time. With no `watch`, changes get a warning."""
+        if isinstance(X, Table):  # It has been looked over already.
+            yield X
+            return
+        seen, reader = watch or DriftWatch(model), model.reader
+        if isinstance(X, Files):
+            for parser in reader.parsers(
+                self.source(X), seen.notes, model.row_bytes, may_be_empty=True
+            ):
+                yield seen.add(reader.read_features(parser))
+        else:
+            yield seen.add(reader.read(X, self.rules, seen.notes, self.owner))
+        if not watch:
+            seen.warn()
+
+    def labelled_rows(
+        self, model: Model, X: Any, y: Any, weight: Any, sampled: bool = False
+    ) -> Iterator[Rows]:
+        """Rows to score, a piece at a time. With `sampled`, one piece that fits the memory."""
+        watch, reader = DriftWatch(model), model.reader
+        if names_targets(model, X, y):
+            source = self.source(X)
+            every_row = reader.rows(source, watch.notes, model.row_bytes, weight)
+            for rows in [reader.sampled_rows(source, watch.notes)] if sampled else every_row:
+                watch.add(rows.table)
+                yield rows
+        else:
+            table = (
+                watch.add(X)
+                if isinstance(X, Table)
+                else Table.concatenated(list(self.tables(model, X, watch)))
+            )
+            yield self.paired(X, table, y, weight)
+        watch.warn()
+
+    def paired(
+        self, X: Any, table: Table, y: Any, weight: Any, groups: Any = None, name: str = "y"
+    ) -> Rows:
+        """The rows of a table in memory that have a weight and targets."""
+        targets = y if isinstance(y, Targets) else self.read_y(y, name)
+        rows = Rows.checked(table, targets, weight, groups)
+        warn_of_another_order(X, y)
+        if not (kept := have_values(targets, self.rules)).all():
+            if not kept.any():
+                raise InputError(f"Every row's target is given to {option('missing')}.")
+            warn(f"Left out {counted(int(np.sum(~kept)), 'row')} whose target stands for no value.")
+            rows = rows.take(kept)
+        return rows.without_absent()
+
+    def first_rows(
+        self, X: Any, y: Any, weight: Any, groups: Any = None, ranks: Ranks = ALONE, **how: bool
+    ) -> tuple[Rows, Origin]:
+        """Of a table in memory, from which a model learns its columns."""
+        is_about_y = set(target_names(y)).difference(map(str, getattr(X, "columns", ())))
+        table, origin = training_table(X, self.rules.without(is_about_y), ranks, **how)
+        return self.paired(X, table, y, weight, groups), origin
+
+
+def names_targets(model: Model, X: Any, y: Any) -> bool:
+    return isinstance(X, Files) and model.reader.are_targets(y)
+
+
+class TrainingReader(NamedTuple):
+    inputs: Inputs
     has_classes: bool
     ranks: Ranks
+    is_literal: bool
 
     def read(
         self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any, groups: Any
     ) -> tuple[Rows, Rows | None, Origin]:
-        """The rows that `fit` is given, any validation rows, and how their files were written."""
-        validation, origin = None, Origin()
-        ranks, is_in_files = self.ranks, isinstance(X, InFiles)
+        """The rows that `fit` is given, any validation rows, and how their table was written."""
+        inputs, ranks, is_in_files, validation = (
+            self.inputs,
+            self.ranks,
+            isinstance(X, InFiles),
+            None,
+        )
         if isinstance(X_val, Files) and not (is_in_files and y_val is None):
             raise ValueError("X_val can be Files only when X is, and then it holds y_val too.")
         if (X_val is None) != (y_val is None) and not isinstance(X_val, Files):
@@ -46,81 +128,41 @@ class TrainingReader(NamedTuple):
         if is_in_files:
             if sample_weight is not None or groups is not None:
                 raise ValueError("With Files, name the columns: Files(..., weight=..., group=...).")
+            # The command line has made its survey already, to see which estimator it takes.
             survey = self._survey(X, y) if isinstance(X, Files) else X
             rows, origin = survey.rows.changed(self._checked), survey.schema.origin
             if isinstance(X_val, Files):
                 validation = self._checked(survey.validation_rows(X_val), "y_val")
         else:
-            rows = Rows.checked(common_table(X, ranks), self.read_y(y, "y"), sample_weight, groups)
-            rows = rows.without_absent()
+            rows, origin = inputs.first_rows(
+                X, y, sample_weight, groups, ranks, is_literal=self.is_literal
+            )
             rows = pooled(rows, ranks, self.has_classes) if ranks.size > 1 else rows
         if y_val is not None:
-            table = as_table(X_val, rows.table.schema, owner=self.owner)
-            validation = Rows.checked(table, self.read_y(y_val, "y_val"))
+            from tightknit.tables.reader import TableReader
+
+            reader = replace(
+                TableReader.of(rows.table, origin), targets=dict.fromkeys(rows.y.names, "")
+            )
+            table = reader.read(X_val, inputs.rules, owner=inputs.owner)
+            validation = inputs.paired(X_val, table, y_val, None, name="y_val")
             if ranks.size > 1:
                 validation = replace(pooled(validation, ranks, False), unsampled=None)
         return rows, validation, origin
 
     def _survey(self, files: Files, y: Any) -> Any:
         from tightknit.files.survey import Survey
+        from tightknit.tables.features import warn_of_left_out
 
         if not all(isinstance(name, str) for name in (y if isinstance(y, list | tuple) else [y])):
             raise ValueError(
                 "With Files, y is the name of the column to predict, or a list of them."
             )
         task = "classification" if self.has_classes else "regression"
-        survey = Survey(files, each(y), task, self.ranks)
-        for name, reason in survey.schema.origin.left_out.items():
-            warn(
-                f"Column {name!r} is left out ({reason}). Name it in drop, or keep it with "
-                "categorical or numeric."
-            )
+        survey = Survey(self.inputs.source(files), each(y), task, self.ranks)
+        warn_of_left_out(survey.schema.origin.left_out)
         return survey
 
     def _checked(self, rows: Rows, name: str = "y") -> Rows:
         with rows.places.cited():
-            return replace(rows, y=self.read_y(rows.y, name)).without_absent()
-
-
-def opened(model: Model, files: Files) -> tuple["InputSchema", "Source"]:
-    from tightknit.files.schema import InputSchema
-    from tightknit.files.source import Source
-
-    targets = dict.fromkeys(model.task.names, model.task.kind)
-    return InputSchema(model.encoder.schema, targets, model.origin), Source.of(files)
-
-
-def tables(model: Model, X: Any) -> Iterator[Table]:
-    """X as the model's columns, a piece at a time. A `Table` has been looked over already."""
-    watch = DriftWatch(model.encoder)
-    if isinstance(X, Files):
-        schema, source = opened(model, X)
-        for parser in schema.parsers(source, model.row_bytes):
-            yield watch.add(schema.read_features(parser))
-    else:
-        owner = "Classifier" if isinstance(model.task, Classification) else "Regressor"
-        table = as_table(X, model.encoder.schema, owner=owner)
-        yield table if isinstance(X, Table) else watch.add(table)
-    watch.warn()
-
-
-def names_targets(model: Model, X: Any, y: Any) -> bool:
-    return isinstance(X, Files) and opened(model, X)[0].are_targets(y)
-
-
-def labelled_rows(
-    model: Model, X: Any, y: Any, weight: Any, read_y: ReadY, sampled: bool = False
-) -> Iterator[Rows]:
-    """Rows to score, a piece at a time. With `sampled`, one piece, within any limit on memory."""
-    watch = DriftWatch(model.encoder)
-    if names_targets(model, X, y):
-        schema, source = opened(model, X)
-        every_row = schema.rows(source, model.row_bytes, weight)
-        for rows in [schema.sampled_rows(source)] if sampled else every_row:
-            watch.add(rows.table)
-            yield rows
-    else:
-        table = Table.concatenated(list(tables(model, X)))
-        table = watch.add(table) if isinstance(X, Table) else table
-        yield Rows.checked(table, y if isinstance(y, Targets) else read_y(y, "y"), weight)
-    watch.warn()
+            return replace(rows, y=self.inputs.read_y(rows.y, name)).without_absent()

@@ -32,7 +32,7 @@ class Regressor(RegressorMixin, RegressorSettings, Estimator):
     baseline_scores_ : dict
         Those of the best constant and, after `fit(..., assess=True)`, of a linear model.
     columns_ : dict
-        Each column's kind: "number", "boolean", "date" or "category".
+        Each column's kind: "number", "boolean", "date", "category", or "ignore" if it was left out.
     settings_ : dict
         The settings that were used, with the preset's choices.
     history_ : list of dict
@@ -48,6 +48,9 @@ class Regressor(RegressorMixin, RegressorSettings, Estimator):
     -----
     The preset fills in each setting that is left at None, from the table's size and types.
 
+    - `kinds` maps a column's name, or an array's position, to one of the kinds in `columns_`.
+    - `decimal` is "point" or "comma", and `date_order` "dmy" or "mdy". They and `missing` also
+      take a dict, for single columns.
     - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp or identity.
     - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
     - `C` turns the preset's dropout and weight decay off.

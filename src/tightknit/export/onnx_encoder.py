@@ -1,6 +1,7 @@
 """The encoder as an ONNX graph, in float64. Each type of block has its own function."""
 
 from functools import singledispatch
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from tightknit.encoding.dates import WAVE_STEPS, Cycles
 from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.numbers import REACH, MissingFlags, Numbers, SparseNumbers, gap_tables
 from tightknit.export.onnx_graph import Graph, Tensor
+from tightknit.tables.origin import Origin, Spelling
+from tightknit.tables.text_numbers import parse_numbers
 
 
 class Encoded(NamedTuple):
@@ -24,25 +27,55 @@ class Encoded(NamedTuple):
 class _Columns:
     """The graph's inputs."""
 
-    def __init__(self, graph: Graph, encoder: Encoder) -> None:
+    def __init__(self, graph: Graph, encoder: Encoder, origin: Origin) -> None:
         self.graph, self.n_knots, self._schema = graph, encoder.n_knots, encoder.schema
+        self._origin, self._names = origin, list(encoder.schema.by_name())
         kinds, names = encoder.schema.kinds, encoder.schema.names
         if names is None and not encoder.schema.labelled:
             matrix = graph.input(graph.free_name("X"), encoder.input_dtype, len(kinds))
-            self.numbers = matrix.astype(np.float64)
+            self.numbers = self._with_gaps(matrix.astype(np.float64))
             return
         dtypes = dict.fromkeys(encoder.schema.labelled, object)
         shown = [(names and names[i]) or graph.free_name(f"x{i}") for i in range(len(kinds))]
         self.at = [graph.input(name, dtypes.get(i, float), 1) for i, name in enumerate(shown)]
         if encoder.schema.numeric:
-            self.numbers = graph.side_by_side([self.at[i] for i in encoder.schema.numeric])
+            self.numbers = self._with_gaps(
+                graph.side_by_side([self.at[i] for i in encoder.schema.numeric])
+            )
 
     def numbers_at(self, positions: tuple[int, ...]) -> Tensor:
         return self.numbers.take(np.searchsorted(self._schema.numeric, positions), 1)
 
+    def places(self, column: int, vocabulary: Vocabulary) -> Tensor:
+        """The empty string is a missing value, as are the words that stood for one in training."""
+        gap = vocabulary.place.get(None, len(vocabulary))
+        places = {label: i for label, i in vocabulary.place.items() if label is not None}
+        places |= dict.fromkeys(["", *self._missing(column)], gap)
+        table = {"keys_strings": list(places), "values_int64s": list(places.values())}
+        options = {"domain": "ai.onnx.ml", "default_int64": len(vocabulary), **table}
+        return self.at[column].op("LabelEncoder", dtype=np.int64, **options)
 
-def encode(graph: Graph, encoder: Encoder) -> Encoded:
-    columns, parts, first_level = _Columns(graph, encoder), [], 0
+    def _missing(self, column: int) -> list[str]:
+        spelling = self._origin.spellings.get(self._names[column], Spelling())
+        return [*self._origin.missing, *spelling.missing]
+
+    def _with_gaps(self, numbers: Tensor) -> Tensor:
+        """NaN for each number that the user gave as missing."""
+        if self._origin.is_plain:
+            return numbers
+        words = [
+            self._missing(i) * (self._schema.kinds[i] == "number") for i in self._schema.numeric
+        ]
+        for row in zip_longest(*words, fillvalue=""):
+            marks = np.array([parse_numbers([word], "point")[0] for word in row])
+            for rounded in (marks, marks.astype(np.float32).astype(np.float64)):
+                is_mark = numbers.op("Equal", rounded, dtype=bool).astype(np.float64)
+                numbers = numbers + is_mark * 0 / (is_mark - 1)  # 0 / 0 where it is one
+        return numbers
+
+
+def encode(graph: Graph, encoder: Encoder, origin: Origin) -> Encoded:
+    columns, parts, first_level = _Columns(graph, encoder, origin), [], 0
     for block in encoder.blocks:
         part = _export(block, columns)
         parts.append(part._replace(levels=part.levels and part.levels + first_level))
@@ -85,7 +118,7 @@ def _missing_flags(block: MissingFlags, columns: _Columns) -> Encoded:
 @_export.register
 def _one_hot(block: OneHot, columns: _Columns) -> Encoded:
     flags = [
-        _places(columns.at[i], known).op("Equal", range(len(known)), dtype=bool)
+        columns.places(i, known).op("Equal", range(len(known)), dtype=bool)
         for i, known in block.vocabularies.items()
     ]
     return Encoded(columns.graph.side_by_side(flags).astype(np.float64))
@@ -93,7 +126,7 @@ def _one_hot(block: OneHot, columns: _Columns) -> Encoded:
 
 @_export.register
 def _levels(block: Levels, columns: _Columns) -> Encoded:
-    places = [_places(columns.at[i], known) for i, known in block.vocabularies.items()]
+    places = [columns.places(i, known) for i, known in block.vocabularies.items()]
     starts = np.cumsum([0, *(len(known) + 1 for known in block.vocabularies.values())])[:-1]
     return Encoded(levels=columns.graph.side_by_side(places) + starts)
 
@@ -103,7 +136,7 @@ def _target_encoding(block: TargetEncoding, columns: _Columns) -> Encoded:
     pieces = []
     for i, known in block.vocabularies.items():
         values = columns.graph.constant(block.values[i], np.float64)
-        pieces.append(values.take(_places(columns.at[i], known).reshape(0), 0))
+        pieces.append(values.take(columns.places(i, known).reshape(0), 0))
     return Encoded(columns.graph.side_by_side(pieces))
 
 
@@ -127,11 +160,3 @@ def _positions(numbers: Tensor, block: Numbers, n_knots: int) -> Tensor:
         gaps = gaps + (numbers > start_of.take(gaps + step, 0)).astype(np.int64) * step
     shares = ((numbers - start_of.take(gaps, 0)) / width_of.take(gaps, 0)).op("Clip", 0, 1)
     return ((gaps - firsts).astype(np.float64) + shares) * stretches
-
-
-def _places(texts: Tensor, vocabulary: Vocabulary) -> Tensor:
-    """The empty string is a missing value."""
-    keys = [label or "" for label in vocabulary.labels] or [""]  # with no labels, 0 is "any other"
-    table = {"keys_strings": keys, "values_int64s": range(len(keys))}
-    options = {"domain": "ai.onnx.ml", "default_int64": len(vocabulary), **table}
-    return texts.op("LabelEncoder", dtype=np.int64, **options)

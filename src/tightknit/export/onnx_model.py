@@ -16,7 +16,7 @@ _LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.uint64, "f": np.float64}
 
 def onnx_bytes(model: Model) -> bytes:
     graph = Graph(model.encoder.schema.names or ())
-    encoded = encode(graph, model.encoder)
+    encoded = encode(graph, model.encoder, model.origin)
     terms = []
     for architecture in dict.fromkeys(member.architecture for member in model.members):
         alike = [member for member in model.members if member.architecture == architecture]
@@ -87,18 +87,13 @@ def _classify(graph: Graph, model: Model, task: Classification, scores: Tensor) 
         else:
             indices = decisions.op("ArgMax", dtype=np.int64, axis=1, keepdims=0)
         kind = _LABEL_TYPES.get(task.classes.dtype.kind, object)
-        labels = list(map(_text, task.classes)) if kind is object else task.classes
+        labels = list(map(label_of, task.classes)) if kind is object else task.classes
         graph.output("label", graph.constant(labels, kind).take(indices, 0))
     if model.gives_probabilities:
         values = activate(output, scores * [-1, 1] if is_lone else scores)
         if output == "sigmoid" and not (is_lone or task.multilabel):  # each class against the rest
             values = values / values.op("ReduceSum", graph.integers([1]))
         graph.output("probabilities", values, n_classes)
-
-
-def _text(label: object) -> str:
-    """Unlike a category, the class "1.0" is not the class "1"."""
-    return str(label) if isinstance(label, str) else label_of(label)
 
 
 def _regress(graph: Graph, model: Model, task: Regression, scores: Tensor) -> None:

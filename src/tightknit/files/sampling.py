@@ -1,12 +1,13 @@
 """A uniform sample of a table's rows, drawn in one pass and in bounded memory."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
+from tightknit.files.reading import Expected
 from tightknit.files.source import Source
 from tightknit.runtime.budget import Budget
 from tightknit.runtime.ranks import Ranks
@@ -22,7 +23,7 @@ class Sample:
     """`sheet` is the same on every rank. For one process with no limit, it has all the rows."""
 
     def __init__(
-        self, source: Source, expected: Collection[str], ranks: Ranks, watch: Watch | None = None
+        self, source: Source, expected: Expected, ranks: Ranks, watch: Watch | None = None
     ) -> None:
         self._ranks, self._name, self._exemplars = ranks, source.name, list[Sheet]()
         if source.budget is None and ranks.size == 1:
@@ -69,8 +70,10 @@ class Sample:
 
     def _note_exemplars(self, sheet: Sheet, most: int) -> None:
         """The first row with each value. A column with over `most` values cannot be classes."""
-        values = _values(sheet, self._watched) if self._watched else []
-        firsts = dict(zip(reversed(values), reversed(range(len(values))), strict=True))
+        if not self._watched:
+            return
+        column = sheet.column(self._watched)
+        firsts = dict(zip(column.raw, np.unique(column.codes, return_index=True)[1], strict=True))
         if new := firsts.keys() - self._seen:
             self._exemplars.append(sheet.take(np.sort([firsts[value] for value in new])))
             self._seen |= new
@@ -86,6 +89,6 @@ class Sample:
         self.is_local = owners == self._ranks.rank
 
 
-def _values(sheet: Sheet, column: str) -> list[object]:
-    """With one value for NaN, which equals no other."""
-    return [cell if cell == cell else "" for cell in sheet.columns[column].to_pylist()]
+def _values(sheet: Sheet, name: str) -> list[str]:
+    column = sheet.column(name)
+    return list(np.array(column.raw, object)[column.codes])

@@ -1,25 +1,30 @@
 """Reading later files the way that a model's training file was read."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.array_checks import checked_weights
-from tightknit.files.options import Origin, each
+from tightknit.files.reading import Expected
 from tightknit.files.sampling import Sample
 from tightknit.files.source import Source
-from tightknit.runtime.diagnostics import counted, listing, suggestion, warn
+from tightknit.runtime.diagnostics import counted, listing, option, warn
 from tightknit.runtime.ranks import ALONE, Ranks
-from tightknit.tables.convert import as_table
+from tightknit.tables.arrays import numeric_table
+from tightknit.tables.origin import Notes
 from tightknit.tables.parsing import Parser
-from tightknit.tables.rows import Rows
-from tightknit.tables.sheet import Cells, Sheet
-from tightknit.tables.table import Schema, Table, is_missing
+from tightknit.tables.reader import TableReader
+from tightknit.tables.rows import MOST_WEIGHT, Rows, check_weights_size
+from tightknit.tables.rules import each
+from tightknit.tables.sheet import Sheet
+from tightknit.tables.table import Table, is_missing
 from tightknit.tables.targets import read_targets
+from tightknit.tables.text_numbers import MISSING
 
 
 class RowReader:
@@ -28,12 +33,22 @@ class RowReader:
     def __init__(self, weight: str | None = None, group: str | None = None) -> None:
         self._weight, self._group = weight, group
         self.n_rows = self.n_lacking = 0
-        self._source = self._place = ""
+        self._source = self._place = self._advice = ""
 
     def has_targets(self, y: Table, sheet: Sheet) -> NDArray[np.bool_]:
         kept = ~np.any([is_missing(column) for _, column in y.columns()], axis=0)
         if not (self.n_lacking or kept.all()):
             self._source, self._place = sheet.source, sheet.places.describe(int(kept.argmin()))
+            for name, (kind, _) in zip(y.schema.by_name(), y.columns(), strict=True):
+                words = (
+                    MISSING.intersection(sheet.column(name).texts) - {""}
+                    if kind == "category"
+                    else ()
+                )
+                for word in sorted(words)[:1]:
+                    self._advice = (
+                        f" If {word!r} is a class, {option('kinds', {name: 'category'})} keeps it."
+                    )
         self.n_rows += len(kept)
         self.n_lacking += int(np.count_nonzero(~kept))
         return np.asarray(kept)
@@ -48,6 +63,7 @@ class RowReader:
         if self._weight:
             weights = np.asarray(parser.read(name := sheet.find(self._weight), "number"))
             refuse(name, ~(weights >= 0), "a weight must be 0 or more")
+            refuse(name, weights > MOST_WEIGHT, f"the limit for a weight is {MOST_WEIGHT:g}")
             weights = weights[kept]
         if self._group:
             groups = parser.categories(sheet.column(name := sheet.find(self._group))).codes
@@ -62,20 +78,11 @@ class RowReader:
         if self.n_lacking:
             place = self._place + f" of {self._source}" * (self._source != source)
             n_rows = counted(self.n_lacking, "row")
-            warn(f"{source}: left out {n_rows} with no target, the first on {place}.")
+            warn(f"{source}: left out {n_rows} with no target, the first on {place}.{self._advice}")
 
 
-@dataclass(frozen=True)
-class InputSchema:
-    """The columns that a model reads. A model fitted on an array has no names of its own."""
-
-    schema: Schema
-    targets: dict[str, str]  # each one's kind
-    origin: Origin
-
-    @cached_property
-    def features(self) -> dict[str, str]:
-        return self.schema.by_name()
+class InputSchema(TableReader):
+    """A model's reader, for files. A model fitted on an array has no names of its own."""
 
     def are_targets(self, y: Any) -> bool:
         """Whether y names them, as it might have in training. If not, it holds their values."""
@@ -90,44 +97,82 @@ class InputSchema:
             raise ValueError(f"y is {y!r}, but the model predicts {listing(list(self.targets))}.")
         return False
 
-    def parsers(self, source: Source, extra: int = 0, kept: Sequence[str] = ()) -> Iterator[Parser]:
+    def parsers(
+        self,
+        source: Source,
+        notes: Notes,
+        extra: int = 0,
+        kept: Sequence[str] = (),
+        may_be_empty: bool = False,
+    ) -> Iterator[Parser]:
         """One for each piece of the files. Each row will need `extra` bytes besides its cells."""
-        ways: dict[str, dict[str, str]] = {}
-        for sheet in source.sheets(self.features, extra):
-            yield self.parser(source, sheet, ways.setdefault(sheet.source, {}), kept)
+        expected = self.expected(kept)._replace(labels=self.known)
+        if source.can_be_reread:
+            notes.look_ahead = cache(partial(self._way_further_on, source))
+        for sheet in source.sheets(expected, extra, may_be_empty):
+            yield self.parser(self.renamed(sheet, kept), source.rules, notes)
 
-    def parser(
-        self, source: Source, sheet: Sheet, earlier: dict[str, str], kept: Sequence[str] = ()
-    ) -> Parser:
-        origin, asked = self.origin, source.parser(sheet)
-        for key, width in sheet.array_widths:
-            if origin.array_widths.get(key, width) != width and sheet.has_header:
-                raise _wrong_width(sheet, width, origin.array_widths[key])
-        usual = dict(origin.notations)
-        if sheet.delimiter != origin.delimiter:
-            usual.pop("number", None)  # another program wrote this file
-        missing = asked.missing.union(origin.missing)
-        return Parser(self._renamed(sheet, kept), missing, asked.given, usual, earlier)
+    def expected(self, kept: Sequence[str] = ()) -> Expected:
+        kinds = self.features | dict(self.targets)
+        # Of the features, only labels can have come from lists or structs that were left whole.
+        verbatim = [*kept, *(name for name, kind in kinds.items() if kind == "category")]
+        numeric = {name for name, kind in kinds.items() if kind == "number"}
+        return Expected(self.features, numeric, verbatim, {}, self.origin.array_widths)
 
     def read_features(self, parser: Parser) -> Table:
         if parser.sheet.matrix is not None:
             return self._sparse_features(parser.sheet)
-        return replace(_read(parser, self.features), schema=self.schema)
+        is_bare = not (parser.sheet.columns or len(parser.sheet))
+        return self.empty() if is_bare else super().read_features(parser)
 
     def read_targets(self, parser: Parser) -> Table:
-        return _read(parser, self.targets)
+        return self.read_columns(parser, self.targets)
 
-    def rows(self, source: Source, extra: int = 0, weight: Any = None) -> Iterator[Rows]:
+    def rows(
+        self, source: Source, notes: Notes, extra: int = 0, weight: Any = None
+    ) -> Iterator[Rows]:
         """Those that have targets, a piece at a time. `weight` is a column, or has one for each."""
         name = weight if isinstance(weight, str) else None
-        pieces = self._rows(self.parsers(source, extra, each(name)), source.name, name)
+        pieces = self._rows(self.parsers(source, notes, extra, each(name)), source.name, name)
         return pieces if weight is name else _weighted(pieces, weight)
 
-    def sampled_rows(self, source: Source, ranks: Ranks = ALONE) -> Rows:
+    def sampled_rows(self, source: Source, notes: Notes, ranks: Ranks = ALONE) -> Rows:
         """All of them, unless memory is limited or the ranks are several."""
-        sheet = Sample(source.shared_out(ranks), self.features, ranks).sheet
-        [rows] = self._rows([self.parser(source, sheet, {})], sheet.source)
+        expected = self.expected()._replace(numeric=(), labels=self.known)
+        sheet = Sample(source.shared_out(ranks), expected, ranks).sheet
+        [rows] = self._rows([self.parser(self.renamed(sheet), source.rules, notes)], sheet.source)
         return rows
+
+    def renamed(self, sheet: Sheet, kept: Sequence[str] = ()) -> Sheet:
+        """The sheet, with the model's names for the columns that it reads."""
+        for key, width in sheet.array_widths:
+            if self.origin.array_widths.get(key, width) != width and sheet.has_header:
+                raise _wrong_width(sheet, width, self.origin.array_widths[key])
+        if sheet.matrix is not None:  # whatever the model calls its target, the file has a label
+            return _with_names(sheet, dict(zip(self.targets, sheet.names, strict=False)))
+        wanted = self.features | dict(self.targets)
+        found = {name: match for name in wanted if (match := sheet.lookup(name)) is not None}
+        # Another letter case will do, unless the model has a column of just that name too.
+        by_name = {
+            name: match for name, match in found.items() if match == name or match not in wanted
+        }
+        if (sheet.has_header and self.features.keys() <= found.keys()) or not sheet.columns:
+            return _with_names(sheet, by_name)
+        if not self.has_names:
+            return _with_names(sheet, self._by_place(sheet, kept))
+        if sheet.has_header and self.origin.has_header:
+            return _with_names(sheet, by_name)
+        columns = dict(zip(self._order(sheet), sheet.columns.values(), strict=True))
+        return replace(sheet, columns=columns, twins={})
+
+    def _way_further_on(self, source: Source, name: str, kind: str) -> str | None:
+        """So that a piece which fits two ways is read as the whole table would be."""
+        with warnings.catch_warnings(action="ignore"):  # they come when it is read in earnest
+            for sheet in source.sheets(self.expected()._replace(numeric=())):
+                parser = self.parser(self.renamed(sheet), source.rules, Notes())
+                if name in parser.sheet.columns and (way := parser.way_shown(name, kind)):
+                    return way
+        return None
 
     def _rows(
         self, parsers: Iterable[Parser], name: str, weight: str | None = None
@@ -153,25 +198,11 @@ class InputSchema:
                 f"{sheet.source}: ignored {counted(n_unseen, 'value')} outside the indices "
                 f"{first} to {first + width - 1}, which the model was trained on."
             )
-        return as_table(matrix)
+        return numeric_table(matrix)
 
-    def _renamed(self, sheet: Sheet, kept: Sequence[str]) -> Sheet:
-        """The sheet, with the model's names if its columns can only be matched by position."""
-        if sheet.matrix is not None:  # whatever the model calls its target, the file has a label
-            label = dict(zip(self.targets, sheet.columns.values(), strict=False))
-            return replace(sheet, columns=sheet.columns | label)
-        if sheet.has_header and all(map(sheet.lookup, self.features)):
-            return sheet
-        if not self.schema.names:
-            return replace(sheet, columns=sheet.columns | self._by_position(sheet, kept))
-        if sheet.has_header and self.origin.has_header:
-            return sheet
-        columns = dict(zip(self._order(sheet), sheet.columns.values(), strict=True))
-        return replace(sheet, columns=columns)
-
-    def _by_position(self, sheet: Sheet, kept: Sequence[str]) -> dict[str, Cells]:
+    def _by_place(self, sheet: Sheet, kept: Sequence[str]) -> dict[str, str]:
         """The features are the columns that have no other role."""
-        n_features = len(self.features)
+        n_features = len(self.inputs)
         targets = list(filter(None, map(sheet.lookup, self.targets))) or list(sheet.targets)
         rest = [name for name in sheet.names if name not in (*targets, *sheet.index)]
         if len(rest) > n_features:
@@ -184,13 +215,10 @@ class InputSchema:
             )
         if len(rest) != n_features:
             raise _wrong_width(sheet, len(rest), n_features)
-        pairs = zip([*self.features, *self.targets], [*rest, *targets], strict=False)
-        return {name: sheet.columns[theirs] for name, theirs in pairs}
+        return dict(zip([*self.inputs, *self.targets], [*rest, *targets], strict=False))
 
     def _order(self, sheet: Sheet) -> Sequence[str]:
-        """The training file's columns: all, or less the targets, or only the features."""
-        every = self.origin.columns or [*self.features, *self.targets]
-        for names in (every, [n for n in every if n not in self.targets], list(self.features)):
+        for names in (orders := self.orders()):
             if len(names) == len(sheet.names):
                 if self.origin.has_header:
                     warn(
@@ -198,12 +226,13 @@ class InputSchema:
                         f"{listing(names)}."
                     )
                 return names
-        raise _wrong_width(sheet, len(sheet.names), len(every))
+        raise _wrong_width(sheet, len(sheet.names), len(orders[0]))
 
 
 def _weighted(pieces: Iterator[Rows], given: Any) -> Iterator[Rows]:
     weights, first = checked_weights(given, len(given), np.float64), 0
     assert weights is not None
+    check_weights_size(weights)
     for rows in pieces:
         if (first := first + len(rows)) <= len(weights):
             yield replace(rows, weights=weights[first - len(rows) : first])
@@ -211,18 +240,13 @@ def _weighted(pieces: Iterator[Rows], given: Any) -> Iterator[Rows]:
         raise ValueError(f"sample_weight has {len(weights)} values for {first} rows with targets.")
 
 
-def _read(parser: Parser, kinds: dict[str, str]) -> Table:
-    sheet = parser.sheet
-    found = {name: sheet.lookup(name) for name in kinds}
-    # Another letter case will do, unless the model has a column of just that name too.
-    absent = [n for n, match in found.items() if match is None or (match != n and match in kinds)]
-    if absent:
-        raise ValueError(
-            f"{sheet.source} lacks the column{'s' * (len(absent) > 1)} {listing(absent)}."
-            + suggestion(absent[0], [name for name in sheet.names if name not in found.values()])
-        )
-    typed = [(kind, parser.read(str(found[name]), kind)) for name, kind in kinds.items()]
-    return Table.of(typed, list(kinds))
+def _with_names(sheet: Sheet, theirs: dict[str, str]) -> Sheet:
+    """With each of those columns under the model's name too."""
+    if not (renamed := {name: other for name, other in theirs.items() if name != other}):
+        return sheet
+    columns = {name: sheet.columns[other] for name, other in renamed.items()}
+    twins = {name: sheet.twins[other] for name, other in renamed.items() if other in sheet.twins}
+    return replace(sheet, columns=sheet.columns | columns, twins=sheet.twins | twins)
 
 
 def _wrong_width(sheet: Sheet, width: int, expected: int) -> ValueError:

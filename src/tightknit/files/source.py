@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -11,15 +11,19 @@ import numpy as np
 import pyarrow as pa
 
 from tightknit.files.formats.opening import open_sheets
-from tightknit.files.layout import Portion
-from tightknit.files.options import STANDARD_INPUT, Files, each
+from tightknit.files.options import STANDARD_INPUT, Files, rules_of
+from tightknit.files.reading import Expected, Portion, Reading
 from tightknit.runtime.budget import Budget
 from tightknit.runtime.diagnostics import InputError, counted, listing, option, warn
 from tightknit.runtime.ranks import Ranks
-from tightknit.tables.parsing import Parser
-from tightknit.tables.sheet import TEXT, NoRowsError, Sheet
+from tightknit.runtime.threads import resolve_threads
+from tightknit.tables.cells import TEXT
+from tightknit.tables.rules import Rules, each
+from tightknit.tables.sheet import NoRowsError, Sheet
 
-_TABLE_NAME = re.compile(r"\.([ct]sv(\.(gz|bz2|zst|lz4))?|parquet|parq|pq)$", re.IGNORECASE)
+_TABLE_NAME = re.compile(
+    r"\.([ct]sv(\.(gz|bz2|zst|lz4|xz|zip))?|parquet|parq|pq|feather|arrow)$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -27,14 +31,20 @@ class Source:
     files: Files
     name: str  # for messages about the whole table
     paths: list[tuple[Path, dict[str, str]]]  # each with the columns that its folders stand for
+    rules: Rules
+    use_threads: bool
     turn: tuple[int, int] = 0, 1  # this process takes each row whose line has this remainder
 
     @classmethod
-    def of(cls, files: Files) -> "Source":
+    def of(cls, files: Files, rules: Rules | None = None, n_jobs: int | None = None) -> "Source":
+        """`rules` are an estimator's, which the files' own overrule."""
         first, *others = given = each(files.paths)
         name = "standard input" if first == STANDARD_INPUT else first
         name += f" and {counted(len(others), 'other path')}" * bool(others)
-        return cls(files, name, [found for path in given for found in _found(Path(path))])
+        paths = [found for path in given for found in _found(Path(path))]
+        return cls(
+            files, name, paths, (rules or Rules()) + rules_of(files), resolve_threads(n_jobs) > 1
+        )
 
     @property
     def budget(self) -> Budget | None:
@@ -62,28 +72,54 @@ class Source:
                     f"Under {option(name)} the rows are read twice, so {path} must be a file."
                 )
 
-    def sheets(self, expected: Collection[str], extra: int = 0) -> Iterator[Sheet]:
-        """`expected` are likely names of columns. Each row will need `extra` bytes more."""
+    def sheets(
+        self, expected: Expected, extra: int = 0, may_be_empty: bool = False
+    ) -> Iterator[Sheet]:
+        """A piece at a time. Each row will need `extra` bytes more."""
         portion = Portion((self.budget or Budget()).piece, extra, self.budget is not None)
-        return self._sheets(expected, portion)
+        return self._sheets(expected, portion, may_be_empty)
 
-    def whole_sheets(self, expected: Collection[str]) -> Iterator[Sheet]:
+    def whole_sheets(self, expected: Expected) -> Iterator[Sheet]:
         return self._sheets(expected, Portion())
 
-    def parser(self, sheet: Sheet) -> Parser:
-        ways = {"number": self.files.decimal, "date": self.files.date_order}
-        given = {kind: way for kind, way in ways.items() if way}
-        return Parser(sheet, frozenset(each(self.files.missing)), given)
+    @property
+    def can_be_reread(self) -> bool:
+        return all(str(path) != STANDARD_INPUT and path.is_file() for path, _ in self.paths)
 
-    def _sheets(self, expected: Collection[str], portion: Portion) -> Iterator[Sheet]:
-        n_empty = 0
+    def stamps(self) -> list[tuple[int, int]]:
+        """They change if a file is written to."""
+        return [(s.st_size, s.st_mtime_ns) for s in (path.stat() for path, _ in self.paths)]
+
+    def _sheets(
+        self, expected: Expected, portion: Portion, may_be_empty: bool = False
+    ) -> Iterator[Sheet]:
+        """A table that was saved in parts may have empty ones."""
+        widths, has_rows = dict(expected.widths), False
+        empty: Sheet | NoRowsError | None = None
         for path, constants in self.paths:
+            name = "standard input" if str(path) == STANDARD_INPUT else str(path)
             try:
-                for sheet in open_sheets(path, self.files, expected, portion):
-                    yield self._local_rows(_with_constants(sheet, constants))
-            except NoRowsError:  # a table that was saved in parts may have empty ones
-                if (n_empty := n_empty + 1) == len(self.paths):
-                    raise
+                for sheet in open_sheets(
+                    path, Reading(name, self.files, expected, portion, self.use_threads)
+                ):
+                    sheet = _with_constants(sheet, constants).flattened(expected.verbatim, widths)
+                    if len(sheet):
+                        has_rows = True
+                        yield self._local_rows(sheet)
+                    else:
+                        empty = sheet
+            except NoRowsError as error:
+                empty = error if empty is None else empty
+        if has_rows:
+            return
+        if isinstance(empty, Sheet) and may_be_empty:
+            yield empty
+        else:
+            raise (
+                empty
+                if isinstance(empty, NoRowsError)
+                else NoRowsError(f"{self.name} has no rows.")
+            )
 
     def _local_rows(self, sheet: Sheet) -> Sheet:
         place, n_sharers = self.turn
@@ -95,15 +131,25 @@ class Source:
 def _found(path: Path) -> list[tuple[Path, dict[str, str]]]:
     if str(path) == STANDARD_INPUT or not path.is_dir():
         return [(path, {})]
-    inside = [file.relative_to(path) for file in path.rglob("*") if not file.is_dir()]
-    # Spark and its kin mark their own bookkeeping so.
-    inside = [file for file in inside if not any(part[0] in "._" for part in file.parts)]
+    inside = [file.relative_to(path) for file in _files_in(path, set())]
     tables = sorted((file for file in inside if _TABLE_NAME.search(file.name)), key=_natural_order)
     if not tables:
-        raise ValueError(f"The folder {path} has no CSV or Parquet files.")
+        raise ValueError(f"The folder {path} has no CSV, Parquet or Feather files.")
     if others := sorted(map(str, set(inside) - set(tables))):
-        warn(f"{path}: skipped {listing(others, 5)}, not CSV or Parquet.")
+        warn(f"{path}: skipped {listing(others, 5)}, not CSV, Parquet or Feather.")
     return [(path / file, _partition(file)) for file in tables]
+
+
+def _files_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Linked folders too, but none twice, since a link may lead back."""
+    seen.add(folder.resolve())
+    for path in sorted(folder.iterdir(), key=lambda path: (path.is_symlink(), path)):
+        if path.name[0] in "._":  # Spark and its kin mark their own bookkeeping so.
+            continue
+        if not path.is_dir():
+            yield path
+        elif path.resolve() not in seen:
+            yield from _files_in(path, seen)
 
 
 def _natural_order(path: Path) -> list[str]:

@@ -8,17 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightknit.files.options import Files, InFiles, Origin, each
+from tightknit.files.options import Files, InFiles, rules_of
+from tightknit.files.reading import Expected
 from tightknit.files.sampling import Sample
 from tightknit.files.schema import InputSchema, RowReader, refuse_no_targets
 from tightknit.files.source import Source
-from tightknit.runtime.diagnostics import InputError, counted, listing, option
+from tightknit.runtime.checks import check_limit
+from tightknit.runtime.diagnostics import InputError, counted, listing, option, warn
 from tightknit.runtime.ranks import Ranks
-from tightknit.tables.convert import as_table
-from tightknit.tables.guessing import follows_lines, guess, why_useless
+from tightknit.tables.arrays import numeric_table
+from tightknit.tables.features import choose_features, origin_of, why_useless
+from tightknit.tables.guessing import guess
 from tightknit.tables.kinds import KINDS, label_of
+from tightknit.tables.origin import Notes
 from tightknit.tables.parsing import Parser
 from tightknit.tables.rows import Rows, UnsampledRows
+from tightknit.tables.rules import IGNORE, each
 from tightknit.tables.sheet import Sheet
 from tightknit.tables.table import Categories, Column, Table, is_missing
 
@@ -26,12 +31,9 @@ _MOST_CLASSES = 20  # whole numbers with more distinct values than this are take
 
 
 class Roles(NamedTuple):
-    """What the user says about the columns. Each field is named after its option."""
+    """The columns that are not features. Each field is named after its option."""
 
     target: Sequence[str] = ()
-    drop: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    numeric: Sequence[str] = ()
     weight: str | None = None
     group: str | None = None
 
@@ -42,63 +44,35 @@ class Roles(NamedTuple):
             raise InputError(
                 f"Give the column to predict with {option('y', ...)}. {sheet.source} has {held}."
             )
-        lists = self.target or sheet.targets, self.drop, self.categorical, self.numeric
-        target, drop, categorical, numeric = (list(map(sheet.find, names)) for names in lists)
         weight, group = (name and sheet.find(name) for name in (self.weight, self.group))
-        apart = [*target, *{*drop, weight, group} - {None}]
-        typed = [*set(categorical), *set(numeric), *set(drop)]
-        for name, count in [*Counter(apart).items(), *Counter(typed).items()]:
+        return Roles(list(map(sheet.find, self.target or sheet.targets)), weight, group)
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.target, *filter(None, {self.weight, self.group})]
+
+    def check(self, parser: Parser) -> None:
+        ignored = {name for name, kind in parser.rules.kinds if kind == IGNORE}
+        for name, count in Counter(
+            [*self.target, *ignored.union(self.columns[len(self.target) :])]
+        ).items():
             if count > 1:
                 raise ValueError(f"The options give column {name!r} two roles.")
-        return Roles(target, drop, categorical, numeric, weight, group)
-
-    def kind_of(self, name: str) -> str | None:
-        kind = "number" if name in self.numeric else None
-        return "category" if name in self.categorical else kind
-
-
-def guess_features(parser: Parser, roles: Roles, is_sample: bool) -> tuple[Table, dict[str, str]]:
-    """The features, and why each other column is left out."""
-    if parser.sheet.matrix is not None:
-        return as_table(parser.sheet.matrix[:, parser.sheet.first_index :]), {}
-    kept, left_out = {}, {}
-    for name in parser.sheet.names:
-        if name in (*roles.target, *roles.drop, roles.weight, roles.group):
-            continue
-        if name in parser.sheet.index and not roles.kind_of(name):
-            left_out[name] = "unnamed index"
-            continue
-        kept[name] = _read(parser, name, roles.kind_of(name))
-        is_declared = roles.kind_of(name) or name in parser.sheet.nominal
-        if not is_declared and (reason := why_useless(name, *kept[name])):
-            left_out[name] = reason
-        elif not is_declared and is_sample and follows_lines(kept[name][1], parser.sheet):
-            left_out[name] = "row numbers"
-    if len(kept) == 1 and left_out.get(only := next(iter(kept))) == "row numbers":
-        del left_out[only]  # Then it is the x of a curve.
-    kept = {name: typed for name, typed in kept.items() if name not in left_out}
-    if not kept:
-        reasons = "".join(f" {name!r} is left out ({why})." for name, why in left_out.items())
-        if left_out:
-            reasons += f" {option('categorical', ...)} or {option('numeric', ...)} keeps a column."
-        raise InputError(f"{parser.sheet.source} has no column to learn from.{reasons}")
-    return Table.of(list(kept.values()), list(kept)), left_out
+        for name in self.columns:
+            parser.sheet.check_single(name)
 
 
 def guess_targets(parser: Parser, roles: Roles, task: str | None) -> tuple[bool, Table]:
     """Whether the targets are classes, and the targets."""
-    names = roles.target
-    forced: str | None = "number" if task == "regression" else None
-    typed = [_read(parser, name, roles.kind_of(name) or forced) for name in names]
+    names, kinds = roles.target, dict(parser.rules.kinds)
+    typed = [_first_reading(parser, name, kinds.get(name), task) for name in names]
     for name, (kind, column) in zip(names, typed, strict=True):
         if is_missing(column).all():
             refuse_no_targets(parser.sheet.source, [name])
         if kind == "date":
             raise ValueError(f"The target {name!r} holds dates, not classes or numbers.")
         if kind == "category" and task == "regression":
-            raise InputError(
-                f"Regression needs numbers, but {name!r} is given to {option('categorical', ...)}."
-            )
+            raise InputError(f"Regression needs numbers, but {name!r} is given as categories.")
     if task == "regression":
         return False, Table.of(typed, names)
 
@@ -112,7 +86,7 @@ def guess_targets(parser: Parser, roles: Roles, task: str | None) -> tuple[bool,
 
     column = typed[0][1]
     if isinstance(column, Categories):
-        is_declared = task or roles.kind_of(names[0]) or names[0] in parser.sheet.nominal
+        is_declared = task or names[0] in kinds or names[0] in parser.sheet.nominal
         if not is_declared and why_useless(names[0], *typed[0]):
             raise InputError(
                 f"The target {names[0]!r} is text with {len(column.labels):,} different values in "
@@ -125,7 +99,7 @@ def guess_targets(parser: Parser, roles: Roles, task: str | None) -> tuple[bool,
     if task and not whole:
         typed = [_read(parser, names[0], "category")]
     few = n_distinct <= max(2, min(_MOST_CLASSES, len(values) / 2))
-    classify = bool(task) or (whole and few and names[0] not in roles.numeric)
+    classify = bool(task) or (whole and few and kinds.get(names[0]) != "number")
     return classify, Table.of(typed, names)
 
 
@@ -136,8 +110,22 @@ def _is_label(column: Column) -> bool:
     return bool(np.isin(column[~np.isnan(column)], (0, 1)).all())
 
 
-def _read(parser: Parser, name: str, kind: str | None) -> tuple[str, Column]:
-    return (kind, parser.read(name, kind)) if kind else guess(parser, name)
+def _first_reading(
+    parser: Parser, name: str, kind: str | None, task: str | None
+) -> tuple[str, Column]:
+    if kind and kind != "category":
+        return kind, parser.read(name, kind, is_lenient=True)
+    if not kind:
+        typed = _read(parser, name, "number") if task == "regression" else guess(parser, name)
+        # A class such as NA stays one where a gap would have been stored as such.
+        if typed[0] != "category" or not parser.sheet.has_nulls:
+            return typed
+    parser.spellings.pop(name, None)
+    return "category", parser.categories(parser.sheet.column(name), keeps_words=True)
+
+
+def _read(parser: Parser, name: str, kind: str) -> tuple[str, Column]:
+    return kind, parser.read(name, kind)
 
 
 class Survey(InFiles):
@@ -146,13 +134,14 @@ class Survey(InFiles):
     `task` is "classification" or "regression". With None, the targets decide.
     """
 
-    def __init__(self, files: Files, targets: list[str], task: str | None, ranks: Ranks) -> None:
-        self._source = source = Source.of(files).shared_out(ranks)
-        lists = each(files.drop), each(files.categorical), each(files.numeric)
-        self._roles, self._ranks = Roles(targets, *lists, files.weight, files.group), ranks
-        ranks.require_same({"the columns' roles": self._roles, "the task": task})
+    def __init__(self, source: Source, targets: list[str], task: str | None, ranks: Ranks) -> None:
+        self._source = source = source.shared_out(ranks)
+        files, self._ranks = source.files, ranks
+        self._roles = Roles(targets, files.weight, files.group)
+        ranks.require_same({"the columns' roles": (self._roles, source.rules), "the task": task})
         if source.budget:
             source.check_rereadable("max_memory")
+        self._stamps = source.stamps() if source.can_be_reread else None
         sample = self._sample(task)
         self._sampled, self._n_local = sample.positions, sample.n_rows
         if files.group and not sample.is_whole:
@@ -163,12 +152,16 @@ class Survey(InFiles):
 
         sheet, reader = sample.sheet, RowReader(files.weight, files.group)
         self.name, self._roles = sheet.source, self._roles.found_in(sheet)
-        parser = source.parser(sheet)
+        self._roles.check(parser := self._parser(sheet))
         self.has_classes, y = guess_targets(parser, self._roles, task)
         if not (kept := reader.has_targets(y, sheet)).any():
             refuse_no_targets(self.name, self._roles.target)
-        X, left_out = guess_features(parser, self._roles, not sample.is_whole)
-        self.rows, self._ways = reader.rows(parser, X, y, kept), parser.earlier
+        if sheet.matrix is None:
+            X, left_out = choose_features(parser, self._roles.columns, not sample.is_whole)
+        else:
+            check_limit("columns", sheet.matrix.shape[1] - sheet.first_index)
+            X, left_out = numeric_table(sheet.matrix[:, sheet.first_index :]), {}
+        self.rows, self._ways = reader.rows(parser, X, y, kept), parser.notes.ways
         if self.rows.weights is not None and not self.rows.weights.any():
             raise ValueError(f"Every weight in {self.name} is zero.")
         self.n_rows = len(self.rows) if sample.is_whole else sample.n_in_all
@@ -180,21 +173,16 @@ class Survey(InFiles):
             if sample.is_whole:
                 unsampled = UnsampledRows(ranks, 0, lambda extra: iter(()))
             self.rows = replace(self.rows, unsampled=unsampled, is_local=sample.is_local[kept])
-        origin = Origin(
-            columns=tuple(sheet.names),
-            left_out=left_out,
-            has_header=sheet.has_header,
-            delimiter=sheet.delimiter,
-            missing=tuple(sorted(parser.missing)),
-            notations=parser.followed | parser.given,
-            array_widths=dict(sheet.array_widths),
-            first_index=None if sheet.matrix is None else sheet.first_index,
-        )
-        self.schema = InputSchema(X.schema, y.schema.by_name(), origin)
+        self.schema = InputSchema.of(X, origin_of(parser, left_out), y)
+
+    def source_of(self, files: Files) -> Source:
+        """Other files, to be read under the same rules."""
+        rules = self._source.rules + rules_of(files)
+        return replace(Source.of(files), rules=rules, use_threads=self._source.use_threads)
 
     def validation_rows(self, files: Files) -> Rows:
-        source = Source.of(files)
-        rows = self.schema.sampled_rows(source, self._ranks)
+        source = self.source_of(files)
+        rows = self.schema.sampled_rows(source, Notes(), self._ranks)
         is_single = self.has_classes and len(rows.y.names) == 1
         if is_single and (new := _labels(rows) - _labels(self.rows)):
             raise ValueError(
@@ -221,9 +209,12 @@ class Survey(InFiles):
         return "\n  ".join(lines)
 
     def _unsampled(self, extra: int) -> Iterator[Rows]:
-        reader, n_read = RowReader(self._roles.weight), 0
-        for sheet in filter(len, self._source.sheets(self._roles.target, extra)):
-            parser = self.schema.parser(self._source, sheet, self._ways)
+        reader, n_read, source = RowReader(self._roles.weight), 0, self._source
+        expected = self.schema.expected(each(self._roles.weight))._replace(names=self._roles.target)
+        notes = Notes(dict(self._ways))
+        self._check_unchanged(self._n_local)
+        for sheet in filter(len, source.sheets(expected, extra)):
+            parser = self.schema.parser(sheet, source.rules, notes)
             X, y = self.schema.read_features(parser), self.schema.read_targets(parser)
             unsampled = np.ones(len(sheet), bool)
             places = self._sampled - n_read
@@ -232,21 +223,31 @@ class Survey(InFiles):
                 break
             if (kept := reader.has_targets(y, sheet) & unsampled).any():
                 yield reader.rows(parser, X, y, kept)
-        if n_read != self._n_local:
-            raise ValueError(f"{self.name} changed while it was being read.")
+        self._check_unchanged(n_read)
         reader.warn(self.name)
+        for name, finding in notes.first_unreadable.items():
+            warn(f"{finding}. Taken as missing: {counted(notes.unreadable[name], 'such cell')}.")
+
+    def _check_unchanged(self, n_rows: int) -> None:
+        if n_rows != self._n_local or self._source.stamps() != self._stamps:
+            raise ValueError(f"{self.name} changed while it was being read.")
+
+    def _parser(self, sheet: Sheet) -> Parser:
+        return Parser(sheet, self._source.rules.found(sheet.find, sheet.lookup_any))
 
     def _sample(self, task: str | None) -> Sample:
         def lone_target(sheet: Sheet) -> str | None:
             targets = self._roles.found_in(sheet).target
             return targets[0] if len(targets) == 1 and task != "regression" else None
 
-        sample = Sample(self._source, self._roles.target, self._ranks, lone_target)
+        named = [name for name, _ in self._source.rules.kinds]
+        expected = Expected(self._roles.target, verbatim=named)
+        sample = Sample(self._source, expected, self._ranks, lone_target)
         if sample.is_whole or not (target := lone_target(sample.sheet)):
             return sample
         with warnings.catch_warnings(action="ignore"):  # they come when it is read in earnest
             roles = self._roles.found_in(sample.sheet)
-            has_classes, _ = guess_targets(self._source.parser(sample.sheet), roles, task)
+            has_classes, _ = guess_targets(self._parser(sample.sheet), roles, task)
         if has_classes:
             sample.add_every_value(target)
         return sample

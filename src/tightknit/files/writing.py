@@ -1,28 +1,37 @@
 """Writing Arrow tables as Parquet, or as CSV that a spreadsheet can safely open."""
 
-import csv
-import io
-import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from tightknit.runtime.diagnostics import option, warn
 
 # Spreadsheets run such a cell as a formula, unless it is a number or the sign alone.
-_FORMULA = re.compile(r"[=@\t\r].|[-+](?![\d.,]+(?:[eE][-+]?\d+)?$).", re.DOTALL)
+_FORMULA = r"(?s)^\s*[-+=@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}].|^[\t\r]."
+_NUMBER = r"^\s*[-+][\d.,]+([eE][-+]?\d+)?\s*$"
+# A semicolon or a tab separates cells for some spreadsheets, even in this file.
+_NEEDS_QUOTES = r'[",;\t\r\n]'
+_ROWS_AT_A_TIME = 65_536
 
 
 def csv_chunks(pieces: Iterable[Any]) -> Iterator[str]:
-    """The text, a few thousand rows at a time."""
+    """The text, some thousands of rows at a time."""
+    altered: list[str] = []
     for number, table in enumerate(pieces):
-        header = [list(map(_as_text, table.column_names))] * (number == 0)
-        rows = chain(header, zip(*map(_texts, table.columns), strict=True))
-        while chunk := list(islice(rows, 4096)):
-            text = io.StringIO()
-            csv.writer(text, lineterminator="\n").writerows(chunk)
-            yield text.getvalue()
+        if number == 0:
+            yield ",".join(_texts(pa.array(table.column_names), altered).to_pylist()) + "\n"
+        for batch in filter(len, table.to_batches(_ROWS_AT_A_TIME)):
+            lines = pc.binary_join_element_wise(*(_texts(c, altered) for c in batch.columns), ",")
+            yield "".join(f"{line or chr(34) * 2}\n" for line in lines.to_pylist())
+    if altered:
+        warn(
+            f"Text that a spreadsheet would run as a formula, such as {altered[0][:60]!r}, is "
+            f"written with ' in front. For the exact text, give {option('out', 'FILE.parquet')}."
+        )
 
 
 def write_parquet(pieces: Iterator[Any], file: BinaryIO) -> None:
@@ -35,12 +44,15 @@ def write_parquet(pieces: Iterator[Any], file: BinaryIO) -> None:
             writer.write_table(piece.cast(first.schema))
 
 
-def _texts(column: Any) -> Iterable[str]:
-    """Each number gets the fewest digits that give it back exactly."""
-    if pa.types.is_string(column.type):
-        return map(_as_text, column.fill_null("").to_numpy())
-    return map(str, column.to_numpy().astype(np.dtypes.StringDType()))
-
-
-def _as_text(cell: str) -> str:
-    return "'" + cell if _FORMULA.match(cell) else cell
+def _texts(column: Any, altered: list[str]) -> Any:
+    """Each number gets the fewest digits that give it back exactly. `altered` gains an example."""
+    if not pa.types.is_string(column.type):
+        numbers = column.to_numpy(zero_copy_only=False)
+        return pa.array(numbers.astype(np.dtypes.StringDType()).tolist(), pa.string())
+    texts = column.fill_null("")
+    is_number = pc.match_substring_regex(texts, _NUMBER)
+    if (is_formula := pc.and_not(pc.match_substring_regex(texts, _FORMULA), is_number)).true_count:
+        altered[:] = altered or texts.filter(is_formula)[:1].to_pylist()
+        texts = pc.if_else(is_formula, pc.binary_join_element_wise("'", texts, ""), texts)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(texts, _NEEDS_QUOTES), quoted, texts)

@@ -1,40 +1,223 @@
-"""Noticing that new rows differ from those that a model was trained on."""
+"""Noticing that new rows differ from those that a model was trained on.
+
+A finding needs a share of the rows, not one odd row, and needs more of them than the training
+table had, so that its own rows stay quiet however they are picked.
+"""
 
 from collections import Counter, defaultdict
-from itertools import compress, islice
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import bdtrc
 
-from tightknit.encoding.encoder import Encoder
+from tightknit.core.data import is_sparse
+from tightknit.encoding.categories import OneHot
+from tightknit.model.model import Model
+from tightknit.model.summary import (
+    LEAST_ROWS,
+    N_OCTAVES,
+    count_outside,
+    count_sizes,
+    spread_rows,
+)
 from tightknit.runtime.diagnostics import counted, listing, warn
-from tightknit.tables.table import Table
+from tightknit.tables.origin import Notes
+from tightknit.tables.table import Categories, Table
 
-_MOST_LABELS = 1000  # that are remembered for a warning
+_MOST_LABELS = 10_000  # unseen ones that are counted singly
+_MOST_FINDINGS = 6  # in a warning
+_FEW_ROWS = 10  # among which a single one is not lost
+_BY_CHANCE = 1e-6
+_FAR = 3  # spans beyond the training range, at which even one value is out of place
+
+
+def looks_usual(model: Model, numbers: NDArray[Any]) -> bool:
+    """A quick look at a table of numbers alone. If it fails, `DriftWatch` has the last word."""
+    if not (summary := model.summary):
+        return True
+    low, high = summary.numbers.usual_bounds
+    if is_large := len(numbers) >= LEAST_ROWS:
+        numbers = spread_rows(numbers, 2000, LEAST_ROWS)
+    if np.count_nonzero(is_usual := (numbers >= low) & (numbers <= high)) < numbers.size:
+        return not is_large and bool(
+            (is_usual | (np.isnan(numbers) & (summary.n_missing > 0))).all()
+        )
+    if not is_large:
+        return True
+    sizes, usual = np.abs(numbers).mean(axis=0, dtype=float), summary.numbers.mean_sizes
+    return not ((sizes > 3 * usual) | (3 * sizes < usual)).any()
 
 
 class DriftWatch:
-    """Looks at a table a piece at a time, and warns once for each column."""
+    """Looks at a table a piece at a time. It counts every label, and samples the numbers."""
 
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
-        self._n_rows, self._labels = Counter[int](), defaultdict[int, set[str]](set)
+    _n_cells_watched = 30_000  # of each piece
+
+    def __init__(self, model: Model) -> None:
+        self.notes, self.n_rows = Notes(), 0  # the notes are for the reader of these rows
+        self._encoder, self._summary = model.encoder, model.summary
+        self._schema, self._spellings = model.encoder.schema, model.origin.spellings
+        self._counts: dict[str, Any] = defaultdict(int)  # each an array over the columns of numbers
+        self._unseen: dict[int, Counter[str]] = defaultdict(Counter)
+        self._n_unseen, self._n_gaps = Counter[int](), Counter[int]()
 
     def add(self, table: Table) -> Table:
+        self.n_rows += len(table)
         for i, column in table.categories_at.items():
-            known = self._encoder.vocabularies[i].place
-            if any(is_unseen := [label not in known for label in column.labels]):
-                self._n_rows[i] += int(np.array([*is_unseen, False])[column.codes].sum())
-                room = _MOST_LABELS - len(self._labels[i])
-                self._labels[i].update(islice(compress(column.labels, is_unseen), room))
+            self._add_labels(i, column)
+        if len(table) and table.numbers.shape[1] and not is_sparse(table.numbers):
+            self._add_numbers(table.numbers)
         return table
 
     def warn(self) -> None:
-        for i, n_rows in sorted(self._n_rows.items()):
-            name, labels = list(self._encoder.schema.by_name())[i], sorted(self._labels[i])
-            named = (
-                listing(labels, 5) if len(labels) < _MOST_LABELS else f"{listing(labels[:5])}, ..."
+        """Once, for all the columns."""
+        found = [
+            f"Column {name!r}: {text}{'.' * (text[-1] != '?')}"
+            for name, texts in self._findings().items()
+            for text in texts
+        ]
+        if n_more := max(0, len(found) - _MOST_FINDINGS):
+            found[_MOST_FINDINGS:] = [f"check lists {n_more:,} more."]
+        if found:
+            warn(" ".join(found))
+
+    def _add_labels(self, i: int, column: Categories) -> None:
+        vocabulary = self._encoder.vocabularies[i]
+        n_gaps, *counts = np.bincount(column.codes + 1, minlength=len(column.labels) + 1).tolist()
+        self._n_gaps[i] += n_gaps
+        pairs = zip(column.labels, counts, strict=True)
+        if unseen := {label: n for label, n in pairs if label not in vocabulary.place}:
+            self._n_unseen[i] += sum(unseen.values())
+            room = max(0, _MOST_LABELS - len(self._unseen[i]))
+            self._unseen[i].update(dict(islice(unseen.items(), room)))
+
+    def _add_numbers(self, numbers: NDArray[Any]) -> None:
+        sample = spread_rows(numbers, self._n_cells_watched, 100)
+        counts = {"gaps": np.isnan(sample).sum(axis=0)}
+        if self._summary:
+            usual = self._summary.numbers
+            counts["outside"] = count_outside(sample, *usual.usual_bounds)
+            if self.n_rows < LEAST_ROWS:
+                counts["far"] = count_outside(sample, *usual.bounds(_FAR))
+            else:
+                counts["sizes"] = count_sizes(sample, usual.octaves)
+        for name, count in counts.items():
+            self._counts[name] += count * (len(numbers) / len(sample))
+
+    def _gaps(self) -> dict[int, int]:
+        """Of the columns that have any."""
+        counts = np.round(self._counts.get("gaps", []))
+        return +self._n_gaps | Counter(
+            {self._schema.numeric[j]: int(counts[j]) for j in np.flatnonzero(counts)}
+        )
+
+    def _findings(self) -> dict[str, list[str]]:
+        found = sorted([*self._new_labels(), *self._new_gaps(), *self._new_ranges()])
+        names, findings = list(self._schema.by_name() if found else ()), defaultdict(list)
+        for name, doubt in self.notes.doubts.items():
+            findings[name].append(f"it {doubt}")
+        for name, count in self.notes.unreadable.items():
+            n_before, n_rows = self._spellings[name].unreadable or (0, 1)
+            is_all = count == self.n_rows >= 5
+            if (
+                not n_before
+                or is_all
+                or (count > n_before and self._is_many(count, n_before / n_rows))
+            ):
+                first = self.notes.first_unreadable[name]
+                findings[name].append(f"{counted(count, 'cell')} taken as missing. {first}")
+        for i, text in found:
+            findings[names[i]].append(text)
+        return findings
+
+    def _is_many(self, count: int, usual_share: float, margin: float = 0.01) -> bool:
+        """Whether so many odd rows are more than chance, or one slip, would give."""
+        if count == 1 and self.n_rows > _FEW_ROWS:
+            return False
+        least = min(2 * usual_share + margin, (1 + usual_share) / 2)
+        return (
+            count >= least * self.n_rows and bdtrc(count - 1, self.n_rows, usual_share) < _BY_CHANCE
+        )
+
+    def _new_labels(self) -> Iterator[tuple[int, str]]:
+        for i, count in self._n_unseen.items():
+            unseen, one_hot = self._unseen[i], self._encoder.block(OneHot)
+            if self._summary:
+                usual, n_trained = self._summary.labels[i], self._summary.n_rows
+                if (
+                    count <= usual.n_rare_rows
+                    and len(unseen) <= usual.n_rare_labels
+                    and max(unseen.values()) <= usual.most_of_a_rare
+                ):
+                    continue
+                # As Good and Turing found, new labels come as often as those that were seen once.
+                share = (usual.n_rare_rows + int(np.sum(usual.counts == 1))) / n_trained
+            else:  # format 1 kept no count of the rare ones
+                share = 0.0 if one_hot and i in one_hot.vocabularies else 0.2
+            if self._is_many(count, share, 0.01 if share else 0.001):
+                labels = listing(sorted(unseen, key=lambda label: (-unseen[label], label)), 5)
+                yield (
+                    i,
+                    f"{counted(count, 'row')} with a category that was unseen or rare in "
+                    f"training: {labels}",
+                )
+
+    def _new_gaps(self) -> Iterator[tuple[int, str]]:
+        if not (summary := self._summary):
+            return
+        for i, count in self._gaps().items():
+            n_before = int(summary.n_missing[i])
+            is_new = count > n_before or count == self.n_rows > summary.longest_gaps[i]
+            if is_new and self._is_many(count, share := n_before / summary.n_rows):
+                before = f"{share:.1%} were" if n_before else "none was"
+                yield (
+                    i,
+                    f"{count:,} of {counted(self.n_rows, 'value')} missing, where {before} "
+                    "in training",
+                )
+
+    def _new_ranges(self) -> Iterator[tuple[int, str]]:
+        if not (self._summary and (counts := self._counts)):
+            return
+        usual, schema = self._summary.numbers, self._schema
+        is_out = counts["outside"] >= max(3, self.n_rows / 10)
+        if self.n_rows < LEAST_ROWS:
+            is_out |= counts["far"] >= self.n_rows / 2
+        factors = self._size_factors()
+        for j in np.flatnonzero(is_out | (factors != 1)):
+            if schema.kinds[i := schema.numeric[j]] != "number":
+                continue  # later dates are to be expected
+            if is_out[j]:
+                how = (
+                    f"{counted(round(counts['outside'][j]), 'value')} outside the training range, "
+                )
+                how += f"{usual.low[j]:g} to {usual.high[j]:g}"
+            else:
+                times, side = (
+                    (factors[j], "larger") if factors[j] > 1 else (1 / factors[j], "smaller")
+                )
+                how = f"its values are about {times:.0f} times {side} than in training"
+            yield i, f"{how}. Has its unit changed?"
+
+    def _size_factors(self) -> NDArray[np.float64]:
+        """About how many times as large each column's values are, or 1 if that is not shown."""
+        assert self._summary
+        usual, factors = self._summary.numbers, np.ones(len(self._schema.numeric))
+        if "sizes" not in self._counts:
+            return factors
+        counts, n_trained = self._counts["sizes"], self._summary.n_rows
+        n_values = counts.sum(axis=1, keepdims=True)
+        for order in (slice(None), slice(None, None, -1)):  # the smallest, and then the largest
+            new, old = (
+                np.cumsum(c[:, order], axis=1)[:, : N_OCTAVES - 1] for c in (counts, usual.sizes)
             )
-            warn(
-                f"Column {name!r}: {counted(n_rows, 'row')} with a category that was unseen or "
-                f"rare in training: {named}."
+            is_shown = (new >= n_values * np.maximum(0.4, 3 * old)) & (new > 1.5 * old * n_trained)
+            is_shown = (
+                is_shown.any(axis=1) & (n_values[:, 0] >= LEAST_ROWS) & (usual.mean_sizes > 0)
             )
+            middles = np.argmax(np.cumsum(counts, axis=1) >= n_values / 2, axis=1)
+            factors[is_shown] = 2.0 ** (middles[is_shown] - N_OCTAVES)
+        return factors

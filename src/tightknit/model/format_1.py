@@ -12,17 +12,17 @@ from tightknit.encoding.categories import Levels, OneHot, TargetEncoding, Vocabu
 from tightknit.encoding.dates import Cycles
 from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.numbers import MissingFlags, Numbers, SparseNumbers
-from tightknit.files.options import Origin
 from tightknit.model.model import Member, Model, Readout
 from tightknit.model.recipe import Recipe
 from tightknit.model.tasks import Classification, Regression
+from tightknit.tables.origin import Origin
 from tightknit.tables.table import Schema
 
 _CATEGORY_WIDTH = 8
-_RENAMED = {"n_quantiles": "outputs_per_target", "ways": "notations", "blocks": "array_widths"}
+_RENAMED = {"n_quantiles": "outputs_per_target"}
 # Records that differ in no more than those fields' names.
 _UNCHANGED: dict[str, Any] = {"Classification": Classification, "Regression": Regression}
-_UNCHANGED |= {"Readout": Readout, "Origin": Origin, "Schema": Schema}
+_UNCHANGED |= {"Readout": Readout, "Schema": Schema}
 _UNCHANGED |= {"Style": Style, "Vocabulary": Vocabulary}
 _RUN_KEYS = {
     "the number of rows": "n_rows",
@@ -45,6 +45,7 @@ def renamed(contents: dict[str, Any]) -> dict[str, Any]:
     if checkpoint := contents.get("checkpoint"):
         # With no "plan", the encoder and the folds are fitted again. The fixtures hold the rules
         # for that to format 1's: when one changes, its old form belongs here.
+        checkpoint["is_literal"] = True
         for part, facts in checkpoint["run"].items():
             checkpoint["run"][part] = {_RUN_KEYS.get(k, k): value for k, value in facts.items()}
     return contents
@@ -55,6 +56,9 @@ def record(name: str, fields: dict[str, Any]) -> Any:
     old = SimpleNamespace(**fields)
     if name in _UNCHANGED:
         return _UNCHANGED[name](**{_RENAMED.get(key, key): fields[key] for key in fields})
+    if name == "Origin":
+        how = old.has_header, old.delimiter, old.missing, old.ways, old.blocks, old.first_index
+        return Origin(old.columns, old.left_out, *how, is_literal=True)
     if name == "Recipe":
         return Recipe({}).changed(**fields, category_width=_CATEGORY_WIDTH)
     return _encoder(old) if name == "Encoder" else _model(old) if name == "Model" else old

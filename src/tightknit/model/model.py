@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +17,18 @@ from tightknit.core.arrays import Floats
 from tightknit.core.backend import Depth, Predictor
 from tightknit.core.losses import Loss
 from tightknit.encoding.encoder import Encoder
-from tightknit.files.options import Origin
 from tightknit.model.recipe import Recipe
+from tightknit.model.summary import Summary
 from tightknit.model.tasks import Classification, Regression, Task
 from tightknit.runtime.checks import check_count
 from tightknit.runtime.stored_names import stored
 from tightknit.solvers.driver import State
+from tightknit.tables.kinds import label_of
+from tightknit.tables.origin import Origin
 from tightknit.tables.table import Table
+
+if TYPE_CHECKING:
+    from tightknit.files.schema import InputSchema
 
 Scores = dict[str, float]  # "rows", and each metric on them
 
@@ -66,7 +71,7 @@ class Readout:
 @stored(
     "model",
     "recipe encoder task members constant_scores history stop_reason seed "
-    "readout origin held_out_scores",
+    "readout origin held_out_scores summary",
 )
 @dataclass(frozen=True)
 class Model:
@@ -82,6 +87,7 @@ class Model:
     readout: Readout | None = None
     origin: Origin = field(default_factory=Origin)
     held_out_scores: dict[str, Scores] = field(default_factory=dict)  # the "network"'s, and rivals'
+    summary: Summary | None = None  # of the training columns
 
     @cached_property
     def loss(self) -> Loss:
@@ -90,6 +96,23 @@ class Model:
     @property
     def n_outputs(self) -> int:
         return len(self.constant_scores)
+
+    @property
+    def n_learned_features(self) -> int:
+        return sum(member.architecture.widths[-2] for member in self.members)
+
+    @cached_property
+    def reader(self) -> "InputSchema":
+        """Of later tables, in memory or in files."""
+        from tightknit.files.schema import InputSchema  # loads Arrow
+
+        names, task = list(self.encoder.schema.by_name()), self.task
+        labels: dict[str, Any] = {names[i]: v.place for i, v in self.encoder.vocabularies.items()}
+        if isinstance(task, Classification) and task.kind == "category":
+            labels.setdefault(task.names[0], set(map(label_of, task.classes)))
+        return InputSchema(
+            self.encoder.schema, self.origin, labels, dict.fromkeys(task.names, task.kind)
+        )
 
     @property
     def row_bytes(self) -> int:
@@ -115,11 +138,15 @@ class Model:
                 raise ValueError("its weights are not finite float32 or float64 numbers.")
         if self.history.shape[1:] != (5,) or not isinstance(self.origin, Origin):
             raise ValueError("its history or its origin has the wrong form.")
+        if self.summary:
+            self.summary.check(self.encoder)
         if self.readout:
             self.readout.check(self.encoder.n_direct, self.n_outputs)
 
     def scores(self, table: Table, hardware: Hardware, softmax: bool = False) -> Floats:
         """The last layer's s: the mean of the members', through the readout."""
+        if not len(table):
+            return np.empty((0, self.n_outputs))
         if hardware.device == "cpu" and self.encoder.reads_numbers_alone:
             return self.pipeline(hardware, softmax)(table.numbers)
         features = self.encoder.transform(table, self.recipe.dtype)
@@ -195,6 +222,8 @@ class Model:
 
     def features(self, table: Table, hardware: Hardware) -> NDArray[np.floating]:
         """The members' last hidden layers, side by side."""
+        if not len(table):
+            return np.empty((0, self.n_learned_features), self.recipe.dtype)
         inputs = self.encoder.transform(table, self.recipe.dtype)
         return np.hstack([predict(inputs) for predict in self.predictors("features", hardware)])
 
@@ -211,7 +240,7 @@ class Model:
     def _row_shape(self) -> tuple[int] | None:
         kinds = self.encoder.schema.kinds
         is_plain = self.encoder.reads_numbers_alone and set(kinds) == {"number"}
-        return (len(kinds),) if is_plain else None
+        return (len(kinds),) if is_plain and self.origin.is_plain else None
 
     @cached_property
     def _compiled(self) -> dict[tuple[Hardware, Depth | bool], Any]:

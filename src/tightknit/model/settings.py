@@ -7,7 +7,7 @@ with the model, and "machine" means nothing anywhere else.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -23,6 +23,7 @@ from tightknit.runtime.checks import (
     refuse_setting,
 )
 from tightknit.runtime.settings import listed, setting, settings_of
+from tightknit.tables.rules import DATE_ORDER, DECIMAL, IGNORE, MISSING_WORDS, Ways, Words
 
 if TYPE_CHECKING:
     from numpy.random import RandomState
@@ -53,6 +54,14 @@ def _check_hidden(name: str, value: Any) -> tuple[int, ...]:
     if np.ndim(widths) != 1:
         refuse_setting(name, "list the layers' widths, as in (256, 256)", value)
     return tuple(check_count("each width in hidden", width) for width in widths)
+
+
+def check_kinds(name: str, value: Any) -> dict[Any, str]:
+    from tightknit.tables.kinds import KINDS
+
+    if not isinstance(value, Mapping):
+        refuse_setting(name, "be a dict, such as {'zip': 'category'}", value)
+    return {key: check_choice(f"each of {name}", value[key], [*KINDS, IGNORE]) for key in value}
 
 
 def _check_path(name: str, value: Any) -> Path:
@@ -113,6 +122,11 @@ class Settings:
     validation_fraction: float | None = setting(
         None, "X", "The share of rows held out to decide when to stop.", _check_share, float)
     n_members: int | None = setting(None, "N", "Networks in the ensemble.", check_count, int)
+    kinds: Mapping[Any, str] | None = setting(
+        None, "", "Some columns' kinds, in place of the guess.", check_kinds, flags=(), scope="run")
+    decimal: Ways = setting(None, *DECIMAL._replace(scope="run"))
+    date_order: Ways = setting(None, *DATE_ORDER._replace(scope="run"))
+    missing: Words = setting(None, *MISSING_WORDS._replace(scope="run"))
     time_limit: float | None = setting(
         None, "SECONDS", "The most seconds to train for.", check_number, float, scope="run")
     checkpoint: str | os.PathLike[str] | None = setting(

@@ -30,6 +30,7 @@ FORMAT_VERSION = 2
 Arrays = dict[str, NDArray[Any]]
 PathOrFile = str | os.PathLike[str] | BinaryIO
 
+_LONGEST_HEADER = 100_000_000  # as in safetensors
 _ALWAYS_FINITE = "model.encoder", "model.task", "model.readout", "model.constant_scores"
 
 
@@ -39,12 +40,21 @@ def write(contents: dict[str, Any], where: PathOrFile) -> None:
         file.write(data)
 
 
-def read(where: PathOrFile) -> tuple[dict[str, Any], str]:
+def read(where: PathOrFile, what: str = "model") -> tuple[dict[str, Any], str]:
     """The contents, and the file's name for messages."""
-    if isinstance(where, str | os.PathLike):
-        return from_bytes(Path(where).read_bytes(), os.fspath(where)), os.fspath(where)
-    name = str(getattr(where, "name", "The file"))
-    return from_bytes(where.read(), name), name
+    is_path = isinstance(where, str | os.PathLike)
+    name = str(where if is_path else getattr(where, "name", "The file"))
+    with (
+        Path(where).open("rb")
+        if isinstance(where, str | os.PathLike)
+        else nullcontext(where) as file
+    ):
+        # The header comes first, so that a large file of another kind is not read whole.
+        start = file.read(8)
+        size = int.from_bytes(start, "little")
+        start += file.read(size if size <= _LONGEST_HEADER else 0)
+        _stamp(start, name, what)
+        return from_bytes(start + file.read(), name, what), name
 
 
 def to_bytes(contents: dict[str, Any]) -> bytes:
@@ -57,22 +67,13 @@ def to_bytes(contents: dict[str, Any]) -> bytes:
 
 
 def from_bytes(data: bytes, source: str, what: str = "model") -> dict[str, Any]:
+    version, checksum = _stamp(data, source, what)
     try:
         arrays = safetensors.numpy.load(data)
-        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-        stamp = json.loads(header["__metadata__"]["tightknit"])
-        version, checksum = int(stamp["format"]), stamp["crc32"]
-    except safetensors.SafetensorError as error:
+    except (safetensors.SafetensorError, KeyError, TypeError) as error:
         raise ValueError(
             f"{source} is not a tightknit {what}, or is cut short ({error})."
         ) from None
-    except (KeyError, TypeError, ValueError):
-        raise ValueError(f"{source} is a safetensors file, but not a tightknit {what}.") from None
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"{source} has format version {version}, and this tightknit reads up to "
-            f"{FORMAT_VERSION}. Upgrade tightknit."
-        )
     if checksum != _checksum(arrays):
         raise ValueError(f"{source} is damaged: its contents do not match their checksum.")
     try:
@@ -89,6 +90,25 @@ def from_bytes(data: bytes, source: str, what: str = "model") -> dict[str, Any]:
     except Exception as error:
         raise ValueError(f"{source} is inconsistent: {error}") from None
     return contents
+
+
+def _stamp(data: bytes, source: str, what: str) -> tuple[int, int]:
+    """The format's version and the checksum, from the header."""
+    try:
+        header = json.loads(data[8 : 8 + min(int.from_bytes(data[:8], "little"), _LONGEST_HEADER)])
+    except (ValueError, RecursionError):
+        raise ValueError(f"{source} is not a tightknit {what}, or is cut short.") from None
+    try:
+        stamp = json.loads(header["__metadata__"]["tightknit"])
+        version, checksum = int(stamp["format"]), stamp["crc32"]
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(f"{source} is a safetensors file, but not a tightknit {what}.") from None
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{source} has format version {version}, and this tightknit reads up to "
+            f"{FORMAT_VERSION}. Upgrade tightknit."
+        )
+    return version, checksum
 
 
 def _checksum(arrays: Arrays) -> int:

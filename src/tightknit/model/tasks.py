@@ -10,9 +10,10 @@ from scipy.special import expit, log_expit, log_softmax
 from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import Loss
+from tightknit.runtime.diagnostics import listing
 from tightknit.runtime.stored_names import stored
-from tightknit.tables.kinds import label_of
-from tightknit.tables.targets import Targets, read_labels
+from tightknit.tables.kinds import label_of, without_zeros
+from tightknit.tables.targets import Targets, numbered_names, read_labels
 
 _LABEL_KINDS = {"b": "boolean", "i": "number", "u": "number", "f": "number"}
 
@@ -63,11 +64,15 @@ class Classification:
 
     def places(self, labels: NDArray[Any]) -> NDArray[np.intp]:
         """As `indices`, with -1 for any other label. A file has only a class's spelling."""
+
+        def spelling(label: Any) -> str:
+            return without_zeros(label_of(label))
+
         distinct, inverse = np.unique(labels[:, 0], return_inverse=True)
         place = {label: i for i, label in enumerate(self.classes.tolist())}
-        spelled = {label_of(label): i for label, i in place.items()}
-        found = [place.get(label, spelled.get(label_of(label), -1)) for label in distinct.tolist()]
-        return np.array(found)[inverse]
+        spelled = {spelling(label): i for i, label in enumerate(self.classes)}
+        found = [place.get(label, spelled.get(spelling(label), -1)) for label in distinct.tolist()]
+        return np.array(found, np.intp)[inverse]
 
     def balance(self, labels: NDArray[Any]) -> float:
         """The square of the geometric mean of the classes' sizes, over that of their mean."""
@@ -184,11 +189,15 @@ Task = Classification | Regression
 
 
 def target_values(task: Task, y: Targets, name: str = "y") -> NDArray[Any]:
-    """y's columns in the task's order, if it has the same names."""
+    """y's columns in the task's order: by name, if both sides have names that overlap."""
+    wanted, given = set(task.names), set(y.names)
+    is_numbered = any(names == numbered_names(len(names)) for names in (task.names, y.names))
+    if wanted <= given and len(wanted) == len(task.names) and not (is_numbered and wanted < given):
+        return y.values[:, [y.names.index(target) for target in task.names]]
     if len(y.names) != len(task.names):
         raise ValueError(
             f"{name} has {len(y.names)} column(s), but the model has {len(task.names)}."
         )
-    if set(y.names) == set(task.names) and len(set(task.names)) == len(task.names):
-        return y.values[:, [y.names.index(target) for target in task.names]]
+    if wanted & given and wanted - given and not is_numbered:
+        raise ValueError(f"{name} lacks the target {listing(sorted(wanted - given))}.")
     return y.values

@@ -1,6 +1,7 @@
 """Writing a file so that a failure leaves the earlier one whole."""
 
 import errno
+import math
 import os
 import secrets
 import shutil
@@ -15,25 +16,63 @@ from typing import BinaryIO
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Yields a new file, which takes the place of `path` once it is complete and on disk."""
-    final = Path(path).resolve()
+    final, is_complete = Path(path).resolve(), False
     draft = final.with_name(_draft_name(final, secrets.token_hex(6)))
     try:
-        if final.exists() and not (final.is_file() or final.is_dir()):
-            raise OSError(errno.EINVAL, "Not a regular file")  # a device or a pipe must stay one
+        if final.exists() and not final.is_file():  # a device or a pipe must stay one
+            raise OSError(errno.EISDIR if final.is_dir() else errno.EINVAL, "Not a regular file")
         with draft.open("xb") as file:
             with suppress(OSError):  # a private file stays private
                 shutil.copymode(final, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
+        is_complete = True
         draft.replace(final)
     except OSError as error:
         if not error.errno or error.filename not in (None, str(draft), str(final)):
             raise  # from something that the caller was reading
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+        cause = error.strerror or ""
+        cause += f". The finished file is kept as {draft}" * is_complete
+        raise type(error)(error.errno, cause, os.fspath(path)) from None
+    finally:
+        if not is_complete:
+            with suppress(OSError):
+                draft.unlink()
+
+
+@contextmanager
+def blaming_tmpdir(what: str, n_bytes: int | None = None) -> Iterator[None]:
+    """Around writes to a temporary file, whose failure would otherwise seem to be the output's."""
+    try:
+        yield
+    except OSError as error:
+        size = f" ({math.ceil(n_bytes / 1e6):,} MB)" if n_bytes else ""
+        raise OSError(
+            f"Cannot keep {what}{size} in {tempfile.tempdir or 'a temporary folder'}: "
+            f"{error.strerror or error}. Set TMPDIR to a folder with room."
+        ) from None
+
+
+@contextmanager
+def locked(path: Path, name: str) -> Iterator[None]:
+    """Refuses a second holder of `path`. The system lets go if the process is killed."""
+    from filelock import FileLock, Timeout
+
+    final = path.resolve()
+    lock = FileLock(final.with_name(_draft_name(final, "")).with_suffix(".lock"), blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise ValueError(
+            f"Another run is using {name}. Let it end, or give another path."
+        ) from None
+    try:
+        yield
     finally:
         with suppress(OSError):
-            draft.unlink()
+            Path(lock.lock_file).unlink()
+        lock.release()
 
 
 def check_folder(path: Path, name: str) -> None:

@@ -15,6 +15,11 @@ LIMITS = {
     "categories in one column": 10_000_000,
     "parameters in one network": 1_000_000_000,
     "members": 1000,
+    "columns in a text file": 1_000_000,
+    "characters in one line or cell": 16_000_000,
+    "levels of nesting": 100,
+    "cells in a workbook's sheet": 50_000_000,
+    "bytes in an unpacked workbook": 4_000_000_000,
 }
 _EXTRAS = {
     "gpu": ("torch", "array_api_compat"),
@@ -65,6 +70,11 @@ def check_limit(things: str, count: int, advice: str = "") -> None:
         raise ValueError(
             f"There are {count:,} {things}, and the limit is {LIMITS[things]:,}. {advice}".rstrip()
         )
+
+
+def refuse_past_limit(place: str, things: str) -> NoReturn:
+    """For input that is not read to its end."""
+    raise ValueError(f"{place} is past the limit of {LIMITS[things]:,} {things}.")
 
 
 def require(extra: str, user: str = "This") -> None:

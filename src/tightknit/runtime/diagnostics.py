@@ -8,6 +8,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
@@ -74,3 +75,10 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     by_case = {candidate.casefold(): candidate for candidate in known}
     close = get_close_matches(str(name).casefold(), by_case, n=1)
     return f" Did you mean {by_case[close[0]]!r}?" if close else ""
+
+
+def say(text: str) -> None:
+    """Writes to standard error. A closed pipe or a full disk there must not end the work."""
+    with suppress(OSError):
+        sys.stderr.write(text)
+        sys.stderr.flush()

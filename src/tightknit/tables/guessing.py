@@ -1,94 +1,75 @@
-"""Deciding what each column of a training file is, and which ones a model cannot learn from."""
+"""Deciding a training column's kind from its cells."""
 
 import re
-import unicodedata
-from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tightknit.core.arrays import Floats
-from tightknit.runtime.diagnostics import option, warn
-from tightknit.tables.parsing import Attempt, Parser
-from tightknit.tables.sheet import TEXT, Cells, Sheet, TextColumn, matches
-from tightknit.tables.table import Categories, Column, is_missing
+from tightknit.runtime.diagnostics import listing, option, warn
+from tightknit.tables.attempts import Attempt
+from tightknit.tables.cells import TEXT, Cells, matches
+from tightknit.tables.labels import folded
+from tightknit.tables.parsing import Parser
+from tightknit.tables.sheet import TextColumn
+from tightknit.tables.table import Categories, Column
+from tightknit.tables.units import NO_UNIT, units_in
 
 _FEW = 12  # As many distinct values as a rating or a capped count has.
-_MANY = 20  # Rows or labels enough to tell identifiers from a small table's ordinary values.
 _SAMPLE = 200
 
-_CODE = r"^(0\d+|\d{16,})$"  # 007, or more digits than a float keeps
+_PADDED = r"^\s*0\d+\s*$"
+_CLOCK = r"^([01]\d|2[0-3])[0-5]\d([0-5]\d)?$"
+_LIST = re.compile(r"\d{1,3}(, ?\d{1,3})*")
 _TWO_YEARS = re.compile(r"\d\d(\d\d)[-/](\d\d)")
-_QUANTITY = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s.,]\D{0,7}|[A-Z]{3} -?\d[\d.,]*")
-_IDENTIFIER_NAME = re.compile(
-    r"(?i:(.*[ _.-])?(id|identifier|index)|row ?(names?|number)?|no\.?|#)|.*[a-z]I[dD]"
-)
 
 
 def guess(parser: Parser, name: str) -> tuple[str, Column]:
-    """The column, read as the kind that its text suggests."""
-    if name in parser.sheet.nominal:
+    """The column, read as the kind that its cells suggest."""
+    sheet, cells = parser.sheet, parser.sheet.columns[name]
+    if name in sheet.nominal:
         return "category", parser.read(name, "category")
-    typed, cells = parser.at_once(name), parser.sheet.columns[name]
-    if typed and not (cells.type == TEXT and _are_codes(typed[1], cells)):
-        return typed
-    column = parser.sheet.column(name)
-    sample = replace(column, texts=column.texts[:_SAMPLE])
-    truths = parser.attempt(sample, "boolean")
-    if {text.lower() for text in compress(sample.texts, truths.present)} & {"true", "false"}:
+    is_text = cells.type == TEXT
+    may_be_lists = is_text and matches(cells[:_SAMPLE], r"^\d{1,3}(, ?\d{1,3})+$")
+    if may_be_lists and _are_lists(parser, column := sheet.column(name)):
+        return "category", parser.categories(column)
+    if typed := parser.at_once(name):
+        is_code = is_text and typed[0] == "number" and _are_codes(typed[1], cells, name)
+        return ("category", parser.read(name, "category")) if is_code else typed
+    column = sheet.column(name)
+    sample = column.first(_SAMPLE)
+    if {text.lower() for text in sample.texts} & {"true", "false"}:
         truths = parser.attempt(column, "boolean")
         if not truths.stray.any():
             return "boolean", parser.finish(truths)
     for kind in ("number", "date"):
-        if np.isnan(parser.attempt(sample, kind).values).all():
+        trial = parser.attempt(sample, kind)
+        if np.isnan(trial.values[np.isnan(sample.stored) | (kind == "number")]).all():
             continue
-        attempt = parser.attempt(column, kind)
-        if _fits(attempt):
-            advice = f" If the column holds categories, give {option('categorical', name)}."
-            return kind, parser.finish(attempt, advice)
+        if _fits(attempt := parser.attempt(column, kind)):
+            if kind == "number" and (dates := _among_dates(parser, attempt)):
+                attempt = dates
+            key = sheet.key(name)
+            advice = f" If the column holds categories, give {option('kinds', {key: 'category'})}."
+            # A file's message names the line to correct. A data frame has been through a reader.
+            is_lenient = sheet.is_in_memory or attempt.unit != NO_UNIT
+            return attempt.kind, parser.finish(attempt, is_lenient, advice)
     categories = parser.categories(column)
     _warn_of_units(column, categories)
     _warn_of_near_twins(column, categories)
     return "category", categories
 
 
-def why_useless(name: str, kind: str, column: Column) -> str | None:
-    """What the column is, if nothing in it would carry over to new rows."""
-    n_present = np.count_nonzero(~is_missing(column))
-    if n_present == 0:
-        return "empty"
-    if isinstance(column, Categories):
-        if len(column.labels) <= max(_MANY, n_present / 2):
-            return None
-        n_spaces = sum(label.count(" ") for label in column.labels)
-        return "free text" if n_spaces > 1.5 * len(column.labels) else "identifiers"
-    if kind != "number" or (column != column.round()).any():
-        return None
-    if _IDENTIFIER_NAME.fullmatch(name) and len(np.unique(column)) == len(column):
-        return "identifiers"
-    counts_rows = len(column) >= _MANY and column[0] in (0, 1) and (np.diff(column) == 1).all()
-    return "row numbers" if counts_rows else None
-
-
-def follows_lines(column: Column, sheet: Sheet) -> bool:
-    """Whether it numbers the rows, which `why_useless` cannot see in a sample of them."""
-    if isinstance(column, Categories) or len(column) < _MANY:
-        return False
-    offsets = column - sheet.places.numbers
-    files = sheet.places.files
-    is_one_file = True if files is None else files[1:] == files[:-1]
-    return bool(
-        -2 <= offsets.min() <= 0 and np.mean(~(is_one_file & (np.diff(offsets) != 0))) > 0.99
-    )
-
-
 def _fits(attempt: Attempt) -> bool:
     """Whether the column is of the attempt's kind, so that any other text in it is a mistake."""
     column, stray = attempt.column, attempt.stray
     parsed = ~np.isnan(attempt.values)
-    if attempt.kind == "number" and _are_codes(attempt.values, pa.array(column.texts, TEXT)):
-        return False
+    if attempt.kind == "number" and np.isnan(column.stored).all():
+        cells = pa.array(column.texts, TEXT).take(column.codes)
+        if _are_codes(attempt.values[column.codes], cells, column.name):
+            return False
     if attempt.kind == "date" and all(map(_is_season, compress(column.texts, attempt.present))):
         return False
     if not stray.any():
@@ -103,9 +84,62 @@ def _fits(attempt: Attempt) -> bool:
     return not (is_scale or is_mixture)
 
 
-def _are_codes(numbers: Floats, texts: Cells) -> bool:
+def _among_dates(parser: Parser, numbers: Attempt) -> Attempt | None:
+    """The column as dates, if some are spelled out and the rest are a spreadsheet's day numbers."""
+    if not numbers.stray.any():
+        return None
+    dates = parser.attempt(numbers.column, "date").with_numbers()
+    return None if dates.stray.any() else dates
+
+
+def _are_codes(numbers: Floats, cells: Cells, name: str) -> bool:
+    """Whether whole numbers are written as only codes are: 007, or more digits than floats keep."""
     finite = numbers[np.isfinite(numbers)]
-    return bool((finite == finite.round()).all() and matches(texts, _CODE))
+    if not len(finite) or (finite != finite.round()).any():
+        return False
+    least, most = finite.min(), finite.max()
+    if least >= 1e15:
+        is_time = any(5e8 * ticks < least and most < 2.5e9 * ticks for ticks in (1e6, 1e9))
+        return not is_time and matches(cells, r"^\s*\d{16,}\s*$")
+    if not matches(cells, _PADDED):
+        return False
+    cells = cells.filter(np.isfinite(numbers))
+    are_times = pc.all(pc.match_substring_regex(cells, _CLOCK)).as_py()
+    if are_times and len(np.unique(finite)) > _FEW and most >= 1300:
+        warn(
+            f"Column {name!r} seems to hold times of day, such as {cells[0]}. They are read "
+            "as numbers."
+        )
+        return False
+    padded = cells.filter(pc.match_substring_regex(cells, _PADDED))
+    is_slip = len(padded) < max(2, len(cells) / 50) and len(cells) > 20  # 07, among other numbers
+    widths = pc.min_max(pc.utf8_length(cells)).as_py()
+    return not is_slip or widths["min"] == widths["max"] > 3
+
+
+def _are_lists(parser: Parser, column: TextColumn) -> bool:
+    """Whether 1,3 is two items. Its comma is no decimal mark beside decimal points."""
+    name, sheet = column.name, parser.sheet
+    attempt = parser.attempt(column, "number")
+    texts = list(compress(column.texts, attempt.present))
+    if parser.rules.way(name, "number") or not all(map(_LIST.fullmatch, texts)):
+        return False
+    if attempt.stray.any():
+        return True
+    lists = [list(map(int, text.split(","))) for text in texts]
+    is_rising = all(items == sorted(set(items)) for items in lists)
+    if attempt.way != "comma" or not (is_rising or len(set().union(*lists)) <= _FEW):
+        return False
+    floats = [cells for cells in sheet.columns.values() if pa.types.is_floating(cells.type)]
+    has_points = any(pc.any(pc.less(pc.floor(cells), cells)).as_py() for cells in floats)
+    if are_lists := has_points or "point" in parser.shown("number").values():
+        warn(
+            f"{column.cite([',' in text for text in column.texts])}, and other columns "
+            "have decimal "
+            f"points, so it is taken as a label. If it is a number, give "
+            f"{option('decimal', {sheet.key(name): 'comma'})}."
+        )
+    return are_lists
 
 
 def _is_season(text: str) -> bool:
@@ -115,22 +149,22 @@ def _is_season(text: str) -> bool:
 
 
 def _warn_of_units(column: TextColumn, categories: Categories) -> None:
-    if len(categories.labels) > 3 and all(map(_QUANTITY.fullmatch, categories.labels)):
+    if len(categories.labels) > _FEW and len(units := units_in(categories.labels[:_SAMPLE])) > 1:
         warn(
-            f"{column.cite([text in categories.labels[:1] for text in column.texts])}, so the "
-            "column is taken as text. To have it read as numbers, remove the units."
+            f"Column {column.sheet.key(column.name)!r} has numbers in several units "
+            f"({listing(units, 3)}), so it is taken as text. To have numbers, give them one unit."
         )
 
 
 def _warn_of_near_twins(column: TextColumn, categories: Categories) -> None:
-    if len(categories.labels) > len(column.codes) / 2 + _MANY:
+    if len(categories.labels) > len(column.codes) / 2 + 20:
         return  # Free text.
     seen: dict[str, str] = {}
     for label in categories.labels:
-        twin = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
-        if twin != label:
+        if (twin := seen.setdefault(folded(label).rstrip("."), label)) != label:
+            row = int(np.argmax(categories.codes == categories.labels.index(label)))
             warn(
-                f"{column.cite([text == label for text in column.texts])}, and other rows hold "
+                f"{column.sheet.locate(column.name, row)} holds {label!r}, and other rows hold "
                 f"{twin!r}. They are taken as different categories."
             )
             return

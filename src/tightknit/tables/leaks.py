@@ -34,10 +34,9 @@ def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
         shares = _shares(_orders(table, sample, suspects), values[sample], are_classes, 1)
         for i in suspects[shares < _GUILTY[not are_classes]]:
             name = schema.names[i] if schema.names else int(i)
-            remedy = f"give {option('drop', name)}" if rows.places.source else "leave it out"
             warn(
                 f"Column {name!r} alone all but gives {target!r} away. If it will not be known "
-                f"when you predict, {remedy}."
+                f"when you predict, give {option('kinds', {name: 'ignore'})}."
             )
 
 

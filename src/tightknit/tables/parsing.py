@@ -1,209 +1,331 @@
-"""Parsing a sheet's columns as the kinds that are asked for."""
+"""Reading a sheet's columns as the kinds that are asked for."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.runtime.diagnostics import InputError, option, warn
-from tightknit.tables.kinds import KINDS, Conversion, Notations, as_floats, label_of
-from tightknit.tables.sheet import TEXT, Sheet, TextColumn, matches
+from tightknit.runtime.diagnostics import InputError, counted, option, warn
+from tightknit.tables.attempts import (
+    Attempt,
+    conversion_of,
+    iso_dates,
+    notations_of,
+    plain_numbers,
+    shows_decimals,
+)
+from tightknit.tables.cells import MIXED, TEXT, stored_values, zones_of
+from tightknit.tables.kinds import KINDS
+from tightknit.tables.labels import KnownLabels, first_labels, literal_labels
+from tightknit.tables.origin import Notes, Origin, Spelling
+from tightknit.tables.rules import Rules
+from tightknit.tables.sheet import Sheet, TextColumn
 from tightknit.tables.table import Categories, Column
-from tightknit.tables.text_numbers import MISSING, NO_VALUE, parse_numbers
+from tightknit.tables.text_dates import parse_zones
+from tightknit.tables.text_numbers import MISSING, currency_of
+from tightknit.tables.units import NO_UNIT, Unit, find_unit
 
-_PLAIN = "-+.0123456789eE"
-_FRACTION = r"\.(\d{0,2}(\D|$)|\d{4})|(^|\D)0\."  # a point that cannot mark thousands
-_SAMPLE = 20  # texts on which a notation is tried before the whole column is
-_REMEDY = f"Correct it, or give it to {option('missing', ...)}"
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """A column's texts as values of one kind: NaN where a text is missing or does not parse."""
-
-    column: TextColumn
-    kind: str
-    present: NDArray[np.bool_]
-    values: Floats
-    way: str | None = None  # The way of writing that fits better than the other, if one does.
-    rival: Floats | None = None  # Different values, under a second way that fits as well.
-
-    @property
-    def stray(self) -> NDArray[np.bool_]:
-        return self.present & np.isnan(self.values)
+_PLAIN = Spelling()
+_UNIT_SAMPLE = 2000  # distinct texts
+_HOUR = 3600
 
 
 @dataclass
 class Parser:
-    """Reads the columns of one sheet. `missing` holds the user's own words for no value.
+    """Reads one sheet. `origin` and `known` are a model's, and None and empty in training.
 
-    The dictionaries map "number" to a decimal mark and "date" to an order. Text such as 1,234 or
-    01/02/2024 is read the way that is `given`; else the way that the rest of its column shows,
-    or the other columns; else the `usual` way. With none of these it is refused.
-
-    `earlier` is shared by the sheets of one table. It holds each column to one way throughout.
+    Text such as 1,234 or 01/02/2024 is read the way that the rules give; else the way that the
+    rest of its column shows, or the other columns; else as in training. Otherwise it is refused.
     """
 
     sheet: Sheet
-    missing: frozenset[str] = frozenset()
-    given: dict[str, str] = field(default_factory=dict)
-    usual: dict[str, str] = field(default_factory=dict)
-    earlier: dict[str, str] = field(default_factory=dict)
-    followed: dict[str, str] = field(default_factory=dict, init=False)
-    _shown: dict[str, set[str]] = field(default_factory=dict, init=False)
+    rules: Rules = field(default_factory=Rules)
+    origin: Origin | None = None
+    known: Mapping[str, KnownLabels] = field(default_factory=dict)
+    notes: Notes = field(default_factory=Notes)
+    is_literal: bool = False  # in training, labels are read as format 1 read them
+    spellings: dict[str, Spelling] = field(default_factory=dict, init=False)  # as found here
+    followed: dict[str, str] = field(default_factory=dict, init=False)  # each kind's first way
+    _shown: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
 
-    def __post_init__(self) -> None:
-        self.missing |= {f"{text}.0" for text in self.missing if text.lstrip("-").isdecimal()}
-
-    def read(self, name: str, kind: str) -> Column:
+    def read(self, name: str, kind: str, is_lenient: bool = False) -> Column:
+        """With `is_lenient`, a cell that cannot be read is missing."""
         if not KINDS[kind].conversion:
             return self.categories(self.sheet.column(name))
-        found, values = self.at_once(name) or (None, None)
-        if values is not None and found == kind:
-            return values
-        return self.finish(self.attempt(self.sheet.column(name), kind))
+        if is_lenient:
+            self._note(name, unreadable=(0, len(self.sheet)))
+        if found := self.at_once(name, kind):
+            return found[1]
+        attempt = self.attempt(self.sheet.column(name), kind)
+        return self.finish(attempt.with_numbers() if kind == "date" else attempt, is_lenient)
 
-    def at_once(self, name: str) -> tuple[str, Floats] | None:
-        """The kind and values of a column that has a type, or numbers as programs write them."""
+    def at_once(self, name: str, wanted: str | None = None) -> tuple[str, Floats] | None:
+        """The kind and values of a column that has a type, or that a program wrote plainly."""
         cells = self.sheet.columns[name]
-        if (numbers := self.sheet.numbers(name)) is not None:
-            return "number", self._typed_numbers(name, numbers)
-        if self.missing:
+        if typed := stored_values(cells):
+            if wanted not in (None, typed[0]):
+                return None
+            return typed[0], self._checked(name, *typed, zones_of(cells))
+        if cells.type != TEXT:
             return None
-        if pa.types.is_boolean(cells.type):
-            return "boolean", cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
-            return "date", as_floats(cells.to_numpy(zero_copy_only=False))
-        if cells.type != TEXT or matches(cells[:100], f"[^{_PLAIN}]"):
-            return None
-        if pc.any(pc.not_equal(pc.ascii_trim(cells, _PLAIN), "")).as_py():
-            return None
-        pointed = pc.any(pc.match_substring(cells, ".")).as_py()
-        if pointed and (self.given.get("number") == "comma" or not matches(cells, _FRACTION)):
-            return None
-        try:
-            numbers = pc.if_else(pc.equal(cells, ""), None, cells).cast(pa.float64())
-        except pa.ArrowInvalid:
-            return None
-        values = numbers.to_numpy(zero_copy_only=False)
-        if np.isinf(values).any() or np.isnan(values).all():
-            return None
-        if pointed:
-            self._follow(name, "number", "point")
-        return "number", values
+        if wanted in (None, "number") and (plain := plain_numbers(cells)):
+            way, values = plain
+            if way and not self._is_plainly(name, way):
+                return None
+            self._follow(name, "number", way)
+            return "number", self._checked(name, "number", values)
+        if wanted in (None, "date") and (dates := iso_dates(cells)):
+            return "date", self._checked(name, "date", *dates)
+        return None
 
-    def _typed_numbers(self, name: str, stored: NDArray[Any]) -> Floats:
-        numbers, marks = stored.astype(np.float64), parse_numbers(list(self.missing), "point")
-        numbers[np.isin(stored, marks.astype(np.result_type(stored, np.float32)))] = np.nan
-        if np.isinf(numbers).any():
-            cell = self.sheet.column(name).cite_row(int(np.isinf(numbers).argmax()))
-            raise InputError(f"{cell}, which is infinite. {_REMEDY}.")
-        return numbers
-
-    def categories(self, column: TextColumn) -> Categories:
-        missing = self.missing | ({""} if column.name in self.sheet.nominal else MISSING)
-        labels = [None if text in missing else label_of(text) for text in column.texts]
+    def categories(self, column: TextColumn, keeps_words: bool = False) -> Categories:
+        """With `keeps_words`, NA and its like are labels in any case."""
+        name, missing = column.name, self.missing(column.name)
+        missing |= {f"{word}.0" for word in missing} | {word.removesuffix(".0") for word in missing}
+        if name in self.known:
+            return Categories.of(column.codes, self.known[name].match(column, missing))
+        if self.is_literal:
+            return Categories.of(column.codes, literal_labels(column, missing))
+        gaps = {raw for raw, text in zip(column.raw, column.texts, strict=True) if text in MISSING}
+        # Where a gap has another spelling, such a word may well mean something else.
+        is_careful = self.sheet.has_nulls or name in self._declared
+        keeps_words |= name in self.sheet.nominal or (is_careful and len(gaps) > 1)
+        labels = first_labels(column, missing, keeps_words)
+        if self.sheet.has_nulls and (words := gaps - {"", *labels}):
+            self._note(name, missing=tuple(sorted(words)))
         return Categories.of(column.codes, labels)
 
-    def attempt(self, column: TextColumn, kind: str) -> Attempt:
-        wanted = [not (t.lower() in NO_VALUE or t in self.missing) for t in column.texts]
-        present, texts = np.array(wanted), list(compress(column.texts, wanted))
+    def attempt(self, column: TextColumn, kind: str, way: str | None = None) -> Attempt:
+        name, spelling = column.name, self._spelling(column.name)
+        way, missing = way or self._binding(name, kind), self.missing(name)
+        unit = Unit(spelling.unit, spelling.has_magnitudes) if kind == "number" else NO_UNIT
+        attempt = Attempt.of(column, kind, missing, way, unit)
+        if kind == "number" and unit == NO_UNIT and attempt.stray.any():
+            unit = find_unit(list(compress(column.texts, attempt.present))[:_UNIT_SAMPLE])
+            return attempt if unit == NO_UNIT else Attempt.of(column, kind, missing, way, unit)
+        return attempt
 
-        def spread(parsed: Sequence[float] | Floats) -> Floats:
-            values = np.full(len(present), math.nan)
-            values[present] = parsed
-            return values
-
-        way, values, rival = _best_reading(texts, _conversion(kind), self.given.get(kind))
-        return Attempt(
-            column, kind, present, spread(values), way, None if rival is None else spread(rival)
-        )
-
-    def finish(self, attempt: Attempt, advice: str = "") -> Floats:
+    def finish(self, attempt: Attempt, is_lenient: bool = False, advice: str = "") -> Floats:
         """Each row's value. `advice` ends the message about a text that does not parse."""
-        column, kind, values = attempt.column, attempt.kind, attempt.values
-        if count := column.count(attempt.stray):
-            finding = f"{column.cite(attempt.stray)}, which is not {_conversion(kind).noun}"
-            finding += f" (the first of {count} such cells)" * (count > 1)
-            raise InputError(f"{finding}. {_REMEDY} if it stands for no value.{advice}")
-        if np.isinf(values).any():
-            raise InputError(f"{column.cite(np.isinf(values))}, which is infinite. {_REMEDY}.")
+        attempt = self._held_to_training(attempt)
+        column, kind, name, values = (
+            attempt.column,
+            attempt.kind,
+            attempt.column.name,
+            attempt.values,
+        )
+        if attempt.stray.any():
+            self._handle_strays(attempt, is_lenient, advice)
         way = attempt.way
         if attempt.rival is not None:
-            way = self._settle(attempt)
-            values = values if way == _notations(kind).ways[0] else attempt.rival
-        if way:
-            self._follow(column.name, kind, way)
-        return values[column.codes]
+            only_points = kind == "number" and "," not in "".join(column.texts)
+            if not (way := self._settle(name, kind, only_points)):
+                differing = np.abs(attempt.values - attempt.rival) > 0
+                raise InputError(f"{column.cite(differing)}, {notations_of(kind).question}")
+            values = values if way == notations_of(kind).ways[0] else attempt.rival
+        self._follow(name, kind, way)
+        if kind == "number":
+            self._note_unit(attempt)
+        zones = parse_zones(column.texts)[column.codes] if kind == "date" else math.nan
+        return self._checked(name, kind, values[column.codes], zones)
 
-    def _follow(self, name: str, kind: str, way: str) -> None:
-        if self.earlier.setdefault(name, way) != way:
-            raise InputError(
-                f"{self.sheet.source}: the {kind}s in column {name!r} were read as "
-                f"{self.earlier[name]!r}, but those from {self.sheet.places.describe(0)} on fit "
-                f"{way!r}. Give {option(_notations(kind).option, ...)}."
+    def missing(self, name: str) -> frozenset[str]:
+        """The user's own words for no value."""
+        earlier = (*self.origin.missing, *self._spelling(name).missing) if self.origin else ()
+        return self.rules.words(name).union(earlier)
+
+    def shown(self, kind: str) -> dict[str, str]:
+        """The columns whose text shows how it writes this kind, each with that way."""
+        if kind not in self._shown:
+            written = [n for n, cells in self.sheet.columns.items() if cells.type in (TEXT, MIXED)]
+            ways = {name: self.way_shown(name, kind) for name in written}
+            self._shown[kind] = {name: way for name, way in ways.items() if way}
+        return self._shown[kind]
+
+    def way_shown(self, name: str, kind: str) -> str | None:
+        cells = self.sheet.columns[name]
+        if cells.type == TEXT and (plain := plain_numbers(cells)):
+            return (
+                plain[0]
+                if kind == "number" and plain[0] and shows_decimals(cells, plain[0])
+                else None
             )
-        if self.followed.setdefault(kind, way) != way:
+        if cells.type == TEXT and iso_dates(cells):
+            return None
+        column, missing = self.sheet.column(name), self.missing(name)
+        if Attempt.of(column.first(20), kind, missing, None, NO_UNIT).stray.any():
+            return None
+        attempt = Attempt.of(column, kind, missing, None, NO_UNIT)
+        return None if attempt.stray.any() else attempt.way
+
+    def _checked(self, name: str, kind: str, stored: NDArray[Any], zones: Any = math.nan) -> Floats:
+        """As floats, without the values that stand for none."""
+        keeps_float32 = self.sheet.is_in_memory and stored.dtype == np.float32
+        values = stored if keeps_float32 else stored.astype(np.float64, copy=False)
+        if kind != "boolean" and (words := self.missing(name)):
+            way = self.notes.ways.get((self.sheet.source, name)) or notations_of(kind).ways[0]
+            ways = {way, "point"} if kind == "number" else {way}
+            marks = [conversion_of(kind).from_texts([word], way) for word in words for way in ways]
+            is_gap = np.isin(stored, np.array(marks, np.result_type(stored, np.float32)))
+            values = np.where(is_gap, np.nan, values)
+        if np.isinf(values).any():
+            cell = self.sheet.column(name).cite_row(int(np.isinf(values).argmax()))
+            raise InputError(f"{cell}, which is infinite. {self._remedy(name, 'inf')}.")
+        if kind == "date":
+            self._compare_zones(name, values, zones)
+        return values
+
+    def _compare_zones(self, name: str, seconds: Floats, zones: Any) -> None:
+        zones = np.where(np.isnan(seconds), math.nan, zones)
+        found = tuple(int(zone) for zone in np.unique(zones[~np.isnan(zones)]))
+        self._note(name, zones=found)
+        if (usual := self._spelling(name).zones) is None or np.isnan(seconds).all():
+            return
+        if not usual and any(found):
+            doubt = f"is in the time zone {_zone(found)}, and had none. Its times are moved to UTC"
+            self.notes.doubts[name] = f"{doubt}. If training had local times, remove the zone"
+        elif any(usual) and not found:
+            self.notes.doubts[name] = (
+                f"has no time zone, and was in {_zone(usual)}. It is taken as UTC"
+            )
+        # Summer time moves a zone by an hour, and a program may write any time in UTC.
+        elif any(usual) and any(found) and np.abs(np.subtract.outer(usual, found)).min() > _HOUR:
+            self.notes.doubts[name] = (
+                f"is in the time zone {_zone(found)}, and was in {_zone(usual)}"
+            )
+
+    def _handle_strays(self, attempt: Attempt, is_lenient: bool, advice: str) -> None:
+        column, name, count = (
+            attempt.column,
+            attempt.column.name,
+            attempt.column.count(attempt.stray),
+        )
+        noun = conversion_of(attempt.kind).noun
+        noun += f" in {attempt.unit.name!r}" * (attempt.unit.name not in ("", "+"))
+        finding = f"{column.cite(attempt.stray)}, which is not {noun}"
+        if self._spelling(name).unreadable:
+            self.notes.unreadable[name] += count
+            self.notes.first_unreadable.setdefault(name, finding)
+        elif is_lenient and not np.isnan(attempt.values).all():
+            self._note(name, unreadable=(count, len(self.sheet)))
+            warn(f"{finding}. Taken as missing: {counted(count, 'such cell')}.{advice}")
+        else:
+            word = column.texts[column.codes[attempt.stray[column.codes].argmax()]]
+            if attempt.way and not self.attempt_other_way(attempt).stray[column.texts.index(word)]:
+                way = option(notations_of(attempt.kind).option, ...)
+                raise InputError(
+                    f"{finding} in the column's way of writing, {attempt.way!r}. Give {way} if "
+                    "the whole column is written otherwise."
+                )
+            finding += f" (the first of {count} such cells)" * (count > 1)
+            raise InputError(
+                f"{finding}. {self._remedy(name, word)} if it stands for no value.{advice}"
+            )
+
+    def attempt_other_way(self, attempt: Attempt) -> Attempt:
+        [other] = set(notations_of(attempt.kind).ways) - {attempt.way}
+        return self.attempt(attempt.column, attempt.kind, other)
+
+    def _remedy(self, name: str, word: str) -> str:
+        return f"Correct it, or give {option('missing', {self.sheet.key(name): word[:60]})}"
+
+    def _held_to_training(self, attempt: Attempt) -> Attempt:
+        """A few cells that are written the other way do not change the meaning of many."""
+        name, kind = attempt.column.name, attempt.kind
+        if attempt.way is None or self._usual(name, kind) in (None, attempt.way):
+            return attempt
+        if self._binding(name, kind):
+            return attempt
+        usual = self.attempt_other_way(attempt)
+        n_changed = np.count_nonzero(np.abs(attempt.values - usual.values) > 0)
+        n_proofs = np.count_nonzero(usual.stray & ~attempt.stray)
+        if n_changed and n_proofs < max(3, n_changed / 4):
+            return usual
+        if n_changed and kind == "date":
+            self.notes.doubts[name] = f"is read as {attempt.way!r}, and was {usual.way!r}"
+        return attempt
+
+    def _is_plainly(self, name: str, way: str) -> bool:
+        """Whether numbers that have no other mark are surely written this way."""
+        if binding := self._binding(name, "number"):
+            return binding == way
+        if shows_decimals(self.sheet.columns[name], way):
+            return self._usual(name, "number") in (None, way)
+        return self._settle(name, "number", way == "point") == way
+
+    def _settle(self, name: str, kind: str, only_points: bool) -> str | None:
+        """The way to read a column that fits both."""
+        usual, shown = self._usual(name, kind), self.shown(kind)
+        if usual and self.origin:  # only a column that has changed its way says that this one has
+            trained = set(self.origin.columns)
+            shown = {n: w for n, w in shown.items() if n in trained and w != self._usual(n, kind)}
+        if len(ways := set(shown.values())) == 1 and (self.sheet.delimiter or not only_points):
+            return ways.pop()
+        # Those who write 1.234 for a thousand and more also separate cells with semicolons.
+        is_point = only_points and self.sheet.delimiter != ";"
+        if is_point and self.sheet.delimiter in ("", ",") and not usual:
+            return "point"
+        return usual or self.notes.look_ahead(name, kind) or ("point" if is_point else None)
+
+    def _binding(self, name: str, kind: str) -> str | None:
+        """The way that this column must be read in, if one is settled."""
+        if not (notations := conversion_of(kind).notations):
+            return None
+        spelling, earlier = self._spelling(name), self.notes.ways.get((self.sheet.source, name))
+        given = spelling.way if spelling.is_given and kind == "date" else None
+        return (
+            self.rules.way(name, kind) or given or (earlier if earlier in notations.ways else None)
+        )
+
+    def _usual(self, name: str, kind: str) -> str | None:
+        if not (origin := self.origin):
+            return None
+        delimiters = {self.sheet.delimiter, origin.delimiter}
+        if kind == "number" and len(delimiters) > 1 and all(delimiters):
+            return None  # another program wrote this file
+        way = self._spelling(name).way
+        return way if way in notations_of(kind).ways else origin.notations.get(kind)
+
+    def _follow(self, name: str, kind: str, way: str | None) -> None:
+        if not way:
+            return
+        self.notes.ways[self.sheet.source, name] = way
+        self._note(name, way=way, is_given=bool(self.rules.way(name, kind)))
+        is_chosen = self.rules.way(name, kind) or self._usual(name, kind) == way
+        if not is_chosen and self.followed.setdefault(kind, way) != way:
             warn(
                 f"{self.sheet.source}: the {kind}s in column {name!r} are read as {way!r}, "
                 f"and those in an earlier column as {self.followed[kind]!r}.",
             )
 
-    def _settle(self, attempt: Attempt) -> str:
-        """The way to read a column that fits both."""
-        column, kind = attempt.column, attempt.kind
-        if column.name in self.earlier:
-            return self.earlier[column.name]
-        only_points = kind == "number" and "," not in "".join(column.texts)
-        if only_points and not self.sheet.delimiter:  # The file held them as numbers.
-            return "point"
-        if kind not in self._shown:
-            written = [name for name in self.sheet.names if self.sheet.columns[name].type == TEXT]
-            others = (self.attempt(self.sheet.column(name), kind) for name in written)
-            self._shown[kind] = {
-                other.way for other in others if other.way and not other.stray.any()
-            }
-        if len(self._shown[kind]) == 1:
-            return next(iter(self._shown[kind]))
-        if kind in self.usual:
-            return self.usual[kind]
-        # Those who write 1.234 for a thousand and more also separate cells with semicolons.
-        if only_points and self.sheet.delimiter != ";":
-            return "point"
-        differing = attempt.present & (attempt.values != attempt.rival)
-        raise InputError(f"{column.cite(differing)}, {_notations(kind).question}")
+    def _note_unit(self, attempt: Attempt) -> None:
+        name, (unit, has_magnitudes) = attempt.column.name, attempt.unit
+        currency = currency_of(list(compress(attempt.column.texts, ~np.isnan(attempt.values))))
+        self._note(name, unit=unit, has_magnitudes=has_magnitudes, currency=currency)
+        usual = self._spelling(name)
+        if currency and usual.currency not in ("", currency):
+            self.notes.doubts[name] = f"is in {currency}, and was in {usual.currency}"
+        elif self.origin and unit not in ("", "+", usual.unit):
+            self.notes.doubts[name] = f"has the unit {unit!r}, and had none"
+
+    def _spelling(self, name: str) -> Spelling:
+        return self.origin.spellings.get(name, _PLAIN) if self.origin else _PLAIN
+
+    def _note(self, name: str, **facts: Any) -> None:
+        if not self.origin:
+            self.spellings[name] = replace(self.spellings.get(name, _PLAIN), **facts)
+
+    @cached_property
+    def _declared(self) -> dict[str, str]:
+        return dict(self.rules.kinds)
 
 
-def _conversion(kind: str) -> Conversion:
-    return cast(Conversion, KINDS[kind].conversion)
-
-
-def _notations(kind: str) -> Notations:
-    return cast(Notations, _conversion(kind).notations)
-
-
-def _best_reading(
-    texts: list[str], conversion: Conversion, given: str | None
-) -> tuple[str | None, Floats, Floats | None]:
-    """The way of writing that parses more of the texts, their values, and any rival values."""
-    if not conversion.notations:
-        return None, conversion.from_texts(texts, ""), None
-    first, second = conversion.notations.ways
-    values = conversion.from_texts(texts, given or first)
-    whole = "".join(texts)
-    if given or not any(character in whole for character in conversion.notations.telltales):
-        return given, values, None
-    failures = np.isnan(values).sum()
-    if not failures and np.isnan(conversion.from_texts(texts[:_SAMPLE], second)).any():
-        return first, values, None
-    rival = conversion.from_texts(texts, second)
-    if (lead := np.isnan(rival).sum() - failures) != 0:
-        return (first, values, None) if lead > 0 else (second, rival, None)
-    return None, values, None if np.array_equal(values, rival, equal_nan=True) else rival
+def _zone(offsets: tuple[int, ...]) -> str:
+    hours, seconds = divmod(abs(offsets[0]), _HOUR)
+    return f"UTC{'-' if offsets[0] < 0 else '+'}{hours:02}:{seconds // 60:02}"

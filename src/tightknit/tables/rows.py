@@ -12,9 +12,11 @@ from tightknit.core.array_checks import CellError, checked_weights, refuse_cells
 from tightknit.runtime.budget import Budget
 from tightknit.runtime.diagnostics import InputError
 from tightknit.runtime.ranks import ALONE, Ranks
-from tightknit.tables.convert import as_table
-from tightknit.tables.table import Categories, Table, is_missing
-from tightknit.tables.targets import Targets
+from tightknit.tables.kinds import label_of
+from tightknit.tables.table import Table
+from tightknit.tables.targets import Targets, are_missing
+
+MOST_WEIGHT = 1e100  # so that no weighted sum overflows
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ class Rows:
         n_rows = len(table)
         check_same_length(n_rows, y)
         weights = checked_weights(sample_weight, n_rows, np.float64)
+        check_weights_size(weights)
         codes = None if groups is None else _group_codes(groups, n_rows)
         return cls(table, y, Places(np.arange(n_rows)), weights, codes)
 
@@ -133,6 +136,14 @@ def check_same_length(n_rows: int, y: Targets) -> None:
         )
 
 
+def check_weights_size(weights: NDArray[np.float64] | None) -> None:
+    if weights is not None:
+        reason = (
+            f"the limit is {MOST_WEIGHT:g}. Only the weights' ratios matter, so scale them down"
+        )
+        refuse_cells("sample_weight", weights, weights > MOST_WEIGHT, reason)
+
+
 def renumbered(values: NDArray[Any]) -> NDArray[np.intp]:
     return np.unique(values, return_inverse=True)[1]
 
@@ -143,6 +154,7 @@ def _group_codes(groups: Any, n_rows: int) -> NDArray[np.intp]:
         raise ValueError(f"groups must have shape ({n_rows},); got {values.shape}.")
     if values.dtype.kind in "iub":
         return renumbered(values)
-    [(_, column)] = as_table(values[:, None]).columns()
-    refuse_cells("groups", values, is_missing(column), "every row needs a group")
-    return renumbered(column.codes if isinstance(column, Categories) else column)
+    codes, labels = np.unique(list(map(label_of, values)), return_inverse=True)[::-1]
+    is_blank = are_missing(values) | (labels == "")[codes]
+    refuse_cells("groups", values, is_blank, "every row needs a group")
+    return renumbered(values) if values.dtype.kind in "fMm" else codes

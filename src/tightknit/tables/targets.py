@@ -11,7 +11,11 @@ from sklearn.exceptions import DataConversionWarning
 
 from tightknit.core.array_checks import finite_array, refuse_cells
 from tightknit.core.data import dense
+from tightknit.runtime.diagnostics import option, warn
+from tightknit.tables.kinds import label_of, without_zeros
+from tightknit.tables.rules import Rules
 from tightknit.tables.table import Categories, Table
+from tightknit.tables.text_numbers import parse_numbers
 
 
 class Targets(NamedTuple):
@@ -22,9 +26,14 @@ class Targets(NamedTuple):
     flat: bool  # it came with one dimension, or as a table of one column
 
 
-def read_labels(y: Any, name: str = "y") -> Targets:
+def read_labels(y: Any, name: str = "y", may_be_fractions: bool = False) -> Targets:
     """One column of labels of any one type, or several columns of 0 and 1."""
     names, values, flat = read_targets(y, name)
+    is_categorical = _is_categorical(y)
+    if values.dtype.kind == "T":
+        values = values.astype(object)
+    elif values.dtype == np.longdouble:
+        values = values.astype(np.float64)
     if values.shape[1] > 1:
         indicators = finite_array(name, values)
         stray = (indicators != 0) & (indicators != 1)
@@ -39,7 +48,9 @@ def read_labels(y: Any, name: str = "y") -> Targets:
         refuse_cells(name, values, is_text != is_text[0], "labels cannot mix text with other types")
         if not is_text[0]:
             values = np.array(cells)[:, None]
-    if values.dtype.kind == "f":
+    if is_categorical and values.dtype == object:  # such as intervals
+        values = np.vectorize(label_of, [object])(values)
+    if values.dtype.kind == "f" and not (is_categorical or may_be_fractions):
         fractional = ~np.isfinite(values) | (values != np.round(values))
         reason = "that is no class. Unknown label type: continuous. Regressor predicts numbers"
         refuse_cells(name, values, fractional, reason)
@@ -50,7 +61,9 @@ def read_labels(y: Any, name: str = "y") -> Targets:
 
 def read_reals(y: Any, name: str = "y") -> Targets:
     names, values, flat = read_targets(y, name)
-    if values.dtype.kind in "OUS":
+    if values.dtype.kind in "OUT" and isinstance(values[0, 0], str):
+        values = _spelled_numbers(values)
+    if values.dtype.kind in "OUST":
         is_number = np.vectorize(lambda cell: isinstance(cell, Real) or hasattr(cell, "is_finite"))
         reason = "a Regressor predicts numbers. Classifier predicts labels"
         refuse_cells(name, values, ~is_number(values), reason)
@@ -80,11 +93,87 @@ def read_targets(y: Any, name: str = "y") -> Targets:
             values = np.asarray(y, dtype=object)  # or a NaN among text would become "nan"
     if values.ndim not in (1, 2) or values.size == 0:
         raise ValueError(f"{name} must have shape (rows,) or (rows, targets); got {values.shape}.")
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} holds complex numbers.")
     flat = values.ndim == 1
     values = values.reshape(len(values), -1)
-    refuse_cells(name, values, _missing(values), "a target cannot be missing (NaN)")
-    numbered = ["y"] if values.shape[1] == 1 else [f"y{i}" for i in range(values.shape[1])]
-    return Targets(tuple(map(str, names or numbered)), values, flat)
+    refuse_cells(name, values, are_missing(values), "a target cannot be missing (NaN)")
+    return Targets(tuple(map(str, names or numbered_names(values.shape[1]))), values, flat)
+
+
+def target_names(y: Any) -> list[str]:
+    """As far as they can be told before y is read."""
+    return list(map(str, getattr(y, "columns", [getattr(y, "name", None) or "y"])))
+
+
+def numbered_names(n_targets: int) -> tuple[str, ...]:
+    return ("y",) if n_targets == 1 else tuple(f"y{i}" for i in range(n_targets))
+
+
+def have_values(y: Targets, rules: Rules) -> NDArray[np.bool_]:
+    """The rows none of whose targets is one of the user's words for no value."""
+    kept = np.ones(len(y.values), bool)
+    for name, column in zip(y.names, y.values.T, strict=True):
+        if words := rules.words(name):
+            distinct, codes = np.unique(column.astype(str), return_inverse=True)
+            words = frozenset(map(without_zeros, words))
+            kept &= np.array([without_zeros(text) not in words for text in distinct.tolist()])[
+                codes
+            ]
+    return kept
+
+
+def warn_of_sentinels(y: Targets) -> None:
+    """Names a value such as -200 that is common in a target, and far from all its other values."""
+    if y.values.dtype.kind not in "if":
+        return
+    for name, column in zip(y.names[:20], y.values[:: 1 + len(y.values) // 20_000].T, strict=False):
+        values, counts = np.unique(column.astype(np.float64), return_counts=True)
+        for end, (nearest, farthest) in ((0, (1, -1)), (-1, (-2, 0))) if len(values) > 5 else ():
+            value, near = values[end], values[nearest]
+            is_code = value % 1 == 0 and (value < 0 or str(int(value)).startswith("99"))
+            is_apart = abs(value - near) > 2 * abs(near - values[farthest])
+            if is_code and is_apart and counts[end] >= max(3, len(column) / 200):
+                warn(
+                    f"The target {name!r} is {value:g} in {counts[end] / len(column):.0%} of the "
+                    f"rows, far from its other values. If that stands for no value, give "
+                    f"{option('missing', {name: int(value)})}."
+                )
+
+
+def warn_of_another_order(X: Any, y: Any) -> None:
+    """pandas would pair rows by their index, and so a user may expect it."""
+    is_pandas = nw.dependencies.is_pandas_series(y) or nw.dependencies.is_pandas_dataframe(y)
+    if not (is_pandas and nw.dependencies.is_pandas_dataframe(X)) or X.index.equals(y.index):
+        return
+    if len(X) == len(y) and X.index.is_unique and X.index.isin(y.index).all():
+        warn(
+            "y has the index of X in another order, and rows are paired by position. To pair them "
+            "by index, give y.loc[X.index]. If position is meant, give y.to_numpy()."
+        )
+
+
+def _is_categorical(y: Any) -> bool:
+    if getattr(getattr(y, "dtype", None), "name", "") == "category":
+        return True
+    held = nw.from_native(y, pass_through=True, allow_series=True)
+    dtypes = (
+        list(held.schema.values())
+        if isinstance(held, nw.DataFrame)
+        else [getattr(held, "dtype", None)]
+    )
+    is_narwhals = isinstance(held, nw.DataFrame | nw.Series)
+    return is_narwhals and all(dtype in (nw.Categorical, nw.Enum) for dtype in dtypes)
+
+
+def _spelled_numbers(values: NDArray[Any]) -> NDArray[Any]:
+    """With numbers in the place of the texts that spell them, under the one mark that fits."""
+    texts = [label_of(cell).strip() for cell in values.ravel()]
+    point, comma = (parse_numbers(texts, way).reshape(values.shape) for way in ("point", "comma"))
+    fits_point, fits_comma = (not np.isnan(numbers).any() for numbers in (point, comma))
+    if fits_comma and "," in "".join(texts):
+        return values if fits_point else comma
+    return point if fits_point else np.where(np.isnan(point), values.astype(object), point)
 
 
 def _series_cells(series: "nw.Series[Any]") -> NDArray[Any]:
@@ -103,8 +192,10 @@ def _cells(kind: str, column: Any) -> NDArray[Any]:
     return np.asarray(column, bool if kind == "boolean" else np.int64)
 
 
-def _missing(values: NDArray[Any]) -> NDArray[np.bool_]:
+def are_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
     if values.dtype == object:
         # pandas' NA is the one value whose comparison with itself is not a boolean.
-        return np.vectorize(lambda cell: cell is None or str(cell == cell) != "True")(values)
+        return np.vectorize(lambda cell: cell is None or str(cell == cell) != "True", [bool])(
+            values
+        )
     return np.asarray(values != values)

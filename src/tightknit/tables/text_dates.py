@@ -22,15 +22,24 @@ _RECENT_YEAR = r"(?P<year>(?:19|20)\d\d)"  # With no day beside it, 4711-05 is a
 _NAME = r"(?P<month>[a-z]{3,9})\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_ZONE = r"(?P<utc>z|utc|gmt)?(?P<zone>[-+]\d\d(?::?\d\d)?)?"
 _TIME = (
-    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
-    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?"
+    r"(?:(?:[t_:-]|,? +)(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:[.,]\d+)?))?"
+    rf" ?(?P<half>[ap]m)? ?{_ZONE})?"
 )
+_COMPACT = re.compile(
+    r"(?P<year>\d{4})-?(?P<month>\d\d)-?(?P<day>\d\d)[t_ -](?P<hour>\d\d)(?P<half>):?"
+    rf"(?P<minute>\d\d):?(?P<second>\d\d(?:[.,]\d+)?)?{_ZONE}"
+)
+_MAY_HAVE_ZONE = re.compile(r"(?im)(?:z|utc|gmt|[:t]\d[\d.,: apm]*[-+]\d\d(?::?\d\d)?)$")
+_SERIAL_DAY_OF_1970 = 25569  # spreadsheets count from the last days of 1899
 _ISO = re.compile(r"[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d{1,6})?)?", re.ASCII)
 _SPELLINGS = [
     re.compile(day + _TIME)
     for day in (
         r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
+        r"(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월] ?(?P<day>\d\d?)[日일]",
+        rf"(?P<year>\d{{4}})[- /]{_NAME}[- /]{_DAY}",
         rf"(?P<first>\d\d?)([-/])(?P<next>\d\d?)\2{_YEAR}",
         # With dots the day comes first. 1.2.10 is a version.
         r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
@@ -40,30 +49,58 @@ _SPELLINGS = [
         rf"{_NAME}-{_DAY}-{_YEAR}",
         # A month or a quarter stands for its first day.
         rf"{_RECENT_YEAR}[-/](?P<month>\d\d)",
+        rf"(?P<month>\d\d?)/{_RECENT_YEAR}",
         rf"{_NAME}[- ]{_RECENT_YEAR}",
         rf"{_RECENT_YEAR}[- ]?q(?P<quarter>[1-4])",
         rf"q(?P<quarter>[1-4])[- ]{_RECENT_YEAR}",
     )
-]
-
-
-def seconds_of(moment: dt.date) -> float:
-    """Seconds since 1970. A time with no zone is taken as UTC."""
-    if not isinstance(moment, dt.datetime):
-        moment = dt.datetime(moment.year, moment.month, moment.day)
-    return (moment if moment.tzinfo else moment.replace(tzinfo=dt.UTC)).timestamp()
+] + [_COMPACT]
 
 
 def parse_dates(texts: Sequence[str], order: str) -> NDArray[np.float64]:
-    """Seconds since 1970, or NaN for what is no date. `order`, dmy or mdy, settles 01/02/2024."""
+    """Seconds since 1970, or NaN for what is no date. `order`, dmy or mdy, settles 01/02/2024.
+
+    A time with no zone is taken as UTC.
+    """
     if all(map(_ISO.fullmatch, texts)):  # a shortcut, for speed
         with suppress(ValueError):
             return np.array(texts, "datetime64[us]").astype(np.int64) / 1e6
     return np.array([_parse(text.lower(), order) for text in texts])
 
 
+def parse_zones(texts: Sequence[str]) -> NDArray[np.float64]:
+    """Each date's seconds ahead of UTC, or NaN where it names no zone."""
+    if not _MAY_HAVE_ZONE.search("\n".join(texts)):
+        return np.full(len(texts), math.nan)
+    found = (_match(text.lower()) for text in texts)
+    return np.array(
+        [_offset(m["zone"]) if m and (m["zone"] or m["utc"]) else math.nan for m in found]
+    )
+
+
+def dates_of_numbers(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Their sizes tell apart years, spreadsheets' days, 20240131, and times since 1970."""
+    seconds = np.full(len(numbers), math.nan)
+    is_day = (numbers >= 3000) & (numbers < 100_000)
+    seconds[is_day] = np.round((numbers[is_day] - _SERIAL_DAY_OF_1970) * 86400, 3)
+    for ticks_a_second in (1, 1e3, 1e6, 1e9):
+        fits = (numbers >= 1e8 * ticks_a_second) & (numbers < 1e10 * ticks_a_second)
+        seconds[fits] = numbers[fits] / ticks_a_second
+    for least, scale, start in ((1e3, 1e4, 101), (1e7, 1, 0)):  # a year, or a year, month and day
+        fits = (numbers >= least) & (numbers < 3 * least) & (numbers == np.round(numbers))
+        digits = (numbers[fits] * scale + start).astype(int).tolist()
+        seconds[fits] = parse_dates(
+            [f"{n // 10000}-{n // 100 % 100}-{n % 100}" for n in digits], ""
+        )
+    return seconds
+
+
+def _match(text: str) -> re.Match[str] | None:
+    return next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
+
+
 def _parse(text: str, order: str) -> float:
-    match = next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
+    match = _match(text)
     if not match:
         return math.nan
     parts = {"day": "1"} | match.groupdict("")
@@ -82,7 +119,9 @@ def _parse(text: str, order: str) -> float:
         moment = dt.datetime(year, month, int(parts["day"]), hour, int(parts["minute"] or 0))
     except ValueError:
         return math.nan
-    return seconds_of(moment) + float(parts["second"] or 0) - _offset(parts["zone"])
+    whole = int(moment.replace(tzinfo=dt.UTC).timestamp()) - _offset(parts["zone"])
+    second = float(parts["second"].replace(",", ".") or 0)
+    return (whole * 10**6 + int(second * 1e6 + 1e-3)) / 1e6 if second < 61 else math.nan
 
 
 def _offset(zone: str) -> int:

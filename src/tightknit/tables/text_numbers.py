@@ -20,7 +20,11 @@ NO_VALUE = frozenset(
 )
 
 _NOT_PLAIN = re.compile(r"[^-+0-9.eE]")
-_CURRENCY = re.compile("[$€£¥₹]")
+_CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR|RUB|AED|SGD|HKD"
+_CURRENCY = re.compile(
+    rf"(?:US|[RAC])?\$|[€£¥₹₩₽₺₪₫₦₱฿]|(?<![A-Za-z])(?:{_CODES}|Rs\.?|kr\.?|zł|Kč)(?![A-Za-z])"
+)
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: "-", 0xFFE5: "¥"}
 _CLOCK = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 
 
@@ -41,15 +45,21 @@ def parse_numbers(texts: Sequence[str], decimal: str) -> NDArray[np.float64]:
     if not _NOT_PLAIN.search(whole) and (decimal == "point" or "." not in whole):
         with suppress(ValueError):
             return np.fromiter(map(float, texts), float, len(texts))
-    if currency := _CURRENCY.search(whole):
-        # Only the first currency: amounts in two of them cannot be compared.
-        sign = re.compile(rf"\s*{re.escape(currency[0])}\s*")
+    if not whole.isascii():
+        texts = [text.translate(_FULL_WIDTH) for text in texts]
+    if currency := currency_of(texts):
+        sign = re.compile(rf"\s*{re.escape(currency)}\s*")
         texts = [sign.sub("", text, count=1) for text in texts]
     return np.array([_parse(text, _GRAMMARS[decimal]) for text in texts])
 
 
+def currency_of(texts: Sequence[str]) -> str:
+    """Only the first counts, since amounts in two currencies cannot be compared."""
+    found = _CURRENCY.search(" ".join(texts))
+    return found[0] if found else ""
+
+
 def _parse(text: str, grammar: re.Pattern[str]) -> float:
-    text = text.replace("\u2212", "-")
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     elif text.endswith("-"):

@@ -2,13 +2,12 @@
 
 import hashlib
 import math
-import sys
 import threading
 import time
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,8 @@ from tightknit.core.data import is_sparse
 from tightknit.model import storage
 from tightknit.model.model import check_architecture
 from tightknit.model.recipe import Recipe
-from tightknit.runtime.atomic_files import check_folder, remove_drafts, replacing
-from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.atomic_files import check_folder, locked, remove_drafts, replacing
+from tightknit.runtime.diagnostics import InputError, option, say
 from tightknit.runtime.ranks import Ranks
 from tightknit.runtime.signals import catching_signals, uninterrupted
 from tightknit.solvers.driver import Deadline
@@ -104,6 +103,20 @@ class Checkpoint:
         self._state: dict[str, Any] = ranks.agreed(self._read() if self._is_writer else {})
         self._lock, self._due, self._is_stale = threading.Lock(), 0.0, False
 
+    @classmethod
+    @contextmanager
+    def opened(cls, path: Path, ranks: Ranks) -> Iterator["Checkpoint"]:
+        """No other run can use it meanwhile."""
+        if is_writer := ranks.rank == 0:
+            check_folder(path, f"the checkpoint {path}")
+        with locked(path, f"the checkpoint {path}") if is_writer else nullcontext():
+            yield cls(path, ranks)
+
+    @property
+    def is_literal(self) -> bool:
+        """Whether its run read the table as format 1 did."""
+        return bool(self._state.get("is_literal"))
+
     @property
     def seed(self) -> int | None:
         """Of the run that it holds, if it holds one."""
@@ -161,11 +174,10 @@ class Checkpoint:
                     self._state = {}
 
     def _read(self) -> dict[str, Any]:
-        check_folder(self._path, f"the checkpoint {self._path}")
         remove_drafts(self._path)
         if not self._path.exists():
             return {}
-        contents = storage.from_bytes(self._path.read_bytes(), str(self._path), "checkpoint")
+        contents = storage.read(self._path, "checkpoint")[0]
         if "checkpoint" not in contents:
             raise ValueError(f"{self._path} holds a model, not a checkpoint. Give another path.")
         if plan := contents["checkpoint"].get("plan"):
@@ -189,7 +201,7 @@ class Checkpoint:
         member = next((member for member in begun if not member.is_finished), begun[-1])
         whose = f" of member {member.number + 1}/{len(members)}" * (len(members) > 1)
         if self._is_writer:
-            sys.stderr.write(f"resuming from epoch {len(member.history)}{whose}\n")
+            say(f"resuming from epoch {len(member.history)}{whose}\n")
 
     def _record(self, number: int, snapshot: Snapshot) -> None:
         with self._lock:
@@ -205,6 +217,7 @@ class Checkpoint:
 
     def _write(self) -> None:
         data = storage.to_bytes({"checkpoint": self._state})
+        remove_drafts(self._path)  # any that a failed write has left
         try:
             with replacing(self._path) as file:
                 file.write(data)

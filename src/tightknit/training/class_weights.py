@@ -35,7 +35,9 @@ def weighted_by_class(rows: Rows, class_weight: Any, task: Classification | None
         factors = totals.sum() / (len(totals) * np.where(totals > 0, totals, 1))
     elif isinstance(class_weight, dict):
         classes = task.classes.tolist()
-        for label in class_weight.keys() - set(classes):
+        # As in scikit-learn: if each class here has a weight, the others are another fold's.
+        if class_weight.keys() - set(classes) and set(classes) - class_weight.keys():
+            label = next(label for label in class_weight if label not in classes)
             raise InputError(f"{_OPTION} names {label!r}, but the classes are {classes}.")
         given = [class_weight.get(label, 1) for label in classes]
         factors = np.array([check_number("each class_weight", w, zero=True) for w in given])

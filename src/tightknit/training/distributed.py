@@ -1,6 +1,5 @@
 """From each rank's own rows to one sample that all the ranks hold."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,34 +7,8 @@ import numpy as np
 from tightknit.core.data import is_sparse
 from tightknit.runtime.budget import Budget
 from tightknit.runtime.ranks import Ranks
-from tightknit.tables.convert import as_table
 from tightknit.tables.rows import Places, Rows, UnsampledRows
-from tightknit.tables.table import Table, is_missing
-
-
-def common_table(X: Any, ranks: Ranks) -> Table:
-    """X, with each column read as the kind that it would have if the shards were one table."""
-    table = as_table(X)
-    if ranks.size == 1:
-        return table
-    schema = table.schema
-    form = {"the number of columns": len(schema.kinds), "sparseness": is_sparse(table.numbers)}
-    ranks.require_same(form | {"the columns' names": schema.names})
-    if is_sparse(table.numbers):
-        return table
-    shown = [None if is_missing(column).all() else kind for kind, column in table.columns()]
-    seen = zip(ranks.agreed(schema.kinds), *ranks.gathered(shown), strict=True)
-    found = [set(filter(None, others)) or {usual} for usual, *others in seen]
-    kinds = tuple(_common_kind(kinds, schema.describe(i)) for i, kinds in enumerate(found))
-    return table if kinds == schema.kinds else as_table(X, replace(schema, kinds=kinds))
-
-
-def _common_kind(kinds: set[Any], column: str) -> str:
-    if len(kinds) == 1:
-        return kinds.pop()
-    if "date" in kinds:
-        raise ValueError(f"On some ranks {column} holds dates, and on others it does not.")
-    return "category" if "category" in kinds else "number"
+from tightknit.tables.table import Table
 
 
 def pooled(rows: Rows, ranks: Ranks, has_classes: bool) -> Rows:

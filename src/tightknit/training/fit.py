@@ -13,6 +13,7 @@ from tightknit.encoding.encoder import Encoder
 from tightknit.model.metrics import metrics
 from tightknit.model.model import Member, Model, Scores
 from tightknit.model.recipe import Recipe
+from tightknit.model.summary import Summary
 from tightknit.model.tasks import Classification, Regression, Task
 from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.catalogue import check_options
@@ -56,17 +57,19 @@ def train(job: Job) -> Evaluation:
     options, checkpoint = job.options, job.checkpoint
     deadline = Deadline(options.time_limit, clock_of(job.rows.ranks))
     plan, training = _prepare(job)
+    summary = Summary.fit(job.rows.table, plan.encoder)
     runs = member_runs(plan.architectures, options.seed, plan.held_out)
     try:
         with checkpoint.keeping(runs, plan, deadline) if checkpoint else nullcontext():
             trained = train_members(runs, training, deadline)
-        return _finish(_model(trained, plan, training), trained, training, deadline)
+        model = replace(_model(trained, plan, training), summary=summary)
+        return _finish(model, trained, training, deadline)
     except KeyboardInterrupt:
         if not (begun := [run for run in runs if run.best.theta is not None]):
             raise
         finished = [run for run in begun if run.stop_reason != "interrupted"]
         model = _model(finished or begun, plan, training)
-        raise Interrupted(replace(model, stop_reason="interrupted")) from None
+        raise Interrupted(replace(model, stop_reason="interrupted", summary=summary)) from None
 
 
 def _prepare(job: Job) -> tuple[Plan, TrainingSet]:
@@ -175,7 +178,11 @@ def train_further(model: Model | None, job: Job) -> Model:
     if model is None:
         untrained = tuple(Member(run.architecture, run.first_theta(training)) for run in runs)
         start = training.baseline.scores, np.empty((0, 5)), "", options.seed
-        model = Model(recipe, encoder, task, untrained, *start)
+        model = Model(
+            recipe, encoder, task, untrained, *start, summary=Summary.fit(rows.table, encoder)
+        )
+    elif model.summary:
+        model = replace(model, summary=model.summary.including(rows.table))
 
     members = []
     for run, member in zip(runs, model.members, strict=True):

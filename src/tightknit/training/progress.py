@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tightknit.runtime.diagnostics import say
 from tightknit.solvers.driver import Deadline, Iteration
 
 _QUIET_SECONDS = 10.0
@@ -42,7 +43,7 @@ class Lines(Silence):
         self._said_at, iteration = time.monotonic(), self._unsaid.pop(member)
         label = f"member {member + 1}/{self._n_members}  " * (self._n_members > 1)
         epoch = f"epoch {iteration.number}/{self._n_epochs}"
-        sys.stderr.write(f"{label}{epoch}  {_losses(iteration)}  {iteration.seconds:.1f} s\n")
+        say(f"{label}{epoch}  {_losses(iteration)}  {iteration.seconds:.1f} s\n")
 
 
 class _Bar(Silence):

@@ -14,7 +14,7 @@ from tightknit.backends.choice import Hardware
 from tightknit.backends.reference.backend import Reference
 from tightknit.model.model import Readout
 from tightknit.sklearn import MLPClassifier
-from tightknit.tables.convert import as_table
+from tightknit.tables.arrays import numeric_table
 
 
 def numbers(n_rows, seed, spread=1.0):
@@ -34,7 +34,7 @@ def fitted(precision="float32", **settings):
 
 
 def expected_scores(model, X):
-    features = model.encoder.transform(as_table(X), np.dtype(np.float64))
+    features = model.encoder.transform(numeric_table(X), np.dtype(np.float64))
     each = [
         Reference(m.architecture, model.loss, features.dtype).predictor(m.theta, "scores")(features)
         for m in model.members
@@ -54,9 +54,9 @@ def test_on_every_target(target, precision, tolerance, monkeypatch):
     X = numbers(401, 1, spread=3)
     X[0], X[1], X[2] = np.nan, 1e300, -1e300
     expected = expected_scores(model, X)
-    assert_close(model.scores(as_table(X), Hardware(3)), expected, tolerance)
+    assert_close(model.scores(numeric_table(X), Hardware(3)), expected, tolerance)
     assert_close(
-        model.scores(as_table(X), Hardware(1), softmax=True),
+        model.scores(numeric_table(X), Hardware(1), softmax=True),
         softmax(expected, axis=1),
         10 * tolerance,
     )

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from tightknit.runtime.checks import check_limit
-from tightknit.tables.sheet import Cells, Sheet, text_cells, typed_cells
+from tightknit.tables.cells import Cells, array_cells
+from tightknit.tables.sheet import Sheet
 
 _TARGET_KEYS = ("y", "target", "targets", "label", "labels")
 
@@ -55,16 +55,6 @@ def _columns(key: str, array: NDArray[Any], is_lone: bool) -> dict[str, Cells]:
     width = int(np.prod(array.shape[1:]))
     check_limit("columns", width)
     if width == 1 and not is_lone:
-        return {key: _cells(array.ravel())}
+        return {key: array_cells(array.ravel())}
     columns = array.reshape(len(array), width).T
-    return {f"{key}{place}": _cells(column) for place, column in enumerate(columns, 1)}
-
-
-def _cells(values: NDArray[Any]) -> Cells:
-    kind, dtype = values.dtype.kind, values.dtype.newbyteorder("=")
-    if kind not in "biufmM":
-        return text_cells(values.tolist())
-    if kind == "m":
-        return pa.array(values / np.timedelta64(1, "s"))
-    plain = "datetime64[us]" if kind == "M" else float if dtype.itemsize > 8 else dtype
-    return typed_cells(pa.array(values.astype(plain)))
+    return {f"{key}{place}": array_cells(column) for place, column in enumerate(columns, 1)}

@@ -6,28 +6,48 @@ from typing import Any
 
 import numpy as np
 
+from tightknit.files.formats.records import split_lines
+from tightknit.runtime.checks import LIMITS, check_limit, refuse_past_limit
+from tightknit.tables.cells import object_cells, text_of
 from tightknit.tables.rows import Places
-from tightknit.tables.sheet import Sheet, text_cells, tidy
+from tightknit.tables.sheet import Sheet, tidy
+
+_DEEPEST = "levels of nesting"
+_MOST_CELLS_A_VALUE = 100  # of a table past ten million cells, whose rows share few of their keys
 
 
-def read_json(text: Iterator[str], source: str, decimal: str | None) -> Sheet:
+def read_json(text: str, source: str) -> Sheet:
     """An absent key is a missing value. The keys of an inner object become `outer.inner`."""
-    lines = list(text)
-    filled = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
+    lines = enumerate(map(str.strip, split_lines(text)), 1)
+    filled = {number: line for number, line in lines if line}
     first = next(iter(filled.values()))
-    if len(filled) > 1 and first.startswith("{") and first.endswith("}"):
-        unit, objects = "line", {n: _parsed(line, source, n) for n, line in filled.items()}
-    else:
-        unit, objects = "row", dict(enumerate(_rows(_parsed("".join(lines), source, 1)), 1))
-    for number, value in objects.items():
-        if not isinstance(value, dict):
-            raise ValueError(f"{source}, {unit} {number} is not a JSON object.")
-    if not objects:
-        raise ValueError(f"{source} has no rows.")
-    rows = [dict(_flattened(value, "")) for value in objects.values()]
+    try:
+        if len(filled) > 1 and first.startswith("{") and first.endswith("}"):
+            unit, objects = "line", {n: _parsed(line, source, n) for n, line in filled.items()}
+        else:
+            unit, objects = "row", dict(enumerate(_rows(_parsed(text, source, 1)), 1))
+        for number, value in objects.items():
+            if not isinstance(value, dict):
+                raise ValueError(f"{source}, {unit} {number} is not a JSON object.")
+        rows = [dict(_flattened(value, "", 1)) for value in objects.values()]
+    except RecursionError:
+        refuse_past_limit(source, _DEEPEST)
     names = dict.fromkeys(name for row in rows for name in row)
-    columns = {n: text_cells((row.get(n) for row in rows), decimal) for n in names}
-    return Sheet(columns, Places(np.array(list(objects)), source, unit))
+    check_limit("columns", len(names))
+    if len(names) * len(rows) > max(10**7, _MOST_CELLS_A_VALUE * sum(map(len, rows))):
+        raise ValueError(
+            f"{source} has {len(names):,} different keys, and its rows hold under one in "
+            f"{_MOST_CELLS_A_VALUE} of them. Save so sparse a table in LIBSVM's format."
+        )
+    # An object that is null in some rows is no column of its own.
+    stems = {name[:i] for name in names for i, letter in enumerate(name) if letter == "."}
+    cells = {name: [row.get(name) for row in rows] for name in names}
+    columns = {
+        name: object_cells(column)
+        for name, column in cells.items()
+        if name not in stems or any(cell is not None for cell in column)
+    }
+    return Sheet(columns, Places(np.array(list(objects), np.intp), source, unit))
 
 
 def _rows(document: Any) -> list[Any]:
@@ -57,9 +77,20 @@ def _parsed(text: str, source: str, first_line: int) -> Any:
         raise ValueError(f"{source}, line {line} is not JSON: {error.msg}.") from None
 
 
-def _flattened(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def _flattened(value: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
     for key, item in value.items():
+        name = prefix + tidy(text_of(key))
+        if isinstance(item, dict | list):
+            _check_depth(item, depth + 1)
         if isinstance(item, dict):
-            yield from _flattened(item, f"{prefix}{tidy(key)}.")
+            yield from _flattened(item, f"{name}.", depth + 1)
         else:
-            yield prefix + tidy(key), item
+            yield name, item
+
+
+def _check_depth(value: Any, depth: int) -> None:
+    if depth > LIMITS[_DEEPEST]:
+        raise RecursionError
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, dict | list):
+            _check_depth(item, depth + 1)

@@ -1,122 +1,129 @@
 """From a path to sheets, whatever the file's format."""
 
 import io
+import lzma
 import re
 import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Collection, Iterator
+import zlib
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from tightknit.files.formats.delimited import read_csv
-from tightknit.files.layout import Portion, Reading
+from tightknit.files.formats.records import Text, split_lines
 from tightknit.files.options import STANDARD_INPUT, Files
-from tightknit.runtime.diagnostics import InputError, option, warn
+from tightknit.files.reading import Reading
+from tightknit.runtime.atomic_files import blaming_tmpdir
+from tightknit.runtime.diagnostics import InputError, listing, option, warn
 from tightknit.tables.sheet import Sheet
 
-_WHOLE = Portion()
-_CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"(\xb5/\xfd": "zstd", b'\x04"M\x18': "lz4"}
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"(\xb5/\xfd": "zstd", b'\x04"M\x18': "lz4"}
+_CODECS |= {b"\xfd7zXZ": "xz", _ZIP: "zip"}
+_FEATHER = b"ARROW1", b"FEA1", b"\xff\xff\xff\xff"
+_DAMAGE = OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\]\s*\Z')
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
 _CSV_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
-_UNREAD = {b"\xfd7zXZ": "xz", b"ARROW1": "Feather"}
 _LIBSVM = re.compile(r"[-+\d.,eE]*\s+(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*)?\s*")
 
 
-def open_sheets(
-    path: Path, options: Files, expected: Collection[str] = (), portion: Portion = _WHOLE
-) -> Iterator[Sheet]:
-    """The contents show the format, so a file may have any name, or be standard input.
-
-    A header or a sheet that the options leave open is found with the help of `expected`, some
-    likely names.
-    """
-    source = "standard input" if str(path) == STANDARD_INPUT else str(path)
-    reading = Reading(source, options, expected, portion)
-
-    def takes(form: str, *used: str) -> None:
-        if portion.is_binding and form not in ("CSV", "Parquet"):
-            raise InputError(
-                f"{source} is {form}, which can only be read whole. To stay within "
-                f"{option('max_memory')}, save it as CSV or Parquet."
-            )
-        # Not an error, since a command's other files may be of another format.
-        for name in ("delimiter", "header", "sheet", "encoding"):
-            if name not in used and getattr(options, name) != getattr(Files, name):
-                warn(f"{option(name)} does not apply to {source}, which is {form}.")
-
-    def read_text(text: Iterator[str]) -> Iterator[Sheet]:
-        head = [line.removeprefix("\ufeff") for line in islice(text, 1000)]
-        lines, form = chain(head, text), "csv" if options.delimiter else _text_format(head, source)
-        if form == "json":
-            from tightknit.files.formats.json_lines import read_json
-
-            takes("JSON", "encoding")
-            yield read_json(lines, source, options.decimal)
-        elif form == "arff":
-            from tightknit.files.formats.weka import read_arff
-
-            takes("ARFF", "encoding")
-            yield read_arff(lines, source)
-        elif form == "libsvm":
-            from tightknit.files.formats.libsvm import read_libsvm
-
-            takes("LIBSVM", "encoding")
-            yield read_libsvm(lines, source)
-        else:
-            takes("CSV", "encoding", "delimiter", "header")
-            yield from read_csv(lines, reading)
-
+def open_sheets(path: Path, reading: Reading) -> Iterator[Sheet]:
+    """The contents show the format, so a file may have any name, or be standard input."""
+    source = reading.source
     with _on_disk(path) as local:
         with local.open("rb") as file:
             start = file.read(6)
-        for name in (name for magic, name in _UNREAD.items() if start.startswith(magic)):
-            raise ValueError(f"{source} is a {name} file. Unpack it, or save it as CSV or Parquet.")
-        if start == b"\x93NUMPY" or (start.startswith(_ZIP) and _holds_arrays(local)):
+        members = _members(local, source) if start.startswith(_ZIP) else []
+        if start == b"\x93NUMPY" or (members and all(name.endswith(".npy") for name in members)):
             from tightknit.files.formats.arrays import read_arrays
 
-            takes("a NumPy file")
+            _check_options(reading, "a NumPy file")
             yield read_arrays(local, source)
-        elif start.startswith((_ZIP, _OLD_EXCEL)):
+        elif start.startswith(_OLD_EXCEL) or {"[Content_Types].xml", "mimetype"} & set(members):
             from tightknit.files.formats.workbooks import read_workbook
 
-            takes("a workbook", "sheet", "header")
+            _check_options(reading, "a workbook", "sheet", "header")
             yield read_workbook(local, reading)
         elif start.startswith(b"PAR1") and start[4:5] == b"\x15":
-            from tightknit.files.formats.parquet import read_parquet
+            from tightknit.files.formats.columnar import read_parquet
 
-            takes("Parquet")
-            yield from read_parquet(local, source, portion)
+            _check_options(reading, "Parquet")
+            yield from read_parquet(local, source, reading.portion)
+        elif start.startswith(_FEATHER):
+            from tightknit.files.formats.columnar import read_feather
+
+            _check_options(reading, "Feather")
+            yield from read_feather(local, source, reading.portion)
         else:
             codec = next((name for magic, name in _CODECS.items() if start.startswith(magic)), None)
-            with _lines(local, source, options.encoding, codec) as text:
-                yield from read_text(text)
+            with _opened_text(local, reading, codec, members) as text:
+                yield from _read_text(text, reading)
 
 
-def _text_format(head: list[str], source: str) -> str:
-    lines = [line for line in head if line.strip() and not line.lstrip().startswith(("%", "#"))]
+def _read_text(text: Text, reading: Reading) -> Iterator[Sheet]:
+    form = "csv" if reading.options.delimiter else _text_format(text)
+    if form == "json":
+        from tightknit.files.formats.json_lines import read_json
+
+        _check_options(reading, "JSON", "encoding")
+        yield read_json(text.whole(), text.source)
+    elif form == "arff":
+        from tightknit.files.formats.weka import read_arff
+
+        _check_options(reading, "ARFF", "encoding")
+        yield read_arff(text.lines(), text.source)
+    elif form == "libsvm":
+        from tightknit.files.formats.libsvm import read_libsvm
+
+        _check_options(reading, "LIBSVM", "encoding")
+        yield read_libsvm(text.lines(), text.source)
+    else:
+        _check_options(reading, "CSV", "encoding", "delimiter", "header")
+        yield from read_csv(text, reading)
+
+
+def _check_options(reading: Reading, form: str, *used: str) -> None:
+    if reading.portion.is_binding and form not in ("CSV", "Parquet", "Feather"):
+        raise InputError(
+            f"{reading.source} is {form}, which can only be read whole. To stay within "
+            f"{option('max_memory')}, save it as CSV or Parquet."
+        )
+    # Not an error, since a command's other files may be of another format.
+    for name in ("delimiter", "header", "sheet", "encoding"):
+        if name not in used and getattr(reading.options, name) != getattr(Files, name):
+            warn(f"{option(name)} does not apply to {reading.source}, which is {form}.")
+
+
+def _text_format(text: Text) -> str:
+    every = (line for line in split_lines(text.start) if line.strip())
+    lines = list(islice((line for line in every if not line.lstrip().startswith(("%", "#"))), 1000))
     if lines and lines[0].lstrip().lower().startswith("@relation"):
         return "arff"
-    if _JSON.match("".join(lines[:3])) or (lines and _JSON_NAME.search(source)):
+    if _JSON.match("".join(lines[:3])) or (lines and _JSON_NAME.search(text.source)):
         return "json"
     # A row whose features are all zero is a label alone.
-    filled = [line for line in lines if not re.fullmatch(r"[-+\d.eE]+\s*", line)]
-    is_libsvm = filled and _LIBSVM.fullmatch(filled[0]) and not _CSV_NAME.search(source)
+    filled = next((line for line in lines if not re.fullmatch(r"[-+\d.eE]+\s*", line)), "")
+    is_libsvm = not _CSV_NAME.search(text.source) and _LIBSVM.fullmatch(filled)
     return "libsvm" if is_libsvm else "csv"
 
 
-def _holds_arrays(path: Path) -> bool:
+def _members(path: Path, source: str) -> list[str]:
+    """Of a zip archive, less its folders and what macOS adds."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return all(name.endswith(".npy") for name in archive.namelist())
-    except zipfile.BadZipFile:
-        return path.suffix.lower() == ".npz"
+            names = archive.namelist()
+    except zipfile.BadZipFile as error:
+        kind = "NumPy arrays" if path.suffix.lower() == ".npz" else "a workbook or a zip archive"
+        raise ValueError(f"{source} cannot be read as {kind}: {error}.") from None
+    return [name for name in names if not (name.endswith(("/", ".DS_Store")) or "__MACOSX" in name)]
 
 
 @contextmanager
@@ -128,21 +135,39 @@ def _on_disk(path: Path) -> Iterator[Path]:
         return
     with ExitStack() as stack:
         pipe = sys.stdin.buffer if is_standard else stack.enter_context(path.open("rb"))
-        copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "input")
-        with copy.open("wb") as file:
-            shutil.copyfileobj(pipe, file)
+        with blaming_tmpdir("a copy of the piped input"):
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "input")
+            with copy.open("wb") as file:
+                shutil.copyfileobj(pipe, file)
         yield copy
 
 
 @contextmanager
-def _lines(path: Path, source: str, encoding: str, codec: str | None) -> Iterator[Iterator[str]]:
-    with pa.input_stream(pa.OSFile(str(path)), codec) as stream:
+def _opened_text(
+    path: Path, reading: Reading, codec: str | None, members: list[str]
+) -> Iterator[Text]:
+    source, encoding = reading.source, reading.options.encoding
+    if codec == "zip" and len(members) != 1:
+        raise ValueError(f"{source} holds {listing(members) or 'nothing'}. Unpack it first.")
+    with path.open("rb") as file:
         try:
-            yield io.TextIOWrapper(stream, encoding)
+            stream = _unpacked(file, codec, members)
+            yield Text(io.TextIOWrapper(stream, encoding, newline=""), source)
         except UnicodeError:
             raise InputError(
                 f"{source} is not {encoding} text. If it is a CSV file, give its encoding, such as "
                 f"{option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}."
+                + " Any other format must be unpacked first."
+                * bool(codec)
             ) from None
-        except OSError as error:
+        except _DAMAGE as error:
             raise ValueError(f"{source} is a damaged {codec or 'text'} file: {error}.") from None
+
+
+def _unpacked(file: Any, codec: str | None, members: list[str]) -> Any:
+    if codec == "zip":
+        try:
+            return zipfile.ZipFile(file).open(members[0])
+        except RuntimeError as error:  # a password, or a method that Python lacks
+            raise zipfile.BadZipFile(str(error)) from None
+    return lzma.open(file) if codec == "xz" else pa.input_stream(file, codec) if codec else file

@@ -1,52 +1,141 @@
-"""Weka's ARFF files, through liac-arff."""
+"""Weka's ARFF files."""
 
 import datetime as dt
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-import arff
+import numpy as np
 import pyarrow as pa
 
-from tightknit.tables.sheet import Cells, Sheet, text_cells, tidy
+from tightknit.runtime.checks import check_limit
+from tightknit.tables.cells import TEXT, Cells, object_cells
+from tightknit.tables.rows import Places
+from tightknit.tables.sheet import Sheet, distinct_names, tidy
 
-_KEYWORD = re.compile(r"^(@\w+)\s+")
-_ATTRIBUTE = re.compile(r"""(?i)(@attribute (?:'[^']*'|"[^"]*"|[^\s{]+))\s*(\{.*\}|\w+)([^%]*)""")
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ATTRIBUTE = re.compile(
+    rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{.*\}}|[a-z]+)\s*({_QUOTED}|[^%]*)"
+)
+_TOKEN = re.compile(rf"{_QUOTED}|%.*|[,{{}}]|[^\s,{{}}]+")
+_SPECIAL = re.compile(r"""[\s'"%{]""")
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 # Java's letters for the parts of a date.
-_DATE_PARTS = {"yyyy": "%Y", "yy": "%y", "MMM": "%b", "MM": "%m", "dd": "%d", "'": ""}
-_DATE_PARTS |= {"HH": "%H", "mm": "%M", "ss": "%S", "SSS": "%f", "Z": "%z"}
+_DATE_PARTS = {
+    "y{3,}|y(?!y)": "%Y",
+    "yy": "%y",
+    "M{4,}": "%B",
+    "MMM": "%b",
+    "MM?": "%m",
+    "dd?": "%d",
+}
+_DATE_PARTS |= {"E{4,}": "%A", "E+": "%a", "HH?": "%H", "hh?": "%I", "mm?": "%M", "ss?": "%S"}
+_DATE_PARTS |= {"S+": "%f", "a": "%p", "Z|X+": "%z", "z+": "%Z"}
+_DATE_PART = re.compile("|".join(f"({letters})" for letters in [*_DATE_PARTS, "'[^']*'"]))
 
 
-def read_arff(text: Iterator[str], source: str) -> Sheet:
+class _Attribute(NamedTuple):
+    name: str
+    kind: str  # real, string, date or nominal
+    parse: Callable[[str], Any]
+    zero: Any  # what a sparse row means by leaving it out
+
+
+def read_arff(lines: Iterator[str], source: str) -> Sheet:
     """As in Weka, the last attribute is the usual target."""
-    patterns: list[str] = []  # for each attribute, how it writes dates, if it says
+    attributes, rows, has_begun = list[_Attribute](), dict[int, list[Any]](), False
+    for number, line in enumerate(map(str.strip, lines), 1):
+        try:
+            if not line or line.startswith("%"):
+                continue
+            if has_begun:
+                rows[number] = _row(line, attributes)
+            elif line.lower().startswith("@attribute"):
+                attributes.append(_attribute(line))
+            elif not (has_begun := line.lower().startswith("@data")) and line[0] != "@":
+                raise ValueError("expected @attribute or @data")
+        except ValueError as error:
+            raise ValueError(f"{source}, line {number} cannot be read as ARFF: {error}.") from None
+    check_limit("columns", len(attributes))
+    names, twins = distinct_names([attribute.name for attribute in attributes])
+    named = dict(zip(names, attributes, strict=True))
+    columns = {
+        n: _cells([r[i] for r in rows.values()], a) for i, (n, a) in enumerate(named.items())
+    }
+    nominal = frozenset(name for name, attribute in named.items() if attribute.kind == "nominal")
+    places = Places(np.array(list(rows), np.intp), source, "line")
+    return Sheet(columns, places, twins=twins, nominal=nominal, targets=tuple(names[-1:]))
 
-    def plainer(line: str) -> str:
-        """liac-arff knows no dates, tabs or comments here, and would cut 1.5 down to an integer."""
-        line = _KEYWORD.sub(r"\1 ", line.strip())
-        if not (match := _ATTRIBUTE.match(line)):
-            return line
-        start, kind, rest = match.groups()
-        patterns.append(rest.strip().strip('"') if kind.lower() == "date" else "")
-        return f"{start} " + {"date": "string", "integer": "real"}.get(kind.lower(), kind)
 
-    try:
-        contents = arff.load(map(plainer, text))
-        rows, kinds = contents["data"], {tidy(name): kind for name, kind in contents["attributes"]}
-        typed = zip(kinds, zip(*rows, strict=True), patterns, strict=False)
-        columns = {name: _cells(cells, kinds[name], pattern) for name, cells, pattern in typed}
-    except UnicodeError:
-        raise
-    except (arff.ArffException, ValueError) as error:
-        raise ValueError(f"{source} cannot be read as ARFF: {error}") from None
-    nominal = frozenset(name for name, kind in kinds.items() if isinstance(kind, list))
-    return Sheet.typed(source, columns, len(rows), nominal=nominal, targets=tuple(kinds)[-1:])
+def _attribute(line: str) -> _Attribute:
+    if not (match := _ATTRIBUTE.match(line)):
+        raise ValueError("an attribute needs a name and a type")
+    name, kind, pattern = tidy(_unquoted(match[1])), match[2].lower(), _unquoted(match[3].strip())
+    if kind in ("numeric", "real", "integer"):
+        return _Attribute(name, "real", float, 0.0)
+    if kind == "date" and pattern:
+        parts = list(_DATE_PARTS.values())
+        form = _DATE_PART.sub(lambda m: [*parts, m[0].strip("'")][(m.lastindex or 0) - 1], pattern)
+        return _Attribute(name, kind, lambda text: dt.datetime.strptime(text, form), None)
+    if kind in ("date", "string"):
+        return _Attribute(name, "string", str, None)
+    if not kind.startswith("{"):
+        raise ValueError(f"the type {kind!r} is not supported")
+    listed = _TOKEN.findall(match[2][1:-1])
+    labels = dict.fromkeys(_unquoted(cell) for cell in _split(listed, "," in listed) if cell)
+
+    def declared(text: str) -> str:
+        if text not in labels:
+            raise ValueError(f"{text!r} is not among the values of {name!r}")
+        return text
+
+    return _Attribute(name, "nominal", declared, next(iter(labels), None))
 
 
-def _cells(cells: tuple[Any, ...], kind: Any, pattern: str) -> Cells:
-    if kind in ("NUMERIC", "REAL"):
-        return pa.array(cells, pa.float64())
-    if not pattern:
-        return text_cells(cells)
-    form = re.sub("|".join(_DATE_PARTS), lambda part: _DATE_PARTS[part[0]], pattern)
-    return text_cells(cell and dt.datetime.strptime(cell, form) for cell in cells)
+def _row(line: str, attributes: list[_Attribute]) -> list[Any]:
+    if not _SPECIAL.search(line):
+        return _values(line.split(","), attributes)
+    tokens = [token for token in _TOKEN.findall(line) if not token.startswith("%")]
+    if "{" in tokens[1:]:
+        raise ValueError("a row's weight is not supported. Give the weights a column")
+    if tokens[0] != "{":
+        cells = _split(tokens, by_commas=False)
+        return _values(cells if len(cells) == len(attributes) else _split(tokens, True), attributes)
+    row, items = [a.zero for a in attributes], [t for t in tokens[1:] if t not in ",}"]
+    for index, cell in zip(map(int, items[::2]), items[1::2], strict=True):
+        if not 0 <= index < len(attributes):
+            raise ValueError(f"there is no attribute {index}")
+        [row[index]] = _values([cell], [attributes[index]])
+    return row
+
+
+def _split(tokens: list[str], by_commas: bool) -> list[str]:
+    """At commas and, unless `by_commas`, at blanks too."""
+    cells = [list[str]()]
+    for token in tokens:
+        if token == "," or (cells[-1] and not by_commas):
+            cells.append([])
+        if token != ",":
+            cells[-1].append(token)
+    return list(map(" ".join, cells))
+
+
+def _values(cells: list[str], attributes: list[_Attribute]) -> list[Any]:
+    if cells[len(attributes) :] == [""]:  # a comma at the end
+        cells = cells[:-1]
+    if len(cells) != len(attributes):
+        raise ValueError(f"it has {len(cells)} values for {len(attributes)} attributes")
+    pairs = zip(cells, attributes, strict=True)
+    return [None if cell in ("?", "") else a.parse(_unquoted(cell)) for cell, a in pairs]
+
+
+def _unquoted(token: str) -> str:
+    if len(token) < 2 or token[0] not in "'\"" or token[-1] != token[0]:
+        return token
+    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), token[1:-1])
+
+
+def _cells(values: list[Any], attribute: _Attribute) -> Cells:
+    if attribute.kind == "date":
+        return object_cells(values)
+    return pa.array(values, pa.float64() if attribute.kind == "real" else TEXT)

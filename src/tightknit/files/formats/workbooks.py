@@ -1,35 +1,95 @@
 """Excel and OpenDocument workbooks, through calamine."""
 
-from collections.abc import Collection
+import datetime as dt
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetVisibleEnum
 
-from tightknit.files.layout import HEAD, Line, Portion, Reading, sheets_of
-from tightknit.runtime.diagnostics import InputError, listing, option, suggestion
-from tightknit.tables.sheet import Sheet, text_of, tidy
+from tightknit.files.formats.xlsx_outline import check_size, uncomputed_cells
+from tightknit.files.grid import Grid
+from tightknit.files.layout import HEAD, Line
+from tightknit.files.reading import Reading
+from tightknit.runtime.diagnostics import InputError, counted, listing, option, suggestion, warn
+from tightknit.tables.cells import Cells, object_cells, text_of
+from tightknit.tables.sheet import Sheet, tidy
+
+_ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
+
+
+class _Stored(str):
+    """A cell's text, for finding the layout, with the value that the workbook stored."""
+
+    __slots__ = ("value",)
+    value: Any
 
 
 def read_workbook(path: Path, reading: Reading) -> Sheet:
-    source, options, expected, _ = reading
+    source, wanted = reading.source, reading.options.sheet
     try:
+        check_size(path, source)
         with path.open("rb") as file:
             workbook = CalamineWorkbook.from_filelike(file)
-        wanted = "" if options.sheet is None else str(options.sheet)
-        name = _find(workbook, source, wanted) if wanted else _choose(workbook, source, expected)
+        name = (
+            _choose(workbook, path, reading)
+            if wanted is None
+            else _find(workbook, source, str(wanted))
+        )
+        source = f"{source}, sheet {name!r}"
+        if uncomputed := uncomputed_cells(path, name, source):
+            _doubt_formulas(uncomputed, source)
         sheet = workbook.get_sheet_by_name(name)
-        first_line = 1 + (sheet.start or (0, 0))[0]
-        rows = enumerate(sheet.to_python(), first_line)
-    except CalamineError as error:
-        advice = "If it is a zip archive, unpack it first."
-        raise ValueError(f"{source} cannot be read as a workbook: {error}. {advice}") from None
-    records = (
-        Line(line, [text_of(cell, options.decimal) for cell in cells]) for line, cells in rows
+        rows, (top, left) = sheet.to_python(), sheet.start or (0, 0)
+    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
+        if isinstance(error, PasswordError) or _ENCRYPTED in path.read_bytes():
+            raise ValueError(f"{source} has a password. Save a copy without one.") from None
+        raise ValueError(f"{source} cannot be read as a workbook: {error}.") from None
+    merged = [
+        (a - top, b - left, c - top, d - left) for (a, b), (c, d) in sheet.merged_cell_ranges or ()
+    ]
+    merged = [
+        span for span in merged if rows and 0 <= span[0] < len(rows) and 0 <= span[1] < len(rows[0])
+    ]
+
+    def records(first: int, stop: int) -> Iterator[Line]:
+        return (
+            Line(top + 1 + i, list(map(_text, rows[i]))) for i in range(first, min(stop, len(rows)))
+        )
+
+    head = list(records(0, HEAD + (reading.options.header or 0)))
+    grid = Grid(head, reading._replace(source=source))
+    first = grid.first_rows[0].line - top - 1 if grid.first_rows else len(head)
+    # A value that was merged over several cells stands for each, unless it is a title or a total.
+    for row, column, last_row, last_column in merged:
+        is_caption = row == last_row and sum(cell != "" for cell in rows[row]) == 1
+        if first <= row < len(rows) - 1 and not is_caption:
+            for cells in rows[row : last_row + 1]:
+                span = slice(column, last_column + 1)
+                cells[span] = [rows[row][column]] * len(cells[span])
+    return next(grid.sheets(iter([grid.block(records(first, len(rows)), _column)])))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    text = _Stored(text_of(value.total_seconds() if isinstance(value, dt.timedelta) else value))
+    text.value = value
+    return text
+
+
+def _column(texts: Sequence[str]) -> Cells:
+    return object_cells([getattr(text, "value", text) for text in texts])
+
+
+def _doubt_formulas(cells: list[str], source: str) -> None:
+    warn(
+        f"{source} has {counted(len(cells), 'formula')} with no stored result, the first in "
+        f"{cells[0]}. They are read as empty. Open and save the workbook in a spreadsheet first."
     )
-    whole = reading._replace(source=f"{source}, sheet {name!r}", portion=Portion())
-    return next(sheets_of(records, whole))
 
 
 def _find(workbook: Any, source: str, name: str) -> str:
@@ -43,15 +103,18 @@ def _find(workbook: Any, source: str, name: str) -> str:
     raise ValueError(f"{source} has no sheet {name!r}.{advice}")
 
 
-def _choose(workbook: Any, source: str, expected: Collection[str]) -> str:
-    """The only sheet with anything in it or, of several, the only one with the expected names."""
-    wanted, fits = {tidy(name).casefold() for name in expected}, {}
-    if len(workbook.sheet_names) == 1:
-        return str(workbook.sheet_names[0])
-    for name in workbook.sheet_names:
+def _choose(workbook: Any, path: Path, reading: Reading) -> str:
+    """The only visible sheet with anything in it or, of several, with the expected names."""
+    source, wanted = reading.source, {tidy(name).casefold() for name in reading.expected.names}
+    visible = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+    names, fits = visible or workbook.sheet_names, {}
+    if len(names) == 1:
+        return str(names[0])
+    for name in names:
+        uncomputed_cells(path, name, f"{source}, sheet {name!r}")  # before it is loaded
         if rows := workbook.get_sheet_by_name(name).to_python(nrows=HEAD):
-            fits[name] = wanted <= {tidy(str(cell)).casefold() for cell in chain(*rows)}
-    candidates = [name for name in fits if fits[name]] or list(fits) or workbook.sheet_names[:1]
+            fits[name] = wanted <= {tidy(text_of(cell)).casefold() for cell in chain(*rows)}
+    candidates = [name for name in fits if fits[name]] or list(fits) or names[:1]
     if len(candidates) != 1:
         raise InputError(
             f"{source} has the sheets {listing(candidates)}. Choose one with "

@@ -1,0 +1,48 @@
+"""The `check` command."""
+
+import datetime as dt
+import json
+from typing import Any
+
+from tightknit.cli.flags import RUNNING, Data, ModelPath, flag, load_model, split, with_flags
+from tightknit.cli.terminal import aligned, show
+
+_HEADER = "column", "missing", "in training", "new", "drift", "range", "in training"
+
+
+@with_flags({name: row for name, row in RUNNING.items() if name != "device"})
+def check(
+    model: ModelPath,
+    data: Data,
+    as_json: bool = flag("", "Print one JSON object.", "--json"),
+    **flags: Any,
+) -> None:
+    """Compare each column of a table with the one that a model was trained on."""
+    files, settings = split(data, flags)
+    columns = load_model(model, **settings).check(files)
+    if as_json:
+        show(json.dumps(columns))
+        return
+    findings = [(f"{name}:", text) for name, facts in columns.items() for text in facts["findings"]]
+    show(aligned([_HEADER, *(_row(name, facts) for name, facts in columns.items())]))
+    show("\n" + (aligned(findings) or "No column has changed enough for a warning."))
+
+
+def _row(name: str, facts: dict[str, Any]) -> list[str]:
+    """New values are unseen labels, or those outside the training range."""
+    shares = (
+        facts["missing"],
+        facts["missing_in_training"],
+        facts.get("unseen", facts.get("outside")),
+    )
+    drift = "-" if facts["drift"] is None else f"{facts['drift']:.2f}"
+    ranges = [_range(facts.get(key), facts["kind"]) for key in ("range", "range_in_training")]
+    return [name, *("-" if share is None else f"{share:.1%}" for share in shares), drift, *ranges]
+
+
+def _range(ends: list[float] | None, kind: str) -> str:
+    def shown(end: float) -> str:
+        is_date = kind == "date" and -6e10 < end < 2.5e11
+        return str(dt.date(1970, 1, 1) + dt.timedelta(seconds=end)) if is_date else f"{end:.6g}"
+
+    return " to ".join(map(shown, ends or ())) or "-"

@@ -1,0 +1,216 @@
+"""Parquet and Feather files, through Arrow."""
+
+import json
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import feather, parquet
+
+from tightknit.files.reading import Portion
+from tightknit.runtime.atomic_files import blaming_tmpdir
+from tightknit.runtime.diagnostics import listing, warn
+from tightknit.runtime.threads import ahead
+from tightknit.tables.cells import TEXT, typed_cells
+from tightknit.tables.rows import Places
+from tightknit.tables.sheet import PANDAS_INDEX, NoRowsError, Sheet, distinct_names, tidy
+
+# pandas stores a period as a count from 1970. These spell it as pandas does.
+_PERIODS: dict[str, Callable[[int], Any]] = {
+    "Y-DEC": lambda n: 1970 + n,
+    "Q-DEC": lambda n: f"{1970 + n // 4}Q{n % 4 + 1}",
+    "M": lambda n: np.datetime64(n, "M"),
+    "W-SUN": lambda n: f"{np.datetime64(7 * n - 10, 'D')}/{np.datetime64(7 * n - 4, 'D')}",
+    "D": lambda n: np.datetime64(n, "D"),
+}
+_INTERVAL = b"pandas.interval"
+_SPILLED = "the unpacked columns"
+_MOST_ROWS = 1_000_000
+# Arrow holds a page and a dictionary of each column that it is reading: about 2 MB.
+_PIECE_BYTES_A_COLUMN, _LEAST_COLUMNS = 250_000, 40
+
+
+def read_parquet(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
+    with _refusing(source, "Parquet"), pa.OSFile(str(path)) as stream:
+        file, unread = _opened(stream)
+        if unread:
+            warn(f"{source}: skipped {listing(unread)}, of a type that Arrow cannot read.")
+        n_leaves = file.metadata.num_columns
+        row_bytes = 8 * _values_a_row(file) + 3 * _text_bytes(file) + portion.extra
+        size = int(min(_MOST_ROWS, 1 + portion.n_bytes / max(1, row_bytes)))
+        is_bounded = portion.is_binding and path.stat().st_size > portion.n_bytes
+        abreast = int(portion.n_bytes / _PIECE_BYTES_A_COLUMN) if is_bounded else n_leaves
+        batches = ahead(_batches(file, size, max(abreast, _LEAST_COLUMNS)))
+        intervals = {leaf.path for leaf in file.schema if leaf.converted_type == "INTERVAL"}
+        for sheet in _sheets(file.schema_arrow, batches, source, intervals):
+            yield replace(
+                sheet, columns={k: v for k, v in sheet.columns.items() if k not in unread}
+            )
+
+
+def read_feather(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
+    """Also Arrow's stream format. A batch is unpacked whole, at the size that it was written in."""
+    with _refusing(source, "Feather"), pa.OSFile(str(path)) as stream:
+        start = stream.read_at(4, 0)
+        stream.seek(0)
+        if start == b"ARRO":
+            reader = pa.ipc.open_file(stream)
+            written = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            is_first_version = start == b"FEA1"
+            reader = (
+                feather.read_table(stream).to_reader()
+                if is_first_version
+                else pa.ipc.open_stream(stream)
+            )
+            written = reader
+
+        def batches() -> Iterator[list[Any]]:
+            for batch in filter(len, written):
+                size = int(
+                    min(
+                        _MOST_ROWS,
+                        1 + portion.n_bytes / (3 * batch.nbytes / len(batch) + 1 + portion.extra),
+                    )
+                )
+                yield from (
+                    batch.slice(first, size).columns for first in range(0, len(batch), size)
+                )
+
+        yield from _sheets(reader.schema, batches(), source, set())
+
+
+@contextmanager
+def _refusing(source: str, form: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        if _SPILLED in str(error):
+            raise
+        raise ValueError(f"{source} cannot be read as {form}: {error}") from None
+
+
+def _opened(stream: Any) -> tuple[Any, list[str]]:
+    """The Parquet file, and its columns that cannot be read."""
+    # Spark's dates past 2262 would wrap round in nanoseconds.
+    how = {"pre_buffer": False, "buffer_size": 65536, "coerce_int96_timestamp_unit": "us"}
+    how |= {"page_checksum_verification": True}
+    try:
+        return parquet.ParquetFile(stream, **how), []
+    except pa.ArrowNotImplementedError:
+        # Polars notes Int128 in a schema that Arrow refuses whole. Parquet's own schema will do.
+        size = 8 + int.from_bytes(stream.read_at(4, stream.size() - 8), "little")
+        footer = stream.read_at(size, stream.size() - size).replace(
+            b"ARROW:schema", b"ARROW:unread"
+        )
+        file = parquet.ParquetFile(
+            stream, metadata=parquet.read_metadata(pa.BufferReader(footer)), **how
+        )
+        return file, [
+            tidy(field.name) for field in file.schema_arrow if field.type == pa.binary(16)
+        ]
+
+
+def _sheets(
+    schema: Any, batches: Iterator[list[Any]], source: str, intervals: set[str]
+) -> Iterator[Sheet]:
+    """One with no rows, if there is no batch."""
+    fields, notes, n_rows = list(schema), schema.pandas_metadata or {}, 0
+    if not fields:
+        raise NoRowsError(f"{source} has no columns.")
+    names, twins = distinct_names([tidy(field.name) for field in fields])
+    # pandas notes what Parquet loses: categories that are numbers, and an index that is a range.
+    noted = {
+        c.get("field_name") for c in notes.get("columns", ()) if c["pandas_type"] == "categorical"
+    }
+    pairs = zip(names, fields, strict=True)
+    nominal = frozenset(n for n, f in pairs if f.name in noted or pa.types.is_dictionary(f.type))
+    ranges = [
+        i for i in notes.get("index_columns", ()) if isinstance(i, dict) and i["name"] is not None
+    ]
+    index = tuple(filter(PANDAS_INDEX.fullmatch, names))
+    first = next(batches, None) or [pa.nulls(0, field.type) for field in fields]
+    for arrays in chain([first], batches):
+        for array in arrays:
+            array.validate(full=True)
+        cells = map(_cells, arrays, fields, (field.name in intervals for field in fields))
+        columns, rows = dict(zip(names, cells, strict=True)), n_rows + np.arange(len(arrays[0]))
+        for noted_range in ranges:
+            values = noted_range["start"] + noted_range["step"] * rows
+            columns.setdefault(tidy(str(noted_range["name"])), pa.array(values))
+        yield Sheet(columns, Places(rows + 1, source), index=index, twins=twins, nominal=nominal)
+        n_rows += len(rows)
+
+
+def _values_a_row(file: Any) -> float:
+    """Each item of a list counts."""
+    if not file.num_row_groups or not (group := file.metadata.row_group(0)).num_rows:
+        return float(file.metadata.num_columns)
+    return float(sum(group.column(i).num_values for i in range(group.num_columns)) / group.num_rows)
+
+
+def _text_bytes(file: Any) -> float:
+    """In the average row."""
+    texts = [i for i, leaf in enumerate(file.schema) if leaf.physical_type == "BYTE_ARRAY"]
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    total = sum(group.column(i).total_uncompressed_size for group in groups for i in texts)
+    return float(total / max(1, file.metadata.num_rows))
+
+
+def _batches(file: Any, size: int, abreast: int) -> Iterator[list[Any]]:
+    """The columns of `size` rows at a time. Too many to read abreast go by way of the disk."""
+    schema = file.schema_arrow
+    if len(schema) <= abreast:
+        yield from (batch.columns for batch in file.iter_batches(size, use_threads=False))
+        return
+    with ExitStack() as stack:
+        readers = []
+        for first in range(0, len(schema), abreast):
+            names = schema.names[first : first + abreast]
+            with blaming_tmpdir(_SPILLED):
+                spill = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+            writer = pa.ipc.new_stream(spill, pa.schema(map(schema.field, names)))
+            for batch in file.iter_batches(size, columns=names, use_threads=False):
+                with blaming_tmpdir(_SPILLED):
+                    writer.write_batch(batch.select(names))
+            spill.seek(0)
+            readers.append(pa.ipc.open_stream(spill))
+        for side_by_side in zip(*readers, strict=True):
+            yield [column for batch in side_by_side for column in batch.columns]
+
+
+def _cells(array: Any, field: Any, is_interval: bool) -> Any:
+    if is_interval:  # months, days and milliseconds, which Arrow leaves as bytes
+        parts = np.frombuffer(b"".join(cell or bytes(12) for cell in array.to_pylist()), "<u4")
+        seconds = parts.reshape(-1, 3) @ [30 * 86_400_000, 86_400_000, 1] / 1000
+        return pa.array(seconds, mask=np.asarray(array.is_null()))
+    # Arrow turns these notes into a type, but only once pandas has registered it.
+    notes, frequency = field.metadata or {}, getattr(array.type, "freq", "")
+    if notes.get(b"ARROW:extension:name") == b"pandas.period":
+        frequency = json.loads(notes[b"ARROW:extension:metadata"])["freq"]
+    if frequency:
+        array = getattr(array, "storage", array)
+    if spell := _PERIODS.get(frequency):
+        return pa.array([None if n is None else str(spell(n)) for n in array.to_pylist()], TEXT)
+    if (
+        getattr(array.type, "extension_name", "").encode() == _INTERVAL
+        or _INTERVAL in notes.values()
+    ):
+        return _intervals(getattr(array, "storage", array), array.type, notes)
+    return typed_cells(array.storage if isinstance(array, pa.FixedShapeTensorArray) else array)
+
+
+def _intervals(ends: Any, kind: Any, notes: dict[bytes, bytes]) -> Any:
+    """As pandas spells them."""
+    closed = (
+        getattr(kind, "closed", None) or json.loads(notes[b"ARROW:extension:metadata"])["closed"]
+    )
+    opening, closing = "(["[closed in ("left", "both")], ")]"[closed in ("right", "both")]
+    cells = ends.to_pylist()
+    return pa.array([c and f"{opening}{c['left']}, {c['right']}{closing}" for c in cells], TEXT)

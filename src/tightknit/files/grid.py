@@ -1,0 +1,268 @@
+"""The table in a grid of cells, as in a text file or a workbook: its names, rows and footer."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tightknit.files.layout import Line, find_start, holds_units
+from tightknit.files.reading import Reading
+from tightknit.runtime.diagnostics import InputError, counted, option, warn
+from tightknit.tables.cells import TEXT, Cells, joined, texts_and_numbers
+from tightknit.tables.rows import Places
+from tightknit.tables.sheet import (
+    PANDAS_INDEX,
+    WRAPPED,
+    NoRowsError,
+    Sheet,
+    distinct_names,
+    tidy,
+    unwrapped,
+)
+from tightknit.tables.text_numbers import MISSING, parse_numbers
+
+_CELLS_AT_ONCE = 20_000  # Few enough to stay in the cache while rows are turned into columns.
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_ROWS_ABOVE_TOTALS = 1000  # that a last row is compared with
+
+
+class Block(NamedTuple):
+    """Some rows, as columns."""
+
+    lines: NDArray[np.intp]
+    columns: list[Cells]
+
+    @classmethod
+    def concatenated(cls, blocks: Sequence["Block"]) -> "Block":
+        filled = [block for block in blocks if len(block.lines)] or blocks[:1]
+        if len(filled) == 1:
+            return filled[0]
+        columns = zip(*(block.columns for block in filled), strict=True)
+        return cls(np.concatenate([b.lines for b in filled]), [joined(list(c)) for c in columns])
+
+    def cut(self, rows: slice) -> "Block":
+        return Block(self.lines[rows], [cells[rows] for cells in self.columns])
+
+
+class Grid:
+    """`head` is the first records. Those of them that may hold data are `first_rows`."""
+
+    def __init__(self, head: list[Line], reading: Reading, delimiter: str = "") -> None:
+        self._reading, self._delimiter, self._source = reading, delimiter, reading.source
+        filled = [record for record in head if not _is_empty(record.cells)]
+        if not filled:
+            raise NoRowsError(f"{self._source} is empty.")
+        self._first, self.has_header = self._start(filled)
+        self.titles = (
+            _tidied(self._first.cells) if self.has_header else [""] * len(self._first.cells)
+        )
+        start = self._first.line + self.has_header
+        # Files that were joined end to end repeat all that stands above the data.
+        above = [record for record in filled if record.line < start]
+        below = [record for record in filled if record.line >= start]
+        if self.has_header and below and holds_units(below[0], below[1:]):
+            warn(f"{self._source}: skipped the units on line {below[0].line}.")
+            above, start = [*above, below[0]], below[0].line + 1
+        self._above = {_key(record.cells) for record in above}
+        self._openings = {record.cells[0].strip() for record in above}
+        self.first_rows = [record for record in head if record.line >= start]
+        self._gap: int | None = None
+        self._said: set[str] = set()
+
+    def block(
+        self, records: Iterable[Line], make: Callable[[Any], Cells] = lambda c: pa.array(c, TEXT)
+    ) -> Block:
+        """The careful way: each record is looked at. `make` gives a column from its cells."""
+        rows, size = self._rows(records), max(200, _CELLS_AT_ONCE // len(self.titles))
+        blocks = [Block(np.empty(0, np.intp), [pa.array([], TEXT)] * len(self.titles))]
+        while chunk := list(islice(rows, size)):
+            lines, cells = zip(*chunk, strict=True)
+            blocks.append(Block(np.array(lines), list(map(make, zip(*cells, strict=True)))))
+        return Block.concatenated(blocks)
+
+    def is_clean(self, columns: list[Cells]) -> bool:
+        """Whether none of these rows is empty or a repeated header, so that all are data."""
+        if self._gap and "gap" not in self._said:
+            return False
+        odd = [pa.array(sorted({"", *self._openings}), TEXT)] + [
+            pa.array(["", t], TEXT) for t in self.titles[1:]
+        ]
+        suspects = pa.scalar(True)
+        for cells, words in zip(columns, odd, strict=True):
+            is_text = cells.type == TEXT
+            is_odd = pc.is_in(pc.utf8_trim_whitespace(cells), words) if is_text else cells.is_null()
+            if not (suspects := pc.and_(suspects, is_odd)).true_count:
+                return True
+        return False
+
+    def sheets(self, blocks: Iterator[Block]) -> Iterator[Sheet]:
+        """One for each block that has rows, or one with no rows."""
+        block = next(blocks)
+        above, names = block.cut(slice(0)), self._names(block)
+        for following in (b for b in blocks if len(b.lines)):
+            if len(block.lines):
+                above = _last_rows([above, block])
+                yield self._sheet(block, names)
+            block = following
+        if len(block.lines) and self._ends_in_totals(above, block, names):
+            warn(f"{self._source}: skipped the totals on line {block.lines[-1]}.")
+            block = block.cut(slice(-1))
+        if len(block.lines) or not len(above.lines):
+            yield self._sheet(block, names)
+
+    def _start(self, filled: list[Line]) -> tuple[Line, bool]:
+        if (header := self._reading.options.header) is None:
+            first, has_header = find_start(filled, self._reading.expected.names)
+            first = next(record for record in filled if record.line == first.line)
+            if first.line > filled[0].line:
+                warn(f"{self._source}: skipped the text above line {first.line}.")
+            return first, has_header
+        first = next((record for record in filled if record.line >= header), filled[0])
+        if header and first.line != header:
+            raise InputError(
+                f"{self._source} has no column names on line {header} ({option('header', ...)})."
+            )
+        return first, header > 0
+
+    def _names(self, block: Block) -> list[str]:
+        names = [title or f"column{position}" for position, title in enumerate(self.titles, 1)]
+        # Separators at the ends of lines make columns with neither a name nor a value.
+        for title, cells in zip(reversed(self.titles), reversed(block.columns), strict=True):
+            if title or not self.has_header or _first_filled(cells) >= 0:
+                break
+            names.pop()
+        return names
+
+    def _sheet(self, block: Block, titles: list[str]) -> Sheet:
+        for cells in block.columns[len(titles) :]:
+            if (row := _first_filled(cells)) >= 0:
+                raise ValueError(
+                    f"{self._source}, line {block.lines[row]} has a cell past the last column."
+                )
+        names, twins = distinct_names(titles)
+        is_index = self.has_header and (not self.titles[0] or PANDAS_INDEX.fullmatch(titles[0]))
+        columns, places = (
+            dict(zip(names, block.columns, strict=False)),
+            Places(block.lines, self._source, "line"),
+        )
+        index = (names[0],) if is_index else ()
+        return Sheet(columns, places, self._delimiter, self.has_header, False, index, twins)
+
+    def _rows(self, records: Iterable[Line]) -> Iterator[Line]:
+        """The records that hold data, each with a cell for every column."""
+        width = len(self.titles)
+        for record in records:
+            line, cells = record
+            if _is_empty(cells) and not (width == 1 and cells == [""]):
+                self._gap = self._gap or (line if len(cells) == width else None)
+            elif not (cells[0].strip() in self._openings and self._is_repeated(record)):
+                if self._gap:  # It may have been a row whose every value is missing.
+                    self._warn_once("gap", f"skipped empty rows, the first on line {self._gap}")
+                yield record if len(cells) == width else self._fitted(record)
+
+    def _is_repeated(self, record: Line) -> bool:
+        # A lone name could as well be a value.
+        if is_repeated := len(self.titles) > 1 and _key(record.cells) in self._above:
+            self._warn_once("header", f"skipped a repeated header, first on line {record.line}")
+        return is_repeated
+
+    def _fitted(self, record: Line) -> Line:
+        (line, cells), width = record, len(self.titles)
+        named = max((i for i, title in enumerate(self.titles, 1) if title), default=width)
+        if self._delimiter == "\t" and len(filled := list(filter(None, cells))) == width:
+            return Line(line, filled)  # a tab was doubled
+        if len(cells) >= named and _is_empty(cells[width:]):
+            return Line(line, (cells + [""] * width)[:width])
+        raise InputError(
+            f"{self._source}, line {line} has {counted(len(cells), 'cell')}, but line "
+            f"{self._first.line} has {width}. Correct the line or, if the layout was misjudged, "
+            f"give {option('delimiter', ...)} or {option('header', ...)}."
+        )
+
+    def _warn_once(self, topic: str, deed: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            warn(f"{self._source}: {deed}.")
+
+    def _ends_in_totals(self, above: Block, block: Block, names: list[str]) -> bool:
+        """Whether the last row starts with a word like Total, and is unlike the rows above it."""
+        last = [_texts(cells[-1:])[0] for cells in block.columns]
+        first = next((i for i, text in enumerate(last) if text), 0)
+        known = self._reading.expected.labels.get(names[min(first, len(names) - 1)], ())
+        if not _TOTAL.fullmatch(last[first]) or last[first] in known:
+            return False
+        rows = Block.concatenated(
+            [_last_rows([above, block.cut(slice(-1))]), block.cut(slice(-1, None))]
+        )
+        columns = [_texts(cells)[:-1] for cells in rows.columns]
+        if not columns[0] or last[first] in columns[first]:
+            return False
+        if any(all(texts) and not text for texts, text in zip(columns, last, strict=True)):
+            return True
+        are_sums, is_whole = [], len(columns[0]) < _ROWS_ABOVE_TOTALS
+        for i, cells in enumerate(rows.columns):
+            if (readings := _readings(cells)) and i == first:
+                return True  # The word stands among numbers.
+            if readings and last[i]:
+                are_sums.append(any(_is_sum(numbers, is_whole) for numbers in readings))
+        if not (is_footer := 2 * sum(are_sums) >= len(are_sums) > 0):
+            warn(
+                f"{self._source}: line {block.lines[-1]} starts with {last[first]!r}, but is "
+                "taken as a row."
+            )
+        return is_footer
+
+
+def _readings(cells: Cells) -> list[NDArray[np.float64]]:
+    """The numbers under each decimal mark that fits all the cells but the last. Gaps are zeros."""
+    texts = [text if text not in MISSING else "0" for text in _texts(cells)]
+    stored = texts_and_numbers(cells)[1]
+    parsed = (
+        np.where(np.isnan(stored), parse_numbers(texts, way), stored) for way in ("point", "comma")
+    )
+    return [
+        numbers for numbers in parsed if numbers[:-1].any() and not np.isnan(numbers[:-1]).any()
+    ]
+
+
+def _is_sum(numbers: NDArray[np.float64], is_whole: bool) -> bool:
+    """Whether the last is the sum of the others or, if they are only some, of more like them."""
+    *items, total = numbers
+    if is_whole:
+        return bool(np.isclose(total, sum(items), rtol=1e-3))
+    return bool(abs(total) > 2 * np.abs(items).max())
+
+
+def _last_rows(blocks: list[Block]) -> Block:
+    tail = slice(-_ROWS_ABOVE_TOTALS, None)
+    blocks = blocks[-1:] if len(blocks[-1].lines) >= _ROWS_ABOVE_TOTALS else blocks
+    return Block.concatenated([block.cut(tail) for block in blocks]).cut(tail)
+
+
+def _tidied(titles: list[str]) -> list[str]:
+    titles = list(map(tidy, titles))
+    is_wrapped = all(map(WRAPPED.fullmatch, filter(None, titles)))
+    return list(map(unwrapped, titles)) if is_wrapped else titles
+
+
+def _key(cells: list[str]) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, cells)))
+
+
+def _texts(cells: Cells) -> list[str]:
+    return [(text or "").strip() for text in texts_and_numbers(cells)[0].to_pylist()]
+
+
+def _first_filled(cells: Cells) -> int:
+    """The first row that is not blank, or -1."""
+    texts = pc.utf8_trim_whitespace(texts_and_numbers(cells)[0])
+    return int(pc.index(pc.not_equal(texts, ""), True).as_py())
+
+
+def _is_empty(cells: list[str]) -> bool:
+    return not any(map(str.strip, cells))

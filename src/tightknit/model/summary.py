@@ -1,0 +1,192 @@
+"""What a model keeps of its training columns, to compare new rows with: counts and quantiles."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.arrays import Floats
+from tightknit.core.data import is_sparse
+from tightknit.encoding.categories import Vocabulary
+from tightknit.encoding.encoder import Encoder
+from tightknit.runtime.stored_names import stored
+from tightknit.tables.table import Categories, Table, is_missing
+
+N_OCTAVES = 8  # that are counted on each side of a column's median size
+LEAST_ROWS = 20  # whose sizes can be judged
+
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+_LEAST_VALUES = 20  # A column with fewer, such as a month, is seldom a measurement.
+
+
+def spread_rows(numbers: NDArray[Any], n_cells: int, least: int) -> NDArray[Any]:
+    """Rows from all over, with about that many cells. No period in the table lines up with them."""
+    n_rows = max(least, n_cells // max(1, numbers.shape[1]))
+    if len(numbers) <= n_rows:
+        return numbers
+    return numbers[(np.arange(n_rows) * _GOLDEN_RATIO % 1 * len(numbers)).astype(np.intp)]
+
+
+@stored("number_summary", "low high deciles below mean_sizes octaves sizes")
+@dataclass(frozen=True)
+class NumberSummary:
+    """Of each column of `Table.numbers`. A size is an absolute value."""
+
+    low: Floats  # rounded outwards, so that they are no row's values
+    high: Floats
+    deciles: Floats  # (columns, 9)
+    below: Floats  # the share of the values that is at or below each decile
+    mean_sizes: Floats  # NaN where sizes say nothing of units
+    octaves: NDArray[np.int32]  # the binary exponent of the median size, leaving zeros aside
+    sizes: Floats  # the share of those values in each octave around that one
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def fit(cls, table: Table) -> "NumberSummary":
+        sample = np.sort(spread_rows(table.numbers, 300_000, 200).T.astype(np.float64))
+        counts = np.count_nonzero(sample == sample, axis=1)[:, None]
+        places = np.arange(1, 10) / 10 * np.maximum(counts - 1, 0)
+        ends = (
+            np.take_along_axis(sample, end(places).astype(int), 1) for end in (np.floor, np.ceil)
+        )
+        deciles = np.mean([half / 2 for half in ends], axis=0) * 2
+        below = count_below(sample.T, deciles) / np.maximum(counts, 1)
+        sizes = np.abs(sample)
+        n_sized = np.count_nonzero(sizes > 0, axis=1)[:, None]
+        middle = np.take_along_axis(np.sort(np.where(sizes > 0, sizes, np.inf)), n_sized // 2, 1)
+        octaves = np.frexp(middle[:, 0])[1]
+        is_number = np.array(table.schema.kinds)[table.schema.numeric] == "number"
+        is_measured = is_number & (np.count_nonzero(np.diff(sample) > 0, axis=1) >= _LEAST_VALUES)
+        mean_sizes = np.where(is_measured, np.nansum(sizes, axis=1) / sample.shape[1], np.nan)
+        shares = count_sizes(sample.T, octaves) / np.maximum(n_sized, 1)
+        small = below.astype(np.float32), mean_sizes, octaves, shares.astype(np.float32)
+        return cls(*_rounded_range(table.numbers), deciles, *small)
+
+    def including(self, numbers: NDArray[Any]) -> "NumberSummary":
+        low, high = _rounded_range(numbers)
+        return replace(self, low=np.fmin(self.low, low), high=np.fmax(self.high, high))
+
+    @np.errstate(all="ignore")
+    def bounds(self, n_spans: float) -> tuple[Floats, Floats]:
+        """The range, wider by that many of its lengths, or more where it is far from zero."""
+        span = np.maximum(self.high - self.low, np.maximum(abs(self.low), abs(self.high)) / 5)
+        margin = np.where(self.high > self.low, n_spans * span, np.inf)  # a constant is not used
+        return np.fmax(self.low - margin, -np.inf), np.fmin(self.high + margin, np.inf)
+
+    @cached_property
+    def usual_bounds(self) -> tuple[Floats, Floats]:
+        return self.bounds(0.5)
+
+    def is_sound(self, n_columns: int) -> bool:
+        tails = [(), (), (9,), (9,), (), (), (2 * N_OCTAVES + 1,)]
+        arrays = (
+            self.low,
+            self.high,
+            self.deciles,
+            self.below,
+            self.mean_sizes,
+            self.octaves,
+            self.sizes,
+        )
+        return [array.shape for array in arrays] == [(n_columns, *tail) for tail in tails]
+
+
+@stored("label_summary", "counts n_rare_rows n_rare_labels most_of_a_rare")
+@dataclass(frozen=True)
+class LabelSummary:
+    """Rare labels are those that are not in the column's vocabulary."""
+
+    counts: NDArray[np.int64]  # of each label in the vocabulary
+    n_rare_rows: int
+    n_rare_labels: int
+    most_of_a_rare: int  # rows
+
+    @classmethod
+    def fit(cls, column: Categories, vocabulary: Vocabulary) -> "LabelSummary":
+        counts = np.bincount(column.codes + 1, minlength=len(column.labels) + 1)[1:]
+        rare = (
+            counts[[label not in vocabulary.place for label in column.labels]]
+            if len(counts)
+            else counts
+        )
+        known = np.bincount(vocabulary.places(column), minlength=len(vocabulary) + 1)[:-1]
+        return cls(known, int(rare.sum()), len(rare), int(rare.max(initial=0)))
+
+
+@stored("summary", "n_rows n_missing longest_gaps numbers labels")
+@dataclass(frozen=True)
+class Summary:
+    n_rows: int
+    n_missing: NDArray[np.int64]  # in each column
+    longest_gaps: NDArray[np.int64]  # the most missing values in a row
+    numbers: NumberSummary
+    labels: dict[int, LabelSummary]  # by the column's position
+
+    @classmethod
+    def fit(cls, table: Table, encoder: Encoder) -> "Summary | None":
+        """None for a sparse table."""
+        if is_sparse(table.numbers):
+            return None
+        known = encoder.vocabularies
+        labels = {
+            i: LabelSummary.fit(column, known[i]) for i, column in table.categories_at.items()
+        }
+        return cls(len(table), *_gaps(table), NumberSummary.fit(table), labels)
+
+    def including(self, table: Table) -> "Summary":
+        """With more rows' gaps and range. The rest stays that of the first rows."""
+        if is_sparse(table.numbers):
+            return self
+        n_missing, longest = _gaps(table)
+        gaps = self.n_missing + n_missing, np.maximum(self.longest_gaps, longest)
+        return Summary(
+            self.n_rows + len(table), *gaps, self.numbers.including(table.numbers), self.labels
+        )
+
+    def check(self, encoder: Encoder) -> None:
+        sizes = {i: (len(known),) for i, known in encoder.vocabularies.items()}
+        if not (
+            self.n_missing.shape == self.longest_gaps.shape == (len(encoder.schema.kinds),)
+            and self.numbers.is_sound(len(encoder.schema.numeric))
+            and {i: labels.counts.shape for i, labels in self.labels.items()} == sizes
+        ):
+            raise ValueError("its summary does not match its columns.")
+
+
+def count_below(numbers: NDArray[Any], edges: Floats) -> NDArray[np.intp]:
+    """(columns, edges) of the values that are at or below each column's edges."""
+    return np.array([np.count_nonzero(numbers <= edge, axis=0) for edge in edges.T]).T
+
+
+def count_outside(numbers: NDArray[Any], low: Floats, high: Floats) -> NDArray[np.intp]:
+    return np.asarray(((numbers < low) | (numbers > high)).sum(axis=0))
+
+
+def count_sizes(numbers: NDArray[Any], octaves: NDArray[np.int32]) -> NDArray[np.intp]:
+    """(columns, octaves) of the values other than zero, counted from each column's own octave."""
+    n_bins = 2 * N_OCTAVES + 1
+    bins = np.clip(np.frexp(numbers)[1] - octaves, -N_OCTAVES, N_OCTAVES) + N_OCTAVES
+    bins = (bins + n_bins * np.arange(len(octaves)))[np.abs(numbers) > 0]
+    return np.bincount(bins, minlength=n_bins * len(octaves)).reshape(-1, n_bins)
+
+
+@np.errstate(all="ignore")
+def _rounded_range(numbers: NDArray[Any]) -> tuple[Floats, Floats]:
+    """To two digits of its length."""
+    low, high = (end.reduce(numbers, axis=0).astype(np.float64) for end in (np.fmin, np.fmax))
+    step = 10 ** (np.floor(np.log10(high - low)) - 1)
+    return np.fmin(np.floor(low / step) * step, low), np.fmax(np.ceil(high / step) * step, high)
+
+
+def _gaps(table: Table) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each column's number of missing values, and its longest run of them."""
+    n_missing, longest = np.zeros((2, len(table.schema.kinds)), np.int64)
+    has_gaps = np.flatnonzero(np.isnan(table.numbers.min(axis=0)))
+    numeric = {table.schema.numeric[j]: table.numbers[:, j] for j in has_gaps}
+    for i, column in (numeric | table.categories_at).items():
+        is_gap = is_missing(column)
+        changes = np.flatnonzero(np.diff(is_gap, prepend=False, append=False))
+        n_missing[i], longest[i] = is_gap.sum(), np.diff(changes)[::2].max(initial=0)
+    return n_missing, longest

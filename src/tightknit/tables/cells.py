@@ -1,0 +1,213 @@
+"""A column's cells as an Arrow array, from whatever held them. A stored value keeps its type."""
+
+import datetime as dt
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tightknit.tables.kinds import label_of
+
+TEXT = pa.large_string()
+# For numbers beside text, as in a spreadsheet: every cell's text, and the numbers that were stored.
+MIXED = pa.struct({"\0text": TEXT, "\0number": pa.float64()})
+
+# An array of `TEXT`, `MIXED`, numbers, booleans, dates, times of day, lists or structs.
+Cells: TypeAlias = Any
+
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_REFUSALS = pa.ArrowException, OverflowError, UnicodeError, TypeError
+
+
+def typed_cells(array: Any) -> Cells:
+    """From any Arrow array."""
+    if isinstance(array, pa.ChunkedArray):
+        is_text = pa.types.is_string(array.type)  # more than 2 GB of it needs the large type
+        array = (array.cast(TEXT) if is_text else array).combine_chunks()
+    kind, types = array.type, pa.types
+    if types.is_dictionary(kind):
+        return typed_cells(array.dictionary).take(array.indices)
+    if types.is_time(kind):
+        return array.cast(pa.time64("us"), safe=False)
+    if types.is_timestamp(kind) and kind.unit == "ns":
+        return array.cast(pa.timestamp("us", kind.tz), safe=False)
+    if types.is_duration(kind):
+        ticks = array.cast(pa.int64()).cast(pa.float64(), safe=False)
+        return pc.divide(ticks, float(_TICKS_A_SECOND[kind.unit]))
+    if types.is_decimal(kind):  # by way of its digits, which rounds correctly
+        digits = array.cast(TEXT)
+        numbers = digits.cast(pa.float64())
+        return numbers if kind.scale > 0 else _mixed(digits, numbers)
+    if types.is_float16(kind):
+        return pa.array(array.to_numpy(zero_copy_only=False).astype(np.float32))
+    if kind in (pa.string(), pa.string_view()):
+        return array.cast(TEXT)
+    is_kept = types.is_primitive(kind) and not types.is_interval(kind)
+    if is_kept or kind in (TEXT, pa.null()) or is_list(array) or types.is_struct(kind):
+        return array
+    return pa.array([spelled(cell, kind) for cell in array.to_pylist()], TEXT)
+
+
+def array_cells(values: NDArray[Any]) -> Cells:
+    """From one dimension of a NumPy array."""
+    if np.ma.isMaskedArray(values):
+        shown = array_cells(np.ma.getdata(values))
+        return shown.take(pa.array(np.arange(len(values)), mask=np.ma.getmaskarray(values)))
+    kind, dtype = values.dtype.kind, values.dtype.newbyteorder("=")
+    if kind == "m":
+        return pa.array(values.astype("timedelta64[us]") / np.timedelta64(1, "s"))
+    if kind in "biufM":
+        plain = "datetime64[us]" if kind == "M" else float if dtype.itemsize > 8 else dtype
+        return typed_cells(pa.array(values.astype(plain, copy=False)))
+    return object_cells(values.tolist())
+
+
+def object_cells(cells: Sequence[Any]) -> Cells:
+    """From Python's objects, of any types."""
+    types = set(map(type, cells))
+    if str in types and types <= {str, float, type(None)}:  # text and its gaps, most likely
+        with suppress(*_REFUSALS):
+            return pa.array(cells, TEXT, from_pandas=True)
+    if not types <= {int, bool, type(None)}:
+        cells = [None if is_blank(cell) else cell for cell in cells]
+    types = set(map(type, cells)) - {type(None)}
+    is_zoned = types == {dt.datetime} and any(cell and cell.tzinfo for cell in cells)
+    is_uniform = len(types) == 1 and types <= {bool, dt.date, dt.datetime, np.float32, dict}
+    with suppress(*_REFUSALS):
+        if types <= {int, float} or (is_uniform and not is_zoned):
+            return typed_cells(pa.array(cells))
+        if types <= {list, tuple, np.ndarray} and has_numbers(lists := pa.array(cells)):
+            return lists
+    texts = pa.array([None if cell is None else text_of(cell) for cell in cells], TEXT)
+    numbers = pa.array(list(map(_number, cells)), pa.float64())
+    return texts if numbers.null_count == len(cells) else _mixed(texts, numbers)
+
+
+def joined(pieces: list[Cells]) -> Cells:
+    """One under another, whatever their types."""
+    kinds = {cells.type for cells in pieces} - {pa.null()} or {pa.null()}
+    if len(kinds) == 1:
+        kind = kinds.pop()
+        return pa.concat_arrays([c if c.type == kind else pa.nulls(len(c), kind) for c in pieces])
+    if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in kinds):
+        return pa.concat_arrays([cells.cast(pa.float64(), safe=False) for cells in pieces])
+    texts, numbers = zip(*(texts_and_numbers(cells) for cells in pieces), strict=True)
+    return _mixed(pa.concat_arrays(texts), pa.array(np.concatenate(numbers), from_pandas=True))
+
+
+def stored_values(cells: Cells) -> tuple[str, NDArray[Any]] | None:
+    """The kind and the values of cells that all have one type. Times are in seconds."""
+    kind, types = cells.type, pa.types
+    if are_numbers(cells):
+        return "number", cells.to_numpy(zero_copy_only=False)
+    if kind == MIXED and cells.field(1).null_count == cells.field(0).null_count:
+        return stored_values(cells.flatten()[1])
+    if types.is_boolean(kind):
+        return "boolean", cells.cast(pa.float32()).to_numpy(zero_copy_only=False)
+    if types.is_date(kind):
+        cells = cells.cast(pa.timestamp("ms"))
+    if types.is_timestamp(cells.type) or types.is_time(kind):
+        ticks = cells.cast(pa.int64()).to_numpy(zero_copy_only=False)
+        return "number" if types.is_time(kind) else "date", ticks / _TICKS_A_SECOND[cells.type.unit]
+    return None
+
+
+def zones_of(cells: Cells) -> NDArray[np.float64] | float:
+    """Each stored date's seconds ahead of UTC, or NaN if they have no zone."""
+    if not getattr(cells.type, "tz", None):
+        return math.nan
+    ticks = pc.subtract(pc.local_timestamp(cells).cast(pa.int64()), cells.cast(pa.int64()))
+    return np.asarray(ticks.to_numpy(zero_copy_only=False) / _TICKS_A_SECOND[cells.type.unit])
+
+
+def texts_and_numbers(cells: Cells) -> tuple[Cells, NDArray[np.float64]]:
+    """Each cell's text, and its number if it was stored as one."""
+    numbers = np.full(len(cells), math.nan)
+    if cells.type == MIXED:
+        texts, stored = cells.flatten()
+        return texts, stored.to_numpy(zero_copy_only=False)
+    if cells.type == TEXT:
+        return cells, numbers
+    if (typed := stored_values(cells)) and typed[0] != "date":
+        numbers = typed[1].astype(np.float64)
+    if pa.types.is_floating(cells.type):  # NumPy spells a float32 in its own few digits
+        floats = cells.to_numpy(zero_copy_only=False)
+        return pa.array([label_of(x) if x == x else None for x in floats], TEXT), numbers
+    try:
+        texts = [None if cell is None else spelled(cell, cells.type) for cell in cells.to_pylist()]
+    except (OverflowError, ValueError):  # a year that Python's dates cannot hold
+        return cells.cast(TEXT), numbers
+    return pa.array(texts, TEXT), numbers
+
+
+def spelled(cell: Any, kind: Any, is_inner: bool = False) -> str | None:
+    """A value of an Arrow type as one label."""
+    if cell is None:
+        return "NULL" if is_inner else None
+    if pa.types.is_map(kind):
+        pairs = (f"{key}={spelled(item, kind.item_type, True)}" for key, item in cell)
+        return "{" + ", ".join(pairs) + "}"
+    if pa.types.is_struct(kind):
+        fields = (f"{key!r}: {spelled(item, kind[key].type, True)}" for key, item in cell.items())
+        return "{" + ", ".join(fields) + "}"
+    if isinstance(cell, list):
+        return f"[{', '.join(str(spelled(item, kind.value_type, True)) for item in cell)}]"
+    if is_inner and isinstance(cell, bool | float):
+        return str(np.float32(cell) if kind == pa.float32() else cell).lower()
+    needs_quotes = is_inner and isinstance(cell, str) and not set(cell).isdisjoint(",:='\"()[]{}")
+    return repr(cell) if needs_quotes else text_of(cell)
+
+
+def text_of(cell: Any) -> str:
+    # Arrow takes no half of a surrogate pair, which JSON can hold.
+    return "" if cell is None else label_of(cell).encode(errors="backslashreplace").decode()
+
+
+def is_blank(cell: Any) -> bool:
+    if isinstance(cell, str | list | dict | np.ndarray):
+        return isinstance(cell, str) and not cell
+    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
+
+
+def are_numbers(cells: Cells) -> bool:
+    return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
+
+
+def is_list(cells: Cells) -> bool:
+    return isinstance(cells.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and (
+        not pa.types.is_map(cells.type)
+    )
+
+
+def has_numbers(cells: Cells) -> bool:
+    """Whether they are lists of numbers."""
+    return is_list(cells) and are_numbers(cells.values)
+
+
+def matches(cells: Cells, pattern: str) -> bool:
+    """Whether the regular expression is found in any text. The first few usually settle it."""
+    parts = cells[:100], cells
+    return any(pc.any(pc.match_substring_regex(part, pattern)).as_py() for part in parts)
+
+
+def _mixed(texts: Cells, numbers: Cells) -> Cells:
+    return pa.StructArray.from_arrays([texts, numbers], fields=list(MIXED))
+
+
+def _number(cell: Any) -> float | None:
+    if isinstance(cell, np.timedelta64):
+        return float(cell.astype("timedelta64[us]") / np.timedelta64(1, "s"))
+    if isinstance(cell, dt.timedelta):
+        return cell.total_seconds()
+    if isinstance(cell, dt.time):
+        return 3600 * cell.hour + 60 * cell.minute + cell.second + cell.microsecond / 1e6
+    if isinstance(cell, Integral) and abs(int(cell)).bit_length() > 1023:
+        return math.inf
+    return float(cell) if isinstance(cell, Real | Decimal | np.bool_) else None
