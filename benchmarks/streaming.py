@@ -3,7 +3,7 @@
     python benchmarks/streaming.py [--rows N] [--epochs N]
 
 Each run is a new process, timed from the file to the model. The files are sorted by their target.
-It needs Linux and, at 20 million rows, 12 GB of memory and 6 GB in the temporary folder.
+It needs Linux and, at 20 million rows, 12 GB of memory and 10 GB in the temporary folder.
 """
 
 import argparse
@@ -61,7 +61,11 @@ def main() -> None:
     n_rows, epochs, lines, usual = arguments.rows, arguments.epochs, [], None
     runs = [("parquet", n_rows, None), ("parquet", n_rows, "1GB"), ("parquet", n_rows // 10, "1GB")]
     with tempfile.TemporaryDirectory() as folder:
-        for form, count, limit in [*runs, ("csv", n_rows // 20, "1GB")]:
+        for form, count, limit in [
+            *runs,
+            ("csv", n_rows // 2, "1GB"),
+            ("csv", n_rows // 20, "1GB"),
+        ]:
             if not (path := Path(folder, f"{count}.{form}")).exists():
                 in_a_new_process(write, path, count)
             whole, epoch, peak, error = in_a_new_process(fit, path, limit, epochs)

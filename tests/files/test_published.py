@@ -187,7 +187,7 @@ def test_a_quoted_cell_is_unchanged(cell, place):
     assert read("t.csv")[0]["v"][place] == cell.strip()
 
 
-@pytest.mark.parametrize("units", ["m/s,kg,EUR", ",[kg],"])
+@pytest.mark.parametrize("units", ["m/s,kg,EUR", ",[kg],", "-,$,-"])
 def test_a_row_of_units(units):
     columns, said = read(written(Path(saved(v=V)).read_text().replace("\n", f"\n{units}\n", 1)))
     assert columns["v"] == V.tolist() and "skipped the units on line 2" in said
@@ -287,6 +287,11 @@ def workbook(rows):
 
 
 ROWS = [["group", "x", "y"], *zip(np.repeat(["a", "b"], 50).tolist(), X, Y, strict=True)]
+
+
+def test_text_cells_follow_the_other_columns_mark():
+    workbook([["a", "b", "y"], ["1.234", "0,5", 1], ["2.500", "0,25", 2]]).save("t.xlsx")
+    assert read("t.xlsx")[0] == {"a": [1234, 2500], "b": [0.5, 0.25]}
 
 
 def test_a_hidden_sheet_is_read_only_if_it_is_named():

@@ -127,6 +127,16 @@ def test_labels_are_the_same_in_a_frame_in_parquet_and_in_onnx(labels, dtype):
     assert_allclose(exported, model.predict(frame), atol=1e-4)
 
 
+def test_spaces_around_labels_go_and_onnx_takes_them():
+    labels = np.array([" a", " b"], object)[STEP % 2]
+    labels[:2] = "a ", "b"
+    model = fitted(frame := pd.DataFrame({"c": labels}), X + STEP % 2)
+    assert model.describe()["columns"] == {"c": "category, 2 known"}
+    model.to_onnx("m.onnx")
+    [exported] = onnxruntime.InferenceSession("m.onnx").run(None, {"c": labels[:, None]})
+    assert_allclose(exported, model.predict(frame), atol=1e-4)
+
+
 def test_float32_categories_keep_their_labels():
     frame = pd.DataFrame({"c": pd.Categorical(np.float32([0.1, 0.7, 1.3])[STEP % 3]), "x": X})
     frame.assign(y=(y := X + STEP % 3)).to_parquet("t.parquet")

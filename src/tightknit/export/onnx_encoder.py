@@ -50,14 +50,18 @@ class _Columns:
         """The empty string is a missing value, as are the words that stood for one in training."""
         gap = vocabulary.place.get(None, len(vocabulary))
         places = {label: i for label, i in vocabulary.place.items() if label is not None}
+        paddings = self._spelling(column).paddings
+        places = {a + label + b: i for a, b in paddings for label, i in places.items()} | places
         places |= dict.fromkeys(["", *self._missing(column)], gap)
         table = {"keys_strings": list(places), "values_int64s": list(places.values())}
         options = {"domain": "ai.onnx.ml", "default_int64": len(vocabulary), **table}
         return self.at[column].op("LabelEncoder", dtype=np.int64, **options)
 
     def _missing(self, column: int) -> list[str]:
-        spelling = self._origin.spellings.get(self._names[column], Spelling())
-        return [*self._origin.missing, *spelling.missing]
+        return [*self._origin.missing, *self._spelling(column).missing]
+
+    def _spelling(self, column: int) -> Spelling:
+        return self._origin.spellings.get(self._names[column], Spelling())
 
     def _with_gaps(self, numbers: Tensor) -> Tensor:
         """NaN for each number that the user gave as missing."""

@@ -67,7 +67,7 @@ def holds_units(record: Line, below: Sequence[Line]) -> bool:
     if not words or any(_VALUE.fullmatch(cells[i]) for i in numeric):
         return False
     # A single word could as well be a mistake in the first row.
-    is_alone = sum(map(bool, cells)) == 1 < len(cells)
+    is_alone = sum(cell not in ("", "-") for cell in cells) == 1 < len(cells)
     return all(map(_UNIT.fullmatch, words)) and (len(words) > 1 or is_alone or words[0][0] in "([")
 
 

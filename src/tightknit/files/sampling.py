@@ -44,7 +44,7 @@ class Sample:
             sheet = replace(sheet, columns=sheet.columns | marks)
             self.n_rows += len(sheet)
             kept.append(self._below([sheet], share := size / max(1, self.n_rows)))
-            if sum(map(len, kept)) > 1.3 * size or len(kept) > 1000:
+            if sum(map(len, kept)) > 1.6 * size or len(kept) > 1000:
                 kept = [self._below(kept, share)]
             self._note_exemplars(sheet, size)
         sizes, counts = zip(*ranks.gathered((size, self.n_rows)), strict=True)
@@ -66,7 +66,8 @@ class Sample:
 
     def _below(self, sheets: list[Sheet], share: float) -> Sheet:
         sheet = Sheet.concatenated(sheets, self._name)
-        return sheet.take(np.flatnonzero(sheet.columns[_DRAW].to_numpy() < share))
+        is_kept = sheet.columns[_DRAW].to_numpy() < share
+        return sheet if is_kept.all() else sheet.take(np.flatnonzero(is_kept))
 
     def _note_exemplars(self, sheet: Sheet, most: int) -> None:
         """The first row with each value. A column with over `most` values cannot be classes."""

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -129,7 +129,7 @@ def run_together(task: Callable[[int], None], n_threads: int, cancel: Callable[[
         raise
 
 
-def ahead(items: Iterator[T]) -> Iterator[T]:
+def ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """The same items, of which none may be None. Each is made on another thread, one early."""
     with ThreadPoolExecutor(1, "tightknit-reader") as reader:
         coming = reader.submit(lambda: next(items, None))

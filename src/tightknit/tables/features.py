@@ -26,7 +26,9 @@ _IDENTIFIER = re.compile(
 )
 _TIME = re.compile(r"(?i)t|(.*[ _.-])?(time|step|period|second|minute|hour|day|week|month|year)s?")
 _POSTCODE = re.compile(r"(?i)(.*[ _.-])?(zip|plz|fips)5?|.*(zip|post|postal|pin)[ _.-]?code.*")
-_DATE = re.compile(r"(?i:(.*[ _.-])?(date|datetime|datum|dob|day)([ _.-].*)?)|.*[a-z]Date")
+_DATE = re.compile(
+    r"(?i:(.*[ _.-])?(date|datetime|timestamp|datum|dob|day)([ _.-].*)?|.*[ _](at|on))|.*[a-z]Date"
+)
 
 
 def choose_features(

@@ -161,7 +161,7 @@ def _warn_of_near_twins(column: TextColumn, categories: Categories) -> None:
         return  # Free text.
     seen: dict[str, str] = {}
     for label in categories.labels:
-        if (twin := seen.setdefault(folded(label).rstrip("."), label)) != label:
+        if (twin := seen.setdefault(folded(label), label)) != label:
             row = int(np.argmax(categories.codes == categories.labels.index(label)))
             warn(
                 f"{column.sheet.locate(column.name, row)} holds {label!r}, and other rows hold "

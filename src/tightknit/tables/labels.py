@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
 
@@ -14,20 +15,36 @@ from tightknit.tables.text_numbers import MISSING
 
 _NUMBER = re.compile(r"[-+]?\d{1,15}(\.\d*)?(e[-+]?\d\d?)?")
 _PADDED = re.compile(r"0\d")
+_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 
 def first_labels(
     column: TextColumn, missing: Collection[str], keeps_words: bool
 ) -> list[str | None]:
     """A label for each text. With `keeps_words`, NA and its like are labels too."""
-    spellings = column.raw if column.sheet.has_nulls else column.texts
     labels = [
         None if not text or text in missing or (text in MISSING and not keeps_words) else spelling
-        for text, spelling in zip(column.texts, spellings, strict=True)
+        for text, spelling in zip(column.texts, _spellings(column), strict=True)
     ]
     # 7.0 is 7, which a gap in the column turned into a float, unless the column has both.
     shorter = [label and without_zeros(label) for label in labels]
     return shorter if len(set(shorter)) == len(set(labels)) else labels
+
+
+def _spellings(column: TextColumn) -> list[str]:
+    """Tidied, but for stored texts that are common enough to mean something of their own."""
+    texts, sheet = column.texts, column.sheet
+    if not sheet.has_nulls or len(set(texts)) == len(texts):
+        return texts
+    if column.name in sheet.nominal:
+        return column.raw
+    totals, commonest = Counter[str](), Counter[str]()
+    for text, count in zip(texts, column.counts.tolist(), strict=True):
+        totals[text] += count
+        commonest[text] = max(commonest[text], count)
+    n_others = {text: totals[text] - commonest[text] for text in totals}
+    are_apart = {text for text, n in n_others.items() if n >= max(10, totals[text] / 3)}
+    return [raw if text in are_apart else text for raw, text in zip(column.raw, texts, strict=True)]
 
 
 def literal_labels(column: TextColumn, missing: Collection[str]) -> list[str | None]:
@@ -42,6 +59,7 @@ def literal_labels(column: TextColumn, missing: Collection[str]) -> list[str | N
 def folded(label: str) -> str:
     """What the spellings of one label have in common."""
     text = " ".join(unicodedata.normalize("NFKC", unwrapped(label.strip())).casefold().split())
+    text = text.translate(_TYPED).rstrip(".")
     if _NUMBER.fullmatch(text) and not _PADDED.match(text):
         number = float(text)
         is_fraction = number % 1 and abs(number) < 1e38

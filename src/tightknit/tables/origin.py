@@ -10,7 +10,7 @@ from tightknit.runtime.stored_names import stored
 AS_ASKED, INDEX = "as asked", "unnamed index"  # two of the reasons for leaving a column out
 
 
-@stored("spelling", "way is_given missing unit has_magnitudes currency zones unreadable")
+@stored("spelling", "way is_given missing unit has_magnitudes currency zones unreadable paddings")
 @dataclass(frozen=True)
 class Spelling:
     """How one column was written."""
@@ -24,6 +24,7 @@ class Spelling:
     zones: tuple[int, ...] | None = None  # its dates' seconds ahead of UTC; () if they had no zone
     # If cells that cannot be read count as missing: how many there were, and among how many rows.
     unreadable: tuple[int, int] | None = None
+    paddings: tuple[tuple[str, str], ...] = ()  # what stood before and after some of its labels
 
 
 @stored(

@@ -33,6 +33,7 @@ from tightknit.tables.units import NO_UNIT, Unit, find_unit
 
 _PLAIN = Spelling()
 _UNIT_SAMPLE = 2000  # distinct texts
+_MOST_PADDINGS = 50
 _HOUR = 3600
 
 
@@ -97,8 +98,17 @@ class Parser:
         is_careful = self.sheet.has_nulls or name in self._declared
         keeps_words |= name in self.sheet.nominal or (is_careful and len(gaps) > 1)
         labels = first_labels(column, missing, keeps_words)
-        if self.sheet.has_nulls and (words := gaps - {"", *labels}):
-            self._note(name, missing=tuple(sorted(words)))
+        if self.sheet.has_nulls:  # An exported graph is given the text as it stands here.
+            pairs = zip(column.raw, labels, strict=True)
+            padded = {
+                raw.partition(label)[::2]
+                for raw, label in pairs
+                if label and label != raw and label in raw
+            }
+            words = gaps - {"", *labels}
+            self._note(
+                name, missing=tuple(sorted(words)), paddings=tuple(sorted(padded)[:_MOST_PADDINGS])
+            )
         return Categories.of(column.codes, labels)
 
     def attempt(self, column: TextColumn, kind: str, way: str | None = None) -> Attempt:
@@ -265,7 +275,7 @@ class Parser:
         if usual and self.origin:  # only a column that has changed its way says that this one has
             trained = set(self.origin.columns)
             shown = {n: w for n, w in shown.items() if n in trained and w != self._usual(n, kind)}
-        if len(ways := set(shown.values())) == 1 and (self.sheet.delimiter or not only_points):
+        if len(ways := set(shown.values())) == 1:
             return ways.pop()
         # Those who write 1.234 for a thousand and more also separate cells with semicolons.
         is_point = only_points and self.sheet.delimiter != ";"

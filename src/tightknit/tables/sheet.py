@@ -38,9 +38,10 @@ class NoRowsError(ValueError):
 
 def tidy(text: str) -> str:
     """Without the spaces around it, and with accents and spaces stored one way."""
+    text = text.replace("\0", "").strip()
     if text.isascii():
-        return text.strip()
-    return unicodedata.normalize("NFC", text.strip()).replace("\u00a0", " ")
+        return text
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def unwrapped(text: str) -> str:

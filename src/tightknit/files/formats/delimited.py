@@ -1,8 +1,8 @@
 """CSV and its kin. Arrow parses each plainly written block of lines, and Python the rest."""
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tightknit.files.formats.records import Text
 from tightknit.files.grid import Block, Grid
 from tightknit.files.layout import HEAD, Line, find_delimiter, has_doubled_tabs
 from tightknit.files.reading import Reading
+from tightknit.runtime.threads import ahead
 from tightknit.tables.attempts import MARKS, plain_numbers, shows_decimals
 from tightknit.tables.cells import TEXT
 from tightknit.tables.sheet import Sheet
@@ -37,8 +38,10 @@ def read_csv(text: Text, reading: Reading) -> Iterator[Sheet]:
     grid = Grid(head, reading, delimiter)
     portion, line_size = reading.portion, size / len(lines)
     n_rows = portion.n_bytes / (line_size + 8 * len(grid.titles) + portion.extra)
-    blocks = _Blocks(text, grid, delimiter, reading)
-    return grid.sheets(blocks.of_size(int(min(_MOST_BLOCK, 1 + n_rows * line_size))))
+    block_size = int(min(_MOST_BLOCK, 1 + n_rows * line_size))
+    blocks = _Blocks(text, grid, delimiter, reading).of_size(block_size)
+    with closing(ahead(blocks) if reading.use_threads else blocks) as coming:
+        yield from grid.sheets(coming)
 
 
 class _Blocks:
@@ -54,7 +57,7 @@ class _Blocks:
         self._types: dict[int, Any] = {}  # of the columns that Arrow is to parse as numbers
         self._mark = "."
 
-    def of_size(self, size: int) -> Iterator[Block]:
+    def of_size(self, size: int) -> Generator[Block, None, None]:
         """The first is all text, so that a column's way of writing is judged on its cells."""
         first = [self._grid.block(self._grid.first_rows), self._next(size)]
         block: Block | None = Block.concatenated([b for b in first if b])
