@@ -300,11 +300,11 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         model, hardware = self._fitted, self._hardware
         if hardware.device == "cpu" and model.takes_as_it_is(X) and self.missing is None:
             try:
-                scores = model.pipeline(hardware, softmax)(X)
+                scores, n_unusual = model.pipeline(hardware, softmax).with_loss(X)
             except FloatingPointError:
                 pass  # the reader names the cell
             else:
-                if not looks_usual(model, X):
+                if n_unusual != 0 and not looks_usual(model, X):
                     (watch := DriftWatch(model)).add(Table(self._schema, X))
                     watch.warn()
                 return scores

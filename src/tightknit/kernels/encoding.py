@@ -15,18 +15,25 @@ _F64 = FLOATS[64]
 def scale_numbers(
     e: Emitter, numbers: Matrix, maps: Matrix, out: Matrix, knee: Value, reach: Value, *, bits: int
 ) -> None:
-    """`maps` holds the centres and the factors. The thread's loss counts infinite numbers."""
+    """`maps` holds the centres, the factors, the least and the most that is usual once scaled, and
+    1 where a gap is unusual. The thread's loss counts unusual numbers, and an infinite one makes
+    it infinite.
+    """
     numbers, maps, data_row = numbers.holding(FLOATS[bits]), maps.holding(_F64), e.data_rows()
     knee = e.vector(knee.reinterpreted(_F64))
     inverse_reach = e.vector(1 / reach.reinterpreted(_F64))
-    infinities = Variable(e.vector(0))
+    unusual = Variable(e.vector(0))
     whole = (out.columns - 1) & -e.lanes
     tail = e.lanes_below(out.columns - whole)
 
     def scaled(x: Value, j: Value) -> Value:
-        infinities.value += xp.where(xp.abs(x).equals(math.inf), e.vector(1), 0.0)
+        unusual.value += xp.where(xp.abs(x).equals(math.inf), e.vector(math.inf), 0.0)
         u = (x.to(with_element(x.type, _F64)) - maps.row(0).vector(j)) * maps.row(1).vector(j)
         u = e.vector(u)
+        low, high, gap = (e.vector(maps.row(i).vector(j)) for i in (2, 3, 4))
+        unusual.value += xp.where(
+            u.equals(u), xp.where((u < low) | (u > high), e.vector(1), 0.0), gap
+        )
         u = xp.where(u.equals(u), _clipped(u, 1e9), 0.0)
         excess = u - (inner := _clipped(u, knee))
         return inner + excess / xp.sqrt(1 + (excess * inverse_reach) * (excess * inverse_reach))
@@ -36,7 +43,7 @@ def scale_numbers(
         for j in e.range(0, whole, e.lanes):
             out.row(row).store(j, scaled(source.vector(j), j))
         out.row(row).store(whole, scaled(source.masked_vector(whole, tail), whole))
-    e.thread["loss"] += e.sum_of_lanes(infinities.value).lane(0)
+    e.thread["loss"] += e.sum_of_lanes(unusual.value).lane(0)
 
 
 def flag_missing(e: Emitter, numbers: Matrix, columns: Matrix, out: Matrix, *, bits: int) -> None:

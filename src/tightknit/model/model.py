@@ -1,6 +1,5 @@
 """A fitted model: an encoder, members and a readout, and the way through them to predictions."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -28,6 +27,7 @@ from tightknit.tables.origin import Origin
 from tightknit.tables.table import Table
 
 if TYPE_CHECKING:
+    from tightknit.backends.cpu.pipeline import Pipeline
     from tightknit.files.schema import InputSchema
 
 Scores = dict[str, float]  # "rows", and each metric on them
@@ -158,7 +158,7 @@ class Model:
         is_array = type(X) is np.ndarray and X.dtype in _FLOATS
         return is_array and X.shape[1:] == self._row_shape and len(X) > 0
 
-    def pipeline(self, hardware: Hardware, softmax: bool) -> Callable[[Any], Floats]:
+    def pipeline(self, hardware: Hardware, softmax: bool) -> "Pipeline":
         """`scores` as one compiled program, for an encoder that reads numbers alone."""
         if (hardware, softmax) not in self._compiled:
             from tightknit.backends.cpu.pipeline import Pipeline  # loads LLVM
@@ -167,8 +167,11 @@ class Model:
             weights = [readout.gain * member.share / self.total_share for member in self.members]
             members = [(self._backend(m, hardware), m.theta) for m in self.members]
             parts = self.encoder, members, weights, readout.shifts, readout.linear
-            self._compiled[hardware, softmax] = Pipeline(*parts, softmax)
-        return self._compiled[hardware, softmax]
+            summary = self.summary
+            usual = [(*summary.numbers.usual_bounds, summary.n_missing > 0)] if summary else []
+            self._compiled[hardware, softmax] = Pipeline(*parts, softmax, *usual)
+        pipeline: Pipeline = self._compiled[hardware, softmax]
+        return pipeline
 
     @property
     def total_share(self) -> float:

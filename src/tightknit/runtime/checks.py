@@ -16,7 +16,7 @@ LIMITS = {
     "parameters in one network": 1_000_000_000,
     "members": 1000,
     "columns in a text file": 1_000_000,
-    "characters in one line or cell": 16_000_000,
+    "bytes in one line or cell": 16_000_000,
     "levels of nesting": 100,
     "cells in a workbook's sheet": 50_000_000,
     "bytes in an unpacked workbook": 4_000_000_000,

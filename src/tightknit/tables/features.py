@@ -123,7 +123,7 @@ def why_useless(name: str, kind: str, column: Column, more_to_come: bool = False
 
 
 def _repeats(column: Categories) -> bool:
-    return len(column.labels) < 0.9 * np.count_nonzero(column.codes >= 0)
+    return len(column.labels) < 0.9 * int(np.count_nonzero(column.codes >= 0))
 
 
 def _follows_lines(name: str, column: Column, sheet: Sheet) -> bool:

@@ -36,6 +36,9 @@ class _MemberPass(Pass):
 class Pipeline(Runner):
     """Gives the sum of the members' weighted scores + shifts + (the direct features) @ linear, in
     float64, and through softmax if that is asked for. An infinite number is a FloatingPointError.
+
+    Its loss counts the numbers that are not `usual`: that has the least and the most for each
+    column, and whether it may have gaps.
     """
 
     def __init__(
@@ -46,10 +49,12 @@ class Pipeline(Runner):
         shifts: Floats,
         linear: Floats | None,
         softmax: bool,
+        usual: tuple[Any, Any, Any] = (-np.inf, np.inf, True),
     ) -> None:
         assert encoder.reads_numbers_alone
         engine, n_outputs = members[0][0], len(shifts)
         self._encoder, self._softmax, self._layout = encoder, softmax, engine.layout
+        self._usual = usual
         self._linear = None if linear is None else self._padded(linear)
 
         # Each member's last layer adds its share to the sum so far, in place of a bias.
@@ -115,8 +120,17 @@ class Pipeline(Runner):
     def _encode(self, program: Program, numbers: Buffer, out: Buffer, bits: int) -> None:
         encoder, n_numbers = self._encoder, self._n_columns
         block = cast(Numbers, encoder.blocks[0])
-        maps = np.zeros((2, round_up(n_numbers, self._layout.lanes)))
-        maps[:, :n_numbers] = block.centres, block.factors
+        maps, (*bounds, has_gaps) = (
+            np.zeros((5, round_up(n_numbers, self._layout.lanes))),
+            self._usual,
+        )
+        with np.errstate(all="ignore"):
+            maps[:4, :n_numbers] = (
+                block.centres,
+                block.factors,
+                *((end - block.centres) * block.factors for end in bounds),
+            )
+        maps[4, :n_numbers] = np.logical_not(has_gaps)
         arguments = numbers, Buffer(maps), out.columns(slice(n_numbers)), float(block.knee), REACH
         program.add(encoding.scale_numbers, *arguments, bits=bits)
         if missing := encoder.block(MissingFlags):

@@ -1,5 +1,6 @@
 """Rows in, results out, from any thread."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ _FEW_ROWS = 16
 
 
 class Runner:
-    """A subclass plans the programs. One that counts a loss thereby refuses its rows."""
+    """A subclass plans the programs. One whose loss is infinite thereby refuses its rows."""
 
     def __init__(
         self, engine: Planner, n_columns: int, n_results: int, dtype: np.dtype[Any]
@@ -28,8 +29,12 @@ class Runner:
         self._few = _FEW_ROWS if engine.threads_for(_FEW_ROWS, self._row_work(1.0)) == 1 else 1
 
     def __call__(self, rows: Any) -> NDArray[Any]:
+        return self.with_loss(rows)[0]
+
+    def with_loss(self, rows: Any) -> tuple[NDArray[Any], float | None]:
+        """The results and, for a few rows, what the programs counted."""
         if type(rows) is not np.ndarray or (n_rows := len(rows)) > self._few:
-            return self._many(rows)
+            return self._many(rows), None
         # Copying a few rows in and out costs less than asking NumPy where they lie.
         try:
             plan = self._few_plans.pop()
@@ -37,10 +42,10 @@ class Runner:
             plan = self._plan_for_few()
         team, inbox, outbox = plan
         inbox[:n_rows] = rows
-        _run(team, 0, n_rows)
+        loss = _run(team, 0, n_rows)
         results = outbox[:n_rows].copy()
         self._few_plans.append(plan)
-        return results
+        return results, loss
 
     def _many(self, rows: Any) -> NDArray[Any]:
         n_rows, work = rows.shape[0], self._row_work(density_of(rows))
@@ -73,10 +78,11 @@ class Runner:
         raise NotImplementedError
 
 
-def _run(team: Team, first: int, stop: int) -> None:
+def _run(team: Team, first: int, stop: int) -> float:
     team.run_rows(first, stop)
-    if team.loss:
+    if (loss := team.loss) == math.inf:
         raise FloatingPointError("A row holds an infinite number.")
+    return loss
 
 
 class NetworkPredictor(Runner):

@@ -1,6 +1,5 @@
 """CSV and its kin. Arrow parses each plainly written block of lines, and Python the rest."""
 
-import re
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from typing import Any
@@ -10,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from tightknit.files.formats.records import Text
+from tightknit.files.formats.lines import Lines, Text, count
+from tightknit.files.formats.records import Splitter, check_width
 from tightknit.files.grid import Block, Grid
 from tightknit.files.layout import HEAD, Line, find_delimiter, has_doubled_tabs
 from tightknit.files.reading import Reading
@@ -20,19 +20,20 @@ from tightknit.tables.cells import TEXT
 from tightknit.tables.sheet import Sheet
 from tightknit.tables.text_numbers import MISSING
 
-_MOST_HEAD, _MOST_BLOCK = 4_000_000, 32_000_000  # characters
-_MOST_LINES_TO_CLOSE = 1000  # that a block gains, to end outside quotes
+_MOST_HEAD, _MOST_BLOCK = 4_000_000, 32_000_000  # bytes
 _ARROW_BLOCK = 1 << 20
 
 
 def read_csv(text: Text, reading: Reading) -> Iterator[Sheet]:
     header, lines, size = reading.options.header or 0, list[str](), 0
     while len(lines) < header + (HEAD if size < _MOST_HEAD else 3) and (line := text.next_line()):
-        text.check(line, len(lines) + 1)
-        lines.append(line)
+        text.n_lines += 1
+        check_width(line, f"{text.source}, line {text.n_lines}")
+        lines.append(line.replace("\0", "").removeprefix("\ufeff"))
         size += len(line)
     delimiter = reading.options.delimiter or find_delimiter(lines[max(0, header - 1) :])
-    head = list(text.records("".join(lines), delimiter))
+    text.n_lines = 0  # They are counted again as they are split.
+    head = list(Splitter(text, delimiter).records("".join(lines)))
     if delimiter == "\t" and has_doubled_tabs(head):
         head = [Line(line, list(filter(None, cells))) for line, cells in head]
     grid = Grid(head, reading, delimiter)
@@ -68,31 +69,17 @@ class _Blocks:
             block = self._next(size)
 
     def _next(self, size: int) -> Block | None:
-        if not (text := self._text.next_block(size)):
+        if not (lines := self._text.next_block(size)).data:
             return None
-        if '"' in text:
-            text = self._closed(text)
-        block = (
-            self._by_arrow(text) if self._delimiter.isascii() and self._delimiter != " " else None
-        )
-        return block or self._grid.block(self._text.records(text, self._delimiter))
+        splitter = Splitter(self._text, self._delimiter)
+        return self._by_arrow(lines) or self._grid.block(splitter.records(str(lines.data, "utf-8")))
 
-    def _closed(self, text: str) -> str:
-        """With more lines, if it seems to end inside quotes."""
-        more, n_quotes = list[str](), text.count('"')
-        while (
-            n_quotes % 2 and len(more) < _MOST_LINES_TO_CLOSE and (line := self._text.next_line())
-        ):
-            more.append(line)
-            n_quotes += line.count('"')
-            if len(line) > _ARROW_BLOCK:
-                break
-        return "".join([text, *more])
-
-    def _by_arrow(self, text: str) -> Block | None:
+    def _by_arrow(self, lines: Lines) -> Block | None:
         """None unless Arrow is sure to find the cells that the careful way would."""
-        has_quotes, data = '"' in text, text.encode()
-        if "\0" in text or "\ufeff" in text or (has_quotes and not self._is_well_quoted(data)):
+        data, has_quotes, has_marks = lines
+        if has_marks or self._delimiter == " " or not self._delimiter.isascii():
+            return None
+        if has_quotes and not self._is_well_quoted(data):
             return None
         columns = self._columns(data, has_quotes)
         if self._types and not (columns and self._are_finite(columns)):
@@ -100,30 +87,28 @@ class _Blocks:
             columns = self._columns(data, has_quotes)
         if not (columns and self._grid.is_clean(columns)):
             return None
-        ending = re.search(r"[\r\n]*\Z", text[-100:])
-        n_lines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
-        n_ending = ending[0].count("\n") if ending else 0
+        tail, n_lines = bytes(data[-100:]), count(data, "\n")
+        n_ending = tail[len(tail.rstrip(b"\r\n")) :].count(b"\n")
         spans = np.ones(len(columns[0]), np.intp)
         if has_quotes and len(spans) != n_lines - n_ending + 1:  # cells hold line breaks
             breaks = (pc.count_substring(cells, "\n") for cells in columns if cells.type == TEXT)
             spans += sum(counts.to_numpy() for counts in breaks)
         if spans.sum() != n_lines - n_ending + 1:
             return None
-        lines = self._text.n_lines + 1 + np.cumsum(spans) - spans
+        starts = self._text.n_lines + 1 + np.cumsum(spans) - spans
         self._text.n_lines += n_lines
-        return Block(lines, columns)
+        return Block(starts, columns)
 
-    def _columns(self, data: bytes, has_quotes: bool) -> list[Any] | None:
+    def _columns(self, data: memoryview, has_quotes: bool) -> list[Any] | None:
         names = list(map(str, range(len(self._grid.titles))))
         types = {name: self._types.get(i, TEXT) for i, name in enumerate(names)}
         size = min(max(_ARROW_BLOCK, 2000 * len(names)), 8 * _ARROW_BLOCK)
         with suppress(pa.ArrowInvalid):
             table = csv.read_csv(
-                pa.BufferReader(data),
+                pa.BufferReader(pa.py_buffer(data)),
                 csv.ReadOptions(use_threads=self._use_threads, block_size=size, column_names=names),
                 csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=has_quotes),
                 csv.ConvertOptions(
-                    check_utf8=False,
                     column_types=types,
                     null_values=MISSING,
                     decimal_point=self._mark,
@@ -132,11 +117,12 @@ class _Blocks:
             return [cells.combine_chunks() for cells in table.columns] if len(table) else None
         return None
 
-    def _is_well_quoted(self, data: bytes) -> bool:
+    def _is_well_quoted(self, data: memoryview) -> bool:
         """Arrow would take a quote that is left open, or text after a closing one."""
         ends = rf"\x{ord(self._delimiter):02x}\r\n"
         cell = rf'(?:"(?:[^"]|"")*"| *(?:[^" {ends}][^{ends}]*)?)'
-        whole = pa.array([data], pa.large_binary())
+        buffers = [None, pa.py_buffer(np.array([0, len(data)], np.int64)), pa.py_buffer(data)]
+        whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
         return bool(pc.match_substring_regex(whole, rf"\A{cell}(?:[{ends}]{cell})*\z")[0].as_py())
 
     def _are_finite(self, columns: list[Any]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tightknit.files.formats.records import split_lines
+from tightknit.files.formats.lines import split_lines
 from tightknit.runtime.checks import LIMITS, check_limit, refuse_past_limit
 from tightknit.tables.cells import object_cells, text_of
 from tightknit.tables.rows import Places

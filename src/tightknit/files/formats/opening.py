@@ -1,6 +1,5 @@
 """From a path to sheets, whatever the file's format."""
 
-import io
 import lzma
 import re
 import shutil
@@ -17,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 
 from tightknit.files.formats.delimited import read_csv
-from tightknit.files.formats.records import Text, split_lines
+from tightknit.files.formats.lines import Text, split_lines
 from tightknit.files.options import STANDARD_INPUT, Files
 from tightknit.files.reading import Reading
 from tightknit.runtime.atomic_files import blaming_tmpdir
@@ -111,7 +110,8 @@ def _text_format(text: Text) -> str:
         return "json"
     # A row whose features are all zero is a label alone.
     filled = next((line for line in lines if not re.fullmatch(r"[-+\d.eE]+\s*", line)), "")
-    is_libsvm = not _CSV_NAME.search(text.source) and _LIBSVM.fullmatch(filled)
+    uncut = filled if len(filled) < 100_000 else filled.rpartition(" ")[0]  # as `start` may cut it
+    is_libsvm = not _CSV_NAME.search(text.source) and _LIBSVM.fullmatch(uncut)
     return "libsvm" if is_libsvm else "csv"
 
 
@@ -149,10 +149,10 @@ def _opened_text(
     source, encoding = reading.source, reading.options.encoding
     if codec == "zip" and len(members) != 1:
         raise ValueError(f"{source} holds {listing(members) or 'nothing'}. Unpack it first.")
-    with path.open("rb") as file:
+    with path.open("rb") if codec in ("zip", "xz") else pa.OSFile(str(path)) as file:
         try:
             stream = _unpacked(file, codec, members)
-            yield Text(io.TextIOWrapper(stream, encoding, newline=""), source)
+            yield Text(pa.transcoding_input_stream(stream, encoding, "utf-8"), source)
         except UnicodeError:
             raise InputError(
                 f"{source} is not {encoding} text. If it is a CSV file, give its encoding, such as "
@@ -167,7 +167,7 @@ def _opened_text(
 def _unpacked(file: Any, codec: str | None, members: list[str]) -> Any:
     if codec == "zip":
         try:
-            return zipfile.ZipFile(file).open(members[0])
+            return pa.PythonFile(zipfile.ZipFile(file).open(members[0]), "r")
         except RuntimeError as error:  # a password, or a method that Python lacks
             raise zipfile.BadZipFile(str(error)) from None
-    return lzma.open(file) if codec == "xz" else pa.input_stream(file, codec) if codec else file
+    return pa.input_stream(lzma.open(file)) if codec == "xz" else pa.input_stream(file, codec)

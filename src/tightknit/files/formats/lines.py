@@ -1,0 +1,105 @@
+"""UTF-8 text from a stream, by the line or by the block, through one buffer."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tightknit.runtime.checks import LIMITS, refuse_past_limit
+
+LONGEST = "bytes in one line or cell"
+
+_START = 1 << 18  # bytes that show a file's format
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_LINE_END = re.compile(rb"\r\n?|\n")
+_MOST_LINES_TO_CLOSE = 1000  # that a block gains, to end outside quotes
+
+
+class Lines(NamedTuple):
+    data: memoryview
+    has_quotes: bool
+    has_marks: bool  # NULs, or the byte-order marks of files that were joined
+
+
+class Text:
+    """Its `start` can be looked at first. Its readers keep `n_lines` up with what they take."""
+
+    def __init__(self, stream: Any, source: str) -> None:
+        self._stream, self.source, self.n_lines = stream, source, 0
+        self._buffer, self._first, self._stop = bytearray(_START), 0, 0  # held, and not given out
+        self._hold(_START)
+        self.start = self._buffer[: self._stop].decode(errors="replace").removeprefix("\ufeff")
+
+    def whole(self) -> str:
+        rest = iter(lambda: self._stream.read(1 << 24), b"")
+        return b"".join([self._buffer[: self._stop], *rest]).decode("utf-8-sig")
+
+    def lines(self) -> Iterator[str]:
+        """Of the whole text, however long they are."""
+        return split_lines(self.whole())
+
+    def next_line(self) -> str:
+        """Empty at the end."""
+        return str(self._taken(self._through_line(0)), "utf-8")
+
+    def next_block(self, size: int) -> Lines:
+        """Of about that many bytes. It is good until the next call."""
+        size = self._through_line(size)
+        if has_quotes := self._holds(b'"', size):
+            n_quotes = count(memoryview(self._buffer)[self._first : self._first + size], '"')
+            for _ in range(_MOST_LINES_TO_CLOSE):
+                if n_quotes % 2 == 0 or size > 2 * LIMITS[LONGEST]:
+                    break
+                size, before = self._through_line(size), size
+                n_quotes += self._buffer.count(b'"', self._first + before, self._first + size)
+        has_marks = self._holds(b"\0", size) or (
+            self._holds(b"\xef", size) and self._holds(b"\xef\xbb\xbf", size)
+        )
+        return Lines(self._taken(size), has_quotes, has_marks)
+
+    def _holds(self, part: bytes, size: int) -> bool:
+        return self._buffer.find(part, self._first, self._first + size) >= 0
+
+    def _taken(self, size: int) -> memoryview:
+        self._first += size
+        return memoryview(self._buffer)[self._first - size : self._first]
+
+    def _through_line(self, place: int) -> int:
+        """The size of what is held up to the end of the line at that place, which is read in."""
+        ahead = 1 << 12
+        while True:
+            has_ended = not self._hold(place + ahead)
+            end = _LINE_END.search(self._buffer, self._first + place, self._stop)
+            if end and end.end() < self._stop:  # or a line feed may yet follow
+                return end.end() - self._first
+            if has_ended:
+                return self._stop - self._first
+            if ahead > LIMITS[LONGEST]:
+                n_above = self._buffer.count(b"\n", self._first, self._first + place)
+                refuse_past_limit(f"{self.source}, line {self.n_lines + n_above + 1}", LONGEST)
+            ahead = min(2 * ahead, LIMITS[LONGEST] + 1)
+
+    def _hold(self, size: int) -> bool:
+        """Reads until that many bytes are held. False if the stream ends first."""
+        if self._first + size > len(self._buffer):
+            held = self._buffer[self._first : self._stop]
+            if size > len(self._buffer):
+                self._buffer = bytearray(size + _START)
+            self._buffer[: len(held)], self._first, self._stop = held, 0, len(held)
+        while self._stop - self._first < size:
+            if not (n_read := self._stream.readinto(memoryview(self._buffer)[self._stop :])):
+                return False
+            self._stop += n_read
+        return True
+
+
+def count(data: memoryview, character: str) -> int:
+    codes = np.frombuffer(data, np.uint8)
+    parts = (codes[first : first + (1 << 16)] for first in range(0, len(codes), 1 << 16))
+    return sum(int(np.count_nonzero(part == ord(character))) for part in parts)
+
+
+def split_lines(text: str) -> Iterator[str]:
+    """With their ends. `str.splitlines` would also split at characters that a cell may hold."""
+    return (found[0] for found in _LINE.finditer(text))
