@@ -50,7 +50,12 @@ def _spellings(column: TextColumn) -> list[str]:
 def literal_labels(column: TextColumn, missing: Collection[str]) -> list[str | None]:
     """As format 1 read them: a file's text was tidied, and a data frame's was not."""
     sheet, texts = column.sheet, column.raw
-    if not sheet.is_in_memory:
+    if sheet.is_in_memory and column.name in sheet.nominal:  # a float32 had all its digits
+        texts = [
+            t if math.isnan(x) or x % 1 == 0 else str(x)
+            for t, x in zip(texts, column.stored, strict=True)
+        ]
+    elif not sheet.is_in_memory:
         texts = list(map(tidy, texts))
         missing = missing if column.name in sheet.nominal else MISSING.union(missing)
     return [None if not text or text in missing else without_zeros(text) for text in texts]
@@ -78,11 +83,13 @@ class KnownLabels:
 
     def match(self, column: TextColumn, missing: Collection[str]) -> list[str | None]:
         """For each text, the known label that it spells. Any other text stays as it is."""
-        if self._is_literal:  # It spelled a data frame's float32 in all its digits.
-            labels = zip(literal_labels(column, missing), map(str, column.stored), strict=True)
+        if self._is_literal:  # A float32 may be known in all its digits, or in its few.
+            spellings = literal_labels(column, missing), column.raw, column.stored
             return [
-                long if label and long != "nan" and long in self else label
-                for label, long in labels
+                next((t for t in (raw, str(number)) if t in self), label)
+                if label and number == number
+                else label
+                for label, raw, number in zip(*spellings, strict=True)
             ]
         if not missing and all(map(self._labels.__contains__, column.raw)):
             return list(column.raw)
