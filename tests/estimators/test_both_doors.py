@@ -115,7 +115,7 @@ def test_every_setting_is_a_keyword_and_a_flag(run):
     assert set(SETTINGS) == {*Classifier().get_params(), *Regressor().get_params()}
     text = run("train", "--help").out
     absent = [name for name in SETTINGS if f"--{name.replace('_', '-')}" not in text]
-    assert absent == ["kinds", "verbose"]  # which --categorical and its like, and --quiet, give
+    assert absent == ["kinds", "warm_start", "verbose"]  # which have flags of other names
 
 
 def test_a_report_needs_rows_or_an_assessed_fit(tmp_path):

@@ -92,6 +92,8 @@ def test_quantities_are_numbers(spell, factor):
         ["2WD", "4WD"],
         ["1A", "2A", "3A", "1B", "2B"],
         ["3G", "4G"],
+        ["1W", "2W", "1M", "3M", "6M"],
+        ["58 mW", "29 MW", "7 mW", "3 MW"],
         ["c101", "c202", "c303", "c404"],
         ["18-24", "25-34", "35-44", "65+"],
         ["12 Main St", "14 Main St", "9 High St"],
@@ -200,6 +202,21 @@ def test_a_company_called_total_is_no_footer(run):
         for total in ("0.3", "0.9") if "Total" in companies else ("0.9",):
             written(f"company,x\nBP,0.1\nShell,0.2\nTotal,{total}\n", "u.csv")
             assert len(run("predict", MODEL, "u.csv").out.split()) == 4
+
+
+def test_known_labels_are_no_row_of_units(run):
+    saved(x=np.array(["1", "2", "studio"])[V % 3], floor=np.array(["1", "G"])[V % 2])
+    train(run)
+    written("x,floor\nstudio,G\n1,1\n2,1\n,\n", "u.csv")
+    said = run("predict", MODEL, "u.csv")
+    assert len(said.out.split()) == 4 and "skipped empty rows, the first on line 5" in said.err
+
+
+def test_clocks_and_short_years_are_not_misread_in_silence():
+    assert "'47:03', which is read as hours" in read(saved(v=["47:03", "1:08:06"] * 50))[1]
+    assert read(saved(v=["1:30", *(f"{v} min" for v in V[1:])]))[0]["v"][0] == 90
+    with pytest.raises(ValueError, match="seems to start with the year"):
+        read(saved(v=pd.date_range("2023-01-01", periods=N).strftime("%y-%m-%d")))
 
 
 def test_times_of_day_get_a_hint():

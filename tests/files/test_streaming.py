@@ -218,7 +218,6 @@ def test_a_late_sign_of_another_date_order_is_never_passed_over(run):
         ("a.csv less.csv --target amount", "a.csv has the column 'z', which less.csv lacks"),
         ("a.csv a.parquet --target amount", "must be written alike"),
         ("negative.csv --target amount --loss poisson", "line 1502: y has -1"),
-        ("a.csv --target amount --group town", "give it to --validation"),
         ("a.csv --target amount --hidden 9000,9000", "need a --max-memory of about"),
         ("a.jsonl --target amount", "can only be read whole"),
         ("- --target amount", "read twice"),

@@ -58,6 +58,7 @@ def said(model, rows):
         ("minutes", lambda values: values * 60, "unit"),
         ("minutes", lambda values: values / 60, "times smaller"),
         ("wealth", lambda values: values * 100, "unit"),
+        ("minutes", lambda values: -values, "outside the training range"),
         ("celsius", lambda values: values * 1.8 + 32, "outside the training range"),
         ("when", lambda values: values.dt.tz_localize("Asia/Tokyo"), r"zone UTC\+09:00"),
         ("when", lambda values: values.dt.strftime("%FT%T-05:00"), "zone UTC-05:00"),

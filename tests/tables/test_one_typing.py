@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tightknit import Classifier, DataWarning, Files, Regressor, load
 
 pytestmark = pytest.mark.filterwarnings(
-    "error::tightknit.DataWarning", "ignore:.*(alone all but|no better than|different categories)"
+    "error::tightknit.DataWarning",
+    "ignore:.*(alone all but|constant prediction|different categories)",
 )
 
 RANDOM = np.random.default_rng(0)
@@ -146,7 +147,7 @@ def test_float32_categories_keep_their_labels():
     assert fitted(Files("t.parquet"), "y").columns_ == model.columns_
 
 
-@pytest.mark.parametrize("names", [[2021, 2022], [1, 0], [0, 1]])
+@pytest.mark.parametrize("names", [[2021, 2022], [2, 0], [0, 1]])
 def test_numbers_are_names_too(names):
     frame = pd.DataFrame(np.c_[X, NOISE], columns=names)
     model = fitted(frame, X)
@@ -334,3 +335,62 @@ def test_nested_columns_are_columns_in_a_frame_too():
     assert model.score(Files("t.parquet"), y) == model.score(frame, y) > 0.999
     with pytest.raises(ValueError, match="list of 3 numbers, where earlier ones had 2"):
         model.predict([{"e": [1, 2, 3], "s": {"n": 1}}])
+
+
+def test_a_targets_text_is_read_by_the_same_rules():
+    y = 5000 + STEP
+    for texts, rules in (
+        ([f"5.{n:03}" for n in STEP], {"decimal": "comma"}),
+        ([f"{n} kg" for n in y], {}),
+    ):
+        assert fitted(STEP[:, None], texts, **rules).score(STEP[:, None], y) > 0.999
+    with pytest.warns(DataWarning, match="Left out 1 row"):
+        fitted(STEP[:, None], ["refused", *y[1:].astype(str)], missing="refused")
+
+
+def test_classes_keep_their_units():
+    pd.DataFrame({"x": X, "y": np.where(X > 0, "36 months", "60 months")}).to_csv(
+        "t.csv", index=False
+    )
+    assert Classifier(**LINEAR).fit(Files("t.csv"), "y").classes_.tolist() == [
+        "36 months",
+        "60 months",
+    ]
+
+
+def test_a_stray_word_may_first_come_in_a_later_frame():
+    model = fitted(pd.DataFrame({"v": STEP.astype(str)}), X + STEP)
+    with pytest.warns(DataWarning, match="1 cell taken as missing.*'unknown'"):
+        assert model.predict(pd.DataFrame({"v": ["3", "unknown"]})).shape == (2,)
+
+
+def test_a_row_may_leave_out_a_key_that_training_rows_did():
+    rows = [
+        {"x": x} | ({"s": {"k": n}, "v": n} if n % 2 else {})
+        for x, n in zip(X, STEP.tolist(), strict=True)
+    ]
+    model, bare = fitted(rows, X + STEP % 2), int(np.argmin(STEP % 2))
+    assert_allclose(model.predict(rows[bare]), model.predict(rows)[[bare]], rtol=1e-5)
+    assert_allclose(model.predict(pd.DataFrame(rows)[bare:][:1]), model.predict(rows[bare]))
+
+
+@pytest.mark.parametrize("make", [pd.Categorical, lambda v: pa.array(v).dictionary_encode()])
+def test_a_dictionarys_categorical_is_categories(make):
+    assert fitted({"c": make(STEP % 3)}, X + STEP % 3).columns_ == {"c": "category"}
+
+
+def test_percentages_are_noticed():
+    model = fitted(pd.DataFrame({"v": STEP}), X + STEP)
+    with pytest.warns(DataWarning, match="is in %"):
+        model.predict({"v": "50%"})
+
+
+def test_durations_and_old_dates_as_pandas_saves_them():
+    frame = pd.DataFrame(
+        {"wait": pd.to_timedelta(STEP, "h"), "day": DAYS - pd.to_timedelta(STEP * 60, "D")}
+    )
+    model = fitted(frame, X + STEP)
+    frame[:1].to_csv("t.csv", index=False)
+    assert_array_equal(model.predict(Files("t.csv")), model.predict(frame[:1]))
+    milliseconds = frame.day.astype("datetime64[ms]").astype(int)
+    assert_array_equal(model.predict(frame.assign(day=milliseconds)), model.predict(frame))

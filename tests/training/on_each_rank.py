@@ -93,6 +93,20 @@ def other_inputs():
     assert model.score(table, y) > 0.9
 
 
+@mock.patch.object(budget, "SAMPLE_ROWS", 900)
+def groups_and_rare_labels():
+    random = np.random.default_rng(0)
+    people, flips = random.normal(size=(300, 10)), random.integers(2, size=300)
+    who = random.permutation(np.repeat(np.arange(300), 12))[own(3600)]
+    model = Classifier(**QUICK).fit(people[who], flips[who], groups=who, comm=comm)
+    assert model.scores_["accuracy"] < 0.65
+    effects, codes = random.normal(size=1500), random.permutation(np.repeat(np.arange(1500), 5))
+    table = pd.DataFrame({"user": [f"u{code}" for code in codes]})
+    y, rows = effects[codes] + 0.1 * random.normal(size=7500), own(7500)
+    assert_agreed(model := Regressor(**QUICK).fit(table[rows], y[rows], comm=comm))
+    assert model.score(table, effects[codes]) > 0.97
+
+
 def failing_at(owner, name, call, fail):
     """On the last rank alone."""
     calls, usual = iter(range(1, 10**9)), getattr(owner, name)

@@ -13,7 +13,7 @@ from typing import Any
 
 import tightknit
 from tightknit.cli.evaluate import as_lines
-from tightknit.cli.flags import FILE_FLAGS, Data, check_output, flag, split, with_flags
+from tightknit.cli.flags import FILE_FLAGS, Data, check_output, flag, load_model, split, with_flags
 from tightknit.cli.inspect import held_out_summary
 from tightknit.cli.terminal import MISTAKES, Warnings, flag_of, show, tell
 from tightknit.files.options import Files
@@ -39,6 +39,7 @@ def train(
     report: Path | None = flag("FILE.html", "Write a report on the model."),
     task: Task | None = flag("TASK", "classification or regression."),
     validation: Path | None = flag("DATA", "Validate on this file."),
+    start_from: Path | None = flag("MODEL", "Begin from this model's weights."),
     distributed: bool = flag("", "Train on all of mpiexec's ranks.", "--distributed"),
     quiet: bool = flag("", "Print no progress.", "-q", "--quiet"),
     **flags: Any,
@@ -65,17 +66,25 @@ def train(
             outputs = {"model": out, "report": report, "checkpoint": settings.get("checkpoint")}
             _check_outputs(outputs, list(filter(None, [files, test_files, validation_files])))
 
-        # The targets decide which estimator it takes, so the table is read first.
-        source = Source.of(files, n_jobs=settings.get("n_jobs"))
-        survey = Survey(source, target or [], task or _implied_task(settings), ranks)
+        if start_from:
+            model, survey = _warm_estimator(start_from, settings, task), None
+            target = target or list(model.target_names_)
+        else:  # The targets decide which estimator it takes, so the table is read first.
+            source = Source.of(files, n_jobs=settings.get("n_jobs"))
+            survey = Survey(source, target or [], task or _implied_task(settings), ranks)
         if ranks.rank == 0 and not is_chosen:
-            _check_replaceable(out, survey.rows.y.names)
-        if ranks.rank == 0 and not quiet:
+            _check_replaceable(out, survey.rows.y.names if survey else model.target_names_)
+        if ranks.rank == 0 and not quiet and survey:
             tell(survey.describe())
         # Read now, so that a mistake in it does not waste the training.
-        tested = _test_rows(survey, test_files) if test_files and ranks.rank == 0 else None
-        model = _estimator(survey, {"random_state": 0, "verbose": int(not quiet)} | settings)
-        model.fit(survey, None, X_val=validation_files, comm=ranks, assess=True)
+        tested = (
+            _test_rows(survey, test_files) if survey and test_files and ranks.rank == 0 else None
+        )
+        if survey:
+            model = _estimator(survey, {"random_state": 0} | settings)
+        model.set_params(verbose=int(not quiet))
+        model.fit(survey or files, target, X_val=validation_files, comm=ranks, assess=True)
+        model.set_params(warm_start=False)
     if ranks.rank > 0:
         return
 
@@ -87,7 +96,7 @@ def train(
         if model.scores_:
             tell(held_out_summary(model))
         tell(f"Saved {out} after {counted(len(model.history_), 'epoch')}.")
-    rows = (tested.table, tested.y) if tested else ()
+    rows = (tested.table, tested.y) if tested else (test_files, model.target_names_) if test else ()
     if test:
         scored = (test_files, model.target_names_) if files.max_memory else rows
         show(as_lines(model.evaluate(*scored)))
@@ -145,6 +154,17 @@ def _check_replaceable(path: Path, targets: tuple[str, ...]) -> None:
         raise ValueError(
             f"{path} holds {held}. Give another path with -o, or -o {path} to replace it."
         )
+
+
+def _warm_estimator(path: Path, settings: dict[str, Any], task: str | None) -> Any:
+    model = load_model(path, warm_start=True)
+    if foreign := settings.keys() - model.get_params():
+        raise ValueError(f"{flag_of(min(foreign), '')} does not apply to the model in {path}.")
+    if task and (task == "classification") != hasattr(model, "classes_"):
+        raise ValueError(f"The model in {path} is not for {task}.")
+    if isinstance(weights := settings.get("class_weight"), dict):
+        settings["class_weight"] = _by_class(weights, set(model.classes_.tolist()))
+    return model.set_params(**settings)
 
 
 def _estimator(survey: Any, settings: dict[str, Any]) -> Any:

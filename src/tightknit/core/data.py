@@ -167,6 +167,11 @@ def density_of(features: Array) -> float:
     return float(max(1, features.nnz / max(1, features.shape[0])) / features.shape[1])
 
 
+def direct_inputs(features: Array, n_direct: int) -> Array:
+    """Those that need no embedding, with no copy. Sparse features all are."""
+    return features if is_sparse(features) else features[:, :n_direct]
+
+
 def dense(X: Any) -> Any:
     return X.toarray() if is_sparse(X) else X
 

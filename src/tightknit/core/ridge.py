@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
+from tightknit.core.data import is_sparse
 
 _MOST_WORK = 8e9  # multiply-adds, for the Gram matrix and its eigenvectors
+_KRYLOV_STEPS, _MOST_KRYLOV_VALUES = 20, 1e8
 _CELLS_AT_A_TIME = 1 << 19  # bounds the float64 temporaries
 
 
@@ -48,6 +50,52 @@ class Ridge:
     def predict(self, features: NDArray[Any], strength: float) -> Floats:
         slopes, intercepts = self.solve(strength)
         return np.asarray(features @ slopes + intercepts)
+
+
+class KrylovRidge(Ridge):
+    """For features that are sparse, or too many for their Gram matrix.
+
+    The slopes are sought where conjugate gradients would seek them, which is the same few
+    directions at every strength.
+    """
+
+    def __init__(self, features: Any, targets: NDArray[Any], weights: Floats) -> None:
+        dtype, shares = features.dtype, weights / weights.sum()
+        self._centres, self._means = (
+            np.asarray(shares.astype(dtype) @ features, float),
+            shares @ targets,
+        )
+
+        def moments(values: Floats) -> Floats:
+            weighted = weights[:, None] * values
+            return np.asarray(
+                features.T @ weighted.astype(dtype) - np.outer(self._centres, weighted.sum(axis=0))
+            )
+
+        first = block = moments(targets - self._means)
+        basis, images = np.empty((2, features.shape[1], 0))
+        for _ in range(_KRYLOV_STEPS):
+            size = np.linalg.norm(block)
+            for _ in range(2):  # once leaves too much of the earlier directions
+                block = block - basis @ (basis.T @ block)
+            vectors, sizes, _ = np.linalg.svd(block, full_matrices=False)
+            if not (vectors := vectors[:, sizes > 1e-5 * size]).size:
+                break
+            block = moments(features @ vectors.astype(dtype) - self._centres @ vectors)
+            basis, images = np.hstack([basis, vectors]), np.hstack([images, block])
+        values, rotation = np.linalg.eigh(basis.T @ images)
+        self._directions, self._values = basis @ rotation, np.maximum(values, 0)[:, None]
+        self._projections = self._directions.T @ first
+
+
+def affordable_ridge(features: Any, n_targets: int) -> type[Ridge] | None:
+    """The kind that suits these features, unless both would cost too much."""
+    n_rows, n_features = features.shape
+    if not is_sparse(features) and is_affordable(n_rows, n_features, n_targets):
+        return Ridge
+    n_values = features.nnz if is_sparse(features) else n_rows * n_features
+    is_cheap = n_values * n_targets <= _MOST_KRYLOV_VALUES and n_features * n_targets <= 300_000
+    return KrylovRidge if is_cheap and n_targets <= 10 and n_features > 100 else None
 
 
 def is_affordable(n_rows: int, n_features: int, n_targets: int) -> bool:

@@ -1,6 +1,6 @@
 """What every block of the encoder offers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
+from tightknit.runtime.ranks import Ranks
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
 
-@stored("style", "knee n_knots most_one_hot embed_categories")
+@stored("style", "knee n_knots most_one_hot embed_categories is_format_1 favoured")
 @dataclass(frozen=True)
 class Style:
     """What a preset decides about the encoding."""
@@ -21,6 +22,8 @@ class Style:
     n_knots: int = 0  # 0: numbers get no curves
     most_one_hot: int = 256
     embed_categories: bool = False  # those with more labels than that; or keep the commonest
+    is_format_1: bool = False  # its checkpoints hold no encoder, so one is fitted by its rules
+    favoured: tuple[int, ...] = ()  # the columns of numbers that get curves first
 
 
 class Sources(NamedTuple):
@@ -47,6 +50,17 @@ class Supervision(NamedTuple):
     targets: Floats  # standardised
     weights: Floats
     folds: NDArray[np.intp]
+    others: "OtherRows | None" = None
+    # By column and label, what an earlier model had found: its weight in rows, and its values.
+    priors: Mapping[int, Mapping[str | None, tuple[float, Floats]]] = {}
+
+
+class OtherRows(NamedTuple):
+    """Those that a table is a sample of, less the sample."""
+
+    pieces: Callable[[], Iterator[tuple[Table, Supervision]]]  # one pass over this rank's
+    ranks: Ranks
+    most_cells: int  # that may be kept about them
 
 
 class Block:

@@ -1,25 +1,19 @@
-"""The inputs for categories: one-hot columns, embeddings and target encoding."""
+"""The inputs for categories: one-hot columns and embeddings."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.arrays import Floats
-from tightknit.core.ridge import Ridge, is_affordable
-from tightknit.encoding.block import Block, Inputs, Sources, Style, Supervision
+from tightknit.encoding.block import Block, Inputs, Sources, Style
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Categories, Schema, Table
 
-Indices = NDArray[np.intp]
-
 _MOST_LEVELS = 1024  # of one embedded column; each is updated at every step
-_LEAST_ROWS_A_LEVEL = 10  # rarer ones would only be learned by heart
-_LEAST_LABELS = 100
-_STRENGTHS = 2.0 ** np.arange(-3, 12)  # in rows that say "no effect"
+_LEAST_ROWS_A_LEVEL = 10  # Rarer ones would only be learned by heart. They still have effects.
+_FEW_LABELS = 16  # Among more, a label that only one row has may give that row away.
 
 
 @stored("vocabulary", "labels")
@@ -57,17 +51,28 @@ class LabelBlock(Block):
     def is_sound(self, schema: Schema) -> bool:
         return set(self.vocabularies) <= set(schema.labelled)
 
+    def _extended(self, table: Table, most: int, least_rows: int) -> Self:
+        """With the new labels after the old ones."""
+        vocabularies = {}
+        for i, known in self.vocabularies.items():
+            found = Vocabulary.fit(table.categories_at[i], most, least_rows)
+            vocabularies[i] = Vocabulary(tuple(dict.fromkeys([*known.labels, *found.labels])))
+        return replace(self, vocabularies=vocabularies)
+
 
 @stored("one_hot", "vocabularies")
 class OneHot(LabelBlock):
     @classmethod
     def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
         vocabularies = {
-            i: Vocabulary.fit(column, style.most_one_hot + 1)
+            i: Vocabulary.fit(column, style.most_one_hot + 1, least_rows(column, style))
             for i, column in table.categories_at.items()
             if not is_embedded(column, style)
         }
         return cls(vocabularies) if vocabularies else None
+
+    def extended(self, table: Table) -> Self:
+        return self._extended(table, 4 * _FEW_LABELS, 2)
 
     def sources(self, schema: Schema) -> Sources:
         return Sources([i for i, known in self.vocabularies.items() for _ in known.labels])
@@ -88,11 +93,14 @@ class Levels(LabelBlock):
     @classmethod
     def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
         vocabularies = {
-            i: Vocabulary.fit(column, _MOST_LEVELS, 1 if more_to_come else _LEAST_ROWS_A_LEVEL)
+            i: Vocabulary.fit(column, _MOST_LEVELS, 2 if more_to_come else _LEAST_ROWS_A_LEVEL)
             for i, column in table.categories_at.items()
             if is_embedded(column, style)
         }
         return cls(vocabularies) if vocabularies else None
+
+    def extended(self, table: Table) -> Self:
+        return self._extended(table, _MOST_LEVELS, _LEAST_ROWS_A_LEVEL)
 
     @property
     def n_levels(self) -> int:
@@ -108,73 +116,10 @@ class Levels(LabelBlock):
             start += len(vocabulary) + 1
 
 
+def least_rows(column: Categories, style: Style) -> int:
+    """That a label needs, to be stored at all."""
+    return 1 if style.is_format_1 or len(column.labels) <= _FEW_LABELS else 2
+
+
 def is_embedded(column: Categories, style: Style) -> bool:
     return style.embed_categories and len(column.labels) > style.most_one_hot
-
-
-@stored("target_encoding", "vocabularies values")
-@dataclass(frozen=True)
-class TargetEncoding(LabelBlock):
-    """For labels too many to learn one by one: the mean of their rows' residuals, shrunk to zero.
-
-    A training row gets the value that the other folds give, or a network would read its target.
-    """
-
-    values: dict[int, Floats]  # (labels + 1, outputs); the last row is for any other label
-
-    @classmethod
-    def fit_to_targets(
-        cls, table: Table, style: Style, supervision: Callable[[], Supervision]
-    ) -> tuple[Self, Floats] | None:
-        vocabularies = {
-            i: Vocabulary.fit(column, len(table))
-            for i, column in table.categories_at.items()
-            if is_embedded(column, style) and len(column.labels) >= _LEAST_LABELS
-        }
-        if not vocabularies:
-            return None
-        direct, residuals, weights, folds = supervision()
-        if is_affordable(len(direct), direct.shape[1], residuals.shape[1]):
-            strength = max(1.0, direct.shape[1])
-            residuals = residuals - Ridge(direct, residuals, weights).predict(direct, strength)
-        values, inputs = {}, []
-        for i, vocabulary in vocabularies.items():
-            places, n_labels = vocabulary.places(table.categories_at[i]), len(vocabulary) + 1
-            values[i], out_of_fold = _shrunken_means(places, n_labels, folds, residuals, weights)
-            inputs.append(out_of_fold)
-            residuals = residuals - out_of_fold
-        return cls(vocabularies, values), np.hstack(inputs)
-
-    def sources(self, schema: Schema) -> Sources:
-        return Sources([i for i, values in self.values.items() for _ in values.T])
-
-    def transform(self, table: Table, out: Inputs) -> None:
-        start = 0
-        for i, values in self.values.items():
-            places = self.vocabularies[i].places(table.categories_at[i])
-            out.direct[:, start : start + values.shape[1]] = values[places]
-            start += values.shape[1]
-
-    def is_sound(self, schema: Schema) -> bool:
-        sizes = {i: len(vocabulary) + 1 for i, vocabulary in self.vocabularies.items()}
-        return super().is_sound(schema) and sizes == {i: len(v) for i, v in self.values.items()}
-
-
-def _shrunken_means(
-    places: Indices, n_labels: int, folds: Indices, values: Floats, weights: Floats
-) -> tuple[Floats, Floats]:
-    """For each label, and for each row without its fold, at the strength that predicts best."""
-    weighted = np.column_stack([weights, weights[:, None] * values])
-    cells = np.unique(places * (folds.max() + 1) + folds, return_inverse=True)[1]
-    totals: Any = np.column_stack([np.bincount(places, column, n_labels) for column in weighted.T])
-    in_fold = np.column_stack([np.bincount(cells, column) for column in weighted.T])
-    others = totals[places] - in_fold[cells]
-
-    def means(sums: Floats, strength: float) -> Floats:
-        return sums[:, 1:] / (sums[:, :1] + strength)
-
-    def error(strength: float) -> float:
-        return float(np.sum(weights[:, None] * np.square(values - means(others, strength))))
-
-    strength = min(_STRENGTHS.tolist(), key=error)
-    return means(totals, strength), means(others, strength)

@@ -14,6 +14,7 @@ from tightknit.tables.table import Schema, Table
 
 WAVE_STEPS = 2**16  # sines are rounded, or the same hour of two days would get two knots
 
+_LEAST_TURNS = 0.8
 _DAY = 86400.0
 _PERIODS = (_DAY, 7 * _DAY, 365.2425 * _DAY)
 
@@ -33,7 +34,10 @@ class Cycles(Block):
         if not dates:
             return None
         seconds = table.numbers[:, table.numbers_at(dates)][sampled_rows(table)]
-        cycles = [(j, p) for j in range(len(dates)) for p in _PERIODS if _repeats(seconds[:, j], p)]
+        least = 1.5 if style.is_format_1 else _LEAST_TURNS
+        cycles = [
+            (j, p) for j in range(len(dates)) for p in _PERIODS if _repeats(seconds[:, j], p, least)
+        ]
         if not cycles:
             return None
         places, periods = zip(*cycles, strict=True)
@@ -54,10 +58,10 @@ class Cycles(Block):
         return are_numbers and self.waves.fits_width(2 * len(self.periods))
 
 
-def _repeats(seconds: NDArray[np.floating], period: float) -> bool:
-    """Whether the dates go round this cycle more than once, and fall on several points of it."""
+def _repeats(seconds: NDArray[np.floating], period: float, least: float) -> bool:
+    """Whether the dates go round this cycle that many times, and fall on several points of it."""
     values = seconds[~np.isnan(seconds)]
-    return bool(len(values) and np.ptp(values) > 1.5 * period and np.ptp(values % period) > 0)
+    return bool(len(values) and np.ptp(values) > least * period and np.ptp(values % period) > 0)
 
 
 def _waves(seconds: NDArray[Any], periods: tuple[float, ...]) -> Floats:

@@ -12,9 +12,11 @@ from tightknit.core.architecture import Embeddings
 from tightknit.core.arrays import Floats
 from tightknit.core.data import is_sparse
 from tightknit.encoding.block import Block, Inputs, Sources, Style, Supervision
-from tightknit.encoding.categories import LabelBlock, Levels, OneHot, TargetEncoding, Vocabulary
+from tightknit.encoding.categories import LabelBlock, Levels, OneHot, Vocabulary
 from tightknit.encoding.dates import Cycles
-from tightknit.encoding.numbers import MissingFlags, Numbers, SparseNumbers
+from tightknit.encoding.effects import TargetEncoding
+from tightknit.encoding.numbers import MissingFlags, Numbers
+from tightknit.encoding.sparse import SparseNumbers
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
@@ -65,6 +67,14 @@ class Encoder:
             first_level += block.n_levels
         return features
 
+    def for_prediction(self) -> "Encoder":
+        """Without what only training needs."""
+        effects = self.block(TargetEncoding)
+        blocks = (
+            replace(effects, by_fold={}) if effects and b is effects else b for b in self.blocks
+        )
+        return replace(self, blocks=tuple(blocks))
+
     def block(self, kind: type[B]) -> B | None:
         return next((block for block in self.blocks if type(block) is kind), None)
 
@@ -83,7 +93,7 @@ class Encoder:
 
     @cached_property
     def vocabularies(self) -> dict[int, Vocabulary]:
-        """For each column of labels, those that the network can tell apart."""
+        """For each column of labels, those that the network can tell apart. Effects come last."""
         blocks = [block for block in self.blocks if isinstance(block, LabelBlock)]
         return {i: known for block in blocks for i, known in block.vocabularies.items()}
 

@@ -1,4 +1,4 @@
-"""The inputs for numbers, dense or sparse: scaling, positions on curves, and flags for gaps."""
+"""The inputs for numbers: scaling, positions on curves, and flags for gaps."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from tightknit.core.arrays import Floats
 from tightknit.core.data import dense
@@ -16,11 +15,10 @@ from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
 REACH = 3.0  # how far a scaled value can go past the knee
+MOST_CURVES = 100
 
 _SAMPLE_ROWS = 100_000  # enough for any quantile that we take
 _CELLS_AT_A_TIME = 1 << 16  # keeps the float64 temporaries in cache
-_ENTRIES_FOR_HALF_WEIGHT = 5
-_ENTRIES_AT_A_TIME = 1 << 19  # bounds the float64 temporaries
 
 
 @stored("numbers", "centres factors knee knots")
@@ -37,20 +35,27 @@ class Numbers(Block):
     def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
         if not table.numbers.shape[1]:
             return None
-        columns = (column for slab in _sampled_slabs(table) for column in slab.T)
-        return cls.fit_columns(columns, style, more_to_come)
+        sampled = (column for slab in _sampled_slabs(table) for column in slab.T)
+        if style.is_format_1:
+            return cls.fit_columns(sampled, style, more_to_come)
+        return cls.fit_columns(map(_varied, sampled, table.numbers.T), style, more_to_come)
 
     @classmethod
     def fit_columns(cls, columns: Iterable[NDArray[Any]], style: Style, more_to_come: bool) -> Self:
         """With `more_to_come`, a column that is constant so far still gets a live input."""
         maps, knots = [], {}
         for i, column in enumerate(columns):
-            values = np.sort(column[~np.isnan(column)]).astype(np.float64)
+            values = np.sort(column[~np.isnan(column)])
+            values = (values if style.is_format_1 else _without_rounding(values)).astype(np.float64)
             maps.append(_centre_and_factor(values, keep_constant=more_to_come))
             # Two values need no curve.
             if style.n_knots and len(chosen := choose_knots(values, style.n_knots)) > 2:
                 knots[i] = chosen
         centres, factors = np.array(maps).T.copy()
+        if len(knots) > MOST_CURVES:
+            order = sorted(knots, key=lambda i: (i not in style.favoured, _evenness(knots[i])))
+            n_curves = max(len(style.favoured), affordable_curves(len(knots)))
+            knots = {i: knots[i] for i in sorted(order[:n_curves])}
         return cls(centres, factors, style.knee, knots)
 
     def sources(self, schema: Schema) -> Sources:
@@ -84,8 +89,12 @@ class MissingFlags(Block):
 
     @classmethod
     def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
-        shares = (share for slab in _sampled_slabs(table) for share in np.isnan(slab).mean(axis=0))
-        columns = list(compress(table.schema.numeric, (0 < share < 1 for share in shares)))
+        if not table.schema.numeric:
+            return None
+        numbers = table.numbers[sampled_rows(table)] if style.is_format_1 else table.numbers
+        # The least of a column is NaN if any value is, and under fmin only if all are.
+        has_both = np.isnan(numbers.min(axis=0)) & ~np.isnan(np.fmin.reduce(numbers, axis=0))
+        columns = list(compress(table.schema.numeric, has_both))
         return cls(tuple(columns)) if columns else None
 
     def sources(self, schema: Schema) -> Sources:
@@ -128,6 +137,38 @@ def _sampled_slabs(table: Table) -> Iterator[NDArray[Any]]:
     rows = sampled_rows(table)
     for first in range(0, table.numbers.shape[1], 32):
         yield np.ascontiguousarray(table.numbers[rows, first : first + 32])
+
+
+def _varied(sample: NDArray[Any], column: NDArray[Any]) -> NDArray[Any]:
+    """The sample and, if it has just one value, some of any others that it missed."""
+    if len(sample) == len(column) or np.fmin.reduce(sample) < np.fmax.reduce(sample):
+        return sample
+    others = column[(column != np.fmin.reduce(sample)) & ~np.isnan(column)]
+    return np.concatenate([sample, others[:1000]])
+
+
+def _without_rounding(values: NDArray[Any]) -> NDArray[Any]:
+    """Sorted fractions that differ only as 0.3 and 0.1 + 0.2 do become one."""
+    if len(values) < 2:
+        return values
+    with np.errstate(over="ignore"):
+        steps, sizes = np.diff(values), np.abs(values[1:])
+    is_tiny = (steps <= 4 * np.finfo(values.dtype).eps * sizes) & (steps > 0) & (steps < 1e-3)
+    if not is_tiny.any() or (is_tiny.sum() > 4 and is_tiny.sum() > np.count_nonzero(steps) * 0.9):
+        return values  # A column may truly vary in its last digits alone.
+    starts = np.r_[True, (steps > 0) & ~is_tiny]
+    return np.asarray(values[starts][np.cumsum(starts) - 1])
+
+
+def affordable_curves(n_columns: int) -> int:
+    """A wider table gets fewer, since its steps are dear already."""
+    return min(n_columns, MOST_CURVES**3 // n_columns**2)
+
+
+def _evenness(knots: Floats) -> float:
+    """Low where the values lie in clusters or far apart, which a scale alone cannot open up."""
+    gaps = np.diff(knots / 2)
+    return float(np.median(gaps) / gaps.max())
 
 
 def _centre_and_factor(values: Floats, keep_constant: bool) -> tuple[float, float]:
@@ -183,47 +224,3 @@ def positions(values: NDArray[np.floating], knots: Floats, n_knots: int, centre:
     """From 0 at the first knot to n_knots - 1 at the last. A missing value counts as `centre`."""
     known = np.where(np.isnan(values), centre, values)
     return np.interp(known, knots, np.linspace(0, n_knots - 1, len(knots)))
-
-
-@stored("sparse_numbers", "factors knee")
-@dataclass(frozen=True)
-class SparseNumbers(Block):
-    """It is its encoder's only block, and makes the whole matrix."""
-
-    factors: Floats
-    knee: float
-
-    @classmethod
-    def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self:
-        """A column's unit is the geometric mean size of its entries, which no outlier moves far."""
-        matrix: Any = table.numbers
-        n_columns = matrix.shape[1]
-        counts, logs = np.zeros((2, n_columns))
-        for piece in _pieces(matrix):
-            sizes = np.abs(matrix.data[piece], dtype=np.float64)
-            columns = matrix.indices[piece][sizes > 0]
-            counts += np.bincount(columns, minlength=n_columns)
-            logs += np.bincount(columns, np.log(sizes[sizes > 0]), n_columns)
-        factors = np.exp(np.minimum(-logs / np.maximum(counts, 1), 700))
-        if not more_to_come:  # or a network would learn each row by its rarest columns
-            factors *= counts / (counts + _ENTRIES_FOR_HALF_WEIGHT)
-        return cls(factors, style.knee)
-
-    def sources(self, schema: Schema) -> Sources:
-        return Sources(range(len(self.factors)))
-
-    def matrix(self, table: Table, dtype: np.dtype[Any]) -> csr_array:
-        matrix = csr_array(table.numbers)
-        entries = np.empty(len(matrix.data), dtype)
-        for piece in _pieces(matrix):
-            factors = self.factors[matrix.indices[piece]]
-            entries[piece] = scaled(matrix.data[piece], 0.0, factors, self.knee)
-        return csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
-
-    def is_sound(self, schema: Schema) -> bool:
-        return self.factors.shape == (len(schema.kinds),) and set(schema.kinds) == {"number"}
-
-
-def _pieces(matrix: csr_array) -> list[slice]:
-    starts = range(0, len(matrix.data), _ENTRIES_AT_A_TIME)
-    return [slice(first, first + _ENTRIES_AT_A_TIME) for first in starts]

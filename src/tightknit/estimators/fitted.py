@@ -22,6 +22,7 @@ from tightknit.model.comparison import Comparison
 from tightknit.model.drift import DriftWatch, looks_usual
 from tightknit.model.metrics import Answers, Tally
 from tightknit.model.model import Model
+from tightknit.model.seen_rows import Overlap
 from tightknit.model.settings import SETTINGS, Settings, check_kinds
 from tightknit.runtime.atomic_files import replacing
 from tightknit.runtime.checks import require
@@ -31,7 +32,7 @@ from tightknit.tables.origin import AS_ASKED, INDEX
 from tightknit.tables.rows import Rows, check_same_length, check_weights_size
 from tightknit.tables.rules import IGNORE, Rules, each
 from tightknit.tables.table import Schema, Table
-from tightknit.tables.targets import Targets, have_values, warn_of_another_order
+from tightknit.tables.targets import Targets, warn_of_another_order
 from tightknit.training.evaluation import Evaluation
 
 _PICKLED_MODEL = "_model"  # the key of the model file's bytes, in a pickle
@@ -103,7 +104,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         y : array-like
             With `Files`, it may name the targets. A class that the model lacks counts as wrong.
         sample_weight : array-like of shape (rows,), optional
-            If y names the targets, it names a column too.
+            It may name a column of X.
 
         Returns
         -------
@@ -112,8 +113,10 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
             `label_accuracy`; for numbers `rmse`, `mae` and `r2`, and any `quantile_loss`.
         """
         model, tally = self._fitted, Tally(self._fitted)
+        overlap = Overlap(model.seen)
         for rows, truth in self._with_truth(X, y, sample_weight):
-            tally.add(model.scores(rows.table, self._hardware), truth, rows.weights)
+            tally.add(model.scores(overlap.add(rows.table), self._hardware), truth, rows.weights)
+        overlap.warn()
         return tally.results()
 
     def check(self, X: Any) -> dict[str, dict[str, Any]]:
@@ -163,7 +166,10 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         for rows, truth in [] if X is None else self._with_truth(X, y, sampled=True):
             known = rows.take(truth >= 0) if truth.ndim == 1 else rows
             if len(known):
-                evaluation, title = Evaluation.on_rows(model, known, self._hardware), name
+                (overlap := Overlap(model.seen)).add(known.table)
+                overlap.warn()
+                evaluation = Evaluation.on_rows(model, known, self._hardware)
+                title = name + ", which it was trained on, and which flatter it" * overlap.is_large
         if evaluation is None:
             raise ValueError(
                 "A report needs X and y with classes that the model has, or fit(..., assess=True)."
@@ -321,12 +327,12 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
             )
             predicted, truth = map(np.concatenate, parts)
             return predicted, truth, None if weights[0] is None else np.concatenate(weights)
-        predicted, targets = np.asarray(predict(X)), self._read_y(y, "y")
+        predicted, (targets, kept) = np.asarray(predict(X)), self._inputs.targets(y)
         check_same_length(len(predicted), targets)
-        weights = checked_weights(sample_weight, len(predicted), np.float64)
+        weights = checked_weights(self._inputs.column(X, sample_weight), len(predicted), np.float64)
         check_weights_size(weights)
         warn_of_another_order(X, y)
-        answers, kept = Answers(model.task), have_values(targets, self._inputs.rules)
+        answers = Answers(model.task)
         truth = answers.of(targets._replace(values=targets.values[kept]))
         answers.warn()
         return predicted[kept], truth, None if weights is None else weights[kept]
@@ -352,7 +358,13 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
     @property
     def _inputs(self) -> Inputs:
         kinds = check_kinds("kinds", {} if self.kinds is None else self.kinds)
-        return Inputs(self._name, self._read_y, Rules.of(self, kinds.items()), self.n_jobs)
+        return Inputs(
+            self._name,
+            is_classifier(self),
+            self._read_y,
+            Rules.of(self, kinds.items()),
+            self.n_jobs,
+        )
 
     @property
     def _input_names(self) -> tuple[str, ...]:

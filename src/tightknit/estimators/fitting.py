@@ -19,13 +19,17 @@ from tightknit.model.settings import RECIPE_SETTINGS
 from tightknit.model.tasks import Classification
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.runtime.settings import checked_settings
+from tightknit.tables.entities import warn_of_repeated_visits
 from tightknit.tables.leaks import warn_of_leaks
+from tightknit.tables.repeats import with_copies_merged
 from tightknit.tables.targets import Targets, read_labels, read_reals, warn_of_sentinels
 from tightknit.training.checkpoint import Checkpoint
 from tightknit.training.class_weights import weighted_by_class
 from tightknit.training.evaluation import Evaluation
-from tightknit.training.fit import Interrupted, Job, linear_scores, train, train_further
+from tightknit.training.fit import Interrupted, Job, linear_scores, train
+from tightknit.training.partial_fit import train_further
 from tightknit.training.training_set import RunOptions
+from tightknit.training.warm_start import with_new_classes
 
 
 class Estimator(FittedEstimator):
@@ -33,11 +37,11 @@ class Estimator(FittedEstimator):
         self,
         X: Any,
         y: Any,
-        sample_weight: ArrayLike | None = None,
+        sample_weight: ArrayLike | str | None = None,
         *,
         X_val: Any = None,
         y_val: Any = None,
-        groups: ArrayLike | None = None,
+        groups: ArrayLike | str | None = None,
         comm: Any = None,
         assess: bool = False,
     ) -> Self:
@@ -49,12 +53,12 @@ class Estimator(FittedEstimator):
             A table as it is: text, dates and gaps need no preparation.
         y : array-like of shape (rows,) or (rows, targets)
             With `Files`, the name of the column to predict, or a list of names.
-        sample_weight : array-like of shape (rows,), optional
-            Zero means that the row is absent.
+        sample_weight : array-like of shape (rows,) or str, optional
+            Zero means that the row is absent. It may name a column, which is then no feature.
         X_val, y_val : optional
             Rows to watch the loss on, in place of held-out training rows.
-        groups : array-like of shape (rows,), optional
-            Rows with the same label are held out together.
+        groups : array-like of shape (rows,) or str, optional
+            Rows with the same label are held out together. It may name a column too.
         comm : mpi4py communicator, optional
             Each rank gives its own rows, and all get one model.
         assess : bool, default=False
@@ -78,18 +82,35 @@ class Estimator(FittedEstimator):
             if self.checkpoint:
                 checkpoint = stack.enter_context(Checkpoint.opened(Path(self.checkpoint), ranks))
             is_literal = bool(checkpoint and checkpoint.is_literal)
-            reader = TrainingReader(inputs, is_classifier(self), ranks, is_literal)
-            rows, validation, origin = reader.read(X, y, sample_weight, X_val, y_val, groups)
+            reader, given = (
+                TrainingReader(inputs, ranks, is_literal),
+                (X, y, sample_weight, X_val, y_val, groups),
+            )
+            earlier = self.__dict__.get("_model") if self.warm_start else None
+            rows, validation, origin = (
+                reader.read_again(earlier, *given) if earlier else reader.read(*given)
+            )
             if checkpoint and checkpoint.seed is not None and self.random_state is None:
                 options = replace(options, seed=checkpoint.seed)
             options = replace(options, seed=ranks.agreed(options.seed))
 
-            classes = Classification.fit(rows.y) if is_classifier(self) else None
+            classes = None
+            if is_classifier(self):
+                classes = (
+                    with_new_classes(earlier.task, rows.y)
+                    if earlier
+                    else Classification.fit(rows.y)
+                )
+            is_run_as_given = settings.get("validation_fraction") == 0 and "epochs" in settings
+            if validation is None and rows.groups is None and not (is_run_as_given or is_literal):
+                rows = with_copies_merged(rows)
+                if settings.get("validation_fraction") != 0:
+                    warn_of_repeated_visits(rows, classes is not None)
             warn_of_leaks(rows, classes is not None)
             warn_of_sentinels(rows.y)
             rows = weighted_by_class(rows, class_weight, classes)
             validation = validation and weighted_by_class(validation, class_weight, classes)
-            job = Job(rows, classes, settings, options, validation, checkpoint)
+            job = Job(rows, classes, settings, options, validation, checkpoint, earlier)
             try:
                 held_out = train(job)
             except Interrupted as interruption:

@@ -8,18 +8,28 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tightknit.files.options import Files, InFiles
 from tightknit.model.drift import DriftWatch
 from tightknit.model.model import Model
 from tightknit.runtime.diagnostics import InputError, counted, option, warn
 from tightknit.runtime.ranks import ALONE, Ranks
-from tightknit.tables.convert import training_table
-from tightknit.tables.origin import Origin
+from tightknit.tables.arrays import check_shape
+from tightknit.tables.convert import spelled_targets, training_table
+from tightknit.tables.hashing import text_hashes
+from tightknit.tables.kinds import label_of
+from tightknit.tables.origin import Notes, Origin
 from tightknit.tables.rows import Rows
-from tightknit.tables.rules import Rules, each
+from tightknit.tables.rules import IGNORE, Rules, each
 from tightknit.tables.table import Table
-from tightknit.tables.targets import Targets, have_values, target_names, warn_of_another_order
+from tightknit.tables.targets import (
+    Targets,
+    have_values,
+    read_targets,
+    target_names,
+    warn_of_another_order,
+)
 from tightknit.training.distributed import pooled
 
 if TYPE_CHECKING:
@@ -32,6 +42,7 @@ class Inputs(NamedTuple):
     """An estimator's way of reading."""
 
     owner: str  # its name
+    has_classes: bool
     read_y: ReadY
     rules: Rules
     n_jobs: int | None
@@ -77,14 +88,34 @@ class Inputs(NamedTuple):
             yield self.paired(X, table, y, weight)
         watch.warn()
 
+    def targets(self, y: Any, name: str = "y") -> tuple[Targets, NDArray[np.bool_]]:
+        """With the rows whose targets are no word for a missing value."""
+        if isinstance(y, Targets):
+            return y, np.ones(len(y.values), bool)
+        is_spelled: Any = True
+        is_text = not self.has_classes and (y := read_targets(y, name)).values.dtype.kind in "OUT"
+        if is_text and (y := spelled_targets(y, self.rules)).values.dtype.kind == "f":
+            is_spelled = ~np.isnan(y.values).any(axis=1)
+            y = y._replace(values=np.nan_to_num(y.values))
+        targets = self.read_y(y, name)
+        return targets, have_values(targets, self.rules) & is_spelled
+
+    def column(self, X: Any, given: Any) -> Any:
+        """The values of X's column, if `given` names one."""
+        if not isinstance(given, str):
+            return given
+        from tightknit.tables.frames import named_column
+
+        return named_column(X, given)
+
     def paired(
         self, X: Any, table: Table, y: Any, weight: Any, groups: Any = None, name: str = "y"
     ) -> Rows:
         """The rows of a table in memory that have a weight and targets."""
-        targets = y if isinstance(y, Targets) else self.read_y(y, name)
-        rows = Rows.checked(table, targets, weight, groups)
+        targets, kept = self.targets(y, name)
+        rows = Rows.checked(table, targets, self.column(X, weight), self.column(X, groups))
         warn_of_another_order(X, y)
-        if not (kept := have_values(targets, self.rules)).all():
+        if not kept.all():
             if not kept.any():
                 raise InputError(f"Every row's target is given to {option('missing')}.")
             warn(f"Left out {counted(int(np.sum(~kept)), 'row')} whose target stands for no value.")
@@ -96,7 +127,13 @@ class Inputs(NamedTuple):
     ) -> tuple[Rows, Origin]:
         """Of a table in memory, from which a model learns its columns."""
         is_about_y = set(target_names(y)).difference(map(str, getattr(X, "columns", ())))
-        table, origin = training_table(X, self.rules.without(is_about_y), ranks, **how)
+        roles = Rules(tuple((name, IGNORE) for name in (weight, groups) if isinstance(name, str)))
+        table, origin = training_table(X, self.rules.without(is_about_y) + roles, ranks, **how)
+        if ranks.size > 1 and groups is not None:  # so that a group is the same one on every rank
+            labels = np.asarray(self.column(X, groups))
+            groups = text_hashes(map(label_of, labels)) if labels.shape == (len(table),) else labels
+            rows = self.paired(X, table, y, weight, labels)
+            return replace(rows, groups=groups[rows.places.numbers]), origin
         return self.paired(X, table, y, weight, groups), origin
 
 
@@ -104,9 +141,19 @@ def names_targets(model: Model, X: Any, y: Any) -> bool:
     return isinstance(X, Files) and model.reader.are_targets(y)
 
 
+def with_roles(files: Any, weight: Any, groups: Any) -> Any:
+    roles = {
+        name: given for name, given in (("weight", weight), ("group", groups)) if given is not None
+    }
+    if not all(isinstance(given, str) for given in roles.values()):
+        raise ValueError(
+            "With Files, name the columns, as in sample_weight='count' or groups='id'."
+        )
+    return replace(files, **roles) if roles else files
+
+
 class TrainingReader(NamedTuple):
     inputs: Inputs
-    has_classes: bool
     ranks: Ranks
     is_literal: bool
 
@@ -126,8 +173,7 @@ class TrainingReader(NamedTuple):
             raise ValueError("X_val and y_val go together; give both or neither.")
         ranks.require_same({"X": is_in_files, "X_val": type(X_val).__name__})
         if is_in_files:
-            if sample_weight is not None or groups is not None:
-                raise ValueError("With Files, name the columns: Files(..., weight=..., group=...).")
+            X = with_roles(X, sample_weight, groups)
             # The command line has made its survey already, to see which estimator it takes.
             survey = self._survey(X, y) if isinstance(X, Files) else X
             rows, origin = survey.rows.changed(self._checked), survey.schema.origin
@@ -137,7 +183,7 @@ class TrainingReader(NamedTuple):
             rows, origin = inputs.first_rows(
                 X, y, sample_weight, groups, ranks, is_literal=self.is_literal
             )
-            rows = pooled(rows, ranks, self.has_classes) if ranks.size > 1 else rows
+            rows = pooled(rows, ranks, inputs.has_classes) if ranks.size > 1 else rows
         if y_val is not None:
             from tightknit.tables.reader import TableReader
 
@@ -150,6 +196,33 @@ class TrainingReader(NamedTuple):
                 validation = replace(pooled(validation, ranks, False), unsampled=None)
         return rows, validation, origin
 
+    def read_again(
+        self, model: Model, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any, groups: Any
+    ) -> tuple[Rows, Rows | None, Origin]:
+        """As `read`, but as the columns of a model that is to be trained on."""
+        if self.ranks.size > 1 or getattr(X, "max_memory", None):
+            raise InputError(f"{option('warm_start')} needs all the rows in one process's memory.")
+        if (X_val is None) != (y_val is None) and not isinstance(X_val, Files):
+            raise ValueError("X_val and y_val go together; give both or neither.")
+
+        def rows_of(X: Any, y: Any, weight: Any = None, groups: Any = None) -> Rows:
+            if not isinstance(X, Files):
+                table = model.reader.read(X, self.inputs.rules, owner=self.inputs.owner)
+                check_shape((len(table), 1))
+                return self.inputs.paired(X, table, y, weight, groups)
+            if y is not None and not model.reader.are_targets(y):
+                raise ValueError(f"With Files, y names the model's targets: {model.task.names}.")
+            source = self.inputs.source(files := with_roles(X, weight, groups))
+            roles = RowReader(files.weight, files.group)
+            return self._checked(model.reader.sampled_rows(source, Notes(), roles=roles))
+
+        from tightknit.files.schema import RowReader
+
+        validation = None if X_val is None else rows_of(X_val, y_val)
+        if validation is not None:
+            validation = replace(validation, weights=None, groups=None)
+        return rows_of(X, y, sample_weight, groups), validation, model.origin
+
     def _survey(self, files: Files, y: Any) -> Any:
         from tightknit.files.survey import Survey
         from tightknit.tables.features import warn_of_left_out
@@ -158,7 +231,7 @@ class TrainingReader(NamedTuple):
             raise ValueError(
                 "With Files, y is the name of the column to predict, or a list of them."
             )
-        task = "classification" if self.has_classes else "regression"
+        task = "classification" if self.inputs.has_classes else "regression"
         survey = Survey(self.inputs.source(files), each(y), task, self.ranks)
         warn_of_left_out(survey.schema.origin.left_out)
         return survey

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tightknit.encoding.block import Block
-from tightknit.encoding.categories import Levels, OneHot, TargetEncoding, Vocabulary
+from tightknit.encoding.categories import Levels, OneHot, Vocabulary
 from tightknit.encoding.dates import WAVE_STEPS, Cycles
+from tightknit.encoding.effects import TargetEncoding
 from tightknit.encoding.encoder import Encoder
-from tightknit.encoding.numbers import REACH, MissingFlags, Numbers, SparseNumbers, gap_tables
+from tightknit.encoding.numbers import REACH, MissingFlags, Numbers, gap_tables
+from tightknit.encoding.sparse import N_KNOTS, SparseNumbers
 from tightknit.export.onnx_graph import Graph, Tensor
 from tightknit.tables.origin import Origin, Spelling
 from tightknit.tables.text_numbers import parse_numbers
@@ -102,7 +104,13 @@ def _numbers(block: Numbers, columns: _Columns, values: Tensor | None = None) ->
 
 @_export.register
 def _sparse_numbers(block: SparseNumbers, columns: _Columns) -> Encoded:
-    return Encoded(_scaled(columns.numbers, block))
+    direct = [_scaled(columns.numbers - block.centres, block)]
+    if block.numbers and block.numbers.knots:
+        places = _positions(columns.numbers_at(block.filled), block.numbers, N_KNOTS)
+        curves = np.arange(len(block.numbers.knots) * N_KNOTS)
+        distances = (places.take(curves // N_KNOTS, 1) - (curves % N_KNOTS).astype(float)).op("Abs")
+        direct.append((distances * -1 + 1).op("Clip", 0, 1))
+    return Encoded(columns.graph.side_by_side(direct))
 
 
 @_export.register

@@ -7,7 +7,7 @@ import numpy as np
 from tightknit.export.onnx_encoder import Encoded, encode
 from tightknit.export.onnx_graph import Graph, Tensor, activate
 from tightknit.model.model import Member, Model
-from tightknit.model.tasks import Classification, Regression
+from tightknit.model.tasks import MOST_BENT, Classification, Regression
 from tightknit.runtime.version import __version__
 from tightknit.tables.kinds import label_of
 
@@ -104,5 +104,11 @@ def _regress(graph: Graph, model: Model, task: Regression, scores: Tensor) -> No
         values = values.op("TopK", count, n_outputs=2, axis=2, largest=0)
         values = values.take(np.argsort(np.argsort(model.loss.quantiles)), 2)
     values = values * task.scales[:, None] + task.centres[:, None]
+    if task.bends:
+        bends = np.array(task.bends)[:, None]
+        straightened = ((values * (bends > 0)).op("Clip", 0, MOST_BENT).op("Exp") - 1) * bends
+        values = straightened + values * (bends == 0)
+    if task.floors:
+        values = values.op("Max", task.least[:, None])
     shape = model.amounts(np.zeros((1, model.n_outputs))).shape[1:]
     graph.output("prediction", values.reshape(0, *shape), *shape)

@@ -65,13 +65,17 @@ class Grid:
         # Files that were joined end to end repeat all that stands above the data.
         above = [record for record in filled if record.line < start]
         below = [record for record in filled if record.line >= start]
-        if self.has_header and below and holds_units(below[0], below[1:]):
+        labels, first_cells = reading.expected.labels, below[0].cells if below else []
+        pairs = zip(self.titles, map(str.strip, first_cells), strict=False)
+        is_data = not below or any(cell in labels.get(title, ()) for title, cell in pairs)
+        if self.has_header and not is_data and holds_units(below[0], below[1:]):
             warn(f"{self._source}: skipped the units on line {below[0].line}.")
             above, start = [*above, below[0]], below[0].line + 1
         self._above = {_key(record.cells) for record in above}
         self._openings = {record.cells[0].strip() for record in above}
         self.first_rows = [record for record in head if record.line >= start]
         self._gap: int | None = None
+        self._lone = int(reading.expected.needs_every_row)  # where a blank line is an empty row
         self._said: set[str] = set()
 
     def block(
@@ -109,6 +113,8 @@ class Grid:
                 above = _last_rows([above, block])
                 yield self._sheet(block, names)
             block = following
+        if self._gap and self._lone:
+            self._warn_once("gap", f"skipped empty rows, the first on line {self._gap}")
         if len(block.lines) and self._ends_in_totals(above, block, names):
             warn(f"{self._source}: skipped the totals on line {block.lines[-1]}.")
             block = block.cut(slice(-1))
@@ -159,7 +165,7 @@ class Grid:
         for record in records:
             line, cells = record
             if _is_empty(cells) and not (width == 1 and cells == [""]):
-                self._gap = self._gap or (line if len(cells) == width else None)
+                self._gap = self._gap or (line if width in (len(cells), self._lone) else None)
             elif not (cells[0].strip() in self._openings and self._is_repeated(record)):
                 if self._gap:  # It may have been a row whose every value is missing.
                     self._warn_once("gap", f"skipped empty rows, the first on line {self._gap}")

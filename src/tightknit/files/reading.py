@@ -15,6 +15,7 @@ class Expected(NamedTuple):
     verbatim: Collection[str] = ()  # names or positions of those that must stay as they are
     labels: Mapping[str, Container[str]] = {}  # a model's known ones
     widths: Mapping[str, int] = {}  # of its lists of numbers
+    needs_every_row: bool = False  # so that even empty rows at the end are not skipped in silence
 
 
 class Portion(NamedTuple):

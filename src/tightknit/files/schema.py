@@ -16,6 +16,7 @@ from tightknit.files.source import Source
 from tightknit.runtime.diagnostics import counted, listing, option, warn
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.arrays import numeric_table
+from tightknit.tables.hashing import column_hashes
 from tightknit.tables.origin import Notes
 from tightknit.tables.parsing import Parser
 from tightknit.tables.reader import TableReader
@@ -30,8 +31,11 @@ from tightknit.tables.text_numbers import MISSING
 class RowReader:
     """Puts rows together, and counts those that are left out since they have no target."""
 
-    def __init__(self, weight: str | None = None, group: str | None = None) -> None:
-        self._weight, self._group = weight, group
+    def __init__(
+        self, weight: str | None = None, group: str | None = None, is_spread: bool = False
+    ) -> None:
+        """With `is_spread`, the rows come in pieces, in which a group must be the same one."""
+        self._weight, self._group, self._is_spread = weight, group, is_spread
         self.n_rows = self.n_lacking = 0
         self._source = self._place = self._advice = ""
 
@@ -66,13 +70,14 @@ class RowReader:
             refuse(name, weights > MOST_WEIGHT, f"the limit for a weight is {MOST_WEIGHT:g}")
             weights = weights[kept]
         if self._group:
-            groups = parser.categories(sheet.column(name := sheet.find(self._group))).codes
-            refuse(name, groups < 0, "every row needs a group")
-            groups = groups[kept]
+            labels = parser.categories(sheet.column(name := sheet.find(self._group)))
+            refuse(name, labels.codes < 0, "every row needs a group")
+            groups = (column_hashes(labels) if self._is_spread else labels.codes.astype(np.intp))[
+                kept
+            ]
         if not kept.all():
             X, y = X.take(kept), y.take(kept)
-        rows = Rows.checked(X, read_targets(y), None, groups)
-        return replace(rows, places=sheet.places.take(kept), weights=weights)
+        return Rows(X, read_targets(y), sheet.places.take(kept), weights, groups)
 
     def warn(self, source: str) -> None:
         if self.n_lacking:
@@ -106,7 +111,7 @@ class InputSchema(TableReader):
         may_be_empty: bool = False,
     ) -> Iterator[Parser]:
         """One for each piece of the files. Each row will need `extra` bytes besides its cells."""
-        expected = self.expected(kept)._replace(labels=self.known)
+        expected = self.expected(kept)._replace(labels=self.known, needs_every_row=may_be_empty)
         if source.can_be_reread:
             notes.look_ahead = cache(partial(self._way_further_on, source))
         for sheet in source.sheets(expected, extra, may_be_empty):
@@ -133,14 +138,22 @@ class InputSchema(TableReader):
     ) -> Iterator[Rows]:
         """Those that have targets, a piece at a time. `weight` is a column, or has one for each."""
         name = weight if isinstance(weight, str) else None
-        pieces = self._rows(self.parsers(source, notes, extra, each(name)), source.name, name)
+        pieces = self._rows(
+            self.parsers(source, notes, extra, each(name)), source.name, RowReader(name)
+        )
         return pieces if weight is name else _weighted(pieces, weight)
 
-    def sampled_rows(self, source: Source, notes: Notes, ranks: Ranks = ALONE) -> Rows:
+    def sampled_rows(
+        self, source: Source, notes: Notes, ranks: Ranks = ALONE, roles: RowReader | None = None
+    ) -> Rows:
         """All of them, unless memory is limited or the ranks are several."""
         expected = self.expected()._replace(numeric=(), labels=self.known)
         sheet = Sample(source.shared_out(ranks), expected, ranks).sheet
-        [rows] = self._rows([self.parser(self.renamed(sheet), source.rules, notes)], sheet.source)
+        [rows] = self._rows(
+            [self.parser(self.renamed(sheet), source.rules, notes)],
+            sheet.source,
+            roles or RowReader(),
+        )
         return rows
 
     def renamed(self, sheet: Sheet, kept: Sequence[str] = ()) -> Sheet:
@@ -174,10 +187,7 @@ class InputSchema(TableReader):
                     return way
         return None
 
-    def _rows(
-        self, parsers: Iterable[Parser], name: str, weight: str | None = None
-    ) -> Iterator[Rows]:
-        reader = RowReader(weight)
+    def _rows(self, parsers: Iterable[Parser], name: str, reader: RowReader) -> Iterator[Rows]:
         for parser in parsers:
             X, y = self.read_features(parser), self.read_targets(parser)
             if (kept := reader.has_targets(y, parser.sheet)).any():

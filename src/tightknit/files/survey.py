@@ -4,7 +4,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,10 +20,10 @@ from tightknit.tables.arrays import numeric_table
 from tightknit.tables.features import choose_features, origin_of, why_useless
 from tightknit.tables.guessing import guess
 from tightknit.tables.kinds import KINDS, label_of
-from tightknit.tables.origin import Notes
+from tightknit.tables.origin import Notes, Spelling
 from tightknit.tables.parsing import Parser
 from tightknit.tables.rows import Rows, UnsampledRows
-from tightknit.tables.rules import IGNORE, each
+from tightknit.tables.rules import IGNORE
 from tightknit.tables.sheet import Sheet
 from tightknit.tables.table import Categories, Column, Table, is_missing
 
@@ -100,7 +100,18 @@ def guess_targets(parser: Parser, roles: Roles, task: str | None) -> tuple[bool,
         typed = [_read(parser, names[0], "category")]
     few = n_distinct <= max(2, min(_MOST_CLASSES, len(values) / 2))
     classify = bool(task) or (whole and few and kinds.get(names[0]) != "number")
+    if classify and not task and _are_counts(values):
+        warn(
+            f"The target {names[0]!r} is taken as {n_distinct} classes, but looks like counts. For "
+            f"their mean, give {option('loss', 'poisson')}."
+        )
     return classify, Table.of(typed, names)
+
+
+def _are_counts(values: Any) -> bool:
+    """From zero, and much rarer at each step."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return distinct[:3].tolist() == [0, 1, 2] and counts[0] > 1.3 * counts[1] > 1.7 * counts[2]
 
 
 def _is_label(column: Column) -> bool:
@@ -117,6 +128,12 @@ def _first_reading(
         return kind, parser.read(name, kind, is_lenient=True)
     if not kind:
         typed = _read(parser, name, "number") if task == "regression" else guess(parser, name)
+        spelling = parser.spellings.get(name, Spelling())
+        if (spelling.unit or spelling.has_magnitudes) and task != "regression":
+            labels = parser.sheet.column(name)
+            if task or len(labels.raw) <= _MOST_CLASSES:  # such as 36 months and 60 months
+                del parser.spellings[name]
+                return "category", parser.categories(labels)
         # A class such as NA stays one where a gap would have been stored as such.
         if typed[0] != "category" or not parser.sheet.has_nulls:
             return typed
@@ -144,20 +161,15 @@ class Survey(InFiles):
         self._stamps = source.stamps() if source.can_be_reread else None
         sample = self._sample(task)
         self._sampled, self._n_local = sample.positions, sample.n_rows
-        if files.group and not sample.is_whole:
-            raise InputError(
-                f"{option('group')} needs all the rows in one memory. Put the groups to hold out "
-                f"in a file of their own, and give it to {option('X_val', ...)}."
-            )
-
-        sheet, reader = sample.sheet, RowReader(files.weight, files.group)
+        self._is_spread = not sample.is_whole or ranks.size > 1
+        sheet, reader = sample.sheet, RowReader(files.weight, files.group, self._is_spread)
         self.name, self._roles = sheet.source, self._roles.found_in(sheet)
         self._roles.check(parser := self._parser(sheet))
         self.has_classes, y = guess_targets(parser, self._roles, task)
         if not (kept := reader.has_targets(y, sheet)).any():
             refuse_no_targets(self.name, self._roles.target)
         if sheet.matrix is None:
-            X, left_out = choose_features(parser, self._roles.columns, not sample.is_whole)
+            X, left_out = choose_features(parser, self._roles.columns, len(sheet) / sample.n_in_all)
         else:
             check_limit("columns", sheet.matrix.shape[1] - sheet.first_index)
             X, left_out = numeric_table(sheet.matrix[:, sheet.first_index :]), {}
@@ -167,7 +179,7 @@ class Survey(InFiles):
         self.n_rows = len(self.rows) if sample.is_whole else sample.n_in_all
         if sample.is_whole:
             reader.warn(self.name)
-        if not sample.is_whole or ranks.size > 1:
+        if self._is_spread:
             n_unsampled = sample.n_rows - len(sample.positions)
             unsampled = UnsampledRows(ranks, n_unsampled, self._unsampled, source.budget)
             if sample.is_whole:
@@ -209,8 +221,10 @@ class Survey(InFiles):
         return "\n  ".join(lines)
 
     def _unsampled(self, extra: int) -> Iterator[Rows]:
-        reader, n_read, source = RowReader(self._roles.weight), 0, self._source
-        expected = self.schema.expected(each(self._roles.weight))._replace(names=self._roles.target)
+        reader, n_read, source = RowReader(*self._roles[1:], is_spread=True), 0, self._source
+        expected = self.schema.expected(self._roles.columns[len(self._roles.target) :])._replace(
+            names=self._roles.target
+        )
         notes = Notes(dict(self._ways))
         self._check_unchanged(self._n_local)
         for sheet in filter(len, source.sheets(expected, extra)):

@@ -56,10 +56,11 @@ class DriftWatch:
 
     _n_cells_watched = 30_000  # of each piece
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, watches_dates: bool = False) -> None:
         self.notes, self.n_rows = Notes(), 0  # the notes are for the reader of these rows
         self._encoder, self._summary = model.encoder, model.summary
         self._schema, self._spellings = model.encoder.schema, model.origin.spellings
+        self._kinds = ("number", "date") if watches_dates else ("number",)
         self._counts: dict[str, Any] = defaultdict(int)  # each an array over the columns of numbers
         self._unseen: dict[int, Counter[str]] = defaultdict(Counter)
         self._n_unseen, self._n_gaps = Counter[int](), Counter[int]()
@@ -72,7 +73,7 @@ class DriftWatch:
             self._add_numbers(table.numbers)
         return table
 
-    def warn(self) -> None:
+    def warn(self, advice: str = "") -> None:
         """Once, for all the columns."""
         found = [
             f"Column {name!r}: {text}{'.' * (text[-1] != '?')}"
@@ -82,7 +83,7 @@ class DriftWatch:
         if n_more := max(0, len(found) - _MOST_FINDINGS):
             found[_MOST_FINDINGS:] = [f"check lists {n_more:,} more."]
         if found:
-            warn(" ".join(found))
+            warn(" ".join(found) + advice)
 
     def _add_labels(self, i: int, column: Categories) -> None:
         vocabulary = self._encoder.vocabularies[i]
@@ -188,7 +189,7 @@ class DriftWatch:
             is_out |= counts["far"] >= self.n_rows / 2
         factors = self._size_factors()
         for j in np.flatnonzero(is_out | (factors != 1)):
-            if schema.kinds[i := schema.numeric[j]] != "number":
+            if schema.kinds[i := schema.numeric[j]] not in self._kinds:
                 continue  # later dates are to be expected
             if is_out[j]:
                 how = (
@@ -200,7 +201,8 @@ class DriftWatch:
                     (factors[j], "larger") if factors[j] > 1 else (1 / factors[j], "smaller")
                 )
                 how = f"its values are about {times:.0f} times {side} than in training"
-            yield i, f"{how}. Has its unit changed?"
+            is_date = schema.kinds[i] == "date"
+            yield i, how.partition(", ")[0] if is_date else f"{how}. Has its unit changed?"
 
     def _size_factors(self) -> NDArray[np.float64]:
         """About how many times as large each column's values are, or 1 if that is not shown."""

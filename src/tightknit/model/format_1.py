@@ -8,10 +8,12 @@ import numpy as np
 
 from tightknit.core.architecture import Architecture
 from tightknit.encoding.block import Block, Style
-from tightknit.encoding.categories import Levels, OneHot, TargetEncoding, Vocabulary
+from tightknit.encoding.categories import Levels, OneHot, Vocabulary
 from tightknit.encoding.dates import Cycles
+from tightknit.encoding.effects import TargetEncoding
 from tightknit.encoding.encoder import Encoder
-from tightknit.encoding.numbers import MissingFlags, Numbers, SparseNumbers
+from tightknit.encoding.numbers import MissingFlags, Numbers
+from tightknit.encoding.sparse import SparseNumbers
 from tightknit.model.model import Member, Model, Readout
 from tightknit.model.recipe import Recipe
 from tightknit.model.tasks import Classification, Regression
@@ -23,7 +25,7 @@ _RENAMED = {"n_quantiles": "outputs_per_target"}
 # Records that differ in no more than those fields' names.
 _UNCHANGED: dict[str, Any] = {"Classification": Classification, "Regression": Regression}
 _UNCHANGED |= {"Readout": Readout, "Schema": Schema}
-_UNCHANGED |= {"Style": Style, "Vocabulary": Vocabulary}
+_UNCHANGED |= {"Vocabulary": Vocabulary}
 _RUN_KEYS = {
     "the number of rows": "n_rows",
     "the columns": "columns",
@@ -43,8 +45,7 @@ def renamed(contents: dict[str, Any]) -> dict[str, Any]:
     if "parameters" in contents:
         contents["settings"] = contents.pop("parameters")
     if checkpoint := contents.get("checkpoint"):
-        # With no "plan", the encoder and the folds are fitted again. The fixtures hold the rules
-        # for that to format 1's: when one changes, its old form belongs here.
+        # With no "plan", the encoder and the folds are fitted again, under `Style.is_format_1`.
         checkpoint["is_literal"] = True
         for part, facts in checkpoint["run"].items():
             checkpoint["run"][part] = {_RUN_KEYS.get(k, k): value for k, value in facts.items()}
@@ -61,6 +62,8 @@ def record(name: str, fields: dict[str, Any]) -> Any:
         return Origin(old.columns, old.left_out, *how, is_literal=True)
     if name == "Recipe":
         return Recipe({}).changed(**fields, category_width=_CATEGORY_WIDTH)
+    if name == "Style":
+        return Style(**fields, is_format_1=True)
     return _encoder(old) if name == "Encoder" else _model(old) if name == "Model" else old
 
 

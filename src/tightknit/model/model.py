@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from tightknit.core.architecture import Architecture
 from tightknit.core.array_checks import is_finite
 from tightknit.core.arrays import Floats
 from tightknit.core.backend import Depth, Predictor
+from tightknit.core.data import is_sparse
 from tightknit.core.losses import Loss
 from tightknit.encoding.encoder import Encoder
 from tightknit.model.recipe import Recipe
+from tightknit.model.seen_rows import RowFilter
 from tightknit.model.summary import Summary
 from tightknit.model.tasks import Classification, Regression, Task
 from tightknit.runtime.checks import check_count
@@ -57,7 +60,9 @@ class Readout:
 
     def apply(self, scores: Floats, features: NDArray[Any]) -> Floats:
         adjusted = self.gain * scores + self.shifts
-        if self.linear is not None:
+        if self.linear is not None and is_sparse(features):
+            adjusted += features @ self.linear
+        elif self.linear is not None:
             # Not a BLAS call, whose threads `n_jobs` would not bound.
             adjusted += np.einsum("ij,jk", features[:, : len(self.linear)], self.linear)
         return adjusted
@@ -71,7 +76,7 @@ class Readout:
 @stored(
     "model",
     "recipe encoder task members constant_scores history stop_reason seed "
-    "readout origin held_out_scores summary",
+    "readout origin held_out_scores summary seen",
 )
 @dataclass(frozen=True)
 class Model:
@@ -88,6 +93,7 @@ class Model:
     origin: Origin = field(default_factory=Origin)
     held_out_scores: dict[str, Scores] = field(default_factory=dict)  # the "network"'s, and rivals'
     summary: Summary | None = None  # of the training columns
+    seen: tuple[RowFilter, ...] | None = None  # of each fit's rows. None if they are not known.
 
     @cached_property
     def loss(self) -> Loss:
@@ -110,8 +116,13 @@ class Model:
         labels: dict[str, Any] = {names[i]: v.place for i, v in self.encoder.vocabularies.items()}
         if isinstance(task, Classification) and task.kind == "category":
             labels.setdefault(task.names[0], set(map(label_of, task.classes)))
+        with_gaps = set(compress(names, self.summary.n_missing if self.summary else ()))
         return InputSchema(
-            self.encoder.schema, self.origin, labels, dict.fromkeys(task.names, task.kind)
+            self.encoder.schema,
+            self.origin,
+            labels,
+            dict.fromkeys(task.names, task.kind),
+            with_gaps,
         )
 
     @property
@@ -138,6 +149,8 @@ class Model:
                 raise ValueError("its weights are not finite float32 or float64 numbers.")
         if self.history.shape[1:] != (5,) or not isinstance(self.origin, Origin):
             raise ValueError("its history or its origin has the wrong form.")
+        if not all(rows.is_sound() for rows in self.seen or ()):
+            raise ValueError("its filter of rows has the wrong form.")
         if self.summary:
             self.summary.check(self.encoder)
         if self.readout:

@@ -14,7 +14,11 @@ from tightknit.model.tasks import Regression, Task
 from tightknit.runtime.stored_names import stored
 
 
-@stored("recipe", "settings style enriched curve_width category_width smoothing calibrated refit")
+@stored(
+    "recipe",
+    "settings style enriched curve_width category_width smoothing calibrated refit "
+    "is_free scouting",
+)
 @dataclass(frozen=True)
 class Recipe:
     """Each setting is also an attribute. None means that it plays no part."""
@@ -29,6 +33,8 @@ class Recipe:
     smoothing: float = 0.0  # of the labels, under a log loss
     calibrated: bool = False
     refit: bool = False  # a lone member trains again, with its held-out rows
+    is_free: bool = False  # the user gave no shape, so floors and a blend may be added
+    scouting: float = 0.0  # the share that is held out at first, where none is to be in the end
 
     def __post_init__(self) -> None:
         vars(self).update({name: self.settings.get(name) for name in RECIPE_SETTINGS})
@@ -41,6 +47,10 @@ class Recipe:
         """With other settings, or other choices of the preset's."""
         settings = {name: choices.pop(name, self.settings.get(name)) for name in RECIPE_SETTINGS}
         return replace(self, settings=settings, **choices)
+
+    @property
+    def held_out_share(self) -> float:
+        return float(self.validation_fraction or self.scouting)
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -129,6 +129,8 @@ class Settings:
     missing: Words = setting(None, *MISSING_WORDS._replace(scope="run"))
     time_limit: float | None = setting(
         None, "SECONDS", "The most seconds to train for.", check_number, float, scope="run")
+    warm_start: bool = setting(
+        False, "", "Begin fit from the fitted weights.", check_flag, flags=(), scope="run")
     checkpoint: str | os.PathLike[str] | None = setting(
         None, "FILE", "Keep the run's state here, and go on from it.", _check_path, Path,
         scope="machine")

@@ -1,6 +1,6 @@
 """What a model keeps of its training columns, to compare new rows with: counts and quantiles."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -64,10 +64,6 @@ class NumberSummary:
         small = below.astype(np.float32), mean_sizes, octaves, shares.astype(np.float32)
         return cls(*_rounded_range(table.numbers), deciles, *small)
 
-    def including(self, numbers: NDArray[Any]) -> "NumberSummary":
-        low, high = _rounded_range(numbers)
-        return replace(self, low=np.fmin(self.low, low), high=np.fmax(self.high, high))
-
     @np.errstate(all="ignore")
     def bounds(self, n_spans: float) -> tuple[Floats, Floats]:
         """The range, wider by that many of its lengths, or more where it is far from zero."""
@@ -77,7 +73,10 @@ class NumberSummary:
 
     @cached_property
     def usual_bounds(self) -> tuple[Floats, Floats]:
-        return self.bounds(0.5)
+        """A column is not expected to turn negative, nor to be zero if it was far from that."""
+        low, high = self.bounds(0.5)
+        least = np.where(self.low > self.high / 10, self.low / 10, 0)
+        return np.where((self.low >= 0) & np.isfinite(low), np.maximum(low, least), low), high
 
     def is_sound(self, n_columns: int) -> bool:
         tails = [(), (), (9,), (9,), (), (), (2 * N_OCTAVES + 1,)]
@@ -136,14 +135,12 @@ class Summary:
         return cls(len(table), *_gaps(table), NumberSummary.fit(table), labels)
 
     def including(self, table: Table) -> "Summary":
-        """With more rows' gaps and range. The rest stays that of the first rows."""
+        """With more rows' gaps. The rest stays that of the first rows."""
         if is_sparse(table.numbers):
             return self
         n_missing, longest = _gaps(table)
         gaps = self.n_missing + n_missing, np.maximum(self.longest_gaps, longest)
-        return Summary(
-            self.n_rows + len(table), *gaps, self.numbers.including(table.numbers), self.labels
-        )
+        return Summary(self.n_rows + len(table), *gaps, self.numbers, self.labels)
 
     def check(self, encoder: Encoder) -> None:
         sizes = {i: (len(known),) for i, known in encoder.vocabularies.items()}

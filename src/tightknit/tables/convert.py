@@ -13,6 +13,7 @@ from tightknit.tables.arrays import as_array, check_shape, is_numeric, numeric_t
 from tightknit.tables.origin import Origin
 from tightknit.tables.rules import IGNORE, Rules
 from tightknit.tables.table import Schema, Table
+from tightknit.tables.targets import Targets
 
 if TYPE_CHECKING:
     from tightknit.tables.sheet import Sheet
@@ -59,7 +60,9 @@ def training_table(
     elif is_literal:
         kinds = {name: _stored_kind(sample, name) for name in others} | kinds
     parser = Parser(sample, replace(rules, kinds=tuple(kinds.items())), is_literal=is_literal)
-    table, left_out = choose_features(parser, (), ranks.size > 1, more_to_come)
+    table, left_out = choose_features(
+        parser, (), len(sample) / sum(ranks.gathered(len(sheet))), more_to_come
+    )
     warn_of_left_out(left_out)
     origin = replace(origin_of(parser, left_out), is_literal=is_literal)
     if not (sheet.has_header or left_out):
@@ -95,3 +98,17 @@ def _stored_kind(sheet: "Sheet", name: str) -> str:
 
     typed = stored_values(sheet.columns[name])
     return typed[0] if typed and name not in sheet.nominal else "category"
+
+
+def spelled_targets(y: Targets, rules: Rules) -> Targets:
+    """With the numbers that a target's text spells, and NaN for the words for no value."""
+    from tightknit.tables.frames import Frame
+    from tightknit.tables.parsing import Parser
+
+    frame = Frame.of(dict(zip(y.names, y.values.T, strict=True)))
+    outline = frame.outline()
+    parser = Parser(frame.filled(outline, {name: i for i, name in enumerate(outline.names)}), rules)
+    attempts = [parser.attempt(parser.sheet.column(name), "number") for name in outline.names]
+    if any(np.isnan(attempt.values).all() for attempt in attempts):
+        return y
+    return y._replace(values=np.column_stack(list(map(parser.finish, attempts))))

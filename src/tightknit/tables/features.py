@@ -15,6 +15,7 @@ from tightknit.tables.sheet import Sheet
 from tightknit.tables.table import Categories, Column, Table, is_missing
 
 _MANY = 20  # Rows or labels enough to tell identifiers from a small table's ordinary values.
+_MOST_SINGLE = 0.6  # of the rows, with a label of their own. Few new rows would meet a stored one.
 _THINGS = (
     "account|application|booking|card|case|claim|client|customer|employee|invoice|item|lead|loan|"
     "member|order|patient|phone|policy|record|ref|reference|row|sample|serial|sl?|sr|student|"
@@ -34,11 +35,12 @@ _DATE = re.compile(
 def choose_features(
     parser: Parser,
     others: Collection[str] = (),
-    is_sample: bool = False,
+    share: float = 1.0,
     more_to_come: bool = False,
 ) -> tuple[Table, dict[str, str]]:
     """The features, and why each column is left out. `others` have another role.
 
+    `share` is the part of the table that these rows are a sample of.
     With `more_to_come`, these rows are only the first, and prove less.
     """
     sheet, kinds, kept, left_out = parser.sheet, dict(parser.rules.kinds), {}, {}
@@ -50,10 +52,10 @@ def choose_features(
             kept[name] = kind, parser.read(name, kind, is_lenient=True)
         else:
             kept[name] = _by_name(parser, name, *guess(parser, name))
-            reason = why_useless(name, *kept[name], more_to_come)
+            reason = why_useless(name, *kept[name], share, more_to_come)
             if name in sheet.nominal and reason != "empty":
                 continue
-            if reason or (is_sample and _follows_lines(name, kept[name][1], sheet)):
+            if reason or (share < 1 and _follows_lines(name, kept[name][1], sheet)):
                 left_out[name] = reason or "row numbers"
             elif more_to_come and is_missing(kept[name][1]).all():
                 parser.read(name, kept[name][0], is_lenient=True)
@@ -102,13 +104,18 @@ def warn_of_left_out(left_out: dict[str, str]) -> None:
         warn(reasons)
 
 
-def why_useless(name: str, kind: str, column: Column, more_to_come: bool = False) -> str | None:
+def why_useless(
+    name: str, kind: str, column: Column, share: float = 1.0, more_to_come: bool = False
+) -> str | None:
     """What the column is, if nothing in it would carry over to new rows."""
     is_present = ~is_missing(column)
     if not (n_present := np.count_nonzero(is_present)):
         return None if more_to_come else "empty"
     if isinstance(column, Categories):
-        if len(column.labels) <= max(_MANY, n_present - 1 if more_to_come else n_present / 2):
+        # Of a sample's rows, fewer meet their label again than in the whole table.
+        n_single = np.count_nonzero(np.bincount(column.codes[is_present]) == 1)
+        share_single = (n_single / n_present) ** (1 / share)
+        if len(column.labels) <= _MANY or share_single < (1 if more_to_come else _MOST_SINGLE):
             return None
         n_spaces = sum(label.count(" ") for label in column.labels)
         return "free text" if n_spaces > 1.5 * len(column.labels) else "identifiers"

@@ -1,6 +1,6 @@
 """Data frames, arrays and lists as sheets. A column is fetched only if it is wanted."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -11,9 +11,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tightknit.tables.arrays import as_array
 from tightknit.tables.cells import (
     TEXT,
     Cells,
+    are_numbers,
     array_cells,
     is_blank,
     object_cells,
@@ -31,6 +33,7 @@ class Frame:
     n_rows: int
     keys: Sequence[Any]  # its columns' names, or else their positions
     fetch: Callable[[int], tuple[Cells, bool]]
+    has_keys: bool = False  # each row names its own columns
 
     @classmethod
     def of(cls, X: Any) -> "Frame":
@@ -72,7 +75,15 @@ class Frame:
         names, twins = distinct_names([f"{'x' * (not has_names)}{key}" for key in self.keys])
         index = tuple(filter(PANDAS_INDEX.fullmatch, names[:1]))
         places = Places(np.arange(self.n_rows))
-        return Sheet(dict.fromkeys(names), places, "", has_names, index=index, twins=twins)
+        return Sheet(
+            dict.fromkeys(names),
+            places,
+            "",
+            has_names,
+            index=index,
+            twins=twins,
+            has_keys=self.has_keys,
+        )
 
     def filled(self, outline: Sheet, positions: Mapping[str, int | None]) -> Sheet:
         """With the column at each position under its name. One with none is left empty."""
@@ -87,6 +98,18 @@ class Frame:
             columns[name] = fetched[0]
             nominal.update([name] * fetched[1])
         return replace(outline, columns=columns, nominal=frozenset(nominal))
+
+
+def named_column(X: Any, name: str) -> NDArray[Any]:
+    """Its numbers, or its text with None for gaps."""
+    frame = Frame.of(X) if (array := as_array(X)) is None else Frame.of_array(array)
+    outline = frame.outline()
+    outline.check_single(name := outline.find(name))
+    sheet = frame.filled(outline, {name: outline.names.index(name)})
+    if are_numbers(cells := sheet.columns[name]):
+        return np.asarray(cells.to_numpy(zero_copy_only=False))
+    column = sheet.column(name)
+    return np.array([text or None for text in column.texts], object)[column.codes]
 
 
 class _CellError(Exception):
@@ -104,7 +127,7 @@ class _CellError(Exception):
 
 def _from_mapping(X: Mapping[Any, Any]) -> Frame:
     """A dictionary of columns or, if any of its values is a single cell, one row."""
-    if not all(_is_nested(type(value)) and not isinstance(value, Mapping) for value in X.values()):
+    if any(isinstance(v, str | bytes | Mapping) or not isinstance(v, Sized) for v in X.values()):
         return _from_records([X])
     if len(lengths := set(map(len, columns := list(X.values())))) > 1:
         raise ValueError(f"The dictionary's columns differ in length: {sorted(lengths)}.")
@@ -113,6 +136,14 @@ def _from_mapping(X: Mapping[Any, Any]) -> Frame:
         column = columns[position]
         if nw.dependencies.is_pandas_series(column):
             return _pandas_cells(column)
+        if getattr(getattr(column, "dtype", None), "name", "") == "category":
+            return _pandas_cells(nw.dependencies.get_pandas().Series(column))
+        if isinstance(column, pa.Array | pa.ChunkedArray):
+            return _arrow_cells(column)
+        if isinstance(
+            series := nw.from_native(column, pass_through=True, series_only=True), nw.Series
+        ):
+            return _narwhals_cells(series)
         is_array = isinstance(column, np.ndarray)
         return _numpy_cells(column) if is_array else _checked_cells(list(column), True), False
 
@@ -126,7 +157,10 @@ def _from_records(rows: Sequence[Any]) -> Frame:
             raise TypeError(f"Row {number} is a {type(row).__name__}, but row 0 is a dictionary.")
     keys = list({key: None for row in rows for key in row})
     return Frame(
-        len(rows), keys, lambda i: (_checked_cells([r.get(keys[i]) for r in rows], True), False)
+        len(rows),
+        keys,
+        lambda i: (_checked_cells([r.get(keys[i]) for r in rows], True), False),
+        True,
     )
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tightknit.core.arrays import Floats
-from tightknit.runtime.diagnostics import listing, option, warn
+from tightknit.runtime.diagnostics import InputError, listing, option, warn
 from tightknit.tables.attempts import Attempt
 from tightknit.tables.cells import TEXT, Cells, matches
 from tightknit.tables.labels import folded
@@ -23,6 +23,8 @@ _SAMPLE = 200
 _PADDED = r"^\s*0\d+\s*$"
 _CLOCK = r"^([01]\d|2[0-3])[0-5]\d([0-5]\d)?$"
 _LIST = re.compile(r"\d{1,3}(, ?\d{1,3})*")
+_LONG_CLOCK = re.compile(r"(2[4-9]|[3-5]\d):\d\d")
+_THREE_PAIRS = re.compile(r"(\d\d)[-/.]\d\d[-/.](\d\d)(?!\d)")
 _TWO_YEARS = re.compile(r"\d\d(\d\d)[-/](\d\d)")
 
 
@@ -37,6 +39,8 @@ def guess(parser: Parser, name: str) -> tuple[str, Column]:
         return "category", parser.categories(column)
     if typed := parser.at_once(name):
         is_code = is_text and typed[0] == "number" and _are_codes(typed[1], cells, name)
+        if is_text and sheet.is_in_memory and not is_code:
+            parser.allow_strays(name)
         return ("category", parser.read(name, "category")) if is_code else typed
     column = sheet.column(name)
     sample = column.first(_SAMPLE)
@@ -55,6 +59,9 @@ def guess(parser: Parser, name: str) -> tuple[str, Column]:
             advice = f" If the column holds categories, give {option('kinds', {key: 'category'})}."
             # A file's message names the line to correct. A data frame has been through a reader.
             is_lenient = sheet.is_in_memory or attempt.unit != NO_UNIT
+            _doubt_parts(attempt)
+            if is_lenient:
+                parser.allow_strays(name)
             return attempt.kind, parser.finish(attempt, is_lenient, advice)
     categories = parser.categories(column)
     _warn_of_units(column, categories)
@@ -82,6 +89,24 @@ def _fits(attempt: Attempt) -> bool:
     if is_scale or is_mixture:
         warn(f"{column.cite(stray)} among {attempt.kind}s, so the column is taken as text.")
     return not (is_scale or is_mixture)
+
+
+def _doubt_parts(attempt: Attempt) -> None:
+    """Of a clock or a date that each cell alone would not show to be misread."""
+    column, texts = attempt.column, attempt.column.texts
+    if attempt.kind == "number" and any(text.count(":") == 2 for text in texts):
+        if any(is_long := [bool(_LONG_CLOCK.fullmatch(text)) for text in texts]):
+            warn(
+                f"{column.cite(is_long)}, which is read as hours and minutes. If it is minutes and "
+                "seconds, write 0: in front."
+            )
+    elif attempt.kind == "date" and (found := list(filter(None, map(_THREE_PAIRS.match, texts)))):
+        firsts, lasts = ({int(match[i]) for match in found} for i in (1, 2))
+        if min(firsts) > 12 and len(lasts) > max(_FEW, 2 * len(firsts)) and max(lasts) <= 31:
+            raise InputError(
+                f"{column.cite([t == found[0].string for t in texts])}, which seems to start "
+                "with the year. Write its four digits."
+            )
 
 
 def _among_dates(parser: Parser, numbers: Attempt) -> Attempt | None:

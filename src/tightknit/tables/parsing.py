@@ -60,11 +60,16 @@ class Parser:
         if not KINDS[kind].conversion:
             return self.categories(self.sheet.column(name))
         if is_lenient:
-            self._note(name, unreadable=(0, len(self.sheet)))
+            self.allow_strays(name)
         if found := self.at_once(name, kind):
             return found[1]
         attempt = self.attempt(self.sheet.column(name), kind)
         return self.finish(attempt.with_numbers() if kind == "date" else attempt, is_lenient)
+
+    def allow_strays(self, name: str) -> None:
+        """In later tables too, a cell of this column that cannot be read is missing."""
+        if not self.spellings.get(name, _PLAIN).unreadable:
+            self._note(name, unreadable=(0, len(self.sheet)))
 
     def at_once(self, name: str, wanted: str | None = None) -> tuple[str, Floats] | None:
         """The kind and values of a column that has a type, or that a program wrote plainly."""
@@ -219,20 +224,27 @@ class Parser:
         noun = conversion_of(attempt.kind).noun
         noun += f" in {attempt.unit.name!r}" * (attempt.unit.name not in ("", "+"))
         finding = f"{column.cite(attempt.stray)}, which is not {noun}"
-        if self._spelling(name).unreadable:
+        word = column.texts[column.codes[attempt.stray[column.codes].argmax()]]
+        is_other_way = (
+            attempt.way and not self.attempt_other_way(attempt).stray[column.texts.index(word)]
+        )
+        is_other_unit = (
+            attempt.unit != NO_UNIT and np.isnan(attempt.values).all() and word[0].isdigit()
+        )
+        if is_other_way and not is_lenient:
+            raise InputError(
+                f"{finding} in the column's way of writing, {attempt.way!r}. Give "
+                f"{option(notations_of(attempt.kind).option, ...)} if the whole column is "
+                "written otherwise."
+            )
+        n_unreadable = self._spelling(name).unreadable
+        if n_unreadable and (n_unreadable[0] or not is_other_unit):
             self.notes.unreadable[name] += count
             self.notes.first_unreadable.setdefault(name, finding)
         elif is_lenient and not np.isnan(attempt.values).all():
             self._note(name, unreadable=(count, len(self.sheet)))
             warn(f"{finding}. Taken as missing: {counted(count, 'such cell')}.{advice}")
         else:
-            word = column.texts[column.codes[attempt.stray[column.codes].argmax()]]
-            if attempt.way and not self.attempt_other_way(attempt).stray[column.texts.index(word)]:
-                way = option(notations_of(attempt.kind).option, ...)
-                raise InputError(
-                    f"{finding} in the column's way of writing, {attempt.way!r}. Give {way} if "
-                    "the whole column is written otherwise."
-                )
             finding += f" (the first of {count} such cells)" * (count > 1)
             raise InputError(
                 f"{finding}. {self._remedy(name, word)} if it stands for no value.{advice}"
@@ -316,12 +328,20 @@ class Parser:
 
     def _note_unit(self, attempt: Attempt) -> None:
         name, (unit, has_magnitudes) = attempt.column.name, attempt.unit
-        currency = currency_of(list(compress(attempt.column.texts, ~np.isnan(attempt.values))))
+        is_sized = np.abs(attempt.values) > 0
+        currency = currency_of(list(compress(attempt.column.texts, is_sized)))
+        is_bare = is_sized & np.array(["%" not in text for text in attempt.column.texts], bool)
+        if 2 * is_bare.sum() < is_sized.sum():
+            currency = "%"
+            if is_bare.any() and not self.origin:
+                warn(f"{attempt.column.cite(is_bare)} among percentages, and is read as it stands.")
         self._note(name, unit=unit, has_magnitudes=has_magnitudes, currency=currency)
         usual = self._spelling(name)
         if currency and usual.currency not in ("", currency):
             self.notes.doubts[name] = f"is in {currency}, and was in {usual.currency}"
-        elif self.origin and unit not in ("", "+", usual.unit):
+        elif self.origin and currency == "%" != usual.currency and not self.origin.is_literal:
+            self.notes.doubts[name] = "is in %, and was not. 50% is read as 0.5"
+        elif self.origin and unit not in ("", "+", "s", usual.unit):
             self.notes.doubts[name] = f"has the unit {unit!r}, and had none"
 
     def _spelling(self, name: str) -> Spelling:

@@ -7,9 +7,10 @@ from typing import Any, NoReturn, Self
 
 import narwhals as nw
 import numpy as np
+import pyarrow as pa
 
 from tightknit.core.data import dense
-from tightknit.runtime.diagnostics import listing, suggestion
+from tightknit.runtime.diagnostics import listing, suggestion, warn
 from tightknit.tables.arrays import as_array, check_shape, is_numeric, numeric_table, shape_of
 from tightknit.tables.frames import Frame
 from tightknit.tables.labels import KnownLabels
@@ -28,6 +29,7 @@ class TableReader:
     origin: Origin = field(default_factory=Origin)
     labels: Mapping[str, Collection[str | None]] = field(default_factory=dict)  # by column
     targets: Mapping[str, str] = field(default_factory=dict)  # each one's kind
+    with_gaps: Collection[str] = ()  # the columns that had some in training
 
     @classmethod
     def of(cls, table: Table, origin: Origin, y: Table | None = None) -> Self:
@@ -109,12 +111,22 @@ class TableReader:
     def read_columns(self, parser: Parser, kinds: Mapping[str, str]) -> Table:
         sheet = parser.sheet
         if absent := [name for name in kinds if name not in sheet.columns]:
+            # A struct or a record says nothing of its empty parts, so neither may a few rows.
+            empty = [name for name in absent if self._may_be_left_out(name, sheet)]
+            parser.sheet = sheet = replace(
+                sheet, columns=sheet.columns | dict.fromkeys(empty, pa.nulls(len(sheet)))
+            )
+        if absent := [name for name in kinds if name not in sheet.columns]:
             refuse_absent(sheet.source, absent, [n for n in sheet.names if n not in self.features])
         for name in kinds:
             sheet.check_single(name)
         return Table.of(
             [(kind, parser.read(name, kind)) for name, kind in kinds.items()], list(kinds)
         )
+
+    def _may_be_left_out(self, name: str, sheet: Sheet) -> bool:
+        is_part = "." in name and sheet.is_in_memory
+        return (name in self.with_gaps or not len(sheet)) and (sheet.has_keys or is_part)
 
     def flattened(self, sheet: Sheet) -> Sheet:
         return sheet.flattened(self.features, dict(self.origin.array_widths))
@@ -147,6 +159,13 @@ class TableReader:
             prefix = "x" * (not self.has_names)
             places = {f"{prefix}{key}": position for position, key in enumerate(frame.keys)}
             is_wider = not self.has_names and len(frame.keys) != len(self.inputs)
+            if self.has_names and not frame.has_names and places.keys() == set(self.inputs):
+                warn(
+                    "The columns 0, 1, ... are taken by position, as training's "
+                    f"{listing(self.inputs)}. "
+                    "If they are those names, put them in that order."
+                )
+                return None
             if self.origin.is_literal or is_wider or not places.keys() & self.features.keys():
                 return None
             if not (self.has_names and frame.has_names) and self.features.keys() - places.keys():
@@ -159,7 +178,9 @@ class TableReader:
             # A column may be one part of a nested one, which is called by the start of its name.
             stems = [name, *(name[:i] for i, letter in enumerate(name) if letter in ".[")]
             stem = next((s for s in stems if s in places or tidy(s) in tidied), None)
-            if stem is None:
+            if stem is None and frame.has_keys and name in self.with_gaps:
+                found[name] = None
+            elif stem is None:
                 absent.append(name)
             else:
                 found[stem] = position = places.get(stem, tidied[tidy(stem)])

@@ -81,7 +81,7 @@ class Rows:
     y: Targets
     places: Places
     weights: NDArray[np.float64] | None = None
-    groups: NDArray[np.intp] | None = None
+    groups: NDArray[np.integer] | None = None  # hashes, if the rows are a sample
     unsampled: UnsampledRows | None = None  # if these rows are a sample
     is_local: NDArray[np.bool_] | None = None  # in a sample, the rows that came from this rank
 
@@ -115,7 +115,7 @@ class Rows:
             self.y._replace(values=self.y.values[kept]),
             self.places.take(kept),
             None if self.weights is None else self.weights[kept],
-            None if self.groups is None else renumbered(self.groups[kept]),
+            None if self.groups is None else self.groups[kept],
             self.unsampled,
             None if self.is_local is None else self.is_local[kept],
         )

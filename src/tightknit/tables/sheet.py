@@ -102,6 +102,7 @@ class Sheet:
     targets: tuple[str, ...] = ()  # by the format's convention
     array_widths: tuple[tuple[str, int], ...] = ()  # of the arrays that became columns, by name
     matrix: Any = None  # sparse features, which take the place of named ones
+    has_keys: bool = False  # each row names its own columns, and may leave out its gaps
     first_index: int = 0  # the matrix's column that seems to be the first feature
 
     @classmethod

@@ -15,7 +15,6 @@ from tightknit.runtime.diagnostics import option, warn
 from tightknit.tables.kinds import label_of, without_zeros
 from tightknit.tables.rules import Rules
 from tightknit.tables.table import Categories, Table
-from tightknit.tables.text_numbers import parse_numbers
 
 
 class Targets(NamedTuple):
@@ -61,8 +60,6 @@ def read_labels(y: Any, name: str = "y", may_be_fractions: bool = False) -> Targ
 
 def read_reals(y: Any, name: str = "y") -> Targets:
     names, values, flat = read_targets(y, name)
-    if values.dtype.kind in "OUT" and isinstance(values[0, 0], str):
-        values = _spelled_numbers(values)
     if values.dtype.kind in "OUST":
         is_number = np.vectorize(lambda cell: isinstance(cell, Real) or hasattr(cell, "is_finite"))
         reason = "a Regressor predicts numbers. Classifier predicts labels"
@@ -164,16 +161,6 @@ def _is_categorical(y: Any) -> bool:
     )
     is_narwhals = isinstance(held, nw.DataFrame | nw.Series)
     return is_narwhals and all(dtype in (nw.Categorical, nw.Enum) for dtype in dtypes)
-
-
-def _spelled_numbers(values: NDArray[Any]) -> NDArray[Any]:
-    """With numbers in the place of the texts that spell them, under the one mark that fits."""
-    texts = [label_of(cell).strip() for cell in values.ravel()]
-    point, comma = (parse_numbers(texts, way).reshape(values.shape) for way in ("point", "comma"))
-    fits_point, fits_comma = (not np.isnan(numbers).any() for numbers in (point, comma))
-    if fits_comma and "," in "".join(texts):
-        return values if fits_point else comma
-    return point if fits_point else np.where(np.isnan(point), values.astype(object), point)
 
 
 def _series_cells(series: "nw.Series[Any]") -> NDArray[Any]:

@@ -83,9 +83,10 @@ def dates_of_numbers(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     seconds = np.full(len(numbers), math.nan)
     is_day = (numbers >= 3000) & (numbers < 100_000)
     seconds[is_day] = np.round((numbers[is_day] - _SERIAL_DAY_OF_1970) * 86400, 3)
+    largest = np.abs(numbers[~np.isnan(numbers)]).max(initial=0)
     for ticks_a_second in (1, 1e3, 1e6, 1e9):
-        fits = (numbers >= 1e8 * ticks_a_second) & (numbers < 1e10 * ticks_a_second)
-        seconds[fits] = numbers[fits] / ticks_a_second
+        if 1e8 <= largest < (4e9 if ticks_a_second == 1 else 1e10) * ticks_a_second:
+            return numbers / ticks_a_second
     for least, scale, start in ((1e3, 1e4, 101), (1e7, 1, 0)):  # a year, or a year, month and day
         fits = (numbers >= least) & (numbers < 3 * least) & (numbers == np.round(numbers))
         digits = (numbers[fits] * scale + start).astype(int).tolist()

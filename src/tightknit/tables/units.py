@@ -30,6 +30,7 @@ _COMMON = re.compile(
     r"""[kcmµn]?m[23²³]?|[kmµ]?g|[mcd]?l|[kmgt]i?b|[kmg]?(hz|wh?|bp|pa)|[°º].?|ms|mi|yd|ft|in|["']"""
     r"|lb|oz|cc|b?hp|[mk]ph|km/h|rpm|v|mah|px|k?cal|sq.*|yr|year|mo|month"
 )
+_CASED = re.compile(r"^[mM](?=[WVJ]|Hz|Pa)|(?<=^[kKMGT])[bB](?=ps|/s)")  # mW is not MW
 _ORDINALS = ("st", "nd", "rd", "th", "am", "pm")
 _FEW = 12  # as many values as codes like 4A have
 
@@ -49,10 +50,17 @@ def find_unit(texts: Sequence[str]) -> Unit:
     n_bare, n_plus = names.pop("", 0), sum(bool(match["plus"]) for match in found)
     durations = [text for text in texts if not math.isnan(_duration(text))]
     is_mixed = len(durations) > max(names.values(), default=0)
-    if is_mixed and 2 * len(durations) > len(texts) > 2:
+    parts = {
+        _SECONDS.get(_name(u))
+        for text in durations
+        for _, u in re.findall(_PART, text.lower())
+        if u != "m"
+    }
+    are_months = "m" in names and parts.isdisjoint((1, 60, 3600))  # as in 2w and 3m
+    if is_mixed and 2 * len(durations) > len(texts) and not are_months:
         return Unit("s")
     n_scaled = sum(count for name, count in names.items() if name in _MAGNITUDES)
-    are_metres = set(names) == {"m"} and not any(match["unit"] == "M" for match in found)
+    are_metres = set(names) == {"m"} and 2 * sum(match["unit"] == "M" for match in found) < n_scaled
     if (
         n_scaled > 2
         and n_scaled >= 0.9 * names.total()
@@ -62,6 +70,12 @@ def find_unit(texts: Sequence[str]) -> Unit:
     if not names:
         return Unit("+") if n_plus > max(2, n_bare / 2) else NO_UNIT
     [(name, count)] = names.most_common(1)
+    spellings = {match["unit"] for match in found if _name(match["unit"]) == name}
+    if any(
+        _CASED.sub(lambda letter: letter[0].swapcase(), unit, count=1) in spellings - {unit}
+        for unit in spellings
+    ):
+        return NO_UNIT
     is_spaced = any(match["space"] for match in found if _name(match["unit"]) == name)
     least = 2 if is_spaced else 3 if name in _SECONDS or _COMMON.fullmatch(name) else _FEW
     is_agreed = count >= max(least, n_bare, 0.8 * names.total()) and name not in _ORDINALS
@@ -78,6 +92,7 @@ def parse_quantities(texts: Sequence[str], decimal: str, unit: Unit) -> Floats:
             factors[i] = _MAGNITUDES.get(name or "", 1) if unit.has_magnitudes else 1
     values = parse_numbers(numbers, decimal) * factors
     if unit.name in _SECONDS:
+        values[np.array([":" in text for text in numbers], bool)] /= _SECONDS[unit.name]
         others = np.flatnonzero(np.isnan(values)).tolist()
         values[others] = [_duration(texts[i]) / _SECONDS[unit.name] for i in others]
     return values

@@ -10,7 +10,9 @@ from tightknit.core.losses import Loss
 from tightknit.runtime.diagnostics import option, warn
 
 _MOST_CELLS = 200_000
-_LEAST_SURPRISES = 5
+_LEAST_EVENTS = 5
+_RARE = 0.15  # of the rows
+_LEAST_ROWS = 10
 
 
 class Baseline:
@@ -29,28 +31,46 @@ class Baseline:
     def warn_unless_beaten(self, scores: Floats, data: DataSet) -> None:
         stride = 1 + scores.size // (10 * _MOST_CELLS)
         targets, weights = _sample(data, stride)
-        if not (self._is_beaten(scores[::stride], targets, weights) or self._is_too_scant(targets)):
+        gain, luck, room = self._gain(scores[::stride], targets, weights)
+        if room <= 1e-9 or gain >= min(0.2 * room, 2.5 * luck + 1e-4 * room):
+            return  # The gain is large, or too steady to be luck.
+        n_events = self._n_events(targets)
+        if len(targets) < _LEAST_ROWS:
+            warn(
+                f"With {len(targets)} held-out rows, the model could not be shown to beat a "
+                "constant "
+                "prediction, and may be one. To fit so few rows exactly, give "
+                f"{option('validation_fraction', 0)}."
+            )
+        elif self.head.loss.is_log_loss and n_events < _LEAST_EVENTS:
+            return  # One sure mistake would hide any gain.
+        elif gain > 1.5 * luck or n_events < _RARE * len(targets):
+            warn(
+                "The model could not be shown to beat a constant prediction: on the held-out rows, "
+                "the difference is within chance. Any signal is weak, or the events are too few."
+            )
+        else:
             warn(
                 "The model is no better than a constant prediction. The columns may say nothing "
                 f"about the target, the rows may be too few, or {option('learning_rate')} and "
                 f"{option('epochs')} may not suit the table."
             )
 
-    def _is_beaten(self, scores: Floats, targets: Floats, weights: Floats) -> bool:
-        """By a gain that is large, or too steady to be luck."""
+    def _gain(self, scores: Floats, targets: Floats, weights: Floats) -> tuple[float, float, float]:
+        """Over the constant's loss: the mean, its standard error, and the most that it could be."""
         constant = self._row_losses(self.scores, targets)
         gains = constant - self._row_losses(scores, targets)
         shares = weights / weights.sum()
         gain = np.sum(shares * gains)
         luck = np.sqrt(np.sum(np.square(shares * (gains - gain))))
-        room = np.sum(shares * (constant - self.head.loss.least(targets).sum(axis=1)))
-        return bool(room <= 1e-9 or gain >= min(0.2 * room, 2.5 * luck + 1e-4 * room))
+        return gain, luck, np.sum(shares * (constant - self.head.loss.least(targets).sum(axis=1)))
 
-    def _is_too_scant(self, targets: Floats) -> bool:
-        """With only a few rows of the rarer classes, one sure mistake hides any gain."""
+    def _n_events(self, targets: Floats) -> float:
+        """About the rows of the rarer classes, or those whose amount is not the least."""
+        if not self.head.loss.is_log_loss:
+            return float(np.sum((targets != targets.min(axis=0)).any(axis=1)))
         scores = np.broadcast_to(self.scores, (len(targets), len(self.scores)))
-        n_surprises = np.abs(self.head.losses(scores, targets)[1]).sum() / 2
-        return self.head.loss.is_log_loss and n_surprises < _LEAST_SURPRISES
+        return float(np.abs(self.head.losses(scores, targets)[1]).sum() / 2)
 
     def _row_losses(self, scores: Floats, targets: Floats) -> Floats:
         scores = np.broadcast_to(scores, (len(targets), scores.shape[-1]))

@@ -5,15 +5,16 @@ rows are few or columns are mostly noise.
 """
 
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
 from tightknit.core.arrays import Floats
-from tightknit.core.data import is_sparse
+from tightknit.core.data import direct_inputs
 from tightknit.core.losses import Loss
-from tightknit.core.ridge import Ridge, is_affordable
+from tightknit.core.ridge import affordable_ridge
 from tightknit.model.model import Readout
 from tightknit.runtime.threads import blas_threads
 from tightknit.training.evaluation import Evaluation
@@ -65,22 +66,23 @@ def _quantile_shifts(loss: Loss, held_out: Evaluation) -> Floats:
 def _linear_model(training: TrainingSet, held_out: Evaluation) -> _Linear | None:
     """Ridge regression on the direct features, at the strength that the folds favour."""
     n_direct, n_outputs = held_out.model.encoder.n_direct, training.n_outputs
-    data = training.data
-    if is_sparse(data.features) or not is_affordable(len(data), n_direct, n_outputs):
+    X = direct_inputs(training.data.features, n_direct)
+    if not (ridge := affordable_ridge(X, n_outputs)):
         return None
     outputs = np.arange(n_outputs)
-    X, Y = training.data.features[:, :n_direct], training.real_targets(training.data, outputs)
+    Y = training.real_targets(training.data, outputs)
     weights = training.data.row_weights
-    fits = [Ridge(X, Y, weights * trained) for _, trained, _ in held_out.folds]
-    edges = np.cumsum([len(fold.rows) for fold in held_out.folds])[:-1]
-    unseen = np.split(held_out.data.features[:, :n_direct].astype(np.float64), edges)
+    fits = [ridge(X, Y, weights * trained) for _, trained, _ in held_out.folds]
+    edges = pairwise(np.cumsum([0, *(len(fold.rows) for fold in held_out.folds)]))
+    inputs = direct_inputs(held_out.data.features, n_direct).astype(np.float64)
+    unseen = [inputs[first:stop] for first, stop in edges]
     truth, unseen_weights = training.real_targets(held_out.data, outputs), held_out.data.row_weights
 
     def scores(strength: float) -> Floats:
         return np.vstack([fit.predict(x, strength) for fit, x in zip(fits, unseen, strict=True)])
 
     strength = min(_STRENGTHS, key=lambda s: np.sum(unseen_weights @ np.square(truth - scores(s))))
-    return _Linear(*Ridge(X, Y, weights).solve(strength), scores(strength))
+    return _Linear(*ridge(X, Y, weights).solve(strength), scores(strength))
 
 
 def _freedom(held_out: Evaluation) -> float:

@@ -6,7 +6,7 @@ import threading
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,10 @@ from tightknit.runtime.diagnostics import InputError, option, say
 from tightknit.runtime.ranks import Ranks
 from tightknit.runtime.signals import catching_signals, uninterrupted
 from tightknit.solvers.driver import Deadline
-from tightknit.tables.rows import Rows
+from tightknit.tables.rows import Rows, renumbered
 from tightknit.training.member import MemberRun, Snapshot
 from tightknit.training.planning import Plan
-from tightknit.training.presets import Profile, choose_recipe
+from tightknit.training.presets import Profile
 from tightknit.training.training_set import RunOptions
 
 # The parts "data" and "settings", each a dictionary of facts.
@@ -64,7 +64,8 @@ class Digests:
         for column in rows.table.categories:
             features += [column.codes, np.array(column.labels, object)]
         parts: dict[str, Any] = {"feature_values": features, "target_values": [rows.y.values]}
-        parts |= {"weights": [rows.weights], "groups": [rows.groups]}
+        groups = None if rows.groups is None else renumbered(rows.groups)
+        parts |= {"weights": [rows.weights], "groups": [groups]}
         for part, arrays in parts.items():
             for array in (array for array in arrays if array is not None):
                 for piece in np.array_split(array, 1 + array.size // _CELLS_AT_A_TIME):
@@ -122,11 +123,13 @@ class Checkpoint:
         """Of the run that it holds, if it holds one."""
         return self._state.get("seed")
 
-    def choose_recipe(self, given: dict[str, Any], table: Profile) -> Recipe:
+    def choose_recipe(
+        self, choose: Callable[..., Recipe], given: dict[str, Any], table: Profile
+    ) -> Recipe:
         """A run that is asked for again keeps its recipe, even if the presets have changed."""
         asked = {"settings": given, "shape": (table.n_rows, table.n_columns, table.n_classes)}
         is_same = self._state.get("asked") == asked
-        recipe: Recipe = self._state["recipe"] if is_same else choose_recipe(given, table)
+        recipe: Recipe = self._state["recipe"] if is_same else choose(given, table)
         self._asked, self._recipe, self._n_rows = asked, recipe, table.n_rows
         return recipe
 

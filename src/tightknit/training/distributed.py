@@ -16,8 +16,7 @@ def pooled(rows: Rows, ranks: Ranks, has_classes: bool) -> Rows:
     values = rows.y.values
     form = {"the targets' names": rows.y.names, "whether y is text": values.dtype.kind in "OSUT"}
     ranks.require_same(form | {"whether rows have weights": rows.weights is not None})
-    if rows.groups is not None:
-        raise ValueError("groups cannot span ranks. Give the groups to hold out as X_val.")
+    ranks.require_same({"whether rows have groups": rows.groups is not None})
     n_rows, row_bytes = len(values), 8 * _values_a_row(rows.table)
     counts, sizes = zip(*ranks.gathered((n_rows, row_bytes)), strict=True)
     size = Budget().sample_size(max(sizes))
@@ -34,6 +33,7 @@ def pooled(rows: Rows, ranks: Ranks, has_classes: bool) -> Rows:
         y,
         Places.concatenated([share.places for share in shares], ""),
         None if rows.weights is None else np.concatenate([share.weights for share in shares]),
+        None if rows.groups is None else np.concatenate([share.groups for share in shares]),
         unsampled=UnsampledRows(ranks, len(others), lambda extra: map(rows.take, pieces)),
         is_local=np.repeat(np.arange(ranks.size), list(map(len, shares))) == ranks.rank,
     )

@@ -23,6 +23,19 @@ def train_members(
     return [member for member in members if member.is_finished]
 
 
+def refit_members(members: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
+    """Each again, on all the rows."""
+    n_threads = training.options.n_threads
+    is_parallel = training.options.device == "cpu" and not training.unsampled
+    abreast = max(1, min(n_threads, len(members)) * is_parallel)
+    refits = (delayed(member.refit)(training, deadline, n_threads // abreast) for member in members)
+    try:
+        Parallel(abreast, backend="threading", batch_size=1)(refits)
+    except BaseException:
+        deadline.cancelled = True
+        raise
+
+
 def _share_out(members: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
     """Threads suffice, since the engine frees the GIL."""
     n_threads, is_on_cpu = training.options.n_threads, training.options.device == "cpu"

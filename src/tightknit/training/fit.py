@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import nullcontext
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,31 +10,30 @@ import numpy as np
 
 from tightknit.backends.choice import clock_of
 from tightknit.core.data import DataSet
-from tightknit.encoding.encoder import Encoder
+from tightknit.encoding.effects import TargetEncoding
 from tightknit.model.metrics import metrics
-from tightknit.model.model import Member, Model, Scores
-from tightknit.model.recipe import Recipe
+from tightknit.model.model import Model, Scores
+from tightknit.model.seen_rows import RowFilter
 from tightknit.model.summary import Summary
-from tightknit.model.tasks import Classification, Regression, Task
-from tightknit.runtime.threads import blas_threads
-from tightknit.solvers.catalogue import check_options
+from tightknit.model.tasks import Classification, Regression
+from tightknit.runtime.diagnostics import InputError, option
 from tightknit.solvers.driver import Deadline
+from tightknit.tables.hashing import row_hashes
+from tightknit.tables.repeats import recur_by_nature
 from tightknit.tables.rows import Rows
+from tightknit.training.balancing import balanced
 from tightknit.training.calibration import calibrate
 from tightknit.training.checkpoint import Checkpoint
-from tightknit.training.ensemble import train_members
+from tightknit.training.clipping import FAR, WILD, TargetClipper, warn_of_lone_values
+from tightknit.training.ensemble import refit_members, train_members
 from tightknit.training.evaluation import Evaluation
 from tightknit.training.member import MemberRun, history_of, member_runs
-from tightknit.training.planning import Plan, TargetClipper, make_plan
+from tightknit.training.planning import Plan, make_plan, stream_folds
 from tightknit.training.presets import Profile, choose_recipe
-from tightknit.training.progress import Lines
 from tightknit.training.training_set import EncodedBlocks, RunOptions, TrainingSet, encoded
+from tightknit.training.warm_start import WarmStart
 
 _MOST_ROWS_FOR_A_RIVAL = 20_000
-_CHANGEABLE = ("learning_rate", "batch_size", "dropout", "weight_decay", "C")
-_WHOLE_RUNS_ONLY = ("epochs", "schedule", "validation_fraction")
-# A preset's learning rate is the peak of a schedule, and too high to stay at.
-_STEADY_SHARE = 0.25
 
 
 class Interrupted(KeyboardInterrupt):
@@ -50,62 +50,101 @@ class Job(NamedTuple):
     options: RunOptions
     validation: Rows | None = None
     checkpoint: Checkpoint | None = None
+    earlier: Model | None = None  # whose weights it starts from
 
 
 def train(job: Job) -> Evaluation:
     """The model, on its held-out rows."""
     options, checkpoint = job.options, job.checkpoint
     deadline = Deadline(options.time_limit, clock_of(job.rows.ranks))
-    plan, training = _prepare(job)
+    start = WarmStart(job.earlier, job.rows) if job.earlier else None
+    plan, training, seen = _prepare(job, start)
     summary = Summary.fit(job.rows.table, plan.encoder)
     runs = member_runs(plan.architectures, options.seed, plan.held_out)
+    if start:
+        for run in runs:
+            run.start = start.theta(run.number, run.architecture, plan.encoder, plan.task)
     try:
         with checkpoint.keeping(runs, plan, deadline) if checkpoint else nullcontext():
             trained = train_members(runs, training, deadline)
-        model = replace(_model(trained, plan, training), summary=summary)
+        model = replace(_model(trained, plan, training), summary=summary, seen=seen)
         return _finish(model, trained, training, deadline)
     except KeyboardInterrupt:
         if not (begun := [run for run in runs if run.best.theta is not None]):
             raise
         finished = [run for run in begun if run.stop_reason != "interrupted"]
         model = _model(finished or begun, plan, training)
-        raise Interrupted(replace(model, stop_reason="interrupted", summary=summary)) from None
+        raise Interrupted(
+            replace(model, stop_reason="interrupted", summary=summary, seen=seen)
+        ) from None
 
 
-def _prepare(job: Job) -> tuple[Plan, TrainingSet]:
+def _prepare(
+    job: Job, start: WarmStart | None
+) -> tuple[Plan, TrainingSet, tuple[RowFilter, ...] | None]:
     """Encodes every row. A checkpoint is shown them all, to tell whether it is of this run."""
-    rows, classes, settings, options, validation, checkpoint = job
+    rows, classes, settings, options, validation, checkpoint, earlier = job
     if validation is not None:
         if settings.get("validation_fraction") or rows.groups is not None:
             raise ValueError("X_val takes the place of validation_fraction and groups; give one.")
+        if classes and not classes.multilabel and len(np.unique(validation.y.values)) < 2:
+            raise InputError(f"{option('X_val')} has only one class, so it cannot judge the model.")
         settings = settings | {"validation_fraction": 0.0}
     profile = Profile.of(rows, classes, validation is not None)
-    recipe = (checkpoint.choose_recipe if checkpoint else choose_recipe)(settings, profile)
-    clipper = TargetClipper(rows.y.values, is_active=not classes)
+    choose = start.recipe if start else choose_recipe
+    recipe = (
+        checkpoint.choose_recipe(choose, settings, profile)
+        if checkpoint
+        else choose(settings, profile)
+    )
+    is_old = recipe.style.is_format_1
+    clipper = TargetClipper(rows.y.values, not classes, FAR if is_old else WILD)
     rows = clipper.clip(rows)
     clipper.warn()
+    if not classes and recipe.make_loss().is_least_squares:
+        warn_of_lone_values(rows)
     if checkpoint and (plan := checkpoint.begin(rows, validation, options)):
         training = TrainingSet.of(rows, recipe, plan.encoder, plan.task, options)
         if width := plan.out_of_fold.shape[1]:
             training.data.features[:, : plan.encoder.n_direct][:, -width:] = plan.out_of_fold
     else:
-        task = classes or Regression.fit(rows.y, recipe.make_loss(), recipe.output)
-        plan, training = make_plan(rows, recipe, task, options)
+        head = recipe.make_loss(), recipe.output, recipe.is_free, not is_old
+        task = start.task(classes, rows) if start else classes or Regression.fit(rows.y, *head)
+        plan, training = make_plan(rows, recipe, task, options, copy(clipper).clip, start)
     coding = recipe, plan.encoder, plan.task
     if validation is not None:
         training = replace(training, validation=encoded(validation, *coding, "y_val"))
 
+    seen = RowFilter.empty(profile.n_rows)
+    seen.add(rows.table)
+
     def encode(piece: Rows) -> DataSet:
+        seen.add(piece.table)
         if checkpoint:
             checkpoint.digests.add(piece)
-        return encoded(clipper.clip(piece), *coding, "y", training.weight_unit)
+        data = encoded(clipper.clip(piece), *coding, "y", training.weight_unit)
+        if (effects := plan.encoder.block(TargetEncoding)) and effects.by_fold:
+            inputs = effects.out_of_fold(piece.table, stream_folds(piece))
+            data.features[:, : plan.encoder.n_direct][:, -inputs.shape[1] :] = inputs
+        return data
 
     if rows.unsampled:
         n_units = max(sum(architecture.widths[1:]) for architecture in plan.architectures)
-        blocks = EncodedBlocks.of(rows, training.data, encode, n_units)
+        blocks = EncodedBlocks.of(rows, training.data, encode, n_units, plan.held_out)
         training = replace(training, unsampled=blocks)
         clipper.warn()
-    return plan, training
+        seen.bits[:] = np.bitwise_or.reduce(rows.ranks.gathered(seen.bits))
+    before = earlier.seen if earlier else ()
+    if _recur_by_nature(rows):  # Then a new row is as good as a known one.
+        return plan, training, ()
+    return plan, training, None if before is None else (*before, seen)
+
+
+def _recur_by_nature(rows: Rows) -> bool:
+    some = rows.table.take(np.arange(0, len(rows), 1 + len(rows) // 5000))
+    firsts = np.unique(row_hashes(some), return_index=True)[1]
+    is_repeated = len(firsts) < 0.9 * len(some)
+    return is_repeated and bool(recur_by_nature(some.take(firsts), len(some)).mean() > 0.5)
 
 
 def _model(runs: list[MemberRun], plan: Plan, training: TrainingSet) -> Model:
@@ -114,7 +153,9 @@ def _model(runs: list[MemberRun], plan: Plan, training: TrainingSet) -> Model:
     reason = "time_limit" if is_cut else reasons[-1]
     how = training.baseline.scores, history_of(runs), reason, training.options.seed
     members = tuple(run.member(recipe) for run in runs)
-    return Model(recipe.changed(n_members=len(runs)), plan.encoder, plan.task, members, *how)
+    return Model(
+        recipe.changed(n_members=len(runs)), plan.encoder.for_prediction(), plan.task, members, *how
+    )
 
 
 def _finish(
@@ -124,14 +165,16 @@ def _finish(
     recipe, n_threads = training.recipe, training.options.n_threads
     held_out = Evaluation.on_held_out(model, [run.held_out for run in runs], training)
     if recipe.calibrated and held_out.is_unseen:
-        readout, scores = calibrate(training, held_out, n_threads, with_linear=deadline.left > 0)
+        may_blend = (recipe.is_free or recipe.style.is_format_1) and deadline.left > 0
+        readout, scores = calibrate(training, held_out, n_threads, may_blend)
         model, held_out = replace(model, readout=readout), replace(held_out, scores=scores)
     training.baseline.warn_unless_beaten(held_out.scores, held_out.data)
-    if held_out.is_unseen:
+    if held_out.is_unseen and not recipe.scouting:
         model = replace(model, held_out_scores=held_out.results())
-    if recipe.refit and recipe.n_members == 1 and runs[0].held_out is not None:
-        runs[0].refit(training, deadline, n_threads)
-        model = replace(model, members=(runs[0].member(recipe),))
+    if recipe.scouting or (recipe.refit and recipe.n_members == 1):
+        refit_members([run for run in runs if run.held_out is not None], training, deadline)
+        model = replace(model, members=tuple(run.member(recipe) for run in runs))
+    model = balanced(model, training)
     if training.ranks.size > 1:  # their linear algebra may have rounded differently
         model = training.ranks.agreed(replace(model))
     return replace(held_out, model=model)
@@ -153,66 +196,3 @@ def linear_scores(held_out: Evaluation, job: Job) -> Scores:
         unseen = fits[-1].scores((job.validation or rows).table.take(fold.rows), options.hardware)
         scores.append(fits[0].task.rescaled(unseen, fits[-1].task, model.recipe.output))
     return metrics(fits[0], np.vstack(scores), held_out.truth)
-
-
-def train_further(model: Model | None, job: Job) -> Model:
-    """The first call settles the encoder and the network. `model` is left as it is.
-
-    The new model has no readout and no held-out scores, which were of the members as they were.
-    """
-    rows, classes, settings, options, *_ = job
-    if model is None:
-        # No calibration will undo any label smoothing.
-        recipe = choose_recipe(settings, Profile.of(rows, classes, False)).changed(smoothing=0.0)
-        rows, task = (rows, classes) if classes else _first_regression(rows, recipe)
-        encoder = Encoder.fit(rows.table, recipe.style, more_to_come=True)
-        architecture = recipe.make_architecture(encoder, task)
-        runs = member_runs([architecture] * recipe.n_members, options.seed)
-    else:
-        recipe, encoder, task = _changed(model.recipe, settings), model.encoder, model.task
-        runs = member_runs([member.architecture for member in model.members], model.seed)
-    is_first = not (model and model.members[0].solver_state)
-    if is_first and recipe.learning_rate and "learning_rate" not in settings:
-        recipe = recipe.changed(learning_rate=_STEADY_SHARE * recipe.learning_rate)
-    training = TrainingSet.of(rows, recipe, encoder, task, options)
-    if model is None:
-        untrained = tuple(Member(run.architecture, run.first_theta(training)) for run in runs)
-        start = training.baseline.scores, np.empty((0, 5)), "", options.seed
-        model = Model(
-            recipe, encoder, task, untrained, *start, summary=Summary.fit(rows.table, encoder)
-        )
-    elif model.summary:
-        model = replace(model, summary=model.summary.including(rows.table))
-
-    members = []
-    for run, member in zip(runs, model.members, strict=True):
-        if options.verbose:
-            run.progress = Lines(len(runs), 1)
-        with blas_threads(options.n_threads):
-            run.train_further(training, member.theta, member.solver_state, options.n_threads)
-        theta = np.asarray(run.best.theta, recipe.dtype)
-        members.append(replace(member, theta=theta, solver_state=run.state))
-    history = np.vstack([model.history, history_of(runs, int(model.history[:, 1].max(initial=0)))])
-    model = replace(model, recipe=recipe, members=tuple(members), readout=None, held_out_scores={})
-    return replace(model, history=history, stop_reason=runs[-1].stop_reason)
-
-
-def _first_regression(rows: Rows, recipe: Recipe) -> tuple[Rows, Task]:
-    """A target that is constant so far still gets a scale."""
-    rows = (clipper := TargetClipper(rows.y.values)).clip(rows)
-    clipper.warn()
-    task = Regression.fit(rows.y, recipe.make_loss(), recipe.output)
-    return rows, replace(task, scales=np.where(task.scales > 0, task.scales, abs(task.centres) + 1))
-
-
-def _changed(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
-    for name, value in settings.items():
-        if name not in _CHANGEABLE + _WHOLE_RUNS_ONLY and value != getattr(recipe, name):
-            raise ValueError(
-                f"partial_fit cannot change {name} from {getattr(recipe, name)!r} to {value!r}. "
-                "Call fit to start again."
-            )
-    changes: dict[str, Any] = {name: settings[name] for name in _CHANGEABLE if name in settings}
-    check_options(recipe.solver, {name: changes[name] for name in changes if name != "C"})
-    changes.setdefault("C", None)
-    return recipe.changed(**changes)

@@ -1,12 +1,13 @@
 """Which rows each member of an ensemble holds out."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-Indices = NDArray[np.intp] | None
+Indices = NDArray[Any] | None
 
 
 def held_out_masks(
@@ -21,6 +22,7 @@ def held_out_masks(
     Each class is held out in proportion, each group stays together, and no class loses its last
     training row.
     """
+    groups = None if groups is None else np.unique(groups, return_inverse=True)[1]
     while True:
         places = _places(n_rows, fraction, generator, classes, groups)
         for fold in range(max(1, int(1 / fraction + 1e-9))):

@@ -48,6 +48,7 @@ class MemberRun:
     def __init__(self, number: int, seed: int, architecture: Architecture, held_out: Any) -> None:
         self.number, self.seed, self.architecture = number, seed, architecture
         self.held_out = held_out if held_out is not None and held_out.any() else None
+        self.start: Vector | None = None  # an earlier model's weights, in place of random ones
         self.progress = Silence()
         self.best = KeepBest()
         self.history: list[Iteration] = []
@@ -73,6 +74,7 @@ class MemberRun:
     def travelling(self) -> "MemberRun":
         """A copy with no ties to this process."""
         copy = MemberRun(self.number, self.seed, self.architecture, self.held_out)
+        copy.start = self.start
         copy.restore(self.snapshot())
         return copy
 
@@ -119,6 +121,8 @@ class MemberRun:
             self.best.theta = run.theta
 
     def first_theta(self, training: TrainingSet) -> Vector:
+        if self.start is not None:
+            return self.start.copy()
         return training.ranks.agreed(_initial_theta(self.architecture, training, self.seed))
 
     def train_further(

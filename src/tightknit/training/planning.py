@@ -1,27 +1,37 @@
-"""All that is settled before any weights exist: targets' bounds, the encoder, folds and shapes."""
+"""All that is settled before any weights exist: the encoder, folds and shapes."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.architecture import Architecture
-from tightknit.encoding.block import Supervision
+from tightknit.core.arrays import Floats
+from tightknit.core.data import DataSet, is_sparse
+from tightknit.encoding.block import OtherRows, Supervision
+from tightknit.encoding.effects import N_STREAM_FOLDS
 from tightknit.encoding.encoder import Encoder
 from tightknit.model.recipe import Recipe
 from tightknit.model.tasks import Classification, Task
-from tightknit.runtime.diagnostics import InputError, option, warn
+from tightknit.runtime.budget import Budget
+from tightknit.runtime.diagnostics import InputError, counted, option
 from tightknit.runtime.stored_names import stored
 from tightknit.runtime.threads import blas_threads
+from tightknit.tables.hashing import mixed
 from tightknit.tables.rows import Rows
+from tightknit.tables.table import Table
 from tightknit.training.folds import held_out_masks
-from tightknit.training.training_set import RunOptions, TrainingSet, resident_bytes
+from tightknit.training.screening import bending_columns
+from tightknit.training.training_set import RunOptions, TrainingSet, encoded, resident_bytes
+from tightknit.training.warm_start import WarmStart
 
 _ENCODING_FOLDS = 20
-_MOST_ENCODED_OUTPUTS = 16
+_MOST_ENCODED_OUTPUTS = 32
+_MOST_DENSIFIED = 256  # columns
 
 
 @stored("plan", "encoder task out_of_fold architectures held_out")
@@ -37,15 +47,31 @@ class Plan:
 
 
 def make_plan(
-    rows: Rows, recipe: Recipe, task: Task, options: RunOptions
+    rows: Rows,
+    recipe: Recipe,
+    task: Task,
+    options: RunOptions,
+    clip: Callable[[Rows], Rows],
+    start: WarmStart | None = None,
 ) -> tuple[Plan, TrainingSet]:
-    encoder = Encoder.fit(rows.table, recipe.style)
+    """`clip` is for the unsampled rows."""
+    style = replace(recipe.style, favoured=bending_columns(rows, recipe, task))
+    # A column that is constant in a sample may vary in the other rows.
+    more_to_come = bool(rows.unsampled) and not style.is_format_1
+    table = rows.table
+    encoder = (
+        start.encoder(table)
+        if start
+        else Encoder.fit(_densified(table, recipe), style, more_to_come)
+    )
     architecture = recipe.make_architecture(encoder, task)  # refuses one that is too large
     if rows.unsampled and rows.unsampled.budget:
         rows.unsampled.budget.check_resident(resident_bytes(recipe, architecture, len(rows)))
     training = TrainingSet.of(rows, recipe, encoder, task, options)
     features, n_direct = training.data.features, encoder.n_direct
-    supervision = cache(lambda: _supervision(training, features[:, :n_direct], rows, options.seed))
+    priors = start.priors(table, task) if start else {}
+    unsupervised = training, encoder, task, rows, clip
+    supervision = cache(lambda: _supervision(*unsupervised)._replace(priors=priors))
     with blas_threads(options.n_threads):
         encoder, out_of_fold = encoder.with_targets(rows.table, recipe.style, supervision)
     encoder, out_of_fold = rows.ranks.agreed(encoder), out_of_fold.astype(recipe.dtype)
@@ -53,82 +79,99 @@ def make_plan(
         features = np.hstack([features[:, :n_direct], out_of_fold, features[:, n_direct:]])
         training = replace(training, data=replace(training.data, features=features))
     architectures = (recipe.make_architecture(encoder, task),) * recipe.n_members
-    held_out = _held_out(rows, recipe, task, options.seed)
+    held_out = _held_out(
+        rows, recipe, task, options.seed, start.is_new if start else np.ones(len(rows), bool)
+    )
     return Plan(encoder, task, out_of_fold, architectures, held_out), training
 
 
-def _supervision(training: TrainingSet, direct: Any, rows: Rows, seed: int) -> Supervision:
-    """With the first outputs' targets or, among many classes, the commonest's."""
-    outputs = np.arange(training.n_outputs)
-    if training.loss.targets == "classes":
-        outputs = np.argsort(-training.baseline.scores, kind="stable")
-    targets = training.real_targets(training.data, outputs[:_MOST_ENCODED_OUTPUTS]).astype(float)
-    targets = (targets - targets.mean(axis=0)) / np.maximum(targets.std(axis=0), 1e-9)
+def _densified(table: Table, recipe: Recipe) -> Table:
+    """A narrow sparse table is encoded as a dense one, which gets curves, scales and the blend."""
+    matrix: Any = table.numbers
+    if not (is_sparse(matrix) and recipe.enriched) or recipe.style.is_format_1:
+        return table
+    n_cells = matrix.shape[0] * matrix.shape[1]
+    is_narrow = matrix.shape[1] <= _MOST_DENSIFIED and n_cells <= max(3e7, 10 * matrix.nnz)
+    return replace(table, numbers=matrix.toarray()) if is_narrow else table
+
+
+def _supervision(
+    training: TrainingSet, encoder: Encoder, task: Task, rows: Rows, clip: Callable[[Rows], Rows]
+) -> Supervision:
+    recipe, seed, data = training.recipe, training.options.seed, training.data
+    code = _target_codes(training)
+    mean, deviation = (targets := code(data)).mean(axis=0), np.maximum(targets.std(axis=0), 1e-9)
+
+    def of(data: DataSet, folds: NDArray[np.intp]) -> Supervision:
+        direct = data.features[:, : encoder.n_direct]
+        return Supervision(direct, (code(data) - mean) / deviation, data.row_weights, folds)
+
+    def pieces() -> Iterator[tuple[Table, Supervision]]:
+        assert rows.unsampled
+        for piece in map(clip, rows.unsampled.pieces(8 * int(data.values_a_row) + 24 * len(mean))):
+            coded = encoded(piece, recipe, encoder, task, "y", training.weight_unit)
+            yield piece.table, of(coded, stream_folds(piece))
+
     generator = np.random.default_rng([seed, 2])
     masks = held_out_masks(len(rows), 1 / _ENCODING_FOLDS, generator, None, rows.groups)
     folds = np.argmax(list(islice(masks, _ENCODING_FOLDS)), axis=0)
-    return Supervision(direct, targets, training.data.row_weights, folds)
+    if not rows.unsampled or recipe.style.is_format_1:
+        return of(data, folds)
+    others = OtherRows(pieces, rows.ranks, (rows.unsampled.budget or Budget(4e9)).block // 16)
+    return of(data, folds if rows.groups is None else stream_folds(rows))._replace(others=others)
 
 
-def _held_out(rows: Rows, recipe: Recipe, task: Task, seed: int) -> NDArray[np.bool_]:
-    if recipe.validation_fraction == 0:
-        if rows.groups is not None:
+def _target_codes(training: TrainingSet) -> Callable[[DataSet], Floats]:
+    """The outputs' targets or, where they are many, random mixtures of them all."""
+    outputs = np.arange(training.n_outputs)
+    if training.recipe.style.is_format_1:
+        is_classes = training.loss.targets == "classes"
+        outputs = (np.argsort(-training.baseline.scores, kind="stable") if is_classes else outputs)[
+            :16
+        ]
+    elif training.loss.quantiles:  # they repeat each target
+        outputs = outputs[:: training.loss.outputs_per_target]
+    if len(outputs) <= _MOST_ENCODED_OUTPUTS:
+        return lambda data: training.real_targets(data, outputs).astype(float)
+    codes = np.random.default_rng(0).normal(size=(len(outputs), _MOST_ENCODED_OUTPUTS))
+    if training.loss.targets == "classes":
+        return lambda data: codes[data.targets[:, 0].astype(np.intp)]
+    return lambda data: training.real_targets(data, outputs) @ codes
+
+
+def stream_folds(rows: Rows) -> NDArray[np.intp]:
+    """Folds for target encoding, which are the same in every pass."""
+    keys = rows.places.numbers if rows.groups is None else rows.groups
+    return (mixed(keys) % N_STREAM_FOLDS).astype(np.intp)
+
+
+def _held_out(
+    rows: Rows, recipe: Recipe, task: Task, seed: int, is_free: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Each member's mask. Only the rows that `is_free` marks can be held out."""
+    held_out = np.zeros((recipe.n_members, len(rows)), bool)
+    if recipe.held_out_share == 0:
+        if rows.groups is not None and not rows.unsampled:
             raise InputError(
                 f"{option('groups')} is for choosing the held-out rows, but "
                 f"{option('validation_fraction')} is 0."
             )
-        return np.zeros((recipe.n_members, len(rows)), bool)
-    strata = None
+        return held_out
+    strata, groups = None, None if rows.groups is None else rows.groups[is_free]
     if isinstance(task, Classification) and not task.multilabel:
-        strata = task.indices(rows.y.values)
+        strata = task.indices(rows.y.values[is_free])
     generator = np.random.default_rng([seed, 1])
-    masks = held_out_masks(len(rows), recipe.validation_fraction, generator, strata, rows.groups)
-    return np.array(list(islice(masks, recipe.n_members)))
-
-
-class TargetClipper:
-    """Clips targets to bounds fitted on the training rows.
-
-    One far out, such as a 1e30 for "unknown", would otherwise be the whole fit.
-    """
-
-    def __init__(self, values: NDArray[np.float64], is_active: bool = True) -> None:
-        # (bounds or ordinary extremes, the low or the high end, targets)
-        self._limits = (
-            np.stack([_limits(column) for column in values.T], axis=-1) if is_active else None
+    masks = held_out_masks(int(is_free.sum()), recipe.held_out_share, generator, strata, groups)
+    if groups is not None and not recipe.style.is_format_1:  # A few groups leave some folds empty.
+        masks = cycle(
+            list(islice(filter(np.any, islice(masks, 50 * recipe.n_members)), recipe.n_members))
         )
-        self._first, self._count = "", 0
-
-    def clip(self, rows: Rows) -> Rows:
-        if self._limits is None:
-            return rows
-        values, ((low, high), ordinary) = rows.y.values, self._limits
-        wild = (values < low) | (values > high)
-        if not wild.any():
-            return rows
-        row, column = np.argwhere(wild)[0]
-        self._first = self._first or f"{values[row, column]:g} in row {rows.places.numbers[row]}"
-        self._count += int(wild.sum())
-        clipped = np.where(wild, np.clip(values, *ordinary), values)
-        return replace(rows, y=rows.y._replace(values=clipped))
-
-    def warn(self) -> None:
-        """Of those since the last warning."""
-        if self._count:
-            warn(
-                f"y has {self._first}, which is over 1,000 times the other values' range away from "
-                f"them. {self._count} such value(s) count as the nearest ordinary one."
-            )
-        self._first, self._count = "", 0
-
-
-def _limits(column: NDArray[np.float64]) -> list[tuple[float, float]]:
-    """Those past which a value is wild, and the extremes of the values within them."""
-    distinct = np.unique(column)
-    if len(distinct) < 10:
-        return [(-np.inf, np.inf)] * 2
-    few = 1 + len(distinct) // 100
-    low, high = distinct[few], distinct[-1 - few]
-    bounds = low - 1000 * (high - low), high + 1000 * (high - low)
-    ordinary = distinct[(distinct >= bounds[0]) & (distinct <= bounds[1])]
-    return [bounds, (ordinary[0], ordinary[-1])]
+    if not (chosen := list(islice(masks, recipe.n_members))):
+        raise InputError(
+            f"No group can be held out: {option('groups')} has "
+            f"{counted(len(np.unique(np.asarray(groups))), 'value')}"
+            + ", and each class must keep some rows to train on." * (strata is not None)
+            + "." * (strata is None)
+        )
+    held_out[:, is_free] = chosen
+    return held_out

@@ -60,7 +60,8 @@ _FULL_BATCH: dict[str, dict[str, Any]] = {
     "newton": {"epochs": 100, "activation": "silu"},
     "lm": {"epochs": 200, "activation": "tanh", "hidden": (16, 16), "precision": "float64"},
 }
-_MOST_COLUMNS_WITH_CURVES = 100
+_SHAPES = {"hidden", "activation", "output"}
+_LEAST_ROWS_TO_SCOUT = 20
 _FEW_ROWS = 2000  # below this, no row can be spared, and training again costs next to nothing
 
 
@@ -70,8 +71,14 @@ def choose_recipe(given: dict[str, Any], table: Profile) -> Recipe:
     chosen |= given | _head(given, table)
     # The recipe's parts were chosen under Adam, and their steps suit no other solver.
     is_adam = issubclass(RULES.get(chosen["solver"], Rule), Adam)
-    preset = _plain(table)
-    if effort := _EFFORTS.get(chosen["preset"]):
+    preset = _plain(table) | {"is_free": chosen["bias"] and _SHAPES.isdisjoint(given)}
+    effort = _EFFORTS.get(chosen["preset"])
+    # With nothing to stop it, a run learns the noise. So its length is found on held-out rows.
+    is_open = {"epochs", "C"}.isdisjoint(given) and "batch_size" in OPTIONS[chosen["solver"]]
+    is_unwatched = given.get("validation_fraction") == 0 and not table.has_validation
+    if is_unwatched and is_open and table.n_rows >= _LEAST_ROWS_TO_SCOUT:
+        chosen["scouting"] = (effort or _EFFORTS["default"]).validation_fraction
+    if effort:
         n_members = max(effort.n_members, 5 * (table.n_rows < _FEW_ROWS))
         preset |= {"n_members": n_members, "calibrated": True}
         preset |= _enriched(effort, table, chosen) if is_adam else {}
@@ -85,13 +92,14 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
     # Hundreds of columns or classes make a step dear. Take fewer steps, on more rows each.
     breadth = max(1.0, (table.n_columns + table.n_classes) / 256) ** 0.5
     batch_size = chosen.get("batch_size", int(np.clip(115 * size * breadth**0.5, 16, 1024)))
-    is_watched = chosen.get("validation_fraction") != 0 or table.has_validation
+    is_watched = (
+        chosen.get("validation_fraction") != 0 or table.has_validation or "scouting" in chosen
+    )
     # A run that nothing can stop must be short enough not to learn the noise.
     n_steps = (effort.n_steps if is_watched else min(effort.n_steps, 1500)) * size / breadth
     epochs = float(np.clip(n_steps * batch_size / (0.8 * table.n_rows), 3, 900))
     has_cycles = is_watched and chosen.get("epochs", epochs) >= 12
     is_log_loss = LOSSES[chosen["loss"]].is_log_loss
-    n_knots = 64 if table.n_columns <= _MOST_COLUMNS_WITH_CURVES else 0
     return {
         "hidden": (32 * max(2, round(effort.width / 32 / breadth**0.5)),) * 2,
         "activation": "silu",
@@ -102,7 +110,7 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
         "dropout": 0.1 * (table.n_rows < _FEW_ROWS),  # on more, it does not repay its time
         "weight_decay": 0.3,
         "validation_fraction": effort.validation_fraction,
-        "style": Style(knee=1.5, n_knots=n_knots, most_one_hot=16, embed_categories=True),
+        "style": Style(knee=1.5, n_knots=64, most_one_hot=16, embed_categories=True),
         "enriched": True,
         # Smoothing would drown a rare class, and only calibration can undo it.
         "smoothing": 0.1 * table.balance * (is_log_loss and is_watched),

@@ -1,8 +1,9 @@
 """What the members of an ensemble share: the encoded rows, and how the fit is run."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,31 +36,66 @@ class EncodedBlocks:
     is_local: NDArray[np.bool_]  # the sample's rows that this rank trains on
     blocks: list[Block]
     most_sampled: int | None = None
+    # With groups, each sampled row's set of members that hold it out, as a number. The blocks'
+    # targets then end in that number too, or in -1 for a group that the sample lacks.
+    folds: NDArray[np.intp] | None = None
 
     @classmethod
     def of(
-        cls, rows: Rows, sample: DataSet, encode: Callable[[Rows], DataSet], n_units: int
+        cls,
+        rows: Rows,
+        sample: DataSet,
+        encode: Callable[[Rows], DataSet],
+        n_units: int,
+        held_out: NDArray[np.bool_],
     ) -> "EncodedBlocks":
-        """`sample` is the encoding of `rows`."""
+        """`sample` is the encoding of `rows`, and `held_out` has each member's mask over it."""
         assert rows.unsampled and rows.is_local is not None
         ranks, n_rows, read, budget = rows.unsampled
-        row_bytes = 8 * int(sample.values_a_row)
-        pieces = map(encode, read(row_bytes))
+        row_bytes, folds = 8 * int(sample.values_a_row), None
+        pieces: Iterator[DataSet]
+        if rows.groups is None:
+            pieces = map(encode, read(row_bytes))
+        else:
+            folds = np.unique(held_out, axis=1, return_inverse=True)[1].ravel()
+            keys, firsts = np.unique(rows.groups, return_index=True)
+            pieces = (_marked(encode(p), p.groups, keys, folds[firsts]) for p in read(row_bytes))
+            sample = _marked(sample, rows.groups, keys, folds[firsts])
         if budget is None:
-            whole = list(pieces)
-            return cls(ranks, rows.is_local, [Block.holding(joined(whole))] if whole else [])
+            blocks = [Block.holding(joined(whole))] if (whole := list(pieces)) else []
+            return cls(ranks, rows.is_local, blocks, None, folds)
         spill = Spill(sample, n_rows, budget.block)
         for piece in pieces:
             spill.add(piece)
         # A curvature product keeps two numbers for each row and unit.
         most_sampled = 1 + budget.block // (row_bytes + 2 * sample.targets.itemsize * n_units)
-        return cls(ranks, rows.is_local, spill.finish(), most_sampled)
+        return cls(ranks, rows.is_local, spill.finish(), most_sampled, folds)
 
     def with_sample(self, sample: DataSet, held_out: NDArray[np.bool_] | None) -> DataSet:
-        """Every rank's rows, but for those held out."""
-        trained = self.is_local if held_out is None else self.is_local & ~held_out
-        blocks = [Block.holding(Subset(sample, np.flatnonzero(trained))), *self.blocks]
+        """Every rank's rows, but for those held out and the rest of their groups."""
+        trained, blocks = (
+            self.is_local if held_out is None else self.is_local & ~held_out,
+            self.blocks,
+        )
+        if self.folds is not None:
+            barred = () if held_out is None else np.unique(self.folds[held_out])
+            fetches = [partial(_unmarked, block, barred) for block in blocks]
+            blocks = [Block.holding(fetch())._replace(fetch=fetch) for fetch in fetches]
+        blocks = [Block.holding(Subset(sample, np.flatnonzero(trained))), *blocks]
         return self.ranks.with_others(Blocks(blocks, sample.density, self.most_sampled))
+
+
+def _marked(data: DataSet, groups: Any, keys: NDArray[Any], folds: NDArray[np.intp]) -> DataSet:
+    places = np.minimum(np.searchsorted(keys, groups), len(keys) - 1)
+    marks = np.where(keys[places] == groups, folds[places], -1).astype(data.targets.dtype)
+    return DataSet(data.features, np.column_stack([data.targets, marks]), data.weights)
+
+
+def _unmarked(block: Block, barred: Any) -> DataSet:
+    data = block.fetch()
+    kept = np.flatnonzero(~np.isin(data.targets[:, -1], barred))
+    data = data.take(kept)
+    return DataSet(data.features, np.ascontiguousarray(data.targets[:, :-1]), data.weights)
 
 
 @dataclass(frozen=True)

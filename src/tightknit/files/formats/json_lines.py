@@ -47,7 +47,7 @@ def read_json(text: str, source: str) -> Sheet:
         for name, column in cells.items()
         if name not in stems or any(cell is not None for cell in column)
     }
-    return Sheet(columns, Places(np.array(list(objects), np.intp), source, unit))
+    return Sheet(columns, Places(np.array(list(objects), np.intp), source, unit), has_keys=True)
 
 
 def _rows(document: Any) -> list[Any]:

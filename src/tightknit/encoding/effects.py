@@ -1,0 +1,216 @@
+"""Target encoding: each label's effect on the targets, shrunk to none by the lack of evidence."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import compress
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.arrays import Floats
+from tightknit.core.ridge import Ridge, is_affordable
+from tightknit.encoding.block import Inputs, OtherRows, Sources, Style, Supervision
+from tightknit.encoding.categories import LabelBlock, Vocabulary, is_embedded, least_rows
+from tightknit.runtime.stored_names import stored
+from tightknit.tables.table import Categories, Schema, Table
+
+Indices = NDArray[np.intp]
+
+N_STREAM_FOLDS = 10
+
+_STRENGTHS: Floats = np.exp2(np.arange(-7.0, 12))  # in rows that say "no effect"
+_N_SWEEPS = 3  # over several columns, each of which blurs the others' effects
+_ENOUGH_ROWS = 50  # of a label in a sample, past which the rest of the table adds little
+
+
+@stored("target_encoding", "vocabularies values by_fold")
+@dataclass(frozen=True)
+class TargetEncoding(LabelBlock):
+    """The mean of each label's residuals, for the columns that are embedded.
+
+    A training row gets the value that the other folds give, or a network would read its target.
+    """
+
+    values: dict[int, Floats]  # (labels + 1, outputs); the last row is for any other label
+    # While a stream is trained on: the same without each fold, as (folds, labels + 1, outputs).
+    by_fold: dict[int, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def fit_to_targets(
+        cls, table: Table, style: Style, supervision: Callable[[], Supervision]
+    ) -> tuple[Self, Floats] | None:
+        least_labels, strengths = (100, _STRENGTHS[4:]) if style.is_format_1 else (0, _STRENGTHS)
+        columns = {
+            i: column
+            for i, column in table.categories_at.items()
+            if is_embedded(column, style) and len(column.labels) >= least_labels
+        }
+        if not columns:
+            return None
+        rows = supervision()
+        explain = _linear_part(rows, may_sample=not style.is_format_1)
+        residuals = rows.targets - explain(rows.direct)
+        effects = {i: _Effects(c, rows, i, least_rows(c, style)) for i, c in columns.items()}
+        for _ in range(1 if style.is_format_1 or len(effects) == 1 else _N_SWEEPS):
+            for effect in effects.values():
+                residuals = effect.fit(residuals + effect.inputs, strengths)
+        if rows.others and any(effect.has_rare_labels for effect in effects.values()):
+            _add_other_rows(effects, rows.others, explain, residuals)
+        vocabularies = {i: effect.vocabulary for i, effect in effects.items()}
+        by_fold = {i: effect.by_fold for i, effect in effects.items() if effect.by_fold is not None}
+        block = cls(vocabularies, {i: effect.values for i, effect in effects.items()}, by_fold)
+        return block, np.hstack([effect.inputs for effect in effects.values()])
+
+    def sources(self, schema: Schema) -> Sources:
+        return Sources([i for i, values in self.values.items() for _ in values.T])
+
+    def transform(self, table: Table, out: Inputs) -> None:
+        start = 0
+        for i, values in self.values.items():
+            places = self.vocabularies[i].places(table.categories_at[i])
+            out.direct[:, start : start + values.shape[1]] = values[places]
+            start += values.shape[1]
+
+    def out_of_fold(self, table: Table, folds: Indices) -> Floats:
+        """The inputs of streamed training rows."""
+        places = {i: known.places(table.categories_at[i]) for i, known in self.vocabularies.items()}
+        return np.hstack([values[folds, places[i]] for i, values in self.by_fold.items()])
+
+    def is_sound(self, schema: Schema) -> bool:
+        sizes = {i: len(vocabulary) + 1 for i, vocabulary in self.vocabularies.items()}
+        return super().is_sound(schema) and sizes == {i: len(v) for i, v in self.values.items()}
+
+
+class _Effects:
+    """One column's, while they are fitted. A label's sums are its weight, then its residuals'."""
+
+    def __init__(self, column: Categories, rows: Supervision, i: int, least_rows: int) -> None:
+        self._rows, self._least_rows, priors = rows, least_rows, rows.priors.get(i, {})
+        labels = dict.fromkeys([*Vocabulary.fit(column, len(column.codes)).labels, *priors])
+        self._index = {label: place for place, label in enumerate(labels)}
+        self._places = Vocabulary(tuple(labels)).places(column)
+        self._counts = np.bincount(self._places, minlength=len(labels))
+        self._priors = np.zeros((len(labels), 1 + rows.targets.shape[1]))
+        for label, (weight, values) in priors.items():
+            self._priors[self._index[label]] = weight, *(weight * values)
+            self._counts[self._index[label]] += least_rows
+        self.inputs = np.zeros_like(rows.targets)
+        self.by_fold: Floats | None = None
+
+    @property
+    def has_rare_labels(self) -> bool:
+        return bool(np.mean(self._counts[self._places] < _ENOUGH_ROWS) > 0.01)
+
+    def fit(self, residuals: Floats, strengths: Floats) -> Floats:
+        """Returns what is left of them."""
+        places, folds, weighted = self._places, self._rows.folds, _weighted(residuals, self._rows)
+        cells = np.unique(places * (folds.max() + 1) + folds, return_inverse=True)[1]
+        totals = _sums(places, weighted, len(self._index)) + self._priors
+        self._shrink(
+            totals, totals[places] - _sums(cells, weighted, 0)[cells], residuals, strengths
+        )
+        return residuals - self.inputs
+
+    def of(self, column: Categories) -> Floats:
+        return self.values[self.vocabulary.places(column)]
+
+    def begin_stream(self, most_cells: int) -> None:
+        self._most_labels = max(
+            len(self._index), most_cells // (N_STREAM_FOLDS * self._priors.shape[1])
+        )
+        # With one more label for those that there is no room for, and a column of counts.
+        self._stream = np.zeros((N_STREAM_FOLDS, 1 + len(self._index), 1 + self._priors.shape[1]))
+
+    def add(self, column: Categories, rows: Supervision, residuals: Floats) -> None:
+        places = self._admitted([*column.labels, None])[column.codes]
+        values = np.column_stack([_weighted(residuals, rows), np.ones(len(places))])
+        np.add.at(self._stream, (rows.folds, places), values)
+
+    def end_stream(self, others: OtherRows, residuals: Floats) -> None:
+        """`residuals` are the sample's."""
+        shares = others.ranks.gathered((list(self._index), self._stream))
+        if len(shares) > 1:  # in the first rank's order, so that all agree
+            self._index = {label: place for place, label in enumerate(shares[0][0])}
+            self._stream = np.zeros_like(shares[0][1])
+            for labels, sums in shares:
+                places = self._admitted(labels)
+                self._stream[:, places] += sums[:, 1 : 1 + len(labels)]
+        sums, folds = self._stream[:, 1 : 1 + len(self._index)], self._rows.folds % N_STREAM_FOLDS
+        counts = np.pad(self._counts, (0, len(self._index) - len(self._counts)))
+        self._counts, sums = counts + sums[:, :, -1].sum(axis=0).astype(np.intp), sums[:, :, :-1]
+        np.add.at(sums, (folds, self._places), _weighted(residuals, self._rows))
+        totals = sums.sum(axis=0)
+        totals[: len(self._priors)] += self._priors
+        without = totals - sums
+        strength = self._shrink(totals, without[folds, self._places], residuals, _STRENGTHS)
+        by_fold = _means(without[:, self._counts >= self._least_rows], strength).astype(np.float32)
+        self.by_fold = np.pad(by_fold, ((0, 0), (0, 1), (0, 0)))
+
+    def _admitted(self, labels: list[str | None]) -> Indices:
+        """Their places in the stream's sums."""
+        for label in labels:
+            if label not in self._index and len(self._index) < self._most_labels:
+                self._index[label] = len(self._index)
+        if (n_lacking := 1 + len(self._index) - self._stream.shape[1]) > 0:
+            n_more = max(n_lacking, self._stream.shape[1] // 4)
+            self._stream = np.pad(self._stream, ((0, 0), (0, n_more), (0, 0)))
+        return np.array([1 + self._index.get(label, -1) for label in labels])
+
+    def _shrink(
+        self, totals: Floats, others: Floats, residuals: Floats, strengths: Floats
+    ) -> float:
+        """At the strength that predicts best. `others` has each row's sums without its fold."""
+        some = slice(None, None, 1 + residuals.size // 1_000_000)
+
+        def error(strength: float) -> float:
+            misses = residuals[some] - _means(others[some], strength)
+            return float(self._rows.weights[some] @ np.square(misses).sum(axis=1))
+
+        strength: float = min(strengths.tolist(), key=error)
+        is_kept = self._counts >= self._least_rows
+        self.vocabulary = Vocabulary(tuple(compress(self._index, is_kept)))
+        self.values = np.pad(_means(totals[is_kept], strength), ((0, 1), (0, 0)))
+        self.inputs = _means(others, strength)
+        return strength
+
+
+def _add_other_rows(
+    effects: dict[int, _Effects],
+    others: OtherRows,
+    explain: Callable[[Any], Any],
+    residuals: Floats,
+) -> None:
+    """One pass. Each column gets what the sample's effects of the other columns leave."""
+    for effect in effects.values():
+        effect.begin_stream(others.most_cells // len(effects))
+    for table, rows in others.pieces():
+        parts = {i: effect.of(table.categories_at[i]) for i, effect in effects.items()}
+        rest = rows.targets - explain(rows.direct) - sum(parts.values())
+        for i, effect in effects.items():
+            effect.add(table.categories_at[i], rows, rest + parts[i])
+    for effect in effects.values():
+        effect.end_stream(others, residuals + effect.inputs)
+
+
+def _linear_part(rows: Supervision, may_sample: bool) -> Callable[[Any], Any]:
+    """What a linear model of the direct inputs explains, from as many rows as can be afforded."""
+    (n_rows, n_inputs), n_targets = rows.direct.shape, rows.targets.shape[1]
+    for stride in (1, 2, 4, 8, 16, 32, 64, 128) if may_sample else (1,):
+        if is_affordable(n_rows // stride, n_inputs, n_targets):
+            ridge = Ridge(rows.direct[::stride], rows.targets[::stride], rows.weights[::stride])
+            return partial(ridge.predict, strength=max(1.0, n_inputs))
+    return lambda direct: 0.0
+
+
+def _weighted(residuals: Floats, rows: Supervision) -> Floats:
+    return np.column_stack([rows.weights, rows.weights[:, None] * residuals])
+
+
+def _sums(places: Indices, values: Floats, n_places: int) -> Floats:
+    return np.column_stack([np.bincount(places, column, n_places) for column in values.T])
+
+
+def _means(sums: Floats, strength: float) -> Floats:
+    return sums[..., 1:] / (np.maximum(sums[..., :1], 0) + strength)

@@ -1,0 +1,107 @@
+"""The inputs for a sparse matrix, which stay sparse."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from tightknit.core.arrays import Floats
+from tightknit.encoding.block import Block, Sources, Style
+from tightknit.encoding.numbers import Numbers, positions, sampled_rows, scaled
+from tightknit.runtime.stored_names import stored
+from tightknit.tables.table import Schema, Table
+
+N_KNOTS = 16
+
+_MOST_CENTRED = 1000
+_ENTRIES_FOR_HALF_WEIGHT = 5
+_ENTRIES_AT_A_TIME = 1 << 19  # bounds the float64 temporaries
+
+
+@stored("sparse_numbers", "factors knee filled numbers")
+@dataclass(frozen=True)
+class SparseNumbers(Block):
+    """It is its encoder's only block, and makes the whole matrix.
+
+    A column that most rows fill is centred, as a dense one is. For a curve it gets an input at each
+    knot, of which a value feeds the two beside it.
+    """
+
+    factors: Floats
+    knee: float
+    filled: tuple[int, ...] = ()
+    numbers: Numbers | None = None  # of the filled columns
+
+    @classmethod
+    def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self:
+        """A column's unit is the geometric mean size of its entries, which no outlier moves far."""
+        matrix: Any = table.numbers
+        n_columns = matrix.shape[1]
+        counts, logs = np.zeros((2, n_columns))
+        for piece in _pieces(matrix):
+            sizes = np.abs(matrix.data[piece], dtype=np.float64)
+            columns = matrix.indices[piece][sizes > 0]
+            counts += np.bincount(columns, minlength=n_columns)
+            logs += np.bincount(columns, np.log(sizes[sizes > 0]), n_columns)
+        factors = np.exp(np.minimum(-logs / np.maximum(counts, 1), 700))
+        if not more_to_come:  # or a network would learn each row by its rarest columns
+            factors *= counts / (counts + _ENTRIES_FOR_HALF_WEIGHT)
+        filled = np.flatnonzero(counts > len(table) / 2)[:_MOST_CENTRED]
+        if style.is_format_1 or not len(filled):
+            return cls(factors, style.knee)
+        sample = matrix[:, filled][sampled_rows(table)].tocsc()
+        columns = (sample[:, [j]].toarray().ravel() for j in range(len(filled)))
+        coarser = replace(style, n_knots=min(style.n_knots, N_KNOTS))
+        numbers = Numbers.fit_columns(columns, coarser, more_to_come)
+        factors[filled] = numbers.factors
+        return cls(factors, style.knee, tuple(filled.tolist()), numbers)
+
+    @cached_property
+    def centres(self) -> Floats:
+        centres = np.zeros(len(self.factors))
+        centres[list(self.filled)] = self.numbers.centres if self.numbers else ()
+        return centres
+
+    def sources(self, schema: Schema) -> Sources:
+        curved = [self.filled[j] for j in self.numbers.knots] if self.numbers else []
+        columns = range(len(self.factors))
+        return Sources([*columns, *np.repeat(curved, N_KNOTS).tolist()] if curved else columns)
+
+    def matrix(self, table: Table, dtype: np.dtype[Any]) -> csr_array:
+        matrix = given = csr_array(table.numbers)
+        if self.filled:
+            matrix = given - csr_array(np.ones((len(table), 1))) @ csr_array(self.centres[None])
+        entries = np.empty(len(matrix.data), dtype)
+        for piece in _pieces(matrix):
+            factors = self.factors[matrix.indices[piece]]
+            entries[piece] = scaled(matrix.data[piece], 0.0, factors, self.knee)
+        matrix = csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
+        if not (self.numbers and self.numbers.knots):
+            return matrix
+        columns, centres = given[:, list(self.filled)].tocsc(), self.numbers.centres
+        curves = (
+            _at_knots(positions(columns[:, [j]].toarray().ravel(), knots, N_KNOTS, centres[j]))
+            for j, knots in self.numbers.knots.items()
+        )
+        return hstack([matrix, *curves], "csr", dtype)
+
+    def is_sound(self, schema: Schema) -> bool:
+        fits = self.numbers.fits_width(len(self.filled)) if self.numbers else not self.filled
+        fits = fits and all(0 <= i < len(self.factors) for i in self.filled)
+        return (
+            fits and self.factors.shape == (len(schema.kinds),) and set(schema.kinds) == {"number"}
+        )
+
+
+def _at_knots(places: Floats) -> csr_array:
+    below = np.minimum(places.astype(np.int32), N_KNOTS - 2)
+    shares, columns = np.c_[1 - (places - below), places - below], np.c_[below, below + 1]
+    starts = np.arange(0, shares.size + 1, 2, dtype=np.int32 if shares.size < 2**31 else np.int64)
+    return csr_array((shares.ravel(), columns.ravel(), starts), (len(places), N_KNOTS))
+
+
+def _pieces(matrix: csr_array) -> list[slice]:
+    starts = range(0, len(matrix.data), _ENTRIES_AT_A_TIME)
+    return [slice(first, first + _ENTRIES_AT_A_TIME) for first in starts]

@@ -1,0 +1,121 @@
+"""Training an epoch at a time, on rows as they come."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tightknit.core.data import direct_inputs
+from tightknit.encoding.encoder import Encoder
+from tightknit.model.drift import DriftWatch
+from tightknit.model.model import Member, Model, Readout
+from tightknit.model.recipe import Recipe
+from tightknit.model.summary import Summary
+from tightknit.model.tasks import Regression, Task
+from tightknit.runtime.diagnostics import option
+from tightknit.runtime.threads import blas_threads
+from tightknit.solvers.catalogue import check_options
+from tightknit.tables.rows import Rows
+from tightknit.training.clipping import TargetClipper
+from tightknit.training.fit import Job
+from tightknit.training.member import history_of, member_runs
+from tightknit.training.presets import Profile, choose_recipe
+from tightknit.training.progress import Lines
+from tightknit.training.training_set import TrainingSet
+
+_CHANGEABLE = ("learning_rate", "batch_size", "dropout", "weight_decay", "C")
+_WHOLE_RUNS_ONLY = ("epochs", "schedule", "validation_fraction")
+# A preset's learning rate is the peak of a schedule, and too high to stay at.
+_STEADY_SHARE = 0.25
+_SETTLED_SHARE = 0.02  # after a whole fit, which has come to rest
+_READOUT_ROWS, _READOUT_RATE = 64, 0.02
+
+
+def train_further(model: Model | None, job: Job) -> Model:
+    """The first call settles the encoder and the network. `model` is left as it is.
+
+    The new model has no held-out scores, which were of the members as they were.
+    """
+    rows, classes, settings, options, *_ = job
+    if model is None:
+        # No calibration will undo any label smoothing.
+        recipe = choose_recipe(settings, Profile.of(rows, classes, False)).changed(smoothing=0.0)
+        rows, task = (rows, classes) if classes else _first_regression(rows, recipe)
+        encoder = Encoder.fit(rows.table, recipe.style, more_to_come=True)
+        architecture = recipe.make_architecture(encoder, task)
+        runs = member_runs([architecture] * recipe.n_members, options.seed)
+    else:
+        recipe, encoder, task = _changed(model.recipe, settings), model.encoder, model.task
+        runs = member_runs([member.architecture for member in model.members], model.seed)
+    is_first = not (model and model.members[0].solver_state)
+    if is_first and recipe.learning_rate and "learning_rate" not in settings:
+        share = _SETTLED_SHARE if model else _STEADY_SHARE
+        recipe = recipe.changed(learning_rate=share * recipe.learning_rate)
+    training = TrainingSet.of(rows, recipe, encoder, task, options)
+    if model is None:
+        untrained = tuple(Member(run.architecture, run.first_theta(training)) for run in runs)
+        start = training.baseline.scores, np.empty((0, 5)), "", options.seed
+        model = Model(
+            recipe, encoder, task, untrained, *start, summary=Summary.fit(rows.table, encoder)
+        )
+    else:
+        (watch := DriftWatch(model, watches_dates=True)).add(rows.table)
+        watch.warn(f" partial_fit cannot follow that. A fit with {option('warm_start', True)} can.")
+        summary = model.summary and model.summary.including(rows.table)
+        model = replace(model, readout=_followed(model, training), summary=summary)
+
+    members = []
+    for run, member in zip(runs, model.members, strict=True):
+        if options.verbose:
+            run.progress = Lines(len(runs), 1)
+        with blas_threads(options.n_threads):
+            run.train_further(training, member.theta, member.solver_state, options.n_threads)
+        theta = np.asarray(run.best.theta, recipe.dtype)
+        members.append(replace(member, theta=theta, solver_state=run.state))
+    history = np.vstack([model.history, history_of(runs, int(model.history[:, 1].max(initial=0)))])
+    model = replace(model, recipe=recipe, members=tuple(members), held_out_scores={}, seen=None)
+    return replace(model, history=history, stop_reason=runs[-1].stop_reason)
+
+
+def _first_regression(rows: Rows, recipe: Recipe) -> tuple[Rows, Task]:
+    """A target that is constant so far still gets a scale."""
+    rows = (clipper := TargetClipper(rows.y.values)).clip(rows)
+    clipper.warn()
+    task = Regression.fit(rows.y, recipe.make_loss(), recipe.output, is_robust=True)
+    return rows, replace(task, scales=np.where(task.scales > 0, task.scales, abs(task.centres) + 1))
+
+
+def _changed(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
+    for name, value in settings.items():
+        if name not in _CHANGEABLE + _WHOLE_RUNS_ONLY and value != getattr(recipe, name):
+            raise ValueError(
+                f"partial_fit cannot change {name} from {getattr(recipe, name)!r} to {value!r}. "
+                "Call fit to start again."
+            )
+    changes: dict[str, Any] = {name: settings[name] for name in _CHANGEABLE if name in settings}
+    check_options(recipe.solver, {name: changes[name] for name in changes if name != "C"})
+    changes.setdefault("C", None)
+    return recipe.changed(**changes)
+
+
+def _followed(model: Model, training: TrainingSet) -> Readout | None:
+    """The readout after small steps on these rows. Its linear model must follow them too."""
+    readout, data = model.readout, training.data
+    if not readout or training.loss.quantiles:
+        return readout
+    scores, gain = model.mean_scores(data.features, training.options.hardware), readout.gain
+    linear = np.zeros((0, model.n_outputs)) if readout.linear is None else readout.linear.copy()
+    direct = direct_inputs(data.features, len(linear)) if len(linear) else np.empty((len(data), 0))
+    shifts, centred = readout.shifts.copy(), scores - model.constant_scores
+    size = (direct * direct).sum() / len(data) + 1 + np.square(centred).mean()
+    rate = _READOUT_RATE / float(size)
+    order = np.random.default_rng(model.seed).permutation(len(data))
+    for rows in np.array_split(order, -(-len(data) // _READOUT_ROWS)):
+        combined = gain * scores[rows] + direct[rows] @ linear + shifts
+        derivatives = training.baseline.head.losses(combined, data.targets[rows].astype(float))[1]
+        steps = rate * np.clip(derivatives, -10, 10) * data.row_weights[rows, None] / _READOUT_ROWS
+        # Rows that come again would raise the gain without end.
+        change = np.clip(gain - np.vdot(steps, centred[rows]), 0, max(1, readout.gain)) - gain
+        linear -= direct[rows].T @ steps
+        gain, shifts = gain + change, shifts - steps.sum(axis=0) - change * model.constant_scores
+    return Readout(float(gain), shifts, None if readout.linear is None else linear)

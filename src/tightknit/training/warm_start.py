@@ -1,0 +1,177 @@
+"""Beginning a fit from an earlier model's weights, with room for new labels and classes."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tightknit.core.architecture import Architecture
+from tightknit.core.problem import Vector
+from tightknit.encoding.block import Block
+from tightknit.encoding.categories import Levels, OneHot
+from tightknit.encoding.effects import TargetEncoding
+from tightknit.encoding.encoder import Encoder
+from tightknit.model.model import Model
+from tightknit.model.recipe import Recipe
+from tightknit.model.seen_rows import Overlap, are_new
+from tightknit.model.tasks import Classification, Regression, Task
+from tightknit.runtime.diagnostics import InputError, option, warn
+from tightknit.tables.rows import Rows
+from tightknit.tables.table import Table
+from tightknit.training.presets import Profile, choose_recipe
+
+_SHAPE = ("preset", "hidden", "activation", "bias", "n_members", "precision", "quantiles", "solver")
+_LEAST_NEW_ROWS = 10
+_GENTLER = 0.4  # times a preset's learning rate, so that less is forgotten
+
+
+class WarmStart:
+    """Only rows that the earlier model surely never saw are held out, or they would flatter it."""
+
+    def __init__(self, model: Model, rows: Rows) -> None:
+        self.model, self.is_new = model, are_new(model.seen, rows.table)
+        if rows.groups is not None:  # One that was seen in part is no test either.
+            seen_shares = np.bincount(
+                codes := np.unique(rows.groups, return_inverse=True)[1], ~self.is_new
+            )
+            self.is_new = (seen_shares == 0)[codes]
+        (overlap := Overlap(model.seen)).add(rows.table)
+        self._overlap = 1.0 if model.seen is None else overlap.share
+
+    def recipe(self, given: dict[str, Any], table: Profile) -> Recipe:
+        old = self.model.recipe
+        for name in _SHAPE:
+            if given.get(name, kept := old.settings[name]) != kept:
+                raise InputError(
+                    f"{option('warm_start')} cannot change {option(name)} from {kept!r}."
+                )
+        settings = given | {name: old.settings[name] for name in ("preset", "solver", "n_members")}
+        if not table.n_classes:
+            settings = {
+                name: old.settings[name]
+                for name in ("loss", "quantiles", "delta")
+                if old.settings[name]
+            } | settings
+        if self.is_new.sum() < _LEAST_NEW_ROWS and not table.has_validation:
+            warn(
+                "Hardly any of these rows are known to be new to the model, so none can be held "
+                f"out, and there are no held-out scores. {option('X_val')} would give some."
+            )
+            epochs = max(1, choose_recipe(settings, table).epochs // 10)
+            settings = {"epochs": epochs} | settings | {"validation_fraction": 0.0}
+        recipe = choose_recipe(settings, table)
+        if recipe.learning_rate and "learning_rate" not in given:
+            recipe = recipe.changed(learning_rate=_GENTLER * recipe.learning_rate)
+        shape = {name: old.settings[name] for name in _SHAPE}
+        style = replace(old.style, is_format_1=False)
+        return recipe.changed(**shape, style=style, enriched=old.enriched, is_free=old.is_free)
+
+    def task(self, classes: Classification | None, rows: Rows) -> Task:
+        old = self.model.task
+        if isinstance(old, Regression):
+            are_amounts = rows.y.values.min() >= 0 or old.bends
+            return old if are_amounts else replace(old, floors=())
+        assert classes
+        return classes
+
+    def encoder(self, table: Table) -> Encoder:
+        """The earlier one, with any new labels, and without its target encoding."""
+        old = self.model.encoder
+        blocks = [block for block in old.blocks if not isinstance(block, TargetEncoding)]
+        extended = (b.extended(table) if isinstance(b, OneHot | Levels) else b for b in blocks)
+        return replace(old, blocks=tuple(extended))
+
+    def priors(self, table: Table, task: Task) -> dict[int, dict[str | None, tuple[float, Any]]]:
+        """The earlier effects, by the rows behind them that are not in this table too."""
+        model, priors = self.model, {}
+        effects = model.encoder.block(TargetEncoding)
+        if not (effects and model.summary) or len(getattr(task, "classes", ())) != len(
+            getattr(model.task, "classes", ())
+        ):
+            return {}
+        for i, known in effects.vocabularies.items():
+            counts, present = model.summary.labels[i].counts, set(table.categories_at[i].labels)
+            weights = [
+                n * (1 - self._overlap * (label in present))
+                for label, n in zip(known.labels, counts, strict=True)
+            ]
+            priors[i] = dict(
+                zip(known.labels, zip(weights, effects.values[i], strict=False), strict=True)
+            )
+        return priors
+
+    def theta(
+        self, number: int, architecture: Architecture, encoder: Encoder, task: Task
+    ) -> Vector:
+        """That member's weights. New inputs start unheeded, and new classes unlikely."""
+        member, earlier = self.model.members[number], self.model.encoder
+        theta = np.zeros(architecture.n_parameters, member.theta.dtype)
+        old, last = member.architecture.views(member.theta), architecture.n_layers - 1
+        inputs = _places(_inputs(earlier, member.architecture), _inputs(encoder, architecture))
+        for (role, layer), view in architecture.views(theta).items():
+            values = old[role, layer]
+            if (role, layer) == ("weights", 0):
+                values = np.vstack([values, np.zeros_like(values[:1])])[inputs]
+            elif role == "scale":
+                values = np.append(values, 1)[inputs]
+            elif role == "levels":
+                values = values[_level_rows(earlier, encoder)]
+            if layer == last and role in ("weights", "bias") and isinstance(task, Classification):
+                values = self._for_classes(values, task, view.shape[1], role == "bias")
+            view[:] = values
+        return theta
+
+    def _for_classes(self, values: Any, task: Classification, n_outputs: int, is_bias: bool) -> Any:
+        old = self.model.task
+        assert isinstance(old, Classification)
+        if len(task.classes) == len(old.classes) and n_outputs == values.shape[1]:
+            return values
+        if values.shape[1] == 1:  # the log-odds of the second class
+            values = np.hstack([-values, values]) / 2
+        new = (
+            values.min(axis=1, keepdims=True) - 1 if is_bias else values.mean(axis=1, keepdims=True)
+        )
+        values = np.hstack([values, new])[:, old.places(task.classes[:, None])]
+        return np.diff(values) if n_outputs == 1 else values
+
+
+def with_new_classes(old: Task, y: Any) -> Classification:
+    assert isinstance(old, Classification)
+    if old.multilabel:
+        return old
+    new = np.unique(y.values[old.places(y.values) < 0])
+    if len(new) and (new.dtype.kind in "OUS") != (old.classes.dtype.kind in "OUS"):
+        raise ValueError(
+            f"y has {new.tolist()[0]!r}, but the model's classes are {old.classes.tolist()}."
+        )
+    return replace(old, classes=np.union1d(old.classes, new)) if len(new) else old
+
+
+def _inputs(encoder: Encoder, architecture: Architecture) -> list[Hashable]:
+    """A key for each input of the first layer."""
+    direct = [key for block in encoder.blocks for key in _direct_keys(block, encoder)]
+    return [*direct, *range(architecture.embeddings.width)]
+
+
+def _direct_keys(block: Block, encoder: Encoder) -> list[Hashable]:
+    if isinstance(block, OneHot):
+        return [(i, label) for i, known in block.vocabularies.items() for label in known.labels]
+    if isinstance(block, TargetEncoding):
+        return [(i, j, v.shape[1]) for i, v in block.values.items() for j in range(v.shape[1])]
+    return [(type(block), j) for j in range(len(block.sources(encoder.schema).direct))]
+
+
+def _level_rows(earlier: Encoder, encoder: Encoder) -> list[int]:
+    """A new label starts where all unknown ones were."""
+    old, new, rows, first = earlier.block(Levels), encoder.block(Levels), [], 0
+    assert old and new
+    for known, extended in zip(old.vocabularies.values(), new.vocabularies.values(), strict=True):
+        rows += [first + min(place, len(known)) for place in range(len(extended) + 1)]
+        first += len(known) + 1
+    return rows
+
+
+def _places(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[int]:
+    place = {key: i for i, key in enumerate(old)}
+    return [place.get(key, -1) for key in new]

@@ -1,0 +1,100 @@
+"""partial_fit after fit, and a warm start on next month's table."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from tightknit import Classifier, DataWarning, Regressor, load
+
+FAST = {"preset": "fast", "random_state": 0, "n_jobs": 1}
+EFFECTS = np.random.default_rng(9).normal(size=200)
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def month(random, n_rows, n_shops=100, n_colours=3):
+    shops, colours = random.integers(n_shops, size=n_rows), random.integers(n_colours, size=n_rows)
+    table = pd.DataFrame(random.normal(size=(n_rows, 6))).add_prefix("x")
+    table = table.assign(shop=[f"s{n}" for n in shops], colour=[f"c{n}" for n in colours])
+    return table, (
+        table.x0 * table.x1 + EFFECTS[shops] + colours + 0.5 * random.normal(size=n_rows)
+    ).to_numpy()
+
+
+def test_partial_fit_keeps_the_blend(random):
+    X = random.normal(size=(1400, 30))
+    y = X.sum(axis=1) + 0.1 * random.normal(size=1400)
+    model = Regressor(**FAST).fit(X[:300], y[:300])
+    before = model.evaluate(X[400:], y[400:])["rmse"]
+    assert (
+        model.partial_fit(X[300:400], y[300:400]).evaluate(X[400:], y[400:])["rmse"] < 1.1 * before
+    )
+    for _ in range(300):  # and still follows a change
+        model.partial_fit(X[:400], y[:400] + 3 * X[:400, 0] + 2)
+    assert model.score(X[400:], y[400:] + 3 * X[400:, 0] + 2) > 0.95
+
+
+def test_partial_fit_neither_caps_nor_spoils_probabilities(random):
+    X = random.normal(size=(6000, 10))
+    y = random.random(6000) < expit(3 * X[:, 0] + 2 * X[:, 1] * X[:, 2])
+    model = Classifier(**FAST).fit(X[:2000], y[:2000])
+    before = roc_auc_score(y[2000:], model.predict_proba(X[2000:])[:, 1])
+    for _ in range(20):
+        model.partial_fit(X[:2000], y[:2000])
+    after = model.predict_proba(X[2000:])[:, 1]
+    assert after.max() > 0.99 and roc_auc_score(y[2000:], after) > before - 0.005
+
+
+@pytest.mark.parametrize("column", ["c", "t", "day"])
+def test_partial_fit_names_the_column_that_it_cannot_follow(column):
+    t = np.arange(200) * 1.5
+    columns = {
+        "c": np.array(list("abcd"))[np.arange(200) // 50],
+        "t": t,
+        "day": pd.to_datetime(t, unit="D"),
+    }
+    table = pd.DataFrame(columns)[[column]]
+    model = Regressor(**FAST).partial_fit(table[:100], t[:100])
+    with pytest.warns(DataWarning, match=f"Column '{column}'.*cannot follow"):
+        model.partial_fit(table[100:], t[100:])
+
+
+def test_a_warm_start_keeps_what_was_learned_and_takes_in_new_labels(random):
+    old, new, later = month(random, 6000), month(random, 800, 120, 4), month(random, 4000, 120, 4)
+    warm = Regressor(**FAST, warm_start=True).fit(*old)
+    with pytest.warns(DataWarning, match="unseen"):
+        stale = warm.score(*later)
+    cold = Regressor(**FAST).fit(*new).score(*later)
+    assert warm.fit(*new).score(*later) > max(stale + 0.1, cold + 0.02)
+    with pytest.raises(ValueError, match="warm_start cannot change hidden"):
+        warm.set_params(hidden=7).fit(*new)
+
+
+def test_a_warm_start_on_overlapping_rows_scores_honestly(random, run):
+    X = pd.DataFrame(random.normal(size=(1200, 10))).add_prefix("x")
+    y = random.integers(2, size=1200)
+    Classifier(**FAST, validation_fraction=0, epochs=300, dropout=0).fit(X[:600], y[:600]).save(
+        "old"
+    )
+    assert load("old").score(X[:600], y[:600]) > 0.95
+    X.assign(y=y).to_csv("t.csv", index=False), X.assign(y=y)[:600].to_csv("same.csv", index=False)
+    flags = "--start-from", "old", "--validation-fraction", "0.2", "--epochs", "15"
+    run("train", "t.csv", *flags, "-o", "new")
+    assert load("new").scores_["accuracy"] < 0.6 and not load("new").warm_start
+    assert "no held-out scores" in run("train", "same.csv", *flags, "-o", "same").err
+    assert load("same").scores_ is None
+
+
+@pytest.mark.parametrize("n_before", [2, 3])
+def test_a_warm_start_takes_in_a_new_class(random, n_before):
+    def rows(n_rows, n_classes):
+        y = random.integers(n_classes, size=n_rows)
+        return 3 * np.eye(4)[y] + random.normal(size=(n_rows, 4)), np.array(["d", "b", "c", "a"])[y]
+
+    model = Classifier(**FAST, warm_start=True).fit(*rows(1000, n_before)).fit(*rows(400, 4))
+    assert model.classes_.tolist() == list("abcd") and model.score(*rows(1000, 4)) > 0.92

@@ -1,0 +1,156 @@
+"""Held-out scores say what new rows will get, and a model gives no training row away."""
+
+import io
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+from tightknit import Classifier, DataWarning, Files, Regressor, load
+from tightknit.encoding.effects import TargetEncoding
+
+FAST = {"preset": "fast", "random_state": 0, "n_jobs": 1}
+XOR = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def small_samples(run, monkeypatch):
+    monkeypatch.setattr("tightknit.runtime.budget.SAMPLE_ROWS", 900)
+
+
+def noisy(random, n_rows):
+    X = random.normal(size=(n_rows, 8))
+    return X, 1 * (random.random(n_rows) < expit(X[:, 0] - X[:, 1] * X[:, 2]))
+
+
+def test_copies_of_coin_flips_score_as_coin_flips(random, small_samples):
+    X, y = np.tile(random.normal(size=(300, 10)), (6, 1)), np.tile(random.integers(2, size=300), 6)
+    pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv("t.csv", index=False)
+    for given in ((X, y), (Files("t.csv", max_memory="1GB"), "y")):
+        with pytest.warns(DataWarning, match="constant"):
+            assert Classifier(**FAST).fit(*given).scores_["accuracy"] < 0.62
+
+
+def test_copies_give_the_model_of_one_copy(random):
+    X, y = noisy(random, 300)
+    once, often = (Classifier(**FAST).fit(np.tile(X, (n, 1)), np.tile(y, n)) for n in (1, 5))
+    assert_allclose(often.predict_proba(X), once.predict_proba(X), atol=1e-4)
+
+
+def test_oversampling_is_weighting(random):
+    X, y = noisy(random, 300)
+    rows = np.r_[np.arange(300), np.repeat(np.flatnonzero(y), 3)]
+    oversampled, weighted = (
+        Classifier(**FAST).fit(X[rows], y[rows]),
+        Classifier(**FAST).fit(X, y, 1 + 3 * y),
+    )
+    assert_allclose(oversampled.predict_proba(X), weighted.predict_proba(X), atol=1e-4)
+
+
+def test_xor_is_learned_or_says_why_not():
+    X, y = XOR
+    assert Classifier(**FAST).fit(np.tile(X, (100, 1)), np.tile(y, 100)).score(X, y) == 1
+    with pytest.warns(DataWarning, match="could not be shown.*validation_fraction=0"):
+        Classifier(random_state=0).fit(X, y)
+    assert Classifier(random_state=0, validation_fraction=0).fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize("scale", [1, 10**5])
+def test_counts_are_repeated_rows(scale):
+    cells = pd.MultiIndex.from_product(
+        [["1st", "2nd", "3rd"], ["f", "m"], ["no", "yes"]], names=["deck", "sex", "y"]
+    )
+    table = cells.to_frame(index=False).assign(
+        n=scale * np.array([4, 141, 118, 62, 13, 93, 154, 25, 106, 90, 422, 88])
+    )
+    model = Classifier(**FAST).fit(table.drop(columns="y"), table.y, "n")
+    shares = table.n[1::2].to_numpy() / (table.n[::2].to_numpy() + table.n[1::2].to_numpy())
+    assert_allclose(model.predict_proba(table[::2])[:, 1], shares, atol=0.04)
+    assert model.columns_["n"] == "ignore"
+
+
+def test_a_weak_signal_is_not_called_none():
+    random = np.random.default_rng(3)
+    X = random.normal(size=(4000, 3))
+    with pytest.warns(DataWarning, match="could not be shown to beat a constant"):
+        Classifier(**FAST).fit(X, random.random(4000) < expit(-3 + 0.2 * X[:, 0]))
+
+
+def visits(random, n_customers=400):
+    fixed = pd.DataFrame(random.normal(size=(n_customers, 5))).add_prefix("x")
+    fixed = fixed.assign(y=fixed.x0 + random.normal(size=n_customers) > 0, customer=fixed.index)
+    return pd.concat([fixed.assign(balance=random.normal(size=n_customers)) for _ in range(6)])
+
+
+def test_repeated_visits_get_a_warning_and_groups_settle_it(random, small_samples):
+    table, later = visits(random), visits(random)
+    X = table.drop(columns="y")
+    with pytest.warns(DataWarning, match="repeated visits of about 400.*groups='customer'"):
+        Classifier(**FAST).fit(X, table.y)
+    with pytest.warns(DataWarning, match="repeated visits"):
+        Classifier(**FAST, epochs=1).fit(X.drop(columns="customer").round(1), table.y)
+    table.to_csv("t.csv", index=False)
+    for given in ((X, table.y), (Files("t.csv", max_memory="1GB"), "y")):
+        with warnings.catch_warnings(action="error"):
+            model = Classifier(**FAST).fit(*given, groups="customer")
+        assert model.scores_["accuracy"] == pytest.approx(model.score(later, later.y), abs=0.07)
+
+
+@pytest.mark.parametrize("preset", ["plain", "fast"])
+def test_training_on_everything_is_as_good(random, preset):
+    (X, y), later = noisy(random, 2500), noisy(random, 5000)
+    usual, every = (
+        Classifier(**FAST | {"preset": preset}, validation_fraction=share).fit(X, y)
+        for share in (None, 0)
+    )
+    assert every.evaluate(*later)["log_loss"] < 1.03 * usual.evaluate(*later)["log_loss"]
+    assert every.scores_ is None and every.settings_["validation_fraction"] == 0
+    assert len(Classifier(**FAST, validation_fraction=0, epochs=7).fit(X, y).history_) == 2 * 7
+
+
+def test_validation_that_cannot_judge_is_refused(random):
+    X, y = noisy(random, 100)
+    with pytest.raises(ValueError, match="X_val has only one class"):
+        Classifier().fit(X, y, X_val=X[y == 1], y_val=y[y == 1])
+    with pytest.raises(ValueError, match="No group can be held out: groups has 1 value"):
+        Regressor().fit(X, y, groups=np.zeros(100))
+
+
+def test_scores_on_the_training_rows_say_so(random, tmp_path):
+    X, y = noisy(random, 1500)
+    Classifier(**FAST).fit(X[:1000], y[:1000]).save(tmp_path / "m")
+    model = load(tmp_path / "m")
+    with pytest.warns(DataWarning, match="training rows"):
+        model.evaluate(X[:50], y[:50])
+    with pytest.warns(DataWarning, match="training rows"):
+        model.report(tmp_path / "r.html", X[:1000], y[:1000])
+    assert "which flatter it" in (tmp_path / "r.html").read_text("utf-8")
+    with warnings.catch_warnings(action="error"):
+        model.evaluate(X[1000:], y[1000:])
+
+
+@pytest.mark.parametrize("preset", ["plain", "fast"])
+@pytest.mark.parametrize("kinds", [{}, {"mail": "category"}])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
+def test_a_label_of_one_row_is_never_stored(random, tmp_path, preset, kinds, method):
+    jobs = [f"lone job {n}" if n < 100 else f"job {n % 40}" for n in range(600)]
+    table = pd.DataFrame(
+        {"x": random.normal(size=600), "job": jobs, "mail": [f"lone{n}@a.b" for n in range(600)]}
+    )
+    model = Regressor(**FAST | {"preset": preset}, kinds=kinds, epochs=2)
+    getattr(model, method)(table, table.x + random.normal(size=600))
+    model.save(file := io.BytesIO()), model.to_onnx(tmp_path / "m")
+    for data in (file.getvalue(), pickle.dumps(model), (tmp_path / "m").read_bytes()):
+        assert b"lone" not in data and b"job 7" in data
+    if effects := model._fitted.encoder.block(TargetEncoding):
+        assert len(effects.values[1]) == 41 and not effects.by_fold
