@@ -13,6 +13,7 @@ from tightknit.core.arrays import Floats
 from tightknit.core.ridge import Ridge, is_affordable
 from tightknit.encoding.block import Inputs, OtherRows, Sources, Style, Supervision
 from tightknit.encoding.categories import LabelBlock, Vocabulary, is_embedded, least_rows
+from tightknit.runtime.diagnostics import option, warn
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Categories, Schema, Table
 
@@ -57,7 +58,7 @@ class TargetEncoding(LabelBlock):
             for effect in effects.values():
                 residuals = effect.fit(residuals + effect.inputs, strengths)
         if rows.others and any(effect.has_rare_labels for effect in effects.values()):
-            _add_other_rows(effects, rows.others, explain, residuals)
+            _add_other_rows(effects, rows.others, explain, residuals, table.schema)
         vocabularies = {i: effect.vocabulary for i, effect in effects.items()}
         by_fold = {i: effect.by_fold for i, effect in effects.items() if effect.by_fold is not None}
         block = cls(vocabularies, {i: effect.values for i, effect in effects.items()}, by_fold)
@@ -115,6 +116,10 @@ class _Effects:
 
     def of(self, column: Categories) -> Floats:
         return self.values[self.vocabulary.places(column)]
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._index) >= self._most_labels
 
     def begin_stream(self, most_cells: int) -> None:
         self._most_labels = max(
@@ -181,6 +186,7 @@ def _add_other_rows(
     others: OtherRows,
     explain: Callable[[Any], Any],
     residuals: Floats,
+    schema: Schema,
 ) -> None:
     """One pass. Each column gets what the sample's effects of the other columns leave."""
     for effect in effects.values():
@@ -190,8 +196,14 @@ def _add_other_rows(
         rest = rows.targets - explain(rows.direct) - sum(parts.values())
         for i, effect in effects.items():
             effect.add(table.categories_at[i], rows, rest + parts[i])
-    for effect in effects.values():
+    for i, effect in effects.items():
         effect.end_stream(others, residuals + effect.inputs)
+        if effect.is_full:
+            warn(
+                f"There is room for the effects of only {len(effect.vocabulary):,} labels of "
+                f"{schema.describe(i)}, so the held-out scores flatter. Raise "
+                f"{option('max_memory')}."
+            )
 
 
 def _linear_part(rows: Supervision, may_sample: bool) -> Callable[[Any], Any]:

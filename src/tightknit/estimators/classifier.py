@@ -66,7 +66,7 @@ class Classifier(ClassifierMixin, ClassifierSettings, Estimator):
     - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp or identity.
     - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
     - `C` turns the preset's dropout and weight decay off.
-    - With `validation_fraction=0`, nothing stops early and nothing is calibrated.
+    - With `validation_fraction=0`, members train on all rows, once a first run has found how long.
     - The same `random_state` and thread count give the same bits on the same CPU.
     - `class_weight` is "balanced", or a dict from classes to weights.
     - `loss` is cross_entropy, logistic, hinge, squared_hinge or squared. The first two give

@@ -54,10 +54,10 @@ class Regressor(RegressorMixin, RegressorSettings, Estimator):
     - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp or identity.
     - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
     - `C` turns the preset's dropout and weight decay off.
-    - With `validation_fraction=0`, nothing stops early and nothing is calibrated.
+    - With `validation_fraction=0`, members train on all rows, once a first run has found how long.
     - The same `random_state` and thread count give the same bits on the same CPU.
     - `loss` is squared, absolute, huber, quantile or poisson. `quantiles` and `delta` imply theirs.
-      `delta` is in the target's units; unset, it is the target's standard deviation.
+      `delta` is in the target's units; unset, it is about the target's standard deviation.
 
     Examples
     --------

@@ -117,7 +117,7 @@ def _supervision(
     folds = np.argmax(list(islice(masks, _ENCODING_FOLDS)), axis=0)
     if not rows.unsampled or recipe.style.is_format_1:
         return of(data, folds)
-    others = OtherRows(pieces, rows.ranks, (rows.unsampled.budget or Budget(4e9)).block // 16)
+    others = OtherRows(pieces, rows.ranks, (rows.unsampled.budget or Budget(4e9)).block // 7)
     return of(data, folds if rows.groups is None else stream_folds(rows))._replace(others=others)
 
 
