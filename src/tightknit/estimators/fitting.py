@@ -26,8 +26,9 @@ from tightknit.tables.targets import Targets, read_labels, read_reals, warn_of_s
 from tightknit.training.checkpoint import Checkpoint
 from tightknit.training.class_weights import weighted_by_class
 from tightknit.training.evaluation import Evaluation
-from tightknit.training.fit import Interrupted, Job, linear_scores, train
+from tightknit.training.fit import Interrupted, linear_scores, train
 from tightknit.training.partial_fit import train_further
+from tightknit.training.preparing import Job
 from tightknit.training.training_set import RunOptions
 from tightknit.training.warm_start import with_new_classes
 

@@ -63,7 +63,7 @@ class _Columns:
         return [*self._origin.missing, *self._spelling(column).missing]
 
     def _spelling(self, column: int) -> Spelling:
-        return self._origin.spellings.get(self._names[column], Spelling())
+        return self._origin.spelling(self._names[column])
 
     def _with_gaps(self, numbers: Tensor) -> Tensor:
         """NaN for each number that the user gave as missing."""

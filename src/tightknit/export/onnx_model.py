@@ -6,8 +6,9 @@ import numpy as np
 
 from tightknit.export.onnx_encoder import Encoded, encode
 from tightknit.export.onnx_graph import Graph, Tensor, activate
+from tightknit.model.amounts import MOST_BENT
 from tightknit.model.model import Member, Model
-from tightknit.model.tasks import MOST_BENT, Classification, Regression
+from tightknit.model.tasks import Classification, Regression
 from tightknit.runtime.version import __version__
 from tightknit.tables.kinds import label_of
 

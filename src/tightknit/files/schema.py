@@ -183,7 +183,7 @@ class InputSchema(TableReader):
         with warnings.catch_warnings(action="ignore"):  # they come when it is read in earnest
             for sheet in source.sheets(self.expected()._replace(numeric=())):
                 parser = self.parser(self.renamed(sheet), source.rules, Notes())
-                if name in parser.sheet.columns and (way := parser.way_shown(name, kind)):
+                if name in parser.sheet.columns and (way := parser.ways.way_shown(name, kind)):
                     return way
         return None
 

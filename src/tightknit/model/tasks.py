@@ -10,12 +10,11 @@ from scipy.special import expit, log_expit, log_softmax
 from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import Loss
+from tightknit.model.amounts import bent, best_bend, is_amount, straightened, winsorised
 from tightknit.runtime.diagnostics import listing
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.kinds import label_of, without_zeros
 from tightknit.tables.targets import Targets, numbered_names, read_labels
-
-MOST_BENT = 50.0  # so that no prediction overflows
 
 _LABEL_KINDS = {"b": "boolean", "i": "number", "u": "number", "f": "number"}
 
@@ -144,17 +143,17 @@ class Regression:
     ) -> "Regression":
         names, values, flat = y
         centres, scales = np.zeros(len(names)), np.ones(len(names))
-        floors = tuple(map(_is_amount, values.T)) if has_floors and output == "identity" else ()
+        floors = tuple(map(is_amount, values.T)) if has_floors and output == "identity" else ()
         floors, bends = floors * any(floors), tuple[float, ...]()
         if loss.quantiles and floors:
             bends = tuple(
-                _bend(c) if floor else 0.0 for c, floor in zip(values.T, floors, strict=True)
+                best_bend(c) if floor else 0.0 for c, floor in zip(values.T, floors, strict=True)
             )
-            values = _bent(values, bends)
+            values = bent(values, bends)
         if are_counts := loss.targets == "counts":
             scales = values.mean(axis=0)
         elif output == "identity":  # any other has a range of its own, which y is meant to be in
-            usual = _winsorised(values) if is_robust and not loss.is_least_squares else values
+            usual = winsorised(values) if is_robust and not loss.is_least_squares else values
             size = np.maximum(np.abs(usual).max(axis=0), 1e-300)  # so that no square overflows
             shrunk = usual / size
             centres, scales = shrunk.mean(axis=0) * size, shrunk.std(axis=0) * size
@@ -175,13 +174,13 @@ class Regression:
         return len(self.names) * self.outputs_per_target
 
     def encode(self, values: Floats, loss: Loss, name: str = "y") -> Floats:
-        scaled = np.clip((_bent(values, self.bends) - self.centres) / self.divisors, -1e15, 1e15)
+        scaled = np.clip((bent(values, self.bends) - self.centres) / self.divisors, -1e15, 1e15)
         return np.repeat(scaled, self.outputs_per_target, axis=1)
 
     def truth(self, targets: NDArray[Any], loss: Loss) -> Floats:
         """From what `encode` gave back to (rows, targets), in their own units."""
         values = targets[:, :: self.outputs_per_target] * self.divisors + self.centres
-        return _straightened(values, self.bends)
+        return straightened(values, self.bends)
 
     def rescaled(self, scores: Floats, other: "Task", output: str) -> Floats:
         """The scores under which this task predicts what the other does under `scores`."""
@@ -198,7 +197,7 @@ class Regression:
             values = np.sort(values, axis=2)[:, :, np.argsort(np.argsort(quantiles))]
         values = values * self.scales[:, None] + self.centres[:, None]
         if self.floors:
-            values = np.maximum(_straightened(values, self.bends), self.least[:, None])
+            values = np.maximum(straightened(values, self.bends), self.least[:, None])
         if self.outputs_per_target == 1:
             return values[:, 0, 0] if self.flat else values[:, :, 0]
         return values[:, 0] if len(self.names) == 1 else values
@@ -214,55 +213,6 @@ class Regression:
 
 
 Task = Classification | Regression
-
-
-def _skewness(values: Floats) -> float:
-    centred = values / max(np.abs(values).max(), 1e-300)
-    centred = centred - centred.mean()
-    return float(np.mean(centred**3) / max(np.mean(centred**2) ** 1.5, 1e-300))
-
-
-def _is_amount(values: Floats) -> bool:
-    """Such as a price or a count: never negative, and skewed or often zero."""
-    return bool(values.min() >= 0 and (_skewness(values) > 0.3 or np.sum(values == 0) > 1))
-
-
-def _bend(values: Floats) -> float:
-    """The one that leaves the least skew."""
-    sample, typical = (
-        values[:: 1 + len(values) // 10_000],
-        np.median(values[values > 0]) if values.any() else 0.0,
-    )
-    if not typical:
-        return 0.0
-    bends = (typical * 2.0 ** np.arange(6, -8, -1)).tolist()
-    return float(min(bends, key=lambda bend: abs(_skewness(np.log1p(sample / bend)))))
-
-
-def _bent(values: Floats, bends: tuple[float, ...]) -> Floats:
-    """Odd about zero, for any later value below it."""
-    if not bends:
-        return values
-    columns = zip(values.T, bends, strict=True)
-    return np.column_stack([np.sign(c) * np.log1p(abs(c) / b) if b else c for c, b in columns])
-
-
-def _straightened(values: Floats, bends: tuple[float, ...]) -> Floats:
-    """Its second axis is the targets'."""
-    if not bends:
-        return values
-    columns = zip(values.swapaxes(0, 1), bends, strict=True)
-    return np.stack(
-        [b * np.sign(c) * np.expm1(np.minimum(abs(c), MOST_BENT)) if b else c for c, b in columns],
-        axis=1,
-    )
-
-
-def _winsorised(values: Floats) -> Floats:
-    """With the few values far from the rest pulled in, for a loss that heeds them little."""
-    low, high = np.quantile(values, [0.05, 0.95], axis=0)
-    reach = np.where(high > low, 2 * (high - low), np.inf)
-    return np.asarray(np.clip(values, low - reach, high + reach))
 
 
 def target_values(task: Task, y: Targets, name: str = "y") -> NDArray[Any]:

@@ -92,7 +92,7 @@ def origin_of(parser: Parser, left_out: dict[str, str]) -> Origin:
         has_header=sheet.has_header,
         delimiter=None if sheet.is_in_memory else sheet.delimiter,
         missing=tuple(sorted(rules.words(None))),
-        notations=parser.followed | given,
+        notations=parser.ways.followed | given,
         array_widths=dict(sheet.array_widths),
         first_index=None if sheet.matrix is None else sheet.first_index,
         spellings=spellings,

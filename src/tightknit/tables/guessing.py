@@ -157,7 +157,7 @@ def _are_lists(parser: Parser, column: TextColumn) -> bool:
         return False
     floats = [cells for cells in sheet.columns.values() if pa.types.is_floating(cells.type)]
     has_points = any(pc.any(pc.less(pc.floor(cells), cells)).as_py() for cells in floats)
-    if are_lists := has_points or "point" in parser.shown("number").values():
+    if are_lists := has_points or "point" in parser.ways.shown("number").values():
         warn(
             f"{column.cite([',' in text for text in column.texts])}, and other columns "
             "have decimal "

@@ -47,6 +47,9 @@ class Origin:
     spellings: dict[str, Spelling] = field(default_factory=dict)  # those that say anything
     is_literal: bool = False  # a label matches only its own spelling, as in format 1
 
+    def spelling(self, name: str) -> Spelling:
+        return self.spellings.get(name) or Spelling()
+
     @property
     def is_in_memory(self) -> bool:
         return self.delimiter is None

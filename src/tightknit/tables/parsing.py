@@ -18,9 +18,9 @@ from tightknit.tables.attempts import (
     iso_dates,
     notations_of,
     plain_numbers,
-    shows_decimals,
 )
-from tightknit.tables.cells import MIXED, TEXT, stored_values, zones_of
+from tightknit.tables.cells import TEXT, stored_values, zones_of
+from tightknit.tables.changes import sign_of, unit_change, zone_change
 from tightknit.tables.kinds import KINDS
 from tightknit.tables.labels import KnownLabels, first_labels, literal_labels
 from tightknit.tables.origin import Notes, Origin, Spelling
@@ -28,22 +28,18 @@ from tightknit.tables.rules import Rules
 from tightknit.tables.sheet import Sheet, TextColumn
 from tightknit.tables.table import Categories, Column
 from tightknit.tables.text_dates import parse_zones
-from tightknit.tables.text_numbers import MISSING, currency_of
+from tightknit.tables.text_numbers import MISSING
 from tightknit.tables.units import NO_UNIT, Unit, find_unit
+from tightknit.tables.ways import Ways
 
 _PLAIN = Spelling()
 _UNIT_SAMPLE = 2000  # distinct texts
 _MOST_PADDINGS = 50
-_HOUR = 3600
 
 
 @dataclass
 class Parser:
-    """Reads one sheet. `origin` and `known` are a model's, and None and empty in training.
-
-    Text such as 1,234 or 01/02/2024 is read the way that the rules give; else the way that the
-    rest of its column shows, or the other columns; else as in training. Otherwise it is refused.
-    """
+    """Reads one sheet. `origin` and `known` are a model's, and None and empty in training."""
 
     sheet: Sheet
     rules: Rules = field(default_factory=Rules)
@@ -52,8 +48,10 @@ class Parser:
     notes: Notes = field(default_factory=Notes)
     is_literal: bool = False  # in training, labels are read as format 1 read them
     spellings: dict[str, Spelling] = field(default_factory=dict, init=False)  # as found here
-    followed: dict[str, str] = field(default_factory=dict, init=False)  # each kind's first way
-    _shown: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def ways(self) -> Ways:
+        return Ways(self.sheet, self.rules, self.origin, self.notes, self.missing)
 
     def read(self, name: str, kind: str, is_lenient: bool = False) -> Column:
         """With `is_lenient`, a cell that cannot be read is missing."""
@@ -82,7 +80,7 @@ class Parser:
             return None
         if wanted in (None, "number") and (plain := plain_numbers(cells)):
             way, values = plain
-            if way and not self._is_plainly(name, way):
+            if way and not self.ways.is_plainly(name, way):
                 return None
             self._follow(name, "number", way)
             return "number", self._checked(name, "number", values)
@@ -118,7 +116,7 @@ class Parser:
 
     def attempt(self, column: TextColumn, kind: str, way: str | None = None) -> Attempt:
         name, spelling = column.name, self._spelling(column.name)
-        way, missing = way or self._binding(name, kind), self.missing(name)
+        way, missing = way or self.ways.binding(name, kind), self.missing(name)
         unit = Unit(spelling.unit, spelling.has_magnitudes) if kind == "number" else NO_UNIT
         attempt = Attempt.of(column, kind, missing, way, unit)
         if kind == "number" and unit == NO_UNIT and attempt.stray.any():
@@ -129,18 +127,14 @@ class Parser:
     def finish(self, attempt: Attempt, is_lenient: bool = False, advice: str = "") -> Floats:
         """Each row's value. `advice` ends the message about a text that does not parse."""
         attempt = self._held_to_training(attempt)
-        column, kind, name, values = (
-            attempt.column,
-            attempt.kind,
-            attempt.column.name,
-            attempt.values,
-        )
+        column, kind, values = attempt.column, attempt.kind, attempt.values
+        name = column.name
         if attempt.stray.any():
             self._handle_strays(attempt, is_lenient, advice)
         way = attempt.way
         if attempt.rival is not None:
             only_points = kind == "number" and "," not in "".join(column.texts)
-            if not (way := self._settle(name, kind, only_points)):
+            if not (way := self.ways.settle(name, kind, only_points)):
                 differing = np.abs(attempt.values - attempt.rival) > 0
                 raise InputError(f"{column.cite(differing)}, {notations_of(kind).question}")
             values = values if way == notations_of(kind).ways[0] else attempt.rival
@@ -154,30 +148,6 @@ class Parser:
         """The user's own words for no value."""
         earlier = (*self.origin.missing, *self._spelling(name).missing) if self.origin else ()
         return self.rules.words(name).union(earlier)
-
-    def shown(self, kind: str) -> dict[str, str]:
-        """The columns whose text shows how it writes this kind, each with that way."""
-        if kind not in self._shown:
-            written = [n for n, cells in self.sheet.columns.items() if cells.type in (TEXT, MIXED)]
-            ways = {name: self.way_shown(name, kind) for name in written}
-            self._shown[kind] = {name: way for name, way in ways.items() if way}
-        return self._shown[kind]
-
-    def way_shown(self, name: str, kind: str) -> str | None:
-        cells = self.sheet.columns[name]
-        if cells.type == TEXT and (plain := plain_numbers(cells)):
-            return (
-                plain[0]
-                if kind == "number" and plain[0] and shows_decimals(cells, plain[0])
-                else None
-            )
-        if cells.type == TEXT and iso_dates(cells):
-            return None
-        column, missing = self.sheet.column(name), self.missing(name)
-        if Attempt.of(column.first(20), kind, missing, None, NO_UNIT).stray.any():
-            return None
-        attempt = Attempt.of(column, kind, missing, None, NO_UNIT)
-        return None if attempt.stray.any() else attempt.way
 
     def _checked(self, name: str, kind: str, stored: NDArray[Any], zones: Any = math.nan) -> Floats:
         """As floats, without the values that stand for none."""
@@ -193,40 +163,18 @@ class Parser:
             cell = self.sheet.column(name).cite_row(int(np.isinf(values).argmax()))
             raise InputError(f"{cell}, which is infinite. {self._remedy(name, 'inf')}.")
         if kind == "date":
-            self._compare_zones(name, values, zones)
+            self._note_zones(name, values, zones)
         return values
 
-    def _compare_zones(self, name: str, seconds: Floats, zones: Any) -> None:
-        zones = np.where(np.isnan(seconds), math.nan, zones)
-        found = tuple(int(zone) for zone in np.unique(zones[~np.isnan(zones)]))
-        self._note(name, zones=found)
-        if (usual := self._spelling(name).zones) is None or np.isnan(seconds).all():
-            return
-        if not usual and any(found):
-            doubt = f"is in the time zone {_zone(found)}, and had none. Its times are moved to UTC"
-            self.notes.doubts[name] = f"{doubt}. If training had local times, remove the zone"
-        elif any(usual) and not found:
-            self.notes.doubts[name] = (
-                f"has no time zone, and was in {_zone(usual)}. It is taken as UTC"
-            )
-        # Summer time moves a zone by an hour, and a program may write any time in UTC.
-        elif any(usual) and any(found) and np.abs(np.subtract.outer(usual, found)).min() > _HOUR:
-            self.notes.doubts[name] = (
-                f"is in the time zone {_zone(found)}, and was in {_zone(usual)}"
-            )
-
     def _handle_strays(self, attempt: Attempt, is_lenient: bool, advice: str) -> None:
-        column, name, count = (
-            attempt.column,
-            attempt.column.name,
-            attempt.column.count(attempt.stray),
-        )
+        column, name = attempt.column, attempt.column.name
+        count = column.count(attempt.stray)
         noun = conversion_of(attempt.kind).noun
         noun += f" in {attempt.unit.name!r}" * (attempt.unit.name not in ("", "+"))
         finding = f"{column.cite(attempt.stray)}, which is not {noun}"
         word = column.texts[column.codes[attempt.stray[column.codes].argmax()]]
         is_other_way = (
-            attempt.way and not self.attempt_other_way(attempt).stray[column.texts.index(word)]
+            attempt.way and not self._attempt_other_way(attempt).stray[column.texts.index(word)]
         )
         is_other_unit = (
             attempt.unit != NO_UNIT and np.isnan(attempt.values).all() and word[0].isdigit()
@@ -250,7 +198,7 @@ class Parser:
                 f"{finding}. {self._remedy(name, word)} if it stands for no value.{advice}"
             )
 
-    def attempt_other_way(self, attempt: Attempt) -> Attempt:
+    def _attempt_other_way(self, attempt: Attempt) -> Attempt:
         [other] = set(notations_of(attempt.kind).ways) - {attempt.way}
         return self.attempt(attempt.column, attempt.kind, other)
 
@@ -260,11 +208,11 @@ class Parser:
     def _held_to_training(self, attempt: Attempt) -> Attempt:
         """A few cells that are written the other way do not change the meaning of many."""
         name, kind = attempt.column.name, attempt.kind
-        if attempt.way is None or self._usual(name, kind) in (None, attempt.way):
+        if attempt.way is None or self.ways.usual(name, kind) in (None, attempt.way):
             return attempt
-        if self._binding(name, kind):
+        if self.ways.binding(name, kind):
             return attempt
-        usual = self.attempt_other_way(attempt)
+        usual = self._attempt_other_way(attempt)
         n_changed = np.count_nonzero(np.abs(attempt.values - usual.values) > 0)
         n_proofs = np.count_nonzero(usual.stray & ~attempt.stray)
         if n_changed and n_proofs < max(3, n_changed / 4):
@@ -273,79 +221,30 @@ class Parser:
             self.notes.doubts[name] = f"is read as {attempt.way!r}, and was {usual.way!r}"
         return attempt
 
-    def _is_plainly(self, name: str, way: str) -> bool:
-        """Whether numbers that have no other mark are surely written this way."""
-        if binding := self._binding(name, "number"):
-            return binding == way
-        if shows_decimals(self.sheet.columns[name], way):
-            return self._usual(name, "number") in (None, way)
-        return self._settle(name, "number", way == "point") == way
-
-    def _settle(self, name: str, kind: str, only_points: bool) -> str | None:
-        """The way to read a column that fits both."""
-        usual, shown = self._usual(name, kind), self.shown(kind)
-        if usual and self.origin:  # only a column that has changed its way says that this one has
-            trained = set(self.origin.columns)
-            shown = {n: w for n, w in shown.items() if n in trained and w != self._usual(n, kind)}
-        if len(ways := set(shown.values())) == 1:
-            return ways.pop()
-        # Those who write 1.234 for a thousand and more also separate cells with semicolons.
-        is_point = only_points and self.sheet.delimiter != ";"
-        if is_point and self.sheet.delimiter in ("", ",") and not usual:
-            return "point"
-        return usual or self.notes.look_ahead(name, kind) or ("point" if is_point else None)
-
-    def _binding(self, name: str, kind: str) -> str | None:
-        """The way that this column must be read in, if one is settled."""
-        if not (notations := conversion_of(kind).notations):
-            return None
-        spelling, earlier = self._spelling(name), self.notes.ways.get((self.sheet.source, name))
-        given = spelling.way if spelling.is_given and kind == "date" else None
-        return (
-            self.rules.way(name, kind) or given or (earlier if earlier in notations.ways else None)
-        )
-
-    def _usual(self, name: str, kind: str) -> str | None:
-        if not (origin := self.origin):
-            return None
-        delimiters = {self.sheet.delimiter, origin.delimiter}
-        if kind == "number" and len(delimiters) > 1 and all(delimiters):
-            return None  # another program wrote this file
-        way = self._spelling(name).way
-        return way if way in notations_of(kind).ways else origin.notations.get(kind)
-
-    def _follow(self, name: str, kind: str, way: str | None) -> None:
-        if not way:
-            return
-        self.notes.ways[self.sheet.source, name] = way
-        self._note(name, way=way, is_given=bool(self.rules.way(name, kind)))
-        is_chosen = self.rules.way(name, kind) or self._usual(name, kind) == way
-        if not is_chosen and self.followed.setdefault(kind, way) != way:
-            warn(
-                f"{self.sheet.source}: the {kind}s in column {name!r} are read as {way!r}, "
-                f"and those in an earlier column as {self.followed[kind]!r}.",
-            )
-
     def _note_unit(self, attempt: Attempt) -> None:
         name, (unit, has_magnitudes) = attempt.column.name, attempt.unit
-        is_sized = np.abs(attempt.values) > 0
-        currency = currency_of(list(compress(attempt.column.texts, is_sized)))
-        is_bare = is_sized & np.array(["%" not in text for text in attempt.column.texts], bool)
-        if 2 * is_bare.sum() < is_sized.sum():
-            currency = "%"
-            if is_bare.any() and not self.origin:
-                warn(f"{attempt.column.cite(is_bare)} among percentages, and is read as it stands.")
+        currency = sign_of(attempt, warns=not self.origin)
         self._note(name, unit=unit, has_magnitudes=has_magnitudes, currency=currency)
-        usual = self._spelling(name)
-        if currency and usual.currency not in ("", currency):
-            self.notes.doubts[name] = f"is in {currency}, and was in {usual.currency}"
-        elif self.origin and currency == "%" != usual.currency and not self.origin.is_literal:
-            self.notes.doubts[name] = "is in %, and was not. 50% is read as 0.5"
-        elif self.origin and unit not in ("", "+", "s", usual.unit):
-            self.notes.doubts[name] = f"has the unit {unit!r}, and had none"
+        if self.origin and (
+            doubt := unit_change(unit, currency, self._spelling(name), self.origin)
+        ):
+            self.notes.doubts[name] = doubt
+
+    def _note_zones(self, name: str, seconds: Floats, zones: Any) -> None:
+        is_present = ~np.isnan(seconds)
+        zones = np.broadcast_to(zones, seconds.shape)[is_present]
+        found = tuple(np.unique(zones[~np.isnan(zones)]).astype(int).tolist())
+        self._note(name, zones=found)
+        if is_present.any() and (doubt := zone_change(found, self._spelling(name).zones)):
+            self.notes.doubts[name] = doubt
+
+    def _follow(self, name: str, kind: str, way: str | None) -> None:
+        if way:
+            self.ways.follow(name, kind, way)
+            self._note(name, way=way, is_given=bool(self.rules.way(name, kind)))
 
     def _spelling(self, name: str) -> Spelling:
-        return self.origin.spellings.get(name, _PLAIN) if self.origin else _PLAIN
+        return self.origin.spelling(name) if self.origin else _PLAIN
 
     def _note(self, name: str, **facts: Any) -> None:
         if not self.origin:
@@ -354,8 +253,3 @@ class Parser:
     @cached_property
     def _declared(self) -> dict[str, str]:
         return dict(self.rules.kinds)
-
-
-def _zone(offsets: tuple[int, ...]) -> str:
-    hours, seconds = divmod(abs(offsets[0]), _HOUR)
-    return f"UTC{'-' if offsets[0] < 0 else '+'}{hours:02}:{seconds // 60:02}"

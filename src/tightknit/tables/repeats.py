@@ -64,6 +64,13 @@ def recur_by_nature(distinct: Table, n_rows: float) -> NDArray[np.bool_]:
     return n_twins >= _LEAST_TWINS
 
 
+def mostly_recur_by_nature(table: Table) -> bool:
+    some = table.take(np.arange(0, len(table), 1 + len(table) // 5000))
+    firsts = np.unique(row_hashes(some), return_index=True)[1]
+    is_repeated = len(firsts) < 0.9 * len(some)
+    return is_repeated and bool(recur_by_nature(some.take(firsts), len(some)).mean() > 0.5)
+
+
 def _columns(table: Table) -> Iterator[tuple[NDArray[Any], bool]]:
     numbers: Any = table.numbers
     if is_sparse(numbers):

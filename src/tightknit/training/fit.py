@@ -1,36 +1,24 @@
-"""From rows and settings to a model: in one run, or for `partial_fit` an epoch at a time."""
+"""From rows and settings to a model, in one run."""
 
 import warnings
 from contextlib import nullcontext
-from copy import copy
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from tightknit.backends.choice import clock_of
-from tightknit.core.data import DataSet
-from tightknit.encoding.effects import TargetEncoding
 from tightknit.model.metrics import metrics
 from tightknit.model.model import Model, Scores
-from tightknit.model.seen_rows import RowFilter
 from tightknit.model.summary import Summary
-from tightknit.model.tasks import Classification, Regression
-from tightknit.runtime.diagnostics import InputError, option
 from tightknit.solvers.driver import Deadline
-from tightknit.tables.hashing import row_hashes
-from tightknit.tables.repeats import recur_by_nature
-from tightknit.tables.rows import Rows
 from tightknit.training.balancing import balanced
 from tightknit.training.calibration import calibrate
-from tightknit.training.checkpoint import Checkpoint
-from tightknit.training.clipping import FAR, WILD, TargetClipper, warn_of_lone_values
 from tightknit.training.ensemble import refit_members, train_members
 from tightknit.training.evaluation import Evaluation
 from tightknit.training.member import MemberRun, history_of, member_runs
-from tightknit.training.planning import Plan, make_plan, stream_folds
-from tightknit.training.presets import Profile, choose_recipe
-from tightknit.training.training_set import EncodedBlocks, RunOptions, TrainingSet, encoded
+from tightknit.training.planning import Plan
+from tightknit.training.preparing import Job, prepare
+from tightknit.training.training_set import TrainingSet
 from tightknit.training.warm_start import WarmStart
 
 _MOST_ROWS_FOR_A_RIVAL = 20_000
@@ -43,22 +31,12 @@ class Interrupted(KeyboardInterrupt):
         self.model = model
 
 
-class Job(NamedTuple):
-    rows: Rows
-    classes: Classification | None  # None for real targets
-    settings: dict[str, Any]  # those of the recipe that the user gave
-    options: RunOptions
-    validation: Rows | None = None
-    checkpoint: Checkpoint | None = None
-    earlier: Model | None = None  # whose weights it starts from
-
-
 def train(job: Job) -> Evaluation:
     """The model, on its held-out rows."""
     options, checkpoint = job.options, job.checkpoint
     deadline = Deadline(options.time_limit, clock_of(job.rows.ranks))
     start = WarmStart(job.earlier, job.rows) if job.earlier else None
-    plan, training, seen = _prepare(job, start)
+    plan, training, seen = prepare(job, start)
     summary = Summary.fit(job.rows.table, plan.encoder)
     runs = member_runs(plan.architectures, options.seed, plan.held_out)
     if start:
@@ -77,74 +55,6 @@ def train(job: Job) -> Evaluation:
         raise Interrupted(
             replace(model, stop_reason="interrupted", summary=summary, seen=seen)
         ) from None
-
-
-def _prepare(
-    job: Job, start: WarmStart | None
-) -> tuple[Plan, TrainingSet, tuple[RowFilter, ...] | None]:
-    """Encodes every row. A checkpoint is shown them all, to tell whether it is of this run."""
-    rows, classes, settings, options, validation, checkpoint, earlier = job
-    if validation is not None:
-        if settings.get("validation_fraction") or rows.groups is not None:
-            raise ValueError("X_val takes the place of validation_fraction and groups; give one.")
-        if classes and not classes.multilabel and len(np.unique(validation.y.values)) < 2:
-            raise InputError(f"{option('X_val')} has only one class, so it cannot judge the model.")
-        settings = settings | {"validation_fraction": 0.0}
-    profile = Profile.of(rows, classes, validation is not None)
-    choose = start.recipe if start else choose_recipe
-    recipe = (
-        checkpoint.choose_recipe(choose, settings, profile)
-        if checkpoint
-        else choose(settings, profile)
-    )
-    is_old = recipe.style.is_format_1
-    clipper = TargetClipper(rows.y.values, not classes, FAR if is_old else WILD)
-    rows = clipper.clip(rows)
-    clipper.warn()
-    if not classes and recipe.make_loss().is_least_squares:
-        warn_of_lone_values(rows)
-    if checkpoint and (plan := checkpoint.begin(rows, validation, options)):
-        training = TrainingSet.of(rows, recipe, plan.encoder, plan.task, options)
-        if width := plan.out_of_fold.shape[1]:
-            training.data.features[:, : plan.encoder.n_direct][:, -width:] = plan.out_of_fold
-    else:
-        head = recipe.make_loss(), recipe.output, recipe.is_free, not is_old
-        task = start.task(classes, rows) if start else classes or Regression.fit(rows.y, *head)
-        plan, training = make_plan(rows, recipe, task, options, copy(clipper).clip, start)
-    coding = recipe, plan.encoder, plan.task
-    if validation is not None:
-        training = replace(training, validation=encoded(validation, *coding, "y_val"))
-
-    seen = RowFilter.empty(profile.n_rows)
-    seen.add(rows.table)
-
-    def encode(piece: Rows) -> DataSet:
-        seen.add(piece.table)
-        if checkpoint:
-            checkpoint.digests.add(piece)
-        data = encoded(clipper.clip(piece), *coding, "y", training.weight_unit)
-        if (effects := plan.encoder.block(TargetEncoding)) and effects.by_fold:
-            inputs = effects.out_of_fold(piece.table, stream_folds(piece))
-            data.features[:, : plan.encoder.n_direct][:, -inputs.shape[1] :] = inputs
-        return data
-
-    if rows.unsampled:
-        n_units = max(sum(architecture.widths[1:]) for architecture in plan.architectures)
-        blocks = EncodedBlocks.of(rows, training.data, encode, n_units, plan.held_out)
-        training = replace(training, unsampled=blocks)
-        clipper.warn()
-        seen.bits[:] = np.bitwise_or.reduce(rows.ranks.gathered(seen.bits))
-    before = earlier.seen if earlier else ()
-    if _recur_by_nature(rows):  # Then a new row is as good as a known one.
-        return plan, training, ()
-    return plan, training, None if before is None else (*before, seen)
-
-
-def _recur_by_nature(rows: Rows) -> bool:
-    some = rows.table.take(np.arange(0, len(rows), 1 + len(rows) // 5000))
-    firsts = np.unique(row_hashes(some), return_index=True)[1]
-    is_repeated = len(firsts) < 0.9 * len(some)
-    return is_repeated and bool(recur_by_nature(some.take(firsts), len(some)).mean() > 0.5)
 
 
 def _model(runs: list[MemberRun], plan: Plan, training: TrainingSet) -> Model:

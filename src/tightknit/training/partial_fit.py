@@ -17,8 +17,8 @@ from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.catalogue import check_options
 from tightknit.tables.rows import Rows
 from tightknit.training.clipping import TargetClipper
-from tightknit.training.fit import Job
 from tightknit.training.member import history_of, member_runs
+from tightknit.training.preparing import Job
 from tightknit.training.presets import Profile, choose_recipe
 from tightknit.training.progress import Lines
 from tightknit.training.training_set import TrainingSet

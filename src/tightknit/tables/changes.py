@@ -1,0 +1,53 @@
+"""How a column's time zone, unit or currency differs from training's. Each text follows "it"."""
+
+from itertools import compress
+
+import numpy as np
+
+from tightknit.runtime.diagnostics import warn
+from tightknit.tables.attempts import Attempt
+from tightknit.tables.origin import Origin, Spelling
+from tightknit.tables.text_numbers import currency_of
+
+_HOUR = 3600
+
+
+def zone_change(found: tuple[int, ...], usual: tuple[int, ...] | None) -> str | None:
+    if usual is None:
+        return None
+    if not usual and any(found):
+        return (
+            f"is in the time zone {_zone(found)}, and had none. Its times are moved to UTC. "
+            "If training had local times, remove the zone"
+        )
+    if any(usual) and not found:
+        return f"has no time zone, and was in {_zone(usual)}. It is taken as UTC"
+    # Summer time moves a zone by an hour, and a program may write any time in UTC.
+    if any(usual) and any(found) and np.abs(np.subtract.outer(usual, found)).min() > _HOUR:
+        return f"is in the time zone {_zone(found)}, and was in {_zone(usual)}"
+    return None
+
+
+def unit_change(unit: str, sign: str, usual: Spelling, origin: Origin) -> str | None:
+    if sign and usual.currency not in ("", sign):
+        return f"is in {sign}, and was in {usual.currency}"
+    if sign == "%" != usual.currency and not origin.is_literal:
+        return "is in %, and was not. 50% is read as 0.5"
+    # A stored duration is in seconds too.
+    return None if unit in ("", "+", "s", usual.unit) else f"has the unit {unit!r}, and had none"
+
+
+def sign_of(attempt: Attempt, warns: bool) -> str:
+    """The numbers' currency or, if most have it, %."""
+    texts, is_sized = attempt.column.texts, np.abs(attempt.values) > 0
+    is_bare = is_sized & np.array(["%" not in text for text in texts], bool)
+    if 2 * is_bare.sum() >= is_sized.sum():
+        return currency_of(list(compress(texts, is_sized)))
+    if warns and is_bare.any():
+        warn(f"{attempt.column.cite(is_bare)} among percentages, and is read as it stands.")
+    return "%"
+
+
+def _zone(offsets: tuple[int, ...]) -> str:
+    hours, seconds = divmod(abs(offsets[0]), _HOUR)
+    return f"UTC{'-' if offsets[0] < 0 else '+'}{hours:02}:{seconds // 60:02}"
