@@ -161,3 +161,12 @@ def test_the_iterative_ridge_is_the_exact_one(random, form):
     Y, weights = X[:, :2] + random.normal(size=(600, 2)) + 5, random.integers(3, size=600) * 1.0
     expected = Ridge(alpha=10).fit(X, Y, weights).predict(X)
     assert_allclose(KrylovRidge(form(X), Y, weights).predict(X, 10), expected, atol=1e-3)
+
+
+def test_years_that_under_half_the_rows_have_are_learned_in_a_sparse_matrix(random):
+    years = random.integers(2000, 2021, 5000) * (random.random(5000) < 0.45)
+    X = sparse.hstack(
+        [years[:, None], sparse.eye_array(300).tocsr()[random.integers(300, size=5000)]]
+    ).tocsr()
+    y = np.where(years, (years - 2010) / 6, 0)
+    assert Regressor(**FAST).fit(X[:4000], y[:4000]).score(X[4000:], y[4000:]) > 0.95

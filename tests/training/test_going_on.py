@@ -98,3 +98,46 @@ def test_a_warm_start_takes_in_a_new_class(random, n_before):
 
     model = Classifier(**FAST, warm_start=True).fit(*rows(1000, n_before)).fit(*rows(400, 4))
     assert model.classes_.tolist() == list("abcd") and model.score(*rows(1000, 4)) > 0.92
+
+
+def test_a_warm_start_learns_a_column_that_was_constant_and_new_gaps(random):
+    def rows(is_later):
+        x, z = random.normal(size=(2, 800))
+        promo, is_gap = is_later * (random.random((2, 800)) < 0.5)
+        return np.c_[x, promo, np.where(is_gap, np.nan, z)], x + 5 * promo + 3 * is_gap
+
+    model = Regressor(**FAST, warm_start=True).fit(*rows(False)).fit(*rows(True))
+    assert model.score(*rows(True)) > 0.99
+
+
+@pytest.mark.parametrize(("n_labels", "n_classes"), [(10, 5), (100, 6)])
+def test_a_warm_start_keeps_the_effects_of_absent_labels(random, n_labels, n_classes):
+    def rows(codes):
+        table = pd.DataFrame(
+            {"c": [f"v{code}" for code in codes], "x": random.normal(size=len(codes))}
+        )
+        return table, np.where(codes < 300, codes % 5, 5)
+
+    old, new = (
+        np.arange(2400) % 300,
+        np.r_[np.arange(800) % n_labels, [300] * 80 * (n_classes > 5)].astype(int),
+    )
+    model = Classifier(**FAST, warm_start=True).fit(*rows(old)).fit(*rows(new))
+    assert model.score(*rows(old)) > 0.97
+
+
+def test_a_warm_start_holds_out_new_groups(random):
+    model = Regressor(**FAST, warm_start=True).fit(*month(random, 1200))
+    assert model.fit(*month(random, 1200), groups=np.arange(1200) // 30).scores_["rows"] > 300
+
+
+@pytest.mark.parametrize("quantiles", [None, 0.5])
+def test_a_floor_goes_once_a_target_is_negative(random, quantiles):
+    X = random.normal(size=(800, 3))
+    settings = FAST | {"quantiles": quantiles, "warm_start": True}
+    first, second = (Regressor(**settings).fit(X[:400], np.exp(X[:400, 0])) for _ in range(2))
+    y = np.exp(X[:, 0]) - 2
+    assert first.fit(X[400:], y[400:]).predict(X).min() < -1
+    for _ in range(60):
+        second.partial_fit(X, y)
+    assert second.predict(X).min() < -0.5

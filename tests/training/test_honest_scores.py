@@ -154,3 +154,46 @@ def test_a_label_of_one_row_is_never_stored(random, tmp_path, preset, kinds, met
         assert b"lone" not in data and b"job 7" in data
     if effects := model._fitted.encoder.block(TargetEncoding):
         assert len(effects.values[1]) == 41 and not effects.by_fold
+
+
+@pytest.mark.parametrize("form", ["weights", "copies", "oversampled", "measurements"])
+@pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
+def test_flags_and_few_rows_do_not_hide_copies(random, form):
+    X, y, weights = random.integers(2, size=(400, 12)), random.integers(2, size=400), None
+    if form == "weights":
+        weights = random.integers(1, 20, 400)
+    elif form == "measurements":
+        X, y = np.tile(random.normal(size=(60, 5)), (10, 1)), np.tile(y[:60], 10)
+    else:
+        rows = np.repeat(np.arange(400), 3 if form == "copies" else 1 + 2 * y)
+        X, y, weights = X[rows], y[rows], np.where(y[rows], 1, 1 if form == "copies" else 3) / 2
+    assert Classifier(**FAST).fit(X, y, weights).scores_["accuracy"] < 0.68
+
+
+def test_replicated_measurements_get_the_warning(random):
+    X, y = np.tile(random.normal(size=(300, 5)), (3, 1)), np.tile(random.normal(size=300), 3)
+    with pytest.warns(DataWarning, match="repeated visits of about 300"):
+        Regressor(**FAST).fit(X, y + 0.05 * random.normal(size=900))
+
+
+@pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
+def test_copies_and_weights_give_no_row_away(random):
+    docs = [f"lone{n}" if n < 100 else f"job {n % 20}" for n in range(300)]
+    table, y = (
+        pd.DataFrame({"doc": docs, "c": random.choice(list("abc"), 300)}),
+        random.normal(size=300),
+    )
+    twice = pd.concat([table, table]), np.r_[y, y]
+    fits = [
+        ((table, y, random.integers(1, 5, 300)), {}),
+        (twice, {}),
+        (twice, {"X_val": table, "y_val": y}),
+    ]
+    for given, more in [*fits, (twice, {"groups": np.arange(600) % 30})]:
+        assert b"lone" not in pickle.dumps(Regressor(**FAST, epochs=2).fit(*given, **more))
+
+
+def test_a_label_that_decides_the_class_alone_is_learned():
+    codes = np.arange(2400) % 300
+    table = pd.DataFrame({"c": [f"v{code}" for code in codes]})
+    assert Classifier(**FAST).fit(table, codes % 50).score(table, codes % 50) > 0.99

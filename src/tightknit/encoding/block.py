@@ -13,7 +13,7 @@ from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
 
-@stored("style", "knee n_knots most_one_hot embed_categories is_format_1 favoured")
+@stored("style", "knee n_knots most_one_hot embed_categories is_format_1 favoured encoded")
 @dataclass(frozen=True)
 class Style:
     """What a preset decides about the encoding."""
@@ -24,6 +24,7 @@ class Style:
     embed_categories: bool = False  # those with more labels than that; or keep the commonest
     is_format_1: bool = False  # its checkpoints hold no encoder, so one is fitted by its rules
     favoured: tuple[int, ...] = ()  # the columns of numbers that get curves first
+    encoded: tuple[int, ...] = ()  # the columns that get effects, however few their labels
 
 
 class Sources(NamedTuple):
@@ -82,6 +83,10 @@ class Block:
     ) -> tuple[Self, Floats] | None:
         """Also gives the direct inputs of these rows, each made without its own fold's targets."""
         return None
+
+    def extended(self, table: Table, style: Style) -> Self:
+        """For a warm start: with room for what is new in these rows, and the rest as it was."""
+        return self
 
     def sources(self, schema: Schema) -> Sources:
         raise NotImplementedError

@@ -71,7 +71,7 @@ class OneHot(LabelBlock):
         }
         return cls(vocabularies) if vocabularies else None
 
-    def extended(self, table: Table) -> Self:
+    def extended(self, table: Table, style: Style) -> Self:
         return self._extended(table, 4 * _FEW_LABELS, 2)
 
     def sources(self, schema: Schema) -> Sources:
@@ -99,7 +99,7 @@ class Levels(LabelBlock):
         }
         return cls(vocabularies) if vocabularies else None
 
-    def extended(self, table: Table) -> Self:
+    def extended(self, table: Table, style: Style) -> Self:
         return self._extended(table, _MOST_LEVELS, _LEAST_ROWS_A_LEVEL)
 
     @property

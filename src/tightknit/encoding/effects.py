@@ -1,6 +1,6 @@
 """Target encoding: each label's effect on the targets, shrunk to none by the lack of evidence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
@@ -12,14 +12,17 @@ from numpy.typing import NDArray
 from tightknit.core.arrays import Floats
 from tightknit.core.ridge import Ridge, is_affordable
 from tightknit.encoding.block import Inputs, OtherRows, Sources, Style, Supervision
-from tightknit.encoding.categories import LabelBlock, Vocabulary, is_embedded, least_rows
+from tightknit.encoding.categories import LabelBlock, Vocabulary, is_embedded
 from tightknit.runtime.diagnostics import option, warn
 from tightknit.runtime.stored_names import stored
+from tightknit.tables.hashing import mixed, text_hashes
+from tightknit.tables.kinds import label_of
 from tightknit.tables.table import Categories, Schema, Table
 
 Indices = NDArray[np.intp]
 
 N_STREAM_FOLDS = 10
+MOST_OUTPUTS = 32  # that have effects of their own. More share as many random mixtures.
 
 _STRENGTHS: Floats = np.exp2(np.arange(-7.0, 12))  # in rows that say "no effect"
 _N_SWEEPS = 3  # over several columns, each of which blurs the others' effects
@@ -46,14 +49,17 @@ class TargetEncoding(LabelBlock):
         columns = {
             i: column
             for i, column in table.categories_at.items()
-            if is_embedded(column, style) and len(column.labels) >= least_labels
+            if i in style.encoded
+            or (is_embedded(column, style) and len(column.labels) >= least_labels)
         }
         if not columns:
             return None
         rows = supervision()
         explain = _linear_part(rows, may_sample=not style.is_format_1)
         residuals = rows.targets - explain(rows.direct)
-        effects = {i: _Effects(c, rows, i, least_rows(c, style)) for i, c in columns.items()}
+        effects = {
+            i: _Effects(c, rows, i, 1 if style.is_format_1 else 2) for i, c in columns.items()
+        }
         for _ in range(1 if style.is_format_1 or len(effects) == 1 else _N_SWEEPS):
             for effect in effects.values():
                 residuals = effect.fit(residuals + effect.inputs, strengths)
@@ -179,6 +185,14 @@ class _Effects:
         self.values = np.pad(_means(totals[is_kept], strength), ((0, 1), (0, 0)))
         self.inputs = _means(others, strength)
         return strength
+
+
+def output_codes(names: Iterable[Any]) -> Floats:
+    """Each output's share in each mixture. It follows from its name, so more can come later."""
+    bits = mixed(
+        text_hashes(map(label_of, names))[:, None] + np.arange(MOST_OUTPUTS, dtype=np.uint64)
+    )
+    return np.where(bits % 2, 1.0, -1.0)
 
 
 def _add_other_rows(

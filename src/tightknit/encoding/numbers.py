@@ -1,7 +1,7 @@
 """The inputs for numbers: scaling, positions on curves, and flags for gaps."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Self
 
@@ -58,6 +58,14 @@ class Numbers(Block):
             knots = {i: knots[i] for i in sorted(order[:n_curves])}
         return cls(centres, factors, style.knee, knots)
 
+    def extended(self, table: Table, style: Style) -> Self:
+        if not len(dead := np.flatnonzero(self.factors == 0)):
+            return self
+        fresh = self.fit_columns(table.numbers[:, dead].T, Style(), False)
+        centres, factors = self.centres.copy(), self.factors.copy()
+        centres[dead], factors[dead] = fresh.centres, fresh.factors
+        return replace(self, centres=centres, factors=factors)
+
     def sources(self, schema: Schema) -> Sources:
         return Sources(schema.numeric, [schema.numeric[i] for i in self.knots])
 
@@ -96,6 +104,10 @@ class MissingFlags(Block):
         has_both = np.isnan(numbers.min(axis=0)) & ~np.isnan(np.fmin.reduce(numbers, axis=0))
         columns = list(compress(table.schema.numeric, has_both))
         return cls(tuple(columns)) if columns else None
+
+    def extended(self, table: Table, style: Style) -> Self:
+        found = self.fit(table, style, False) or self
+        return replace(self, columns=tuple(sorted({*self.columns, *found.columns})))
 
     def sources(self, schema: Schema) -> Sources:
         return Sources(self.columns)

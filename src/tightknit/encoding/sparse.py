@@ -26,7 +26,7 @@ class SparseNumbers(Block):
     """It is its encoder's only block, and makes the whole matrix.
 
     A column that most rows fill is centred, as a dense one is. For a curve it gets an input at each
-    knot, of which a value feeds the two beside it.
+    knot, of which a value feeds the two beside it. So does one whose entries lie close together.
     """
 
     factors: Floats
@@ -39,16 +39,20 @@ class SparseNumbers(Block):
         """A column's unit is the geometric mean size of its entries, which no outlier moves far."""
         matrix: Any = table.numbers
         n_columns = matrix.shape[1]
-        counts, logs = np.zeros((2, n_columns))
+        counts, logs, squares = np.zeros((3, n_columns))
         for piece in _pieces(matrix):
             sizes = np.abs(matrix.data[piece], dtype=np.float64)
             columns = matrix.indices[piece][sizes > 0]
             counts += np.bincount(columns, minlength=n_columns)
-            logs += np.bincount(columns, np.log(sizes[sizes > 0]), n_columns)
+            logs += np.bincount(columns, log_sizes := np.log(sizes[sizes > 0]), n_columns)
+            squares += np.bincount(columns, np.square(log_sizes), n_columns)
         factors = np.exp(np.minimum(-logs / np.maximum(counts, 1), 700))
         if not more_to_come:  # or a network would learn each row by its rarest columns
             factors *= counts / (counts + _ENTRIES_FOR_HALF_WEIGHT)
-        filled = np.flatnonzero(counts > len(table) / 2)[:_MOST_CENTRED]
+        # Entries such as years differ so little for their size that a scale alone hides it.
+        variances = squares / np.maximum(counts, 1) - np.square(logs / np.maximum(counts, 1))
+        is_offset = (counts >= 20) & (variances > 1e-9) & (variances < 0.01) & bool(style.n_knots)
+        filled = np.flatnonzero((counts > len(table) / 2) | is_offset)[:_MOST_CENTRED]
         if style.is_format_1 or not len(filled):
             return cls(factors, style.knee)
         sample = matrix[:, filled][sampled_rows(table)].tocsc()
@@ -57,6 +61,10 @@ class SparseNumbers(Block):
         numbers = Numbers.fit_columns(columns, coarser, more_to_come)
         factors[filled] = numbers.factors
         return cls(factors, style.knee, tuple(filled.tolist()), numbers)
+
+    def extended(self, table: Table, style: Style) -> Self:
+        fresh = self.fit(table, replace(style, is_format_1=True), False).factors
+        return replace(self, factors=np.where(self.factors == 0, fresh, self.factors))
 
     @cached_property
     def centres(self) -> Floats:

@@ -102,11 +102,11 @@ class Estimator(FittedEstimator):
                     if earlier
                     else Classification.fit(rows.y)
                 )
-            is_run_as_given = settings.get("validation_fraction") == 0 and "epochs" in settings
-            if validation is None and rows.groups is None and not (is_run_as_given or is_literal):
-                rows = with_copies_merged(rows)
-                if settings.get("validation_fraction") != 0:
-                    warn_of_repeated_visits(rows, classes is not None)
+            folds_at_random = validation is None and rows.groups is None
+            if not is_literal:
+                rows = with_copies_merged(rows, folds_at_random)
+            if folds_at_random and settings.get("validation_fraction") != 0:
+                warn_of_repeated_visits(rows, classes is not None)
             warn_of_leaks(rows, classes is not None)
             warn_of_sentinels(rows.y)
             rows = weighted_by_class(rows, class_weight, classes)

@@ -107,7 +107,8 @@ def _regress(graph: Graph, model: Model, task: Regression, scores: Tensor) -> No
     values = values * task.scales[:, None] + task.centres[:, None]
     if task.bends:
         bends = np.array(task.bends)[:, None]
-        straightened = ((values * (bends > 0)).op("Clip", 0, MOST_BENT).op("Exp") - 1) * bends
+        rises = [(values * sign).op("Clip", 0, MOST_BENT).op("Exp") for sign in (1, -1)]
+        straightened = (rises[0] - rises[1]) * bends
         values = straightened + values * (bends == 0)
     if task.floors:
         values = values.op("Max", task.least[:, None])

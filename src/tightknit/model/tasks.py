@@ -1,6 +1,6 @@
 """What is predicted: how targets are put to a network, and how its scores are read back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -196,11 +196,16 @@ class Regression:
             # Sorting can only lower the quantile loss, and quantiles then never cross.
             values = np.sort(values, axis=2)[:, :, np.argsort(np.argsort(quantiles))]
         values = values * self.scales[:, None] + self.centres[:, None]
-        if self.floors:
+        if self.floors or self.bends:
             values = np.maximum(straightened(values, self.bends), self.least[:, None])
         if self.outputs_per_target == 1:
             return values[:, 0, 0] if self.flat else values[:, :, 0]
         return values[:, 0] if len(self.names) == 1 else values
+
+    def admitting(self, values: Floats) -> "Regression":
+        """With no floor for a target that has now been negative."""
+        pairs = zip(self.floors, values.min(axis=0).tolist(), strict=False)
+        return replace(self, floors=tuple(floor and least >= 0 for floor, least in pairs))
 
     @property
     def least(self) -> Floats:

@@ -63,7 +63,7 @@ def _fixed_columns(rows: Rows, columns: Any, key: Any, are_classes: bool) -> lis
     by_chance = distance(target, np.random.default_rng(0).permutation(target)).mean()
     if distance(target[firsts], target[seconds]).mean() >= (1 - _LEAST_AGREEMENT) * by_chance:
         return []
-    if not max(2, len(columns) / 2) <= is_fixed.sum() < len(columns):
+    if is_fixed.sum() < max(2, len(columns) / 2):
         return []
     typed = [column for column, fixed in zip(rows.table.columns(), is_fixed, strict=True) if fixed]
     starts = np.flatnonzero(np.r_[True, ~is_same])
@@ -71,7 +71,7 @@ def _fixed_columns(rows: Rows, columns: Any, key: Any, are_classes: bool) -> lis
         rows.table.of(typed, None).take(order[starts]),
         np.diff(starts, append=len(key)) - 1,
     )
-    is_natural = np.average(recur_by_nature(entities, len(entities)), weights=n_repeats) > 0.5
+    is_natural = np.average(recur_by_nature(entities), weights=n_repeats) > 0.5
     return [] if is_natural else np.flatnonzero(is_fixed).tolist()
 
 

@@ -9,66 +9,100 @@ from numpy.typing import NDArray
 
 from tightknit.core.data import dense, is_sparse
 from tightknit.tables.hashing import Hashes, mixed, row_hashes, text_hashes
-from tightknit.tables.rows import Rows
+from tightknit.tables.rows import Rows, renumbered
 from tightknit.tables.table import Table
 
-_LEAST_TWINS = 0.02  # that independent columns would give a row, for it to recur by nature
+_LEAST_COVER = 0.02  # of the grid around a row, for it to recur by nature
+_FULL_COVER = 0.7  # from which a new row is more likely than not a known one
+_LEAST_SINGLE = 0.25  # of a class's distinct rows, that occur once unless someone copied them
+_FEW_PATTERNS = 64
 _MOST_SPARSE_COLUMNS = 200
-_FEW_PATTERNS, _OFTEN = 100, 10
 _MOST_REPEATED = 20_000  # rows that counts are spelled out in
 _LEAST_COPIES = 0.005  # of a sample's rows, for the rest of its table to be searched too
 
 
-def with_copies_merged(rows: Rows) -> Rows:
-    """So that no row is held out while its copy is trained on.
+def with_copies_merged(rows: Rows, may_group: bool) -> Rows:
+    """So that no row is held out while its copy is trained on, or counts twice as evidence.
 
-    A row's copies become its weight. Conversely, counts of rows that recur by nature become rows,
-    since a new row would be one of them.
+    A row's copies become its weight. Conversely, a table of counts becomes as many rows, since a
+    new row would be one of them. A sample's copies can only be given groups, if `may_group`.
     """
     hashes = _hashes(rows)
     ordered, weights = np.sort(hashes), np.ones(len(rows)) if rows.weights is None else rows.weights
     has_copies = bool((ordered[1:] == ordered[:-1]).any())
-    are_counts = weights.max() > 1 and not (weights % 1).any() and not rows.unsampled
-    if not (has_copies or are_counts):
+    may_be_counts = weights.max() > 1 and not (weights % 1).any() and not rows.unsampled
+    if not (has_copies or may_be_counts):
         return rows
     _, firsts, codes, counts = np.unique(hashes, True, True, True)
-    is_natural = recur_by_nature(
-        rows.table.take(firsts), weights.sum() if are_counts else len(rows)
-    )
-    if not has_copies:
-        return _spelled_out(rows, is_natural[codes])
-    is_copy = ~is_natural[codes] & (firsts[codes] != np.arange(len(rows)))
+    distinct = rows.take(firsts)
+    cover = grid_cover(distinct.table)
+    if may_be_counts and may_group and len(firsts) > 0.8 * len(rows) and _is_tally(distinct, cover):
+        return _spelled_out(rows)
+    is_natural = _are_natural(distinct, cover, counts)[codes]
+    is_copy = ~is_natural & (firsts[codes] != np.arange(len(rows)))
     if rows.unsampled:
-        if is_copy.mean() < _LEAST_COPIES:
+        if is_copy.mean() < _LEAST_COPIES or not may_group:
             return rows
         grouped = rows.changed(lambda piece: replace(piece, groups=_hashes(piece)))
-        return replace(grouped, groups=np.where(is_natural[codes], mixed(range(len(rows))), hashes))
+        return replace(grouped, groups=np.where(is_natural, mixed(range(len(rows))), hashes))
     if not is_copy.any():
         return rows
-    totals = np.where(is_natural[codes], weights, np.bincount(codes, weights, len(counts))[codes])
+    totals = np.where(is_natural, weights, np.bincount(codes, weights)[codes])
     return replace(rows, weights=totals).take(np.flatnonzero(~is_copy))
 
 
-def recur_by_nature(distinct: Table, n_rows: float) -> NDArray[np.bool_]:
-    """For distinct rows, out of `n_rows`, whether independent columns would repeat each."""
-    n_distinct = len(distinct)
-    if n_distinct <= _FEW_PATTERNS and n_rows >= _OFTEN * n_distinct:
-        return np.ones(n_distinct, bool)
-    n_twins = np.full(n_distinct, float(n_distinct))
+def grid_cover(distinct: Table) -> NDArray[np.float64]:
+    """For each of some distinct rows, how many like it independent columns would give.
+
+    That is about 1 where the rows fill a grid, and 0 among measurements.
+    """
+    n_distinct, is_grid = len(distinct), True
+    cover = np.full(n_distinct, float(n_distinct))
     for values, is_discrete in _columns(distinct):
         _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
         # A measurement's value is not likely to come again because it came once.
-        n_twins *= (counts[codes] - (not is_discrete)) / n_distinct
-        if n_twins.max() < _LEAST_TWINS:
-            break
-    return n_twins >= _LEAST_TWINS
+        cover *= (counts[codes] - (not is_discrete)) / n_distinct
+        is_grid &= is_discrete or 2 * len(counts) <= n_distinct or n_distinct <= _FEW_PATTERNS / 4
+        if cover.max() < _LEAST_COVER and not (is_grid and n_distinct <= _FEW_PATTERNS):
+            return cover
+    # Columns that say the same thing, such as a state and its code, are far from independent.
+    return np.maximum(cover, is_grid and n_distinct <= _FEW_PATTERNS)
 
 
-def mostly_recur_by_nature(table: Table) -> bool:
+def recur_by_nature(distinct: Table) -> NDArray[np.bool_]:
+    return grid_cover(distinct) >= _LEAST_COVER
+
+
+def fills_a_grid(table: Table) -> bool:
+    """Whether its rows repeat so that a new one is most likely one of them."""
     some = table.take(np.arange(0, len(table), 1 + len(table) // 5000))
-    firsts = np.unique(row_hashes(some), return_index=True)[1]
-    is_repeated = len(firsts) < 0.9 * len(some)
-    return is_repeated and bool(recur_by_nature(some.take(firsts), len(some)).mean() > 0.5)
+    _, firsts, counts = np.unique(row_hashes(some), return_index=True, return_counts=True)
+    is_repeated = np.sum(counts == 1) < 0.2 * len(some)
+    return bool(is_repeated and np.median(grid_cover(some.take(firsts))) >= _FULL_COVER)
+
+
+def _are_natural(distinct: Rows, cover: NDArray[np.float64], counts: Any) -> NDArray[np.bool_]:
+    """Where the grid is thinly covered, nature leaves many rows single, and copying leaves few."""
+    is_natural, classes = cover >= _LEAST_COVER, renumbered(distinct.y.values[:, 0])
+    # Nor does a measured target come again, unless the features decide it.
+    n_patterns = len(np.unique(row_hashes(distinct.table)))
+    is_measured = classes.max() > max(_FEW_PATTERNS, 0.8 * len(classes), 1.1 * n_patterns)
+    if classes.max() >= _FEW_PATTERNS:
+        classes[:] = 0
+    share_single = np.bincount(classes, counts == 1) / np.bincount(classes)
+    is_thin = is_measured or np.median(cover) < _FULL_COVER
+    return np.asarray(is_natural & ~(is_thin & (share_single < _LEAST_SINGLE))[classes])
+
+
+def _is_tally(distinct: Rows, cover: NDArray[np.float64]) -> bool:
+    """Whether the rows are the cells of a contingency table: few, or each with several outcomes."""
+    n_patterns = len(np.unique(row_hashes(distinct.table)))
+    is_tabulated = len(
+        np.unique(distinct.y.values[:, 0])
+    ) <= _FEW_PATTERNS and n_patterns <= 0.75 * len(distinct)
+    return bool(
+        np.median(cover) >= _FULL_COVER and (is_tabulated or len(distinct) <= _FEW_PATTERNS)
+    )
 
 
 def _columns(table: Table) -> Iterator[tuple[NDArray[Any], bool]]:
@@ -85,8 +119,10 @@ def _columns(table: Table) -> Iterator[tuple[NDArray[Any], bool]]:
 
 
 def _hashes(rows: Rows) -> Hashes:
-    """Of the features and the targets."""
+    """Of the features, the targets and any groups."""
     hashes = row_hashes(rows.table)
+    if rows.groups is not None:
+        hashes ^= mixed(rows.groups, 1)
     for column in rows.y.values.T:
         if column.dtype.kind in "biuf":
             keys = np.ascontiguousarray(column, np.float64).view(np.uint64)
@@ -98,10 +134,10 @@ def _hashes(rows: Rows) -> Hashes:
     return hashes
 
 
-def _spelled_out(rows: Rows, is_natural: NDArray[np.bool_]) -> Rows:
+def _spelled_out(rows: Rows) -> Rows:
     """With a row for each count or, if those are too many, for each equal part of one."""
     assert rows.weights is not None
-    unit = max(1.0, rows.weights[is_natural].sum() / max(_MOST_REPEATED, len(rows)))
-    n_parts = np.where(is_natural, np.ceil(rows.weights / unit), 1).astype(np.intp)
+    unit = max(1.0, rows.weights.sum() / max(_MOST_REPEATED, len(rows)))
+    n_parts = np.ceil(rows.weights / unit).astype(np.intp)
     parts = replace(rows, weights=rows.weights / n_parts)
     return parts.take(np.repeat(np.arange(len(rows)), n_parts))

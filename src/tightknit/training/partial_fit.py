@@ -11,7 +11,7 @@ from tightknit.model.drift import DriftWatch
 from tightknit.model.model import Member, Model, Readout
 from tightknit.model.recipe import Recipe
 from tightknit.model.summary import Summary
-from tightknit.model.tasks import Regression, Task
+from tightknit.model.tasks import Regression, Task, target_values
 from tightknit.runtime.diagnostics import option
 from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.catalogue import check_options
@@ -46,6 +46,8 @@ def train_further(model: Model | None, job: Job) -> Model:
         runs = member_runs([architecture] * recipe.n_members, options.seed)
     else:
         recipe, encoder, task = _changed(model.recipe, settings), model.encoder, model.task
+        if isinstance(task, Regression):
+            model = replace(model, task=(task := task.admitting(target_values(task, rows.y))))
         runs = member_runs([member.architecture for member in model.members], model.seed)
     is_first = not (model and model.members[0].solver_state)
     if is_first and recipe.learning_rate and "learning_rate" not in settings:

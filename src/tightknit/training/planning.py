@@ -13,7 +13,7 @@ from tightknit.core.architecture import Architecture
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet, is_sparse
 from tightknit.encoding.block import OtherRows, Supervision
-from tightknit.encoding.effects import N_STREAM_FOLDS
+from tightknit.encoding.effects import MOST_OUTPUTS, N_STREAM_FOLDS, output_codes
 from tightknit.encoding.encoder import Encoder
 from tightknit.model.recipe import Recipe
 from tightknit.model.tasks import Classification, Task
@@ -30,7 +30,6 @@ from tightknit.training.training_set import RunOptions, TrainingSet, encoded, re
 from tightknit.training.warm_start import WarmStart
 
 _ENCODING_FOLDS = 20
-_MOST_ENCODED_OUTPUTS = 32
 _MOST_DENSIFIED = 256  # columns
 
 
@@ -99,7 +98,7 @@ def _supervision(
     training: TrainingSet, encoder: Encoder, task: Task, rows: Rows, clip: Callable[[Rows], Rows]
 ) -> Supervision:
     recipe, seed, data = training.recipe, training.options.seed, training.data
-    code = _target_codes(training)
+    code = _target_codes(training, task)
     mean, deviation = (targets := code(data)).mean(axis=0), np.maximum(targets.std(axis=0), 1e-9)
 
     def of(data: DataSet, folds: NDArray[np.intp]) -> Supervision:
@@ -121,7 +120,7 @@ def _supervision(
     return of(data, folds if rows.groups is None else stream_folds(rows))._replace(others=others)
 
 
-def _target_codes(training: TrainingSet) -> Callable[[DataSet], Floats]:
+def _target_codes(training: TrainingSet, task: Task) -> Callable[[DataSet], Floats]:
     """The outputs' targets or, where they are many, random mixtures of them all."""
     outputs = np.arange(training.n_outputs)
     if training.recipe.style.is_format_1:
@@ -131,9 +130,9 @@ def _target_codes(training: TrainingSet) -> Callable[[DataSet], Floats]:
         ]
     elif training.loss.quantiles:  # they repeat each target
         outputs = outputs[:: training.loss.outputs_per_target]
-    if len(outputs) <= _MOST_ENCODED_OUTPUTS:
+    if len(outputs) <= MOST_OUTPUTS:
         return lambda data: training.real_targets(data, outputs).astype(float)
-    codes = np.random.default_rng(0).normal(size=(len(outputs), _MOST_ENCODED_OUTPUTS))
+    codes = output_codes(getattr(task, "classes", task.names))
     if training.loss.targets == "classes":
         return lambda data: codes[data.targets[:, 0].astype(np.intp)]
     return lambda data: training.real_targets(data, outputs) @ codes
@@ -151,7 +150,7 @@ def _held_out(
     """Each member's mask. Only the rows that `is_free` marks can be held out."""
     held_out = np.zeros((recipe.n_members, len(rows)), bool)
     if recipe.held_out_share == 0:
-        if rows.groups is not None and not rows.unsampled:
+        if rows.groups is not None and not rows.unsampled and is_free.all():
             raise InputError(
                 f"{option('groups')} is for choosing the held-out rows, but "
                 f"{option('validation_fraction')} is 0."

@@ -13,7 +13,7 @@ from tightknit.model.recipe import Recipe
 from tightknit.model.seen_rows import RowFilter
 from tightknit.model.tasks import Classification, Regression
 from tightknit.runtime.diagnostics import InputError, option
-from tightknit.tables.repeats import mostly_recur_by_nature
+from tightknit.tables.repeats import fills_a_grid
 from tightknit.tables.rows import Rows
 from tightknit.training.checkpoint import Checkpoint
 from tightknit.training.clipping import FAR, WILD, TargetClipper, warn_of_lone_values
@@ -59,7 +59,7 @@ def prepare(
     (seen := RowFilter.empty(profile.n_rows)).add(rows.table)
     if rows.unsampled:
         training = _with_unsampled(training, rows, plan, clipper, seen, checkpoint)
-    if mostly_recur_by_nature(rows.table):  # Then a known row is as good a test as a new one.
+    if fills_a_grid(rows.table):  # Then a known row is as good a test as a new one.
         return plan, training, ()
     before = earlier.seen if earlier else ()
     return plan, training, None if before is None else (*before, seen)

@@ -2,22 +2,26 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from tightknit.core.architecture import Architecture
+from tightknit.core.data import dense
 from tightknit.core.problem import Vector
 from tightknit.encoding.block import Block
 from tightknit.encoding.categories import Levels, OneHot
-from tightknit.encoding.effects import TargetEncoding
-from tightknit.encoding.encoder import Encoder
+from tightknit.encoding.effects import MOST_OUTPUTS, TargetEncoding, output_codes
+from tightknit.encoding.encoder import BLOCKS, Encoder
+from tightknit.encoding.numbers import MissingFlags
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
 from tightknit.model.seen_rows import Overlap, are_new
-from tightknit.model.tasks import Classification, Regression, Task
+from tightknit.model.tasks import Classification, Regression, Task, target_values
 from tightknit.runtime.diagnostics import InputError, option, warn
-from tightknit.tables.rows import Rows
+from tightknit.tables.rows import Rows, renumbered
 from tightknit.tables.table import Table
 from tightknit.training.presets import Profile, choose_recipe
 
@@ -31,11 +35,11 @@ class WarmStart:
 
     def __init__(self, model: Model, rows: Rows) -> None:
         self.model, self.is_new = model, are_new(model.seen, rows.table)
-        if rows.groups is not None:  # One that was seen in part is no test either.
-            seen_shares = np.bincount(
-                codes := np.unique(rows.groups, return_inverse=True)[1], ~self.is_new
-            )
-            self.is_new = (seen_shares == 0)[codes]
+        if rows.groups is not None:  # A group goes as a whole, if it is as new as can be told.
+            codes = renumbered(rows.groups)
+            shares = np.bincount(codes, self.is_new) / np.bincount(codes)
+            can_tell = min((seen.share for seen in model.seen or ()), default=1.0)
+            self.is_new = (shares > 0.6 * can_tell)[codes]
         (overlap := Overlap(model.seen)).add(rows.table)
         self._overlap = 1.0 if model.seen is None else overlap.share
 
@@ -64,41 +68,44 @@ class WarmStart:
         if recipe.learning_rate and "learning_rate" not in given:
             recipe = recipe.changed(learning_rate=_GENTLER * recipe.learning_rate)
         shape = {name: old.settings[name] for name in _SHAPE}
-        style = replace(old.style, is_format_1=False)
+        effects = self.model.encoder.block(TargetEncoding)
+        style = replace(
+            old.style, is_format_1=False, encoded=tuple(effects.values) if effects else ()
+        )
         return recipe.changed(**shape, style=style, enriched=old.enriched, is_free=old.is_free)
 
     def task(self, classes: Classification | None, rows: Rows) -> Task:
         old = self.model.task
         if isinstance(old, Regression):
-            are_amounts = rows.y.values.min() >= 0 or old.bends
-            return old if are_amounts else replace(old, floors=())
+            return old.admitting(target_values(old, rows.y))
         assert classes
         return classes
 
     def encoder(self, table: Table) -> Encoder:
-        """The earlier one, with any new labels, and without its target encoding."""
-        old = self.model.encoder
-        blocks = [block for block in old.blocks if not isinstance(block, TargetEncoding)]
-        extended = (b.extended(table) if isinstance(b, OneHot | Levels) else b for b in blocks)
-        return replace(old, blocks=tuple(extended))
+        """The earlier one without its effects, and with any new labels, gaps and live columns."""
+        old, style = self.model.encoder, self.model.recipe.style
+        blocks = {type(block): block for block in old.blocks if type(block) is not TargetEncoding}
+        if old.is_sparse:
+            sparse = replace(table, numbers=csr_array(table.numbers))
+            return replace(old, blocks=(old.blocks[0].extended(sparse, style),))
+        table = replace(table, numbers=dense(table.numbers))
+        blocks.setdefault(MissingFlags, MissingFlags(()))
+        extended = (blocks[kind].extended(table, style) for kind in BLOCKS if kind in blocks)
+        return replace(old, blocks=tuple(b for b in extended if any(b.sources(old.schema))))
 
     def priors(self, table: Table, task: Task) -> dict[int, dict[str | None, tuple[float, Any]]]:
         """The earlier effects, by the rows behind them that are not in this table too."""
         model, priors = self.model, {}
         effects = model.encoder.block(TargetEncoding)
-        if not (effects and model.summary) or len(getattr(task, "classes", ())) != len(
-            getattr(model.task, "classes", ())
-        ):
+        if not (effects and model.summary):  # Format 1 kept no counts.
             return {}
         for i, known in effects.vocabularies.items():
             counts, present = model.summary.labels[i].counts, set(table.categories_at[i].labels)
-            weights = [
-                n * (1 - self._overlap * (label in present))
-                for label, n in zip(known.labels, counts, strict=True)
-            ]
-            priors[i] = dict(
-                zip(known.labels, zip(weights, effects.values[i], strict=False), strict=True)
+            weights = counts * (
+                1 - self._overlap * np.array([label in present for label in known.labels])
             )
+            values = _effects_for(effects.values[i][:-1], model.task, task)
+            priors[i] = dict(zip(known.labels, zip(weights, values, strict=True), strict=True))
         return priors
 
     def theta(
@@ -148,6 +155,18 @@ def with_new_classes(old: Task, y: Any) -> Classification:
     return replace(old, classes=np.union1d(old.classes, new)) if len(new) else old
 
 
+def _effects_for(values: Any, old: Task, task: Task) -> Any:
+    """The same effects, on a task that may have more classes."""
+    if not isinstance(old, Classification) or not isinstance(task, Classification):
+        return values
+    if len(old.classes) == len(task.classes) or len(old.classes) > MOST_OUTPUTS:
+        return values
+    values = np.hstack([-values, values]) if values.shape[1] == 1 else values
+    if len(task.classes) > MOST_OUTPUTS:
+        return values @ output_codes(old.classes) / len(old.classes) ** 0.5
+    return np.pad(values, ((0, 0), (0, 1)))[:, old.places(task.classes[:, None])]
+
+
 def _inputs(encoder: Encoder, architecture: Architecture) -> list[Hashable]:
     """A key for each input of the first layer."""
     direct = [key for block in encoder.blocks for key in _direct_keys(block, encoder)]
@@ -159,7 +178,12 @@ def _direct_keys(block: Block, encoder: Encoder) -> list[Hashable]:
         return [(i, label) for i, known in block.vocabularies.items() for label in known.labels]
     if isinstance(block, TargetEncoding):
         return [(i, j, v.shape[1]) for i, v in block.values.items() for j in range(v.shape[1])]
-    return [(type(block), j) for j in range(len(block.sources(encoder.schema).direct))]
+    if isinstance(block, MissingFlags):
+        return [(MissingFlags, i) for i in block.columns]
+    # A column that was constant has weights that were never trained.
+    is_live = chain(np.not_equal(getattr(block, "factors", ()), 0), repeat(True))
+    places = range(len(block.sources(encoder.schema).direct))
+    return list(zip(repeat(type(block).__name__), places, is_live))
 
 
 def _level_rows(earlier: Encoder, encoder: Encoder) -> list[int]:
