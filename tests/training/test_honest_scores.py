@@ -197,3 +197,13 @@ def test_a_label_that_decides_the_class_alone_is_learned():
     codes = np.arange(2400) % 300
     table = pd.DataFrame({"c": [f"v{code}" for code in codes]})
     assert Classifier(**FAST).fit(table, codes % 50).score(table, codes % 50) > 0.99
+
+
+def test_rows_with_several_outcomes_are_no_copies():
+    """Hundreds of applicants with no record have the same features, and either outcome."""
+    random = np.random.default_rng(0)
+    X = np.r_[random.normal(size=(500, 6)), np.full((200, 6), -9.0)]
+    y = np.r_[X[:500, 0] > 0, random.random(200) < 0.3]
+    model = Classifier(preset="fast", random_state=0).fit(X, y)
+    assert model.scores_["rows"] == 700
+    assert model.predict_proba(X[-1:])[0, 1] == pytest.approx(y[500:].mean(), abs=0.08)

@@ -15,6 +15,7 @@ from tightknit.tables.table import Table
 _LEAST_COVER = 0.02  # of the grid around a row, for it to recur by nature
 _FULL_COVER = 0.7  # from which a new row is more likely than not a known one
 _LEAST_SINGLE = 0.25  # of a class's distinct rows, that occur once unless someone copied them
+_LEAST_SPLIT = 0.25  # rows that differ in their outcome alone, for each one that is repeated
 _FEW_PATTERNS = 64
 _MOST_SPARSE_COLUMNS = 200
 _MOST_REPEATED = 20_000  # rows that counts are spelled out in
@@ -85,10 +86,13 @@ def _are_natural(distinct: Rows, cover: NDArray[np.float64], counts: Any) -> NDA
     """Where the grid is thinly covered, nature leaves many rows single, and copying leaves few."""
     is_natural, classes = cover >= _LEAST_COVER, renumbered(distinct.y.values[:, 0])
     # Nor does a measured target come again, unless the features decide it.
-    n_patterns = len(np.unique(row_hashes(distinct.table)))
-    is_measured = classes.max() > max(_FEW_PATTERNS, 0.8 * len(classes), 1.1 * n_patterns)
+    _, patterns, n_outcomes = np.unique(row_hashes(distinct.table), False, True, True)
+    is_measured = classes.max() > max(_FEW_PATTERNS, 0.8 * len(classes), 1.1 * len(n_outcomes))
     if classes.max() >= _FEW_PATTERNS:
         classes[:] = 0
+    else:  # Copying never gives the same features another outcome.
+        is_split = n_outcomes[patterns] > 1
+        is_natural |= is_split | (is_split.sum() > max(4, _LEAST_SPLIT * np.sum(counts > 1)))
     share_single = np.bincount(classes, counts == 1) / np.bincount(classes)
     is_thin = is_measured or np.median(cover) < _FULL_COVER
     return np.asarray(is_natural & ~(is_thin & (share_single < _LEAST_SINGLE))[classes])
