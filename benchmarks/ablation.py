@@ -20,7 +20,7 @@ from suite import measure, read_split, score, scored_tables, warm_up
 
 from tightknit import Classifier, Regressor
 from tightknit.model.recipe import Recipe
-from tightknit.training import fit
+from tightknit.training import preparing
 from tightknit.training.presets import choose_recipe
 
 make_architecture = Recipe.make_architecture
@@ -30,7 +30,7 @@ def recipe(**changes):
     def changed(*arguments):
         return choose_recipe(*arguments).changed(**changes)
 
-    return patch.object(fit, "choose_recipe", changed)
+    return patch.object(preparing, "choose_recipe", changed)
 
 
 def encoding(**changes):
@@ -38,7 +38,7 @@ def encoding(**changes):
         chosen = choose_recipe(*arguments)
         return replace(chosen, style=replace(chosen.style, **changes))
 
-    return patch.object(fit, "choose_recipe", changed)
+    return patch.object(preparing, "choose_recipe", changed)
 
 
 def network(**changes):

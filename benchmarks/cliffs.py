@@ -12,6 +12,7 @@ import tempfile
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from string import ascii_lowercase
 from unittest.mock import patch
 
 import numpy as np
@@ -19,6 +20,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import accuracy_score, r2_score
@@ -49,6 +51,10 @@ class Case:
     weights: float = 0.0  # the deviation of their logarithms
     copies: int = 1
     form: str = "frame"  # or sparse, or stream
+    words: int = 0  # in a column of text, some of which have effects
+    texts: int = 0  # distinct ones; 0 for one a row
+    days: int = 0  # that the training rows span. The new rows come later.
+    named: bool = True  # whether the model is told of the time column
 
     def __str__(self) -> str:
         return ", ".join(f"{k}={v}" for k, v in vars(self).items() if v != getattr(Case, k))
@@ -77,6 +83,12 @@ def cases() -> list[Case]:
     found += [Case(skew=skew) for skew in (0.5, 1.5)] + [Case(weights=size) for size in (1, 3)]
     found += [Case(rows=300, copies=n, noise=1, classes=k) for n in (2, 5) for k in (0, 2)]
     found += [Case(rows=n, labels=n // 5, form="stream") for n in (1900, 2100, 20_000)]
+    found += [Case(words=n) for n in (2, 8, 60)] + [Case(words=8, rows=n) for n in (100, 6000)]
+    found += [Case(words=4, texts=n) for n in (20, 21, 100, 150, 500)]
+    found += [Case(words=8, classes=2), Case(words=8, rows=6000, form="stream")]
+    found += [Case(days=n, noise=0.5) for n in (4, 6, 30, 260, 290, 800)]
+    found += [Case(days=n, noise=0.5, named=False) for n in (30, 290, 800, 2500)]
+    found += [Case(days=290, classes=2), Case(days=290, rows=6000, form="stream")]
     return [*found, Case(rows=20_000, shape="wave", form="stream")]
 
 
@@ -99,8 +111,15 @@ def draw(case: Case, seed: int) -> tuple:
     if case.labels:
         table["label"] = pd.Categorical([f"v{code}" for code in codes])
         signal += 1.5 * random.normal(size=case.labels)[codes]
+    if case.words:
+        table["text"], effects = draw_text(case, n_rows, random)
+        signal += 1.5 * effects
+    luck = 0.0
+    if case.days:
+        table["when"], effects, luck = draw_dates(case, random)
+        signal += effects
     signal /= signal.std()
-    y = signal + case.noise * random.normal(size=n_rows)
+    y = signal + case.noise * (random.normal(size=n_rows) + luck)
     if case.skew:
         signal, y = np.exp(case.skew * signal), np.exp(case.skew * y)
     if case.classes:
@@ -108,6 +127,41 @@ def draw(case: Case, seed: int) -> tuple:
     weights = np.exp(case.weights * random.normal(size=case.rows)) if case.weights else None
     rows = random.permutation(np.repeat(np.arange(case.rows), case.copies))
     return table.iloc[rows], y[rows], weights, table[case.rows :], signal[case.rows :]
+
+
+def draw_text(case: Case, n_rows: int, random) -> tuple:
+    """Words follow Zipf's law, and a fifth of the commonest hundred have effects."""
+    vocabulary = np.array(["".join(random.choice(list(ascii_lowercase), 6)) for _ in range(1000)])
+    shares = 1 / np.arange(3, 1003)
+    drawn = random.choice(1000, (case.texts or n_rows, case.words), p=shares / shares.sum())
+    effects = (random.normal(size=1000) * (np.arange(1000) % 5 == 0) * (np.arange(1000) < 100))[
+        drawn
+    ]
+    codes = random.integers(case.texts, size=n_rows) if case.texts else np.arange(n_rows)
+    texts, totals = np.array([" ".join(words) for words in vocabulary[drawn]]), effects.sum(axis=1)
+    return texts[codes], totals[codes] / totals.std()
+
+
+def draw_dates(case: Case, random) -> tuple:
+    """With effects of the hour and the weekend, and each day's luck, which tells nothing later."""
+    days = case.days * np.r_[random.random(case.rows), 1 + random.random(N_TEST) / 4]
+    dates = pd.Timestamp("2021-03-01") + pd.to_timedelta((days * 24).astype(int), "h")
+    effects = np.sin(dates.hour / 24 * 4 * np.pi) + (case.days > 14) * (dates.dayofweek > 4)
+    return dates, np.asarray(effects), random.normal(size=2 * case.days + 1)[days.astype(int)]
+
+
+def prepared(X: pd.DataFrame, X_test: pd.DataFrame) -> tuple:
+    """For the peers: the words' counts, and the hour and the weekday as categories."""
+    both = pd.concat([X, X_test], ignore_index=True)
+    if "when" in both:
+        dates = both.pop("when").dt
+        both = both.assign(
+            hour=dates.hour.astype("category"), day=dates.dayofweek.astype("category")
+        )
+    if "text" in both:
+        counts = CountVectorizer(max_features=300).fit(X.text).transform(both.pop("text"))
+        both = both.join(pd.DataFrame(counts.toarray()).add_prefix("word"))
+    return both[: len(X)], both[len(X) :]
 
 
 def peers(case: Case) -> list:
@@ -133,6 +187,7 @@ def linear_model(case: Case):
 
 def peer_score(model, case: Case, seed: int) -> float:
     X, y, weights, X_test, truth = draw(case, seed)
+    X, X_test = prepared(X, X_test)
     key = "gridsearchcv__sample_weight" if hasattr(model, "steps") else "sample_weight"
     predicted = clone(model).fit(X, y, **{key: weights}).predict(X_test)
     return (accuracy_score if case.classes else r2_score)(truth, predicted)
@@ -141,6 +196,7 @@ def peer_score(model, case: Case, seed: int) -> float:
 def our_score(preset: str, case: Case, seed: int) -> float:
     X, y, weights, X_test, truth = draw(case, seed)
     model = (Classifier if case.classes else Regressor)(preset=preset, n_jobs=1, random_state=seed)
+    model.set_params(time_column="when" if case.days and case.named else None)
     if case.form == "sparse":
         X, X_test = (sparse.csr_array(pd.get_dummies(rows, dtype=float)) for rows in (X, X_test))
     if case.form != "stream":

@@ -258,7 +258,6 @@ def test_the_users_words_for_missing(open_cells):
     ("name", "cells", "reason"),
     [
         ("x", [f"Name {n}" for n in range(30)], "identifiers"),
-        ("x", [f"It took {n} days" for n in range(30)], "free text"),
         ("x", [f"City {n % 25}" for n in range(100)], None),
         ("x", range(1, 31), "row numbers"),
         ("year", range(1990, 2020), None),

@@ -77,7 +77,7 @@ WRITERS = {
     "data[1]*'.parquet": lambda table, name: table.to_parquet(name),
     "indexed.parquet": lambda table, name: table.set_axis(table.index**2).to_parquet(name),
     "zoned.parquet": lambda table, name: table.assign(
-        day=table.day.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+        day=table.day.dt.tz_localize("UTC"),
         code=table.code.astype("category"),
     ).to_parquet(name),
     "data.jsonl.gz": as_json(lines=True),

@@ -134,9 +134,9 @@ def test_zones_units_and_currencies_are_compared():
 @pytest.mark.parametrize("flags", [[], ["--date-order", "dmy"], ["--date-order", "day=dmy"]])
 def test_one_date_does_not_flip_a_file(run, flags):
     days = pd.date_range("2023-01-01", periods=90)
-    pd.DataFrame({"day": days.strftime("%d/%m/%Y"), "y": np.arange(90.0)}).to_csv(
-        "t.csv", index=False
-    )
+    pd.DataFrame({"day": days.strftime("%d/%m/%Y"), "y": np.arange(90.0)}).sample(
+        frac=1, random_state=0
+    ).to_csv("t.csv", index=False)
     run("train", "t.csv", "--target", "y", *LINEAR_FLAGS, *flags, "-o", "m")
     pd.DataFrame({"day": ["01/02/2023", "03/02/2023", "02/13/2023"]}).to_csv("u.csv", index=False)
     assert "line 4: column 'day' holds '02/13/2023'" in run("predict", "m", "u.csv", status=2).err

@@ -94,6 +94,19 @@ def other_inputs():
 
 
 @mock.patch.object(budget, "SAMPLE_ROWS", 900)
+def text_and_time():
+    random = np.random.default_rng(0)
+    words = np.array(["".join(letters) for letters in random.choice(list("abcdefgh"), (30, 5))])
+    drawn, hours = random.integers(30, size=(3000, 4)), np.arange(3000)
+    when = pd.Timestamp("2024-03-01", tz="Europe/Rome") + pd.to_timedelta(hours, "h")
+    table = pd.DataFrame({"note": list(map(" ".join, words[drawn])), "when": when})
+    y = (drawn < 10).sum(axis=1) + 2.0 * (when.hour < 12)
+    model = Regressor(time_column="when", **QUICK).fit(table[own(2400)], y[own(2400)], comm=comm)
+    assert_agreed(model)
+    assert model.columns_["note"] == "text" and model.score(table[2400:], y[2400:]) > 0.9
+
+
+@mock.patch.object(budget, "SAMPLE_ROWS", 900)
 def groups_and_rare_labels():
     random = np.random.default_rng(0)
     people, flips = random.normal(size=(300, 10)), random.integers(2, size=300)

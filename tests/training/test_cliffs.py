@@ -38,6 +38,8 @@ def random():
         (Case(rows=3000, labels=260, shape="wave", form="sparse"), 0.93),
         (Case(rows=20_000, labels=4000, form="stream"), 0.98),
         (Case(rows=300, copies=5, noise=1), 0.93),
+        *((Case(words=4, texts=n), 0.97) for n in (21, 150)),
+        *((Case(days=n, noise=0.5), 0.9) for n in (260, 290)),
         (Case(weights=3), 0.98),
     ],
     ids=str,

@@ -31,7 +31,7 @@ def mpiexec(n_ranks, *command, status=0):
     [
         (1, "objectives"),
         (2, "objectives split_by_class errors checkpoints"),
-        (3, "objectives other_inputs groups_and_rare_labels errors"),
+        (3, "objectives other_inputs groups_and_rare_labels text_and_time errors"),
     ],
 )
 def test_ranks(run, n_ranks, checks):

@@ -19,7 +19,7 @@ FAST = {"preset": "fast", "random_state": 0}
 def test_settings_show_the_presets_choices_and_keep_the_users():
     X, y = smooth_table()
     model = Regressor(dropout=0.3, epochs=15, random_state=0).fit(X, y)
-    chosen = {"dropout": 0.3, "epochs": 15, "n_members": 5, "schedule": "cycles"}
+    chosen = {"dropout": 0.3, "epochs": 15, "n_members": 10, "schedule": "cycles"}
     assert chosen.items() <= model.settings_.items()
     assert model.get_params()["n_members"] is None
 

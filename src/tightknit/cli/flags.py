@@ -17,7 +17,7 @@ from tightknit.runtime.settings import Setting, settings_of
 
 FILE_FLAGS = settings_of(Files)
 # Those of every command that runs a model on files.
-RUNNING = {name: SETTINGS[name] for name in ("n_jobs", "device")}
+RUNNING = {name: SETTINGS[name] for name in ("n_jobs", "device", "text_model")}
 RUNNING |= {name: row for name, row in FILE_FLAGS.items() if row.scope != "training"}
 
 Data = Annotated[
@@ -66,7 +66,8 @@ def load_model(path: Path, **settings: Any) -> Any:
     from tightknit.backends.choice import check_device
 
     check_device(settings.get("device", "cpu"))
-    if not hasattr(model := tightknit.load(path), "predict"):
+    model = tightknit.load(path, text_model=settings.pop("text_model", None))
+    if not hasattr(model, "predict"):
         raise ValueError(f"{path} holds a function's approximation. Open it with tightknit.load.")
     return cast(Any, model).set_params(**settings)
 

@@ -25,6 +25,7 @@ _KIND_FLAGS = {
     "category": "--categorical",
     "number": "--numeric",
     "date": "--date",
+    "text": "--text",
     "ignore": "--drop",
 }
 

@@ -157,7 +157,7 @@ def _check_replaceable(path: Path, targets: tuple[str, ...]) -> None:
 
 
 def _warm_estimator(path: Path, settings: dict[str, Any], task: str | None) -> Any:
-    model = load_model(path, warm_start=True)
+    model = load_model(path, warm_start=True, text_model=settings.pop("text_model", None))
     if foreign := settings.keys() - model.get_params():
         raise ValueError(f"{flag_of(min(foreign), '')} does not apply to the model in {path}.")
     if task and (task == "classification") != hasattr(model, "classes_"):

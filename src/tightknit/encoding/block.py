@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,10 @@ from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
 
-@stored("style", "knee n_knots most_one_hot embed_categories is_format_1 favoured encoded")
+@stored(
+    "style",
+    "knee n_knots most_one_hot embed_categories is_format_1 favoured encoded time text_model",
+)
 @dataclass(frozen=True)
 class Style:
     """What a preset decides about the encoding."""
@@ -25,6 +28,8 @@ class Style:
     is_format_1: bool = False  # its checkpoints hold no encoder, so one is fitted by its rules
     favoured: tuple[int, ...] = ()  # the columns of numbers that get curves first
     encoded: tuple[int, ...] = ()  # the columns that get effects, however few their labels
+    time: int | None = None  # the column that says when each row happened
+    text_model: str | None = None
 
 
 class Sources(NamedTuple):
@@ -54,6 +59,8 @@ class Supervision(NamedTuple):
     others: "OtherRows | None" = None
     # By column and label, what an earlier model had found: its weight in rows, and its values.
     priors: Mapping[int, Mapping[str | None, tuple[float, Floats]]] = {}
+    earlier: Mapping[type, Any] = {}  # that model's blocks
+    trust: float = 0.0  # in them: the share of these rows that they were not fitted on
 
 
 class OtherRows(NamedTuple):
@@ -66,6 +73,8 @@ class OtherRows(NamedTuple):
 
 class Block:
     """Inputs made from some of a table's columns. A subclass is a `@stored` dataclass."""
+
+    learns_from_targets: ClassVar[bool] = False
 
     @property
     def n_levels(self) -> int:

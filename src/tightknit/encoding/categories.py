@@ -51,7 +51,7 @@ class LabelBlock(Block):
     def is_sound(self, schema: Schema) -> bool:
         return set(self.vocabularies) <= set(schema.labelled)
 
-    def _extended(self, table: Table, most: int, least_rows: int) -> Self:
+    def with_labels(self, table: Table, most: int, least_rows: int) -> Self:
         """With the new labels after the old ones."""
         vocabularies = {}
         for i, known in self.vocabularies.items():
@@ -72,7 +72,7 @@ class OneHot(LabelBlock):
         return cls(vocabularies) if vocabularies else None
 
     def extended(self, table: Table, style: Style) -> Self:
-        return self._extended(table, 4 * _FEW_LABELS, 2)
+        return self.with_labels(table, 4 * _FEW_LABELS, 2)
 
     def sources(self, schema: Schema) -> Sources:
         return Sources([i for i, known in self.vocabularies.items() for _ in known.labels])
@@ -100,7 +100,7 @@ class Levels(LabelBlock):
         return cls(vocabularies) if vocabularies else None
 
     def extended(self, table: Table, style: Style) -> Self:
-        return self._extended(table, _MOST_LEVELS, _LEAST_ROWS_A_LEVEL)
+        return self.with_labels(table, _MOST_LEVELS, _LEAST_ROWS_A_LEVEL)
 
     @property
     def n_levels(self) -> int:

@@ -1,69 +1,138 @@
-"""The inputs for dates: where each falls in the day, the week and the year."""
+"""The inputs for dates: a trend, and the hour, the weekday and the season in local time.
 
-from dataclasses import dataclass
-from typing import Any, Self
+None of them is fine enough to single out a day, which a network would learn by heart.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.encoding.block import Block, Inputs, Sources, Style
-from tightknit.encoding.numbers import Numbers, chunks, sampled_rows
+from tightknit.encoding.numbers import Numbers, sampled_rows, time_columns
 from tightknit.runtime.stored_names import stored
+from tightknit.tables.clocks import DAY, Zone
 from tightknit.tables.table import Schema, Table
 
-WAVE_STEPS = 2**16  # sines are rounded, or the same hour of two days would get two knots
+YEAR = 365.2425 * DAY
+WAVE_HEIGHT = 0.7
 
-_LEAST_TURNS = 0.8
-_DAY = 86400.0
-_PERIODS = (_DAY, 7 * _DAY, 365.2425 * _DAY)
+_LEAST_TURNS = 0.75  # of a cycle, that the dates must span
+_YEARS_A_KNOT = 2
 
 
-@stored("cycles", "columns periods waves")
+@stored("timeline", "first last trend zone periods weekdays has_hours")
 @dataclass(frozen=True)
-class Cycles(Block):
-    """A sine for each cycle of a date, then a cosine for each. `Numbers` has the date itself."""
+class Timeline:
+    """One column's inputs: its trend, a sine and a cosine for each period, and its weekdays."""
 
-    columns: tuple[int, ...]
-    periods: tuple[float, ...]  # in seconds
-    waves: Numbers
+    first: float  # Outside these, the trend stays level.
+    last: float
+    trend: Numbers
+    zone: Zone | None = None
+    periods: tuple[float, ...] = ()  # in seconds
+    weekdays: tuple[int, ...] = ()  # 0 is Thursday, as 1970 began
+    has_hours: bool = False  # the time of day has a curve, after any of the trend's
+
+    @classmethod
+    def fit(cls, table: Table, i: int, style: Style) -> "Timeline":
+        seconds, rows = table.number_column(i), sampled_rows(table)
+        n_knots = 0 if i == style.time else _n_trend_knots(seconds[rows], style)
+        trend = Numbers.fit_columns([seconds[rows]], replace(style, n_knots=n_knots), False)
+        line = cls(0.0, 0.0, trend).reaching(seconds, is_first=True)
+        if table.schema.kinds[i] != "date" or line.first == line.last:
+            return line
+        line = replace(line, zone=Zone.fit(seconds, table.clocks.get(i)))
+        local = line.local(table, i)[rows]
+        local, span = local[~np.isnan(local)], (line.last - line.first) / _LEAST_TURNS
+        days = np.unique(local // DAY)
+        is_daily = span > DAY and np.ptp(local % DAY) > 0
+        is_weekly = span > 7 * DAY and len(days) > 1 and np.median(np.diff(days)) < 7
+        is_yearly = span > YEAR and len(np.unique((days * DAY / YEAR + 0.04) % 1 * 12 // 1)) > 1
+        weekdays = tuple(np.unique(days % 7).astype(int).tolist()) if is_weekly else ()
+        periods = (DAY,) * bool(is_daily) + (YEAR,) * bool(is_yearly)
+        has_hours = bool(is_daily and style.n_knots)
+        return replace(line, periods=periods, weekdays=weekdays, has_hours=has_hours)
+
+    def reaching(self, seconds: Floats, is_first: bool = False) -> "Timeline":
+        """With a trend that goes on over these dates too."""
+        known = np.r_[seconds[~np.isnan(seconds)], [] if is_first else [self.first, self.last]]
+        return replace(self, first=known.min(), last=known.max()) if len(known) else self
+
+    def local(self, table: Table, i: int) -> Floats:
+        seconds = table.number_column(i)
+        return self.zone.local(seconds, table.clocks.get(i)) if self.zone else seconds
+
+    @property
+    def n_direct(self) -> int:
+        return 1 + 2 * len(self.periods) + len(self.weekdays)
+
+    @property
+    def seasons(self) -> list[int]:
+        """The places of the year's sine and cosine among its inputs."""
+        n_periods = len(self.periods)
+        return [n_periods, 2 * n_periods] if YEAR in self.periods else []
+
+    @property
+    def n_curves(self) -> int:
+        return len(self.trend.knots) + self.has_hours
+
+    def write(self, table: Table, i: int, out: Inputs) -> None:
+        """A missing date has a middling trend, and no place in any cycle."""
+        held = np.clip(table.number_column(i), self.first, self.last)[:, None]
+        self.trend.write(held, out._replace(direct=out.direct[:, :1]), slice(None))
+        local = self.local(table, i)[:, None]
+        turns = local / np.array(self.periods) % 1
+        waves = WAVE_HEIGHT * np.sin(2 * np.pi * np.hstack([turns, turns + 0.25]))
+        out.direct[:, 1:] = np.hstack([np.nan_to_num(waves), local // DAY % 7 == self.weekdays])
+        if self.has_hours:
+            out.curves[:, -1] = np.nan_to_num(turns[:, 0]) * (out.n_knots - 1)
+
+    def is_sound(self) -> bool:
+        has_day = self.periods[:1] == (DAY,) or not self.has_hours
+        has_periods = has_day and set(self.periods) <= {DAY, YEAR}
+        return self.trend.fits_width(1) and has_periods and (not self.zone or self.zone.is_sound())
+
+
+@stored("calendar", "timelines")
+@dataclass(frozen=True)
+class Calendar(Block):
+    """For dates, and for a time column of plain numbers, which has a trend alone."""
+
+    timelines: dict[int, Timeline]  # by the column's position
 
     @classmethod
     def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
-        dates = [i for i, kind in enumerate(table.schema.kinds) if kind == "date"]
-        if not dates:
-            return None
-        seconds = table.numbers[:, table.numbers_at(dates)][sampled_rows(table)]
-        least = 1.5 if style.is_format_1 else _LEAST_TURNS
-        cycles = [
-            (j, p) for j in range(len(dates)) for p in _PERIODS if _repeats(seconds[:, j], p, least)
-        ]
-        if not cycles:
-            return None
-        places, periods = zip(*cycles, strict=True)
-        waves = Numbers.fit_columns(_waves(seconds[:, places], periods).T, style, more_to_come)
-        return cls(tuple(dates[j] for j in places), periods, waves)
+        columns = [] if style.is_format_1 else time_columns(table.schema, style)
+        timelines = {i: Timeline.fit(table, i, style) for i in columns}
+        return cls(timelines) if timelines else None
+
+    def extended(self, table: Table, style: Style) -> Self:
+        lines = {i: line.reaching(table.number_column(i)) for i, line in self.timelines.items()}
+        return replace(self, timelines=lines)
 
     def sources(self, schema: Schema) -> Sources:
-        both = self.columns * 2
-        return Sources(both, [both[i] for i in self.waves.knots])
+        lines = self.timelines.items()
+        direct = [i for i, line in lines for _ in range(line.n_direct)]
+        return Sources(direct, [i for i, line in lines for _ in range(line.n_curves)])
 
     def transform(self, table: Table, out: Inputs) -> None:
-        places = table.numbers_at(self.columns)
-        for rows, numbers in chunks(table):
-            self.waves.write(_waves(numbers[:, places], self.periods), out, rows)
+        direct = curves = slice(0)
+        for i, line in self.timelines.items():
+            direct = slice(direct.stop, direct.stop + line.n_direct)
+            curves = slice(curves.stop, curves.stop + line.n_curves)
+            views = out._replace(direct=out.direct[:, direct], curves=out.curves[:, curves])
+            line.write(table, i, views)
 
     def is_sound(self, schema: Schema) -> bool:
-        are_numbers = set(self.columns) <= set(schema.numeric)
-        return are_numbers and self.waves.fits_width(2 * len(self.periods))
+        are_sound = all(line.is_sound() for line in self.timelines.values())
+        return are_sound and set(self.timelines) <= set(schema.numeric)
 
 
-def _repeats(seconds: NDArray[np.floating], period: float, least: float) -> bool:
-    """Whether the dates go round this cycle that many times, and fall on several points of it."""
-    values = seconds[~np.isnan(seconds)]
-    return bool(len(values) and np.ptp(values) > least * period and np.ptp(values % period) > 0)
-
-
-def _waves(seconds: NDArray[Any], periods: tuple[float, ...]) -> Floats:
-    angles = 2 * np.pi * (seconds / periods % 1)
-    return np.floor(np.hstack([np.sin(angles), np.cos(angles)]) * WAVE_STEPS + 0.5) / WAVE_STEPS
+def _n_trend_knots(seconds: Floats, style: Style) -> int:
+    """A fine curve would learn each week's luck. Within one day, there is no other to learn."""
+    if not len(known := seconds[~np.isnan(seconds)]) or np.ptp(known) <= _LEAST_TURNS * DAY:
+        return style.n_knots
+    middle_half = np.ptp(np.quantile(known, [0.25, 0.75]))
+    return min(style.n_knots, int(2 * middle_half / YEAR / _YEARS_A_KNOT))

@@ -41,6 +41,8 @@ class TargetEncoding(LabelBlock):
     # While a stream is trained on: the same without each fold, as (folds, labels + 1, outputs).
     by_fold: dict[int, Floats] = field(default_factory=dict)
 
+    learns_from_targets = True
+
     @classmethod
     def fit_to_targets(
         cls, table: Table, style: Style, supervision: Callable[[], Supervision]
@@ -55,7 +57,7 @@ class TargetEncoding(LabelBlock):
         if not columns:
             return None
         rows = supervision()
-        explain = _linear_part(rows, may_sample=not style.is_format_1)
+        explain = linear_part(rows, may_sample=not style.is_format_1)
         residuals = rows.targets - explain(rows.direct)
         effects = {
             i: _Effects(c, rows, i, 1 if style.is_format_1 else 2) for i, c in columns.items()
@@ -114,9 +116,9 @@ class _Effects:
         """Returns what is left of them."""
         places, folds, weighted = self._places, self._rows.folds, _weighted(residuals, self._rows)
         cells = np.unique(places * (folds.max() + 1) + folds, return_inverse=True)[1]
-        totals = _sums(places, weighted, len(self._index)) + self._priors
+        totals = sums_by(places, weighted, len(self._index)) + self._priors
         self._shrink(
-            totals, totals[places] - _sums(cells, weighted, 0)[cells], residuals, strengths
+            totals, totals[places] - sums_by(cells, weighted, 0)[cells], residuals, strengths
         )
         return residuals - self.inputs
 
@@ -220,7 +222,7 @@ def _add_other_rows(
             )
 
 
-def _linear_part(rows: Supervision, may_sample: bool) -> Callable[[Any], Any]:
+def linear_part(rows: Supervision, may_sample: bool = True) -> Callable[[Any], Any]:
     """What a linear model of the direct inputs explains, from as many rows as can be afforded."""
     (n_rows, n_inputs), n_targets = rows.direct.shape, rows.targets.shape[1]
     for stride in (1, 2, 4, 8, 16, 32, 64, 128) if may_sample else (1,):
@@ -234,7 +236,7 @@ def _weighted(residuals: Floats, rows: Supervision) -> Floats:
     return np.column_stack([rows.weights, rows.weights[:, None] * residuals])
 
 
-def _sums(places: Indices, values: Floats, n_places: int) -> Floats:
+def sums_by(places: Indices, values: Floats, n_places: int) -> Floats:
     return np.column_stack([np.bincount(places, column, n_places) for column in values.T])
 
 

@@ -7,22 +7,30 @@ from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tightknit.core.architecture import Embeddings
 from tightknit.core.arrays import Floats
 from tightknit.core.data import is_sparse
 from tightknit.encoding.block import Block, Inputs, Sources, Style, Supervision
 from tightknit.encoding.categories import LabelBlock, Levels, OneHot, Vocabulary
-from tightknit.encoding.dates import Cycles
+from tightknit.encoding.combinations import Combinations
+from tightknit.encoding.cycles import Cycles
+from tightknit.encoding.dates import Calendar
 from tightknit.encoding.effects import TargetEncoding
+from tightknit.encoding.holidays import Holidays
 from tightknit.encoding.numbers import MissingFlags, Numbers
+from tightknit.encoding.sentences import Sentences
 from tightknit.encoding.sparse import SparseNumbers
+from tightknit.encoding.text import TextScores, Topics
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
 B = TypeVar("B", bound=Block)
 
-BLOCKS: list[type[Block]] = [Numbers, Cycles, MissingFlags, OneHot, Levels, TargetEncoding]
+BLOCKS: list[type[Block]] = [Numbers, Cycles, Calendar, MissingFlags, OneHot, Levels, Topics]
+# These learn from the targets. A stream's rows have their last inputs replaced, fold by fold.
+BLOCKS += [TextScores, Sentences, Holidays, Combinations, TargetEncoding]
 
 
 @stored("encoder", "schema blocks n_knots input_dtype")
@@ -75,6 +83,11 @@ class Encoder:
         )
         return replace(self, blocks=tuple(blocks))
 
+    def timeline_start(self, column: int) -> int:
+        """The place in the matrix of that time column's first input, which is its trend."""
+        place = list(map(type, self.blocks)).index(Calendar)
+        return self._spans[place][0].start + list(self._sources[place].direct).index(column)
+
     def block(self, kind: type[B]) -> B | None:
         return next((block for block in self.blocks if type(block) is kind), None)
 
@@ -106,6 +119,16 @@ class Encoder:
         """For each column of the matrix, the column of the table that it comes from."""
         return list(chain(*chain(*zip(*self._sources, strict=True))))
 
+    def inputs_of(self, column: int) -> NDArray[np.bool_]:
+        """Marks the matrix's columns that depend on it."""
+        marks = self._source_array == column
+        if block := self.block(Combinations):
+            span = self._spans[list(map(type, self.blocks)).index(Combinations)][0]
+            marks[span] = [
+                column in each.columns for each in block.combinations for _ in each.centres
+            ]
+        return np.asarray(marks)
+
     def check(self) -> None:
         schema = self.schema
         if not (
@@ -117,6 +140,10 @@ class Encoder:
             and not (self.is_sparse and len(self.blocks) > 1)
         ):
             raise ValueError("its encoder does not match its columns.")
+
+    @cached_property
+    def _source_array(self) -> NDArray[np.intp]:
+        return np.array(self.sources())
 
     @cached_property
     def _sources(self) -> list[Sources]:

@@ -27,7 +27,7 @@ class Numbers(Block):
     """Every column of `Table.numbers`, as (x - centre) * factor, softly clipped past the knee."""
 
     centres: Floats
-    factors: Floats  # 0 for a column that says nothing
+    factors: Floats  # 0 for a column that says nothing, or that is left to the calendar
     knee: float
     knots: dict[int, Floats]  # of the columns that have a curve
 
@@ -38,7 +38,13 @@ class Numbers(Block):
         sampled = (column for slab in _sampled_slabs(table) for column in slab.T)
         if style.is_format_1:
             return cls.fit_columns(sampled, style, more_to_come)
-        return cls.fit_columns(map(_varied, sampled, table.numbers.T), style, more_to_come)
+        times = table.numbers_at(time_columns(table.schema, style))
+        columns = enumerate(map(_varied, sampled, table.numbers.T))
+        fitted = cls.fit_columns(
+            (c[:0] if j in times else c for j, c in columns), style, more_to_come
+        )
+        fitted.factors[times] = 0
+        return fitted
 
     @classmethod
     def fit_columns(cls, columns: Iterable[NDArray[Any]], style: Style, more_to_come: bool) -> Self:
@@ -59,7 +65,8 @@ class Numbers(Block):
         return cls(centres, factors, style.knee, knots)
 
     def extended(self, table: Table, style: Style) -> Self:
-        if not len(dead := np.flatnonzero(self.factors == 0)):
+        times = table.numbers_at(time_columns(table.schema, style))
+        if not len(dead := np.setdiff1d(np.flatnonzero(self.factors == 0), times)):
             return self
         fresh = self.fit_columns(table.numbers[:, dead].T, Style(), False)
         centres, factors = self.centres.copy(), self.factors.copy()
@@ -119,6 +126,10 @@ class MissingFlags(Block):
 
     def is_sound(self, schema: Schema) -> bool:
         return set(self.columns) <= set(schema.numeric)
+
+
+def time_columns(schema: Schema, style: Style) -> list[int]:
+    return [i for i, kind in enumerate(schema.kinds) if kind == "date" or i == style.time]
 
 
 def scaled(numbers: NDArray[Any], centres: Floats | float, factors: Floats, knee: float) -> Floats:

@@ -28,8 +28,8 @@ def _gives_probabilities(estimator: "Classifier") -> bool:
 class Classifier(ClassifierMixin, ClassifierSettings, Estimator):
     """Predicts one of two or more classes or, given columns of 0 and 1, several labels at once.
 
-    Numbers, categories, booleans, dates and missing values need no preparation, and no setting
-    needs tuning.
+    Numbers, categories, booleans, dates, text and missing values need no preparation, and no
+    setting needs tuning.
 
     Parameters
     ----------
@@ -44,7 +44,8 @@ class Classifier(ClassifierMixin, ClassifierSettings, Estimator):
     baseline_scores_ : dict
         Those of the best constant and, after `fit(..., assess=True)`, of a linear model.
     columns_ : dict
-        Each column's kind: "number", "boolean", "date", "category", or "ignore" if it was left out.
+        Each column's kind: "number", "boolean", "date", "category", "text", or "ignore" if it was
+        left out.
     settings_ : dict
         The settings that were used, with the preset's choices.
     history_ : list of dict

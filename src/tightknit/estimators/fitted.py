@@ -174,7 +174,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
             raise ValueError(
                 "A report needs X and y with classes that the model has, or fit(..., assess=True)."
             )
-        write_report(path, evaluation, title)
+        write_report(path, model, evaluation, title)
 
     def describe(self) -> dict[str, dict[str, str]]:
         """What `tightknit inspect` prints.
@@ -201,6 +201,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         settings = {name: value for name, value in self.get_params().items() if name not in local}
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = None
+        settings["text_model"] = self.text_model and os.fspath(self.text_model)
         storage.write({"model": self._fitted, "settings": settings}, path)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:

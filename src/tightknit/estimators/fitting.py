@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 
 from tightknit.backends.choice import check_bfloat16, check_device, ranks_of
 from tightknit.core.losses import LOSSES
+from tightknit.encoding.pretrained import encoding_with
 from tightknit.estimators.fitted import FittedEstimator
 from tightknit.estimators.inputs import TrainingReader
 from tightknit.files.options import Files
@@ -21,8 +22,11 @@ from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.runtime.settings import checked_settings
 from tightknit.tables.entities import warn_of_repeated_visits
 from tightknit.tables.leaks import warn_of_leaks
+from tightknit.tables.origin import Origin
 from tightknit.tables.repeats import with_copies_merged
+from tightknit.tables.rows import Rows
 from tightknit.tables.targets import Targets, read_labels, read_reals, warn_of_sentinels
+from tightknit.tables.times import find_time_column, warn_of_order_in_time
 from tightknit.training.checkpoint import Checkpoint
 from tightknit.training.class_weights import weighted_by_class
 from tightknit.training.evaluation import Evaluation
@@ -72,6 +76,7 @@ class Estimator(FittedEstimator):
         """
         with (ranks := ranks_of(comm)).together(), ExitStack() as stack:
             settings, options = self._settings(), self._options(ranks)
+            stack.enter_context(encoding_with(options.n_threads, options.verbose))
             class_weight = getattr(self, "class_weight", None)
             inputs = self._inputs._replace(read_y=self._read_training_y)
             alike = {"time_limit": self.time_limit, "checkpoint": self.checkpoint is not None}
@@ -103,21 +108,24 @@ class Estimator(FittedEstimator):
                     else Classification.fit(rows.y)
                 )
             folds_at_random = validation is None and rows.groups is None
+            time = earlier.recipe.style.time if earlier else self._time(rows, origin)
+            folds_at_random &= time is None
             if not is_literal:
                 rows = with_copies_merged(rows, folds_at_random)
             if folds_at_random and settings.get("validation_fraction") != 0:
                 warn_of_repeated_visits(rows, classes is not None)
+                warn_of_order_in_time(rows)
             warn_of_leaks(rows, classes is not None)
             warn_of_sentinels(rows.y)
             rows = weighted_by_class(rows, class_weight, classes)
             validation = validation and weighted_by_class(validation, class_weight, classes)
-            job = Job(rows, classes, settings, options, validation, checkpoint, earlier)
+            job = Job(rows, classes, settings, options, validation, checkpoint, earlier, time)
             try:
-                held_out = train(job)
+                model, held_out = train(job)
             except Interrupted as interruption:
                 self._model, self._held_out = replace(interruption.model, origin=origin), None
                 raise KeyboardInterrupt from None
-            self._model, self._held_out = replace(held_out.model, origin=origin), None
+            self._model, self._held_out = replace(model, origin=origin), None
             if assess:
                 self._assess(held_out, job)
         return self
@@ -128,7 +136,11 @@ class Estimator(FittedEstimator):
             linear = linear_scores(held_out, job) if ranks.rank == 0 else {}
             scores = {"network": scores["network"], "linear": ranks.agreed(linear)} | scores
             self._model = replace(self._model, held_out_scores=scores)
-        self._held_out = replace(held_out, model=self._model)
+        self._held_out = held_out
+
+    def _time(self, rows: Rows, origin: Origin) -> int | None:
+        given = self.time_column
+        return None if given is None else find_time_column(given, rows, origin)
 
     def _read_training_y(self, y: Any, name: str) -> Targets:
         targets = read_labels(y, name) if is_classifier(self) else read_reals(y, name)
@@ -152,7 +164,8 @@ class Estimator(FittedEstimator):
         if is_classifier(self):
             classes = model.task if model else Classification.fit(rows.y, listed)
         rows = weighted_by_class(rows, getattr(self, "class_weight", None), classes)
-        trained = train_further(model, Job(rows, classes, settings, options))
+        time = None if model else self._time(rows, origin)
+        trained = train_further(model, Job(rows, classes, settings, options, time=time))
         self._model = replace(trained, origin=origin)
         self._held_out = None
         return self

@@ -1,19 +1,28 @@
 """Opening a model file."""
 
+import os
+
 from tightknit.approximation.result import Approximation, rebuilt
+from tightknit.encoding.sentences import Sentences
 from tightknit.estimators.classifier import Classifier
 from tightknit.estimators.regressor import Regressor
 from tightknit.model import storage
 from tightknit.model.model import Model
 from tightknit.model.tasks import Classification
+from tightknit.runtime.diagnostics import InputError, option
 
 
-def load(path: storage.PathOrFile) -> Classifier | Regressor | Approximation:
+def load(
+    path: storage.PathOrFile, *, text_model: str | os.PathLike[str] | None = None
+) -> Classifier | Regressor | Approximation:
     """Opens what `save` wrote, in this release or an earlier one. No code from the file is run.
 
     Parameters
     ----------
     path : path or binary file object
+    text_model : str or path, optional
+        Where the model's pretrained text encoder is now: its folder, or its name on Hugging Face.
+        Without this, nothing is downloaded.
 
     Returns
     -------
@@ -37,5 +46,9 @@ def load(path: storage.PathOrFile) -> Classifier | Regressor | Approximation:
         raise ValueError(f"{name} is a tightknit file, but it holds no model.")
     kind = Classifier if isinstance(model.task, Classification) else Regressor
     estimator = kind().set_params(**contents["settings"])
+    if sentences := model.encoder.block(Sentences):
+        sentences.encoder.check(None if text_model is None else os.fspath(text_model))
+    elif text_model:
+        raise InputError(f"{option('text_model')} does not apply: {name} was trained without one.")
     estimator._model = model
     return estimator

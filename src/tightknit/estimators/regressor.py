@@ -18,8 +18,8 @@ from tightknit.tables.targets import Targets, read_reals
 class Regressor(RegressorMixin, RegressorSettings, Estimator):
     """Predicts one or several real numbers, or their quantiles.
 
-    Numbers, categories, booleans, dates and missing values need no preparation, and no setting
-    needs tuning.
+    Numbers, categories, booleans, dates, text and missing values need no preparation, and no
+    setting needs tuning.
 
     Parameters
     ----------
@@ -32,7 +32,8 @@ class Regressor(RegressorMixin, RegressorSettings, Estimator):
     baseline_scores_ : dict
         Those of the best constant and, after `fit(..., assess=True)`, of a linear model.
     columns_ : dict
-        Each column's kind: "number", "boolean", "date", "category", or "ignore" if it was left out.
+        Each column's kind: "number", "boolean", "date", "category", "text", or "ignore" if it was
+        left out.
     settings_ : dict
         The settings that were used, with the preset's choices.
     history_ : list of dict

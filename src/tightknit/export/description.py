@@ -40,7 +40,7 @@ def columns(model: Model) -> dict[str, str]:
         has_gaps = i in flagged
         if (known := encoder.vocabularies.get(i)) is not None:
             has_gaps = None in known.place
-            text += f", {len(known) - has_gaps:,} known"
+            text += f", {len(known) - has_gaps:,} {'that repeat' if text == 'text' else 'known'}"
         described[name] = text + ", some missing" * has_gaps
     left_out = model.origin.left_out
     return described | {name: f"left out ({reason})" for name, reason in left_out.items()}

@@ -1,19 +1,25 @@
 """The encoder as an ONNX graph, in float64. Each type of block has its own function."""
 
-from functools import singledispatch
+from functools import reduce, singledispatch
 from itertools import zip_longest
-from typing import NamedTuple
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tightknit.encoding.block import Block
 from tightknit.encoding.categories import Levels, OneHot, Vocabulary
-from tightknit.encoding.dates import WAVE_STEPS, Cycles
+from tightknit.encoding.combinations import Combinations, multiplier
+from tightknit.encoding.cycles import WAVE_STEPS, Cycles
+from tightknit.encoding.dates import WAVE_HEIGHT, Calendar
 from tightknit.encoding.effects import TargetEncoding
 from tightknit.encoding.encoder import Encoder
+from tightknit.encoding.holidays import CYCLE_DAYS, N_KEYS, Holidays, day_keys
 from tightknit.encoding.numbers import REACH, MissingFlags, Numbers, gap_tables
 from tightknit.encoding.sparse import N_KNOTS, SparseNumbers
 from tightknit.export.onnx_graph import Graph, Tensor
+from tightknit.runtime.diagnostics import InputError, listing, option
+from tightknit.tables.clocks import DAY, Zone
 from tightknit.tables.origin import Origin, Spelling
 from tightknit.tables.text_numbers import parse_numbers
 
@@ -48,6 +54,18 @@ class _Columns:
     def numbers_at(self, positions: tuple[int, ...]) -> Tensor:
         return self.numbers.take(np.searchsorted(self._schema.numeric, positions), 1)
 
+    def local_times(self, column: int, zone: Zone | None) -> Tensor:
+        seconds = self.numbers_at((column,))
+        if zone and zone.is_many:
+            raise InputError(
+                f"The rows of {self._schema.describe(column)} had time zones of their own, which "
+                "a graph is not given. To export, train on local times with no zone."
+            )
+        if not (zone and len(zone.changes)):
+            return seconds + zone.offsets if zone else seconds
+        shifts = (seconds >= zone.changes).astype(np.float64) @ np.diff(zone.offsets)[:, None]
+        return seconds + (shifts + zone.offsets[0])
+
     def places(self, column: int, vocabulary: Vocabulary) -> Tensor:
         """The empty string is a missing value, as are the words that stood for one in training."""
         gap = vocabulary.place.get(None, len(vocabulary))
@@ -81,6 +99,13 @@ class _Columns:
 
 
 def encode(graph: Graph, encoder: Encoder, origin: Origin) -> Encoded:
+    if texts := [name for name, kind in encoder.schema.by_name().items() if kind == "text"]:
+        key = texts[0] if encoder.schema.names else encoder.schema.kinds.index("text")
+        raise InputError(
+            f"The model reads {listing(texts)} as text, and ONNX cannot normalise and hash words "
+            f"as it does. To export, train with {option('kinds', {key: 'category'})} or "
+            f"{option('kinds', {key: 'ignore'})}{', and so on' * (len(texts) > 1)}."
+        )
     columns, parts, first_level = _Columns(graph, encoder, origin), [], 0
     for block in encoder.blocks:
         part = _export(block, columns)
@@ -120,6 +145,58 @@ def _cycles(block: Cycles, columns: _Columns) -> Encoded:
     # Older runtimes have no cosine in float64.
     waves = columns.graph.side_by_side([angles, angles + np.pi / 2]).op("Sin")
     return _numbers(block.waves, columns, (waves * WAVE_STEPS + 0.5).op("Floor") / WAVE_STEPS)
+
+
+@_export.register
+def _calendar(block: Calendar, columns: _Columns) -> Encoded:
+    direct, curves = [], []
+    for i, line in block.timelines.items():
+        seconds, local = columns.numbers_at((i,)), columns.local_times(i, line.zone)
+        held = seconds.where_nan(line.trend.centres).op("Clip", line.first, line.last)
+        trend = _numbers(line.trend, columns, held)
+        direct += [trend.direct]
+        curves += [trend.curves] if trend.curves else []
+        if line.periods:
+            turns = local / line.periods
+            turns = turns - turns.op("Floor")
+            angles = columns.graph.side_by_side([turns, turns + 0.25]) * (2 * np.pi)
+            direct.append((angles.op("Sin") * WAVE_HEIGHT).where_nan(0))
+            curves += [turns.take([0], 1).where_nan(0) * (columns.n_knots - 1)] * line.has_hours
+        if line.weekdays:
+            weekdays = _days_in_cycle(local, 7).op("Equal", line.weekdays, dtype=bool)
+            direct.append(weekdays.astype(np.float64))
+    side_by_side: Any = columns.graph.side_by_side
+    return Encoded(side_by_side(direct), side_by_side(curves) if curves else None)
+
+
+@_export.register
+def _holidays(block: Holidays, columns: _Columns) -> Encoded:
+    pieces, graph = [], columns.graph
+    for effects in block.effects:
+        days = _days_in_cycle(columns.local_times(effects.column, effects.zone), CYCLE_DAYS)
+        keys = graph.integers([*day_keys()[effects.way], N_KEYS]).take(days.reshape(0), 0)
+        pieces.append(graph.constant(effects.values, np.float64).take(keys, 0))
+    return Encoded(graph.side_by_side(pieces))
+
+
+def _days_in_cycle(local: Tensor, length: int) -> Tensor:
+    """A missing date gets `length`."""
+    days = (local / DAY).op("Floor")
+    return (days - (days / length).op("Floor") * length).where_nan(length).astype(np.int64)
+
+
+@_export.register
+def _combinations(block: Combinations, columns: _Columns) -> Encoded:
+    terms, pieces = {}, []
+    for i, known in block.vocabularies.items():
+        terms[i] = (columns.places(i, known) + 1).op("Mod", len(known) + 1) * multiplier(i)
+    for each in block.combinations:
+        keys = reduce(add, (terms[i] for i in each.columns)).reshape(0)
+        table = {"keys_int64s": each.keys.tolist(), "values_int64s": range(len(each.keys))}
+        places = keys.op("LabelEncoder", domain="ai.onnx.ml", default_int64=len(each.keys), **table)
+        values = columns.graph.constant(each.values, np.float32).take(places, 0)
+        pieces.append(values.astype(np.float64) - each.centres)
+    return Encoded(columns.graph.side_by_side(pieces))
 
 
 @_export.register

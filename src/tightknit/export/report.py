@@ -10,6 +10,7 @@ import numpy as np
 
 from tightknit.export import description, plots
 from tightknit.model.metrics import central
+from tightknit.model.model import Model
 from tightknit.model.tasks import Classification
 from tightknit.runtime.atomic_files import replacing
 from tightknit.runtime.version import __version__
@@ -20,10 +21,10 @@ _MOST_CLASSES, _MOST_TARGETS, _MOST_BARS, _MOST_COLUMNS = 30, 6, 20, 500
 
 
 def write_report(
-    path: str | os.PathLike[str], evaluation: Evaluation, rows_name: str | None
+    path: str | os.PathLike[str], model: Model, evaluation: Evaluation, rows_name: str | None
 ) -> None:
     """`rows_name` says which rows were scored. None: those held out in training."""
-    model, tables = evaluation.model, {}
+    tables = {}
     if rows_name:
         tables[f"On {rows_name} ({len(evaluation.truth):,} rows)"] = evaluation.results()
     if stored := model.held_out_scores:

@@ -78,9 +78,9 @@ class Files(InFiles, PickledByPublicName):
 
     The format may be CSV, Excel, Parquet, Feather, JSON, ARFF, LIBSVM or NumPy's. y then names the
     target. A column is a name in any letter case, or a position counted from 1. `drop`,
-    `categorical`, `numeric`, `date`, `weight` and `group` speak of training alone. `header` counts
-    lines from 1, and False means none. `decimal` is "point" or "comma", and `date_order` "dmy" or
-    "mdy". Those two and `missing` also take a dict, for single columns.
+    `categorical`, `numeric`, `date`, `text`, `weight` and `group` speak of training alone. `header`
+    counts lines from 1, and False means none. `decimal` is "point" or "comma", and `date_order`
+    "dmy" or "mdy". Those two and `missing` also take a dict, for single columns.
 
     Parameters
     ----------
@@ -105,6 +105,7 @@ class Files(InFiles, PickledByPublicName):
     categorical: str | Iterable[str] = _columns("Read as categories.")
     numeric: str | Iterable[str] = _columns("Read as numbers. Any other cell is missing.")
     date: str | Iterable[str] = _columns("Read as dates. Any other cell is missing.")
+    text: str | Iterable[str] = _columns("Read as text, word by word.")
     weight: str | None = setting(None, "COLUMN", "Each row's weight.", scope="training")
     group: str | None = setting(None, "COLUMN", "Hold out whole groups of rows.", scope="training")
     encoding: str = setting("utf-8", "NAME", "The text's, if it is not UTF-8.", _check_encoding)
@@ -133,5 +134,6 @@ def rules_of(files: Files) -> Rules:
         "category": files.categorical,
         "number": files.numeric,
         "date": files.date,
+        "text": files.text,
     }
     return Rules.of(files, [(name, kind) for kind, names in lists.items() for name in each(names)])

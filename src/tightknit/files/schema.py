@@ -17,6 +17,7 @@ from tightknit.runtime.diagnostics import counted, listing, option, warn
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.arrays import numeric_table
 from tightknit.tables.hashing import column_hashes
+from tightknit.tables.kinds import KINDS
 from tightknit.tables.origin import Notes
 from tightknit.tables.parsing import Parser
 from tightknit.tables.reader import TableReader
@@ -120,7 +121,7 @@ class InputSchema(TableReader):
     def expected(self, kept: Sequence[str] = ()) -> Expected:
         kinds = self.features | dict(self.targets)
         # Of the features, only labels can have come from lists or structs that were left whole.
-        verbatim = [*kept, *(name for name, kind in kinds.items() if kind == "category")]
+        verbatim = [*kept, *(name for name, kind in kinds.items() if not KINDS[kind].conversion)]
         numeric = {name for name, kind in kinds.items() if kind == "number"}
         return Expected(self.features, numeric, verbatim, {}, self.origin.array_widths)
 

@@ -65,6 +65,7 @@ class Roles(NamedTuple):
 def guess_targets(parser: Parser, roles: Roles, task: str | None) -> tuple[bool, Table]:
     """Whether the targets are classes, and the targets."""
     names, kinds = roles.target, dict(parser.rules.kinds)
+    kinds = {name: "category" if kind == "text" else kind for name, kind in kinds.items()}
     typed = [_first_reading(parser, name, kinds.get(name), task) for name in names]
     for name, (kind, column) in zip(names, typed, strict=True):
         if is_missing(column).all():

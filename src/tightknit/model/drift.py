@@ -90,7 +90,8 @@ class DriftWatch:
         n_gaps, *counts = np.bincount(column.codes + 1, minlength=len(column.labels) + 1).tolist()
         self._n_gaps[i] += n_gaps
         pairs = zip(column.labels, counts, strict=True)
-        if unseen := {label: n for label, n in pairs if label not in vocabulary.place}:
+        is_text = self._schema.kinds[i] == "text"  # which is expected to be new
+        if unseen := {label: n for label, n in pairs if not (is_text or label in vocabulary.place)}:
             self._n_unseen[i] += sum(unseen.values())
             room = max(0, _MOST_LABELS - len(self._unseen[i]))
             self._unseen[i].update(dict(islice(unseen.items(), room)))

@@ -9,7 +9,7 @@ import numpy as np
 from tightknit.core.architecture import Architecture
 from tightknit.encoding.block import Block, Style
 from tightknit.encoding.categories import Levels, OneHot, Vocabulary
-from tightknit.encoding.dates import Cycles
+from tightknit.encoding.cycles import Cycles
 from tightknit.encoding.effects import TargetEncoding
 from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.numbers import MissingFlags, Numbers

@@ -1,5 +1,6 @@
 """A fitted model: an encoder, members and a readout, and the way through them to predictions."""
 
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -18,12 +19,14 @@ from tightknit.core.backend import Depth, Predictor
 from tightknit.core.data import is_sparse
 from tightknit.core.losses import Loss
 from tightknit.encoding.encoder import Encoder
+from tightknit.encoding.pretrained import encoding_with
 from tightknit.model.recipe import Recipe
 from tightknit.model.seen_rows import RowFilter
 from tightknit.model.summary import Summary
 from tightknit.model.tasks import Classification, Regression, Task
 from tightknit.runtime.checks import check_count
 from tightknit.runtime.stored_names import stored
+from tightknit.runtime.threads import resolve_threads
 from tightknit.solvers.driver import State
 from tightknit.tables.kinds import label_of
 from tightknit.tables.origin import Origin
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
 
 Scores = dict[str, float]  # "rows", and each metric on them
 
+_ROWS_WORTH_PROGRESS = 500  # through a pretrained encoder
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
@@ -162,7 +166,7 @@ class Model:
             return np.empty((0, self.n_outputs))
         if hardware.device == "cpu" and self.encoder.reads_numbers_alone:
             return self.pipeline(hardware, softmax)(table.numbers)
-        features = self.encoder.transform(table, self.recipe.dtype)
+        features = self._encoded(table, hardware)
         scores = self.read_out(self.mean_scores(features, hardware), features)
         return np.asarray(special.softmax(scores, axis=1)) if softmax else scores
 
@@ -240,7 +244,7 @@ class Model:
         """The members' last hidden layers, side by side."""
         if not len(table):
             return np.empty((0, self.n_learned_features), self.recipe.dtype)
-        inputs = self.encoder.transform(table, self.recipe.dtype)
+        inputs = self._encoded(table, hardware)
         return np.hstack([predict(inputs) for predict in self.predictors("features", hardware)])
 
     def predictors(self, depth: Depth, hardware: Hardware) -> list[Predictor]:
@@ -248,6 +252,13 @@ class Model:
             made = [self._backend(m, hardware).predictor(m.theta, depth) for m in self.members]
             self._compiled[hardware, depth] = made
         return list(self._compiled[hardware, depth])
+
+    def _encoded(self, table: Table, hardware: Hardware) -> Any:
+        if not self.recipe.style.text_model:
+            return self.encoder.transform(table, self.recipe.dtype)
+        is_slow = len(table) > _ROWS_WORTH_PROGRESS and sys.stderr.isatty()
+        with encoding_with(resolve_threads(hardware.n_jobs), is_slow):
+            return self.encoder.transform(table, self.recipe.dtype)
 
     def _backend(self, member: Member, hardware: Hardware) -> Any:
         return make_backend(member.architecture, self.loss, self.recipe.dtype, *hardware)

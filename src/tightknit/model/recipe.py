@@ -13,11 +13,13 @@ from tightknit.model.settings import RECIPE_SETTINGS
 from tightknit.model.tasks import Regression, Task
 from tightknit.runtime.stored_names import stored
 
+N_FOLDS = 5
+
 
 @stored(
     "recipe",
     "settings style enriched curve_width category_width smoothing calibrated refit "
-    "is_free scouting",
+    "is_free scouting variants",
 )
 @dataclass(frozen=True)
 class Recipe:
@@ -35,6 +37,8 @@ class Recipe:
     refit: bool = False  # a lone member trains again, with its held-out rows
     is_free: bool = False  # the user gave no shape, so floors and a blend may be added
     scouting: float = 0.0  # the share that is held out at first, where none is to be in the end
+    # For each member, how it departs from the settings. Each run of `N_FOLDS` has the same folds.
+    variants: tuple[dict[str, Any], ...] = ()
 
     def __post_init__(self) -> None:
         vars(self).update({name: self.settings.get(name) for name in RECIPE_SETTINGS})
@@ -47,6 +51,9 @@ class Recipe:
         """With other settings, or other choices of the preset's."""
         settings = {name: choices.pop(name, self.settings.get(name)) for name in RECIPE_SETTINGS}
         return replace(self, settings=settings, **choices)
+
+    def of_member(self, number: int) -> "Recipe":
+        return self.changed(**self.variants[number]) if self.variants else self
 
     @property
     def held_out_share(self) -> float:

@@ -64,6 +64,18 @@ def check_kinds(name: str, value: Any) -> dict[Any, str]:
     return {key: check_choice(f"each of {name}", value[key], [*KINDS, IGNORE]) for key in value}
 
 
+def _check_column(name: str, value: Any) -> str | int:
+    if isinstance(value, bool) or not isinstance(value, str | Integral):
+        refuse_setting(name, "be a column's name, or its position in an array", value)
+    return value if isinstance(value, str) else int(value)
+
+
+def _check_text_model(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or value == "":
+        refuse_setting(name, "be a name on Hugging Face, or a folder", value)
+    return str(os.fspath(value))
+
+
 def _check_path(name: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or value == "":
         refuse_setting(name, "be a file's path", value)
@@ -122,6 +134,11 @@ class Settings:
     validation_fraction: float | None = setting(
         None, "X", "The share of rows held out to decide when to stop.", _check_share, float)
     n_members: int | None = setting(None, "N", "Networks in the ensemble.", check_count, int)
+    time_column: str | int | None = setting(
+        None, "COLUMN", "When each row happened, if the model is for later rows.", _check_column)
+    text_model: str | os.PathLike[str] | None = setting(
+        None, "NAME", "A pretrained encoder for text: its name on Hugging Face, or its folder.",
+        _check_text_model)
     kinds: Mapping[Any, str] | None = setting(
         None, "", "Some columns' kinds, in place of the guess.", check_kinds, flags=(), scope="run")
     decimal: Ways = setting(None, *DECIMAL._replace(scope="run"))

@@ -26,6 +26,7 @@ _EXTRAS = {
     "mpi": ("mpi4py",),
     "onnx": ("onnx",),
     "report": ("jinja2", "matplotlib"),
+    "text": ("huggingface_hub", "onnxruntime", "tokenizers"),
 }
 
 

@@ -10,6 +10,7 @@ from tightknit.runtime.diagnostics import InputError, listing, option, warn
 from tightknit.tables.guessing import guess
 from tightknit.tables.origin import AS_ASKED, INDEX, Origin, Spelling
 from tightknit.tables.parsing import Parser
+from tightknit.tables.prose import is_text
 from tightknit.tables.rules import IGNORE
 from tightknit.tables.sheet import Sheet
 from tightknit.tables.table import Categories, Column, Table, is_missing
@@ -44,6 +45,7 @@ def choose_features(
     With `more_to_come`, these rows are only the first, and prove less.
     """
     sheet, kinds, kept, left_out = parser.sheet, dict(parser.rules.kinds), {}, {}
+    may_be_text = not parser.is_literal
     for name in (name for name in sheet.names if name not in others):
         kind = kinds.get(sheet.twins.get(name, name))
         if kind == IGNORE or (name in sheet.index and not kind):
@@ -52,6 +54,9 @@ def choose_features(
             kept[name] = kind, parser.read(name, kind, is_lenient=True)
         else:
             kept[name] = _by_name(parser, name, *guess(parser, name))
+            if may_be_text and _holds_text(name, kept[name][1]):
+                kept[name] = "text", kept[name][1]
+                continue
             reason = why_useless(name, *kept[name], share, more_to_come)
             if name in sheet.nominal and reason != "empty":
                 continue
@@ -71,7 +76,7 @@ def choose_features(
         raise InputError(
             f"{sheet.source} has no column to learn from. {_reasons(left_out)}".strip()
         )
-    return Table.of(list(kept.values()), list(kept)), left_out
+    return Table.of(list(kept.values()), list(kept), parser.clocks), left_out
 
 
 def origin_of(parser: Parser, left_out: dict[str, str]) -> Origin:
@@ -117,8 +122,7 @@ def why_useless(
         share_single = (n_single / n_present) ** (1 / share)
         if len(column.labels) <= _MANY or share_single < (1 if more_to_come else _MOST_SINGLE):
             return None
-        n_spaces = sum(label.count(" ") for label in column.labels)
-        return "free text" if n_spaces > 1.5 * len(column.labels) else "identifiers"
+        return "identifiers"
     values = column[is_present]
     if kind != "number" or (values != values.round()).any():
         return None
@@ -127,6 +131,11 @@ def why_useless(
         return "identifiers"
     counts_rows = n_present >= _MANY and values[0] in (0, 1) and (np.diff(values) == 1).all()
     return "row numbers" if counts_rows and not _TIME.fullmatch(name) else None
+
+
+def _holds_text(name: str, column: Column) -> bool:
+    is_code = _IDENTIFIER.fullmatch(name) or _POSTCODE.fullmatch(name)
+    return isinstance(column, Categories) and not is_code and is_text(column)
 
 
 def _repeats(column: Categories) -> bool:

@@ -87,7 +87,7 @@ def _fits(attempt: Attempt) -> bool:
     is_scale = attempt.present.sum() <= _FEW and n_stray > 2 * stray.sum()  # 1, 2, 3, "4+"
     is_mixture = stray.sum() > 3 and n_stray > n_parsed / 10  # 17599, "PC 17599"
     if is_scale or is_mixture:
-        warn(f"{column.cite(stray)} among {attempt.kind}s, so the column is taken as text.")
+        warn(f"{column.cite(stray)} among {attempt.kind}s, so the column is taken as labels.")
     return not (is_scale or is_mixture)
 
 
@@ -177,7 +177,7 @@ def _warn_of_units(column: TextColumn, categories: Categories) -> None:
     if len(categories.labels) > _FEW and len(units := units_in(categories.labels[:_SAMPLE])) > 1:
         warn(
             f"Column {column.sheet.key(column.name)!r} has numbers in several units "
-            f"({listing(units, 3)}), so it is taken as text. To have numbers, give them one unit."
+            f"({listing(units, 3)}), so it is taken as labels. To have numbers, give them one unit."
         )
 
 

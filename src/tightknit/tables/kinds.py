@@ -83,4 +83,5 @@ KINDS = {
     "date": Kind("dates", Conversion("a date", parse_dates, dates_of_numbers, _ORDERS)),
     "number": Kind("numbers", Conversion("a number", parse_numbers, np.asarray, _MARKS)),
     "category": Kind("categories"),
+    "text": Kind("text"),
 }

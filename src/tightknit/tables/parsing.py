@@ -21,6 +21,7 @@ from tightknit.tables.attempts import (
 )
 from tightknit.tables.cells import TEXT, stored_values, zones_of
 from tightknit.tables.changes import sign_of, unit_change, zone_change
+from tightknit.tables.clocks import Clock
 from tightknit.tables.kinds import KINDS
 from tightknit.tables.labels import KnownLabels, first_labels, literal_labels
 from tightknit.tables.origin import Notes, Origin, Spelling
@@ -48,6 +49,7 @@ class Parser:
     notes: Notes = field(default_factory=Notes)
     is_literal: bool = False  # in training, labels are read as format 1 read them
     spellings: dict[str, Spelling] = field(default_factory=dict, init=False)  # as found here
+    clocks: dict[str, Clock] = field(default_factory=dict, init=False)
 
     @cached_property
     def ways(self) -> Ways:
@@ -232,8 +234,9 @@ class Parser:
 
     def _note_zones(self, name: str, seconds: Floats, zones: Any) -> None:
         is_present = ~np.isnan(seconds)
-        zones = np.broadcast_to(zones, seconds.shape)[is_present]
-        found = tuple(np.unique(zones[~np.isnan(zones)]).astype(int).tolist())
+        zones = np.broadcast_to(zones, seconds.shape)
+        if found := tuple(np.unique(zones[is_present & ~np.isnan(zones)]).astype(int).tolist()):
+            self.clocks[name] = Clock(zones, getattr(self.sheet.columns[name].type, "tz", None))
         self._note(name, zones=found)
         if is_present.any() and (doubt := zone_change(found, self._spelling(name).zones)):
             self.notes.doubts[name] = doubt

@@ -120,9 +120,8 @@ class TableReader:
             refuse_absent(sheet.source, absent, [n for n in sheet.names if n not in self.features])
         for name in kinds:
             sheet.check_single(name)
-        return Table.of(
-            [(kind, parser.read(name, kind)) for name, kind in kinds.items()], list(kinds)
-        )
+        typed = [(kind, parser.read(name, kind)) for name, kind in kinds.items()]
+        return Table.of(typed, list(kinds), parser.clocks)
 
     def _may_be_left_out(self, name: str, sheet: Sheet) -> bool:
         is_part = "." in name and sheet.is_in_memory

@@ -1,7 +1,7 @@
 """The one form that every file, array and data frame is brought into."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.data import stacked
 from tightknit.runtime.stored_names import stored
+from tightknit.tables.clocks import Clock
 from tightknit.tables.kinds import KINDS
 
 
@@ -19,6 +20,7 @@ class Categories:
 
     codes: NDArray[np.int32]
     labels: tuple[str, ...]  # distinct and sorted
+    memo: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # of the labels
 
     @classmethod
     def of(cls, codes: NDArray[np.integer], texts: Sequence[str | None]) -> "Categories":
@@ -95,15 +97,25 @@ class Table:
     schema: Schema
     numbers: NDArray[np.floating]
     categories: tuple[Categories, ...] = ()
+    clocks: dict[int, Clock] = field(default_factory=dict)  # by position, of dates with a zone
 
     @classmethod
-    def of(cls, typed: Sequence[tuple[str, Column]], names: Sequence[str] | None) -> "Table":
+    def of(
+        cls,
+        typed: Sequence[tuple[str, Column]],
+        names: Sequence[str] | None,
+        clocks: Mapping[str, Clock] | None = None,
+    ) -> "Table":
         """From one or more columns, each with its kind."""
         numeric = [column for _, column in typed if not isinstance(column, Categories)]
         categories = tuple(column for _, column in typed if isinstance(column, Categories))
         numbers = np.column_stack(numeric) if numeric else np.empty((len(categories[0].codes), 0))
         kinds = tuple(kind for kind, _ in typed)
-        return cls(Schema(kinds, None if names is None else tuple(names)), numbers, categories)
+        schema = Schema(kinds, None if names is None else tuple(names))
+        if not (clocks and names):
+            return cls(schema, numbers, categories)
+        zoned = {i: clocks[name] for i, name in enumerate(names) if name in clocks}
+        return cls(schema, numbers, categories, zoned)
 
     @classmethod
     def concatenated(cls, tables: Sequence["Table"]) -> "Table":
@@ -112,7 +124,11 @@ class Table:
             return tables[0]
         pieces = zip(*(table.categories for table in tables), strict=True)
         numbers = stacked([table.numbers for table in tables])
-        return cls(tables[0].schema, numbers, tuple(map(Categories.concatenated, pieces)))
+        clocks = {
+            i: Clock.concatenated([t.clocks.get(i, Clock(np.full(len(t), np.nan))) for t in tables])
+            for i in {i for table in tables for i in table.clocks}
+        }
+        return cls(tables[0].schema, numbers, tuple(map(Categories.concatenated, pieces)), clocks)
 
     def __len__(self) -> int:
         return self.numbers.shape[0]
@@ -132,6 +148,11 @@ class Table:
         """Where those columns are in `numbers`."""
         return np.searchsorted(self.schema.numeric, positions)
 
+    def number_column(self, position: int) -> NDArray[np.float64]:
+        return self.numbers[:, self.schema.numeric.index(position)].astype(np.float64)
+
     def take(self, rows: Any) -> "Table":
         """The rows at some positions, or under a mask."""
-        return Table(self.schema, self.numbers[rows], tuple(c.take(rows) for c in self.categories))
+        categories = tuple(column.take(rows) for column in self.categories)
+        clocks = {i: clock.take(rows) for i, clock in self.clocks.items()}
+        return Table(self.schema, self.numbers[rows], categories, clocks)

@@ -1,7 +1,8 @@
 """A model's scores on rows that it never trained on."""
 
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -46,15 +47,22 @@ class Evaluation:
 
     @classmethod
     def on_held_out(cls, model: Model, masks: list[Any], training: TrainingSet) -> "Evaluation":
-        """Each row is scored once, by the first member that held it out."""
+        """Each row is scored once, by the members of the first fold that has it."""
         data, hardware = training.validation or training.data, training.options.hardware
         most_rows = min(_MOST_ROWS, _MOST_SCORES // model.n_outputs)
         most_rows = min(most_rows, max(1000, int(_MOST_CELLS / data.values_a_row)))
         unused = np.random.default_rng(0).permutation(len(data)) < most_rows
         folds = []
-        for held_out, predict in zip(masks, model.predictors("scores", hardware), strict=True):
-            if held_out is not None and len(rows := np.flatnonzero(held_out & unused)):
+        alike = defaultdict(list)
+        for held_out, member in zip(masks, model.members, strict=True):
+            if held_out is not None:
+                alike[held_out.tobytes()].append(member)
+        for mask, members in alike.items():
+            if len(rows := np.flatnonzero((held_out := np.frombuffer(mask, bool)) & unused)):
                 unused[rows] = False
+                predict = partial(
+                    replace(model, members=tuple(members)).mean_scores, hardware=hardware
+                )
                 folds.append(Fold(rows, ~held_out, predict))
         is_unseen = bool(folds or training.validation)
         everyone = partial(model.mean_scores, hardware=hardware)
@@ -82,7 +90,7 @@ class Evaluation:
         n_rows = min(len(features), 5000, _CELLS_TO_SHUFFLE // n_columns)
         rows = np.sort(generator.permutation(len(features))[:n_rows])
         rows = np.repeat(rows, max(1, min(2000, _CELLS_TO_SHUFFLE // n_columns) // n_rows))
-        folds, sample, sources = self.folds, features[rows], np.array(model.encoder.sources())
+        folds, sample = self.folds, features[rows]
         edges = np.searchsorted(rows, np.cumsum([len(fold.rows) for fold in folds])[:-1])
 
         def error(inputs: NDArray[Any]) -> tuple[str, float]:
@@ -93,7 +101,7 @@ class Evaluation:
 
         (name, base), rises = error(sample), []
         for column in range(n_columns):
-            is_its = sources == column
+            is_its = model.encoder.inputs_of(column)
             original = sample[:, is_its]
             sample[:, is_its] = generator.permutation(original)
             rises.append(error(sample)[1] - base)

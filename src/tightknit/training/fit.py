@@ -3,6 +3,7 @@
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +16,18 @@ from tightknit.training.balancing import balanced
 from tightknit.training.calibration import calibrate
 from tightknit.training.ensemble import refit_members, train_members
 from tightknit.training.evaluation import Evaluation
+from tightknit.training.later_rows import (
+    less_sure,
+    trial_on_later_rows,
+    unheeded_inputs,
+    with_trend_weighed,
+)
 from tightknit.training.member import MemberRun, history_of, member_runs
 from tightknit.training.planning import Plan
 from tightknit.training.preparing import Job, prepare
 from tightknit.training.training_set import TrainingSet
 from tightknit.training.warm_start import WarmStart
+from tightknit.training.weighing import weighed
 
 _MOST_ROWS_FOR_A_RIVAL = 20_000
 
@@ -31,24 +39,32 @@ class Interrupted(KeyboardInterrupt):
         self.model = model
 
 
-def train(job: Job) -> Evaluation:
-    """The model, on its held-out rows."""
+class Trained(NamedTuple):
+    model: Model
+    held_out: Evaluation  # of that model or, if it is for later rows, of a trial's
+
+
+def train(job: Job, is_trial: bool = False) -> Trained:
     options, checkpoint = job.options, job.checkpoint
     deadline = Deadline(options.time_limit, clock_of(job.rows.ranks))
     start = WarmStart(job.earlier, job.rows) if job.earlier else None
     plan, training, seen = prepare(job, start)
+    trial = None if is_trial else trial_on_later_rows(job, training.recipe, start, _trial_model)
+    trial, trend_share = (trial, 0.5) if start else with_trend_weighed(trial, training)
     summary = Summary.fit(job.rows.table, plan.encoder)
     runs = member_runs(plan.architectures, options.seed, plan.held_out)
-    if start:
-        for run in runs:
+    for run in runs:
+        if start:
             run.start = start.theta(run.number, run.architecture, plan.encoder, plan.task)
+        elif run.architecture.scaled:
+            run.unheeded = unheeded_inputs(run.number, training.recipe, plan.encoder, trend_share)
     try:
         with checkpoint.keeping(runs, plan, deadline) if checkpoint else nullcontext():
             trained = train_members(runs, training, deadline)
         model = replace(_model(trained, plan, training), summary=summary, seen=seen)
-        return _finish(model, trained, training, deadline)
+        return _finish(model, trained, training, deadline, trial)
     except KeyboardInterrupt:
-        if not (begun := [run for run in runs if run.best.theta is not None]):
+        if is_trial or not (begun := [run for run in runs if run.best.theta is not None]):
             raise
         finished = [run for run in begun if run.stop_reason != "interrupted"]
         model = _model(finished or begun, plan, training)
@@ -57,37 +73,57 @@ def train(job: Job) -> Evaluation:
         ) from None
 
 
+def _trial_model(job: Job) -> Model:
+    return train(job, is_trial=True).model
+
+
 def _model(runs: list[MemberRun], plan: Plan, training: TrainingSet) -> Model:
     recipe, reasons = training.recipe, [run.stop_reason for run in runs]
     is_cut = len(runs) < recipe.n_members or "time_limit" in reasons
     reason = "time_limit" if is_cut else reasons[-1]
     how = training.baseline.scores, history_of(runs), reason, training.options.seed
     members = tuple(run.member(recipe) for run in runs)
+    variants = tuple(recipe.variants[run.number] for run in runs if recipe.variants)
     return Model(
-        recipe.changed(n_members=len(runs)), plan.encoder.for_prediction(), plan.task, members, *how
+        recipe.changed(n_members=len(runs), variants=variants),
+        plan.encoder.for_prediction(),
+        plan.task,
+        members,
+        *how,
     )
 
 
 def _finish(
-    model: Model, runs: list[MemberRun], training: TrainingSet, deadline: Deadline
-) -> Evaluation:
+    model: Model,
+    runs: list[MemberRun],
+    training: TrainingSet,
+    deadline: Deadline,
+    trial: Evaluation | None,
+) -> Trained:
     """Makes the last use of the held-out rows."""
     recipe, n_threads = training.recipe, training.options.n_threads
+    model = weighed(model, runs, training)
     held_out = Evaluation.on_held_out(model, [run.held_out for run in runs], training)
     if recipe.calibrated and held_out.is_unseen:
         may_blend = (recipe.is_free or recipe.style.is_format_1) and deadline.left > 0
         readout, scores = calibrate(training, held_out, n_threads, may_blend)
         model, held_out = replace(model, readout=readout), replace(held_out, scores=scores)
     training.baseline.warn_unless_beaten(held_out.scores, held_out.data)
+    if trial:
+        model, trial = less_sure(model, trial, training.baseline)
     if held_out.is_unseen and not recipe.scouting:
-        model = replace(model, held_out_scores=held_out.results())
-    if recipe.scouting or (recipe.refit and recipe.n_members == 1):
+        model = replace(model, held_out_scores=(trial or held_out).results())
+    # A lone member may have held out the newest rows.
+    is_short = recipe.refit or (recipe.style.time is not None)
+    if recipe.scouting or (is_short and recipe.n_members == 1):
         refit_members([run for run in runs if run.held_out is not None], training, deadline)
-        model = replace(model, members=tuple(run.member(recipe) for run in runs))
+        pairs = zip(runs, model.members, strict=True)
+        members = (replace(run.member(recipe), share=member.share) for run, member in pairs)
+        model = replace(model, members=tuple(members))
     model = balanced(model, training)
     if training.ranks.size > 1:  # their linear algebra may have rounded differently
         model = training.ranks.agreed(replace(model))
-    return replace(held_out, model=model)
+    return Trained(model, trial or replace(held_out, model=model))
 
 
 def linear_scores(held_out: Evaluation, job: Job) -> Scores:

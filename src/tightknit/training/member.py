@@ -49,6 +49,7 @@ class MemberRun:
         self.number, self.seed, self.architecture = number, seed, architecture
         self.held_out = held_out if held_out is not None and held_out.any() else None
         self.start: Vector | None = None  # an earlier model's weights, in place of random ones
+        self.unheeded: list[int] = []  # the inputs that it is to do without
         self.progress = Silence()
         self.best = KeepBest()
         self.history: list[Iteration] = []
@@ -74,7 +75,7 @@ class MemberRun:
     def travelling(self) -> "MemberRun":
         """A copy with no ties to this process."""
         copy = MemberRun(self.number, self.seed, self.architecture, self.held_out)
-        copy.start = self.start
+        copy.start, copy.unheeded = self.start, self.unheeded
         copy.restore(self.snapshot())
         return copy
 
@@ -123,7 +124,11 @@ class MemberRun:
     def first_theta(self, training: TrainingSet) -> Vector:
         if self.start is not None:
             return self.start.copy()
-        return training.ranks.agreed(_initial_theta(self.architecture, training, self.seed))
+        theta = _initial_theta(self.architecture, training, self.seed)
+        if self.unheeded:  # While both are zero, neither has a gradient.
+            views = self.architecture.views(theta)
+            views["weights", 0][self.unheeded] = views["scale", 0][0, self.unheeded] = 0
+        return training.ranks.agreed(theta)
 
     def train_further(
         self, training: TrainingSet, theta: Vector, state: State, n_threads: int
@@ -164,6 +169,7 @@ class MemberRun:
         return Problem.penalised(backend, data, recipe.C and recipe.C * training.weight_unit)
 
     def _solver(self, recipe: Recipe, training: TrainingSet) -> Solver:
+        recipe = recipe.of_member(self.number)
         names = "batch_size", "learning_rate", "schedule", "dropout", "weight_decay"
         options = {name: getattr(recipe, name) for name in names}
         if recipe.solver == "sgd":

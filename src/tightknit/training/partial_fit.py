@@ -9,10 +9,10 @@ from tightknit.core.data import direct_inputs
 from tightknit.encoding.encoder import Encoder
 from tightknit.model.drift import DriftWatch
 from tightknit.model.model import Member, Model, Readout
-from tightknit.model.recipe import Recipe
+from tightknit.model.recipe import N_FOLDS, Recipe
 from tightknit.model.summary import Summary
 from tightknit.model.tasks import Regression, Task, target_values
-from tightknit.runtime.diagnostics import option
+from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.catalogue import check_options
 from tightknit.tables.rows import Rows
@@ -37,11 +37,18 @@ def train_further(model: Model | None, job: Job) -> Model:
     The new model has no held-out scores, which were of the members as they were.
     """
     rows, classes, settings, options, *_ = job
+    if model is None and "text_model" in settings:
+        raise InputError(f"partial_fit cannot begin with {option('text_model')}. Call fit first.")
     if model is None:
         # No calibration will undo any label smoothing.
-        recipe = choose_recipe(settings, Profile.of(rows, classes, False)).changed(smoothing=0.0)
+        profile = Profile.of(rows, classes, False, job.time)
+        recipe = choose_recipe(settings, profile).changed(smoothing=0.0)
+        # Nor will any held-out rows weigh members that differ.
+        n_members = settings.get("n_members", min(recipe.n_members, N_FOLDS))
+        recipe = recipe.changed(n_members=n_members, variants=())
         rows, task = (rows, classes) if classes else _first_regression(rows, recipe)
-        encoder = Encoder.fit(rows.table, recipe.style, more_to_come=True)
+        with blas_threads(options.n_threads):
+            encoder = Encoder.fit(rows.table, recipe.style, more_to_come=True)
         architecture = recipe.make_architecture(encoder, task)
         runs = member_runs([architecture] * recipe.n_members, options.seed)
     else:
@@ -97,7 +104,9 @@ def _changed(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
     changes: dict[str, Any] = {name: settings[name] for name in _CHANGEABLE if name in settings}
     check_options(recipe.solver, {name: changes[name] for name in changes if name != "C"})
     changes.setdefault("C", None)
-    return recipe.changed(**changes)
+    kept = {"hidden", "activation", "dropout", "weight_decay"} - changes.keys()
+    variants = tuple({k: v for k, v in variant.items() if k in kept} for variant in recipe.variants)
+    return recipe.changed(**changes, variants=variants)
 
 
 def _followed(model: Model, training: TrainingSet) -> Readout | None:

@@ -15,7 +15,7 @@ from tightknit.core.data import DataSet, is_sparse
 from tightknit.encoding.block import OtherRows, Supervision
 from tightknit.encoding.effects import MOST_OUTPUTS, N_STREAM_FOLDS, output_codes
 from tightknit.encoding.encoder import Encoder
-from tightknit.model.recipe import Recipe
+from tightknit.model.recipe import N_FOLDS, Recipe
 from tightknit.model.tasks import Classification, Task
 from tightknit.runtime.budget import Budget
 from tightknit.runtime.diagnostics import InputError, counted, option
@@ -58,26 +58,31 @@ def make_plan(
     # A column that is constant in a sample may vary in the other rows.
     more_to_come = bool(rows.unsampled) and not style.is_format_1
     table = rows.table
-    encoder = (
-        start.encoder(table)
-        if start
-        else Encoder.fit(_densified(table, recipe), style, more_to_come)
-    )
+    if start:
+        encoder = start.encoder(table)
+    else:
+        with blas_threads(options.n_threads):
+            encoder = rows.ranks.agreed(Encoder.fit(_densified(table, recipe), style, more_to_come))
     architecture = recipe.make_architecture(encoder, task)  # refuses one that is too large
     if rows.unsampled and rows.unsampled.budget:
         rows.unsampled.budget.check_resident(resident_bytes(recipe, architecture, len(rows)))
     training = TrainingSet.of(rows, recipe, encoder, task, options)
     features, n_direct = training.data.features, encoder.n_direct
-    priors = start.priors(table, task) if start else {}
     unsupervised = training, encoder, task, rows, clip
-    supervision = cache(lambda: _supervision(*unsupervised)._replace(priors=priors))
+
+    @cache
+    def supervision() -> Supervision:
+        found = _supervision(*unsupervised)
+        return start.supervision(found, table, task) if start else found
+
     with blas_threads(options.n_threads):
         encoder, out_of_fold = encoder.with_targets(rows.table, recipe.style, supervision)
     encoder, out_of_fold = rows.ranks.agreed(encoder), out_of_fold.astype(recipe.dtype)
     if out_of_fold.size:
         features = np.hstack([features[:, :n_direct], out_of_fold, features[:, n_direct:]])
         training = replace(training, data=replace(training.data, features=features))
-    architectures = (recipe.make_architecture(encoder, task),) * recipe.n_members
+    members = map(recipe.of_member, range(recipe.n_members))
+    architectures = tuple(member.make_architecture(encoder, task) for member in members)
     held_out = _held_out(
         rows, recipe, task, options.seed, start.is_new if start else np.ones(len(rows), bool)
     )
@@ -150,7 +155,8 @@ def _held_out(
     """Each member's mask. Only the rows that `is_free` marks can be held out."""
     held_out = np.zeros((recipe.n_members, len(rows)), bool)
     if recipe.held_out_share == 0:
-        if rows.groups is not None and not rows.unsampled and is_free.all():
+        is_timed = recipe.style.time is not None
+        if rows.groups is not None and not (rows.unsampled or is_timed) and is_free.all():
             raise InputError(
                 f"{option('groups')} is for choosing the held-out rows, but "
                 f"{option('validation_fraction')} is 0."
@@ -165,12 +171,12 @@ def _held_out(
         masks = cycle(
             list(islice(filter(np.any, islice(masks, 50 * recipe.n_members)), recipe.n_members))
         )
-    if not (chosen := list(islice(masks, recipe.n_members))):
+    if not (chosen := list(islice(masks, N_FOLDS if recipe.variants else recipe.n_members))):
         raise InputError(
             f"No group can be held out: {option('groups')} has "
             f"{counted(len(np.unique(np.asarray(groups))), 'value')}"
             + ", and each class must keep some rows to train on." * (strata is not None)
             + "." * (strata is None)
         )
-    held_out[:, is_free] = chosen
+    held_out[:, is_free] = list(islice(cycle(chosen), recipe.n_members))
     return held_out

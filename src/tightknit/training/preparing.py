@@ -1,5 +1,6 @@
 """From a job to a plan and encoded rows, which is all that members need."""
 
+import math
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from tightknit.model.tasks import Classification, Regression
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.tables.repeats import fills_a_grid
 from tightknit.tables.rows import Rows
+from tightknit.tables.times import in_blocks_of_time, in_days
 from tightknit.training.checkpoint import Checkpoint
 from tightknit.training.clipping import FAR, WILD, TargetClipper, warn_of_lone_values
 from tightknit.training.planning import Plan, make_plan, stream_folds
@@ -31,16 +33,21 @@ class Job(NamedTuple):
     validation: Rows | None = None
     checkpoint: Checkpoint | None = None
     earlier: Model | None = None  # whose weights it starts from
+    time: int | None = None  # the position of the time column
 
 
 def prepare(
     job: Job, start: WarmStart | None
 ) -> tuple[Plan, TrainingSet, tuple[RowFilter, ...] | None]:
     """Also gives the filters of all the rows that the model will have seen, if they are known."""
-    rows, classes, _, options, validation, checkpoint, earlier = job
-    profile = Profile.of(rows, classes, validation is not None)
-    recipe = _recipe(job, profile, start)
+    rows, classes, _, options, validation, checkpoint, earlier, time = job
+    profile = Profile.of(rows, classes, validation is not None, time)
+    recipe = _recipe(job, replace(profile, has_time_limit=options.time_limit < math.inf), start)
+    if time is not None and rows.groups is None:
+        rows = in_blocks_of_time(rows, time)
     is_format_1 = recipe.style.is_format_1
+    if rows.groups is None and time is None and recipe.held_out_share and not is_format_1:
+        rows = in_days(rows)
     clipper = TargetClipper(rows.y.values, not classes, FAR if is_format_1 else WILD)
     rows = clipper.clip(rows)
     clipper.warn()

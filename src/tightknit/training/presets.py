@@ -1,6 +1,6 @@
 """The one place where unset settings get their values, from a table's size and types."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from tightknit.core.losses import CLASS_LOSSES, LOSSES, REAL_LOSSES, make_loss
 from tightknit.core.updates import RULES, Adam, Rule
 from tightknit.encoding.block import Style
-from tightknit.model.recipe import Recipe
+from tightknit.model.recipe import N_FOLDS, Recipe
 from tightknit.model.tasks import Classification
 from tightknit.runtime.checks import check_choice, check_limit
 from tightknit.runtime.diagnostics import InputError, option
@@ -26,31 +26,42 @@ class Profile:
     multilabel: bool = False
     balance: float = 1.0  # of the classes: 1 if they are equally common, and near 0 if one is rare
     has_validation: bool = False  # the user gave rows for it
+    time: int | None = None  # the position of the time column
+    n_categories: int = 0  # of the columns
+    has_time_limit: bool = False
 
     @classmethod
-    def of(cls, rows: Rows, classes: Classification | None, has_validation: bool) -> "Profile":
+    def of(
+        cls,
+        rows: Rows,
+        classes: Classification | None,
+        has_validation: bool,
+        time: int | None = None,
+    ) -> "Profile":
         for column in rows.table.categories:
             check_limit("categories in one column", len(column.labels), "Leave identifiers out.")
         n_unsampled = sum(rows.ranks.gathered(rows.unsampled.n_rows)) if rows.unsampled else 0
         shape = len(rows) + n_unsampled, len(rows.table.schema.kinds)
+        n_categories = rows.table.schema.kinds.count("category")
+        profile = cls(*shape, has_validation=has_validation, time=time, n_categories=n_categories)
         if not classes:
-            return cls(*shape, has_validation=has_validation)
+            return profile
         check_limit("classes", len(classes.classes), "Are they amounts, for regression?")
         balance = classes.balance(rows.y.values)
-        return cls(*shape, len(classes.classes), classes.multilabel, balance, has_validation)
+        n_classes, multilabel = len(classes.classes), classes.multilabel
+        return replace(profile, n_classes=n_classes, multilabel=multilabel, balance=balance)
 
 
 class _Effort(NamedTuple):
     n_members: int
     width: int
     n_steps: int  # at most, on 10,000 rows
-    validation_fraction: float = 0.2
 
 
 _EFFORTS = {
     "fast": _Effort(2, 128, 2000),
     "default": _Effort(5, 192, 5000),
-    "best": _Effort(10, 256, 6000, validation_fraction=0.1),
+    "best": _Effort(5, 192, 5000),
 }
 # Curvature says little about ReLU's kinks. Levenberg-Marquardt is for small networks, and for
 # more digits than float32 has.
@@ -60,6 +71,21 @@ _FULL_BATCH: dict[str, dict[str, Any]] = {
     "newton": {"epochs": 100, "activation": "silu"},
     "lm": {"epochs": 200, "activation": "tanh", "hidden": (16, 16), "precision": "float64"},
 }
+# In the order of what each adds to those before it. "depth" and "width" scale the preset's layers.
+_VARIANTS: list[dict[str, Any]] = [
+    {},
+    {"dropout": 0.0, "weight_decay": 0.03},
+    {"depth": 3, "dropout": 0.15, "weight_decay": 0.1},
+    {"dropout": 0.3},
+    {"activation": "tanh", "dropout": 0.1, "weight_decay": 0.1},
+    {"learning_rate": 2e-3, "weight_decay": 0.05},
+    {"width": 2 / 3, "learning_rate": 0.012, "dropout": 0.1, "weight_decay": 0.1},
+    {"activation": "relu", "dropout": 0.15, "weight_decay": 0.1},
+    {"width": 2, "dropout": 0.4, "weight_decay": 0.05},
+    {"depth": 3, "width": 5 / 3},
+]
+_MOST_VARIANTS = 40  # that a time limit has room for. They repeat, from other first weights.
+_HELD_OUT = 0.2
 _SHAPES = {"hidden", "activation", "output"}
 _LEAST_ROWS_TO_SCOUT = 20
 _FEW_ROWS = 2000  # below this, no row can be spared, and training again costs next to nothing
@@ -71,19 +97,25 @@ def choose_recipe(given: dict[str, Any], table: Profile) -> Recipe:
     chosen |= given | _head(given, table)
     # The recipe's parts were chosen under Adam, and their steps suit no other solver.
     is_adam = issubclass(RULES.get(chosen["solver"], Rule), Adam)
-    preset = _plain(table) | {"is_free": chosen["bias"] and _SHAPES.isdisjoint(given)}
+    preset: dict[str, Any] = _plain(table) | {
+        "is_free": chosen["bias"] and _SHAPES.isdisjoint(given)
+    }
     effort = _EFFORTS.get(chosen["preset"])
     # With nothing to stop it, a run learns the noise. So its length is found on held-out rows.
     is_open = {"epochs", "C"}.isdisjoint(given) and "batch_size" in OPTIONS[chosen["solver"]]
     is_unwatched = given.get("validation_fraction") == 0 and not table.has_validation
     if is_unwatched and is_open and table.n_rows >= _LEAST_ROWS_TO_SCOUT:
-        chosen["scouting"] = (effort or _EFFORTS["default"]).validation_fraction
+        chosen["scouting"] = _HELD_OUT
     if effort:
         n_members = max(effort.n_members, 5 * (table.n_rows < _FEW_ROWS))
         preset |= {"n_members": n_members, "calibrated": True}
-        preset |= _enriched(effort, table, chosen) if is_adam else {}
+        if is_adam:
+            preset |= _enriched(effort, table, chosen)
+            preset |= _varied(preset, given, table, chosen["preset"])
     elif table.n_rows < _FEW_ROWS and "validation_fraction" not in given:
         preset |= {"refit": True}
+    style: Style = preset.get("style", Style())
+    preset["style"] = replace(style, time=table.time, text_model=given.get("text_model"))
     return Recipe({}).changed(**_suited_to_solver(preset, given, chosen["solver"]) | chosen)
 
 
@@ -107,14 +139,40 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
         "batch_size": batch_size,
         "learning_rate": 5e-3,
         "schedule": "cycles" if has_cycles else "one_cycle",
-        "dropout": 0.1 * (table.n_rows < _FEW_ROWS),  # on more, it does not repay its time
+        # It repays its time only where rows are few, or many categories single each one out.
+        "dropout": max(0.1 * (table.n_rows < _FEW_ROWS), _label_dropout(table)),
         "weight_decay": 0.3,
-        "validation_fraction": effort.validation_fraction,
         "style": Style(knee=1.5, n_knots=64, most_one_hot=16, embed_categories=True),
         "enriched": True,
         # Smoothing would drown a rare class, and only calibration can undo it.
         "smoothing": 0.1 * table.balance * (is_log_loss and is_watched),
     }
+
+
+def _label_dropout(table: Profile) -> float:
+    return min(max(table.n_categories - 10, 0), 6) / 20
+
+
+def _varied(
+    preset: dict[str, Any], given: dict[str, Any], table: Profile, name: str
+) -> dict[str, Any]:
+    """Members that differ, in nothing that the user has set. A large table needs fewer."""
+    if name == "best":
+        n_variants = int(np.clip(round(5 * (8000 / table.n_rows) ** 0.5), 3, 8))
+        n_members = N_FOLDS * (_MOST_VARIANTS if table.has_time_limit else n_variants)
+    elif name == "default" and table.n_rows < _FEW_ROWS and "n_members" not in given:
+        n_members = 2 * N_FOLDS
+    else:
+        return {}
+    fixed = {*given, *_SHAPES} if _SHAPES & given.keys() else set(given)
+    fixed |= {"dropout", "weight_decay"} if "C" in given else set()
+    variants = []
+    for number in range(n_members := given.get("n_members", n_members)):
+        variant = dict(_VARIANTS[number // N_FOLDS % len(_VARIANTS)])
+        width = 32 * round(variant.pop("width", 1) * preset["hidden"][0] / 32)
+        variant["hidden"] = (width,) * variant.pop("depth", 2)
+        variants.append({key: value for key, value in variant.items() if key not in fixed})
+    return {"n_members": n_members, "variants": tuple(variants)}
 
 
 def _plain(table: Profile) -> dict[str, Any]:
@@ -129,7 +187,7 @@ def _plain(table: Profile) -> dict[str, Any]:
         "schedule": "one_cycle",
         "dropout": 0.1 if table.n_classes else 0.0,
         "weight_decay": float(np.clip(12 / table.n_rows**0.5, 0.1, 1).round(2)),
-        "validation_fraction": 0.2,
+        "validation_fraction": _HELD_OUT,
         "n_members": 1,
         "precision": "float32",
     }

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from tightknit.core.architecture import Architecture
 from tightknit.core.data import dense
 from tightknit.core.problem import Vector
-from tightknit.encoding.block import Block
+from tightknit.encoding.block import Block, Supervision
 from tightknit.encoding.categories import Levels, OneHot
 from tightknit.encoding.effects import MOST_OUTPUTS, TargetEncoding, output_codes
 from tightknit.encoding.encoder import BLOCKS, Encoder
@@ -25,7 +25,17 @@ from tightknit.tables.rows import Rows, renumbered
 from tightknit.tables.table import Table
 from tightknit.training.presets import Profile, choose_recipe
 
-_SHAPE = ("preset", "hidden", "activation", "bias", "n_members", "precision", "quantiles", "solver")
+_SHAPE = (
+    "preset",
+    "hidden",
+    "activation",
+    "bias",
+    "n_members",
+    "precision",
+    "quantiles",
+    "solver",
+    "time_column",
+)
 _LEAST_NEW_ROWS = 10
 _GENTLER = 0.4  # times a preset's learning rate, so that less is forgotten
 
@@ -46,10 +56,12 @@ class WarmStart:
     def recipe(self, given: dict[str, Any], table: Profile) -> Recipe:
         old = self.model.recipe
         for name in _SHAPE:
-            if given.get(name, kept := old.settings[name]) != kept:
+            if given.get(name, kept := old.settings.get(name)) != kept:
                 raise InputError(
                     f"{option('warm_start')} cannot change {option(name)} from {kept!r}."
                 )
+        if given.get("text_model") and not old.style.text_model:
+            raise InputError(f"{option('warm_start')} cannot add a {option('text_model')}.")
         settings = given | {name: old.settings[name] for name in ("preset", "solver", "n_members")}
         if not table.n_classes:
             settings = {
@@ -67,11 +79,13 @@ class WarmStart:
         recipe = choose_recipe(settings, table)
         if recipe.learning_rate and "learning_rate" not in given:
             recipe = recipe.changed(learning_rate=_GENTLER * recipe.learning_rate)
-        shape = {name: old.settings[name] for name in _SHAPE}
+        shape = {name: old.settings.get(name) for name in _SHAPE}
         effects = self.model.encoder.block(TargetEncoding)
         style = replace(
             old.style, is_format_1=False, encoded=tuple(effects.values) if effects else ()
         )
+        kept = {"hidden", "activation"} | ({"dropout", "weight_decay"} - given.keys())
+        shape["variants"] = tuple({k: v[k] for k in v if k in kept} for v in old.variants)
         return recipe.changed(**shape, style=style, enriched=old.enriched, is_free=old.is_free)
 
     def task(self, classes: Classification | None, rows: Rows) -> Task:
@@ -82,9 +96,9 @@ class WarmStart:
         return classes
 
     def encoder(self, table: Table) -> Encoder:
-        """The earlier one without its effects, and with any new labels, gaps and live columns."""
+        """The earlier one, less what it learned from targets, with new labels, gaps and columns."""
         old, style = self.model.encoder, self.model.recipe.style
-        blocks = {type(block): block for block in old.blocks if type(block) is not TargetEncoding}
+        blocks = {type(block): block for block in old.blocks if not block.learns_from_targets}
         if old.is_sparse:
             sparse = replace(table, numbers=csr_array(table.numbers))
             return replace(old, blocks=(old.blocks[0].extended(sparse, style),))
@@ -93,7 +107,13 @@ class WarmStart:
         extended = (blocks[kind].extended(table, style) for kind in BLOCKS if kind in blocks)
         return replace(old, blocks=tuple(b for b in extended if any(b.sources(old.schema))))
 
-    def priors(self, table: Table, task: Task) -> dict[int, dict[str | None, tuple[float, Any]]]:
+    def supervision(self, rows: Supervision, table: Table, task: Task) -> Supervision:
+        """With what the earlier model had learned from its targets."""
+        blocks = {type(block): block for block in self.model.encoder.blocks}
+        priors = self._priors(table, task)
+        return rows._replace(priors=priors, earlier=blocks, trust=1 - self._overlap)
+
+    def _priors(self, table: Table, task: Task) -> dict[int, dict[str | None, tuple[float, Any]]]:
         """The earlier effects, by the rows behind them that are not in this table too."""
         model, priors = self.model, {}
         effects = model.encoder.block(TargetEncoding)
@@ -183,7 +203,8 @@ def _direct_keys(block: Block, encoder: Encoder) -> list[Hashable]:
     # A column that was constant has weights that were never trained.
     is_live = chain(np.not_equal(getattr(block, "factors", ()), 0), repeat(True))
     places = range(len(block.sources(encoder.schema).direct))
-    return list(zip(repeat(type(block).__name__), places, is_live))
+    name = type(block).__name__, block.learns_from_targets and len(places)
+    return list(zip(repeat(name), places, is_live))
 
 
 def _level_rows(earlier: Encoder, encoder: Encoder) -> list[int]:

@@ -1,0 +1,145 @@
+"""Error and CPU seconds on tables from work, over those of recorded peers.
+
+    python benchmarks/work.py FOLDER [--models default best] [--families text time arena]
+
+The folder is laid out as `suite.py` describes, and has the peers' results in `peers.csv`. Our
+models get each table as `pd.read_csv` leaves it, with only its time column named. A model is a
+preset, with `+text` for a pretrained encoder or `+interval` for the coverage of 90% intervals.
+The peers' times come from another machine. `--rescale` runs bagged LightGBM on some tables here.
+"""
+
+import argparse
+import json
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import describe_machine, print_table
+from joblib import Parallel, delayed
+from scipy.stats import gmean
+from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
+from sklearn.model_selection import KFold
+from suite import Split, read_split, scored_tables, warm_up
+from threadpoolctl import threadpool_limits
+
+from tightknit import Classifier, Regressor
+
+TEXT_MODEL = "Xenova/all-MiniLM-L6-v2"
+BAGGED = {"text": "lightgbm", "time": "lightgbm", "arena": "catboost", "large": "lightgbm"}
+
+
+def error_of(model, split: Split) -> float:
+    """RMSE, 1 - AUC for two classes, or the log loss for more."""
+    if split.is_regression:
+        return root_mean_squared_error(split.y_test, model.predict(split.X_test))
+    probabilities = model.predict_proba(split.X_test)
+    if len(model.classes_) == 2:
+        return 1 - roc_auc_score(split.y_test == model.classes_[1], probabilities[:, 1])
+    return log_loss(split.y_test, probabilities, labels=model.classes_)
+
+
+def coverage_of(model, split: Split) -> float:
+    low, high = model.predict(split.X_test).T
+    return float(np.mean((low <= split.y_test) & (split.y_test <= high)))
+
+
+def run(folder: Path, name: str, table: str, seed: int) -> dict:
+    warnings.simplefilter("ignore")
+    split, (preset, _, extra) = read_split(folder, table), name.partition("+")
+    settings = {"preset": preset, "n_jobs": 1, "random_state": seed}
+    settings["time_column"] = scored_tables(folder)[table].get("time")
+    settings |= {"quantiles": (0.05, 0.95)} if extra == "interval" else {}
+    model = (Regressor if split.is_regression else Classifier)(**settings)
+    warm_up(model, split)
+    if extra == "text":
+        model.set_params(text_model=TEXT_MODEL)
+    with threadpool_limits(1):
+        began = time.process_time()
+        model.fit(split.X, split.y)
+        value = (coverage_of if extra == "interval" else error_of)(model, split)
+        seconds = time.process_time() - began
+    return {"model": name, "table": table, "seed": seed, "value": value, "seconds": seconds}
+
+
+def lightgbm_seconds(folder: Path, table: str) -> float:
+    """Of the recorded peer's method, on a table with no text or dates."""
+    from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
+
+    split = read_split(folder, table)
+    labelled = dict.fromkeys(split.X.select_dtypes(exclude="number"), "category")
+    X, X_test = (rows.astype(labelled) for rows in (split.X, split.X_test))
+    kind, began = LGBMRegressor if split.is_regression else LGBMClassifier, time.process_time()
+    for trained, held in KFold(5, shuffle=True, random_state=0).split(X):
+        model = kind(n_estimators=2000, learning_rate=0.05, colsample_bytree=0.8, n_jobs=1)
+        watch = {"eval_X": X.iloc[held], "eval_y": split.y[held]}
+        watch["callbacks"] = [early_stopping(50, verbose=False)]
+        model.set_params(verbose=-1).fit(X.iloc[trained], split.y[trained], **watch).predict(X_test)
+    return time.process_time() - began
+
+
+def run_all(folder: Path, jobs: list[tuple], n_workers: int, log: Path | None) -> pd.DataFrame:
+    lines = log.read_text().splitlines() if log and log.exists() else []
+    done = {(r["model"], r["table"], r["seed"]): r for r in map(json.loads, lines)}
+    todo = (delayed(run)(folder, *job) for job in jobs if job not in done)
+    for result in Parallel(n_workers, return_as="generator_unordered", batch_size=1)(todo):
+        done[result["model"], result["table"], result["seed"]] = result
+        if log:
+            with log.open("a") as file:
+                print(json.dumps(result), file=file)
+    results = pd.DataFrame([done[job] for job in jobs]).groupby(["table", "model"], sort=False)
+    return results.agg({"value": gmean, "seconds": "mean"})
+
+
+def report(family: str, results: pd.DataFrame, peers: pd.DataFrame) -> None:
+    values, seconds = (results[name].unstack("model", sort=False) for name in ("value", "seconds"))
+    errors = peers.error.unstack("model").loc[values.index]
+    best = errors.min(axis=1)
+    are_errors = [name for name in values if not name.endswith("+interval")]
+    shown = values.copy()
+    shown[are_errors] = values[are_errors].div(best, axis=0)
+    rows = [[t, errors.loc[t].idxmin(), *(f"{v:.3f}" for v in row)] for t, row in shown.iterrows()]
+    means = [gmean(shown[name]) if name in are_errors else shown[name].mean() for name in shown]
+    rows.append(["mean", "", *(f"{mean:.3f}" for mean in means)])
+    bagged = peers.xs(BAGGED[family], level="model").loc[values.index]
+    ratios = [gmean(values[name] / bagged.error) if name in are_errors else None for name in values]
+    rows.append([f"over {BAGGED[family]}", "", *(f"{r:.3f}" if r else "" for r in ratios)])
+    theirs = f"{BAGGED[family]}: {bagged.cpu_seconds.sum():.0f}"
+    rows.append(["CPU seconds", theirs, *(f"{total:.0f}" for total in seconds.sum())])
+    print_table([family, "best peer", *shown], rows)
+    print()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--models", nargs="+", default=["default"])
+    parser.add_argument("--families", nargs="+", choices=BAGGED, default=["text", "time", "arena"])
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--rescale", nargs="+", default=[], metavar="TABLE")
+    parser.add_argument("--workers", type=int, default=1, help="fits to run side by side")
+    parser.add_argument("--log", type=Path, help="keeps each result, so that a run can resume")
+    arguments = parser.parse_args()
+    folder = arguments.folder
+    peers = pd.read_csv(folder / "peers.csv", index_col=["dataset", "model"])
+    peers = peers[~peers.index.get_level_values("model").str.startswith("tightknit")]
+    print(describe_machine(1))
+    if arguments.rescale:
+        now = sum(lightgbm_seconds(folder, table) for table in arguments.rescale)
+        then = peers.cpu_seconds.xs("lightgbm", level="model")[arguments.rescale].sum()
+        print(f"Bagged LightGBM: {now:.1f} s here, {then:.1f} s as recorded\n")
+        peers = peers.assign(cpu_seconds=peers.cpu_seconds * now / then)
+    for family in arguments.families:
+        tables = [name for name, t in scored_tables(folder).items() if t["family"] == family]
+        only_for = {"text": "text", "interval": "time"}
+        models = [
+            m for m in arguments.models if only_for.get(m.partition("+")[2], family) == family
+        ]
+        jobs = [(m, t, seed) for m in models for seed in range(arguments.seeds) for t in tables]
+        if jobs:
+            report(family, run_all(folder, jobs, arguments.workers, arguments.log), peers)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Ridge regressions whose scores become inputs, each row's from a fit without its own fold."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from tightknit.core.arrays import Floats
+
+SCORE_GAIN = 2.0  # A score is a strong input, so it starts out larger than others.
+
+_STRENGTHS: Floats = np.exp2(np.arange(-2.0, 9, 2))  # for rows of length about 1
+_MOST_STEPS, _TOLERANCE = 25, 1e-2
+_COLUMNS_AT_A_TIME = 32
+
+
+class Stacked(NamedTuple):
+    slopes: NDArray[np.float32]  # (features, outputs): the mean of the folds' fits
+    shifts: Floats
+    out_of_fold: Floats  # (rows, outputs)
+
+
+def n_folds_for(n_outputs: int) -> int:
+    return 10 if n_outputs <= 3 else 5
+
+
+def cross_fitted(
+    features: Any, codes: NDArray[np.integer], targets: Floats, weights: Floats, folds: Any
+) -> Stacked:
+    """Row i has `features[codes[i]]`. The strength is the one that predicts the folds best."""
+    (n_rows, n_outputs), rows = targets.shape, np.arange(len(codes))
+    folds = folds % n_folds_for(n_outputs)
+    gather = csr_array((np.ones(n_rows, np.float32), (codes, rows)), (features.shape[0], n_rows))
+    duals = np.zeros((len(_STRENGTHS), features.shape[0], n_outputs), np.float32)
+    scores = np.zeros((len(_STRENGTHS), n_rows, n_outputs))
+    present = np.unique(folds)
+    for some in np.array_split(present, -(-len(present) * n_outputs // _COLUMNS_AT_A_TIME)):
+        # A column for each fold and output. A row has no weight in its own fold's.
+        is_own = np.repeat(folds[:, None] == some, n_outputs, axis=1)
+        roots = np.sqrt(weights[:, None] * ~is_own).astype(np.float32)
+        shares = np.square(roots) / np.maximum(np.square(roots).sum(axis=0), 1e-30)
+
+        def centred(values: Any, shares: Any = shares) -> Any:
+            return values - np.einsum("ij,ij->j", shares, values)
+
+        def predicted(dual: Any, roots: Any = roots) -> Any:
+            return centred((features @ (features.T @ (gather @ (roots * dual))))[codes])
+
+        def product(dual: Any, roots: Any = roots) -> Any:
+            return roots * predicted(dual)
+
+        wanted = roots * centred(np.tile(targets, len(some)).astype(np.float32))
+        solutions = _shifted_solutions(product, wanted, _STRENGTHS)
+        for k, dual in enumerate(solutions):
+            scores[k] += (predicted(dual) * is_own).reshape(n_rows, len(some), -1).sum(axis=1)
+            duals[k] += gather @ (roots * dual).reshape(n_rows, len(some), -1).sum(axis=1)
+    errors = [weights @ np.square(targets - tried).sum(axis=1) for tried in scores]
+    best = int(np.argmin(errors))
+    slopes = features.T @ duals[best] / len(present)
+    shifts = -np.average((features @ slopes)[codes], axis=0, weights=weights)
+    return Stacked(np.asarray(slopes, np.float32), shifts, scores[best])
+
+
+def _shifted_solutions(product: Callable[[Any], Any], wanted: Any, shifts: Floats) -> Any:
+    """x with product(x) + shift * x = wanted, for each of the rising shifts and each column.
+
+    Conjugate gradients run on the least shift. The others share its products (Jegerlehner, 1996).
+    """
+    further = (shifts - shifts[0]).astype(np.float32)[:, None, None]
+    residual, solutions = wanted.copy(), np.zeros((len(shifts), *wanted.shape), np.float32)
+    ways, size = solutions + wanted, np.einsum("ij,ij->j", wanted, wanted)
+    scales = ratios = np.ones((len(shifts), 1, wanted.shape[1]), np.float32)
+    enough, carried = _TOLERANCE**2 * size, np.zeros_like(size)
+    for _ in range(_MOST_STEPS):
+        if not (is_open := size > enough).any():
+            break
+        image = product(ways[0]) + np.float32(shifts[0]) * ways[0]
+        step = is_open * size / np.maximum(np.einsum("ij,ij->j", ways[0], image), 1e-30)
+        ratios = 1 / (1 + further * step + step * carried * (1 - ratios))
+        solutions += step * ratios * ways
+        residual -= step * image
+        before, size, scales = size, np.einsum("ij,ij->j", residual, residual), scales * ratios
+        turn = is_open * size / np.maximum(before, 1e-30)
+        ways *= turn * ratios * ratios
+        ways += scales * residual
+        carried = turn / np.maximum(step, 1e-30)
+    return solutions
