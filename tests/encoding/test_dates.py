@@ -34,8 +34,9 @@ def in_onnx(model, dates, path):
 
 
 @pytest.mark.parametrize("form", [lambda X: X, spelled], ids=["stored", "spelled"])
-def test_summer_time_does_not_move_rush_hour(form):
-    (X, y), (summer, y_summer) = rush_hours("2023-01-01", 60), rush_hours("2023-06-01", 60)
+@pytest.mark.parametrize("zone", ["America/New_York", "Europe/London"])
+def test_summer_time_does_not_move_rush_hour(form, zone):
+    (X, y), (summer, y_summer) = (rush_hours(day, 60, zone) for day in ("2023-01-01", "2023-06-01"))
     Regressor(**FAST).fit(form(X), y).save(file := io.BytesIO())
     assert tightknit.load(io.BytesIO(file.getvalue())).score(form(summer), y_summer) > 0.95
 

@@ -110,6 +110,16 @@ NAMES = [
         (NAMES, "text"),
         ([f"{NAMES[n % 40]}|{NAMES[n // 7]}" for n in range(200)], "text"),
         ([f"{name} County" for name in NAMES] * 12, "category"),
+        (
+            [f"{['disk full', 'fan hot', 'link down'][n % 3]} on node {n}" for n in range(200)],
+            "text",
+        ),
+        ([f"{n % 9},{n % 11},{n % 7}" for n in range(200)], "text"),
+        ([f"{a}_{b}" for a, b in zip(NAMES, NAMES[::-1], strict=True)], "text"),
+        ([a + b + c for a in "김이박최" for b in "민서지현" for c in "준우아윤"], "text"),
+        ([name + " City" * (n % 3 == 0) for n, name in enumerate(NAMES)] * 3, "category"),
+        ([f"https://cdn.example/img/{n * 2654435761 % 2**32:08x}.jpg" for n in range(200)], None),
+        ([f"INV/{2020 + n % 4}/A{'BCD'[n % 3]}/{n}" for n in range(200)], None),
         ([f"Customer {n}" for n in range(200)], None),
         ([f"ORD-2024-{n:05}" for n in range(200)], None),
         ([f"{n * 2654435761 % 2**32:08x}-ab" for n in range(200)], None),
@@ -145,6 +155,12 @@ def test_text_that_says_nothing_does_not_flatter():
     X, _ = reviews()
     y = X.x + np.random.default_rng(5).normal(size=len(X))
     assert Regressor(**FAST).fit(X, y).scores_["r2"] == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_class_of_one_row_is_no_obstacle():
+    X, y = reviews(600)
+    classes = np.where(np.arange(600) == 5, 2, y > np.median(y))
+    assert Classifier(**FAST).fit(X, classes).score(X, classes) > 0.85
 
 
 def test_a_word_of_one_row_is_not_stored():

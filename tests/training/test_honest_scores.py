@@ -207,3 +207,14 @@ def test_rows_with_several_outcomes_are_no_copies():
     model = Classifier(preset="fast", random_state=0).fit(X, y)
     assert model.scores_["rows"] == 700
     assert model.predict_proba(X[-1:])[0, 1] == pytest.approx(y[500:].mean(), abs=0.08)
+
+
+@pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
+@pytest.mark.parametrize(("n_columns", "n_labels", "n_words"), [(3, 20, 1), (1, 400, 4)])
+def test_effects_do_not_betray_their_own_fold(n_columns, n_labels, n_words):
+    random = np.random.default_rng(0)
+    words = np.array(["".join(word) for word in random.choice(list("abcdefghijk"), (200, 5))])
+    labels = np.array(list(map(" ".join, random.choice(words, (n_labels, n_words)))))
+    X = pd.DataFrame(random.choice(labels, (1500, n_columns))).add_prefix("c")
+    model = Regressor(preset="fast", random_state=0).fit(X, random.normal(size=1500))
+    assert model.scores_["r2"] < 0.08

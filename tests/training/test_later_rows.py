@@ -74,6 +74,26 @@ def test_the_trend_stays_level_and_half_the_members_do_without_it():
     assert heeds == [True, False]
 
 
+def test_dates_that_stand_for_none_do_not_bend_the_trend():
+    hours = np.arange(3000)
+    X = pd.DataFrame({"when": pd.Timestamp("2024-01-01") + pd.to_timedelta(hours, "h")})
+    y = hours / 500 + 0.3 * np.random.default_rng(0).normal(size=3000)
+    X.loc[:2700:60, "when"] = pd.Timestamp("1970-01-01")
+    assert Regressor(**FAST).fit(X[:2700], y[:2700]).evaluate(X[2701:], y[2701:])["rmse"] < 0.8
+
+
+def test_with_groups_only_new_ones_are_scored():
+    X, y, *_ = drifting()
+    is_latest = (X.when > X.when.quantile(0.95)).to_numpy()
+    groups = np.arange(len(X)) % 50
+    assert (
+        Regressor(**FAST).fit(X, y, groups=groups + 50 * is_latest).scores_["rows"]
+        == is_latest.sum()
+    )
+    with pytest.warns(tightknit.DataWarning, match="too few later rows of new groups"):
+        Regressor(**FAST).fit(X, y, groups=groups)
+
+
 def test_it_works_on_streams_and_resumes(run, monkeypatch):
     monkeypatch.setattr("tightknit.runtime.budget.SAMPLE_ROWS", 1000)
     X, y, *_ = drifting()

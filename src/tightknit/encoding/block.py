@@ -1,6 +1,7 @@
 """What every block of the encoder offers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -48,6 +49,13 @@ class Inputs(NamedTuple):
     levels: NDArray[Any]
     n_knots: int  # a curve's positions run from 0 to one less
 
+    def fill(self, pieces: Iterable[NDArray[Any]]) -> None:
+        """The direct inputs, from left to right."""
+        start = 0
+        for piece in pieces:
+            self.direct[:, start : start + piece.shape[1]] = piece
+            start += piece.shape[1]
+
 
 class Supervision(NamedTuple):
     """What a block may learn from besides the table. Each has a row for each of the table's."""
@@ -61,6 +69,7 @@ class Supervision(NamedTuple):
     priors: Mapping[int, Mapping[str | None, tuple[float, Floats]]] = {}
     earlier: Mapping[type, Any] = {}  # that model's blocks
     trust: float = 0.0  # in them: the share of these rows that they were not fitted on
+    time_limit: float = math.inf  # of the whole fit
 
 
 class OtherRows(NamedTuple):

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.encoding.block import Inputs, Sources, Style, Supervision
+from tightknit.encoding.blurring import FOR_LABELS, blurred, sums_by
 from tightknit.encoding.categories import LabelBlock, Vocabulary, is_embedded
-from tightknit.encoding.effects import linear_part, sums_by
+from tightknit.encoding.effects import linear_part
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.hashing import mixed
 from tightknit.tables.table import Categories, Schema, Table
@@ -90,9 +91,8 @@ class Combinations(LabelBlock):
         return Sources([each.columns[0] for each in self.combinations for _ in each.centres])
 
     def transform(self, table: Table, out: Inputs) -> None:
-        codes, start = _codes(self.vocabularies, table), 0
-        for each in self.combinations:
-            out.direct[:, start : (start := start + len(each.centres))] = each.of(codes)
+        codes = _codes(self.vocabularies, table)
+        out.fill(each.of(codes) for each in self.combinations)
 
     def is_sound(self, schema: Schema) -> bool:
         return super().is_sound(schema) and all(
@@ -154,6 +154,8 @@ def _fit(
     is_kept = values[:, -1] > 0
     if np.mean(inputs[:, -1] > 0) < _LEAST_SHARE and not (prior and is_kept.any()):
         return None
+    if len(columns) == 1:
+        inputs[:, :-1] = blurred(inputs[:, :-1], places, multiplier(columns[0]), FOR_LABELS)
     centres = inputs.mean(axis=0, dtype=np.float64)
     fitted = Combination(columns, keys[is_kept], np.pad(values[is_kept], ((0, 1), (0, 0))), centres)
     return fitted, inputs - centres.astype(np.float32)

@@ -1,6 +1,7 @@
 """A column of text as a sparse matrix of terms."""
 
 from collections.abc import Iterable
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -24,17 +25,7 @@ class Corpus:
     """
 
     def __init__(self, column: Categories, most_entries: float, most_terms: int) -> None:
-        sizes = n_terms_about([*column.labels, ""])
-        if sizes.sum() <= most_entries:
-            is_read, found = np.ones(len(sizes), bool), list(bags_of(column))
-        else:  # by their rows, so that common texts are kept
-            keys = np.random.default_rng(0).random(len(sizes))
-            order = np.argsort(
-                keys / (1e-9 + np.bincount(column.codes % len(sizes), None, len(sizes)))
-            )
-            is_read = (np.cumsum(sizes[order]) <= most_entries)[np.argsort(order)]
-            texts = *column.labels, ""
-            found = list(bags([texts[i] for i in np.flatnonzero(is_read)]))
+        is_read, found = _bags_within(column, most_entries)
         self.rows = np.flatnonzero(is_read[column.codes])
         self.codes = (np.cumsum(is_read) - 1)[column.codes[self.rows]]
         n_rows = np.bincount(self.codes, minlength=is_read.sum())  # of each text
@@ -50,6 +41,17 @@ class Corpus:
         lengths = np.sqrt(np.bincount(kinds, squares))[kinds]
         self.factors = (idf * _LENGTHS[kinds] / lengths).astype(np.float32)
         self.matrix.data *= self.factors[self.matrix.indices]
+
+
+def _bags_within(column: Categories, most_entries: float) -> tuple[NDArray[np.bool_], list[Bag]]:
+    """Which texts are read, and their bags. A text's chance to be drawn grows with its rows."""
+    sizes = n_terms_about(texts := [*column.labels, ""])
+    if sizes.sum() <= most_entries:
+        return np.ones(len(texts), bool), list(bags_of(column))
+    n_rows = np.bincount(column.codes % len(texts), minlength=len(texts))
+    order = np.argsort(np.random.default_rng(0).random(len(texts)) / (n_rows + 1e-9))
+    is_read = (np.cumsum(sizes[order]) <= most_entries)[np.argsort(order)]
+    return is_read, list(bags(list(compress(texts, is_read))))
 
 
 def bags_of(column: Categories) -> Iterable[Bag]:

@@ -40,12 +40,16 @@ class Timeline:
         seconds, rows = table.number_column(i), sampled_rows(table)
         n_knots = 0 if i == style.time else _n_trend_knots(seconds[rows], style)
         trend = Numbers.fit_columns([seconds[rows]], replace(style, n_knots=n_knots), False)
-        line = cls(0.0, 0.0, trend).reaching(seconds, is_first=True)
+        if not len(known := seconds[~np.isnan(seconds)]):
+            return cls(0.0, 0.0, trend)
+        usual = _without_strays(known)
+        ends = usual if i == style.time else known  # Elsewhere, a sentinel may well mean something.
+        line = cls(ends.min(), ends.max(), trend)
         if table.schema.kinds[i] != "date" or line.first == line.last:
             return line
         line = replace(line, zone=Zone.fit(seconds, table.clocks.get(i)))
         local = line.local(table, i)[rows]
-        local, span = local[~np.isnan(local)], (line.last - line.first) / _LEAST_TURNS
+        local, span = local[~np.isnan(local)], np.ptp(usual) / _LEAST_TURNS
         days = np.unique(local // DAY)
         is_daily = span > DAY and np.ptp(local % DAY) > 0
         is_weekly = span > 7 * DAY and len(days) > 1 and np.median(np.diff(days)) < 7
@@ -55,10 +59,10 @@ class Timeline:
         has_hours = bool(is_daily and style.n_knots)
         return replace(line, periods=periods, weekdays=weekdays, has_hours=has_hours)
 
-    def reaching(self, seconds: Floats, is_first: bool = False) -> "Timeline":
+    def reaching(self, seconds: Floats) -> "Timeline":
         """With a trend that goes on over these dates too."""
-        known = np.r_[seconds[~np.isnan(seconds)], [] if is_first else [self.first, self.last]]
-        return replace(self, first=known.min(), last=known.max()) if len(known) else self
+        known = np.r_[seconds[~np.isnan(seconds)], self.first, self.last]
+        return replace(self, first=known.min(), last=known.max())
 
     def local(self, table: Table, i: int) -> Floats:
         seconds = table.number_column(i)
@@ -128,6 +132,13 @@ class Calendar(Block):
     def is_sound(self, schema: Schema) -> bool:
         are_sound = all(line.is_sound() for line in self.timelines.values())
         return are_sound and set(self.timelines) <= set(schema.numeric)
+
+
+def _without_strays(seconds: Floats) -> Floats:
+    """Such as 1970-01-01 for an unknown date, which would pass for decades of history."""
+    low, high = np.quantile(seconds, [0.1, 0.9])
+    reach = 3 * (high - low) or np.inf
+    return seconds[(seconds >= low - reach) & (seconds <= high + reach)]
 
 
 def _n_trend_knots(seconds: Floats, style: Style) -> int:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tightknit.core.arrays import Floats
 from tightknit.core.ridge import Ridge, is_affordable
 from tightknit.encoding.block import Inputs, OtherRows, Sources, Style, Supervision
+from tightknit.encoding.blurring import FOR_LABELS, FOR_TEXT, blurred, noise, noise_sizes, sums_by
 from tightknit.encoding.categories import LabelBlock, Vocabulary, is_embedded
 from tightknit.runtime.diagnostics import option, warn
 from tightknit.runtime.stored_names import stored
@@ -26,6 +27,7 @@ MOST_OUTPUTS = 32  # that have effects of their own. More share as many random m
 
 _STRENGTHS: Floats = np.exp2(np.arange(-7.0, 12))  # in rows that say "no effect"
 _N_SWEEPS = 3  # over several columns, each of which blurs the others' effects
+_LONGEST_LABEL = 200  # characters, of one that the sample lacks
 _ENOUGH_ROWS = 50  # of a label in a sample, past which the rest of the table adds little
 
 
@@ -38,7 +40,7 @@ class TargetEncoding(LabelBlock):
     """
 
     values: dict[int, Floats]  # (labels + 1, outputs); the last row is for any other label
-    # While a stream is trained on: the same without each fold, as (folds, labels + 1, outputs).
+    # While a stream is trained on: the same without each fold, and then the size of its noise.
     by_fold: dict[int, Floats] = field(default_factory=dict)
 
     learns_from_targets = True
@@ -48,20 +50,18 @@ class TargetEncoding(LabelBlock):
         cls, table: Table, style: Style, supervision: Callable[[], Supervision]
     ) -> tuple[Self, Floats] | None:
         least_labels, strengths = (100, _STRENGTHS[4:]) if style.is_format_1 else (0, _STRENGTHS)
-        columns = {
-            i: column
+        columns = [
+            i
             for i, column in table.categories_at.items()
             if i in style.encoded
             or (is_embedded(column, style) and len(column.labels) >= least_labels)
-        }
+        ]
         if not columns:
             return None
         rows = supervision()
         explain = linear_part(rows, may_sample=not style.is_format_1)
         residuals = rows.targets - explain(rows.direct)
-        effects = {
-            i: _Effects(c, rows, i, 1 if style.is_format_1 else 2) for i, c in columns.items()
-        }
+        effects = {i: _Effects(table, rows, i, 1 if style.is_format_1 else 2) for i in columns}
         for _ in range(1 if style.is_format_1 or len(effects) == 1 else _N_SWEEPS):
             for effect in effects.values():
                 residuals = effect.fit(residuals + effect.inputs, strengths)
@@ -70,22 +70,26 @@ class TargetEncoding(LabelBlock):
         vocabularies = {i: effect.vocabulary for i, effect in effects.items()}
         by_fold = {i: effect.by_fold for i, effect in effects.items() if effect.by_fold is not None}
         block = cls(vocabularies, {i: effect.values for i, effect in effects.items()}, by_fold)
-        return block, np.hstack([effect.inputs for effect in effects.values()])
+        inputs = [effect.inputs for effect in effects.values()]
+        if not style.is_format_1:
+            inputs = [blurred(e.inputs, e.places, i, e.ramp) for i, e in effects.items()]
+        return block, np.hstack(inputs)
 
     def sources(self, schema: Schema) -> Sources:
         return Sources([i for i, values in self.values.items() for _ in values.T])
 
     def transform(self, table: Table, out: Inputs) -> None:
-        start = 0
-        for i, values in self.values.items():
-            places = self.vocabularies[i].places(table.categories_at[i])
-            out.direct[:, start : start + values.shape[1]] = values[places]
-            start += values.shape[1]
+        places = {i: v.places(table.categories_at[i]) for i, v in self.vocabularies.items()}
+        out.fill(values[places[i]] for i, values in self.values.items())
 
-    def out_of_fold(self, table: Table, folds: Indices) -> Floats:
-        """The inputs of streamed training rows."""
-        places = {i: known.places(table.categories_at[i]) for i, known in self.vocabularies.items()}
-        return np.hstack([values[folds, places[i]] for i, values in self.by_fold.items()])
+    def out_of_fold(self, table: Table, folds: Indices, keys: Indices) -> Floats:
+        """The inputs of streamed training rows, each of which has its own key."""
+        inputs = []
+        for i, values in self.by_fold.items():
+            places = self.vocabularies[i].places(table.categories_at[i])
+            blur = values[-1, places] * noise(keys, values.shape[2], i)
+            inputs.append(values[folds, places] + blur)
+        return np.hstack(inputs)
 
     def is_sound(self, schema: Schema) -> bool:
         sizes = {i: len(vocabulary) + 1 for i, vocabulary in self.vocabularies.items()}
@@ -95,12 +99,14 @@ class TargetEncoding(LabelBlock):
 class _Effects:
     """One column's, while they are fitted. A label's sums are its weight, then its residuals'."""
 
-    def __init__(self, column: Categories, rows: Supervision, i: int, least_rows: int) -> None:
+    def __init__(self, table: Table, rows: Supervision, i: int, least_rows: int) -> None:
+        column = table.categories_at[i]
+        self.ramp = FOR_TEXT if table.schema.kinds[i] == "text" else FOR_LABELS
         self._rows, self._least_rows, priors = rows, least_rows, rows.priors.get(i, {})
         labels = dict.fromkeys([*Vocabulary.fit(column, len(column.codes)).labels, *priors])
         self._index = {label: place for place, label in enumerate(labels)}
-        self._places = Vocabulary(tuple(labels)).places(column)
-        self._counts = np.bincount(self._places, minlength=len(labels))
+        self.places = Vocabulary(tuple(labels)).places(column)
+        self._counts = np.bincount(self.places, minlength=len(labels))
         self._priors = np.zeros((len(labels), 1 + rows.targets.shape[1]))
         for label, (weight, values) in priors.items():
             self._priors[self._index[label]] = weight, *(weight * values)
@@ -110,11 +116,11 @@ class _Effects:
 
     @property
     def has_rare_labels(self) -> bool:
-        return bool(np.mean(self._counts[self._places] < _ENOUGH_ROWS) > 0.01)
+        return bool(np.mean(self._counts[self.places] < _ENOUGH_ROWS) > 0.01)
 
     def fit(self, residuals: Floats, strengths: Floats) -> Floats:
         """Returns what is left of them."""
-        places, folds, weighted = self._places, self._rows.folds, _weighted(residuals, self._rows)
+        places, folds, weighted = self.places, self._rows.folds, _weighted(residuals, self._rows)
         cells = np.unique(places * (folds.max() + 1) + folds, return_inverse=True)[1]
         totals = sums_by(places, weighted, len(self._index)) + self._priors
         self._shrink(
@@ -127,7 +133,8 @@ class _Effects:
 
     @property
     def is_full(self) -> bool:
-        return len(self._index) >= self._most_labels
+        """Whether it lacked room for labels that repeat."""
+        return 4 * len(self.vocabulary) > len(self._index) >= self._most_labels
 
     def begin_stream(self, most_cells: int) -> None:
         self._most_labels = max(
@@ -153,18 +160,21 @@ class _Effects:
         sums, folds = self._stream[:, 1 : 1 + len(self._index)], self._rows.folds % N_STREAM_FOLDS
         counts = np.pad(self._counts, (0, len(self._index) - len(self._counts)))
         self._counts, sums = counts + sums[:, :, -1].sum(axis=0).astype(np.intp), sums[:, :, :-1]
-        np.add.at(sums, (folds, self._places), _weighted(residuals, self._rows))
+        np.add.at(sums, (folds, self.places), _weighted(residuals, self._rows))
         totals = sums.sum(axis=0)
         totals[: len(self._priors)] += self._priors
         without = totals - sums
-        strength = self._shrink(totals, without[folds, self._places], residuals, _STRENGTHS)
+        strength = self._shrink(totals, without[folds, self.places], residuals, _STRENGTHS)
         by_fold = _means(without[:, self._counts >= self._least_rows], strength).astype(np.float32)
-        self.by_fold = np.pad(by_fold, ((0, 0), (0, 1), (0, 0)))
+        counts = self._counts[self._counts >= self._least_rows, None]
+        sizes = noise_sizes(by_fold.std(axis=0), counts, self.ramp).astype(np.float32)
+        self.by_fold = np.pad(np.vstack([by_fold, sizes[None]]), ((0, 0), (0, 1), (0, 0)))
 
     def _admitted(self, labels: list[str | None]) -> Indices:
         """Their places in the stream's sums."""
         for label in labels:
-            if label not in self._index and len(self._index) < self._most_labels:
+            is_new = label not in self._index and len(label or "") <= _LONGEST_LABEL
+            if is_new and len(self._index) < self._most_labels:
                 self._index[label] = len(self._index)
         if (n_lacking := 1 + len(self._index) - self._stream.shape[1]) > 0:
             n_more = max(n_lacking, self._stream.shape[1] // 4)
@@ -234,10 +244,6 @@ def linear_part(rows: Supervision, may_sample: bool = True) -> Callable[[Any], A
 
 def _weighted(residuals: Floats, rows: Supervision) -> Floats:
     return np.column_stack([rows.weights, rows.weights[:, None] * residuals])
-
-
-def sums_by(places: Indices, values: Floats, n_places: int) -> Floats:
-    return np.column_stack([np.bincount(places, column, n_places) for column in values.T])
 
 
 def _means(sums: Floats, strength: float) -> Floats:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.encoding.block import Block, Inputs, Sources, Style, Supervision
-from tightknit.encoding.effects import linear_part, sums_by
+from tightknit.encoding.blurring import sums_by
+from tightknit.encoding.effects import linear_part
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.clocks import DAY, Zone
 from tightknit.tables.table import Schema, Table

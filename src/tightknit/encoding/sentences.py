@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.encoding.block import Block, Inputs, Sources, Style, Supervision
+from tightknit.encoding.blurring import FOR_TEXT, blurred
 from tightknit.encoding.pretrained import SentenceEncoder
 from tightknit.encoding.stacking import SCORE_GAIN, cross_fitted
 from tightknit.encoding.text import TOPIC_DEVIATION, text_columns
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.stored_names import stored
-from tightknit.tables.table import Schema, Table
+from tightknit.tables.table import Categories, Schema, Table
 
 _N_DIRECTIONS = 32
+_MANY_TEXTS = 50
 _TEXTS_AT_A_TIME = 10_000
 
 
@@ -46,6 +48,8 @@ class Sentences(Block):
         for i, column in columns.items():
             vectors = encoder([*column.labels, ""])
             codes = column.codes % len(vectors)
+            if len(vectors) < _MANY_TEXTS:  # The maps would give a single row's vector away.
+                vectors[np.bincount(codes, minlength=len(vectors)) == 1] = vectors[-1]
             directions = (
                 earlier.maps[i][:, : -earlier.n_scores] if earlier else _directions(vectors)
             )
@@ -58,23 +62,20 @@ class Sentences(Block):
                 vectors, codes, rest, rows.weights, rows.folds
             )
             maps[i] = np.hstack([directions, scores + np.vstack([slopes, shifts])])
-            inputs += [_mapped(vectors, directions)[codes], before + out_of_fold]
+            inputs += [_mapped(vectors, directions)[codes]]
+            inputs += [blurred(before + out_of_fold, codes, 2**21 + i, FOR_TEXT)]
         return cls(encoder, maps, n_scores), np.hstack(inputs)
 
     def sources(self, schema: Schema) -> Sources:
         return Sources([i for i, matrix in self.maps.items() for _ in matrix.T])
 
     def transform(self, table: Table, out: Inputs) -> None:
-        start = 0
-        for i, matrix in self.maps.items():
-            texts = [*(column := table.categories_at[i]).labels, ""]
-            pieces = [
-                _mapped(self.encoder(texts[first : first + _TEXTS_AT_A_TIME]), matrix)
-                for first in range(0, len(texts), _TEXTS_AT_A_TIME)
-            ]
-            out.direct[:, start : (start := start + matrix.shape[1])] = np.vstack(pieces)[
-                column.codes
-            ]
+        out.fill(self._inputs(table.categories_at[i], matrix) for i, matrix in self.maps.items())
+
+    def _inputs(self, column: Categories, matrix: Floats) -> Floats:
+        texts, size = [*column.labels, ""], _TEXTS_AT_A_TIME
+        batches = (texts[first : first + size] for first in range(0, len(texts), size))
+        return np.vstack([_mapped(self.encoder(batch), matrix) for batch in batches])[column.codes]
 
     def is_sound(self, schema: Schema) -> bool:
         are_matrices = all(matrix.ndim == 2 for matrix in self.maps.values())

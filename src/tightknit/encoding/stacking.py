@@ -51,7 +51,8 @@ def cross_fitted(
         def product(dual: Any, roots: Any = roots) -> Any:
             return roots * predicted(dual)
 
-        wanted = roots * centred(np.tile(targets, len(some)).astype(np.float32))
+        # Twice, since the products assume that no trace of the mean is left.
+        wanted = roots * centred(centred(np.tile(targets, len(some)).astype(np.float32)))
         solutions = _shifted_solutions(product, wanted, _STRENGTHS)
         for k, dual in enumerate(solutions):
             scores[k] += (predicted(dual) * is_own).reshape(n_rows, len(some), -1).sum(axis=1)
@@ -68,22 +69,25 @@ def _shifted_solutions(product: Callable[[Any], Any], wanted: Any, shifts: Float
 
     Conjugate gradients run on the least shift. The others share its products (Jegerlehner, 1996).
     """
-    further = (shifts - shifts[0]).astype(np.float32)[:, None, None]
+    extra = (shifts - shifts[0]).astype(np.float32)[:, None, None]
     residual, solutions = wanted.copy(), np.zeros((len(shifts), *wanted.shape), np.float32)
-    ways, size = solutions + wanted, np.einsum("ij,ij->j", wanted, wanted)
+    directions, square = solutions + wanted, np.einsum("ij,ij->j", wanted, wanted)
+    # Each shift's residual is `scales` times the first's, and `ratios` is the last step's share.
     scales = ratios = np.ones((len(shifts), 1, wanted.shape[1]), np.float32)
-    enough, carried = _TOLERANCE**2 * size, np.zeros_like(size)
+    beta_over_alpha = np.zeros_like(square)
+    # A target that is constant outside a fold leaves only rounding errors.
+    enough = np.maximum(_TOLERANCE**2 * square, 1e-8 * len(wanted))
     for _ in range(_MOST_STEPS):
-        if not (is_open := size > enough).any():
+        if not (is_open := square > enough).any():
             break
-        image = product(ways[0]) + np.float32(shifts[0]) * ways[0]
-        step = is_open * size / np.maximum(np.einsum("ij,ij->j", ways[0], image), 1e-30)
-        ratios = 1 / (1 + further * step + step * carried * (1 - ratios))
-        solutions += step * ratios * ways
-        residual -= step * image
-        before, size, scales = size, np.einsum("ij,ij->j", residual, residual), scales * ratios
-        turn = is_open * size / np.maximum(before, 1e-30)
-        ways *= turn * ratios * ratios
-        ways += scales * residual
-        carried = turn / np.maximum(step, 1e-30)
+        image = product(directions[0]) + np.float32(shifts[0]) * directions[0]
+        alpha = is_open * square / np.maximum(np.einsum("ij,ij->j", directions[0], image), 1e-30)
+        ratios = 1 / (1 + extra * alpha + alpha * beta_over_alpha * (1 - ratios))
+        solutions += alpha * ratios * directions
+        residual -= alpha * image
+        before, square, scales = square, np.einsum("ij,ij->j", residual, residual), scales * ratios
+        beta = is_open * square / np.maximum(before, 1e-30)
+        directions *= beta * ratios * ratios
+        directions += scales * residual
+        beta_over_alpha = beta / np.maximum(alpha, 1e-30)
     return solutions

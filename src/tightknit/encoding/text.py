@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.encoding.block import Block, Inputs, Sources, Style, Supervision
+from tightknit.encoding.blurring import FOR_TEXT, blurred
 from tightknit.encoding.corpus import Corpus, Terms, bags_of, matrix_of
 from tightknit.encoding.effects import linear_part
 from tightknit.encoding.stacking import SCORE_GAIN, cross_fitted, n_folds_for
@@ -24,6 +25,7 @@ TOPIC_DEVIATION = 0.3
 _MOST_TOPIC_TERMS, _MOST_SCORED_TERMS = 1 << 13, 1 << 17
 # Of the bags that are learned from. They bound the memory, and with the outputs the time.
 _MOST_TOPIC_ENTRIES, _MOST_SCORED_ENTRIES, _MOST_WORK = 3e6, 2e7, 8e8
+_WORK_A_SECOND = 1.5e7  # of a time limit, most of which is for the networks
 
 
 @stored("projection", "terms vectors shifts")
@@ -60,10 +62,7 @@ class TextBlock(Block):
         return Sources([i for i, maps in self.projections.items() for p in maps for _ in p.shifts])
 
     def transform(self, table: Table, out: Inputs) -> None:
-        start = 0
-        for i, projections in self.projections.items():
-            values = _projected(projections, table.categories_at[i])
-            out.direct[:, start : (start := start + values.shape[1])] = values
+        out.fill(_projected(maps, table.categories_at[i]) for i, maps in self.projections.items())
 
     def is_sound(self, schema: Schema) -> bool:
         are_sound = (
@@ -138,7 +137,8 @@ def _scores(
 ) -> tuple[tuple[Projection, ...], Floats]:
     """Each fits what an earlier one leaves. A row that is not learned from needs no fold."""
     n_outputs = rows.targets.shape[1]
-    most_entries = min(_MOST_SCORED_ENTRIES, _MOST_WORK / n_outputs / n_folds_for(n_outputs))
+    most_work = float(np.clip(_WORK_A_SECOND * rows.time_limit, _MOST_WORK / 50, _MOST_WORK))
+    most_entries = min(_MOST_SCORED_ENTRIES, most_work / n_outputs / n_folds_for(n_outputs))
     most_entries = min(most_entries, rows.others.most_cells if rows.others else np.inf)
     corpus = Corpus(column, most_entries, _MOST_SCORED_TERMS // max(1, n_outputs // 4))
     known, projections, scores = corpus.rows, [], []
@@ -153,10 +153,11 @@ def _scores(
         fitted = Projection(corpus.terms[chosen], slopes * corpus.factors[chosen, None], shifts)
         projections.append(fitted.plus(earlier[j], rows.trust) if earlier else fitted)
         scores.append(out_of_fold + before)
+    out_of_fold = blurred(np.hstack(scores), corpus.codes, len(corpus.terms), FOR_TEXT)
     if len(known) == len(rows.targets):
-        return tuple(projections), np.hstack(scores)
+        return tuple(projections), out_of_fold
     inputs = _projected(tuple(projections), column).astype(np.float64)
-    inputs[known] = np.hstack(scores)
+    inputs[known] = out_of_fold
     return tuple(projections), inputs
 
 

@@ -16,6 +16,7 @@ from tightknit.encoding.pretrained import encoding_with
 from tightknit.estimators.fitted import FittedEstimator
 from tightknit.estimators.inputs import TrainingReader
 from tightknit.files.options import Files
+from tightknit.model.model import Model
 from tightknit.model.settings import RECIPE_SETTINGS
 from tightknit.model.tasks import Classification
 from tightknit.runtime.ranks import ALONE, Ranks
@@ -108,7 +109,7 @@ class Estimator(FittedEstimator):
                     else Classification.fit(rows.y)
                 )
             folds_at_random = validation is None and rows.groups is None
-            time = earlier.recipe.style.time if earlier else self._time(rows, origin)
+            time = self._time(rows, origin, earlier)
             folds_at_random &= time is None
             if not is_literal:
                 rows = with_copies_merged(rows, folds_at_random)
@@ -138,8 +139,8 @@ class Estimator(FittedEstimator):
             self._model = replace(self._model, held_out_scores=scores)
         self._held_out = held_out
 
-    def _time(self, rows: Rows, origin: Origin) -> int | None:
-        given = self.time_column
+    def _time(self, rows: Rows, origin: Origin, earlier: Model | None) -> int | None:
+        given = earlier.recipe.time_column if earlier else self.time_column
         return None if given is None else find_time_column(given, rows, origin)
 
     def _read_training_y(self, y: Any, name: str) -> Targets:
@@ -164,7 +165,7 @@ class Estimator(FittedEstimator):
         if is_classifier(self):
             classes = model.task if model else Classification.fit(rows.y, listed)
         rows = weighted_by_class(rows, getattr(self, "class_weight", None), classes)
-        time = None if model else self._time(rows, origin)
+        time = None if model else self._time(rows, origin, None)
         trained = train_further(model, Job(rows, classes, settings, options, time=time))
         self._model = replace(trained, origin=origin)
         self._held_out = None

@@ -45,7 +45,7 @@ class Zone:
 
     @classmethod
     def fit(cls, seconds: Floats, clock: Clock | None) -> "Zone | None":
-        """None for UTC. Offsets that no one zone explains are each row's own."""
+        """None if local time is UTC. Offsets that no one zone explains are each row's own."""
         if clock is None:
             return None
         if clock.zone:
@@ -54,7 +54,7 @@ class Zone:
         is_known = ~np.isnan(clock.offsets + seconds)
         order = np.argsort(seconds[is_known])
         seconds, offsets = seconds[is_known][order], clock.offsets[is_known][order]
-        if not offsets.any():
+        if not len(offsets):
             return None
         if np.ptp(offsets) and (name := _zone_with(seconds, offsets)):
             return cls(*_rules(name), _HOUR)

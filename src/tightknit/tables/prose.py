@@ -1,6 +1,9 @@
 """Telling text, whose words say something, from labels that are only the same or not."""
 
 import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,28 +14,46 @@ _MANY_LABELS = 20
 _RARE = 10  # rows. A label with more is learned well enough as a whole.
 _LEAST_RARE_SHARE = 0.03  # of the rows
 _SAMPLE = 500
-_SEPARATOR = re.compile(r"[\s|;,/]+")
-_NAME = re.compile(r"[^\W\d_]+(['-][^\W\d_]+)*")
+_SEPARATOR = re.compile(r"[\s|;,/]+|(?<=[^\W\d])_(?=[^\W\d])")
+_DIGIT = re.compile(r"\d")
 
 
 def is_text(column: Categories) -> bool:
-    """Whether many rows have rare labels, and those are made of words that others share."""
+    """Whether many rows have rare labels, whose parts may say more than the whole."""
     counts = np.bincount(column.codes + 1, minlength=len(column.labels) + 1)[1:]
     rare = np.flatnonzero(counts < _RARE)
     if len(counts) <= _MANY_LABELS or counts[rare].sum() < _LEAST_RARE_SHARE * counts.sum():
         return False
     labels = [column.labels[i][:200] for i in rare[:: 1 + len(rare) // _SAMPLE]]
     words = list(map(_words, labels))
-    if np.mean([len(some) > 1 for some in words]) < 0.3:
-        # Names of one word share their endings. Codes have digits, or one length.
-        are_names = np.mean([bool(_NAME.fullmatch(label)) for label in labels]) > 0.9
-        is_cased = not all(label.isupper() and len(label) < 6 for label in labels)
-        is_single = np.sum(counts == 1) > counts.sum() / 2
-        return bool(are_names and is_cased and is_single and len(set(map(len, labels))) > 3)
-    # "Customer 17" is a code with a word in front.
-    stems = {re.sub(r"\d+", "", label) for label in labels}
-    is_list = np.mean([len(some) > 2 for some in words]) > 0.2 and len(set(map(len, words))) > 2
-    return len(stems) > min(5, len(labels) / 3) or bool(is_list)
+    if not _are_most(len(some) > 1 for some in words):
+        return bool(np.sum(counts == 1) > counts.sum() / 2) and _are_names(labels)
+    return not _are_most(map(_DIGIT.search, labels)) or _share_words(labels, words)
+
+
+def _are_most(truths: Iterable[object]) -> bool:
+    return bool(np.mean(list(map(bool, truths))) >= 0.5)
+
+
+def _are_names(labels: list[str]) -> bool:
+    """Of one word. Codes have digits, or a few Latin letters of one length."""
+    groups = ({unicodedata.category(c)[0] for c in label if c not in "'-"} for label in labels)
+    is_latin = all(map(str.isascii, labels))
+    is_code = is_latin and (len(set(map(len, labels))) <= 3 or max(map(len, labels)) < 6)
+    return not is_code and bool(np.mean([found <= {"L", "M"} for found in groups]) > 0.9)
+
+
+def _share_words(labels: list[str], words: list[list[str]]) -> bool:
+    """Whether some words recur, but not in every label, as "Customer" does in "Customer 17"."""
+    are_lists = _are_most(set(label) & set("|;,") for label in labels)
+    counts = Counter(word for some in words for word in set(some))
+    shared = {
+        word
+        for word, count in counts.items()
+        if 1 < count < 0.9 * len(labels)
+        and (are_lists or not (word.isdecimal() or (word.isupper() and len(word) < 3)))
+    }
+    return _are_most(shared.intersection(some) for some in words)
 
 
 def _words(label: str) -> list[str]:

@@ -88,9 +88,11 @@ def _linear_model(training: TrainingSet, held_out: Evaluation) -> _Linear | None
 def _freedom(held_out: Evaluation) -> float:
     """Each member chose its epoch on its held-out rows, which flatters the network.
 
-    That choice is charged as two parameters would be under Akaike's criterion.
+    That choice is charged as two parameters would be under Akaike's criterion. So is the
+    share of members that differ, though less, since a prior holds it.
     """
-    return 2.0 * len(held_out.folds)
+    n_shares = len({member.share for member in held_out.model.members}) - 1
+    return 2.0 * len(held_out.folds) + 1.5 * min(n_shares, 8)
 
 
 def _least_squares_share(held_out: Evaluation, other: Floats) -> float:

@@ -15,6 +15,7 @@ from tightknit.encoding.encoder import Encoder
 from tightknit.model.model import Model, Readout
 from tightknit.model.recipe import N_FOLDS, Recipe
 from tightknit.model.tasks import Regression
+from tightknit.runtime.diagnostics import option, warn
 from tightknit.training.baseline import Baseline
 from tightknit.training.evaluation import Evaluation, Fold
 from tightknit.training.preparing import Job
@@ -38,10 +39,18 @@ def trial_on_later_rows(
     times = rows.table.number_column(job.time)
     cut = np.quantile(times, 1 - recipe.held_out_share, method="lower")
     is_earlier = (times <= cut) & (times < times.max())
-    later = np.flatnonzero(~is_earlier & (start.is_new if start else True))
+    is_later = ~is_earlier & (start.is_new if start else True)
+    if rows.groups is not None:  # Then the model is for new ones.
+        is_later &= ~np.isin(rows.groups, rows.groups[is_earlier])
+    later = np.flatnonzero(is_later)
     earlier = rows.take(np.flatnonzero(is_earlier))
     has_one_group = earlier.groups is not None and len(np.unique(earlier.groups)) < 2
     if min(len(later), len(earlier)) < _LEAST_ROWS or has_one_group:
+        whose = "" if rows.groups is None else " of new groups"
+        warn(
+            f"{option('time_column')} leaves too few later rows{whose} to judge the model on, so "
+            "its scores and intervals do not allow for change over time."
+        )
         return None
     settings["validation_fraction"] = recipe.held_out_share
     if recipe.n_members > 2 and not start:
@@ -102,13 +111,14 @@ def unheeded_inputs(number: int, recipe: Recipe, encoder: Encoder, trend_share: 
     """
     if (column := recipe.style.time) is None or not (calendar := encoder.block(Calendar)):
         return []
-    line, n_turns = calendar.timelines[column], min(recipe.n_members, N_FOLDS)
-    turn = (number + number // N_FOLDS) % n_turns
-    inputs = [0] * ((turn + 0.25) / n_turns > trend_share)
-    years = (line.last - line.first) / YEAR
-    season_share = np.interp(years, _YEARS_FOR_SEASONS, (0, 1))
-    if season_share < ((2 * turn % n_turns + 0.5) / n_turns if n_turns > 2 else 0.5):
-        inputs += line.seasons
+    line, n_ranks = calendar.timelines[column], min(recipe.n_members, N_FOLDS)
+    season_share = np.interp((line.last - line.first) / YEAR, _YEARS_FOR_SEASONS, (0, 1))
+    # The members queue for each input in another order, and the first so many get it.
+    rank = (number + number // N_FOLDS) % n_ranks
+    for_trend = (rank + 0.25) / n_ranks
+    for_seasons = (2 * rank % n_ranks + 0.5) / n_ranks if n_ranks > 2 else 0.5
+    inputs = [] if for_trend <= trend_share else [0]
+    inputs += [] if for_seasons <= season_share else line.seasons
     return [encoder.timeline_start(column) + place for place in inputs]
 
 

@@ -72,7 +72,7 @@ def make_plan(
 
     @cache
     def supervision() -> Supervision:
-        found = _supervision(*unsupervised)
+        found = _supervision(*unsupervised)._replace(time_limit=options.time_limit)
         return start.supervision(found, table, task) if start else found
 
     with blas_threads(options.n_threads):

@@ -103,7 +103,11 @@ def _with_unsampled(
             checkpoint.digests.add(piece)
         data = encoded(clipper.clip(piece), *coding, "y", training.weight_unit)
         if effects and effects.by_fold:
-            _set_effects(data, plan, effects.out_of_fold(piece.table, stream_folds(piece)))
+            _set_effects(
+                data,
+                plan,
+                effects.out_of_fold(piece.table, stream_folds(piece), piece.places.numbers),
+            )
         return data
 
     n_units = max(sum(architecture.widths[1:]) for architecture in plan.architectures)

@@ -158,7 +158,7 @@ def _varied(
 ) -> dict[str, Any]:
     """Members that differ, in nothing that the user has set. A large table needs fewer."""
     if name == "best":
-        n_variants = int(np.clip(round(5 * (8000 / table.n_rows) ** 0.5), 3, 8))
+        n_variants = int(np.clip(round(5 * (10_000 / table.n_rows) ** 0.5), 3, 8))
         n_members = N_FOLDS * (_MOST_VARIANTS if table.has_time_limit else n_variants)
     elif name == "default" and table.n_rows < _FEW_ROWS and "n_members" not in given:
         n_members = 2 * N_FOLDS

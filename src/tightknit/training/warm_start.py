@@ -16,6 +16,7 @@ from tightknit.encoding.categories import Levels, OneHot
 from tightknit.encoding.effects import MOST_OUTPUTS, TargetEncoding, output_codes
 from tightknit.encoding.encoder import BLOCKS, Encoder
 from tightknit.encoding.numbers import MissingFlags
+from tightknit.encoding.sentences import Sentences
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
 from tightknit.model.seen_rows import Overlap, are_new
@@ -60,8 +61,10 @@ class WarmStart:
                 raise InputError(
                     f"{option('warm_start')} cannot change {option(name)} from {kept!r}."
                 )
-        if given.get("text_model") and not old.style.text_model:
-            raise InputError(f"{option('warm_start')} cannot add a {option('text_model')}.")
+        if (name := given.get("text_model", old.text_model)) != old.text_model:
+            if not (sentences := self.model.encoder.block(Sentences)):
+                raise InputError(f"{option('warm_start')} cannot add a {option('text_model')}.")
+            sentences.encoder.check(name)
         settings = given | {name: old.settings[name] for name in ("preset", "solver", "n_members")}
         if not table.n_classes:
             settings = {
@@ -85,6 +88,7 @@ class WarmStart:
             old.style, is_format_1=False, encoded=tuple(effects.values) if effects else ()
         )
         kept = {"hidden", "activation"} | ({"dropout", "weight_decay"} - given.keys())
+        shape["text_model"] = old.text_model
         shape["variants"] = tuple({k: v[k] for k in v if k in kept} for v in old.variants)
         return recipe.changed(**shape, style=style, enriched=old.enriched, is_free=old.is_free)
 
