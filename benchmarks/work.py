@@ -68,14 +68,15 @@ def lightgbm_seconds(folder: Path, table: str) -> float:
     from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
 
     split = read_split(folder, table)
+    y = split.y if split.is_regression else pd.factorize(split.y)[0]
     labelled = dict.fromkeys(split.X.select_dtypes(exclude="number"), "category")
     X, X_test = (rows.astype(labelled) for rows in (split.X, split.X_test))
     kind, began = LGBMRegressor if split.is_regression else LGBMClassifier, time.process_time()
     for trained, held in KFold(5, shuffle=True, random_state=0).split(X):
         model = kind(n_estimators=2000, learning_rate=0.05, colsample_bytree=0.8, n_jobs=1)
-        watch = {"eval_X": X.iloc[held], "eval_y": split.y[held]}
+        watch = {"eval_X": X.iloc[held], "eval_y": y[held]}
         watch["callbacks"] = [early_stopping(50, verbose=False)]
-        model.set_params(verbose=-1).fit(X.iloc[trained], split.y[trained], **watch).predict(X_test)
+        model.set_params(verbose=-1).fit(X.iloc[trained], y[trained], **watch).predict(X_test)
     return time.process_time() - began
 
 
