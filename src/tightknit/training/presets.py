@@ -129,6 +129,7 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
     )
     # A run that nothing can stop must be short enough not to learn the noise.
     n_steps = (effort.n_steps if is_watched else min(effort.n_steps, 1500)) * size / breadth
+    n_steps *= 1 if table.time is None else 0.7  # The last refinements do not carry over in time.
     epochs = float(np.clip(n_steps * batch_size / (0.8 * table.n_rows), 3, 900))
     has_cycles = is_watched and chosen.get("epochs", epochs) >= 12
     is_log_loss = LOSSES[chosen["loss"]].is_log_loss
