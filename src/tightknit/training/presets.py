@@ -88,6 +88,7 @@ _MOST_VARIANTS = 40  # that a time limit has room for. They repeat, from other f
 _HELD_OUT = 0.2
 _SHAPES = {"hidden", "activation", "output"}
 _LEAST_ROWS_TO_SCOUT = 20
+_FEW_COLUMNS = 100
 _FEW_ROWS = 2000  # below this, no row can be spared, and training again costs next to nothing
 
 
@@ -158,10 +159,11 @@ def _varied(
     preset: dict[str, Any], given: dict[str, Any], table: Profile, name: str
 ) -> dict[str, Any]:
     """Members that differ, in nothing that the user has set. A large table needs fewer."""
+    is_small = table.n_rows < _FEW_ROWS and table.n_columns <= _FEW_COLUMNS
     if name == "best":
         n_variants = int(np.clip(round(5 * (10_000 / table.n_rows) ** 0.5), 3, 8))
         n_members = N_FOLDS * (_MOST_VARIANTS if table.has_time_limit else n_variants)
-    elif name == "default" and table.n_rows < _FEW_ROWS and "n_members" not in given:
+    elif name == "default" and is_small and "n_members" not in given:
         n_members = 2 * N_FOLDS
     else:
         return {}
