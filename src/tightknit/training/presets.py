@@ -161,7 +161,7 @@ def _varied(
     """Members that differ, in nothing that the user has set. A large table needs fewer."""
     is_small = table.n_rows < _FEW_ROWS and table.n_columns <= _FEW_COLUMNS
     if name == "best":
-        n_variants = int(np.clip(round(5 * (10_000 / table.n_rows) ** 0.5), 3, 8))
+        n_variants = int(np.clip(round(5 * (8000 / table.n_rows) ** 0.5), 3, 8))
         n_members = N_FOLDS * (_MOST_VARIANTS if table.has_time_limit else n_variants)
     elif name == "default" and is_small and "n_members" not in given:
         n_members = 2 * N_FOLDS
@@ -175,7 +175,11 @@ def _varied(
         width = 32 * round(variant.pop("width", 1) * preset["hidden"][0] / 32)
         variant["hidden"] = (width,) * variant.pop("depth", 2)
         variants.append({key: value for key, value in variant.items() if key not in fixed})
-    return {"n_members": n_members, "variants": tuple(variants)}
+    choices = {"n_members": n_members, "variants": tuple(variants)}
+    if name == "best" and table.time is None:  # Of many rows, a tenth are enough to judge by.
+        share = np.interp(table.n_rows, (_FEW_ROWS, 3 * _FEW_ROWS), (_HELD_OUT, 0.1))
+        choices["validation_fraction"] = round(float(share), 2)
+    return choices
 
 
 def _plain(table: Profile) -> dict[str, Any]:
