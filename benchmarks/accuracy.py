@@ -8,15 +8,13 @@ are rescaled by running RealMLP on the tables in --rescale.
 """
 
 import argparse
-import json
 import warnings
 from pathlib import Path
 
 import pandas as pd
 from harness import describe_machine, print_table
-from joblib import Parallel, delayed
 from peers import PEERS
-from suite import measure, read_split, score, scored_tables, warm_up
+from suite import measure, read_split, run_jobs, score, scored_tables, warm_up
 
 from tightknit import Classifier, Regressor
 
@@ -37,15 +35,7 @@ def run(folder: Path, model: str, table: str, seed: int) -> dict:
 
 def run_all(folder: Path, jobs: list[tuple], n_workers: int, log: Path | None) -> pd.DataFrame:
     """The mean over seeds for each model and table."""
-    lines = log.read_text().splitlines() if log and log.exists() else []
-    done = {(r["model"], r["table"], r["seed"]): r for r in map(json.loads, lines)}
-    todo = (delayed(run)(folder, *job) for job in jobs if job not in done)
-    for result in Parallel(n_workers, return_as="generator_unordered", batch_size=1)(todo):
-        done[result["model"], result["table"], result["seed"]] = result
-        if log:
-            with log.open("a") as file:
-                print(json.dumps(result, default=float), file=file)
-    results = pd.DataFrame([done[job] for job in jobs]).drop(columns="seed")
+    results = run_jobs(run, folder, jobs, n_workers, log).drop(columns="seed")
     return results.groupby(["model", "table"], sort=False).mean()
 
 

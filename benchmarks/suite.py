@@ -6,13 +6,14 @@ folder with `train.csv.gz` and `test.csv.gz`.
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
@@ -87,3 +88,18 @@ def score(errors: Iterable[float]) -> float:
 def warm_up(model: Any, split: Split) -> None:
     """Loads the kernels, as a peer's import loads its own."""
     clone(model).set_params(epochs=1, n_members=1).fit(split.X[::10], split.y[::10])
+
+
+def run_jobs(
+    run: Callable[..., dict], folder: Path, jobs: list[tuple], n_workers: int, log: Path | None
+) -> pd.DataFrame:
+    """A row for each model, table and seed. Those that the log has are not run again."""
+    lines = log.read_text().splitlines() if log and log.exists() else []
+    done = {(r["model"], r["table"], r["seed"]): r for r in map(json.loads, lines)}
+    todo = (delayed(run)(folder, *job) for job in jobs if job not in done)
+    for result in Parallel(n_workers, return_as="generator_unordered", batch_size=1)(todo):
+        done[result["model"], result["table"], result["seed"]] = result
+        if log:
+            with log.open("a") as file:
+                print(json.dumps(result, default=float), file=file)
+    return pd.DataFrame([done[job] for job in jobs])

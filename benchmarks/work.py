@@ -9,7 +9,6 @@ The peers' times come from another machine. `--rescale` runs bagged LightGBM on 
 """
 
 import argparse
-import json
 import time
 import warnings
 from pathlib import Path
@@ -17,11 +16,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from harness import describe_machine, print_table
-from joblib import Parallel, delayed
 from scipy.stats import gmean
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 from sklearn.model_selection import KFold
-from suite import Split, read_split, scored_tables, warm_up
+from suite import Split, read_split, run_jobs, scored_tables, warm_up
 from threadpoolctl import threadpool_limits
 
 from tightknit import Classifier, Regressor
@@ -81,15 +79,7 @@ def lightgbm_seconds(folder: Path, table: str) -> float:
 
 
 def run_all(folder: Path, jobs: list[tuple], n_workers: int, log: Path | None) -> pd.DataFrame:
-    lines = log.read_text().splitlines() if log and log.exists() else []
-    done = {(r["model"], r["table"], r["seed"]): r for r in map(json.loads, lines)}
-    todo = (delayed(run)(folder, *job) for job in jobs if job not in done)
-    for result in Parallel(n_workers, return_as="generator_unordered", batch_size=1)(todo):
-        done[result["model"], result["table"], result["seed"]] = result
-        if log:
-            with log.open("a") as file:
-                print(json.dumps(result), file=file)
-    results = pd.DataFrame([done[job] for job in jobs]).groupby(["table", "model"], sort=False)
+    results = run_jobs(run, folder, jobs, n_workers, log).groupby(["table", "model"], sort=False)
     return results.agg({"value": gmean, "seconds": "mean"})
 
 

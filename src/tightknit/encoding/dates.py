@@ -48,7 +48,7 @@ class Timeline:
         if table.schema.kinds[i] != "date" or line.first == line.last:
             return line
         line = replace(line, zone=Zone.fit(seconds, table.clocks.get(i)))
-        local = line.local(table, i)[rows]
+        local = table.local_times(i, line.zone)[rows]
         local, span = local[~np.isnan(local)], np.ptp(usual) / _LEAST_TURNS
         days = np.unique(local // DAY)
         is_daily = span > DAY and np.ptp(local % DAY) > 0
@@ -63,10 +63,6 @@ class Timeline:
         """With a trend that goes on over these dates too."""
         known = np.r_[seconds[~np.isnan(seconds)], self.first, self.last]
         return replace(self, first=known.min(), last=known.max())
-
-    def local(self, table: Table, i: int) -> Floats:
-        seconds = table.number_column(i)
-        return self.zone.local(seconds, table.clocks.get(i)) if self.zone else seconds
 
     @property
     def n_direct(self) -> int:
@@ -86,7 +82,7 @@ class Timeline:
         """A missing date has a middling trend, and no place in any cycle."""
         held = np.clip(table.number_column(i), self.first, self.last)[:, None]
         self.trend.write(held, out._replace(direct=out.direct[:, :1]), slice(None))
-        local = self.local(table, i)[:, None]
+        local = table.local_times(i, self.zone)[:, None]
         turns = local / np.array(self.periods) % 1
         waves = WAVE_HEIGHT * np.sin(2 * np.pi * np.hstack([turns, turns + 0.25]))
         out.direct[:, 1:] = np.hstack([np.nan_to_num(waves), local // DAY % 7 == self.weekdays])

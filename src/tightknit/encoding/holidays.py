@@ -51,7 +51,7 @@ class DayEffects:
     values: Floats  # (keys + 1, outputs); the last row is for a missing date
 
     def of(self, table: Table) -> Floats:
-        days = _days(table, self.column, self.zone)
+        days = table.local_times(self.column, self.zone) // DAY
         keys = day_keys()[self.way, np.nan_to_num(days % CYCLE_DAYS).astype(np.intp)]
         return self.values[np.where(np.isnan(days), N_KEYS, keys)]
 
@@ -93,15 +93,10 @@ class Holidays(Block):
         return Sources([effects.column for effects in self.effects for _ in effects.values.T])
 
     def transform(self, table: Table, out: Inputs) -> None:
-        out.direct[:] = np.hstack([effects.of(table) for effects in self.effects])
+        out.fill(effects.of(table) for effects in self.effects)
 
     def is_sound(self, schema: Schema) -> bool:
         return bool(self.effects) and all(effects.is_sound(schema) for effects in self.effects)
-
-
-def _days(table: Table, i: int, zone: Zone | None) -> Floats:
-    seconds = table.number_column(i)
-    return (zone.local(seconds, table.clocks.get(i)) if zone else seconds) // DAY
 
 
 def _fit(
@@ -111,7 +106,7 @@ def _fit(
     from scipy.ndimage import median_filter
 
     zone = Zone.fit(table.number_column(i), table.clocks.get(i))
-    is_known = ~np.isnan(days := _days(table, i, zone))
+    is_known = ~np.isnan(days := table.local_times(i, zone) // DAY)
     days, codes, n_rows = np.unique(days[is_known], return_inverse=True, return_counts=True)
     if len(days) < 20:
         return []

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.data import stacked
 from tightknit.runtime.stored_names import stored
-from tightknit.tables.clocks import Clock
+from tightknit.tables.clocks import Clock, Zone
 from tightknit.tables.kinds import KINDS
 
 
@@ -150,6 +150,10 @@ class Table:
 
     def number_column(self, position: int) -> NDArray[np.float64]:
         return self.numbers[:, self.schema.numeric.index(position)].astype(np.float64)
+
+    def local_times(self, position: int, zone: Zone | None) -> NDArray[np.float64]:
+        seconds = self.number_column(position)
+        return zone.local(seconds, self.clocks.get(position)) if zone else seconds
 
     def take(self, rows: Any) -> "Table":
         """The rows at some positions, or under a mask."""
