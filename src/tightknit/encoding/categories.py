@@ -1,5 +1,6 @@
 """The inputs for categories: one-hot columns and embeddings."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -34,10 +35,13 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def places(self, column: Categories) -> NDArray[np.intp]:
-        """Each row's place among the labels. Any other label's is one past the last."""
-        place, other = self.place, len(self)
-        return np.array([place.get(label, other) for label in (*column.labels, None)])[column.codes]
+    def places(
+        self, column: Categories, start: int = 0, other: int | None = None
+    ) -> NDArray[np.intp]:
+        """Each row's place among the labels. By default, any other label's is one past the last."""
+        find, last = self.place.get, len(self.labels) if other is None else other - start
+        places = [start + find(label, last) for label in (*column.labels, None)]
+        return np.array(places)[column.codes]
 
     @cached_property
     def place(self) -> dict[str | None, int]:
@@ -78,11 +82,14 @@ class OneHot(LabelBlock):
         return Sources([i for i, known in self.vocabularies.items() for _ in known.labels])
 
     def transform(self, table: Table, out: Inputs) -> None:
-        start = 0
+        for ones in self.ones(table, 0, -1):
+            known = np.flatnonzero(ones >= 0)
+            out.direct[known, ones[known]] = 1
+
+    def ones(self, table: Table, start: int, nowhere: int) -> Iterator[NDArray[np.intp]]:
+        """For each column, the input that each row sets to 1. The first input is at `start`."""
         for i, vocabulary in self.vocabularies.items():
-            places = vocabulary.places(table.categories_at[i])
-            known = np.flatnonzero(places < len(vocabulary))
-            out.direct[known, start + places[known]] = 1
+            yield vocabulary.places(table.categories_at[i], start, nowhere)
             start += len(vocabulary)
 
 
@@ -112,7 +119,7 @@ class Levels(LabelBlock):
     def transform(self, table: Table, out: Inputs) -> None:
         start = 0
         for j, (i, vocabulary) in enumerate(self.vocabularies.items()):
-            out.levels[:, j] = start + vocabulary.places(table.categories_at[i])
+            out.levels[:, j] = vocabulary.places(table.categories_at[i], start)
             start += len(vocabulary) + 1
 
 

@@ -1,6 +1,6 @@
 """From a table to the matrix that a network reads. To add an input, list its block in `BLOCKS`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -66,6 +66,11 @@ class Encoder:
         if sparse := self.block(SparseNumbers):
             return sparse.matrix(table, dtype)
         features = np.zeros((len(table), sum(self._widths)), dtype)
+        self.fill(features, table)
+        return features
+
+    def fill(self, features: NDArray[Any], table: Table) -> None:
+        """A dense matrix that starts as zeros."""
         first_level = 0
         for block, (direct, curves, levels) in zip(self.blocks, self._spans, strict=True):
             views = features[:, direct], features[:, curves], features[:, levels]
@@ -73,7 +78,18 @@ class Encoder:
             if first_level:
                 out.levels[:] += first_level
             first_level += block.n_levels
-        return features
+
+    def one_hot_inputs(self, table: Table) -> Iterator[NDArray[np.intp]]:
+        """For each one-hot column, where each row has its 1: past the matrix if it has none."""
+        if block := self.block(OneHot):
+            yield from block.ones(table, self.spans(OneHot)[0].start, sum(self._widths))
+
+    def spans(self, kind: type[Block]) -> list[slice]:
+        """That block's three runs of the matrix's columns."""
+        return self._spans[list(map(type, self.blocks)).index(kind)]
+
+    def without(self, *kinds: type[Block]) -> "Encoder":
+        return replace(self, blocks=tuple(b for b in self.blocks if type(b) not in kinds))
 
     def for_prediction(self) -> "Encoder":
         """Without what only training needs."""
@@ -123,7 +139,7 @@ class Encoder:
         """Marks the matrix's columns that depend on it."""
         marks = self._source_array == column
         if block := self.block(Combinations):
-            span = self._spans[list(map(type, self.blocks)).index(Combinations)][0]
+            span = self.spans(Combinations)[0]
             marks[span] = [
                 column in each.columns for each in block.combinations for _ in each.centres
             ]

@@ -4,6 +4,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any, cast
 
@@ -16,10 +17,10 @@ from sklearn.utils.validation import check_is_fitted
 from tightknit.backends.choice import Hardware, unpickled_device
 from tightknit.core.array_checks import checked_weights
 from tightknit.estimators.inputs import Inputs, names_targets
+from tightknit.estimators.quick import quick_scores
 from tightknit.files.options import Files
 from tightknit.model import storage
 from tightknit.model.comparison import Comparison
-from tightknit.model.drift import DriftWatch, looks_usual
 from tightknit.model.metrics import Answers, Tally
 from tightknit.model.model import Model
 from tightknit.model.seen_rows import Overlap
@@ -305,16 +306,10 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
 
     def _scores(self, X: Any, softmax: bool = False) -> NDArray[np.float64]:
         model, hardware = self._fitted, self._hardware
-        if hardware.device == "cpu" and model.takes_as_it_is(X) and self.missing is None:
-            try:
-                scores, n_unusual = model.pipeline(hardware, softmax).with_loss(X)
-            except FloatingPointError:
-                pass  # the reader names the cell
-            else:
-                if n_unusual != 0 and not looks_usual(model, X):
-                    (watch := DriftWatch(model)).add(Table(self._schema, X))
-                    watch.warn()
-                return scores
+        if hardware.device == "cpu" and self.missing is None:
+            with suppress(FloatingPointError):  # the reader names the cell that is infinite
+                if (scores := quick_scores(model, X, hardware, softmax)) is not None:
+                    return scores
         pieces = [model.scores(table, hardware, softmax) for table in self._inputs.tables(model, X)]
         return pieces[0] if len(pieces) == 1 else np.vstack(pieces)
 

@@ -1,4 +1,4 @@
-"""The encoder's work on a table of numbers, whose floats have `bits`. `encoding` has it in NumPy.
+"""The encoder's work on a table's numbers, whose floats have `bits`. `encoding` has it in NumPy.
 
 Centring is done in float64, since a column may vary only in its last digits.
 """
@@ -79,6 +79,24 @@ def find_positions(
                 gap.value += step * is_past
             share = (x - starts.row(j).scalar(gap.value)) / widths.row(j).scalar(gap.value)
             out.row(row).store(j, (xp.minimum(xp.maximum(share, 0), 1) + gap.value) * stretch)
+
+
+def clear(e: Emitter, out: Matrix) -> None:
+    for row in e.range(0, out.rows):
+        for j in e.vectors(out):
+            out.row(row).store(j, e.vector(0))
+
+
+def spread(e: Emitter, compact: Matrix, places: Matrix, out: Matrix, n_columns: Value) -> None:
+    """The first columns of `compact` go to their `places`. Each other one says where a 1 goes."""
+    places, data_row = places.holding(I64), e.data_rows()
+    for row in e.range(0, out.rows):
+        source = compact.row(data_row(row))
+        for j in e.range(0, places.columns):
+            out.row(row).store(places.start.scalar(j), source.scalar(j))
+        for j in e.range(places.columns, n_columns):
+            place = source.scalar(j)
+            out.row(row).store(place.to(I64), place.like(1))
 
 
 def _clipped(x: Value, bound: Value | float) -> Value:

@@ -1,6 +1,7 @@
 """A fitted model: an encoder, members and a readout, and the way through them to predictions."""
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -35,6 +36,7 @@ from tightknit.tables.table import Table
 if TYPE_CHECKING:
     from tightknit.backends.cpu.pipeline import Pipeline
     from tightknit.files.schema import InputSchema
+    from tightknit.tables.shortcut import Shortcut
 
 Scores = dict[str, float]  # "rows", and each metric on them
 
@@ -116,18 +118,22 @@ class Model:
         """Of later tables, in memory or in files."""
         from tightknit.files.schema import InputSchema  # loads Arrow
 
-        names, task = list(self.encoder.schema.by_name()), self.task
-        labels: dict[str, Any] = {names[i]: v.place for i, v in self.encoder.vocabularies.items()}
+        labels, task = self._known_labels(), self.task
         if isinstance(task, Classification) and task.kind == "category":
             labels.setdefault(task.names[0], set(map(label_of, task.classes)))
-        with_gaps = set(compress(names, self.summary.n_missing if self.summary else ()))
         return InputSchema(
             self.encoder.schema,
             self.origin,
             labels,
             dict.fromkeys(task.names, task.kind),
-            with_gaps,
+            self._with_gaps(),
         )
+
+    @cached_property
+    def shortcut(self) -> "Shortcut":
+        from tightknit.tables.shortcut import Shortcut  # loads Narwhals
+
+        return Shortcut(self.encoder.schema, self.origin, self._known_labels(), self._with_gaps())
 
     @property
     def row_bytes(self) -> int:
@@ -164,11 +170,18 @@ class Model:
         """The last layer's s: the mean of the members', through the readout."""
         if not len(table):
             return np.empty((0, self.n_outputs))
-        if hardware.device == "cpu" and self.encoder.reads_numbers_alone:
-            return self.pipeline(hardware, softmax)(table.numbers)
+        if hardware.device == "cpu" and not self.encoder.is_sparse:
+            return self.compiled_scores(table, hardware, softmax)[0]
         features = self._encoded(table, hardware)
         scores = self.read_out(self.mean_scores(features, hardware), features)
         return np.asarray(special.softmax(scores, axis=1)) if softmax else scores
+
+    def compiled_scores(
+        self, table: Table, hardware: Hardware, softmax: bool
+    ) -> tuple[Floats, float | None]:
+        """With, for a few rows, a count of the numbers that are unlike training's."""
+        with self._encoding(table, hardware):
+            return self.pipeline(hardware, softmax).of_table(table)
 
     def takes_as_it_is(self, X: Any) -> bool:
         """Whether X is an array that `pipeline` can read with no table between."""
@@ -176,7 +189,7 @@ class Model:
         return is_array and X.shape[1:] == self._row_shape and len(X) > 0
 
     def pipeline(self, hardware: Hardware, softmax: bool) -> "Pipeline":
-        """`scores` as one compiled program, for an encoder that reads numbers alone."""
+        """`scores` as one compiled program, for an encoder that is not sparse."""
         if (hardware, softmax) not in self._compiled:
             from tightknit.backends.cpu.pipeline import Pipeline  # loads LLVM
 
@@ -184,8 +197,10 @@ class Model:
             weights = [readout.gain * member.share / self.total_share for member in self.members]
             members = [(self._backend(m, hardware), m.theta) for m in self.members]
             parts = self.encoder, members, weights, readout.shifts, readout.linear
-            summary = self.summary
-            usual = [(*summary.numbers.usual_bounds, summary.n_missing > 0)] if summary else []
+            summary, numeric = self.summary, self.encoder.schema.numeric
+            usual = (
+                [(*summary.numbers.usual_bounds, summary.n_missing[numeric] > 0)] if summary else []
+            )
             self._compiled[hardware, softmax] = Pipeline(*parts, softmax, *usual)
         pipeline: Pipeline = self._compiled[hardware, softmax]
         return pipeline
@@ -254,11 +269,22 @@ class Model:
         return list(self._compiled[hardware, depth])
 
     def _encoded(self, table: Table, hardware: Hardware) -> Any:
+        with self._encoding(table, hardware):
+            return self.encoder.transform(table, self.recipe.dtype)
+
+    def _encoding(self, table: Table, hardware: Hardware) -> AbstractContextManager[None]:
         if not self.recipe.style.text_model:
-            return self.encoder.transform(table, self.recipe.dtype)
+            return nullcontext()
         is_slow = len(table) > _ROWS_WORTH_PROGRESS and sys.stderr.isatty()
-        with encoding_with(resolve_threads(hardware.n_jobs), is_slow):
-            return self.encoder.transform(table, self.recipe.dtype)
+        return encoding_with(resolve_threads(hardware.n_jobs), is_slow)
+
+    def _known_labels(self) -> dict[str, Any]:
+        names = list(self.encoder.schema.by_name())
+        return {names[i]: known.place for i, known in self.encoder.vocabularies.items()}
+
+    def _with_gaps(self) -> set[str]:
+        n_missing = self.summary.n_missing if self.summary else ()
+        return set(compress(self.encoder.schema.by_name(), n_missing))
 
     def _backend(self, member: Member, hardware: Hardware) -> Any:
         return make_backend(member.architecture, self.loss, self.recipe.dtype, *hardware)

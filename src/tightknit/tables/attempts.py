@@ -16,6 +16,7 @@ from tightknit.core.arrays import Floats
 from tightknit.tables.cells import TEXT, Cells, matches, stored_values
 from tightknit.tables.kinds import KINDS, Conversion, Notations
 from tightknit.tables.sheet import TextColumn
+from tightknit.tables.text_dates import ISO_DATE, ISO_ZONE
 from tightknit.tables.text_numbers import MISSING, NO_VALUE, parse_numbers
 from tightknit.tables.units import NO_UNIT, Unit, parse_quantities
 
@@ -23,8 +24,6 @@ MARKS = {"point": ".", "comma": ","}
 
 _SAMPLE = 20  # texts on which a notation is tried before the whole column is
 _MISSING = pa.array(sorted(MISSING), TEXT)
-_ISO_DATE = r"[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?"
-_ISO_ZONE = r"(Z|[-+]\d\d:\d\d)$"
 
 
 @dataclass(frozen=True)
@@ -107,8 +106,8 @@ def plain_numbers(cells: Cells) -> tuple[str | None, Floats] | None:
 def iso_dates(cells: Cells) -> tuple[Floats, Floats | float] | None:
     """The seconds since 1970 and the zones of dates as programs write them. Arrow parses."""
     head = _without_gaps(cells[:100])
-    has_zones = head is not None and matches(head, _ISO_ZONE)
-    pattern = f"^{_ISO_DATE}{_ISO_ZONE if has_zones else '$'}"
+    has_zones = head is not None and matches(head, ISO_ZONE)
+    pattern = f"^{ISO_DATE}{ISO_ZONE if has_zones else '$'}"
     for part in (head, present := head and _without_gaps(cells)):
         if part is None or not pc.all(pc.match_substring_regex(part, pattern)).as_py():
             return None
@@ -120,9 +119,7 @@ def iso_dates(cells: Cells) -> tuple[Floats, Floats | float] | None:
         if not has_zones:
             return seconds(present, None), math.nan
         utc = seconds(present, "UTC")
-        return utc, np.round(
-            seconds(pc.replace_substring_regex(present, _ISO_ZONE, ""), None) - utc
-        )
+        return utc, np.round(seconds(pc.replace_substring_regex(present, ISO_ZONE, ""), None) - utc)
     return None
 
 

@@ -1,4 +1,4 @@
-"""How a column's time zone, unit or currency differs from training's. Each text follows "it"."""
+"""How a column's unit or currency differs from training's. Each text follows "it"."""
 
 from itertools import compress
 
@@ -8,24 +8,6 @@ from tightknit.runtime.diagnostics import warn
 from tightknit.tables.attempts import Attempt
 from tightknit.tables.origin import Origin, Spelling
 from tightknit.tables.text_numbers import currency_of
-
-_HOUR = 3600
-
-
-def zone_change(found: tuple[int, ...], usual: tuple[int, ...] | None) -> str | None:
-    if usual is None:
-        return None
-    if not usual and any(found):
-        return (
-            f"is in the time zone {_zone(found)}, and had none. Its times are moved to UTC. "
-            "If training had local times, remove the zone"
-        )
-    if any(usual) and not found:
-        return f"has no time zone, and was in {_zone(usual)}. It is taken as UTC"
-    # Summer time moves a zone by an hour, and a program may write any time in UTC.
-    if any(usual) and any(found) and np.abs(np.subtract.outer(usual, found)).min() > _HOUR:
-        return f"is in the time zone {_zone(found)}, and was in {_zone(usual)}"
-    return None
 
 
 def unit_change(unit: str, sign: str, usual: Spelling, origin: Origin) -> str | None:
@@ -46,8 +28,3 @@ def sign_of(attempt: Attempt, warns: bool) -> str:
     if warns and is_bare.any():
         warn(f"{attempt.column.cite(is_bare)} among percentages, and is read as it stands.")
     return "%"
-
-
-def _zone(offsets: tuple[int, ...]) -> str:
-    hours, seconds = divmod(abs(offsets[0]), _HOUR)
-    return f"UTC{'-' if offsets[0] < 0 else '+'}{hours:02}:{seconds // 60:02}"

@@ -107,3 +107,25 @@ def _zone_with(seconds: Floats, offsets: Floats) -> str | None:
             if (_offsets(zone, seconds[probes]) == offsets[probes]).all():
                 return zone
     return None
+
+
+def zone_change(found: tuple[int, ...], usual: tuple[int, ...] | None) -> str | None:
+    """How a column's offsets differ from training's, in words that follow "it"."""
+    if usual is None:
+        return None
+    if not usual and any(found):
+        return (
+            f"is in the time zone {_offset_name(found)}, and had none. Its times are moved to UTC. "
+            "If training had local times, remove the zone"
+        )
+    if any(usual) and not found:
+        return f"has no time zone, and was in {_offset_name(usual)}. It is taken as UTC"
+    # Summer time moves a zone by an hour, and a program may write any time in UTC.
+    if any(usual) and any(found) and np.abs(np.subtract.outer(usual, found)).min() > _HOUR:
+        return f"is in the time zone {_offset_name(found)}, and was in {_offset_name(usual)}"
+    return None
+
+
+def _offset_name(offsets: tuple[int, ...]) -> str:
+    hours, seconds = divmod(abs(offsets[0]), int(_HOUR))
+    return f"UTC{'-' if offsets[0] < 0 else '+'}{hours:02}:{seconds // 60:02}"

@@ -20,8 +20,8 @@ from tightknit.tables.attempts import (
     plain_numbers,
 )
 from tightknit.tables.cells import TEXT, stored_values, zones_of
-from tightknit.tables.changes import sign_of, unit_change, zone_change
-from tightknit.tables.clocks import Clock
+from tightknit.tables.changes import sign_of, unit_change
+from tightknit.tables.clocks import Clock, zone_change
 from tightknit.tables.kinds import KINDS
 from tightknit.tables.labels import KnownLabels, first_labels, literal_labels
 from tightknit.tables.origin import Notes, Origin, Spelling

@@ -9,6 +9,9 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+ISO_DATE = r"[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?"
+ISO_ZONE = r"(Z|[-+]\d\d:\d\d)$"
+
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
 )

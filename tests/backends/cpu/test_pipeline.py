@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from cases import EVERY_TARGET, assert_close
 from scipy.special import softmax
@@ -34,7 +35,8 @@ def fitted(precision="float32", **settings):
 
 
 def expected_scores(model, X):
-    features = model.encoder.transform(numeric_table(X), np.dtype(np.float64))
+    table = numeric_table(X) if isinstance(X, np.ndarray) else X
+    features = model.encoder.transform(table, np.dtype(np.float64))
     each = [
         Reference(m.architecture, model.loss, features.dtype).predictor(m.theta, "scores")(features)
         for m in model.members
@@ -116,3 +118,37 @@ def test_the_drop_in_sees_every_edit_between_two_rows():
     check()
     mlp.activation = "tanh"
     check(np.tanh)
+
+
+def mixed_frame(n_rows, seed):
+    generator = np.random.default_rng(seed)
+    X = numbers(n_rows, seed)
+    words = generator.choice(["good", "bad", "dull", "very", "film", "plot", "cast"], (n_rows, 7))
+    return pd.DataFrame(
+        {
+            "few": generator.choice(["a", "b", None, f"only {seed}"], n_rows),
+            "x": X[:, 0],
+            "user": generator.integers(40 + seed, size=n_rows).astype(str).astype(object) + "u",
+            "day": pd.Timestamp("2020")
+            + pd.to_timedelta(generator.integers(2e4, size=n_rows), "h"),
+            "holes": X[:, 5],
+            "item": generator.integers(20 + seed, size=n_rows).astype(str).astype(object) + "i",
+            "review": list(map(" ".join, words)),
+        }
+    )
+
+
+@pytest.mark.parametrize("preset", ["plain", "default"])
+@pytest.mark.parametrize("columns", [None, ["few"], ["user", "few"], ["day"], ["few", "holes"]])
+@pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
+def test_every_kind_of_column(columns, preset):
+    train, later = (mixed_frame(n, seed) for n, seed in ((600, 0), (401, 1)))
+    y = np.digitize(train["x"] + train["review"].str.count("good"), [0.5, 1.5])
+    train = train[columns or list(train)]
+    model = Classifier(preset=preset, epochs=3, n_members=2, random_state=0).fit(train, y)._model
+    table = model.reader.read(later)
+    expected = expected_scores(model, table)
+    assert_close(model.scores(table, Hardware(3)), expected, 1e-5)
+    assert_close(model.scores(table.take(slice(3)), Hardware(1)), expected[:3], 1e-5)
+    by_columns = replace(table, numbers=np.asfortranarray(table.numbers))
+    assert_close(model.scores(by_columns, Hardware(1)), expected, 1e-5)

@@ -174,8 +174,8 @@ class DataBuffers:
         self.index_bits, self.target_columns, self.weighted = form
         self._n_features, self._dtype = raw or (layout.architecture.n_features, layout.dtype)
         self.ones = Buffer(np.broadcast_to(np.ones(1, layout.dtype), (1, 1)))  # for any row
-        self._buffers = [Buffer(self.ones.array) for _ in range(4)]
-        self.features, self.targets, self.weights, self.results = self._buffers
+        self._buffers = [Buffer(self.ones.array) for _ in range(5)]
+        self.features, self.compact, self.targets, self.weights, self.results = self._buffers
         self._sparse_addresses, self._sparse_arrays = np.zeros(3, np.int64), list[Any]()
         self.sparse = address_of(self._sparse_addresses)
 

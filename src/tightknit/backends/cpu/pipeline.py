@@ -1,16 +1,18 @@
-"""A whole model as one program: the encoder of a table of numbers, the members and the readout.
+"""A whole model as one program: the encoder, the members and the readout.
 
 A block of rows goes through all of them while it is in cache, and nothing waits for Python.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.backends.cpu.encoder import CompiledEncoder, Usual
 from tightknit.backends.cpu.memory import Buffer, DataBuffers, Form, Layout, round_up, shared_room
 from tightknit.backends.cpu.passes import Pass
 from tightknit.backends.cpu.planner import Planner
@@ -19,8 +21,8 @@ from tightknit.backends.cpu.team import Program, Programs, Team
 from tightknit.core.arrays import Floats
 from tightknit.core.data import dense
 from tightknit.encoding.encoder import Encoder
-from tightknit.encoding.numbers import REACH, MissingFlags, Numbers, gap_tables
-from tightknit.kernels import encoding, heads, products, rows
+from tightknit.kernels import heads, products, rows
+from tightknit.tables.table import Table
 
 _FLOAT64 = np.dtype(np.float64)
 _CELLS_TO_COPY_AT_A_TIME = 1 << 20
@@ -37,8 +39,7 @@ class Pipeline(Runner):
     """Gives the sum of the members' weighted scores + shifts + (the direct features) @ linear, in
     float64, and through softmax if that is asked for. An infinite number is a FloatingPointError.
 
-    Its loss counts the numbers that are not `usual`: that has the least and the most for each
-    column, and whether it may have gaps.
+    Its loss counts the numbers that are not `usual`.
     """
 
     def __init__(
@@ -49,33 +50,36 @@ class Pipeline(Runner):
         shifts: Floats,
         linear: Floats | None,
         softmax: bool,
-        usual: tuple[Any, Any, Any] = (-np.inf, np.inf, True),
+        usual: Usual = (-np.inf, np.inf, True),
     ) -> None:
-        assert encoder.reads_numbers_alone
         engine, n_outputs = members[0][0], len(shifts)
-        self._encoder, self._softmax, self._layout = encoder, softmax, engine.layout
-        self._usual = usual
+        self._softmax, self._layout = softmax, engine.layout
+        self._encoder = CompiledEncoder(encoder, engine.layout, usual)
         self._linear = None if linear is None else self._padded(linear)
 
-        # Each member's last layer adds its share to the sum so far, in place of a bias.
-        self._members = [(planner.layout, planner.layout.planes(1)[0]) for planner, _ in members]
-        for (layout, plane), (_, theta), weight in zip(
-            self._members, members, weights, strict=True
-        ):
-            layout.pack(theta, plane)
-            views, last = layout.views(plane), layout.architecture.n_layers - 1
-            views["weights", last] *= weight
-            shifts = shifts + views.get(("bias", last), 0.0) * np.float64(weight)
+        self._members = []
+        for (planner, theta), weight in zip(members, weights, strict=True):
+            layout, plane, bias = _folded(planner, theta, weight)
+            self._members.append((layout, plane))
+            shifts = shifts + bias
         self._shifts = Buffer(np.broadcast_to(self._padded(shifts).array[0], (1, n_outputs)))
-        super().__init__(engine, len(encoder.schema.kinds), n_outputs, _FLOAT64)
+        n_numbers = len(encoder.schema.numeric)
+        super().__init__(engine, n_numbers, n_outputs, _FLOAT64, self._encoder.n_compact)
 
-    def _many(self, rows: Any) -> NDArray[Any]:
+    def of_table(self, table: Table) -> tuple[Floats, float | None]:
+        """As `with_loss`."""
+        compact = self._encoder.compact(table) if self._encoder.n_compact else None
+        return self.with_loss(table.numbers, compact)
+
+    def _many(self, rows: Any, compact: Any = None) -> NDArray[Any]:
         run = super()._many
         if type(rows) is np.ndarray and rows.flags.c_contiguous and rows.flags.aligned:
-            return run(rows)
-        step = 1 + _CELLS_TO_COPY_AT_A_TIME // self._n_columns
-        pieces = (dense(rows[first : first + step]) for first in range(0, rows.shape[0], step))
-        return np.vstack([run(np.require(piece, None, ["C", "A"])) for piece in pieces])
+            return run(rows, compact)
+        step, pieces = 1 + _CELLS_TO_COPY_AT_A_TIME // self._n_columns, []
+        for span in (slice(first, first + step) for first in range(0, rows.shape[0], step)):
+            numbers = np.require(dense(rows[span]), None, ["C", "A"])
+            pieces.append(run(numbers, None if compact is None else compact[span]))
+        return np.vstack(pieces)
 
     def _row_work(self, density: float) -> int:
         return sum(layout.architecture.row_work() for layout, _ in self._members)
@@ -91,8 +95,8 @@ class Pipeline(Runner):
         layout, target = self._layout, self._engine.target
         program, once, nothing = (Program(target, layout.dtype) for _ in range(3))
         block, common = partial(layout.block, most_rows), defaultdict[Any, list[Buffer]](list)
-        encoded, total = block(layout.architecture.n_features), self._shifts
-        self._encode(program, data.features, encoded, 8 * dtype.itemsize)
+        encoded = self._encoder.plan(program, data, most_rows, 8 * dtype.itemsize)
+        total = self._shifts
         if self._linear:
             start, total = total, block(self._n_results)
             arguments = encoded, self._linear, start, total
@@ -101,6 +105,7 @@ class Pipeline(Runner):
             room = shared_room(block, common[member.architecture])
             pass_ = _MemberPass(member, target, most_rows, plane, data, room)
             pass_.encoded = encoded
+            # Its last layer adds its share to the sum so far, in place of a bias.
             pass_.parameters["bias", member.architecture.n_layers - 1] = total
             total = pass_.scores()
             once.extend(pass_.programs.before)  # the curves' tables, which never change
@@ -117,34 +122,26 @@ class Pipeline(Runner):
         program.extend(ending)
         return Programs(nothing, program, nothing)
 
-    def _encode(self, program: Program, numbers: Buffer, out: Buffer, bits: int) -> None:
-        encoder, n_numbers = self._encoder, self._n_columns
-        block = cast(Numbers, encoder.blocks[0])
-        maps, (*bounds, has_gaps) = (
-            np.zeros((5, round_up(n_numbers, self._layout.lanes))),
-            self._usual,
-        )
-        with np.errstate(all="ignore"):
-            maps[:4, :n_numbers] = (
-                block.centres,
-                block.factors,
-                *((end - block.centres) * block.factors for end in bounds),
-            )
-        maps[4, :n_numbers] = np.logical_not(has_gaps)
-        arguments = numbers, Buffer(maps), out.columns(slice(n_numbers)), float(block.knee), REACH
-        program.add(encoding.scale_numbers, *arguments, bits=bits)
-        if missing := encoder.block(MissingFlags):
-            columns = Buffer(np.array([missing.columns], np.int64))
-            flags = out.columns(slice(n_numbers, encoder.n_direct))
-            program.add(encoding.flag_missing, numbers, columns, flags, bits=bits)
-        if curved := list(block.knots):
-            starts, widths, stretches = gap_tables(list(block.knots.values()), encoder.n_knots)
-            facts = np.column_stack([curved, block.centres[curved], stretches])
-            tables = map(Buffer, (facts, starts, widths))
-            positions = out.columns(slice(encoder.n_direct, None))
-            program.add(encoding.find_positions, numbers, *tables, positions, bits=bits)
-
     def _padded(self, values: Floats) -> Buffer:
         matrix = self._layout.matrix(*np.atleast_2d(values).shape)
         matrix[:] = values
         return Buffer(matrix)
+
+
+def _folded(
+    planner: Planner, theta: NDArray[Any], weight: float
+) -> tuple[Layout, NDArray[Any], Floats | float]:
+    """A member whose first layer holds its input scales, and whose last holds its weight.
+
+    Returns its layout, its parameters, and its last bias times that weight.
+    """
+    given = planner.architecture.views(theta)
+    layout = replace(planner.layout, architecture=replace(planner.architecture, scaled=False))
+    plane, last = layout.planes(1)[0], layout.architecture.n_layers - 1
+    views = layout.views(plane)
+    for key, view in views.items():
+        view[:] = given[key]
+    if planner.architecture.scaled:
+        views["weights", 0] *= given["scale", 0].T
+    views["weights", last] *= weight
+    return layout, plane, views.get(("bias", last), 0.0) * np.float64(weight)

@@ -14,60 +14,75 @@ from tightknit.core.data import density_of
 from tightknit.kernels.rows import scatter
 
 _FEW_ROWS = 16
+_FewRows = tuple[Team, NDArray[Any], NDArray[Any], NDArray[Any]]  # with two inboxes and an outbox
 
 
 class Runner:
-    """A subclass plans the programs. One whose loss is infinite thereby refuses its rows."""
+    """A subclass plans the programs. One whose loss is infinite thereby refuses its rows.
+
+    Rows may come with a second matrix of `n_compact` columns, in the engine's precision.
+    """
 
     def __init__(
-        self, engine: Planner, n_columns: int, n_results: int, dtype: np.dtype[Any]
+        self,
+        engine: Planner,
+        n_columns: int,
+        n_results: int,
+        dtype: np.dtype[Any],
+        n_compact: int = 0,
     ) -> None:
         self._engine, self._dtype = engine, dtype
-        self._n_columns, self._n_results = n_columns, n_results
+        self._n_columns, self._n_results, self._n_compact = n_columns, n_results, n_compact
         self._plans = Plans()
-        self._few_plans: list[tuple[Team, NDArray[Any], NDArray[Any]]] = []
+        self._few_plans: list[_FewRows] = []
         self._few = _FEW_ROWS if engine.threads_for(_FEW_ROWS, self._row_work(1.0)) == 1 else 1
 
     def __call__(self, rows: Any) -> NDArray[Any]:
         return self.with_loss(rows)[0]
 
-    def with_loss(self, rows: Any) -> tuple[NDArray[Any], float | None]:
+    def with_loss(self, rows: Any, compact: Any = None) -> tuple[NDArray[Any], float | None]:
         """The results and, for a few rows, what the programs counted."""
         if type(rows) is not np.ndarray or (n_rows := len(rows)) > self._few:
-            return self._many(rows), None
+            return self._many(rows, compact), None
         # Copying a few rows in and out costs less than asking NumPy where they lie.
         try:
             plan = self._few_plans.pop()
         except IndexError:
             plan = self._plan_for_few()
-        team, inbox, outbox = plan
+        team, inbox, compact_inbox, outbox = plan
         inbox[:n_rows] = rows
+        if compact is not None:
+            compact_inbox[:n_rows] = compact
         loss = _run(team, 0, n_rows)
         results = outbox[:n_rows].copy()
         self._few_plans.append(plan)
         return results, loss
 
-    def _many(self, rows: Any) -> NDArray[Any]:
+    def _many(self, rows: Any, compact: Any = None) -> NDArray[Any]:
         n_rows, work = rows.shape[0], self._row_work(density_of(rows))
         results = np.empty((n_rows, self._n_results), self._dtype)
         n_threads = self._engine.threads_for(n_rows, work)
         key = n_threads, self._engine.block_rows, index_bits(rows), rows.dtype
         with self._plans.borrowed(type(self)._plan, self, *key) as (team, data):
             data.point_at_features(rows)
+            if compact is not None:
+                data.compact.point_at(compact)
             data.results.point_at(results)
             for first, stop in self._engine.spans(n_rows, work, n_threads):
                 _run(team, first, stop)
             data.release()
         return results
 
-    def _plan_for_few(self) -> tuple[Team, NDArray[Any], NDArray[Any]]:
+    def _plan_for_few(self) -> _FewRows:
         team, data = self._plan(1, self._few, 0, self._dtype)
         inbox, outbox = (
             np.zeros((self._few, n), self._dtype) for n in (self._n_columns, self._n_results)
         )
+        compact_inbox = np.zeros((self._few, self._n_compact), self._engine.dtype)
         data.point_at_features(inbox)
+        data.compact.point_at(compact_inbox)
         data.results.point_at(outbox)
-        return team, inbox, outbox
+        return team, inbox, compact_inbox, outbox
 
     def _row_work(self, density: float) -> int:
         return self._engine.architecture.row_work(density)
@@ -94,7 +109,7 @@ class NetworkPredictor(Runner):
         self.parameters = engine.layout.views(self._theta)
         engine.layout.pack(theta, self._theta)
 
-    def _many(self, rows: Any) -> NDArray[Any]:
+    def _many(self, rows: Any, compact: Any = None) -> NDArray[Any]:
         n_layers = self._engine.architecture.n_layers
         if index_bits(rows) and self._depth == "features" and n_layers == 1:
             return np.asarray(rows.toarray())
