@@ -37,10 +37,11 @@ class Shape:
         return self.batch_size * (6 * sum(weights) - 2 * weights[0])
 
     def data(self) -> tuple[np.ndarray, np.ndarray]:
+        """Classes that can be learned. On noise, more of ReLU's units switch off for good."""
         generator = np.random.default_rng(0)
         X = generator.normal(size=(self.n_batches * self.batch_size, self.widths[0]))
-        y = np.arange(len(X)) % self.widths[-1]
-        X[np.arange(len(X)), y % X.shape[1]] += 1
+        y = np.argmax(X @ generator.normal(size=(self.widths[0], self.widths[-1])), axis=1)
+        y[: self.widths[-1]] = range(self.widths[-1])  # so that a few rows have every class
         return X.astype(self.precision), y
 
 

@@ -3,7 +3,8 @@
     python benchmarks/steps.py [--threads N] [--rounds N] [--avx2] [--plot FILE] [SHAPE ...]
 
 Each rival trains ReLU layers under a log loss, in float32, on the same rows, with shuffling. They
-take turns, and each keeps its best round, since a shared machine only ever adds time.
+take turns, and each keeps its best round, since a shared machine only ever adds time. PyTorch
+also runs in bfloat16, if the CPU has it. The share of the peak leaves out the zeros that we skip.
 """
 
 import argparse
@@ -58,14 +59,19 @@ def main() -> None:
     n_threads = use_cores(arguments.threads)
 
     import trainers
-    from peak import peak_flops
+    from peak import flops_done, peak_flops
 
     print(describe_machine(n_threads))
     steps, peak = {}, 0.0
     for name in arguments.shapes or SHAPES:
-        seconds = best_seconds(trainers.for_steps(SHAPES[name], n_threads), arguments.rounds)
+        runs = trainers.for_steps(SHAPES[name], n_threads)
+        seconds = best_seconds(
+            runs | trainers.in_bfloat16(SHAPES[name], n_threads), arguments.rounds
+        )
         peak = max(peak, peak_flops(n_threads))
-        rivals = [rival for rival in ("tightknit", *trainers.PEERS) if rival in seconds]
+        rivals = [
+            rival for rival in ("tightknit", *trainers.PEERS, trainers.AUTOCAST) if rival in seconds
+        ]
         steps[name] = {rival: seconds[rival] / SHAPES[name].n_steps for rival in rivals}
 
     print(f"float32 multiply-add peak: {peak / 1e9:.0f} GFLOP/s; times in microseconds a step\n")
@@ -74,12 +80,14 @@ def main() -> None:
             name,
             *(f"{seconds * 1e6:,.1f}" for seconds in step.values()),
             f"{step['scikit-learn'] / step['tightknit']:.1f}",
-            f"{fastest(step)[1] / step['tightknit']:.2f}",
-            f"{SHAPES[name].flops_per_step / step['tightknit'] / peak:.0%}",
+            f"{fastest(step, ('tightknit', trainers.AUTOCAST))[1] / step['tightknit']:.2f}",
+            f"{flops_done(SHAPES[name]) / step['tightknit'] / peak:.0%}",
         ]
         for name, step in steps.items()
     ]
-    print_table(["shape", *rivals, "times scikit-learn", "times the fastest", "of peak"], table)
+    print_table(
+        ["shape", *rivals, "times scikit-learn", "times the fastest in float32", "of peak"], table
+    )
     if arguments.plot:
         plot(arguments.plot, steps)
 

@@ -17,9 +17,11 @@ from threadpoolctl import threadpool_limits
 
 from tightknit import Network
 from tightknit import sklearn as drop_in
+from tightknit.kernels.targets import current_target, has_bfloat16
 
 Run = Callable[[], object]
 PEERS = "scikit-learn", "PyTorch", "torch.compile", "JAX"
+AUTOCAST = "PyTorch in bfloat16"
 CAN_COMPILE = bool(shutil.which("c++"))
 torch._dynamo.config.recompile_limit = 1000  # one function is compiled for every shape
 warnings.simplefilter("ignore", ConvergenceWarning)
@@ -36,6 +38,14 @@ def for_steps(shape: Shape, n_threads: int) -> dict[str, Run]:
         for dtype in sorted({shape.precision, "float64" if is_small else shape.precision}):
             rivals[f"scikit-learn/{dtype}, {threads}"] = with_sklearn(shape, dtype, threads)
     return rivals
+
+
+def in_bfloat16(shape: Shape, n_threads: int) -> dict[str, Run]:
+    """None on a CPU that lacks the instructions, where PyTorch's is far slower than its float32."""
+    if not has_bfloat16(current_target()):
+        return {}
+    ways = [False, True] if CAN_COMPILE else [False]
+    return {f"{AUTOCAST}/{way}": with_torch(shape, n_threads, way, rounds=True) for way in ways}
 
 
 def ours(shape: Shape) -> Run:
@@ -67,10 +77,16 @@ def _torch_loss(network: torch.nn.Module, X: torch.Tensor, y: torch.Tensor) -> t
 
 
 def torch_epochs(
-    network: torch.nn.Module, X: np.ndarray, y: np.ndarray, batch_size: int, compiled: bool
+    network: torch.nn.Module,
+    X: np.ndarray,
+    y: np.ndarray,
+    batch_size: int,
+    compiled: bool,
+    rounds: bool = False,
 ) -> Iterator[None]:
     features, labels = torch.from_numpy(X), torch.from_numpy(y)
-    loss = torch.compile(_torch_loss, dynamic=False) if compiled else _torch_loss
+    loss = torch.autocast("cpu", torch.bfloat16)(_torch_loss) if rounds else _torch_loss
+    loss = torch.compile(loss, dynamic=False) if compiled else loss
     optimiser = torch.optim.Adam(network.parameters(), fused=True)
     while True:
         torch.set_flush_denormal(True)
@@ -82,14 +98,16 @@ def torch_epochs(
         yield
 
 
-def with_torch(shape: Shape, n_threads: int, compiled: bool = False) -> Run:
+def with_torch(shape: Shape, n_threads: int, compiled: bool = False, rounds: bool = False) -> Run:
+    """With `rounds`, its products are in bfloat16, under `autocast`."""
     data, network = shape.data(), torch_network(shape)
 
     def run() -> object:
         torch.set_num_threads(n_threads)
         for layer in network[::2]:
             layer.reset_parameters()
-        return list(islice(torch_epochs(network, *data, shape.batch_size, compiled), shape.epochs))
+        epochs = torch_epochs(network, *data, shape.batch_size, compiled, rounds)
+        return list(islice(epochs, shape.epochs))
 
     return run
 
