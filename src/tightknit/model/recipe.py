@@ -18,7 +18,7 @@ N_FOLDS = 5
 
 @stored(
     "recipe",
-    "settings style enriched curve_width category_width smoothing calibrated refit "
+    "settings style enriched curve_width category_width smoothing least_gain calibrated refit "
     "is_free scouting variants",
 )
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Recipe:
     curve_width: int = 2
     category_width: int = 8
     smoothing: float = 0.0  # of the labels, under a log loss
+    least_gain: float = 0.0  # that a cycle must bring, for the next to run
     calibrated: bool = False
     refit: bool = False  # a lone member trains again, with its held-out rows
     is_free: bool = False  # the user gave no shape, so floors and a blend may be added

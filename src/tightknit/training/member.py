@@ -90,6 +90,7 @@ class MemberRun:
             self.best.validation = Problem(problem.backend, validation)
             self.best.reviews = resting_points(recipe.schedule, recipe.epochs)
         theta = self.first_theta(training)
+        self.best.demand_gains(recipe.least_gain, theta)
         run = self._solver(recipe, training).start(problem, theta)
         if self.state:
             run.restore(self.state)

@@ -54,14 +54,19 @@ class Profile:
 
 class _Effort(NamedTuple):
     n_members: int
-    width: int
+    width: int  # for one amount or two classes, with no dropout
+    widest: int
     n_steps: int  # at most, on 10,000 rows
+    batch_size: int = 172  # on 10,000 rows
+    learning_rate: float = 6e-3
+    weight_decay: float = 0.45
+    least_gain: float = 0.02  # see `KeepBest`
 
 
 _EFFORTS = {
-    "fast": _Effort(2, 128, 2000),
-    "default": _Effort(5, 192, 5000),
-    "best": _Effort(5, 192, 5000),
+    "fast": _Effort(2, 64, 128, 2000),
+    "default": _Effort(5, 96, 192, 3333),
+    "best": _Effort(5, 192, 192, 5000, 115, 5e-3, 0.3, 0.0),
 }
 # Curvature says little about ReLU's kinks. Levenberg-Marquardt is for small networks, and for
 # more digits than float32 has.
@@ -89,6 +94,7 @@ _HELD_OUT = 0.2
 _SHAPES = {"hidden", "activation", "output"}
 _LEAST_ROWS_TO_SCOUT = 20
 _FEW_COLUMNS = 100
+_UNWATCHED_ROWS = 172_500  # that a run goes through, on 10,000
 _FEW_ROWS = 2000  # below this, no row can be spared, and training again costs next to nothing
 
 
@@ -124,31 +130,44 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
     size = (table.n_rows / 10_000) ** 0.5
     # Hundreds of columns or classes make a step dear. Take fewer steps, on more rows each.
     breadth = max(1.0, (table.n_columns + table.n_classes) / 256) ** 0.5
-    batch_size = chosen.get("batch_size", int(np.clip(115 * size * breadth**0.5, 16, 1024)))
+    batch_size = chosen.get(
+        "batch_size", int(np.clip(effort.batch_size * size * breadth**0.5, 16, 1024))
+    )
     is_watched = (
         chosen.get("validation_fraction") != 0 or table.has_validation or "scouting" in chosen
     )
     # A run that nothing can stop must be short enough not to learn the noise.
-    n_steps = (effort.n_steps if is_watched else min(effort.n_steps, 1500)) * size / breadth
+    n_steps = (
+        (effort.n_steps if is_watched else _UNWATCHED_ROWS / effort.batch_size) * size / breadth
+    )
     n_steps *= 1 if table.time is None else 0.7  # The last refinements do not carry over in time.
     epochs = float(np.clip(n_steps * batch_size / (0.8 * table.n_rows), 3, 900))
     has_cycles = is_watched and chosen.get("epochs", epochs) >= 12
     is_log_loss = LOSSES[chosen["loss"]].is_log_loss
     return {
-        "hidden": (32 * max(2, round(effort.width / 32 / breadth**0.5)),) * 2,
+        "hidden": (16 * max(4, round(_width(effort, table) / 16 / breadth**0.5)),) * 2,
         "activation": "silu",
         "epochs": 15 * max(1, round(epochs / 15)) if has_cycles else round(epochs),
         "batch_size": batch_size,
-        "learning_rate": 5e-3,
+        "learning_rate": effort.learning_rate,
         "schedule": "cycles" if has_cycles else "one_cycle",
         # It repays its time only where rows are few, or many categories single each one out.
         "dropout": max(0.1 * (table.n_rows < _FEW_ROWS), _label_dropout(table)),
-        "weight_decay": 0.3,
+        "weight_decay": effort.weight_decay,
+        # Whoever sets the length or the schedule is ready to wait for it.
+        "least_gain": effort.least_gain * {"epochs", "schedule"}.isdisjoint(chosen),
         "style": Style(knee=1.5, n_knots=64, most_one_hot=16, embed_categories=True),
         "enriched": True,
         # Smoothing would drown a rare class, and only calibration can undo it.
         "smoothing": 0.1 * table.balance * (is_log_loss and is_watched),
     }
+
+
+def _width(effort: _Effort, table: Profile) -> float:
+    """Wider for more classes, of which rare ones count for little, and to make up for dropout."""
+    n_classes = max(2, table.n_classes * table.balance**0.5)
+    width = effort.width * (n_classes / 2) ** 0.22 / (1 - _label_dropout(table)) ** 2
+    return float(min(width, effort.widest))
 
 
 def _label_dropout(table: Profile) -> float:
@@ -172,7 +191,7 @@ def _varied(
     variants = []
     for number in range(n_members := given.get("n_members", n_members)):
         variant = dict(_VARIANTS[number // N_FOLDS % len(_VARIANTS)])
-        width = 32 * round(variant.pop("width", 1) * preset["hidden"][0] / 32)
+        width = 16 * round(variant.pop("width", 1) * preset["hidden"][0] / 16)
         variant["hidden"] = (width,) * variant.pop("depth", 2)
         variants.append({key: value for key, value in variant.items() if key not in fixed})
     choices = {"n_members": n_members, "variants": tuple(variants)}

@@ -12,7 +12,7 @@ from tightknit.core.problem import Problem, Vector
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.solvers.driver import KeepLatest, Run
 
-_LEAST_GAIN = 1e-3  # of the loss, from one review to the next
+_ANY_GAIN = 1e-3  # of the loss, from one review to the next
 _CLEAR = 1.5  # standard errors
 _TOO_ROUGH = 0.03  # a standard error, over the loss, that leaves a comparison open
 _MOST_CELLS = 1_000_000
@@ -25,10 +25,15 @@ class KeepBest(KeepLatest):
 
     One odd row can make an untrained network look best. So at each review, the current weights
     take over unless they are clearly worse, row for row.
+
+    Each cycle costs more than all before it, and gains less. So the run goes on only while it gains
+    `least_gain` of what is left to learn, or of what it has learned if that is less.
     """
 
     validation: Problem | None = None
     reviews: tuple[int, ...] = ()  # the last one is the run's end
+    least_gain: float = 0.0
+    span: tuple[float, float] = (0.0, 0.0)  # the lowest possible loss, and the first
     ranks: Ranks = ALONE  # each holds all the held-out rows, and they must decide alike
     least: float = math.inf
     epoch: int = 0  # of the weights that are kept
@@ -51,7 +56,7 @@ class KeepBest(KeepLatest):
             self.theta, self.least, self.epoch = theta, loss, self.n_epochs
         if self.n_epochs not in self.reviews:
             return loss, None
-        goes_on = self.least_at_review - self.least > _LEAST_GAIN * abs(self.least)
+        goes_on = self.least_at_review - self.least > self._gain_needed()
         if loss > self.least:
             error = self.ranks.agreed(_standard_error(self.validation, theta, self.theta))
             if loss - self.least < _CLEAR * error:
@@ -59,6 +64,27 @@ class KeepBest(KeepLatest):
                 goes_on = goes_on or error > _TOO_ROUGH * abs(loss)
         self.least_at_review = self.least
         return loss, None if goes_on or self.n_epochs == self.reviews[-1] else "early_stopping"
+
+    def demand_gains(self, least_gain: float, first_theta: Vector) -> None:
+        if least_gain and self.validation:
+            first = self.ranks.agreed(self.validation.value(first_theta))
+            self.least_gain, self.span = least_gain, (_lowest_loss(self.validation), first)
+
+    def _gain_needed(self) -> float:
+        room = min(self.least - self.span[0], self.span[1] - self.least)
+        return max(_ANY_GAIN * abs(self.least), self.least_gain * room)
+
+
+def _lowest_loss(problem: Problem) -> float:
+    """That of perfect predictions. Under a log loss, it is the smoothed labels' entropy."""
+    loss, n_outputs = problem.backend.loss, problem.backend.architecture.widths[-1]
+    if not loss.is_log_loss:
+        terms = loss.least(problem.data.targets.astype(np.float64)).sum(axis=1)
+        return float(np.average(terms, weights=problem.data.row_weights))
+    n_classes, n_terms = (n_outputs, 1) if loss.targets == "classes" else (2, n_outputs)
+    shares = np.full(n_classes, loss.parameters[0] / n_classes)
+    shares[0] += 1 - loss.parameters[0]
+    return -n_terms * float(shares @ np.log(np.maximum(shares, 1e-300)))
 
 
 def _standard_error(problem: Problem, first: Vector, second: Vector) -> float:
