@@ -23,7 +23,8 @@ class Activation:
 
 
 def sigmoid(xp: Namespace, s: Array) -> Array:
-    small = xp.exp(-xp.abs(s))  # at most 1, so that nothing overflows
+    # At most 1, so that nothing overflows. Kernels have a cheaper exp for that.
+    small = getattr(xp, "exp_of_negative", xp.exp)(-xp.abs(s))
     return xp.where(s < 0, small, 1.0) / (1 + small)
 
 

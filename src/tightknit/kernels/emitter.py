@@ -89,9 +89,9 @@ class Emitter:
     def vector(self, number: Operand) -> Value:
         return constant(self.builder, self.vector_type, 0).like(number)
 
-    def lane_numbers(self) -> Value:
-        kind = ir.VectorType(I32, self.lanes)
-        return Value(self.builder, ir.Constant(kind, list(range(self.lanes))))
+    def lane_numbers(self, lanes: int | None = None) -> Value:
+        kind = ir.VectorType(I32, lanes or self.lanes)
+        return Value(self.builder, ir.Constant(kind, list(range(kind.count))))
 
     def lanes_below(self, count: Value) -> Value:
         return self.lane_numbers() < count
@@ -143,14 +143,22 @@ class Emitter:
         """The first column of each vector in a row."""
         return self.range(0, matrix.columns, self.lanes)
 
-    def panels(self, matrix: Matrix) -> Iterator[list[Value]]:
-        """The same, four at a time while they last. Four sums hide the latency of an addition."""
+    def stretches(self, matrix: Matrix, n_vectors: int) -> Iterator[tuple[Value, int]]:
+        """The first column and the lanes of each stretch of a row: long ones while they last.
+
+        LLVM interleaves the vectors of a long one, which hides the latency of a long formula.
+        """
         first = self.integer(0)
-        for width in (4 * self.lanes, self.lanes):
-            stop = first + (matrix.columns + (self.lanes - 1) - first) // width * width
-            for column in self.range(first, stop, width):
-                yield [column + j for j in range(0, width, self.lanes)]
+        for lanes in (n_vectors * self.lanes, self.lanes):
+            stop = first + (matrix.columns + (self.lanes - 1) - first) // lanes * lanes
+            for column in self.range(first, stop, lanes):
+                yield column, lanes
             first = stop
+
+    def panels(self, matrix: Matrix) -> Iterator[list[Value]]:
+        """The first columns of four vectors at a time, while they last."""
+        for column, lanes in self.stretches(matrix, 4):
+            yield [column + j for j in range(0, lanes, self.lanes)]
 
     def when(self, condition: Value) -> AbstractContextManager[Any]:
         return self.builder.if_then(condition.ir)
@@ -159,6 +167,14 @@ class Emitter:
 
     def floats(self, address: Value) -> Pointer:
         return Pointer(address, self.scalar_type, self.lanes)
+
+    def down_column(self, matrix: Matrix, row: Value) -> Value:
+        """The first entry of each row from this one on. The engine's matrices have spare rows."""
+        vector, start = self.vector(0).ir, matrix.row(row)
+        for lane in range(self.lanes):
+            entry = start.scalar(matrix.stride * lane)
+            vector = self.builder.insert_element(vector, entry.ir, I32(lane))
+        return Value(self.builder, vector)
 
     def scratch(self, n_elements: int, element: ir.Type | None = None) -> Pointer:
         """Aligned space on the stack, for floats unless another type is given."""

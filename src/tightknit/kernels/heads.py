@@ -29,19 +29,47 @@ def pointwise_loss(
     loss: str,
     output: str,
 ) -> None:
-    formula, function = LOSSES[loss](), ACTIVATIONS[output]
     total = Variable(e.vector(0))
     for row in e.range(0, scores.rows):
         weight = weights.row(row).scalar()
         for j in e.vectors(scores):
             s, y = scores.row(row).vector(j), targets.row(row).vector(j)
-            p = loss_parameters.start.vector(j)
-            u = function.value(xp, s)
-            derivative = formula.derivative(xp, u, y, p) * function.derivative(xp, s, u)
+            value, derivative = _term(loss, output, s, y, loss_parameters.start.vector(j))
             real = e.lanes_below(scores.columns - j)
-            total.value += xp.where(real, weight * formula.value(xp, u, y, p), 0.0)
+            total.value += xp.where(real, weight * value, 0.0)
             deltas.row(row).store(j, xp.where(real, weight * derivative, 0.0))
     e.thread["loss"] += e.sum_of_lanes(total.value).lane(0)
+
+
+def lone_loss(
+    e: Emitter,
+    scores: Matrix,
+    targets: Matrix,
+    weights: Matrix,
+    loss_parameters: Matrix,
+    deltas: Matrix,
+    *,
+    loss: str,
+    output: str,
+) -> None:
+    """`pointwise_loss` for one output, with a row in each lane."""
+    total, p = Variable(e.vector(0)), e.vector(loss_parameters.start.scalar())
+    derivatives = e.scratch(MAX_BLOCK_ROWS + e.lanes)
+    for row in e.range(0, scores.rows, e.lanes):
+        s, y, weight = (e.down_column(matrix, row) for matrix in (scores, targets, weights))
+        value, derivative = _term(loss, output, s, y, p)
+        total.value += xp.where(e.lanes_below(scores.rows - row), weight * value, 0.0)
+        derivatives.store(row, weight * derivative)
+    for row in e.range(0, scores.rows):
+        deltas.row(row).store(0, xp.where(e.lanes_below(e.integer(1)), derivatives.scalar(row), 0.0))
+    e.thread["loss"] += e.sum_of_lanes(total.value).lane(0)
+
+
+def _term(loss: str, output: str, s: Value, y: Value, p: Value) -> tuple[Value, Value]:
+    """One output's loss, and its derivative in s."""
+    formula, function = LOSSES[loss](), ACTIVATIONS[output]
+    u = function.value(xp, s)
+    return formula.value(xp, u, y, p), formula.derivative(xp, u, y, p) * function.derivative(xp, s, u)
 
 
 def cross_entropy(

@@ -151,6 +151,8 @@ def row_tiles(e: Emitter, n_rows: Value, tallest: int) -> Iterator[tuple[Value, 
     first = e.integer(0)
     for height in [tallest, *(lower for lower in (4, 2, 1) if lower < tallest)]:
         stop = first + (n_rows - first) // height * height
+        if height == 6:  # Two tiles of 4 are quicker than a 6 and a 2, which has too few sums.
+            stop = xp.where((n_rows - stop).equals(2) & (stop > 0), stop - height, stop)
         for row in e.range(first, stop, height):
             yield row, height
         first = stop

@@ -8,14 +8,16 @@ from tightknit.kernels import vector_math as xp
 from tightknit.kernels.emitter import Emitter, Matrix, Variable
 from tightknit.kernels.values import I64, Value
 
+_INTERLEAVED = 4  # vectors
+
 
 def activate(e: Emitter, values: Matrix, mixes: Matrix, *, activation: str, mixed: bool) -> None:
     """Turns s into z, in place."""
     for row in e.range(0, values.rows):
-        for j in e.vectors(values):
-            s = values.row(row).vector(j)
+        for j, lanes in e.stretches(values, _INTERLEAVED):
+            s = values.row(row).vector(j, lanes)
             z = ACTIVATIONS[activation].value(xp, s)
-            values.row(row).store(j, s + mixes.start.vector(j) * (z - s) if mixed else z)
+            values.row(row).store(j, s + mixes.start.vector(j, lanes) * (z - s) if mixed else z)
 
 
 def activate_for_training(
@@ -35,29 +37,29 @@ def activate_for_training(
     masks_of_row = _dropout_masks(e, layer) if dropout else None
     for row in e.range(0, values.rows):
         mask_at = masks_of_row(row) if masks_of_row else None
-        for j in e.vectors(values):
-            s = values.row(row).vector(j)
+        for j, lanes in e.stretches(values, _INTERLEAVED):
+            s = values.row(row).vector(j, lanes)
             z = formula.value(xp, s)
             derivative = formula.derivative(xp, s, z)
             if mixed:
-                mix = mixes.start.vector(j)
-                gaps.row(row).store(j, (z - s) * mask_at(j) if mask_at else z - s)
+                mix = mixes.start.vector(j, lanes)
+                gaps.row(row).store(j, (z - s) * mask_at(j, lanes) if mask_at else z - s)
                 z, derivative = s + mix * (z - s), 1 + mix * (derivative - 1)
             if mask_at:
-                mask = mask_at(j)
+                mask = mask_at(j, lanes)
                 z, derivative = z * mask, derivative * mask
             values.row(row).store(j, z)
             derivatives.row(row).store(j, derivative)
 
 
-def _dropout_masks(e: Emitter, layer: Value) -> Callable[[Value], Callable[[Value], Value]]:
+def _dropout_masks(e: Emitter, layer: Value) -> Callable[[Value], Callable[[Value, int], Value]]:
     rate = e.step_number("dropout")
-    threshold, scale = (rate * N_LEVELS).to(I64), e.vector(1 / (1 - rate))
+    threshold, scale = (rate * N_LEVELS).to(I64), (1 / (1 - rate)).to(e.scalar_type)
     seed, first = e.thread["seed"], e.thread["first"]
 
-    def masks_of_row(row: Value) -> Callable[[Value], Value]:
+    def masks_of_row(row: Value) -> Callable[[Value, int], Value]:
         key = row_keys(seed, layer, first + row)
-        return lambda j: xp.where(unit_draws(key, e.lane_numbers() + j) >= threshold, scale, 0.0)
+        return lambda j, lanes: xp.where(unit_draws(key, e.lane_numbers(lanes) + j) >= threshold, scale, 0.0)
 
     return masks_of_row
 

@@ -77,13 +77,15 @@ class WeightGradient:
 
     def add_to(self, program: Program, out: Buffer) -> None:
         """The whole of it, added to what earlier blocks left in `out`."""
-        if not self._skips:
-            program.add(
-                products.weight_gradient, self._inputs, self._deltas, out, 0, method=self._method
-            )
-            return
-        for piece, flipped in self._flipped(program, Piece(*map(slice, (0, 0), out.array.shape))):
-            program.add(transposing.transposed_gradient, flipped, Buffer(out.array[piece]))
+        whole = Piece(*map(slice, (0, 0), out.array.shape))
+        if self._skips:
+            for piece, flipped in self._flipped(program, whole):
+                program.add(transposing.transposed_gradient, flipped, Buffer(out.array[piece]))
+        elif self._compacts:
+            for piece, factors in self._factors(program, whole):
+                self._multiply(program, factors, Buffer(out.array[piece]))
+        else:
+            self._multiply(program, (self._inputs, self._deltas), out)
 
     def in_pieces(self, program: Program, share: Piece) -> Iterator[tuple[Piece, Buffer]]:
         """Each piece's gradient lasts only until the next is planned."""
@@ -94,6 +96,17 @@ class WeightGradient:
                 program.add(transposing.transposed_gradient, flipped, out)
                 yield piece, out
             return
+        for piece, factors in self._factors(program, share):
+            out = Buffer(room[: _length(piece.inputs), : _length(piece.outputs)])
+            self._multiply(program, factors, out)
+            yield piece, out
+
+    def _multiply(self, program: Program, factors: tuple[Buffer, Buffer], out: Buffer) -> None:
+        program.add(products.weight_gradient, *factors, out, 0, method=self._method)
+
+    def _factors(
+        self, program: Program, share: Piece
+    ) -> Iterator[tuple[Piece, tuple[Buffer, Buffer]]]:
         # Each row of a wide matrix lies in its own page, so a compact copy is quicker to reread.
         compact = Buffer(self._layout.matrix(self._most_rows, self._size[0]), BLOCK_ROWS)
         for inputs in _cut(share.inputs, self._size[0]):
@@ -102,10 +115,7 @@ class WeightGradient:
                 source, first = first, compact.columns(slice(_length(inputs)))
                 program.add(rows.copy, source, first, bits=8 * self._layout.dtype.itemsize)
             for outputs in _cut(share.outputs, self._size[1]):
-                out = Buffer(room[: _length(inputs), : _length(outputs)])
-                factors = first, self._deltas.columns(outputs)
-                program.add(products.weight_gradient, *factors, out, 0, method=self._method)
-                yield Piece(inputs, outputs), out
+                yield Piece(inputs, outputs), (first, self._deltas.columns(outputs))
 
     def _flipped(self, program: Program, share: Piece) -> Iterator[tuple[Piece, Buffer]]:
         columns = Buffer(self._layout.matrix(self._size[1], self._most_rows))

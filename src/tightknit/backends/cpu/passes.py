@@ -193,7 +193,8 @@ class Pass:
             self.add(heads.pointwise_loss, *arguments, loss=loss.name, output="identity")
             self.add(heads.through_softmax, scores, deltas)
         else:
-            self.add(heads.pointwise_loss, *arguments, loss=loss.name, output=output)
+            kernel = heads.lone_loss if self.architecture.widths[-1] == 1 else heads.pointwise_loss
+            self.add(kernel, *arguments, loss=loss.name, output=output)
         return deltas
 
     def backward(
