@@ -61,7 +61,9 @@ def lone_loss(
         total.value += xp.where(e.lanes_below(scores.rows - row), weight * value, 0.0)
         derivatives.store(row, weight * derivative)
     for row in e.range(0, scores.rows):
-        deltas.row(row).store(0, xp.where(e.lanes_below(e.integer(1)), derivatives.scalar(row), 0.0))
+        deltas.row(row).store(
+            0, xp.where(e.lanes_below(e.integer(1)), derivatives.scalar(row), 0.0)
+        )
     e.thread["loss"] += e.sum_of_lanes(total.value).lane(0)
 
 
@@ -69,7 +71,9 @@ def _term(loss: str, output: str, s: Value, y: Value, p: Value) -> tuple[Value, 
     """One output's loss, and its derivative in s."""
     formula, function = LOSSES[loss](), ACTIVATIONS[output]
     u = function.value(xp, s)
-    return formula.value(xp, u, y, p), formula.derivative(xp, u, y, p) * function.derivative(xp, s, u)
+    return formula.value(xp, u, y, p), formula.derivative(xp, u, y, p) * function.derivative(
+        xp, s, u
+    )
 
 
 def cross_entropy(

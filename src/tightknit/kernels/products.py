@@ -64,10 +64,20 @@ def input_gradient(
 
 
 def weight_gradient(
-    e: Emitter, inputs: Matrix, deltas: Matrix, out: Matrix, add: Value, *, method: Method = "tiles"
+    e: Emitter,
+    inputs: Matrix,
+    deltas: Matrix,
+    out: Matrix,
+    add: Value,
+    *,
+    method: Method = "tiles",
+    transposed: bool = False,
 ) -> None:
-    """out = inputs' deltas, added to what earlier blocks left there, or in any case if `add`."""
-    a = inputs.start, 1, inputs.stride
+    """out = inputs' deltas, added to what earlier blocks left there, or in any case if `add`.
+
+    With `transposed`, the first argument is inputs' already.
+    """
+    a = (inputs.start, inputs.stride, 1) if transposed else (inputs.start, 1, inputs.stride)
     _METHODS[method](e, Product(*a, deltas, deltas.rows, out, out, e.thread["fresh"] > add))
 
 

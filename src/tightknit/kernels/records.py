@@ -19,18 +19,19 @@ MAX_BLOCK_ROWS = 1024
 MAX_ARGUMENTS = 7
 CALL = np.dtype([("kernel", "i8"), ("arguments", "i8", MAX_ARGUMENTS)])
 
-# One thread's programs, and the block of rows that it has in hand.
+# One task's programs for one stage of a step, and the block of rows that it has in hand.
 THREAD = np.dtype(
     {
         "names": [
-            "before",  # the program that starts a step
+            "before",
             "each_block",
             "after",
-            "update",  # runs between two barriers; 0 where there is none
+            "whole_batch",  # runs once every task has done its rows; 0 where there is none
+            "claimed",  # the last phase in which a thread took this task
             "first",  # the block's first position in the order of rows
             "place",  # the same, counted from the batch's start where there are updates
             "rows",
-            "coming",  # the first position of this thread's next block, roughly
+            "coming",  # the first position of this task's next block, roughly
             "last",  # the job's last position
             "fresh",  # 1 while the gradient holds nothing to add to
             "order",  # 0 for the rows as they lie
@@ -39,8 +40,8 @@ THREAD = np.dtype(
             "loss",
             "squares",
         ],
-        "formats": ["i8"] * 13 + ["f8"] * 2,
-        "itemsize": 128,  # no two threads share a cache line
+        "formats": ["i8"] * 14 + ["f8"] * 2,
+        "itemsize": 128,  # no two tasks share a cache line
     }
 )
 
@@ -49,20 +50,22 @@ JOB = np.dtype(
     {
         "names": [
             "n_threads",
-            "threads",
+            "n_tasks",
+            "n_phases",
+            "phases",  # (phases, 2): where its records lie, and 1 if it is on the whole batch
             "block_rows",
             "n_steps",
             "bounds",
             "order",
             "steps",
             "seed",
-            "sums",  # (threads, steps, 2): each step's loss and squares; 0 if not wanted
+            "sums",  # (tasks, steps, 2): each step's loss and squares; 0 if not wanted
             "yield_function",
             "cancelled",
-            "arrivals",  # at the barrier, since the job began
+            "finished",  # tasks, over all the phases since the job began
         ],
-        "formats": ["i8"] * 12,
-        "offsets": [*range(0, 88, 8), 128],
+        "formats": ["i8"] * 14,
+        "offsets": [*range(0, 104, 8), 128],
         "itemsize": 256,
     }
 )

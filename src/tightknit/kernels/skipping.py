@@ -27,7 +27,8 @@ def multiply(e: Emitter, p: Product) -> None:
                 a = p.a + row * p.a_row_stride + k
                 with summing(e, p, panel, row, 1) as (sums,):
                     for i in e.set_bits(masks.scalar(row)):
-                        entry, b = e.vector(a.scalar(i)), panel.b.row(i)
+                        # With an index in its address, a load costs Intel's cores another slot.
+                        entry, b = e.vector(a.scalar(i)), panel.b.row(i).opaque()
                         for v, total in enumerate(sums):
                             total.value = entry.apply("fmuladd", b.vector(v * e.lanes), total.value)
 

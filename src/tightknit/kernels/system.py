@@ -59,6 +59,17 @@ def atomic_increment(builder: ir.IRBuilder, address: Any) -> Any:
     return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), I64(1), "acq_rel")
 
 
+@intrinsic
+def atomic_raise(context: Any, address: Any, least: Any) -> Any:
+    """Raises the integer at the address to `least`, and returns the value before."""
+
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> Any:
+        place = builder.inttoptr(values[0], I64.as_pointer())
+        return builder.atomic_rmw("max", place, values[1], "acq_rel")
+
+    return types.int64(types.int64, types.int64), emit
+
+
 @_of_one_integer(types.void)
 def wait_a_moment(builder: ir.IRBuilder, yield_address: Any) -> None:
     """Gives the core away through the function at this address or, given 0, only pauses."""

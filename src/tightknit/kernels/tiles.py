@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 from tightknit.kernels import vector_math as xp
@@ -12,6 +13,7 @@ from tightknit.kernels.transposing import transpose
 from tightknit.kernels.values import Operand, Pointer, Value
 
 _UNROLL = 4
+_LINES_A_ROW = 3  # of the next panel, that each row of A asks for
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Panel(NamedTuple):
     is_far: Value  # B is too large to be in that cache already
     coming: Pointer  # where the next panel lies in B
     coming_stride: Value
+    coming_rows: int
     coming_columns: int
 
 
@@ -82,10 +85,10 @@ def panels(
         if p.b_is_transposed:
             b = Matrix(packed, e.integer(step), depth, n_vectors * e.lanes)
             transpose(e, p.b.row(column) + k, p.b.stride, b)
-            coming = p.b.row(next_column) + next_k, p.b.stride, most_depth
+            coming = p.b.row(next_column) + next_k, p.b.stride, step, most_depth
         else:
             b = Matrix(p.b.row(k) + column, p.b.stride, depth, n_vectors * e.lanes)
-            coming = p.b.row(next_k) + next_column, p.b.stride, step
+            coming = p.b.row(next_k) + next_column, p.b.stride, most_depth, step
         for width in range(1, widest + 1):
             with e.when(n_vectors.equals(width)):
                 yield Panel(b, k, column, width, is_far, *coming)
@@ -109,7 +112,7 @@ def summing(
         with e.when(wanted):
             for cell, total in cells(source):
                 total.value = cell.vector()
-    _prefetch(e, panel, row, height)
+    _prefetch(e, p, panel, row, height)
     yield sums
     if p.finish is not None:
         with e.when(panel.first_k + panel.b.rows >= p.depth):
@@ -158,10 +161,15 @@ def row_tiles(e: Emitter, n_rows: Value, tallest: int) -> Iterator[tuple[Value, 
         first = stop
 
 
-def _prefetch(e: Emitter, panel: Panel, row: Value, height: int) -> None:
-    """Each row of A asks for two more lines of the next panel, whose strides no CPU foresees."""
-    n_lines = max(1, panel.coming_columns * e.itemsize // CACHE_LINE)
+def _prefetch(e: Emitter, p: Product, panel: Panel, row: Value, height: int) -> None:
+    """What lies at strides that no CPU foresees: more of the next panel, and the next tile."""
+    line = CACHE_LINE // e.itemsize
+    n_lines = max(1, panel.coming_columns // line)
     with e.when(panel.is_far):
-        for place in e.range(2 * row, 2 * (row + height)):
+        stop = xp.minimum(_LINES_A_ROW * (row + height), n_lines * panel.coming_rows)
+        for place in e.range(_LINES_A_ROW * row, stop):
             start = panel.coming + place // n_lines * panel.coming_stride
-            start.prefetch((place - place // n_lines * n_lines) * (CACHE_LINE // e.itemsize), 2)
+            start.prefetch((place - place // n_lines * n_lines) * line, 2)
+        for matrix in filter(None, (p.out, p.beside) if height > 1 else ()):
+            for r, j in product(range(height, 2 * height), range(0, panel.width * e.lanes, line)):
+                matrix.row(row + r).prefetch(panel.column + j)

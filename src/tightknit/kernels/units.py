@@ -59,7 +59,9 @@ def _dropout_masks(e: Emitter, layer: Value) -> Callable[[Value], Callable[[Valu
 
     def masks_of_row(row: Value) -> Callable[[Value, int], Value]:
         key = row_keys(seed, layer, first + row)
-        return lambda j, lanes: xp.where(unit_draws(key, e.lane_numbers(lanes) + j) >= threshold, scale, 0.0)
+        return lambda j, lanes: xp.where(
+            unit_draws(key, e.lane_numbers(lanes) + j) >= threshold, scale, 0.0
+        )
 
     return masks_of_row
 

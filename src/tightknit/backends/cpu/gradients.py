@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from tightknit.backends.cpu.memory import Buffer, Layout, round_up
 from tightknit.backends.cpu.team import Program
-from tightknit.kernels import products, rows, transposing
+from tightknit.kernels import products, transposing
 from tightknit.kernels.products import Method
-from tightknit.kernels.records import BLOCK_ROWS
 from tightknit.kernels.skipping import WIDEST
 
 _LEAST_ROWS_TO_SKIP = 24  # to repay transposing the result
@@ -102,18 +101,25 @@ class WeightGradient:
             yield piece, out
 
     def _multiply(self, program: Program, factors: tuple[Buffer, Buffer], out: Buffer) -> None:
-        program.add(products.weight_gradient, *factors, out, 0, method=self._method)
+        program.add(
+            products.weight_gradient,
+            *factors,
+            out,
+            0,
+            method=self._method,
+            transposed=self._compacts,
+        )
 
     def _factors(
         self, program: Program, share: Piece
     ) -> Iterator[tuple[Piece, tuple[Buffer, Buffer]]]:
-        # Each row of a wide matrix lies in its own page, so a compact copy is quicker to reread.
-        compact = Buffer(self._layout.matrix(self._most_rows, self._size[0]), BLOCK_ROWS)
+        # Down a column, each entry takes a cache line of its own, and pushes the deltas out.
+        compact = self._layout.matrix(self._size[0], self._most_rows)
         for inputs in _cut(share.inputs, self._size[0]):
             first = self._inputs.columns(inputs)
             if self._compacts:
-                source, first = first, compact.columns(slice(_length(inputs)))
-                program.add(rows.copy, source, first, bits=8 * self._layout.dtype.itemsize)
+                source, first = first, Buffer(compact)
+                program.add(transposing.transposed, source, first)
             for outputs in _cut(share.outputs, self._size[1]):
                 yield Piece(inputs, outputs), (first, self._deltas.columns(outputs))
 

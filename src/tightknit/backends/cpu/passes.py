@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Container
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.backends.cpu.gradients import WeightGradient, skipping_pays
+from tightknit.backends.cpu.gradients import WeightGradient, even_share, skipping_pays
 from tightknit.backends.cpu.memory import Buffer, DataBuffers, Layout
 from tightknit.backends.cpu.team import Program, Programs
 from tightknit.core.activations import ACTIVATIONS
 from tightknit.core.architecture import Key, Lookup
 from tightknit.core.losses import Loss
 from tightknit.kernels import heads, inputs, products, rows, sparse, units
+from tightknit.kernels.skipping import WIDEST
 from tightknit.kernels.targets import Target
 
 _ROWS_FOR_DOT_PRODUCTS = 2
@@ -91,7 +93,17 @@ class Hidden(NamedTuple):
     gaps: Buffer
 
 
+class Slabs(NamedTuple):
+    """In these layers, a task works out its own columns for the whole batch, and not its rows."""
+
+    layers: Container[int] = ()
+    task: int = 0
+    n_tasks: int = 1
+    batch_size: int = 0
+
+
 class Pass:
+    slabs = Slabs()
     bfloat16 = False  # for the layers' products that are planned from now on
 
     def __init__(
@@ -114,6 +126,16 @@ class Pass:
         self.input_layer = InputLayer(layout, self.programs, self.parameters)
         self.inputs: list[Buffer] = []  # of each layer
         self.hidden: list[Hidden] = []
+        self._cuts: list[tuple[int, Program]] = []  # each slab's, and its place among the calls
+
+    def stages(self, update: Program) -> list[Programs]:
+        """Its programs, cut at each slab."""
+        before, calls, after, _ = self.programs
+        cuts, nothing, stages = [*self._cuts, (len(calls), update)], calls[:0], list[Programs]()
+        for (first, _), (stop, whole) in pairwise([(0, update), *cuts]):
+            ends = nothing if stages else before, after if whole is update else nothing
+            stages.append(Programs(ends[0], calls[first:stop], ends[1], whole))
+        return stages
 
     def buffers(self, plane: NDArray[Any]) -> dict[Key, Buffer]:
         """A part of one row gets the stride 0, so that it serves every row of a block."""
@@ -220,12 +242,13 @@ class Pass:
 
     def step_back(self, layer: int, deltas: Buffer, below: Buffer) -> None:
         kept, activation, _ = self.hidden[layer - 1]
-        weights = self.parameters["weights", layer]
+        add, span, n_rows = self._share(layer, below)
+        weights = Buffer(self.parameters["weights", layer].array[span])
         method = self._method(layer, weights.array.shape[::-1])
-        if self.block_rows <= _ROWS_FOR_DOT_PRODUCTS and not self.bfloat16:
+        if n_rows <= _ROWS_FOR_DOT_PRODUCTS and not self.bfloat16:
             method = "dots"
-        arguments = deltas, weights, kept, below
-        self.add(products.input_gradient, *arguments, activation=activation, method=method)
+        arguments = deltas, weights, kept.columns(span), below.columns(span)
+        add(products.input_gradient, *arguments, activation=activation, method=method)
 
     def weight_gradient(self, layer: int, deltas: Buffer, most_rows: int) -> WeightGradient:
         inputs, method = self.inputs[layer], self._method(layer)
@@ -246,19 +269,34 @@ class Pass:
     def affine(self, layer: int, parameters: dict[Key, Buffer], activation: str) -> Buffer:
         """The layer's inputs, through these weights and biases."""
         out, bits = self.block(self.architecture.widths[layer + 1]), self.data.index_bits
-        arguments = parameters["weights", layer], parameters.get(("bias", layer), self.nothing), out
+        bias = parameters.get(("bias", layer), self.nothing)
+        arguments = [parameters["weights", layer], bias, out]
         if layer == 0 and bits:
             options = {"activation": activation, "index_bits": bits}
             self.add(sparse.sparse_product, self.data.sparse, *arguments, **options)
         else:
-            method = self._method(layer - 1, self.architecture.widths[layer : layer + 2])
+            add, span, _ = self._share(layer, out)
+            if layer in self.slabs.layers:
+                arguments = [matrix.columns(span) for matrix in arguments]
+            method = self._method(layer - 1, arguments[0].array.shape)
             options = {"activation": activation, "method": method}
-            self.add(products.forward_product, self.inputs[layer], *arguments, **options)
+            add(products.forward_product, self.inputs[layer], *arguments, **options)
         return out
 
     def layer(self, layer: int, inputs: Buffer, activation: str) -> Buffer:
         self.inputs.append(inputs)
         return self.affine(layer, self.parameters, activation)
+
+    def _share(self, layer: int, out: Buffer) -> tuple[Callable[..., None], slice, int]:
+        """Of a product that fills `out`: how to add its call, its columns, and its most rows."""
+        if layer not in self.slabs.layers:
+            return self.add, slice(None), self.block_rows
+        _, task, n_tasks, batch_size = self.slabs
+        self._cuts.append((len(self.programs.each_block), self.programs.each_block[:0]))
+        n_columns, panel = out.array.shape[1], WIDEST * self.layout.lanes
+        unit = panel if n_columns >= n_tasks * panel else self.layout.line
+        span = even_share(n_columns, unit, task, n_tasks)
+        return self._cuts[-1][1].add, span, batch_size
 
     def _method(self, layer: int, shape: tuple[int, ...] = ()) -> products.Method:
         """To multiply a layer's outputs, or the derivatives in its s, by a matrix of this shape."""

@@ -1,7 +1,6 @@
 """Mini-batch steps on a team of threads, alone or with a gradient that other processes add to."""
 
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,10 @@ from numpy.typing import NDArray
 
 from tightknit.backends.cpu.gradients import Piece, even_share, share_of
 from tightknit.backends.cpu.memory import Buffer, DataBuffers, Form, shared_room
-from tightknit.backends.cpu.passes import Pass
+from tightknit.backends.cpu.pacing import Pacer
+from tightknit.backends.cpu.passes import Pass, Slabs
 from tightknit.backends.cpu.planner import Planner
+from tightknit.backends.cpu.sharing import Sharing
 from tightknit.backends.cpu.team import Program, Programs, Team
 from tightknit.core.architecture import Key
 from tightknit.core.backend import Batches, Stepping, StepSums
@@ -19,19 +20,13 @@ from tightknit.core.updates import RULES
 from tightknit.kernels import sparse
 from tightknit.kernels.update import update, update_from_rows
 
-_WORK_TO_MEET_AT_BARRIERS = 150_000  # multiply-adds of the forward pass
-_ROWS_LIKE_AN_UPDATE = 4
 _FEW_ROWS = 3
 _PARAMETERS_TO_WAKE_A_THREAD = 200_000
 
 
 class EngineStepper:
-    """Each thread takes its share of a batch through all the layers, and back. After a barrier,
-    each updates its share of the parameters.
-
-    A small layer's gradient is summed from one that each thread made of its own rows. For a large
-    layer, that would be the most traffic of all. So there each thread works out the gradient of
-    its own weights from everyone's rows, a piece at a time, and uses it while it is in cache.
+    """Each task takes its share of a batch through all the layers, and back. Then each updates its
+    share of the parameters. `Sharing` says how large layers differ.
     """
 
     def __init__(self, engine: Planner, stepping: Stepping) -> None:
@@ -40,15 +35,15 @@ class EngineStepper:
         # Rules that differ only in their coefficients share a kernel.
         self._rule = next(name for name, kind in RULES.items() if kind.direction is rule.direction)
         self._state = engine.layout.planes(1 + rule.n_moments)
-        self._plans: dict[Form, tuple[int, Team, DataBuffers]] = {}
+        self._plans: dict[Form, tuple[int, Pacer, DataBuffers]] = {}
 
     def run(self, data: DataSet, batches: Batches) -> StepSums:
         form, batch_size = Form.of(data), batches.most_rows
         if form not in self._plans or self._plans[form][0] < batch_size:
             self._plans[form] = batch_size, *self._plan(form, batch_size, data.density)
-        _, team, buffers = self._plans[form]
+        _, pacer, buffers = self._plans[form]
         buffers.point_at(data)
-        sums = team.run_batches(batches)
+        sums = pacer.run(batches)
         buffers.release()
         return StepSums(sums[:, 0], sums[:, 1])
 
@@ -58,36 +53,30 @@ class EngineStepper:
     def write(self, index: int, values: NDArray[Any]) -> None:
         self._layout.pack(values, self._state[index])
 
-    def _plan(self, form: Form, batch_size: int, density: float) -> tuple[Team, DataBuffers]:
+    def _plan(self, form: Form, batch_size: int, density: float) -> tuple[Pacer, DataBuffers]:
         engine, data = self._engine, DataBuffers(self._layout, form)
         assert form.index_bits or not self._lazy
         work = engine.architecture.row_work(density if self._lazy else 1.0)
-        n_rows = batch_size + _ROWS_LIKE_AN_UPDATE
-        n_threads = engine.threads_for(n_rows, work, _WORK_TO_MEET_AT_BARRIERS)
-        own_rows = -(-batch_size // n_threads)
-        large = {
-            layer
-            for layer, (n_inputs, n_outputs) in enumerate(pairwise(engine.architecture.widths))
-            if 2 * n_inputs * n_outputs > max(own_rows, 64) * (n_inputs + n_outputs)
-        }
-        if form.index_bits:
-            large = large | {0} if self._lazy else large - {0}
-        gradients, common, programs = self._layout.planes(n_threads), list[Buffer](), []
-        for rank, gradient in enumerate(gradients):
+        sharing = Sharing.of(engine, batch_size, work, bool(form.index_bits), self._lazy)
+        n_tasks, large = sharing.n_tasks, sharing.large
+        gradients, common, tasks = self._layout.planes(n_tasks), list[Buffer](), []
+        for task, gradient in enumerate(gradients):
             room = shared_room(partial(self._layout.kept, batch_size), common) if large else None
-            pass_ = engine.new_pass(self._state[0], data, own_rows, room)
+            pass_ = engine.new_pass(self._state[0], data, -(-batch_size // n_tasks), room)
+            pass_.slabs = Slabs(sharing.in_slabs, task, n_tasks, batch_size)
             deltas = self._there_and_back(pass_, gradient, large)
             program = Program(engine.target, engine.dtype)
             for key in engine.architecture.parts:
                 if key == ("weights", 0) and self._lazy:
-                    self._add_lazy_update(program, data, deltas[0], rank, n_threads)
+                    self._add_lazy_update(program, data, deltas[0], task, n_tasks)
                 elif key[0] == "weights" and key[1] in large:
-                    share = share_of(self._layout, key[1], rank, n_threads)
+                    share = share_of(self._layout, key[1], task, n_tasks)
                     self._add_share(program, pass_, key[1], deltas[key[1]], share, batch_size)
                 else:
-                    self._add_summing_update(program, key, gradients, rank, n_threads)
-            programs.append(pass_.programs._replace(update=program))
-        return Team(programs, pass_.block_rows), data
+                    self._add_summing_update(program, key, gradients, task, n_tasks)
+            tasks.append(pass_.stages(program))
+        *earlier, last = zip(*tasks, strict=True)
+        return Pacer(Team(last, pass_.block_rows, earlier, sharing.n_threads)), data
 
     def _there_and_back(self, pass_: Pass, gradient: NDArray[Any], leaving: set[int]) -> Any:
         """Returns each layer's deltas. The weights' gradient is left out for some layers."""

@@ -32,6 +32,14 @@ class Program:
             (compile_kernel(kernel, self._target, self._dtype, **options), arguments)
         )
 
+    def __len__(self) -> int:
+        return len(self._calls)
+
+    def __getitem__(self, span: slice) -> "Program":
+        part = Program(self._target, self._dtype)
+        part._calls = self._calls[span]
+        return part
+
     def extend(self, other: "Program") -> None:
         self._calls += other._calls
 
@@ -54,37 +62,48 @@ def _slot(argument: Buffer | float) -> int:
 
 
 class Programs(NamedTuple):
-    """What one thread does in a step."""
+    """What one task does in a stage of a step: first on its own rows, then on the whole batch."""
 
     before: Program
     each_block: Program
     after: Program
-    update: Program | None = None
+    whole_batch: Program | None = None
 
 
 class Team:
-    """It runs one job at a time."""
+    """It runs one job at a time. By default it has a thread for each task."""
 
-    def __init__(self, programs: Sequence[Programs], block_rows: int) -> None:
-        self.n_threads = len(programs)
-        self._programs = programs
-        self._loop = compiled_loop()
-        self._threads = aligned_zeros((self.n_threads,), THREAD)
-        for thread, planned in zip(self._threads, programs, strict=True):
-            for name, program in planned._asdict().items():
-                thread[name] = program.address if program else 0
-        self._losses = self._threads["loss"]
+    def __init__(
+        self,
+        programs: Sequence[Programs],
+        block_rows: int,
+        earlier: Sequence[Sequence[Programs]] = (),
+        n_threads: int | None = None,
+    ) -> None:
+        """`programs` has each task's last stage. Any `earlier` stages have the same form."""
+        self.n_tasks, self.n_threads = len(programs), n_threads or len(programs)
+        self._stages, self._loop = [*earlier, programs], compiled_loop()
+        self._tasks = aligned_zeros((len(self._stages), self.n_tasks), THREAD)
+        phases = []
+        for records, stage in zip(self._tasks, self._stages, strict=True):
+            for record, planned in zip(records, stage, strict=True):
+                for name, program in planned._asdict().items():
+                    record[name] = 0 if program is None else program.address
+            phases += [(address_of(records), 0)] * any(any(planned[:3]) for planned in stage)
+            phases += [(address_of(records), 1)] * (stage[0].whole_batch is not None)
+        self._phases, self._losses = np.array(phases, np.int64), self._tasks["loss"][-1]
         self._span = np.zeros(2, np.int64)
-        self._span_address = address_of(self._span)
         job = aligned_zeros((1,), JOB)
         self._job, self._job_address = job[0], address_of(job)
-        self._job["n_threads"], self._job["threads"] = self.n_threads, address_of(self._threads)
+        self._job["n_threads"], self._job["n_tasks"] = self.n_threads, self.n_tasks
+        self._job["n_phases"], self._job["phases"] = len(phases), address_of(self._phases)
         self._job["block_rows"], self._job["yield_function"] = block_rows, _yield_function()
-        self._job["n_steps"], self._job["bounds"] = 1, self._span_address
+        self._job["n_steps"], self._job["bounds"] = 1, address_of(self._span)
         self._order: NDArray[np.int64] | None = None  # kept alive for the job
+        self._n_running = self.n_threads
 
     def clear_gradients(self) -> None:
-        self._threads["fresh"] = 1
+        self._tasks["fresh"] = 1
 
     def follow(self, order: NDArray[np.int64] | None) -> None:
         """From now on, `run_rows` counts positions in this list of rows."""
@@ -100,24 +119,25 @@ class Team:
         """The sum over the last `run_rows`."""
         return float(sum(self._losses.tolist()))
 
-    def run_batches(self, batches: Batches) -> NDArray[np.float64]:
-        """Returns each step's sums: (steps, 2)."""
+    def run_batches(self, batches: Batches, n_threads: int | None = None) -> NDArray[np.float64]:
+        """Returns each step's sums: (steps, 2). Fewer threads give the same bits."""
         n_steps = len(batches.steps)
-        sums = np.empty((self.n_threads, n_steps, 2))
+        sums = np.zeros((self.n_tasks, n_steps, 2))
         job = self._job
-        job["n_steps"], job["seed"], job["arrivals"] = n_steps, batches.seed, 0
+        job["n_threads"] = self._n_running = n_threads or self.n_threads
+        job["n_steps"], job["seed"] = n_steps, batches.seed
         job["bounds"], job["order"] = address_of(batches.bounds), address_of(batches.order)
         job["steps"], job["sums"] = address_of(batches.steps), address_of(sums)
         self.clear_gradients()
         self._run()
-        return sums[0] if self.n_threads == 1 else sums.sum(axis=0)
+        return sums[0] if self.n_tasks == 1 else sums.sum(axis=0)
 
     def _run(self) -> None:
-        if self.n_threads == 1:
+        if self._n_running == 1:
             self._loop(self._job_address, 0)
             return
-        self._job["cancelled"] = 0
-        run_together(self._run_rank, self.n_threads, self._cancel)
+        self._job["cancelled"] = self._job["finished"] = self._tasks["claimed"] = 0
+        run_together(self._run_rank, self._n_running, self._cancel)
 
     def _run_rank(self, rank: int) -> None:
         self._loop(self._job_address, rank)

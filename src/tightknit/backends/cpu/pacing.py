@@ -1,0 +1,56 @@
+"""Using fewer threads while more are slower, as on cores that share no cache or have other work."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.cpu.team import Team
+from tightknit.core.backend import Batches
+
+_SECONDS_BETWEEN_TRIALS = 0.5
+_TRIAL_SECONDS = 0.004  # at the pace so far
+_CLEARLY_QUICKER = 0.95
+
+
+class Pacer:
+    """Now and then it times a few steps on half or twice the threads, and keeps the quicker."""
+
+    def __init__(self, team: Team) -> None:
+        self._team, self.n_threads = team, team.n_threads
+        self._seconds, self._n_steps = 0.0, 0  # since the last trial
+        self._tries_more = False
+
+    def run(self, batches: Batches) -> NDArray[np.float64]:
+        if self._team.n_threads == 1:
+            return self._team.run_batches(batches)
+        sums = []
+        if self._seconds > _SECONDS_BETWEEN_TRIALS:
+            pace = self._seconds / self._n_steps
+            n_steps = min(max(2, int(_TRIAL_SECONDS / pace)), len(batches.steps))
+            if self._seconds > 100 * n_steps * pace:  # so that trials cost about 1% at most
+                sums.append(self._trial(_some(batches, 0, n_steps), pace))
+                batches = _some(batches, n_steps, len(batches.steps))
+        began = time.perf_counter()
+        sums.append(self._team.run_batches(batches, self.n_threads))
+        self._seconds += time.perf_counter() - began
+        self._n_steps += len(batches.steps)
+        return np.vstack(sums)
+
+    def _trial(self, batches: Batches, pace: float) -> NDArray[np.float64]:
+        now, most = self.n_threads, self._team.n_threads
+        self._tries_more = now == 1 or (now < most and not self._tries_more)
+        other = min(2 * now, most) if self._tries_more else now // 2
+        began = time.perf_counter()
+        sums = self._team.run_batches(batches, other)
+        if time.perf_counter() - began < _CLEARLY_QUICKER * pace * len(batches.steps):
+            self.n_threads = other
+        self._seconds, self._n_steps = 0.0, 0
+        return sums
+
+
+def _some(batches: Batches, first: int, stop: int) -> Batches:
+    return replace(
+        batches, bounds=batches.bounds[first : stop + 1], steps=batches.steps[first:stop]
+    )

@@ -1,0 +1,57 @@
+"""How the work of a mini-batch step is cut into tasks."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from tightknit.backends.cpu.planner import BLOCK_ROWS, Planner
+from tightknit.kernels.records import MAX_BLOCK_ROWS
+
+_WORK_TO_MEET_AT_BARRIERS = 150_000  # multiply-adds of the forward pass
+_ROWS_LIKE_AN_UPDATE = 4
+_FEW_ROWS, _LEAST_WIDTH_FOR_SLABS = 32, 256
+
+
+class Sharing(NamedTuple):
+    """A small layer's gradient is summed from one that each task made of its own rows.
+
+    For a `large` layer, that would be the most traffic of all. So there each task works out the
+    gradient of its own weights from everyone's rows, and uses it while it is in cache.
+
+    With few rows each, fetching all the weights would cost a task more than multiplying by them.
+    So the layers `in_slabs` are cut by columns on the way forward and back too.
+    """
+
+    n_threads: int
+    n_tasks: int  # With more tasks than threads, a slow core does fewer.
+    large: set[int]
+    in_slabs: set[int]
+
+    @classmethod
+    def of(
+        cls, engine: Planner, batch_size: int, row_work: int, is_sparse: bool, is_lazy: bool
+    ) -> "Sharing":
+        n_rows = batch_size + _ROWS_LIKE_AN_UPDATE
+        n_threads = engine.threads_for(n_rows, row_work, _WORK_TO_MEET_AT_BARRIERS)
+        own_rows, shapes = (
+            -(-batch_size // n_threads),
+            dict(enumerate(pairwise(engine.architecture.widths))),
+        )
+        large = {
+            layer
+            for layer, (n_inputs, n_outputs) in shapes.items()
+            if 2 * n_inputs * n_outputs > max(own_rows, 64) * (n_inputs + n_outputs)
+        }
+        if is_sparse:
+            large = large | {0} if is_lazy else large - {0}
+        if n_threads == 1:
+            return cls(1, 1, large, set())
+        least, in_slabs = max(_LEAST_WIDTH_FOR_SLABS, n_threads * engine.layout.line), set()
+        if own_rows <= _FEW_ROWS and batch_size <= MAX_BLOCK_ROWS:
+            # The first layer has no way back, and sparse rows have a kernel of their own.
+            narrowest = {0: 0 if is_sparse else shapes[0][1]}
+            in_slabs = {
+                layer for layer in large if narrowest.get(layer, min(shapes[layer])) >= least
+            }
+        # Otherwise twice the tasks would fetch the weights twice as often.
+        is_divisible = in_slabs or own_rows > BLOCK_ROWS
+        return cls(n_threads, n_threads * (2 if is_divisible else 1), large, in_slabs)
