@@ -3,12 +3,13 @@
     python benchmarks/frames.py FOLDER
 
 Every model has default settings and one thread. LightGBM's time includes turning text into
-categories, which it needs. CatBoost gets its gaps filled beforehand.
+categories, which it needs. CatBoost gets rows with no gaps, and dates as numbers.
 """
 
 import argparse
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -58,16 +59,18 @@ def many_rows(split: Split, ours: Callable) -> list:
 
 
 def one_row(name: str, split: Split, ours: Callable) -> list[list]:
-    complete, trees = peers.catboost(split, 0).fit(split.X, split.y), split.X_test.dropna()
-    predict = partial(complete[-1].predict_proba, thread_count=1)
-    frames, records = single_rows(trees), trees.head(N_CALLS).to_dict("records")
-    lists = trees.head(N_CALLS).assign(**dict.fromkeys(trees.select_dtypes("datetime"), 0))
+    def for_trees(X: pd.DataFrame) -> pd.DataFrame:
+        return X.astype(dict.fromkeys(X.select_dtypes("datetime"), np.int64))
+
+    numeric, rows = replace(split, X=for_trees(split.X)), split.X_test.dropna().head(N_CALLS)
+    trees = peers.catboost(numeric, 0).fit(numeric.X, split.y)[-1]
+    predict = partial(trees.predict_proba, thread_count=1)
     seconds = each_call(
         {
-            "frame": (ours, frames),
-            "dictionary": (ours, records),
-            "their frame": (predict, frames),
-            "their list": (predict, lists.to_numpy(object).tolist()),
+            "frame": (ours, single_rows(rows)),
+            "dictionary": (ours, rows.to_dict("records")),
+            "their frame": (predict, single_rows(for_trees(rows))),
+            "their list": (predict, for_trees(rows).to_numpy(object).tolist()),
         }
     )
     return [
