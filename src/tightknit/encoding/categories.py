@@ -41,7 +41,7 @@ class Vocabulary:
         """Each row's place among the labels. By default, any other label's is one past the last."""
         find, last = self.place.get, len(self.labels) if other is None else other - start
         places = [start + find(label, last) for label in (*column.labels, None)]
-        return np.array(places)[column.codes]
+        return np.array(places).take(column.codes)
 
     @cached_property
     def place(self) -> dict[str | None, int]:
@@ -88,9 +88,10 @@ class OneHot(LabelBlock):
 
     def ones(self, table: Table, start: int, nowhere: int) -> Iterator[NDArray[np.intp]]:
         """For each column, the input that each row sets to 1. The first input is at `start`."""
+        columns = table.categories_at
         for i, vocabulary in self.vocabularies.items():
-            yield vocabulary.places(table.categories_at[i], start, nowhere)
-            start += len(vocabulary)
+            yield vocabulary.places(columns[i], start, nowhere)
+            start += len(vocabulary.labels)
 
 
 @stored("levels", "vocabularies")

@@ -1,6 +1,6 @@
 """From a table to the matrix that a network reads. To add an input, list its block in `BLOCKS`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -78,11 +78,6 @@ class Encoder:
             if first_level:
                 out.levels[:] += first_level
             first_level += block.n_levels
-
-    def one_hot_inputs(self, table: Table) -> Iterator[NDArray[np.intp]]:
-        """For each one-hot column, where each row has its 1: past the matrix if it has none."""
-        if block := self.block(OneHot):
-            yield from block.ones(table, self.spans(OneHot)[0].start, sum(self._widths))
 
     def spans(self, kind: type[Block]) -> list[slice]:
         """That block's three runs of the matrix's columns."""

@@ -34,9 +34,7 @@ def scale_numbers(
         unusual.value += xp.where(
             u.equals(u), xp.where((u < low) | (u > high), e.vector(1), 0.0), gap
         )
-        u = xp.where(u.equals(u), _clipped(u, 1e9), 0.0)
-        excess = u - (inner := _clipped(u, knee))
-        return inner + excess / xp.sqrt(1 + (excess * inverse_reach) * (excess * inverse_reach))
+        return softly_clipped(u, knee, inverse_reach)
 
     for row in e.range(0, out.rows):
         source = numbers.row(data_row(row))
@@ -87,16 +85,22 @@ def clear(e: Emitter, out: Matrix) -> None:
             out.row(row).store(j, e.vector(0))
 
 
-def spread(e: Emitter, compact: Matrix, places: Matrix, out: Matrix, n_columns: Value) -> None:
-    """The first columns of `compact` go to their `places`. Each other one says where a 1 goes."""
+def spread(e: Emitter, compact: Matrix, places: Matrix, out: Matrix, stop: Value) -> None:
+    """The first columns of `compact` go to their `places`. The rest, to `stop`, say where 1s go."""
     places, data_row = places.holding(I64), e.data_rows()
     for row in e.range(0, out.rows):
         source = compact.row(data_row(row))
         for j in e.range(0, places.columns):
             out.row(row).store(places.start.scalar(j), source.scalar(j))
-        for j in e.range(places.columns, n_columns):
+        for j in e.range(places.columns, stop):
             place = source.scalar(j)
             out.row(row).store(place.to(I64), place.like(1))
+
+
+def softly_clipped(u: Value, knee: Value, inverse_reach: Value) -> Value:
+    u = xp.where(u.equals(u), _clipped(u, 1e9), 0.0)
+    excess = u - (inner := _clipped(u, knee))
+    return inner + excess / xp.sqrt(1 + (excess * inverse_reach) * (excess * inverse_reach))
 
 
 def _clipped(x: Value, bound: Value | float) -> Value:

@@ -168,6 +168,10 @@ class Pointer:
         moved = Value(self._builder, self._builder.gep(self._ir, [index]))
         return Pointer(moved, self._element, self._lanes)
 
+    @property
+    def address(self) -> Value:
+        return Value(self._builder, self._builder.ptrtoint(self._ir, I64))
+
     def to(self, element: ir.Type) -> "Pointer":
         """The same address, for vectors of as many lanes."""
         cast = self._builder.bitcast(self._ir, element.as_pointer())

@@ -115,6 +115,17 @@ def log1p(x: Value) -> Value:
     return log(rounded) + (x - (rounded - 1)) / rounded
 
 
+def floor(x: Value) -> Value:
+    return x.apply("floor")
+
+
+def sin_of_turns(turns: Value) -> Value:
+    """sin(2 pi turns)."""
+    rest = turns - floor(turns + 0.5)
+    x = 2 * math.pi * minimum(abs(rest), 0.5 - abs(rest)).apply("copysign", rest)
+    return x * _polynomial(x * x, [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)])
+
+
 def _split_exp(x: Value) -> tuple[Value, Value]:
     """The integer n and the float r for which exp(x) = 2^n (1 + r)."""
     form = _FORMATS[bits_of(x.type)]

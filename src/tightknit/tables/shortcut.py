@@ -65,10 +65,10 @@ class Shortcut:
         if not self._is_open:
             return None
         try:
-            if nw.dependencies.is_pandas_dataframe(X):
-                return self._of_pandas(X) if 0 < len(X) <= MOST_ROWS else None
             if type(X) is dict or (type(X) is list and 0 < len(X) <= MOST_ROWS):
                 return self._of_rows(list(map(self._cells, [X] if type(X) is dict else X)))
+            if nw.dependencies.is_pandas_dataframe(X):
+                return self._of_pandas(X) if 0 < len(X) <= MOST_ROWS else None
             if nw.dependencies.is_polars_dataframe(X) and 0 < len(X) <= MOST_ROWS:
                 return self._of_rows(list(map(self._cells, X.to_dicts())))
         except (_UnusualError, KeyError, OverflowError, ValueError):
@@ -107,7 +107,11 @@ class Shortcut:
                 raise _UnusualError
         clocks = {i: clock for i in self._dates if (clock := self._to_seconds(rows, i))}
         numbers = np.array([[row[i] for i in schema.numeric] for row in rows], np.float64)
-        categories = [_categories([row[i] for row in rows]) for i in schema.labelled]
+        if len(rows) == 1:
+            categories = [_lone_label(rows[0][i]) for i in schema.labelled]
+        else:
+            codes = np.arange(len(rows))
+            categories = [Categories.of(codes, [row[i] for row in rows]) for i in schema.labelled]
         return Table(schema, numbers, tuple(categories), clocks)
 
     def _to_seconds(self, rows: list[list[Any]], i: int) -> Clock | None:
@@ -136,7 +140,8 @@ def _date(cell: Any) -> dt.datetime | None:
         return dt.datetime.fromisoformat(cell)
     if type(cell) is dt.date:
         return dt.datetime(cell.year, cell.month, cell.day)
-    return cell if isinstance(cell, dt.datetime) and cell == cell else _gap(cell)
+    # pandas has later years than Python has, and its NaT has none.
+    return cell if isinstance(cell, dt.datetime) and 0 < cell.year <= dt.MAXYEAR else _gap(cell)
 
 
 def _label(known: Collection[str | None], cell: Any) -> str | None:
@@ -156,7 +161,5 @@ def _gap(cell: Any) -> Any:
     return None
 
 
-def _categories(cells: list[str | None]) -> Categories:
-    if len(cells) > 1:
-        return Categories.of(np.arange(len(cells)), cells)
-    return Categories(_NO_CODE, ()) if cells[0] is None else Categories(_FIRST_CODE, (cells[0],))
+def _lone_label(cell: str | None) -> Categories:
+    return Categories(_NO_CODE, ()) if cell is None else Categories(_FIRST_CODE, (cell,))

@@ -11,12 +11,13 @@ from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from cases import assert_close, problem, smooth_table
 from scipy.sparse import csr_array
 
 from tightknit import Network, Objective, Regressor, minimize
-from tightknit.backends.cpu import curvature, engine, memory, pipeline, predictor, stepper
+from tightknit.backends.cpu import curvature, encoder, engine, memory, pipeline, predictor, stepper
 from tightknit.core.updates import Sgd
 from tightknit.kernels.targets import CACHE_LINE, TARGETS, current_target
 from tightknit.solvers.minibatch import MiniBatch
@@ -65,7 +66,7 @@ def fenced(request, name, monkeypatch):
     numpy = SimpleNamespace(
         **vars(np) | {"zeros": zeros, "empty": zeros, "ascontiguousarray": copy}
     )
-    for module in (curvature, memory, pipeline, predictor, stepper):
+    for module in (curvature, encoder, memory, pipeline, predictor, stepper):
         monkeypatch.setattr(module, "np", numpy)
     monkeypatch.setattr(engine.Engine, "threads_for", lambda self, *_: self.max_threads)
     monkeypatch.setenv("TIGHTKNIT_TARGET", name)
@@ -88,6 +89,8 @@ SHAPES = [
     ((16, 64, 33, 17), 193, 193),
     ((65, 129, 257, 2), 49, 40),
     ((260, 128, 130), 9, 2),
+    ((70, 263, 270, 2), 41, 30),
+    ((263, 270, 2), 301, 301),
 ]
 
 
@@ -152,3 +155,8 @@ def test_whole_models(fenced):
     for rows in (gappy, sparse):
         model = Regressor(hidden=(17, 5), epochs=2, n_members=1, n_jobs=3).fit(rows, y)
         assert_close(model.predict(rows[-3:]), model.predict(rows)[-3:], 1e-4)
+    days = pd.Timestamp("2020", tz="Asia/Tokyo") + pd.to_timedelta(300 * X[:, 0], "D")
+    frame = pd.DataFrame({"day": days, "x": gappy[:, 1], "few": X[:, 2].round().astype(str)})
+    frame = frame.astype({"few": "category"}).assign(many=pd.Categorical(np.arange(197) % 19))
+    model.fit(frame, y)
+    assert_close(model.predict(frame[-3:]), model.predict(frame)[-3:], 1e-4)

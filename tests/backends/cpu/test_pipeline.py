@@ -131,6 +131,9 @@ def mixed_frame(n_rows, seed):
             "user": generator.integers(40 + seed, size=n_rows).astype(str).astype(object) + "u",
             "day": pd.Timestamp("2020")
             + pd.to_timedelta(generator.integers(2e4, size=n_rows), "h"),
+            "local": pd.to_datetime(
+                1.5e9 + 9e7 * X[:, 6].clip(-30, 9), unit="s", utc=True
+            ).tz_convert("America/St_Johns"),
             "holes": X[:, 5],
             "item": generator.integers(20 + seed, size=n_rows).astype(str).astype(object) + "i",
             "review": list(map(" ".join, words)),
@@ -139,7 +142,9 @@ def mixed_frame(n_rows, seed):
 
 
 @pytest.mark.parametrize("preset", ["plain", "default"])
-@pytest.mark.parametrize("columns", [None, ["few"], ["user", "few"], ["day"], ["few", "holes"]])
+@pytest.mark.parametrize(
+    "columns", [None, ["few"], ["user", "few"], ["day", "local"], ["few", "holes"]]
+)
 @pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
 def test_every_kind_of_column(columns, preset):
     train, later = (mixed_frame(n, seed) for n, seed in ((600, 0), (401, 1)))

@@ -1,5 +1,6 @@
 """An encoder as kernel calls, which build the matrix one block of rows at a time."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ from numpy.typing import NDArray
 from tightknit.backends.cpu.memory import Buffer, DataBuffers, Layout, round_up
 from tightknit.backends.cpu.team import Program
 from tightknit.encoding.categories import OneHot
+from tightknit.encoding.dates import WAVE_HEIGHT, Calendar
 from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.numbers import REACH, MissingFlags, Numbers, gap_tables
 from tightknit.kernels import encoding
+from tightknit.kernels.calendar import TIMELINE, timeline
 from tightknit.tables.table import Table
 
 # For each column of numbers: the least and the most that is usual, and whether it may have gaps.
@@ -20,40 +23,51 @@ Usual = tuple[Any, Any, Any]
 class CompiledEncoder:
     """Kernels read a table's numbers where they lie, and the rest in a compact form.
 
-    That form holds the inputs of the blocks that have no kernel, and one number for each one-hot
-    column. The program's loss counts the numbers that are not usual.
+    That form holds the inputs of the blocks that have no kernel, one number for each one-hot
+    column, and how far local times are from UTC. The program's loss counts unusual numbers.
     """
 
     def __init__(self, encoder: Encoder, layout: Layout, usual: Usual) -> None:
         self._encoder, self._layout, self._usual = encoder, layout, usual
-        self._rest = encoder.without(Numbers, MissingFlags, OneHot)
+        self._rest = encoder.without(Numbers, MissingFlags, OneHot, Calendar)
         spans = zip(*(encoder.spans(type(block)) for block in self._rest.blocks), strict=True)
         self._places = [
             j for group in spans for span in group for j in range(span.start, span.stop)
         ]
-        one_hot = encoder.block(OneHot)
-        self.n_compact = len(self._places) + (len(one_hot.vocabularies) if one_hot else 0)
+        self._one_hot = one_hot = encoder.block(OneHot)
+        self._first_one = encoder.spans(OneHot)[0].start if one_hot else 0
+        self._n_features = layout.architecture.n_features
+        self._timelines = calendar.timelines if (calendar := encoder.block(Calendar)) else {}
+        self._zones = {i: line.zone for i, line in self._timelines.items() if line.zone}
+        self._n_spread = len(self._places) + (len(one_hot.vocabularies) if one_hot else 0)
+        self.n_compact = self._n_spread + len(self._zones)
 
     def compact(self, table: Table) -> NDArray[Any]:
         compact = np.zeros((len(table), self.n_compact), self._layout.dtype)
         if self._places:
             self._rest.fill(compact, table)
-        for j, ones in enumerate(self._encoder.one_hot_inputs(table), len(self._places)):
-            compact[:, j] = ones
+        if self._one_hot:
+            columns = self._one_hot.ones(table, self._first_one, self._n_features)
+            for j, ones in enumerate(columns, len(self._places)):
+                compact[:, j] = ones
+        for j, (i, zone) in enumerate(self._zones.items(), self._n_spread):
+            compact[:, j] = np.round(table.local_times(i, zone) - table.number_column(i))
         return compact
 
     def plan(self, program: Program, data: DataBuffers, most_rows: int, bits: int) -> Buffer:
         """Returns the block of the matrix. `bits` is the size of the table's floats."""
-        n_features = self._layout.architecture.n_features
+        n_features = self._n_features
         # The spare column takes the 1 of a label that has no input.
         out = self._layout.block(most_rows, n_features + 1).columns(slice(n_features))
-        if self.n_compact:
+        if self._n_spread or self._timelines:
             program.add(encoding.clear, out)
         if numbers := self._encoder.block(Numbers):
             self._plan_numbers(program, numbers, data.features, out, bits)
-        if self.n_compact:
+        if self._timelines:
+            self._plan_dates(program, data, out, bits)
+        if self._n_spread:
             places = Buffer(np.array([self._places], np.int64))
-            program.add(encoding.spread, data.compact, places, out, self.n_compact)
+            program.add(encoding.spread, data.compact, places, out, self._n_spread)
         return out
 
     def _plan_numbers(
@@ -72,8 +86,39 @@ class CompiledEncoder:
             columns = Buffer(np.searchsorted(encoder.schema.numeric, [missing.columns]))
             flags = out.columns(encoder.spans(MissingFlags)[0])
             program.add(encoding.flag_missing, numbers, columns, flags, bits=bits)
+        self._plan_curves(program, block, numbers, range(n_numbers), curves, bits)
+
+    def _plan_curves(
+        self,
+        program: Program,
+        block: Numbers,
+        numbers: Buffer,
+        columns: Sequence[int],
+        out: Buffer,
+        bits: int,
+    ) -> None:
+        """`columns` says where the block's own lie among the numbers."""
         if curved := list(block.knots):
-            starts, widths, stretches = gap_tables(list(block.knots.values()), encoder.n_knots)
-            facts = np.column_stack([curved, block.centres[curved], stretches])
+            starts, widths, stretches = gap_tables(
+                list(block.knots.values()), self._encoder.n_knots
+            )
+            facts = np.column_stack([np.take(columns, curved), block.centres[curved], stretches])
             tables = map(Buffer, (facts, starts, widths))
-            program.add(encoding.find_positions, numbers, *tables, curves, bits=bits)
+            program.add(encoding.find_positions, numbers, *tables, out, bits=bits)
+
+    def _plan_dates(self, program: Program, data: DataBuffers, out: Buffer, bits: int) -> None:
+        encoder, shifts = self._encoder, {i: j for j, i in enumerate(self._zones, self._n_spread)}
+        direct, curve, _ = (span.start for span in encoder.spans(Calendar))
+        for i, line in self._timelines.items():
+            column, trend = encoder.schema.numeric.index(i), line.trend
+            positions = out.columns(slice(curve, curve + len(trend.knots)))
+            self._plan_curves(program, trend, data.features, [column], positions, bits)
+            curve += line.n_curves
+            places = column, shifts.get(i, -1), curve - 1 if line.has_hours else -1, direct
+            scaling = line.first, line.last, trend.centres[0], trend.factors[0], trend.knee, REACH
+            facts = np.array([[(*places, *scaling, WAVE_HEIGHT, encoder.n_knots - 1)]], TIMELINE)
+            cycles = (Buffer(np.array([each], float)) for each in (line.periods, line.weekdays))
+            program.add(
+                timeline, data.features, data.compact, Buffer(facts), *cycles, out, bits=bits
+            )
+            direct += line.n_direct

@@ -55,14 +55,18 @@ class Pipeline(Runner):
         engine, n_outputs = members[0][0], len(shifts)
         self._softmax, self._layout = softmax, engine.layout
         self._encoder = CompiledEncoder(encoder, engine.layout, usual)
-        self._linear = None if linear is None else self._padded(linear)
+        lanes = engine.target.vector_bytes // _FLOAT64.itemsize
+        self._exact = replace(engine.layout, dtype=_FLOAT64, lanes=lanes)
+        self._linear = None if linear is None else _padded(self._exact, linear)
 
         self._members = []
         for (planner, theta), weight in zip(members, weights, strict=True):
             layout, plane, bias = _folded(planner, theta, weight)
             self._members.append((layout, plane))
             shifts = shifts + bias
-        self._shifts = Buffer(np.broadcast_to(self._padded(shifts).array[0], (1, n_outputs)))
+        self._shifts = Buffer(
+            np.broadcast_to(_padded(self._layout, shifts).array[0], (1, n_outputs))
+        )
         n_numbers = len(encoder.schema.numeric)
         super().__init__(engine, n_numbers, n_outputs, _FLOAT64, self._encoder.n_compact)
 
@@ -97,10 +101,6 @@ class Pipeline(Runner):
         block, common = partial(layout.block, most_rows), defaultdict[Any, list[Buffer]](list)
         encoded = self._encoder.plan(program, data, most_rows, 8 * dtype.itemsize)
         total = self._shifts
-        if self._linear:
-            start, total = total, block(self._n_results)
-            arguments = encoded, self._linear, start, total
-            program.add(products.forward_product, *arguments, activation="identity")
         for member, plane in self._members:
             room = shared_room(block, common[member.architecture])
             pass_ = _MemberPass(member, target, most_rows, plane, data, room)
@@ -112,20 +112,29 @@ class Pipeline(Runner):
             program.extend(pass_.programs.each_block)
         Team([Programs(once, nothing, nothing)], 1).run_rows(0, 0)
 
-        exact = Layout(layout.architecture, _FLOAT64, target.vector_bytes // _FLOAT64.itemsize)
-        results = exact.block(most_rows, round_up(self._n_results, layout.lanes))
-        results, ending = results.columns(slice(self._n_results)), Program(target, _FLOAT64)
-        program.add(rows.copy, total, results, bits=64)
+        ending, results = Program(target, _FLOAT64), self._widened(program, total, most_rows)
+        if self._linear:  # It may explain nearly all, and then its rounding would be the error.
+            direct = encoded.columns(slice(len(self._linear.array)))
+            arguments = self._widened(program, direct, most_rows), self._linear, results, results
+            ending.add(products.forward_product, *arguments, activation="identity")
         if self._softmax:
             ending.add(heads.softmax, results)
         ending.add(rows.scatter, results, data.results)
         program.extend(ending)
         return Programs(nothing, program, nothing)
 
-    def _padded(self, values: Floats) -> Buffer:
-        matrix = self._layout.matrix(*np.atleast_2d(values).shape)
-        matrix[:] = values
-        return Buffer(matrix)
+    def _widened(self, program: Program, values: Buffer, most_rows: int) -> Buffer:
+        """A copy in float64."""
+        n_columns = values.array.shape[1]
+        wide = self._exact.block(most_rows, round_up(n_columns, self._layout.lanes))
+        program.add(rows.copy, values, wide := wide.columns(slice(n_columns)), bits=64)
+        return wide
+
+
+def _padded(layout: Layout, values: Floats) -> Buffer:
+    matrix = layout.matrix(*np.atleast_2d(values).shape)
+    matrix[:] = values
+    return Buffer(matrix)
 
 
 def _folded(
