@@ -47,14 +47,15 @@ def test_the_newest_rows_are_trained_on(preset):
 
 
 def test_intervals_cover_later_rows():
-    X, y, X_later, y_later = drifting()
-
-    def coverage(**settings):
+    def coverage(seed, **settings):
+        X, y, X_later, y_later = drifting(seed)
         model = Regressor(quantiles=(0.05, 0.95), **FAST | settings).fit(X, y)
         low, high = model.predict(X_later).T
         return np.mean((low <= y_later) & (y_later <= high))
 
-    assert coverage(time_column=None) < 0.8 and 0.83 < coverage() < 0.97
+    # The luck of 80 days moves one table's coverage by several points.
+    assert coverage(0, time_column=None) < 0.8
+    assert 0.86 < np.mean([coverage(seed) for seed in range(3)]) < 0.94
 
 
 def test_probabilities_are_softened_for_later_rows():

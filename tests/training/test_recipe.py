@@ -10,8 +10,14 @@ from sklearn.linear_model import RidgeCV
 
 from tightknit import Classifier, Regressor, load
 from tightknit.backends import choice
+from tightknit.backends.reference.backend import Reference
+from tightknit.core.architecture import Architecture
+from tightknit.core.data import DataSet
+from tightknit.core.losses import CrossEntropy, Logistic, Poisson
+from tightknit.core.problem import Problem
 from tightknit.core.ridge import Ridge
 from tightknit.training.presets import Profile, choose_recipe
+from tightknit.training.stopping import _lowest_loss
 
 FAST = {"preset": "fast", "random_state": 0}
 
@@ -119,3 +125,29 @@ def test_ridge_matches_scikit_learns(shape):
     theirs = TheirRidge(0.7).fit(X, Y, weights)
     assert_close(slopes, theirs.coef_.T, 1e-10)
     assert_close(intercepts, theirs.intercept_, 1e-10)
+
+
+def test_a_cycle_must_earn_the_next_unless_the_length_is_given():
+    X = np.random.default_rng(0).normal(size=(3000, 3))
+    y = np.sin(3 * X[:, 0]) + 0.3 * np.random.default_rng(1).normal(size=3000)
+    settings = {"n_members": 1, "random_state": 0}
+    free = Regressor(**settings).fit(X, y)
+    patient = Regressor(epochs=free.settings_["epochs"], **settings).fit(X, y)
+    assert free.stop_reason_ == "early_stopping" and len(free.history_) < len(patient.history_)
+    assert free.scores_["rmse"] < 1.01 * patient.scores_["rmse"]
+
+
+@pytest.mark.parametrize(
+    ("loss", "n_outputs", "targets", "scores"),
+    [
+        (CrossEntropy((0.3,)), 3, [0.0], np.log([0.8, 0.1, 0.1])),
+        (Logistic((0.2,)), 2, [1.0, -1.0], np.log([9, 1 / 9])),
+        (Poisson(), 1, [4.0], np.log([4])),
+    ],
+)
+def test_the_lowest_loss_is_that_of_perfect_scores(loss, n_outputs, targets, scores):
+    network = Architecture((1, n_outputs), (), loss.output)
+    problem = Problem(
+        Reference(network, loss, np.dtype(float)), DataSet(np.zeros((1, 1)), np.array([targets]))
+    )
+    assert _lowest_loss(problem) == pytest.approx(problem.value(np.r_[0 * scores, scores]))

@@ -1,7 +1,7 @@
 """Using fewer threads while more are slower, as on cores that share no cache or have other work."""
 
-import time
 from dataclasses import replace
+from time import perf_counter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,9 +32,9 @@ class Pacer:
             if self._seconds > 100 * n_steps * pace:  # so that trials cost about 1% at most
                 sums.append(self._trial(_some(batches, 0, n_steps), pace))
                 batches = _some(batches, n_steps, len(batches.steps))
-        began = time.perf_counter()
+        began = perf_counter()
         sums.append(self._team.run_batches(batches, self.n_threads))
-        self._seconds += time.perf_counter() - began
+        self._seconds += perf_counter() - began
         self._n_steps += len(batches.steps)
         return np.vstack(sums)
 
@@ -42,9 +42,9 @@ class Pacer:
         now, most = self.n_threads, self._team.n_threads
         self._tries_more = now == 1 or (now < most and not self._tries_more)
         other = min(2 * now, most) if self._tries_more else now // 2
-        began = time.perf_counter()
+        began = perf_counter()
         sums = self._team.run_batches(batches, other)
-        if time.perf_counter() - began < _CLEARLY_QUICKER * pace * len(batches.steps):
+        if perf_counter() - began < _CLEARLY_QUICKER * pace * len(batches.steps):
             self.n_threads = other
         self._seconds, self._n_steps = 0.0, 0
         return sums
