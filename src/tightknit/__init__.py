@@ -41,7 +41,10 @@ __all__ = sorted(["DataWarning", *_HOMES])
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tightknit' has no attribute {name!r}")
-    return getattr(import_module(f"tightknit.{_HOMES[name]}"), name)
+    found = getattr(import_module(f"tightknit.{_HOMES[name]}"), name)
+    if name in ("Classifier", "Regressor"):
+        import_module("tightknit.estimators.protocol").join_scikit_learn()
+    return found
 
 
 def __dir__() -> list[str]:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tightknit import Classifier
 from tightknit.runtime.threads import resolve_threads
 
 FORWARD = "import tightknit as t; print(t.Network([1, 1]).forward([2, 1], [[3.0]]))"
@@ -79,3 +80,25 @@ def test_the_default_thread_count_follows_the_environment(monkeypatch):
     assert (resolve_threads(None), resolve_threads(-1), resolve_threads(3)) == (1, 1, 3)
     with pytest.raises(ValueError, match="n_jobs"):
         resolve_threads(0)
+
+
+def test_a_model_predicts_without_scikit_learn_and_then_joins_it(tmp_path):
+    rows = [{"size": i / 7, "colour": "rgb"[i % 3]} for i in range(60)]
+    Classifier(epochs=2).fit(rows, [i % 2 for i in range(60)]).save(path := tmp_path / "model")
+    code = f"""
+import sys, tightknit
+model, row = tightknit.load({str(path)!r}), {rows[0]!r}
+model.predict(row), model.predict_proba(row)
+print([name for name in ("sklearn", "scipy.sparse", "pyarrow") if name in sys.modules])
+"""
+    sequels = {
+        "print(model)": "Classifier(epochs=2)",
+        "print(model.get_params()['epochs'])": "2",
+        "from sklearn.base import is_classifier; print(is_classifier(model))": "True",
+        "print(type(model.set_output(transform='pandas').transform([row])).__name__)": "DataFrame",
+        "import copy; print(len(copy.deepcopy(model).predict(row)))": "1",
+    }
+    assert run(code).returncode == 0  # It may have kernels to compile, which loads more.
+    with ThreadPoolExecutor(2) as pool:
+        outputs = [done.stdout for done in pool.map(run, [code + each for each in sequels])]
+    assert outputs == [f"[]\n{expected}\n" for expected in sequels.values()]

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.linalg.blas import dsyrk
 
 from tightknit.core.backend import Backend
 from tightknit.core.data import DataSet, dense
@@ -94,7 +94,9 @@ class Problem:
                 if rows.weights is not None:
                     block *= np.sqrt(rows.weights, dtype=np.float64)[:, None, None]
                 lines = block.reshape(-1, len(theta))
-                matrix = dsyrk(2 * self.row_scale, lines.T, 1.0, matrix, overwrite_c=True)
+                matrix = scipy.linalg.blas.dsyrk(
+                    2 * self.row_scale, lines.T, 1.0, matrix, overwrite_c=True
+                )
                 yield pause
         return self.allreduce(matrix)
 

@@ -5,8 +5,8 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, vstack
 
 from tightknit.core.arrays import Floats
 from tightknit.tables.table import Categories
@@ -35,7 +35,9 @@ class Corpus:
         kept = np.sort(np.argsort(-counts, kind="stable")[:most_terms])
         kept = kept[counts[kept] > 1]  # A term that one row has would give that row away.
         self.terms, idf = terms[kept], 1 + np.log((1 + len(self.rows)) / (1 + counts[kept]))
-        self.matrix = vstack([matrix_of(found.pop(0), self.terms) for _ in starts], "csr")
+        self.matrix = scipy.sparse.vstack(
+            [matrix_of(found.pop(0), self.terms) for _ in starts], "csr"
+        )
         kinds = kinds_of(self.terms)
         squares = n_rows.astype(np.float32) @ self.matrix.power(2) * idf * idf / len(self.rows)
         lengths = np.sqrt(np.bincount(kinds, squares))[kinds]
@@ -70,7 +72,7 @@ def matrix_of(bag: Bag, terms: Terms) -> Any:
     is_known = places < len(terms)
     is_known[is_known] = terms[places[is_known]] == bag.terms[is_known]
     entries = bag.values[is_known], (bag.texts[is_known], places[is_known])
-    return csr_array(entries, (bag.n_texts, len(terms)))
+    return scipy.sparse.csr_array(entries, (bag.n_texts, len(terms)))
 
 
 def _totals(pieces: Iterable[tuple[Terms, Any]]) -> tuple[Terms, Floats]:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
+import scipy
 
 from tightknit.core.arrays import Floats
 from tightknit.encoding.block import Block, Sources, Style
@@ -77,15 +77,18 @@ class SparseNumbers(Block):
         columns = range(len(self.factors))
         return Sources([*columns, *np.repeat(curved, N_KNOTS).tolist()] if curved else columns)
 
-    def matrix(self, table: Table, dtype: np.dtype[Any]) -> csr_array:
-        matrix = given = csr_array(table.numbers)
+    def matrix(self, table: Table, dtype: np.dtype[Any]) -> "scipy.sparse.csr_array":
+        matrix = given = scipy.sparse.csr_array(table.numbers)
         if self.filled:
-            matrix = given - csr_array(np.ones((len(table), 1))) @ csr_array(self.centres[None])
+            ones, centres = map(
+                scipy.sparse.csr_array, (np.ones((len(table), 1)), self.centres[None])
+            )
+            matrix = given - ones @ centres
         entries = np.empty(len(matrix.data), dtype)
         for piece in _pieces(matrix):
             factors = self.factors[matrix.indices[piece]]
             entries[piece] = scaled(matrix.data[piece], 0.0, factors, self.knee)
-        matrix = csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
+        matrix = scipy.sparse.csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
         if not (self.numbers and self.numbers.knots):
             return matrix
         columns, centres = given[:, list(self.filled)].tocsc(), self.numbers.centres
@@ -93,7 +96,7 @@ class SparseNumbers(Block):
             _at_knots(positions(columns[:, [j]].toarray().ravel(), knots, N_KNOTS, centres[j]))
             for j, knots in self.numbers.knots.items()
         )
-        return hstack([matrix, *curves], "csr", dtype)
+        return scipy.sparse.hstack([matrix, *curves], "csr", dtype)
 
     def is_sound(self, schema: Schema) -> bool:
         fits = self.numbers.fits_width(len(self.filled)) if self.numbers else not self.filled
@@ -103,13 +106,13 @@ class SparseNumbers(Block):
         )
 
 
-def _at_knots(places: Floats) -> csr_array:
+def _at_knots(places: Floats) -> "scipy.sparse.csr_array":
     below = np.minimum(places.astype(np.int32), N_KNOTS - 2)
     shares, columns = np.c_[1 - (places - below), places - below], np.c_[below, below + 1]
     starts = np.arange(0, shares.size + 1, 2, dtype=np.int32 if shares.size < 2**31 else np.int64)
-    return csr_array((shares.ravel(), columns.ravel(), starts), (len(places), N_KNOTS))
+    return scipy.sparse.csr_array((shares.ravel(), columns.ravel(), starts), (len(places), N_KNOTS))
 
 
-def _pieces(matrix: csr_array) -> list[slice]:
+def _pieces(matrix: "scipy.sparse.csr_array") -> list[slice]:
     starts = range(0, len(matrix.data), _ENTRIES_AT_A_TIME)
     return [slice(first, first + _ENTRIES_AT_A_TIME) for first in starts]

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from tightknit.core.arrays import Floats
 
@@ -32,7 +32,9 @@ def cross_fitted(
     """Row i has `features[codes[i]]`. The strength is the one that predicts the folds best."""
     (n_rows, n_outputs), rows = targets.shape, np.arange(len(codes))
     folds = folds % n_folds_for(n_outputs)
-    gather = csr_array((np.ones(n_rows, np.float32), (codes, rows)), (features.shape[0], n_rows))
+    gather = scipy.sparse.csr_array(
+        (np.ones(n_rows, np.float32), (codes, rows)), (features.shape[0], n_rows)
+    )
     duals = np.zeros((len(_STRENGTHS), features.shape[0], n_outputs), np.float32)
     scores = np.zeros((len(_STRENGTHS), n_rows, n_outputs))
     present = np.unique(folds)

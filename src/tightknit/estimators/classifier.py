@@ -4,12 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
-from sklearn.utils.metaestimators import available_if
 
 from tightknit.core.losses import LOSSES
 from tightknit.estimators.fitting import Estimator
+from tightknit.estimators.protocol import available_if, join_scikit_learn, with_bases
 from tightknit.model.settings import ClassifierSettings
 from tightknit.model.tasks import Classification
 from tightknit.runtime.settings import documented
@@ -24,8 +22,9 @@ def _gives_probabilities(estimator: "Classifier") -> bool:
     return output in ("softmax", "sigmoid")
 
 
+@with_bases("ClassifierMixin")
 @documented
-class Classifier(ClassifierMixin, ClassifierSettings, Estimator):
+class Classifier(ClassifierSettings, Estimator):
     """Predicts one of two or more classes or, given columns of 0 and 1, several labels at once.
 
     Numbers, categories, booleans, dates, text and missing values need no preparation, and no
@@ -84,6 +83,8 @@ class Classifier(ClassifierMixin, ClassifierSettings, Estimator):
     >>> model.scores_["accuracy"] > 0.9
     True
     """
+
+    _has_classes = True
 
     def partial_fit(
         self,
@@ -186,7 +187,8 @@ class Classifier(ClassifierMixin, ClassifierSettings, Estimator):
         """The labels in sorted order. For several labels a row, the columns' numbers."""
         return self._task.classes
 
-    def __sklearn_tags__(self) -> Tags:
+    def __sklearn_tags__(self) -> Any:
+        join_scikit_learn()
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags

@@ -6,17 +6,15 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, TransformerMixin, is_classifier
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from tightknit.backends.choice import Hardware, unpickled_device
 from tightknit.core.array_checks import checked_weights
 from tightknit.estimators.inputs import Inputs, names_targets
+from tightknit.estimators.protocol import JoinsOnDemand
 from tightknit.estimators.quick import quick_scores
 from tightknit.files.options import Files
 from tightknit.model import storage
@@ -39,7 +37,8 @@ from tightknit.training.evaluation import Evaluation
 _PICKLED_MODEL = "_model"  # the key of the model file's bytes, in a pickle
 
 
-class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstimator):
+class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
+    _has_classes: ClassVar[bool]
     _model: Model
     _held_out: Evaluation | None = None  # kept by `assess`, and never stored
 
@@ -92,7 +91,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         if not isinstance(X, Files):
             raise TypeError("predict_batches takes Files. For rows in memory, use predict.")
         if proba and not hasattr(self, "predict_proba"):
-            cause = f"the {self._fitted.loss.name} loss" if is_classifier(self) else "regression"
+            cause = f"the {self._fitted.loss.name} loss" if self._has_classes else "regression"
             raise InputError(f"{option('proba')} does not apply: {cause} gives no probabilities.")
         return prediction_batches(self, self._fitted, self._inputs.source(X), proba, each(keep))
 
@@ -280,8 +279,8 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in self.__dict__
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
@@ -348,6 +347,8 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
     @property
     def _fitted(self) -> Model:
         if "_model" not in self.__dict__:
+            from sklearn.utils.validation import check_is_fitted
+
             check_is_fitted(self)
         return self._model
 
@@ -356,7 +357,7 @@ class FittedEstimator(Settings, PickledByPublicName, TransformerMixin, BaseEstim
         kinds = check_kinds("kinds", {} if self.kinds is None else self.kinds)
         return Inputs(
             self._name,
-            is_classifier(self),
+            self._has_classes,
             self._read_y,
             Rules.of(self, kinds.items()),
             self.n_jobs,

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
-from sklearn.base import is_classifier
-from sklearn.utils import check_random_state
 
 from tightknit.backends.choice import check_bfloat16, check_device, ranks_of
 from tightknit.core.losses import LOSSES
@@ -102,7 +100,7 @@ class Estimator(FittedEstimator):
             options = replace(options, seed=ranks.agreed(options.seed))
 
             classes = None
-            if is_classifier(self):
+            if self._has_classes:
                 classes = (
                     with_new_classes(earlier.task, rows.y)
                     if earlier
@@ -144,8 +142,8 @@ class Estimator(FittedEstimator):
         return None if given is None else find_time_column(given, rows, origin)
 
     def _read_training_y(self, y: Any, name: str) -> Targets:
-        targets = read_labels(y, name) if is_classifier(self) else read_reals(y, name)
-        if isinstance(self.loss, str) and self.loss in LOSSES and not is_classifier(self):
+        targets = read_labels(y, name) if self._has_classes else read_reals(y, name)
+        if isinstance(self.loss, str) and self.loss in LOSSES and not self._has_classes:
             LOSSES[self.loss].check_targets(name, targets.values)
         return targets
 
@@ -162,7 +160,7 @@ class Estimator(FittedEstimator):
         else:
             rows, origin = inputs.first_rows(X, y, sample_weight, more_to_come=True)
         classes = None
-        if is_classifier(self):
+        if self._has_classes:
             classes = model.task if model else Classification.fit(rows.y, listed)
         rows = weighted_by_class(rows, getattr(self, "class_weight", None), classes)
         time = None if model else self._time(rows, origin, None)
@@ -180,6 +178,8 @@ class Estimator(FittedEstimator):
         return {name: checked[name] for name in RECIPE_SETTINGS if name in checked}
 
     def _options(self, ranks: Ranks = ALONE) -> RunOptions:
+        from sklearn.utils import check_random_state
+
         seed = int(check_random_state(self.random_state).randint(2**31))
         limit, verbose = float(self.time_limit or math.inf), bool(self.verbose) and ranks.rank == 0
         return RunOptions(seed, ranks.threads(self.n_jobs), limit, verbose, self.device)

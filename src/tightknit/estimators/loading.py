@@ -1,15 +1,18 @@
 """Opening a model file."""
 
 import os
+import sys
 
 from tightknit.approximation.result import Approximation, rebuilt
 from tightknit.encoding.sentences import Sentences
 from tightknit.estimators.classifier import Classifier
+from tightknit.estimators.protocol import join_scikit_learn
 from tightknit.estimators.regressor import Regressor
 from tightknit.model import storage
 from tightknit.model.model import Model
 from tightknit.model.tasks import Classification
 from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.settings import settings_of
 
 
 def load(
@@ -45,7 +48,11 @@ def load(
     if not (isinstance(model, Model) and isinstance(contents.get("settings"), dict)):
         raise ValueError(f"{name} is a tightknit file, but it holds no model.")
     kind = Classifier if isinstance(model.task, Classification) else Regressor
-    estimator = kind().set_params(**contents["settings"])
+    if unknown := contents["settings"].keys() - settings_of(kind).keys():
+        raise ValueError(f"{name} has settings that a {kind.__name__} lacks: {sorted(unknown)}.")
+    if "sklearn" in sys.modules:
+        join_scikit_learn()
+    estimator = kind(**contents["settings"])
     if sentences := model.encoder.block(Sentences):
         sentences.encoder.check(None if text_model is None else os.fspath(text_model))
     elif text_model:

@@ -5,17 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import RegressorMixin
-from sklearn.utils import Tags
 
 from tightknit.estimators.fitting import Estimator
+from tightknit.estimators.protocol import join_scikit_learn, with_bases
 from tightknit.model.settings import RegressorSettings
 from tightknit.runtime.settings import documented
 from tightknit.tables.targets import Targets, read_reals
 
 
+@with_bases("RegressorMixin")
 @documented
-class Regressor(RegressorMixin, RegressorSettings, Estimator):
+class Regressor(RegressorSettings, Estimator):
     """Predicts one or several real numbers, or their quantiles.
 
     Numbers, categories, booleans, dates, text and missing values need no preparation, and no
@@ -71,6 +71,8 @@ class Regressor(RegressorMixin, RegressorSettings, Estimator):
     ['rows', 'rmse', 'mae', 'r2', 'quantile_loss']
     """
 
+    _has_classes = False
+
     def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """One epoch on these rows, at a constant learning rate.
 
@@ -116,7 +118,8 @@ class Regressor(RegressorMixin, RegressorSettings, Estimator):
         score = partial(d2_pinball_score, truth, sample_weight=weights)
         return float(np.mean([score(z, alpha=q) for z, q in zip(outputs, quantiles, strict=True)]))
 
-    def __sklearn_tags__(self) -> Tags:
+    def __sklearn_tags__(self) -> Any:
+        join_scikit_learn()
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags

@@ -23,6 +23,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.extending import intrinsic
 
@@ -52,6 +53,11 @@ class CheckedCache(FunctionCache):
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         self._cache_file = _CheckedFile(Path(self.cache_path, f"{function.__name__}.kernel"))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all that it can compile, which loading has no use for."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 class _CheckedFile:

@@ -8,7 +8,7 @@ from tightknit.kernels import bfloat16, skipping, tiles
 from tightknit.kernels import vector_math as xp
 from tightknit.kernels.emitter import Emitter, Matrix, Variable
 from tightknit.kernels.tiles import Product
-from tightknit.kernels.values import Pointer, Value
+from tightknit.kernels.values import Operand, Pointer, Value
 
 Method = Literal["tiles", "skipping", "bfloat16", "dots"]  # the last is for input_gradient
 _METHODS = {"tiles": tiles.multiply, "skipping": skipping.multiply, "bfloat16": bfloat16.multiply}
@@ -77,7 +77,8 @@ def weight_gradient(
 
     With `transposed`, the first argument is inputs' already.
     """
-    a = (inputs.start, inputs.stride, 1) if transposed else (inputs.start, 1, inputs.stride)
+    strides: tuple[Operand, Operand] = (inputs.stride, 1) if transposed else (1, inputs.stride)
+    a = inputs.start, *strides
     _METHODS[method](e, Product(*a, deltas, deltas.rows, out, out, e.thread["fresh"] > add))
 
 

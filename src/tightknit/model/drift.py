@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import bdtrc
 
 from tightknit.core.data import is_sparse
 from tightknit.encoding.categories import OneHot
@@ -141,7 +141,8 @@ class DriftWatch:
             return False
         least = min(2 * usual_share + margin, (1 + usual_share) / 2)
         return (
-            count >= least * self.n_rows and bdtrc(count - 1, self.n_rows, usual_share) < _BY_CHANCE
+            count >= least * self.n_rows
+            and scipy.special.bdtrc(count - 1, self.n_rows, usual_share) < _BY_CHANCE
         )
 
     def _new_labels(self) -> Iterator[tuple[int, str]]:

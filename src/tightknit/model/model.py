@@ -8,8 +8,8 @@ from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import special
 
 from tightknit.backends.choice import Hardware, make_backend
 from tightknit.backends.reference.network import ArrayNetwork
@@ -174,7 +174,7 @@ class Model:
             return self.compiled_scores(table, hardware, softmax)[0]
         features = self._encoded(table, hardware)
         scores = self.read_out(self.mean_scores(features, hardware), features)
-        return np.asarray(special.softmax(scores, axis=1)) if softmax else scores
+        return np.asarray(scipy.special.softmax(scores, axis=1)) if softmax else scores
 
     def compiled_scores(
         self, table: Table, hardware: Hardware, softmax: bool

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import expit, log_expit, log_softmax
 
 from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Floats
@@ -16,6 +16,7 @@ from tightknit.runtime.stored_names import stored
 from tightknit.tables.kinds import label_of, without_zeros
 from tightknit.tables.targets import Targets, numbered_names, read_labels
 
+_SIGNS = np.array([1.0, -1.0])
 _LABEL_KINDS = {"b": "boolean", "i": "number", "u": "number", "f": "number"}
 
 
@@ -106,17 +107,19 @@ class Classification:
         """Under the sigmoid output."""
         if scores.shape[1] > 1:
             return np.exp(self.log_probabilities(scores, "sigmoid"))
-        return np.asarray(expit(np.concatenate([-scores, scores], axis=1)))
+        odds = np.exp(np.minimum(scores * _SIGNS, 709))  # against each class, short of overflow
+        return 1 / (1 + odds)
 
     def log_probabilities(self, scores: Floats, output: str) -> Floats:
         """From the last layer's s, so that they stay finite."""
         if output == "softmax":
-            return np.asarray(log_softmax(scores, axis=1))
+            return np.asarray(scipy.special.log_softmax(scores, axis=1))
         if self.multilabel:
-            return np.asarray(log_expit(scores))
+            return np.asarray(scipy.special.log_expit(scores))
         if scores.shape[1] == 1:
-            return np.asarray(log_expit(np.hstack([-scores, scores])))
-        return np.asarray(log_softmax(log_expit(scores), axis=1))  # each class against the rest
+            return np.asarray(scipy.special.log_expit(np.hstack([-scores, scores])))
+        against_the_rest = scipy.special.log_expit(scores)
+        return np.asarray(scipy.special.log_softmax(against_the_rest, axis=1))
 
 
 @stored("regression", "names flat centres scales outputs_per_target floors bends")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
+import scipy
 
 from tightknit.core.problem import Problem, Vector
 from tightknit.runtime.diagnostics import InputError, option
@@ -67,11 +67,12 @@ class MarquardtRun(FullBatchRun):
 
     def _proposal(self, problem: Problem, matrix: Vector) -> Vector | None:
         try:
-            factor = cho_factor(matrix, check_finite=False)
-        except LinAlgError:  # rounding has outweighed the damping
+            factor = scipy.linalg.cho_factor(matrix, check_finite=False)
+        except scipy.linalg.LinAlgError:  # rounding has outweighed the damping
             return None
-        step = -cho_solve(factor, self.gradient, check_finite=False)
+        step = -scipy.linalg.cho_solve(factor, self.gradient, check_finite=False)
         # Were the outputs linear in theta, these two would be the same.
         foreseen = -self.gradient - (self.damping + problem.penalties) * step
         actual = problem.pull_of_outputs(self.theta, self.theta + step)
-        return self.theta + step + cho_solve(factor, foreseen - actual, check_finite=False)
+        bend = scipy.linalg.cho_solve(factor, foreseen - actual, check_finite=False)
+        return self.theta + step + bend

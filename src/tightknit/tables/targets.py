@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.exceptions import DataConversionWarning
 
 from tightknit.core.array_checks import finite_array, refuse_cells
 from tightknit.core.data import dense
@@ -40,6 +39,8 @@ def read_labels(y: Any, name: str = "y", may_be_fractions: bool = False) -> Targ
         return Targets(names, indicators.astype(np.int64), flat)
     if not flat and isinstance(y, np.ndarray | list):
         message = "A column-vector y was passed when a 1d array was expected. It is read as 1d."
+        from sklearn.exceptions import DataConversionWarning
+
         warnings.warn(message, DataConversionWarning, stacklevel=4)
     if values.dtype == object:
         cells = values[:, 0].tolist()

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from tightknit.core.arrays import Floats
 from tightknit.core.data import direct_inputs
@@ -136,6 +136,8 @@ def _least_log_loss(
     shift_bounds = (None, None) if training.recipe.bias else (0, 0)
     bounds = [(0, None)] * 2 + [shift_bounds] * len(constant)
     options = {"maxiter": 30, "ftol": 1e-6}
-    p = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    p = scipy.optimize.minimize(
+        objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    ).x
     gain, share = float(p[0]), float(p[1] / unit)
     return gain, share, p[2:] + (1 - gain) * constant - share * centres

@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import ndtri
+import scipy
 
 from tightknit.core.arrays import Floats
 from tightknit.encoding.dates import YEAR, Calendar
@@ -151,7 +150,7 @@ def _widening(trial: Evaluation) -> Floats:
     The level is left alone, since the final model has trained on these rows.
     """
     quantiles = np.array(trial.model.loss.quantiles)
-    steps, shape = ndtri(quantiles), (len(trial.scores), -1, len(quantiles))
+    steps, shape = scipy.special.ndtri(quantiles), (len(trial.scores), -1, len(quantiles))
     outer = [j for j in {quantiles.argmin(), quantiles.argmax()} if steps[j]]
     if not outer:
         return np.zeros(trial.model.n_outputs)
@@ -185,4 +184,4 @@ def _softening(trial: Evaluation, baseline: Baseline) -> float:
         terms = baseline.head.losses(constant + gain * (trial.scores - constant), targets)[0]
         return float(np.sum(trial.data.row_weights @ terms) + _PRIOR_ON_GAIN * (1 - gain) ** 2)
 
-    return float(minimize_scalar(loss, bounds=(0.25, 1)).x)
+    return float(scipy.optimize.minimize_scalar(loss, bounds=(0.25, 1)).x)

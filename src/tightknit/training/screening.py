@@ -1,7 +1,7 @@
 """Finding, among very many columns, those on which the targets depend other than in a line."""
 
 import numpy as np
-from scipy.special import chdtri
+import scipy
 
 from tightknit.core.data import is_sparse
 from tightknit.encoding.numbers import MOST_CURVES, affordable_curves
@@ -36,6 +36,7 @@ def bending_columns(rows: Rows, recipe: Recipe, task: Task) -> tuple[int, ...]:
         means = target[orders].reshape(len(orders), _N_BINS, -1).mean(axis=2)
         bends = np.square(means).sum(axis=1) - np.square(means @ line) / (line @ line)
         evidence += bends * n_rows / _N_BINS
-    n_found = np.sum(evidence > chdtri((_N_BINS - 2) * targets.shape[1], 0.1 / len(orders)))
+    by_chance = scipy.special.chdtri((_N_BINS - 2) * targets.shape[1], 0.1 / len(orders))
+    n_found = np.sum(evidence > by_chance)
     n_curves = min(n_found, max(_LEAST_CURVES, affordable_curves(len(orders))))
     return tuple(np.argsort(-evidence)[:n_curves].tolist())

@@ -6,7 +6,7 @@ from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from tightknit.core.architecture import Architecture
 from tightknit.core.data import dense
@@ -104,7 +104,7 @@ class WarmStart:
         old, style = self.model.encoder, self.model.recipe.style
         blocks = {type(block): block for block in old.blocks if not block.learns_from_targets}
         if old.is_sparse:
-            sparse = replace(table, numbers=csr_array(table.numbers))
+            sparse = replace(table, numbers=scipy.sparse.csr_array(table.numbers))
             return replace(old, blocks=(old.blocks[0].extended(sparse, style),))
         table = replace(table, numbers=dense(table.numbers))
         blocks.setdefault(MissingFlags, MissingFlags(()))

@@ -4,8 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import softmax
+import scipy
 
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
@@ -52,7 +51,7 @@ def _best_shares(scores: Floats, data: DataSet, baseline: Baseline) -> Floats:
         unit = max(2 * float(np.average(excess.sum(axis=1), weights=weights)), 1e-30)
 
     def objective(logs: Floats) -> tuple[float, Floats]:
-        shares = softmax(logs)
+        shares = scipy.special.softmax(logs)
         factors = np.exp(logs) if has_gain else shares
         terms, derivatives = head.losses(np.einsum("v,vij->ij", factors, scores), targets)
         pulls = factors * np.einsum("i,ij,vij->v", weights, derivatives, scores) / unit
@@ -61,5 +60,7 @@ def _best_shares(scores: Floats, data: DataSet, baseline: Baseline) -> Floats:
         return value, gradient + _PRIOR * (shares - 1 / len(shares))
 
     start, bounds = np.full(len(scores), -np.log(len(scores))), [(-12, 2)] * len(scores)
-    found = minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 30})
-    return np.asarray(softmax(found.x))
+    found = scipy.optimize.minimize(
+        objective, start, jac=True, bounds=bounds, options={"maxiter": 30}
+    )
+    return np.asarray(scipy.special.softmax(found.x))
