@@ -28,6 +28,7 @@ class Profile:
     has_validation: bool = False  # the user gave rows for it
     time: int | None = None  # the position of the time column
     n_categories: int = 0  # of the columns
+    n_texts: int = 0
     has_time_limit: bool = False
 
     @classmethod
@@ -42,8 +43,14 @@ class Profile:
             check_limit("categories in one column", len(column.labels), "Leave identifiers out.")
         n_unsampled = sum(rows.ranks.gathered(rows.unsampled.n_rows)) if rows.unsampled else 0
         shape = len(rows) + n_unsampled, len(rows.table.schema.kinds)
-        n_categories = rows.table.schema.kinds.count("category")
-        profile = cls(*shape, has_validation=has_validation, time=time, n_categories=n_categories)
+        n_categories, n_texts = map(rows.table.schema.kinds.count, ("category", "text"))
+        profile = cls(
+            *shape,
+            has_validation=has_validation,
+            time=time,
+            n_categories=n_categories,
+            n_texts=n_texts,
+        )
         if not classes:
             return profile
         check_limit("classes", len(classes.classes), "Are they amounts, for regression?")
@@ -54,7 +61,7 @@ class Profile:
 
 class _Effort(NamedTuple):
     n_members: int
-    width: int  # for one amount or two classes, with no dropout
+    width: int  # for one amount or two classes, with no text or dropout
     widest: int
     n_steps: int  # at most, on 10,000 rows
     batch_size: int = 172  # on 10,000 rows
@@ -155,7 +162,7 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
         "dropout": max(0.1 * (table.n_rows < _FEW_ROWS), _label_dropout(table)),
         "weight_decay": effort.weight_decay,
         # Whoever sets the length or the schedule is ready to wait for it.
-        "least_gain": effort.least_gain * {"epochs", "schedule"}.isdisjoint(chosen),
+        "least_gain": effort.least_gain if {"epochs", "schedule"}.isdisjoint(chosen) else 0.0,
         "style": Style(knee=1.5, n_knots=64, most_one_hot=16, embed_categories=True),
         "enriched": True,
         # Smoothing would drown a rare class, and only calibration can undo it.
@@ -164,10 +171,10 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
 
 
 def _width(effort: _Effort, table: Profile) -> float:
-    """Wider for more classes, of which rare ones count for little, and to make up for dropout."""
+    """Wider for more classes, of which rare ones count for little, for text and for dropout."""
     n_classes = max(2, table.n_classes * table.balance**0.5)
     width = effort.width * (n_classes / 2) ** 0.22 / (1 - _label_dropout(table)) ** 2
-    return float(min(width, effort.widest))
+    return float(min(width * (1 + table.n_texts), effort.widest))
 
 
 def _label_dropout(table: Profile) -> float:
