@@ -24,6 +24,8 @@ ON_THEIR_OWN = [
     ["ranks.py", "--rounds", "10"],
 ]
 ON_TABLES = [
+    ["fits.py"],
+    ["frames.py"],
     ["kernel_times.py"],
     ["drop_in.py", "--rounds", "6"],
     ["second_order.py"],
