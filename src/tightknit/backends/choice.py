@@ -97,6 +97,13 @@ def check_bfloat16(device: str) -> None:
         )
 
 
+def bfloat16_pays(architecture: Architecture, batch_size: int) -> bool:
+    """Small products do not repay rounding their factors."""
+    from tightknit.kernels.targets import bfloat16_is_quicker
+
+    return bfloat16_is_quicker() and batch_size >= 32 and max(architecture.widths[1:]) >= 64
+
+
 def working_clock() -> float:
     """Seconds that stand still while kernels compile, so that a first run gets its full time."""
     from tightknit.kernels.compiler import seconds_compiling

@@ -60,3 +60,8 @@ def current_target() -> Target:
 
 def has_bfloat16(target: Target) -> bool:
     return target.name == "avx512" and "+avx512bf16" in cpu_features()
+
+
+def bfloat16_is_quicker() -> bool:
+    """Intel's cores have the instruction too, but a fit took 1.5 times as long with it."""
+    return cpu_features()[1].startswith("znver")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tightknit.backends.choice import make_backend
+from tightknit.backends.choice import bfloat16_pays, make_backend
 from tightknit.core.architecture import Architecture, Key, Role
 from tightknit.core.array_checks import is_finite
 from tightknit.core.arrays import Floats
@@ -184,7 +184,10 @@ class MemberRun:
         # C asks for the minimum of an objective whose penalty is on every weight. Ranks would not
         # know which weights the others had touched.
         lazy = is_sparse(training.data.features) and recipe.C is None and training.ranks.size == 1
-        return replace(solver, factors=factors, lazy=lazy, bfloat16=recipe.precision == "bfloat16")
+        rounds = recipe.precision == "bfloat16" and bfloat16_pays(
+            self.architecture, solver.batch_size
+        )
+        return replace(solver, factors=factors, lazy=lazy, bfloat16=rounds)
 
 
 def member_runs(

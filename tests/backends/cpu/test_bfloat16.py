@@ -14,6 +14,7 @@ from tightknit.core.updates import Sgd
 from tightknit.estimators import fitting
 from tightknit.kernels import targets
 from tightknit.solvers.minibatch import MiniBatch
+from tightknit.training import member
 
 
 def rounded(x):
@@ -51,6 +52,7 @@ def test_it_is_as_accurate_and_its_model_runs_anywhere(monkeypatch, tmp_path):
     options = {"preset": "fast", "n_members": 1, "random_state": 0}
     with monkeypatch.context() as patch:
         patch.setattr(fitting, "check_bfloat16", lambda _: None)
+        patch.setattr(member, "bfloat16_pays", lambda *_: True)
         Regressor(precision="bfloat16", **options).fit(X, y).save(tmp_path / "model")
         with pytest.raises(ValueError, match=r"solver='lbfgs'.*bfloat16"):
             Regressor(precision="bfloat16", solver="lbfgs").fit(X, y)
@@ -76,3 +78,25 @@ print(compiler.compile_kernel(*arguments, method="bfloat16")._library.get_asm_st
     environment = os.environ | cpu | {"NUMBA_CACHE_DIR": str(tmp_path), "TIGHTKNIT_TARGET": ""}
     assembly = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert "vdpbf16ps" in assembly and "vfmadd" not in assembly
+
+
+@pytest.mark.parametrize(
+    ("cpu", "width", "rounds"),
+    [("znver4", 64, True), ("znver4", 32, False), ("sapphirerapids", 64, False)],
+)
+def test_it_is_used_only_where_it_is_quicker(cpu, width, rounds, monkeypatch):
+    monkeypatch.setattr(fitting, "check_bfloat16", lambda _: None)
+    triple, _, *features = targets.cpu_features()
+    monkeypatch.setattr(targets, "cpu_features", lambda: (triple, cpu, *features))
+    settings = {
+        "hidden": (width,),
+        "batch_size": 32,
+        "epochs": 1,
+        "n_members": 1,
+        "random_state": 0,
+    }
+    X, y = smooth_table()
+    asked, usual = (
+        Regressor(precision=p, **settings).fit(X, y).predict(X) for p in ("bfloat16", "float32")
+    )
+    assert (asked != usual).any() == rounds
