@@ -96,6 +96,10 @@ print([name for name in ("sklearn", "scipy.sparse", "pyarrow") if name in sys.mo
         "print(model.get_params()['epochs'])": "2",
         "from sklearn.base import is_classifier; print(is_classifier(model))": "True",
         "print(type(model.set_output(transform='pandas').transform([row])).__name__)": "DataFrame",
+        "import sklearn; sklearn.set_config(transform_output='pandas');"
+        "print(type(model.transform([row])).__name__)": "DataFrame",
+        "Own = type('Own', (type(model),), {'fit': lambda self, X, y, foo=1: self});"
+        "print('foo' in Own.set_fit_request.__doc__)": "True",
         "import copy; print(len(copy.deepcopy(model).predict(row)))": "1",
     }
     assert run(code).returncode == 0  # It may have kernels to compile, which loads more.

@@ -53,7 +53,7 @@ def test_fits_leave_no_objects_behind():
 def test_workers_are_used_again():
     for _ in range(2):
         before = set(threading.enumerate())
-        threads.run_together(lambda rank: time.sleep(0.01), 3, lambda: None)
+        threads.run_together(lambda rank: time.sleep(0.01), 3)
     assert set(threading.enumerate()) <= before
 
 

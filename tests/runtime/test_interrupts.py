@@ -51,7 +51,7 @@ def test_compiling_is_not_cut_short(monkeypatch, tmp_path):
 
 
 def test_no_worker_outlasts_a_caller_who_was_waiting_for_it():
-    waiting, cancelled, ended = threading.Event(), threading.Event(), []
+    waiting, ended = threading.Event(), []
 
     def task(rank):
         if rank == 0:
@@ -59,12 +59,12 @@ def test_no_worker_outlasts_a_caller_who_was_waiting_for_it():
         waiting.wait()
         time.sleep(0.02)
         ctrl_c()
-        cancelled.wait(1)
+        time.sleep(0.2)
         time.sleep(0.02)
         return ended.append(rank)
 
     with pytest.raises(KeyboardInterrupt):
-        threads.run_together(task, 2, cancelled.set)
+        threads.run_together(task, 2)
     assert ended == [1]
 
 

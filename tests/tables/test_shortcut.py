@@ -19,6 +19,7 @@ ODD_CELLS = [
     *("", "NA", "red", "Red ", "pink", "7", "7.0", "1,5", "True", "yes"),
     *("2021-03-04", "2021-03-04 05:06", "2021-03-04T05:06:07.25", "2021-13-04", "2021-03-04\n"),
     *("2021-03-04T05:06Z", "2021-07-04T05:06+02:00", "2021-03-04T05:06-08:00", "04/03/2021"),
+    *("2021-03-04+02:00", "2021-03-04-05:00", "2021-03-04Z"),
     *(dt.date(2021, 3, 4), dt.datetime(2021, 3, 4, 5), dt.datetime(9999, 12, 31), dt.time(5)),
     *(pd.Timestamp("2021-03-04 05:06:07"), pd.Timestamp("2021-07-04 05:06", tz="Europe/Paris")),
 ]
@@ -79,6 +80,8 @@ def test_ordinary_rows_take_the_shortcut(monkeypatch):
     as_json = record | {name: record[name].isoformat() for name in ("day", "moment")}
     inputs = [whole, with_gaps, whole.iloc[:1, ::-1], whole.assign(note="x"), record, as_json]
     inputs += [whole.to_dict("records"), pl.from_pandas(whole), whole.convert_dtypes()]
+    unreadable = pl.Series([10**18] * 16).cast(pl.Datetime("ms"))
+    inputs += [pl.from_pandas(whole).with_columns(unused=unreadable)]
     assert all(model._model.shortcut.read(X) is not None for X in inputs)
     assert_as_in_full(model, inputs, monkeypatch)
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from tightknit.backends.choice import Hardware, unpickled_device
 from tightknit.core.array_checks import checked_weights
 from tightknit.estimators.inputs import Inputs, names_targets
-from tightknit.estimators.protocol import JoinsOnDemand
+from tightknit.estimators.protocol import JoinsOnDemand, join_if_loaded
 from tightknit.estimators.quick import quick_scores
 from tightknit.files.options import Files
 from tightknit.model import storage
@@ -53,6 +53,8 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
         -------
         ndarray of shape (rows, features)
         """
+        if join_if_loaded():  # scikit-learn has wrapped this method, and may want a data frame
+            return self.transform(X)
         table = Table.concatenated(list(self._inputs.tables(self._fitted, X)))
         features = self._fitted.features(table, self._hardware)
         return features.astype(np.result_type(features, table.numbers.dtype), copy=False)

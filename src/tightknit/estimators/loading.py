@@ -1,12 +1,11 @@
 """Opening a model file."""
 
 import os
-import sys
 
 from tightknit.approximation.result import Approximation, rebuilt
 from tightknit.encoding.sentences import Sentences
 from tightknit.estimators.classifier import Classifier
-from tightknit.estimators.protocol import join_scikit_learn
+from tightknit.estimators.protocol import join_if_loaded
 from tightknit.estimators.regressor import Regressor
 from tightknit.model import storage
 from tightknit.model.model import Model
@@ -50,8 +49,7 @@ def load(
     kind = Classifier if isinstance(model.task, Classification) else Regressor
     if unknown := contents["settings"].keys() - settings_of(kind).keys():
         raise ValueError(f"{name} has settings that a {kind.__name__} lacks: {sorted(unknown)}.")
-    if "sklearn" in sys.modules:
-        join_scikit_learn()
+    join_if_loaded()
     estimator = kind(**contents["settings"])
     if sentences := model.encoder.block(Sentences):
         sentences.encoder.check(None if text_model is None else os.fspath(text_model))

@@ -6,6 +6,7 @@ classes, and gain them when a user names an estimator's class, opens a model wit
 loaded already, or asks a model for anything that those classes provide.
 """
 
+import sys
 import threading
 from collections.abc import Callable
 from types import MethodType
@@ -37,7 +38,19 @@ def join_scikit_learn() -> None:
         _waiting.clear()
 
 
+def join_if_loaded() -> bool:
+    """Whether the classes have just changed."""
+    if is_due := bool(_waiting) and "sklearn" in sys.modules:
+        join_scikit_learn()
+    return is_due
+
+
 class JoinsOnDemand:
+    def __init_subclass__(cls, **options: Any) -> None:
+        if not cls.__module__.startswith("tightknit."):  # scikit-learn must see a user's class made
+            join_scikit_learn()
+        super().__init_subclass__(**options)
+
     if TYPE_CHECKING:
         get_params: Callable[..., dict[str, Any]]
         set_params: Callable[..., Any]

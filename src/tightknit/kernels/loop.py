@@ -27,8 +27,7 @@ from tightknit.kernels.system import (
 )
 
 _CALL_BYTES, _THREAD_BYTES, _STEP_BYTES = CALL.itemsize, THREAD.itemsize, STEP.itemsize
-_FINISHED, _CANCELLED = (dict(JOB.fields or {})[name][1] for name in ("finished", "cancelled"))
-_CLAIMED = dict(THREAD.fields or {})["claimed"][1]
+_FINISHED, _CLAIMED = dict(JOB.fields or {})["finished"][1], dict(THREAD.fields or {})["claimed"][1]
 _SPINS_BEFORE_HELPING = 50  # A thread that is only a little late has its task's data in cache.
 # A few microseconds. After that, the thread that we wait for may be waiting for our core.
 _SPINS_BEFORE_YIELDING = 200
@@ -79,8 +78,8 @@ def _run_task(job_address: int, address: int, task: int, step: int, is_whole: bo
 @register_jitable
 def _run_phase(
     job_address: int, rank: int, phase: int, tasks: int, step: int, is_whole: bool
-) -> bool:
-    """Returns once all the tasks are done. False means that the job was cancelled."""
+) -> None:
+    """Returns once all the tasks are done. It waits for no thread that has not claimed one."""
     job = carray(pointer_to(job_address), 1, JOB)[0]
     n_tasks, is_alone = job.n_tasks, job.n_threads == 1
     first, stop = n_tasks * rank // job.n_threads, n_tasks * (rank + 1) // job.n_threads
@@ -94,13 +93,9 @@ def _run_phase(
             _run_task(job_address, address, task, step, is_whole)
             if not is_alone:
                 atomic_increment(job_address + _FINISHED)
-    if is_alone or _await(job_address, phase * n_tasks, _SPINS_BEFORE_YIELDING):
-        return True
-    while atomic_read(job_address + _FINISHED) < phase * n_tasks:
-        if atomic_read(job_address + _CANCELLED):
-            return False
-        wait_a_moment(job.yield_function)
-    return True
+    if not (is_alone or _await(job_address, phase * n_tasks, _SPINS_BEFORE_YIELDING)):
+        while atomic_read(job_address + _FINISHED) < phase * n_tasks:
+            wait_a_moment(job.yield_function)
 
 
 @register_jitable
@@ -121,12 +116,11 @@ def _await(job_address: int, n_finished: int, most_spins: int) -> bool:
 def _run_steps(job_address: int, rank: int) -> None:
     job = carray(pointer_to(job_address), 1, JOB)[0]
     phases = carray(pointer_to(job.phases), (job.n_phases, 2), np.int64)
-    float_mode, count, goes_on = flush_denormals(), 0, True
+    float_mode = flush_denormals()
     for step in range(job.n_steps):
         for i in range(job.n_phases):
-            count += 1
-            tasks, is_whole = phases[i, 0], phases[i, 1] > 0
-            goes_on = goes_on and _run_phase(job_address, rank, count, tasks, step, is_whole)
+            phase = step * job.n_phases + i + 1
+            _run_phase(job_address, rank, phase, phases[i, 0], step, phases[i, 1] > 0)
     restore_float_mode(float_mode)
 
 

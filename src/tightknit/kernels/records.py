@@ -61,11 +61,10 @@ JOB = np.dtype(
             "seed",
             "sums",  # (tasks, steps, 2): each step's loss and squares; 0 if not wanted
             "yield_function",
-            "cancelled",
             "finished",  # tasks, over all the phases since the job began
         ],
-        "formats": ["i8"] * 14,
-        "offsets": [*range(0, 104, 8), 128],
+        "formats": ["i8"] * 13,
+        "offsets": [*range(0, 96, 8), 128],
         "itemsize": 256,
     }
 )

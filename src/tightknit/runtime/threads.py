@@ -87,7 +87,7 @@ class _Worker:
             done.release()
 
 
-# Each caller takes workers for itself, since threads that meet at a barrier must all be running.
+# Each caller takes workers for itself, so that none waits behind another caller's job.
 _idle: list[_Worker] = []
 
 
@@ -98,7 +98,7 @@ def _idle_worker() -> _Worker:
         return _Worker()
 
 
-def run_together(task: Callable[[int], None], n_threads: int, cancel: Callable[[], None]) -> None:
+def run_together(task: Callable[[int], None], n_threads: int) -> None:
     """Runs task(rank) on that many threads at once, with rank 0 on the caller's.
 
     Not even after Ctrl-C does a task outlast the call, since its memory is then freed or reused.
@@ -122,7 +122,6 @@ def run_together(task: Callable[[int], None], n_threads: int, cancel: Callable[[
             done.acquire()
     except BaseException:
         is_cancelled = True
-        cancel()  # the others would wait at the barrier for ever
         with deferring_signals():
             while running:
                 time.sleep(0.001)

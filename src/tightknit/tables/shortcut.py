@@ -20,9 +20,10 @@ from tightknit.tables.origin import Origin
 from tightknit.tables.table import Categories, Schema, Table
 from tightknit.tables.text_dates import ISO_DATE, ISO_ZONE
 
-MOST_ROWS = 16
+_MOST_ROWS = 16
 
-_ISO = re.compile(f"{ISO_DATE}($|{ISO_ZONE})", re.ASCII)
+# Python would read the zone of a date with no time as its time.
+_ISO = re.compile(f"{ISO_DATE}$|(?=.{{10}}[ T]){ISO_DATE}{ISO_ZONE}", re.ASCII)
 _NUMBERS = {int, float, np.int32, np.int64, np.float32, np.float64}
 _BOOLEANS = {bool, np.bool_}
 _EPOCHS = dt.datetime(1970, 1, 1), dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
@@ -58,19 +59,19 @@ class Shortcut:
             and not (origin.is_literal and schema.labelled)
             and not any(re.search(r"\d", word) for word in words)  # such as -999
         )
-        self._last_header: tuple[Any, Sequence[int] | slice] | None = None
+        self._last_header: tuple[Any, list[int] | None] | None = None
 
     def read(self, X: Any) -> Table | None:
         """None if these rows need the full reader. Infinite numbers are left for the caller."""
         if not self._is_open:
             return None
         try:
-            if type(X) is dict or (type(X) is list and 0 < len(X) <= MOST_ROWS):
+            if type(X) is dict or (type(X) is list and 0 < len(X) <= _MOST_ROWS):
                 return self._of_rows(list(map(self._cells, [X] if type(X) is dict else X)))
             if nw.dependencies.is_pandas_dataframe(X):
-                return self._of_pandas(X) if 0 < len(X) <= MOST_ROWS else None
-            if nw.dependencies.is_polars_dataframe(X) and 0 < len(X) <= MOST_ROWS:
-                return self._of_rows(list(map(self._cells, X.to_dicts())))
+                return self._of_pandas(X) if 0 < len(X) <= _MOST_ROWS else None
+            if nw.dependencies.is_polars_dataframe(X) and 0 < len(X) <= _MOST_ROWS:
+                return self._of_rows(self._polars_rows(X))
         except (_UnusualError, KeyError, OverflowError, ValueError):
             pass
         return None
@@ -80,26 +81,33 @@ class Shortcut:
             raise _UnusualError
         return [row[name] for name in self._names]
 
-    def _of_pandas(self, frame: Any) -> Table:
-        positions = self._positions(frame.columns)
-        if self._are_numbers and (numbers := frame.to_numpy()).dtype.kind in "iuf":
-            return Table(self._schema, numbers[:, positions].astype(np.float64))
-        return self._of_rows(frame.to_numpy(object)[:, positions].tolist())
+    def _polars_rows(self, frame: Any) -> list[Sequence[Any]]:
+        places = {name: position for position, name in enumerate(frame.columns)}
+        return list(zip(*(frame.to_series(places[n]).to_list() for n in self._names), strict=True))
 
-    def _positions(self, header: Any) -> Sequence[int] | slice:
-        """Of the model's columns, in a pandas frame's. Requests mostly repeat the last header."""
+    def _of_pandas(self, frame: Any) -> Table:
+        if (positions := self._positions(frame.columns)) is not None:
+            frame = frame.take(positions, axis=1)  # The other columns may hold anything.
+        if self._are_numbers and (numbers := frame.to_numpy()).dtype.kind in "iuf":
+            return Table(self._schema, numbers.astype(np.float64))
+        return self._of_rows(frame.to_numpy(object).tolist())
+
+    def _positions(self, header: Any) -> list[int] | None:
+        """Of the model's columns, or None if they are the whole header. It seldom changes."""
         if (last := self._last_header) is None or not header.equals(last[0]):
             names = header.tolist()
             places = {name: position for position, name in enumerate(names)}
             if len(places) < len(names) or set(map(type, names)) != {str}:
                 raise _UnusualError
-            positions = slice(None) if names == self._names else [places[n] for n in self._names]
+            positions = None if names == self._names else [places[n] for n in self._names]
             last = self._last_header = header, positions
         return last[1]
 
-    def _of_rows(self, rows: list[list[Any]]) -> Table:
+    def _of_rows(self, cells: Sequence[Sequence[Any]]) -> Table:
         schema = self._schema
-        rows = [[read(cell) for read, cell in zip(self._readers, row, strict=True)] for row in rows]
+        rows = [
+            [read(cell) for read, cell in zip(self._readers, row, strict=True)] for row in cells
+        ]
         for row in rows:
             pairs = zip(row, self._may_be_empty, strict=True)
             # Gaps in several rows may be too many, which only a count can tell.

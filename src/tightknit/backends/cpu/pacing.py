@@ -32,10 +32,11 @@ class Pacer:
             if self._seconds > 100 * n_steps * pace:  # so that trials cost about 1% at most
                 sums.append(self._trial(_some(batches, 0, n_steps), pace))
                 batches = _some(batches, n_steps, len(batches.steps))
-        began = perf_counter()
-        sums.append(self._team.run_batches(batches, self.n_threads))
-        self._seconds += perf_counter() - began
-        self._n_steps += len(batches.steps)
+        if len(batches.steps):
+            began = perf_counter()
+            sums.append(self._team.run_batches(batches, self.n_threads))
+            self._seconds += perf_counter() - began
+            self._n_steps += len(batches.steps)
         return np.vstack(sums)
 
     def _trial(self, batches: Batches, pace: float) -> NDArray[np.float64]:

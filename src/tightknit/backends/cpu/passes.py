@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,7 +119,7 @@ class Pass:
         self.layout, self.architecture = layout, layout.architecture
         self.programs = Programs(*(Program(target, layout.dtype) for _ in range(3)))
         self.add = self.programs.each_block.add
-        self.data, self.block_rows = data, block_rows
+        self.data, self.block_rows, self._target = data, block_rows, target
         self.parameters = self.buffers(theta)
         self.nothing = Buffer(np.empty((0, 0), layout.dtype))
         self.input_layer = InputLayer(layout, self.programs, self.parameters)
@@ -131,11 +130,11 @@ class Pass:
     def stages(self, update: Program) -> list[Programs]:
         """Its programs, cut at each slab."""
         before, calls, after, _ = self.programs
-        cuts, nothing, stages = [*self._cuts, (len(calls), update)], calls[:0], list[Programs]()
-        for (first, _), (stop, whole) in pairwise([(0, update), *cuts]):
-            ends = nothing if stages else before, after if whole is update else nothing
-            stages.append(Programs(ends[0], calls[first:stop], ends[1], whole))
-        return stages
+        nothing, first, stages = Program(self._target, self.layout.dtype), 0, []
+        for stop, slab in self._cuts:
+            stages.append(Programs(before, calls[first:stop], nothing, slab))
+            before, first = nothing, stop
+        return [*stages, Programs(before, calls[first:], after, update)]
 
     def buffers(self, plane: NDArray[Any]) -> dict[Key, Buffer]:
         """A part of one row gets the stride 0, so that it serves every row of a block."""
@@ -292,11 +291,12 @@ class Pass:
         if layer not in self.slabs.layers:
             return self.add, slice(None), self.block_rows
         _, task, n_tasks, batch_size = self.slabs
-        self._cuts.append((len(self.programs.each_block), self.programs.each_block[:0]))
+        slab = Program(self._target, self.layout.dtype)
+        self._cuts.append((len(self.programs.each_block), slab))
         n_columns, panel = out.array.shape[1], WIDEST * self.layout.lanes
         unit = panel if n_columns >= n_tasks * panel else self.layout.line
         span = even_share(n_columns, unit, task, n_tasks)
-        return self._cuts[-1][1].add, span, batch_size
+        return slab.add, span, batch_size
 
     def _method(self, layer: int, shape: tuple[int, ...] = ()) -> products.Method:
         """To multiply a layer's outputs, or the derivatives in its s, by a matrix of this shape."""

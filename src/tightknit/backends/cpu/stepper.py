@@ -98,13 +98,13 @@ class EngineStepper:
             self._add_update(program, key, theta[piece], values, 1)
 
     def _add_lazy_update(
-        self, program: Program, data: DataBuffers, deltas: Buffer, rank: int, n_threads: int
+        self, program: Program, data: DataBuffers, deltas: Buffer, task: int, n_tasks: int
     ) -> None:
         """The gradient has room for every feature, but only the pages that a batch fills exist."""
-        theta = self._layout.views(self._state[0])["weights", 0][rank::n_threads]
+        theta = self._layout.views(self._state[0])["weights", 0][task::n_tasks]
         gradient = Buffer(self._layout.matrix(1 + len(theta), theta.shape[1]))
         ledger = Buffer(np.zeros((2, 1 + len(theta)), np.int32))
-        arguments = data.sparse, deltas, gradient, ledger, rank, n_threads
+        arguments = data.sparse, deltas, gradient, ledger, task, n_tasks
         program.add(sparse.touched_gradient, *arguments, index_bits=data.index_bits)
         scalars = self._state.shape[1], *map(float, self._factors["weights", 0])
         program.add(
@@ -112,10 +112,10 @@ class EngineStepper:
         )
 
     def _add_summing_update(
-        self, program: Program, key: Key, gradients: NDArray[Any], rank: int, n_threads: int
+        self, program: Program, key: Key, gradients: NDArray[Any], task: int, n_tasks: int
     ) -> None:
         layout, (_, rows, columns) = self._layout, self._engine.architecture.parts[key]
-        share = even_share(rows * layout.stride(columns), layout.line, rank, n_threads)
+        share = even_share(rows * layout.stride(columns), layout.line, task, n_tasks)
         theta, first = (
             planes[:1, layout.spans[key]][:, share] for planes in (self._state, gradients)
         )

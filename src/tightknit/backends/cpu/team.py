@@ -89,8 +89,10 @@ class Team:
             for record, planned in zip(records, stage, strict=True):
                 for name, program in planned._asdict().items():
                     record[name] = 0 if program is None else program.address
-            phases += [(address_of(records), 0)] * any(any(planned[:3]) for planned in stage)
-            phases += [(address_of(records), 1)] * (stage[0].whole_batch is not None)
+            if any(len(p.before) + len(p.each_block) + len(p.after) for p in stage):
+                phases.append((address_of(records), 0))
+            if stage[0].whole_batch is not None:
+                phases.append((address_of(records), 1))
         self._phases, self._losses = np.array(phases, np.int64), self._tasks["loss"][-1]
         self._span = np.zeros(2, np.int64)
         job = aligned_zeros((1,), JOB)
@@ -136,11 +138,8 @@ class Team:
         if self._n_running == 1:
             self._loop(self._job_address, 0)
             return
-        self._job["cancelled"] = self._job["finished"] = self._tasks["claimed"] = 0
-        run_together(self._run_rank, self._n_running, self._cancel)
+        self._job["finished"] = self._tasks["claimed"] = 0
+        run_together(self._run_rank, self._n_running)
 
     def _run_rank(self, rank: int) -> None:
         self._loop(self._job_address, rank)
-
-    def _cancel(self) -> None:
-        self._job["cancelled"] = 1
