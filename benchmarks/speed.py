@@ -10,10 +10,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tightknit.kernels.targets import current_target
+
 HERE = Path(__file__).parent
 ON_THEIR_OWN = [
     ["steps.py", "--rounds", "8", "--plot", HERE.parent / "docs" / "plots" / "speed.svg"],
-    ["steps.py", "--avx2", "--rounds", "2"],
     ["sweep.py", "--rounds", "2"],
     ["fashion.py", "--seeds", "3"],
     ["prediction.py"],
@@ -33,7 +34,11 @@ ON_TABLES = [
 ]
 
 if __name__ == "__main__":
-    commands = ON_THEIR_OWN + [[*own, folder] for folder in sys.argv[1:2] for own in ON_TABLES]
+    commands = [
+        [script, folder, *flags] for folder in sys.argv[1:2] for script, *flags in ON_TABLES
+    ] + ON_THEIR_OWN
+    if current_target().name == "avx512":
+        commands.append(["steps.py", "--avx2", "--rounds", "2"])
     codes = []
     for script, *arguments in commands:
         print("\n##", script, *arguments, "\n", flush=True)
