@@ -97,11 +97,15 @@ def check_bfloat16(device: str) -> None:
         )
 
 
+def has_quick_bfloat16(device: str) -> bool:
+    from tightknit.kernels.targets import bfloat16_is_quicker, current_target, has_bfloat16
+
+    return device == "cpu" and has_bfloat16(current_target()) and bfloat16_is_quicker()
+
+
 def bfloat16_pays(architecture: Architecture, batch_size: int) -> bool:
     """Small products do not repay rounding their factors."""
-    from tightknit.kernels.targets import bfloat16_is_quicker
-
-    return bfloat16_is_quicker() and batch_size >= 32 and max(architecture.widths[1:]) >= 64
+    return has_quick_bfloat16("cpu") and batch_size >= 32 and max(architecture.widths[1:]) >= 64
 
 
 def working_clock() -> float:

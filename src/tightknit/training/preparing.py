@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tightknit.backends.choice import has_quick_bfloat16
 from tightknit.core.data import DataSet
 from tightknit.encoding.effects import TargetEncoding
 from tightknit.model.model import Model
@@ -42,7 +43,12 @@ def prepare(
     """Also gives the filters of all the rows that the model will have seen, if they are known."""
     rows, classes, _, options, validation, checkpoint, earlier, time = job
     profile = Profile.of(rows, classes, validation is not None, time)
-    recipe = _recipe(job, replace(profile, has_time_limit=options.time_limit < math.inf), start)
+    profile = replace(
+        profile,
+        has_time_limit=options.time_limit < math.inf,
+        has_quick_bfloat16=all(rows.ranks.gathered(has_quick_bfloat16(options.device))),
+    )
+    recipe = _recipe(job, profile, start)
     if time is not None and rows.groups is None:
         rows = in_blocks_of_time(rows, time)
     is_format_1 = recipe.style.is_format_1

@@ -18,7 +18,7 @@ from tightknit.tables.rows import Rows
 
 @dataclass(frozen=True)
 class Profile:
-    """All that a preset may know about a table."""
+    """All that a preset may know about a table and its fit."""
 
     n_rows: int
     n_columns: int
@@ -30,6 +30,7 @@ class Profile:
     n_categories: int = 0  # of the columns
     n_texts: int = 0
     has_time_limit: bool = False
+    has_quick_bfloat16: bool = False  # of the hardware that trains on it
 
     @classmethod
     def of(
@@ -71,7 +72,7 @@ class _Effort(NamedTuple):
 
 
 _EFFORTS = {
-    "fast": _Effort(2, 64, 128, 2000),
+    "fast": _Effort(2, 54, 128, 2000),
     "default": _Effort(5, 96, 192, 3333),
     "best": _Effort(5, 192, 192, 5000, 115, 5e-3, 0.3, 0.0),
 }
@@ -151,8 +152,9 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
     epochs = float(np.clip(n_steps * batch_size / (0.8 * table.n_rows), 3, 900))
     has_cycles = is_watched and chosen.get("epochs", epochs) >= 12
     is_log_loss = LOSSES[chosen["loss"]].is_log_loss
+    n_vectors = round(_width(effort, table) / 16 / breadth**0.5)
     return {
-        "hidden": (16 * max(4, round(_width(effort, table) / 16 / breadth**0.5)),) * 2,
+        "hidden": (16 * max(min(4, effort.width // 16), n_vectors),) * 2,
         "activation": "silu",
         "epochs": 15 * max(1, round(epochs / 15)) if has_cycles else round(epochs),
         "batch_size": batch_size,
@@ -167,6 +169,8 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
         "enriched": True,
         # Smoothing would drown a rare class, and only calibration can undo it.
         "smoothing": 0.1 * table.balance * (is_log_loss and is_watched),
+        # Rounding costs classes nothing, but noiseless amounts up to an eighth more error.
+        "precision": "bfloat16" if table.has_quick_bfloat16 and is_log_loss else "float32",
     }
 
 

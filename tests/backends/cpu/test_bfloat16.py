@@ -9,12 +9,20 @@ import numpy as np
 import pytest
 from cases import assert_close, problem, smooth_table
 
-from tightknit import Regressor, load
+from tightknit import Classifier, Regressor, load
 from tightknit.core.updates import Sgd
 from tightknit.estimators import fitting
-from tightknit.kernels import targets
+from tightknit.kernels import bfloat16, targets
 from tightknit.solvers.minibatch import MiniBatch
 from tightknit.training import member
+
+
+def pretend_to_be(cpu, monkeypatch):
+    """The kernels still know the real CPU."""
+    monkeypatch.setattr(bfloat16, "has_bfloat16", targets.has_bfloat16)
+    triple, _, *features = targets.cpu_features()
+    monkeypatch.setattr(targets, "cpu_features", lambda: (triple, cpu, *features))
+    monkeypatch.setattr(targets, "has_bfloat16", lambda _: True)
 
 
 def rounded(x):
@@ -85,9 +93,7 @@ print(compiler.compile_kernel(*arguments, method="bfloat16")._library.get_asm_st
     [("znver4", 64, True), ("znver4", 32, False), ("sapphirerapids", 64, False)],
 )
 def test_it_is_used_only_where_it_is_quicker(cpu, width, rounds, monkeypatch):
-    monkeypatch.setattr(fitting, "check_bfloat16", lambda _: None)
-    triple, _, *features = targets.cpu_features()
-    monkeypatch.setattr(targets, "cpu_features", lambda: (triple, cpu, *features))
+    pretend_to_be(cpu, monkeypatch)
     settings = {
         "hidden": (width,),
         "batch_size": 32,
@@ -100,3 +106,21 @@ def test_it_is_used_only_where_it_is_quicker(cpu, width, rounds, monkeypatch):
         Regressor(precision=p, **settings).fit(X, y).predict(X) for p in ("bfloat16", "float32")
     )
     assert (asked != usual).any() == rounds
+
+
+@pytest.mark.parametrize(
+    ("cpu", "model", "precision"),
+    [
+        ("znver4", Classifier(), "bfloat16"),
+        ("znver4", Classifier(precision="float32"), "float32"),
+        ("znver4", Classifier(preset="plain"), "float32"),
+        ("znver4", Classifier(solver="lbfgs"), "float32"),
+        ("znver4", Regressor(), "float32"),
+        ("sapphirerapids", Classifier(), "float32"),
+    ],
+)
+def test_presets_choose_it_for_classes_where_it_is_quicker(cpu, model, precision, monkeypatch):
+    pretend_to_be(cpu, monkeypatch)
+    X, y = smooth_table()
+    model.set_params(epochs=2, n_members=1).fit(X, (y > np.median(y)) * 1)
+    assert model.settings_["precision"] == precision
