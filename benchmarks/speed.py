@@ -27,6 +27,7 @@ ON_THEIR_OWN = [
 ON_TABLES = [
     ["fits.py"],
     ["frames.py"],
+    ["explaining.py"],
     ["kernel_times.py"],
     ["drop_in.py", "--rounds", "6"],
     ["second_order.py"],

@@ -55,7 +55,7 @@ def read_split(folder: Path, name: str, fold: int | None = None) -> Split:
         test = train.iloc[np.random.default_rng(0).permutation(len(train))[fold % 5 :: 5]]
         train = train.drop(index=test.index)
     y, y_test = (part.pop(table["target"]).to_numpy() for part in (train, test))
-    return Split(table["task"] == "regression", train, y, test, y_test)
+    return Split(table["task"] in ("regression", "poisson", "tweedie"), train, y, test, y_test)
 
 
 def measure(model: Any, split: Split) -> Measure:

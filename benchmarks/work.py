@@ -1,10 +1,12 @@
 """Error and CPU seconds on tables from work, over those of recorded peers.
 
-    python benchmarks/work.py FOLDER [--models default best] [--families text time arena]
+    python benchmarks/work.py FOLDER [--models default best] [--families text time arena pricing]
 
 The folder is laid out as `suite.py` describes, and has the peers' results in `peers.csv`. Our
-models get each table as `pd.read_csv` leaves it, with only its time column named. A model is a
-preset, with `+text` for a pretrained encoder or `+interval` for the coverage of 90% intervals.
+models get each table as `pd.read_csv` leaves it, with only its time column, its exposure and a
+pricing table's loss named. A model is a preset, with `+text` for a pretrained encoder, `+interval`
+for the coverage of 90% intervals, `+monotone` for the table's directions, or `+rates` for weights
+in place of the exposure.
 The peers' times come from another machine. `--rescale` runs bagged LightGBM on some tables here.
 """
 
@@ -17,7 +19,7 @@ import numpy as np
 import pandas as pd
 from harness import describe_machine, print_table
 from scipy.stats import gmean
-from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
+from sklearn.metrics import log_loss, mean_tweedie_deviance, roc_auc_score, root_mean_squared_error
 from sklearn.model_selection import KFold
 from suite import Split, read_split, run_jobs, scored_tables, warm_up
 from threadpoolctl import threadpool_limits
@@ -26,6 +28,8 @@ from tightknit import Classifier, Regressor
 
 TEXT_MODEL = "Xenova/all-MiniLM-L6-v2"
 BAGGED = {"text": "lightgbm", "time": "lightgbm", "arena": "catboost", "large": "lightgbm"}
+BAGGED["pricing"] = "lightgbm"
+POWERS = {"poisson": 1, "tweedie": 1.5}
 
 
 def error_of(model, split: Split) -> float:
@@ -38,6 +42,19 @@ def error_of(model, split: Split) -> float:
     return log_loss(split.y_test, probabilities, labels=model.classes_)
 
 
+def deviance_of(model, split: Split, table: dict, is_of_rates: bool) -> float:
+    """Fits it. The deviance is that of the rate, weighted by the exposure."""
+    name, X_test = table.get("exposure"), split.X_test
+    exposures, test_exposures = (X[name] if name else np.ones(len(X)) for X in (split.X, X_test))
+    if is_of_rates:
+        rates = model.fit(split.X, split.y / exposures, sample_weight=name).predict(X_test)
+    else:
+        model.set_params(exposure=name).fit(split.X, split.y)
+        rates = model.predict(X_test) / test_exposures
+    options = {"sample_weight": test_exposures, "power": POWERS[table["task"]]}
+    return mean_tweedie_deviance(split.y_test / test_exposures, rates, **options)
+
+
 def coverage_of(model, split: Split) -> float:
     low, high = model.predict(split.X_test).T
     return float(np.mean((low <= split.y_test) & (split.y_test <= high)))
@@ -47,7 +64,10 @@ def run(folder: Path, name: str, table: str, seed: int) -> dict:
     warnings.simplefilter("ignore")
     split, (preset, _, extra) = read_split(folder, table), name.partition("+")
     settings = {"preset": preset, "n_jobs": 1, "random_state": seed}
-    settings["time_column"] = scored_tables(folder)[table].get("time")
+    facts = scored_tables(folder)[table]
+    settings["time_column"] = facts.get("time")
+    settings |= {"loss": facts["task"]} if facts["task"] in POWERS else {}
+    settings |= {"monotone": facts.get("monotone")} if extra == "monotone" else {}
     settings |= {"quantiles": (0.05, 0.95)} if extra == "interval" else {}
     model = (Regressor if split.is_regression else Classifier)(**settings)
     warm_up(model, split)
@@ -55,8 +75,11 @@ def run(folder: Path, name: str, table: str, seed: int) -> dict:
         model.set_params(text_model=TEXT_MODEL)
     with threadpool_limits(1):
         began = time.process_time()
-        model.fit(split.X, split.y)
-        value = (coverage_of if extra == "interval" else error_of)(model, split)
+        if facts["task"] in POWERS:
+            value = deviance_of(model, split, facts, extra == "rates")
+        else:
+            model.fit(split.X, split.y)
+            value = (coverage_of if extra == "interval" else error_of)(model, split)
         seconds = time.process_time() - began
     return {"model": name, "table": table, "seed": seed, "value": value, "seconds": seconds}
 
@@ -67,6 +90,12 @@ def lightgbm_seconds(folder: Path, table: str) -> float:
 
     split = read_split(folder, table)
     y = split.y if split.is_regression else pd.factorize(split.y)[0]
+    facts, weights, pricing = scored_tables(folder)[table], np.ones(len(y)), {}
+    if facts["task"] in POWERS:
+        pricing = {"objective": facts["task"], "num_leaves": 8, "min_child_samples": 200}
+    if name := facts.get("exposure"):
+        weights, _ = split.X.pop(name).to_numpy(), split.X_test.pop(name)
+        y = y / weights
     labelled = dict.fromkeys(split.X.select_dtypes(exclude="number"), "category")
     X, X_test = (rows.astype(labelled) for rows in (split.X, split.X_test))
     kind, began = LGBMRegressor if split.is_regression else LGBMClassifier, time.process_time()
@@ -74,7 +103,11 @@ def lightgbm_seconds(folder: Path, table: str) -> float:
         model = kind(n_estimators=2000, learning_rate=0.05, colsample_bytree=0.8, n_jobs=1)
         watch = {"eval_X": X.iloc[held], "eval_y": y[held]}
         watch["callbacks"] = [early_stopping(50, verbose=False)]
-        model.set_params(verbose=-1).fit(X.iloc[trained], y[trained], **watch).predict(X_test)
+        if pricing:
+            watch |= {"sample_weight": weights[trained], "eval_sample_weight": [weights[held]]}
+        model.set_params(verbose=-1, **pricing).fit(X.iloc[trained], y[trained], **watch).predict(
+            X_test
+        )
     return time.process_time() - began
 
 
@@ -106,7 +139,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--models", nargs="+", default=["default"])
-    parser.add_argument("--families", nargs="+", choices=BAGGED, default=["text", "time", "arena"])
+    parser.add_argument(
+        "--families", nargs="+", choices=BAGGED, default=["text", "time", "arena", "pricing"]
+    )
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--rescale", nargs="+", default=[], metavar="TABLE")
     parser.add_argument("--workers", type=int, default=1, help="fits to run side by side")
@@ -123,7 +158,7 @@ def main() -> None:
         peers = peers.assign(cpu_seconds=peers.cpu_seconds * now / then)
     for family in arguments.families:
         tables = [name for name, t in scored_tables(folder).items() if t["family"] == family]
-        only_for = {"text": "text", "interval": "time"}
+        only_for = {"text": "text", "interval": "time", "monotone": "pricing", "rates": "pricing"}
         models = [
             m for m in arguments.models if only_for.get(m.partition("+")[2], family) == family
         ]

@@ -35,7 +35,7 @@ def targets_for(loss, shape, generator):
         case "classes":
             return generator.integers(shape[1], size=shape[0])
         case "counts":
-            return generator.poisson(2, shape)
+            return generator.poisson(2, shape) + 0.5 * (loss == "gamma")
     return generator.normal(size=shape)
 
 
@@ -71,6 +71,10 @@ def assert_close(actual, expected, tolerance):
     """Within a tolerance that is relative to the largest entry."""
     scale = max(np.abs(expected).max(), 1e-30)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+
+
+def without_intervals(scores):
+    return {name: value for name, value in scores.items() if not name.endswith(("_low", "_high"))}
 
 
 def smooth_table(n_rows=300, seed=0):

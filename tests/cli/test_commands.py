@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from cases import PENGUINS
+from cases import PENGUINS, without_intervals
 from numpy.testing import assert_allclose
 from sklearn import metrics
 
@@ -67,7 +67,8 @@ def test_tasks(run, frame, flags, task, header):
 def test_regression_scores(run, frame):
     run("train", "data.csv", "--target", "amount", "--target", "other", *QUICK)
     truth, predicted = frame[["amount", "other"]], table_of(run("predict", MODEL, "data.csv").out)
-    assert json.loads(run("evaluate", MODEL, "data.csv", "--json").out) == pytest.approx(
+    scores = json.loads(run("evaluate", MODEL, "data.csv", "--json").out)
+    assert without_intervals(scores) == pytest.approx(
         {
             "rows": 120,
             "rmse": metrics.mean_squared_error(truth, predicted) ** 0.5,

@@ -1,6 +1,7 @@
 """What the commands say about the data and the model: warnings, summaries and the report."""
 
 import io
+import json
 import re
 import sys
 from html.parser import HTMLParser
@@ -88,7 +89,7 @@ def test_a_report_from_python_counts_what_predict_gives(tmp_path):
     model = tightknit.Classifier(preset="fast", random_state=0).fit(table[::2], y[::2])
     model.report(tmp_path / "r.html", table[1::2], y[1::2])
     page, predicted = Page(tmp_path / "r.html"), model.predict(table[1::2])
-    assert page.after("network")[0] == f"{accuracy_score(y[1::2], predicted):.4g}"
+    assert page.after("accuracy")[0] == f"{accuracy_score(y[1::2], predicted):.4g}"
     counts = [text for text in page.after("Confusion matrix")[:9] if text.isdecimal()]
     assert counts == [str(n) for n in pd.crosstab(y[1::2], predicted).to_numpy().flat if n]
 
@@ -170,3 +171,31 @@ def test_export_writes_beside_the_model(run, frame):
     tightknit.load(MODEL).to_onnx("twin.onnx")
     assert Path("model.onnx").read_bytes() == Path("twin.onnx").read_bytes()
     assert "also an input" in run("export", MODEL, "-o", MODEL, status=2).err
+
+
+def test_a_report_opens_with_its_verdict_and_ends_with_training(run, crossed):
+    crossed.assign(y=crossed.y > 1005, id=range(1500)).to_csv("t.csv", index=False)
+    run("train", "t.csv", "--target", "y", "--preset", "fast", "--report", "r.html")
+    run("evaluate", MODEL, "t.csv", "--report", "seen.html")
+    texts = Page("r.html").texts
+    order = ["The model clearly beats giving every row the same answer.", "Lift", "Gains"]
+    order += ["Precision and recall", "Worst segments", "Rows explained", "Warnings about the data"]
+    places = [texts.index(text) for text in [*order, "Settings", "Learning curves"]]
+    assert places == sorted(places)
+    assert "No verdict: the model was trained on these rows." in Page("seen.html").texts
+    assert "'id' is left out" in "".join(Page("seen.html").after("Warnings about the data")[:2])
+
+
+def test_inspect_and_a_notebook_say_when_and_on_what_but_no_cell(run, frame):
+    table = frame.rename(columns={"other": MARKUP}).astype({"x": object})
+    table.loc[5, "x"] = "a secret"
+    table.to_csv("data.csv", index=False)
+    said = run("train", "data.csv", "--target", "amount", "--numeric", "x", *QUICK).err
+    facts, model = json.loads(run("inspect", MODEL, "--json").out), tightknit.load(MODEL)
+    assert facts == model.describe() and facts["scores"] == model.scores_ and facts["n_rows"] == 120
+    assert abs(pd.Timestamp(facts["trained_at"]) - pd.Timestamp.now("UTC")) < pd.Timedelta("1h")
+    assert "a secret" in said and "a secret" not in str(facts) and "'x'" in str(facts["warnings"])
+    Path("view.html").write_text(model._repr_mimebundle_()["text/html"], "utf-8")
+    view = Page("view.html")
+    assert {MARKUP, "rmse", f"Scores on {model.scores_['rows']} held-out rows"} <= set(view.texts)
+    assert "script" not in view.tags and "sk-" in tightknit.Regressor()._repr_html_()

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from cases import smooth_table
+from cases import smooth_table, without_intervals
 from sklearn import metrics
 
 from tightknit import Classifier, DataWarning, Files, Regressor, load
@@ -36,26 +36,18 @@ def test_both_doors_give_one_model_and_the_same_scores(run, frame, kind, target)
     pd.testing.assert_frame_equal(pa.concat_tables(batches).to_pandas(), written)
 
 
-def test_weighted_scores_are_scikit_learns():
+def test_weighted_scores_of_amounts_are_scikit_learns():
     (X, y), weights = smooth_table(), np.random.default_rng(1).uniform(0.1, 3, 300)
     given = {"sample_weight": weights}
     model = Regressor(quantiles=(0.2,), **QUICK).fit(X, y)
     predicted = model.predict(X)
-    assert model.evaluate(X, y, weights) == pytest.approx(
+    assert without_intervals(model.evaluate(X, y, weights)) == pytest.approx(
         {
             "rows": 300,
             "rmse": metrics.root_mean_squared_error(y, predicted, **given),
             "mae": metrics.mean_absolute_error(y, predicted, **given),
             "r2": metrics.r2_score(y, predicted, **given),
             "quantile_loss": metrics.mean_pinball_loss(y, predicted, alpha=0.2, **given),
-        }
-    )
-    model = Classifier(**QUICK).fit(X, labels := np.digitize(y, [-1, 1]))
-    assert model.evaluate(X, labels, weights) == pytest.approx(
-        {
-            "rows": 300,
-            "accuracy": metrics.accuracy_score(labels, model.predict(X), **given),
-            "log_loss": metrics.log_loss(labels, model.predict_proba(X), **given),
         }
     )
 
@@ -115,7 +107,7 @@ def test_every_setting_is_a_keyword_and_a_flag(run):
     assert set(SETTINGS) == {*Classifier().get_params(), *Regressor().get_params()}
     text = run("train", "--help").out
     absent = [name for name in SETTINGS if f"--{name.replace('_', '-')}" not in text]
-    assert absent == ["kinds", "warm_start", "verbose"]  # which have flags of other names
+    assert absent == ["monotone", "kinds", "warm_start", "verbose"]  # their flags have other names
 
 
 def test_a_report_needs_rows_or_an_assessed_fit(tmp_path):

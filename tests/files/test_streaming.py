@@ -8,7 +8,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-from cases import weights_of
+from cases import weights_of, without_intervals
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 
@@ -72,7 +72,7 @@ def test_every_solver_learns_from_every_row_once(solver, problems):
     model = Regressor(solver=solver, **settings).fit(files, "amount")
     assert model.score(table, table.amount) > 0.5
     parts = list(problems[0].data.parts())
-    seen = np.vstack([model._fitted.amounts(part.targets)[:, None] for part in parts])[:, 0]
+    seen = np.vstack([model._fitted.decoder.amounts(part.targets)[:, None] for part in parts])[:, 0]
     weights = np.hstack([part.weights for part in parts])
     assert len(parts) > 2
     assert_allclose(np.sort(seen), np.sort(table.amount[table.w > 0]), atol=1e-5)
@@ -178,7 +178,8 @@ def test_predictions_and_scores_do_not_depend_on_the_pieces(run):
     written = pd.read_parquet("out.parquet")
     assert_allclose(written.amount, expected, rtol=1e-5)
     assert_array_equal(written.key, table.key.astype(float))
-    assert json.loads(run("evaluate", MODEL, *names, "--json").out) == pytest.approx(
+    scores = json.loads(run("evaluate", MODEL, *names, "--json").out)
+    assert without_intervals(scores) == pytest.approx(
         {
             "rows": 2000,
             "rmse": metrics.root_mean_squared_error(table.amount, expected),

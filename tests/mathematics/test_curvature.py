@@ -54,6 +54,8 @@ def test_gauss_newton_is_the_matrix_of_its_definition(loss, output, activation, 
         "squared_hinge": lambda i: np.diag(2.0 * (y[i] * u[i] < 1)),
         "huber": lambda i: np.diag(2.0 * (abs(y[i] - u[i]) <= 1)),
         "poisson": lambda i: np.diag(z[i]),
+        "gamma": lambda i: np.diag(y[i] / z[i]),
+        "tweedie": lambda i: np.diag((z[i] + y[i]) / (2 * np.sqrt(z[i]))),
     }.get(loss, lambda i: np.zeros((2, 2)))
     terms = sum(weight * J[i].T @ B(i) @ J[i] for i, weight in enumerate(data.weights))
     assert_close(explicit(f.gauss_newton(theta)), np.eye(len(theta)) + 2 * terms, 1e-7)

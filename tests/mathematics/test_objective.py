@@ -46,6 +46,9 @@ CLOSED_FORMS = [
     ("quantile", "identity", REALS, {}, abs(R) / 2),
     ("quantile", "identity", REALS, {"quantiles": 0.9}, np.maximum(0.9 * R, -0.1 * R)),
     ("poisson", "exp", REALS, {}, np.exp(S) - REALS * S),
+    ("gamma", "exp", REALS + 1, {}, S + (REALS + 1) / np.exp(S)),
+    ("tweedie", "exp", REALS, {}, 2 * np.exp(S / 2) + 2 * REALS / np.exp(S / 2)),
+    ("tweedie", "exp", REALS, {"power": 1.2}, np.exp(0.8 * S) / 0.8 + 5 * REALS / np.exp(S / 5)),
 ]
 
 

@@ -48,7 +48,7 @@ def test_every_iteration_lowers_the_value(solver, dtype):
 
 
 @pytest.mark.parametrize("length", [1e-6, 1e-2, 1, 1e2, 1e6])
-@pytest.mark.parametrize("loss", ["squared", "poisson"])
+@pytest.mark.parametrize("loss", ["squared", "poisson", "gamma", "tweedie"])
 def test_the_line_search_meets_both_of_wolfes_conditions(loss, length):
     f, theta = problem(loss=loss)
     value, gradient = f.value_and_gradient(theta)

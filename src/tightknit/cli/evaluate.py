@@ -1,29 +1,71 @@
 """The `evaluate` command."""
 
-import json
-import math
+from pathlib import Path
 from typing import Any
 
-from tightknit.cli.flags import RUNNING, Data, ModelPath, flag, load_model, split, with_flags
-from tightknit.cli.terminal import aligned, show
+from tightknit.cli.flags import (
+    DECIDING,
+    RUNNING,
+    Data,
+    ModelPath,
+    check_output,
+    flag,
+    load_model,
+    split,
+    with_flags,
+)
+from tightknit.cli.terminal import aligned, as_json, show
+from tightknit.files.options import STANDARD_INPUT
+from tightknit.runtime.checks import require
+from tightknit.runtime.diagnostics import listing
 
 
-@with_flags(RUNNING)
+@with_flags(DECIDING | RUNNING)
 def evaluate(
     model: ModelPath,
     data: Data,
-    as_json: bool = flag("", "Print one JSON object.", "--json"),
+    is_json: bool = flag("", "Print one JSON object.", "--json"),
     weight: str | None = flag("COLUMN", "Each row's weight in the scores."),
+    against: Path | None = flag("MODEL", "Say whether it beats this other model."),
+    report: Path | None = flag("FILE.html", "Write a report on the model."),
     **flags: Any,
 ) -> None:
     """Score a model on a table that holds its targets."""
     files, settings = split(data, flags)
-    estimator = load_model(model, **settings)
-    results = estimator.evaluate(files, estimator.target_names_, weight)
-    defined = {name: value if math.isfinite(value) else None for name, value in results.items()}
-    show(json.dumps(defined) if as_json else as_lines(results))
+    if (against or report) and STANDARD_INPUT in map(str, data):
+        raise ValueError("--against and --report read the table twice, so it must be in a file.")
+    if report:
+        require("report")
+        check_output(report, filter(None, [model, against]), [files])
+    estimator, other = load_model(model, **settings), None
+    targets = estimator.target_names_
+    if against:
+        other = load_model(
+            against, **{k: settings[k] for k in settings.keys() & {"n_jobs", "device"}}
+        )
+        if {name.casefold() for name in other.target_names_} != {n.casefold() for n in targets}:
+            raise ValueError(
+                f"{against} predicts {listing(other.target_names_)}, and not {listing(targets)}."
+            )
+    results = estimator.evaluate(files, targets, weight, against=other)
+    show(as_json(results) if is_json else as_lines(results))
+    if report:
+        name = ", ".join(path.name for path in data)
+        estimator.report(report, files, targets, name=name, sample_weight=weight, against=other)
 
 
-def as_lines(results: dict[str, float]) -> str:
-    shown = {name: f"{value:.{15 if name == 'rows' else 6}g}" for name, value in results.items()}
-    return aligned(shown.items())
+def as_lines(results: dict[str, Any]) -> str:
+    """A line for each score, and then any comparison."""
+    rows = [["rows", str(results["rows"]), ""]]
+    for name in (name for name in results if f"{name}_low" in results):
+        low, high = results[f"{name}_low"], results[f"{name}_high"]
+        rows.append([name, f"{results[name]:.6g}", f"({low:.4g} to {high:.4g})" * (low <= high)])
+    if "against" not in results:
+        return aligned(rows)
+    compared = [["", "the other", "difference", "95% interval", ""]]
+    for name, found in results["against"].items():
+        other, gap, low, high, verdict = found.values()
+        compared.append(
+            [name, f"{other:.6g}", f"{gap:+.4g}", f"{low:+.4g} to {high:+.4g}", verdict]
+        )
+    return "\n\n".join([aligned(rows), aligned(compared), results["verdict"]])

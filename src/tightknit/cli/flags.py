@@ -19,6 +19,7 @@ FILE_FLAGS = settings_of(Files)
 # Those of every command that runs a model on files.
 RUNNING = {name: SETTINGS[name] for name in ("n_jobs", "device", "text_model")}
 RUNNING |= {name: row for name, row in FILE_FLAGS.items() if row.scope != "training"}
+DECIDING = {"threshold": SETTINGS["threshold"]}
 
 Data = Annotated[
     list[Path], Argument(metavar="DATA", help="A table's files or folder, or - for standard input.")
@@ -69,6 +70,8 @@ def load_model(path: Path, **settings: Any) -> Any:
     model = tightknit.load(path, text_model=settings.pop("text_model", None))
     if not hasattr(model, "predict"):
         raise ValueError(f"{path} holds a function's approximation. Open it with tightknit.load.")
+    if "threshold" in settings and not hasattr(model, "classes_"):
+        raise ValueError("--threshold does not apply to regression.")
     return cast(Any, model).set_params(**settings)
 
 

@@ -3,21 +3,27 @@
 from itertools import islice
 from typing import Any
 
-from tightknit.cli.flags import ModelPath, load_model
-from tightknit.cli.terminal import aligned, show
+from tightknit.cli.flags import ModelPath, flag, load_model
+from tightknit.cli.terminal import aligned, as_json, show
 from tightknit.runtime.diagnostics import counted
 
 _MOST_COLUMNS = 200
 
 
-def inspect(model: ModelPath) -> None:
+def inspect(model: ModelPath, is_json: bool = flag("", "Print one JSON object.", "--json")) -> None:
     """Describe a model file."""
     estimator = load_model(model)
-    overview, columns, settings = estimator.describe().values()
+    facts = estimator.describe()
+    if is_json:
+        show(as_json(facts))
+        return
+    overview, columns, settings = facts["overview"], facts["columns"], facts["settings"]
     shown = list(islice(columns.items(), _MOST_COLUMNS))
     shown += [("...", f"{len(columns):,} in all")] * (len(columns) > len(shown))
     sections = [aligned(overview.items()), "Columns:\n" + aligned(shown, "  ")]
     sections.append("Settings:\n" + aligned(settings.items(), "  "))
+    if facts["warnings"]:
+        sections.append("Warnings in training:\n" + aligned(zip(facts["warnings"]), "  "))
     if estimator.scores_:
         sections.append(held_out_summary(estimator))
     show("\n\n".join(sections))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tightknit.cli.flags import (
+    DECIDING,
     RUNNING,
     Data,
     ModelPath,
@@ -23,13 +24,14 @@ from tightknit.runtime.atomic_files import replacing
 _OTHER_FORMATS = re.compile(r"\.(xlsx?|jsonl?|np[yz]|arff|tsv|feather|parquet\.gz)(\.gz)?$", re.I)
 
 
-@with_flags(RUNNING)
+@with_flags(DECIDING | RUNNING)
 def predict(
     model: ModelPath,
     data: Data,
     out: Path | None = flag("FILE", "Write here, not to standard output.", "-o", "--out"),
     proba: bool = flag("", "Add each class's probability.", "--proba"),
     keep: list[str] | None = flag("COLUMN", "Copy across. Repeatable."),
+    explain: int | None = flag("N", "Add each row's N strongest reasons."),
     **flags: Any,
 ) -> None:
     """Write a model's predictions for each row of a table, as CSV or Parquet."""
@@ -43,7 +45,9 @@ def predict(
             raise ValueError(
                 f"Predictions are written as .csv, .csv.gz or .parquet, not {other[0]}."
             )
-    pieces = load_model(model, **settings).predict_batches(files, proba=proba, keep=keep)
+    pieces = load_model(model, **settings).predict_batches(
+        files, proba=proba, keep=keep, explain=explain
+    )
     if out and out.suffix.lower() in (".parquet", ".pq"):
         with replacing(out) as file:
             write_parquet(pieces, file)

@@ -1,13 +1,14 @@
 """Printing results and messages: in the flags' terms, and safe whatever users' files hold."""
 
 import ast
+import json
 import os
 import re
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TextIO
+from typing import Any, TextIO
 
 from tightknit.runtime.diagnostics import Diagnostic
 
@@ -55,6 +56,10 @@ def drop_unwritten_messages() -> None:
 
 def flag_of(name: str, assignment: str) -> str:
     """A keyword and any `=value`, as they would be typed."""
+    if name == "monotone":
+        [(column, sign)] = (ast.literal_eval(assignment[1:] or "{None: 0}")).items()
+        flag = {1: "--increasing", -1: "--decreasing", 0: "--increasing or --decreasing"}[sign]
+        return flag if column is None else f"{flag} {_quoted(str(column))}"
     flag = _FLAGS.get(name) or "--" + name.replace("_", "-")
     if not assignment[1:]:
         return flag
@@ -101,3 +106,8 @@ def _print(text: str, stream: TextIO) -> None:
     print(
         inert(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True
     )
+
+
+def as_json(facts: Any) -> str:
+    """With null for each number that JSON lacks."""
+    return json.dumps(json.loads(json.dumps(facts), parse_constant=lambda _: None))

@@ -19,7 +19,13 @@ from tightknit.cli.terminal import MISTAKES, Warnings, flag_of, show, tell
 from tightknit.files.options import Files
 from tightknit.model.settings import SETTINGS
 from tightknit.runtime.checks import require
-from tightknit.runtime.diagnostics import counted, listing, suggestion
+from tightknit.runtime.diagnostics import (
+    counted,
+    listing,
+    noting_warnings,
+    suggestion,
+    without_warnings,
+)
 from tightknit.tables.origin import Notes
 
 _MODEL = "model.safetensors"
@@ -39,6 +45,8 @@ def train(
     report: Path | None = flag("FILE.html", "Write a report on the model."),
     task: Task | None = flag("TASK", "classification or regression."),
     validation: Path | None = flag("DATA", "Validate on this file."),
+    increasing: list[str] | None = flag("COLUMN", "Never fall as it rises. Repeatable."),
+    decreasing: list[str] | None = flag("COLUMN", "Never rise as it rises. Repeatable."),
     start_from: Path | None = flag("MODEL", "Begin from this model's weights."),
     distributed: bool = flag("", "Train on all of mpiexec's ranks.", "--distributed"),
     quiet: bool = flag("", "Print no progress.", "-q", "--quiet"),
@@ -50,8 +58,12 @@ def train(
     from tightknit.files.survey import Survey
 
     is_chosen, out = out is not None, out or Path(_MODEL)
-    with _launched(distributed) as ranks:
+    with _launched(distributed) as ranks, noting_warnings():
         files, settings = split(data, flags)
+        if both := set(increasing or ()) & set(decreasing or ()):
+            raise ValueError(f"--increasing and --decreasing both name {listing(sorted(both))}.")
+        if signs := dict.fromkeys(increasing or (), 1) | dict.fromkeys(decreasing or (), -1):
+            settings["monotone"] = signs
         test_files = replace(files, paths=test) if test else None
         validation_files = replace(files, paths=validation) if validation else None
         if "." in settings.get("output", ""):
@@ -111,7 +123,8 @@ def _implied_task(settings: dict[str, Any]) -> str | None:
     for name, loss in LOSSES.items():
         if name not in CLASS_LOSSES and (settings.get("loss") == name or loss.setting in settings):
             return "regression"
-    return None
+    is_of_amounts = settings.get("metric") in ("rmse", "mae", "r2", "deviance", "quantile_loss")
+    return "regression" if is_of_amounts or "exposure" in settings else None
 
 
 def _test_rows(survey: Any, files: Files) -> Any:
@@ -119,7 +132,7 @@ def _test_rows(survey: Any, files: Files) -> Any:
     if (source := survey.source_of(files)).budget is None:
         return survey.schema.sampled_rows(source, Notes())
     source.check_rereadable("max_memory")
-    with warnings.catch_warnings(action="ignore"):  # they come with the scores
+    with without_warnings():  # they come with the scores
         deque(survey.schema.rows(source, Notes()), 0)
         return survey.schema.sampled_rows(source, Notes())
 

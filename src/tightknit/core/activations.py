@@ -1,5 +1,6 @@
 """Activations and their derivatives. To add one, add a class and list it in `ACTIVATIONS`."""
 
+import math
 from typing import ClassVar
 
 from tightknit.core.arrays import Array, Namespace, indicator
@@ -11,6 +12,7 @@ class Activation:
     # Cheap enough to apply inside a matrix product, and its derivative follows from z alone.
     piecewise_linear: ClassVar[bool] = False
     switches_off: ClassVar[bool] = False  # 0, with its derivative, for about half of all s
+    slopes: ClassVar[tuple[float, float]] = (0.0, 1.0)  # its derivative lies between these
 
     def value(self, xp: Namespace, s: Array) -> Array:
         raise NotImplementedError
@@ -81,6 +83,8 @@ class Tanh(Activation):
 class Silu(Activation):
     """s sigmoid(s)."""
 
+    slopes = -0.1, 1.1
+
     def value(self, xp: Namespace, s: Array) -> Array:
         return s * sigmoid(xp, s)
 
@@ -94,6 +98,8 @@ class Silu(Activation):
 
 
 class Exp(Activation):
+    slopes = 0.0, math.inf
+
     def value(self, xp: Namespace, s: Array) -> Array:
         return xp.exp(s)
 

@@ -51,6 +51,7 @@ class Stepping(NamedTuple):
     lazy: bool = False
     bfloat16: bool = False  # the layers' products may round their factors to it
     exchange: Exchange | None = None  # applied to each batch's gradient, before the update
+    bounded: bool = False  # each update ends by clipping theta. It cannot be lazy too.
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ class StepSums(NamedTuple):
 class Stepper(Protocol):
     """Holds theta and an update rule's moments in the back end's own layout.
 
-    Index 0 is theta, and the moments follow. Each is read and written as a flat copy.
+    Index 0 is theta, and the moments follow, and then any lower and upper bounds. Each is read and
+    written as a flat copy.
     """
 
     def run(self, data: DataSet, batches: Batches) -> StepSums: ...

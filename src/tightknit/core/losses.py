@@ -8,7 +8,7 @@ import numpy as np
 from tightknit.core.activations import sigmoid
 from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Array, Floats, Namespace, indicator
-from tightknit.runtime.checks import check_choice, check_number
+from tightknit.runtime.checks import check_choice, check_number, refuse_setting
 from tightknit.runtime.diagnostics import InputError, option
 
 
@@ -213,10 +213,24 @@ class Quantile(Loss):
         return xp.where(u > y, 1 - p, xp.where(u < y, -p, 0.0))
 
 
-class Poisson(Loss):
-    name = "poisson"
+class _LogLinked(Loss):
+    """The negative log likelihood of a mean exp(u), whose variance is a power of that mean."""
+
     output = "exp"
     targets = "counts"
+    metric = "deviance"
+
+    @classmethod
+    def check_targets(cls, name: str, y: Array) -> None:
+        refuse_cells(name, y, y < 0, f"{option('loss', cls.name)} needs targets of at least 0")
+
+    def error(self, predicted: Floats, y: Floats) -> Floats:
+        terms = self.value(np, np.log(np.maximum(predicted, 1e-100)), y, self.parameters[0])
+        return np.where(y < 0, np.nan, 2 * (terms - self.least(y)))
+
+
+class Poisson(_LogLinked):
+    name = "poisson"
 
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return xp.exp(u) - y * u
@@ -235,7 +249,56 @@ class Poisson(Loss):
         return self.value(np, np.log(np.maximum(y, 1e-30)), y, 0.0)
 
 
-_ALL = Squared, Logistic, CrossEntropy, Hinge, SquaredHinge, Absolute, Huber, Quantile, Poisson
+class Gamma(_LogLinked):
+    name = "gamma"
+
+    def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return u + y * xp.exp(-u)
+
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return 1 - y * xp.exp(-u)
+
+    def second_derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return y * xp.exp(-u)
+
+    @classmethod
+    def check_targets(cls, name: str, y: Array) -> None:
+        needs = f"{option('loss', cls.name)} needs targets above 0"
+        refuse_cells(name, y, y <= 0, f"{needs}. For zeros, use {option('loss', 'tweedie')}")
+
+    def least(self, y: Floats) -> Floats:
+        return 1 + np.log(np.maximum(y, 1e-300))
+
+
+class Tweedie(_LogLinked):
+    """For a Poisson number of gamma amounts, which is often zero. p is the variance's power."""
+
+    name = "tweedie"
+    setting = "power"
+
+    @classmethod
+    def checked(cls, given: Any) -> Self:
+        if not 1 < (power := check_number("power", 1.5 if given is None else given)) < 2:
+            ends = f" 1 is {option('loss', 'poisson')}, and 2 is {option('loss', 'gamma')}."
+            refuse_setting("power", "lie between 1 and 2", given, ends)
+        return cls((power,))
+
+    def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return xp.exp((2 - p) * u) / (2 - p) + y * xp.exp((1 - p) * u) / (p - 1)
+
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return xp.exp((2 - p) * u) - y * xp.exp((1 - p) * u)
+
+    def second_derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return (2 - p) * xp.exp((2 - p) * u) + (p - 1) * y * xp.exp((1 - p) * u)
+
+    def least(self, y: Floats) -> Floats:
+        power = self.parameters[0]
+        return np.asarray(np.maximum(y, 0) ** (2 - power) / ((2 - power) * (power - 1)))
+
+
+_ALL: list[type[Loss]] = [Squared, Logistic, CrossEntropy, Hinge, SquaredHinge, Absolute, Huber]
+_ALL += [Quantile, Poisson, Gamma, Tweedie]
 LOSSES: dict[str, type[Loss]] = {loss.name: loss for loss in _ALL}
 REAL_LOSSES = [name for name, loss in LOSSES.items() if loss.targets in ("real", "counts")]
 CLASS_LOSSES = [*(name for name in LOSSES if name not in REAL_LOSSES), Squared.name]

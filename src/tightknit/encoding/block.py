@@ -16,7 +16,8 @@ from tightknit.tables.table import Schema, Table
 
 @stored(
     "style",
-    "knee n_knots most_one_hot embed_categories is_format_1 favoured encoded time text_model",
+    "knee n_knots most_one_hot embed_categories is_format_1 favoured encoded time text_model "
+    "exposure",
 )
 @dataclass(frozen=True)
 class Style:
@@ -31,6 +32,7 @@ class Style:
     encoded: tuple[int, ...] = ()  # the columns that get effects, however few their labels
     time: int | None = None  # the column that says when each row happened
     text_model: str | None = None
+    exposure: int | None = None  # the column that multiplies the prediction, and is no input
 
 
 class Sources(NamedTuple):

@@ -91,8 +91,11 @@ class Combinations(LabelBlock):
         return Sources([each.columns[0] for each in self.combinations for _ in each.centres])
 
     def transform(self, table: Table, out: Inputs) -> None:
-        codes = _codes(self.vocabularies, table)
+        codes = self.codes(table)
         out.fill(each.of(codes) for each in self.combinations)
+
+    def codes(self, table: Table) -> dict[int, Keys]:
+        return _codes(self.vocabularies, table)
 
     def is_sound(self, schema: Schema) -> bool:
         return super().is_sound(schema) and all(

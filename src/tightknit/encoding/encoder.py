@@ -126,13 +126,14 @@ class Encoder:
         n_levels = sum(block.n_levels for block in self.blocks)
         return Embeddings(curves, curve_width, self.n_knots, categories, category_width, n_levels)
 
-    def sources(self) -> list[int]:
+    @cached_property
+    def sources(self) -> NDArray[np.intp]:
         """For each column of the matrix, the column of the table that it comes from."""
-        return list(chain(*chain(*zip(*self._sources, strict=True))))
+        return np.fromiter(chain(*chain(*zip(*self._sources, strict=True))), np.intp)
 
     def inputs_of(self, column: int) -> NDArray[np.bool_]:
         """Marks the matrix's columns that depend on it."""
-        marks = self._source_array == column
+        marks = self.sources == column
         if block := self.block(Combinations):
             span = self.spans(Combinations)[0]
             marks[span] = [
@@ -151,10 +152,6 @@ class Encoder:
             and not (self.is_sparse and len(self.blocks) > 1)
         ):
             raise ValueError("its encoder does not match its columns.")
-
-    @cached_property
-    def _source_array(self) -> NDArray[np.intp]:
-        return np.array(self.sources())
 
     @cached_property
     def _sources(self) -> list[Sources]:

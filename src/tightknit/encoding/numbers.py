@@ -27,7 +27,7 @@ class Numbers(Block):
     """Every column of `Table.numbers`, as (x - centre) * factor, softly clipped past the knee."""
 
     centres: Floats
-    factors: Floats  # 0 for a column that says nothing, or that is left to the calendar
+    factors: Floats  # 0 for a column that says nothing, or that has another role
     knee: float
     knots: dict[int, Floats]  # of the columns that have a curve
 
@@ -38,12 +38,12 @@ class Numbers(Block):
         sampled = (column for slab in _sampled_slabs(table) for column in slab.T)
         if style.is_format_1:
             return cls.fit_columns(sampled, style, more_to_come)
-        times = table.numbers_at(time_columns(table.schema, style))
+        unused = _unused(table, style)
         columns = enumerate(map(_varied, sampled, table.numbers.T))
         fitted = cls.fit_columns(
-            (c[:0] if j in times else c for j, c in columns), style, more_to_come
+            (c[:0] if j in unused else c for j, c in columns), style, more_to_come
         )
-        fitted.factors[times] = 0
+        fitted.factors[unused] = 0
         return fitted
 
     @classmethod
@@ -65,8 +65,8 @@ class Numbers(Block):
         return cls(centres, factors, style.knee, knots)
 
     def extended(self, table: Table, style: Style) -> Self:
-        times = table.numbers_at(time_columns(table.schema, style))
-        if not len(dead := np.setdiff1d(np.flatnonzero(self.factors == 0), times)):
+        unused = _unused(table, style)
+        if not len(dead := np.setdiff1d(np.flatnonzero(self.factors == 0), unused)):
             return self
         fresh = self.fit_columns(table.numbers[:, dead].T, Style(), False)
         centres, factors = self.centres.copy(), self.factors.copy()
@@ -130,6 +130,12 @@ class MissingFlags(Block):
 
 def time_columns(schema: Schema, style: Style) -> list[int]:
     return [i for i, kind in enumerate(schema.kinds) if kind == "date" or i == style.time]
+
+
+def _unused(table: Table, style: Style) -> NDArray[np.intp]:
+    """The places in `Table.numbers` of the calendar's columns, and of the exposure."""
+    exposure = [] if style.exposure is None else [style.exposure]
+    return table.numbers_at(time_columns(table.schema, style) + exposure)
 
 
 def scaled(numbers: NDArray[Any], centres: Floats | float, factors: Floats, knee: float) -> Floats:

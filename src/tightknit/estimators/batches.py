@@ -1,27 +1,42 @@
 """Predictions for files, as named columns beside any that are copied across."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tightknit.backends.choice import Hardware
+from tightknit.export.description import output_names
 from tightknit.files.source import Source
 from tightknit.model.drift import DriftWatch
 from tightknit.model.model import Model
+from tightknit.model.shapley import Explainer
 from tightknit.model.tasks import Classification
 from tightknit.tables.cells import are_numbers
 from tightknit.tables.kinds import label_of
 from tightknit.tables.sheet import Sheet
+from tightknit.tables.table import Table
 
 Columns = list[tuple[str, NDArray[Any]]]  # of numbers, or of text as objects
 
 
+class Extras(NamedTuple):
+    """What is written besides the predictions."""
+
+    proba: bool
+    keep: Sequence[str]
+    n_reasons: int
+
+
 def prediction_batches(
-    estimator: Any, model: Model, source: Source, proba: bool, keep: Sequence[str]
+    estimator: Any, model: Model, source: Source, extras: Extras
 ) -> Iterator[Any]:
-    reader, watch = model.reader, DriftWatch(model)
+    reader, watch, (proba, keep, n_reasons) = model.reader, DriftWatch(model), extras
+    explainer = (
+        Explainer(model, Hardware(estimator.n_jobs, estimator.device)) if n_reasons else None
+    )
     names, as_text, task = list[str](), set[str](), model.task
     for parser in reader.parsers(source, watch.notes, model.row_bytes, keep, may_be_empty=True):
         sheet = parser.sheet
@@ -29,10 +44,14 @@ def prediction_batches(
         kept = {name: _copy(sheet, sheet.find(name), name in as_text) for name in names}
         as_text.update(name for name, cells in kept.items() if cells.dtype == object)
         table = watch.add(reader.read_features(parser))
-        columns = _predictions(model, estimator.predict(table))
+        with sheet.places.cited():
+            predicted = estimator.predict(table)
+        columns = _predictions(model, predicted)
         if proba and isinstance(task, Classification):
             labels = task.names if task.multilabel else map(label_of, task.classes)
             columns += _named([f"p_{label}" for label in labels], estimator.predict_proba(table))
+        if explainer:
+            columns += _reasons(explainer, model, table, predicted, n_reasons)
         taken = {name.lower() for name, _ in columns}
         names_given = [name + "_given" * (name.lower() in taken) for name in kept]
         columns[:0] = zip(names_given, kept.values(), strict=True)
@@ -53,13 +72,34 @@ def _copy(sheet: Sheet, name: str, as_text: bool) -> NDArray[Any]:
 
 
 def _predictions(model: Model, predicted: NDArray[Any]) -> Columns:
-    task, names, quantiles = model.task, list(model.task.names), model.loss.quantiles
-    if len(quantiles) > 1:
-        names = [f"{name}_q{quantile:g}" for name in names for quantile in quantiles]
+    task = model.task
+    names = task.names if isinstance(task, Classification) else output_names(model)
     if isinstance(task, Classification) and task.classes.dtype.kind not in "biu":
         labels = dict(zip(task.classes.tolist(), map(label_of, task.classes), strict=True))
         predicted = np.array([labels[value] for value in predicted.tolist()], object)
     return _named(names, predicted)
+
+
+def _reasons(
+    explainer: Explainer, model: Model, table: Table, predicted: NDArray[Any], n_reasons: int
+) -> Columns:
+    """Each output's largest effects, each with its column. Of many classes, the predicted one's."""
+    task, outputs = model.task, output_names(model)
+    names = np.array([*model.encoder.schema.by_name(), ""], object)
+    shown = np.tile(np.arange(len(outputs)), (len(table), 1))
+    if isinstance(task, Classification) and len(outputs) > len(task.names):
+        shown = task.indices(predicted[:, None])[:, None]
+    shape = len(table), shown.shape[1], min(n_reasons, len(names) - 1)
+    reasons, effects = np.full(shape, -1), np.zeros(shape)
+    for row, (columns, values) in enumerate(explainer.rows(table)):
+        order = np.argsort(-np.abs(values := values[:, shown[row]].T), kind="stable")[:, : shape[2]]
+        reasons[row, :, : order.shape[1]] = columns[order]
+        effects[row, :, : order.shape[1]] = np.take_along_axis(values, order, 1)
+    found: Columns = []
+    for j, k in np.ndindex(shape[1:]):
+        name = f"{outputs[j]}_" * (shape[1] > 1) + f"reason_{k + 1}"
+        found += [(name, names[reasons[:, j, k]]), (f"{name}_effect", effects[:, j, k])]
+    return found
 
 
 def _named(names: Sequence[str], values: Any) -> Columns:

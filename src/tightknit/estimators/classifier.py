@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tightknit.core.arrays import Floats
 from tightknit.core.losses import LOSSES
 from tightknit.estimators.fitting import Estimator
 from tightknit.estimators.protocol import available_if, join_scikit_learn, with_bases
@@ -42,6 +43,13 @@ class Classifier(ClassifierSettings, Estimator):
         The scores on held-out rows, with the keys of `evaluate`.
     baseline_scores_ : dict
         Those of the best constant and, after `fit(..., assess=True)`, of a linear model.
+    held_out_predictions_ : ndarray or None
+        For each training row, what `predict_proba` gives from the members that held it out, or NaN.
+        Model files and pickles leave it out.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        They add up to 1.
+    threshold_ : float
+        Of two classes, the probability from which the second is predicted.
     columns_ : dict
         Each column's kind: "number", "boolean", "date", "category", "text", or "ignore" if it was
         left out.
@@ -65,6 +73,10 @@ class Classifier(ClassifierSettings, Estimator):
       take a dict, for single columns.
     - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp or identity.
     - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
+    - `monotone` is a guarantee, for the second of two classes or for every label.
+    - `metric` is accuracy, log_loss, auc, average_precision, f1 or balanced_accuracy. For two
+      classes, accuracy and the last two also set `threshold_`. `threshold` overrules that, and
+      may be set after the fit.
     - `C` turns the preset's dropout and weight decay off.
     - With `validation_fraction=0`, members train on all rows, once a first run has found how long.
     - The same `random_state` and thread count give the same bits on the same CPU.
@@ -120,7 +132,7 @@ class Classifier(ClassifierSettings, Estimator):
         X : array, sparse matrix, data frame or Files
             Columns are matched by name, if they have names and had them in training.
         """
-        choices, task = self._fitted.choices(self._scores(X)), self._task
+        choices, task = self._decoder.choices(self._scores(X)), self._task
         return choices if task.multilabel else task.classes[choices]
 
     @available_if(_gives_probabilities)
@@ -149,7 +161,7 @@ class Classifier(ClassifierSettings, Estimator):
         X : array, sparse matrix, data frame or Files
             Columns are matched by name, if they have names and had them in training.
         """
-        return self._fitted.log_probabilities(self._scores(X))
+        return self._fitted.decoder.log_probabilities(self._scores(X))
 
     @available_if(lambda self: not _gives_probabilities(self))
     def decision_function(self, X: Any) -> NDArray[np.float64]:
@@ -160,10 +172,7 @@ class Classifier(ClassifierSettings, Estimator):
         X : array, sparse matrix, data frame or Files
             Columns are matched by name, if they have names and had them in training.
         """
-        outputs = self._fitted.decisions(self._scores(X))
-        if len(self.classes_) == 2 and not self._task.multilabel:
-            return outputs[:, 0] if outputs.shape[1] == 1 else outputs[:, 1] - outputs[:, 0]
-        return outputs
+        return self._predictions(self._scores(X), None)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows that are predicted rightly.
@@ -187,6 +196,13 @@ class Classifier(ClassifierSettings, Estimator):
         """The labels in sorted order. For several labels a row, the columns' numbers."""
         return self._task.classes
 
+    @property
+    def threshold_(self) -> float:
+        """Of two classes, the probability from which the second is predicted."""
+        if not (decoder := self._decoder).has_threshold:
+            raise AttributeError("threshold_ needs two classes, and a loss with probabilities.")
+        return decoder.threshold or 0.5
+
     def __sklearn_tags__(self) -> Any:
         join_scikit_learn()
         tags = super().__sklearn_tags__()
@@ -198,6 +214,12 @@ class Classifier(ClassifierSettings, Estimator):
         task = self._fitted.task
         assert isinstance(task, Classification)
         return task
+
+    def _predictions(self, scores: Floats, exposures: Floats | None) -> Floats:
+        if (decoder := self._fitted.decoder).gives_probabilities:
+            return decoder.probabilities(scores)
+        margins = decoder.margins(scores)
+        return margins[:, 0] if decoder.is_binary else margins
 
     def _read_y(self, y: Any, name: str) -> Targets:
         return read_labels(y, name, may_be_fractions=self.classes_.dtype.kind == "f")

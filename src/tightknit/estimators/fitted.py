@@ -2,10 +2,10 @@
 
 import math
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -13,34 +13,38 @@ from numpy.typing import ArrayLike, NDArray
 
 from tightknit.backends.choice import Hardware, unpickled_device
 from tightknit.core.array_checks import checked_weights
+from tightknit.core.arrays import Floats
 from tightknit.estimators.inputs import Inputs, names_targets
 from tightknit.estimators.protocol import JoinsOnDemand, join_if_loaded
 from tightknit.estimators.quick import quick_scores
 from tightknit.files.options import Files
 from tightknit.model import storage
-from tightknit.model.comparison import Comparison
-from tightknit.model.metrics import Answers, Tally
+from tightknit.model.decoder import Decoder
+from tightknit.model.importances import guessed_importances
 from tightknit.model.model import Model
-from tightknit.model.seen_rows import Overlap
-from tightknit.model.settings import SETTINGS, Settings, check_kinds
+from tightknit.model.settings import SETTINGS, Settings, check_kinds, check_threshold
+from tightknit.model.tally import Answers
 from tightknit.runtime.atomic_files import replacing
-from tightknit.runtime.checks import require
+from tightknit.runtime.checks import check_count, require
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.stored_names import PickledByPublicName
 from tightknit.tables.origin import AS_ASKED, INDEX
+from tightknit.tables.roles import with_any_exposure
 from tightknit.tables.rows import Rows, check_same_length, check_weights_size
 from tightknit.tables.rules import IGNORE, Rules, each
 from tightknit.tables.table import Schema, Table
 from tightknit.tables.targets import Targets, warn_of_another_order
 from tightknit.training.evaluation import Evaluation
 
+_NEVER_STORED = "_held_out", "_held_out_predictions"
 _PICKLED_MODEL = "_model"  # the key of the model file's bytes, in a pickle
 
 
 class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
     _has_classes: ClassVar[bool]
     _model: Model
-    _held_out: Evaluation | None = None  # kept by `assess`, and never stored
+    _held_out: Evaluation | None = None  # kept by `assess`
+    _held_out_predictions: NDArray[np.floating] | None = None
 
     def transform(self, X: Any) -> NDArray[np.floating]:
         """The learned features: the last hidden layer, with an ensemble's side by side.
@@ -71,7 +75,12 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
         return np.array([f"{self._name.lower()}{i}" for i in range(n_features)], object)
 
     def predict_batches(
-        self, X: Files, *, proba: bool = False, keep: str | Iterable[str] = ()
+        self,
+        X: Files,
+        *,
+        proba: bool = False,
+        keep: str | Iterable[str] = (),
+        explain: int | None = None,
     ) -> Iterator[Any]:
         """What `tightknit predict` writes, a piece at a time, for files of any size.
 
@@ -82,114 +91,24 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
             Add a column `p_<label>` for each class.
         keep : str or list of str, optional
             Columns to copy in front, such as an identifier.
+        explain : int, optional
+            Add that many of each row's reasons: the columns of largest effect, as in `explain`.
 
         Yields
         ------
         pyarrow.Table
             With a column named after each target.
         """
-        from tightknit.estimators.batches import prediction_batches
+        from tightknit.estimators.batches import Extras, prediction_batches
 
         if not isinstance(X, Files):
             raise TypeError("predict_batches takes Files. For rows in memory, use predict.")
         if proba and not hasattr(self, "predict_proba"):
             cause = f"the {self._fitted.loss.name} loss" if self._has_classes else "regression"
             raise InputError(f"{option('proba')} does not apply: {cause} gives no probabilities.")
-        return prediction_batches(self, self._fitted, self._inputs.source(X), proba, each(keep))
-
-    def evaluate(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> dict[str, float]:
-        """The model's scores on these rows, which should be new to it.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, data frame or Files
-        y : array-like
-            With `Files`, it may name the targets. A class that the model lacks counts as wrong.
-        sample_weight : array-like of shape (rows,), optional
-            It may name a column of X.
-
-        Returns
-        -------
-        dict
-            `rows`, and for classes `accuracy` and `log_loss`; for several labels also
-            `label_accuracy`; for numbers `rmse`, `mae` and `r2`, and any `quantile_loss`.
-        """
-        model, tally = self._fitted, Tally(self._fitted)
-        overlap = Overlap(model.seen)
-        for rows, truth in self._with_truth(X, y, sample_weight):
-            tally.add(model.scores(overlap.add(rows.table), self._hardware), truth, rows.weights)
-        overlap.warn()
-        return tally.results()
-
-    def check(self, X: Any) -> dict[str, dict[str, Any]]:
-        """How far each column of these rows is from the training table's.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, data frame or Files
-
-        Returns
-        -------
-        dict
-            For each column: its `kind`, the `rows`, the shares `missing` and `missing_in_training`,
-            `drift` from 0 to 1, and the `findings` that a prediction would warn of. Labels add the
-            share `unseen` and the commonest `unseen_labels`. Other kinds add their `range`, the
-            `range_in_training` and the share `outside` it. What is not known is None.
-        """
-        comparison = Comparison(self._fitted)
-        deque(self._inputs.tables(self._fitted, X, comparison), 0)
-        return comparison.columns()
-
-    def report(
-        self,
-        path: str | os.PathLike[str],
-        X: Any = None,
-        y: Any = None,
-        *,
-        name: str = "the rows given",
-    ) -> None:
-        """Writes one HTML page on how the model does. It needs the extra `report`.
-
-        Parameters
-        ----------
-        path : path
-        X, y : optional
-            Rows that are new to the model. After `fit(..., assess=True)` they may be left out,
-            and the page is then about the held-out rows.
-        name : str, default="the rows given"
-            What the page calls X.
-        """
-        require("report")
-        from tightknit.export.report import write_report
-
-        model, evaluation = self._fitted, self._held_out
-        is_unseen = evaluation and evaluation.is_unseen
-        title = None if is_unseen else "the training rows, which flatter it"
-        for rows, truth in [] if X is None else self._with_truth(X, y, sampled=True):
-            known = rows.take(truth >= 0) if truth.ndim == 1 else rows
-            if len(known):
-                (overlap := Overlap(model.seen)).add(known.table)
-                overlap.warn()
-                evaluation = Evaluation.on_rows(model, known, self._hardware)
-                title = name + ", which it was trained on, and which flatter it" * overlap.is_large
-        if evaluation is None:
-            raise ValueError(
-                "A report needs X and y with classes that the model has, or fit(..., assess=True)."
-            )
-        write_report(path, model, evaluation, title)
-
-    def describe(self) -> dict[str, dict[str, str]]:
-        """What `tightknit inspect` prints.
-
-        Returns
-        -------
-        dict
-            An `overview`, the `columns` and the `settings`, each from a name to text.
-        """
-        from tightknit.export import description
-
-        parts = description.overview, description.columns, description.settings
-        return {part.__name__: part(self._fitted) for part in parts}
+        n_reasons = 0 if explain is None else check_count("explain", explain)
+        extras = Extras(proba, each(keep), n_reasons)
+        return prediction_batches(self, self._fitted, self._inputs.source(X), extras)
 
     def save(self, path: storage.PathOrFile) -> None:
         """Writes the model to one file, which `tightknit.load` opens.
@@ -217,7 +136,7 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
         require("onnx")
         from tightknit.export.onnx_model import onnx_bytes
 
-        data = onnx_bytes(self._fitted)
+        data = onnx_bytes(self._thresholded)
         with replacing(path) as file:
             file.write(data)
 
@@ -276,6 +195,21 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
         """On the same rows, those of the best "constant" and, after `assess`, a "linear" model."""
         return {k: dict(v) for k, v in self._fitted.held_out_scores.items() if k != "network"}
 
+    @property
+    def held_out_predictions_(self) -> NDArray[np.floating] | None:
+        """Each training row's, from the members that held it out. It is never stored."""
+        return self._held_out_predictions if self._fitted else None
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each column's share of how far the scores move from one training row to another."""
+        model = self._fitted
+        if (sizes := model.importances) is None:
+            sizes = guessed_importances(model, self._hardware)
+        shares = np.zeros(self.n_features_in_)
+        shares[self._input_places] = sizes / (sizes.sum() or 1)
+        return shares
+
     # scikit-learn's and pickle's protocols
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -288,7 +222,7 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {k: v for k, v in vars(self).items() if k not in ("_model", "_held_out")}
+        state = {k: v for k, v in vars(self).items() if k not in ("_model", *_NEVER_STORED)}
         if self.__sklearn_is_fitted__():
             state[_PICKLED_MODEL] = storage.to_bytes({"model": self._model})
         return state
@@ -305,14 +239,26 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
     def _read_y(self, y: Any, name: str) -> Targets:
         raise NotImplementedError
 
-    def _scores(self, X: Any, softmax: bool = False) -> NDArray[np.float64]:
+    def _predictions(self, scores: Floats, exposures: Floats | None) -> Floats:
+        """As `held_out_predictions_` has them."""
+        raise NotImplementedError
+
+    def _scores(self, X: Any, softmax: bool = False) -> Floats:
+        return self._scores_and_exposures(X, softmax)[0]
+
+    def _scores_and_exposures(self, X: Any, softmax: bool = False) -> tuple[Floats, Floats | None]:
         model, hardware = self._fitted, self._hardware
         if hardware.device == "cpu" and self.missing is None:
             with suppress(FloatingPointError):  # the reader names the cell that is infinite
-                if (scores := quick_scores(model, X, hardware, softmax)) is not None:
-                    return scores
-        pieces = [model.scores(table, hardware, softmax) for table in self._inputs.tables(model, X)]
-        return pieces[0] if len(pieces) == 1 else np.vstack(pieces)
+                if quick := quick_scores(model, X, hardware, softmax):
+                    return quick[0], model.exposures(quick[1])
+        pieces = [
+            (model.scores(table, hardware, softmax), model.exposures(table.numbers))
+            for table in self._inputs.tables(model, X)
+        ]
+        scores, exposures = zip(*pieces, strict=True)
+        whole = scores[0] if len(scores) == 1 else np.vstack(scores)
+        return whole, None if exposures[0] is None else np.concatenate(exposures)
 
     def _predicted_and_true(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         """With the weights. X goes through `predict`, which a subclass may have changed."""
@@ -338,12 +284,14 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
         self, X: Any, y: Any, sample_weight: Any = None, sampled: bool = False
     ) -> Iterator[tuple[Rows, NDArray[Any]]]:
         """Pieces of rows, each with its targets as `Tally` takes them."""
-        answers = Answers(self._fitted.task)
+        answers, exposure = Answers(self._fitted.task), self._fitted.recipe.style.exposure
         pieces = self._inputs.labelled_rows(self._fitted, X, y, sample_weight, sampled)
         for rows in filter(len, map(Rows.without_absent, pieces)):
+            if exposure is not None and not len(rows := with_any_exposure(rows, exposure)):
+                continue
             yield rows, answers.of(rows.y)
         if not answers.n_rows:
-            raise ValueError("Every row's weight is zero.")
+            raise ValueError("Every row's weight, or exposure, is zero.")
         answers.warn()
 
     @property
@@ -353,6 +301,21 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
 
             check_is_fitted(self)
         return self._model
+
+    @property
+    def _given_threshold(self) -> float | None:
+        threshold = getattr(self, "threshold", None)
+        return threshold if threshold is None else check_threshold("threshold", threshold)
+
+    @property
+    def _decoder(self) -> Decoder:
+        return self._fitted.decoder.with_threshold(self._given_threshold)
+
+    @property
+    def _thresholded(self) -> Model:
+        """With the threshold that is set now, in place of its own."""
+        model, threshold = self._fitted, self._decoder.threshold
+        return model if threshold == model.threshold else replace(model, threshold=threshold)
 
     @property
     def _inputs(self) -> Inputs:
@@ -370,6 +333,13 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
         """In memory, with the columns that were left out, as scikit-learn counts them."""
         origin = self._fitted.origin
         return (origin.is_in_memory and origin.columns) or self._schema.names or ()
+
+    @property
+    def _input_places(self) -> NDArray[np.intp]:
+        """Of the model's columns, among those."""
+        if not (place := {name: i for i, name in enumerate(self._input_names)}):
+            return np.arange(len(self._schema.kinds))
+        return np.array([place[name] for name in self._schema.by_name()])
 
     @property
     def _name(self) -> str:

@@ -3,6 +3,8 @@
 import math
 from contextlib import ExitStack
 from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,18 +13,26 @@ from numpy.typing import ArrayLike
 from tightknit.backends.choice import check_bfloat16, check_device, ranks_of
 from tightknit.core.losses import LOSSES
 from tightknit.encoding.pretrained import encoding_with
-from tightknit.estimators.fitted import FittedEstimator
-from tightknit.estimators.inputs import TrainingReader
+from tightknit.estimators.assessing import AssessedEstimator
+from tightknit.estimators.training_rows import FitArguments, TrainingReader
 from tightknit.files.options import Files
-from tightknit.model.model import Model
+from tightknit.model.model import FitRecord, Model
 from tightknit.model.settings import RECIPE_SETTINGS
 from tightknit.model.tasks import Classification
+from tightknit.runtime.diagnostics import (
+    DataWarning,
+    InputError,
+    noting_warnings,
+    option,
+    without_cells,
+)
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.runtime.settings import checked_settings
 from tightknit.tables.entities import warn_of_repeated_visits
 from tightknit.tables.leaks import warn_of_leaks
 from tightknit.tables.origin import Origin
 from tightknit.tables.repeats import with_copies_merged
+from tightknit.tables.roles import as_rates, find_directions, find_exposure
 from tightknit.tables.rows import Rows
 from tightknit.tables.targets import Targets, read_labels, read_reals, warn_of_sentinels
 from tightknit.tables.times import find_time_column, warn_of_order_in_time
@@ -36,7 +46,7 @@ from tightknit.training.training_set import RunOptions
 from tightknit.training.warm_start import with_new_classes
 
 
-class Estimator(FittedEstimator):
+class Estimator(AssessedEstimator):
     def fit(
         self,
         X: Any,
@@ -45,6 +55,7 @@ class Estimator(FittedEstimator):
         *,
         X_val: Any = None,
         y_val: Any = None,
+        sample_weight_val: ArrayLike | str | None = None,
         groups: ArrayLike | str | None = None,
         comm: Any = None,
         assess: bool = False,
@@ -61,6 +72,8 @@ class Estimator(FittedEstimator):
             Zero means that the row is absent. It may name a column, which is then no feature.
         X_val, y_val : optional
             Rows to watch the loss on, in place of held-out training rows.
+        sample_weight_val : array-like or str, optional
+            Their weights. Unset, they are the column that `sample_weight` names, if X_val has it.
         groups : array-like of shape (rows,) or str, optional
             Rows with the same label are held out together. It may name a column too.
         comm : mpi4py communicator, optional
@@ -75,11 +88,15 @@ class Estimator(FittedEstimator):
         """
         with (ranks := ranks_of(comm)).together(), ExitStack() as stack:
             settings, options = self._settings(), self._options(ranks)
+            if sample_weight_val is not None and X_val is None:
+                raise ValueError("sample_weight_val needs X_val.")
+            noted = stack.enter_context(noting_warnings())
             stack.enter_context(encoding_with(options.n_threads, options.verbose))
             class_weight = getattr(self, "class_weight", None)
             inputs = self._inputs._replace(read_y=self._read_training_y)
             alike = {"time_limit": self.time_limit, "checkpoint": self.checkpoint is not None}
             alike |= {"whether device is the CPU": self.device == "cpu", "assess": assess}
+            alike["threshold"] = self._given_threshold
             ranks.require_same(
                 settings | alike | {"class_weight": class_weight} | vars(inputs.rules)
             )
@@ -87,13 +104,11 @@ class Estimator(FittedEstimator):
             if self.checkpoint:
                 checkpoint = stack.enter_context(Checkpoint.opened(Path(self.checkpoint), ranks))
             is_literal = bool(checkpoint and checkpoint.is_literal)
-            reader, given = (
-                TrainingReader(inputs, ranks, is_literal),
-                (X, y, sample_weight, X_val, y_val, groups),
-            )
+            reader = TrainingReader(inputs, ranks, is_literal)
+            given = FitArguments(X, y, sample_weight, X_val, y_val, sample_weight_val, groups)
             earlier = self.__dict__.get("_model") if self.warm_start else None
             rows, validation, origin = (
-                reader.read_again(earlier, *given) if earlier else reader.read(*given)
+                reader.read_again(earlier, given) if earlier else reader.read(given)
             )
             if checkpoint and checkpoint.seed is not None and self.random_state is None:
                 options = replace(options, seed=checkpoint.seed)
@@ -106,28 +121,77 @@ class Estimator(FittedEstimator):
                     if earlier
                     else Classification.fit(rows.y)
                 )
-            folds_at_random = validation is None and rows.groups is None
-            time = self._time(rows, origin, earlier)
-            folds_at_random &= time is None
-            if not is_literal:
-                rows = with_copies_merged(rows, folds_at_random)
-            if folds_at_random and settings.get("validation_fraction") != 0:
-                warn_of_repeated_visits(rows, classes is not None)
-                warn_of_order_in_time(rows)
-            warn_of_leaks(rows, classes is not None)
-            warn_of_sentinels(rows.y)
-            rows = weighted_by_class(rows, class_weight, classes)
-            validation = validation and weighted_by_class(validation, class_weight, classes)
-            job = Job(rows, classes, settings, options, validation, checkpoint, earlier, time)
+            job = Job(rows, classes, settings, options, validation, checkpoint, earlier)
+            n_rows = len(rows) + sum(ranks.gathered(rows.unsampled.n_rows if rows.unsampled else 0))
+            job = self._looked_over(self._with_roles(job, origin), is_literal)
             try:
-                model, held_out = train(job)
+                model, held_out, out_of_fold = train(job)
             except Interrupted as interruption:
-                self._model, self._held_out = replace(interruption.model, origin=origin), None
+                self._keep(replace(interruption.model, origin=origin), n_rows, noted)
                 raise KeyboardInterrupt from None
-            self._model, self._held_out = replace(model, origin=origin), None
+            self._keep(replace(model, origin=origin), n_rows, noted, ranks)
+            if out_of_fold is not None and job.rows.order:
+                exposures = model.exposures(job.rows.table.numbers)
+                predictions = self._predictions(out_of_fold, exposures)
+                self._held_out_predictions = job.rows.order.restored(predictions)
             if assess:
                 self._assess(held_out, job)
         return self
+
+    def _with_roles(self, job: Job, origin: Origin) -> Job:
+        """With the positions of the columns that its settings name, or else its earlier model's."""
+        job = job._replace(threshold=self._given_threshold)
+        named = job.earlier.recipe.settings if job.earlier else job.settings
+        table, time, exposure = job.rows.table, named.get("time_column"), None
+        time = None if time is None else find_time_column(time, job.rows, origin)
+        if job.earlier:
+            style, directions = job.earlier.recipe.style, job.earlier.recipe.directions
+            return job._replace(time=time, exposure=style.exposure, directions=directions)
+        if "exposure" in named:
+            exposure = find_exposure(named["exposure"], table, origin, time)
+        taken = {time: "time_column", exposure: "exposure"}
+        directions = find_directions(named.get("monotone", {}), table, origin, taken)
+        return job._replace(time=time, exposure=exposure, directions=directions)
+
+    def _looked_over(self, job: Job, is_literal: bool) -> Job:
+        """With its rows as they are trained on. It warns of what would flatter the model."""
+        rows, has_classes, is_weighted = job.rows, bool(job.classes), job.rows.weights is not None
+        folds_at_random = job.validation is None and rows.groups is None and job.time is None
+        if not is_literal:
+            rows = with_copies_merged(rows, folds_at_random)
+        warn_of_sentinels(rows.y)
+        rows = self._as_rates(
+            replace(rows, scoring_weights=rows.weights if is_weighted else None), job
+        )
+        if folds_at_random and job.settings.get("validation_fraction") != 0:
+            warn_of_repeated_visits(rows, has_classes)
+            warn_of_order_in_time(rows)
+        warn_of_leaks(rows, has_classes)
+        class_weight = getattr(self, "class_weight", None)
+        if (validation := job.validation) is not None:
+            validation = self._as_rates(
+                replace(validation, scoring_weights=validation.weights), job
+            )
+            validation = weighted_by_class(validation, class_weight, job.classes)
+        rows = weighted_by_class(rows, class_weight, job.classes)
+        return job._replace(rows=rows, validation=validation)
+
+    def _as_rates(self, rows: Rows, job: Job) -> Rows:
+        if job.exposure is None:
+            return rows
+        check = partial(self._check_targets, "y")
+        if not len(rows := rows.changed(partial(as_rates, column=job.exposure, check=check))):
+            raise InputError(f"Every row's {option('exposure')} is 0.")
+        return rows
+
+    def _keep(
+        self, model: Model, n_rows: int, noted: list[DataWarning], ranks: Ranks = ALONE
+    ) -> None:
+        names = [*model.origin.columns, *model.encoder.schema.by_name(), *model.task.names]
+        said = tuple(dict.fromkeys(without_cells(warning, names) for warning in noted))
+        record = FitRecord(datetime.now(UTC).isoformat(timespec="seconds"), n_rows, said)
+        self._model = replace(model, record=ranks.agreed(record))
+        self._held_out = self._held_out_predictions = None
 
     def _assess(self, held_out: Evaluation, job: Job) -> None:
         ranks = job.rows.ranks
@@ -137,15 +201,18 @@ class Estimator(FittedEstimator):
             self._model = replace(self._model, held_out_scores=scores)
         self._held_out = held_out
 
-    def _time(self, rows: Rows, origin: Origin, earlier: Model | None) -> int | None:
-        given = earlier.recipe.time_column if earlier else self.time_column
-        return None if given is None else find_time_column(given, rows, origin)
-
     def _read_training_y(self, y: Any, name: str) -> Targets:
         targets = read_labels(y, name) if self._has_classes else read_reals(y, name)
-        if isinstance(self.loss, str) and self.loss in LOSSES and not self._has_classes:
-            LOSSES[self.loss].check_targets(name, targets.values)
+        # With an exposure, the check waits until the rows that have none are gone.
+        if getattr(self, "exposure", None) is None:
+            self._check_targets(name, targets.values)
         return targets
+
+    def _check_targets(self, name: str, values: Any) -> None:
+        if not self._has_classes:
+            loss = self.loss or ("tweedie" if getattr(self, "power", None) else None)
+            if isinstance(loss, str) and loss in LOSSES:
+                LOSSES[loss].check_targets(name, values)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, listed: ArrayLike | None) -> Self:
         if isinstance(X, Files):
@@ -162,11 +229,18 @@ class Estimator(FittedEstimator):
         classes = None
         if self._has_classes:
             classes = model.task if model else Classification.fit(rows.y, listed)
-        rows = weighted_by_class(rows, getattr(self, "class_weight", None), classes)
-        time = None if model else self._time(rows, origin, None)
-        trained = train_further(model, Job(rows, classes, settings, options, time=time))
-        self._model = replace(trained, origin=origin)
-        self._held_out = None
+        job, n_rows = Job(rows, classes, settings, options), len(rows)
+        if model:
+            job = job._replace(exposure=model.recipe.style.exposure)
+            n_rows += model.record.n_rows if model.record else 0
+        else:
+            job = self._with_roles(job, origin)
+        rows = weighted_by_class(
+            self._as_rates(rows, job), getattr(self, "class_weight", None), classes
+        )
+        with noting_warnings() as noted:
+            trained = train_further(model, job._replace(rows=rows))
+        self._keep(replace(trained, origin=origin), n_rows, noted)
         return self
 
     def _settings(self) -> dict[str, Any]:

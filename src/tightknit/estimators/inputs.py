@@ -10,18 +10,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.files.options import Files, InFiles
+from tightknit.files.options import Files
 from tightknit.model.drift import DriftWatch
 from tightknit.model.model import Model
 from tightknit.runtime.diagnostics import InputError, counted, option, warn
 from tightknit.runtime.ranks import ALONE, Ranks
-from tightknit.tables.arrays import check_shape
 from tightknit.tables.convert import spelled_targets, training_table
 from tightknit.tables.hashing import text_hashes
 from tightknit.tables.kinds import label_of
-from tightknit.tables.origin import Notes, Origin
+from tightknit.tables.origin import Origin
 from tightknit.tables.rows import Rows
-from tightknit.tables.rules import IGNORE, Rules, each
+from tightknit.tables.rules import IGNORE, Rules
 from tightknit.tables.table import Table
 from tightknit.tables.targets import (
     Targets,
@@ -30,7 +29,6 @@ from tightknit.tables.targets import (
     target_names,
     warn_of_another_order,
 )
-from tightknit.training.distributed import pooled
 
 if TYPE_CHECKING:
     from tightknit.files.source import Source
@@ -76,7 +74,9 @@ class Inputs(NamedTuple):
         if names_targets(model, X, y):
             source = self.source(X)
             every_row = reader.rows(source, watch.notes, model.row_bytes, weight)
-            for rows in [reader.sampled_rows(source, watch.notes)] if sampled else every_row:
+            if sampled:
+                every_row = iter([reader.weighted_sample(source, watch.notes, weight)])
+            for rows in every_row:
                 watch.add(rows.table)
                 yield rows
         else:
@@ -150,92 +150,3 @@ def with_roles(files: Any, weight: Any, groups: Any) -> Any:
             "With Files, name the columns, as in sample_weight='count' or groups='id'."
         )
     return replace(files, **roles) if roles else files
-
-
-class TrainingReader(NamedTuple):
-    inputs: Inputs
-    ranks: Ranks
-    is_literal: bool
-
-    def read(
-        self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any, groups: Any
-    ) -> tuple[Rows, Rows | None, Origin]:
-        """The rows that `fit` is given, any validation rows, and how their table was written."""
-        inputs, ranks, is_in_files, validation = (
-            self.inputs,
-            self.ranks,
-            isinstance(X, InFiles),
-            None,
-        )
-        if isinstance(X_val, Files) and not (is_in_files and y_val is None):
-            raise ValueError("X_val can be Files only when X is, and then it holds y_val too.")
-        if (X_val is None) != (y_val is None) and not isinstance(X_val, Files):
-            raise ValueError("X_val and y_val go together; give both or neither.")
-        ranks.require_same({"X": is_in_files, "X_val": type(X_val).__name__})
-        if is_in_files:
-            X = with_roles(X, sample_weight, groups)
-            # The command line has made its survey already, to see which estimator it takes.
-            survey = self._survey(X, y) if isinstance(X, Files) else X
-            rows, origin = survey.rows.changed(self._checked), survey.schema.origin
-            if isinstance(X_val, Files):
-                validation = self._checked(survey.validation_rows(X_val), "y_val")
-        else:
-            rows, origin = inputs.first_rows(
-                X, y, sample_weight, groups, ranks, is_literal=self.is_literal
-            )
-            rows = pooled(rows, ranks, inputs.has_classes) if ranks.size > 1 else rows
-        if y_val is not None:
-            from tightknit.tables.reader import TableReader
-
-            reader = replace(
-                TableReader.of(rows.table, origin), targets=dict.fromkeys(rows.y.names, "")
-            )
-            table = reader.read(X_val, inputs.rules, owner=inputs.owner)
-            validation = inputs.paired(X_val, table, y_val, None, name="y_val")
-            if ranks.size > 1:
-                validation = replace(pooled(validation, ranks, False), unsampled=None)
-        return rows, validation, origin
-
-    def read_again(
-        self, model: Model, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any, groups: Any
-    ) -> tuple[Rows, Rows | None, Origin]:
-        """As `read`, but as the columns of a model that is to be trained on."""
-        if self.ranks.size > 1 or getattr(X, "max_memory", None):
-            raise InputError(f"{option('warm_start')} needs all the rows in one process's memory.")
-        if (X_val is None) != (y_val is None) and not isinstance(X_val, Files):
-            raise ValueError("X_val and y_val go together; give both or neither.")
-
-        def rows_of(X: Any, y: Any, weight: Any = None, groups: Any = None) -> Rows:
-            if not isinstance(X, Files):
-                table = model.reader.read(X, self.inputs.rules, owner=self.inputs.owner)
-                check_shape((len(table), 1))
-                return self.inputs.paired(X, table, y, weight, groups)
-            if y is not None and not model.reader.are_targets(y):
-                raise ValueError(f"With Files, y names the model's targets: {model.task.names}.")
-            source = self.inputs.source(files := with_roles(X, weight, groups))
-            roles = RowReader(files.weight, files.group)
-            return self._checked(model.reader.sampled_rows(source, Notes(), roles=roles))
-
-        from tightknit.files.schema import RowReader
-
-        validation = None if X_val is None else rows_of(X_val, y_val)
-        if validation is not None:
-            validation = replace(validation, weights=None, groups=None)
-        return rows_of(X, y, sample_weight, groups), validation, model.origin
-
-    def _survey(self, files: Files, y: Any) -> Any:
-        from tightknit.files.survey import Survey
-        from tightknit.tables.features import warn_of_left_out
-
-        if not all(isinstance(name, str) for name in (y if isinstance(y, list | tuple) else [y])):
-            raise ValueError(
-                "With Files, y is the name of the column to predict, or a list of them."
-            )
-        task = "classification" if self.inputs.has_classes else "regression"
-        survey = Survey(self.inputs.source(files), each(y), task, self.ranks)
-        warn_of_left_out(survey.schema.origin.left_out)
-        return survey
-
-    def _checked(self, rows: Rows, name: str = "y") -> Rows:
-        with rows.places.cited():
-            return replace(rows, y=self.inputs.read_y(rows.y, name)).without_absent()

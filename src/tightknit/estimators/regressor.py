@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tightknit.core.arrays import Floats
 from tightknit.estimators.fitting import Estimator
 from tightknit.estimators.protocol import join_scikit_learn, with_bases
 from tightknit.model.settings import RegressorSettings
@@ -31,6 +32,11 @@ class Regressor(RegressorSettings, Estimator):
         The scores on held-out rows, with the keys of `evaluate`.
     baseline_scores_ : dict
         Those of the best constant and, after `fit(..., assess=True)`, of a linear model.
+    held_out_predictions_ : ndarray or None
+        For each training row, what `predict` gives from the members that held it out, or NaN.
+        Model files and pickles leave it out.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        They add up to 1.
     columns_ : dict
         Each column's kind: "number", "boolean", "date", "category", "text", or "ignore" if it was
         left out.
@@ -54,11 +60,16 @@ class Regressor(RegressorSettings, Estimator):
       take a dict, for single columns.
     - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp or identity.
     - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
+    - `monotone` is a guarantee, for every target and quantile.
+    - `metric` is rmse, mae, r2, deviance or quantile_loss. mae implies the absolute loss.
+    - With `exposure`, y is a total. The model learns a rate, and `predict` multiplies it by that
+      column of its rows.
     - `C` turns the preset's dropout and weight decay off.
     - With `validation_fraction=0`, members train on all rows, once a first run has found how long.
     - The same `random_state` and thread count give the same bits on the same CPU.
-    - `loss` is squared, absolute, huber, quantile or poisson. `quantiles` and `delta` imply theirs.
-      `delta` is in the target's units; unset, it is about the target's standard deviation.
+    - `loss` is squared, absolute, huber, quantile, poisson, gamma or tweedie. `quantiles`, `delta`
+      and `power` imply theirs. `delta` is in the target's units; unset, it is about the target's
+      standard deviation. `power` is 1.5 if unset.
 
     Examples
     --------
@@ -67,7 +78,7 @@ class Regressor(RegressorSettings, Estimator):
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
     >>> model = Regressor(quantiles=(0.05, 0.5, 0.95), random_state=0).fit(X, y)
     >>> low, middle, high = model.predict(X).T
-    >>> list(model.scores_)
+    >>> list(model.scores_)[:5]
     ['rows', 'rmse', 'mae', 'r2', 'quantile_loss']
     """
 
@@ -94,7 +105,7 @@ class Regressor(RegressorSettings, Estimator):
         X : array, sparse matrix, data frame or Files
             Columns are matched by name, if they have names and had them in training.
         """
-        return self._fitted.amounts(self._scores(X))
+        return self._predictions(*self._scores_and_exposures(X))
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """R^2 or, under the quantile loss, the share of that loss which the model explains.
@@ -123,6 +134,9 @@ class Regressor(RegressorSettings, Estimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+    def _predictions(self, scores: Floats, exposures: Floats | None) -> Floats:
+        return self._fitted.decoder.amounts(scores, exposures)
 
     def _read_y(self, y: Any, name: str) -> Targets:
         return read_reals(y, name)

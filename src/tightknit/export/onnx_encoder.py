@@ -98,7 +98,10 @@ class _Columns:
         return numbers
 
 
-def encode(graph: Graph, encoder: Encoder, origin: Origin) -> Encoded:
+def encode(
+    graph: Graph, encoder: Encoder, origin: Origin, exposure: int | None
+) -> tuple[Encoded, Tensor | None]:
+    """Also gives the exposure's column, if there is one."""
     if texts := [name for name, kind in encoder.schema.by_name().items() if kind == "text"]:
         key = texts[0] if encoder.schema.names else encoder.schema.kinds.index("text")
         raise InputError(
@@ -112,7 +115,8 @@ def encode(graph: Graph, encoder: Encoder, origin: Origin) -> Encoded:
         parts.append(part._replace(levels=part.levels and part.levels + first_level))
         first_level += block.n_levels
     stretches = (list(filter(None, tensors)) for tensors in zip(*parts, strict=True))
-    return Encoded(*(graph.side_by_side(tensors) if tensors else None for tensors in stretches))
+    encoded = Encoded(*(graph.side_by_side(tensors) if tensors else None for tensors in stretches))
+    return encoded, None if exposure is None else columns.numbers_at((exposure,))
 
 
 @singledispatch

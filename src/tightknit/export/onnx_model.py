@@ -17,7 +17,7 @@ _LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.uint64, "f": np.float64}
 
 def onnx_bytes(model: Model) -> bytes:
     graph = Graph(model.encoder.schema.names or ())
-    encoded = encode(graph, model.encoder, model.origin)
+    encoded, exposures = encode(graph, model.encoder, model.origin, model.recipe.style.exposure)
     terms = []
     for architecture in dict.fromkeys(member.architecture for member in model.members):
         alike = [member for member in model.members if member.architecture == architecture]
@@ -34,7 +34,7 @@ def onnx_bytes(model: Model) -> bytes:
         _classify(graph, model, model.task, scores)
         metadata["classes"] = json.dumps(model.task.classes.tolist(), default=str)
     else:
-        _regress(graph, model, model.task, scores)
+        _regress(graph, model, model.task, scores, exposures)
     return graph.to_bytes(__version__, metadata)
 
 
@@ -77,27 +77,32 @@ def _member_scores(graph: Graph, members: list[Member], encoded: Encoded) -> Ten
 def _classify(graph: Graph, model: Model, task: Classification, scores: Tensor) -> None:
     output, n_classes = model.recipe.output, len(task.classes)
     decisions = scores
-    if not model.gives_probabilities:
+    if not model.decoder.gives_probabilities:
         decisions = activate(output, scores) - (0.5 if model.loss.is_least_squares else 0.0)
     is_lone = model.n_outputs == 1
+    if model.decoder.gives_probabilities:
+        probabilities = activate(output, scores * [-1, 1] if is_lone else scores)
+        if output == "sigmoid" and not (is_lone or task.multilabel):  # each class against the rest
+            probabilities = probabilities / probabilities.op("ReduceSum", graph.integers([1]))
     if task.multilabel:
         graph.output("label", (decisions > 0).astype(np.int64), n_classes)
     else:
-        if is_lone:
+        if model.threshold is not None:
+            indices = (probabilities.take([1], 1) >= model.threshold).astype(np.int64).reshape(0)
+        elif is_lone:
             indices = (decisions > 0).astype(np.int64).reshape(0)
         else:
             indices = decisions.op("ArgMax", dtype=np.int64, axis=1, keepdims=0)
         kind = _LABEL_TYPES.get(task.classes.dtype.kind, object)
         labels = list(map(label_of, task.classes)) if kind is object else task.classes
         graph.output("label", graph.constant(labels, kind).take(indices, 0))
-    if model.gives_probabilities:
-        values = activate(output, scores * [-1, 1] if is_lone else scores)
-        if output == "sigmoid" and not (is_lone or task.multilabel):  # each class against the rest
-            values = values / values.op("ReduceSum", graph.integers([1]))
-        graph.output("probabilities", values, n_classes)
+    if model.decoder.gives_probabilities:
+        graph.output("probabilities", probabilities, n_classes)
 
 
-def _regress(graph: Graph, model: Model, task: Regression, scores: Tensor) -> None:
+def _regress(
+    graph: Graph, model: Model, task: Regression, scores: Tensor, exposures: Tensor | None
+) -> None:
     values = activate(model.recipe.output, scores)
     values = values.reshape(0, len(task.names), task.outputs_per_target)
     if task.outputs_per_target > 1:
@@ -112,5 +117,7 @@ def _regress(graph: Graph, model: Model, task: Regression, scores: Tensor) -> No
         values = straightened + values * (bends == 0)
     if task.floors:
         values = values.op("Max", task.least[:, None])
-    shape = model.amounts(np.zeros((1, model.n_outputs))).shape[1:]
+    if exposures:  # A graph cannot refuse a negative one, so that gives NaN.
+        values = values * (exposures + exposures.op("Sqrt") * 0).reshape(0, 1, 1)
+    shape = model.decoder.amounts(np.zeros((1, model.n_outputs))).shape[1:]
     graph.output("prediction", values.reshape(0, *shape), *shape)

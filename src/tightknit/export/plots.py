@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 from sklearn.metrics import auc, roc_curve
 
 from tightknit.core.arrays import Floats
+from tightknit.encoding.dates import YEAR
+from tightknit.export.outcomes import Outcomes
 
 _BLUE, _ORANGE, _GRAY = "#2b6cb0", "#dd6b20", "#a0aec0"
 _MOST_POINTS = 1500
@@ -46,12 +48,12 @@ def learning_curves(history: Floats) -> Plot:
     return _finished(axes, "Learning curves", caption)
 
 
-def roc(happened: NDArray[np.bool_], evidence: Floats) -> Plot | None:
-    """Both are (rows, classes). Each class stands against the rest."""
+def roc(happened: NDArray[np.bool_], evidence: Floats, weights: Floats) -> Plot | None:
+    """The first two are (rows, classes). Each class stands against the rest."""
     axes, areas = _axes("false positive rate", "true positive rate"), list[float]()
     for truth, values in zip(happened.T, evidence.T, strict=True):
         if truth.any() and not truth.all():
-            false, true, _ = roc_curve(truth, values)
+            false, true, _ = roc_curve(truth, values, sample_weight=weights)
             areas.append(auc(false, true))
             if len(areas) <= _MOST_CURVES:
                 axes.plot(false, true, color=_BLUE, lw=1.3, alpha=1 if len(happened.T) < 4 else 0.5)
@@ -62,11 +64,57 @@ def roc(happened: NDArray[np.bool_], evidence: Floats) -> Plot | None:
     return _finished(axes, "ROC", f"{each} under the curve is {np.mean(areas):.3f}; chance is 0.5.")
 
 
-def calibration(happened: NDArray[np.bool_], probabilities: Floats) -> Plot:
-    bins = np.minimum(probabilities.ravel() * 10, 9).astype(int)
+def lift(predicted: Floats, actual: Floats) -> Plot:
+    """The means in each tenth of the rows, from the highest predictions down."""
+    axes, tenths = _axes("tenths, from the highest prediction", "mean"), np.arange(1, 11)
+    axes.bar(tenths, actual, color=_BLUE, label="actual")
+    axes.plot(tenths, predicted, "o", color=_ORANGE, label="predicted")
+    axes.axhline(actual.mean(), ls="--", color=_GRAY, label="all rows")
+    axes.set_xticks(tenths)
+    axes.legend()
+    caption = (
+        "Steep bars mean that the model tells rows apart. Honest predictions sit on their bars."
+    )
+    return _finished(axes, "Lift", caption)
+
+
+def gains(shares: Floats, found: Floats) -> Plot:
+    axes = _axes("share taken, from the highest prediction", "share of the total found")
+    axes.plot(shares, found, color=_BLUE)
+    axes.plot([0, 1], [0, 1], "--", color=_GRAY)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    half = shares[np.argmax(found >= 0.5)]
+    return _finished(axes, "Gains", f"The top {half:.0%} hold half of the total. Chance is dashed.")
+
+
+def by_threshold(cuts: Floats, precisions: Floats, recalls: Floats, chosen: float | None) -> Plot:
+    axes = _axes("threshold", "")
+    axes.plot(cuts, precisions, color=_BLUE, label="precision")
+    axes.plot(cuts, recalls, color=_ORANGE, label="recall")
+    if chosen is not None:
+        axes.axvline(chosen, ls="--", color=_GRAY, label="in use")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend()
+    caption = "Precision is how often a flag is right. Recall is how many of the cases get a flag."
+    return _finished(axes, "Precision and recall", caption)
+
+
+def effect(title: str, caption: str, values: Floats, means: Floats, are_dates: bool) -> Plot:
+    axes = _axes("", "")
+    if are_dates:  # as years, since matplotlib's dates have a narrower range than a column's
+        values = 1970 + values / YEAR
+        axes.set_xlabel("year")
+    axes.plot(values, means, ".-", color=_BLUE)
+    axes.ticklabel_format(useOffset=False)
+    return _finished(axes, title, caption)
+
+
+def calibration(pooled: Outcomes) -> Plot:
+    bins = np.minimum(pooled.predicted * 10, 9).astype(int)
     counts, said, seen = (
-        np.bincount(bins, values)[np.unique(bins)]
-        for values in (None, probabilities.ravel(), happened.ravel())
+        np.bincount(bins, pooled.weights * values)[np.unique(bins)]
+        for values in (1, pooled.predicted, pooled.actual)
     )
     axes = _axes("predicted probability", "share that came true")
     axes.plot([0, 1], [0, 1], "--", color=_GRAY)

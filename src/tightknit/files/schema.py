@@ -1,6 +1,5 @@
 """Reading later files the way that a model's training file was read."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -13,7 +12,7 @@ from tightknit.core.array_checks import checked_weights
 from tightknit.files.reading import Expected
 from tightknit.files.sampling import Sample
 from tightknit.files.source import Source
-from tightknit.runtime.diagnostics import counted, listing, option, warn
+from tightknit.runtime.diagnostics import counted, listing, option, warn, without_warnings
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.arrays import numeric_table
 from tightknit.tables.hashing import column_hashes
@@ -21,7 +20,7 @@ from tightknit.tables.kinds import KINDS
 from tightknit.tables.origin import Notes
 from tightknit.tables.parsing import Parser
 from tightknit.tables.reader import TableReader
-from tightknit.tables.rows import MOST_WEIGHT, Rows, check_weights_size
+from tightknit.tables.rows import MOST_WEIGHT, Order, Rows, check_weights_size
 from tightknit.tables.rules import each
 from tightknit.tables.sheet import Sheet
 from tightknit.tables.table import Table, is_missing
@@ -33,9 +32,14 @@ class RowReader:
     """Puts rows together, and counts those that are left out since they have no target."""
 
     def __init__(
-        self, weight: str | None = None, group: str | None = None, is_spread: bool = False
+        self,
+        weight: str | None = None,
+        group: str | None = None,
+        is_spread: bool = False,
+        may_lack_weight: bool = False,
     ) -> None:
         """With `is_spread`, the rows come in pieces, in which a group must be the same one."""
+        self._may_lack_weight = may_lack_weight
         self._weight, self._group, self._is_spread = weight, group, is_spread
         self.n_rows = self.n_lacking = 0
         self._source = self._place = self._advice = ""
@@ -65,7 +69,7 @@ class RowReader:
             if (bad := kept & is_bad).any():
                 raise ValueError(f"{sheet.column(name).cite_row(int(bad.argmax()))}, but {rule}.")
 
-        if self._weight:
+        if self._weight and (sheet.lookup_any(self._weight) or not self._may_lack_weight):
             weights = np.asarray(parser.read(name := sheet.find(self._weight), "number"))
             refuse(name, ~(weights >= 0), "a weight must be 0 or more")
             refuse(name, weights > MOST_WEIGHT, f"the limit for a weight is {MOST_WEIGHT:g}")
@@ -78,7 +82,8 @@ class RowReader:
             ]
         if not kept.all():
             X, y = X.take(kept), y.take(kept)
-        return Rows(X, read_targets(y), sheet.places.take(kept), weights, groups)
+        order = Order(self.n_rows - len(kept) + np.flatnonzero(kept), self.n_rows)
+        return Rows(X, read_targets(y), sheet.places.take(kept), weights, groups, order=order)
 
     def warn(self, source: str) -> None:
         if self.n_lacking:
@@ -157,6 +162,13 @@ class InputSchema(TableReader):
         )
         return rows
 
+    def weighted_sample(self, source: Source, notes: Notes, weight: Any) -> Rows:
+        """As `sampled_rows`, with a `weight` as in `rows`."""
+        name = weight if isinstance(weight, str) else None
+        rows = self.sampled_rows(source, notes, roles=RowReader(name))
+        [rows] = [rows] if weight is name else _weighted(iter([rows]), weight)
+        return rows
+
     def renamed(self, sheet: Sheet, kept: Sequence[str] = ()) -> Sheet:
         """The sheet, with the model's names for the columns that it reads."""
         for key, width in sheet.array_widths:
@@ -181,7 +193,7 @@ class InputSchema(TableReader):
 
     def _way_further_on(self, source: Source, name: str, kind: str) -> str | None:
         """So that a piece which fits two ways is read as the whole table would be."""
-        with warnings.catch_warnings(action="ignore"):  # they come when it is read in earnest
+        with without_warnings():  # they come when it is read in earnest
             for sheet in source.sheets(self.expected()._replace(numeric=())):
                 parser = self.parser(self.renamed(sheet), source.rules, Notes())
                 if name in parser.sheet.columns and (way := parser.ways.way_shown(name, kind)):

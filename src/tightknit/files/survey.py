@@ -1,6 +1,5 @@
 """The first reading of a training table: a sample settles its columns, and the rest can follow."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +13,14 @@ from tightknit.files.sampling import Sample
 from tightknit.files.schema import InputSchema, RowReader, refuse_no_targets
 from tightknit.files.source import Source
 from tightknit.runtime.checks import check_limit
-from tightknit.runtime.diagnostics import InputError, counted, listing, option, warn
+from tightknit.runtime.diagnostics import (
+    InputError,
+    counted,
+    listing,
+    option,
+    warn,
+    without_warnings,
+)
 from tightknit.runtime.ranks import Ranks
 from tightknit.tables.arrays import numeric_table
 from tightknit.tables.features import choose_features, origin_of, why_useless
@@ -193,9 +199,9 @@ class Survey(InFiles):
         rules = self._source.rules + rules_of(files)
         return replace(Source.of(files), rules=rules, use_threads=self._source.use_threads)
 
-    def validation_rows(self, files: Files) -> Rows:
+    def validation_rows(self, files: Files, roles: RowReader) -> Rows:
         source = self.source_of(files)
-        rows = self.schema.sampled_rows(source, Notes(), self._ranks)
+        rows = self.schema.sampled_rows(source, Notes(), self._ranks, roles)
         is_single = self.has_classes and len(rows.y.names) == 1
         if is_single and (new := _labels(rows) - _labels(self.rows)):
             raise ValueError(
@@ -260,7 +266,7 @@ class Survey(InFiles):
         sample = Sample(self._source, expected, self._ranks, lone_target)
         if sample.is_whole or not (target := lone_target(sample.sheet)):
             return sample
-        with warnings.catch_warnings(action="ignore"):  # they come when it is read in earnest
+        with without_warnings():  # they come when it is read in earnest
             roles = self._roles.found_in(sample.sheet)
             has_classes, _ = guess_targets(self._parser(sample.sheet), roles, task)
         if has_classes:

@@ -13,10 +13,19 @@ _ROWS_AHEAD = 2
 
 
 class Updater:
-    """Applies a rule to one vector of theta at a time. Its moments lie a `plane` apart after it."""
+    """Applies a rule to one vector of theta at a time.
+
+    Its moments, and then any lower and upper bounds, lie a `plane` apart after it.
+    """
 
     def __init__(
-        self, e: Emitter, rule: str, plane: Value, penalty: Value, factors: tuple[Value, Value]
+        self,
+        e: Emitter,
+        rule: str,
+        plane: Value,
+        penalty: Value,
+        factors: tuple[Value, Value],
+        bounded: bool = False,
     ) -> None:
         rate_factor, shrinkage_factor = (bits.reinterpreted(ir.DoubleType()) for bits in factors)
         self._formula, self._penalty = RULES[rule], e.vector(penalty)
@@ -27,13 +36,18 @@ class Updater:
             e.vector(e.step_number("coefficients", i)) for i in range(MAX_COEFFICIENTS)
         ]
         self._offsets = [plane * (1 + i) for i in range(self._formula.n_moments)]
+        self._bounds = [plane * (1 + len(self._offsets) + i) for i in range(2 * bounded)]
 
     def apply(self, place: Pointer, loss_gradient: Value) -> Value:
         """Returns theta as it was."""
         theta, moments = place.vector(), [place.vector(offset) for offset in self._offsets]
         gradient = self._loss_scale * loss_gradient + self._penalty * theta
         direction, new_moments = self._formula.direction(xp, gradient, moments, self._coefficients)
-        place.store(0, self._kept * theta - self._rate * direction)
+        moved = self._kept * theta - self._rate * direction
+        if self._bounds:
+            low, high = map(place.vector, self._bounds)
+            moved = xp.where(moved < low, low, xp.where(moved > high, high, moved))
+        place.store(0, moved)
         for offset, moment in zip(self._offsets, new_moments, strict=True):
             place.store(offset, moment)
         return theta
@@ -55,6 +69,7 @@ def update(
     shrinkage_factor: Value,
     *,
     rule: str,
+    bounded: bool,
 ) -> None:
     """The gradient is the sum of the threads' own, which also lie a `plane` apart."""
 
@@ -65,7 +80,7 @@ def update(
         return total.value
 
     penalty = xp.where(is_bias > 0, e.step_number("bias_penalty"), e.step_number("weight_penalty"))
-    updater = Updater(e, rule, plane, penalty, (rate_factor, shrinkage_factor))
+    updater = Updater(e, rule, plane, penalty, (rate_factor, shrinkage_factor), bounded)
     e.thread["squares"] += xp.where(is_bias > 0, 0.0, _sweep(e, updater, theta, gradient_at))
 
 
@@ -79,6 +94,7 @@ def update_from_rows(
     shrinkage_factor: Value,
     *,
     rule: str,
+    bounded: bool,
 ) -> None:
     """For a batch of a few rows, whose gradient costs nothing while the CPU waits to divide."""
 
@@ -89,7 +105,7 @@ def update_from_rows(
         return total.value
 
     penalty = e.step_number("weight_penalty")
-    updater = Updater(e, rule, plane, penalty, (rate_factor, shrinkage_factor))
+    updater = Updater(e, rule, plane, penalty, (rate_factor, shrinkage_factor), bounded)
     e.thread["squares"] += _sweep(e, updater, theta, gradient_at)
 
 

@@ -31,8 +31,8 @@ class Objective(PickledByPublicName):
     Y : array-like of shape (rows, outputs)
         Or (rows,), for one output or for class indices.
     loss : str, default="squared"
-        squared, logistic, cross_entropy, hinge, squared_hinge, absolute, huber, quantile or
-        poisson.
+        squared, logistic, cross_entropy, hinge, squared_hinge, absolute, huber, quantile,
+        poisson, gamma or tweedie.
     C : float, optional
     sample_weight : array-like of shape (rows,), optional
         Multiplies each row's loss. The mean divides by the weights' sum.
@@ -40,6 +40,8 @@ class Objective(PickledByPublicName):
         Where Huber's loss turns from a square into a line. 1 if unset.
     quantiles : float or sequence of float, optional
         One for all outputs, or one for each. 0.5 if unset.
+    power : float, optional
+        The Tweedie loss's, between 1 and 2. 1.5 if unset.
     backend : {"cpu", "reference"}, optional
         The compiled engine, or plain array code. Unset, the first on the CPU, the second on a GPU.
     device : str, default="cpu"
@@ -75,6 +77,7 @@ class Objective(PickledByPublicName):
         sample_weight: ArrayLike | None = None,
         delta: float | None = None,
         quantiles: float | Sequence[float] | None = None,
+        power: float | None = None,
         backend: str | None = None,
         device: str = "cpu",
         n_jobs: int | None = None,
@@ -85,7 +88,7 @@ class Objective(PickledByPublicName):
             if not isinstance(network, Network):
                 kind = type(network).__name__
                 raise TypeError(f"network must be a tightknit.Network; got {kind}.")
-            checked_loss = make_loss(loss, {"delta": delta, "quantiles": quantiles})
+            checked_loss = make_loss(loss, {"delta": delta, "quantiles": quantiles, "power": power})
             C = None if C is None else check_number("C", C)
             local = _checked_data(network, checked_loss, X, Y, sample_weight)
             architecture, dtype = network._architecture, local.features.dtype
@@ -101,7 +104,7 @@ class Objective(PickledByPublicName):
         self._arguments: dict[str, Any] = {"network": network, "loss": loss}
         self._arguments |= {"X": local.features, "Y": local.targets}
         self._arguments |= {"C": C, "sample_weight": local.weights, "delta": delta, "comm": comm}
-        self._arguments |= {"quantiles": quantiles, "backend": backend}
+        self._arguments |= {"quantiles": quantiles, "power": power, "backend": backend}
         self._arguments |= {"device": device, "n_jobs": n_jobs}
         self._problem = Problem.penalised(engine, data, C)
         self._scale = 1.0 if C is None else C * data.total_weight  # from the mean form to f

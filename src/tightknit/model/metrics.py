@@ -1,118 +1,129 @@
-"""How good a model's scores are, in the user's terms."""
+"""The scores that a model is judged by, their intervals, and the differences between two models'.
+
+Intervals come from the jackknife. A score's replicates are its value on all the rows, and then
+without each of some groups of them. Two models' are paired, since their groups are the same.
+"""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import scipy
 
 from tightknit.core.arrays import Floats
-from tightknit.model.model import Model, Scores
-from tightknit.model.tasks import Classification, Regression, Task, target_values
-from tightknit.runtime.diagnostics import counted, listing, warn
-from tightknit.tables.kinds import label_of
-from tightknit.tables.targets import Targets
+from tightknit.model.decoder import Decoder
+from tightknit.model.tasks import Regression
+from tightknit.runtime.diagnostics import InputError, option
 
-_LEAST_LOG = math.log(1e-15)  # so that a class that the model lacks costs a finite amount
+Replicates = dict[str, Floats]
 
 
-def metrics(model: Model, scores: Floats, truth: NDArray[Any]) -> Scores:
-    tally = Tally(model)
-    tally.add(scores, truth)
-    return tally.results()
+class Metric(NamedTuple):
+    words: str
+    is_share: bool = False  # from 0 to 1
+    is_gain: bool = False  # higher is better
 
 
-class Answers:
-    """Puts true targets as `Tally` takes them, and counts the rows of classes that a task lacks."""
-
-    def __init__(self, task: Task) -> None:
-        self._task, self._strangers, self._n_strange, self.n_rows = task, set[str](), 0, 0
-
-    def of(self, y: Targets) -> NDArray[Any]:
-        task, values = self._task, target_values(self._task, y)
-        self.n_rows += len(values)
-        if not isinstance(task, Classification) or task.multilabel:
-            return values
-        places = task.places(values)
-        self._strangers.update(map(label_of, set(values[places < 0, 0].tolist())))
-        self._n_strange += int(np.sum(places < 0))
-        return places
-
-    def warn(self) -> None:
-        if self._strangers:
-            warn(
-                f"The model has no class {listing(sorted(self._strangers))}, "
-                f"so it is wrong on {counted(self._n_strange, 'row')}."
-            )
+METRICS = {
+    "accuracy": Metric("accuracy", True, True),
+    "label_accuracy": Metric("accuracy a label", True, True),
+    "log_loss": Metric("log loss"),
+    "auc": Metric("AUC", True, True),
+    "average_precision": Metric("average precision", True, True),
+    "precision": Metric("precision", True, True),
+    "recall": Metric("recall", True, True),
+    "f1": Metric("F1", True, True),
+    "balanced_accuracy": Metric("balanced accuracy", True, True),
+    "rmse": Metric("root mean squared error"),
+    "mae": Metric("mean absolute error"),
+    "r2": Metric("R²", is_gain=True),
+    "quantile_loss": Metric("quantile loss"),
+    "deviance": Metric("deviance"),
+}
+_OF_AMOUNTS = ["rmse", "mae", "r2"]
+_OF_CLASSES = ["accuracy", "auc", "average_precision", "f1", "balanced_accuracy"]
+_CONFIDENCE = 0.95
 
 
-class Tally:
-    """The metrics of rows that come a piece at a time."""
-
-    def __init__(self, model: Model) -> None:
-        self._model, self._n_rows, self._weight = model, 0, 0.0
-        self._means: dict[str, Any] = {}
-        self._origin: Any = None  # a row's targets; variances about it keep their digits
-        # Errors are squared in this unit, so that they neither overflow nor vanish.
-        scale = model.task.divisors.max() if isinstance(model.task, Regression) else 1.0
-        self._unit = math.ldexp(0.5, math.frexp(scale)[1])
-
-    def add(self, scores: Floats, truth: NDArray[Any], weights: Floats | None = None) -> None:
-        """`truth` is (rows,) of class indices, with -1 for an unknown class, or (rows, targets)."""
-        is_real = isinstance(self._model.task, Regression)
-        terms = self._amounts(scores, truth) if is_real else self._classes(scores, truth)
-        weight = len(truth) if weights is None else float(weights.sum())
-        self._n_rows, self._weight = self._n_rows + len(truth), self._weight + weight
-        share = weight / self._weight
-        for name, values in terms.items():
-            mean = np.average(values, axis=0, weights=weights)
-            self._means[name] = (1 - share) * self._means.get(name, 0.0) + share * mean
-
-    def results(self) -> Scores:
-        means = dict(self._means)
-        if "squared" in means:
-            squared, variance = means.pop("squared"), means.pop("square") - means.pop("offset") ** 2
-            r2 = np.mean(1 - squared / variance) if (variance > 0).all() else math.nan
-            rmse = np.sqrt(squared.mean()) * self._unit
-            means = {"rmse": rmse, "mae": means["mae"], "r2": r2} | means
-        return {"rows": self._n_rows} | {name: float(np.mean(mean)) for name, mean in means.items()}
-
-    def _classes(self, scores: Floats, truth: NDArray[Any]) -> dict[str, Any]:
-        model = self._model
-        right = model.choices(scores) == truth
-        terms = {"accuracy": right.reshape(len(right), -1).all(axis=1)}
-        if truth.ndim == 2:
-            terms["label_accuracy"] = right
-        if model.gives_probabilities:
-            if truth.ndim == 2:
-                logs = model.log_probabilities(np.where(truth, scores, -scores))
-            else:
-                logs = model.log_probabilities(scores)[np.arange(len(truth)), truth]
-                logs[truth < 0] = _LEAST_LOG
-            terms["log_loss"] = 0 - np.maximum(logs, _LEAST_LOG)
-        return terms
-
-    def _amounts(self, scores: Floats, truth: NDArray[Any]) -> dict[str, Any]:
-        model, unit = self._model, self._unit
-        self._origin = truth[0].astype(float) if self._origin is None else self._origin
-        errors, offsets = truth - central(model, scores), (truth - self._origin) / unit
-        terms = {"squared": (errors / unit) ** 2, "mae": np.abs(errors)}
-        terms |= {"offset": offsets, "square": offsets**2}
-        if model.loss.metric:
-            amounts = model.amounts(scores).reshape(*truth.shape, -1)
-            terms[model.loss.metric] = model.loss.error(amounts, truth[:, :, None])
-        return terms
+def check_metric(name: str, decoder: Decoder) -> None:
+    """That a fit can aim for it."""
+    if isinstance(decoder.task, Regression):
+        suited = _OF_AMOUNTS + [str(decoder.loss.metric)] * bool(decoder.loss.metric)
+    else:
+        suited = _OF_CLASSES + ["log_loss"] * decoder.gives_probabilities
+        suited += ["label_accuracy"] * decoder.task.multilabel
+    if name in ("precision", "recall") and "f1" in suited:
+        raise InputError(
+            f"{option('metric', name)} alone is best when hardly any row, or every row, gets the "
+            f"class. Give {option('metric', 'f1')}, or set {option('threshold')}."
+        )
+    if name not in suited:
+        task = "regression" if isinstance(decoder.task, Regression) else "classes"
+        raise InputError(
+            f"{option('metric', name)} does not suit {task} under the {decoder.loss.name} loss. "
+            f"Give one of {', '.join(suited)}."
+        )
 
 
-def main_error(model: Model, results: Scores) -> tuple[str, float]:
-    """The one figure to judge by. Lower is better."""
-    for name in (model.loss.metric, "log_loss", "rmse"):
-        if name and name in results:
-            return name, results[name]
-    return "error rate", 1 - results["accuracy"]
+def main_metric(decoder: Decoder, aim: str | None, names: Any) -> str:
+    """The one to judge by, of those that `names` holds."""
+    preferred = aim, decoder.loss.metric, "log_loss", "rmse", "accuracy"
+    return next(name for name in preferred if name and name in names)
 
 
-def central(model: Model, scores: Floats) -> Floats:
-    """(rows, targets) of predictions: of several quantiles, the one nearest 0.5."""
-    nearest = np.abs(np.array(model.loss.quantiles or [0.5]) - 0.5).argmin()
-    return model.amounts(scores).reshape(len(scores), len(model.task.names), -1)[:, :, nearest]
+def as_errors(name: str, values: Any) -> Any:
+    """So that lower is better."""
+    return 1 - values if METRICS[name].is_gain else values
+
+
+def standard_error(replicates: Floats) -> float:
+    if (n_groups := len(replicates) - 1) < 2 or not np.isfinite(replicates).all():
+        return math.nan
+    unit = np.abs(replicates).max() or 1.0  # so that no square overflows
+    return float(np.std(replicates[1:] / unit) * unit * math.sqrt(n_groups - 1))
+
+
+def interval(name: str, replicates: Floats, n_rows: float) -> tuple[float, float]:
+    """It keeps to the score's range. A share of 0 or 1 has no spread, so `n_rows` gives it one."""
+    value, error, reach = float(replicates[0]), standard_error(replicates), _reach(replicates)
+    if METRICS[name].is_share:  # Wilson's, for as many trials as would give that standard error
+        trials = value * (1 - value) / error**2 if not error < 1e-12 else n_rows
+        pull = reach**2 / max(trials, 1e-9)
+        half = math.sqrt(max(pull * value * (1 - value) + pull**2 / 4, 0.0))
+        low, high = ((value + pull / 2 + side * half) / (1 + pull) for side in (-1, 1))
+        return min(max(low, 0.0), value), max(min(high, 1.0), value)
+    size = as_errors(name, value)
+    factor = math.exp(min(reach * error / size, 50)) if size > 0 else 1.0
+    low, high = sorted(as_errors(name, end) for end in (size / factor, size * factor))
+    return low, high
+
+
+def differences(ours: Replicates, theirs: Replicates) -> dict[str, dict[str, Any]]:
+    """For each score that both have: the other's, and ours less that."""
+    found: dict[str, dict[str, Any]] = {}
+    for name in (name for name in ours if name in theirs):
+        with np.errstate(invalid="ignore"):
+            gaps = ours[name] - theirs[name]
+        gap, half = float(gaps[0]), _reach(gaps) * standard_error(gaps)
+        verdict = "better" if (gap > 0) == METRICS[name].is_gain else "worse"
+        is_clear = abs(gap) > half + 1e-9 * abs(ours[name][0])
+        found[name] = {"other": float(theirs[name][0]), "difference": gap}
+        found[name] |= {"low": gap - half, "high": gap + half}
+        found[name] |= {"verdict": verdict if is_clear else "within noise"}
+    return found
+
+
+def in_words(name: str, difference: dict[str, Any]) -> str:
+    other, gap, low, high, verdict = difference.values()
+    finding = f"This model is {verdict} than the other, by more than noise."
+    if verdict == "within noise":
+        finding = "The difference between the two models is within noise."
+    return (
+        f"{finding} Its {METRICS[name].words} is {other + gap:.4g} against {other:.4g}, and the "
+        f"{_CONFIDENCE:.0%} interval of the difference is {low:+.3g} to {high:+.3g}."
+    )
+
+
+def _reach(replicates: Floats) -> float:
+    """Of an interval, in standard errors."""
+    return float(scipy.special.stdtrit(len(replicates) - 2, (1 + _CONFIDENCE) / 2))

@@ -12,25 +12,26 @@ import scipy
 from numpy.typing import NDArray
 
 from tightknit.backends.choice import Hardware, make_backend
-from tightknit.backends.reference.network import ArrayNetwork
 from tightknit.core.architecture import Architecture
 from tightknit.core.array_checks import is_finite
 from tightknit.core.arrays import Floats
 from tightknit.core.backend import Depth, Predictor
-from tightknit.core.data import is_sparse
+from tightknit.core.data import dense, is_sparse
 from tightknit.core.losses import Loss
 from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.pretrained import encoding_with
+from tightknit.model.decoder import Decoder
 from tightknit.model.recipe import Recipe
 from tightknit.model.seen_rows import RowFilter
 from tightknit.model.summary import Summary
-from tightknit.model.tasks import Classification, Regression, Task
+from tightknit.model.tasks import Classification, Task
 from tightknit.runtime.checks import check_count
 from tightknit.runtime.stored_names import stored
 from tightknit.runtime.threads import resolve_threads
 from tightknit.solvers.driver import State
 from tightknit.tables.kinds import label_of
 from tightknit.tables.origin import Origin
+from tightknit.tables.roles import checked_exposures
 from tightknit.tables.table import Table
 
 if TYPE_CHECKING:
@@ -79,10 +80,19 @@ class Readout:
             raise ValueError("its readout does not match its network.")
 
 
+@stored("fit_record", "time n_rows warnings")
+@dataclass(frozen=True)
+class FitRecord:
+    time: str  # in ISO form, in UTC
+    n_rows: int
+    warnings: tuple[str, ...] = ()  # about the data, without the text of any cell
+
+
 @stored(
     "model",
     "recipe encoder task members constant_scores history stop_reason seed "
-    "readout origin held_out_scores summary seen",
+    "readout origin held_out_scores summary seen "
+    "threshold importances record",
 )
 @dataclass(frozen=True)
 class Model:
@@ -100,6 +110,13 @@ class Model:
     held_out_scores: dict[str, Scores] = field(default_factory=dict)  # the "network"'s, and rivals'
     summary: Summary | None = None  # of the training columns
     seen: tuple[RowFilter, ...] | None = None  # of each fit's rows. None if they are not known.
+    threshold: float | None = None  # that the held-out rows chose
+    importances: NDArray[np.floating] | None = None  # of the encoder's columns, on training rows
+    record: FitRecord | None = None
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        return Decoder(self.task, self.loss, self.recipe.output, self.threshold)
 
     @cached_property
     def loss(self) -> Loss:
@@ -161,6 +178,12 @@ class Model:
             raise ValueError("its history or its origin has the wrong form.")
         if not all(rows.is_sound() for rows in self.seen or ()):
             raise ValueError("its filter of rows has the wrong form.")
+        schema, exposure = self.encoder.schema, self.recipe.style.exposure
+        if not {exposure, *self.recipe.directions} <= {None, *schema.numeric}:
+            raise ValueError("its exposure or its directions do not match its columns.")
+        if self.importances is not None and self.importances.shape != (len(schema.kinds),):
+            raise ValueError("its importances do not match its columns.")
+        self.decoder.with_threshold(self.threshold)
         if self.summary:
             self.summary.check(self.encoder)
         if self.readout:
@@ -172,7 +195,7 @@ class Model:
             return np.empty((0, self.n_outputs))
         if hardware.device == "cpu" and not self.encoder.is_sparse:
             return self.compiled_scores(table, hardware, softmax)[0]
-        features = self._encoded(table, hardware)
+        features = self.encoded(table, hardware)
         scores = self.read_out(self.mean_scores(features, hardware), features)
         return np.asarray(scipy.special.softmax(scores, axis=1)) if softmax else scores
 
@@ -218,48 +241,19 @@ class Model:
     def read_out(self, scores: Floats, features: Any) -> Floats:
         return self.readout.apply(scores, features) if self.readout else scores
 
-    @cached_property
-    def gives_probabilities(self) -> bool:
-        is_bounded = self.recipe.output in ("softmax", "sigmoid")
-        return is_bounded and isinstance(self.task, Classification)
-
-    def outputs(self, scores: Floats) -> Floats:
-        if self.recipe.output == "identity":
-            return scores
-        reference = ArrayNetwork(self.members[0].architecture, self.loss, np.dtype(np.float64))
-        return np.asarray(reference.apply_output(self.recipe.output, scores))
-
-    def amounts(self, scores: Floats) -> Floats:
-        assert isinstance(self.task, Regression)
-        return self.task.decode(self.outputs(scores), self.loss.quantiles)
-
-    def decisions(self, scores: Floats) -> Floats:
-        """For each class, or each label, a number that rises with the evidence for it.
-
-        For a label, and for the lone output of two classes, above zero means yes.
-        """
-        if self.gives_probabilities:
-            return scores
-        return self.outputs(scores) - (0.5 if self.loss.is_least_squares else 0.0)
-
-    def choices(self, scores: Floats) -> NDArray[np.int64]:
-        """(rows,) of class indices or, for several labels, (rows, labels) of 0 and 1."""
-        decisions = self.decisions(scores)
-        if len(self.task.names) > 1:
-            return (decisions > 0).astype(np.int64)
-        if decisions.shape[1] > 1:
-            return decisions.argmax(axis=1)
-        return (decisions[:, 0] > 0.0).astype(np.int64)
-
-    def log_probabilities(self, scores: Floats) -> Floats:
-        assert isinstance(self.task, Classification)
-        return self.task.log_probabilities(scores, self.recipe.output)
+    def exposures(self, numbers: NDArray[Any]) -> Floats | None:
+        """From a table's numbers. None if the model has no exposure."""
+        if (column := self.recipe.style.exposure) is None:
+            return None
+        schema = self.encoder.schema
+        values = dense(numbers[:, [schema.numeric.index(column)]])[:, 0].astype(np.float64)
+        return checked_exposures(values, schema, column)
 
     def features(self, table: Table, hardware: Hardware) -> NDArray[np.floating]:
         """The members' last hidden layers, side by side."""
         if not len(table):
             return np.empty((0, self.n_learned_features), self.recipe.dtype)
-        inputs = self._encoded(table, hardware)
+        inputs = self.encoded(table, hardware)
         return np.hstack([predict(inputs) for predict in self.predictors("features", hardware)])
 
     def predictors(self, depth: Depth, hardware: Hardware) -> list[Predictor]:
@@ -268,7 +262,7 @@ class Model:
             self._compiled[hardware, depth] = made
         return list(self._compiled[hardware, depth])
 
-    def _encoded(self, table: Table, hardware: Hardware) -> Any:
+    def encoded(self, table: Table, hardware: Hardware) -> Any:
         with self._encoding(table, hardware):
             return self.encoder.transform(table, self.recipe.dtype)
 

@@ -19,7 +19,7 @@ N_FOLDS = 5
 @stored(
     "recipe",
     "settings style enriched curve_width category_width smoothing least_gain calibrated refit "
-    "is_free scouting variants",
+    "is_free scouting variants directions level_pace",
 )
 @dataclass(frozen=True)
 class Recipe:
@@ -32,6 +32,7 @@ class Recipe:
     enriched: bool = False  # a scale for each input, a mix for each unit, and steps to suit them
     curve_width: int = 2
     category_width: int = 8
+    level_pace: float = 1.0  # scales the embeddings' learning rate, but not their decay
     smoothing: float = 0.0  # of the labels, under a log loss
     least_gain: float = 0.0  # that a cycle must bring, for the next to run
     calibrated: bool = False
@@ -40,6 +41,7 @@ class Recipe:
     scouting: float = 0.0  # the share that is held out at first, where none is to be in the end
     # For each member, how it departs from the settings. Each run of `N_FOLDS` has the same folds.
     variants: tuple[dict[str, Any], ...] = ()
+    directions: dict[int, int] = field(default_factory=dict)  # `monotone`, by columns' positions
 
     def __post_init__(self) -> None:
         vars(self).update({name: self.settings.get(name) for name in RECIPE_SETTINGS})

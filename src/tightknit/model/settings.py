@@ -70,6 +70,12 @@ def _check_column(name: str, value: Any) -> str | int:
     return value if isinstance(value, str) else int(value)
 
 
+def _check_monotone(name: str, value: Any) -> dict[str | int, int]:
+    if not (isinstance(value, Mapping) and all(sign in (-1, 0, 1) for sign in value.values())):
+        refuse_setting(name, "be a dict of 1 and -1, such as {'age': -1, 'power': 1}", value)
+    return {_check_column(f"each key of {name}", key): int(value[key]) for key in value}
+
+
 def _check_text_model(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or value == "":
         refuse_setting(name, "be a name on Hugging Face, or a folder", value)
@@ -107,6 +113,8 @@ _check_precision = partial(check_choice, choices=("float32", "float64", "bfloat1
 _check_output = _one_of("core.activations:OUTPUTS")
 _check_solver = _one_of("solvers.catalogue:OPTIONS")
 _check_schedule = _one_of("core.schedules:SCHEDULES")
+_check_metric = _one_of("model.metrics:METRICS")
+check_threshold = partial(check_number, below=1)
 _check_share = partial(check_number, zero=True, below=1)
 
 
@@ -134,6 +142,11 @@ class Settings:
     validation_fraction: float | None = setting(
         None, "X", "The share of rows held out to decide when to stop.", _check_share, float)
     n_members: int | None = setting(None, "N", "Networks in the ensemble.", check_count, int)
+    metric: str | None = setting(
+        None, "NAME", "The score to aim for, such as auc, f1 or mae.", _check_metric)
+    monotone: Mapping[Any, int] | None = setting(
+        None, "", "Columns with which the prediction only rises (1) or falls (-1).",
+        _check_monotone, flags=())
     time_column: str | int | None = setting(
         None, "COLUMN", "When each row happened, if the model is for later rows.", _check_column)
     text_model: str | os.PathLike[str] | None = setting(
@@ -164,6 +177,9 @@ class Settings:
 class ClassifierSettings(Settings):
     class_weight: dict[Any, float] | str | None = setting(
         None, "balanced|A=X,B=X", "Each class's weight.", None, _parse_class_weight, scope="run")
+    threshold: float | None = setting(
+        None, "P", "The probability from which the second class is predicted.", check_threshold,
+        float, scope="run")
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -172,6 +188,10 @@ class RegressorSettings(Settings):
         None, "Q,Q", "The levels of the quantile loss.", _check_levels, listed(float, "0.1,0.9"))
     delta: float | None = setting(
         None, "X", "Where the huber loss turns linear.", check_number, float)
+    power: float | None = setting(
+        None, "X", "The tweedie loss's, between 1 and 2.", check_number, float)
+    exposure: str | int | None = setting(
+        None, "COLUMN", "The target is a total: this column times a rate.", _check_column)
 # fmt: on
 
 

@@ -12,7 +12,7 @@ from tightknit.core.data import is_sparse
 from tightknit.encoding.categories import Vocabulary
 from tightknit.encoding.encoder import Encoder
 from tightknit.runtime.stored_names import stored
-from tightknit.tables.table import Categories, Table, is_missing
+from tightknit.tables.table import Categories, Schema, Table, is_missing
 
 N_OCTAVES = 8  # that are counted on each side of a column's median size
 LEAST_ROWS = 20  # whose sizes can be judged
@@ -29,7 +29,17 @@ def spread_rows(numbers: NDArray[Any], n_cells: int, least: int) -> NDArray[Any]
     return numbers[(np.arange(n_rows) * _GOLDEN_RATIO % 1 * len(numbers)).astype(np.intp)]
 
 
-@stored("number_summary", "low high deciles below mean_sizes octaves sizes")
+def n_typical_rows(schema: Schema) -> int:
+    """That stand for the training table in an explanation, whose cost grows with the columns."""
+    return int(np.clip(4096 // len(schema.kinds), 8, 64))
+
+
+def equal_shares(n_shares: int) -> Floats:
+    """The middle of each, from 0 to 1."""
+    return (np.arange(n_shares) + 0.5) / n_shares
+
+
+@stored("number_summary", "low high deciles below mean_sizes octaves sizes quantiles")
 @dataclass(frozen=True)
 class NumberSummary:
     """Of each column of `Table.numbers`. A size is an absolute value."""
@@ -41,6 +51,7 @@ class NumberSummary:
     mean_sizes: Floats  # NaN where sizes say nothing of units
     octaves: NDArray[np.int32]  # the binary exponent of the median size, leaving zeros aside
     sizes: Floats  # the share of those values in each octave around that one
+    quantiles: Floats  # each stands for as many rows. Those that stand for gaps are NaN.
 
     @classmethod
     @np.errstate(all="ignore")
@@ -62,7 +73,8 @@ class NumberSummary:
         mean_sizes = np.where(is_measured, np.nansum(sizes, axis=1) / sample.shape[1], np.nan)
         shares = count_sizes(sample.T, octaves) / np.maximum(n_sized, 1)
         small = below.astype(np.float32), mean_sizes, octaves, shares.astype(np.float32)
-        return cls(*_rounded_range(table.numbers), deciles, *small)
+        middles = equal_shares(n_typical_rows(table.schema)) * sample.shape[1]
+        return cls(*_rounded_range(table.numbers), deciles, *small, sample[:, middles.astype(int)])
 
     @np.errstate(all="ignore")
     def bounds(self, n_spans: float) -> tuple[Floats, Floats]:
@@ -89,7 +101,10 @@ class NumberSummary:
             self.octaves,
             self.sizes,
         )
-        return [array.shape for array in arrays] == [(n_columns, *tail) for tail in tails]
+        has_quantiles = self.quantiles.ndim == 2 and len(self.quantiles) == n_columns
+        return has_quantiles and [array.shape for array in arrays] == [
+            (n_columns, *tail) for tail in tails
+        ]
 
 
 @stored("label_summary", "counts n_rare_rows n_rare_labels most_of_a_rare")

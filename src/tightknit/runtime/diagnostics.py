@@ -7,12 +7,15 @@ command line reads `--date-order dmy`.
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from difflib import get_close_matches
 from typing import Any
 
 _MARKED = re.compile(r"\0(\w+)(=[^\0]*|)\0")  # no path or repr of users' text can hold a NUL
+_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1).)*\1""")
+_noted: ContextVar[list["DataWarning"] | None] = ContextVar("noted", default=None)
 
 
 def option(name: str, value: Any = None) -> str:
@@ -57,7 +60,33 @@ def warn(message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("tightknit."):
         frame, level = frame.f_back, level + 1
+    if (noted := _noted.get()) is not None:
+        noted.append(DataWarning(message))
     warnings.warn(DataWarning(message), stacklevel=level)
+
+
+@contextmanager
+def noting_warnings(is_apart: bool = False) -> Iterator[list[DataWarning]]:
+    """Lists those that this thread issues. Unless `is_apart`, it goes on with any outer list."""
+    outer = _noted.get()
+    token = _noted.set(noted := [] if outer is None or is_apart else outer)
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    with warnings.catch_warnings(action="ignore"), noting_warnings(is_apart=True):
+        yield
+
+
+def without_cells(warning: DataWarning, names: Iterable[str]) -> str:
+    """Its text with nothing in quotes but those names and its options, so that it can be stored."""
+    kept, pieces = set(map(repr, names)), "".join(warning.parts).split("\0")
+    pieces[::2] = [_QUOTED.sub(lambda m: m[0] if m[0] in kept else "'…'", p) for p in pieces[::2]]
+    return "".join(pieces)
 
 
 def counted(count: int, noun: str) -> str:

@@ -28,6 +28,7 @@ class MiniBatch:
     seed: int = 0
     lazy: bool = False  # for this and the next, see `Stepping`
     bfloat16: bool = False
+    bounds: tuple[Vector, ...] = ()  # the lower and the upper, which theta starts within
 
     def start(self, problem: Problem, theta: Vector) -> "MiniBatchRun":
         return MiniBatchRun(self, problem, theta)
@@ -53,8 +54,11 @@ class MiniBatchRun:
         architecture = problem.backend.architecture
         factors = {key: solver.factors.get(key, Factors()) for key in architecture.parts}
         ways = solver.dropout > 0, solver.lazy, solver.bfloat16, problem.data.exchange
-        self.stepper = stepper or problem.backend.stepper(Stepping(solver.rule, factors, *ways))
+        stepping = Stepping(solver.rule, factors, *ways, bounded=bool(solver.bounds))
+        self.stepper = stepper or problem.backend.stepper(stepping)
         self.stepper.write(0, theta)
+        for i, bound in enumerate(solver.bounds, 1 + solver.rule.n_moments):
+            self.stepper.write(i, bound)
         self.n_epochs = self.n_steps = 0
         batch_size = min(solver.batch_size, len(problem.data))
         work = architecture.row_work(problem.data.density) * batch_size

@@ -100,10 +100,17 @@ class Frame:
         return replace(outline, columns=columns, nominal=frozenset(nominal))
 
 
+def has_column(X: Any, name: str) -> bool:
+    return _frame_of(X).outline().lookup_any(name) is not None
+
+
+def _frame_of(X: Any) -> Frame:
+    return Frame.of(X) if (array := as_array(X)) is None else Frame.of_array(array)
+
+
 def named_column(X: Any, name: str) -> NDArray[Any]:
     """Its numbers, or its text with None for gaps."""
-    frame = Frame.of(X) if (array := as_array(X)) is None else Frame.of_array(array)
-    outline = frame.outline()
+    outline = (frame := _frame_of(X)).outline()
     outline.check_single(name := outline.find(name))
     sheet = frame.filled(outline, {name: outline.names.index(name)})
     if are_numbers(cells := sheet.columns[name]):

@@ -49,7 +49,11 @@ def with_copies_merged(rows: Rows, may_group: bool) -> Rows:
     if not is_copy.any():
         return rows
     totals = np.where(is_natural, weights, np.bincount(codes, weights)[codes])
-    return replace(rows, weights=totals).take(np.flatnonzero(~is_copy))
+    if order := rows.order:
+        stand_ins = np.arange(order.n_given)
+        stand_ins[order.positions[is_copy]] = order.positions[firsts[codes[is_copy]]]
+        order = order._replace(stand_ins=stand_ins)
+    return replace(rows, weights=totals, order=order).take(np.flatnonzero(~is_copy))
 
 
 def grid_cover(distinct: Table) -> NDArray[np.float64]:

@@ -75,6 +75,22 @@ class UnsampledRows(NamedTuple):
     budget: Budget | None = None  # with none, they stay in memory
 
 
+class Order(NamedTuple):
+    """Where rows stood in the table that the user gave, some of whose rows may have gone since."""
+
+    positions: NDArray[np.intp]
+    n_given: int
+    stand_ins: NDArray[np.intp] | None = None  # for each given row, the one it was merged into
+
+    def restored(self, values: NDArray[np.floating]) -> NDArray[np.floating]:
+        """With a row for each that was given, and NaN for those that have gone."""
+        if self.stand_ins is None and np.array_equal(self.positions, np.arange(self.n_given)):
+            return values
+        whole = np.full((self.n_given, *values.shape[1:]), np.nan, values.dtype)
+        whole[self.positions] = values
+        return whole if self.stand_ins is None else whole[self.stand_ins]
+
+
 @dataclass(frozen=True)
 class Rows:
     table: Table
@@ -84,6 +100,8 @@ class Rows:
     groups: NDArray[np.integer] | None = None  # hashes, if the rows are a sample
     unsampled: UnsampledRows | None = None  # if these rows are a sample
     is_local: NDArray[np.bool_] | None = None  # in a sample, the rows that came from this rank
+    order: Order | None = None
+    scoring_weights: NDArray[np.float64] | None = None  # the user's, without classes' or exposure
 
     @classmethod
     def checked(
@@ -94,7 +112,14 @@ class Rows:
         weights = checked_weights(sample_weight, n_rows, np.float64)
         check_weights_size(weights)
         codes = None if groups is None else _group_codes(groups, n_rows)
-        return cls(table, y, Places(np.arange(n_rows)), weights, codes)
+        return cls(
+            table,
+            y,
+            Places(positions := np.arange(n_rows)),
+            weights,
+            codes,
+            order=Order(positions, n_rows),
+        )
 
     def __len__(self) -> int:
         return len(self.table)
@@ -118,6 +143,8 @@ class Rows:
             None if self.groups is None else self.groups[kept],
             self.unsampled,
             None if self.is_local is None else self.is_local[kept],
+            self.order and self.order._replace(positions=self.order.positions[kept]),
+            None if self.scoring_weights is None else self.scoring_weights[kept],
         )
 
     def changed(self, change: Callable[["Rows"], "Rows"]) -> "Rows":

@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from tightknit.core.array_checks import refuse_cells
-from tightknit.core.data import is_sparse
-from tightknit.runtime.diagnostics import InputError, option, suggestion, warn
+from tightknit.runtime.diagnostics import InputError, option, warn
 from tightknit.tables.clocks import DAY
 from tightknit.tables.origin import Origin
+from tightknit.tables.roles import find_feature
 from tightknit.tables.rows import Rows
-from tightknit.tables.table import Schema
 
 _N_BLOCKS, _LEAST_BLOCKS = 20, 5
 _LEAST_DATES = 20
@@ -20,17 +19,8 @@ _MOST_STEPS_BACK = 0.05  # of the changes from row to row, in a table that is in
 def find_time_column(given: str | int, rows: Rows, origin: Origin) -> int:
     """Its position among the features."""
     schema, setting = rows.table.schema, option("time_column", given)
-    if is_sparse(rows.table.numbers):
-        raise InputError(f"{option('time_column')} does not apply to a sparse X.")
-    features, name = list(schema.by_name()), _name(str(given), schema, origin)
-    if name in origin.left_out:
-        raise InputError(
-            f"{setting} names a column that is left out ({origin.left_out[name]}). Give its "
-            f"kind, as in {option('kinds', {name: 'number'})}."
-        )
-    if name not in features:
-        raise InputError(f"{setting} names no feature.{suggestion(name, features)}")
-    if schema.kinds[i := features.index(name)] not in ("date", "number"):
+    i, name = find_feature(setting, given, rows.table, origin)
+    if schema.kinds[i] not in ("date", "number"):
         raise InputError(
             f"{setting} needs dates or numbers, but that column's kind is {schema.kinds[i]}. If "
             f"they are dates, give {option('kinds', {name: 'date'})}."
@@ -39,15 +29,6 @@ def find_time_column(given: str | int, rows: Rows, origin: Origin) -> int:
     with rows.places.cited():
         refuse_cells(repr(name), times, np.isnan(times), "every row needs a time")
     return i
-
-
-def _name(given: str, schema: Schema, origin: Origin) -> str:
-    """Files count their columns from 1, and arrays from 0."""
-    names = origin.columns or list(schema.by_name())
-    ways = {name.casefold(): name for name in names}
-    if not (origin.is_in_memory and origin.has_header and schema.names):
-        ways |= {str(place): name for place, name in enumerate(names, not origin.is_in_memory)}
-    return given if given in names else ways.get(given.casefold(), given)
 
 
 def in_blocks_of_time(rows: Rows, column: int) -> Rows:

@@ -4,9 +4,10 @@ It makes probabilities and quantiles honest. It also blends in a linear model, w
 rows are few or columns are mostly noise.
 """
 
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -27,32 +28,35 @@ _PRIOR_ON_GAINS, _PRIOR_ON_SHIFTS = 0.5, 4.0
 
 
 class _Linear(NamedTuple):
-    slopes: Floats
-    intercepts: Floats
-    scores: Floats  # of the held-out rows, each from a fit without its fold
+    lines: list[tuple[Floats, Floats]]  # slopes and intercepts: of all rows, then without each fold
+    scores: Floats  # of the held-out rows, each from the fit without its fold
 
 
-def calibrate(
-    training: TrainingSet, held_out: Evaluation, n_threads: int, with_linear: bool
-) -> tuple[Readout | None, Floats]:
-    """The readout, if the loss has a use for one, and the held-out scores through it."""
-    loss, scores = training.loss, held_out.scores
-    if loss.quantiles and training.recipe.bias:
-        shifts = _quantile_shifts(training.loss, held_out)
-        return Readout(1.0, shifts), scores + shifts
-    if not (loss.is_log_loss or (loss.is_least_squares and training.recipe.output == "identity")):
-        return None, scores
-    with blas_threads(n_threads):
-        linear = _linear_model(training, held_out) if with_linear and training.recipe.bias else None
-        if loss.is_log_loss:
-            gain, share, shifts = _least_log_loss(training, held_out, linear)
-        else:
-            share = _least_squares_share(held_out, linear.scores) if linear else 0.0
-            gain, shifts = 1 - share, np.zeros(scores.shape[1])
-    if not (linear and share):
-        return Readout(gain, shifts), gain * scores + shifts
-    readout = Readout(gain, shifts + share * linear.intercepts, share * linear.slopes)
-    return readout, gain * scores + share * linear.scores + shifts
+def calibrate(training: TrainingSet, held_out: Evaluation, with_linear: bool) -> Evaluation:
+    """With a readout for its model, if the loss has a use for one, and its scores through that."""
+    loss, recipe, scores = training.loss, training.recipe, held_out.scores
+    is_mean = loss.is_least_squares and recipe.output == "identity"
+    is_rate = loss.targets == "counts" and recipe.is_free and not recipe.style.is_format_1
+    linear, share = None, 0.0
+    if loss.quantiles and recipe.bias:
+        gain, shifts = 1.0, _quantile_shifts(loss, held_out)
+    elif loss.is_log_loss or is_mean or is_rate:
+        with blas_threads(training.options.n_threads):
+            linear = _linear_model(training, held_out) if with_linear and recipe.bias else None
+            if is_mean:
+                share = _least_squares_share(held_out, linear.scores) if linear else 0.0
+                gain, shifts = 1 - share, np.zeros(scores.shape[1])
+            else:
+                gain, share, shifts = _most_likely(training, held_out, linear)
+    else:
+        return held_out
+    readouts, scores = [Readout(gain, shifts)] * (1 + len(held_out.folds)), gain * scores + shifts
+    if linear and share:
+        readouts = [Readout(gain, shifts + share * b, share * a) for a, b in linear.lines]
+        scores += share * linear.scores
+    folds = [f._replace(readout=r) for f, r in zip(held_out.folds, readouts[1:], strict=True)]
+    model = replace(held_out.model, readout=readouts[0])
+    return replace(held_out, model=model, scores=scores, folds=folds)
 
 
 def _quantile_shifts(loss: Loss, held_out: Evaluation) -> Floats:
@@ -64,15 +68,27 @@ def _quantile_shifts(loss: Loss, held_out: Evaluation) -> Floats:
 
 
 def _linear_model(training: TrainingSet, held_out: Evaluation) -> _Linear | None:
-    """Ridge regression on the direct features, at the strength that the folds favour."""
+    """It leaves out the columns whose slopes would go against their directions."""
+    X = direct_inputs(training.data.features, held_out.model.encoder.n_direct)
+    linear, is_kept = _ridge_regression(training, held_out, X), np.ones(X.shape[1], bool)
+    while linear and training.directions:
+        linear.lines[0][0][~is_kept] = 0
+        if not (is_wrong := training.directions.are_wrong(linear.lines[0][0]).any(axis=1)).any():
+            break
+        is_kept &= ~is_wrong
+        linear = _ridge_regression(training, held_out, X * is_kept)
+    return linear
+
+
+def _ridge_regression(training: TrainingSet, held_out: Evaluation, X: Any) -> _Linear | None:
+    """On the direct features, at the strength that the folds favour."""
     n_direct, n_outputs = held_out.model.encoder.n_direct, training.n_outputs
-    X = direct_inputs(training.data.features, n_direct)
     if not (ridge := affordable_ridge(X, n_outputs)):
         return None
     outputs = np.arange(n_outputs)
     Y = training.real_targets(training.data, outputs)
     weights = training.data.row_weights
-    fits = [ridge(X, Y, weights * trained) for _, trained, _ in held_out.folds]
+    fits = [ridge(X, Y, weights * fold.trained) for fold in held_out.folds]
     edges = pairwise(np.cumsum([0, *(len(fold.rows) for fold in held_out.folds)]))
     inputs = direct_inputs(held_out.data.features, n_direct).astype(np.float64)
     unseen = [inputs[first:stop] for first, stop in edges]
@@ -82,7 +98,7 @@ def _linear_model(training: TrainingSet, held_out: Evaluation) -> _Linear | None
         return np.vstack([fit.predict(x, strength) for fit, x in zip(fits, unseen, strict=True)])
 
     strength = min(_STRENGTHS, key=lambda s: np.sum(unseen_weights @ np.square(truth - scores(s))))
-    return _Linear(*ridge(X, Y, weights).solve(strength), scores(strength))
+    return _Linear([fit.solve(strength) for fit in (ridge(X, Y, weights), *fits)], scores(strength))
 
 
 def _freedom(held_out: Evaluation) -> float:
@@ -104,12 +120,23 @@ def _least_squares_share(held_out: Evaluation, other: Floats) -> float:
     return float(np.clip(along / max(np.sum(weights @ (way * way)), 1e-300), 0, 1))
 
 
-def _least_log_loss(
+def _dispersion(loss: Loss, held_out: Evaluation) -> float:
+    """What the rows' losses are divided by to be a log likelihood. It is 1 for true counts."""
+    arguments = np, held_out.scores, held_out.data.targets.astype(np.float64), loss.parameters[0]
+    weights = held_out.data.row_weights[:, None]
+    noise = np.square(weights * loss.derivative(*arguments)).sum()
+    return float(max(noise / np.sum(weights * loss.second_derivative(*arguments)), 1e-9))
+
+
+def _most_likely(
     training: TrainingSet, held_out: Evaluation, linear: _Linear | None
 ) -> tuple[float, float, Floats]:
     """The network's gain, the linear model's, and the shifts."""
     targets, weights = held_out.data.targets.astype(np.float64), held_out.data.row_weights
-    constant = training.baseline.scores * training.recipe.bias
+    constant, loss, least = training.baseline.scores * training.recipe.bias, training.loss, 0.0
+    if not loss.is_log_loss:
+        weights = weights / _dispersion(loss, held_out)
+        least = np.average(loss.least(targets).sum(axis=1), weights=weights)
     # Both are centred, so that with gains of zero the model is the best constant.
     network = held_out.scores - constant
     other, centres, unit = np.zeros_like(network), np.zeros_like(constant), 1.0
@@ -120,7 +147,8 @@ def _least_log_loss(
     start = np.array([1.0, 0.0, *np.zeros_like(constant)])
     prior = np.array([_PRIOR_ON_GAINS] * 2 + [_PRIOR_ON_SHIFTS] * len(constant))
     row_losses = training.baseline.head.losses(held_out.scores, targets)[0].sum(axis=1)
-    unexplained = np.average(row_losses, weights=weights) / max(training.baseline.loss, 1e-9)
+    room = max(training.baseline.loss - least, 1e-9)
+    unexplained = (np.average(row_losses, weights=weights) - least) / room
     charges = np.zeros_like(start)
     charges[0] = _freedom(held_out) * min(1, unexplained) / 2 if linear else 0
 
@@ -134,7 +162,7 @@ def _least_log_loss(
         return value, gradient + pull + charges
 
     shift_bounds = (None, None) if training.recipe.bias else (0, 0)
-    bounds = [(0, None)] * 2 + [shift_bounds] * len(constant)
+    bounds = [(0, None if loss.is_log_loss else 2)] * 2 + [shift_bounds] * len(constant)
     options = {"maxiter": 30, "ftol": 1e-6}
     p = scipy.optimize.minimize(
         objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options

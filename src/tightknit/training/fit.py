@@ -1,6 +1,5 @@
 """From rows and settings to a model, in one run."""
 
-import warnings
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,10 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tightknit.backends.choice import clock_of
-from tightknit.model.metrics import metrics
+from tightknit.core.arrays import Floats
+from tightknit.model.importances import importances_on
 from tightknit.model.model import Model, Scores
 from tightknit.model.summary import Summary
+from tightknit.runtime.diagnostics import without_warnings
+from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.driver import Deadline
+from tightknit.training.aims import THRESHOLDED, best_threshold
 from tightknit.training.balancing import balanced
 from tightknit.training.calibration import calibrate
 from tightknit.training.ensemble import refit_members, train_members
@@ -30,6 +33,7 @@ from tightknit.training.warm_start import WarmStart
 from tightknit.training.weighing import weighed
 
 _MOST_ROWS_FOR_A_RIVAL = 20_000
+_MOST_SCORES_KEPT = 50_000_000
 
 
 class Interrupted(KeyboardInterrupt):
@@ -42,6 +46,7 @@ class Interrupted(KeyboardInterrupt):
 class Trained(NamedTuple):
     model: Model
     held_out: Evaluation  # of that model or, if it is for later rows, of a trial's
+    out_of_fold: Floats | None = None  # the scores of the job's rows
 
 
 def train(job: Job, is_trial: bool = False) -> Trained:
@@ -62,7 +67,7 @@ def train(job: Job, is_trial: bool = False) -> Trained:
         with checkpoint.keeping(runs, plan, deadline) if checkpoint else nullcontext():
             trained = train_members(runs, training, deadline)
         model = replace(_model(trained, plan, training), summary=summary, seen=seen)
-        return _finish(model, trained, training, deadline, trial)
+        return _finish(model, trained, training, deadline, trial, job)
     except KeyboardInterrupt:
         if is_trial or not (begun := [run for run in runs if run.best.theta is not None]):
             raise
@@ -99,20 +104,29 @@ def _finish(
     training: TrainingSet,
     deadline: Deadline,
     trial: Evaluation | None,
+    job: Job,
 ) -> Trained:
     """Makes the last use of the held-out rows."""
     recipe, n_threads = training.recipe, training.options.n_threads
     model = weighed(model, runs, training)
     held_out = Evaluation.on_held_out(model, [run.held_out for run in runs], training)
+    held_out = replace(held_out, source=job.validation or job.rows)
     if recipe.calibrated and held_out.is_unseen:
         may_blend = (recipe.is_free or recipe.style.is_format_1) and deadline.left > 0
-        readout, scores = calibrate(training, held_out, n_threads, may_blend)
-        model, held_out = replace(model, readout=readout), replace(held_out, scores=scores)
+        held_out = calibrate(training, held_out, may_blend)
+        model = held_out.model
     training.baseline.warn_unless_beaten(held_out.scores, held_out.data)
     if trial:
         model, trial = less_sure(model, trial, training.baseline)
+    judged, out_of_fold = trial or held_out, None
+    model = replace(model, threshold=_threshold(judged, recipe.metric))
+    threshold = job.threshold or model.threshold
+    judged = replace(judged, model=replace(judged.model, threshold=threshold))
     if held_out.is_unseen and not recipe.scouting:
-        model = replace(model, held_out_scores=(trial or held_out).results())
+        model = replace(model, held_out_scores=judged.results())
+        is_whole = job.validation is None and not training.unsampled
+        if is_whole and len(training.data) * model.n_outputs <= _MOST_SCORES_KEPT:
+            out_of_fold = held_out.out_of_fold(training.data)
     # A lone member may have held out the newest rows.
     is_short = recipe.refit or (recipe.style.time is not None)
     if recipe.scouting or (is_short and recipe.n_members == 1):
@@ -120,10 +134,21 @@ def _finish(
         pairs = zip(runs, model.members, strict=True)
         members = (replace(run.member(recipe), share=member.share) for run, member in pairs)
         model = replace(model, members=tuple(members))
-    model = balanced(model, training)
+    model = balanced(model, training, job.rows.table)
+    with blas_threads(n_threads):
+        model = replace(model, importances=importances_on(model, training.data.features))
     if training.ranks.size > 1:  # their linear algebra may have rounded differently
         model = training.ranks.agreed(replace(model))
-    return Trained(model, trial or replace(held_out, model=model))
+    judged = judged if trial else replace(judged, model=replace(model, threshold=threshold))
+    return Trained(model, judged, out_of_fold)
+
+
+def _threshold(held_out: Evaluation, metric: str | None) -> float | None:
+    decoder = held_out.model.decoder
+    if not (metric and metric in THRESHOLDED and decoder.has_threshold and held_out.is_unseen):
+        return None
+    log_odds = decoder.margins(held_out.scores)[:, 0]
+    return best_threshold(metric, log_odds, held_out.truth, held_out.weights)
 
 
 def linear_scores(held_out: Evaluation, job: Job) -> Scores:
@@ -137,8 +162,10 @@ def linear_scores(held_out: Evaluation, job: Job) -> Scores:
     fits, scores, rows = list[Model](), [], replace(job.rows, groups=None, unsampled=None)
     for fold in held_out.folds:
         chosen = generator.permutation(np.flatnonzero(fold.trained))[:_MOST_ROWS_FOR_A_RIVAL]
-        with warnings.catch_warnings(action="ignore"):
-            fits.append(train(Job(rows.take(chosen), job.classes, settings, options)).model)
+        with without_warnings():
+            rival = Job(rows.take(chosen), job.classes, settings, options, exposure=job.exposure)
+            fits.append(_trial_model(rival))
         unseen = fits[-1].scores((job.validation or rows).table.take(fold.rows), options.hardware)
         scores.append(fits[0].task.rescaled(unseen, fits[-1].task, model.recipe.output))
-    return metrics(fits[0], np.vstack(scores), held_out.truth)
+    decoder = fits[0].decoder.with_threshold(model.threshold)
+    return held_out.tally(np.vstack(scores), decoder=decoder).results()

@@ -1,6 +1,5 @@
 """Judging a model that is for later rows, by a trial that never sees the latest ones."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from tightknit.encoding.encoder import Encoder
 from tightknit.model.model import Model, Readout
 from tightknit.model.recipe import N_FOLDS, Recipe
 from tightknit.model.tasks import Regression
-from tightknit.runtime.diagnostics import option, warn
+from tightknit.runtime.diagnostics import option, warn, without_warnings
 from tightknit.training.baseline import Baseline
 from tightknit.training.evaluation import Evaluation, Fold
 from tightknit.training.preparing import Job
@@ -57,12 +56,12 @@ def trial_on_later_rows(
     options = replace(
         job.options, verbose=False, time_limit=_SHARE_OF_TIME * job.options.time_limit
     )
-    with warnings.catch_warnings(action="ignore"):  # The real fit gives them.
+    with without_warnings():  # The real fit gives them.
         model = train(
             job._replace(rows=earlier, settings=settings, options=options, checkpoint=None)
         )
     scored = Evaluation.on_rows(model, rows.take(later), options.hardware)
-    return replace(scored, folds=[Fold(later, is_earlier, scored.folds[0].predict)])
+    return replace(scored, folds=[Fold(later, is_earlier, scored.folds[0].predict)], source=rows)
 
 
 def _fewer(epochs: int) -> int:

@@ -22,6 +22,7 @@ from tightknit.runtime.diagnostics import InputError, option
 from tightknit.solvers.catalogue import make_solver
 from tightknit.solvers.driver import Deadline, Driver, Iteration, Run, Solver, State
 from tightknit.solvers.minibatch import MiniBatch
+from tightknit.training.aims import Judge
 from tightknit.training.progress import Silence
 from tightknit.training.stopping import KeepBest
 from tightknit.training.training_set import TrainingSet
@@ -36,7 +37,6 @@ _FACTORS: dict[Role, Factors] = {
     "scale": Factors(50, shrinkage=0),  # fast enough to switch a useless column off
     "mix": Factors(3, shrinkage=0),
     "curves": Factors(6, shrinkage=2),
-    "levels": Factors(3),
 }
 _DEVIATIONS: dict[Role, float] = {"curves": 0.2, "levels": 0.1}
 _USUAL_INPUTS = 128
@@ -89,6 +89,7 @@ class MemberRun:
             self.best.ranks = training.ranks
             self.best.validation = Problem(problem.backend, validation)
             self.best.reviews = resting_points(recipe.schedule, recipe.epochs)
+            self.best.judge = Judge.of(recipe.metric, training.decoder, self.best.validation)
         theta = self.first_theta(training)
         self.best.demand_gains(recipe.least_gain, theta)
         run = self._solver(recipe, training).start(problem, theta)
@@ -100,8 +101,9 @@ class MemberRun:
         self._drive(training, run, problem, first_penalty, deadline)
         if self.best.theta is None:  # the time ran out within the first epoch
             self.best.theta = run.theta
-        self.best.validation, self.is_finished = None, not deadline.cancelled
+        self.is_finished = not deadline.cancelled
         if self.is_finished:
+            self.best.settle()
             self.pass_on()
 
     def member(self, recipe: Recipe) -> Member:
@@ -126,6 +128,8 @@ class MemberRun:
         if self.start is not None:
             return self.start.copy()
         theta = _initial_theta(self.architecture, training, self.seed)
+        if training.directions:
+            theta = training.directions.first_theta(self.architecture, theta)
         if self.unheeded:  # While both are zero, neither has a gradient.
             views = self.architecture.views(theta)
             views["weights", 0][self.unheeded] = views["scale", 0][0, self.unheeded] = 0
@@ -180,14 +184,16 @@ class MemberRun:
         solver = make_solver(recipe.solver, recipe.epochs, self.seed, options)
         if not isinstance(solver, MiniBatch):
             return solver
-        factors = step_factors(self.architecture, training.data.density) if recipe.enriched else {}
+        pacing = self.architecture, training.data.density, recipe.level_pace
+        factors = step_factors(*pacing) if recipe.enriched else {}
         # C asks for the minimum of an objective whose penalty is on every weight. Ranks would not
         # know which weights the others had touched.
         lazy = is_sparse(training.data.features) and recipe.C is None and training.ranks.size == 1
         rounds = recipe.precision == "bfloat16" and bfloat16_pays(
             self.architecture, solver.batch_size
         )
-        return replace(solver, factors=factors, lazy=lazy, bfloat16=rounds)
+        bounds = training.directions.bounds(self.architecture) if training.directions else ()
+        return replace(solver, factors=factors, lazy=lazy, bfloat16=rounds, bounds=bounds)
 
 
 def member_runs(
@@ -222,13 +228,16 @@ def _initial_theta(architecture: Architecture, training: TrainingSet, seed: int)
     return theta
 
 
-def step_factors(architecture: Architecture, density: float = 1.0) -> dict[Key, Factors]:
+def step_factors(
+    architecture: Architecture, density: float = 1.0, level_pace: float = 1.0
+) -> dict[Key, Factors]:
     """Adam moves every weight about as far, so a layer with more inputs takes smaller steps.
 
     `density` is the share of the features that a row holds: 1, unless they are sparse.
     """
     n_inputs = [architecture.widths[0] * density, *architecture.widths[1:]]
+    by_role = _FACTORS | {"levels": Factors(3 * level_pace)}
     return {
-        (role, layer): _FACTORS.get(role, Factors((_USUAL_INPUTS / n_inputs[layer]) ** 0.5))
+        (role, layer): by_role.get(role, Factors((_USUAL_INPUTS / n_inputs[layer]) ** 0.5))
         for role, layer in architecture.parts
     }

@@ -8,6 +8,7 @@ import numpy as np
 from tightknit.core.data import direct_inputs
 from tightknit.encoding.encoder import Encoder
 from tightknit.model.drift import DriftWatch
+from tightknit.model.importances import importances_on
 from tightknit.model.model import Member, Model, Readout
 from tightknit.model.recipe import N_FOLDS, Recipe
 from tightknit.model.summary import Summary
@@ -19,7 +20,7 @@ from tightknit.tables.rows import Rows
 from tightknit.training.clipping import TargetClipper
 from tightknit.training.member import history_of, member_runs
 from tightknit.training.preparing import Job
-from tightknit.training.presets import Profile, choose_recipe
+from tightknit.training.presets import choose_recipe
 from tightknit.training.progress import Lines
 from tightknit.training.training_set import TrainingSet
 
@@ -28,6 +29,7 @@ _WHOLE_RUNS_ONLY = ("epochs", "schedule", "validation_fraction")
 # A preset's learning rate is the peak of a schedule, and too high to stay at.
 _STEADY_SHARE = 0.25
 _SETTLED_SHARE = 0.02  # after a whole fit, which has come to rest
+_MEMORY = 500  # rows, that the importances so far count for
 _READOUT_ROWS, _READOUT_RATE = 64, 0.02
 
 
@@ -37,16 +39,16 @@ def train_further(model: Model | None, job: Job) -> Model:
     The new model has no held-out scores, which were of the members as they were.
     """
     rows, classes, settings, options, *_ = job
-    if model is None and "text_model" in settings:
-        raise InputError(f"partial_fit cannot begin with {option('text_model')}. Call fit first.")
+    if model is None and (needs_fit := settings.keys() & {"text_model", "metric"}):
+        raise InputError(f"partial_fit cannot begin with {option(min(needs_fit))}. Call fit first.")
     if model is None:
         # No calibration will undo any label smoothing.
-        profile = Profile.of(rows, classes, False, job.time)
-        recipe = choose_recipe(settings, profile).changed(smoothing=0.0)
+        recipe = choose_recipe(settings, job.profile()).changed(smoothing=0.0)
         # Nor will any held-out rows weigh members that differ.
         n_members = settings.get("n_members", min(recipe.n_members, N_FOLDS))
         recipe = recipe.changed(n_members=n_members, variants=())
         rows, task = (rows, classes) if classes else _first_regression(rows, recipe)
+        job.check_aims(recipe, task)
         with blas_threads(options.n_threads):
             encoder = Encoder.fit(rows.table, recipe.style, more_to_come=True)
         architecture = recipe.make_architecture(encoder, task)
@@ -83,7 +85,13 @@ def train_further(model: Model | None, job: Job) -> Model:
         members.append(replace(member, theta=theta, solver_state=run.state))
     history = np.vstack([model.history, history_of(runs, int(model.history[:, 1].max(initial=0)))])
     model = replace(model, recipe=recipe, members=tuple(members), held_out_scores={}, seen=None)
-    return replace(model, history=history, stop_reason=runs[-1].stop_reason)
+    with blas_threads(options.n_threads):
+        importances = importances_on(model, training.data.features)
+    if model.importances is not None:  # These rows may be few.
+        importances += (model.importances - importances) * _MEMORY / (_MEMORY + len(rows))
+    return replace(
+        model, history=history, stop_reason=runs[-1].stop_reason, importances=importances
+    )
 
 
 def _first_regression(rows: Rows, recipe: Recipe) -> tuple[Rows, Task]:
@@ -129,4 +137,6 @@ def _followed(model: Model, training: TrainingSet) -> Readout | None:
         change = np.clip(gain - np.vdot(steps, centred[rows]), 0, max(1, readout.gain)) - gain
         linear -= direct[rows].T @ steps
         gain, shifts = gain + change, shifts - steps.sum(axis=0) - change * model.constant_scores
+    if training.directions and len(linear):
+        linear[training.directions.are_wrong(linear)] = 0
     return Readout(float(gain), shifts, None if readout.linear is None else linear)

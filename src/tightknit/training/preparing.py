@@ -1,6 +1,7 @@
 """From a job to a plan and encoded rows, which is all that members need."""
 
 import math
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,16 +11,19 @@ import numpy as np
 from tightknit.backends.choice import has_quick_bfloat16
 from tightknit.core.data import DataSet
 from tightknit.encoding.effects import TargetEncoding
+from tightknit.model.decoder import Decoder
+from tightknit.model.metrics import check_metric
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
 from tightknit.model.seen_rows import RowFilter
-from tightknit.model.tasks import Classification, Regression
+from tightknit.model.tasks import Classification, Regression, Task
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.tables.repeats import fills_a_grid
 from tightknit.tables.rows import Rows
 from tightknit.tables.times import in_blocks_of_time, in_days
 from tightknit.training.checkpoint import Checkpoint
 from tightknit.training.clipping import FAR, WILD, TargetClipper, warn_of_lone_values
+from tightknit.training.monotone import check_directions
 from tightknit.training.planning import Plan, make_plan, stream_folds
 from tightknit.training.presets import Profile, choose_recipe
 from tightknit.training.training_set import EncodedBlocks, RunOptions, TrainingSet, encoded
@@ -35,20 +39,38 @@ class Job(NamedTuple):
     checkpoint: Checkpoint | None = None
     earlier: Model | None = None  # whose weights it starts from
     time: int | None = None  # the position of the time column
+    exposure: int | None = None  # that of the exposure. The rows then hold rates.
+    directions: Mapping[int, int] = {}
+    threshold: float | None = None  # given by the user
+
+    def profile(self) -> Profile:
+        profile = Profile.of(self.rows, self.classes, self.validation is not None, self.time)
+        is_quick = has_quick_bfloat16(self.options.device)
+        return replace(
+            profile,
+            has_time_limit=self.options.time_limit < math.inf,
+            has_quick_bfloat16=all(self.rows.ranks.gathered(is_quick)),
+            exposure=self.exposure,
+            directions=dict(self.directions),
+        )
+
+    def check_aims(self, recipe: Recipe, task: Task) -> None:
+        """That its directions, its metric and its threshold suit the task."""
+        decoder = Decoder(task, recipe.make_loss(), recipe.output).with_threshold(self.threshold)
+        if recipe.directions:
+            check_directions(recipe, decoder)
+        if recipe.metric:
+            check_metric(recipe.metric, decoder)
 
 
 def prepare(
     job: Job, start: WarmStart | None
 ) -> tuple[Plan, TrainingSet, tuple[RowFilter, ...] | None]:
     """Also gives the filters of all the rows that the model will have seen, if they are known."""
-    rows, classes, _, options, validation, checkpoint, earlier, time = job
-    profile = Profile.of(rows, classes, validation is not None, time)
-    profile = replace(
-        profile,
-        has_time_limit=options.time_limit < math.inf,
-        has_quick_bfloat16=all(rows.ranks.gathered(has_quick_bfloat16(options.device))),
-    )
-    recipe = _recipe(job, profile, start)
+    rows, classes, _, options, validation, checkpoint, earlier, time, *_ = job
+    recipe = _recipe(job, profile := job.profile(), start)
+    if recipe.metric and not (recipe.held_out_share or profile.has_validation):
+        raise InputError(f"{option('metric')} needs held-out rows, and this fit has none.")
     if time is not None and rows.groups is None:
         rows = in_blocks_of_time(rows, time)
     is_format_1 = recipe.style.is_format_1
@@ -65,6 +87,7 @@ def prepare(
     else:
         head = recipe.make_loss(), recipe.output, recipe.is_free, not is_format_1
         task = start.task(classes, rows) if start else classes or Regression.fit(rows.y, *head)
+        job.check_aims(recipe, task)
         plan, training = make_plan(rows, recipe, task, options, copy(clipper).clip, start)
     if validation is not None:
         watched = encoded(validation, recipe, plan.encoder, plan.task, "y_val")

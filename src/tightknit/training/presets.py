@@ -1,6 +1,6 @@
 """The one place where unset settings get their values, from a table's size and types."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,9 @@ class Profile:
     n_texts: int = 0
     has_time_limit: bool = False
     has_quick_bfloat16: bool = False  # of the hardware that trains on it
+    exposure: int | None = None
+    directions: dict[int, int] = field(default_factory=dict)
+    zeros: float = 0.0  # their share of the real targets
 
     @classmethod
     def of(
@@ -53,7 +56,7 @@ class Profile:
             n_texts=n_texts,
         )
         if not classes:
-            return profile
+            return replace(profile, zeros=float(np.mean(rows.y.values == 0)))
         check_limit("classes", len(classes.classes), "Are they amounts, for regression?")
         balance = classes.balance(rows.y.values)
         n_classes, multilabel = len(classes.classes), classes.multilabel
@@ -97,6 +100,8 @@ _VARIANTS: list[dict[str, Any]] = [
     {"width": 2, "dropout": 0.4, "weight_decay": 0.05},
     {"depth": 3, "width": 5 / 3},
 ]
+# Beside cautious members, for rare events that the columns foretell well after all.
+_BOLD = {"learning_rate": 6e-3, "weight_decay": 0.45, "level_pace": 1.0}
 _MOST_VARIANTS = 40  # that a time limit has room for. They repeat, from other first weights.
 _HELD_OUT = 0.2
 _SHAPES = {"hidden", "activation", "output"}
@@ -130,7 +135,9 @@ def choose_recipe(given: dict[str, Any], table: Profile) -> Recipe:
     elif table.n_rows < _FEW_ROWS and "validation_fraction" not in given:
         preset |= {"refit": True}
     style: Style = preset.get("style", Style())
-    preset["style"] = replace(style, time=table.time, text_model=given.get("text_model"))
+    style = replace(style, time=table.time, exposure=table.exposure)
+    preset["style"] = replace(style, text_model=given.get("text_model"))
+    preset["directions"] = table.directions
     return Recipe({}).changed(**_suited_to_solver(preset, given, chosen["solver"]) | chosen)
 
 
@@ -151,18 +158,21 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
     n_steps *= 1 if table.time is None else 0.7  # The last refinements do not carry over in time.
     epochs = float(np.clip(n_steps * batch_size / (0.8 * table.n_rows), 3, 900))
     has_cycles = is_watched and chosen.get("epochs", epochs) >= 12
-    is_log_loss = LOSSES[chosen["loss"]].is_log_loss
+    is_log_loss = (loss := LOSSES[chosen["loss"]]).is_log_loss
+    # Where events are rare, a row says little, and under a log link its luck is soon learned.
+    caution = round(min(1.0, table.zeros / 0.75) ** 2, 2) * (loss.targets == "counts")
     n_vectors = round(_width(effort, table) / 16 / breadth**0.5)
     return {
         "hidden": (16 * max(min(4, effort.width // 16), n_vectors),) * 2,
         "activation": "silu",
         "epochs": 15 * max(1, round(epochs / 15)) if has_cycles else round(epochs),
         "batch_size": batch_size,
-        "learning_rate": effort.learning_rate,
+        "learning_rate": effort.learning_rate / 3**caution,
         "schedule": "cycles" if has_cycles else "one_cycle",
         # It repays its time only where rows are few, or many categories single each one out.
         "dropout": max(0.1 * (table.n_rows < _FEW_ROWS), _label_dropout(table)),
-        "weight_decay": effort.weight_decay,
+        "weight_decay": effort.weight_decay * 4.5**caution,
+        "level_pace": 0.1**caution,
         # Whoever sets the length or the schedule is ready to wait for it.
         "least_gain": effort.least_gain if {"epochs", "schedule"}.isdisjoint(chosen) else 0.0,
         "style": Style(knee=1.5, n_knots=64, most_one_hot=16, embed_categories=True),
@@ -190,10 +200,12 @@ def _varied(
 ) -> dict[str, Any]:
     """Members that differ, in nothing that the user has set. A large table needs fewer."""
     is_small = table.n_rows < _FEW_ROWS and table.n_columns <= _FEW_COLUMNS
+    is_cautious = preset["level_pace"] < 0.5
+    kinds = [{}, _BOLD, *_VARIANTS[1:]] if is_cautious else _VARIANTS
     if name == "best":
         n_variants = int(np.clip(round(5 * (8000 / table.n_rows) ** 0.5), 3, 8))
         n_members = N_FOLDS * (_MOST_VARIANTS if table.has_time_limit else n_variants)
-    elif name == "default" and is_small and "n_members" not in given:
+    elif name == "default" and (is_small or is_cautious) and "n_members" not in given:
         n_members = 2 * N_FOLDS
     else:
         return {}
@@ -201,7 +213,7 @@ def _varied(
     fixed |= {"dropout", "weight_decay"} if "C" in given else set()
     variants = []
     for number in range(n_members := given.get("n_members", n_members)):
-        variant = dict(_VARIANTS[number // N_FOLDS % len(_VARIANTS)])
+        variant = dict(kinds[number // N_FOLDS % len(kinds)])
         width = 16 * round(variant.pop("width", 1) * preset["hidden"][0] / 16)
         variant["hidden"] = (width,) * variant.pop("depth", 2)
         variants.append({key: value for key, value in variant.items() if key not in fixed})
@@ -233,7 +245,8 @@ def _plain(table: Profile) -> dict[str, Any]:
 def _head(given: dict[str, Any], table: Profile) -> dict[str, Any]:
     """The loss and the output function, which must suit each other and the targets."""
     if not table.n_classes:
-        implied = max((name for name in LOSSES if LOSSES[name].setting in given), default="squared")
+        usual = "absolute" if given.get("metric") == "mae" and "output" not in given else "squared"
+        implied = max((name for name in LOSSES if LOSSES[name].setting in given), default=usual)
         loss = check_choice("for regression, loss", given.get("loss", implied), REAL_LOSSES)
     else:
         separate = table.multilabel or table.n_classes == 2

@@ -15,11 +15,13 @@ from tightknit.core.architecture import Architecture
 from tightknit.core.data import DataSet, Subset, joined
 from tightknit.core.losses import Loss
 from tightknit.encoding.encoder import Encoder
+from tightknit.model.decoder import Decoder
 from tightknit.model.recipe import Recipe
 from tightknit.model.tasks import Task, target_values
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.rows import Rows
 from tightknit.training.baseline import Baseline
+from tightknit.training.monotone import Directions
 
 
 def resident_bytes(recipe: Recipe, architecture: Architecture, n_sampled: int) -> int:
@@ -116,7 +118,8 @@ class RunOptions:
 @dataclass(frozen=True)
 class TrainingSet:
     recipe: Recipe
-    loss: Loss
+    decoder: Decoder
+    directions: Directions | None
     data: DataSet
     baseline: Baseline
     weight_unit: float  # what the rows' weights were divided by
@@ -129,9 +132,14 @@ class TrainingSet:
         cls, rows: Rows, recipe: Recipe, encoder: Encoder, task: Task, options: RunOptions
     ) -> "TrainingSet":
         loss, unit = recipe.make_loss(task), _mean_weight(rows)
-        data = encoded(rows, recipe, encoder, task)
+        decoder, data = Decoder(task, loss, recipe.output), encoded(rows, recipe, encoder, task)
         baseline = Baseline(task.n_outputs(loss), recipe.output, loss, data)
-        return cls(recipe, loss, data, baseline, unit, options)
+        directions = Directions.of(recipe, encoder, decoder)
+        return cls(recipe, decoder, directions, data, baseline, unit, options)
+
+    @property
+    def loss(self) -> Loss:
+        return self.decoder.loss
 
     @property
     def ranks(self) -> Ranks:

@@ -36,6 +36,8 @@ _SHAPE = (
     "quantiles",
     "solver",
     "time_column",
+    "monotone",
+    "exposure",
 )
 _LEAST_NEW_ROWS = 10
 _GENTLER = 0.4  # times a preset's learning rate, so that less is forgotten
@@ -69,8 +71,8 @@ class WarmStart:
         if not table.n_classes:
             settings = {
                 name: old.settings[name]
-                for name in ("loss", "quantiles", "delta")
-                if old.settings[name]
+                for name in ("loss", "quantiles", "delta", "power")
+                if old.settings.get(name)
             } | settings
         if self.is_new.sum() < _LEAST_NEW_ROWS and not table.has_validation:
             warn(

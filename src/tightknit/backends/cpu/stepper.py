@@ -31,10 +31,11 @@ class EngineStepper:
 
     def __init__(self, engine: Planner, stepping: Stepping) -> None:
         self._engine, self._layout = engine, engine.layout
-        rule, self._factors, self._dropout, self._lazy, self._bfloat16, _ = stepping
+        rule, self._factors, self._dropout, self._lazy, self._bfloat16, _, bounded = stepping
         # Rules that differ only in their coefficients share a kernel.
         self._rule = next(name for name, kind in RULES.items() if kind.direction is rule.direction)
-        self._state = engine.layout.planes(1 + rule.n_moments)
+        self._update_options = {"rule": self._rule, "bounded": bounded}
+        self._state = engine.layout.planes(1 + rule.n_moments + 2 * bounded)
         self._plans: dict[Form, tuple[int, Pacer, DataBuffers]] = {}
 
     def run(self, data: DataSet, batches: Batches) -> StepSums:
@@ -92,7 +93,9 @@ class EngineStepper:
         if n_rows <= _FEW_ROWS and not self._bfloat16:
             factors = pass_.inputs[layer].columns(share.inputs), deltas.columns(share.outputs)
             scalars = self._state.shape[1], *map(float, self._factors[key])
-            program.add(update_from_rows, Buffer(theta[share]), *factors, *scalars, rule=self._rule)
+            program.add(
+                update_from_rows, Buffer(theta[share]), *factors, *scalars, **self._update_options
+            )
             return
         for piece, values in pass_.weight_gradient(layer, deltas, n_rows).in_pieces(program, share):
             self._add_update(program, key, theta[piece], values, 1)
@@ -126,7 +129,7 @@ class EngineStepper:
     ) -> None:
         sizes = self._state.shape[1], n_gradients, int(key[0] == "bias")
         factors = map(float, self._factors[key])
-        program.add(update, Buffer(theta), gradient, *sizes, *factors, rule=self._rule)
+        program.add(update, Buffer(theta), gradient, *sizes, *factors, **self._update_options)
 
 
 class ExchangingStepper(EngineStepper):

@@ -31,6 +31,7 @@ class ReferenceStepper:
         self._is_weight = per_parameter(lambda key: key[0] != "bias")
         n_vectors = 1 + stepping.rule.n_moments
         self._state = [net.xp.zeros_like(self._is_weight) for _ in range(n_vectors)]
+        self._state += [self._is_weight] * 2 * stepping.bounded
 
     def run(self, data: DataSet, batches: Batches) -> StepSums:
         net, sums = self._net, []
@@ -55,7 +56,8 @@ class ReferenceStepper:
     def _update(self, gradient: Array, step: Any, rows: DataSet) -> Array:
         """Returns the sum of the squared weights, as they were."""
         loss_scale, weight_penalty, bias_penalty, rate, shrinkage, _, coefficients = step.item()
-        xp, (theta, *moments) = self._net.xp, self._state
+        xp, n_vectors = self._net.xp, 1 + self._stepping.rule.n_moments
+        (theta, *moments), bounds = self._state[:n_vectors], self._state[n_vectors:]
         weights = self._is_weight * theta
         gradient = loss_scale * gradient
         if weight_penalty or bias_penalty:
@@ -63,7 +65,9 @@ class ReferenceStepper:
         rule = self._stepping.rule
         direction, new_moments = rule.direction(xp, gradient, moments, coefficients.tolist())
         shrunk = theta * (1 - shrinkage * self._shrinkage_factors) if shrinkage else theta
-        state = [shrunk - rate * self._rate_factors * direction, *new_moments]
+        state = [shrunk - rate * self._rate_factors * direction, *new_moments, *bounds]
+        if bounds:
+            state[0] = xp.minimum(xp.maximum(state[0], bounds[0]), bounds[1])
         if self._stepping.lazy:
             moves = self._touched(rows.features)
             state = [xp.where(moves, *pair) for pair in zip(state, self._state, strict=True)]
