@@ -142,7 +142,7 @@ def explained_rows(
         strongest = np.argsort(-np.abs(values), kind="stable")[:_N_REASONS]
         size = np.abs(values).max(initial=0) or 1
         bars = [
-            (f"{names[i]}: {_cell(cells[k, i])}", f"{value:+.3g}", value / size)
+            (f"{names[i]}: {_cell(cells[k, i])}", f"{float(f'{value:.3g}'):+g}", value / size)
             for i, value in zip(columns[strongest], values[strongest], strict=True)
         ]
         amount = shown(float(predicted[k, output]))

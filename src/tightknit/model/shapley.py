@@ -30,7 +30,7 @@ Game = Callable[[Indices, Masks], Floats]
 MOST_BACKGROUND_ROWS = 512
 # The most mixtures that a row's exact values may take. A given background is worth more of them.
 _EXACT_IF_TYPICAL, _EXACT_IF_GIVEN = 1 << 12, 1 << 15
-_LEAST_PATHS, _STEPS_A_ROW = 256, 8192  # Wide tables get fewer paths, down to two for each row.
+_LEAST_PATHS, _STEPS_A_ROW = 400, 8192  # Wide tables get fewer paths, down to two for each row.
 _CELLS_AT_A_TIME = 1 << 20
 
 
