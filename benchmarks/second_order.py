@@ -43,6 +43,7 @@ FUNCTIONS = {
         1e-2,
     ),
     "Franke's": (franke, [(0, 1), (0, 1)], 1e-3),
+    "a Gaussian of five inputs": (lambda X: np.exp(-np.sum(X * X, axis=1)), [(-1, 1)] * 5, 1e-3),
 }
 
 

@@ -18,6 +18,7 @@ ON_THEIR_OWN = [
     ["sweep.py", "--rounds", "2"],
     ["fashion.py", "--seeds", "3"],
     ["prediction.py"],
+    ["own_formulas.py"],
     ["scaling.py", "--rounds", "3"],
     ["memory.py"],
     ["start_up.py"],

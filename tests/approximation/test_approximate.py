@@ -1,3 +1,4 @@
+import itertools
 import pickle
 
 import numpy as np
@@ -78,3 +79,51 @@ def test_a_function_of_one_point_gets_advice_that_works(f):
     with pytest.raises((TypeError, ValueError), match=r"lambda X: np.vectorize\(f\)\(\*X.T\)"):
         approximate(f, bounds, 1e-2)
     assert approximate(lambda X: np.vectorize(f)(*X.T), bounds, 1e-2).stop_reason == "converged"
+
+
+class Counted:
+    def __init__(self, g):
+        self.g, self.n_points = g, 0
+
+    def __call__(self, X):
+        self.n_points += len(X)
+        return self.g(X)
+
+
+def bell(X):
+    return np.exp(-np.sum(X * X, axis=1))
+
+
+def test_with_no_time_it_evaluates_little_but_every_corner():
+    g = Counted(lambda X: np.exp(X.sum(axis=1) / 2))
+    with pytest.warns(RuntimeWarning, match="Raise time_limit"):
+        fit = approximate(g, [(-1, 1)] * 8, time_limit=0.001)
+    assert g.n_points < 1000
+    corners = np.array(list(itertools.product([-1, 1], repeat=8)), float)
+    assert np.abs(fit(corners) - g(corners)).max() <= fit.max_error * (1 + 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:The tolerance")
+@pytest.mark.parametrize(("n_inputs", "budget"), [(1, 20), (1, 300), (2, 2000), (4, 80), (4, 700)])
+def test_a_budget_of_evaluations_is_kept(n_inputs, budget):
+    g = Counted(bell)
+    fit = approximate(g, [(-1, 1)] * n_inputs, 1e-3, max_evaluations=budget)
+    assert g.n_points <= budget
+    assert fit.max_error <= 1e-3 or budget not in (300, 2000)
+    assert fit.stop_reason == ("converged" if fit.max_error <= 1e-3 else "max_evaluations")
+
+
+def test_a_slow_function_is_given_the_points_that_the_time_allows(monkeypatch):
+    """On a clock that only g moves, by a second for a hundred points."""
+    g = Counted(lambda X: np.sin(30 * X[:, 0] * X[:, 1]))
+    monkeypatch.setattr("tightknit.approximation.search.working_clock", lambda: g.n_points / 100)
+    with pytest.warns(RuntimeWarning, match="Raise time_limit"):
+        approximate(g, [(-1, 1)] * 2, time_limit=3)
+    assert 200 < g.n_points <= 320
+
+
+def test_many_inputs_get_two_layers_with_exact_derivatives(tmp_path):
+    approximate(bell, [(0, 1)] * 4, 2e-3).save(tmp_path / "fit")
+    fit, X = load(tmp_path / "fit"), np.random.default_rng(0).uniform(size=(50_000, 4))
+    assert len(fit.network.widths) == 4 and np.abs(fit(X) - bell(X)).max() < 2e-3
+    assert np.abs(fit.jacobian(X)[:, 0] + 2 * X * bell(X)[:, None]).mean() < 2e-3

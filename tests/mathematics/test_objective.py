@@ -40,6 +40,7 @@ CLOSED_FORMS = [
     ("cross_entropy", "softmax", [1, 0], {}, -np.eye(2)[[1, 0]] * np.log(softmax(S, axis=1))),
     ("cross_entropy", "softmax", np.eye(2), {}, -np.eye(2) * np.log(softmax(S, axis=1))),
     ("hinge", "identity", SIGNS, {}, np.maximum(0, 1 - SIGNS * S)),
+    ("perceptron", "identity", SIGNS, {}, np.maximum(0, -SIGNS * S)),
     ("squared_hinge", "identity", SIGNS, {}, np.maximum(0, 1 - SIGNS * S) ** 2),
     ("absolute", "identity", REALS, {}, abs(R)),
     ("huber", "identity", REALS, {"delta": 2}, np.where(abs(R) <= 2, R**2, 4 * abs(R) - 4)),

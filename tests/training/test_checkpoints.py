@@ -238,7 +238,7 @@ def test_a_run_keeps_its_folds_encoder_and_shapes_when_their_rules_change(monkey
         ("gd", "n_steps length"),
         ("lbfgs", "pairs"),
         ("newton", "n_steps damping"),
-        ("lm", "damping"),
+        ("lm", "damping precisions noise count evidence unrest"),
     ],
 )
 def test_a_solvers_state_keeps_its_stored_names(solver, keys):

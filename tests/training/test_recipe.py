@@ -16,7 +16,8 @@ from tightknit.core.data import DataSet
 from tightknit.core.losses import CrossEntropy, Logistic, Poisson
 from tightknit.core.problem import Problem
 from tightknit.core.ridge import Ridge
-from tightknit.training.presets import Profile, choose_recipe
+from tightknit.training.presets import choose_recipe
+from tightknit.training.profile import Profile
 from tightknit.training.stopping import _lowest_loss
 
 FAST = {"preset": "fast", "random_state": 0}

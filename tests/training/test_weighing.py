@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose
 
 from tightknit import Regressor
 from tightknit.core.data import DataSet
-from tightknit.core.losses import make_loss
+from tightknit.core.own_losses import make_loss
 from tightknit.training.baseline import Baseline
-from tightknit.training.presets import Profile, choose_recipe
+from tightknit.training.presets import choose_recipe
+from tightknit.training.profile import Profile
 from tightknit.training.weighing import _best_shares
 
 BEST = {"preset": "best", "random_state": 0, "n_jobs": 1, "epochs": 15}

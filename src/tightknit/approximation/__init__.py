@@ -1,1 +1,1 @@
-"""A network of one hidden layer that follows a function to a tolerance."""
+"""A network that follows a function to a tolerance."""

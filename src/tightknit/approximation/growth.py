@@ -1,8 +1,9 @@
 """Adding hidden units where they help most."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import Generator
 
 from tightknit.core.arrays import Floats
 from tightknit.mathematics.network import Network
@@ -12,7 +13,8 @@ _MOST_POINTS = 4000
 _RIDGE = 1e-11  # keeps units from cancelling each other with huge weights
 
 
-class Units(NamedTuple):
+@dataclass(frozen=True)
+class Units:
     """tanh(x @ slopes + offsets) @ heights + level."""
 
     slopes: Floats  # (inputs, units)
@@ -20,15 +22,26 @@ class Units(NamedTuple):
     heights: Floats
     level: float
 
+    penalty = 0.1  # of the loss
+
     @classmethod
     def none(cls, n_inputs: int) -> "Units":
         return cls(np.empty((n_inputs, 0)), np.empty(0), np.empty(0), 0.0)
 
-    @classmethod
-    def unpacked(cls, network: Network, theta: Floats) -> "Units":
-        (slopes, offsets), (heights, level) = network.unpack(theta)
+    def at(self, theta: Floats) -> "Units":
+        (slopes, offsets), (heights, level) = self.network.unpack(theta)
         assert offsets is not None and level is not None
-        return cls(slopes.T, offsets, heights[0], level.item())
+        return Units(slopes.T, offsets, heights[0], level.item())
+
+    def grown(self, count: int, points: Floats, values: Floats, generator: Generator) -> "Units":
+        return _grown(self, count, points, values, generator)
+
+    def n_parameters(self, width: int) -> int:
+        return width * (len(self.slopes) + 2) + 1
+
+    @property
+    def width(self) -> int:
+        return len(self.offsets)
 
     @property
     def network(self) -> Network:
@@ -43,9 +56,7 @@ class Units(NamedTuple):
         return np.concatenate([self.slopes.ravel(), self.offsets, self.heights, [self.level]])
 
 
-def grown(
-    units: Units, count: int, points: Floats, values: Floats, generator: np.random.Generator
-) -> Units:
+def _grown(units: Units, count: int, points: Floats, values: Floats, generator: Generator) -> Units:
     """Each new unit is the random candidate that lowers the squared error most.
 
     The candidates turn where the error is large. All the heights are then fitted again.
@@ -84,7 +95,7 @@ def _columns(points: Floats, slopes: Floats, offsets: Floats) -> Floats:
 
 
 def _candidates(
-    units: Units, count: int, points: Floats, misses: Floats, generator: np.random.Generator
+    units: Units, count: int, points: Floats, misses: Floats, generator: Generator
 ) -> tuple[Floats, Floats]:
     chances = np.square(misses) + 1e-300
     centres = points[generator.choice(len(points), count, p=chances / chances.sum())]

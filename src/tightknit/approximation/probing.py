@@ -1,11 +1,13 @@
 """Sample points, and the search for the largest error."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tightknit.core.arrays import Floats
+
+MOST_CORNERS = 1024  # that are all checked. Of more, each search draws some.
 
 _N_STARTS, _N_MOVES, _N_TRIES = 32, 16, 4
 
@@ -20,34 +22,63 @@ def sample(n_points: int, n_inputs: int, generator: np.random.Generator) -> Floa
     return np.clip(points * (1 + max(0.02 * (n_inputs - 1), 2 / n_points)), -1, 1)
 
 
+def corners(n_inputs: int, most: int, generator: np.random.Generator) -> Floats:
+    """All of them or, if they are more than `most`, as many at random."""
+    if 2**n_inputs > most:
+        return generator.choice([-1.0, 1.0], (most, n_inputs))
+    return 2.0 * (np.arange(2**n_inputs)[:, None] >> np.arange(n_inputs) & 1) - 1
+
+
+class Points(NamedTuple):
+    places: Floats
+    values: Floats
+
+    def take(self, rows: Any) -> "Points":
+        return Points(self.places[rows], self.values[rows])
+
+    def joined(self, *others: "Points") -> "Points":
+        return Points(*map(np.concatenate, zip(self, *others, strict=True)))
+
+
 class Probe(NamedTuple):
-    points: Floats
-    errors: Floats
-    peaks: Floats  # local maxima of the error, the largest first
+    fresh: Points
+    errors: Floats  # at those
+    peaks: Points  # local maxima of the error, the largest first
     max_error: float
 
 
 def probe(
-    error_at: Callable[[Floats], Floats],
-    points: Floats,
-    known: Floats,
+    g: Callable[[Floats], Floats],
+    fit: Callable[[Floats], Floats],
+    known: Points,
+    sizes: tuple[int, int],
     generator: np.random.Generator,
 ) -> Probe:
-    """Climbs from the worst of the fresh `points` and the `known` ones."""
-    everywhere, n_inputs = np.vstack([points, known]), points.shape[1]
-    errors = error_at(everywhere)
-    reach = 4 / len(points) ** (1 / n_inputs)
-    starts = _highest_apart(everywhere, errors, min(4 * reach, 0.25))
-    peaks, heights, each = everywhere[starts], errors[starts], np.arange(len(starts))
+    """Climbs from the worst of some fresh points and the known ones.
+
+    `sizes` has the number of the fresh ones, and the most that the climb may take.
+    """
+    (n_fresh, n_climbing), n_inputs = sizes, known.places.shape[1]
+    places = sample(n_fresh, n_inputs, generator)
+    if 2**n_inputs > MOST_CORNERS:
+        places[: n_fresh // 4] = np.sign(places[: n_fresh // 4])
+    everywhere = (fresh := Points(places, g(places))).joined(known)
+    errors = np.abs(fit(everywhere.places) - everywhere.values)
+    reach, n_moves = 4 / n_fresh ** (1 / n_inputs), _N_MOVES * min(n_inputs, 4)
+    starts = _highest_apart(everywhere.places, errors, min(4 * reach, 0.25))
+    starts = starts[: max(1, n_climbing // (n_moves * _N_TRIES))]
+    (peaks, values), heights, each = everywhere.take(starts), errors[starts], np.arange(len(starts))
     reaches = np.full((len(starts), 1), min(reach, 0.5))
-    for _ in range(_N_MOVES * min(n_inputs, 4)):
+    for _ in range(min(n_moves, n_climbing // _N_TRIES)):
         tries = np.clip(peaks + reaches * generator.uniform(-1, 1, (_N_TRIES, *peaks.shape)), -1, 1)
-        tried = error_at(tries.reshape(-1, n_inputs)).reshape(_N_TRIES, -1)
-        best = tried.argmax(axis=0)
-        rose = tried[best, each] > heights
-        peaks[rose], heights[rose] = tries[best, each][rose], tried[best, each][rose]
+        found, fitted = (f(tries.reshape(-1, n_inputs)).reshape(_N_TRIES, -1) for f in (g, fit))
+        best = (tried := np.abs(fitted - found)).argmax(axis=0), each
+        rose = tried[best] > heights
+        for kept, new in ((peaks, tries), (values, found), (heights, tried)):
+            kept[rose] = new[best][rose]
         reaches[~rose] /= 2
-    return Probe(points, errors[: len(points)], peaks[np.argsort(-heights)], float(heights.max()))
+    highest = Points(peaks, values).take(np.argsort(-heights))
+    return Probe(fresh, errors[:n_fresh], highest, float(heights.max()))
 
 
 def _highest_apart(points: Floats, errors: Floats, distance: float) -> list[int]:

@@ -28,7 +28,7 @@ class Approximation(PickledByPublicName):
         The largest error that a search within `bounds` found: measured, not proved.
     tolerance : float
     stop_reason : str
-        "converged" if `max_error` is within `tolerance`, or else "time_limit" or "max_width".
+        "converged" if `max_error` is within `tolerance`, or else the name of the limit.
 
     Examples
     --------
@@ -48,10 +48,16 @@ class Approximation(PickledByPublicName):
 
     def __call__(self, X: ArrayLike) -> Floats:
         """(rows, inputs) to (rows,). With one input, X may be flat too."""
-        points = finite_array("X", np.atleast_1d(X), np.float64)
-        if points.ndim == 1 and self.network.widths[0] == 1:
-            points = points[:, None]
-        return np.asarray(self.network.forward(self.theta, points)[:, 0], np.float64)
+        return np.asarray(self.network.forward(self.theta, self._points(X))[:, 0], np.float64)
+
+    def jacobian(self, X: ArrayLike) -> Floats:
+        """The network's exact derivatives: (rows, 1, inputs). `tolerance` does not bound them.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, inputs)
+        """
+        return self.network.jacobian(self.theta, self._points(X))
 
     def save(self, path: storage.PathOrFile) -> None:
         """Writes one file, which `tightknit.load` opens.
@@ -68,6 +74,10 @@ class Approximation(PickledByPublicName):
 
     def __setstate__(self, state: bytes) -> None:
         self.__dict__.update(vars(rebuilt(storage.from_bytes(state, "The pickle"), "The pickle")))
+
+    def _points(self, X: ArrayLike) -> ArrayLike:
+        points = finite_array("X", np.atleast_1d(X), np.float64)
+        return points[:, None] if points.ndim == 1 and self.network.widths[0] == 1 else points
 
     def _contents(self) -> dict[str, Any]:
         values = self.network.__getstate__(), *(getattr(self, f.name) for f in fields(self)[1:])

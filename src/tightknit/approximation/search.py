@@ -3,17 +3,20 @@
 import math
 import sys
 import warnings
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from tightknit.approximation.growth import Units, grown
-from tightknit.approximation.probing import Probe, probe, sample
+from tightknit.approximation.growth import Units
+from tightknit.approximation.probing import MOST_CORNERS, Points, Probe, corners, probe, sample
 from tightknit.approximation.result import Approximation
 from tightknit.approximation.target import TargetFunction
+from tightknit.approximation.two_layers import TwoLayers
 from tightknit.backends.choice import working_clock
 from tightknit.core.arrays import Floats
 from tightknit.mathematics.minimize import minimize
@@ -24,11 +27,13 @@ from tightknit.solvers.driver import Deadline
 from tightknit.solvers.marquardt import MOST_PARAMETERS
 
 _ITERATIONS = 50
-_PENALTY = 0.1  # of the loss
 _POINTS_A_PARAMETER = 6
 _MARGIN = 0.9  # of the tolerance, for peaks that the search misses
 _ROUNDS_AT_FULL_WIDTH = 5  # with no gain, before giving up
 _PARAMETERS_FOR_THREADS = 400
+_MOST_INPUTS_FOR_ONE_LAYER = 3
+_LEAST_POINTS = 4  # an input, to start from or to measure by
+_SHARE_TO_TRAIN = 0.9  # of the time. The rest is for the last measurement.
 
 
 def approximate(
@@ -37,14 +42,16 @@ def approximate(
     tolerance: float = 1e-4,
     *,
     time_limit: float | None = 120.0,
+    max_evaluations: int | None = None,
     max_width: int | None = None,
     seed: int | None = 0,
     n_jobs: int | None = None,
     verbose: bool = False,
 ) -> Approximation:
-    """Finds a network of one hidden layer that stays within `tolerance` of g.
+    """Finds a network that stays within `tolerance` of g.
 
-    If time or width runs out, it warns, and returns the best network that it found.
+    It has one hidden layer or, for more than three inputs, two. If a limit is reached, it warns,
+    and returns the best network that it found.
 
     Parameters
     ----------
@@ -55,9 +62,11 @@ def approximate(
     tolerance : float, default=1e-4
         The largest absolute error to allow, in g's units.
     time_limit : float or None, default=120
-        In seconds. The last measurement of the error comes on top.
+        In seconds, with g's own. A few points, and the corners, are evaluated however short it is.
+    max_evaluations : int, optional
+        The most points to give g, in all.
     max_width : int, optional
-        The most hidden units. The default is all that solver="lm" can take.
+        The most hidden units in a layer. The default is all that solver="lm" can take.
     seed : int or None, default=0
     n_jobs : int, optional
         The most threads to use.
@@ -76,15 +85,22 @@ def approximate(
     >>> fit.stop_reason
     'converged'
     """
-    target, tolerance = TargetFunction(g, bounds), check_number("tolerance", tolerance)
+    tolerance = check_number("tolerance", tolerance)
     seconds = math.inf if time_limit is None else check_number("time_limit", time_limit)
-    widest = (MOST_PARAMETERS - 1) // (len(target.bounds) + 2)
+    deadline = Deadline(seconds, working_clock)
+    target = TargetFunction(g, bounds, deadline)
+    n_inputs = len(target.bounds)
+    if max_evaluations is not None:
+        least = 5 * _LEAST_POINTS * n_inputs
+        target.most_points = check_count("max_evaluations", max_evaluations, least)
+    is_flat = n_inputs <= _MOST_INPUTS_FOR_ONE_LAYER
+    units = Units.none(n_inputs) if is_flat else TwoLayers(n_inputs)
+    widest = bisect(range(MOST_PARAMETERS), MOST_PARAMETERS, key=units.n_parameters) - 1
     if check_count("max_width", max(widest, 1) if max_width is None else max_width) > widest:
-        raise ValueError(f"With {len(target.bounds)} input(s), max_width is at most {widest}.")
-    deadline, n_threads = Deadline(seconds, working_clock), resolve_threads(n_jobs)
+        raise ValueError(f"With {n_inputs} input(s), max_width is at most {widest}.")
     with blas_threads(1):
-        search = _Search(target, tolerance, np.random.default_rng(seed))
-        best = search.run(max_width or widest, deadline, n_threads, verbose)
+        search = _Search(target, units, tolerance, np.random.default_rng(seed))
+        best = search.run(max_width or widest, deadline, resolve_threads(n_jobs), verbose)
     if best.stop_reason != "converged":
         warnings.warn(
             f"The tolerance {tolerance:g} was missed: the largest error is {best.max_error:.3g}, "
@@ -99,65 +115,86 @@ class _Search:
     """It trains on the cube, towards values that are scaled to [-1, 1]."""
 
     def __init__(
-        self, target: TargetFunction, tolerance: float, generator: np.random.Generator
+        self,
+        target: TargetFunction,
+        units: Units | TwoLayers,
+        tolerance: float,
+        generator: Generator,
     ) -> None:
-        self._target, self._tolerance, self._generator = target, tolerance, generator
-        self._n_inputs = len(target.bounds)
-        self._points = sample(128 * self._n_inputs, self._n_inputs, generator)
-        self._values = target(self._points)
-        if tolerance < (rounding := 4 * np.spacing(np.abs(self._values).max())):
+        self._target, self._units, self._tolerance = target, units, tolerance
+        self._generator, self._n_inputs = generator, len(target.bounds)
+        self._least = _LEAST_POINTS * self._n_inputs
+        first = self._evaluated(sample(self._least, self._n_inputs, generator))  # shows g's cost
+        if tolerance < (rounding := 4 * np.spacing(np.abs(first.values).max())):
             raise ValueError(f"tolerance must be above g's rounding error, about {rounding:.1g}.")
-        target.refuse_noise(self._points, self._values, tolerance)
-        low, high = self._values.min(), self._values.max()
+        n_corners = int(min(MOST_CORNERS, target.most_points / 3))
+        self._known = first.joined(self._evaluated(corners(self._n_inputs, n_corners, generator)))
+        if count := min(124 * self._n_inputs, target.points_left // 4):
+            self._known = self._known.joined(
+                self._evaluated(sample(count, self._n_inputs, generator))
+            )
+        again = self._known.take(slice(max(self._least, target.points_left // 20)))
+        target.refuse_noise(*again, tolerance)
+        low, high = self._known.values.min(), self._known.values.max()
         self._centre, self._scale = low / 2 + high / 2, max(high / 2 - low / 2, tolerance)
-        self._units = Units.none(self._n_inputs)
 
     def run(self, widest: int, deadline: Deadline, n_threads: int, verbose: bool) -> Approximation:
         self._grow(min(2 + 2 * self._n_inputs, widest))
-        best, last_error, idle_rounds = None, math.inf, 0
+        best, last_error, idle_rounds, target = None, math.inf, 0, self._target
+        training = Deadline(_SHARE_TO_TRAIN * deadline.left, deadline.clock)
         while True:
-            self._train(deadline, n_threads)
-            fit, found = self._measure(thorough=False)
-            if fit.max_error <= _MARGIN * self._tolerance:
-                fit, found = self._measure(thorough=True)
-            width = len(self._units.offsets)
+            self._train(training, n_threads)
+            fit, found = self._measured(self._in_own_units(), thorough=False)
+            if fit.max_error <= _MARGIN * self._tolerance and self._can_measure:
+                fit, found = self._measured(fit, thorough=True)
+            width = self._units.width
             if verbose:
-                line = f"width {width}, {len(self._points)} points: error {fit.max_error:.3g}"
+                line = f"width {width}, {len(self._known.values)} points: error {fit.max_error:.3g}"
                 print(f"{line}  {deadline.elapsed:.1f} s", file=sys.stderr)
             if fit.max_error <= _MARGIN * self._tolerance:
                 return fit
             is_gain = best is None or fit.max_error < 0.95 * best.max_error
             idle_rounds = 0 if is_gain or width < widest else idle_rounds + 1
             best = fit if best is None or fit.max_error < best.max_error else best
-            if fit.max_error > last_error / 2:
+            if fit.max_error > last_error / 2 and target.points_left > 10_000:
                 self._refuse_jump(fit, found)
-            if deadline.left <= 0 or idle_rounds == _ROUNDS_AT_FULL_WIDTH:
-                return self._concluded(best, "time_limit" if deadline.left <= 0 else "max_width")
 
             # An error that lies between the points calls for more points, not for more units.
-            on_points = np.abs(fit(self._target.in_own_units(self._points)) - self._values).max()
-            is_stuck = fit.max_error > last_error / 2 and on_points > fit.max_error / 4
+            is_stuck = fit.max_error > last_error / 2 and self._known_error(fit) > fit.max_error / 4
             last_error = min(last_error, fit.max_error)
             count = min(max(2, width // 3), widest - width) if is_stuck else 0
-            self._add_points(found, (width + count) * (self._n_inputs + 2))
+            self._add_points(found, self._units.n_parameters(width + count))
+            if training.left <= 0 or not target.points_left or not self._can_measure:
+                return self._concluded(
+                    best, "time_limit" if self._can_measure else "max_evaluations"
+                )
+            if idle_rounds == _ROUNDS_AT_FULL_WIDTH:
+                return self._concluded(best, "max_width")
             if count:
                 self._grow(count)
 
     @property
-    def _scaled_values(self) -> Floats:
-        return np.asarray((self._values - self._centre) / self._scale)
+    def _can_measure(self) -> bool:
+        """Within the budget of evaluations."""
+        return self._target.most_points - self._target.n_points >= self._least
+
+    @property
+    def _rows(self) -> tuple[Floats, Floats]:
+        return self._known.places, (self._known.values - self._centre) / self._scale
+
+    def _evaluated(self, places: Floats) -> Points:
+        return Points(places, self._target(places))
 
     def _grow(self, count: int) -> None:
-        self._units = grown(self._units, count, self._points, self._scaled_values, self._generator)
+        self._units = self._units.grown(count, *self._rows, self._generator)
 
     def _train(self, deadline: Deadline, n_threads: int) -> None:
         """A penalty that shrinks with the error keeps units from saturating or cancelling."""
-        network, theta = self._units.network, self._units.theta
-        rows = self._points, self._scaled_values
+        network, theta, rows = self._units.network, self._units.theta, self._rows
         n_jobs = n_threads if network.n_parameters > _PARAMETERS_FOR_THREADS else 1
         for _ in range(2):
             loss = np.sum(np.square(network.forward(theta, rows[0])[:, 0] - rows[1]))
-            C = (1 + theta @ theta) / (2 * _PENALTY * loss + 1e-40)
+            C = (1 + theta @ theta) / (2 * self._units.penalty * loss + 1e-40)
             theta = minimize(
                 Objective(network, *rows, C=C, n_jobs=n_jobs),
                 theta,
@@ -167,47 +204,49 @@ class _Search:
                 damping=1e-6,
                 tolerance=0,
             ).theta
-        self._units = Units.unpacked(network, theta)
+        self._units = self._units.at(theta)
 
-    def _measure(self, thorough: bool) -> tuple[Approximation, Probe]:
-        """In the caller's units, so that the error includes what converting to them loses."""
-        target, (slopes, offsets, heights, level) = self._target, self._units
-        slopes = slopes / target.radii[:, None]
-        offsets, level = offsets - target.centres @ slopes, self._scale * level + self._centre
-        units = Units(slopes, offsets, self._scale * heights, level)
-        fit = Approximation(
-            units.network, units.theta, target.bounds, 0, self._tolerance, "converged"
-        )
-        found = self._probe(fit, thorough)
-        return replace(fit, max_error=found.max_error), found
+    def _in_own_units(self) -> Approximation:
+        """It is measured in those, so that its error includes what converting to them loses."""
+        target, network, theta = self._target, self._units.network, self._units.theta.copy()
+        layers: list[Any] = network.unpack(theta)
+        (slopes, offsets), (heights, level) = layers[0], layers[-1]
+        slopes /= target.radii
+        offsets -= slopes @ target.centres
+        heights[:], level[:] = self._scale * heights, self._scale * level + self._centre
+        return Approximation(network, theta, target.bounds, 0, self._tolerance, "converged")
 
-    def _probe(self, fit: Approximation, thorough: bool) -> Probe:
-        def error_at(points: Floats) -> Floats:
-            return np.abs(fit(self._target.in_own_units(points)) - self._target(points))
+    def _on_the_cube(self, fit: Approximation) -> Callable[[Floats], Floats]:
+        return lambda places: fit(self._target.in_own_units(places))
 
-        n_points = max(1000 * self._n_inputs, 2 * len(self._points)) * (16 if thorough else 1)
-        points = sample(n_points, self._n_inputs, self._generator)
-        return probe(error_at, points, self._points, self._generator)
+    def _known_error(self, fit: Approximation) -> float:
+        return float(np.abs(self._on_the_cube(fit)(self._known.places) - self._known.values).max())
+
+    def _measured(self, fit: Approximation, thorough: bool) -> tuple[Approximation, Probe]:
+        wanted = max(1000 * self._n_inputs, 2 * len(self._known.values)) * (16 if thorough else 1)
+        allowed = self._target.points_left // (2 if thorough else 5)
+        n_fresh = max(self._least, min(wanted, 3 * allowed // 4))
+        sizes = n_fresh, max(0, allowed - n_fresh)
+        found = probe(self._target, self._on_the_cube(fit), self._known, sizes, self._generator)
+        return replace(fit, max_error=max(fit.max_error, found.max_error)), found
 
     def _concluded(self, best: Approximation, stop_reason: str) -> Approximation:
-        error = max(best.max_error, self._probe(best, thorough=True).max_error)
+        best = self._measured(best, thorough=True)[0] if self._can_measure else best
+        error = max(best.max_error, self._known_error(best))
         is_met = error <= self._tolerance
         return replace(best, max_error=error, stop_reason="converged" if is_met else stop_reason)
 
     def _refuse_jump(self, fit: Approximation, found: Probe) -> None:
-        peaks = np.tile(found.peaks[:4], (4, 1))
-        steps = (
-            self._generator.normal(size=peaks.shape) * np.geomspace(1e-4, 0.1, len(peaks))[:, None]
-        )
+        peaks = np.tile(found.peaks.places[:4], (4, 1))
+        sizes = np.geomspace(1e-4, 0.1, len(peaks))[:, None]
+        steps = self._generator.normal(size=peaks.shape) * sizes
         ends = np.clip([peaks - steps, peaks + steps], -1, 1)
-        self._target.refuse_jump(ends, lambda p: fit(self._target.in_own_units(p)), self._tolerance)
+        self._target.refuse_jump(ends, self._on_the_cube(fit), self._tolerance)
 
     def _add_points(self, found: Probe, n_parameters: int) -> None:
         """The peaks, and fresh points drawn with more chance where the error is larger."""
-        count = max(16, _POINTS_A_PARAMETER * n_parameters - len(self._points))
+        count = max(16, _POINTS_A_PARAMETER * n_parameters - len(self._known.values))
         chances = found.errors + 0.1 * found.errors.mean() + 1e-300
-        count = min(count, len(chances) // 2)
+        count = len(chances) if len(chances) < 500 else min(count, len(chances) // 2)
         drawn = self._generator.choice(len(chances), count, False, chances / chances.sum())
-        points = np.vstack([found.peaks[:16], found.points[drawn]])
-        self._points = np.vstack([self._points, points])
-        self._values = np.append(self._values, self._target(points))
+        self._known = self._known.joined(found.peaks.take(slice(16)), found.fresh.take(drawn))

@@ -1,5 +1,6 @@
 """The caller's function, on the cube [-1, 1]^d."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,12 +8,16 @@ import numpy as np
 
 from tightknit.core.array_checks import finite_array
 from tightknit.core.arrays import Floats
+from tightknit.solvers.driver import Deadline
 
 _HALVINGS = 60
+_LEAST_SECONDS = 2e-6  # a point, for the network's own work on it
 
 
 class TargetFunction:
-    def __init__(self, g: Callable[[Floats], Any], bounds: Any) -> None:
+    def __init__(self, g: Callable[[Floats], Any], bounds: Any, deadline: Deadline) -> None:
+        self.most_points, self._deadline = math.inf, deadline
+        self.n_points, self._seconds = 0, 0.0  # that g has been given, and has taken
         if not callable(g):
             raise TypeError(f"g must be a function; got {type(g).__name__}.")
         self.bounds = np.array(finite_array("bounds", bounds, np.float64), np.float64, ndmin=2)
@@ -25,10 +30,17 @@ class TargetFunction:
             )
         self.centres, self.radii = self._low / 2 + self._high / 2, self._high / 2 - self._low / 2
 
+    @property
+    def points_left(self) -> int:
+        """That both the budget and the time allow."""
+        each = _LEAST_SECONDS + self._seconds / max(self.n_points, 1)
+        return int(max(0, min(self.most_points - self.n_points, self._deadline.left / each, 1e12)))
+
     def in_own_units(self, points: Floats) -> Floats:
         return np.clip(self.centres + self.radii * points, self._low, self._high)
 
     def __call__(self, points: Floats) -> Floats:
+        began = self._deadline.elapsed
         try:
             given = np.asarray(self._g(self.in_own_units(points)))
         except (TypeError, ValueError) as error:
@@ -37,6 +49,8 @@ class TargetFunction:
                 "point. If f takes one point's numbers, give lambda X: np.vectorize(f)(*X.T)."
             )
             raise
+        self.n_points += len(points)
+        self._seconds += self._deadline.elapsed - began
         if given.shape not in ((len(points),), (len(points), 1)):
             raise ValueError(
                 f"g must map (rows, {points.shape[1]}) to (rows,). Given {points.shape}, "

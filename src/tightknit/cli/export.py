@@ -9,12 +9,13 @@ from tightknit.cli.flags import DECIDING, ModelPath, check_output, flag, load_mo
 @with_flags(DECIDING)
 def export(
     model: ModelPath,
-    out: Path | None = flag("FILE.onnx", "Where to write it [beside the model].", "-o", "--out"),
+    out: Path | None = flag("FILE", "Ending in .onnx or .c [beside the model].", "-o", "--out"),
     **flags: Any,
 ) -> None:
-    """Write a model as an ONNX graph."""
+    """Write a model as an ONNX graph, or as one C file."""
     out = out or model.with_suffix(".onnx")
     check_output(out, [model])
-    if out.suffix.lower() != ".onnx":
-        raise ValueError(f"A model is exported as .onnx, and {out} has another ending.")
-    load_model(model, **{k: v for k, v in flags.items() if v is not None}).to_onnx(out)
+    if (ending := out.suffix.lower()) not in (".onnx", ".c"):
+        raise ValueError(f"A model is exported as .onnx or .c, and {out} has another ending.")
+    loaded = load_model(model, **{k: v for k, v in flags.items() if v is not None})
+    (loaded.to_c if ending == ".c" else loaded.to_onnx)(out)

@@ -30,6 +30,7 @@ def predict(
     data: Data,
     out: Path | None = flag("FILE", "Write here, not to standard output.", "-o", "--out"),
     proba: bool = flag("", "Add each class's probability.", "--proba"),
+    std: bool = flag("", "Add each prediction's standard deviation.", "--std"),
     keep: list[str] | None = flag("COLUMN", "Copy across. Repeatable."),
     explain: int | None = flag("N", "Add each row's N strongest reasons."),
     **flags: Any,
@@ -46,7 +47,7 @@ def predict(
                 f"Predictions are written as .csv, .csv.gz or .parquet, not {other[0]}."
             )
     pieces = load_model(model, **settings).predict_batches(
-        files, proba=proba, keep=keep, explain=explain
+        files, proba=proba, keep=keep, explain=explain, return_std=std
     )
     if out and out.suffix.lower() in (".parquet", ".pq"):
         with replacing(out) as file:

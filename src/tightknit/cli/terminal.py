@@ -21,7 +21,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 # The flags whose names are not their keywords'.
 _FLAGS = {"y": "--target", "X_val": "--validation", "sample_weight": "--weight", "C": "-C"}
 _FLAGS |= {"groups": "--group", "comm": "--distributed", "random_state": "--seed"}
-_FLAGS |= {"n_jobs": "--threads", "warm_start": "--start-from"}
+_FLAGS |= {"n_jobs": "--threads", "warm_start": "--start-from", "return_std": "--std"}
 _KIND_FLAGS = {
     "category": "--categorical",
     "number": "--numeric",

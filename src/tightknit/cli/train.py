@@ -124,6 +124,7 @@ def _implied_task(settings: dict[str, Any]) -> str | None:
         if name not in CLASS_LOSSES and (settings.get("loss") == name or loss.setting in settings):
             return "regression"
     is_of_amounts = settings.get("metric") in ("rmse", "mae", "r2", "deviance", "quantile_loss")
+    is_of_amounts = is_of_amounts or settings.get("preset") == "smooth"
     return "regression" if is_of_amounts or "exposure" in settings else None
 
 

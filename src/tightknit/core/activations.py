@@ -1,9 +1,18 @@
 """Activations and their derivatives. To add one, add a class and list it in `ACTIVATIONS`."""
 
 import math
-from typing import ClassVar
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import numpy as np
 
 from tightknit.core.arrays import Array, Namespace, indicator
+from tightknit.core.calculus import derivative, evaluator
+from tightknit.core.elementary import sigmoid
+from tightknit.core.formulas import formula_text, is_formula, parse
+from tightknit.core.terms import Term, where
+from tightknit.runtime.checks import check_choice
+from tightknit.runtime.diagnostics import InputError, option
 
 
 class Activation:
@@ -22,12 +31,6 @@ class Activation:
 
     def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         raise NotImplementedError
-
-
-def sigmoid(xp: Namespace, s: Array) -> Array:
-    # At most 1, so that nothing overflows. Kernels have a cheaper exp for that.
-    small = getattr(xp, "exp_of_negative", xp.exp)(-xp.abs(s))
-    return xp.where(s < 0, small, 1.0) / (1 + small)
 
 
 class Identity(Activation):
@@ -110,6 +113,30 @@ class Exp(Activation):
         return z
 
 
+class OwnActivation(Activation):
+    """A user's formula in s."""
+
+    slopes = -math.inf, math.inf
+
+    def __init__(self, text: str) -> None:
+        value = parse(text, {"s": (s := Term("s"))})
+        first = derivative(value, "s")
+        self._value, self._derivatives = evaluator(value), []
+        for term in (first, derivative(first, "s")):
+            # The engine pads a layer with units at 0, and a cusp there must not spread NaN.
+            is_finite = np.isfinite(evaluator(term)(np, s=np.zeros(1))).all()
+            self._derivatives.append(evaluator(term if is_finite else where(s, term, 0)))
+
+    def value(self, xp: Namespace, s: Array) -> Array:
+        return self._value(xp, s=s)
+
+    def derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return self._derivatives[0](xp, s=s)
+
+    def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return self._derivatives[1](xp, s=s)
+
+
 ACTIVATIONS: dict[str, Activation] = {
     "identity": Identity(),
     "relu": Relu(),
@@ -121,3 +148,20 @@ ACTIVATIONS: dict[str, Activation] = {
 
 # Softmax joins a row's entries, so each back end has its own code for it.
 OUTPUTS = (*ACTIVATIONS, "softmax")
+
+
+@lru_cache(256)
+def activation_named(name: str) -> Activation:
+    """A formula's name is its text."""
+    return ACTIVATIONS.get(name) or OwnActivation(name)
+
+
+def check_activation(setting: str, given: Any) -> str:
+    """The name of a hidden layer's function or, for `output`, of the last layer's."""
+    if not is_formula(given):
+        return check_choice(setting, given, OUTPUTS if setting == "output" else ACTIVATIONS)
+    text, points = formula_text(setting, given, "s"), np.array([0, 1, -1, 0.1, -0.1, 3, -3])
+    for s, z in zip(points, activation_named(text).value(np, points), strict=True):
+        if not np.isfinite(z):
+            raise InputError(f"{option(setting)} gives {z} at s = {s:g}, but it must be finite.")
+    return text

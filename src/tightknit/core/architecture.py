@@ -8,10 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tightknit.core.activations import ACTIVATIONS, OUTPUTS
+from tightknit.core.activations import check_activation
 from tightknit.core.arrays import Array
 from tightknit.runtime.checks import (
-    check_choice,
     check_count,
     check_flag,
     check_limit,
@@ -120,14 +119,14 @@ class Architecture:
         check_limit("parameters in one network", n_parameters, "Use narrower layers.")
         n_hidden = len(widths) - 2
         if np.ndim(activation) == 0:
-            activation = [check_choice("activation", activation, ACTIVATIONS)] * n_hidden
+            activation = [check_activation("activation", activation)] * n_hidden
         if len(activation) != n_hidden:
             rule = f"be one name, or one for each of the {n_hidden} hidden layers"
             refuse_setting("activation", rule, len(activation))
         return cls(
             widths,
-            tuple(check_choice("activation", name, ACTIVATIONS) for name in activation),
-            check_choice("output", output, OUTPUTS),
+            tuple(check_activation("activation", name) for name in activation),
+            check_activation("output", output),
             check_flag("bias", bias),
         )
 

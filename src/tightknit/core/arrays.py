@@ -3,7 +3,7 @@
 The formulas in this folder take the namespace `xp` as an argument. The reference back end passes
 NumPy or PyTorch. The engine passes a namespace that emits vector instructions, so that one
 definition serves both. So a formula may use only arithmetic (+ - * /), comparisons (< <= > >=) and
-where, maximum, minimum, abs, sqrt, exp, log, log1p, tanh, ones_like and zeros_like.
+where, maximum, minimum, abs, sqrt, exp, log, log1p, tanh, sin, cos, ones_like and zeros_like.
 """
 
 from typing import Any, TypeAlias

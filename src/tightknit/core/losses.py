@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from tightknit.core.activations import sigmoid
 from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Array, Floats, Namespace, indicator
-from tightknit.runtime.checks import check_choice, check_number, refuse_setting
+from tightknit.core.elementary import sigmoid
+from tightknit.runtime.checks import check_number, refuse_setting
 from tightknit.runtime.diagnostics import InputError, option
 
 
@@ -28,6 +28,7 @@ class Loss:
     metric: ClassVar[str | None] = None  # the name of the score that `error` adds to the usual ones
     piecewise_linear: ClassVar[bool] = False  # the second derivative is zero wherever it exists
     is_least_squares: ClassVar[bool] = False
+    is_own: ClassVar[bool] = False  # a user's formula
     is_log_loss: ClassVar[bool] = False  # of classes' probabilities; p is the label smoothing
 
     parameters: tuple[float, ...] = (0.0,)
@@ -138,6 +139,20 @@ class Hinge(Loss):
 
     def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return xp.where(y * u < 1, -y, 0.0)
+
+
+class Perceptron(Loss):
+    """A row on the boundary counts as a mistake, so that weights of zero can learn."""
+
+    name = "perceptron"
+    piecewise_linear = True
+    targets = "signs"
+
+    def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return _positive_part(xp, -y * u)
+
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return xp.where(y * u <= 0, -y, 0.0)
 
 
 class SquaredHinge(Loss):
@@ -298,17 +313,7 @@ class Tweedie(_LogLinked):
 
 
 _ALL: list[type[Loss]] = [Squared, Logistic, CrossEntropy, Hinge, SquaredHinge, Absolute, Huber]
-_ALL += [Quantile, Poisson, Gamma, Tweedie]
+_ALL += [Quantile, Poisson, Gamma, Tweedie, Perceptron]
 LOSSES: dict[str, type[Loss]] = {loss.name: loss for loss in _ALL}
 REAL_LOSSES = [name for name, loss in LOSSES.items() if loss.targets in ("real", "counts")]
 CLASS_LOSSES = [*(name for name in LOSSES if name not in REAL_LOSSES), Squared.name]
-
-
-def make_loss(name: Any, settings: dict[Any, Any]) -> Loss:
-    """The loss of that name, with its parameter from `settings`. Another loss's is refused."""
-    kind = LOSSES[check_choice("loss", name, LOSSES)]
-    for other in LOSSES.values():
-        if other.setting not in (None, kind.setting) and settings.get(other.setting) is not None:
-            belongs = f"{option(str(other.setting))} belongs to {option('loss', other.name)}"
-            raise InputError(f"{belongs}, and the loss is {name!r}.")
-    return kind.checked(settings.get(kind.setting))

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from tightknit.core.backend import Backend
+from tightknit.core.backend import Backend, Depth
 from tightknit.core.data import DataSet, dense
 
 Vector = NDArray[Any]
@@ -27,6 +27,7 @@ class Problem:
     weight_penalty: float = 0.0
     bias_penalty: float = 0.0
     loss_scale: float = 1.0
+    own_penalties: Vector | None = None  # one for each parameter, in place of those two
 
     @classmethod
     def penalised(cls, backend: Backend, data: DataSet, C: float | None) -> "Problem":
@@ -36,6 +37,8 @@ class Problem:
 
     @cached_property
     def penalties(self) -> Vector | float:
+        if self.own_penalties is not None:
+            return self.own_penalties
         if self.weight_penalty == self.bias_penalty:
             return self.weight_penalty
         architecture = self.backend.architecture
@@ -49,7 +52,7 @@ class Problem:
         return self.loss_scale / self.data.total_weight
 
     def penalty(self, theta: Vector) -> float:
-        if not (self.weight_penalty or self.bias_penalty):
+        if not (self.weight_penalty or self.bias_penalty) and self.own_penalties is None:
             return 0.0
         # Not a BLAS call, whose idle threads would spin on the cores that the engine needs.
         with np.errstate(over="ignore", invalid="ignore"):  # the driver reports divergence
@@ -83,7 +86,7 @@ class Problem:
         return -self.row_scale * self._sum_and_gradient(theta, parts)[1]
 
     def gauss_newton_matrix(self, theta: Vector, pause: T) -> Generator[T, None, Vector]:
-        """Under the squared loss, the upper half of the mean of 2 J'J. It yields as it goes."""
+        """The upper half of the mean of J'BJ, with J that of z. It yields as it goes."""
         matrix = np.zeros((len(theta),) * 2, order="F")
         n_rows = max(1, _CELLS_IN_A_BLOCK // (len(theta) * self.backend.architecture.widths[-1]))
         yield pause  # even a process with no rows must see a deadline when the others do
@@ -93,6 +96,8 @@ class Problem:
                 block = np.asarray(self.backend.jacobian(theta, dense(rows.features)), np.float64)
                 if rows.weights is not None:
                     block *= np.sqrt(rows.weights, dtype=np.float64)[:, None, None]
+                if not self.backend.loss.is_least_squares:
+                    block *= np.sqrt(self._curvatures(theta, rows) / 2)[:, :, None]
                 lines = block.reshape(-1, len(theta))
                 matrix = scipy.linalg.blas.dsyrk(
                     2 * self.row_scale, lines.T, 1.0, matrix, overwrite_c=True
@@ -105,6 +110,14 @@ class Problem:
         if exchange := self.data.exchange:
             exchange(sums)
         return sums
+
+    def _curvatures(self, theta: Vector, rows: DataSet) -> Vector:
+        """B, for a user's loss and the Jacobian of z. Where the loss is not convex, it is 0."""
+        loss, depth = self.backend.loss, "scores" if self.backend.loss.output else "outputs"
+        u = self.backend.predictor(theta, cast(Depth, depth))(rows.features).astype(np.float64)
+        B = np.maximum(loss.second_derivative(np, u, rows.targets, loss.per_output(u.shape[1])), 0)
+        slopes = scipy.special.expit(u) * scipy.special.expit(-u) if loss.output else 1.0
+        return np.asarray(B / np.maximum(slopes, 1e-100) ** 2)
 
     def _sum_and_gradient(self, theta: Vector, parts: Iterator[DataSet]) -> tuple[float, Vector]:
         sums = np.zeros(1 + len(theta))

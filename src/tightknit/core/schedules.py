@@ -5,6 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.runtime.checks import check_number
+
+LearningRate = float | Callable[[int], float]
 Schedule = Callable[[NDArray[np.float64]], NDArray[np.float64]]
 
 SCHEDULES: dict[str, Schedule] = {
@@ -16,6 +19,16 @@ SCHEDULES: dict[str, Schedule] = {
     # Four cycles, each twice as long as the one before (Holzmüller et al. 2024).
     "cycles": lambda t: (1 - np.cos(2 * np.pi * np.log2(1 + 15 * t))) / 2,
 }
+
+
+def step_sizes(rate: LearningRate, counts: NDArray[np.float64]) -> NDArray[np.float64] | float:
+    """For the steps of those numbers, which count from 1."""
+    if not callable(rate):
+        return rate
+    numbers = counts.astype(int).tolist()
+    return np.array(
+        [check_number(f"at step {k}, learning_rate", rate(k), zero=True) for k in numbers]
+    )
 
 
 def resting_points(schedule: str | None, n_epochs: int) -> tuple[int, ...]:

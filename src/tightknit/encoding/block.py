@@ -13,6 +13,8 @@ from tightknit.runtime.ranks import Ranks
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
+STRAIGHT = 1e9  # a knee that no scaled value passes
+
 
 @stored(
     "style",
@@ -113,6 +115,9 @@ class Block:
 
     def transform(self, table: Table, out: Inputs) -> None:
         raise NotImplementedError
+
+    def slopes(self, table: Table, out: Inputs, side: int) -> None:
+        """Each input's derivative in its column: from the left if `side` is -1, or the right."""
 
     def is_sound(self, schema: Schema) -> bool:
         """Whether it fits these columns. One from a file may not, and kernels check no bounds."""

@@ -50,6 +50,15 @@ class Cycles(Block):
         for rows, numbers in chunks(table):
             self.waves.write(_waves(numbers[:, places], self.periods), out, rows)
 
+    def slopes(self, table: Table, out: Inputs, side: int) -> None:
+        """As if the waves were not rounded."""
+        seconds = table.numbers[:, table.numbers_at(self.columns)]
+        self.waves.write_slopes(waves := _waves(seconds, self.periods), out, side)
+        sines, cosines = np.hsplit(np.nan_to_num(waves), 2)
+        rates = np.hstack([cosines, -sines]) * 2 * np.pi / np.tile(self.periods, 2)
+        out.direct[:] *= rates
+        out.curves[:] *= rates[:, list(self.waves.knots)]
+
     def is_sound(self, schema: Schema) -> bool:
         are_numbers = set(self.columns) <= set(schema.numeric)
         return are_numbers and self.waves.fits_width(2 * len(self.periods))

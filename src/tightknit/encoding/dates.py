@@ -3,6 +3,7 @@
 None of them is fine enough to single out a day, which a network would learn by heart.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -89,6 +90,19 @@ class Timeline:
         if self.has_hours:
             out.curves[:, -1] = np.nan_to_num(turns[:, 0]) * (out.n_knots - 1)
 
+    def write_slopes(self, table: Table, i: int, out: Inputs, side: int) -> None:
+        seconds, periods = table.number_column(i)[:, None], np.array(self.periods)
+        ends = np.searchsorted([self.first, self.last], seconds, "left" if side < 0 else "right")
+        moving = np.where(ends == 1, seconds, np.nan)
+        self.trend.write_slopes(moving, out._replace(direct=out.direct[:, :1]), side)
+        turns = table.local_times(i, self.zone)[:, None] / periods % 1
+        waves = WAVE_HEIGHT * np.cos(2 * np.pi * np.hstack([turns, turns + 0.25]))
+        out.direct[:, 1 : 1 + waves.shape[1]] = (
+            np.nan_to_num(waves) * 2 * np.pi / np.tile(periods, 2)
+        )
+        if self.has_hours:
+            out.curves[:, -1] = ~np.isnan(seconds[:, 0]) * (out.n_knots - 1) / DAY
+
     def is_sound(self) -> bool:
         has_day = self.periods[:1] == (DAY,) or not self.has_hours
         has_periods = has_day and set(self.periods) <= {DAY, YEAR}
@@ -118,12 +132,19 @@ class Calendar(Block):
         return Sources(direct, [i for i, line in lines for _ in range(line.n_curves)])
 
     def transform(self, table: Table, out: Inputs) -> None:
+        for i, line, views in self._parts(out):
+            line.write(table, i, views)
+
+    def slopes(self, table: Table, out: Inputs, side: int) -> None:
+        for i, line, views in self._parts(out):
+            line.write_slopes(table, i, views, side)
+
+    def _parts(self, out: Inputs) -> Iterator[tuple[int, Timeline, Inputs]]:
         direct = curves = slice(0)
         for i, line in self.timelines.items():
             direct = slice(direct.stop, direct.stop + line.n_direct)
             curves = slice(curves.stop, curves.stop + line.n_curves)
-            views = out._replace(direct=out.direct[:, direct], curves=out.curves[:, curves])
-            line.write(table, i, views)
+            yield i, line, out._replace(direct=out.direct[:, direct], curves=out.curves[:, curves])
 
     def is_sound(self, schema: Schema) -> bool:
         are_sound = all(line.is_sound() for line in self.timelines.values())

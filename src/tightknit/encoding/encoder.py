@@ -79,6 +79,14 @@ class Encoder:
                 out.levels[:] += first_level
             first_level += block.n_levels
 
+    def slopes(self, table: Table, side: int) -> Floats:
+        """Each entry's derivative in its column: from the left if `side` is -1, or the right."""
+        slopes = np.zeros((len(table), sum(self._widths)))
+        for block, (direct, curves, levels) in zip(self.blocks, self._spans, strict=True):
+            views = slopes[:, direct], slopes[:, curves], slopes[:, levels]
+            block.slopes(table, Inputs(*views, self.n_knots), side)
+        return slopes
+
     def spans(self, kind: type[Block]) -> list[slice]:
         """That block's three runs of the matrix's columns."""
         return self._spans[list(map(type, self.blocks)).index(kind)]

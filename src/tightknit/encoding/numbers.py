@@ -85,6 +85,18 @@ class Numbers(Block):
         for j, (i, knots) in enumerate(self.knots.items()):
             out.curves[rows, j] = positions(numbers[:, i], knots, out.n_knots, self.centres[i])
 
+    def slopes(self, table: Table, out: Inputs, side: int) -> None:
+        self.write_slopes(dense(table.numbers), out, side)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def write_slopes(self, numbers: NDArray[Any], out: Inputs, side: int) -> None:
+        excess = np.maximum(np.abs((numbers - self.centres) * self.factors) - self.knee, 0)
+        out.direct[:] = np.nan_to_num(self.factors / (1 + np.square(excess / REACH)) ** 1.5)
+        for j, (i, knots) in enumerate(self.knots.items()):
+            rates = np.r_[0, (out.n_knots - 1) / (len(knots) - 1) / np.diff(knots), 0]
+            gaps = np.searchsorted(knots, numbers[:, i], "left" if side < 0 else "right")
+            out.curves[:, j] = rates[gaps]
+
     def is_sound(self, schema: Schema) -> bool:
         return self.fits_width(len(schema.numeric))
 

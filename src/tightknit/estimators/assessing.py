@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tightknit.core.arrays import Floats
 from tightknit.estimators.explanation import Explanation
 from tightknit.estimators.fitted import FittedEstimator
 from tightknit.estimators.protocol import join_scikit_learn
@@ -112,6 +113,33 @@ class AssessedEstimator(FittedEstimator):
             values, bases = values[:, :, 0], bases[:, 0]
         names = list(self._input_names or self._schema.by_name())
         return Explanation(values, bases, data, names, outputs)
+
+    def jacobian(self, X: Any) -> Floats:
+        """The exact derivatives of the predictions, in the columns' own units.
+
+        They are those of `predict` for numbers, and for classes those of `predict_proba` or else of
+        `decision_function`. A date's unit is the second. Labels and missing values get 0.
+
+        Parameters
+        ----------
+        X : array, data frame or Files
+
+        Returns
+        -------
+        ndarray of shape (rows, outputs, columns)
+        """
+        from tightknit.model.derivatives import jacobian_of
+
+        model, table = self._fitted, self._whole(X)
+        n_values = len(table) * model.n_outputs * self.n_features_in_
+        check_limit("values in one explanation", n_values, "Give fewer rows.")
+        if not len(table):
+            raise ValueError("X has no rows.")
+        model.exposures(table.numbers)  # so that an error counts rows from the first
+        found = jacobian_of(model, table, self._hardware)
+        jacobian = np.zeros((*found.shape[:2], self.n_features_in_))
+        jacobian[:, :, self._input_places] = found
+        return jacobian
 
     def check(self, X: Any) -> dict[str, dict[str, Any]]:
         """How far each column of these rows is from the training table's.

@@ -11,6 +11,7 @@ from tightknit.backends.choice import Hardware
 from tightknit.export.description import output_names
 from tightknit.files.source import Source
 from tightknit.model.drift import DriftWatch
+from tightknit.model.error_bars import deviations_of
 from tightknit.model.model import Model
 from tightknit.model.shapley import Explainer
 from tightknit.model.tasks import Classification
@@ -28,15 +29,15 @@ class Extras(NamedTuple):
     proba: bool
     keep: Sequence[str]
     n_reasons: int
+    std: bool
 
 
 def prediction_batches(
     estimator: Any, model: Model, source: Source, extras: Extras
 ) -> Iterator[Any]:
-    reader, watch, (proba, keep, n_reasons) = model.reader, DriftWatch(model), extras
-    explainer = (
-        Explainer(model, Hardware(estimator.n_jobs, estimator.device)) if n_reasons else None
-    )
+    reader, watch, (proba, keep, n_reasons, std) = model.reader, DriftWatch(model), extras
+    hardware = Hardware(estimator.n_jobs, estimator.device)
+    explainer = Explainer(model, hardware) if n_reasons else None
     names, as_text, task = list[str](), set[str](), model.task
     for parser in reader.parsers(source, watch.notes, model.row_bytes, keep, may_be_empty=True):
         sheet = parser.sheet
@@ -50,6 +51,9 @@ def prediction_batches(
         if proba and isinstance(task, Classification):
             labels = task.names if task.multilabel else map(label_of, task.classes)
             columns += _named([f"p_{label}" for label in labels], estimator.predict_proba(table))
+        if std:
+            deviations = deviations_of(model, table, hardware)
+            columns += _named([f"{name}_std" for name in task.names], deviations)
         if explainer:
             columns += _reasons(explainer, model, table, predicted, n_reasons)
         taken = {name.lower() for name, _ in columns}

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tightknit.core.arrays import Floats
+from tightknit.core.formulas import is_formula
 from tightknit.core.losses import LOSSES
 from tightknit.estimators.fitting import Estimator
 from tightknit.estimators.protocol import available_if, join_scikit_learn, with_bases
@@ -19,7 +20,8 @@ def _gives_probabilities(estimator: "Classifier") -> bool:
     source = estimator._model.recipe if estimator.__sklearn_is_fitted__() else estimator
     if source.output is None and source.loss is None:
         return True
-    output = source.output or getattr(LOSSES.get(str(source.loss)), "output", None)
+    implied = getattr(LOSSES.get(str(source.loss)), "output", None)
+    output = source.output or ("sigmoid" if is_formula(source.loss) else implied)
     return output in ("softmax", "sigmoid")
 
 

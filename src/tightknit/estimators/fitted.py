@@ -20,6 +20,7 @@ from tightknit.estimators.quick import quick_scores
 from tightknit.files.options import Files
 from tightknit.model import storage
 from tightknit.model.decoder import Decoder
+from tightknit.model.error_bars import check_has_deviations
 from tightknit.model.importances import guessed_importances
 from tightknit.model.model import Model
 from tightknit.model.settings import SETTINGS, Settings, check_kinds, check_threshold
@@ -81,6 +82,7 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
         proba: bool = False,
         keep: str | Iterable[str] = (),
         explain: int | None = None,
+        return_std: bool = False,
     ) -> Iterator[Any]:
         """What `tightknit predict` writes, a piece at a time, for files of any size.
 
@@ -93,6 +95,8 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
             Columns to copy in front, such as an identifier.
         explain : int, optional
             Add that many of each row's reasons: the columns of largest effect, as in `explain`.
+        return_std : bool, default=False
+            Add a column `<target>_std` for each target.
 
         Yields
         ------
@@ -107,7 +111,9 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
             cause = f"the {self._fitted.loss.name} loss" if self._has_classes else "regression"
             raise InputError(f"{option('proba')} does not apply: {cause} gives no probabilities.")
         n_reasons = 0 if explain is None else check_count("explain", explain)
-        extras = Extras(proba, each(keep), n_reasons)
+        if return_std:
+            check_has_deviations(self._fitted)
+        extras = Extras(proba, each(keep), n_reasons, return_std)
         return prediction_batches(self, self._fitted, self._inputs.source(X), extras)
 
     def save(self, path: storage.PathOrFile) -> None:
@@ -122,6 +128,7 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
         settings = {name: value for name, value in self.get_params().items() if name not in local}
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = None
+        settings |= self._traced_settings()
         settings["text_model"] = self.text_model and os.fspath(self.text_model)
         storage.write({"model": self._fitted, "settings": settings}, path)
 
@@ -139,6 +146,19 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
         data = onnx_bytes(self._thresholded)
         with replacing(path) as file:
             file.write(data)
+
+    def to_c(self, path: str | os.PathLike[str]) -> None:
+        """Writes the whole model as one C99 file, which needs only `math.h`.
+
+        Parameters
+        ----------
+        path : path
+            For `price.c`, the function is `price_predict`.
+        """
+        from tightknit.export.c_model import write_c
+
+        names = self._input_names or list(self._schema.by_name())
+        write_c(path, self._thresholded, names, self._input_places.tolist())
 
     # What a fitted model shows
 
@@ -223,6 +243,8 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {k: v for k, v in vars(self).items() if k not in ("_model", *_NEVER_STORED)}
+        with suppress(ValueError):  # `fit` will say what is wrong with them
+            state |= self._traced_settings()
         if self.__sklearn_is_fitted__():
             state[_PICKLED_MODEL] = storage.to_bytes({"model": self._model})
         return state
@@ -233,6 +255,15 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
             data = self.__dict__.pop(_PICKLED_MODEL)
             self._model = storage.from_bytes(data, "The pickle")["model"]
             self.device = unpickled_device(self.device)
+
+    def _traced_settings(self) -> dict[str, Any]:
+        """As text, those that hold functions."""
+        given = {name: getattr(self, name) for name in ("activation", "output", "loss")}
+        return {
+            name: cast(Any, SETTINGS[name].check)(name, value)
+            for name, value in given.items()
+            if any(map(callable, np.ravel(np.array(value, object))))
+        }
 
     # For subclasses
 

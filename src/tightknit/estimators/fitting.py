@@ -1,12 +1,14 @@
 """How Classifier and Regressor are fitted: from their settings and arguments to `training`."""
 
 import math
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from numpy.typing import ArrayLike
 
@@ -17,8 +19,9 @@ from tightknit.estimators.assessing import AssessedEstimator
 from tightknit.estimators.training_rows import FitArguments, TrainingReader
 from tightknit.files.options import Files
 from tightknit.model.model import FitRecord, Model
-from tightknit.model.settings import RECIPE_SETTINGS
+from tightknit.model.settings import RECIPE_SETTINGS, SETTINGS
 from tightknit.model.tasks import Classification
+from tightknit.runtime.checks import refuse_setting
 from tightknit.runtime.diagnostics import (
     DataWarning,
     InputError,
@@ -45,6 +48,18 @@ from tightknit.training.preparing import Job
 from tightknit.training.training_set import RunOptions
 from tightknit.training.warm_start import with_new_classes
 
+_OF_THE_TASK = (
+    "loss",
+    "output",
+    "quantiles",
+    "delta",
+    "power",
+    "exposure",
+    "monotone",
+    "time_column",
+    "text_model",
+)
+
 
 class Estimator(AssessedEstimator):
     def fit(
@@ -59,6 +74,7 @@ class Estimator(AssessedEstimator):
         groups: ArrayLike | str | None = None,
         comm: Any = None,
         assess: bool = False,
+        callback: Callable[[dict[str, Any]], Any] | None = None,
     ) -> Self:
         """Trains a new model. If that fails, the one from before stays.
 
@@ -81,6 +97,9 @@ class Estimator(AssessedEstimator):
         assess : bool, default=False
             Also train a linear model on the same folds, for `baseline_scores_`, and keep the
             held-out rows in memory, for `report`.
+        callback : callable, optional
+            Called after each epoch of each member, with its entry of `history_`. Raising
+            StopIteration ends the training of them all, and the model has the best weights so far.
 
         Returns
         -------
@@ -90,13 +109,15 @@ class Estimator(AssessedEstimator):
             settings, options = self._settings(), self._options(ranks)
             if sample_weight_val is not None and X_val is None:
                 raise ValueError("sample_weight_val needs X_val.")
+            if not (callback is None or callable(callback)):
+                refuse_setting("callback", "be a function", callback)
             noted = stack.enter_context(noting_warnings())
             stack.enter_context(encoding_with(options.n_threads, options.verbose))
             class_weight = getattr(self, "class_weight", None)
             inputs = self._inputs._replace(read_y=self._read_training_y)
             alike = {"time_limit": self.time_limit, "checkpoint": self.checkpoint is not None}
             alike |= {"whether device is the CPU": self.device == "cpu", "assess": assess}
-            alike["threshold"] = self._given_threshold
+            alike |= {"threshold": self._given_threshold, "callback": bool(callback)}
             ranks.require_same(
                 settings | alike | {"class_weight": class_weight} | vars(inputs.rules)
             )
@@ -121,7 +142,9 @@ class Estimator(AssessedEstimator):
                     if earlier
                     else Classification.fit(rows.y)
                 )
-            job = Job(rows, classes, settings, options, validation, checkpoint, earlier)
+            job = Job(
+                rows, classes, settings, options, validation, checkpoint, earlier, callback=callback
+            )
             n_rows = len(rows) + sum(ranks.gathered(rows.unsampled.n_rows if rows.unsampled else 0))
             job = self._looked_over(self._with_roles(job, origin), is_literal)
             try:
@@ -137,6 +160,35 @@ class Estimator(AssessedEstimator):
             if assess:
                 self._assess(held_out, job)
         return self
+
+    def distill(self, X: Any, hidden: int | Sequence[int] | None = None) -> Self:
+        """A new estimator, whose one small network imitates this model.
+
+        Its `distillation_` says what was saved, and what was lost.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+            Rows like those that it will meet, such as the training rows. They need no targets.
+        hidden : int or sequence of int, optional
+            Its hidden layers' widths. Unset, they give it about a twenty-fifth of the parameters.
+        """
+        from tightknit.training.distilling import distilled
+
+        widths = None if hidden is None else cast(Any, SETTINGS["hidden"].check)("hidden", hidden)
+        model = distilled(self._fitted, self._whole(X), widths, self._options())
+        # The teacher's other settings are not the student's.
+        given = self.get_params()
+        kept = {k: v for k, v in given.items() if k not in RECIPE_SETTINGS or k in _OF_THE_TASK}
+        kept |= {"hidden": model.recipe.hidden, "n_members": 1, "checkpoint": None}
+        student = type(self)(**kept)
+        student._model = model
+        return student
+
+    @property
+    def distillation_(self) -> dict[str, float] | None:
+        """For a model from `distill`, how it compares with the original. Otherwise None."""
+        return copy(self._fitted.distillation)
 
     def _with_roles(self, job: Job, origin: Origin) -> Job:
         """With the positions of the columns that its settings name, or else its earlier model's."""

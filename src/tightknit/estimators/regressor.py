@@ -1,14 +1,15 @@
 """The estimator for real numbers."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from tightknit.core.arrays import Floats
 from tightknit.estimators.fitting import Estimator
 from tightknit.estimators.protocol import join_scikit_learn, with_bases
+from tightknit.model.error_bars import check_has_deviations, deviations_of
 from tightknit.model.settings import RegressorSettings
 from tightknit.runtime.settings import documented
 from tightknit.tables.targets import Targets, read_reals
@@ -97,15 +98,29 @@ class Regressor(RegressorSettings, Estimator):
         """
         return self._partial_fit(X, y, sample_weight, None)
 
-    def predict(self, X: Any) -> NDArray[np.float64]:
+    @overload
+    def predict(self, X: Any, return_std: Literal[False] = False) -> Floats: ...
+
+    @overload
+    def predict(self, X: Any, return_std: Literal[True]) -> tuple[Floats, Floats]: ...
+
+    def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """Shaped like y. Several quantiles add a last axis, in the order that they were given.
 
         Parameters
         ----------
         X : array, sparse matrix, data frame or Files
             Columns are matched by name, if they have names and had them in training.
+        return_std : bool, default=False
+            Also return the standard deviation of a new target about each prediction. It includes
+            the noise, and grows away from the training rows.
         """
-        return self._predictions(*self._scores_and_exposures(X))
+        if not return_std:
+            return self._predictions(*self._scores_and_exposures(X))
+        check_has_deviations(self._fitted)
+        predicted = self._predictions(*self._scores_and_exposures(table := self._whole(X)))
+        deviations = deviations_of(self._fitted, table, self._hardware)
+        return predicted, deviations.reshape(predicted.shape)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """R^2 or, under the quantile loss, the share of that loss which the model explains.

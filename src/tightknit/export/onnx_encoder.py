@@ -17,10 +17,11 @@ from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.holidays import CYCLE_DAYS, N_KEYS, Holidays, day_keys
 from tightknit.encoding.numbers import REACH, MissingFlags, Numbers, gap_tables
 from tightknit.encoding.sparse import N_KNOTS, SparseNumbers
+from tightknit.export.bare_network import Unscaled
 from tightknit.export.onnx_graph import Graph, Tensor
-from tightknit.runtime.diagnostics import InputError, listing, option
+from tightknit.export.spellings import missing_words, refuse_many_zones, refuse_text, spelled_places
 from tightknit.tables.clocks import DAY, Zone
-from tightknit.tables.origin import Origin, Spelling
+from tightknit.tables.origin import Origin
 from tightknit.tables.text_numbers import parse_numbers
 
 
@@ -56,39 +57,25 @@ class _Columns:
 
     def local_times(self, column: int, zone: Zone | None) -> Tensor:
         seconds = self.numbers_at((column,))
-        if zone and zone.is_many:
-            raise InputError(
-                f"The rows of {self._schema.describe(column)} had time zones of their own, which "
-                "a graph is not given. To export, train on local times with no zone."
-            )
+        refuse_many_zones(self._schema, column, zone)
         if not (zone and len(zone.changes)):
             return seconds + zone.offsets if zone else seconds
         shifts = (seconds >= zone.changes).astype(np.float64) @ np.diff(zone.offsets)[:, None]
         return seconds + (shifts + zone.offsets[0])
 
     def places(self, column: int, vocabulary: Vocabulary) -> Tensor:
-        """The empty string is a missing value, as are the words that stood for one in training."""
-        gap = vocabulary.place.get(None, len(vocabulary))
-        places = {label: i for label, i in vocabulary.place.items() if label is not None}
-        paddings = self._spelling(column).paddings
-        places = {a + label + b: i for a, b in paddings for label, i in places.items()} | places
-        places |= dict.fromkeys(["", *self._missing(column)], gap)
+        places = spelled_places(self._origin, self._names[column], vocabulary)
         table = {"keys_strings": list(places), "values_int64s": list(places.values())}
         options = {"domain": "ai.onnx.ml", "default_int64": len(vocabulary), **table}
         return self.at[column].op("LabelEncoder", dtype=np.int64, **options)
-
-    def _missing(self, column: int) -> list[str]:
-        return [*self._origin.missing, *self._spelling(column).missing]
-
-    def _spelling(self, column: int) -> Spelling:
-        return self._origin.spelling(self._names[column])
 
     def _with_gaps(self, numbers: Tensor) -> Tensor:
         """NaN for each number that the user gave as missing."""
         if self._origin.is_plain:
             return numbers
         words = [
-            self._missing(i) * (self._schema.kinds[i] == "number") for i in self._schema.numeric
+            missing_words(self._origin, self._names[i]) * (self._schema.kinds[i] == "number")
+            for i in self._schema.numeric
         ]
         for row in zip_longest(*words, fillvalue=""):
             marks = np.array([parse_numbers([word], "point")[0] for word in row])
@@ -102,13 +89,7 @@ def encode(
     graph: Graph, encoder: Encoder, origin: Origin, exposure: int | None
 ) -> tuple[Encoded, Tensor | None]:
     """Also gives the exposure's column, if there is one."""
-    if texts := [name for name, kind in encoder.schema.by_name().items() if kind == "text"]:
-        key = texts[0] if encoder.schema.names else encoder.schema.kinds.index("text")
-        raise InputError(
-            f"The model reads {listing(texts)} as text, and ONNX cannot normalise and hash words "
-            f"as it does. To export, train with {option('kinds', {key: 'category'})} or "
-            f"{option('kinds', {key: 'ignore'})}{', and so on' * (len(texts) > 1)}."
-        )
+    refuse_text(encoder.schema, "ONNX")
     columns, parts, first_level = _Columns(graph, encoder, origin), [], 0
     for block in encoder.blocks:
         part = _export(block, columns)
@@ -129,6 +110,11 @@ def _numbers(block: Numbers, columns: _Columns, values: Tensor | None = None) ->
     values = values or columns.numbers
     curves = _positions(values, block, columns.n_knots) if block.knots else None
     return Encoded(_scaled(values - block.centres, block), curves)
+
+
+@_export.register
+def _unscaled(block: Unscaled, columns: _Columns) -> Encoded:
+    return Encoded(columns.numbers)
 
 
 @_export.register

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.activations import activation_named
 
 _OPSETS = {"": 17, "ai.onnx.ml": 2}
 _MOST_BYTES = 2**31 - 2**20  # of a protocol buffer
@@ -138,7 +138,7 @@ _NATIVE: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def activate(name: str, s: Tensor) -> Tensor:
-    return _NATIVE[name](s) if name in _NATIVE else ACTIVATIONS[name].value(Namespace(s), s)
+    return _NATIVE[name](s) if name in _NATIVE else activation_named(name).value(Namespace(s), s)
 
 
 def _operator(kind: str) -> Callable[..., Tensor]:
@@ -152,6 +152,11 @@ class Namespace:
     abs, sqrt = _operator("Abs"), _operator("Sqrt")
     exp, log, tanh = _operator("Exp"), _operator("Log"), _operator("Tanh")
     maximum, minimum = _operator("Max"), _operator("Min")
+    sin = _operator("Sin")
+
+    def cos(self, x: Tensor) -> Tensor:
+        """Older runtimes have none in float64."""
+        return self.sin(x + np.pi / 2)
 
     def where(self, condition: Tensor, chosen: Any, other: Any) -> Tensor:
         branches = map(self.sample.like, (chosen, other))

@@ -78,7 +78,7 @@ def _classify(graph: Graph, model: Model, task: Classification, scores: Tensor) 
     output, n_classes = model.recipe.output, len(task.classes)
     decisions = scores
     if not model.decoder.gives_probabilities:
-        decisions = activate(output, scores) - (0.5 if model.loss.is_least_squares else 0.0)
+        decisions = activate(output, scores) - (0.5 if model.loss.targets == "real" else 0.0)
     is_lone = model.n_outputs == 1
     if model.decoder.gives_probabilities:
         probabilities = activate(output, scores * [-1, 1] if is_lone else scores)

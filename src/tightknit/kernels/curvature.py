@@ -3,8 +3,8 @@
 A curvature is a second derivative. `backends/reference/curvature.py` puts them together.
 """
 
-from tightknit.core.activations import ACTIVATIONS
-from tightknit.core.losses import LOSSES
+from tightknit.core.activations import activation_named
+from tightknit.core.own_losses import loss_named
 from tightknit.kernels import vector_math as xp
 from tightknit.kernels.emitter import Emitter, Matrix, Variable
 from tightknit.kernels.values import Value
@@ -25,7 +25,7 @@ def add_terms(e: Emitter, term: Matrix, first: Matrix, second: Matrix, out: Matr
 
 
 def activation_curvatures(e: Emitter, sums: Matrix, out: Matrix, *, activation: str) -> None:
-    formula = ACTIVATIONS[activation]
+    formula = activation_named(activation)
     for row in e.range(0, out.rows):
         for j in e.vectors(out):
             s = sums.row(row).vector(j)
@@ -45,7 +45,7 @@ def loss_curvatures(
     exact: bool,
 ) -> None:
     """Of each output's weighted loss, in its s. Unless `exact`, the output function has none."""
-    formula, function = LOSSES[loss](), ACTIVATIONS[output]
+    formula, function = loss_named(loss)(), activation_named(output)
     for row in e.range(0, out.rows):
         weight = weights.row(row).scalar()
         for j in e.vectors(out):
@@ -56,6 +56,8 @@ def loss_curvatures(
             curvature = formula.second_derivative(xp, u, y, p) * derivative * derivative
             if exact:
                 curvature += formula.derivative(xp, u, y, p) * function.second_derivative(xp, s, u)
+            else:  # A user's loss may not be convex.
+                curvature = xp.maximum(curvature, 0.0)
             out.row(row).store(j, xp.where(e.lanes_below(out.columns - j), weight * curvature, 0.0))
 
 

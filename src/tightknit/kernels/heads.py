@@ -8,8 +8,8 @@ since one long chain of dependent instructions a row would leave the CPU waiting
 import math
 from collections.abc import Callable
 
-from tightknit.core.activations import ACTIVATIONS
-from tightknit.core.losses import LOSSES
+from tightknit.core.activations import activation_named
+from tightknit.core.own_losses import loss_named
 from tightknit.kernels import vector_math as xp
 from tightknit.kernels.emitter import Emitter, Matrix, Variable
 from tightknit.kernels.records import MAX_BLOCK_ROWS
@@ -69,7 +69,7 @@ def lone_loss(
 
 def _term(loss: str, output: str, s: Value, y: Value, p: Value) -> tuple[Value, Value]:
     """One output's loss, and its derivative in s."""
-    formula, function = LOSSES[loss](), ACTIVATIONS[output]
+    formula, function = loss_named(loss)(), activation_named(output)
     u = function.value(xp, s)
     return formula.value(xp, u, y, p), formula.derivative(xp, u, y, p) * function.derivative(
         xp, s, u

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.activations import activation_named
 from tightknit.kernels import bfloat16, skipping, tiles
 from tightknit.kernels import vector_math as xp
 from tightknit.kernels.emitter import Emitter, Matrix, Variable
@@ -27,7 +27,7 @@ def forward_product(
     """out = activation(start + inputs weights). A bias is a `start` whose stride is 0."""
 
     def finish(sums: Value, _: Pointer) -> Value:
-        return ACTIVATIONS[activation].value(xp, sums)
+        return activation_named(activation).value(xp, sums)
 
     a = inputs.start, inputs.stride, 1
     absent = start.columns.equals(0)
@@ -52,7 +52,9 @@ def input_gradient(
 
     def finish(sums: Value, cell: Pointer) -> Value:
         z = cell.vector()
-        return sums * (z if activation is None else ACTIVATIONS[activation].derivative(xp, z, z))
+        return sums * (
+            z if activation is None else activation_named(activation).derivative(xp, z, z)
+        )
 
     if method == "dots":
         _dot_products(e, deltas, weights, out, lambda sums, row, j: finish(sums, kept.row(row) + j))

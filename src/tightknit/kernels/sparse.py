@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from llvmlite import ir
 
-from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.activations import activation_named
 from tightknit.kernels import vector_math as xp
 from tightknit.kernels.emitter import Emitter, Matrix, Variable
 from tightknit.kernels.update import Updater
@@ -52,7 +52,7 @@ def sparse_product(
                 for j, total in zip(columns, sums, strict=True):
                     total.value += entry * weights.row(feature).vector(j)
             for j, total in zip(columns, sums, strict=True):
-                out.row(row).store(j, ACTIVATIONS[activation].value(xp, total.value))
+                out.row(row).store(j, activation_named(activation).value(xp, total.value))
 
 
 def sparse_weight_gradient(

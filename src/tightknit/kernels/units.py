@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.activations import activation_named
 from tightknit.core.dropout import N_LEVELS, row_keys, unit_draws
 from tightknit.kernels import vector_math as xp
 from tightknit.kernels.emitter import Emitter, Matrix, Variable
@@ -16,7 +16,7 @@ def activate(e: Emitter, values: Matrix, mixes: Matrix, *, activation: str, mixe
     for row in e.range(0, values.rows):
         for j, lanes in e.stretches(values, _INTERLEAVED):
             s = values.row(row).vector(j, lanes)
-            z = ACTIVATIONS[activation].value(xp, s)
+            z = activation_named(activation).value(xp, s)
             values.row(row).store(j, s + mixes.start.vector(j, lanes) * (z - s) if mixed else z)
 
 
@@ -33,7 +33,7 @@ def activate_for_training(
     mixed: bool,
 ) -> None:
     """Turns s into z, in place. It keeps dz/ds in `derivatives`, and dz/d(mix) in `gaps`."""
-    formula = ACTIVATIONS[activation]
+    formula = activation_named(activation)
     masks_of_row = _dropout_masks(e, layer) if dropout else None
     for row in e.range(0, values.rows):
         mask_at = masks_of_row(row) if masks_of_row else None

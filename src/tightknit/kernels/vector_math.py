@@ -5,11 +5,11 @@ right to a few units in the last place.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from llvmlite import ir
 
+from tightknit.core.elementary import polynomial
 from tightknit.kernels.values import Operand, Value, bits_of, with_element
 
 
@@ -104,7 +104,7 @@ def log(x: Value) -> Value:
     n = exponent.to(with_element(x.type, ir.IntType(32))).to(x.type)
     # log m = 2 atanh(t), and 2 t = f - t f keeps the leading term exact.
     t = f / (2 + f)
-    tail = t * t * _polynomial(t * t, [2 / (2 * k + 3) for k in range(form.log_terms)])
+    tail = t * t * polynomial(t * t, [2 / (2 * k + 3) for k in range(form.log_terms)])
     result = n * form.ln2_high + (f - (t * (f - tail) - n * form.ln2_low))
     return where(x < math.inf, result, x)
 
@@ -123,7 +123,15 @@ def sin_of_turns(turns: Value) -> Value:
     """sin(2 pi turns)."""
     rest = turns - floor(turns + 0.5)
     x = 2 * math.pi * minimum(abs(rest), 0.5 - abs(rest)).apply("copysign", rest)
-    return x * _polynomial(x * x, [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)])
+    return x * polynomial(x * x, [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)])
+
+
+def sin(x: Value) -> Value:
+    return sin_of_turns(x * (0.5 / math.pi))
+
+
+def cos(x: Value) -> Value:
+    return sin_of_turns(x * (0.5 / math.pi) + 0.25)
 
 
 def _split_exp(x: Value) -> tuple[Value, Value]:
@@ -135,14 +143,7 @@ def _split_exp(x: Value) -> tuple[Value, Value]:
     n = shifted - shift
     r = x - n * form.ln2_high - n * form.ln2_low
     taylor = [1 / math.factorial(k) for k in range(2, form.exp_degree + 1)]
-    return _as_bits(shifted) - _as_bits(shift), r * r * _polynomial(r, taylor) + r
-
-
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
+    return _as_bits(shifted) - _as_bits(shift), r * r * polynomial(r, taylor) + r
 
 
 def _as_bits(x: Value) -> Value:

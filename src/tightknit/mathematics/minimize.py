@@ -3,6 +3,7 @@
 import math
 import sys
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,13 +13,22 @@ from numpy.typing import ArrayLike, NDArray
 
 from tightknit.backends.choice import clock_of
 from tightknit.mathematics.objective import Objective
-from tightknit.runtime.checks import check_count, check_number
+from tightknit.runtime.checks import check_count, check_number, refuse_setting
 from tightknit.runtime.stored_names import PickledByPublicName
 from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.catalogue import OPTIONS, make_solver
-from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepLatest, Solver
+from tightknit.solvers.driver import (
+    Deadline,
+    Driver,
+    Iteration,
+    KeepLatest,
+    Run,
+    Solver,
+    asks_to_stop,
+)
 
 _DIVERGED = 1e9  # times the value at the start
+_METHODS = "value", "gradient", "value_and_gradient", "gauss_newton", "hessian"
 
 
 @dataclass(frozen=True)
@@ -29,13 +39,13 @@ class Result(PickledByPublicName):
     ----------
     theta : ndarray of shape (n_parameters,)
     value : float
-        f(theta), which is always exact.
+        f(theta). It is exact, but a callback is given the history's.
     history : list of dict
         The "iteration", "value" and "seconds" of each iteration. Under a mini-batch solver, its
         values are estimates from the batches' losses.
     stop_reason : str
-        "converged", "max_iter", "time_limit", "no_progress" (no step lowers f in this precision)
-        or "diverged" (theta is then the last point before that).
+        "converged", "max_iter", "time_limit", "no_progress" (no step lowers f in this precision),
+        "callback" or "diverged" (theta is then the last point before that).
 
     Examples
     --------
@@ -61,6 +71,7 @@ def minimize(
     time_limit: float | None = None,
     seed: int | None = None,
     verbose: bool = False,
+    callback: Callable[[Result], Any] | None = None,
     **options: Any,
 ) -> Result:
     """Minimises the objective from theta, which is left as it is.
@@ -83,11 +94,14 @@ def minimize(
         For shuffling, sampling and dropout.
     verbose : bool, default=False
         Print each iteration's value on standard error.
+    callback : callable, optional
+        Called after each iteration with the `Result` so far. Raising StopIteration ends the run.
     **options : keywords
         A solver refuses those that it cannot use. Mini-batch solvers take `learning_rate`,
         `schedule`, `weight_decay`, `batch_size` and `dropout`, and their rule's `momentum`,
         `nesterov`, `alpha`, `betas` or `epsilon`. The others take `tolerance`; gd also the first
         three; lbfgs `memory`; newton `sample_fraction`; newton and lm `damping`.
+        `learning_rate` may be a function of the step's number, which counts from 1.
 
     Returns
     -------
@@ -103,20 +117,45 @@ def minimize(
     """
     if not isinstance(objective, Objective):
         raise TypeError(f"objective must be a tightknit.Objective; got {type(objective).__name__}.")
+    for name in _METHODS:
+        if getattr(getattr(objective, name), "__func__", None) is not getattr(Objective, name):
+            raise TypeError(
+                f"objective overrides {name}, but the solvers work on the compiled network, and "
+                "would ignore that. Give your own loss=, or use scipy.optimize.minimize."
+            )
+    if not (callback is None or callable(callback)):
+        refuse_setting("callback", "be a function", callback)
     with (ranks := objective._ranks).together():
         start = objective._checked(theta)
         seed = ranks.agreed(int(np.random.default_rng(seed).integers(2**63)))
         method = make_solver(solver, check_count("max_iter", max_iter), seed, options)
         seconds = math.inf if time_limit is None else check_number("time_limit", time_limit)
-        ranks.require_same({"solver": method, "max_iter": max_iter, "time_limit": time_limit})
+        alike = {"max_iter": max_iter, "time_limit": time_limit, "callback": bool(callback)}
+        is_shaped = callable(options.get("learning_rate"))  # and so has no value to compare
+        ranks.require_same(alike | {"solver": solver if is_shaped else method})
         driver = Driver(max_iter, Deadline(seconds, clock_of(ranks)))
         if verbose and ranks.rank == 0:
             driver.report = partial(_report, objective._scale)
+        if callback:
+            driver.callback = partial(_call, callback, objective, [])
         return ranks.agreed(_driven(driver, objective, start, solver, method))
 
 
 def _report(scale: float, iteration: Iteration) -> None:
     print(f"iteration {iteration.number}: f = {scale * iteration.value:.8g}", file=sys.stderr)
+
+
+def _call(
+    callback: Callable[[Result], Any], f: Objective, history: list[Any], now: Iteration, run: Run
+) -> bool:
+    history.append(_entry(f._scale, now))
+    so_far = Result(np.array(run.theta, np.float64), history[-1]["value"], history, "")
+    return any(f._ranks.gathered(asks_to_stop(callback, so_far)))
+
+
+def _entry(scale: float, iteration: Iteration) -> dict[str, float]:
+    number, mean_value, _, seconds = iteration
+    return {"iteration": number, "value": scale * mean_value, "seconds": seconds}
 
 
 def _driven(
@@ -136,8 +175,5 @@ def _driven(
         usable = latest.theta is not None and problem.value(latest.theta) <= ceiling
         stop_reason, end = "diverged", latest.theta if usable else start  # type: ignore[assignment]
         value = problem.value(end)
-    history = [
-        {"iteration": number, "value": scale * mean_value, "seconds": elapsed}
-        for number, mean_value, _, elapsed in driver.history
-    ]
+    history = [_entry(scale, iteration) for iteration in driver.history]
     return Result(np.array(end, np.float64), scale * value, history, stop_reason)

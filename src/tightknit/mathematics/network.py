@@ -1,16 +1,32 @@
 """A network as a function of one flat parameter vector."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tightknit.backends.choice import make_backend
+from tightknit.backends.reference.network import ArrayNetwork
+from tightknit.backends.reference.sensitivity import scores_jacobian, through_output
 from tightknit.core.architecture import Architecture
 from tightknit.core.array_checks import checked_features, checked_vector
+from tightknit.core.arrays import Floats
+from tightknit.core.data import dense
 from tightknit.core.losses import Squared
+from tightknit.core.own_losses import make_loss
+from tightknit.mathematics.data import checked_data
 from tightknit.runtime.stored_names import PickledByPublicName
+
+Formula = str | Callable[..., Any]
+
+
+class Layer(NamedTuple):
+    """Each is (rows, units)."""
+
+    s: Floats
+    z: Floats  # the activation or the output function, of s
+    delta: Floats | None  # the derivative of each row's loss in s
 
 
 class Network(PickledByPublicName):
@@ -23,9 +39,10 @@ class Network(PickledByPublicName):
     ----------
     widths : sequence of int
         The number of features, each hidden layer's width, and the number of outputs.
-    activation : str or sequence of str, default="relu"
-        relu, silu, tanh, sigmoid, exp or identity: one for all hidden layers, or one for each.
-    output : str, default="identity"
+    activation : str, callable or a sequence of them, default="relu"
+        relu, silu, tanh, sigmoid, exp, identity, or your own `f(xp, s)`: one for all hidden layers,
+        or one for each.
+    output : str or callable, default="identity"
         "softmax", or any activation.
     bias : bool, default=True
         Whether the layers have biases.
@@ -33,7 +50,7 @@ class Network(PickledByPublicName):
     Attributes
     ----------
     widths, activation, output, bias
-        As given, with an activation for each hidden layer.
+        As given, with an activation for each hidden layer. Your own are there as text.
     n_parameters : int
         The length of theta.
 
@@ -50,8 +67,8 @@ class Network(PickledByPublicName):
     def __init__(
         self,
         widths: Sequence[int],
-        activation: str | Sequence[str] = "relu",
-        output: str = "identity",
+        activation: Formula | Sequence[Formula] = "relu",
+        output: Formula = "identity",
         bias: bool = True,
     ) -> None:
         self._architecture = Architecture.checked(widths, activation, output, bias)
@@ -114,6 +131,57 @@ class Network(PickledByPublicName):
         backend = make_backend(self._architecture, Squared(), features.dtype)
         theta = checked_vector("theta", theta, self.n_parameters)
         return backend.predictor(theta, "outputs")(features)
+
+    def jacobian(self, theta: ArrayLike, X: ArrayLike) -> Floats:
+        """The exact derivatives of the outputs in the features: (rows, outputs, features).
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+        X : array-like or sparse matrix of shape (rows, features)
+        """
+        p = self._architecture.views(checked_vector("theta", theta, self.n_parameters))
+        features = dense(checked_features(X, self.widths[0])).astype(np.float64)
+        jacobian = scores_jacobian(self._architecture, p, features)
+        return through_output(self.output, self.trace(theta, features)[-1].s, jacobian)
+
+    def trace(
+        self,
+        theta: ArrayLike,
+        X: ArrayLike,
+        Y: ArrayLike | None = None,
+        loss: Formula = "squared",
+        **options: Any,
+    ) -> list[Layer]:
+        """The forward pass and backpropagation laid open: each layer's `s`, `z` and `delta`.
+
+        `delta` is the derivative of each row's loss in s. So the gradient of the losses' sum in a
+        layer's W is `delta.T @ z`, with the z of the layer before, or with X.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_parameters,)
+        X : array-like or sparse matrix of shape (rows, features)
+        Y : array-like of shape (rows, outputs), optional
+            Without it, `delta` is None.
+        loss : str or callable, default="squared"
+        **options : keywords
+            The loss's `delta`, `quantiles` or `power`, as in `Objective`.
+        """
+        if unknown := options.keys() - {"delta", "quantiles", "power"}:
+            raise TypeError(f"trace got an unexpected keyword argument {min(unknown)!r}.")
+        checked = make_loss(loss, options | {"output": self.output})
+        net = ArrayNetwork(self._architecture, checked, np.dtype(np.float64))
+        p = net.unpack(checked_vector("theta", theta, self.n_parameters))
+        forward = net.forward(p, net.array(checked_features(X, self.widths[0])))
+        deltas: list[Any] = [None] * self._architecture.n_layers
+        if Y is not None:
+            targets = checked_data(self._architecture, net.loss, forward.features, Y, None).targets
+            deltas[-1] = net.losses(forward.scores, targets)[1]
+            for m in reversed(range(len(deltas) - 1)):
+                deltas[m] = deltas[m + 1] @ p["weights", m + 1].T * forward.derivatives[m]
+        outputs = [*forward.inputs[1:], net.apply_output(self.output, forward.scores)]
+        return list(map(Layer, [*forward.sums, forward.scores], outputs, deltas))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Network) and self._architecture == other._architecture

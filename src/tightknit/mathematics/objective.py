@@ -1,18 +1,18 @@
 """A network bound to data: the function that training minimises."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse.linalg import LinearOperator
 
 from tightknit.backends.choice import make_backend, ranks_of, unpickled_device
 from tightknit.core import array_checks as checks
-from tightknit.core.data import DataSet
-from tightknit.core.losses import Loss, make_loss
+from tightknit.core.own_losses import check_loss, make_loss
 from tightknit.core.problem import Problem
+from tightknit.mathematics.data import checked_data
 from tightknit.mathematics.network import Network
 from tightknit.runtime.checks import check_number
 from tightknit.runtime.stored_names import PickledByPublicName
@@ -30,9 +30,9 @@ class Objective(PickledByPublicName):
     X : array-like or sparse matrix of shape (rows, features)
     Y : array-like of shape (rows, outputs)
         Or (rows,), for one output or for class indices.
-    loss : str, default="squared"
-        squared, logistic, cross_entropy, hinge, squared_hinge, absolute, huber, quantile,
-        poisson, gamma or tweedie.
+    loss : str or callable, default="squared"
+        squared, logistic, cross_entropy, hinge, squared_hinge, perceptron, absolute, huber,
+        quantile, poisson, gamma or tweedie. Or your own `g(xp, z, y)`, of one output.
     C : float, optional
     sample_weight : array-like of shape (rows,), optional
         Multiplies each row's loss. The mean divides by the weights' sum.
@@ -71,7 +71,7 @@ class Objective(PickledByPublicName):
         network: Network,
         X: ArrayLike,
         Y: ArrayLike,
-        loss: str = "squared",
+        loss: str | Callable[..., Any] = "squared",
         C: float | None = None,
         *,
         sample_weight: ArrayLike | None = None,
@@ -88,9 +88,11 @@ class Objective(PickledByPublicName):
             if not isinstance(network, Network):
                 kind = type(network).__name__
                 raise TypeError(f"network must be a tightknit.Network; got {kind}.")
-            checked_loss = make_loss(loss, {"delta": delta, "quantiles": quantiles, "power": power})
+            loss = check_loss("loss", loss)
+            settings = {"delta": delta, "quantiles": quantiles, "power": power}
+            checked_loss = make_loss(loss, settings | {"output": network.output})
             C = None if C is None else check_number("C", C)
-            local = _checked_data(network, checked_loss, X, Y, sample_weight)
+            local = checked_data(network._architecture, checked_loss, X, Y, sample_weight)
             architecture, dtype = network._architecture, local.features.dtype
             alike: dict[str, Any] = {"network": architecture, "loss": checked_loss, "C": C}
             alike |= {"X's precision": dtype.name, "backend": backend}
@@ -188,49 +190,3 @@ class Objective(PickledByPublicName):
         if self._ranks.size > 1:
             self._ranks.require_same({f"the checksum of {name.lower()}": zlib.crc32(checked.data)})
         return checked
-
-
-def _checked_data(network: Network, loss: Loss, X: Any, Y: Any, sample_weight: Any) -> DataSet:
-    n_outputs = network.widths[-1]
-    loss.check_output(network.output)
-    if n_outputs % loss.outputs_per_target:
-        raise ValueError(f"quantiles must be one number, or one for each of {n_outputs} outputs.")
-    features = checks.checked_features(X, network._architecture.n_features)
-    n_rows, dtype = features.shape[0], features.dtype
-    if n_rows == 0:
-        raise ValueError("X has no rows.")
-    targets = _checked_targets(Y, loss, (n_rows, n_outputs), dtype)
-    return DataSet(features, targets, checks.checked_weights(sample_weight, n_rows, dtype))
-
-
-def _checked_targets(Y: Any, loss: Loss, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
-    """Y in the form that `DataSet` describes, for outputs of this shape."""
-    n_rows, n_outputs = shape
-    targets = checks.finite_array("Y", Y, dtype)
-    if targets.ndim > 2 or len(targets) != n_rows:
-        raise ValueError(f"Y must have shape {shape}, to match X; got {targets.shape}.")
-    targets = targets.reshape(n_rows, -1)
-    kind, needs = loss.targets, f"loss={loss.name!r} needs"
-    if kind == "classes" and targets.shape[1] == 1:
-        stray = (targets != np.round(targets)) | (targets < 0) | (targets >= n_outputs)
-        checks.refuse_cells("Y", targets, stray, f"{needs} class indices from 0 to {n_outputs - 1}")
-        return targets
-    if loss.quantiles and targets.shape[1] * loss.outputs_per_target == n_outputs:
-        targets = np.repeat(targets, loss.outputs_per_target, axis=1)
-    if targets.shape != shape:
-        raise ValueError(f"Y must have shape {shape}, a column an output; got {np.shape(Y)}.")
-    if kind == "signs":
-        negative = -1 if (targets == -1).any() else 0
-        stray = (targets != 1) & (targets != negative)
-        checks.refuse_cells("Y", targets, stray, f"{needs} labels that are -1 and +1, or 0 and 1")
-        return np.where(targets == 1, 1, -1).astype(dtype)
-    if kind != "real":
-        checks.refuse_cells("Y", targets, targets < 0, f"{needs} targets of at least 0")
-    loss.check_targets("Y", targets)
-    if kind == "classes":
-        totals = targets.sum(axis=1)
-        checks.refuse_cells(
-            "Y's sum", totals, abs(totals - 1) > 1e-5, f"{needs} rows that sum to 1"
-        )
-        return targets / totals[:, None]
-    return targets

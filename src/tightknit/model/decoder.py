@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.activations import activation_named
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import Loss
 from tightknit.model.tasks import Classification, Regression, Task
@@ -55,7 +55,7 @@ class Decoder:
     def outputs(self, scores: Floats) -> Floats:
         if self.output == "softmax":
             return np.asarray(scipy.special.softmax(scores, axis=1))
-        return np.asarray(ACTIVATIONS[self.output].value(np, scores))
+        return np.asarray(activation_named(self.output).value(np, scores))
 
     def amounts(self, scores: Floats, exposures: Floats | None = None) -> Floats:
         assert isinstance(self.task, Regression)
@@ -74,7 +74,7 @@ class Decoder:
         """
         if self.gives_probabilities:
             return scores
-        return self.outputs(scores) - (0.5 if self.loss.is_least_squares else 0.0)
+        return self.outputs(scores) - (0.5 if self.loss.targets == "real" else 0.0)
 
     def margins(self, scores: Floats) -> Floats:
         """The log-odds or, with no probabilities, the decisions. Two classes have one column.

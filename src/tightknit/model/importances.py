@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
 
 from tightknit.backends.choice import Hardware
-from tightknit.core.activations import ACTIVATIONS
-from tightknit.core.architecture import Architecture, Key
+from tightknit.backends.reference.sensitivity import backpropagated, embedded
+from tightknit.core.architecture import Architecture
 from tightknit.core.arrays import Floats
 from tightknit.core.data import is_sparse
 from tightknit.encoding.combinations import Combinations
@@ -21,8 +20,6 @@ from tightknit.model.model import Model
 
 _MOST_PAIRS, _MOST_CELLS = 512, 500_000
 _MOST_ENTRIES = 100_000  # of sparse rows, which show few columns each
-
-Parameters = dict[Key, NDArray[Any]]
 
 
 def importances_on(model: Model, features: Any) -> Floats:
@@ -43,17 +40,17 @@ def importances_on(model: Model, features: Any) -> Floats:
     for member in model.members:
         architecture = member.architecture
         p = architecture.views(member.theta)
-        start = _embedded(architecture, p, first)
-        change = _embedded(architecture, p, second) - start
+        start = embedded(architecture, p, first)
+        change = embedded(architecture, p, second) - start
         weights = p["weights", 0] * p["scale", 0].T if architecture.scaled else p["weights", 0]
         sums = start @ weights + shares * (change @ weights) + p.get(("bias", 0), 0.0)
         factor = (readout.gain if readout else 1.0) * member.share / model.total_share
-        deltas = _backpropagated(architecture, p, sums, mixtures) * factor
-        moves = moves + _moves(change, weights, deltas) @ _owners(model, architecture)
+        deltas = backpropagated(architecture, p, sums, mixtures) * factor
+        moves = moves + _moves(change, weights, deltas) @ owners_of(model, architecture)
     if readout and readout.linear is not None:
         n_direct = len(readout.linear)
         linear = _moves((second - first)[:, :n_direct], readout.linear, mixtures)
-        moves = moves + linear @ _owners(model, architecture)[:n_direct]
+        moves = moves + linear @ owners_of(model, architecture)[:n_direct]
     return np.nan_to_num(np.asarray(abs(moves).mean(axis=0), np.float64).ravel())
 
 
@@ -66,40 +63,6 @@ def guessed_importances(model: Model, hardware: Hardware) -> Floats:
     return np.asarray(np.bincount(model.encoder.sources, sizes), np.float64)
 
 
-def _embedded(architecture: Architecture, p: Parameters, features: Any) -> Any:
-    """The first layer's inputs, before their scales."""
-    if not architecture.lookups:
-        return features
-    pieces = [features[:, : architecture.n_direct]]
-    for role, span, _, width in architecture.lookups:
-        positions = features[:, span]
-        if role == "levels":
-            values = p[role, 0][positions.astype(np.intp)]
-        else:
-            basis, curves = architecture.embeddings.basis, np.arange(positions.shape[1])
-            table = (basis @ p[role, 0]).reshape(len(basis), -1, width).astype(features.dtype)
-            knots = np.minimum(positions.astype(np.intp), len(basis) - 2)
-            below, above = table[knots, curves], table[knots + 1, curves]
-            values = below + (positions - knots)[:, :, None].astype(features.dtype) * (
-                above - below
-            )
-        pieces.append(values.reshape(len(features), -1))
-    return np.hstack(pieces)
-
-
-def _backpropagated(architecture: Architecture, p: Parameters, sums: Any, deltas: Any) -> Any:
-    """From a derivative in the last layer's s to the one in the first layer's, which is `sums`."""
-    slopes = []
-    for layer, name in enumerate(architecture.activations):
-        values, mix = ACTIVATIONS[name].value(np, sums), p.get(("mix", layer), 1.0)
-        slopes.append(1 + mix * (ACTIVATIONS[name].derivative(np, sums, values) - 1))
-        units = sums + mix * (values - sums)
-        sums = units @ p["weights", layer + 1] + p.get(("bias", layer + 1), 0.0)
-    for layer in reversed(range(len(slopes))):
-        deltas = (deltas @ p["weights", layer + 1].T) * slopes[layer]
-    return deltas
-
-
 def _moves(change: Any, weights: Any, deltas: Any) -> Any:
     """(pairs, inputs) of each input's change, times the derivative in it."""
     if not is_sparse(change):
@@ -109,7 +72,7 @@ def _moves(change: Any, weights: Any, deltas: Any) -> Any:
     return scipy.sparse.csr_array((entries.data * derivatives, entries.coords), change.shape)
 
 
-def _owners(model: Model, architecture: Architecture) -> Any:
+def owners_of(model: Model, architecture: Architecture) -> Any:
     """(inputs, columns) of each column's share in each input."""
     encoder = model.encoder
     widths = np.ones(len(encoder.sources), np.intp)

@@ -25,6 +25,7 @@ from tightknit.model.recipe import Recipe
 from tightknit.model.seen_rows import RowFilter
 from tightknit.model.summary import Summary
 from tightknit.model.tasks import Classification, Task
+from tightknit.model.uncertainty import Uncertainty
 from tightknit.runtime.checks import check_count
 from tightknit.runtime.stored_names import stored
 from tightknit.runtime.threads import resolve_threads
@@ -92,7 +93,7 @@ class FitRecord:
     "model",
     "recipe encoder task members constant_scores history stop_reason seed "
     "readout origin held_out_scores summary seen "
-    "threshold importances record",
+    "threshold importances record uncertainty distillation",
 )
 @dataclass(frozen=True)
 class Model:
@@ -113,6 +114,8 @@ class Model:
     threshold: float | None = None  # that the held-out rows chose
     importances: NDArray[np.floating] | None = None  # of the encoder's columns, on training rows
     record: FitRecord | None = None
+    uncertainty: Uncertainty | None = None
+    distillation: dict[str, float] | None = None  # how it compares with the model that it imitates
 
     @cached_property
     def decoder(self) -> Decoder:
@@ -183,6 +186,9 @@ class Model:
             raise ValueError("its exposure or its directions do not match its columns.")
         if self.importances is not None and self.importances.shape != (len(schema.kinds),):
             raise ValueError("its importances do not match its columns.")
+        sizes = self.n_outputs, self.encoder.n_direct, [len(m.theta) for m in self.members]
+        if self.uncertainty and not self.uncertainty.is_sound(*sizes):
+            raise ValueError("its error bars do not match its network.")
         self.decoder.with_threshold(self.threshold)
         if self.summary:
             self.summary.check(self.encoder)

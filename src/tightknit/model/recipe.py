@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tightknit.core.architecture import Architecture
-from tightknit.core.losses import Loss, make_loss
+from tightknit.core.losses import Loss
+from tightknit.core.own_losses import OwnLoss, make_loss
 from tightknit.encoding.block import Style
 from tightknit.encoding.encoder import Encoder
 from tightknit.model.settings import RECIPE_SETTINGS
@@ -19,7 +20,7 @@ N_FOLDS = 5
 @stored(
     "recipe",
     "settings style enriched curve_width category_width smoothing least_gain calibrated refit "
-    "is_free scouting variants directions level_pace",
+    "is_free scouting variants directions level_pace by_evidence piloted",
 )
 @dataclass(frozen=True)
 class Recipe:
@@ -32,7 +33,6 @@ class Recipe:
     enriched: bool = False  # a scale for each input, a mix for each unit, and steps to suit them
     curve_width: int = 2
     category_width: int = 8
-    level_pace: float = 1.0  # scales the embeddings' learning rate, but not their decay
     smoothing: float = 0.0  # of the labels, under a log loss
     least_gain: float = 0.0  # that a cycle must bring, for the next to run
     calibrated: bool = False
@@ -42,6 +42,9 @@ class Recipe:
     # For each member, how it departs from the settings. Each run of `N_FOLDS` has the same folds.
     variants: tuple[dict[str, Any], ...] = ()
     directions: dict[int, int] = field(default_factory=dict)  # `monotone`, by columns' positions
+    level_pace: float = 1.0  # scales the embeddings' learning rate, but not their decay
+    by_evidence: bool = False  # which sets the penalties and the members' shares
+    piloted: bool = False  # the first weights follow a Gaussian process's length scales
 
     def __post_init__(self) -> None:
         vars(self).update({name: self.settings.get(name) for name in RECIPE_SETTINGS})
@@ -71,6 +74,8 @@ class Recipe:
         """With a task, its parameter is in the units of the network's targets."""
         loss = make_loss(self.loss, self.settings)
         is_given = self.settings.get(loss.setting or "") is not None
+        if isinstance(loss, OwnLoss) and isinstance(task, Regression) and not loss.output:
+            return loss.standardised(task.centres, task.divisors)
         if loss.has_units and is_given and isinstance(task, Regression):
             return type(loss)(tuple((loss.parameters[0] / task.divisors).tolist()))
         return type(loss)((self.smoothing,)) if self.smoothing else loss

@@ -28,7 +28,9 @@ from tightknit.tables.rules import DATE_ORDER, DECIMAL, IGNORE, MISSING_WORDS, W
 if TYPE_CHECKING:
     from numpy.random import RandomState
 
-PRESETS = ("plain", "fast", "default", "best")
+Formula = str | Callable[..., Any]  # a name, a function, or its text
+
+PRESETS = ("plain", "fast", "default", "best", "smooth")
 
 
 def _one_of(table: str) -> Callable[[str, Any], str]:
@@ -41,6 +43,21 @@ def _check_several(name: str, value: Any) -> Any:
     import numpy as np
 
     return tuple(np.ravel(value).tolist()) if np.ndim(value) else value
+
+
+def _check_activation(name: str, value: Any) -> Any:
+    from tightknit.core.activations import check_activation
+
+    if isinstance(value := _check_several(name, value), tuple) and name != "output":
+        return tuple(check_activation(name, each) for each in value)
+    return check_activation(name, value)
+
+
+def _check_loss(name: str, value: Any) -> Any:
+    """A function becomes text. Which names will do depends on the task."""
+    from tightknit.core.formulas import formula_text, is_formula
+
+    return formula_text(name, value, "zy") if is_formula(value) else value
 
 
 def _check_levels(name: str, value: Any) -> Any:
@@ -97,7 +114,8 @@ def _parse_hidden(text: str) -> tuple[int, ...]:
 
 
 def _parse_activation(text: str) -> str | tuple[str, ...]:
-    return listed(str, "relu,tanh")(text) if "," in text else text
+    """A comma within a formula's brackets parts nothing."""
+    return listed(str, "relu,tanh")(text) if "," in text and "(" not in text else text
 
 
 def _parse_class_weight(text: str) -> str | dict[str, float]:
@@ -110,7 +128,6 @@ def _parse_class_weight(text: str) -> str | dict[str, float]:
 
 _check_preset = partial(check_choice, choices=PRESETS)
 _check_precision = partial(check_choice, choices=("float32", "float64", "bfloat16"))
-_check_output = _one_of("core.activations:OUTPUTS")
 _check_solver = _one_of("solvers.catalogue:OPTIONS")
 _check_schedule = _one_of("core.schedules:SCHEDULES")
 _check_metric = _one_of("model.metrics:METRICS")
@@ -121,14 +138,15 @@ _check_share = partial(check_number, zero=True, below=1)
 # fmt: off
 @dataclass(repr=False, eq=False, kw_only=True)
 class Settings:
-    preset: str = setting("default", "NAME", "plain, fast, default or best.", _check_preset)
+    preset: str = setting(
+        "default", "NAME", "plain, fast, default, best, or smooth for regression.", _check_preset)
     hidden: int | Sequence[int] | None = setting(
         None, "N,N", "The hidden layers' widths, or none.", _check_hidden, _parse_hidden)
-    activation: str | Sequence[str] | None = setting(
-        None, "NAME", "One for all layers, or one each.", _check_several, _parse_activation)
-    output: str | None = setting(None, "NAME", "The last layer's function.", _check_output)
+    activation: Formula | Sequence[Formula] | None = setting(
+        None, "NAME", "One for all layers, or one each.", _check_activation, _parse_activation)
+    output: Formula | None = setting(None, "NAME", "The last layer's function.", _check_activation)
     bias: bool = setting(True, "", "Whether layers have biases.", check_flag, bool)
-    loss: str | None = setting(None, "NAME", "The loss to minimise.")
+    loss: Formula | None = setting(None, "NAME", "The loss to minimise.", _check_loss)
     solver: str | None = setting(None, "NAME", "Such as adamw, lbfgs or lm.", _check_solver)
     C: float | None = setting(
         None, "X", "The loss's weight against the L2 penalty.", check_number, float, ("-C", "--C"))

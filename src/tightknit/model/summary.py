@@ -1,6 +1,6 @@
 """What a model keeps of its training columns, to compare new rows with: counts and quantiles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -156,6 +156,11 @@ class Summary:
         n_missing, longest = _gaps(table)
         gaps = self.n_missing + n_missing, np.maximum(self.longest_gaps, longest)
         return Summary(self.n_rows + len(table), *gaps, self.numbers, self.labels)
+
+    def thinned(self) -> "Summary":
+        """With a quarter of the quantiles, which are most of its bytes."""
+        numbers = replace(self.numbers, quantiles=self.numbers.quantiles[:, 2::4].copy())
+        return replace(self, numbers=numbers)
 
     def check(self, encoder: Encoder) -> None:
         sizes = {i: (len(known),) for i, known in encoder.vocabularies.items()}

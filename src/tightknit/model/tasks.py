@@ -160,6 +160,10 @@ class Regression:
             size = np.maximum(np.abs(usual).max(axis=0), 1e-300)  # so that no square overflows
             shrunk = usual / size
             centres, scales = shrunk.mean(axis=0) * size, shrunk.std(axis=0) * size
+            if loss.is_own:  # Round ones lose no digit, and let tables share compiled kernels.
+                scales = np.ldexp(0.5, np.frexp(np.where(scales > 0, scales, size))[1])
+                centres = np.round(centres / scales) * scales * (np.abs(centres) > 4 * scales)
+                return cls(names, flat, centres, scales, 1, floors)
         # A constant target is predicted exactly, whatever the network says.
         scales = np.where(np.ptp(values, axis=0) > 0, scales, scales * are_counts)
         if output != "identity":

@@ -15,6 +15,7 @@ LIMITS = {
     "categories in one column": 10_000_000,
     "parameters in one network": 1_000_000_000,
     "members": 1000,
+    "operations in one formula": 2000,
     "values in one explanation": 500_000_000,
     "columns in a text file": 1_000_000,
     "bytes in one line or cell": 16_000_000,

@@ -1,5 +1,6 @@
 """What MLPClassifier and MLPRegressor share."""
 
+import os
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -11,6 +12,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tightknit.core.array_checks import finite_array, is_finite
 from tightknit.core.data import DataSet, compressed_if_faster
+from tightknit.runtime.atomic_files import replacing
+from tightknit.runtime.checks import require
 from tightknit.runtime.stored_names import PickledByPublicName
 from tightknit.sklearn import _network as network
 from tightknit.sklearn._network import Layers
@@ -60,6 +63,44 @@ class MLP(PickledByPublicName, BaseEstimator):
         sample_weight : array-like of shape (rows,), optional
         """
         return self._fit(X, y, sample_weight, incremental=False)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Writes the network as an ONNX graph, from the matrix `X` to predictions.
+
+        Parameters
+        ----------
+        path : path
+            Writing it needs the extra `onnx`.
+        """
+        require("onnx")
+        from tightknit.export.onnx_model import onnx_bytes
+
+        data = onnx_bytes(self._as_model())
+        with replacing(path) as file:
+            file.write(data)
+
+    def to_c(self, path: str | os.PathLike[str]) -> None:
+        """Writes the network as one C99 file, which needs only `math.h`.
+
+        Parameters
+        ----------
+        path : path
+            For `price.c`, the function is `price_predict`.
+        """
+        from tightknit.export.c_model import write_c
+
+        model = self._as_model()
+        names = list(getattr(self, "feature_names_in_", model.encoder.schema.by_name()))
+        write_c(path, model, names, range(len(names)))
+
+    def _as_model(self) -> Any:
+        from tightknit.export.bare_network import bare_model
+
+        check_is_fitted(self)
+        backend = network.workshop_for(self, np.dtype(np.float32)).backend
+        theta = network.flattened(self.coefs_, self.intercepts_).astype(backend.dtype)
+        classes = getattr(self, "classes_", None)
+        return bare_model(backend.architecture, theta, backend.loss.name, classes)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,13 +73,17 @@ class Epochs(MiniBatchRun):
 
     def optimizer(self) -> Optimizer:
         moments = [self.stepper.read(1 + i) for i in range(self.solver.rule.n_moments)]
-        now = {"rate": self.solver.learning_rate, "n_steps": self.n_steps, "moments": moments}
+        now = {"rate": self.rate, "n_steps": self.n_steps, "moments": moments}
         return self._optimizer | now
+
+    @property
+    def rate(self) -> float:
+        return cast(float, self.solver.learning_rate)
 
     def set_sgd_rate(self, rate: float) -> None:
         """scikit-learn's velocity includes the step size, and ours does not."""
         rate = max(rate, 1e-30)
-        self.stepper.write(1, self.stepper.read(1) * (self.solver.learning_rate / rate))
+        self.stepper.write(1, self.stepper.read(1) * (self.rate / rate))
         self.solver = replace(self.solver, learning_rate=rate)
 
     def plan_epoch(self, problem: Problem) -> Epoch:
@@ -228,9 +232,9 @@ class _Watcher:
             f"{'Validation score' if self.score else 'Training loss'} did not improve more than "
             f"tol={mlp.tol:f} for {mlp.n_iter_no_change} consecutive epochs."
         )
-        if self.schedule == "adaptive" and run.solver.learning_rate > 1e-6:
-            run.set_sgd_rate(run.solver.learning_rate / 5)
-            self._say(f"{stalled} Setting learning rate to {run.solver.learning_rate:f}")
+        if self.schedule == "adaptive" and run.rate > 1e-6:
+            run.set_sgd_rate(run.rate / 5)
+            self._say(f"{stalled} Setting learning rate to {run.rate:f}")
             mlp._no_improvement_count = 0
             return False
         self._say(

@@ -34,7 +34,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "dropout": partial(check_number, zero=True, below=1),
     "sample_fraction": lambda key, value: 1.0 if value == 1 else check_number(key, value, below=1),
     **dict.fromkeys(("batch_size", "memory"), check_count),
-    **dict.fromkeys(("learning_rate", "damping"), check_number),
+    "learning_rate": lambda key, value: value if callable(value) else check_number(key, value),
+    "damping": check_number,
     **dict.fromkeys(("weight_decay", "tolerance"), partial(check_number, zero=True)),
 }
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tightknit.core.problem import Problem, Vector
-from tightknit.core.schedules import SCHEDULES, hurried
+from tightknit.core.schedules import SCHEDULES, LearningRate, hurried, step_sizes
 from tightknit.solvers.driver import Progress
 from tightknit.solvers.full_batch import FullBatchRun, backtrack, dot
 
@@ -15,7 +15,7 @@ from tightknit.solvers.full_batch import FullBatchRun, backtrack, dot
 class Descent:
     """With no learning rate, each step's length is found by backtracking."""
 
-    learning_rate: float | None = None
+    learning_rate: LearningRate | None = None
     n_epochs: int = 1
     schedule: str = "constant"
     weight_decay: float = 0.0
@@ -35,9 +35,10 @@ class DescentRun(FullBatchRun):
     def iterate(self, problem: Problem, time_used: float) -> Iterator[Progress]:
         solver, theta, gradient = self.solver, self.theta, self.gradient
         if solver.learning_rate is not None:
-            done = hurried(np.array(self.n_steps / solver.n_epochs), time_used)
-            rate = solver.learning_rate * float(SCHEDULES[solver.schedule](done))
+            done = hurried(np.array([self.n_steps / solver.n_epochs]), time_used)
             self.n_steps += 1
+            size = step_sizes(solver.learning_rate, np.array([self.n_steps]))
+            rate = (size * SCHEDULES[solver.schedule](done)).item()
             yield self.move_to(problem, theta * (1 - rate * solver.weight_decay) - rate * gradient)
             return
 

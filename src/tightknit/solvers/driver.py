@@ -93,6 +93,7 @@ class Driver:
     ceiling: float = math.inf  # a value above this has diverged
     history: list[Iteration] = field(default_factory=list)  # of a run that goes on, so far
     keep: Callable[[Run], None] | None = None  # called at each point that a run can go on from
+    callback: Callable[[Iteration, Run], bool] | None = None  # the user's; True ends the run
 
     def drive(self, run: Run, problem: Problem) -> str:
         """Returns the stop reason."""
@@ -109,6 +110,8 @@ class Driver:
                 self.history.append(Iteration(len(self.history) + 1, value, held_out, seconds))
                 if self.report:
                     self.report(self.history[-1])
+                if self.callback and self.callback(self.history[-1], run):
+                    return "callback"
                 stop_reason = stop_reason or verdict
                 if self.keep and not stop_reason:
                     self.keep(run)
@@ -120,6 +123,14 @@ class Driver:
             if allowed < math.inf:
                 time_used = 1 - left / max(allowed, 1e-9)
         return "max_iter"
+
+
+def asks_to_stop(callback: Callable[[Any], Any], argument: Any) -> bool:
+    try:
+        callback(argument)
+    except StopIteration:
+        return True
+    return False
 
 
 @dataclass

@@ -26,7 +26,12 @@ class Marquardt:
     tolerance: float = 1e-12
 
     def start(self, problem: Problem, theta: Vector) -> "MarquardtRun":
-        if not (loss := problem.backend.loss).is_least_squares:
+        self.check(problem, theta)
+        return MarquardtRun(self, problem, theta)
+
+    def check(self, problem: Problem, theta: Vector) -> None:
+        loss = problem.backend.loss
+        if not (loss.is_least_squares or loss.is_own) or loss.piecewise_linear:
             other = option("solver", "lbfgs" if loss.piecewise_linear else "newton")
             raise InputError(
                 f"{option('solver', 'lm')} needs {option('loss', 'squared')}. "
@@ -37,7 +42,6 @@ class Marquardt:
                 f"{option('solver', 'lm')} takes at most {MOST_PARAMETERS:,} parameters, and the "
                 f"network has {len(theta):,}. Use {option('solver', 'newton')}, or narrower layers."
             )
-        return MarquardtRun(self, problem, theta)
 
 
 class MarquardtRun(FullBatchRun):
@@ -48,8 +52,11 @@ class MarquardtRun(FullBatchRun):
         self.damping = solver.damping
 
     def iterate(self, problem: Problem, time_used: float) -> Iterator[Progress]:
-        """Solves (G + damping I) step = -gradient, with more damping until the value falls."""
         matrix = yield from problem.gauss_newton_matrix(self.theta, pause=Progress())
+        yield from self.descend(problem, matrix)
+
+    def descend(self, problem: Problem, matrix: Vector) -> Iterator[Progress]:
+        """Solves (G + damping I) step = -gradient, with more damping until the value falls."""
         diagonal = matrix.diagonal() + problem.penalties
         size = max(float(diagonal.max()), 1e-100)
         self.damping = min(max(self.damping, _LEAST_DAMPING * size), _MOST_DAMPING * size)
@@ -71,6 +78,8 @@ class MarquardtRun(FullBatchRun):
         except scipy.linalg.LinAlgError:  # rounding has outweighed the damping
             return None
         step = -scipy.linalg.cho_solve(factor, self.gradient, check_finite=False)
+        if not problem.backend.loss.is_least_squares:
+            return self.theta + step
         # Were the outputs linear in theta, these two would be the same.
         foreseen = -self.gradient - (self.damping + problem.penalties) * step
         actual = problem.pull_of_outputs(self.theta, self.theta + step)

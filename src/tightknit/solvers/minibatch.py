@@ -10,7 +10,7 @@ from tightknit.core.architecture import Key
 from tightknit.core.backend import STEP, Batches, Factors, Stepper, Stepping, StepSums
 from tightknit.core.data import Walk
 from tightknit.core.problem import Problem, Vector
-from tightknit.core.schedules import SCHEDULES, hurried
+from tightknit.core.schedules import SCHEDULES, LearningRate, hurried, step_sizes
 from tightknit.core.updates import Rule
 from tightknit.solvers.driver import Progress, State
 
@@ -18,7 +18,7 @@ from tightknit.solvers.driver import Progress, State
 @dataclass(frozen=True)
 class MiniBatch:
     rule: Rule
-    learning_rate: float
+    learning_rate: LearningRate
     batch_size: int
     n_epochs: int = 1  # the schedule's length
     schedule: str = "constant"
@@ -129,10 +129,10 @@ class MiniBatchRun:
 
     def _set_rates(self, steps: NDArray[np.void], done: NDArray[np.float64]) -> None:
         solver = self.solver
-        rates = solver.learning_rate * SCHEDULES[solver.schedule](done)
+        counts = np.arange(self.n_steps + 1.0, self.n_steps + 1 + len(steps))
+        rates = step_sizes(solver.learning_rate, counts) * SCHEDULES[solver.schedule](done)
         steps["learning_rate"], steps["shrinkage"] = rates, rates * solver.weight_decay
         steps["dropout"] = solver.dropout
-        counts = np.arange(self.n_steps + 1.0, self.n_steps + 1 + len(steps))
         columns = steps["coefficients"]
         for i, coefficient in enumerate(solver.rule.coefficients(counts)):
             columns[:, i] = coefficient

@@ -81,7 +81,9 @@ class Baseline:
         scores = np.zeros(targets.shape[1])
         for step in 0.5 ** np.arange(-2, 10):
             derivatives = self.head.losses(np.broadcast_to(scores, targets.shape), targets)[1]
-            scores -= step * np.sign(np.einsum("i,ij", weights, derivatives))
+            slopes = np.einsum("i,ij", weights, derivatives)
+            # A user's loss may have no value there.
+            scores -= step * np.sign(np.where(np.isnan(slopes), scores - targets[0], slopes))
         return scores
 
 

@@ -25,7 +25,7 @@ from tightknit.solvers.driver import Deadline
 from tightknit.tables.rows import Rows, renumbered
 from tightknit.training.member import MemberRun, Snapshot
 from tightknit.training.planning import Plan
-from tightknit.training.presets import Profile
+from tightknit.training.profile import Profile
 from tightknit.training.training_set import RunOptions
 
 # The parts "data" and "settings", each a dictionary of facts.

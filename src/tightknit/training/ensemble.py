@@ -75,6 +75,8 @@ def _train_elsewhere(
     members: list[MemberRun], training: TrainingSet, deadline: Deadline, shares: list[int]
 ) -> None:
     """On the workers of the joblib back end that the user chose, such as Dask's."""
+    if any(member.callback for member in members):
+        raise ValueError("callback cannot be called from a joblib back end's other processes.")
     backend, n_jobs = get_active_backend()
     n_workers = effective_n_jobs(n_jobs or -1)
     tasks = (

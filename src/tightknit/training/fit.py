@@ -17,6 +17,7 @@ from tightknit.solvers.driver import Deadline
 from tightknit.training.aims import THRESHOLDED, best_threshold
 from tightknit.training.balancing import balanced
 from tightknit.training.calibration import calibrate
+from tightknit.training.callback import SharedCallback
 from tightknit.training.ensemble import refit_members, train_members
 from tightknit.training.evaluation import Evaluation
 from tightknit.training.later_rows import (
@@ -26,8 +27,15 @@ from tightknit.training.later_rows import (
     with_trend_weighed,
 )
 from tightknit.training.member import MemberRun, history_of, member_runs
+from tightknit.training.noise import uncertainty_of
 from tightknit.training.planning import Plan
 from tightknit.training.preparing import Job, prepare
+from tightknit.training.smooth import (
+    by_evidence,
+    has_network_for_each_target,
+    suggest_smooth,
+    target_by_target,
+)
 from tightknit.training.training_set import TrainingSet
 from tightknit.training.warm_start import WarmStart
 from tightknit.training.weighing import weighed
@@ -51,6 +59,8 @@ class Trained(NamedTuple):
 
 def train(job: Job, is_trial: bool = False) -> Trained:
     options, checkpoint = job.options, job.checkpoint
+    if has_network_for_each_target(job):
+        return _judged(target_by_target(job, lambda part: train(part).model), job)
     deadline = Deadline(options.time_limit, clock_of(job.rows.ranks))
     start = WarmStart(job.earlier, job.rows) if job.earlier else None
     plan, training, seen = prepare(job, start)
@@ -58,7 +68,10 @@ def train(job: Job, is_trial: bool = False) -> Trained:
     trial, trend_share = (trial, 0.5) if start else with_trend_weighed(trial, training)
     summary = Summary.fit(job.rows.table, plan.encoder)
     runs = member_runs(plan.architectures, options.seed, plan.held_out)
+    heeded = None if is_trial else job.callback
+    callback = heeded and SharedCallback(heeded, deadline, training.ranks)
     for run in runs:
+        run.callback = callback
         if start:
             run.start = start.theta(run.number, run.architecture, plan.encoder, plan.task)
         elif run.architecture.scaled:
@@ -78,6 +91,14 @@ def train(job: Job, is_trial: bool = False) -> Trained:
         ) from None
 
 
+def _judged(model: Model, job: Job) -> Trained:
+    """On any validation rows, and otherwise on the training rows."""
+    judged = Evaluation.on_rows(model, job.validation or job.rows, job.options.hardware)
+    if job.validation is not None:
+        model = replace(model, held_out_scores=judged.results())
+    return Trained(model, replace(judged, is_unseen=job.validation is not None))
+
+
 def _trial_model(job: Job) -> Model:
     return train(job, is_trial=True).model
 
@@ -85,7 +106,7 @@ def _trial_model(job: Job) -> Model:
 def _model(runs: list[MemberRun], plan: Plan, training: TrainingSet) -> Model:
     recipe, reasons = training.recipe, [run.stop_reason for run in runs]
     is_cut = len(runs) < recipe.n_members or "time_limit" in reasons
-    reason = "time_limit" if is_cut else reasons[-1]
+    reason = "callback" if "callback" in reasons else "time_limit" if is_cut else reasons[-1]
     how = training.baseline.scores, history_of(runs), reason, training.options.seed
     members = tuple(run.member(recipe) for run in runs)
     variants = tuple(recipe.variants[run.number] for run in runs if recipe.variants)
@@ -108,7 +129,10 @@ def _finish(
 ) -> Trained:
     """Makes the last use of the held-out rows."""
     recipe, n_threads = training.recipe, training.options.n_threads
-    model = weighed(model, runs, training)
+    if recipe.by_evidence:
+        model, runs = by_evidence(model, runs, len(training.data))
+    else:
+        model = weighed(model, runs, training)
     held_out = Evaluation.on_held_out(model, [run.held_out for run in runs], training)
     held_out = replace(held_out, source=job.validation or job.rows)
     if recipe.calibrated and held_out.is_unseen:
@@ -134,9 +158,12 @@ def _finish(
         pairs = zip(runs, model.members, strict=True)
         members = (replace(run.member(recipe), share=member.share) for run, member in pairs)
         model = replace(model, members=tuple(members))
-    model = balanced(model, training, job.rows.table)
+    if not recipe.by_evidence:  # whose error may be far below any shift's
+        model = balanced(model, training, job.rows.table)
     with blas_threads(n_threads):
         model = replace(model, importances=importances_on(model, training.data.features))
+        model = replace(model, uncertainty=uncertainty_of(model, runs, training, judged))
+        suggest_smooth(training, held_out)
     if training.ranks.size > 1:  # their linear algebra may have rounded differently
         model = training.ranks.agreed(replace(model))
     judged = judged if trial else replace(judged, model=replace(model, threshold=threshold))

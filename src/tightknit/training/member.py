@@ -21,8 +21,10 @@ from tightknit.model.recipe import Recipe
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.solvers.catalogue import make_solver
 from tightknit.solvers.driver import Deadline, Driver, Iteration, Run, Solver, State
+from tightknit.solvers.evidence import Evidence, EvidenceRun
 from tightknit.solvers.minibatch import MiniBatch
 from tightknit.training.aims import Judge
+from tightknit.training.pilot import Pilot
 from tightknit.training.progress import Silence
 from tightknit.training.stopping import KeepBest
 from tightknit.training.training_set import TrainingSet
@@ -57,6 +59,7 @@ class MemberRun:
         self.state: State = {}  # the solver's, while it is not running
         self.is_finished = False
         self.keep: Callable[[int, Snapshot], None] | None = None  # told of each epoch
+        self.callback: Callable[[int, Iteration, Run], bool] | None = None
 
     def snapshot(self, run: Run | None = None) -> Snapshot:
         return {
@@ -101,6 +104,8 @@ class MemberRun:
         self._drive(training, run, problem, first_penalty, deadline)
         if self.best.theta is None:  # the time ran out within the first epoch
             self.best.theta = run.theta
+        if isinstance(run, EvidenceRun):
+            self.state = run.posterior(problem, self.best.theta)
         self.is_finished = not deadline.cancelled
         if self.is_finished:
             self.best.settle()
@@ -127,6 +132,9 @@ class MemberRun:
     def first_theta(self, training: TrainingSet) -> Vector:
         if self.start is not None:
             return self.start.copy()
+        if training.recipe.by_evidence:
+            theta = self._pilot(training).first_theta(self.architecture, training.data, self.seed)
+            return training.ranks.agreed(theta)
         theta = _initial_theta(self.architecture, training, self.seed)
         if training.directions:
             theta = training.directions.first_theta(self.architecture, theta)
@@ -156,6 +164,7 @@ class MemberRun:
         ceiling = _DIVERGED * (1 + abs(training.baseline.loss) + start)
         epochs, report = training.recipe.epochs, partial(self.progress.advance, self.number)
         driver = Driver(epochs, deadline, self.best, report, ceiling, self.history, self.pass_on)
+        driver.callback = self.callback and partial(self.callback, self.number)
         self.stop_reason = driver.drive(run, problem)
         self.progress.finish(self.number)
         if self.stop_reason == "diverged" or not is_finite(run.theta):
@@ -173,7 +182,13 @@ class MemberRun:
         )
         return Problem.penalised(backend, data, recipe.C and recipe.C * training.weight_unit)
 
+    def _pilot(self, training: TrainingSet) -> Pilot:
+        is_piloted = training.recipe.of_member(self.number).piloted and training.n_outputs == 1
+        return training.pilot if is_piloted else Pilot.flat(training.data)
+
     def _solver(self, recipe: Recipe, training: TrainingSet) -> Solver:
+        if recipe.by_evidence:
+            return Evidence(noise=self._pilot(training).noise, seed=self.seed)
         recipe = recipe.of_member(self.number)
         names = "batch_size", "learning_rate", "schedule", "dropout", "weight_decay"
         options = {name: getattr(recipe, name) for name in names}

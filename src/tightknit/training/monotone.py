@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.activations import ACTIVATIONS, activation_named
 from tightknit.core.architecture import Architecture
 from tightknit.core.arrays import Floats
+from tightknit.core.formulas import is_formula
 from tightknit.core.problem import Vector
 from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.numbers import Numbers
@@ -33,13 +34,17 @@ def check_directions(recipe: Recipe, decoder: Decoder) -> None:
         recipe.output,
         *(() if recipe.enriched or not recipe.hidden else np.ravel(recipe.activation)),
     ]
-    bent = [str(name) for name in names if name in ACTIVATIONS and ACTIVATIONS[name].slopes[0] < 0]
+    bent = [
+        str(name) for name in names if name in ACTIVATIONS and activation_named(name).slopes[0] < 0
+    ]
     if isinstance(task, Classification) and not (task.multilabel or decoder.is_binary):
         cause = f"{len(task.classes)} classes, which have no order. Use two, or regression"
     elif "batch_size" not in OPTIONS[recipe.solver]:
         cause = f"{option('solver', recipe.solver)}. Use a mini-batch solver, such as adamw"
     elif recipe.output == "softmax" and not decoder.is_binary:
         cause = f"{option('output', 'softmax')}, where one output rises only as another falls"
+    elif any(map(is_formula, [recipe.output, *np.ravel(recipe.activation)])):
+        cause = "a formula of your own, which cannot be proved to rise. Use relu or tanh"
     elif bent:
         cause = f"{bent[0]}, which falls before it rises. Use relu or tanh"
     if cause:
@@ -87,7 +92,7 @@ class Directions:
             low["weights", layer][is_bound & (products >= 0)] = 0
             high["weights", layer][is_bound & (products <= 0)] = 0
             if ("mix", layer) in low:  # so that 1 + mix * (slope - 1) is never negative
-                least, most = ACTIVATIONS[architecture.activations[layer]].slopes
+                least, most = activation_named(architecture.activations[layer]).slopes
                 is_directed = signs[layer + 1] != 0
                 high["mix", layer][:, is_directed] = 1 / (1 - least)
                 low["mix", layer][:, is_directed] = -1 / (most - 1) if most > 1 else -_FREE

@@ -39,6 +39,8 @@ def train_further(model: Model | None, job: Job) -> Model:
     The new model has no held-out scores, which were of the members as they were.
     """
     rows, classes, settings, options, *_ = job
+    if (model.recipe.preset if model else settings.get("preset")) == "smooth":
+        raise InputError(f"{option('preset', 'smooth')} needs all the rows at once. Call fit.")
     if model is None and (needs_fit := settings.keys() & {"text_model", "metric"}):
         raise InputError(f"partial_fit cannot begin with {option(min(needs_fit))}. Call fit first.")
     if model is None:
@@ -46,7 +48,7 @@ def train_further(model: Model | None, job: Job) -> Model:
         recipe = choose_recipe(settings, job.profile()).changed(smoothing=0.0)
         # Nor will any held-out rows weigh members that differ.
         n_members = settings.get("n_members", min(recipe.n_members, N_FOLDS))
-        recipe = recipe.changed(n_members=n_members, variants=())
+        recipe = recipe.changed(n_members=n_members, variants=(), by_evidence=False)
         rows, task = (rows, classes) if classes else _first_regression(rows, recipe)
         job.check_aims(recipe, task)
         with blas_threads(options.n_threads):
@@ -85,6 +87,8 @@ def train_further(model: Model | None, job: Job) -> Model:
         members.append(replace(member, theta=theta, solver_state=run.state))
     history = np.vstack([model.history, history_of(runs, int(model.history[:, 1].max(initial=0)))])
     model = replace(model, recipe=recipe, members=tuple(members), held_out_scores={}, seen=None)
+    if model.uncertainty and model.uncertainty.draws:  # They were about the weights as they were.
+        model = replace(model, uncertainty=None)
     with blas_threads(options.n_threads):
         importances = importances_on(model, training.data.features)
     if model.importances is not None:  # These rows may be few.
@@ -114,7 +118,7 @@ def _changed(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
     changes.setdefault("C", None)
     kept = {"hidden", "activation", "dropout", "weight_decay"} - changes.keys()
     variants = tuple({k: v for k, v in variant.items() if k in kept} for variant in recipe.variants)
-    return recipe.changed(**changes, variants=variants)
+    return recipe.changed(**changes, variants=variants, by_evidence=False)
 
 
 def _followed(model: Model, training: TrainingSet) -> Readout | None:

@@ -1,7 +1,7 @@
 """From a job to a plan and encoded rows, which is all that members need."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -25,7 +25,8 @@ from tightknit.training.checkpoint import Checkpoint
 from tightknit.training.clipping import FAR, WILD, TargetClipper, warn_of_lone_values
 from tightknit.training.monotone import check_directions
 from tightknit.training.planning import Plan, make_plan, stream_folds
-from tightknit.training.presets import Profile, choose_recipe
+from tightknit.training.presets import choose_recipe
+from tightknit.training.profile import Profile
 from tightknit.training.training_set import EncodedBlocks, RunOptions, TrainingSet, encoded
 from tightknit.training.warm_start import WarmStart
 
@@ -42,6 +43,7 @@ class Job(NamedTuple):
     exposure: int | None = None  # that of the exposure. The rows then hold rates.
     directions: Mapping[int, int] = {}
     threshold: float | None = None  # given by the user
+    callback: Callable[[Any], Any] | None = None
 
     def profile(self) -> Profile:
         profile = Profile.of(self.rows, self.classes, self.validation is not None, self.time)

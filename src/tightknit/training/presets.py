@@ -1,66 +1,20 @@
 """The one place where unset settings get their values, from a table's size and types."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightknit.core.losses import CLASS_LOSSES, LOSSES, REAL_LOSSES, make_loss
+from tightknit.core.losses import CLASS_LOSSES, LOSSES, REAL_LOSSES
+from tightknit.core.own_losses import check_loss, loss_named, make_loss
 from tightknit.core.updates import RULES, Adam, Rule
-from tightknit.encoding.block import Style
+from tightknit.encoding.block import STRAIGHT, Style
 from tightknit.model.recipe import N_FOLDS, Recipe
-from tightknit.model.tasks import Classification
-from tightknit.runtime.checks import check_choice, check_limit
+from tightknit.runtime.checks import check_limit
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.solvers.catalogue import OPTIONS, check_options
-from tightknit.tables.rows import Rows
-
-
-@dataclass(frozen=True)
-class Profile:
-    """All that a preset may know about a table and its fit."""
-
-    n_rows: int
-    n_columns: int
-    n_classes: int = 0  # 0 for real targets
-    multilabel: bool = False
-    balance: float = 1.0  # of the classes: 1 if they are equally common, and near 0 if one is rare
-    has_validation: bool = False  # the user gave rows for it
-    time: int | None = None  # the position of the time column
-    n_categories: int = 0  # of the columns
-    n_texts: int = 0
-    has_time_limit: bool = False
-    has_quick_bfloat16: bool = False  # of the hardware that trains on it
-    exposure: int | None = None
-    directions: dict[int, int] = field(default_factory=dict)
-    zeros: float = 0.0  # their share of the real targets
-
-    @classmethod
-    def of(
-        cls,
-        rows: Rows,
-        classes: Classification | None,
-        has_validation: bool,
-        time: int | None = None,
-    ) -> "Profile":
-        for column in rows.table.categories:
-            check_limit("categories in one column", len(column.labels), "Leave identifiers out.")
-        n_unsampled = sum(rows.ranks.gathered(rows.unsampled.n_rows)) if rows.unsampled else 0
-        shape = len(rows) + n_unsampled, len(rows.table.schema.kinds)
-        n_categories, n_texts = map(rows.table.schema.kinds.count, ("category", "text"))
-        profile = cls(
-            *shape,
-            has_validation=has_validation,
-            time=time,
-            n_categories=n_categories,
-            n_texts=n_texts,
-        )
-        if not classes:
-            return replace(profile, zeros=float(np.mean(rows.y.values == 0)))
-        check_limit("classes", len(classes.classes), "Are they amounts, for regression?")
-        balance = classes.balance(rows.y.values)
-        n_classes, multilabel = len(classes.classes), classes.multilabel
-        return replace(profile, n_classes=n_classes, multilabel=multilabel, balance=balance)
+from tightknit.training.profile import Profile
+from tightknit.training.smooth_preset import BY_EVIDENCE, smooth_choices, suits_evidence
 
 
 class _Effort(NamedTuple):
@@ -132,10 +86,18 @@ def choose_recipe(given: dict[str, Any], table: Profile) -> Recipe:
         if is_adam:
             preset |= _enriched(effort, table, chosen)
             preset |= _varied(preset, given, table, chosen["preset"])
+    elif chosen["preset"] == "smooth":
+        choices = _suited_to_solver(preset, given, "lm") | smooth_choices(given, chosen, table)
+        return Recipe({}).changed(**choices)
     elif table.n_rows < _FEW_ROWS and "validation_fraction" not in given:
         preset |= {"refit": True}
+    is_unguided = {"C", "validation_fraction", "metric", "time_column"}.isdisjoint(given)
+    if chosen["solver"] == "lm" and is_unguided and suits_evidence(chosen, table):
+        preset |= BY_EVIDENCE | {"piloted": True}
     style: Style = preset.get("style", Style())
     style = replace(style, time=table.time, exposure=table.exposure)
+    if given.get("hidden") == ():  # A linear model has no curves, and bends no far value back.
+        style = replace(style, knee=STRAIGHT, n_knots=0)
     preset["style"] = replace(style, text_model=given.get("text_model"))
     preset["directions"] = table.directions
     return Recipe({}).changed(**_suited_to_solver(preset, given, chosen["solver"]) | chosen)
@@ -158,7 +120,7 @@ def _enriched(effort: _Effort, table: Profile, chosen: dict[str, Any]) -> dict[s
     n_steps *= 1 if table.time is None else 0.7  # The last refinements do not carry over in time.
     epochs = float(np.clip(n_steps * batch_size / (0.8 * table.n_rows), 3, 900))
     has_cycles = is_watched and chosen.get("epochs", epochs) >= 12
-    is_log_loss = (loss := LOSSES[chosen["loss"]]).is_log_loss
+    is_log_loss = (loss := loss_named(chosen["loss"])).is_log_loss
     # Where events are rare, a row says little, and under a log link its luck is soon learned.
     caution = round(min(1.0, table.zeros / 0.75) ** 2, 2) * (loss.targets == "counts")
     n_vectors = round(_width(effort, table) / 16 / breadth**0.5)
@@ -247,15 +209,16 @@ def _head(given: dict[str, Any], table: Profile) -> dict[str, Any]:
     if not table.n_classes:
         usual = "absolute" if given.get("metric") == "mae" and "output" not in given else "squared"
         implied = max((name for name in LOSSES if LOSSES[name].setting in given), default=usual)
-        loss = check_choice("for regression, loss", given.get("loss", implied), REAL_LOSSES)
+        loss = check_loss("for regression, loss", given.get("loss", implied), REAL_LOSSES)
     else:
         separate = table.multilabel or table.n_classes == 2
         usual = "logistic" if separate else "cross_entropy"
         by_output = {None: usual, "softmax": "cross_entropy", "sigmoid": "logistic"}
         implied = by_output.get(given.get("output"), "squared")
-        loss = check_choice("a Classifier's loss", given.get("loss", implied), CLASS_LOSSES)
-    output = given.get("output", LOSSES[loss].output or "identity")
+        loss = check_loss("a Classifier's loss", given.get("loss", implied), CLASS_LOSSES)
     checked = make_loss(loss, given)
+    usual = "sigmoid" if checked.is_own and table.n_classes else "identity"
+    output = given.get("output", checked.output or usual)
     checked.check_output(output)
     if table.multilabel and output == "softmax":
         raise InputError(

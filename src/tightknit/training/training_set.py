@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.rows import Rows
 from tightknit.training.baseline import Baseline
 from tightknit.training.monotone import Directions
+from tightknit.training.pilot import Pilot
 
 
 def resident_bytes(recipe: Recipe, architecture: Architecture, n_sampled: int) -> int:
@@ -144,6 +145,10 @@ class TrainingSet:
     @property
     def ranks(self) -> Ranks:
         return self.unsampled.ranks if self.unsampled else ALONE
+
+    @cached_property
+    def pilot(self) -> Pilot:
+        return self.ranks.agreed(Pilot.fit(self.data))
 
     @property
     def n_outputs(self) -> int:

@@ -24,7 +24,8 @@ from tightknit.model.tasks import Classification, Regression, Task, target_value
 from tightknit.runtime.diagnostics import InputError, option, warn
 from tightknit.tables.rows import Rows, renumbered
 from tightknit.tables.table import Table
-from tightknit.training.presets import Profile, choose_recipe
+from tightknit.training.presets import choose_recipe
+from tightknit.training.profile import Profile
 
 _SHAPE = (
     "preset",
@@ -58,6 +59,9 @@ class WarmStart:
 
     def recipe(self, given: dict[str, Any], table: Profile) -> Recipe:
         old = self.model.recipe
+        if old.preset == "smooth":
+            smooth = option("preset", "smooth")
+            raise InputError(f"{smooth} takes no {option('warm_start')}. Fit it on all the rows.")
         for name in _SHAPE:
             if given.get(name, kept := old.settings.get(name)) != kept:
                 raise InputError(

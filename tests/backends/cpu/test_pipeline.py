@@ -13,7 +13,7 @@ from scipy.special import softmax
 from tightknit import Classifier
 from tightknit.backends.choice import Hardware
 from tightknit.backends.reference.backend import Reference
-from tightknit.model.model import Readout
+from tightknit.model.model import Member, Readout
 from tightknit.sklearn import MLPClassifier
 from tightknit.tables.arrays import numeric_table
 
@@ -51,7 +51,11 @@ def test_on_every_target(target, precision, tolerance, monkeypatch):
     monkeypatch.setenv("TIGHTKNIT_TARGET", target)
     linear = generator.normal(size=(model.encoder.n_direct, 3))
     model = replace(model, readout=Readout(0.7, np.array([0.1, 0.2, -1.0]), linear))
-    others = (fitted(precision, hidden=hidden)._model.members[0] for hidden in ((), (5, 90, 4)))
+    shapes = (model.recipe.changed(hidden=hidden) for hidden in ((), (5, 90, 4)))
+    architectures = (shape.make_architecture(model.encoder, model.task) for shape in shapes)
+    others = (
+        Member(a, generator.normal(0, 0.2, a.n_parameters).astype(precision)) for a in architectures
+    )
     model = replace(model, members=(*model.members, *(replace(m, share=2.5) for m in others)))
     X = numbers(401, 1, spread=3)
     X[0], X[1], X[2] = np.nan, 1e300, -1e300

@@ -75,7 +75,11 @@ def assert_same_fit(kind, *data, **settings):
     return cpu, card
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+def test_the_smooth_preset():
+    assert_same_fit(Regressor, *smooth_table(60), preset="smooth", epochs=14)
+
+
+@pytest.mark.parametrize("preset", [name for name in PRESETS if name != "smooth"])
 def test_every_preset(preset):
     table = pd.read_csv(PENGUINS).assign(nest=[f"n{i % 30}" for i in range(344)])
     species = table.pop("species")

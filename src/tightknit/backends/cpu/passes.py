@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tightknit.backends.cpu.gradients import WeightGradient, even_share, skipping_pays
 from tightknit.backends.cpu.memory import Buffer, DataBuffers, Layout
 from tightknit.backends.cpu.team import Program, Programs
-from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.activations import activation_named
 from tightknit.core.architecture import Key, Lookup
 from tightknit.core.losses import Loss
 from tightknit.kernels import heads, inputs, products, rows, sparse, units
@@ -166,7 +166,7 @@ class Pass:
         """Forward to the last hidden layer."""
         z, mixed = self.first_inputs(), self.architecture.mixed
         for layer, activation in enumerate(self.architecture.activations):
-            fused = ACTIVATIONS[activation].piecewise_linear and not dropout and not mixed
+            fused = activation_named(activation).piecewise_linear and not dropout and not mixed
             z = self.layer(layer, z, activation if fused else "identity")
             mixes = self.parameters.get(("mix", layer), self.nothing)
             if fused:
@@ -303,6 +303,6 @@ class Pass:
         if self.bfloat16:
             return "bfloat16"
         names, mixed = self.architecture.activations, self.architecture.mixed
-        is_half_zero = 0 <= layer < len(names) and ACTIVATIONS[names[layer]].switches_off
+        is_half_zero = 0 <= layer < len(names) and activation_named(names[layer]).switches_off
         pays = is_half_zero and not mixed and (not shape or skipping_pays(self.layout, *shape))
         return "skipping" if pays else "tiles"

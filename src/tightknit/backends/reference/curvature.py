@@ -5,7 +5,7 @@ A product with v is the rate at which the gradient changes as theta moves along 
 """
 
 from tightknit.backends.reference.network import ArrayNetwork
-from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.activations import activation_named
 from tightknit.core.architecture import Key
 from tightknit.core.arrays import Array
 from tightknit.core.data import DataSet
@@ -25,7 +25,7 @@ class ReferenceCurvature:
         self._deltas = {last: self._weights * net.losses(forward.scores, self._targets)[1]}
         self._curvatures = {}
         for layer in reversed(range(last)):
-            activation = ACTIVATIONS[net.architecture.activations[layer]]
+            activation = activation_named(net.architecture.activations[layer])
             in_z = self._deltas[layer + 1] @ p["weights", layer + 1].T
             self._deltas[layer] = in_z * forward.derivatives[layer]
             s, z = forward.sums[layer], forward.inputs[layer + 1]
@@ -65,12 +65,14 @@ class ReferenceCurvature:
                 curvatures = curvatures + net.losses(s, y)[1]
             terms = curvatures * (moved - xp.sum(z * moved, axis=1, keepdims=True))
             return terms - z * xp.sum(terms, axis=1, keepdims=True)
-        output = ACTIVATIONS[net.loss.chained_output(net.architecture.output)]
+        output = activation_named(net.loss.chained_output(net.architecture.output))
         u = output.value(xp, s)
         loss, point = net.loss, (xp, u, y, net.loss_parameters)
         curvatures = loss.second_derivative(*point) * output.derivative(xp, s, u) ** 2
         if self._exact:
             curvatures = curvatures + loss.derivative(*point) * output.second_derivative(xp, s, u)
+        else:  # A user's loss may not be convex.
+            curvatures = xp.where(curvatures < 0, 0.0, curvatures)
         return curvatures * moved
 
 
@@ -85,7 +87,7 @@ def jacobian(net: ArrayNetwork, p: dict[Key, Array], features: Array) -> Array:
         if architecture.output == "softmax":
             delta = z[:, k : k + 1] * (unit - z)
         else:
-            delta = unit * ACTIVATIONS[architecture.output].derivative(xp, s, z)
+            delta = unit * activation_named(architecture.output).derivative(xp, s, z)
         parts: dict[Key, Array] = {}
         for layer in reversed(range(architecture.n_layers)):
             outer = forward.inputs[layer][:, :, None] * delta[:, None, :]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.activations import ACTIVATIONS
+from tightknit.core.activations import activation_named
 from tightknit.core.architecture import Architecture, Key
 from tightknit.core.arrays import Array, Namespace
 from tightknit.core.data import DataSet, dense
@@ -56,8 +56,8 @@ class ArrayNetwork:
         inputs, sums, derivatives, gaps = [z], [], [], []
         for layer, name in enumerate(self.architecture.activations):
             s = z @ p["weights", layer] + p.get(("bias", layer), 0.0)
-            z = ACTIVATIONS[name].value(xp, s)
-            derivative = ACTIVATIONS[name].derivative(xp, s, z)
+            z = activation_named(name).value(xp, s)
+            derivative = activation_named(name).derivative(xp, s, z)
             if self.architecture.mixed:
                 gaps.append(z - s)
                 z = s + p["mix", layer] * gaps[-1]
@@ -104,12 +104,12 @@ class ArrayNetwork:
         derivative = self.loss.derivative(xp, u, y, p)
         if output == "softmax":
             return terms, u * (derivative - xp.sum(u * derivative, axis=1, keepdims=True))
-        return terms, derivative * ACTIVATIONS[output].derivative(xp, s, u)
+        return terms, derivative * activation_named(output).derivative(xp, s, u)
 
     def apply_output(self, output: str, s: Array) -> Array:
         if output == "softmax":
             return self.xp.exp(self._log_softmax(s))
-        return ACTIVATIONS[output].value(self.xp, s)
+        return activation_named(output).value(self.xp, s)
 
     def sum_and_gradient(
         self, theta: Array, rows: DataSet, dropout: Dropout | None = None

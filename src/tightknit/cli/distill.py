@@ -1,0 +1,46 @@
+"""The `distill` command."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tightknit.cli.evaluate import as_lines
+from tightknit.cli.flags import (
+    RUNNING,
+    Data,
+    ModelPath,
+    check_output,
+    flag,
+    load_model,
+    split,
+    with_flags,
+)
+from tightknit.cli.terminal import show, tell
+from tightknit.model.settings import SETTINGS
+
+
+@with_flags({name: SETTINGS[name] for name in ("hidden", "random_state")} | RUNNING)
+def distill(
+    model: ModelPath,
+    data: Data,
+    out: Path | None = flag("MODEL", "Where to save it [beside the model].", "-o", "--out"),
+    test: Path | None = flag("DATA", "Compare the two models' scores on this file."),
+    **flags: Any,
+) -> None:
+    """Train one small network to imitate a model, on rows that need no targets."""
+    files, settings = split(data, flags)
+    out = out or model.with_stem(f"{model.stem}.small")
+    tested = replace(files, paths=test) if test else None
+    check_output(out, [model], [files, *filter(None, [tested])])
+    hidden = settings.pop("hidden", None)
+    original = load_model(model, **{"random_state": 0} | settings)
+    (small := original.distill(files, hidden)).save(out)
+    tell(f"Saved {out}.")
+    show(
+        "\n".join(
+            f"{name:24}{value:{',' if isinstance(value, int) else '.4g'}}"
+            for name, value in small.distillation_.items()
+        )
+    )
+    if tested:
+        show("\n" + as_lines(small.evaluate(tested, small.target_names_, against=original)))

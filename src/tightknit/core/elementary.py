@@ -1,0 +1,80 @@
+"""Elementary functions from the few that every namespace has, safe from overflow."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from tightknit.core.arrays import Array, Namespace
+
+
+def sigmoid(xp: Namespace, s: Array) -> Array:
+    # At most 1, so that nothing overflows. Kernels have a cheaper exp for that.
+    small = getattr(xp, "exp_of_negative", xp.exp)(-xp.abs(s))
+    return xp.where(s < 0, small, 1.0) / (1 + small)
+
+
+def softplus(xp: Namespace, x: Array) -> Array:
+    return xp.where(x < 0, 0.0, x) + xp.log1p(xp.exp(-xp.abs(x)))
+
+
+def log(xp: Namespace, x: Array) -> Array:
+    """The kernels' own is for positive x alone."""
+    return xp.where(x > 0, xp.log(x), xp.sqrt(x) - math.inf)
+
+
+def log1p(xp: Namespace, x: Array) -> Array:
+    return xp.where(xp.abs(x) < 0.5, xp.log1p(x), log(xp, 1 + x))
+
+
+def expm1(xp: Namespace, x: Array) -> Array:
+    return xp.tanh(x / 2) * (xp.exp(x) + 1)
+
+
+def power(xp: Namespace, x: Array, exponent: float) -> Array:
+    """A whole exponent is done by multiplying, so x may then be negative."""
+    if exponent < 0:
+        return 1 / power(xp, x, -exponent)
+    if exponent == 1:
+        return x
+    if exponent % 1 or exponent > 64:
+        return xp.exp(exponent * log(xp, x))
+    root = power(xp, x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root
+
+
+def atan(xp: Namespace, x: Array) -> Array:
+    """Halving the angle twice leaves a short series."""
+    size = xp.abs(x)
+    t = xp.where(size > 1, 1 / size, size)
+    for _ in range(2):
+        t = t / (1 + xp.sqrt(1 + t * t))
+    angle = 4 * t * polynomial(t * t, [(-1) ** k / (2 * k + 1) for k in range(12)])
+    angle = xp.where(size > 1, math.pi / 2 - angle, angle)
+    return xp.where(x < 0, -angle, angle)
+
+
+def erf(xp: Namespace, x: Array) -> Array:
+    size = xp.where(xp.abs(x) > 6, 6.0, xp.abs(x))  # from there on, the result rounds to 1
+    rest = xp.exp(-size * size) * polynomial((4 * size - 6) / (2 * size + 6), _erfc_series())
+    return xp.where(x < 0, rest - 1, 1 - rest)
+
+
+def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    total = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+@cache
+def _erfc_series() -> list[float]:
+    """exp(x^2) erfc(x), for x from 0 to 6, in powers of t = (4x - 6) / (2x + 6)."""
+
+    def scaled(t: float) -> float:
+        x = 3 * (1 + t) / (2 - t)
+        return math.exp(x * x) * math.erfc(x)
+
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(scaled), 16)
+    return list(np.polynomial.chebyshev.cheb2poly(series.coef).tolist())

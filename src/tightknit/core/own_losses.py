@@ -1,0 +1,101 @@
+"""A user's own loss, and the choice of a loss by its name."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy
+
+from tightknit.core.arrays import Array, Floats, Namespace
+from tightknit.core.calculus import derivative, evaluator
+from tightknit.core.formulas import formula_text, is_formula, parse, text_of
+from tightknit.core.losses import LOSSES, Loss
+from tightknit.core.terms import Term, apply, is_number, where
+from tightknit.runtime.checks import check_choice
+from tightknit.runtime.diagnostics import InputError, option
+
+
+class OwnLoss(Loss):
+    """A formula in z and y. Each has a subclass, whose name is its text.
+
+    Under the sigmoid output it is rewritten in s, so that log(1 - z) outlives z's rounding to 1.
+    """
+
+    is_own = True
+    functions: ClassVar[list[Callable[..., Array]]]  # the formula and two derivatives
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.name, self.parameters)
+
+    def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return self.functions[0](xp, u=u, y=y, p=p)
+
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return self.functions[1](xp, u=u, y=y, p=p) + xp.zeros_like(u)
+
+    def second_derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return self.functions[2](xp, u=u, y=y, p=p) + xp.zeros_like(u)
+
+    def least(self, y: Floats) -> Floats:
+        """Taken to be that of a perfect prediction."""
+        u = np.clip(scipy.special.logit(y), -40, 40) if self.output else y
+        return np.nan_to_num(self.value(np, u, y, self.per_output(y.shape[-1])), posinf=0, neginf=0)
+
+    def check_output(self, output: str) -> None:
+        if output == "softmax":
+            raise InputError(
+                f"Your own loss is of one output, and softmax joins them. Give "
+                f"{option('output', 'sigmoid')}."
+            )
+
+    def standardised(self, centres: Floats, scales: Floats) -> Loss:
+        """For a network that predicts (y - centre) / scale. The formula still sees y's own units.
+
+        p picks each output's centre and scale. The slope is brought near 1, as the solvers expect.
+        """
+        pairs, picks = np.unique(np.c_[centres, scales], axis=0, return_inverse=True)
+        (centre, scale), p = pairs[0].tolist(), Term("p")
+        for i, pair in enumerate(pairs[1:].tolist(), 1):
+            centre, scale = where(p >= i, pair[0], centre), where(p >= i, pair[1], scale)
+        y = centres + 0.7 * scales
+        slope = np.abs(scales * self.derivative(np, y + scales / 8, y, 0.0)).max()
+        unit = 2.0 ** round(np.log2(4 * slope)) if 0 < slope < np.inf else 1.0
+        term = parse(self.name, {name: Term(name) * scale + centre for name in "zy"}) / unit
+        return loss_named(text_of(term))(tuple(picks.ravel().astype(float).tolist()))
+
+
+@lru_cache(256)
+def loss_named(name: str) -> type[Loss]:
+    if name in LOSSES:
+        return LOSSES[name]
+    value = parse(name, {"s": (u := Term("u")), "z": u, "y": Term("y"), "p": Term("p")})
+    second = derivative(first := derivative(value, "u"), "u")
+    # As in y log(y / z), where y is 0.
+    functions = [evaluator(term, zero_wins=True) for term in (value, first, second)]
+    members = {"name": name, "functions": functions, "piecewise_linear": is_number(second, 0)}
+    members["output"] = "sigmoid" if re.search(r"\bs\b", name) else None
+    return type("OwnLoss", (OwnLoss,), members)
+
+
+def check_loss(setting: str, given: Any, names: Any = LOSSES) -> str:
+    if is_formula(given):
+        return formula_text("loss", given, "zy")
+    return check_choice(setting, given, names)
+
+
+def make_loss(given: Any, settings: dict[Any, Any]) -> Loss:
+    """With its parameter, and any output function, from `settings`. Another loss's is refused."""
+    kind = loss_named(name := check_loss("loss", given))
+    if kind.is_own and settings.get("output") == "sigmoid":
+        kind = loss_named(text_of(parse(name, {"z": apply("sigmoid", Term("s")), "y": Term("y")})))
+    for other in LOSSES.values():
+        if other.setting not in (None, kind.setting) and settings.get(other.setting) is not None:
+            belongs = f"{option(str(other.setting))} belongs to {option('loss', other.name)}"
+            raise InputError(f"{belongs}, and the loss is {name!r}.")
+    return kind.checked(settings.get(kind.setting))
+
+
+def _unpickled(name: str, parameters: tuple[float, ...]) -> Loss:
+    return loss_named(name)(parameters)

@@ -1,0 +1,107 @@
+"""Building one C99 file. In its code, `$` stands for the prefix of every name."""
+
+import re
+import textwrap
+from collections.abc import Iterable
+from importlib.resources import files
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tightknit.core.activations import activation_named
+from tightknit.core.terms import FUNCTIONS, Term, in_order
+
+_LONGEST_LITERAL = 4095  # bytes, that C99 promises
+_OPERATIONS = {
+    "<": "{} < {} ? {} : {}",
+    "<=": "{} <= {} ? {} : {}",
+    "negative": "-{}",
+    "abs": "fabs({})",
+    "**": "pow({}, {})",
+    "sigmoid": "1 / (1 + exp(-{}))",
+    "softplus": "fmax({0}, 0) + log1p(exp(-fabs({0})))",
+    **{symbol: f"{{}} {symbol} {{}}" for symbol in "+-*/"},
+}
+
+
+class CSource:
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        """`dtype` is that of `$real`."""
+        self._dtype, self._definitions, self._functions = dtype, list[str](), dict[str, str]()
+
+    def define(self, code: str) -> None:
+        self._definitions.append(code)
+
+    def table(self, name: str, values: Any, kind: str = "double") -> str:
+        """A constant array, flat, and its name. C has no empty arrays, so those get a zero."""
+        values = np.ravel(values) if np.size(values) else np.zeros(1, int)
+        if kind == "$real" and self._dtype == np.float32:
+            items = [f"{value:.8e}f" for value in values.tolist()]
+        else:
+            items = list(map(number if kind in ("double", "$real") else str, values.tolist()))
+        name = f"${name}_{len(self._definitions)}"
+        self.define(f"static const {kind} {name}[] = {_braced(items)};")
+        return name
+
+    def strings(self, name: str, texts: Iterable[str], is_public: bool = False) -> str:
+        """An array that ends with a null pointer."""
+        name = f"${name}" if is_public else f"${name}_{len(self._definitions)}"
+        items = ",\n    ".join([*map(_literal, texts), "0"])
+        self.define(
+            f"{'static ' * (not is_public)}const char *const {name}[] = {{\n    {items}\n}};"
+        )
+        return name
+
+    def activation(self, name: str) -> str:
+        """A function of one double, from the activation's own formula."""
+        if name not in self._functions:
+            root = activation_named(name).value(SimpleNamespace(**FUNCTIONS), Term("s"))
+            lines, names = list[str](), dict[int, str]()
+            for term in in_order(root):
+                names[id(term)] = f"t{len(lines)}" if term.operands else term.op
+                operands = [names.get(id(x)) or f"({number(x)})" for x in term.operands]
+                form = _OPERATIONS.get(term.op, f"{term.op}({{}})")
+                lines += [f"double t{len(lines)} = {form.format(*operands)};"] if operands else []
+            self._functions[name] = f"$activation_{len(self._definitions)}"
+            head = f"static double {self._functions[name]}(double s)"
+            self.define(function(head, [*lines, f"return {names[id(root)]};"]))
+        return self._functions[name]
+
+    def text(self, opening: str, prefix: str) -> str:
+        """With those of the helpers that it calls, since an unused one would draw a warning."""
+        helpers = files(__package__).joinpath("helpers.c").read_text("utf-8").split("\n\n")[1:]
+        parts = list(self._definitions)
+        called = set(re.findall(r"\$\w+\(", "".join(parts)))
+        for helper in reversed(helpers):  # Each calls only those before it.
+            if (names := re.findall(r"\$\w+\(", helper))[0] in called:
+                parts.insert(0, helper.strip())
+                called.update(names)
+        real = f"typedef {'float' if self._dtype == np.float32 else 'double'} $real;"
+        return "\n\n".join([opening, "#include <math.h>", real, *parts]).replace("$", prefix) + "\n"
+
+
+def function(head: str, lines: Iterable[str]) -> str:
+    return "\n".join([head, "{", *(f"    {line}" for line in lines), "}"])
+
+
+def number(value: float) -> str:
+    return repr(float(value)).replace("inf", "INFINITY").replace("nan", "NAN")
+
+
+def encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def _literal(text: str) -> str:
+    """Any byte that could mean something to C, in a string or as a trigraph, is in octal."""
+    if len(data := encoded(text)) > _LONGEST_LITERAL:
+        return "(const char[])" + _braced([*(f"'\\{byte:03o}'" for byte in data), "0"])
+    plain = re.sub(rb"[^\w .,:;=+()<>-]", lambda match: b"\\%03o" % match[0][0], data)
+    return f'"{plain.decode()}"'
+
+
+def _braced(items: list[str]) -> str:
+    """A line is broken before it passes what C99 promises."""
+    lines = (", ".join(items[first : first + 6]) for first in range(0, len(items), 6))
+    return "{\n" + textwrap.indent(",\n".join(lines), "    ") + "\n}"

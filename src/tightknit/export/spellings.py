@@ -1,0 +1,38 @@
+"""What an exported model takes for each label, and for a missing value."""
+
+from tightknit.encoding.categories import Vocabulary
+from tightknit.runtime.diagnostics import InputError, listing, option
+from tightknit.tables.clocks import Zone
+from tightknit.tables.origin import Origin
+from tightknit.tables.table import Schema
+
+
+def missing_words(origin: Origin, name: str) -> list[str]:
+    return [*origin.missing, *origin.spelling(name).missing]
+
+
+def spelled_places(origin: Origin, name: str, vocabulary: Vocabulary) -> dict[str, int]:
+    """The empty string is a missing value, as are the words that stood for one in training."""
+    gap = vocabulary.place.get(None, len(vocabulary))
+    places = {label: i for label, i in vocabulary.place.items() if label is not None}
+    paddings = origin.spelling(name).paddings
+    places = {a + label + b: i for a, b in paddings for label, i in places.items()} | places
+    return places | dict.fromkeys(["", *missing_words(origin, name)], gap)
+
+
+def refuse_text(schema: Schema, form: str) -> None:
+    if texts := [name for name, kind in schema.by_name().items() if kind == "text"]:
+        key = texts[0] if schema.names else schema.kinds.index("text")
+        raise InputError(
+            f"The model reads {listing(texts)} as text, and {form} cannot normalise and hash words "
+            f"as it does. To export, train with {option('kinds', {key: 'category'})} or "
+            f"{option('kinds', {key: 'ignore'})}{', and so on' * (len(texts) > 1)}."
+        )
+
+
+def refuse_many_zones(schema: Schema, column: int, zone: Zone | None) -> None:
+    if zone and zone.is_many:
+        raise InputError(
+            f"The rows of {schema.describe(column)} had time zones of their own, which an exported "
+            "model is not given. To export, train on local times with no zone."
+        )

@@ -1,0 +1,111 @@
+"""What a model keeps for its error bars: the noise, and where its training rows lay."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from tightknit.core.arrays import Floats
+from tightknit.core.data import is_sparse
+from tightknit.runtime.stored_names import stored
+
+_MOST_ROWS, _MOST_INPUTS, _MOST_CENTRES = 2000, 32, 32
+_LEAST_ROWS_A_CENTRE = 5  # so that none gives a row away
+_ROWS_A_LEVEL, _MOST_LEVELS = 300, 8
+
+
+@stored("noise", "levels variances")
+@dataclass(frozen=True)
+class Noise:
+    """One target's variance about its predictions, at some of their levels, in network units."""
+
+    levels: Floats
+    variances: Floats
+
+    @classmethod
+    def fit(cls, predicted: Floats, squares: Floats, weights: Floats) -> "Noise":
+        n_levels = int(np.clip(len(predicted) // _ROWS_A_LEVEL, 1, _MOST_LEVELS))
+        runs = np.array_split(np.argsort(predicted), n_levels)
+        means = (
+            [np.average(v[rows], weights=weights[rows]) for rows in runs]
+            for v in (predicted, squares)
+        )
+        levels, variances = map(np.array, means)
+        # A level with no event is not certain.
+        return cls(levels, 0.95 * variances + 0.05 * variances.mean())
+
+    def at(self, predicted: Floats) -> Floats:
+        return np.asarray(np.interp(predicted, self.levels, self.variances))
+
+
+@stored("neighbourhood", "inputs weights centres radius")
+@dataclass(frozen=True)
+class Neighbourhood:
+    """Clusters of the training rows, in the direct inputs that matter most."""
+
+    inputs: NDArray[np.intp]
+    weights: Floats
+    centres: NDArray[
+        np.floating
+    ]  # (clusters, inputs), weighted. Sparse rows have none, but lie around 0.
+    radius: float = 0.0  # within which nearly all the rows have a centre
+
+    @classmethod
+    def fit(cls, features: Any, importances: Floats) -> "Neighbourhood":
+        """`importances` has one for each direct input."""
+        generator = np.random.default_rng(0)
+        sample = features[generator.permutation(features.shape[0])[:_MOST_ROWS]]
+        inputs = np.argsort(-importances, kind="stable")[: _MOST_INPUTS * (not is_sparse(sample))]
+        weights = np.sqrt(importances[inputs] / (importances[inputs].sum() or 1))
+        centres: NDArray[np.floating] = np.empty((0, 0))
+        if len(inputs):
+            points = sample[:, inputs] * weights
+            centres = points[: int(np.clip(len(points) // 15, 1, _MOST_CENTRES))]
+            for _ in range(4):
+                nearest = _squared_distances(points, centres).argmin(axis=1)
+                counts = np.bincount(nearest)
+                kept = np.flatnonzero(counts >= min(_LEAST_ROWS_A_CENTRE, counts.max()))
+                centres = np.array([points[nearest == k].mean(axis=0) for k in kept])
+        centres = centres.astype(np.float32)
+        radius = np.quantile(cls(inputs, weights, centres).beyond(sample), 0.99)
+        return cls(inputs, weights, centres, float(radius))
+
+    def beyond(self, features: Any) -> Floats:
+        """How far each row lies outside."""
+        if is_sparse(features):
+            squares = np.asarray((features * features).sum(axis=1)).ravel()
+        elif len(self.inputs):
+            squares = _squared_distances(features[:, self.inputs] * self.weights, self.centres).min(
+                1
+            )
+        else:
+            squares = np.zeros(len(features))
+        return np.asarray(np.maximum(np.sqrt(squares) - self.radius, 0), np.float64)
+
+
+@stored("uncertainty", "noises spreads neighbourhood draws owners")
+@dataclass(frozen=True)
+class Uncertainty:
+    noises: tuple[Noise, ...]  # of each target
+    spreads: Floats  # of the targets, in network units
+    neighbourhood: Neighbourhood
+    # For each member that the evidence trained, (draws, parameters) of its posterior about theta.
+    draws: tuple[Floats, ...] = ()
+    owners: tuple[int, ...] = ()  # each member's one target, if they have one each
+
+    def is_sound(self, n_targets: int, n_direct: int, sizes: list[int]) -> bool:
+        """`sizes` has each member's number of parameters."""
+        near = self.neighbourhood
+        return (
+            len(self.noises) == len(self.spreads) == n_targets
+            and all(0 <= i < n_direct for i in near.inputs)
+            and near.centres.shape[1:] == near.weights.shape == near.inputs.shape
+            and [draws.shape[1] for draws in self.draws] in ([], sizes)
+            and len(self.owners) in (0, len(sizes))
+        )
+
+
+def _squared_distances(points: Floats, centres: NDArray[np.floating]) -> Floats:
+    return np.asarray(scipy.spatial.distance.cdist(points, centres, "sqeuclidean"))

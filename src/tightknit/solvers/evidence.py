@@ -1,0 +1,127 @@
+"""Levenberg-Marquardt under penalties that the evidence sets (MacKay, 1992).
+
+The weights that leave one input share a Gaussian prior, as do each later layer's, and each layer's
+biases. The posterior is taken to be Gaussian too, with the Gauss-Newton matrix as its curvature.
+That says how many of a group's parameters the rows determine, from which its prior and the noise
+are estimated again.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy
+
+from tightknit.core.architecture import Architecture
+from tightknit.core.problem import Problem, Vector
+from tightknit.solvers.driver import Progress, State
+from tightknit.solvers.marquardt import Marquardt, MarquardtRun
+
+_FIRST_ESTIMATE = 10  # iterations. Before any fit, the evidence would switch everything off.
+_MOST_CHANGE = 3.0  # times, at each estimate
+_LEAST_NOISE = 1e-15  # a variance, for targets whose own is 1
+_N_DRAWS = 8
+_SETTLED = 0.02  # the usual change in the log evidence, from one estimate to the next
+
+
+@dataclass(frozen=True)
+class Evidence(Marquardt):
+    noise: float = 1e-3  # its variance at the start
+    seed: int = 0
+
+    def start(self, problem: Problem, theta: Vector) -> "EvidenceRun":
+        self.check(problem, theta)
+        return EvidenceRun(self, problem, theta)
+
+
+class EvidenceRun(MarquardtRun):
+    saved = (*MarquardtRun.saved, "precisions", "noise", "count", "evidence", "unrest")
+
+    def __init__(self, solver: Evidence, problem: Problem, theta: Vector) -> None:
+        architecture, self._seed = problem.backend.architecture, solver.seed
+        self._groups = _groups(architecture)
+        # The first layer's priors start as wide as its weights.
+        squares = np.bincount(self._groups, theta * theta) / np.bincount(self._groups)
+        self.precisions = np.ones(len(squares))
+        if architecture.n_layers > 1:
+            first = slice(architecture.widths[0] + architecture.bias)
+            self.precisions[first] = 1 / np.maximum(squares[first], 0.01)
+        self.noise, self.count, self.evidence, self.unrest = solver.noise, 0, 0.0, 1.0
+        super().__init__(replace(solver, tolerance=0), problem, theta)
+
+    def move_to(self, problem: Problem, theta: Vector) -> Progress:
+        """The value that it reports is the loss alone."""
+        super().move_to(penalised := self._penalised(problem), theta)
+        return Progress(max(self.value - penalised.penalty(theta), 0.0))
+
+    def iterate(self, problem: Problem, time_used: float) -> Iterator[Progress]:
+        matrix = yield from problem.gauss_newton_matrix(self.theta, pause=Progress())
+        self.count += 1
+        if self.count > _FIRST_ESTIMATE and self.count % 2:
+            self._estimate(problem, matrix)
+            self.move_to(problem, self.theta)
+        damping = self.damping
+        for progress in self.descend(self._penalised(problem), matrix):
+            if progress.stop_reason:  # Other penalties may yet let it move.
+                self.damping, progress = damping, self.move_to(problem, self.theta)
+            is_settled = progress.value is not None and self.unrest < _SETTLED
+            yield progress._replace(stop_reason="converged" if is_settled else None)
+
+    def posterior(self, problem: Problem, theta: Vector) -> State:
+        """The log evidence, the noise's variance, and draws of theta's distance from the truth."""
+        self.move_to(problem, theta)
+        pieces = problem.gauss_newton_matrix(theta, pause=None)
+        try:
+            while True:
+                next(pieces)
+        except StopIteration as end:
+            root, evidence = self._laplace(problem, end.value)
+        draws = root @ np.random.default_rng(self._seed).normal(size=(len(theta), _N_DRAWS))
+        draws *= np.sqrt(2 * self.noise / problem.data.total_weight)
+        return {"evidence": np.array(evidence), "noise": np.array(self.noise), "draws": draws.T}
+
+    def _penalised(self, problem: Problem) -> Problem:
+        penalties = 2 * self.noise * self.precisions[self._groups] / problem.data.total_weight
+        return replace(problem, own_penalties=penalties)
+
+    def _laplace(self, problem: Problem, matrix: Vector) -> tuple[Vector, float]:
+        """A root of the penalised matrix's inverse, and the log evidence."""
+        while True:
+            penalties = np.asarray(self._penalised(problem).penalties)
+            factor, has_failed = scipy.linalg.lapack.dpotrf(matrix + np.diag(penalties))
+            if not has_failed or self.noise > 1e30:
+                break
+            self.noise *= _MOST_CHANGE  # Rounding has outweighed the penalties.
+            self.move_to(problem, self.theta)
+        weight = problem.data.total_weight
+        n_values = weight * problem.backend.architecture.widths[-1]
+        volume = np.sum(2 * np.log(factor.diagonal()) - np.log(penalties))
+        evidence = -(weight * self.value / self.noise + volume + n_values * np.log(self.noise)) / 2
+        return scipy.linalg.lapack.dtrtri(factor, overwrite_c=True)[0], float(evidence)
+
+    def _estimate(self, problem: Problem, matrix: Vector) -> None:
+        root, evidence = self._laplace(problem, matrix)
+        self.unrest += (min(abs(evidence - self.evidence), 1) - self.unrest) / 2
+        self.evidence, penalised = evidence, self._penalised(problem)
+        shares = 1 - penalised.penalties * np.einsum("ij,ij->i", root, root)
+        determined = np.maximum(np.bincount(self._groups, shares), 1e-6)
+        wanted = determined / (np.bincount(self._groups, self.theta**2) + 1e-300)
+        self.precisions = np.clip(_towards(self.precisions, wanted), 1e-8, 1e10)
+        weight, loss = problem.data.total_weight, self.value - penalised.penalty(self.theta)
+        # Each prior that is in use was fitted to the rows too.
+        used = np.sum(determined + np.minimum(determined, 1))
+        spare = weight * problem.backend.architecture.widths[-1] - used
+        self.noise = max(float(_towards(self.noise, weight * loss / max(spare, 0.5))), _LEAST_NOISE)
+
+
+def _towards(now: Vector | float, wanted: Vector | float) -> Vector:
+    return np.asarray(np.clip(wanted, now / _MOST_CHANGE, now * _MOST_CHANGE))
+
+
+def _groups(architecture: Architecture) -> Vector:
+    """Each parameter's: first the inputs', and then the other arrays' in order."""
+    n_inputs, n_units = architecture.widths[:2]
+    numbers = {key: float(n) for n, key in enumerate(architecture.parts, n_inputs - 1)}
+    groups = architecture.spread(numbers).astype(np.intp)
+    groups[: n_inputs * n_units] = np.repeat(np.arange(n_inputs), n_units)
+    return groups

@@ -1,0 +1,26 @@
+"""The user's callback, as the members of one fit share it."""
+
+from collections.abc import Callable
+from threading import Lock
+from typing import Any
+
+from tightknit.runtime.ranks import Ranks
+from tightknit.solvers.driver import Deadline, Iteration, Run, asks_to_stop
+
+
+class SharedCallback:
+    """It is called by one member at a time. Once it asks to stop, the time is up for them all."""
+
+    def __init__(self, callback: Callable[[Any], Any], deadline: Deadline, ranks: Ranks) -> None:
+        self._callback, self._deadline, self._ranks = callback, deadline, ranks
+        self._lock, self._has_stopped = Lock(), False
+
+    def __call__(self, member: int, iteration: Iteration, run: Run) -> bool:
+        names = "member", "epoch", "train_loss", "validation_loss", "seconds"
+        entry = dict(zip(names, (member, *iteration), strict=True))
+        with self._lock:
+            if not self._has_stopped and any(
+                self._ranks.gathered(asks_to_stop(self._callback, entry))
+            ):
+                self._has_stopped, self._deadline.seconds = True, 0.0
+            return self._has_stopped

@@ -1,0 +1,78 @@
+"""How quickly a target varies along each input, as a Gaussian process on a few rows sees it.
+
+A network that starts equally wary of all its inputs can fit a rough target through the wrong ones,
+and never recover. One that starts from these rates does not.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from tightknit.core.architecture import Architecture
+from tightknit.core.arrays import Floats
+from tightknit.core.data import DataSet, dense
+
+_MOST_ROWS, _MOST_CELLS = 300, 5_000_000
+
+
+class Pilot(NamedTuple):
+    rates: Floats  # the reciprocals of the length scales
+    noise: float  # its share of the variance
+    error: float = 1.0  # the RMSE when each row in turn is left out
+
+    @classmethod
+    def flat(cls, data: DataSet) -> "Pilot":
+        """With no look at the targets."""
+        X = _sample(data).features
+        deviations = np.where(X.std(axis=0) > 0, X.std(axis=0), 1.0)
+        return cls(X.shape[1] ** -0.5 / deviations, 1e-3)
+
+    @classmethod
+    def fit(cls, data: DataSet) -> "Pilot":
+        """By the evidence, for the first target."""
+        flat, sample = cls.flat(data), _sample(data)
+        X, y = sample.features * flat.rates, sample.targets[:, 0] - sample.targets[:, 0].mean()
+        gaps, (n_rows, n_inputs) = np.square(X[:, None] - X), X.shape
+
+        def solved(logs: Floats) -> tuple[Floats, Floats, float]:
+            kernel = np.exp(-gaps @ np.exp(2 * logs[1:]) / 2)
+            factor = scipy.linalg.cho_factor(kernel + np.exp(logs[0]) * np.eye(n_rows))
+            inverse = scipy.linalg.cho_solve(factor, np.eye(n_rows))
+            return kernel, inverse, np.log(factor[0].diagonal()).sum()
+
+        def objective(logs: Floats) -> tuple[float, Floats]:
+            kernel, inverse, volume = solved(logs)
+            variance = (weights := inverse @ y) @ y / n_rows + 1e-30
+            pull = inverse - np.outer(weights, weights) / variance
+            of_rates = -np.exp(2 * logs[1:]) * np.tensordot(pull * kernel, gaps, 2)
+            gradient = np.r_[np.exp(logs[0]) * np.trace(pull), of_rates] / 2
+            return n_rows * np.log(variance) / 2 + volume, gradient
+
+        bounds, start = [(-12, 3)] + [(-4, 4)] * n_inputs, np.r_[-4, np.zeros(n_inputs)]
+        options = {"maxiter": 60}
+        logs = scipy.optimize.minimize(objective, start, jac=True, bounds=bounds, options=options).x
+        inverse, noise = solved(logs)[1], float(scipy.special.expit(logs[0]))
+        error = float(np.sqrt(np.mean(np.square(inverse @ y / inverse.diagonal()))))
+        return cls(flat.rates * np.exp(logs[1:]), max(noise, flat.noise), error)
+
+    def first_theta(self, architecture: Architecture, data: DataSet, seed: int) -> Floats:
+        """Each first unit turns near some row."""
+        generator, theta = np.random.default_rng(seed), np.zeros(architecture.n_parameters)
+        p, last = architecture.views(theta), architecture.n_layers - 1
+        for (role, layer), view in p.items():
+            size = len(view) ** -0.5 if role == "weights" else 0.3
+            view[:] = generator.normal(scale=size * (0.1 if layer == last else 1), size=view.shape)
+        if last:
+            weights = p["weights", 0]
+            weights *= len(weights) ** 0.5 * self.rates[:, None]
+            if architecture.bias:
+                rows = dense(data.features[generator.integers(len(data), size=len(weights.T))])
+                p["bias", 0][:] -= np.sum(rows * weights.T, axis=1)
+        return theta
+
+
+def _sample(data: DataSet) -> DataSet:
+    n_rows = min(_MOST_ROWS, int((_MOST_CELLS / data.features.shape[1]) ** 0.5))
+    rows = data.take(np.sort(np.random.default_rng(0).permutation(len(data))[:n_rows]))
+    return DataSet(dense(rows.features).astype(np.float64), rows.targets.astype(np.float64))
