@@ -36,8 +36,10 @@ class Communicator(Ranks):
 
     def __init__(self, comm: Any, own_clock: Any) -> None:
         from mpi4py import MPI
+        from mpi4py.util import pkl5
 
         self._mpi, self._comm = MPI, comm
+        self._objects = pkl5.Intracomm(comm)  # Before MPI-4, a plain message is limited to 2 GiB.
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
         self._own_clock, self._began, self._now = own_clock, own_clock(), 0.0
         self._is_inside = self._is_ending = False
@@ -64,13 +66,13 @@ class Communicator(Ranks):
     def gathered(self, value: T) -> list[T]:
         packed = _packed(value)
         with self._meeting(_GATHERING):
-            gathered = self._comm.allgather(packed)
+            gathered = self._objects.allgather(packed)
         return list(map(pickle.loads, gathered))
 
     def agreed(self, value: T) -> T:
         packed = _packed(value if self.rank == 0 else None)
         with self._meeting(_AGREEING):
-            packed = self._comm.bcast(packed)
+            packed = self._objects.bcast(packed)
         first: T = pickle.loads(packed)
         return first
 

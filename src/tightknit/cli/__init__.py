@@ -36,7 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = Warnings()
         try:
-            app(arguments, prog_name="tightknit")
+            # On Windows it would take `--missing "*"` for a list of files.
+            app(arguments, prog_name="tightknit", windows_expand_args=False)
         except MISTAKES as error:
             tell(f"Error: {_cause(error)}")
             sys.exit(2)

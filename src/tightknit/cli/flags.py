@@ -60,7 +60,14 @@ def _parameter(name: str, row: Setting) -> Parameter:
 def split(paths: list[Path], flags: dict[str, Any]) -> tuple[Files, dict[str, Any]]:
     """The files, to be read as the flags say, and the estimator's settings."""
     given = {name: value for name, value in flags.items() if value is not None}
+    if os.name == "nt":  # whose shells expand no wildcards
+        paths = [found for path in paths for found in _expanded(path)]
     return Files(paths, **{name: given.pop(name) for name in FILE_FLAGS if name in given}), given
+
+
+def _expanded(path: Path) -> list[Path]:
+    is_pattern = "*" in path.name or "?" in path.name
+    return sorted(path.parent.glob(path.name) if is_pattern else ()) or [path]
 
 
 def load_model(path: Path, **settings: Any) -> Any:
@@ -96,6 +103,8 @@ def _is_same(path: Path, other: Path) -> bool:
     try:
         is_piped = str(other) == STANDARD_INPUT
         theirs = os.fstat(sys.stdin.fileno()) if is_piped else other.stat()
+        if not theirs.st_ino:  # as on Windows's network drives
+            return not is_piped and path.resolve() == other.resolve()
         return os.path.samestat(path.stat(), theirs)
     except OSError:
         return False

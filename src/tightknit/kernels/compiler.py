@@ -21,7 +21,7 @@ import llvmlite
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
@@ -31,7 +31,7 @@ from tightknit.kernels.emitter import Emitter, Matrix
 from tightknit.kernels.locking import using_numba
 from tightknit.kernels.targets import Target, cpu_features
 from tightknit.kernels.values import I64, Pointer, Value
-from tightknit.runtime.atomic_files import replacing
+from tightknit.runtime.atomic_files import replacing, try_writing_in
 from tightknit.runtime.version import __version__
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -44,15 +44,38 @@ _durations: list[float] = []
 _SIGNATURE = numba.void(numba.int64, numba.int64)
 
 
+class _Trying:
+    """Numba's own test of a folder never ends on Windows, if the folder is read-only."""
+
+    def ensure_cache_path(self: Any) -> None:
+        (folder := Path(self.get_cache_path())).mkdir(parents=True, exist_ok=True)
+        try_writing_in(folder)
+
+
+class _Locating(CompileResultCacheImpl):
+    _locator_classes = tuple(
+        type(kind.__name__, (_Trying, kind), {}) for kind in CompileResultCacheImpl._locator_classes
+    )
+
+
+def _replace_private(holder: Any, name: str, value: Any) -> None:
+    """If Numba renamed it, merely setting it would lose the cache or its checksum in silence."""
+    getattr(holder, name)
+    setattr(holder, name, value)
+
+
 class CheckedCache(FunctionCache):
     """Numba's own files have no checksum, so it would run machine code that had been damaged.
 
     The function's name must stand for everything that shapes its code.
     """
 
+    _impl_class = _Locating
+
     def __init__(self, function: Any) -> None:
         super().__init__(function)
-        self._cache_file = _CheckedFile(Path(self.cache_path, f"{function.__name__}.kernel"))
+        path = Path(self.cache_path, f"{function.__name__}.kernel")
+        _replace_private(self, "_cache_file", _CheckedFile(path))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba would first import all that it can compile, which loading has no use for."""
@@ -95,6 +118,12 @@ def _fingerprint() -> str:
 
 
 @cache
+def _announce_no_cache(name: str) -> None:
+    message = "tightknit: Numba %s has no %s, so kernels are compiled anew in each process."
+    _log.warning(message, numba.__version__, name)
+
+
+@cache
 def _announce(is_kept: bool) -> None:
     sequel = (
         "later runs reuse them"
@@ -114,15 +143,19 @@ def compile_function(template: Any, identity: str, **names: Any) -> Any:
     function = types.FunctionType(template.__code__, {**template.__globals__, **names})
     function.__name__ = function.__qualname__ = f"{identity.partition('(')[0]}_{digest}"
     with using_numba():
-        began, is_kept = time.time(), True
+        began = time.time()
+        is_kept: bool | None = True
         signature = _SIGNATURE.args, _SIGNATURE.return_type
         compiled = CFunc(function, signature, locals={}, options={"error_model": "numpy"})
         try:
-            compiled._cache = CheckedCache(function)  # type: ignore[attr-defined]
+            _replace_private(compiled, "_cache", CheckedCache(function))
         except RuntimeError:  # no writable folder
             is_kept = False
+        except AttributeError as error:
+            is_kept = None
+            _announce_no_cache(error.name)
         compiled.compile()
-        if not compiled.cache_hits:
+        if not compiled.cache_hits and is_kept is not None:
             _announce(is_kept)
         _durations.append(time.time() - began)
     return compiled

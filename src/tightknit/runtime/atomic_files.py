@@ -78,9 +78,15 @@ def locked(path: Path, name: str) -> Iterator[None]:
 def check_folder(path: Path, name: str) -> None:
     """That `replacing` could start its new file. The message calls `path` by that name."""
     try:
-        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+        try_writing_in(path.resolve().parent)
     except OSError as error:
         raise ValueError(f"Cannot write {name}: {error.strerror}.") from None
+
+
+def try_writing_in(folder: Path) -> None:
+    """On Windows, `tempfile` would try for ever where it has no permission."""
+    (trial := folder / _draft_name(folder, secrets.token_hex(6))).touch(exist_ok=False)
+    trial.unlink()
 
 
 def remove_drafts(path: str | os.PathLike[str]) -> None:

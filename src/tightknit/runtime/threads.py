@@ -3,6 +3,7 @@
 They are our own, since Numba's `prange` is unsafe after a fork and under concurrent callers.
 """
 
+import ctypes
 import os
 import sys
 import threading
@@ -23,6 +24,9 @@ from tightknit.runtime.checks import refuse_setting
 from tightknit.runtime.signals import deferring_signals
 
 T = TypeVar("T")
+
+_ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
+_SINGLE_THREADED = 1
 
 
 @cache
@@ -58,10 +62,31 @@ def blas_threads(n_threads: int) -> Iterator[None]:
     with _blas_lock:
         _blas_limits.append(_controller().limit(limits=n_threads, user_api="blas"))
     try:
-        yield
+        with _accelerate_threads(n_threads):
+            yield
     finally:
         with _blas_lock:
             _blas_limits.pop().restore_original_limits()
+
+
+@contextmanager
+def _accelerate_threads(n_threads: int) -> Iterator[None]:
+    """Apple's BLAS takes no count. From macOS 15, a thread can keep its own calls to itself."""
+    library = _accelerate()
+    if not hasattr(library, "BLASSetThreading") or n_threads >= _usable_cores():
+        yield
+        return
+    before = library.BLASGetThreading()
+    library.BLASSetThreading(_SINGLE_THREADED)
+    try:
+        yield
+    finally:
+        library.BLASSetThreading(before)
+
+
+@cache
+def _accelerate() -> Any:
+    return ctypes.CDLL(_ACCELERATE) if sys.platform == "darwin" else None
 
 
 _blas_lock = threading.Lock()

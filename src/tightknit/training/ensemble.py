@@ -68,7 +68,9 @@ def _train(
     # A member that had to be rushed would only dilute those that were not.
     is_late = rounds_before and deadline.left <= 0.7 * deadline.elapsed / rounds_before
     if member.history or not is_late:
-        member.train(training, deadline, n_threads)
+        # Here as well as around them all, since Apple's BLAS has a limit for each thread.
+        with blas_threads(max(1, training.options.n_threads // training.recipe.n_members)):
+            member.train(training, deadline, n_threads)
 
 
 def _train_elsewhere(
@@ -99,6 +101,5 @@ def _train_elsewhere(
 def _trained_copy(
     member: MemberRun, training: TrainingSet, deadline: Deadline, n_threads: int, rounds: int
 ) -> tuple[int, Snapshot | None]:
-    with blas_threads(max(1, training.options.n_threads // training.recipe.n_members)):
-        _train(member, training, deadline, n_threads, rounds)
+    _train(member, training, deadline, n_threads, rounds)
     return member.number, member.snapshot() if member.is_finished else None

@@ -6,7 +6,9 @@ A stray read or write ends the process, and Python's fault handler shows where.
 import ctypes
 import math
 import mmap
+import pkgutil
 import sys
+from importlib import import_module
 from itertools import product
 from types import SimpleNamespace
 
@@ -17,7 +19,8 @@ from cases import assert_close, problem, smooth_table
 from scipy.sparse import csr_array
 
 from tightknit import Network, Objective, Regressor, minimize
-from tightknit.backends.cpu import curvature, encoder, engine, memory, pipeline, predictor, stepper
+from tightknit.backends import cpu
+from tightknit.backends.cpu import engine, memory
 from tightknit.core.updates import Sgd
 from tightknit.kernels.targets import CACHE_LINE, TARGETS, current_target
 from tightknit.solvers.minibatch import MiniBatch
@@ -28,6 +31,7 @@ pytestmark = [
 ]
 targets = pytest.mark.parametrize("name", TARGETS)
 NAN_BYTE = 255
+MAKERS = "zeros", "empty", "ones", "full", "arange", "array", "ascontiguousarray", "column_stack"
 
 
 def fenced_zeros(shape, dtype, at_end):
@@ -53,6 +57,9 @@ def fenced(request, name, monkeypatch):
         (own := zeros(array.shape, array.dtype))[:] = array
         return own
 
+    def fencing(make):
+        return lambda *arguments, **options: copy(make(*arguments, **options))
+
     def with_guard_zone(shape, dtype):
         """Kernels may read a little past these. They must neither write there nor use it."""
         n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
@@ -63,11 +70,11 @@ def fenced(request, name, monkeypatch):
 
     guard_zones = []
     monkeypatch.setattr(memory, "aligned_zeros", with_guard_zone)
-    numpy = SimpleNamespace(
-        **vars(np) | {"zeros": zeros, "empty": zeros, "ascontiguousarray": copy}
-    )
-    for module in (curvature, encoder, memory, pipeline, predictor, stepper):
-        monkeypatch.setattr(module, "np", numpy)
+    makers = {name: fencing(getattr(np, name)) for name in MAKERS}
+    for found in pkgutil.iter_modules(cpu.__path__, f"{cpu.__name__}."):
+        monkeypatch.setattr(
+            import_module(found.name), "np", SimpleNamespace(**vars(np) | makers), False
+        )
     monkeypatch.setattr(engine.Engine, "threads_for", lambda self, *_: self.max_threads)
     monkeypatch.setenv("TIGHTKNIT_TARGET", name)
     yield copy

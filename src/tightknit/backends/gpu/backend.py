@@ -48,7 +48,9 @@ class Gpu(Reference):
         return self._feeder.batches(data, order, bounds, spare_bytes)
 
     def sums_by_index(self, values: Array, indices: Array, n_sums: int) -> Array:
-        return values.new_zeros((n_sums, values.shape[1])).index_add_(0, indices, values)
+        """On CUDA this sorts the indices, where `index_add_` would sum in no fixed order."""
+        sums = values.new_zeros((n_sums, values.shape[1]))
+        return sums.index_put_((indices,), values, accumulate=True)
 
     loss_sum = _in_a_pass(Reference.loss_sum)
     loss_sum_and_gradient = _in_a_pass(Reference.loss_sum_and_gradient)

@@ -39,13 +39,42 @@ def if_room(make: Callable[[], T], spare_bytes: int, device: torch.device) -> T 
     try:
         _spare = torch.empty(spare_bytes, dtype=torch.uint8, device=device)
         return make()
-    except torch.OutOfMemoryError:
+    except RuntimeError as error:
+        if not _is_full(error):
+            raise
         return None
 
 
 @contextmanager
 def naming(cure: str) -> Iterator[None]:
+    """Around all work on the card."""
+    try:
+        with _full_precision():
+            yield
+    except RuntimeError as error:
+        if not _is_full(error):
+            raise
+        raise MemoryError(f"The GPU's memory is full. {cure}, or use device='cpu'.") from error
+
+
+def _is_full(error: RuntimeError) -> bool:
+    """The driver and cuBLAS allocate outside PyTorch's pool, and fail in their own words."""
+    signs = "out of memory", "CUBLAS_STATUS_ALLOC_FAILED"
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """No TF32, though the user's program may have asked PyTorch for it."""
+    products = torch.backends.cuda.matmul
+    is_new = hasattr(products, "fp32_precision")  # from 2.9, which refuses a mix of the two
+    name, rounded, full = (
+        ("fp32_precision", "tf32", "ieee") if is_new else ("allow_tf32", True, False)
+    )
+    if is_rounded := getattr(products, name) == rounded:
+        setattr(products, name, full)
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise MemoryError(f"The GPU's memory is full. {cure}, or use device='cpu'.") from error
+    finally:
+        if is_rounded:
+            setattr(products, name, rounded)

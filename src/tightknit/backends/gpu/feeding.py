@@ -72,7 +72,7 @@ class Feeder:
             entries = slice(int(starts[first]), int(starts[stop]))
             batch = chunk.take(slice(first, stop))
             features = values.new_zeros((stop - first) * width)
-            features.index_add_(0, cells[entries] - first * width, values[entries])
+            features.index_put_((cells[entries] - first * width,), values[entries], accumulate=True)
             yield DataSet(features.view(stop - first, width), batch.targets, batch.weights)
 
     def _sent(self, values: NDArray[Any]) -> torch.Tensor:
