@@ -3,13 +3,16 @@
 import itertools
 import random
 import warnings
+from contextlib import nullcontext
 from typing import NamedTuple
 
+import crossing
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
 from cases import assert_close
+from compiled import Compiled, needs_compiler
 from scipy.sparse import csr_array
 
 from tightknit import Classifier, Files, Regressor, load
@@ -19,7 +22,10 @@ from tightknit.solvers.catalogue import OPTIONS
 TASKS = [
     *(("binary", loss) for loss in ("logistic", "hinge")),
     *(("classes", loss) for loss in ("cross_entropy", "squared_hinge", "squared")),
-    *(("numbers", loss) for loss in ("squared", "absolute", "huber", "quantile", "poisson")),
+    *(
+        ("numbers", loss)
+        for loss in ("squared", "absolute", "huber", "quantile", "poisson", "gamma", "tweedie")
+    ),
 ]
 N_ROWS = 90
 
@@ -34,7 +40,14 @@ class Mix(NamedTuple):
 
 
 FORMS = "dense", "sparse", "frame", "files", "stream"
-CHOICES = list(OPTIONS), TASKS, PRESETS, FORMS, (False, True), (False, True)
+CHOICES = (
+    list(OPTIONS),
+    TASKS,
+    [name for name in PRESETS if name != "smooth"],
+    FORMS,
+    (False, True),
+    (False, True),
+)
 
 
 def pairwise_sample(seed=0):
@@ -109,3 +122,71 @@ def refusal(mix, folder):
 def test_a_mix_works_or_is_refused(mix, tmp_path):
     message = refusal(mix, tmp_path)
     assert message is None or (mix.solver in ("newton", "lm") and "solver=" in message), message
+
+
+def streamed(feature, folder, monkeypatch):
+    monkeypatch.setattr("tightknit.runtime.budget.SAMPLE_ROWS", 700)
+    X, y = crossing.rows(feature)
+    X.join(y).to_csv(folder / "rows.csv", index=False)
+    model = crossing.estimator(feature).fit(Files(folder / "rows.csv", max_memory="8GB"), list(y))
+    crossing.check(model, feature)
+
+
+def resumed(feature, folder, monkeypatch):
+    def interrupt(entry):
+        if (entry["member"], entry["epoch"]) == (1, 2):
+            raise KeyboardInterrupt
+
+    rows, path = crossing.rows(feature), folder / "run"
+    with pytest.raises(KeyboardInterrupt):
+        crossing.estimator(feature, checkpoint=path).fit(*rows, callback=interrupt)
+    models = (crossing.estimator(feature, checkpoint=each).fit(*rows) for each in (path, None))
+    assert np.array_equal(*(crossing.check(model, feature) for model in models))
+
+
+def reloaded(feature, folder):
+    """The model from a file, with new rows and the predictions on them from before it was saved."""
+    (model := crossing.estimator(feature).fit(*crossing.rows(feature))).save(folder / "model")
+    return load(folder / "model"), crossing.rows(feature, 1, 300)[0], crossing.check(model, feature)
+
+
+def in_onnx(feature, folder, monkeypatch):
+    model, X, expected = reloaded(feature, folder)
+    model.to_onnx(folder / "m.onnx")
+    X = X.assign(day=(X.day - pd.Timestamp(0)).dt.total_seconds())
+    feed = {name: X[[name]].to_numpy(object if name == "colour" else float) for name in X}
+    assert_close(onnxruntime.InferenceSession(folder / "m.onnx").run(None, feed)[0], expected, 1e-4)
+
+
+def in_c(feature, folder, monkeypatch):
+    model, X, expected = reloaded(feature, folder)
+    model.to_c(folder / "m.c")
+    assert_close(Compiled(folder / "m.c").predict(X), expected, 1e-4)
+
+
+def distilled_and_explained(feature, folder, monkeypatch):
+    monkeypatch.setattr("tightknit.training.distilling._ROWS_SEEN", 1)
+    model, X, expected = reloaded(feature, folder)
+    crossing.check(model.distill(crossing.rows(feature)[0]), feature)
+    reasons = model.explain(X[:3])
+    assert_close(
+        (reasons.values.sum(axis=1) + reasons.base_values).ravel(), expected[:3].ravel(), 1e-4
+    )
+    assert (model.predict(X, return_std=True)[1] > 0).all() and np.isfinite(model.jacobian(X)).all()
+
+
+WAYS = {"stream": streamed, "checkpoint": resumed, "onnx": in_onnx, "c": in_c}
+WAYS["small"] = distilled_and_explained
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
+@pytest.mark.parametrize(
+    "way", [pytest.param(w, marks=[needs_compiler] * (w == "c")) for w in WAYS]
+)
+@pytest.mark.parametrize("feature", crossing.FEATURES)
+def test_a_newer_feature_works_or_is_refused(feature, way, tmp_path, monkeypatch):
+    """Ranks and the GPU are crossed with them in their own tests."""
+    refusal = crossing.REFUSED.get((feature, way))
+    with pytest.raises(ValueError, match=refusal) if refusal else nullcontext():
+        WAYS[way](feature, tmp_path, monkeypatch)

@@ -42,6 +42,11 @@ AMOUNT = (
 LABEL = np.array(["low", "mid", "high"])[np.digitize(AMOUNT, [10.5, 13])]
 SPARSE = sparse.csr_array(np.where(NUMBERS > 0, NUMBERS, 0))
 NEW = TABLE.head(8).assign(town=["unseen", *TABLE.town[1:8]])
+POLICIES = NEW[:3].assign(far=2.0)
+NOTES = pd.DataFrame({"note": [f"kind{i % 7} of thing{i % 11}, größe {i % 13}" for i in ROW]})
+DAYS = pd.DataFrame(
+    {"x": NUMBERS[:, 0], "day": TABLE.when.dt.tz_localize("UTC").dt.tz_convert("Europe/Paris")}
+)
 SMALL = {"hidden": (5, 4), "epochs": 15, "n_members": 2, "random_state": 0, "n_jobs": 1}
 # Ambiguous unless the model remembers how its training file was written.
 LATER_FILE = "x;day\n1,250;01/02/2021\nnil;03/04/2021\n"
@@ -85,6 +90,57 @@ QUESTIONS = {
     "mlp_classifier.pickle": lambda name: unpickled(name).predict_proba(NUMBERS[:8]),
     "mlp_regressor.pickle": lambda name: in_pieces(unpickled(name)),
 }
+
+
+def with_bars(model, rows):
+    return [*np.ravel(model.predict(rows, return_std=True)), *model.jacobian(rows).ravel()]
+
+
+def with_reasons(model):
+    return [
+        *model.predict(POLICIES),
+        *model.explain(POLICIES).values.ravel(),
+        *model.feature_importances_,
+    ]
+
+
+SINCE_FORMAT_2 = {
+    "text.safetensors": lambda name: load(name).predict(NOTES[:8]),
+    "later.safetensors": lambda name: with_bars(load(name), DAYS[-8:]),
+    "pricing.safetensors": lambda name: with_reasons(load(name)),
+    "flagging.safetensors": lambda name: [load(name).threshold_, *load(name).predict(NEW)],
+    "formulas.safetensors": lambda name: in_pieces(load(name)),
+    "smooth.safetensors": lambda name: with_bars(load(name), NUMBERS[100:104]),
+    "distilled.safetensors": lambda name: load(name).predict(POLICIES),
+    "sparse.safetensors": lambda name: load(name).predict(SPARSE[:8]),
+    "surface.safetensors": lambda name: load(name)(NUMBERS[:8, [0, 1, 2, 0]]),
+}
+
+
+def write_newer_models():
+    pricing = Regressor(**SMALL, power=1.3, exposure="far", monotone={"x": 1})
+    pricing.fit(TABLE.assign(far=1 + ROW % 3), AMOUNT)
+    formulas = {"activation": lambda xp, s: s + xp.sin(s), "loss": lambda xp, z, y: (z - y) ** 2}
+    several = np.c_[NUMBERS[:40, 0] ** 2, np.exp(NUMBERS[:40, 1])] + 0.01 * np.cos(
+        ROW[:40, None] ** 2
+    )
+    models = {
+        "text": Regressor(**SMALL, kinds={"note": "text"}).fit(NOTES, ROW % 7),
+        "later": Regressor(**SMALL, time_column="day").fit(
+            DAYS, NUMBERS[:, 0] + 9 * (DAYS.day.dt.day == 1)
+        ),
+        "pricing": pricing,
+        "flagging": Classifier(**SMALL, metric="f1").fit(TABLE, AMOUNT > 14),
+        "formulas": Regressor(**SMALL, **formulas, precision="float64").fit(NUMBERS, AMOUNT),
+        "smooth": Regressor(preset="smooth", n_members=1, random_state=0).fit(
+            NUMBERS[:40], several
+        ),
+        "distilled": pricing.distill(TABLE.assign(far=1), hidden=3),
+        "sparse": Regressor(**SMALL, preset="plain").fit(SPARSE, AMOUNT),
+        "surface": approximate(lambda X: X.sum(axis=1) ** 2, [(-1, 1)] * 4, tolerance=0.1),
+    }
+    for name, model in models.items():
+        model.save(f"{name}.safetensors")
 
 
 def write_models():
@@ -143,10 +199,14 @@ if __name__ == "__main__":
     (folder := Path(sys.argv[1])).mkdir()
     with chdir(folder):
         write_models()
+        write_newer_models()
         write_from_file()
         write_checkpoint()
         unfinished = Path("run.checkpoint").read_bytes()
-        answers = {name: np.asarray(ask(name)).tolist() for name, ask in QUESTIONS.items()}
+        answers = {
+            name: np.asarray(ask(name)).tolist()
+            for name, ask in (QUESTIONS | SINCE_FORMAT_2).items()
+        }
         Path("run.checkpoint").write_bytes(unfinished)
         Path("answers.json").write_text(json.dumps(answers) + "\n")
         for scrap in Path().glob("*.csv"):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from numpy.testing import assert_allclose
-from promises.stored import NEW, QUESTIONS
+from promises.stored import NEW, QUESTIONS, SINCE_FORMAT_2
 
 from tightknit import load
 from tightknit.model import storage
@@ -28,6 +28,19 @@ def answers(request, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", QUESTIONS)
 def test_the_answers_stand(name, answers):
     assert_allclose(QUESTIONS[name](name), answers[name], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", SINCE_FORMAT_2)
+@pytest.mark.parametrize("answers", FOLDERS[1:], ids=lambda folder: folder.name, indirect=True)
+def test_the_newer_answers_stand(name, answers):
+    assert_allclose(SINCE_FORMAT_2[name](name), answers[name], rtol=1e-4, atol=1e-5)
+
+
+def test_the_newest_fixtures_hold_nearly_every_record():
+    """The others need a pretrained encoder, or are written by format 1 alone."""
+    stored = b"".join(path.read_bytes() for path in FOLDERS[-1].iterdir())
+    absent = {name for name in RECORDS if f'"record": "{name}"'.encode() not in stored}
+    assert absent == {"sentences", "sentence_encoder", "cycles"}
 
 
 def test_a_model_opens_whole(answers):
@@ -52,9 +65,9 @@ def test_pickles_name_no_private_module(answers):
         assert ours in ({"tightknit"}, {"tightknit.sklearn"}), path
 
 
-def test_every_earlier_format_has_its_fixtures():
-    earlier = {f"format_{number}" for number in range(1, storage.FORMAT_VERSION)}
-    assert earlier <= {folder.name for folder in FOLDERS}
+def test_every_format_has_its_fixtures():
+    formats = [f"format_{number + 1}" for number in range(storage.FORMAT_VERSION)]
+    assert formats == [folder.name for folder in FOLDERS]
 
 
 def test_what_was_migrated_can_be_stored_again(answers):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import crossing
 import joblib
 import numpy as np
 import pytest
@@ -101,3 +102,8 @@ def test_members_train_on_dask_workers_to_the_same_model(run, monkeypatch, capsy
     assert_array_equal(
         model.fit(X, y).predict_proba(X), twin.predict_proba(X)
     )  # from its checkpoint
+
+
+def test_the_newer_features_on_ranks(run):
+    done = mpiexec(2, sys.executable, "-m", "mpi4py", crossing.__file__)
+    assert done.stdout.count("passed") == 2 * len(crossing.FEATURES)

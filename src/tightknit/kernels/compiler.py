@@ -176,6 +176,15 @@ def runtime_parameters(kernel: Kernel) -> list[inspect.Parameter]:
     return [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
 
 
+def _open_the_frame(builder: ir.IRBuilder) -> None:
+    """Using the stack at once keeps LLVM from putting the function's prologue off.
+
+    On Windows, a large frame's prologue overwrites a register that earlier code may be using.
+    """
+    slot = builder.alloca(I64)
+    builder.asm(ir.FunctionType(ir.VoidType(), [slot.type]), "", "r", [slot], side_effect=True)
+
+
 @cache
 def compile_kernel(kernel: Kernel, target: Target, dtype: np.dtype[Any], **options: Any) -> Any:
     def generate(context: Any, caller: ir.IRBuilder, signature: Any, arguments: Any) -> None:
@@ -184,6 +193,7 @@ def compile_kernel(kernel: Kernel, target: Target, dtype: np.dtype[Any], **optio
         body.linkage = "internal"
         body.attributes.add("noinline")
         builder = ir.IRBuilder(body.append_basic_block())
+        _open_the_frame(builder)
         slots_address, thread = (Value(builder, argument) for argument in body.args)
         e = Emitter(builder, target, dtype, thread)
         slots = Pointer(slots_address, I64, 1)

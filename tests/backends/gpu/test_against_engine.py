@@ -2,6 +2,7 @@
 
 import pickle
 
+import crossing
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,3 +118,10 @@ def test_an_objective_can_be_pickled():
 def test_one_reversed_row():
     network, row = Network([2, 1]), np.array([[1.0, 2.0]])[::-1]
     assert Objective(network, row, row[:, 0], device="cuda").value([1, 1, 1]) == 9
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
+@pytest.mark.parametrize("feature", crossing.FEATURES)
+def test_the_newer_features(feature):
+    crossing.check(crossing.estimator(feature, device="cuda").fit(*crossing.rows(feature)), feature)
