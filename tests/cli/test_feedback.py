@@ -160,7 +160,7 @@ def test_outputs_and_limits_are_checked_before_training(run, frame, monkeypatch)
         said = run(*train, *flags, status=2).err
         assert message in said and "loss" not in said
     monkeypatch.setitem(sys.modules, "jinja2", None)
-    assert "pip install 'tightknit[report]'" in run(*train, "--report", "r.html", status=2).err
+    assert 'pip install "tightknit[report]"' in run(*train, "--report", "r.html", status=2).err
     with pytest.raises(ValueError, match="100,001 classes, and the limit"):
         tightknit.Classifier().fit(np.zeros((100_001, 1)), np.arange(100_001))
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tightknit
 from tightknit import DataWarning, Regressor
 from tightknit.encoding.holidays import CYCLE_DAYS, Holidays, day_keys
-from tightknit.tables.clocks import Clock, Zone
+from tightknit.tables.clocks import Clock, Zone, offsets_in
 
 FAST = {"preset": "fast", "random_state": 0, "n_jobs": 1}
 
@@ -120,3 +120,12 @@ def test_dates_over_decades_get_a_curve_and_survive_a_sentinel():
     )
     y = np.where(X.born < "2999", np.sin(years / 3), 0)
     assert Regressor(**FAST).fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 0.95
+
+
+@pytest.mark.parametrize("zone", ["Africa/Casablanca", "America/St_Johns", "-03:30", "UTC"])
+@pytest.mark.parametrize("n_times", [50, 5000])
+def test_offsets_are_pandass_before_1970_too(zone, n_times):
+    seconds = np.random.default_rng(0).integers(-1e9, 2e9, n_times)
+    local = pd.to_datetime(seconds, unit="s", utc=True).tz_convert(zone).tz_localize(None)
+    expected = (local - pd.to_datetime(seconds, unit="s")).total_seconds()
+    assert (offsets_in(zone, seconds.astype(float)) == expected).all()

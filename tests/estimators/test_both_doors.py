@@ -26,7 +26,10 @@ def test_both_doors_give_one_model_and_the_same_scores(run, frame, kind, target)
     run("train", "data.csv", "--target", target, *FLAGS)
     ours, theirs = kind(**QUICK).fit(Files("data.csv"), target, assess=True), load(MODEL)
     assert (ours.scores_, ours.baseline_scores_) == (theirs.scores_, theirs.baseline_scores_)
-    assert ours.describe() == theirs.describe()
+    described = [model.describe() for model in (ours, theirs)]
+    for facts in described:
+        del facts["trained_at"], facts["overview"]["trained"]
+    assert described[0] == described[1]
     for flags, weights in [((), None), (("--weight", "high"), frame.high)]:
         printed = json.loads(run("evaluate", MODEL, "data.csv", "--json", *flags).out)
         assert list(printed) == list(ours.scores_)

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import lzma
+import sys
 import warnings
 import zipfile
 from pathlib import Path
@@ -243,7 +244,13 @@ def test_packed_files_and_linked_folders():
     Path("folder/a.csv.xz").write_bytes(lzma.compress(data))
     with zipfile.ZipFile("elsewhere/b.csv.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("b.csv", data)
-    Path("folder/link").symlink_to("../elsewhere"), Path("elsewhere/back").symlink_to("../folder")
+    if sys.platform == "win32":  # where a link needs a privilege
+        Path("elsewhere").rename("folder/inner")
+    else:
+        (
+            Path("folder/link").symlink_to("../elsewhere"),
+            Path("elsewhere/back").symlink_to("../folder"),
+        )
     assert read("folder")[0]["v"] == V.tolist() * 2
 
 

@@ -148,7 +148,7 @@ def test_a_piece_that_fits_two_orders_is_read_as_the_whole_file_is(monkeypatch):
 def test_a_late_mistake_is_found_on_its_line(monkeypatch, cell, message):
     frame = pd.DataFrame({"x": np.arange(5000) / 8, "note": "two\nlines"})
     model = Regressor(**QUICK).fit(frame, frame.x)
-    Path("t.csv").write_text(frame.to_csv(index=False).replace("\n500.0,", f"\n{cell},"))
+    Path("t.csv").write_bytes(frame.to_csv(index=False).replace("\n500.0,", f"\n{cell},").encode())
     monkeypatch.setattr(Budget, "piece", 20_000)
     with pytest.raises(
         ValueError, match=f"line 8002: column 'x' holds '{cell}', which is {message}"

@@ -36,9 +36,8 @@ TABLE = pd.DataFrame(
         "flag": ROW % 3 == 0,
     }
 )
-AMOUNT = (
-    3 * NUMBERS[:, 0] + NUMBERS[:, 1] ** 2 + np.cos(ROW % 23) + np.sin(ROW % 100) + ROW % 4 + 10
-)
+# From a file, since a checkpoint knows its rows to the bit, and systems round their sines apart.
+AMOUNT = np.load(Path(__file__).with_name("amounts.npy"))
 LABEL = np.array(["low", "mid", "high"])[np.digitize(AMOUNT, [10.5, 13])]
 SPARSE = sparse.csr_array(np.where(NUMBERS > 0, NUMBERS, 0))
 NEW = TABLE.head(8).assign(town=["unseen", *TABLE.town[1:8]])

@@ -84,4 +84,4 @@ def refuse_past_limit(place: str, things: str) -> NoReturn:
 def require(extra: str, user: str = "This") -> None:
     for package in _EXTRAS[extra]:
         if find_spec(package) is None:
-            raise ModuleNotFoundError(f"{user} needs {package}: pip install 'tightknit[{extra}]'")
+            raise ModuleNotFoundError(f'{user} needs {package}: pip install "tightknit[{extra}]"')

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tightknit.tables.clocks import offsets_in
 from tightknit.tables.kinds import label_of
 
 TEXT = pa.large_string()
@@ -123,8 +124,11 @@ def zones_of(cells: Cells) -> NDArray[np.float64] | float:
     """Each stored date's seconds ahead of UTC, or NaN if they have no zone."""
     if not getattr(cells.type, "tz", None):
         return math.nan
-    ticks = pc.subtract(pc.local_timestamp(cells).cast(pa.int64()), cells.cast(pa.int64()))
-    return np.asarray(ticks.to_numpy(zero_copy_only=False) / _TICKS_A_SECOND[cells.type.unit])
+    seconds = (
+        cells.cast(pa.int64()).to_numpy(zero_copy_only=False) / _TICKS_A_SECOND[cells.type.unit]
+    )
+    offsets = offsets_in(cells.type.tz, np.floor(np.nan_to_num(seconds)))
+    return np.where(np.isnan(seconds), math.nan, offsets)
 
 
 def texts_and_numbers(cells: Cells) -> tuple[Cells, NDArray[np.float64]]:

@@ -1,11 +1,12 @@
 """The local time of dates that came with a time zone. A table holds them in UTC."""
 
 import math
-import zoneinfo
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
@@ -16,6 +17,8 @@ DAY, _HOUR = 86400.0, 3600.0
 
 _LAST_DAY = 47_482  # of 2099, counted from 1970
 _MOST_PROBES = 200
+_FEW_TIMES = 2000
+_EPOCH, _YEARS_2_TO_9998 = datetime(1970, 1, 1, tzinfo=UTC), (-6.2e10, 2.53e11)
 
 
 class Clock(NamedTuple):
@@ -77,21 +80,37 @@ class Zone:
         return self.changes.ndim == 1 and self.offsets.shape == (len(self.changes) + 1,)
 
 
-def _offsets(zone: str, seconds: Floats) -> Floats:
-    import pyarrow as pa
-    import pyarrow.compute as pc
+def offsets_in(zone: str, seconds: Floats) -> Floats:
+    """How far that zone is ahead of UTC at each time. On Windows, Arrow may lack zones' rules."""
+    if len(seconds) < _FEW_TIMES:
+        return _asked(zone, seconds)
+    changes, offsets = _rules(zone)
+    found = offsets[np.searchsorted(changes, seconds, "right")]
+    is_outside = (seconds < 0) | (seconds >= (_LAST_DAY - 1) * DAY)
+    found[is_outside] = _asked(zone, seconds[is_outside])
+    return found
 
-    whole = np.floor(seconds).astype(np.int64)
-    local = pc.local_timestamp(pa.array(whole, pa.timestamp("s", zone))).cast(pa.int64())
-    return np.asarray(local.to_numpy() - whole, float)
+
+def _asked(zone: str, seconds: Floats) -> Floats:
+    """From Python's own rules, a time at a time. Arrow names a fixed offset like +09:00."""
+    try:
+        rules = datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
+    except (KeyError, OSError):
+        raise ValueError(
+            f"The time zone {zone!r} is not known. Try pip install -U tzdata."
+        ) from None
+    times = np.clip(seconds, *_YEARS_2_TO_9998).tolist()
+    moments = ((_EPOCH + timedelta(0, time)).astimezone(rules) for time in times)
+    return np.array([(moment.utcoffset() or timedelta()).total_seconds() for moment in moments])
 
 
+@cache
 def _rules(zone: str) -> tuple[Floats, Floats]:
     """From 1970 to 2099. Clocks change on a quarter of an hour."""
     days: Floats = np.arange(float(_LAST_DAY)) * DAY
-    days = days[np.flatnonzero(np.diff(_offsets(zone, days)))]
+    days = days[np.flatnonzero(np.diff(_asked(zone, days)))]
     moments = np.append(0.0, days[:, None] + np.arange(97) * 900)
-    offsets = _offsets(zone, moments)
+    offsets = _asked(zone, moments)
     firsts = np.flatnonzero(np.diff(offsets)) + 1
     return moments[firsts], offsets[np.append(0, firsts)]
 
@@ -102,10 +121,11 @@ def _zone_with(seconds: Floats, offsets: Floats) -> str | None:
     if len(lasts) > _MOST_PROBES:
         return None
     probes = np.r_[lasts, lasts + 1, 0 : len(seconds) : 1 + len(seconds) // _MOST_PROBES]
-    for zone in sorted(zoneinfo.available_timezones()):
-        with suppress(ValueError):  # a name that Arrow lacks
-            if (_offsets(zone, seconds[probes]) == offsets[probes]).all():
-                return zone
+    for zone in sorted(available_timezones()):
+        if all(
+            (_asked(zone, seconds[some]) == offsets[some]).all() for some in (probes[:2], probes)
+        ):
+            return zone
     return None
 
 

@@ -51,7 +51,7 @@ def test_the_commands_refuse_before_they_read(command, run, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     open("data.csv", "w").close()  # noqa: PTH123
     error = run(*command.split(), "data.csv", "--device", "cuda", status=2).err
-    assert error == "Error: device='cuda' needs torch: pip install 'tightknit[gpu]'\n"
+    assert error == "Error: device='cuda' needs torch: pip install \"tightknit[gpu]\"\n"
 
 
 def test_the_commands_use_the_card(on_card, run, frame, monkeypatch):

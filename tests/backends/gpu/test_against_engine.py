@@ -77,7 +77,7 @@ def assert_same_fit(kind, *data, **settings):
 
 
 def test_the_smooth_preset():
-    assert_same_fit(Regressor, *smooth_table(60), preset="smooth", epochs=14)
+    assert_same_fit(Regressor, *smooth_table(60), preset="smooth", hidden=5, epochs=14)
 
 
 @pytest.mark.parametrize("preset", [name for name in PRESETS if name != "smooth"])

@@ -28,8 +28,10 @@ def test_other_failures_are_not_called_that():
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
 
-def test_tf32_is_off_during_our_work_alone(monkeypatch):
-    monkeypatch.setattr(products := torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_tf32_is_off_during_our_work_alone(request):
+    before = (products := torch.backends.cuda.matmul).fp32_precision
+    request.addfinalizer(lambda: setattr(products, "fp32_precision", before))
+    products.fp32_precision = "tf32"
     with naming("Lower it"):
         assert products.fp32_precision == "ieee"
     assert products.fp32_precision == "tf32"
