@@ -84,7 +84,7 @@ def test_names_and_labels_stay_text(tmp_path):
 
 
 def test_a_sparse_model_takes_dense_rows(tmp_path):
-    X = scipy.sparse.random_array((300, 400), density=0.02, rng=0).toarray()
+    X = scipy.sparse.random_array((300, 400), density=0.02, random_state=0).toarray()
     X[:, 7] = np.random.default_rng(0).normal(2000, 5, 300)
     assert_agrees(Regressor(**QUICK).fit(scipy.sparse.csr_array(X), X[:, 7]), X, tmp_path)
 

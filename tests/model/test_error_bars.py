@@ -52,7 +52,7 @@ def test_a_counts_variance_is_its_mean_whatever_the_exposure():
 
 
 def test_sparse_rows_have_them():
-    X = scipy.sparse.random_array((600, 400), density=0.03, format="csr", rng=0)
+    X = scipy.sparse.random_array((600, 400), density=0.03, format="csr", random_state=0)
     model = Regressor(preset="fast", epochs=15, random_state=0).fit(X, X[:, :50].sum(axis=1))
     near, far = (model.predict(rows, return_std=True)[1] for rows in (X, 100 * X))
     assert np.median(far) > 2 * np.median(near)

@@ -124,7 +124,7 @@ def test_text_is_one_column_and_counts_though_it_never_repeats():
 
 
 def test_sparse_rows_are_explained_by_their_entries():
-    X = scipy.sparse.random_array((1500, 400), density=0.03, format="csr", rng=0)
+    X = scipy.sparse.random_array((1500, 400), density=0.03, format="csr", random_state=0)
     model = Regressor(**QUICK).fit(X, y := X[:, :5].sum(axis=1))
     found = model.explain(rows := X[np.argsort(-y)[:6]])
     assert_close(found.values.sum(axis=1) + found.base_values, model.predict(rows), 1e-4)

@@ -138,7 +138,9 @@ _NATIVE: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def activate(name: str, s: Tensor) -> Tensor:
-    return _NATIVE[name](s) if name in _NATIVE else activation_named(name).value(Namespace(s), s)
+    # Older runtimes fuse SiLU into a kernel that they lack in float64.
+    is_native = name in _NATIVE and (name, s.dtype) != ("silu", np.float64)
+    return _NATIVE[name](s) if is_native else activation_named(name).value(Namespace(s), s)
 
 
 def _operator(kind: str) -> Callable[..., Tensor]:

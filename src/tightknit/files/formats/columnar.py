@@ -76,7 +76,9 @@ def read_feather(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
                 size = int(
                     min(
                         _MOST_ROWS,
-                        1 + portion.n_bytes / (3 * batch.nbytes / len(batch) + 1 + portion.extra),
+                        1
+                        + portion.n_bytes
+                        / (3 * batch.get_total_buffer_size() / len(batch) + 1 + portion.extra),
                     )
                 )
                 yield from (
