@@ -23,7 +23,7 @@ _OPENING = """/* A model, written by tightknit {version}. It allocates nothing, 
  *
  * x has {n_columns} entries, in the order of $columns. NAN is missing, a boolean is 0 or 1, and a
  * date is seconds since 1970 in UTC.{labels}
- * y gets {n_outputs} values, in the order of $outputs.
+ * y has room for {n_outputs}, and is filled in the order of $outputs.
  */"""
 _LABELS = """
  * labels has as many. A category is read from there, as UTF-8, and not from x. A null pointer or
