@@ -25,7 +25,6 @@ from tightknit.model.importances import guessed_importances
 from tightknit.model.model import Model
 from tightknit.model.settings import SETTINGS, Settings, check_kinds, check_threshold
 from tightknit.model.tally import Answers
-from tightknit.runtime.atomic_files import replacing
 from tightknit.runtime.checks import check_count, require
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.stored_names import PickledByPublicName
@@ -141,11 +140,9 @@ class FittedEstimator(Settings, PickledByPublicName, JoinsOnDemand):
             Writing it needs the extra `onnx`.
         """
         require("onnx")
-        from tightknit.export.onnx_model import onnx_bytes
+        from tightknit.export.onnx_model import write_onnx
 
-        data = onnx_bytes(self._thresholded)
-        with replacing(path) as file:
-            file.write(data)
+        write_onnx(path, self._thresholded)
 
     def to_c(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole model as one C99 file, which needs only `math.h`.

@@ -1,6 +1,7 @@
 """A whole model as an ONNX graph. Members of one shape run as one batch of matrix products."""
 
 import json
+import os
 
 import numpy as np
 
@@ -9,13 +10,14 @@ from tightknit.export.onnx_graph import Graph, Tensor, activate
 from tightknit.model.amounts import MOST_BENT
 from tightknit.model.model import Member, Model
 from tightknit.model.tasks import Classification, Regression
+from tightknit.runtime.atomic_files import replacing
 from tightknit.runtime.version import __version__
 from tightknit.tables.kinds import label_of
 
 _LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.uint64, "f": np.float64}
 
 
-def onnx_bytes(model: Model) -> bytes:
+def write_onnx(path: str | os.PathLike[str], model: Model) -> None:
     graph = Graph(model.encoder.schema.names or ())
     encoded, exposures = encode(graph, model.encoder, model.origin, model.recipe.style.exposure)
     terms = []
@@ -35,7 +37,9 @@ def onnx_bytes(model: Model) -> bytes:
         metadata["classes"] = json.dumps(model.task.classes.tolist(), default=str)
     else:
         _regress(graph, model, model.task, scores, exposures)
-    return graph.to_bytes(__version__, metadata)
+    data = graph.to_bytes(__version__, metadata)
+    with replacing(path) as file:
+        file.write(data)
 
 
 def _member_scores(graph: Graph, members: list[Member], encoded: Encoded) -> Tensor:

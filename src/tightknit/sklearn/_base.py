@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tightknit.core.array_checks import finite_array, is_finite
 from tightknit.core.data import DataSet, compressed_if_faster
-from tightknit.runtime.atomic_files import replacing
 from tightknit.runtime.checks import require
 from tightknit.runtime.stored_names import PickledByPublicName
 from tightknit.sklearn import _network as network
@@ -73,11 +72,9 @@ class MLP(PickledByPublicName, BaseEstimator):
             Writing it needs the extra `onnx`.
         """
         require("onnx")
-        from tightknit.export.onnx_model import onnx_bytes
+        from tightknit.export.onnx_model import write_onnx
 
-        data = onnx_bytes(self._as_model())
-        with replacing(path) as file:
-            file.write(data)
+        write_onnx(path, self._as_model())
 
     def to_c(self, path: str | os.PathLike[str]) -> None:
         """Writes the network as one C99 file, which needs only `math.h`.
