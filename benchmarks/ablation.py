@@ -20,8 +20,8 @@ from suite import measure, read_split, score, scored_tables, warm_up
 
 from tightknit import Classifier, Regressor
 from tightknit.model.recipe import Recipe
-from tightknit.training import preparing
-from tightknit.training.presets import choose_recipe
+from tightknit.training.plan import planner as preparing
+from tightknit.training.plan.presets import choose_recipe
 
 make_architecture = Recipe.make_architecture
 

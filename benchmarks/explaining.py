@@ -22,7 +22,7 @@ from scipy.special import logit
 from suite import read_split
 
 from tightknit import Classifier
-from tightknit.model import shapley
+from tightknit.inspection import shapley
 
 N_EXACT = 10
 

@@ -24,7 +24,7 @@ from harness import (
 from scipy import sparse
 
 from tightknit import Classifier
-from tightknit.encoding.block import Style
+from tightknit.encoding.block import EncoderConfig
 from tightknit.encoding.encoder import Encoder
 from tightknit.runtime.threads import resolve_threads
 from tightknit.sklearn import MLPClassifier
@@ -70,7 +70,7 @@ def rivals(rounds: int) -> None:
 
 def rows(rounds: int) -> None:
     X, y = Shape((30, 5), 1, 1, rough_rows=2_000_000).data()
-    style, dtype = Style(1.5, 64), np.dtype(np.float32)
+    style, dtype = EncoderConfig(1.5, 64), np.dtype(np.float32)
 
     def encode(n_rows: int) -> None:
         table = numeric_table(X[:n_rows])

@@ -13,23 +13,23 @@ from tightknit.runtime.version import __version__ as __version__
 if TYPE_CHECKING:
     from tightknit.approximation.result import Approximation as Approximation
     from tightknit.approximation.search import approximate as approximate
-    from tightknit.estimators.classifier import Classifier as Classifier
     from tightknit.estimators.loading import load as load
-    from tightknit.estimators.regressor import Regressor as Regressor
     from tightknit.files.options import Files as Files
     from tightknit.mathematics.minimize import Result as Result
     from tightknit.mathematics.minimize import minimize as minimize
     from tightknit.mathematics.network import Network as Network
     from tightknit.mathematics.objective import Objective as Objective
+    from tightknit.tasks.classification.estimator import Classifier as Classifier
+    from tightknit.tasks.regression.estimator import Regressor as Regressor
 
 # Imported on first use, so that `tightknit --help` loads neither LLVM nor scikit-learn.
 _HOMES = {
     "Approximation": "approximation.result",
-    "Classifier": "estimators.classifier",
+    "Classifier": "tasks.classification.estimator",
     "Files": "files.options",
     "Network": "mathematics.network",
     "Objective": "mathematics.objective",
-    "Regressor": "estimators.regressor",
+    "Regressor": "tasks.regression.estimator",
     "Result": "mathematics.minimize",
     "approximate": "approximation.search",
     "load": "estimators.loading",

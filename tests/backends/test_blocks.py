@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tightknit.backends.blocks import Block, Blocks, Spill
+from tightknit.backends.blocks import RowBlock, RowBlocks, Spill
 from tightknit.backends.choice import make_backend
 from tightknit.core.architecture import Architecture
 from tightknit.core.backend import STEP, Batches, Factors, Stepping
@@ -32,7 +32,7 @@ def spilled(data, block_bytes, piece_rows=70):
     spill = Spill(data, len(data) + 5, block_bytes)
     for first in range(0, len(data), piece_rows):
         spill.add(data.take(np.arange(first, min(first + piece_rows, len(data)))))
-    return Blocks(spill.finish(), 1.0, 40)
+    return RowBlocks(spill.finish(), 1.0, 40)
 
 
 def batches_of(data, bounds, seed=0):
@@ -49,7 +49,7 @@ def batches_of(data, bounds, seed=0):
 def test_an_epoch_meets_each_row_once_in_batches_of_the_sizes_asked(seed):
     random, data = np.random.default_rng(seed), numbered(100)
     pieces = np.split(np.arange(100), np.sort(random.integers(0, 101, 5)))
-    blocks = Blocks([Block.holding(Subset(data, rows)) for rows in pieces], 1.0, None)
+    blocks = RowBlocks([RowBlock.holding(Subset(data, rows)) for rows in pieces], 1.0, None)
     bounds = np.array([0, *np.sort(random.integers(0, 101, random.integers(30))), 100])
     batches = batches_of(blocks, bounds)
     assert list(map(len, batches)) == np.diff(bounds).tolist()

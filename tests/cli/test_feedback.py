@@ -14,7 +14,7 @@ from cases import PENGUINS
 from sklearn.metrics import accuracy_score
 
 import tightknit
-from tightknit.training import progress
+from tightknit.training.members import progress
 
 QUICK = ["--hidden", "16", "--epochs", "15", "--n-members", "2", "--threads", "1"]
 MODEL = "model.safetensors"

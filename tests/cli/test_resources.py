@@ -18,7 +18,7 @@ from cases import LINEAR, LINEAR_FLAGS
 from tightknit import Classifier, Regressor, load
 from tightknit.files import survey
 from tightknit.runtime import budget
-from tightknit.training.progress import Silence
+from tightknit.training.members.progress import Silence
 
 MODEL = "model.safetensors"
 TRAIN = "train", "data.csv", "--target", "amount", *LINEAR_FLAGS

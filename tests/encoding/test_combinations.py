@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tightknit import Regressor
-from tightknit.encoding.combinations import Combinations
+from tightknit.encoding.target_encoding.combinations import Combinations
 
 FAST = {"preset": "fast", "random_state": 0, "n_jobs": 1}
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tightknit
 from tightknit import DataWarning, Regressor
-from tightknit.encoding.holidays import CYCLE_DAYS, Holidays, day_keys
+from tightknit.encoding.dates.holidays import CYCLE_DAYS, Holidays, day_keys
 from tightknit.tables.clocks import Clock, Zone, offsets_in
 
 FAST = {"preset": "fast", "random_state": 0, "n_jobs": 1}

@@ -15,9 +15,10 @@ from sklearn.linear_model import Ridge
 
 import tightknit
 from tightknit import Classifier, Files, Regressor
-from tightknit.encoding import stacking, text
-from tightknit.tables.convert import training_table
-from tightknit.tables.words import RUNS, bags, kinds_of
+from tightknit.encoding.text import bag_of_words as text
+from tightknit.encoding.text import stacking
+from tightknit.tables.inference.words import RUNS, bags, kinds_of
+from tightknit.tables.reading.training_table import training_table
 
 FAST = {"preset": "fast", "random_state": 0, "n_jobs": 1}
 ALPHABETS = {

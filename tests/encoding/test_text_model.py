@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tightknit
 from tightknit import Classifier
-from tightknit.encoding import pretrained
+from tightknit.encoding.text import pretrained
 
 NAME = "Xenova/all-MiniLM-L6-v2"
 FAST = {"preset": "fast", "random_state": 0, "n_jobs": 1}

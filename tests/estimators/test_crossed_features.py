@@ -165,7 +165,7 @@ def in_c(feature, folder, monkeypatch):
 
 
 def distilled_and_explained(feature, folder, monkeypatch):
-    monkeypatch.setattr("tightknit.training.distilling._ROWS_SEEN", 1)
+    monkeypatch.setattr("tightknit.training.plan.distilling._ROWS_SEEN", 1)
     model, X, expected = reloaded(feature, folder)
     crossing.check(model.distill(crossing.rows(feature)[0]), feature)
     reasons = model.explain(X[:3])

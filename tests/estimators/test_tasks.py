@@ -8,7 +8,7 @@ from cases import PENGUINS, smooth_table
 from tightknit import Classifier, Regressor
 from tightknit.core.losses import CLASS_LOSSES, REAL_LOSSES
 from tightknit.solvers.catalogue import OPTIONS
-from tightknit.training.folds import held_out_masks
+from tightknit.training.splits.folds import held_out_masks
 
 X, y = smooth_table(600)
 X_new, y_new = smooth_table(seed=1)

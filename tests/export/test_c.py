@@ -94,7 +94,7 @@ def test_a_released_model_is_exported(tmp_path):
     X, signal = mixed(500, 0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            "tightknit.encoding.block.Style.__init__.__defaults__",
+            "tightknit.encoding.block.EncoderConfig.__init__.__defaults__",
             (3.0, 0, 256, False, True, (), (), None, None, None),
         )
         model = Regressor(**QUICK).fit(X[["x", "when"]], signal)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from tightknit import Classifier, Regressor
 from tightknit.core.activations import ACTIVATIONS, Activation
-from tightknit.export.onnx_graph import Graph, activate
+from tightknit.export.onnx.graph import Graph, activate
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model is no better")
 

@@ -14,13 +14,13 @@ from tightknit import Files
 from tightknit.files.formats.opening import open_sheets
 from tightknit.files.reading import Expected, Reading
 from tightknit.files.writing import csv_chunks
-from tightknit.tables.features import why_useless
-from tightknit.tables.guessing import guess
+from tightknit.tables.inference.features import why_useless
+from tightknit.tables.inference.guessing import guess
+from tightknit.tables.notation.dates import parse_dates
 from tightknit.tables.origin import Origin
-from tightknit.tables.parsing import Parser
+from tightknit.tables.parsing.parser import Parser
 from tightknit.tables.rules import Rules
 from tightknit.tables.table import Categories
-from tightknit.tables.text_dates import parse_dates
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -17,7 +17,7 @@ from tightknit import Classifier, Files, Regressor
 from tightknit.files.formats.columnar import read_parquet
 from tightknit.files.reading import Portion
 from tightknit.runtime import budget
-from tightknit.training.member import MemberRun
+from tightknit.training.members.run import MemberRun
 
 MODEL, LIMIT = "model.safetensors", ("--max-memory", "1GB")
 QUICK = {"preset": "fast", "hidden": 32, "epochs": 6, "random_state": 0}

@@ -14,7 +14,7 @@ from sklearn.feature_selection import SelectFromModel
 
 import tightknit
 from tightknit import Classifier, Regressor
-from tightknit.model import shapley
+from tightknit.inspection import shapley
 from tightknit.runtime import progress
 
 QUICK = {"preset": "fast", "n_members": 2, "epochs": 15, "random_state": 0}

@@ -15,10 +15,10 @@ from sklearn.linear_model import LogisticRegression
 import tightknit
 from tightknit import Classifier, Files, Regressor
 from tightknit.core.losses import Logistic
+from tightknit.metrics.accumulator import MetricAccumulator
+from tightknit.metrics.intervals import differences
 from tightknit.model.decoder import Decoder
-from tightknit.model.metrics import differences
-from tightknit.model.tally import Tally
-from tightknit.model.tasks import Classification
+from tightknit.model.task import Classification
 
 FAST = {"preset": "fast", "random_state": 0}
 BINARY = Decoder(Classification(("y",), np.arange(2)), Logistic(), "sigmoid")
@@ -70,7 +70,7 @@ def test_intervals_cover_the_truth_and_equal_models_seldom_differ():
         y = 1 * (random.random(n_rows) < expit(2 * signal[:, 0] - 1))
         weights = random.uniform(0.2, 2, n_rows)
         rivals = (BINARY.predictions(2 * signal - 1 + noise / 2) for noise in noises)
-        return [Tally(BINARY).add(predicted, y, weights) for predicted in rivals]
+        return [MetricAccumulator(BINARY).add(predicted, y, weights) for predicted in rivals]
 
     truth = {name: values[0] for name, values in tallies(400_000)[0].replicates().items()}
     covered, differed = [], []
@@ -85,7 +85,7 @@ def test_intervals_cover_the_truth_and_equal_models_seldom_differ():
 
 def test_a_perfect_score_on_few_rows_is_not_certain():
     y = np.arange(20) % 2
-    scores = Tally(BINARY).add(BINARY.predictions(4.0 * y[:, None] - 2), y).results()
+    scores = MetricAccumulator(BINARY).add(BINARY.predictions(4.0 * y[:, None] - 2), y).results()
     assert (
         scores["accuracy"] == scores["accuracy_high"] == 1 and 0.75 < scores["accuracy_low"] < 0.87
     )
@@ -179,7 +179,7 @@ def test_an_aim_that_does_not_suit_is_refused(model, message):
 
 @pytest.mark.parametrize("most_scored", [100_000, 100])
 def test_held_out_predictions_follow_the_rows_given(most_scored, monkeypatch, tmp_path):
-    monkeypatch.setattr("tightknit.training.evaluation._MOST_ROWS", most_scored)
+    monkeypatch.setattr("tightknit.evaluation.evaluation._MOST_ROWS", most_scored)
     random = np.random.default_rng(0)
     X = random.normal(size=(400, 60))
     y = 2 * X[:, 0] + random.normal(size=400)

@@ -12,7 +12,7 @@ import safetensors.numpy
 from cases import PENGUINS
 
 from tightknit import Classifier, Files, Regressor, load
-from tightknit.model import storage
+from tightknit.storage import format as storage
 
 TABLE = pd.read_csv(PENGUINS)
 

@@ -20,7 +20,7 @@ from scipy import sparse
 from tightknit import Classifier, Files, Network, Objective, Regressor, approximate, load, minimize
 from tightknit.cli import main
 from tightknit.sklearn import MLPClassifier, MLPRegressor
-from tightknit.training.progress import Silence
+from tightknit.training.members.progress import Silence
 
 # From closed forms, since a generator's stream may change with NumPy.
 ROW = np.arange(400)

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 from promises.stored import NEW, QUESTIONS, SINCE_FORMAT_2
 
 from tightknit import load
-from tightknit.model import storage
 from tightknit.runtime.stored_names import RECORDS
-from tightknit.training import presets
+from tightknit.storage import format as storage
+from tightknit.training.plan import presets
 
 HERE = Path(__file__).parent
 FOLDERS = sorted(HERE.glob("format_*"))

@@ -11,8 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from tightknit.tables.convert import training_table
-from tightknit.tables.reader import TableReader
+from tightknit.tables.reading.reader import TableReader
+from tightknit.tables.reading.training_table import training_table
 from tightknit.tables.table import Categories, Schema
 
 DAY = 86_400.0

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from tightknit import DataWarning, Regressor
-from tightknit.tables.shortcut import Shortcut
+from tightknit.tables.reading.fast_reader import FastReader
 
 ODD_CELLS = [
     *(None, np.nan, pd.NA, pd.NaT, True, np.False_, 0, 1, 7, 7.0, -0.0, 7.5, 2**70, 10**400),
@@ -60,7 +60,7 @@ def outcome(model, X):
 
 def assert_as_in_full(model, inputs, monkeypatch):
     quick = [outcome(model, X) for X in inputs]
-    monkeypatch.setattr(Shortcut, "read", lambda self, X: None)
+    monkeypatch.setattr(FastReader, "read", lambda self, X: None)
     for X, expected in zip(inputs, quick, strict=True):
         assert outcome(model, X) == expected, X
 

@@ -14,7 +14,7 @@ from scipy import sparse
 from tightknit import Classifier, Files, Network, Objective, Regressor, minimize
 from tightknit.runtime import budget
 from tightknit.solvers.minibatch import MiniBatchRun
-from tightknit.training.member import MemberRun
+from tightknit.training.members.run import MemberRun
 
 comm = MPI.COMM_WORLD
 rank, size, is_last = comm.rank, comm.size, comm.rank == comm.size - 1

@@ -18,12 +18,13 @@ from numpy.testing import assert_array_equal
 
 from tightknit import Classifier, Files, Regressor, load
 from tightknit.encoding.encoder import Encoder
-from tightknit.model import storage
 from tightknit.model.recipe import Recipe
 from tightknit.runtime import budget
 from tightknit.solvers.catalogue import OPTIONS
 from tightknit.solvers.driver import Driver
-from tightknit.training import checkpoint, planning
+from tightknit.storage import checkpoint
+from tightknit.storage import format as storage
+from tightknit.training.plan import encoders as planning
 
 X = np.random.default_rng(0).normal(size=(300, 4))
 y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
@@ -168,7 +169,7 @@ def test_the_first_epoch_is_written_at_once_and_later_ones_wait(monkeypatch):
 COMMAND = """
 import os, time
 from tightknit.cli import main
-from tightknit.training import checkpoint
+from tightknit.storage import checkpoint
 checkpoint._LONGEST_WAIT = checkpoint._TIMES_A_WRITE = 0
 os.fsync = lambda _: time.sleep(0.02)
 main()

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tightknit import Classifier
-from tightknit.training.member import MemberRun
+from tightknit.training.members.run import MemberRun
 
 pytestmark = pytest.mark.slow
 

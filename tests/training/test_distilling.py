@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
 
 @pytest.fixture(autouse=True)
 def shorter_runs(monkeypatch):
-    monkeypatch.setattr("tightknit.training.distilling._ROWS_SEEN", 500_000)
+    monkeypatch.setattr("tightknit.training.plan.distilling._ROWS_SEEN", 500_000)
 
 
 def table(n_rows, seed):

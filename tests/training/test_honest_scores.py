@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from tightknit import Classifier, DataWarning, Files, Regressor, load
-from tightknit.encoding.effects import TargetEncoding
+from tightknit.encoding.target_encoding.categories import TargetEncoding
 
 FAST = {"preset": "fast", "random_state": 0, "n_jobs": 1}
 XOR = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])

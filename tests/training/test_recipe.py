@@ -16,9 +16,9 @@ from tightknit.core.data import DataSet
 from tightknit.core.losses import CrossEntropy, Logistic, Poisson
 from tightknit.core.problem import Problem
 from tightknit.core.ridge import Ridge
-from tightknit.training.presets import choose_recipe
-from tightknit.training.profile import Profile
-from tightknit.training.stopping import _lowest_loss
+from tightknit.training.members.stopping import _lowest_loss
+from tightknit.training.plan.presets import choose_recipe
+from tightknit.training.plan.profile import Profile
 
 FAST = {"preset": "fast", "random_state": 0}
 

@@ -12,9 +12,9 @@ from tightknit import Regressor
 from tightknit.core.data import DataSet
 from tightknit.core.own_losses import make_loss
 from tightknit.training.baseline import Baseline
-from tightknit.training.presets import choose_recipe
-from tightknit.training.profile import Profile
-from tightknit.training.weighing import _best_shares
+from tightknit.training.plan.presets import choose_recipe
+from tightknit.training.plan.profile import Profile
+from tightknit.training.postprocess.member_weights import _best_shares
 
 BEST = {"preset": "best", "random_state": 0, "n_jobs": 1, "epochs": 15}
 

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from tightknit.core.array_checks import checked_vector, finite_array
 from tightknit.core.arrays import Floats
 from tightknit.mathematics.network import Network
-from tightknit.model import storage
 from tightknit.runtime.stored_names import PickledByPublicName
+from tightknit.storage import format as storage
 
 _STORED = "network", "theta", "bounds", "max_error", "tolerance", "stop_reason"
 

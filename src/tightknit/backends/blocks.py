@@ -15,20 +15,22 @@ from tightknit.runtime.atomic_files import blaming_tmpdir
 from tightknit.runtime.threads import ahead
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     n_rows: int
     total_weight: float
     fetch: Callable[[], DataSet]
 
     @classmethod
-    def holding(cls, data: DataSet) -> "Block":
+    def holding(cls, data: DataSet) -> "RowBlock":
         return cls(len(data), data.total_weight, lambda: data)
 
 
-class Blocks(DataSet):
+class RowBlocks(DataSet):
     """One block is fetched while another is in use."""
 
-    def __init__(self, blocks: Sequence[Block], density: float, most_sampled: int | None) -> None:
+    def __init__(
+        self, blocks: Sequence[RowBlock], density: float, most_sampled: int | None
+    ) -> None:
         """`most_sampled` bounds the rows of a sample, which is held in memory."""
         self._blocks, self._density, self._most_sampled = blocks, density, most_sampled
 
@@ -122,11 +124,11 @@ class Spill:
             if self._n_waiting == len(self._deck[0]):
                 self._deal()
 
-    def finish(self) -> list[Block]:
+    def finish(self) -> list[RowBlock]:
         self._deal()
         self._deck = []
         sizes = zip(self._counts.tolist(), self._weights.tolist(), strict=True)
-        return [Block(*size, partial(self._read, block)) for block, size in enumerate(sizes)]
+        return [RowBlock(*size, partial(self._read, block)) for block, size in enumerate(sizes)]
 
     def _deal(self) -> None:
         order, n_blocks = self._generator.permutation(self._n_waiting), len(self._counts)

@@ -30,7 +30,7 @@ def inspect(model: ModelPath, is_json: bool = flag("", "Print one JSON object.",
 
 
 def held_out_summary(estimator: Any) -> str:
-    from tightknit.export.description import table_of
+    from tightknit.report.description import table_of
 
     table = aligned(table_of({"network": estimator.scores_} | estimator.baseline_scores_), "  ")
     return f"On {counted(estimator.scores_['rows'], 'held-out row')}:\n{table}"

@@ -22,15 +22,15 @@ STRAIGHT = 1e9  # a knee that no scaled value passes
     "exposure",
 )
 @dataclass(frozen=True)
-class Style:
+class EncoderConfig:
     """What a preset decides about the encoding."""
 
     knee: float = 3.0
     n_knots: int = 0  # 0: numbers get no curves
-    most_one_hot: int = 256
+    max_one_hot: int = 256
     embed_categories: bool = False  # those with more labels than that; or keep the commonest
     is_format_1: bool = False  # its checkpoints hold no encoder, so one is fitted by its rules
-    favoured: tuple[int, ...] = ()  # the columns of numbers that get curves first
+    curves_first: tuple[int, ...] = ()  # the columns of numbers that get curves first
     encoded: tuple[int, ...] = ()  # the columns that get effects, however few their labels
     time: int | None = None  # the column that says when each row happened
     text_model: str | None = None
@@ -45,7 +45,7 @@ class Sources(NamedTuple):
     levels: Sequence[int] = ()  # are rows of a table of embeddings
 
 
-class Inputs(NamedTuple):
+class BlockInputs(NamedTuple):
     """A block's columns of the matrix, which start as zeros."""
 
     direct: NDArray[Any]
@@ -95,28 +95,28 @@ class Block:
         return 0
 
     @classmethod
-    def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
+    def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
         """None if no column suits it. With `more_to_come`, these rows are only the first."""
         return None
 
     @classmethod
     def fit_to_targets(
-        cls, table: Table, style: Style, supervision: Callable[[], Supervision]
+        cls, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
     ) -> tuple[Self, Floats] | None:
         """Also gives the direct inputs of these rows, each made without its own fold's targets."""
         return None
 
-    def extended(self, table: Table, style: Style) -> Self:
+    def extended(self, table: Table, config: EncoderConfig) -> Self:
         """For a warm start: with room for what is new in these rows, and the rest as it was."""
         return self
 
     def sources(self, schema: Schema) -> Sources:
         raise NotImplementedError
 
-    def transform(self, table: Table, out: Inputs) -> None:
+    def transform(self, table: Table, out: BlockInputs) -> None:
         raise NotImplementedError
 
-    def slopes(self, table: Table, out: Inputs, side: int) -> None:
+    def slopes(self, table: Table, out: BlockInputs, side: int) -> None:
         """Each input's derivative in its column: from the left if `side` is -1, or the right."""
 
     def is_sound(self, schema: Schema) -> bool:

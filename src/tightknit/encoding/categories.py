@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.encoding.block import Block, Inputs, Sources, Style
+from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Categories, Schema, Table
 
@@ -67,21 +67,21 @@ class LabelBlock(Block):
 @stored("one_hot", "vocabularies")
 class OneHot(LabelBlock):
     @classmethod
-    def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
+    def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
         vocabularies = {
-            i: Vocabulary.fit(column, style.most_one_hot + 1, least_rows(column, style))
+            i: Vocabulary.fit(column, config.max_one_hot + 1, least_rows(column, config))
             for i, column in table.categories_at.items()
-            if not is_embedded(column, style)
+            if not is_embedded(column, config)
         }
         return cls(vocabularies) if vocabularies else None
 
-    def extended(self, table: Table, style: Style) -> Self:
+    def extended(self, table: Table, config: EncoderConfig) -> Self:
         return self.with_labels(table, 4 * _FEW_LABELS, 2)
 
     def sources(self, schema: Schema) -> Sources:
         return Sources([i for i, known in self.vocabularies.items() for _ in known.labels])
 
-    def transform(self, table: Table, out: Inputs) -> None:
+    def transform(self, table: Table, out: BlockInputs) -> None:
         for ones in self.ones(table, 0, -1):
             known = np.flatnonzero(ones >= 0)
             out.direct[known, ones[known]] = 1
@@ -99,15 +99,15 @@ class Levels(LabelBlock):
     """Each label's row of the embeddings. A column has one more row, for all other labels."""
 
     @classmethod
-    def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
+    def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
         vocabularies = {
             i: Vocabulary.fit(column, _MOST_LEVELS, 2 if more_to_come else _LEAST_ROWS_A_LEVEL)
             for i, column in table.categories_at.items()
-            if is_embedded(column, style)
+            if is_embedded(column, config)
         }
         return cls(vocabularies) if vocabularies else None
 
-    def extended(self, table: Table, style: Style) -> Self:
+    def extended(self, table: Table, config: EncoderConfig) -> Self:
         return self.with_labels(table, _MOST_LEVELS, _LEAST_ROWS_A_LEVEL)
 
     @property
@@ -117,17 +117,17 @@ class Levels(LabelBlock):
     def sources(self, schema: Schema) -> Sources:
         return Sources(levels=list(self.vocabularies))
 
-    def transform(self, table: Table, out: Inputs) -> None:
+    def transform(self, table: Table, out: BlockInputs) -> None:
         start = 0
         for j, (i, vocabulary) in enumerate(self.vocabularies.items()):
             out.levels[:, j] = vocabulary.places(table.categories_at[i], start)
             start += len(vocabulary) + 1
 
 
-def least_rows(column: Categories, style: Style) -> int:
+def least_rows(column: Categories, config: EncoderConfig) -> int:
     """That a label needs, to be stored at all."""
-    return 1 if style.is_format_1 or len(column.labels) <= _FEW_LABELS else 2
+    return 1 if config.is_format_1 or len(column.labels) <= _FEW_LABELS else 2
 
 
-def is_embedded(column: Categories, style: Style) -> bool:
-    return style.embed_categories and len(column.labels) > style.most_one_hot
+def is_embedded(column: Categories, config: EncoderConfig) -> bool:
+    return config.embed_categories and len(column.labels) > config.max_one_hot

@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 from tightknit.core.architecture import Embeddings
 from tightknit.core.arrays import Floats
 from tightknit.core.data import is_sparse
-from tightknit.encoding.block import Block, Inputs, Sources, Style, Supervision
+from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources, Supervision
 from tightknit.encoding.categories import LabelBlock, Levels, OneHot, Vocabulary
-from tightknit.encoding.combinations import Combinations
-from tightknit.encoding.cycles import Cycles
-from tightknit.encoding.dates import Calendar
-from tightknit.encoding.effects import TargetEncoding
-from tightknit.encoding.holidays import Holidays
+from tightknit.encoding.dates.calendar import Calendar
+from tightknit.encoding.dates.cycles import Cycles
+from tightknit.encoding.dates.holidays import Holidays
 from tightknit.encoding.numbers import MissingFlags, Numbers
-from tightknit.encoding.sentences import Sentences
 from tightknit.encoding.sparse import SparseNumbers
-from tightknit.encoding.text import TextScores, Topics
+from tightknit.encoding.target_encoding.categories import TargetEncoding
+from tightknit.encoding.target_encoding.combinations import Combinations
+from tightknit.encoding.text.bag_of_words import TextScores, Topics
+from tightknit.encoding.text.sentences import Sentences
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
@@ -47,17 +47,17 @@ class Encoder:
     input_dtype: str  # of the table that it was fitted on
 
     @classmethod
-    def fit(cls, table: Table, style: Style, more_to_come: bool = False) -> "Encoder":
+    def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool = False) -> "Encoder":
         """With the blocks that need no targets."""
         kinds = [SparseNumbers] if is_sparse(table.numbers) else BLOCKS
-        blocks = filter(None, (kind.fit(table, style, more_to_come) for kind in kinds))
-        return cls(table.schema, tuple(blocks), style.n_knots, table.numbers.dtype.name)
+        blocks = filter(None, (kind.fit(table, config, more_to_come) for kind in kinds))
+        return cls(table.schema, tuple(blocks), config.n_knots, table.numbers.dtype.name)
 
     def with_targets(
-        self, table: Table, style: Style, supervision: Callable[[], Supervision]
+        self, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
     ) -> tuple["Encoder", Floats]:
         """Adds the other blocks. Their inputs for these rows end the direct ones."""
-        tried = (kind.fit_to_targets(table, style, supervision) for kind in BLOCKS)
+        tried = (kind.fit_to_targets(table, config, supervision) for kind in BLOCKS)
         fitted = list(filter(None, tried))
         inputs = np.hstack([np.empty((len(table), 0)), *(inputs for _, inputs in fitted)])
         return replace(self, blocks=(*self.blocks, *(block for block, _ in fitted))), inputs
@@ -74,7 +74,7 @@ class Encoder:
         first_level = 0
         for block, (direct, curves, levels) in zip(self.blocks, self._spans, strict=True):
             views = features[:, direct], features[:, curves], features[:, levels]
-            block.transform(table, out := Inputs(*views, self.n_knots))
+            block.transform(table, out := BlockInputs(*views, self.n_knots))
             if first_level:
                 out.levels[:] += first_level
             first_level += block.n_levels
@@ -84,7 +84,7 @@ class Encoder:
         slopes = np.zeros((len(table), sum(self._widths)))
         for block, (direct, curves, levels) in zip(self.blocks, self._spans, strict=True):
             views = slopes[:, direct], slopes[:, curves], slopes[:, levels]
-            block.slopes(table, Inputs(*views, self.n_knots), side)
+            block.slopes(table, BlockInputs(*views, self.n_knots), side)
         return slopes
 
     def spans(self, kind: type[Block]) -> list[slice]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.core.data import dense
-from tightknit.encoding.block import Block, Inputs, Sources, Style
+from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
@@ -32,43 +32,47 @@ class Numbers(Block):
     knots: dict[int, Floats]  # of the columns that have a curve
 
     @classmethod
-    def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
+    def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
         if not table.numbers.shape[1]:
             return None
         sampled = (column for slab in _sampled_slabs(table) for column in slab.T)
-        if style.is_format_1:
-            return cls.fit_columns(sampled, style, more_to_come)
-        unused = _unused(table, style)
+        if config.is_format_1:
+            return cls.fit_columns(sampled, config, more_to_come)
+        unused = _unused(table, config)
         columns = enumerate(map(_varied, sampled, table.numbers.T))
         fitted = cls.fit_columns(
-            (c[:0] if j in unused else c for j, c in columns), style, more_to_come
+            (c[:0] if j in unused else c for j, c in columns), config, more_to_come
         )
         fitted.factors[unused] = 0
         return fitted
 
     @classmethod
-    def fit_columns(cls, columns: Iterable[NDArray[Any]], style: Style, more_to_come: bool) -> Self:
+    def fit_columns(
+        cls, columns: Iterable[NDArray[Any]], config: EncoderConfig, more_to_come: bool
+    ) -> Self:
         """With `more_to_come`, a column that is constant so far still gets a live input."""
         maps, knots = [], {}
         for i, column in enumerate(columns):
             values = np.sort(column[~np.isnan(column)])
-            values = (values if style.is_format_1 else _without_rounding(values)).astype(np.float64)
+            values = (values if config.is_format_1 else _without_rounding(values)).astype(
+                np.float64
+            )
             maps.append(_centre_and_factor(values, keep_constant=more_to_come))
             # Two values need no curve.
-            if style.n_knots and len(chosen := choose_knots(values, style.n_knots)) > 2:
+            if config.n_knots and len(chosen := choose_knots(values, config.n_knots)) > 2:
                 knots[i] = chosen
         centres, factors = np.array(maps).T.copy()
         if len(knots) > MOST_CURVES:
-            order = sorted(knots, key=lambda i: (i not in style.favoured, _evenness(knots[i])))
-            n_curves = max(len(style.favoured), affordable_curves(len(knots)))
+            order = sorted(knots, key=lambda i: (i not in config.curves_first, _evenness(knots[i])))
+            n_curves = max(len(config.curves_first), affordable_curves(len(knots)))
             knots = {i: knots[i] for i in sorted(order[:n_curves])}
-        return cls(centres, factors, style.knee, knots)
+        return cls(centres, factors, config.knee, knots)
 
-    def extended(self, table: Table, style: Style) -> Self:
-        unused = _unused(table, style)
+    def extended(self, table: Table, config: EncoderConfig) -> Self:
+        unused = _unused(table, config)
         if not len(dead := np.setdiff1d(np.flatnonzero(self.factors == 0), unused)):
             return self
-        fresh = self.fit_columns(table.numbers[:, dead].T, Style(), False)
+        fresh = self.fit_columns(table.numbers[:, dead].T, EncoderConfig(), False)
         centres, factors = self.centres.copy(), self.factors.copy()
         centres[dead], factors[dead] = fresh.centres, fresh.factors
         return replace(self, centres=centres, factors=factors)
@@ -76,20 +80,20 @@ class Numbers(Block):
     def sources(self, schema: Schema) -> Sources:
         return Sources(schema.numeric, [schema.numeric[i] for i in self.knots])
 
-    def transform(self, table: Table, out: Inputs) -> None:
+    def transform(self, table: Table, out: BlockInputs) -> None:
         for rows, numbers in chunks(table):
             self.write(numbers, out, rows)
 
-    def write(self, numbers: NDArray[Any], out: Inputs, rows: slice) -> None:
+    def write(self, numbers: NDArray[Any], out: BlockInputs, rows: slice) -> None:
         out.direct[rows] = scaled(numbers, self.centres, self.factors, self.knee)
         for j, (i, knots) in enumerate(self.knots.items()):
             out.curves[rows, j] = positions(numbers[:, i], knots, out.n_knots, self.centres[i])
 
-    def slopes(self, table: Table, out: Inputs, side: int) -> None:
+    def slopes(self, table: Table, out: BlockInputs, side: int) -> None:
         self.write_slopes(dense(table.numbers), out, side)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def write_slopes(self, numbers: NDArray[Any], out: Inputs, side: int) -> None:
+    def write_slopes(self, numbers: NDArray[Any], out: BlockInputs, side: int) -> None:
         excess = np.maximum(np.abs((numbers - self.centres) * self.factors) - self.knee, 0)
         out.direct[:] = np.nan_to_num(self.factors / (1 + np.square(excess / REACH)) ** 1.5)
         for j, (i, knots) in enumerate(self.knots.items()):
@@ -115,23 +119,23 @@ class MissingFlags(Block):
     columns: tuple[int, ...]
 
     @classmethod
-    def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self | None:
+    def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
         if not table.schema.numeric:
             return None
-        numbers = table.numbers[sampled_rows(table)] if style.is_format_1 else table.numbers
+        numbers = table.numbers[sampled_rows(table)] if config.is_format_1 else table.numbers
         # The least of a column is NaN if any value is, and under fmin only if all are.
         has_both = np.isnan(numbers.min(axis=0)) & ~np.isnan(np.fmin.reduce(numbers, axis=0))
         columns = list(compress(table.schema.numeric, has_both))
         return cls(tuple(columns)) if columns else None
 
-    def extended(self, table: Table, style: Style) -> Self:
-        found = self.fit(table, style, False) or self
+    def extended(self, table: Table, config: EncoderConfig) -> Self:
+        found = self.fit(table, config, False) or self
         return replace(self, columns=tuple(sorted({*self.columns, *found.columns})))
 
     def sources(self, schema: Schema) -> Sources:
         return Sources(self.columns)
 
-    def transform(self, table: Table, out: Inputs) -> None:
+    def transform(self, table: Table, out: BlockInputs) -> None:
         places = table.numbers_at(self.columns)
         for rows, numbers in chunks(table):
             out.direct[rows] = np.isnan(numbers[:, places])
@@ -140,14 +144,14 @@ class MissingFlags(Block):
         return set(self.columns) <= set(schema.numeric)
 
 
-def time_columns(schema: Schema, style: Style) -> list[int]:
-    return [i for i, kind in enumerate(schema.kinds) if kind == "date" or i == style.time]
+def time_columns(schema: Schema, config: EncoderConfig) -> list[int]:
+    return [i for i, kind in enumerate(schema.kinds) if kind == "date" or i == config.time]
 
 
-def _unused(table: Table, style: Style) -> NDArray[np.intp]:
+def _unused(table: Table, config: EncoderConfig) -> NDArray[np.intp]:
     """The places in `Table.numbers` of the calendar's columns, and of the exposure."""
-    exposure = [] if style.exposure is None else [style.exposure]
-    return table.numbers_at(time_columns(table.schema, style) + exposure)
+    exposure = [] if config.exposure is None else [config.exposure]
+    return table.numbers_at(time_columns(table.schema, config) + exposure)
 
 
 def scaled(numbers: NDArray[Any], centres: Floats | float, factors: Floats, knee: float) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from tightknit.core.arrays import Floats
-from tightknit.encoding.block import Block, Sources, Style
+from tightknit.encoding.block import Block, EncoderConfig, Sources
 from tightknit.encoding.numbers import Numbers, positions, sampled_rows, scaled
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
@@ -35,7 +35,7 @@ class SparseNumbers(Block):
     numbers: Numbers | None = None  # of the filled columns
 
     @classmethod
-    def fit(cls, table: Table, style: Style, more_to_come: bool) -> Self:
+    def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self:
         """A column's unit is the geometric mean size of its entries, which no outlier moves far."""
         matrix: Any = table.numbers
         n_columns = matrix.shape[1]
@@ -51,19 +51,19 @@ class SparseNumbers(Block):
             factors *= counts / (counts + _ENTRIES_FOR_HALF_WEIGHT)
         # Entries such as years differ so little for their size that a scale alone hides it.
         variances = squares / np.maximum(counts, 1) - np.square(logs / np.maximum(counts, 1))
-        is_offset = (counts >= 20) & (variances > 1e-9) & (variances < 0.01) & bool(style.n_knots)
+        is_offset = (counts >= 20) & (variances > 1e-9) & (variances < 0.01) & bool(config.n_knots)
         filled = np.flatnonzero((counts > len(table) / 2) | is_offset)[:_MOST_CENTRED]
-        if style.is_format_1 or not len(filled):
-            return cls(factors, style.knee)
+        if config.is_format_1 or not len(filled):
+            return cls(factors, config.knee)
         sample = matrix[:, filled][sampled_rows(table)].tocsc()
         columns = (sample[:, [j]].toarray().ravel() for j in range(len(filled)))
-        coarser = replace(style, n_knots=min(style.n_knots, N_KNOTS))
+        coarser = replace(config, n_knots=min(config.n_knots, N_KNOTS))
         numbers = Numbers.fit_columns(columns, coarser, more_to_come)
         factors[filled] = numbers.factors
-        return cls(factors, style.knee, tuple(filled.tolist()), numbers)
+        return cls(factors, config.knee, tuple(filled.tolist()), numbers)
 
-    def extended(self, table: Table, style: Style) -> Self:
-        fresh = self.fit(table, replace(style, is_format_1=True), False).factors
+    def extended(self, table: Table, config: EncoderConfig) -> Self:
+        fresh = self.fit(table, replace(config, is_format_1=True), False).factors
         return replace(self, factors=np.where(self.factors == 0, fresh, self.factors))
 
     @cached_property

@@ -3,15 +3,15 @@
 import os
 
 from tightknit.approximation.result import Approximation, rebuilt
-from tightknit.encoding.sentences import Sentences
-from tightknit.estimators.classifier import Classifier
+from tightknit.encoding.text.sentences import Sentences
 from tightknit.estimators.protocol import join_if_loaded
-from tightknit.estimators.regressor import Regressor
-from tightknit.model import storage
 from tightknit.model.model import Model
-from tightknit.model.tasks import Classification
+from tightknit.model.task import Classification
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.settings import settings_of
+from tightknit.storage import format as storage
+from tightknit.tasks.classification.estimator import Classifier
+from tightknit.tasks.regression.estimator import Regressor
 
 
 def load(

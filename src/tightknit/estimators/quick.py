@@ -6,7 +6,7 @@ import numpy as np
 
 from tightknit.backends.choice import Hardware
 from tightknit.core.arrays import Floats
-from tightknit.model.drift import DriftWatch, looks_usual
+from tightknit.data_checks.drift import DriftWatch, looks_usual
 from tightknit.model.model import Model
 from tightknit.tables.table import Table
 

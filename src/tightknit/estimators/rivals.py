@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tightknit.model.decoder import Decoder, Predictions
-from tightknit.model.tasks import Classification, Task
+from tightknit.model.task import Classification, Task
 from tightknit.runtime.diagnostics import InputError, listing, option
 from tightknit.tables.kinds import label_of
 

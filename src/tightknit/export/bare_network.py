@@ -10,7 +10,7 @@ from tightknit.encoding.block import Block, Sources
 from tightknit.encoding.encoder import Encoder
 from tightknit.model.model import Member, Model
 from tightknit.model.recipe import Recipe
-from tightknit.model.tasks import Classification, Regression, Task
+from tightknit.model.task import Classification, Regression, Task
 from tightknit.tables.table import Schema
 from tightknit.tables.targets import numbered_names
 

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from tightknit.files.layout import Line, find_start, holds_units
 from tightknit.files.reading import Reading
 from tightknit.runtime.diagnostics import InputError, counted, option, warn
-from tightknit.tables.cells import TEXT, Cells, joined, texts_and_numbers
+from tightknit.tables.notation.numbers import MISSING, parse_numbers
 from tightknit.tables.rows import Places
-from tightknit.tables.sheet import (
+from tightknit.tables.sources.cells import TEXT, Cells, joined, texts_and_numbers
+from tightknit.tables.sources.sheet import (
     PANDAS_INDEX,
     WRAPPED,
     NoRowsError,
@@ -24,29 +25,28 @@ from tightknit.tables.sheet import (
     tidy,
     unwrapped,
 )
-from tightknit.tables.text_numbers import MISSING, parse_numbers
 
 _CELLS_AT_ONCE = 20_000  # Few enough to stay in the cache while rows are turned into columns.
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _ROWS_ABOVE_TOTALS = 1000  # that a last row is compared with
 
 
-class Block(NamedTuple):
+class GridPiece(NamedTuple):
     """Some rows, as columns."""
 
     lines: NDArray[np.intp]
     columns: list[Cells]
 
     @classmethod
-    def concatenated(cls, blocks: Sequence["Block"]) -> "Block":
+    def concatenated(cls, blocks: Sequence["GridPiece"]) -> "GridPiece":
         filled = [block for block in blocks if len(block.lines)] or blocks[:1]
         if len(filled) == 1:
             return filled[0]
         columns = zip(*(block.columns for block in filled), strict=True)
         return cls(np.concatenate([b.lines for b in filled]), [joined(list(c)) for c in columns])
 
-    def cut(self, rows: slice) -> "Block":
-        return Block(self.lines[rows], [cells[rows] for cells in self.columns])
+    def cut(self, rows: slice) -> "GridPiece":
+        return GridPiece(self.lines[rows], [cells[rows] for cells in self.columns])
 
 
 class Grid:
@@ -80,14 +80,14 @@ class Grid:
 
     def block(
         self, records: Iterable[Line], make: Callable[[Any], Cells] = lambda c: pa.array(c, TEXT)
-    ) -> Block:
+    ) -> GridPiece:
         """The careful way: each record is looked at. `make` gives a column from its cells."""
         rows, size = self._rows(records), max(200, _CELLS_AT_ONCE // len(self.titles))
-        blocks = [Block(np.empty(0, np.intp), [pa.array([], TEXT)] * len(self.titles))]
+        blocks = [GridPiece(np.empty(0, np.intp), [pa.array([], TEXT)] * len(self.titles))]
         while chunk := list(islice(rows, size)):
             lines, cells = zip(*chunk, strict=True)
-            blocks.append(Block(np.array(lines), list(map(make, zip(*cells, strict=True)))))
-        return Block.concatenated(blocks)
+            blocks.append(GridPiece(np.array(lines), list(map(make, zip(*cells, strict=True)))))
+        return GridPiece.concatenated(blocks)
 
     def is_clean(self, columns: list[Cells]) -> bool:
         """Whether none of these rows is empty or a repeated header, so that all are data."""
@@ -104,7 +104,7 @@ class Grid:
                 return True
         return False
 
-    def sheets(self, blocks: Iterator[Block]) -> Iterator[Sheet]:
+    def sheets(self, blocks: Iterator[GridPiece]) -> Iterator[Sheet]:
         """One for each block that has rows, or one with no rows."""
         block = next(blocks)
         above, names = block.cut(slice(0)), self._names(block)
@@ -135,7 +135,7 @@ class Grid:
             )
         return first, header > 0
 
-    def _names(self, block: Block) -> list[str]:
+    def _names(self, block: GridPiece) -> list[str]:
         names = [title or f"column{position}" for position, title in enumerate(self.titles, 1)]
         # Separators at the ends of lines make columns with neither a name nor a value.
         for title, cells in zip(reversed(self.titles), reversed(block.columns), strict=True):
@@ -144,7 +144,7 @@ class Grid:
             names.pop()
         return names
 
-    def _sheet(self, block: Block, titles: list[str]) -> Sheet:
+    def _sheet(self, block: GridPiece, titles: list[str]) -> Sheet:
         for cells in block.columns[len(titles) :]:
             if (row := _first_filled(cells)) >= 0:
                 raise ValueError(
@@ -195,14 +195,14 @@ class Grid:
             self._said.add(topic)
             warn(f"{self._source}: {deed}.")
 
-    def _ends_in_totals(self, above: Block, block: Block, names: list[str]) -> bool:
+    def _ends_in_totals(self, above: GridPiece, block: GridPiece, names: list[str]) -> bool:
         """Whether the last row starts with a word like Total, and is unlike the rows above it."""
         last = [_texts(cells[-1:])[0] for cells in block.columns]
         first = next((i for i, text in enumerate(last) if text), 0)
         known = self._reading.expected.labels.get(names[min(first, len(names) - 1)], ())
         if not _TOTAL.fullmatch(last[first]) or last[first] in known:
             return False
-        rows = Block.concatenated(
+        rows = GridPiece.concatenated(
             [_last_rows([above, block.cut(slice(-1))]), block.cut(slice(-1, None))]
         )
         columns = [_texts(cells)[:-1] for cells in rows.columns]
@@ -244,10 +244,10 @@ def _is_sum(numbers: NDArray[np.float64], is_whole: bool) -> bool:
     return bool(abs(total) > 2 * np.abs(items).max())
 
 
-def _last_rows(blocks: list[Block]) -> Block:
+def _last_rows(blocks: list[GridPiece]) -> GridPiece:
     tail = slice(-_ROWS_ABOVE_TOTALS, None)
     blocks = blocks[-1:] if len(blocks[-1].lines) >= _ROWS_ABOVE_TOTALS else blocks
-    return Block.concatenated([block.cut(tail) for block in blocks]).cut(tail)
+    return GridPiece.concatenated([block.cut(tail) for block in blocks]).cut(tail)
 
 
 def _tidied(titles: list[str]) -> list[str]:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightknit.tables.sheet import tidy, unwrapped
-from tightknit.tables.text_dates import parse_dates
-from tightknit.tables.text_numbers import NO_VALUE, parse_numbers
+from tightknit.tables.notation.dates import parse_dates
+from tightknit.tables.notation.numbers import NO_VALUE, parse_numbers
+from tightknit.tables.sources.sheet import tidy, unwrapped
 
 HEAD = 100  # Lines that decide the layout.
 

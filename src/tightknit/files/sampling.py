@@ -11,7 +11,7 @@ from tightknit.files.reading import Expected
 from tightknit.files.source import Source
 from tightknit.runtime.budget import Budget
 from tightknit.runtime.ranks import Ranks
-from tightknit.tables.sheet import Sheet
+from tightknit.tables.sources.sheet import Sheet
 
 # Columns under names that no file has: each row's place among this process's, and its draw.
 _POSITION, _DRAW = "\0position", "\0draw"

@@ -17,15 +17,15 @@ from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.arrays import numeric_table
 from tightknit.tables.hashing import column_hashes
 from tightknit.tables.kinds import KINDS
+from tightknit.tables.notation.numbers import MISSING
 from tightknit.tables.origin import Notes
-from tightknit.tables.parsing import Parser
-from tightknit.tables.reader import TableReader
+from tightknit.tables.parsing.parser import Parser
+from tightknit.tables.reading.reader import TableReader
 from tightknit.tables.rows import MOST_WEIGHT, Order, Rows, check_weights_size
 from tightknit.tables.rules import each
-from tightknit.tables.sheet import Sheet
+from tightknit.tables.sources.sheet import Sheet
 from tightknit.tables.table import Table, is_missing
 from tightknit.tables.targets import read_targets
-from tightknit.tables.text_numbers import MISSING
 
 
 class RowReader:

@@ -17,9 +17,9 @@ from tightknit.runtime.budget import Budget
 from tightknit.runtime.diagnostics import InputError, counted, listing, option, warn
 from tightknit.runtime.ranks import Ranks
 from tightknit.runtime.threads import resolve_threads
-from tightknit.tables.cells import TEXT
 from tightknit.tables.rules import Rules, each
-from tightknit.tables.sheet import NoRowsError, Sheet
+from tightknit.tables.sources.cells import TEXT
+from tightknit.tables.sources.sheet import NoRowsError, Sheet
 
 _TABLE_NAME = re.compile(
     r"\.([ct]sv(\.(gz|bz2|zst|lz4|xz|zip))?|parquet|parq|pq|feather|arrow)$", re.IGNORECASE

@@ -23,14 +23,14 @@ from tightknit.runtime.diagnostics import (
 )
 from tightknit.runtime.ranks import Ranks
 from tightknit.tables.arrays import numeric_table
-from tightknit.tables.features import choose_features, origin_of, why_useless
-from tightknit.tables.guessing import guess
+from tightknit.tables.inference.features import choose_features, origin_of, why_useless
+from tightknit.tables.inference.guessing import guess
 from tightknit.tables.kinds import KINDS, label_of
 from tightknit.tables.origin import Notes, Spelling
-from tightknit.tables.parsing import Parser
+from tightknit.tables.parsing.parser import Parser
 from tightknit.tables.rows import Rows, UnsampledRows
 from tightknit.tables.rules import IGNORE
-from tightknit.tables.sheet import Sheet
+from tightknit.tables.sources.sheet import Sheet
 from tightknit.tables.table import Categories, Column, Table, is_missing
 
 _MOST_CLASSES = 20  # whole numbers with more distinct values than this are taken as amounts

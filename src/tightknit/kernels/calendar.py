@@ -1,4 +1,4 @@
-"""The inputs for one column of dates. `encoding/dates.py` has them in NumPy."""
+"""The inputs for one column of dates. `encoding/dates/calendar.py` has them in NumPy."""
 
 import numpy as np
 

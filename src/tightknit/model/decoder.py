@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tightknit.core.activations import activation_named
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import Loss
-from tightknit.model.tasks import Classification, Regression, Task
+from tightknit.model.task import Classification, Regression, Task
 from tightknit.runtime.diagnostics import InputError, option
 
 

@@ -19,13 +19,12 @@ from tightknit.core.backend import Depth, Predictor
 from tightknit.core.data import dense, is_sparse
 from tightknit.core.losses import Loss
 from tightknit.encoding.encoder import Encoder
-from tightknit.encoding.pretrained import encoding_with
+from tightknit.encoding.text.pretrained import encoding_with
 from tightknit.model.decoder import Decoder
 from tightknit.model.recipe import Recipe
 from tightknit.model.seen_rows import RowFilter
 from tightknit.model.summary import Summary
-from tightknit.model.tasks import Classification, Task
-from tightknit.model.uncertainty import Uncertainty
+from tightknit.model.task import Classification, Task
 from tightknit.runtime.checks import check_count
 from tightknit.runtime.stored_names import stored
 from tightknit.runtime.threads import resolve_threads
@@ -34,11 +33,12 @@ from tightknit.tables.kinds import label_of
 from tightknit.tables.origin import Origin
 from tightknit.tables.roles import checked_exposures
 from tightknit.tables.table import Table
+from tightknit.tasks.regression.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
     from tightknit.backends.cpu.pipeline import Pipeline
     from tightknit.files.schema import InputSchema
-    from tightknit.tables.shortcut import Shortcut
+    from tightknit.tables.reading.fast_reader import FastReader
 
 Scores = dict[str, float]  # "rows", and each metric on them
 
@@ -150,10 +150,10 @@ class Model:
         )
 
     @cached_property
-    def shortcut(self) -> "Shortcut":
-        from tightknit.tables.shortcut import Shortcut  # loads Narwhals
+    def shortcut(self) -> "FastReader":
+        from tightknit.tables.reading.fast_reader import FastReader  # loads Narwhals
 
-        return Shortcut(self.encoder.schema, self.origin, self._known_labels(), self._with_gaps())
+        return FastReader(self.encoder.schema, self.origin, self._known_labels(), self._with_gaps())
 
     @property
     def row_bytes(self) -> int:

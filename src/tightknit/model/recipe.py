@@ -8,10 +8,10 @@ import numpy as np
 from tightknit.core.architecture import Architecture
 from tightknit.core.losses import Loss
 from tightknit.core.own_losses import OwnLoss, make_loss
-from tightknit.encoding.block import Style
+from tightknit.encoding.block import EncoderConfig
 from tightknit.encoding.encoder import Encoder
 from tightknit.model.settings import RECIPE_SETTINGS
-from tightknit.model.tasks import Regression, Task
+from tightknit.model.task import Regression, Task
 from tightknit.runtime.stored_names import stored
 
 N_FOLDS = 5
@@ -29,7 +29,7 @@ class Recipe:
     settings: dict[str, Any]
 
     # What a preset decides alone.
-    style: Style = field(default_factory=Style)
+    style: EncoderConfig = field(default_factory=EncoderConfig)
     enriched: bool = False  # a scale for each input, a mix for each unit, and steps to suit them
     curve_width: int = 2
     category_width: int = 8

@@ -130,7 +130,7 @@ _check_preset = partial(check_choice, choices=PRESETS)
 _check_precision = partial(check_choice, choices=("float32", "float64", "bfloat16"))
 _check_solver = _one_of("solvers.catalogue:OPTIONS")
 _check_schedule = _one_of("core.schedules:SCHEDULES")
-_check_metric = _one_of("model.metrics:METRICS")
+_check_metric = _one_of("metrics.intervals:METRICS")
 check_threshold = partial(check_number, below=1)
 _check_share = partial(check_number, zero=True, below=1)
 

@@ -72,7 +72,7 @@ class MLP(PickledByPublicName, BaseEstimator):
             Writing it needs the extra `onnx`.
         """
         require("onnx")
-        from tightknit.export.onnx_model import write_onnx
+        from tightknit.export.onnx.model import write_onnx
 
         write_onnx(path, self._as_model())
 
@@ -84,7 +84,7 @@ class MLP(PickledByPublicName, BaseEstimator):
         path : path
             For `price.c`, the function is `price_predict`.
         """
-        from tightknit.export.c_model import write_c
+        from tightknit.export.c.model import write_c
 
         model = self._as_model()
         names = list(getattr(self, "feature_names_in_", model.encoder.schema.by_name()))

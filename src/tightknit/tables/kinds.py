@@ -10,9 +10,9 @@ import numpy as np
 
 from tightknit.core.arrays import Floats
 from tightknit.runtime.diagnostics import option
+from tightknit.tables.notation.dates import dates_of_numbers, parse_dates
+from tightknit.tables.notation.numbers import parse_numbers
 from tightknit.tables.rules import WAYS
-from tightknit.tables.text_dates import dates_of_numbers, parse_dates
-from tightknit.tables.text_numbers import parse_numbers
 
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0}
 _WHOLE_WITH_POINT = re.compile(r"-?[0-9]+\.0+")

@@ -8,28 +8,30 @@ import numpy as np
 
 from tightknit.backends.choice import clock_of
 from tightknit.core.arrays import Floats
-from tightknit.model.importances import importances_on
+from tightknit.evaluation.evaluation import Evaluation
+from tightknit.inspection.importances import importances_on
 from tightknit.model.model import Model, Scores
 from tightknit.model.summary import Summary
 from tightknit.runtime.diagnostics import without_warnings
 from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.driver import Deadline
-from tightknit.training.aims import THRESHOLDED, best_threshold
-from tightknit.training.balancing import balanced
-from tightknit.training.calibration import calibrate
-from tightknit.training.callback import SharedCallback
-from tightknit.training.ensemble import refit_members, train_members
-from tightknit.training.evaluation import Evaluation
-from tightknit.training.later_rows import (
+from tightknit.tasks.regression.bias_correction import balanced
+from tightknit.training.members.callback import SharedCallback
+from tightknit.training.members.ensemble import refit_members, train_members
+from tightknit.training.members.metric_selection import THRESHOLDED, best_threshold
+from tightknit.training.members.run import MemberRun, history_of, member_runs
+from tightknit.training.noise import uncertainty_of
+from tightknit.training.plan.encoders import Plan
+from tightknit.training.plan.planner import Job, prepare
+from tightknit.training.plan.warm_start import WarmStart
+from tightknit.training.postprocess.calibration import calibrate
+from tightknit.training.postprocess.member_weights import weighed
+from tightknit.training.postprocess.temporal_validation import (
     less_sure,
     trial_on_later_rows,
     unheeded_inputs,
     with_trend_weighed,
 )
-from tightknit.training.member import MemberRun, history_of, member_runs
-from tightknit.training.noise import uncertainty_of
-from tightknit.training.planning import Plan
-from tightknit.training.preparing import Job, prepare
 from tightknit.training.smooth import (
     by_evidence,
     has_network_for_each_target,
@@ -37,8 +39,6 @@ from tightknit.training.smooth import (
     target_by_target,
 )
 from tightknit.training.training_set import TrainingSet
-from tightknit.training.warm_start import WarmStart
-from tightknit.training.weighing import weighed
 
 _MOST_ROWS_FOR_A_RIVAL = 20_000
 _MOST_SCORES_KEPT = 50_000_000

@@ -3,11 +3,11 @@
 import numpy as np
 
 from tightknit.core.arrays import Floats
+from tightknit.evaluation.evaluation import Evaluation
 from tightknit.model.model import Model
-from tightknit.model.tasks import Regression
-from tightknit.model.uncertainty import Neighbourhood, Noise, Uncertainty
-from tightknit.training.evaluation import Evaluation
-from tightknit.training.member import MemberRun
+from tightknit.model.task import Regression
+from tightknit.tasks.regression.uncertainty import Neighbourhood, Noise, Uncertainty
+from tightknit.training.members.run import MemberRun
 from tightknit.training.training_set import TrainingSet
 
 

@@ -10,14 +10,14 @@ import scipy
 
 from tightknit.core.architecture import Architecture
 from tightknit.core.arrays import Floats
+from tightknit.evaluation.evaluation import Evaluation
 from tightknit.model.model import Model
-from tightknit.model.tasks import Regression
+from tightknit.model.task import Regression
 from tightknit.runtime.diagnostics import InputError, option, warn
 from tightknit.tables.rows import Rows
-from tightknit.training.evaluation import Evaluation
-from tightknit.training.member import MemberRun
-from tightknit.training.pilot import Pilot
-from tightknit.training.preparing import Job
+from tightknit.training.members.gaussian_process import Pilot
+from tightknit.training.members.run import MemberRun
+from tightknit.training.plan.planner import Job
 from tightknit.training.training_set import TrainingSet
 
 # The log evidence is divided by this times the rows. It is too rough a guide to follow in full.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.backends.blocks import Block, Blocks, Spill
+from tightknit.backends.blocks import RowBlock, RowBlocks, Spill
 from tightknit.backends.choice import Hardware
 from tightknit.core.architecture import Architecture
 from tightknit.core.data import DataSet, Subset, joined
@@ -17,12 +17,12 @@ from tightknit.core.losses import Loss
 from tightknit.encoding.encoder import Encoder
 from tightknit.model.decoder import Decoder
 from tightknit.model.recipe import Recipe
-from tightknit.model.tasks import Task, target_values
+from tightknit.model.task import Task, target_values
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.rows import Rows
 from tightknit.training.baseline import Baseline
-from tightknit.training.monotone import Directions
-from tightknit.training.pilot import Pilot
+from tightknit.training.members.gaussian_process import Pilot
+from tightknit.training.members.monotone import Directions
 
 
 def resident_bytes(recipe: Recipe, architecture: Architecture, n_sampled: int) -> int:
@@ -37,7 +37,7 @@ def resident_bytes(recipe: Recipe, architecture: Architecture, n_sampled: int) -
 class EncodedBlocks:
     ranks: Ranks
     is_local: NDArray[np.bool_]  # the sample's rows that this rank trains on
-    blocks: list[Block]
+    blocks: list[RowBlock]
     most_sampled: int | None = None
     # With groups, each sampled row's set of members that hold it out, as a number. The blocks'
     # targets then end in that number too, or in -1 for a group that the sample lacks.
@@ -65,7 +65,7 @@ class EncodedBlocks:
             pieces = (_marked(encode(p), p.groups, keys, folds[firsts]) for p in read(row_bytes))
             sample = _marked(sample, rows.groups, keys, folds[firsts])
         if budget is None:
-            blocks = [Block.holding(joined(whole))] if (whole := list(pieces)) else []
+            blocks = [RowBlock.holding(joined(whole))] if (whole := list(pieces)) else []
             return cls(ranks, rows.is_local, blocks, None, folds)
         spill = Spill(sample, n_rows, budget.block)
         for piece in pieces:
@@ -83,9 +83,9 @@ class EncodedBlocks:
         if self.folds is not None:
             barred = () if held_out is None else np.unique(self.folds[held_out])
             fetches = [partial(_unmarked, block, barred) for block in blocks]
-            blocks = [Block.holding(fetch())._replace(fetch=fetch) for fetch in fetches]
-        blocks = [Block.holding(Subset(sample, np.flatnonzero(trained))), *blocks]
-        return self.ranks.with_others(Blocks(blocks, sample.density, self.most_sampled))
+            blocks = [RowBlock.holding(fetch())._replace(fetch=fetch) for fetch in fetches]
+        blocks = [RowBlock.holding(Subset(sample, np.flatnonzero(trained))), *blocks]
+        return self.ranks.with_others(RowBlocks(blocks, sample.density, self.most_sampled))
 
 
 def _marked(data: DataSet, groups: Any, keys: NDArray[Any], folds: NDArray[np.intp]) -> DataSet:
@@ -94,7 +94,7 @@ def _marked(data: DataSet, groups: Any, keys: NDArray[Any], folds: NDArray[np.in
     return DataSet(data.features, np.column_stack([data.targets, marks]), data.weights)
 
 
-def _unmarked(block: Block, barred: Any) -> DataSet:
+def _unmarked(block: RowBlock, barred: Any) -> DataSet:
     data = block.fetch()
     kept = np.flatnonzero(~np.isin(data.targets[:, -1], barred))
     data = data.take(kept)

@@ -11,10 +11,10 @@ from cases import assert_close, problem, smooth_table
 
 from tightknit import Classifier, Regressor, load
 from tightknit.core.updates import Sgd
-from tightknit.estimators import fitting
+from tightknit.estimators import estimator as fitting
 from tightknit.kernels import bfloat16, targets
 from tightknit.solvers.minibatch import MiniBatch
-from tightknit.training import member
+from tightknit.training.members import run as member
 
 
 def pretend_to_be(cpu, monkeypatch):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tightknit.backends.cpu.memory import Buffer, DataBuffers, Layout, round_up
 from tightknit.backends.cpu.team import Program
 from tightknit.encoding.categories import OneHot
-from tightknit.encoding.dates import WAVE_HEIGHT, Calendar
+from tightknit.encoding.dates.calendar import WAVE_HEIGHT, Calendar
 from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.numbers import REACH, MissingFlags, Numbers, gap_tables
 from tightknit.kernels import encoding

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.runtime.checks import check_limit
-from tightknit.tables.cells import Cells, array_cells
-from tightknit.tables.sheet import Sheet
+from tightknit.tables.sources.cells import Cells, array_cells
+from tightknit.tables.sources.sheet import Sheet
 
 _TARGET_KEYS = ("y", "target", "targets", "label", "labels")
 

@@ -17,9 +17,9 @@ from tightknit.files.reading import Portion
 from tightknit.runtime.atomic_files import blaming_tmpdir
 from tightknit.runtime.diagnostics import listing, warn
 from tightknit.runtime.threads import ahead
-from tightknit.tables.cells import TEXT, typed_cells
 from tightknit.tables.rows import Places
-from tightknit.tables.sheet import PANDAS_INDEX, NoRowsError, Sheet, distinct_names, tidy
+from tightknit.tables.sources.cells import TEXT, typed_cells
+from tightknit.tables.sources.sheet import PANDAS_INDEX, NoRowsError, Sheet, distinct_names, tidy
 
 # pandas stores a period as a count from 1970. These spell it as pandas does.
 _PERIODS: dict[str, Callable[[int], Any]] = {

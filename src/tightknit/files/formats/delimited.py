@@ -11,14 +11,14 @@ from pyarrow import csv
 
 from tightknit.files.formats.lines import Lines, Text, count
 from tightknit.files.formats.records import Splitter, check_width
-from tightknit.files.grid import Block, Grid
+from tightknit.files.grid import Grid, GridPiece
 from tightknit.files.layout import HEAD, Line, find_delimiter, has_doubled_tabs
 from tightknit.files.reading import Reading
 from tightknit.runtime.threads import ahead
-from tightknit.tables.attempts import MARKS, plain_numbers, shows_decimals
-from tightknit.tables.cells import TEXT
-from tightknit.tables.sheet import Sheet
-from tightknit.tables.text_numbers import MISSING
+from tightknit.tables.notation.numbers import MISSING
+from tightknit.tables.parsing.attempts import MARKS, plain_numbers, shows_decimals
+from tightknit.tables.sources.cells import TEXT
+from tightknit.tables.sources.sheet import Sheet
 
 _MOST_HEAD, _MOST_BLOCK = 4_000_000, 32_000_000  # bytes
 _ARROW_BLOCK = 1 << 20
@@ -58,23 +58,23 @@ class _Blocks:
         self._types: dict[int, Any] = {}  # of the columns that Arrow is to parse as numbers
         self._mark = "."
 
-    def of_size(self, size: int) -> Generator[Block, None, None]:
+    def of_size(self, size: int) -> Generator[GridPiece, None, None]:
         """The first is all text, so that a column's way of writing is judged on its cells."""
         first = [self._grid.block(self._grid.first_rows), self._next(size)]
-        block: Block | None = Block.concatenated([b for b in first if b])
+        block: GridPiece | None = GridPiece.concatenated([b for b in first if b])
         while block:
             if not self._types:
                 self._choose_types(block)
             yield block
             block = self._next(size)
 
-    def _next(self, size: int) -> Block | None:
+    def _next(self, size: int) -> GridPiece | None:
         if not (lines := self._text.next_block(size)).data:
             return None
         splitter = Splitter(self._text, self._delimiter)
         return self._by_arrow(lines) or self._grid.block(splitter.records(str(lines.data, "utf-8")))
 
-    def _by_arrow(self, lines: Lines) -> Block | None:
+    def _by_arrow(self, lines: Lines) -> GridPiece | None:
         """None unless Arrow is sure to find the cells that the careful way would."""
         data, has_quotes, has_marks = lines
         if has_marks or self._delimiter == " " or not self._delimiter.isascii():
@@ -97,7 +97,7 @@ class _Blocks:
             return None
         starts = self._text.n_lines + 1 + np.cumsum(spans) - spans
         self._text.n_lines += n_lines
-        return Block(starts, columns)
+        return GridPiece(starts, columns)
 
     def _columns(self, data: memoryview, has_quotes: bool) -> list[Any] | None:
         names = list(map(str, range(len(self._grid.titles))))
@@ -129,7 +129,7 @@ class _Blocks:
         """An infinite value is left as text, for the message to quote."""
         return not any(pc.is_inf(columns[i]).true_count for i in self._types)
 
-    def _choose_types(self, block: Block) -> None:
+    def _choose_types(self, block: GridPiece) -> None:
         """For the columns that are plainly numbers, and show their decimal mark or have none."""
         ways: dict[int, str | None] = {}
         for i in self._numeric:

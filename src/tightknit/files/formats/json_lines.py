@@ -8,9 +8,9 @@ import numpy as np
 
 from tightknit.files.formats.lines import split_lines
 from tightknit.runtime.checks import LIMITS, check_limit, refuse_past_limit
-from tightknit.tables.cells import object_cells, text_of
 from tightknit.tables.rows import Places
-from tightknit.tables.sheet import Sheet, tidy
+from tightknit.tables.sources.cells import object_cells, text_of
+from tightknit.tables.sources.sheet import Sheet, tidy
 
 _DEEPEST = "levels of nesting"
 _MOST_CELLS_A_VALUE = 100  # of a table past ten million cells, whose rows share few of their keys

@@ -8,7 +8,7 @@ import pyarrow as pa
 from sklearn.datasets import load_svmlight_file
 
 from tightknit.runtime.diagnostics import InputError, option
-from tightknit.tables.sheet import Sheet
+from tightknit.tables.sources.sheet import Sheet
 
 
 def read_libsvm(text: Iterator[str], source: str) -> Sheet:

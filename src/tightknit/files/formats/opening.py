@@ -21,7 +21,7 @@ from tightknit.files.options import STANDARD_INPUT, Files
 from tightknit.files.reading import Reading
 from tightknit.runtime.atomic_files import blaming_tmpdir
 from tightknit.runtime.diagnostics import InputError, listing, option, warn
-from tightknit.tables.sheet import Sheet
+from tightknit.tables.sources.sheet import Sheet
 
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"(\xb5/\xfd": "zstd", b'\x04"M\x18': "lz4"}

@@ -15,8 +15,8 @@ from tightknit.files.grid import Grid
 from tightknit.files.layout import HEAD, Line
 from tightknit.files.reading import Reading
 from tightknit.runtime.diagnostics import InputError, counted, listing, option, suggestion, warn
-from tightknit.tables.cells import Cells, object_cells, text_of
-from tightknit.tables.sheet import Sheet, tidy
+from tightknit.tables.sources.cells import Cells, object_cells, text_of
+from tightknit.tables.sources.sheet import Sheet, tidy
 
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 

@@ -1,0 +1,1 @@
+"""Checks on the data: target leakage, duplicates, outlying targets and drift."""

@@ -1,0 +1,168 @@
+"""The inputs for dates: a trend, and the hour, the weekday and the season in local time.
+
+None of them is fine enough to single out a day, which a network would learn by heart.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tightknit.core.arrays import Floats
+from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources
+from tightknit.encoding.numbers import Numbers, sampled_rows, time_columns
+from tightknit.runtime.stored_names import stored
+from tightknit.tables.clocks import DAY, Zone
+from tightknit.tables.table import Schema, Table
+
+YEAR = 365.2425 * DAY
+WAVE_HEIGHT = 0.7
+
+_LEAST_TURNS = 0.75  # of a cycle, that the dates must span
+_YEARS_A_KNOT = 2
+
+
+@stored("timeline", "first last trend zone periods weekdays has_hours")
+@dataclass(frozen=True)
+class Timeline:
+    """One column's inputs: its trend, a sine and a cosine for each period, and its weekdays."""
+
+    first: float  # Outside these, the trend stays level.
+    last: float
+    trend: Numbers
+    zone: Zone | None = None
+    periods: tuple[float, ...] = ()  # in seconds
+    weekdays: tuple[int, ...] = ()  # 0 is Thursday, as 1970 began
+    has_hours: bool = False  # the time of day has a curve, after any of the trend's
+
+    @classmethod
+    def fit(cls, table: Table, i: int, config: EncoderConfig) -> "Timeline":
+        seconds, rows = table.number_column(i), sampled_rows(table)
+        n_knots = 0 if i == config.time else _n_trend_knots(seconds[rows], config)
+        trend = Numbers.fit_columns([seconds[rows]], replace(config, n_knots=n_knots), False)
+        if not len(known := seconds[~np.isnan(seconds)]):
+            return cls(0.0, 0.0, trend)
+        usual = _without_strays(known)
+        ends = (
+            usual if i == config.time else known
+        )  # Elsewhere, a sentinel may well mean something.
+        line = cls(ends.min(), ends.max(), trend)
+        if table.schema.kinds[i] != "date" or line.first == line.last:
+            return line
+        line = replace(line, zone=Zone.fit(seconds, table.clocks.get(i)))
+        local = table.local_times(i, line.zone)[rows]
+        local, span = local[~np.isnan(local)], np.ptp(usual) / _LEAST_TURNS
+        days = np.unique(local // DAY)
+        is_daily = span > DAY and np.ptp(local % DAY) > 0
+        is_weekly = span > 7 * DAY and len(days) > 1 and np.median(np.diff(days)) < 7
+        is_yearly = span > YEAR and len(np.unique((days * DAY / YEAR + 0.04) % 1 * 12 // 1)) > 1
+        weekdays = tuple(np.unique(days % 7).astype(int).tolist()) if is_weekly else ()
+        periods = (DAY,) * bool(is_daily) + (YEAR,) * bool(is_yearly)
+        has_hours = bool(is_daily and config.n_knots)
+        return replace(line, periods=periods, weekdays=weekdays, has_hours=has_hours)
+
+    def reaching(self, seconds: Floats) -> "Timeline":
+        """With a trend that goes on over these dates too."""
+        known = np.r_[seconds[~np.isnan(seconds)], self.first, self.last]
+        return replace(self, first=known.min(), last=known.max())
+
+    @property
+    def n_direct(self) -> int:
+        return 1 + 2 * len(self.periods) + len(self.weekdays)
+
+    @property
+    def seasons(self) -> list[int]:
+        """The places of the year's sine and cosine among its inputs."""
+        n_periods = len(self.periods)
+        return [n_periods, 2 * n_periods] if YEAR in self.periods else []
+
+    @property
+    def n_curves(self) -> int:
+        return len(self.trend.knots) + self.has_hours
+
+    def write(self, table: Table, i: int, out: BlockInputs) -> None:
+        """A missing date has a middling trend, and no place in any cycle."""
+        held = np.clip(table.number_column(i), self.first, self.last)[:, None]
+        self.trend.write(held, out._replace(direct=out.direct[:, :1]), slice(None))
+        local = table.local_times(i, self.zone)[:, None]
+        turns = local / np.array(self.periods) % 1
+        waves = WAVE_HEIGHT * np.sin(2 * np.pi * np.hstack([turns, turns + 0.25]))
+        out.direct[:, 1:] = np.hstack([np.nan_to_num(waves), local // DAY % 7 == self.weekdays])
+        if self.has_hours:
+            out.curves[:, -1] = np.nan_to_num(turns[:, 0]) * (out.n_knots - 1)
+
+    def write_slopes(self, table: Table, i: int, out: BlockInputs, side: int) -> None:
+        seconds, periods = table.number_column(i)[:, None], np.array(self.periods)
+        ends = np.searchsorted([self.first, self.last], seconds, "left" if side < 0 else "right")
+        moving = np.where(ends == 1, seconds, np.nan)
+        self.trend.write_slopes(moving, out._replace(direct=out.direct[:, :1]), side)
+        turns = table.local_times(i, self.zone)[:, None] / periods % 1
+        waves = WAVE_HEIGHT * np.cos(2 * np.pi * np.hstack([turns, turns + 0.25]))
+        out.direct[:, 1 : 1 + waves.shape[1]] = (
+            np.nan_to_num(waves) * 2 * np.pi / np.tile(periods, 2)
+        )
+        if self.has_hours:
+            out.curves[:, -1] = ~np.isnan(seconds[:, 0]) * (out.n_knots - 1) / DAY
+
+    def is_sound(self) -> bool:
+        has_day = self.periods[:1] == (DAY,) or not self.has_hours
+        has_periods = has_day and set(self.periods) <= {DAY, YEAR}
+        return self.trend.fits_width(1) and has_periods and (not self.zone or self.zone.is_sound())
+
+
+@stored("calendar", "timelines")
+@dataclass(frozen=True)
+class Calendar(Block):
+    """For dates, and for a time column of plain numbers, which has a trend alone."""
+
+    timelines: dict[int, Timeline]  # by the column's position
+
+    @classmethod
+    def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
+        columns = [] if config.is_format_1 else time_columns(table.schema, config)
+        timelines = {i: Timeline.fit(table, i, config) for i in columns}
+        return cls(timelines) if timelines else None
+
+    def extended(self, table: Table, config: EncoderConfig) -> Self:
+        lines = {i: line.reaching(table.number_column(i)) for i, line in self.timelines.items()}
+        return replace(self, timelines=lines)
+
+    def sources(self, schema: Schema) -> Sources:
+        lines = self.timelines.items()
+        direct = [i for i, line in lines for _ in range(line.n_direct)]
+        return Sources(direct, [i for i, line in lines for _ in range(line.n_curves)])
+
+    def transform(self, table: Table, out: BlockInputs) -> None:
+        for i, line, views in self._parts(out):
+            line.write(table, i, views)
+
+    def slopes(self, table: Table, out: BlockInputs, side: int) -> None:
+        for i, line, views in self._parts(out):
+            line.write_slopes(table, i, views, side)
+
+    def _parts(self, out: BlockInputs) -> Iterator[tuple[int, Timeline, BlockInputs]]:
+        direct = curves = slice(0)
+        for i, line in self.timelines.items():
+            direct = slice(direct.stop, direct.stop + line.n_direct)
+            curves = slice(curves.stop, curves.stop + line.n_curves)
+            yield i, line, out._replace(direct=out.direct[:, direct], curves=out.curves[:, curves])
+
+    def is_sound(self, schema: Schema) -> bool:
+        are_sound = all(line.is_sound() for line in self.timelines.values())
+        return are_sound and set(self.timelines) <= set(schema.numeric)
+
+
+def _without_strays(seconds: Floats) -> Floats:
+    """Such as 1970-01-01 for an unknown date, which would pass for decades of history."""
+    low, high = np.quantile(seconds, [0.1, 0.9])
+    reach = 3 * (high - low) or np.inf
+    return seconds[(seconds >= low - reach) & (seconds <= high + reach)]
+
+
+def _n_trend_knots(seconds: Floats, config: EncoderConfig) -> int:
+    """A fine curve would learn each week's luck. Within one day, there is no other to learn."""
+    if not len(known := seconds[~np.isnan(seconds)]) or np.ptp(known) <= _LEAST_TURNS * DAY:
+        return config.n_knots
+    middle_half = np.ptp(np.quantile(known, [0.25, 0.75]))
+    return min(config.n_knots, int(2 * middle_half / YEAR / _YEARS_A_KNOT))

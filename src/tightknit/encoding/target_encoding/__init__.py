@@ -1,0 +1,1 @@
+"""Target encodings of categories and of their combinations."""

@@ -1,0 +1,170 @@
+"""Target encodings and counts for combinations of many-valued categories, such as user and item."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.arrays import Floats
+from tightknit.encoding.block import BlockInputs, EncoderConfig, Sources, Supervision
+from tightknit.encoding.categories import LabelBlock, Vocabulary, is_embedded
+from tightknit.encoding.target_encoding.blurring import FOR_LABELS, blurred, sums_by
+from tightknit.encoding.target_encoding.categories import linear_part
+from tightknit.runtime.stored_names import stored
+from tightknit.tables.hashing import mixed
+from tightknit.tables.table import Categories, Schema, Table
+
+Keys = NDArray[np.int64]
+
+_MOST_COLUMNS, _MOST_INPUTS, _MOST_CELLS = 10, 160, 4e7
+_LEAST_ROWS = 2  # One row's combination would give that row away.
+_LEAST_SHARE = 0.02  # of the rows, whose combination enough others have
+_COUNT_GAIN = 0.3
+
+
+@stored("combination", "columns keys values centres")
+@dataclass(frozen=True)
+class Combination:
+    """Its inputs are its mean residuals, shrunk by one row, and then its log count."""
+
+    columns: tuple[int, ...]
+    keys: Keys  # sorted
+    values: NDArray[np.float32]  # (keys + 1, inputs); the last row is for any other key
+    centres: Floats  # are taken from the values
+
+    def of(self, codes: dict[int, Keys]) -> Floats:
+        keys = _keys(self.columns, codes)
+        places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        return self.values[np.where(self.keys[places] == keys, places, -1)] - self.centres
+
+    def sums(self) -> Floats:
+        """As `_fit` keeps them, as if each row had a weight of 1."""
+        counts = np.expm1(self.values[:-1, -1:] / _COUNT_GAIN)
+        return np.hstack([counts, counts, self.values[:-1, :-1] * (counts + 1)])
+
+
+@stored("combinations", "vocabularies combinations")
+@dataclass(frozen=True)
+class Combinations(LabelBlock):
+    """Of each column, each pair, and all the columns but one, which often stand for an entity."""
+
+    combinations: tuple[Combination, ...]
+
+    learns_from_targets = True
+
+    @classmethod
+    def fit_to_targets(
+        cls, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
+    ) -> tuple[Self, Floats] | None:
+        shares = {i: _repeated(c) for i, c in table.categories_at.items() if is_embedded(c, config)}
+        columns = [i for i in sorted(shares, key=lambda i: -shares[i]) if shares[i] > 0.25]
+        if config.is_format_1 or (len(columns) < 2 and len(config.encoded) < 2):
+            return None
+        rows = supervision()
+        width, earlier = 1 + rows.targets.shape[1], rows.earlier.get(cls)
+        if earlier and len(earlier.combinations[0].centres) == width:
+            priors = {combination.columns: combination for combination in earlier.combinations}
+            vocabularies = earlier.with_labels(table, len(table), _LEAST_ROWS).vocabularies
+        else:
+            priors = dict.fromkeys(
+                _sets(columns, min(_MOST_INPUTS, _MOST_CELLS / len(table)) / width)
+            )
+            vocabularies = {
+                i: Vocabulary.fit(table.categories_at[i], len(table), _LEAST_ROWS)
+                for i in sorted(set().union(*priors))
+            }
+        residuals, codes = (
+            rows.targets - linear_part(rows)(rows.direct),
+            _codes(vocabularies, table),
+        )
+        tried = (_fit(some, codes, residuals, rows, prior) for some, prior in priors.items())
+        if not (found := list(filter(None, tried))):
+            return None
+        fitted, inputs = zip(*found, strict=True)
+        return cls(vocabularies, fitted), np.hstack(inputs)
+
+    def sources(self, schema: Schema) -> Sources:
+        """An input is put down to the first of its columns."""
+        return Sources([each.columns[0] for each in self.combinations for _ in each.centres])
+
+    def transform(self, table: Table, out: BlockInputs) -> None:
+        codes = self.codes(table)
+        out.fill(each.of(codes) for each in self.combinations)
+
+    def codes(self, table: Table) -> dict[int, Keys]:
+        return _codes(self.vocabularies, table)
+
+    def is_sound(self, schema: Schema) -> bool:
+        return super().is_sound(schema) and all(
+            each.columns
+            and len(each.keys)
+            and set(each.columns) <= self.vocabularies.keys()
+            and each.values.shape == (len(each.keys) + 1, *each.centres.shape)
+            for each in self.combinations
+        )
+
+
+def multiplier(column: int) -> int:
+    """Of that column's code in a key. It has 35 bits, so that no key overflows."""
+    return int(mixed([column])[0] >> np.uint64(29))
+
+
+def _codes(vocabularies: dict[int, Vocabulary], table: Table) -> dict[int, Keys]:
+    """From 1, with 0 for any other label, so that they stay as a vocabulary grows."""
+    columns = table.categories_at
+    return {i: (v.places(columns[i]) + 1) % (len(v) + 1) for i, v in vocabularies.items()}
+
+
+def _keys(columns: tuple[int, ...], codes: dict[int, Keys]) -> Keys:
+    return np.asarray(sum(codes[i] * multiplier(i) for i in columns), np.int64)
+
+
+def _repeated(column: Categories) -> float:
+    """The share of the rows whose label enough others have."""
+    return float(np.mean(np.bincount(column.codes + 1)[column.codes + 1] > _LEAST_ROWS))
+
+
+def _sets(columns: list[int], most: float) -> list[tuple[int, ...]]:
+    """Of as many of the first columns as there is room for."""
+    for n in range(min(len(columns), _MOST_COLUMNS), 1, -1):
+        sets = [some for size in sorted({1, 2, n - 1}) for some in combinations(columns[:n], size)]
+        if len(sets) <= most:
+            return sets
+    return []
+
+
+def _fit(
+    columns: tuple[int, ...],
+    codes: dict[int, Keys],
+    residuals: Floats,
+    rows: Supervision,
+    prior: Combination | None,
+) -> tuple[Combination, NDArray[np.float32]] | None:
+    """With these rows' inputs, from the other folds. Sums are of rows, weights and residuals."""
+    keys = np.r_[_keys(columns, codes), prior.keys if prior else np.empty(0, np.int64)]
+    keys, places = np.unique(keys, return_inverse=True)
+    places, prior_places = np.split(places, [len(residuals)])
+    amounts = np.c_[np.ones(len(places)), rows.weights, rows.weights[:, None] * residuals]
+    totals = sums_by(places, amounts, len(keys))
+    if prior:
+        totals[prior_places] += rows.trust * prior.sums()
+    cells = np.unique(places * (rows.folds.max() + 1) + rows.folds, return_inverse=True)[1]
+    inputs = _values(totals[places] - sums_by(cells, amounts, 0)[cells])
+    values = _values(totals)
+    is_kept = values[:, -1] > 0
+    if np.mean(inputs[:, -1] > 0) < _LEAST_SHARE and not (prior and is_kept.any()):
+        return None
+    if len(columns) == 1:
+        inputs[:, :-1] = blurred(inputs[:, :-1], places, multiplier(columns[0]), FOR_LABELS)
+    centres = inputs.mean(axis=0, dtype=np.float64)
+    fitted = Combination(columns, keys[is_kept], np.pad(values[is_kept], ((0, 1), (0, 0))), centres)
+    return fitted, inputs - centres.astype(np.float32)
+
+
+def _values(sums: Floats) -> NDArray[np.float32]:
+    counts, means = sums[:, :1], sums[:, 2:] / (np.maximum(sums[:, 1:2], 0) + 1)
+    values = np.hstack([means, _COUNT_GAIN * np.log1p(counts)])
+    return np.asarray(values * (counts > _LEAST_ROWS - 0.5), np.float32)

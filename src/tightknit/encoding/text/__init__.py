@@ -1,0 +1,1 @@
+"""The encoder's blocks for text."""

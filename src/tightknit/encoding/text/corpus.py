@@ -1,0 +1,85 @@
+"""A column of text as a sparse matrix of terms."""
+
+from collections.abc import Iterable
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from tightknit.core.arrays import Floats
+from tightknit.tables.inference.words import Bag, bags, kinds_of, n_terms_about
+from tightknit.tables.table import Categories
+
+Terms = NDArray[np.uint32]
+
+_MOST_KEPT_ENTRIES = 4e6
+_LENGTHS = np.array([1, 0.7, 1])  # of a usual row's words, pairs and runs
+
+
+class Corpus:
+    """The TF-IDF matrix of a column's distinct texts, or of as many as there is room for.
+
+    The table's `rows[i]` has the matrix's row `codes[i]`. `factors` lead from a bag to a row.
+    """
+
+    def __init__(self, column: Categories, most_entries: float, most_terms: int) -> None:
+        is_read, found = _bags_within(column, most_entries)
+        self.rows = np.flatnonzero(is_read[column.codes])
+        self.codes = (np.cumsum(is_read) - 1)[column.codes[self.rows]]
+        n_rows = np.bincount(self.codes, minlength=is_read.sum())  # of each text
+        starts = np.cumsum([0, *(bag.n_texts for bag in found)])[:-1]
+        pieces = zip(found, starts, strict=True)
+        terms, counts = _totals((bag.terms, n_rows[start + bag.texts]) for bag, start in pieces)
+        kept = np.sort(np.argsort(-counts, kind="stable")[:most_terms])
+        kept = kept[counts[kept] > 1]  # A term that one row has would give that row away.
+        self.terms, idf = terms[kept], 1 + np.log((1 + len(self.rows)) / (1 + counts[kept]))
+        self.matrix = scipy.sparse.vstack(
+            [matrix_of(found.pop(0), self.terms) for _ in starts], "csr"
+        )
+        kinds = kinds_of(self.terms)
+        squares = n_rows.astype(np.float32) @ self.matrix.power(2) * idf * idf / len(self.rows)
+        lengths = np.sqrt(np.bincount(kinds, squares))[kinds]
+        self.factors = (idf * _LENGTHS[kinds] / lengths).astype(np.float32)
+        self.matrix.data *= self.factors[self.matrix.indices]
+
+
+def _bags_within(column: Categories, most_entries: float) -> tuple[NDArray[np.bool_], list[Bag]]:
+    """Which texts are read, and their bags. A text's chance to be drawn grows with its rows."""
+    sizes = n_terms_about(texts := [*column.labels, ""])
+    if sizes.sum() <= most_entries:
+        return np.ones(len(texts), bool), list(bags_of(column))
+    n_rows = np.bincount(column.codes % len(texts), minlength=len(texts))
+    order = np.argsort(np.random.default_rng(0).random(len(texts)) / (n_rows + 1e-9))
+    is_read = (np.cumsum(sizes[order]) <= most_entries)[np.argsort(order)]
+    return is_read, list(bags(list(compress(texts, is_read))))
+
+
+def bags_of(column: Categories) -> Iterable[Bag]:
+    """Of its labels, and then of a missing text. Several blocks ask, so a few are kept."""
+    if "bags" not in column.memo:
+        if n_terms_about(texts := [*column.labels, ""]).sum() > _MOST_KEPT_ENTRIES:
+            return bags(texts)
+        column.memo["bags"] = list(bags(texts))
+    kept: list[Bag] = column.memo["bags"]
+    return kept
+
+
+def matrix_of(bag: Bag, terms: Terms) -> Any:
+    """(texts, terms)."""
+    places = np.searchsorted(terms, bag.terms).astype(np.int32)
+    is_known = places < len(terms)
+    is_known[is_known] = terms[places[is_known]] == bag.terms[is_known]
+    entries = bag.values[is_known], (bag.texts[is_known], places[is_known])
+    return scipy.sparse.csr_array(entries, (bag.n_texts, len(terms)))
+
+
+def _totals(pieces: Iterable[tuple[Terms, Any]]) -> tuple[Terms, Floats]:
+    """The distinct terms, and the sum of the amounts of each."""
+
+    def summed(terms: Terms, amounts: Any) -> tuple[Terms, Floats]:
+        distinct, places = np.unique(terms, return_inverse=True)
+        return distinct, np.bincount(places, amounts).astype(np.float64)
+
+    return summed(*map(np.concatenate, zip(*(summed(*piece) for piece in pieces), strict=True)))

@@ -1,0 +1,95 @@
+"""The inputs from a pretrained encoder of text: its vectors' main directions, and their scores."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.arrays import Floats
+from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources, Supervision
+from tightknit.encoding.target_encoding.blurring import FOR_TEXT, blurred
+from tightknit.encoding.text.bag_of_words import TOPIC_DEVIATION, text_columns
+from tightknit.encoding.text.pretrained import SentenceEncoder
+from tightknit.encoding.text.stacking import SCORE_GAIN, cross_fitted
+from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.stored_names import stored
+from tightknit.tables.table import Categories, Schema, Table
+
+_N_DIRECTIONS = 32
+_MANY_TEXTS = 50
+_TEXTS_AT_A_TIME = 10_000
+
+
+@stored("sentences", "encoder maps n_scores")
+@dataclass(frozen=True)
+class Sentences(Block):
+    encoder: SentenceEncoder
+    maps: dict[int, Floats]  # by column, (vector's length + 1, inputs); the last row is added
+    n_scores: int  # end each column's inputs
+
+    learns_from_targets = True
+
+    @classmethod
+    def fit_to_targets(
+        cls, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
+    ) -> tuple[Self, Floats] | None:
+        if not config.text_model:
+            return None
+        if not (columns := text_columns(table)):
+            raise InputError(
+                f"{option('text_model')} is given, but no column is text. Leave it out, or name "
+                f"one, as in {option('kinds', {'title': 'text'})}."
+            )
+        rows, maps, inputs = supervision(), {}, []
+        earlier, n_scores = rows.earlier.get(cls), rows.targets.shape[1]
+        encoder = earlier.encoder if earlier else SentenceEncoder.fetch(config.text_model)
+        for i, column in columns.items():
+            vectors = encoder([*column.labels, ""])
+            codes = column.codes % len(vectors)
+            if len(vectors) < _MANY_TEXTS:  # The maps would give a single row's vector away.
+                vectors[np.bincount(codes, minlength=len(vectors)) == 1] = vectors[-1]
+            directions = (
+                earlier.maps[i][:, : -earlier.n_scores] if earlier else _directions(vectors)
+            )
+            scores = np.zeros((len(directions), n_scores))
+            if earlier and earlier.n_scores == n_scores:
+                scores = rows.trust * earlier.maps[i][:, -n_scores:]
+            before = _mapped(vectors, scores)[codes]
+            rest = SCORE_GAIN * rows.targets - before
+            slopes, shifts, out_of_fold = cross_fitted(
+                vectors, codes, rest, rows.weights, rows.folds
+            )
+            maps[i] = np.hstack([directions, scores + np.vstack([slopes, shifts])])
+            inputs += [_mapped(vectors, directions)[codes]]
+            inputs += [blurred(before + out_of_fold, codes, 2**21 + i, FOR_TEXT)]
+        return cls(encoder, maps, n_scores), np.hstack(inputs)
+
+    def sources(self, schema: Schema) -> Sources:
+        return Sources([i for i, matrix in self.maps.items() for _ in matrix.T])
+
+    def transform(self, table: Table, out: BlockInputs) -> None:
+        out.fill(self._inputs(table.categories_at[i], matrix) for i, matrix in self.maps.items())
+
+    def _inputs(self, column: Categories, matrix: Floats) -> Floats:
+        texts, size = [*column.labels, ""], _TEXTS_AT_A_TIME
+        batches = (texts[first : first + size] for first in range(0, len(texts), size))
+        return np.vstack([_mapped(self.encoder(batch), matrix) for batch in batches])[column.codes]
+
+    def is_sound(self, schema: Schema) -> bool:
+        are_matrices = all(matrix.ndim == 2 for matrix in self.maps.values())
+        return are_matrices and set(self.maps) <= set(schema.labelled)
+
+
+def _mapped(vectors: NDArray[np.float32], matrix: Floats) -> Floats:
+    return vectors @ matrix[:-1] + matrix[-1]
+
+
+def _directions(vectors: NDArray[np.float32]) -> Floats:
+    """The principal components, as a map."""
+    some = vectors[:: 1 + len(vectors) // 20_000].astype(np.float64)
+    variances, axes = np.linalg.eigh(np.cov(some.T, bias=True))
+    kept = slice(-min(_N_DIRECTIONS, 1 + len(some) // 20), None)
+    axes = axes[:, kept] * TOPIC_DEVIATION / np.sqrt(max(variances[kept].mean(), 1e-6))
+    return np.vstack([axes, -some.mean(axis=0) @ axes])

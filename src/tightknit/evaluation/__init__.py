@@ -1,0 +1,1 @@
+"""Scoring a model on rows that it was not trained on."""

@@ -1,0 +1,1 @@
+"""Exporting a model as one C file."""

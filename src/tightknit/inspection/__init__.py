@@ -1,0 +1,1 @@
+"""Explaining a fitted model: Shapley values, feature importances and derivatives."""

@@ -1,0 +1,162 @@
+"""Shapley values of a model's columns, against a background of rows.
+
+A column is one player, however many inputs it gives. Rows are encoded once, and mixed as encoded
+rows. No mixture is tried that differs from another only in columns where the two rows agree.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from tightknit.backends.choice import Hardware
+from tightknit.core.arrays import Floats
+from tightknit.core.data import dense, is_sparse
+from tightknit.encoding.target_encoding.combinations import Combinations
+from tightknit.inspection.background import typical_rows
+from tightknit.model.model import Model
+from tightknit.model.task import Regression
+from tightknit.runtime.progress import counting_rows
+from tightknit.tables.table import Table
+
+Indices = NDArray[np.intp]
+Masks = NDArray[np.bool_]
+# From rows of the background, and the players that each takes from the explained row, to values.
+Game = Callable[[Indices, Masks], Floats]
+
+MOST_BACKGROUND_ROWS = 512
+# The most mixtures that a row's exact values may take. A given background is worth more of them.
+_EXACT_IF_TYPICAL, _EXACT_IF_GIVEN = 1 << 12, 1 << 15
+_LEAST_PATHS, _STEPS_A_ROW = 400, 8192  # Wide tables get fewer paths, down to two for each row.
+_CELLS_AT_A_TIME = 1 << 20
+
+
+class Explainer:
+    def __init__(self, model: Model, hardware: Hardware, background: Table | None = None) -> None:
+        self._model, self._hardware, encoder = model, hardware, model.encoder
+        self._most_exact = _EXACT_IF_TYPICAL if background is None else _EXACT_IF_GIVEN
+        background = typical_rows(model) if background is None else background
+        if len(background) > MOST_BACKGROUND_ROWS:
+            order = np.random.default_rng(0).permutation(len(background))
+            background = background.take(np.sort(order[:MOST_BACKGROUND_ROWS]))
+        self._combinations = encoder.block(Combinations)
+        extra = list(self._combinations.vocabularies) if self._combinations else []
+        extra += [] if (exposure := model.recipe.style.exposure) is None else [exposure]
+        self._owners = np.append(encoder.sources, np.array(extra, np.intp))
+        self._background = self._encoded(background)
+        self._starts = self._values(self._background.copy())
+        self.base_values: Floats = self._starts.mean(axis=0)
+
+    def rows(self, table: Table) -> Iterator[tuple[Indices, Floats]]:
+        """For each row, the columns that have any effect, and (those, outputs) of their values."""
+        size = (
+            1 + _CELLS_AT_A_TIME // len(self._owners) if not self._model.encoder.is_sparse else 4096
+        )
+        for row in counting_rows(len(table), "explained"):
+            if row % size == 0:
+                encoded = self._encoded(table.take(slice(row, row + size)))
+            yield self._explained(encoded[row % size : row % size + 1])
+
+    def _explained(self, row: Any) -> tuple[Indices, Floats]:
+        background, owners, live = self._background, self._owners, None
+        if is_sparse(row):
+            live = np.union1d(row.indices, background.indices)
+            row, background, owners = dense(row[:, live]), dense(background[:, live]), owners[live]
+        others, inputs = np.nonzero(background != row)
+        players, places = np.unique(owners[inputs], return_inverse=True)
+        if not len(players):
+            return players, np.zeros((0, len(self.base_values)))
+        differs = np.zeros((len(background), len(players)), bool)
+        differs[others, places] = True
+        # An input that is the same throughout may follow any player.
+        owners = np.minimum(np.searchsorted(players, owners), len(players) - 1)
+        game = partial(self._mixed, row, background, owners, live)
+        if len(background) << len(players) <= self._most_exact:
+            return players, _enumerated(game, differs)
+        return players, _sampled(game, differs, self._starts)
+
+    def _mixed(
+        self, row: Any, background: Any, owners: Indices, live: Any, others: Indices, taken: Masks
+    ) -> Floats:
+        mixed = np.where(taken.take(owners, axis=1), row, background.take(others, axis=0))
+        if live is not None:
+            narrow = scipy.sparse.csr_array(mixed)
+            entries = narrow.data, live[narrow.indices], narrow.indptr
+            mixed = scipy.sparse.csr_array(entries, (len(mixed), len(self._owners)))
+        return self._values(mixed)
+
+    def _encoded(self, table: Table) -> Any:
+        """The features, then the codes that combinations are made from, and then any exposure."""
+        model, extra = self._model, list[Any]()
+        features = model.encoded(table, self._hardware)
+        if self._combinations:
+            features[:, model.encoder.spans(Combinations)[0]] = 0  # made anew for each mixture
+            extra += self._combinations.codes(table).values()
+        if (exposures := model.exposures(table.numbers)) is not None:
+            extra.append(exposures)
+        return np.column_stack([features, *extra]).astype(features.dtype) if extra else features
+
+    def _values(self, rows: Any) -> Floats:
+        """(rows, outputs) of what the columns' values add up to."""
+        model, width = self._model, len(self._model.encoder.sources)
+        features = rows if rows.shape[1] == width else np.ascontiguousarray(rows[:, :width])
+        if block := self._combinations:
+            codes = dict(zip(block.vocabularies, rows[:, width:].T.astype(np.int64), strict=False))
+            inputs = [each.of(codes) for each in block.combinations]
+            features[:, model.encoder.spans(Combinations)[0]] = np.hstack(inputs)
+        scores = model.read_out(model.mean_scores(features, self._hardware), features)
+        if not isinstance(model.task, Regression):
+            return model.decoder.margins(scores)
+        exposures = None if model.recipe.style.exposure is None else rows[:, -1]
+        return model.decoder.amounts(scores, exposures).reshape(len(scores), -1)
+
+
+def _enumerated(game: Game, differs: Masks) -> Floats:
+    """Exactly, from every coalition. Coalition c holds the players whose bits are set in c."""
+    members, weights = _coalitions(differs.shape[1])
+    coalitions = np.arange(len(members))
+    effective = coalitions & (differs @ (1 << np.arange(differs.shape[1])))[:, None]
+    others, needed = np.nonzero(effective == coalitions)
+    values = game(others, members[needed])
+    places = np.zeros(effective.shape, np.intp)
+    places[others, needed] = np.arange(len(others))
+    means = values[np.take_along_axis(places, effective, 1)].mean(axis=0)
+    return np.asarray(np.einsum("cp,co->po", weights, means))
+
+
+@lru_cache(16)
+def _coalitions(n_players: int) -> tuple[Masks, Floats]:
+    """Each one's members, and the weight of its value in each player's Shapley value."""
+    members = (np.arange(1 << n_players)[:, None] >> np.arange(n_players)) & 1 > 0
+    n_others = members.sum(axis=1, keepdims=True) - members
+    return members, (2 * members - 1) / (n_players * scipy.special.comb(n_players - 1, n_others))
+
+
+def _sampled(game: Game, differs: Masks, starts: Floats) -> Floats:
+    """Each path leads from a row of the background to the explained one, a player at a time."""
+    others, orders, ranks = _paths(*differs.shape)
+    paths, steps = np.nonzero(differs[others[:, None], orders])
+    size = max(256, _CELLS_AT_A_TIME // (4 * differs.shape[1]))
+    spans = (slice(first, first + size) for first in range(0, len(paths), size))
+    after = np.vstack([game(others[paths[s]], ranks[paths[s]] <= steps[s, None]) for s in spans])
+    before = np.roll(after, 1, axis=0)
+    is_first = np.diff(paths, prepend=-1) > 0
+    before[is_first] = starts[others[paths[is_first]]]
+    totals = np.zeros((differs.shape[1], starts.shape[1]))
+    np.add.at(totals, orders[paths, steps], after - before)
+    return totals / len(others)
+
+
+@lru_cache(16)
+def _paths(n_starts: int, n_players: int) -> tuple[Indices, Indices, Indices]:
+    """Each path's start, its players in order, and each player's place in that order.
+
+    A path and its reverse are together exact for every interaction of two players.
+    """
+    n_pairs = n_starts * max(1, min(_LEAST_PATHS, _STEPS_A_ROW // n_players) // (2 * n_starts))
+    orders = np.random.default_rng(0).permuted(np.tile(np.arange(n_players), (n_pairs, 1)), axis=1)
+    orders = np.vstack([orders, orders[:, ::-1]])
+    return np.arange(2 * n_pairs) % n_starts, orders, np.argsort(orders, axis=1)

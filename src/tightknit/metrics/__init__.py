@@ -1,0 +1,1 @@
+"""Metrics and their confidence intervals, whatever the task."""

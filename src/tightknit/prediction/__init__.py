@@ -1,0 +1,1 @@
+"""The predictor: a fitted model's methods, which need neither scikit-learn nor training."""

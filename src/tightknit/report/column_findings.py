@@ -1,0 +1,171 @@
+"""What a report says of single columns: their effects, the worst segments, and rows' reasons."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.choice import Hardware
+from tightknit.core.data import is_sparse
+from tightknit.evaluation.evaluation import Evaluation
+from tightknit.inspection.shapley import Explainer
+from tightknit.model.model import Model
+from tightknit.model.task import Classification
+from tightknit.report import plots
+from tightknit.report.description import cells_of, output_names, shown
+from tightknit.report.outcomes import Outcomes, expected
+from tightknit.tables.table import Categories, Column, Table
+
+_N_EFFECTS, _N_POINTS, _N_LABELS, _ROWS_FOR_EFFECTS = 6, 25, 10, 200
+_N_SEGMENTS, _MOST_COLUMNS, _LEAST_ROWS, _LEAST_SHARE = 8, 100, 20, 0.02
+_N_REASONS = 6
+
+
+def what_is_predicted(model: Model, output: int) -> str:
+    """The name of a column of `expected`."""
+    if not isinstance(model.task, Classification):
+        exposure = model.recipe.style.exposure
+        per = "" if exposure is None else f" per unit of {_names(model)[exposure]}"
+        return model.task.names[output] + per
+    kind = "chance of" if model.decoder.gives_probabilities else "score for"
+    return f"{kind} “{output_names(model)[output]}”"
+
+
+def effects(model: Model, table: Table, order: Sequence[int], hardware: Hardware) -> list[Any]:
+    """Partial dependence: the mean prediction when every row is given the same value."""
+    kinds, found = table.schema.kinds, list[Any]()
+    main = [i for i in order if kinds[i] != "text" and i != model.recipe.style.exposure]
+    sample = np.random.default_rng(0).permutation(len(table))[:_ROWS_FOR_EFFECTS]
+    for i in [] if is_sparse(table.numbers) else main[:_N_EFFECTS]:
+        if len(values := _grid(column := table.columns()[i][1])) < 2:
+            continue
+        changed = _with_values(table.take(np.tile(sample, len(values))), i, column, values)
+        means = expected(model.decoder, model.scores(changed, hardware))
+        means = means.reshape(len(values), len(sample), -1).mean(axis=1)
+        output = (
+            int(np.ptp(means, axis=0).argmax()) if isinstance(model.task, Classification) else 0
+        )
+        title, caption = _names(model)[i], f"The mean predicted {what_is_predicted(model, output)}."
+        curve = means[:, output]
+        if isinstance(column, Categories) or len(values) == 2:
+            shares = (curve - min(0, curve.min())) / (np.ptp(np.r_[0, curve]) or 1)
+            labels = [_label(kinds[i], column, value) for value in values]
+            bars = list(zip(labels, map(shown, curve.tolist()), shares, strict=True))
+            found.append({"title": title, "caption": caption, "bars": bars})
+        else:
+            found.append(plots.effect(title, caption, values, curve, kinds[i] == "date"))
+    return found
+
+
+def _grid(column: Column) -> NDArray[Any]:
+    """The commonest labels' codes, or quantiles."""
+    if isinstance(column, Categories):
+        codes, counts = np.unique(column.codes, return_counts=True)
+        return codes[np.argsort(-counts, kind="stable")[:_N_LABELS]]
+    if not len(known := column[~np.isnan(column)]):
+        return known
+    levels = np.linspace(0.01, 0.99, _N_POINTS)
+    values = np.unique(np.quantile(known, levels, method="nearest"))
+    if len(values) < _N_POINTS / 2:  # One value fills most rows.
+        values = np.union1d(values, np.quantile(np.unique(known), levels, method="nearest"))
+    return values
+
+
+def _with_values(table: Table, i: int, column: Column, values: NDArray[Any]) -> Table:
+    """Column i holds each value for an equal run of the rows."""
+    cells = np.repeat(values, len(table) // len(values))
+    if isinstance(column, Categories):
+        labels = table.categories_at | {i: Categories(cells, column.labels).take(slice(None))}
+        return replace(table, categories=tuple(labels.values()))
+    numbers = table.numbers.copy()
+    numbers[:, table.schema.numeric.index(i)] = cells
+    return replace(table, numbers=numbers, clocks={j: c for j, c in table.clocks.items() if j != i})
+
+
+def worst_segments(table: Table, outcomes: Outcomes, order: Sequence[int]) -> list[Any]:
+    """For the columns where it is largest: the segment with the most error, less its luck."""
+    if is_sparse(table.numbers):
+        return []
+    weights, names, columns = outcomes.weights, list(table.schema.by_name()), table.columns()
+    usual = np.average(outcomes.misses, weights=weights)
+    found: list[tuple[float, list[Any]]] = []
+    for i in order[:_MOST_COLUMNS]:
+        candidates = []
+        for label, rows in _segments(*columns[i], max(_LEAST_ROWS, _LEAST_SHARE * len(table))):
+            shares = weights[rows] / weights[rows].sum()
+            miss, predicted, actual = (
+                float(np.sum(shares * values[rows]))
+                for values in (outcomes.misses, outcomes.predicted[:, 0], outcomes.actual[:, 0])
+            )
+            luck = float(np.linalg.norm(shares * (outcomes.misses[rows] - miss) / (usual or 1)))
+            if usual and (excess := miss / usual - 1 - 2 * luck) > 0:
+                facts = [names[i], label, int(rows.sum()), miss / usual, predicted, actual]
+                candidates.append((excess, facts))
+        found += sorted(candidates, reverse=True)[:1]
+    return [facts for _, facts in sorted(found, reverse=True)[:_N_SEGMENTS]]
+
+
+def _segments(kind: str, column: Column, least: float) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+    """The common labels, or fifths of the numbers and their gaps."""
+    if isinstance(column, Categories):
+        codes = column.codes
+    else:
+        known = column[~np.isnan(column)]
+        fifths = [0.2, 0.4, 0.6, 0.8]
+        edges = np.unique(np.quantile(known, fifths, method="lower")) if len(known) else known
+        codes = np.where(np.isnan(column), -1, np.searchsorted(edges, column)).astype(np.int32)
+    for code in np.flatnonzero(np.bincount(codes + 1) >= least) - 1:
+        rows = codes == code
+        ends = (
+            [code] if isinstance(column, Categories) else [column[rows].min(), column[rows].max()]
+        )
+        yield " to ".join(dict.fromkeys(_label(kind, column, end) for end in ends)), rows
+
+
+def explained_rows(
+    model: Model, evaluation: Evaluation, outcomes: Outcomes, hardware: Hardware
+) -> list[Any]:
+    """A high, a middling and a low prediction, each with its strongest reasons."""
+    has_many_classes = isinstance(model.task, Classification) and outcomes.actual.shape[1] > 1
+    outputs = outcomes.predicted.argmax(axis=1) * has_many_classes
+    order = np.argsort(outcomes.predicted[np.arange(len(outputs)), outputs], kind="stable")
+    chosen = list(dict.fromkeys(order[(np.array([0.99, 0.5, 0.01]) * len(order)).astype(int)]))
+    rows, explainer, found = evaluation.rows.take(np.array(chosen)), Explainer(model, hardware), []
+    cells, names, n_quantiles = cells_of(rows.table), _names(model), model.loss.outputs_per_target
+    predicted = expected(model.decoder, model.scores(rows.table, hardware))
+    middle = int(model.decoder.central(np.arange(n_quantiles, dtype=float)[None, None])[0, 0])
+    for k, (columns, values) in enumerate(explainer.rows(rows.table)):
+        output = int(outputs[chosen[k]])
+        values = values[:, output + middle]
+        strongest = np.argsort(-np.abs(values), kind="stable")[:_N_REASONS]
+        size = np.abs(values).max(initial=0) or 1
+        bars = [
+            (f"{names[i]}: {_cell(cells[k, i])}", f"{float(f'{value:.3g}'):+g}", value / size)
+            for i, value in zip(columns[strongest], values[strongest], strict=True)
+        ]
+        amount = shown(float(predicted[k, output]))
+        caption = f"The predicted {what_is_predicted(model, output)} is {amount}."
+        place = rows.places.describe(k)
+        found.append({"title": place[0].upper() + place[1:], "caption": caption, "bars": bars})
+    return found
+
+
+def _label(kind: str, column: Column, value: Any) -> str:
+    if isinstance(column, Categories):
+        return _cell(None if value < 0 else column.labels[value])
+    if kind == "number" or np.isnan(value):
+        return _cell(float(value))
+    return str(np.datetime64(int(value), "s").astype("M8[D]") if kind == "date" else bool(value))
+
+
+def _cell(value: Any) -> str:
+    if value is None or value != value:
+        return "missing"
+    text = value if isinstance(value, str) else f"{value:.6g}"
+    return text if len(text) <= 60 else text[:59] + "…"
+
+
+def _names(model: Model) -> list[str]:
+    return list(model.encoder.schema.by_name())

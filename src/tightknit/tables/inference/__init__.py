@@ -1,0 +1,1 @@
+"""Inferring each training column's kind, and which columns are features."""

@@ -1,0 +1,197 @@
+"""Choosing a training table's features, without the columns that say nothing of new rows."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from tightknit.runtime.diagnostics import InputError, listing, option, warn
+from tightknit.tables.inference.guessing import guess
+from tightknit.tables.inference.prose import is_text
+from tightknit.tables.origin import AS_ASKED, INDEX, Origin, Spelling
+from tightknit.tables.parsing.parser import Parser
+from tightknit.tables.rules import IGNORE
+from tightknit.tables.sources.sheet import Sheet
+from tightknit.tables.table import Categories, Column, Table, is_missing
+
+_MANY = 20  # Rows or labels enough to tell identifiers from a small table's ordinary values.
+_MOST_SINGLE = 0.6  # of the rows, with a label of their own. Few new rows would meet a stored one.
+_THINGS = (
+    "account|application|booking|card|case|claim|client|customer|employee|invoice|item|lead|loan|"
+    "member|order|patient|phone|policy|record|ref|reference|row|sample|serial|sl?|sr|student|"
+    "ticket|transaction|user"
+)
+_IDENTIFIER = re.compile(
+    rf"(?i:(.*[ _.-])?(id|identifier|index|key)|id[ _.-].*|row ?(names?)?|no\.?|nr\.?|#"
+    rf"|(.*[ _.-])?({_THINGS})[ _.-]*(number|num|no\.?|nr\.?|#|code|id))|.*[a-z]I[dD]"
+)
+_TIME = re.compile(r"(?i)t|(.*[ _.-])?(time|step|period|second|minute|hour|day|week|month|year)s?")
+_POSTCODE = re.compile(r"(?i)(.*[ _.-])?(zip|plz|fips)5?|.*(zip|post|postal|pin)[ _.-]?code.*")
+_DATE = re.compile(
+    r"(?i:(.*[ _.-])?(date|datetime|timestamp|datum|dob|day)([ _.-].*)?|.*[ _](at|on))|.*[a-z]Date"
+)
+
+
+def choose_features(
+    parser: Parser,
+    others: Collection[str] = (),
+    share: float = 1.0,
+    more_to_come: bool = False,
+) -> tuple[Table, dict[str, str]]:
+    """The features, and why each column is left out. `others` have another role.
+
+    `share` is the part of the table that these rows are a sample of.
+    With `more_to_come`, these rows are only the first, and prove less.
+    """
+    sheet, kinds, kept, left_out = parser.sheet, dict(parser.rules.kinds), {}, {}
+    may_be_text = not parser.is_literal
+    for name in (name for name in sheet.names if name not in others):
+        kind = kinds.get(sheet.twins.get(name, name))
+        if kind == IGNORE or (name in sheet.index and not kind):
+            left_out[name] = AS_ASKED if kind else INDEX
+        elif kind:
+            kept[name] = kind, parser.read(name, kind, is_lenient=True)
+        else:
+            kept[name] = _by_name(parser, name, *guess(parser, name))
+            if may_be_text and _holds_text(name, kept[name][1]):
+                kept[name] = "text", kept[name][1]
+                continue
+            reason = why_useless(name, *kept[name], share, more_to_come)
+            if name in sheet.nominal and reason != "empty":
+                continue
+            if reason or (share < 1 and _follows_lines(name, kept[name][1], sheet)):
+                left_out[name] = reason or "row numbers"
+            elif more_to_come and is_missing(kept[name][1]).all():
+                parser.read(name, kept[name][0], is_lenient=True)
+    if kept.keys() <= left_out.keys():  # With nothing else, a doubtful column is worth a try.
+        for name, (_, column) in kept.items():
+            is_curve = left_out[name] == "row numbers" and len(kept) == 1
+            if is_curve or (isinstance(column, Categories) and _repeats(column)):
+                del left_out[name]
+    kept = {name: typed for name, typed in kept.items() if name not in left_out}
+    for name in kept:
+        sheet.check_single(name)
+    if not kept:
+        raise InputError(
+            f"{sheet.source} has no column to learn from. {_reasons(left_out)}".strip()
+        )
+    return Table.of(list(kept.values()), list(kept), parser.clocks), left_out
+
+
+def origin_of(parser: Parser, left_out: dict[str, str]) -> Origin:
+    """What a parser of training rows has found."""
+    sheet, rules, spellings = parser.sheet, parser.rules, {}
+    for name in (name for name in sheet.names if name not in left_out):
+        spelling = parser.spellings.get(name, Spelling())
+        if words := rules.words(name) - rules.words(None):
+            spelling = replace(spelling, missing=tuple(sorted(words.union(spelling.missing))))
+        if order := rules.way(name, "date") if spelling.zones is not None else None:
+            spelling = replace(spelling, way=order, is_given=True)
+        if spelling != Spelling():
+            spellings[name] = spelling
+    given = {kind: way for kind in ("number", "date") if (way := rules.way(None, kind))}
+    return Origin(
+        columns=tuple(sheet.names),
+        left_out=left_out,
+        has_header=sheet.has_header,
+        delimiter=None if sheet.is_in_memory else sheet.delimiter,
+        missing=tuple(sorted(rules.words(None))),
+        notations=parser.ways.followed | given,
+        array_widths=dict(sheet.array_widths),
+        first_index=None if sheet.matrix is None else sheet.first_index,
+        spellings=spellings,
+    )
+
+
+def warn_of_left_out(left_out: dict[str, str]) -> None:
+    if reasons := _reasons(left_out):
+        warn(reasons)
+
+
+def why_useless(
+    name: str, kind: str, column: Column, share: float = 1.0, more_to_come: bool = False
+) -> str | None:
+    """What the column is, if nothing in it would carry over to new rows."""
+    is_present = ~is_missing(column)
+    if not (n_present := np.count_nonzero(is_present)):
+        return None if more_to_come else "empty"
+    if isinstance(column, Categories):
+        # Of a sample's rows, fewer meet their label again than in the whole table.
+        n_single = np.count_nonzero(np.bincount(column.codes[is_present]) == 1)
+        share_single = (n_single / n_present) ** (1 / share)
+        if len(column.labels) <= _MANY or share_single < (1 if more_to_come else _MOST_SINGLE):
+            return None
+        return "identifiers"
+    values = column[is_present]
+    if kind != "number" or (values != values.round()).any():
+        return None
+    # A few rows may repeat, and a float may not tell the longest numbers apart.
+    if _IDENTIFIER.fullmatch(name) and len(np.unique(values)) > max(1, 0.95 * n_present):
+        return "identifiers"
+    counts_rows = n_present >= _MANY and values[0] in (0, 1) and (np.diff(values) == 1).all()
+    return "row numbers" if counts_rows and not _TIME.fullmatch(name) else None
+
+
+def _holds_text(name: str, column: Column) -> bool:
+    is_code = _IDENTIFIER.fullmatch(name) or _POSTCODE.fullmatch(name)
+    return isinstance(column, Categories) and not is_code and is_text(column)
+
+
+def _repeats(column: Categories) -> bool:
+    return len(column.labels) < 0.9 * int(np.count_nonzero(column.codes >= 0))
+
+
+def _follows_lines(name: str, column: Column, sheet: Sheet) -> bool:
+    """Whether it numbers the rows, which `why_useless` cannot see in a sample of them."""
+    if isinstance(column, Categories) or len(column) < _MANY or _TIME.fullmatch(name):
+        return False
+    offsets, files = np.nan_to_num(column - sheet.places.numbers), sheet.places.files
+    is_one_file = True if files is None else files[1:] == files[:-1]
+    is_steady = np.mean(~(is_one_file & (np.diff(offsets) != 0))) > 0.99
+    return bool(-2 <= offsets.min() <= 1 and is_steady and np.isnan(column).mean() < 0.01)
+
+
+def _by_name(parser: Parser, name: str, kind: str, column: Column) -> tuple[str, Column]:
+    """Numbers are read again, or doubted, if the column's name says that they are not."""
+    is_postcode, is_date = _POSTCODE.fullmatch(name), _DATE.fullmatch(name)
+    if kind != "number" or isinstance(column, Categories) or not (is_postcode or is_date):
+        return kind, column
+    values = column[~np.isnan(column)]
+    least, most = values.min(initial=np.inf), values.max(initial=-np.inf)
+    if is_postcode and least >= 0 and 1000 <= most < 1e9 and not (values % 1).any():
+        if not why_useless(name, "category", labels := parser.read(name, "category")):
+            return "category", labels
+        warn(
+            f"Column {name!r} seems to hold codes, but they seldom repeat, so they are read "
+            "as numbers."
+        )
+    elif is_date and any(low <= least <= most < high for low, high in _DATES_AS_NUMBERS):
+        warn(
+            f"Column {name!r} is read as numbers, such as {values[0]:.0f}, which may stand for "
+            f"dates. If they do, give {option('kinds', {name: 'date'})}."
+        )
+    return kind, column
+
+
+# A spreadsheet's days, 20240131, and seconds to nanoseconds since 1970.
+_DATES_AS_NUMBERS = [(1e4, 8e4), (1.9e7, 2.1e7), *((5e8 * n, 3e9 * n) for n in (1, 1e3, 1e6, 1e9))]
+
+
+def _reasons(left_out: dict[str, str]) -> str:
+    """For the columns that were left out by a guess."""
+    guessed = {name: reason for name, reason in left_out.items() if reason != AS_ASKED}
+    groups = {why: [name for name in guessed if guessed[name] == why] for why in guessed.values()}
+    if not guessed:
+        return ""
+    said = [
+        f"Column {listing(names)} is left out ({why})."
+        if len(names) == 1
+        else f"Columns {listing(names)} are left out ({why})."
+        for why, names in groups.items()
+    ]
+    name, reason = next(iter(guessed.items()))
+    kind = "number" if reason in ("row numbers", INDEX) else "category"
+    return (
+        " ".join(said) + f" To keep a column, give its kind, as in {option('kinds', {name: kind})}."
+    )

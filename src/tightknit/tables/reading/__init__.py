@@ -1,0 +1,1 @@
+"""Reading a whole table in memory, for training or as a fitted model's columns."""

@@ -1,0 +1,212 @@
+"""Reading a later table as the columns that a model was trained on."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NoReturn, Self
+
+import narwhals as nw
+import numpy as np
+import pyarrow as pa
+
+from tightknit.core.data import dense
+from tightknit.runtime.diagnostics import listing, suggestion, warn
+from tightknit.tables.arrays import as_array, check_shape, is_numeric, numeric_table, shape_of
+from tightknit.tables.origin import Notes, Origin
+from tightknit.tables.parsing.labels import KnownLabels
+from tightknit.tables.parsing.parser import Parser
+from tightknit.tables.rules import Rules
+from tightknit.tables.sources.frames import Frame
+from tightknit.tables.sources.sheet import Sheet, tidy
+from tightknit.tables.table import Categories, Schema, Table
+
+_NO_RULES = Rules()
+
+
+@dataclass(frozen=True)
+class TableReader:
+    schema: Schema
+    origin: Origin = field(default_factory=Origin)
+    labels: Mapping[str, Collection[str | None]] = field(default_factory=dict)  # by column
+    targets: Mapping[str, str] = field(default_factory=dict)  # each one's kind
+    with_gaps: Collection[str] = ()  # the columns that had some in training
+
+    @classmethod
+    def of(cls, table: Table, origin: Origin, y: Table | None = None) -> Self:
+        """For more rows like these."""
+        tables = [table] if y is None else [table, y]
+        columns = [zip(t.schema.by_name(), t.columns(), strict=True) for t in tables]
+        labels = {
+            name: set(column.labels)
+            for named in columns
+            for name, (_, column) in named
+            if isinstance(column, Categories)
+        }
+        return cls(table.schema, origin, labels, {} if y is None else y.schema.by_name())
+
+    @cached_property
+    def features(self) -> dict[str, str]:
+        return self.schema.by_name()
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The columns that an array must have: in memory, those that were left out too."""
+        return list((self.origin.is_in_memory and self.origin.columns) or self.features)
+
+    @cached_property
+    def has_names(self) -> bool:
+        return bool(self.schema.names) and (self.origin.has_header or not self.origin.is_in_memory)
+
+    @cached_property
+    def known(self) -> dict[str, KnownLabels]:
+        is_literal = self.origin.is_literal
+        return {name: KnownLabels(labels, is_literal) for name, labels in self.labels.items()}
+
+    def read(
+        self, X: Any, rules: Rules = _NO_RULES, notes: Notes | None = None, owner: str = "the model"
+    ) -> Table:
+        """From a table in memory. `owner` is who expects the columns, in messages."""
+        if isinstance(X, Table):
+            return X
+        if (array := as_array(X)) is None:
+            if (numbers := self._numbers_of(X, rules)) is not None:
+                return numeric_table(numbers, self.schema)
+            frame = Frame.of(X)
+        elif array.shape == (0,):
+            return self.empty()
+        else:
+            check_shape(shape_of(array), may_be_empty=True)
+            if (
+                is_numeric(array)
+                and self._is_plain
+                and not rules.missing
+                and array.shape[1] == len(self.features)
+            ):
+                return numeric_table(array, self.schema)
+            frame = Frame.of_array(dense(array))
+        if not (frame.n_rows or frame.keys):
+            return self.empty()
+        outline = frame.outline()
+        positions = self._by_name(frame, outline) or self._by_position(frame, owner)
+        sheet = frame.filled(replace(outline, has_header=self.has_names, twins={}), positions)
+        return self.read_sheet(self.flattened(sheet), rules, notes)
+
+    def read_sheet(self, sheet: Sheet, rules: Rules, notes: Notes | None = None) -> Table:
+        return self.read_features(self.parser(sheet, rules, notes or Notes()))
+
+    def parser(self, sheet: Sheet, rules: Rules, notes: Notes) -> Parser:
+        """The sheet's columns have the model's names. A rule may name a column that it lacks."""
+        if rules:
+            names = replace(sheet, columns=dict.fromkeys([*self.origin.columns, *self.targets]))
+
+            def lookup(name: str) -> str | None:
+                return names.lookup(name) or sheet.lookup_any(name) or names.lookup_any(name)
+
+            rules = replace(rules, kinds=()).found(lambda n: lookup(n) or sheet.find(n), lookup)
+        return Parser(sheet, rules, self.origin, self.known, notes)
+
+    def read_features(self, parser: Parser) -> Table:
+        return replace(self.read_columns(parser, self.features), schema=self.schema)
+
+    def read_columns(self, parser: Parser, kinds: Mapping[str, str]) -> Table:
+        sheet = parser.sheet
+        if absent := [name for name in kinds if name not in sheet.columns]:
+            # A struct or a record says nothing of its empty parts, so neither may a few rows.
+            empty = [name for name in absent if self._may_be_left_out(name, sheet)]
+            parser.sheet = sheet = replace(
+                sheet, columns=sheet.columns | dict.fromkeys(empty, pa.nulls(len(sheet)))
+            )
+        if absent := [name for name in kinds if name not in sheet.columns]:
+            refuse_absent(sheet.source, absent, [n for n in sheet.names if n not in self.features])
+        for name in kinds:
+            sheet.check_single(name)
+        typed = [(kind, parser.read(name, kind)) for name, kind in kinds.items()]
+        return Table.of(typed, list(kinds), parser.clocks)
+
+    def _may_be_left_out(self, name: str, sheet: Sheet) -> bool:
+        is_part = "." in name and sheet.is_in_memory
+        return (name in self.with_gaps or not len(sheet)) and (sheet.has_keys or is_part)
+
+    def flattened(self, sheet: Sheet) -> Sheet:
+        return sheet.flattened(self.features, dict(self.origin.array_widths))
+
+    def empty(self) -> Table:
+        labels = (Categories(np.empty(0, np.int32), ()),) * len(self.schema.labelled)
+        return Table(self.schema, np.empty((0, len(self.schema.numeric))), labels)
+
+    def orders(self) -> list[Sequence[str]]:
+        """What columns with no names may be: training's, those less the targets, or features."""
+        every = [*self.inputs, *self.targets] if self.origin.is_in_memory else self.origin.columns
+        return [every, [name for name in every if name not in self.targets], list(self.features)]
+
+    def _numbers_of(self, X: Any, rules: Rules) -> Any:
+        """A shortcut for a pandas frame of numbers, which may be very wide."""
+        if not (nw.dependencies.is_pandas_dataframe(X) and self._is_plain) or rules.missing:
+            return None
+        names = self.features if self.has_names else range(len(self.features))
+        if self.origin.left_out or X.columns.tolist() != list(names):
+            return None
+        dtypes = set(X.dtypes.tolist())
+        if not all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes):
+            return None
+        return X.to_numpy(np.float32 if dtypes == {np.dtype(np.float32)} else np.float64)
+
+    def _by_name(self, frame: Frame, outline: Sheet) -> dict[str, int | None] | None:
+        """Where each wanted column is, unless the names on either side say nothing."""
+        places = {name: position for position, name in enumerate(outline.names)}
+        if frame.has_numbers_for_names:
+            prefix = "x" * (not self.has_names)
+            places = {f"{prefix}{key}": position for position, key in enumerate(frame.keys)}
+            is_wider = not self.has_names and len(frame.keys) != len(self.inputs)
+            if self.has_names and not frame.has_names and places.keys() == set(self.inputs):
+                warn(
+                    "The columns 0, 1, ... are taken by position, as training's "
+                    f"{listing(self.inputs)}. "
+                    "If they are those names, put them in that order."
+                )
+                return None
+            if self.origin.is_literal or is_wider or not places.keys() & self.features.keys():
+                return None
+            if not (self.has_names and frame.has_names) and self.features.keys() - places.keys():
+                return None
+        elif not self.has_names:
+            return None
+        found: dict[str, int | None] = {}
+        absent, tidied = [], {tidy(name): position for name, position in places.items()}
+        for name in self.features:
+            # A column may be one part of a nested one, which is called by the start of its name.
+            stems = [name, *(name[:i] for i, letter in enumerate(name) if letter in ".[")]
+            stem = next((s for s in stems if s in places or tidy(s) in tidied), None)
+            if stem is None and frame.has_keys and name in self.with_gaps:
+                found[name] = None
+            elif stem is None:
+                absent.append(name)
+            else:
+                found[stem] = position = places.get(stem, tidied[tidy(stem)])
+                outline.check_single(outline.names[position] if outline.twins else stem)
+        if absent and not self.origin.has_header and not found:
+            return None
+        if absent:
+            refuse_absent("The table", absent, sorted(places.keys() - self.features.keys()))
+        return found
+
+    def _by_position(self, frame: Frame, owner: str) -> dict[str, int | None]:
+        is_headless = not (self.origin.has_header or self.origin.is_in_memory)
+        for names in self.orders() if is_headless else [self.inputs, list(self.features)]:
+            if len(names) == len(frame.keys):
+                return {name: i for i, name in enumerate(names) if name in self.features}
+        raise ValueError(
+            f"X has {len(frame.keys)} features, but {owner} is expecting {len(self.inputs)} "
+            "features as input."
+        )
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return self.origin.is_plain and set(self.schema.kinds) == {"number"}
+
+
+def refuse_absent(source: str, absent: list[str], others: list[str]) -> NoReturn:
+    raise ValueError(
+        f"{source} lacks the column{'s' * (len(absent) > 1)} {listing(absent)}."
+        + suggestion(absent[0], others)
+    )

@@ -1,0 +1,114 @@
+"""From a table in memory to a `Table` for training. Arrow is loaded only for more than numbers."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tightknit.core.data import is_sparse
+from tightknit.runtime.budget import SAMPLE_ROWS
+from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.ranks import ALONE, Ranks
+from tightknit.tables.arrays import as_array, check_shape, is_numeric, numeric_table, shape_of
+from tightknit.tables.origin import Origin
+from tightknit.tables.rules import IGNORE, Rules
+from tightknit.tables.table import Schema, Table
+from tightknit.tables.targets import Targets
+
+if TYPE_CHECKING:
+    from tightknit.tables.sources.sheet import Sheet
+
+_NO_RULES = Rules()
+
+
+def training_table(
+    X: Any,
+    rules: Rules = _NO_RULES,
+    ranks: Ranks = ALONE,
+    more_to_come: bool = False,
+    is_literal: bool = False,
+) -> tuple[Table, Origin]:
+    """X's features, and how it was written. Ranks type their shards as if they were one table.
+
+    With `is_literal`, as for a checkpoint of format 1, text is labels and every column is kept.
+    """
+    array = as_array(X)
+    if array is not None:
+        check_shape(shape_of(array))
+    is_plain = array is not None and is_numeric(array) and not (rules.kinds or rules.missing)
+    ranks.require_same({"sparseness": is_sparse(array)})
+    if all(ranks.gathered(is_plain)):
+        ranks.require_same({"the number of columns": array.shape[1]})
+        return numeric_table(array), Origin()
+    if is_sparse(array):
+        raise InputError(f"{option('kinds')} and {option('missing')} do not apply to a sparse X.")
+
+    from tightknit.tables.inference.features import choose_features, origin_of, warn_of_left_out
+    from tightknit.tables.parsing.parser import Parser
+    from tightknit.tables.reading.reader import TableReader
+    from tightknit.tables.sources.cells import are_numbers
+
+    sheet = _sheet(X, array, rules)
+    ranks.require_same(
+        {"the number of columns": len(sheet.names), "the columns' names": sheet.names}
+    )
+    sample, rules = _pooled(sheet, ranks), rules.found(sheet.find, sheet.lookup_any)
+    kinds = dict(rules.kinds)
+    others = {name: cells for name, cells in sample.columns.items() if name not in kinds}
+    if not sheet.has_header and all(map(are_numbers, others.values())):
+        kinds = dict.fromkeys(others, "number") | kinds  # an array's every column is a feature
+    elif is_literal:
+        kinds = {name: _stored_kind(sample, name) for name in others} | kinds
+    parser = Parser(sample, replace(rules, kinds=tuple(kinds.items())), is_literal=is_literal)
+    table, left_out = choose_features(
+        parser, (), len(sample) / sum(ranks.gathered(len(sheet))), more_to_come
+    )
+    warn_of_left_out(left_out)
+    origin = replace(origin_of(parser, left_out), is_literal=is_literal)
+    if not (sheet.has_header or left_out):
+        table = replace(table, schema=Schema(table.schema.kinds))
+    if ranks.size > 1:
+        table = TableReader.of(table, origin).read_sheet(sheet, rules)
+    return table, origin
+
+
+def _sheet(X: Any, array: Any, rules: Rules) -> "Sheet":
+    """The columns that are to be ignored may hold anything, and so are left empty."""
+    from tightknit.tables.sources.frames import Frame
+
+    frame = Frame.of(X) if array is None else Frame.of_array(array)
+    check_shape((frame.n_rows, len(frame.keys)))
+    outline = frame.outline()
+    ignored = {outline.lookup_any(name) for name, kind in rules.kinds if kind == IGNORE}
+    names = enumerate(outline.names)
+    positions = {name: None if outline.twins.get(name, name) in ignored else i for i, name in names}
+    return frame.filled(outline, positions).flattened([name for name, _ in rules.kinds], {})
+
+
+def _pooled(sheet: "Sheet", ranks: Ranks) -> "Sheet":
+    """Rows from every rank."""
+    if ranks.size == 1:
+        return sheet
+    rows = np.random.default_rng(0).permutation(len(sheet))[: SAMPLE_ROWS // ranks.size]
+    return sheet.concatenated(ranks.gathered(sheet.take(np.sort(rows))), "")
+
+
+def _stored_kind(sheet: "Sheet", name: str) -> str:
+    from tightknit.tables.sources.cells import stored_values
+
+    typed = stored_values(sheet.columns[name])
+    return typed[0] if typed and name not in sheet.nominal else "category"
+
+
+def spelled_targets(y: Targets, rules: Rules) -> Targets:
+    """With the numbers that a target's text spells, and NaN for the words for no value."""
+    from tightknit.tables.parsing.parser import Parser
+    from tightknit.tables.sources.frames import Frame
+
+    frame = Frame.of(dict(zip(y.names, y.values.T, strict=True)))
+    outline = frame.outline()
+    parser = Parser(frame.filled(outline, {name: i for i, name in enumerate(outline.names)}), rules)
+    attempts = [parser.attempt(parser.sheet.column(name), "number") for name in outline.names]
+    if any(np.isnan(attempt.values).all() for attempt in attempts):
+        return y
+    return y._replace(values=np.column_stack(list(map(parser.finish, attempts))))

@@ -1,0 +1,1 @@
+"""Untyped cells as Arrow columns, from data frames, arrays and lists."""

@@ -1,0 +1,312 @@
+"""A table's cells as Arrow columns, before their kinds are decided. Every input takes this form."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike, NDArray
+
+from tightknit.core.data import stacked
+from tightknit.runtime.checks import check_limit
+from tightknit.runtime.diagnostics import InputError, listing, option, suggestion
+from tightknit.tables.notation.numbers import MISSING
+from tightknit.tables.rows import Places
+from tightknit.tables.sources.cells import (
+    MIXED,
+    TEXT,
+    Cells,
+    has_numbers,
+    joined,
+    texts_and_numbers,
+    typed_cells,
+)
+
+PANDAS_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+# Quotes, Python's spelling of bytes, and the formula by which exports keep Excel from parsing.
+WRAPPED = re.compile(r"""(?s)[b=]?(['"`])(.*)\1|[\u2018\u201c\u201e](.*)[\u2019\u201d\u201c]""")
+
+
+class NoRowsError(ValueError):
+    pass
+
+
+def tidy(text: str) -> str:
+    """Without the spaces around it, and with accents and spaces stored one way."""
+    text = text.replace("\0", "").strip()
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
+
+
+def unwrapped(text: str) -> str:
+    match = WRAPPED.fullmatch(text)
+    return match[match.lastindex or 0].strip() if match else text
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    """Row i holds `raw[codes[i]]`, so a text is parsed once however often it occurs."""
+
+    name: str
+    codes: NDArray[np.integer]
+    raw: list[str]
+    stored: NDArray[np.float64]  # for each text, the number that its format stored, or NaN
+    sheet: "Sheet"
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """Tidied, and without any quotes that wrap them all."""
+        texts = list(map(tidy, self.raw))
+        is_wrapped = all(text in MISSING or WRAPPED.fullmatch(text) for text in texts)
+        return list(map(unwrapped, texts)) if is_wrapped else texts
+
+    @cached_property
+    def counts(self) -> NDArray[np.intp]:
+        return np.bincount(self.codes, minlength=len(self.raw))
+
+    def first(self, n_texts: int) -> "TextColumn":
+        """For a trial of that many texts. It has no rows."""
+        texts, stored = self.raw[:n_texts], self.stored[:n_texts]
+        return replace(self, codes=self.codes[:0], raw=texts, stored=stored)
+
+    def count(self, chosen: ArrayLike) -> int:
+        """How many rows hold one of the texts under this mask."""
+        return int(self.counts[np.asarray(chosen)].sum())
+
+    def cite(self, chosen: ArrayLike) -> str:
+        """The start of a message about the first row that holds a text under this mask."""
+        return self.cite_row(int(np.asarray(chosen)[self.codes].argmax()))
+
+    def cite_row(self, row: int) -> str:
+        text = self.texts[self.codes[row]]
+        shown = text if len(text) <= 60 else text[:57] + "..."
+        return f"{self.sheet.locate(self.name, row)} holds {shown!r}"
+
+
+@dataclass(frozen=True)
+class Sheet:
+    columns: dict[str, Cells]
+    places: Places
+    delimiter: str = ""
+    has_header: bool = True
+    has_nulls: bool = True  # its format can say "no value", and so its text is taken as it stands
+    index: tuple[str, ...] = ()  # the columns that pandas or R added, and gave no real name
+    twins: dict[str, str] = field(default_factory=dict)  # columns that share a name, and that name
+    nominal: frozenset[str] = frozenset()  # the columns that are declared to be categories
+    targets: tuple[str, ...] = ()  # by the format's convention
+    array_widths: tuple[tuple[str, int], ...] = ()  # of the arrays that became columns, by name
+    matrix: Any = None  # sparse features, which take the place of named ones
+    has_keys: bool = False  # each row names its own columns, and may leave out its gaps
+    first_index: int = 0  # the matrix's column that seems to be the first feature
+
+    @classmethod
+    def typed(cls, source: str, columns: dict[str, Cells], n_rows: int, **more: Any) -> "Sheet":
+        return cls(columns, Places(np.arange(1, n_rows + 1), source), **more)
+
+    @classmethod
+    def concatenated(cls, sheets: Sequence["Sheet"], source: str) -> "Sheet":
+        """Columns are matched by name. `source` stands for all the files, if there are several."""
+        first = sheets[0]
+        if len(sheets) == 1:
+            return first
+        for sheet in sheets:
+            first.check_alike(sheet)
+        filled = [sheet for sheet in sheets if len(sheet)] or [first]
+        return replace(
+            first,
+            columns={name: joined([s.columns[name] for s in filled]) for name in first.columns},
+            places=Places.concatenated([sheet.places for sheet in sheets], source),
+            matrix=None if first.matrix is None else _stacked([sheet.matrix for sheet in sheets]),
+            first_index=min(sheet.first_index for sheet in sheets),
+        )
+
+    def __len__(self) -> int:
+        return len(self.places.numbers)
+
+    @property
+    def is_in_memory(self) -> bool:
+        return not self.places.source
+
+    @property
+    def source(self) -> str:
+        return self.places.source or "The table"
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.columns)
+
+    @property
+    def n_bytes(self) -> int:
+        """Of its text, and of a number for each cell."""
+        texts = [cells for cells in self.columns.values() if cells.type == TEXT]
+        n_bytes = sum(len(self) + (pc.sum(pc.binary_length(cells)).as_py() or 0) for cells in texts)
+        entries = 0 if self.matrix is None else self.matrix.nnz
+        return int(n_bytes + 8 * len(self) * len(self.columns) + 12 * entries)
+
+    def take(self, rows: NDArray[np.intp]) -> "Sheet":
+        indices = pa.array(rows)
+        columns = {name: cells.take(indices) for name, cells in self.columns.items()}
+        matrix = None if self.matrix is None else self.matrix[rows]
+        return replace(self, columns=columns, places=self.places.take(rows), matrix=matrix)
+
+    def column(self, name: str) -> TextColumn:
+        cells = self.columns[name]
+        if cells.type == MIXED:  # The number 1.125 and the text "1.125" are not the same cell.
+            texts, numbers = texts_and_numbers(cells)
+            keys = _encoded(texts).indices.to_numpy() * np.int64(2) + np.isnan(numbers)
+            _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
+            texts, numbers = texts.take(firsts), numbers[firsts]
+        else:
+            is_plain = not (pa.types.is_nested(cells.type) or cells.type == pa.null())
+            encoded = _encoded(cells if is_plain else texts_and_numbers(cells)[0])
+            codes, (texts, numbers) = (
+                encoded.indices.to_numpy(),
+                texts_and_numbers(encoded.dictionary),
+            )
+        return TextColumn(name, codes, [text or "" for text in texts.to_pylist()], numbers, self)
+
+    def key(self, name: str) -> str | int:
+        """What a user calls the column: its position, in an array."""
+        is_position = self.is_in_memory and not self.has_header and name[1:].isdecimal()
+        return int(name[1:]) if is_position else name
+
+    def locate(self, name: str, row: int) -> str:
+        if self.is_in_memory:
+            return f"Row {self.places.numbers[row]} of column {self.key(name)!r}"
+        return f"{self.source}, {self.places.describe(row)}: column {name!r}"
+
+    def lookup(self, name: str) -> str | None:
+        """The column of this name, or else the only one that has it in another letter case."""
+        if name in self.columns:
+            return name
+        alike = self._by_folded_name.get(tidy(name).casefold(), [])
+        return alike[0] if len(alike) == 1 else None
+
+    def lookup_any(self, name: str) -> str | None:
+        """The column that a user means by a name or a position. Files count from 1."""
+        if (found := self.lookup(name)) is not None or not name.isdecimal():
+            return found
+        if self.is_in_memory:
+            return None if self.has_header else self.lookup(f"x{name}")
+        return self.names[int(name) - 1] if 1 <= int(name) <= len(self.columns) else None
+
+    def find(self, name: str) -> str:
+        if (found := self.lookup_any(name)) is not None:
+            return found
+        advice = suggestion(name, self.names) or f" Its columns are {listing(self.names)}."
+        if not (self.has_header or self.is_in_memory):
+            advice = f" It seems to have no header: give a position from 1 to {len(self.columns)}"
+            advice += f", or the line of the names with {option('header', ...)}."
+        if self.delimiter and len(self.columns) == 1:
+            advice += f" If its lines hold several cells, give {option('delimiter', ...)}."
+        raise InputError(f"{self.source} has no column {name!r}.{advice}")
+
+    def check_single(self, name: str) -> None:
+        """That no other column has this one's name."""
+        if name in self.twins:
+            advice = f" or, if the names are on another line, give {option('header', ...)}"
+            raise InputError(
+                f"{self.source}: more than one column is named {self.twins[name]!r}. Rename one, "
+                f"or leave them out{advice * (not self.has_nulls)}."
+            )
+
+    def check_alike(self, other: "Sheet") -> None:
+        for one, another in ((self, other), (other, self)):
+            if extra := [name for name in one.columns if name not in another.columns]:
+                raise ValueError(
+                    f"{one.source} has the column{'s' * (len(extra) > 1)} {listing(extra)}, which "
+                    f"{another.source} lacks. The files of one table need the same columns."
+                )
+        if self.delimiter != other.delimiter or (self.matrix is None) != (other.matrix is None):
+            raise ValueError(
+                f"{self.source} and {other.source} differ in format or delimiter. "
+                "The files of one table must be written alike."
+            )
+
+    def flattened(self, whole: Collection[str], widths: dict[str, int]) -> "Sheet":
+        """With a column for each field of a struct, and each place in lists of one length.
+
+        The columns named in `whole` stay as they are. `widths` has the lengths that lists must
+        have, and gains those that are found.
+        """
+        if not (widths or any(pa.types.is_nested(c.type) for c in self.columns.values())):
+            return self
+        kept = {self.lookup_any(name) or name for name in whole}
+        parts = [part for item in self.columns.items() for part in self._parts(*item, kept, widths)]
+        check_limit("columns", len(parts))
+        if len(columns := dict(parts)) < len(parts):
+            raise ValueError(f"{self.source}: a nested column's part has another column's name.")
+        found = [(name, width) for name, width in widths.items() if f"{name}[0]" in columns]
+        return replace(self, columns=columns, array_widths=(*self.array_widths, *found))
+
+    def _parts(
+        self, name: str, cells: Cells, kept: set[str], widths: dict[str, int]
+    ) -> Iterator[tuple[str, Cells]]:
+        if name in kept:
+            yield name, cells
+        elif pa.types.is_struct(cells.type) and cells.type != MIXED:
+            for inner, part in zip(cells.type, cells.flatten(), strict=True):
+                yield from self._parts(f"{name}.{inner.name}", typed_cells(part), kept, widths)
+        elif widths.get(name) and cells.null_count == len(cells):
+            yield from ((f"{name}[{i}]", pa.nulls(len(cells))) for i in range(widths[name]))
+        elif has_numbers(cells) and (width := self._width(name, cells, widths)):
+            is_null, values = np.asarray(cells.is_null()), typed_cells(cells.flatten())
+            starts = (np.cumsum(~is_null) - 1) * width
+            for i in range(width):
+                yield f"{name}[{i}]", values.take(pa.array(starts + i, mask=is_null))
+        else:
+            yield name, cells
+
+    def _width(self, name: str, lists: Cells, widths: dict[str, int]) -> int:
+        """Zero for lists of several lengths, which stay labels."""
+        lengths = pc.list_value_length(lists)
+        least, most = pc.min_max(lengths).as_py().values()
+        if least is None:
+            return 0
+        if (
+            width := widths.setdefault(name, most * (least == most))
+        ) and not least == most == width:
+            row = pc.index(pc.not_equal(lengths, width), True).as_py()
+            raise ValueError(
+                f"{self.locate(name, row)} holds a list of {lengths[row]} numbers, "
+                f"where earlier ones had {width}."
+            )
+        return width
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.columns:
+            names.setdefault(tidy(name).casefold(), []).append(name)
+        return names
+
+
+def distinct_names(titles: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """A name for each column, numbered as pandas does where they repeat, and a sheet's `twins`."""
+    taken, names, twins, counts = set(titles), list[str](), dict[str, str](), dict[str, int]()
+    for title in titles:
+        name = title
+        while title in counts and name in taken:
+            counts[title] += 1
+            name = f"{title}.{counts[title]}"
+        if name != title:
+            twins |= {title: title, name: title}
+        counts.setdefault(title, 0)
+        taken.add(name)
+        names.append(name)
+    return names, twins
+
+
+def _encoded(cells: Cells) -> Any:
+    return cells.dictionary_encode(null_encoding="encode")
+
+
+def _stacked(matrices: list[Any]) -> Any:
+    width = max(matrix.shape[1] for matrix in matrices)
+    return stacked([type(m)((m.data, m.indices, m.indptr), (m.shape[0], width)) for m in matrices])

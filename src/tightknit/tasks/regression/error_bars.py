@@ -1,0 +1,83 @@
+"""The standard deviation of a new target about its prediction."""
+
+from typing import Any
+
+import numpy as np
+
+from tightknit.backends.choice import Hardware
+from tightknit.backends.reference.network import ArrayNetwork
+from tightknit.core.arrays import Floats
+from tightknit.core.data import dense
+from tightknit.encoding.numbers import Numbers
+from tightknit.model.model import Model
+from tightknit.model.task import Regression
+from tightknit.runtime.diagnostics import InputError, option
+from tightknit.tables.table import Table
+from tightknit.tasks.regression.uncertainty import Uncertainty
+
+_ROWS_AT_A_TIME = 8192
+_STEEPNESS = 3.0  # A third of a column's range past its end, the doubt is near the target's spread.
+_STEP = 1e-4  # of a draw, along which the network is as good as linear
+
+
+def check_has_deviations(model: Model) -> None:
+    if model.uncertainty:
+        return
+    cause = "needs a model from fit, in this release. Fit it again"
+    if not isinstance(model.task, Regression):
+        cause = "is for regression"
+    elif model.loss.quantiles:
+        cause = "does not suit the quantile loss, whose quantiles are the error bars"
+    raise InputError(f"{option('return_std')} {cause}.")
+
+
+def deviations_of(model: Model, table: Table, hardware: Hardware) -> Floats:
+    """(rows, targets), in their own units."""
+    check_has_deviations(model)
+    starts = range(0, len(table), _ROWS_AT_A_TIME)
+    pieces = (table.take(slice(first, first + _ROWS_AT_A_TIME)) for first in starts)
+    empty = np.empty((0, model.n_outputs))
+    return np.vstack([empty, *(_deviations(model, piece, hardware) for piece in pieces)])
+
+
+def _deviations(model: Model, table: Table, hardware: Hardware) -> Floats:
+    kept, task, features = model.uncertainty, model.task, model.encoded(table, hardware)
+    assert kept and isinstance(task, Regression)
+    scores = model.read_out(model.mean_scores(features, hardware), features)
+    pairs = zip(kept.noises, model.decoder.outputs(scores).T, strict=True)
+    noise = np.column_stack([each.at(predicted) for each, predicted in pairs])
+    distances = np.hypot(kept.neighbourhood.beyond(features), _out_of_range(model, table))
+    growth = np.log1p(np.square(np.minimum(_STEEPNESS * distances, 1e100)))
+    doubt = np.square(np.outer(growth, kept.spreads)) + _posterior(model, kept, features, scores)
+    exposures = model.exposures(table.numbers)
+    size = 1.0 if exposures is None else exposures[:, None]
+    return np.asarray(np.sqrt(size * noise + size**2 * doubt) * task.scales)
+
+
+@np.errstate(all="ignore")
+def _out_of_range(model: Model, table: Table) -> Floats:
+    """In lengths of the columns' ranges. The inputs hide it, since they bend far values back."""
+    if not (model.summary and (block := model.encoder.block(Numbers))):
+        return np.zeros(len(table))
+    numbers, low, high = dense(table.numbers), model.summary.numbers.low, model.summary.numbers.high
+    excess = np.maximum(np.maximum(low - numbers, numbers - high), 0) / (high - low)
+    is_used = (block.factors > 0) & (high > low)
+    return np.sqrt(np.nansum(np.square(excess[:, is_used]), axis=1))
+
+
+def _posterior(model: Model, kept: Uncertainty, features: Any, scores: Floats) -> Floats:
+    """The variance within each member's Laplace approximation, and that between the members."""
+    variances = np.zeros_like(scores)
+    for i, (member, draws) in enumerate(zip(model.members, kept.draws, strict=False)):
+        net = ArrayNetwork(member.architecture, model.loss, np.dtype(np.float64))
+        # A member for one target is scaled up, to outweigh the others' zeros.
+        own, scale = ([kept.owners[i]], model.total_share) if kept.owners else (slice(None), 1.0)
+        thetas = member.theta + _STEP * np.vstack([0 * draws[0], draws, -draws])
+        values = [
+            net.forward(net.unpack(t), dense(features)).scores[:, own] / scale for t in thetas
+        ]
+        ahead, behind = np.split(np.array(values[1:]), 2)
+        within = np.mean(np.square((ahead - behind) / (2 * _STEP)), axis=0)
+        between = np.square(values[0] - scores[:, own])
+        variances[:, own] += scale * member.share / model.total_share * (within + between)
+    return variances

@@ -1,0 +1,157 @@
+"""The estimator for real numbers."""
+
+from functools import partial
+from typing import Any, Literal, Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tightknit.core.arrays import Floats
+from tightknit.estimators.estimator import Estimator
+from tightknit.estimators.protocol import join_scikit_learn, with_bases
+from tightknit.model.settings import RegressorSettings
+from tightknit.runtime.settings import documented
+from tightknit.tables.targets import Targets, read_reals
+from tightknit.tasks.regression.error_bars import check_has_deviations, deviations_of
+
+
+@with_bases("RegressorMixin")
+@documented
+class Regressor(RegressorSettings, Estimator):
+    """Predicts one or several real numbers, or their quantiles.
+
+    Numbers, categories, booleans, dates, text and missing values need no preparation, and no
+    setting needs tuning.
+
+    Parameters
+    ----------
+    {settings}
+
+    Attributes
+    ----------
+    scores_ : dict or None
+        The scores on held-out rows, with the keys of `evaluate`.
+    baseline_scores_ : dict
+        Those of the best constant and, after `fit(..., assess=True)`, of a linear model.
+    held_out_predictions_ : ndarray or None
+        For each training row, what `predict` gives from the members that held it out, or NaN.
+        Model files and pickles leave it out.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        They add up to 1.
+    columns_ : dict
+        Each column's kind: "number", "boolean", "date", "category", "text", or "ignore" if it was
+        left out.
+    settings_ : dict
+        The settings that were used, with the preset's choices.
+    history_ : list of dict
+        For each member and epoch, the losses and the seconds.
+    stop_reason_ : str
+        "early_stopping", "interrupted", or one of `minimize`'s.
+    target_names_ : tuple of str
+    feature_names_in_ : ndarray of str
+        Only if the columns had names.
+    n_features_in_ : int
+
+    Notes
+    -----
+    The preset fills in each setting that is left at None, from the table's size and types.
+
+    - `kinds` maps a column's name, or an array's position, to one of the kinds in `columns_`.
+    - `decimal` is "point" or "comma", and `date_order` "dmy" or "mdy". They and `missing` also
+      take a dict, for single columns.
+    - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp or identity.
+    - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
+    - `monotone` is a guarantee, for every target and quantile.
+    - `metric` is rmse, mae, r2, deviance or quantile_loss. mae implies the absolute loss.
+    - With `exposure`, y is a total. The model learns a rate, and `predict` multiplies it by that
+      column of its rows.
+    - `C` turns the preset's dropout and weight decay off.
+    - With `validation_fraction=0`, members train on all rows, once a first run has found how long.
+    - The same `random_state` and thread count give the same bits on the same CPU.
+    - `loss` is squared, absolute, huber, quantile, poisson, gamma or tweedie. `quantiles`, `delta`
+      and `power` imply theirs. `delta` is in the target's units; unset, it is about the target's
+      standard deviation. `power` is 1.5 if unset.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from tightknit import Regressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = Regressor(quantiles=(0.05, 0.5, 0.95), random_state=0).fit(X, y)
+    >>> low, middle, high = model.predict(X).T
+    >>> list(model.scores_)[:5]
+    ['rows', 'rmse', 'mae', 'r2', 'quantile_loss']
+    """
+
+    _has_classes = False
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """One epoch on these rows, at a constant learning rate.
+
+        The first call (or `fit`) settles the encoder, the network and the targets' scale.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame
+        y : array-like of shape (rows,) or (rows, targets)
+        sample_weight : array-like of shape (rows,), optional
+        """
+        return self._partial_fit(X, y, sample_weight, None)
+
+    @overload
+    def predict(self, X: Any, return_std: Literal[False] = False) -> Floats: ...
+
+    @overload
+    def predict(self, X: Any, return_std: Literal[True]) -> tuple[Floats, Floats]: ...
+
+    def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
+        """Shaped like y. Several quantiles add a last axis, in the order that they were given.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+            Columns are matched by name, if they have names and had them in training.
+        return_std : bool, default=False
+            Also return the standard deviation of a new target about each prediction. It includes
+            the noise, and grows away from the training rows.
+        """
+        if not return_std:
+            return self._predictions(*self._scores_and_exposures(X))
+        check_has_deviations(self._fitted)
+        predicted = self._predictions(*self._scores_and_exposures(table := self._whole(X)))
+        deviations = deviations_of(self._fitted, table, self._hardware)
+        return predicted, deviations.reshape(predicted.shape)
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """R^2 or, under the quantile loss, the share of that loss which the model explains.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+        y : array-like
+            With `Files`, it may name the targets.
+        sample_weight : array-like of shape (rows,), optional
+        """
+        from sklearn.metrics import d2_pinball_score, r2_score
+
+        predicted, truth, weights = self._predicted_and_true(X, y, sample_weight)
+        # In the targets' own units, squares could overflow or vanish.
+        unit = np.ldexp(0.5, np.frexp(np.abs(truth).max(axis=0))[1])
+        outputs = predicted.reshape(*truth.shape, -1).transpose(2, 0, 1) / unit
+        truth, quantiles = truth / unit, self._fitted.loss.quantiles
+        if not quantiles:
+            return float(r2_score(truth, outputs[0], sample_weight=weights))
+        score = partial(d2_pinball_score, truth, sample_weight=weights)
+        return float(np.mean([score(z, alpha=q) for z, q in zip(outputs, quantiles, strict=True)]))
+
+    def __sklearn_tags__(self) -> Any:
+        join_scikit_learn()
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _predictions(self, scores: Floats, exposures: Floats | None) -> Floats:
+        return self._fitted.decoder.amounts(scores, exposures)
+
+    def _read_y(self, y: Any, name: str) -> Targets:
+        return read_reals(y, name)

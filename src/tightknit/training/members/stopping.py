@@ -1,0 +1,131 @@
+"""Early stopping: which epoch's weights to keep, and when to give up."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.reference.network import ArrayNetwork
+from tightknit.core.problem import Problem, Vector
+from tightknit.metrics.intervals import standard_error
+from tightknit.runtime.ranks import ALONE, Ranks
+from tightknit.solvers.driver import KeepLatest, Run
+from tightknit.training.members.metric_selection import Judge
+
+_ANY_GAIN = 1e-3  # of the loss, from one review to the next
+_CLEAR = 1.5  # standard errors
+_TOO_ROUGH = 0.03  # a standard error, over the loss, that leaves a comparison open
+_MOST_CELLS = 1_000_000
+_STORED = "theta", "least", "epoch", "least_at_review", "n_epochs"  # their names in a checkpoint
+_N_LOOKS = 12  # that a judge takes in a whole run, besides those at the reviews
+
+
+@dataclass
+class KeepBest(KeepLatest):
+    """Keeps the weights with the least loss on held-out rows or, with none, the latest.
+
+    One odd row can make an untrained network look best. So at each review, the current weights
+    take over unless they are clearly worse, row for row. Not so under a log link, where overfitting
+    shows as a few rows' enormous losses.
+
+    Each cycle costs more than all before it, and gains less. So the run goes on only while it gains
+    `least_gain` of what is left to learn, or of what it has learned if that is less.
+
+    A `judge` has a favourite among the epochs that it looks at. Its metric is rougher than the
+    loss, so that one takes over in the end only if it is ahead by more than a standard error.
+    """
+
+    validation: Problem | None = None
+    reviews: tuple[int, ...] = ()  # the last one is the run's end
+    least_gain: float = 0.0
+    span: tuple[float, float] = (0.0, 0.0)  # the lowest possible loss, and the first
+    ranks: Ranks = ALONE  # each holds all the held-out rows, and they must decide alike
+    least: float = math.inf
+    epoch: int = 0  # of the weights that are kept
+    least_at_review: float = math.inf
+    n_epochs: int = 0
+    judge: Judge | None = None
+    favourite: tuple[Vector, int, float] | None = None  # with its epoch and its error
+
+    def state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*_STORED, "favourite")}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: state[name] for name in _STORED}, favourite=state.get("favourite"))
+
+    def watch(self, run: Run, value: float) -> tuple[float | None, str | None]:
+        if self.validation is None:
+            return super().watch(run, value)
+        theta = run.theta
+        loss = self.ranks.agreed(self.validation.value(theta))
+        self.n_epochs += 1
+        if loss <= self.least or self.theta is None:
+            self.theta, self.least, self.epoch = theta, loss, self.n_epochs
+        if self.judge and self._is_look_due():
+            judged = self.ranks.agreed(float(self.judge(theta)[0]))
+            if self.favourite is None or judged < self.favourite[2]:
+                self.favourite = theta, self.n_epochs, judged
+        if self.n_epochs not in self.reviews:
+            return loss, None
+        goes_on = self.least_at_review - self.least > self._gain_needed()
+        if loss > self.least and self.validation.backend.loss.targets != "counts":
+            error = self.ranks.agreed(_standard_error(self.validation, theta, self.theta))
+            if loss - self.least < _CLEAR * error:
+                self.theta, self.least, self.epoch = theta, loss, self.n_epochs
+                goes_on = goes_on or error > _TOO_ROUGH * abs(loss)
+        self.least_at_review = self.least
+        return loss, None if goes_on or self.n_epochs == self.reviews[-1] else "early_stopping"
+
+    def settle(self) -> None:
+        """At the end of the run."""
+        if self.judge and self.favourite and self.theta is not None:
+            gains = self.judge(self.theta) - self.judge(self.favourite[0])
+            if self.ranks.agreed(bool(gains[0] > standard_error(gains))):
+                self.theta, self.epoch, _ = self.favourite
+        self.validation = self.judge = self.favourite = None
+
+    def _is_look_due(self) -> bool:
+        between = max(1, self.reviews[-1] // _N_LOOKS)
+        return self.n_epochs in self.reviews or self.n_epochs % between == 0
+
+    def demand_gains(self, least_gain: float, first_theta: Vector) -> None:
+        if least_gain and self.validation:
+            first = self.ranks.agreed(self.validation.value(first_theta))
+            self.least_gain, self.span = least_gain, (_lowest_loss(self.validation), first)
+
+    def _gain_needed(self) -> float:
+        room = min(self.least - self.span[0], self.span[1] - self.least)
+        return max(_ANY_GAIN * abs(self.least), self.least_gain * room)
+
+
+def _lowest_loss(problem: Problem) -> float:
+    """That of perfect predictions. Under a log loss, it is the smoothed labels' entropy."""
+    loss, n_outputs = problem.backend.loss, problem.backend.architecture.widths[-1]
+    if not loss.is_log_loss:
+        terms = loss.least(problem.data.targets.astype(np.float64)).sum(axis=1)
+        return float(np.average(terms, weights=problem.data.row_weights))
+    n_classes, n_terms = (n_outputs, 1) if loss.targets == "classes" else (2, n_outputs)
+    shares = np.full(n_classes, loss.parameters[0] / n_classes)
+    shares[0] += 1 - loss.parameters[0]
+    return -n_terms * float(shares @ np.log(np.maximum(shares, 1e-300)))
+
+
+def _standard_error(problem: Problem, first: Vector, second: Vector) -> float:
+    """Of the difference between the mean losses at two points."""
+    backend, data = problem.backend, problem.data
+    row_cells = max(backend.architecture.widths[-1], int(data.values_a_row) // 5)
+    stride = 1 + len(data) * row_cells // _MOST_CELLS
+    sample = data.take(np.arange(0, len(data), stride))
+    reference = ArrayNetwork(backend.architecture, backend.loss, np.dtype(np.float64))
+
+    def row_losses(theta: Vector) -> NDArray[Any]:
+        scores = backend.predictor(theta, "scores")(sample.features).astype(np.float64)
+        return np.asarray(reference.losses(scores, sample.targets)[0].sum(axis=1))
+
+    shares = sample.row_weights / sample.row_weights.sum()
+    with np.errstate(over="ignore", invalid="ignore"):
+        changes = row_losses(first) - row_losses(second)
+        deviations = shares * (changes - np.sum(shares * changes))
+        return float(np.sqrt(np.sum(np.square(deviations)) / stride))

@@ -1,0 +1,1 @@
+"""Resolving settings into a `FitPlan`. Start with `planner.py`."""

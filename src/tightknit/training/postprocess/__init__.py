@@ -1,0 +1,1 @@
+"""The steps that follow the members' training, such as calibration."""

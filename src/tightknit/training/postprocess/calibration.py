@@ -1,0 +1,171 @@
+"""Fitting the readout to held-out rows.
+
+It makes probabilities and quantiles honest. It also blends in a linear model, which wins where
+rows are few or columns are mostly noise.
+"""
+
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from tightknit.core.arrays import Floats
+from tightknit.core.data import direct_inputs
+from tightknit.core.losses import Loss
+from tightknit.core.ridge import affordable_ridge
+from tightknit.evaluation.evaluation import Evaluation
+from tightknit.model.model import Readout
+from tightknit.runtime.threads import blas_threads
+from tightknit.training.training_set import TrainingSet
+
+_STRENGTHS = 10.0 ** np.arange(-2, 6.1, 0.5)
+# Gaussian priors, against the sum of the rows' losses. They matter only on a few rows, which
+# might otherwise be separated with unbounded confidence.
+_PRIOR_ON_GAINS, _PRIOR_ON_SHIFTS = 0.5, 4.0
+
+
+class _Linear(NamedTuple):
+    lines: list[tuple[Floats, Floats]]  # slopes and intercepts: of all rows, then without each fold
+    scores: Floats  # of the held-out rows, each from the fit without its fold
+
+
+def calibrate(training: TrainingSet, held_out: Evaluation, with_linear: bool) -> Evaluation:
+    """With a readout for its model, if the loss has a use for one, and its scores through that."""
+    loss, recipe, scores = training.loss, training.recipe, held_out.scores
+    is_mean = loss.is_least_squares and recipe.output == "identity"
+    is_rate = loss.targets == "counts" and recipe.is_free and not recipe.style.is_format_1
+    linear, share = None, 0.0
+    if loss.quantiles and recipe.bias:
+        gain, shifts = 1.0, _quantile_shifts(loss, held_out)
+    elif loss.is_log_loss or is_mean or is_rate:
+        with blas_threads(training.options.n_threads):
+            linear = _linear_model(training, held_out) if with_linear and recipe.bias else None
+            if is_mean:
+                share = _least_squares_share(held_out, linear.scores) if linear else 0.0
+                gain, shifts = 1 - share, np.zeros(scores.shape[1])
+            else:
+                gain, share, shifts = _most_likely(training, held_out, linear)
+    else:
+        return held_out
+    readouts, scores = [Readout(gain, shifts)] * (1 + len(held_out.folds)), gain * scores + shifts
+    if linear and share:
+        readouts = [Readout(gain, shifts + share * b, share * a) for a, b in linear.lines]
+        scores += share * linear.scores
+    folds = [f._replace(readout=r) for f, r in zip(held_out.folds, readouts[1:], strict=True)]
+    model = replace(held_out.model, readout=readouts[0])
+    return replace(held_out, model=model, scores=scores, folds=folds)
+
+
+def _quantile_shifts(loss: Loss, held_out: Evaluation) -> Floats:
+    """Each output moves until its share of the held-out rows lie below it."""
+    residuals, weights = held_out.data.targets - held_out.scores, held_out.data.row_weights
+    levels = loss.per_output(residuals.shape[1])
+    quantile = partial(np.quantile, weights=weights, method="inverted_cdf")
+    return np.array(list(map(quantile, residuals.T, levels)))
+
+
+def _linear_model(training: TrainingSet, held_out: Evaluation) -> _Linear | None:
+    """It leaves out the columns whose slopes would go against their directions."""
+    X = direct_inputs(training.data.features, held_out.model.encoder.n_direct)
+    linear, is_kept = _ridge_regression(training, held_out, X), np.ones(X.shape[1], bool)
+    while linear and training.directions:
+        linear.lines[0][0][~is_kept] = 0
+        if not (is_wrong := training.directions.are_wrong(linear.lines[0][0]).any(axis=1)).any():
+            break
+        is_kept &= ~is_wrong
+        linear = _ridge_regression(training, held_out, X * is_kept)
+    return linear
+
+
+def _ridge_regression(training: TrainingSet, held_out: Evaluation, X: Any) -> _Linear | None:
+    """On the direct features, at the strength that the folds favour."""
+    n_direct, n_outputs = held_out.model.encoder.n_direct, training.n_outputs
+    if not (ridge := affordable_ridge(X, n_outputs)):
+        return None
+    outputs = np.arange(n_outputs)
+    Y = training.real_targets(training.data, outputs)
+    weights = training.data.row_weights
+    fits = [ridge(X, Y, weights * fold.trained) for fold in held_out.folds]
+    edges = pairwise(np.cumsum([0, *(len(fold.rows) for fold in held_out.folds)]))
+    inputs = direct_inputs(held_out.data.features, n_direct).astype(np.float64)
+    unseen = [inputs[first:stop] for first, stop in edges]
+    truth, unseen_weights = training.real_targets(held_out.data, outputs), held_out.data.row_weights
+
+    def scores(strength: float) -> Floats:
+        return np.vstack([fit.predict(x, strength) for fit, x in zip(fits, unseen, strict=True)])
+
+    strength = min(_STRENGTHS, key=lambda s: np.sum(unseen_weights @ np.square(truth - scores(s))))
+    return _Linear([fit.solve(strength) for fit in (ridge(X, Y, weights), *fits)], scores(strength))
+
+
+def _freedom(held_out: Evaluation) -> float:
+    """Each member chose its epoch on its held-out rows, which flatters the network.
+
+    That choice is charged as two parameters would be under Akaike's criterion. So is the
+    share of members that differ, though less, since a prior holds it.
+    """
+    n_shares = len({member.share for member in held_out.model.members}) - 1
+    return 2.0 * len(held_out.folds) + 1.5 * min(n_shares, 8)
+
+
+def _least_squares_share(held_out: Evaluation, other: Floats) -> float:
+    """How far to go from the network's scores towards the other model's."""
+    way, weights = other - held_out.scores, held_out.data.row_weights
+    misses = held_out.data.targets - held_out.scores
+    flattery = _freedom(held_out) * np.average(np.sum(misses * misses, axis=1), weights=weights)
+    along = np.sum(weights @ (way * misses)) + flattery
+    return float(np.clip(along / max(np.sum(weights @ (way * way)), 1e-300), 0, 1))
+
+
+def _dispersion(loss: Loss, held_out: Evaluation) -> float:
+    """What the rows' losses are divided by to be a log likelihood. It is 1 for true counts."""
+    arguments = np, held_out.scores, held_out.data.targets.astype(np.float64), loss.parameters[0]
+    weights = held_out.data.row_weights[:, None]
+    noise = np.square(weights * loss.derivative(*arguments)).sum()
+    return float(max(noise / np.sum(weights * loss.second_derivative(*arguments)), 1e-9))
+
+
+def _most_likely(
+    training: TrainingSet, held_out: Evaluation, linear: _Linear | None
+) -> tuple[float, float, Floats]:
+    """The network's gain, the linear model's, and the shifts."""
+    targets, weights = held_out.data.targets.astype(np.float64), held_out.data.row_weights
+    constant, loss, least = training.baseline.scores * training.recipe.bias, training.loss, 0.0
+    if not loss.is_log_loss:
+        weights = weights / _dispersion(loss, held_out)
+        least = np.average(loss.least(targets).sum(axis=1), weights=weights)
+    # Both are centred, so that with gains of zero the model is the best constant.
+    network = held_out.scores - constant
+    other, centres, unit = np.zeros_like(network), np.zeros_like(constant), 1.0
+    if linear:
+        centres = np.average(linear.scores, axis=0, weights=weights)
+        unit = max(float((linear.scores - centres).std()), 0.01)
+        other = (linear.scores - centres) / unit
+    start = np.array([1.0, 0.0, *np.zeros_like(constant)])
+    prior = np.array([_PRIOR_ON_GAINS] * 2 + [_PRIOR_ON_SHIFTS] * len(constant))
+    row_losses = training.baseline.head.losses(held_out.scores, targets)[0].sum(axis=1)
+    room = max(training.baseline.loss - least, 1e-9)
+    unexplained = (np.average(row_losses, weights=weights) - least) / room
+    charges = np.zeros_like(start)
+    charges[0] = _freedom(held_out) * min(1, unexplained) / 2 if linear else 0
+
+    def objective(p: Floats) -> tuple[float, Floats]:
+        scores = p[0] * network + p[1] * other + p[2:] + constant
+        terms, derivatives = training.baseline.head.losses(scores, targets)
+        derivatives *= weights[:, None]
+        gradient = [*(np.vdot(derivatives, x) for x in (network, other)), *derivatives.sum(axis=0)]
+        pull = prior * (p - start)
+        value = np.sum(weights @ terms) + pull @ (p - start) / 2 + charges @ p
+        return value, gradient + pull + charges
+
+    shift_bounds = (None, None) if training.recipe.bias else (0, 0)
+    bounds = [(0, None if loss.is_log_loss else 2)] * 2 + [shift_bounds] * len(constant)
+    options = {"maxiter": 30, "ftol": 1e-6}
+    p = scipy.optimize.minimize(
+        objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    ).x
+    gain, share = float(p[0]), float(p[1] / unit)
+    return gain, share, p[2:] + (1 - gain) * constant - share * centres

@@ -1,0 +1,1 @@
+"""Choosing the rows that each member holds out for validation."""
