@@ -20,44 +20,44 @@ from suite import measure, read_split, score, scored_tables, warm_up
 
 from tightknit import Classifier, Regressor
 from tightknit.model.recipe import Recipe
-from tightknit.training.plan import planner as preparing
+from tightknit.training.plan import planner
 from tightknit.training.plan.presets import choose_recipe
 
-make_architecture = Recipe.make_architecture
+make_architecture = Recipe.architecture
 
 
 def recipe(**changes):
     def changed(*arguments):
-        return choose_recipe(*arguments).changed(**changes)
+        return replace(choose_recipe(*arguments), **changes)
 
-    return patch.object(preparing, "choose_recipe", changed)
+    return patch.object(planner, "choose_recipe", changed)
 
 
 def encoding(**changes):
     def changed(*arguments):
         chosen = choose_recipe(*arguments)
-        return replace(chosen, style=replace(chosen.style, **changes))
+        return replace(chosen, encoder=replace(chosen.encoder, **changes))
 
-    return patch.object(preparing, "choose_recipe", changed)
+    return patch.object(planner, "choose_recipe", changed)
 
 
 def network(**changes):
     return patch.object(
-        Recipe, "make_architecture", lambda *a: replace(make_architecture(*a), **changes)
+        Recipe, "architecture", lambda *a: replace(make_architecture(*a), **changes)
     )
 
 
 LEFT_OUT = {
     "nothing": nullcontext,
-    "the ensemble": lambda: recipe(n_members=1),
+    "the ensemble": lambda: recipe(n_members=1, variants=()),
     "curves for numbers": lambda: encoding(n_knots=0),
     "input scales": lambda: network(scaled=False),
     "activation mixes": lambda: network(mixed=False),
     "cycles (one cycle instead)": lambda: recipe(schedule="one_cycle"),
     "dropout on small tables": lambda: recipe(dropout=0.0),
     "weight decay": lambda: recipe(weight_decay=0.0),
-    "label smoothing": lambda: recipe(smoothing=0.0),
-    "calibration and the linear blend": lambda: recipe(calibrated=False),
+    "label smoothing": lambda: recipe(label_smoothing=0.0),
+    "calibration and the linear blend": lambda: patch.object(Recipe, "is_calibrated", False),
 }
 
 

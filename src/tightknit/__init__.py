@@ -3,18 +3,19 @@
 The names in `__all__` and those of `tightknit.sklearn` are public. Every other module is private.
 """
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from tightknit.runtime.diagnostics import DataWarning as DataWarning
 from tightknit.runtime.stored_names import _blank as _blank
 from tightknit.runtime.version import __version__ as __version__
+from tightknit.tasks import catalogue as _catalogue
 
 if TYPE_CHECKING:
     from tightknit.approximation.result import Approximation as Approximation
     from tightknit.approximation.search import approximate as approximate
-    from tightknit.estimators.loading import load as load
     from tightknit.files.options import Files as Files
+    from tightknit.loading import load as load
     from tightknit.mathematics.minimize import Result as Result
     from tightknit.mathematics.minimize import minimize as minimize
     from tightknit.mathematics.network import Network as Network
@@ -23,17 +24,15 @@ if TYPE_CHECKING:
     from tightknit.tasks.regression.estimator import Regressor as Regressor
 
 # Imported on first use, so that `tightknit --help` loads neither LLVM nor scikit-learn.
-_HOMES = {
-    "Approximation": "approximation.result",
-    "Classifier": "tasks.classification.estimator",
-    "Files": "files.options",
-    "Network": "mathematics.network",
-    "Objective": "mathematics.objective",
-    "Regressor": "tasks.regression.estimator",
-    "Result": "mathematics.minimize",
-    "approximate": "approximation.search",
-    "load": "estimators.loading",
-    "minimize": "mathematics.minimize",
+_HOMES = {entry.public_name: entry.estimator for entry in _catalogue.TASKS} | {
+    "Approximation": "tightknit.approximation.result:Approximation",
+    "Files": "tightknit.files.options:Files",
+    "Network": "tightknit.mathematics.network:Network",
+    "Objective": "tightknit.mathematics.objective:Objective",
+    "Result": "tightknit.mathematics.minimize:Result",
+    "approximate": "tightknit.approximation.search:approximate",
+    "load": "tightknit.loading:load",
+    "minimize": "tightknit.mathematics.minimize:minimize",
 }
 __all__ = sorted(["DataWarning", *_HOMES])
 
@@ -41,10 +40,7 @@ __all__ = sorted(["DataWarning", *_HOMES])
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tightknit' has no attribute {name!r}")
-    found = getattr(import_module(f"tightknit.{_HOMES[name]}"), name)
-    if name in ("Classifier", "Regressor"):
-        import_module("tightknit.estimators.protocol").join_scikit_learn()
-    return found
+    return resolve_name(_HOMES[name])
 
 
 def __dir__() -> list[str]:

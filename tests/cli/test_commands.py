@@ -171,7 +171,10 @@ def test_an_unseen_class_counts_as_wrong(run, frame):
         ("--target x --solver adan", "Did you mean 'adam'?"),
         ("--target x --encoding klingon", "not a known text encoding"),
         ("--target x --test none.csv", "none.csv: No such file"),
-        ("--target x --validation data.csv --group id", "cannot be used with it"),
+        (
+            "--target x --validation data.csv --group id",
+            "--validation takes the place of --group. Leave out --group.",
+        ),
         ("--target x -o data.csv", "also an input"),
         ("--target x -o none/model", "Cannot write"),
         ("--target x -o .", "not a regular file"),

@@ -190,9 +190,9 @@ def test_a_full_temporary_folder_is_named(run, streamed, monkeypatch):
 def test_a_file_that_is_rewritten_between_passes_is_refused(run, frame, streamed, monkeypatch):
     usual = survey.Survey.describe
 
-    def rewrite(self):
+    def rewrite(self, task):
         frame[::-1].to_csv("data.csv", index=False)
-        return usual(self)
+        return usual(self, task)
 
     monkeypatch.setattr(survey.Survey, "describe", rewrite)
     assert "changed while it was being read" in run(*streamed, status=2).err

@@ -110,5 +110,14 @@ def test_mistakes_are_named(offline, tmp_path):
         Classifier(text_model=tmp_path, **FAST).fit(*SEEN)
     with pytest.raises(ValueError, match="is no folder"):
         Classifier(text_model=tmp_path / "absent", **FAST).fit(*SEEN)
-    with pytest.raises(ValueError, match="Call fit first"):
-        Classifier(text_model=NAME).partial_fit(*SEEN, classes=["animal", "vehicle"])
+
+
+def test_partial_fit_and_a_warm_start_can_begin_with_it(offline):
+    pieces = Classifier(text_model=NAME, **FAST)
+    for _ in range(20):
+        pieces.partial_fit(*SEEN, classes=["animal", "vehicle"])
+    warm = Classifier(**FAST).fit(SEEN[0][::2], SEEN[1][::2])
+    by_words_alone = warm.score(*UNSEEN)
+    warm.set_params(warm_start=True, text_model=NAME).fit(*SEEN)
+    assert pieces.score(*UNSEEN) > 0.8
+    assert warm.score(*UNSEEN) > by_words_alone + 0.1

@@ -13,7 +13,7 @@ from cases import smooth_table, without_intervals
 from sklearn import metrics
 
 from tightknit import Classifier, DataWarning, Files, Regressor, load
-from tightknit.model.settings import SETTINGS
+from tightknit.cli.flags import SETTINGS
 
 QUICK = {"hidden": (16,), "epochs": 15, "n_members": 2, "n_jobs": 1, "random_state": 0}
 FLAGS = "--hidden", "16", "--epochs", "15", "--n-members", "2", "--threads", "1"

@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 from cases import assert_close, smooth_table
 from compiled import Compiled, needs_compiler
+from promises.stored import NEW
 
 import tightknit
 from tightknit import Classifier, Regressor
@@ -91,15 +92,9 @@ def test_a_sparse_model_takes_dense_rows(tmp_path):
 
 def test_a_released_model_is_exported(tmp_path):
     """Its dates have the first format's inputs."""
-    X, signal = mixed(500, 0)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "tightknit.encoding.block.EncoderConfig.__init__.__defaults__",
-            (3.0, 0, 256, False, True, (), (), None, None, None),
-        )
-        model = Regressor(**QUICK).fit(X[["x", "when"]], signal)
+    model = tightknit.load(Path(__file__).parents[1] / "promises/format_1/quantiles.safetensors")
     assert "Cycles" in str(model._model.encoder.blocks)
-    assert_agrees(model, X[["x", "when"]], tmp_path)
+    assert_agrees(model, NEW, tmp_path)
 
 
 @pytest.mark.parametrize(

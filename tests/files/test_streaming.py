@@ -72,7 +72,7 @@ def test_every_solver_learns_from_every_row_once(solver, problems):
     model = Regressor(solver=solver, **settings).fit(files, "amount")
     assert model.score(table, table.amount) > 0.5
     parts = list(problems[0].data.parts())
-    seen = np.vstack([model._fitted.decoder.amounts(part.targets)[:, None] for part in parts])[:, 0]
+    seen = np.vstack([model._fitted.task.predict(part.targets)[:, None] for part in parts])[:, 0]
     weights = np.hstack([part.weights for part in parts])
     assert len(parts) > 2
     assert_allclose(np.sort(seen), np.sort(table.amount[table.w > 0]), atol=1e-5)

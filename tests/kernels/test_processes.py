@@ -82,7 +82,7 @@ def test_the_default_thread_count_follows_the_environment(monkeypatch):
         resolve_threads(0)
 
 
-def test_a_model_predicts_without_scikit_learn_and_then_joins_it(tmp_path):
+def test_a_model_predicts_without_scikit_learn_and_is_still_an_estimator(tmp_path):
     rows = [{"size": i / 7, "colour": "rgb"[i % 3]} for i in range(60)]
     Classifier(epochs=2).fit(rows, [i % 2 for i in range(60)]).save(path := tmp_path / "model")
     code = f"""
@@ -98,8 +98,14 @@ print([name for name in ("sklearn", "scipy.sparse", "pyarrow") if name in sys.mo
         "print(type(model.set_output(transform='pandas').transform([row])).__name__)": "DataFrame",
         "import sklearn; sklearn.set_config(transform_output='pandas');"
         "print(type(model.transform([row])).__name__)": "DataFrame",
-        "Own = type('Own', (type(model),), {'fit': lambda self, X, y, foo=1: self});"
+        "Own = type('Own', (model.__class__,), {'fit': lambda self, X, y, foo=1: self});"
         "print('foo' in Own.set_fit_request.__doc__)": "True",
+        "print(isinstance(model, tightknit.Classifier))": "True",
+        "print(model.fit([row] * 4, [0, 1] * 2).n_features_in_)": "2",
+        "model.threshold = 1e-9; print(model.predict(row), model.get_params()['threshold'])": (
+            "[1] 1e-09"
+        ),
+        "import pickle; print(type(pickle.loads(pickle.dumps(model))).__name__)": "Classifier",
         "import copy; print(len(copy.deepcopy(model).predict(row)))": "1",
     }
     assert run(code).returncode == 0  # It may have kernels to compile, which loads more.

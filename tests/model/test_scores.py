@@ -14,14 +14,12 @@ from sklearn.linear_model import LogisticRegression
 
 import tightknit
 from tightknit import Classifier, Files, Regressor
-from tightknit.core.losses import Logistic
-from tightknit.metrics.accumulator import MetricAccumulator
-from tightknit.metrics.intervals import differences
-from tightknit.model.decoder import Decoder
-from tightknit.model.task import Classification
+from tightknit.metrics.comparison import differences
+from tightknit.model.task import Head
+from tightknit.tasks.classification.task import Classification
 
 FAST = {"preset": "fast", "random_state": 0}
-BINARY = Decoder(Classification(("y",), np.arange(2)), Logistic(), "sigmoid")
+BINARY = Classification(("y",), Head("logistic", "sigmoid"), np.arange(2))
 pytestmark = pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
 
 
@@ -70,14 +68,14 @@ def test_intervals_cover_the_truth_and_equal_models_seldom_differ():
         y = 1 * (random.random(n_rows) < expit(2 * signal[:, 0] - 1))
         weights = random.uniform(0.2, 2, n_rows)
         rivals = (BINARY.predictions(2 * signal - 1 + noise / 2) for noise in noises)
-        return [MetricAccumulator(BINARY).add(predicted, y, weights) for predicted in rivals]
+        return [BINARY.accumulator().add(predicted, y, weights) for predicted in rivals]
 
     truth = {name: values[0] for name, values in tallies(400_000)[0].replicates().items()}
     covered, differed = [], []
     for ours, theirs in (tallies(500) for _ in range(300)):
         scores = ours.results()
         covered.append([scores[f"{k}_low"] < v < scores[f"{k}_high"] for k, v in truth.items()])
-        found = differences(ours.replicates(), theirs.replicates()).values()
+        found = differences(ours.replicates(), theirs.replicates(), BINARY.metrics).values()
         differed.append([each["verdict"] != "within noise" for each in found])
     assert np.abs(np.mean(covered, axis=0) - 0.95).max() < 0.035
     assert np.abs(np.mean(differed, axis=0) - 0.05).max() < 0.035
@@ -85,7 +83,7 @@ def test_intervals_cover_the_truth_and_equal_models_seldom_differ():
 
 def test_a_perfect_score_on_few_rows_is_not_certain():
     y = np.arange(20) % 2
-    scores = MetricAccumulator(BINARY).add(BINARY.predictions(4.0 * y[:, None] - 2), y).results()
+    scores = BINARY.accumulator().add(BINARY.predictions(4.0 * y[:, None] - 2), y).results()
     assert (
         scores["accuracy"] == scores["accuracy_high"] == 1 and 0.75 < scores["accuracy_low"] < 0.87
     )
@@ -164,8 +162,8 @@ def test_a_metric_chooses_the_epoch():
     [
         (Regressor(metric="auc"), "does not suit regression"),
         (Regressor(metric="deviance"), "under the squared loss"),
-        (Classifier(metric="rmse"), "does not suit classes"),
-        (Classifier(metric="recall"), "Give metric='f1'"),
+        (Classifier(metric="rmse"), "does not suit classification"),
+        (Classifier(metric="recall"), "must be one of .* f1"),
         (Classifier(metric="f2"), "metric must be one of"),
         (Classifier(metric="f1", validation_fraction=0, epochs=3), "needs held-out rows"),
         (Classifier(threshold=0.3), "threshold needs two classes"),
@@ -179,7 +177,7 @@ def test_an_aim_that_does_not_suit_is_refused(model, message):
 
 @pytest.mark.parametrize("most_scored", [100_000, 100])
 def test_held_out_predictions_follow_the_rows_given(most_scored, monkeypatch, tmp_path):
-    monkeypatch.setattr("tightknit.evaluation.evaluation._MOST_ROWS", most_scored)
+    monkeypatch.setattr("tightknit.training.postprocess.held_out._MOST_ROWS", most_scored)
     random = np.random.default_rng(0)
     X = random.normal(size=(400, 60))
     y = 2 * X[:, 0] + random.normal(size=400)

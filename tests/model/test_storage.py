@@ -1,3 +1,4 @@
+import copy
 import io
 import os
 import pickle
@@ -30,12 +31,12 @@ def path(model, tmp_path):
 
 
 def test_a_file_and_a_pickle_hold_the_whole_model(model, path):
-    for copy in (load(path), pickle.loads(pickle.dumps(model))):
-        assert (copy.predict_proba(TABLE) == model.predict_proba(TABLE)).all()
-        assert (copy.predict(TABLE) == model.predict(TABLE)).all()
+    for twin in (load(path), pickle.loads(pickle.dumps(model))):
+        assert (twin.predict_proba(TABLE) == model.predict_proba(TABLE)).all()
+        assert (twin.predict(TABLE) == model.predict(TABLE)).all()
         for name in ("settings_", "history_", "columns_", "target_names_"):
-            assert getattr(copy, name) == getattr(model, name)
-        assert copy.get_params() == model.get_params()
+            assert getattr(twin, name) == getattr(model, name)
+        assert twin.get_params() == model.get_params()
 
 
 def test_training_in_pieces_goes_on_after_a_save(tmp_path):
@@ -134,8 +135,8 @@ def test_further_training_remembers_how_the_file_was_written(tmp_path):
     np.testing.assert_allclose(model.transform(Files(path)), model.transform(rows), rtol=1e-5)
     model.report(tmp_path / "report.html", Files(path), "y")
     assert "60 rows" in (tmp_path / "report.html").read_text("utf-8")
-    with pytest.raises(TypeError, match="partial_fit takes rows in memory"):
-        model.partial_fit(Files(path), "y")
+    from_frame = copy.deepcopy(model).partial_fit(rows, np.arange(60.0)).predict(rows)
+    assert (model.partial_fit(Files(path), "y").predict(rows) == from_frame).all()
 
 
 def test_a_header_is_counted_from_one():

@@ -192,7 +192,7 @@ def answers(model):
     found |= {
         "distillation": {k: v for k, v in (model.distillation_ or {}).items() if "by" not in k}
     }
-    for name in "scores baseline_scores feature_importances stop_reason threshold".split():
+    for name in ["scores", "baseline_scores", "feature_importances", "stop_reason", "threshold"]:
         found[name] = getattr(model, f"{name}_", None)
     return found
 

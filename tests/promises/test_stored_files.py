@@ -13,6 +13,8 @@ from promises.stored import NEW, QUESTIONS, SINCE_FORMAT_2
 from tightknit import load
 from tightknit.runtime.stored_names import RECORDS
 from tightknit.storage import format as storage
+from tightknit.storage.migrations import MIGRATIONS
+from tightknit.tasks.catalogue import import_tasks
 from tightknit.training.plan import presets
 
 HERE = Path(__file__).parent
@@ -36,11 +38,12 @@ def test_the_newer_answers_stand(name, answers):
     assert_allclose(SINCE_FORMAT_2[name](name), answers[name], rtol=1e-4, atol=1e-5)
 
 
-def test_the_newest_fixtures_hold_nearly_every_record():
-    """The others need a pretrained encoder, or are written by format 1 alone."""
-    stored = b"".join(path.read_bytes() for path in FOLDERS[-1].iterdir())
+def test_the_fixtures_hold_nearly_every_record():
+    """The others need a pretrained encoder, or a checkpoint of format 1."""
+    paths = [path for folder in FOLDERS for path in folder.glob("*.safetensors")]
+    stored = b"".join(storage.to_bytes(storage.read(path)[0]) for path in paths)
     absent = {name for name in RECORDS if f'"record": "{name}"'.encode() not in stored}
-    assert absent == {"sentences", "sentence_encoder", "cycles"}
+    assert absent == {"sentences", "sentence_encoder", "format_1_planner"}
 
 
 def test_a_model_opens_whole(answers):
@@ -65,19 +68,22 @@ def test_pickles_name_no_private_module(answers):
         assert ours in ({"tightknit"}, {"tightknit.sklearn"}), path
 
 
-def test_every_format_has_its_fixtures():
-    formats = [f"format_{number + 1}" for number in range(storage.FORMAT_VERSION)]
-    assert formats == [folder.name for folder in FOLDERS]
+def test_every_released_format_has_its_fixtures():
+    formats = [f"format_{number}" for number in range(1, storage.FORMAT_VERSION)]
+    assert formats == [folder.name for folder in FOLDERS] == [f"format_{n}" for n in MIGRATIONS]
 
 
 def test_what_was_migrated_can_be_stored_again(answers):
-    for name in (name for name in QUESTIONS if name.endswith(".safetensors")):
+    for name in (name for name in answers if name.endswith(".safetensors")):
         load(name).save(name)
-        assert_allclose(QUESTIONS[name](name), answers[name], rtol=1e-4, atol=1e-5)
+        assert_allclose(
+            (QUESTIONS | SINCE_FORMAT_2)[name](name), answers[name], rtol=1e-4, atol=1e-5
+        )
     assert set(load("from_file.safetensors").baseline_scores_) == {"linear", "constant"}
 
 
 def test_the_manual_lists_every_record_and_field():
+    import_tasks()
     page = (HERE.parents[1] / "docs" / "model-files.md").read_text("utf-8")
     rows = re.findall(r"^\| `(\w+)` \| `([\w ]+)` \|", page, re.MULTILINE)
     assert dict(rows) == {name: " ".join(names) for name, (_, names) in RECORDS.items()}

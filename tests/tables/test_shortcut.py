@@ -82,7 +82,7 @@ def test_ordinary_rows_take_the_shortcut(monkeypatch):
     inputs += [whole.to_dict("records"), pl.from_pandas(whole), whole.convert_dtypes()]
     unreadable = pl.Series([10**18] * 16).cast(pl.Datetime("ms"))
     inputs += [pl.from_pandas(whole).with_columns(unused=unreadable)]
-    assert all(model._model.shortcut.read(X) is not None for X in inputs)
+    assert all(model._model.fast_reader.read(X) is not None for X in inputs)
     assert_as_in_full(model, inputs, monkeypatch)
 
 

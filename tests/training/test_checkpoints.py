@@ -18,13 +18,13 @@ from numpy.testing import assert_array_equal
 
 from tightknit import Classifier, Files, Regressor, load
 from tightknit.encoding.encoder import Encoder
-from tightknit.model.recipe import Recipe
 from tightknit.runtime import budget
 from tightknit.solvers.catalogue import OPTIONS
 from tightknit.solvers.driver import Driver
 from tightknit.storage import checkpoint
 from tightknit.storage import format as storage
-from tightknit.training.plan import encoders as planning
+from tightknit.training.plan import planner
+from tightknit.training.splits import splitters
 
 X = np.random.default_rng(0).normal(size=(300, 4))
 y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
@@ -202,14 +202,14 @@ def test_a_killed_command_resumes_to_the_same_bits(run, frame):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_sigterm_writes_the_checkpoint_and_then_takes_its_course(monkeypatch, capsys):
-    seen, record = [], checkpoint.Checkpoint._record
+    seen, record = [], checkpoint.CheckpointFile._record
 
     def record_then_signal(self, number, snapshot):
         record(self, number, snapshot)
         if len(snapshot["history"]) == 3 and not seen:
             signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(checkpoint.Checkpoint, "_record", record_then_signal)
+    monkeypatch.setattr(checkpoint.CheckpointFile, "_record", record_then_signal)
     monkeypatch.setattr(checkpoint, "_TIMES_A_WRITE", 1e9)
     usual = signal.signal(signal.SIGTERM, lambda *_: seen.append(Path(PATH).read_bytes()))
     try:
@@ -226,9 +226,9 @@ def test_a_run_keeps_its_folds_encoder_and_shapes_when_their_rules_change(monkey
     table = pd.DataFrame(X).add_prefix("x").assign(shop=[f"s{i % 100}" for i in range(300)])
     unbroken, model = Regressor(**QUICK).fit(table, y), Regressor(checkpoint=PATH, **QUICK)
     interrupted(model, 20, table, y)
-    monkeypatch.setattr(planning, "held_out_masks", None)
+    monkeypatch.setattr(splitters, "held_out_masks", None)
     monkeypatch.setattr(Encoder, "fit", None)
-    monkeypatch.setattr(Recipe, "make_architecture", None)
+    monkeypatch.setattr(planner, "choose_recipe", None)
     assert_same(model.fit(table, y), unbroken)
     assert_array_equal(model.predict(table), unbroken.predict(table))
 

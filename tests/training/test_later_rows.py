@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from scipy import sparse
 from sklearn.metrics import log_loss
 
 import tightknit
@@ -138,7 +137,6 @@ def test_mistakes_are_named():
         (X.assign(when=np.where(X.x > 0, "a", "b")), "needs dates or numbers"),
         (X.assign(when=range(len(X))), "left out .row numbers."),
         (gap, "row 7.*every row needs a time"),
-        (sparse.csr_array(X[["x"]]), "sparse"),
     ]:
         with pytest.raises(ValueError, match=words):
             Regressor(**FAST).fit(table, y)

@@ -84,8 +84,11 @@ def test_they_hold_through_more_training_saving_and_export(tmp_path):
         return session.run(None, inputs)[0]
 
     assert_monotone(exported)
-    with pytest.raises(ValueError, match="warm_start cannot change monotone"):
-        model.set_params(monotone={"up": -1}).fit(X, signal)
+
+
+def test_a_warm_start_can_add_them():
+    model = Regressor(preset="fast", random_state=0, warm_start=True).fit(*table(600))
+    assert_monotone(model.set_params(monotone=SIGNS).fit(*table(600, seed=2)).predict)
 
 
 def test_true_directions_cost_little_and_leave_other_columns_free():
@@ -128,9 +131,13 @@ def test_what_cannot_be_kept_is_refused(model, message):
         model.fit(table(60)[0], np.arange(60) % 3)
 
 
-def test_a_sparse_table_is_refused():
-    with pytest.raises(ValueError, match="does not apply to a sparse X"):
-        Regressor(monotone={0: 1}).fit(scipy.sparse.eye_array(30), np.arange(30.0))
+def test_a_sparse_table_gives_the_same_model_as_a_dense_one():
+    X = scipy.sparse.random_array((200, 5), density=0.4, rng=0).tocsr()
+    y, model = (
+        np.sin(6 * X.toarray()[:, 0]),
+        Regressor(preset="fast", monotone={0: 1}, random_state=0),
+    )
+    assert (model.fit(X, y).predict(X) == model.fit(X.toarray(), y).predict(X)).all()
 
 
 def test_the_flags(run):

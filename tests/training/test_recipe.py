@@ -16,6 +16,8 @@ from tightknit.core.data import DataSet
 from tightknit.core.losses import CrossEntropy, Logistic, Poisson
 from tightknit.core.problem import Problem
 from tightknit.core.ridge import Ridge
+from tightknit.model.settings import Settings
+from tightknit.model.task import Head
 from tightknit.training.members.stopping import _lowest_loss
 from tightknit.training.plan.presets import choose_recipe
 from tightknit.training.plan.profile import Profile
@@ -40,7 +42,7 @@ def test_plain_adds_nothing_to_the_network():
 @pytest.mark.parametrize("n_columns", [1, 10**5])
 def test_presets_grow_in_effort(n_rows, n_columns):
     recipes = [
-        choose_recipe({"preset": name}, Profile(n_rows, n_columns))
+        choose_recipe(Settings(preset=name), Head(), Profile(n_rows, n_columns))
         for name in ("fast", "default", "best")
     ]
     fast, default, best = (r.n_members * r.epochs * r.hidden[0] for r in recipes)

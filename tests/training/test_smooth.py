@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
 import tightknit
-from tightknit import Classifier, DataWarning, Regressor
+from tightknit import Classifier, Regressor
 
 SMOOTH = {"preset": "smooth", "n_members": 3, "epochs": 100, "random_state": 0}
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -77,17 +77,6 @@ def test_the_command_takes_labels_gaps_and_a_checkpoint(run, frame):
     assert tightknit.load("model.safetensors").score(frame, frame.amount) > 0.9
 
 
-def test_default_suggests_it_only_where_it_would_help():
-    X, y = runs(150)
-    with pytest.warns(DataWarning, match="preset='smooth' is often"):
-        Regressor(random_state=0).fit(X, y)
-    for target in (
-        y + np.random.default_rng(1).normal(0, 0.1, 150),
-        np.floor(3 * X[:, 0]) + X[:, 1],
-    ):
-        assert "smooth" not in str(Regressor(random_state=0).fit(X, target).describe()["warnings"])
-
-
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -96,10 +85,8 @@ def test_default_suggests_it_only_where_it_would_help():
         (Regressor(solver="adam"), "takes no solver='adam'"),
         (Regressor(C=1), "takes no C=1"),
         (Regressor(precision="float32"), "takes no precision"),
-        (Regressor(validation_fraction=0.2), "takes no validation_fraction"),
         (Regressor(dropout=0.1), "takes no dropout"),
         (Regressor(monotone={0: 1}), "cannot be guaranteed"),
-        (Regressor(metric="r2"), "needs held-out rows"),
     ],
 )
 def test_what_it_would_ignore_is_refused(model, message):
@@ -107,9 +94,28 @@ def test_what_it_would_ignore_is_refused(model, message):
         model.set_params(preset="smooth").fit(runs(30)[0], np.arange(30) % 2)
 
 
-def test_it_does_not_train_on():
-    model = Regressor(**SMOOTH | {"epochs": 3}).fit(*runs(30))
+def test_it_goes_on_by_a_warm_start_and_not_in_pieces():
+    (X, y), (new, truth) = runs(40), runs(200)
+    y, truth = np.c_[y, X[:, 0] ** 2], np.c_[truth, new[:, 0] ** 2]
+    model = Regressor(**SMOOTH | {"epochs": 10}, warm_start=True).fit(X, y)
     with pytest.raises(ValueError, match="needs all the rows at once"):
-        model.partial_fit(*runs(30))
-    with pytest.raises(ValueError, match="takes no warm_start"):
-        model.set_params(warm_start=True).fit(*runs(30))
+        model.partial_fit(X, y)
+    before = np.abs(model.predict(new) - truth).mean(axis=0)
+    assert (np.abs(model.fit(X, y).predict(new) - truth).mean(axis=0) < before).all()
+
+
+def test_each_of_several_targets_is_fitted_as_it_would_be_alone():
+    X, y = runs(40)
+    y, model = np.c_[y, X[:, 0] ** 2], Regressor(**SMOOTH | {"epochs": 5, "n_jobs": 1})
+    alone = np.column_stack([model.fit(X, target).predict(X) for target in y.T])
+    assert np.allclose(model.fit(X, y).predict(X), alone, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_targets", [1, 2])
+def test_held_out_rows_give_scores_and_are_then_trained_on(n_targets):
+    X, y = runs(60)
+    y = np.c_[y, X[:, 0] ** 2][:, :n_targets]
+    model = Regressor(**SMOOTH, validation_fraction=0.2).fit(X, y)
+    assert model.scores_["rows"] == 12
+    is_held_out = ~np.isnan(model.held_out_predictions_[:, 0])
+    assert np.abs(model.predict(X) - y)[is_held_out].mean() < model.scores_["mae"] / 2

@@ -11,10 +11,12 @@ from numpy.testing import assert_allclose
 from tightknit import Regressor
 from tightknit.core.data import DataSet
 from tightknit.core.own_losses import make_loss
-from tightknit.training.baseline import Baseline
+from tightknit.model.settings import Settings
+from tightknit.model.task import Head
 from tightknit.training.plan.presets import choose_recipe
 from tightknit.training.plan.profile import Profile
 from tightknit.training.postprocess.member_weights import _best_shares
+from tightknit.training.shared.baseline import Baseline
 
 BEST = {"preset": "best", "random_state": 0, "n_jobs": 1, "epochs": 15}
 
@@ -50,9 +52,9 @@ def test_members_differ_and_share_their_folds(model):
 
 
 def test_members_never_differ_in_what_the_user_set():
-    given = {"preset": "best", "hidden": (8,), "dropout": 0.05}
-    recipe = choose_recipe(given, Profile(500, 4))
-    members = [recipe.of_member(n) for n in range(recipe.n_members)]
+    given = Settings(preset="best", hidden=(8,), dropout=0.05)
+    recipe = choose_recipe(given, Head(), Profile(500, 4))
+    members = [recipe.for_member(n) for n in range(recipe.n_members)]
     assert {(m.hidden, m.activation, m.dropout) for m in members} == {((8,), "silu", 0.05)}
     assert len({member.weight_decay for member in members}) > 1
 

@@ -1,1 +1,1 @@
-"""A network that follows a function to a tolerance."""
+"""Approximating a function with a network, to within a given tolerance."""

@@ -1,4 +1,4 @@
-"""Adding hidden units where they help most."""
+"""Growing a network of one hidden layer, by greedily adding the units that help most."""
 
 from dataclasses import dataclass
 
@@ -15,20 +15,22 @@ _RIDGE = 1e-11  # keeps units from cancelling each other with huge weights
 
 @dataclass(frozen=True)
 class Units:
-    """tanh(x @ slopes + offsets) @ heights + level."""
+    """A network of one hidden layer: tanh(x @ slopes + offsets) @ heights + level."""
 
     slopes: Floats  # (inputs, units)
     offsets: Floats
     heights: Floats
     level: float
 
-    penalty = 0.1  # of the loss
+    penalty = 0.1  # the size of the L2 penalty in training, as a fraction of the loss
 
     @classmethod
     def none(cls, n_inputs: int) -> "Units":
+        """Return a network with no hidden units yet."""
         return cls(np.empty((n_inputs, 0)), np.empty(0), np.empty(0), 0.0)
 
     def at(self, theta: Floats) -> "Units":
+        """Return a network of the same shape, with the parameters theta."""
         (slopes, offsets), (heights, level) = self.network.unpack(theta)
         assert offsets is not None and level is not None
         return Units(slopes.T, offsets, heights[0], level.item())
@@ -49,6 +51,7 @@ class Units:
 
     @property
     def steepness(self) -> Floats:
+        """The norm of each hidden unit's input weights."""
         return np.asarray(np.linalg.norm(self.slopes, axis=0))
 
     @property
@@ -57,9 +60,9 @@ class Units:
 
 
 def _grown(units: Units, count: int, points: Floats, values: Floats, generator: Generator) -> Units:
-    """Each new unit is the random candidate that lowers the squared error most.
+    """Add `count` units, each the random candidate that lowers the squared error most.
 
-    The candidates turn where the error is large. All the heights are then fitted again.
+    The candidates are centred where the error is large. All the output weights are then refitted.
     """
     rows = generator.permutation(len(points))[: max(_MOST_POINTS, 8 * len(units.offsets))]
     points, values = points[rows], values[rows]
@@ -68,7 +71,8 @@ def _grown(units: Units, count: int, points: Floats, values: Floats, generator: 
     slopes, offsets = _candidates(units, max(_N_CANDIDATES, 4 * count), points, misses, generator)
     columns = np.tanh(points @ slopes + offsets)
     columns -= basis @ (basis.T @ columns)
-    # A steep unit gains a little anywhere, and is hard to train. It must gain much more.
+    # A steep unit helps a little anywhere but is hard to train, so it must gain much more to be
+    # chosen.
     usual = 3 * np.median(units.steepness) if len(units.offsets) else 3
     favour = np.minimum(1, usual / np.linalg.norm(slopes, axis=0))
     ridge, chosen = _RIDGE * len(points), list[int]()
@@ -97,6 +101,7 @@ def _columns(points: Floats, slopes: Floats, offsets: Floats) -> Floats:
 def _candidates(
     units: Units, count: int, points: Floats, misses: Floats, generator: Generator
 ) -> tuple[Floats, Floats]:
+    """Draw random units' weights and biases, centred near points with large residuals."""
     chances = np.square(misses) + 1e-300
     centres = points[generator.choice(len(points), count, p=chances / chances.sum())]
     steepest = 4 * units.steepness.max(initial=2.0)

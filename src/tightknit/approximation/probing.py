@@ -1,4 +1,4 @@
-"""Sample points, and the search for the largest error."""
+"""Sampling points in the cube [-1, 1]^d, and searching it for the largest approximation error."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,15 +7,15 @@ import numpy as np
 
 from tightknit.core.arrays import Floats
 
-MOST_CORNERS = 1024  # that are all checked. Of more, each search draws some.
+MOST_CORNERS = 1024  # the most corners to check in full; with more, each search samples some
 
 _N_STARTS, _N_MOVES, _N_TRIES = 32, 16, 4
 
 
 def sample(n_points: int, n_inputs: int, generator: np.random.Generator) -> Floats:
-    """A Latin hypercube that reaches a little past the cube, and is cut back to it.
+    """Return a Latin hypercube sample, stretched slightly past the cube and clipped back to it.
 
-    A fit is worst at faces and corners, and some points then lie on them.
+    Clipping puts some points on the faces and corners, where a fit is worst.
     """
     cells = generator.permuted(np.tile(np.arange(n_points), (n_inputs, 1)), axis=1).T
     points = 2 * (cells + generator.random(cells.shape)) / n_points - 1
@@ -23,13 +23,15 @@ def sample(n_points: int, n_inputs: int, generator: np.random.Generator) -> Floa
 
 
 def corners(n_inputs: int, most: int, generator: np.random.Generator) -> Floats:
-    """All of them or, if they are more than `most`, as many at random."""
+    """Return all the cube's corners or, if there are more than `most`, that many at random."""
     if 2**n_inputs > most:
         return generator.choice([-1.0, 1.0], (most, n_inputs))
     return 2.0 * (np.arange(2**n_inputs)[:, None] >> np.arange(n_inputs) & 1) - 1
 
 
 class Points(NamedTuple):
+    """Points in the cube, and the target function's values at them."""
+
     places: Floats
     values: Floats
 
@@ -41,8 +43,10 @@ class Points(NamedTuple):
 
 
 class Probe(NamedTuple):
+    """The result of one search for the largest error."""
+
     fresh: Points
-    errors: Floats  # at those
+    errors: Floats  # the absolute errors at the fresh points
     peaks: Points  # local maxima of the error, the largest first
     max_error: float
 
@@ -54,9 +58,9 @@ def probe(
     sizes: tuple[int, int],
     generator: np.random.Generator,
 ) -> Probe:
-    """Climbs from the worst of some fresh points and the known ones.
+    """Search for the largest error, by hill climbing from the worst of new and known points.
 
-    `sizes` has the number of the fresh ones, and the most that the climb may take.
+    `sizes` holds the number of new points, and the most evaluations that the climbing may use.
     """
     (n_fresh, n_climbing), n_inputs = sizes, known.places.shape[1]
     places = sample(n_fresh, n_inputs, generator)
@@ -82,6 +86,7 @@ def probe(
 
 
 def _highest_apart(points: Floats, errors: Floats, distance: float) -> list[int]:
+    """Return the indices of the largest errors whose points are over `distance` apart."""
     left, chosen = np.argsort(-errors)[:4000], list[int]()
     while len(left) and len(chosen) < _N_STARTS:
         chosen.append(int(left[0]))

@@ -1,4 +1,4 @@
-"""What `approximate` returns."""
+"""The fitted `Approximation` that `approximate` returns, and its stored form."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -17,7 +17,9 @@ _STORED = "network", "theta", "bounds", "max_error", "tolerance", "stop_reason"
 
 @dataclass(frozen=True, eq=False)
 class Approximation(PickledByPublicName):
-    """A function of X. It is `network.forward(theta, X)`, in the units of the caller's function.
+    """A network that approximates a function, and that can be called like one.
+
+    Calling it on X evaluates `network.forward(theta, X)`, in the original function's units.
 
     Attributes
     ----------
@@ -25,10 +27,10 @@ class Approximation(PickledByPublicName):
     theta : ndarray of shape (n_parameters,)
     bounds : ndarray of shape (inputs, 2)
     max_error : float
-        The largest error that a search within `bounds` found: measured, not proved.
+        The largest error that a search within `bounds` found. It is not a proven bound.
     tolerance : float
     stop_reason : str
-        "converged" if `max_error` is within `tolerance`, or else the name of the limit.
+        "converged" if `max_error` is within `tolerance`, or else the limit that was reached.
 
     Examples
     --------
@@ -47,11 +49,16 @@ class Approximation(PickledByPublicName):
     stop_reason: str
 
     def __call__(self, X: ArrayLike) -> Floats:
-        """(rows, inputs) to (rows,). With one input, X may be flat too."""
+        """Evaluate the network at X, mapping the shape (rows, inputs) to (rows,).
+
+        With one input, X may also be one-dimensional.
+        """
         return np.asarray(self.network.forward(self.theta, self._points(X))[:, 0], np.float64)
 
     def jacobian(self, X: ArrayLike) -> Floats:
-        """The network's exact derivatives: (rows, 1, inputs). `tolerance` does not bound them.
+        """Return the network's exact derivatives at X, of shape (rows, 1, inputs).
+
+        `tolerance` does not bound their difference from the original function's derivatives.
 
         Parameters
         ----------
@@ -60,7 +67,7 @@ class Approximation(PickledByPublicName):
         return self.network.jacobian(self.theta, self._points(X))
 
     def save(self, path: storage.PathOrFile) -> None:
-        """Writes one file, which `tightknit.load` opens.
+        """Save the approximation to one file, which `tightknit.load` opens.
 
         Parameters
         ----------
@@ -85,6 +92,7 @@ class Approximation(PickledByPublicName):
 
 
 def rebuilt(contents: dict[str, Any], source: str) -> Approximation:
+    """Return the `Approximation` in a file's contents. Errors refer to the file as `source`."""
     try:
         stored = contents["approximation"]
         network = Network(*stored["network"])

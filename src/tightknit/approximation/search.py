@@ -1,4 +1,4 @@
-"""Fit, find the largest error, add points and units there, and fit again."""
+"""The loop behind `approximate`: fit, find the largest error, add points and units, and repeat."""
 
 import math
 import sys
@@ -28,12 +28,12 @@ from tightknit.solvers.marquardt import MOST_PARAMETERS
 
 _ITERATIONS = 50
 _POINTS_A_PARAMETER = 6
-_MARGIN = 0.9  # of the tolerance, for peaks that the search misses
-_ROUNDS_AT_FULL_WIDTH = 5  # with no gain, before giving up
+_MARGIN = 0.9  # aim for this fraction of the tolerance, in case the search misses a peak
+_ROUNDS_AT_FULL_WIDTH = 5  # rounds without improvement before giving up
 _PARAMETERS_FOR_THREADS = 400
 _MOST_INPUTS_FOR_ONE_LAYER = 3
-_LEAST_POINTS = 4  # an input, to start from or to measure by
-_SHARE_TO_TRAIN = 0.9  # of the time. The rest is for the last measurement.
+_LEAST_POINTS = 4  # the fewest points per input to start a fit or to measure its error
+_SHARE_TO_TRAIN = 0.9  # the fraction of the time limit; the rest is for the final measurement
 
 
 def approximate(
@@ -48,10 +48,10 @@ def approximate(
     n_jobs: int | None = None,
     verbose: bool = False,
 ) -> Approximation:
-    """Finds a network that stays within `tolerance` of g.
+    """Find a network that stays within `tolerance` of the function g.
 
-    It has one hidden layer or, for more than three inputs, two. If a limit is reached, it warns,
-    and returns the best network that it found.
+    The network has one hidden layer or, for more than three inputs, two. If a limit is reached
+    first, a warning is issued and the best network found is returned.
 
     Parameters
     ----------
@@ -62,14 +62,15 @@ def approximate(
     tolerance : float, default=1e-4
         The largest absolute error to allow, in g's units.
     time_limit : float or None, default=120
-        In seconds, with g's own. A few points, and the corners, are evaluated however short it is.
+        The limit in seconds, including the time spent in g. A few points, and the corners of the
+        bounds, are evaluated however short it is.
     max_evaluations : int, optional
-        The most points to give g, in all.
+        The maximum total number of points at which to evaluate g.
     max_width : int, optional
-        The most hidden units in a layer. The default is all that solver="lm" can take.
+        The maximum width of a hidden layer. The default is the most that solver="lm" can train.
     seed : int or None, default=0
     n_jobs : int, optional
-        The most threads to use.
+        The maximum number of threads.
     verbose : bool, default=False
         Print each round's width and error on standard error.
 
@@ -112,7 +113,7 @@ def approximate(
 
 
 class _Search:
-    """It trains on the cube, towards values that are scaled to [-1, 1]."""
+    """The state of one call of `approximate`. It trains on inputs and values scaled to [-1, 1]."""
 
     def __init__(
         self,
@@ -124,7 +125,7 @@ class _Search:
         self._target, self._units, self._tolerance = target, units, tolerance
         self._generator, self._n_inputs = generator, len(target.bounds)
         self._least = _LEAST_POINTS * self._n_inputs
-        first = self._evaluated(sample(self._least, self._n_inputs, generator))  # shows g's cost
+        first = self._evaluated(sample(self._least, self._n_inputs, generator))  # also times g
         if tolerance < (rounding := 4 * np.spacing(np.abs(first.values).max())):
             raise ValueError(f"tolerance must be above g's rounding error, about {rounding:.1g}.")
         n_corners = int(min(MOST_CORNERS, target.most_points / 3))
@@ -159,7 +160,7 @@ class _Search:
             if fit.max_error > last_error / 2 and target.points_left > 10_000:
                 self._refuse_jump(fit, found)
 
-            # An error that lies between the points calls for more points, not for more units.
+            # If the error is mostly between the training points, add points rather than units.
             is_stuck = fit.max_error > last_error / 2 and self._known_error(fit) > fit.max_error / 4
             last_error = min(last_error, fit.max_error)
             count = min(max(2, width // 3), widest - width) if is_stuck else 0
@@ -175,7 +176,7 @@ class _Search:
 
     @property
     def _can_measure(self) -> bool:
-        """Within the budget of evaluations."""
+        """Whether `max_evaluations` leaves enough points to measure the error again."""
         return self._target.most_points - self._target.n_points >= self._least
 
     @property
@@ -189,7 +190,10 @@ class _Search:
         self._units = self._units.grown(count, *self._rows, self._generator)
 
     def _train(self, deadline: Deadline, n_threads: int) -> None:
-        """A penalty that shrinks with the error keeps units from saturating or cancelling."""
+        """Train the network by Levenberg-Marquardt.
+
+        An L2 penalty that shrinks with the error keeps units from saturating or cancelling.
+        """
         network, theta, rows = self._units.network, self._units.theta, self._rows
         n_jobs = n_threads if network.n_parameters > _PARAMETERS_FOR_THREADS else 1
         for _ in range(2):
@@ -207,7 +211,10 @@ class _Search:
         self._units = self._units.at(theta)
 
     def _in_own_units(self) -> Approximation:
-        """It is measured in those, so that its error includes what converting to them loses."""
+        """Return the current network, rescaled to g's original input and output units.
+
+        The error is measured on this network, so that it includes the rounding from the conversion.
+        """
         target, network, theta = self._target, self._units.network, self._units.theta.copy()
         layers: list[Any] = network.unpack(theta)
         (slopes, offsets), (heights, level) = layers[0], layers[-1]
@@ -223,6 +230,7 @@ class _Search:
         return float(np.abs(self._on_the_cube(fit)(self._known.places) - self._known.values).max())
 
     def _measured(self, fit: Approximation, thorough: bool) -> tuple[Approximation, Probe]:
+        """Search for the largest error, and return the fit with it recorded, and the probe."""
         wanted = max(1000 * self._n_inputs, 2 * len(self._known.values)) * (16 if thorough else 1)
         allowed = self._target.points_left // (2 if thorough else 5)
         n_fresh = max(self._least, min(wanted, 3 * allowed // 4))
@@ -231,12 +239,14 @@ class _Search:
         return replace(fit, max_error=max(fit.max_error, found.max_error)), found
 
     def _concluded(self, best: Approximation, stop_reason: str) -> Approximation:
+        """Measure the best fit one last time, and return it with its error and stop reason."""
         best = self._measured(best, thorough=True)[0] if self._can_measure else best
         error = max(best.max_error, self._known_error(best))
         is_met = error <= self._tolerance
         return replace(best, max_error=error, stop_reason="converged" if is_met else stop_reason)
 
     def _refuse_jump(self, fit: Approximation, found: Probe) -> None:
+        """Raise an error if g is discontinuous near the largest peaks of the error."""
         peaks = np.tile(found.peaks.places[:4], (4, 1))
         sizes = np.geomspace(1e-4, 0.1, len(peaks))[:, None]
         steps = self._generator.normal(size=peaks.shape) * sizes
@@ -244,7 +254,7 @@ class _Search:
         self._target.refuse_jump(ends, self._on_the_cube(fit), self._tolerance)
 
     def _add_points(self, found: Probe, n_parameters: int) -> None:
-        """The peaks, and fresh points drawn with more chance where the error is larger."""
+        """Add the error's peaks to the training set, and new points sampled by their error."""
         count = max(16, _POINTS_A_PARAMETER * n_parameters - len(self._known.values))
         chances = found.errors + 0.1 * found.errors.mean() + 1e-300
         count = len(chances) if len(chances) < 500 else min(count, len(chances) // 2)

@@ -1,4 +1,4 @@
-"""The caller's function, on the cube [-1, 1]^d."""
+"""The function to approximate, with its inputs rescaled to the cube [-1, 1]^d."""
 
 import math
 from collections.abc import Callable
@@ -11,13 +11,15 @@ from tightknit.core.arrays import Floats
 from tightknit.solvers.driver import Deadline
 
 _HALVINGS = 60
-_LEAST_SECONDS = 2e-6  # a point, for the network's own work on it
+_LEAST_SECONDS = 2e-6  # the time allowed per point for the network's own work on it
 
 
 class TargetFunction:
+    """A wrapper that evaluates g on the cube, validates its results and tracks its cost."""
+
     def __init__(self, g: Callable[[Floats], Any], bounds: Any, deadline: Deadline) -> None:
         self.most_points, self._deadline = math.inf, deadline
-        self.n_points, self._seconds = 0, 0.0  # that g has been given, and has taken
+        self.n_points, self._seconds = 0, 0.0  # g's evaluations and running time so far
         if not callable(g):
             raise TypeError(f"g must be a function; got {type(g).__name__}.")
         self.bounds = np.array(finite_array("bounds", bounds, np.float64), np.float64, ndmin=2)
@@ -32,11 +34,12 @@ class TargetFunction:
 
     @property
     def points_left(self) -> int:
-        """That both the budget and the time allow."""
+        """The number of further evaluations that `max_evaluations` and the time limit allow."""
         each = _LEAST_SECONDS + self._seconds / max(self.n_points, 1)
         return int(max(0, min(self.most_points - self.n_points, self._deadline.left / each, 1e12)))
 
     def in_own_units(self, points: Floats) -> Floats:
+        """Map points from the cube to g's original bounds."""
         return np.clip(self.centres + self.radii * points, self._low, self._high)
 
     def __call__(self, points: Floats) -> Floats:
@@ -67,7 +70,7 @@ class TargetFunction:
         return values
 
     def refuse_noise(self, points: Floats, values: Floats, tolerance: float) -> None:
-        """Asks again for some of the points, in another order."""
+        """Raise an error if g gives different values for some points, repeated in a new order."""
         changes = np.abs(self(points[::-3]) - values[::-3])
         if changes.max() > 2 * tolerance:
             raise ValueError(
@@ -79,10 +82,11 @@ class TargetFunction:
     def refuse_jump(
         self, ends: Floats, smooth: Callable[[Floats], Floats], tolerance: float
     ) -> None:
-        """Halves each segment of `ends`, (2, segments, d), towards its larger change in g - smooth.
+        """Raise an error if bisection finds a discontinuity in g along any segment.
 
-        The change across a continuous function dies away. A jump of over twice the tolerance is
-        more than any network can follow.
+        `ends` has the shape (2, segments, d). Each segment is halved towards its larger change in g
+        - smooth. That change vanishes for a continuous function. No network can follow a jump of
+        more than twice the tolerance.
         """
         ends = ends.copy()
         values = np.array([self(end) - smooth(end) for end in ends])

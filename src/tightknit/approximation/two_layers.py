@@ -1,4 +1,4 @@
-"""A network of two hidden layers, for more inputs than one layer can follow."""
+"""A network of two hidden layers, for functions with too many inputs for one layer."""
 
 from dataclasses import dataclass, field, replace
 
@@ -13,13 +13,18 @@ _ACTIVATIONS = "sin(s)", "tanh"
 
 @dataclass(frozen=True)
 class TwoLayers:
-    """The second is half as wide as the first. It has the methods of `Units`."""
+    """A growable network whose second hidden layer is half as wide as its first.
+
+    It has the same interface as `Units`.
+    """
 
     n_inputs: int
     width: int = 0
     theta: Floats = field(default_factory=lambda: np.empty(0))
 
-    penalty = 1e-4  # of the loss. More would pull both layers to zero, where neither has a slope.
+    # The size of the L2 penalty, as a fraction of the loss. More would pull both layers to zero,
+    # where neither has a gradient.
+    penalty = 1e-4
 
     @property
     def network(self) -> Network:
@@ -34,7 +39,10 @@ class TwoLayers:
     def grown(
         self, count: int, points: Floats, values: Floats, generator: Generator
     ) -> "TwoLayers":
-        """The new units are random, and nothing that was there heeds them yet."""
+        """Return the network widened by `count` random units.
+
+        Weights from new units to existing ones start at zero, so the function is unchanged.
+        """
         network = self._network(self.width + count)
         layers = network.unpack(theta := np.zeros(network.n_parameters))
         old = self.network.unpack(self.theta) if self.width else []

@@ -1,1 +1,1 @@
-"""Ways to compute the mathematics: plain array code, and the compiled engine."""
+"""The back ends that evaluate and train networks: array reference, compiled CPU engine and GPU."""

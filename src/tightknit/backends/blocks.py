@@ -1,4 +1,7 @@
-"""Rows that come a block at a time, from memory or from disk. Each block is a fair sample."""
+"""Out-of-core training data, loaded one block at a time from memory or from disk.
+
+Each block is a random sample of all the rows.
+"""
 
 import tempfile
 import threading
@@ -16,6 +19,8 @@ from tightknit.runtime.threads import ahead
 
 
 class RowBlock(NamedTuple):
+    """A block of rows: its size, its total sample weight, and a function that loads it."""
+
     n_rows: int
     total_weight: float
     fetch: Callable[[], DataSet]
@@ -26,12 +31,12 @@ class RowBlock(NamedTuple):
 
 
 class RowBlocks(DataSet):
-    """One block is fetched while another is in use."""
+    """A data set stored as blocks. The next block is prefetched while one is in use."""
 
     def __init__(
         self, blocks: Sequence[RowBlock], density: float, most_sampled: int | None
     ) -> None:
-        """`most_sampled` bounds the rows of a sample, which is held in memory."""
+        """Wrap the blocks. `most_sampled` caps the rows that `sample` holds in memory."""
         self._blocks, self._density, self._most_sampled = blocks, density, most_sampled
 
     def __len__(self) -> int:
@@ -49,7 +54,7 @@ class RowBlocks(DataSet):
         return ahead(block.fetch() for block in self._blocks if block.n_rows)
 
     def walk(self, generator: np.random.Generator) -> Walk:
-        """The blocks in a random order, and each one's rows likewise."""
+        """Return an epoch's pass that shuffles the blocks, and the rows within each block."""
         shuffler = np.random.default_rng(generator.integers(2**63))
         blocks = [self._blocks[i] for i in shuffler.permutation(len(self._blocks))]
         shuffled = (block.fetch().located(shuffler.permutation(block.n_rows)) for block in blocks)
@@ -65,6 +70,8 @@ class RowBlocks(DataSet):
 
 
 class _Walk:
+    """A `Walk` over successive blocks, which copies only the batches that span a boundary."""
+
     def __init__(self, blocks: Iterator[tuple[DataSet, NDArray[np.int64]]]) -> None:
         self._blocks, self._start = blocks, 0
         self._data, self._order = next(blocks)
@@ -94,9 +101,10 @@ class _Walk:
 
 
 class Spill:
-    """Rows are dealt out to the blocks like cards, so no order in the source survives.
+    """A temporary file that shuffles a stream of rows into blocks on disk.
 
-    The file has no name, so nothing is left of it however the process ends.
+    Rows are dealt to the blocks like shuffled cards, so no ordering in the source survives. The
+    file has no name, so nothing is left behind however the process ends.
     """
 
     def __init__(self, like: DataSet, most_rows: int, block_bytes: int) -> None:
@@ -105,9 +113,9 @@ class Spill:
         self._n_bytes = most_rows * int(self._row_bytes.sum())
         n_blocks = max(1, -(-self._n_bytes // block_bytes))
         sizes = np.tile(self._row_bytes * -(-most_rows // n_blocks), n_blocks)
-        self._starts = (np.cumsum(sizes) - sizes).reshape(n_blocks, -1)  # of each block's arrays
+        self._starts = (np.cumsum(sizes) - sizes).reshape(n_blocks, -1)  # each array's file offset
         self._counts, self._weights = np.zeros(n_blocks, np.int64), np.zeros(n_blocks)
-        # Each deal writes to every block, so rows wait until there are two blocks' worth.
+        # Each flush writes to every block, so rows are buffered until there are two blocks' worth.
         self._deck, self._n_waiting = self._empty(2 * -(-most_rows // n_blocks)), 0
         self._generator, self._lock = np.random.default_rng(0), threading.Lock()
         with blaming_tmpdir("the shuffled rows", self._n_bytes):
@@ -125,12 +133,14 @@ class Spill:
                 self._deal()
 
     def finish(self) -> list[RowBlock]:
+        """Write any buffered rows, and return the blocks."""
         self._deal()
         self._deck = []
         sizes = zip(self._counts.tolist(), self._weights.tolist(), strict=True)
         return [RowBlock(*size, partial(self._read, block)) for block, size in enumerate(sizes)]
 
     def _deal(self) -> None:
+        """Shuffle the buffered rows, and append them to the blocks in round-robin order."""
         order, n_blocks = self._generator.permutation(self._n_waiting), len(self._counts)
         turn, self._n_waiting = int(self._counts.sum()), 0
         for i in range(min(n_blocks, len(order))):

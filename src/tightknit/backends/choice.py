@@ -1,4 +1,4 @@
-"""From a back end's name to the back end."""
+"""Choosing a back end, a device and MPI ranks from the user's settings."""
 
 import re
 import sys
@@ -50,7 +50,7 @@ def make_backend(
 
 
 def check_device(device: Any) -> Any:
-    """PyTorch's device, or None for the CPU. One that cannot be used is refused."""
+    """Return the `torch.device`, or None for the CPU. Raise an error if it cannot be used."""
     if not (isinstance(device, str) and re.fullmatch(r"cpu|cuda(:[0-9]+)?", device)):
         refuse_setting("device", "be cpu, cuda or one GPU, as in cuda:1", device)
     if device == "cpu":
@@ -62,7 +62,10 @@ def check_device(device: Any) -> Any:
 
 
 def unpickled_device(device: str) -> str:
-    """Whoever opens a pickle cannot change its device first."""
+    """Return a pickle's device or, with a warning, "cpu" if that device is unavailable.
+
+    An error would be no help, since a user cannot change the device before unpickling.
+    """
     try:
         check_device(device)
     except (ModuleNotFoundError, ValueError) as error:
@@ -72,6 +75,7 @@ def unpickled_device(device: str) -> str:
 
 
 def ranks_of(comm: Any) -> Ranks:
+    """Return the `Ranks` for an mpi4py communicator, or the single process for None."""
     if comm is None or isinstance(comm, Ranks):
         return comm or ALONE
     if not isinstance(comm, getattr(sys.modules.get("mpi4py.MPI"), "Intracomm", ())):
@@ -81,6 +85,7 @@ def ranks_of(comm: Any) -> Ranks:
 
 
 def clock_of(ranks: Ranks) -> Callable[[], float]:
+    """Return the clock for time limits, which is synchronised across ranks under MPI."""
     return ranks.clock if isinstance(ranks, Communicator) else working_clock
 
 
@@ -104,12 +109,15 @@ def has_quick_bfloat16(device: str) -> bool:
 
 
 def bfloat16_pays(architecture: Architecture, batch_size: int) -> bool:
-    """Small products do not repay rounding their factors."""
+    """Return whether bfloat16 would speed up training on this CPU.
+
+    Small matrix products do not repay the cost of rounding their operands.
+    """
     return has_quick_bfloat16("cpu") and batch_size >= 32 and max(architecture.widths[1:]) >= 64
 
 
 def working_clock() -> float:
-    """Seconds that stand still while kernels compile, so that a first run gets its full time."""
+    """Return the time in seconds, excluding compilation, so a first run gets its full limit."""
     from tightknit.kernels.compiler import seconds_compiling
 
     return time.time() - seconds_compiling()

@@ -1,4 +1,4 @@
-"""One network on the rows of many processes.
+"""Data-parallel training of one network on rows that are spread over MPI ranks.
 
 Every rank runs the same solver on the same weights. Only sums over rows are exchanged.
 """
@@ -24,14 +24,17 @@ from tightknit.runtime.version import __version__
 
 T = TypeVar("T")
 
-_GATHERING, _AGREEING, _LEAVING = -1, -2, -3  # a sum is known by its size
+# Codes for the collective calls; an all-reduce uses its array's size.
+_GATHERING, _AGREEING, _LEAVING = -1, -2, -3
 _give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
 class Communicator(Ranks):
-    """Before each collective call, the ranks meet and say what they are about to do.
+    """The ranks of an mpi4py communicator, with errors propagated so that no rank hangs.
 
-    A rank that has failed goes to the next meeting instead, so the others never wait in vain.
+    Before each collective call, the ranks *meet*: a small all-reduce in which each announces the
+    call that it is about to make. A rank that has failed reports that at the next meeting instead,
+    so the others never wait in vain.
     """
 
     def __init__(self, comm: Any, own_clock: Any) -> None:
@@ -77,15 +80,22 @@ class Communicator(Ranks):
         return first
 
     def add_up(self, values: NDArray[Any]) -> None:
+        """Sum an array over all ranks, in place."""
         with self._meeting(values.size):
             self._reduce(values, self._mpi.SUM)
 
     def clock(self) -> float:
-        """Seconds, as of the last meeting. So all ranks see a deadline pass at the same step."""
+        """Return the elapsed seconds as of the last meeting, which are the same on every rank.
+
+        All ranks therefore see a deadline pass at the same step.
+        """
         return self._now
 
     def threads(self, n_jobs: int | None) -> int:
-        """Unless n_jobs is a count, ranks that may use the same cores share them."""
+        """Return this rank's thread count.
+
+        Unless `n_jobs` is positive, ranks with the same host and CPU affinity divide those cores.
+        """
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
         places, n_threads = self.gathered((socket.gethostname(), cores)), resolve_threads(n_jobs)
         if n_jobs is not None and n_jobs > 0:
@@ -104,13 +114,14 @@ class Communicator(Ranks):
             yield
 
     def _meet(self, purpose: int, has_failed: bool = False) -> bool:
+        """Synchronise the clock, and return whether all ranks are sound and agree on `purpose`."""
         news = np.array([has_failed, purpose, -purpose, self._own_clock() - self._began], float)
         self._reduce(news, self._mpi.MAX)
         self._now = float(news[3])
         return not news[0] and news[1] == -news[2]
 
     def _failure(self, error: BaseException | None) -> BaseException:
-        """The error of the first rank that has one, as the nearest built-in kind."""
+        """Return the error of the lowest rank that failed, as the nearest built-in type."""
         self._is_ending = True
         parts = error.parts if isinstance(error, InputError) else [str(error)]
         kinds = filter(_takes_a_message, type(error).__mro__)
@@ -121,21 +132,26 @@ class Communicator(Ranks):
         return RuntimeError("The ranks are out of step. All must make the same calls, in order.")
 
     def _end_all(self, error: BaseException) -> None:
+        """Report this rank's error to the others, and wait until all are ready to stop."""
         if not self._is_ending:
             self._meet(_LEAVING, has_failed=True)
             self._failure(error)
-        # mpiexec kills the rest when one dies, and the first may be writing a checkpoint.
+        # Wait for all: mpiexec kills the rest when one exits, and rank 0 may be writing a
+        # checkpoint.
         self._reduce(np.zeros(1), self._mpi.MAX)
 
     def _reduce(self, values: NDArray[Any], operation: Any) -> None:
-        # MPI's own wait spins, which starves the other ranks where they outnumber the cores.
+        # MPI's blocking wait spins, which starves other ranks if they outnumber the cores.
         request = self._comm.Iallreduce(self._mpi.IN_PLACE, values, operation)
         while not request.Test():
             _give_way()
 
 
 def _packed(value: Any) -> bytes:
-    """mpi4py would pickle after the meeting, where a failure leaves the other ranks waiting."""
+    """Pickle a value before the ranks meet.
+
+    mpi4py would pickle it after the meeting, where a failure would leave the other ranks waiting.
+    """
     return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
 
@@ -145,12 +161,12 @@ def _takes_a_message(kind: type) -> bool:
 
 
 class Shards(DataSet):
-    """All the ranks' rows. Each rank gives every batch its own share, in proportion."""
+    """A data set sharded over MPI ranks. Each contributes to a batch in proportion to its rows."""
 
     def __init__(self, local: DataSet, ranks: Communicator) -> None:
         from tightknit.kernels.targets import current_target
 
-        # Or the weights would be laid out, and rounded, differently.
+        # Different builds would lay out and round the weights differently.
         build = {"tightknit's version": __version__, "TIGHTKNIT_TARGET": current_target().name}
         ranks.require_same(build)
         facts = ranks.gathered((len(local), local.total_weight, local.density))
@@ -180,7 +196,7 @@ class Shards(DataSet):
         start, n_in_all = sum(self._sizes[: self._ranks.rank]), len(self)
 
         def legs(bounds: NDArray[np.int64]) -> Iterator[Leg]:
-            # In Python's integers, since the product may pass 2^63.
+            # Use Python's integers, since the product may exceed 2^63.
             shares = np.array([bound * n_rows // n_in_all for bound in bounds.tolist()])
             return (leg._replace(start=start + leg.start) for leg in local_walk(shares))
 

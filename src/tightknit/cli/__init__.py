@@ -1,4 +1,4 @@
-"""The `tightknit` command. Each command imports its libraries as it runs, so `--help` is quick."""
+"""The `tightknit` command line. Commands import their libraries lazily, so `--help` is quick."""
 
 import atexit
 import gc
@@ -29,14 +29,14 @@ app = typer.Typer(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Runs one command, and exits with 0, with 2 after a user's mistake or with 130 on Ctrl-C."""
+    """Run one command, and exit with 0 on success, 2 after a user's mistake, or 130 on Ctrl-C."""
     if arguments is None:
         _spare_the_collector()
         atexit.register(drop_unwritten_messages)
     with warnings.catch_warnings():
         warnings.showwarning = Warnings()
         try:
-            # On Windows it would take `--missing "*"` for a list of files.
+            # On Windows, Typer would otherwise expand `--missing "*"` into a list of files.
             app(arguments, prog_name="tightknit", windows_expand_args=False)
         except MISTAKES as error:
             tell(f"Error: {_cause(error)}")
@@ -50,7 +50,10 @@ def _cause(error: Exception) -> str:
 
 
 def _spare_the_collector() -> None:
-    """Searching the libraries' objects for cycles, as they load and at exit, takes a second."""
+    """Make garbage collection rare, and skip it at exit.
+
+    Searching the libraries' objects for cycles, as they load and at exit, would take a second.
+    """
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
 

@@ -29,7 +29,7 @@ def check(
 
 
 def _row(name: str, facts: dict[str, Any]) -> list[str]:
-    """New values are unseen labels, or those outside the training range."""
+    """Return a column's line. Its "new" values are unseen categories, or out of range."""
     shares = (
         facts["missing"],
         facts["missing_in_training"],

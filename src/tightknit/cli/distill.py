@@ -7,6 +7,7 @@ from typing import Any
 from tightknit.cli.evaluate import as_lines
 from tightknit.cli.flags import (
     RUNNING,
+    SETTINGS,
     Data,
     ModelPath,
     check_output,
@@ -16,7 +17,6 @@ from tightknit.cli.flags import (
     with_flags,
 )
 from tightknit.cli.terminal import show, tell
-from tightknit.model.settings import SETTINGS
 
 
 @with_flags({name: SETTINGS[name] for name in ("hidden", "random_state")} | RUNNING)
@@ -28,12 +28,14 @@ def distill(
     **flags: Any,
 ) -> None:
     """Train one small network to imitate a model, on rows that need no targets."""
+    from tightknit.loading import as_estimator
+
     files, settings = split(data, flags)
     out = out or model.with_stem(f"{model.stem}.small")
     tested = replace(files, paths=test) if test else None
     check_output(out, [model], [files, *filter(None, [tested])])
     hidden = settings.pop("hidden", None)
-    original = load_model(model, **{"random_state": 0} | settings)
+    original = as_estimator(load_model(model, **{"random_state": 0} | settings))
     (small := original.distill(files, hidden)).save(out)
     tell(f"Saved {out}.")
     show(

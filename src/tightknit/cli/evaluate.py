@@ -55,7 +55,7 @@ def evaluate(
 
 
 def as_lines(results: dict[str, Any]) -> str:
-    """A line for each score, and then any comparison."""
+    """Return the results of `evaluate` as text: a line for each score, and any comparison."""
     rows = [["rows", str(results["rows"]), ""]]
     for name in (name for name in results if f"{name}_low" in results):
         low, high = results[f"{name}_low"], results[f"{name}_high"]

@@ -1,22 +1,23 @@
-"""Flags from the tables of settings, and the files, model and outputs that they name."""
+"""The commands' flags, which are made from the settings, and the files that they name."""
 
 import os
 import sys
 from collections.abc import Callable, Iterable
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-import tightknit
+from tightknit.cli.terminal import flag_of
 from tightknit.files.options import STANDARD_INPUT, Files
-from tightknit.model.settings import SETTINGS
 from tightknit.runtime.atomic_files import check_folder
 from tightknit.runtime.settings import Setting, settings_of
+from tightknit.tasks.catalogue import all_settings
+from tightknit.tasks.entry import TaskEntry
 
-FILE_FLAGS = settings_of(Files)
-# Those of every command that runs a model on files.
+SETTINGS, FILE_FLAGS = all_settings(), settings_of(Files)
+# The flags of every command that runs a model on files.
 RUNNING = {name: SETTINGS[name] for name in ("n_jobs", "device", "text_model")}
 RUNNING |= {name: row for name, row in FILE_FLAGS.items() if row.scope != "training"}
 DECIDING = {"threshold": SETTINGS["threshold"]}
@@ -32,7 +33,7 @@ def flag(metavar: str, text: str, *names: str, **more: Any) -> Any:
 
 
 def with_flags(table: dict[str, Setting]) -> Callable[[Any], Any]:
-    """Gives a command's `**flags` a flag for each setting. One that was not given is None."""
+    """Return a decorator that adds a flag for each setting. One that is not given is None."""
 
     def add(command: Any) -> Any:
         *written, _ = signature(command).parameters.values()
@@ -58,7 +59,7 @@ def _parameter(name: str, row: Setting) -> Parameter:
 
 
 def split(paths: list[Path], flags: dict[str, Any]) -> tuple[Files, dict[str, Any]]:
-    """The files, to be read as the flags say, and the estimator's settings."""
+    """Return the files with the flags that say how to read them, and the other flags."""
     given = {name: value for name, value in flags.items() if value is not None}
     if os.name == "nt":  # whose shells expand no wildcards
         paths = [found for path in paths for found in _expanded(path)]
@@ -71,18 +72,27 @@ def _expanded(path: Path) -> list[Path]:
 
 
 def load_model(path: Path, **settings: Any) -> Any:
+    """Return a model file's predictor, with these settings in place of its own."""
     from tightknit.backends.choice import check_device
+    from tightknit.loading import entry_of, load_predictor
+    from tightknit.prediction.predictor import Predictor
 
     check_device(settings.get("device", "cpu"))
-    model = tightknit.load(path, text_model=settings.pop("text_model", None))
-    if not hasattr(model, "predict"):
+    if not isinstance(model := load_predictor(path, settings.pop("text_model", None)), Predictor):
         raise ValueError(f"{path} holds a function's approximation. Open it with tightknit.load.")
-    if "threshold" in settings and not hasattr(model, "classes_"):
-        raise ValueError("--threshold does not apply to regression.")
-    return cast(Any, model).set_params(**settings)
+    check_applies(settings, entry_of(model))
+    vars(model).update(settings)
+    return model
+
+
+def check_applies(settings: Iterable[str], entry: TaskEntry, advice: str = "") -> None:
+    """Raise an error for a flag that belongs to another task."""
+    if foreign := set(settings) - settings_of(entry.settings).keys():
+        raise ValueError(f"{flag_of(min(foreign), '')} does not apply to {entry.name}.{advice}")
 
 
 def check_output(path: Path, inputs: Iterable[Path], tables: Iterable[Files] = ()) -> None:
+    """Raise an error if a path cannot be written, or is one of the command's inputs."""
     if path.exists():
         from tightknit.files.source import Source
 

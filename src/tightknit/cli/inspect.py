@@ -30,7 +30,9 @@ def inspect(model: ModelPath, is_json: bool = flag("", "Print one JSON object.",
 
 
 def held_out_summary(estimator: Any) -> str:
+    from tightknit.loading import entry_of
     from tightknit.report.description import table_of
 
-    table = aligned(table_of({"network": estimator.scores_} | estimator.baseline_scores_), "  ")
+    results = {"network": estimator.scores_} | estimator.baseline_scores_
+    table = aligned(table_of(results, entry_of(estimator).task_type.metrics), "  ")
     return f"On {counted(estimator.scores_['rows'], 'held-out row')}:\n{table}"

@@ -1,4 +1,7 @@
-"""Printing results and messages: in the flags' terms, and safe whatever users' files hold."""
+"""Printing results and messages on the command line.
+
+Messages name options by their flags, and control characters from users' files are escaped.
+"""
 
 import ast
 import json
@@ -12,13 +15,13 @@ from typing import Any, TextIO
 
 from tightknit.runtime.diagnostics import Diagnostic
 
-# The errors that get a message, and no traceback.
+# The errors that are reported as a message, without a traceback.
 MISTAKES = OSError, ValueError, FloatingPointError, ModuleNotFoundError, MemoryError
 
-# Control characters but tab and newline, and those that reverse the direction of text.
+# Control characters other than tab and newline, and those that change the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
-# The flags whose names are not their keywords'.
+# The flags whose names differ from the corresponding Python keywords.
 _FLAGS = {"y": "--target", "X_val": "--validation", "sample_weight": "--weight", "C": "-C"}
 _FLAGS |= {"groups": "--group", "comm": "--distributed", "random_state": "--seed"}
 _FLAGS |= {"n_jobs": "--threads", "warm_start": "--start-from", "return_std": "--std"}
@@ -32,13 +35,13 @@ _KIND_FLAGS = {
 
 
 def inert(text: str) -> str:
-    """The text with any codes that a terminal would obey spelled out."""
+    """Return the text with control characters escaped, so that a terminal cannot act on them."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def tell(message: str) -> None:
-    """Progress, warnings and errors."""
-    with suppress(OSError):  # a closed pipe or a full disk there must not end the work
+    """Print a progress message, a warning or an error to standard error."""
+    with suppress(OSError):  # A closed pipe or a full disk on stderr must not stop the work.
         _print(message, sys.stderr)
 
 
@@ -47,7 +50,10 @@ def show(result: str) -> None:
 
 
 def drop_unwritten_messages() -> None:
-    """Python would try them again as it exits, and then report a failure."""
+    """Discard any messages that cannot be flushed to standard error.
+
+    Python would otherwise try to write them again as it exits, and then report a failure.
+    """
     try:
         sys.stderr.flush()
     except OSError:
@@ -55,7 +61,7 @@ def drop_unwritten_messages() -> None:
 
 
 def flag_of(name: str, assignment: str) -> str:
-    """A keyword and any `=value`, as they would be typed."""
+    """Return the command-line form of a Python keyword and its optional `=value`."""
     if name == "monotone":
         [(column, sign)] = (ast.literal_eval(assignment[1:] or "{None: 0}")).items()
         flag = {1: "--increasing", -1: "--decreasing", 0: "--increasing or --decreasing"}[sign]
@@ -72,16 +78,17 @@ def flag_of(name: str, assignment: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    """For a shell, since a hint gets pasted into one."""
+    """Return the text quoted for a shell, since users paste hints into one."""
     return quoted if (quoted := shlex.quote(text)) != text else f"'{text}'"
 
 
 def worded(message: object) -> str:
+    """Return a message's text, with any options that it mentions written as flags."""
     return message.worded(flag_of) if isinstance(message, Diagnostic) else str(message)
 
 
 class Warnings:
-    """Stands in for `warnings.showwarning`, and shows each message once."""
+    """A replacement for `warnings.showwarning` that shows each message only once."""
 
     def __init__(self, is_shown: bool = True) -> None:
         self.said, self._is_shown = dict[str, None](), is_shown
@@ -93,7 +100,7 @@ class Warnings:
 
 
 def aligned(rows: Iterable[Sequence[str]], indent: str = "") -> str:
-    """A table whose cells stay on their own lines, whatever they hold."""
+    """Return the rows as an aligned text table, with any newlines and tabs in cells escaped."""
     cells = [
         [inert(cell).replace("\n", "\\n").replace("\t", "\\t") for cell in row] for row in rows
     ]
@@ -109,5 +116,5 @@ def _print(text: str, stream: TextIO) -> None:
 
 
 def as_json(facts: Any) -> str:
-    """With null for each number that JSON lacks."""
+    """Return `facts` as JSON, with null in place of NaN and infinities, which JSON lacks."""
     return json.dumps(json.loads(json.dumps(facts), parse_constant=lambda _: None))

@@ -6,34 +6,38 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from enum import StrEnum
 from itertools import chain, combinations
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-import tightknit
 from tightknit.cli.evaluate import as_lines
-from tightknit.cli.flags import FILE_FLAGS, Data, check_output, flag, load_model, split, with_flags
+from tightknit.cli.flags import (
+    FILE_FLAGS,
+    SETTINGS,
+    Data,
+    check_applies,
+    check_output,
+    flag,
+    load_model,
+    split,
+    with_flags,
+)
 from tightknit.cli.inspect import held_out_summary
-from tightknit.cli.terminal import MISTAKES, Warnings, flag_of, show, tell
+from tightknit.cli.terminal import MISTAKES, Warnings, show, tell
 from tightknit.files.options import Files
-from tightknit.model.settings import SETTINGS
-from tightknit.runtime.checks import require
+from tightknit.runtime.checks import check_choice, require
 from tightknit.runtime.diagnostics import (
     counted,
     listing,
     noting_warnings,
-    suggestion,
     without_warnings,
 )
 from tightknit.tables.origin import Notes
+from tightknit.tasks.catalogue import TASKS
+from tightknit.tasks.entry import TaskEntry
 
 _MODEL = "model.safetensors"
-
-
-class Task(StrEnum):
-    classification = "classification"
-    regression = "regression"
 
 
 @with_flags(SETTINGS | FILE_FLAGS)
@@ -43,7 +47,7 @@ def train(
     out: Path | None = flag("MODEL", f"Where to save the model [{_MODEL}].", "-o", "--out"),
     test: Path | None = flag("DATA", "Score the model on this file."),
     report: Path | None = flag("FILE.html", "Write a report on the model."),
-    task: Task | None = flag("TASK", "classification or regression."),
+    task: str | None = flag("TASK", " or ".join(entry.name for entry in TASKS) + "."),
     validation: Path | None = flag("DATA", "Validate on this file."),
     increasing: list[str] | None = flag("COLUMN", "Never fall as it rises. Repeatable."),
     decreasing: list[str] | None = flag("COLUMN", "Never rise as it rises. Repeatable."),
@@ -68,11 +72,6 @@ def train(
         validation_files = replace(files, paths=validation) if validation else None
         if "." in settings.get("output", ""):
             raise ValueError("--output is the last layer's function. For the model's path, use -o.")
-        if validation and (files.group or "validation_fraction" in settings):
-            raise ValueError(
-                "--validation gives the validation rows, so --group and --validation-fraction "
-                "cannot be used with it."
-            )
         check_device(settings.get("device", "cpu"))  # its absence should not wait for the reading
         if ranks.rank == 0:
             outputs = {"model": out, "report": report, "checkpoint": settings.get("checkpoint")}
@@ -83,17 +82,19 @@ def train(
             target = target or list(model.target_names_)
         else:  # The targets decide which estimator it takes, so the table is read first.
             source = Source.of(files, n_jobs=settings.get("n_jobs"))
-            survey = Survey(source, target or [], task or _implied_task(settings), ranks)
+            entry = _given_task(task, settings)
+            survey = Survey(source, target or [], entry and entry.task_type.target_type, ranks)
+            entry = entry or next(e for e in TASKS if e.task_type.target_type == survey.target_type)
+            model = _new_estimator(entry, {"random_state": 0} | settings, survey.rows.y.values)
+            summary = survey.describe(entry.name)
         if ranks.rank == 0 and not is_chosen:
             _check_replaceable(out, survey.rows.y.names if survey else model.target_names_)
         if ranks.rank == 0 and not quiet and survey:
-            tell(survey.describe())
+            tell(summary)
         # Read now, so that a mistake in it does not waste the training.
         tested = (
             _test_rows(survey, test_files) if survey and test_files and ranks.rank == 0 else None
         )
-        if survey:
-            model = _estimator(survey, {"random_state": 0} | settings)
         model.set_params(verbose=int(not quiet))
         model.fit(survey or files, target, X_val=validation_files, comm=ranks, assess=True)
         model.set_params(warm_start=False)
@@ -117,19 +118,16 @@ def train(
         model.report(report, *rows, name=name)
 
 
-def _implied_task(settings: dict[str, Any]) -> str | None:
-    from tightknit.core.losses import CLASS_LOSSES, LOSSES
-
-    for name, loss in LOSSES.items():
-        if name not in CLASS_LOSSES and (settings.get("loss") == name or loss.setting in settings):
-            return "regression"
-    is_of_amounts = settings.get("metric") in ("rmse", "mae", "r2", "deviance", "quantile_loss")
-    is_of_amounts = is_of_amounts or settings.get("preset") == "smooth"
-    return "regression" if is_of_amounts or "exposure" in settings else None
+def _given_task(name: str | None, settings: dict[str, Any]) -> TaskEntry | None:
+    """Return the task that `--task` names or the other flags imply, if there is one."""
+    if name is not None:
+        check_choice("task", name, (entry.name for entry in TASKS))
+    is_meant = (lambda e: e.name == name) if name else (lambda e: e.is_implied_by(settings))
+    return next(filter(is_meant, TASKS), None)
 
 
 def _test_rows(survey: Any, files: Files) -> Any:
-    """All of them or, under a limit on memory, a sample."""
+    """Return the rows of `--test` or, under a limit on memory, a sample of them."""
     if (source := survey.source_of(files)).budget is None:
         return survey.schema.sampled_rows(source, Notes())
     source.check_rereadable("max_memory")
@@ -152,7 +150,7 @@ def _check_outputs(outputs: dict[str, Path | None], inputs: list[Files]) -> None
 
 
 def _check_replaceable(path: Path, targets: tuple[str, ...]) -> None:
-    """Unless it is named, another model is not written over."""
+    """Raise an error if the default path holds a model of other targets."""
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -162,7 +160,7 @@ def _check_replaceable(path: Path, targets: tuple[str, ...]) -> None:
         return
     theirs = ()
     with suppress(ValueError):
-        theirs = getattr(tightknit.load(path), "target_names_", ())
+        theirs = load_model(path).target_names_
     if set(theirs) != set(targets):
         held = f"a model of {listing(theirs)}" if theirs else "another kind of model"
         raise ValueError(
@@ -171,50 +169,26 @@ def _check_replaceable(path: Path, targets: tuple[str, ...]) -> None:
 
 
 def _warm_estimator(path: Path, settings: dict[str, Any], task: str | None) -> Any:
-    model = load_model(path, warm_start=True, text_model=settings.pop("text_model", None))
-    if foreign := settings.keys() - model.get_params():
-        raise ValueError(f"{flag_of(min(foreign), '')} does not apply to the model in {path}.")
-    if task and (task == "classification") != hasattr(model, "classes_"):
+    from tightknit.loading import as_estimator, entry_of
+
+    model = as_estimator(
+        load_model(path, warm_start=True, text_model=settings.pop("text_model", None))
+    )
+    if task not in (None, (entry := entry_of(model)).name):
         raise ValueError(f"The model in {path} is not for {task}.")
-    if isinstance(weights := settings.get("class_weight"), dict):
-        settings["class_weight"] = _by_class(weights, set(model.classes_.tolist()))
-    return model.set_params(**settings)
+    check_applies(settings, entry, f" That is the task of the model in {path}.")
+    return model.set_params(**entry.from_flags(settings, model, None))
 
 
-def _estimator(survey: Any, settings: dict[str, Any]) -> Any:
-    model = tightknit.Classifier() if survey.has_classes else tightknit.Regressor()
-    if foreign := settings.keys() - model.get_params():
-        task = "classification" if survey.has_classes else "regression"
-        raise ValueError(
-            f"{flag_of(min(foreign), '')} does not apply to {task}. If the task was misjudged, "
-            "give --task."
-        )
-    if isinstance(weights := settings.get("class_weight"), dict):
-        settings["class_weight"] = _by_class(weights, set(survey.rows.y.values.ravel().tolist()))
-    return model.set_params(**settings)
-
-
-def _by_class(weights: dict[str, float], labels: set[Any]) -> dict[Any, float]:
-    """The same weights, under the classes that their labels spell."""
-    from tightknit.tables.kinds import label_of, without_zeros
-
-    classes = {label_of(label): label for label in labels}
-    if all(isinstance(label, bool) for label in labels):
-        classes = {"true": True, "false": False}
-        weights = {label.lower(): weight for label, weight in weights.items()}
-    weights = {k if k in classes else without_zeros(k): weight for k, weight in weights.items()}
-    for label in weights:
-        if label not in classes:
-            raise ValueError(
-                f"--class-weight names {label!r}, which is not a class."
-                + suggestion(label, classes)
-            )
-    return {classes[label]: weight for label, weight in weights.items()}
+def _new_estimator(entry: TaskEntry, settings: dict[str, Any], y: Any) -> Any:
+    check_applies(settings, entry, " If the task was misjudged, give --task.")
+    model = resolve_name(entry.estimator)()
+    return model.set_params(**entry.from_flags(settings, model, y))
 
 
 @contextmanager
 def _launched(distributed: bool) -> Iterator[Any]:
-    """The ranks. Under mpiexec, only the first speaks."""
+    """Yield the ranks that train together. Under mpiexec, only the first prints messages."""
     from tightknit.backends.choice import ranks_of
 
     if not distributed:

@@ -1,1 +1,1 @@
-"""The mathematics: networks, activations, losses, update rules and schedules."""
+"""The definitions that all back ends share: networks, losses, update rules and schedules."""

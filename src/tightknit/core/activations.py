@@ -16,12 +16,17 @@ from tightknit.runtime.diagnostics import InputError, option
 
 
 class Activation:
-    """z = value(s), with its first and second derivatives in s."""
+    """An activation function z = value(s), with its first and second derivatives.
 
-    # Cheap enough to apply inside a matrix product, and its derivative follows from z alone.
+    s is a unit's pre-activation and z is its output. Derivatives are with respect to s.
+    """
+
+    # Whether it is cheap enough to fuse into a matrix product, with a derivative that can be
+    # computed from z alone.
     piecewise_linear: ClassVar[bool] = False
-    switches_off: ClassVar[bool] = False  # 0, with its derivative, for about half of all s
-    slopes: ClassVar[tuple[float, float]] = (0.0, 1.0)  # its derivative lies between these
+    # Whether z and its derivative are 0 for about half of all s.
+    switches_off: ClassVar[bool] = False
+    slopes: ClassVar[tuple[float, float]] = (0.0, 1.0)  # lower and upper bounds on the derivative
 
     def value(self, xp: Namespace, s: Array) -> Array:
         raise NotImplementedError
@@ -47,12 +52,12 @@ class Identity(Activation):
 
 
 class Relu(Activation):
-    """max(0, s), with derivative 0 at 0."""
+    """The rectified linear unit, max(0, s). Its derivative at 0 is taken to be 0."""
 
     piecewise_linear = switches_off = True
 
     def value(self, xp: Namespace, s: Array) -> Array:
-        return xp.where(s < 0, 0.0, s)  # this way round, NaN stays NaN
+        return xp.where(s < 0, 0.0, s)  # testing s < 0, not s > 0, lets NaN propagate
 
     def derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         return indicator(xp, z > 0, z)
@@ -84,7 +89,7 @@ class Tanh(Activation):
 
 
 class Silu(Activation):
-    """s sigmoid(s)."""
+    """The sigmoid linear unit (swish), s * sigmoid(s)."""
 
     slopes = -0.1, 1.1
 
@@ -114,7 +119,7 @@ class Exp(Activation):
 
 
 class OwnActivation(Activation):
-    """A user's formula in s."""
+    """A user-defined activation, parsed from a formula in s and differentiated symbolically."""
 
     slopes = -math.inf, math.inf
 
@@ -123,7 +128,8 @@ class OwnActivation(Activation):
         first = derivative(value, "s")
         self._value, self._derivatives = evaluator(value), []
         for term in (first, derivative(first, "s")):
-            # The engine pads a layer with units at 0, and a cusp there must not spread NaN.
+            # The engine pads each layer with units whose s is 0, so a derivative that is not finite
+            # there is replaced by 0, or it would spread NaN.
             is_finite = np.isfinite(evaluator(term)(np, s=np.zeros(1))).all()
             self._derivatives.append(evaluator(term if is_finite else where(s, term, 0)))
 
@@ -146,18 +152,21 @@ ACTIVATIONS: dict[str, Activation] = {
     "exp": Exp(),
 }
 
-# Softmax joins a row's entries, so each back end has its own code for it.
+# Softmax is not element-wise, so each back end implements it separately.
 OUTPUTS = (*ACTIVATIONS, "softmax")
 
 
 @lru_cache(256)
 def activation_named(name: str) -> Activation:
-    """A formula's name is its text."""
+    """Return the built-in activation of this name, or else parse the name as a user's formula."""
     return ACTIVATIONS.get(name) or OwnActivation(name)
 
 
 def check_activation(setting: str, given: Any) -> str:
-    """The name of a hidden layer's function or, for `output`, of the last layer's."""
+    """Validate an activation and return its name, which for a formula is its text.
+
+    Softmax is allowed only if `setting` is "output", which is the last layer's function.
+    """
     if not is_formula(given):
         return check_choice(setting, given, OUTPUTS if setting == "output" else ACTIVATIONS)
     text, points = formula_text(setting, given, "s"), np.array([0, 1, -1, 0.1, -0.1, 3, -3])

@@ -19,26 +19,28 @@ from tightknit.runtime.checks import (
 from tightknit.runtime.stored_names import stored
 
 Role = Literal["weights", "bias", "curves", "levels", "scale", "mix"]
-Key = tuple[Role, int]  # an array's role, and its layer
+Key = tuple[Role, int]  # a parameter array's role and its layer's index
 
 
 class Lookup(NamedTuple):
-    """The positions that read one table."""
+    """A group of feature columns that index one embedding table, and the inputs they produce."""
 
     role: Literal["curves", "levels"]
-    positions: slice  # among the features
-    inputs: slice  # among the first layer's
-    width: int  # the inputs that each position gives
+    positions: slice  # the columns of the feature matrix that index the table
+    inputs: slice  # the first layer's inputs that receive the embeddings
+    width: int  # the embedding's dimension
 
 
 @stored("embeddings", "n_curves curve_width n_knots n_categories category_width n_levels")
 @dataclass(frozen=True)
 class Embeddings:
-    """A row of features ends with a position for each curve, and then one for each category.
+    """The sizes of the learned embeddings of numeric features (curves) and categorical ones.
 
-    A position p stands for row p of a table, and a fraction mixes the two rows beside it. Each
-    curve has its own columns of the table `basis @ theta["curves"]`. The categories have their
-    own rows of the table `theta["levels"]`. The first layer gets what the positions stand for.
+    A row of features ends with one *position* for each curve, and then one for each categorical
+    feature. A position p selects row p of an embedding table, and a fractional one interpolates
+    linearly between the two neighbouring rows. Each curve has its own columns of the table
+    `basis @ theta["curves"]`. Each categorical feature has its own rows of the table
+    `theta["levels"]`. The first layer receives the embeddings in place of the positions.
     """
 
     n_curves: int = 0
@@ -46,7 +48,7 @@ class Embeddings:
     n_knots: int = 2
     n_categories: int = 0
     category_width: int = 8
-    n_levels: int = 2  # of all the categories together
+    n_levels: int = 2  # the total over all categorical features
 
     @property
     def n_positions(self) -> int:
@@ -61,7 +63,7 @@ class Embeddings:
         return _basis(self.n_knots)
 
     def lookups(self, n_direct: int) -> list[Lookup]:
-        """For features that start with `n_direct` plain ones."""
+        """Return a `Lookup` for each table in use, given `n_direct` leading unembedded features."""
         position, column = n_direct + self.n_curves, n_direct + self.n_curves * self.curve_width
         stops = n_direct + self.n_positions, n_direct + self.width
         curves = slice(n_direct, position), slice(n_direct, column), self.curve_width
@@ -72,10 +74,10 @@ class Embeddings:
 
 @cache
 def _basis(n_knots: int) -> NDArray[np.float64]:
-    """(knots, gaps between knots): a centred step at each gap.
+    """Return the curves' basis, (n_knots, n_knots - 1): a centred step between each two knots.
 
-    A parameter is then a curve's rise across one gap. Each learns from all rows, and weight decay
-    pulls the curve towards a flat one, not towards zero at each knot.
+    Each parameter is then a curve's rise from one knot to the next. So every parameter learns from
+    all rows, and weight decay pulls the curve towards a flat one, not towards zero at each knot.
     """
     gaps = np.arange(1, n_knots)
     steps = (np.arange(n_knots)[:, None] >= gaps) - (1 - gaps / n_knots)
@@ -83,7 +85,7 @@ def _basis(n_knots: int) -> NDArray[np.float64]:
 
 
 class Part(NamedTuple):
-    """One array within theta, stored row after row."""
+    """The offset and shape of one row-major array within the flat parameter vector theta."""
 
     start: int
     rows: int
@@ -97,19 +99,25 @@ class Part(NamedTuple):
 @stored("architecture", "widths activations output bias embeddings scaled mixed")
 @dataclass(frozen=True)
 class Architecture:
-    """It holds no weights. A layer's weights are (inputs, outputs), and its bias (1, outputs)."""
+    """A network's layer sizes and activations, and the layout of its flat parameter vector.
+
+    It holds no weights. A layer's weights have the shape (inputs, outputs), and its bias (1,
+    outputs).
+    """
 
     widths: tuple[int, ...]
     activations: tuple[str, ...]  # one for each hidden layer
     output: str = "identity"
     bias: bool = True
-    # What comes before the first layer. widths[0] counts that layer's inputs.
+    # Embeddings and scaling precede the first layer. widths[0] counts that layer's inputs.
     embeddings: Embeddings = field(default_factory=Embeddings)
-    scaled: bool = False  # each input is multiplied by a parameter of its own
-    mixed: bool = False  # each hidden unit gives s + mix * (activation(s) - s), with its own mix
+    scaled: bool = False  # whether each input is multiplied by its own learned scale
+    # Whether each hidden unit outputs s + mix * (activation(s) - s), with its own learned mix.
+    mixed: bool = False
 
     @classmethod
     def checked(cls, widths: Any, activation: Any, output: Any, bias: Any) -> "Architecture":
+        """Validate a user's arguments and return the architecture that they describe."""
         if np.ndim(widths) != 1 or len(widths) < 2:
             raise ValueError(
                 f"widths must list the inputs, any hidden layers and the outputs; got {widths!r}."
@@ -140,7 +148,7 @@ class Architecture:
 
     @property
     def n_direct(self) -> int:
-        """The features that reach the first layer with no embedding. They come first."""
+        """The number of leading features that reach the first layer without an embedding."""
         return self.widths[0] - self.embeddings.width
 
     @cached_property
@@ -149,6 +157,7 @@ class Architecture:
 
     @cached_property
     def parts(self) -> dict[Key, Part]:
+        """The offset and shape of each parameter array within theta, by role and layer."""
         shapes: dict[Key, tuple[int, int]] = {}
         for layer, (n_inputs, n_outputs) in enumerate(pairwise(self.widths)):
             shapes["weights", layer] = n_inputs, n_outputs
@@ -175,31 +184,32 @@ class Architecture:
         return sum(part.rows * part.columns for part in self.parts.values())
 
     def row_work(self, density: float = 1.0) -> int:
-        """What a row that holds this share of the features costs on its way forward.
+        """Estimate the cost of one row's forward pass, in multiply-adds.
 
-        It counts multiply-adds, and 20 of them for each unit.
+        `density` is the fraction of the features that a row stores. Each unit counts as 20 more.
         """
         widths = round(self.widths[0] * density), *self.widths[1:]
         return sum(inputs * outputs for inputs, outputs in pairwise(widths)) + 20 * sum(widths)
 
     def views(self, theta: NDArray[Any]) -> dict[Key, Array]:
+        """Return each parameter array as a two-dimensional view of theta."""
         return {
             key: theta[part.span].reshape(part.rows, part.columns)
             for key, part in self.parts.items()
         }
 
     def spread(self, per_part: dict[Key, float]) -> NDArray[np.float64]:
-        """A vector like theta that holds each part's number throughout that part."""
+        """Return a vector shaped like theta, with each array's entries set to its given value."""
         sizes = [part.rows * part.columns for part in self.parts.values()]
         return np.repeat([per_part[key] for key in self.parts], sizes).astype(np.float64)
 
     def random_theta(self, generator: np.random.Generator, dtype: DTypeLike = float) -> Array:
-        """Weights from N(0, 2 / inputs), and zero biases."""
+        """Return He-initialised parameters: weights from N(0, 2 / inputs), and zero biases."""
         theta = np.zeros(self.n_parameters, dtype)
         for (role, _), view in self.views(theta).items():
             if role == "weights":
                 deviation = np.sqrt(2 / len(view))
-                # In pieces, so that both precisions draw the same numbers with no large copy.
+                # Drawing in chunks gives both precisions the same numbers with no large copy.
                 for rows in np.array_split(view, 1 + view.size // 1_000_000):
                     rows[:] = generator.normal(scale=deviation, size=rows.shape)
         return theta

@@ -1,4 +1,4 @@
-"""The checks on users' arrays that come before any kernel sees them."""
+"""Validation of users' arrays, which must come first because the kernels check nothing."""
 
 from typing import Any
 
@@ -9,17 +9,21 @@ from tightknit.core.arrays import Array
 from tightknit.core.data import is_sparse
 from tightknit.runtime.diagnostics import InputError
 
-_CELLS_IN_A_MASK = 1 << 18  # small enough to stay in cache
+_CELLS_IN_A_MASK = 1 << 18  # the chunk size, small enough that its boolean mask stays in cache
 
 
 class CellError(InputError):
-    """Its second part is the place, which a caller that knows the row's origin may replace."""
+    """An error about one cell of an array.
+
+    The second of its `parts` gives the cell's location. A caller that knows where the row came from
+    may replace that part.
+    """
 
     row: int
 
 
 def refuse_cells(name: str, values: NDArray[Any], bad: NDArray[np.bool_], reason: str) -> None:
-    """Raises an error that names the first bad cell, if there is one."""
+    """Raise a `CellError` that names the first cell where `bad` is true, if there is one."""
     if bad.any():
         where = np.unravel_index(np.argmax(bad), bad.shape)
         place = f"row {where[0]}" + (f", column {where[1]}" if values[0].size > 1 else "")
@@ -30,7 +34,10 @@ def refuse_cells(name: str, values: NDArray[Any], bad: NDArray[np.bool_], reason
 
 
 def finite_array(name: str, given: Any, dtype: DTypeLike | None = None) -> NDArray[np.floating]:
-    """`given` as a C-ordered array. With no dtype, float32 stays and all else becomes float64."""
+    """Convert `given` to a C-ordered float array, raising an error if it is not all finite.
+
+    With no `dtype`, float32 is kept and everything else becomes float64.
+    """
     try:
         if np.ma.is_masked(given):
             given = given.astype(float).filled(np.nan)
@@ -56,7 +63,10 @@ def is_finite(values: NDArray[np.floating]) -> bool:
 
 
 def checked_sparse(X: Any, dtype: DTypeLike | None = None, *, allow_nan: bool = False) -> Any:
-    """Compressed sparse rows whose indices are in range, with no repeats. X is left as it is."""
+    """Validate a sparse matrix and return it in canonical CSR format, leaving X unchanged.
+
+    The result's indices are in range and sorted, with no duplicates.
+    """
     from scipy.sparse import csr_array
 
     if X.ndim != 2 or X.dtype.kind not in "biuf":

@@ -1,9 +1,10 @@
-"""Names for array-API objects.
+"""Type aliases for array-API objects, and the operations that a formula may use.
 
-The formulas in this folder take the namespace `xp` as an argument. The reference back end passes
-NumPy or PyTorch. The engine passes a namespace that emits vector instructions, so that one
-definition serves both. So a formula may use only arithmetic (+ - * /), comparisons (< <= > >=) and
-where, maximum, minimum, abs, sqrt, exp, log, log1p, tanh, sin, cos, ones_like and zeros_like.
+The formulas in this folder take the array namespace `xp` as an argument. The reference back end
+passes NumPy or PyTorch. The CPU engine passes a namespace that emits vector instructions, so that
+one definition serves both. A formula may therefore use only arithmetic (+ - * /), comparisons (< <=
+> >=) and these functions: where, maximum, minimum, abs, sqrt, exp, log, log1p, tanh, sin, cos,
+ones_like and zeros_like.
 """
 
 from typing import Any, TypeAlias
@@ -17,5 +18,5 @@ Namespace: TypeAlias = Any
 
 
 def indicator(xp: Namespace, condition: Array, like: Array) -> Array:
-    """1 where the condition holds and 0 elsewhere, in the precision of `like`."""
+    """Return 1 where the condition holds and 0 elsewhere, in the precision of `like`."""
     return xp.where(condition, xp.ones_like(like), 0.0)

@@ -1,4 +1,4 @@
-"""What a back end must offer. `backends/reference/` shows what each part means."""
+"""The interface that every back end implements. `backends/reference/` is the readable example."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,50 +13,56 @@ from tightknit.core.data import DataSet, Exchange
 from tightknit.core.losses import Loss
 from tightknit.core.updates import MAX_COEFFICIENTS, Rule
 
-# Where a forward pass stops: at the last hidden layer, the last layer's s, or the output z.
+# Where a forward pass stops: at the last hidden layer's outputs ("features"), at the last layer's
+# pre-activations s ("scores"), or after the output function ("outputs").
 Depth = Literal["features", "scores", "outputs"]
 
-# Multiply-adds of the forward pass: about a tenth of a second, with the way back, on one core.
+# The work between checks of the clock, in multiply-adds of the forward pass. With the backward
+# pass, it takes about a tenth of a second on one core.
 WORK_AT_A_TIME = 1_200_000_000
 
-# The numbers that may change from one mini-batch step to the next.
+# The hyperparameters that may change from one mini-batch step to the next.
 STEP = np.dtype(
     [
         ("loss_scale", "f8"),  # multiplies the batch's weighted sum of losses
-        ("weight_penalty", "f8"),  # times theta, added to the gradient
+        ("weight_penalty", "f8"),  # the L2 strength: this times theta is added to the gradient
         ("bias_penalty", "f8"),
         ("learning_rate", "f8"),
-        ("shrinkage", "f8"),  # the share of theta that decoupled decay takes away
+        ("shrinkage", "f8"),  # the fraction of theta that decoupled weight decay removes
         ("dropout", "f8"),
-        ("coefficients", "f8", MAX_COEFFICIENTS),  # the update rule's
+        ("coefficients", "f8", MAX_COEFFICIENTS),  # from `Rule.coefficients`
     ]
 )
 
 
 class Factors(NamedTuple):
-    """What one part of theta multiplies the step's learning rate and shrinkage by."""
+    """One parameter array's multipliers for the learning rate and the weight decay."""
 
     learning_rate: float = 1.0
     shrinkage: float = 1.0
 
 
 class Stepping(NamedTuple):
-    """What stays the same from step to step."""
+    """The settings of mini-batch training that stay the same from step to step."""
 
     rule: Rule
     factors: dict[Key, Factors]
     dropout: bool = False
-    # For sparse features: a step leaves out the weights of those that are zero throughout its
-    # batch. They keep their moments, do not decay, and are not in `StepSums.squares`.
+    # Lazy updates, for sparse features: a step skips the weights of features that are zero
+    # throughout its batch. Those weights keep their moments, do not decay, and are not counted in
+    # `StepSums.squares`.
     lazy: bool = False
-    bfloat16: bool = False  # the layers' products may round their factors to it
-    exchange: Exchange | None = None  # applied to each batch's gradient, before the update
-    bounded: bool = False  # each update ends by clipping theta. It cannot be lazy too.
+    bfloat16: bool = False  # whether matrix products may round their operands to bfloat16
+    exchange: Exchange | None = None  # sums each batch's gradient over ranks, before the update
+    bounded: bool = False  # whether each update ends by clipping theta; not with `lazy`
 
 
 @dataclass(frozen=True)
 class Batches:
-    """Step i takes the rows order[bounds[i]:bounds[i + 1]], with the numbers steps[i]."""
+    """A sequence of mini-batches, with the hyperparameters of each step.
+
+    Step i trains on the rows `order[bounds[i]:bounds[i + 1]]`, with the `STEP` record `steps[i]`.
+    """
 
     order: NDArray[np.int64]
     bounds: NDArray[np.int64]
@@ -69,17 +75,17 @@ class Batches:
 
 
 class StepSums(NamedTuple):
-    """For each step, as they were before its update."""
+    """The loss and the squared weight norm of each step, measured before its update."""
 
-    losses: NDArray[np.float64]  # the batch's weighted sum
-    squares: NDArray[np.float64]  # the sum of the squared parameters, biases aside
+    losses: NDArray[np.float64]  # the weighted sum of the batch's losses
+    squares: NDArray[np.float64]  # the sum of the squared parameters, excluding biases
 
 
 class Stepper(Protocol):
-    """Holds theta and an update rule's moments in the back end's own layout.
+    """An optimiser that runs mini-batch steps, holding its state in the back end's own layout.
 
-    Index 0 is theta, and the moments follow, and then any lower and upper bounds. Each is read and
-    written as a flat copy.
+    The state is a list of vectors: theta at index 0, then the update rule's moments, then any lower
+    and upper bounds. `read` and `write` copy one of them as a flat vector.
     """
 
     def run(self, data: DataSet, batches: Batches) -> StepSums: ...
@@ -90,17 +96,17 @@ class Stepper(Protocol):
 
 
 class Predictor(Protocol):
-    """A function from features to the values at some depth, safe to call from any thread."""
+    """A thread-safe function that runs the forward pass as far as a given `Depth`."""
 
     @property
     def parameters(self) -> dict[Key, Array]:
-        """Its own copy of each part of theta, which may be overwritten."""
+        """The predictor's own copy of each parameter array, which callers may overwrite."""
 
     def __call__(self, features: Array, /) -> NDArray[Any]: ...
 
 
 class Backend(Protocol):
-    """A network and a loss, computed in one precision."""
+    """An implementation of one network and one loss, in one floating-point precision."""
 
     @property
     def architecture(self) -> Architecture: ...
@@ -118,16 +124,20 @@ class Backend(Protocol):
     def loss_sum_and_gradient(self, theta: Array, data: DataSet) -> tuple[float, Array]: ...
 
     def curvature(self, theta: Array, data: DataSet, exact: bool) -> Callable[[Array], Array]:
-        """Multiplies by the loss sum's Hessian or, unless `exact`, its Gauss-Newton matrix.
+        """Return a function that multiplies a vector by the Hessian of the sum of losses.
 
-        This and `jacobian` are for architectures with no embeddings, scales or mixes.
+        Unless `exact`, it multiplies by the Gauss-Newton matrix instead. Neither this method nor
+        `jacobian` supports architectures with embeddings, input scales or mixed activations.
         """
 
     def jacobian(self, theta: Array, features: Array) -> NDArray[Any]:
-        """Of the outputs in theta, for dense features: (rows, outputs, parameters)."""
+        """Return the outputs' Jacobian with respect to theta, as (rows, outputs, parameters).
+
+        The features must be dense.
+        """
 
     def stepper(self, stepping: Stepping) -> Stepper:
-        """A stepper whose theta and moments are zero."""
+        """Return a new stepper, whose theta and moments are zero."""
 
     def steps_at_a_time(self, work: int) -> int:
-        """How many steps of that many multiply-adds to run between two looks at the clock."""
+        """Return how many steps, of `work` multiply-adds each, to run between time checks."""

@@ -1,4 +1,4 @@
-"""A formula's derivatives, and their values in any namespace."""
+"""Symbolic differentiation of users' formulas, and their evaluation in any array namespace."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -11,6 +11,7 @@ from tightknit.core.terms import OPERATIONS, Term, in_order, is_number
 
 
 def derivative(root: Any, variable: str) -> Any:
+    """Return the symbolic derivative of a formula with respect to the named variable."""
     changes: dict[int, Any] = {}
     for term in in_order(root):
         own = [changes[id(x)] if isinstance(x, Term) else 0.0 for x in term.operands]
@@ -22,14 +23,17 @@ def derivative(root: Any, variable: str) -> Any:
 
 
 def evaluator(root: Any, zero_wins: bool = False) -> Callable[..., Array]:
-    """A function of a namespace and the variables. With `zero_wins`, 0 times infinity is 0."""
+    """Return a function `f(xp, **variables)` that evaluates the formula.
+
+    With `zero_wins`, 0 times infinity is 0 instead of NaN.
+    """
     operations = {op: operation.value for op, operation in OPERATIONS.items()}
     if zero_wins:
         operations["*"] = _product
     return partial(_evaluate, root, in_order(root), operations)
 
 
-@np.errstate(all="ignore")  # Both sides of a choice are computed.
+@np.errstate(all="ignore")  # Both branches of a `where` are computed, even the invalid one.
 def _evaluate(
     root: Any, terms: list[Term], operations: Mapping[str, Any], xp: Namespace, **variables: Array
 ) -> Array:
@@ -43,6 +47,7 @@ def _evaluate(
 
 
 def _product(xp: Namespace, a: Array, b: Array) -> Array:
+    """Return a * b, but 0 wherever one of two arrays is 0, even if the other is not finite."""
     if type(a) is float or type(b) is float:
         return a * b
     return xp.where(xp.abs(a) <= 0, 0.0, xp.where(xp.abs(b) <= 0, 0.0, a * b))

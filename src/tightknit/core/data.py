@@ -1,4 +1,4 @@
-"""Rows as a back end takes them: dense or sparse, in memory or elsewhere."""
+"""Training data as back ends take it: dense or sparse, in memory, on disk or on other ranks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,30 +14,34 @@ _DENSITY_THAT_PAYS = 0.2  # the sparse and the dense kernels break even near 0.3
 
 
 class Leg(NamedTuple):
-    """Batches whose rows are all in one place: batch i is `order[bounds[i]:bounds[i + 1]]`."""
+    """Consecutive mini-batches of an epoch whose rows all lie in one in-memory data set.
+
+    Batch i consists of the rows `order[bounds[i]:bounds[i + 1]]` of `data`.
+    """
 
     data: "DataSet"
     order: NDArray[np.int64]
     bounds: NDArray[np.int64]
-    start: int = 0  # the epoch's position that order[0] stands at
+    start: int = 0  # the position of order[0] within the whole epoch
 
 
-# An epoch's order of rows. Given the bounds of its next few batches, it says where they lie.
+# One epoch's pass over the rows. Given the boundaries of the next few batches, it yields the legs
+# that hold those batches.
 Walk = Callable[[NDArray[np.int64]], Iterator[Leg]]
-# Replaces an array by its sum over all processes.
+# An all-reduce: it replaces an array, in place, by its sum over all MPI ranks.
 Exchange = Callable[[NDArray[Any]], None]
 
 
 @dataclass(frozen=True)
 class DataSet:
-    """Finite, C-ordered arrays of one precision.
+    """Features, targets and sample weights, as finite C-ordered arrays of one precision.
 
-    features is (rows, features), and may be what `checked_sparse` gives. weights is (rows,).
-    targets is (rows, outputs), with signs as -1 and +1. Under cross-entropy it may be one column
-    of class indices instead.
+    `features` is (rows, features), and may be a CSR matrix from `checked_sparse`. `weights` is
+    (rows,). `targets` is (rows, outputs), with binary labels as -1 and +1. Under cross-entropy it
+    may be one column of class indices instead.
 
-    Rows that lie on disk or in other processes have subclasses in `backends`. Those have no arrays,
-    so a problem reaches any rows through `parts`, `walk`, `sample` and `exchange` alone.
+    Subclasses in `backends` represent rows on disk or on other MPI ranks. They have no arrays, so a
+    `Problem` accesses rows only through `parts`, `walk`, `sample` and `exchange`.
     """
 
     features: Array
@@ -57,43 +61,48 @@ class DataSet:
 
     @property
     def values_a_row(self) -> float:
+        """The mean number of feature values stored in a row."""
         return float(self.density * self.in_place()[0].features.shape[1])
 
     @property
     def exchange(self) -> Exchange | None:
-        """What completes a sum over `parts`, if other processes hold rows too."""
+        """The all-reduce that sums a result over MPI ranks, or None if all rows are local."""
         return None
 
     def parts(self) -> Iterator["DataSet"]:
-        """This process's rows, in pieces that are in memory and not empty."""
+        """Iterate over this process's rows, in non-empty chunks that are in memory."""
         return iter([self] if len(self) else [])
 
     def walk(self, generator: np.random.Generator) -> Walk:
-        """A random order."""
+        """Return one epoch's pass over the rows, in a random order."""
         return self.along(generator.permutation(len(self)))
 
     def along(self, order: NDArray[np.int64]) -> Walk:
+        """Return one epoch's pass over the rows, in the given order."""
         whole, rows = self.located(order)
         return lambda bounds: iter([Leg(whole, rows, bounds)])
 
     def located(self, order: NDArray[np.int64]) -> tuple["DataSet", NDArray[np.int64]]:
-        """Those rows, as the data set that holds them and their indices in it."""
+        """Return the underlying data set, and the indices in it of the rows in `order`."""
         whole, rows = self.in_place()
         return whole, order if rows is None else rows[order]
 
     def sample(self, size: int, generator: np.random.Generator) -> "DataSet":
-        """About that many random rows, all in memory."""
+        """Return a random sample of about `size` rows, held in memory."""
         if size >= len(self):
             return self
         return self.take(np.sort(generator.choice(len(self), size, replace=False)))
 
     def in_place(self) -> tuple["DataSet", NDArray[np.int64] | None]:
-        """Where these rows lie: a data set and, unless they are all of it, their indices."""
+        """Return the underlying data set, and these rows' indices in it (None for all rows)."""
         return self, None
 
     @property
     def row_weights(self) -> NDArray[np.float64]:
-        """Always there, and above zero even where float32 has rounded one away."""
+        """The sample weights in float64, or ones if there are none.
+
+        Each is above zero, even if it underflowed in float32.
+        """
         return np.ones(len(self)) if self.weights is None else self.weights + np.float64(1e-300)
 
     def take(self, rows: Array) -> "DataSet":
@@ -105,14 +114,14 @@ class DataSet:
         return DataSet(convert(self.features), convert(self.targets), weights)
 
     def without_absent_rows(self) -> "DataSet":
-        """A row of weight zero is absent: not even an overflow in it may count."""
+        """Return the data without rows of weight zero, so that an overflow in one is harmless."""
         if self.weights is None or self.weights.all():
             return self
         return self.take(np.flatnonzero(self.weights))
 
 
 class Subset(DataSet):
-    """Rows of another data set. They are copied only for code that asks for their arrays."""
+    """A view of some rows of another data set, which copies them only if its arrays are read."""
 
     def __init__(self, whole: DataSet, rows: NDArray[np.integer]) -> None:
         self._whole, self._rows = whole, np.ascontiguousarray(rows, np.int64)
@@ -140,7 +149,7 @@ class Subset(DataSet):
 
 
 def stacked(matrices: Sequence[Array]) -> Array:
-    """Dense or sparse rows, one matrix under another."""
+    """Stack dense or sparse matrices vertically."""
     if not is_sparse(matrices[0]):
         return np.concatenate(matrices)
     from scipy.sparse import vstack
@@ -149,6 +158,7 @@ def stacked(matrices: Sequence[Array]) -> Array:
 
 
 def joined(parts: Sequence[DataSet]) -> DataSet:
+    """Concatenate the rows of several data sets into one."""
     if len(parts) == 1:
         return parts[0]
     weights = None if parts[0].weights is None else stacked([part.weights for part in parts])
@@ -161,14 +171,14 @@ def is_sparse(X: Any) -> bool:
 
 
 def density_of(features: Array) -> float:
-    """The share of the features that a row holds, and at least one feature's."""
+    """Return the mean fraction of features stored in a row, counting at least one a row."""
     if not is_sparse(features):
         return 1.0
     return float(max(1, features.nnz / max(1, features.shape[0])) / features.shape[1])
 
 
 def direct_inputs(features: Array, n_direct: int) -> Array:
-    """Those that need no embedding, with no copy. Sparse features all are."""
+    """Return a view of the features that need no embedding, which is all of them if sparse."""
     return features if is_sparse(features) else features[:, :n_direct]
 
 
@@ -177,7 +187,7 @@ def dense(X: Any) -> Any:
 
 
 def compressed_if_faster(features: Array) -> Array:
-    """Sparse rows in place of dense ones that are mostly zeros, as one-hot columns are."""
+    """Convert a large dense matrix to CSR if it is mostly zeros, as one-hot columns are."""
     if is_sparse(features):
         return features
     sample = features[:: 1 + len(features) // 1000]

@@ -1,7 +1,8 @@
-"""Dropout's random numbers.
+"""The counter-based random numbers from which dropout masks are made.
 
-Each is a hash of where it is used, so a mask depends on neither the back end nor the thread count.
-The arithmetic is on 32 bits, and is written to give the same bits in wider integers.
+Each number is a hash of the seed, the layer, the row's position and the unit, so a mask depends on
+neither the back end nor the thread count. The arithmetic is 32-bit, and is written to give the same
+bits in wider integer types.
 """
 
 from typing import NamedTuple
@@ -13,9 +14,11 @@ _LOW_BITS = 0xFFFFFFFF
 
 
 class Dropout(NamedTuple):
+    """The settings that determine one batch's dropout masks."""
+
     rate: float
     seed: int
-    first_position: int  # of the batch, in the epoch's order of rows
+    first_position: int  # the position of the batch's first row within the epoch
 
 
 def _scramble(x: Array) -> Array:
@@ -26,10 +29,13 @@ def _scramble(x: Array) -> Array:
 
 
 def row_keys(seed: Array, layer: Array, positions: Array) -> Array:
-    """A key for each position in the epoch's order of rows."""
+    """Return a hash key for each row, from its position within the epoch."""
     return _scramble(_scramble(positions + seed) + layer)
 
 
 def unit_draws(keys: Array, units: Array) -> Array:
-    """Uniform whole numbers below N_LEVELS. A unit is dropped under rate * N_LEVELS."""
+    """Return a uniform random integer below `N_LEVELS` for each row key and unit.
+
+    A unit is dropped if its draw is below `rate * N_LEVELS`.
+    """
     return _scramble(keys + units * 0x61C88647) >> 8

@@ -1,4 +1,4 @@
-"""Elementary functions from the few that every namespace has, safe from overflow."""
+"""Overflow-safe elementary functions, built from the few that every array namespace has."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from tightknit.core.arrays import Array, Namespace
 
 
 def sigmoid(xp: Namespace, s: Array) -> Array:
-    # At most 1, so that nothing overflows. Kernels have a cheaper exp for that.
+    # The result is at most 1, so nothing overflows. The kernels have a cheaper exp for this case.
     small = getattr(xp, "exp_of_negative", xp.exp)(-xp.abs(s))
     return xp.where(s < 0, small, 1.0) / (1 + small)
 
@@ -20,7 +20,7 @@ def softplus(xp: Namespace, x: Array) -> Array:
 
 
 def log(xp: Namespace, x: Array) -> Array:
-    """The kernels' own is for positive x alone."""
+    """Return log(x), with -inf at 0 and NaN below, where the kernels' own log is undefined."""
     return xp.where(x > 0, xp.log(x), xp.sqrt(x) - math.inf)
 
 
@@ -33,7 +33,10 @@ def expm1(xp: Namespace, x: Array) -> Array:
 
 
 def power(xp: Namespace, x: Array, exponent: float) -> Array:
-    """A whole exponent is done by multiplying, so x may then be negative."""
+    """Return x ** exponent.
+
+    Integer exponents up to 64 in magnitude use repeated squaring, so x may then be negative.
+    """
     if exponent < 0:
         return 1 / power(xp, x, -exponent)
     if exponent == 1:
@@ -45,7 +48,7 @@ def power(xp: Namespace, x: Array, exponent: float) -> Array:
 
 
 def atan(xp: Namespace, x: Array) -> Array:
-    """Halving the angle twice leaves a short series."""
+    """Return the arctangent of x, halving the angle twice so that a short series is enough."""
     size = xp.abs(x)
     t = xp.where(size > 1, 1 / size, size)
     for _ in range(2):
@@ -56,12 +59,13 @@ def atan(xp: Namespace, x: Array) -> Array:
 
 
 def erf(xp: Namespace, x: Array) -> Array:
-    size = xp.where(xp.abs(x) > 6, 6.0, xp.abs(x))  # from there on, the result rounds to 1
+    size = xp.where(xp.abs(x) > 6, 6.0, xp.abs(x))  # beyond 6, erf rounds to 1
     rest = xp.exp(-size * size) * polynomial((4 * size - 6) / (2 * size + 6), _erfc_series())
     return xp.where(x < 0, rest - 1, 1 - rest)
 
 
 def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    """Evaluate a polynomial by Horner's rule. The constant coefficient comes first."""
     total = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
@@ -70,7 +74,10 @@ def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
 
 @cache
 def _erfc_series() -> list[float]:
-    """exp(x^2) erfc(x), for x from 0 to 6, in powers of t = (4x - 6) / (2x + 6)."""
+    """Return the coefficients of a polynomial that approximates exp(x^2) erfc(x) on [0, 6].
+
+    The polynomial's variable is t = (4x - 6) / (2x + 6).
+    """
 
     def scaled(t: float) -> float:
         x = 3 * (1 + t) / (2 - t)

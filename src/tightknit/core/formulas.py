@@ -1,7 +1,7 @@
-"""A user's own activation or loss: from a Python function to text, and from text to terms.
+"""User-defined activations and losses: tracing a Python function to text, and parsing the text.
 
-The text is the formula's name everywhere: in an architecture, in the kernels' cache and in a model
-file. Reading it builds terms, and runs no code.
+The text serves as the formula's name everywhere: in an architecture, in the kernel cache and in a
+model file. Parsing it builds an expression graph, and executes no code.
 """
 
 import ast
@@ -19,7 +19,8 @@ from tightknit.core.terms import Term, UntraceableError, function_named
 from tightknit.runtime.checks import LIMITS, refuse_past_limit
 from tightknit.runtime.diagnostics import InputError, option
 
-_LONGEST_TERM = 200  # characters. A longer one gets a name, so that brackets never nest deeply.
+# A subexpression with more characters than this gets a variable, so brackets never nest deeply.
+_LONGEST_TERM = 200
 _CONSTANTS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan}
 _SIGNS: dict[type, str] = {
     ast.Add: "add",
@@ -35,18 +36,22 @@ _SIGNS: dict[type, str] = {
 
 
 class Tracer:
-    """The namespace `xp` of a function that is being traced."""
+    """The array namespace `xp` that a user's function receives while it is being traced."""
 
     def __getattr__(self, name: str) -> Any:
         return _CONSTANTS[name] if name in _CONSTANTS else function_named(name)
 
 
 def is_formula(value: Any) -> bool:
+    """Return whether a value is a function or a formula's text, rather than a built-in name."""
     return callable(value) or (isinstance(value, str) and bool(re.search(r"\b[sz]\b", value)))
 
 
 def formula_text(setting: str, given: Any, variables: str) -> str:
-    """From a function of `xp` and the variables, which have a letter each, or from text."""
+    """Return the canonical text of a formula given as text or as `f(xp, *variables)`.
+
+    Each letter of `variables` names one variable. The formula must depend on the first.
+    """
     names = {name: Term(name) for name in variables}
     try:
         root = _traced(given, names) if callable(given) else parse(given, names)
@@ -75,7 +80,7 @@ def _traced(function: Callable[..., Any], names: Mapping[str, Term]) -> Any:
 
 
 def parse(text: str, names: Mapping[str, Any]) -> Any:
-    """An expression, after any assignments that it uses."""
+    """Parse a formula's text, which is any assignments and then one expression, into terms."""
     if len(text) > 50 * LIMITS["operations in one formula"]:
         refuse_past_limit("A formula's text", "operations in one formula")
     known = _CONSTANTS | dict(names)
@@ -108,6 +113,7 @@ def parse(text: str, names: Mapping[str, Any]) -> Any:
 
 
 def text_of(root: Any) -> str:
+    """Return a formula's text, with shared or long subexpressions assigned to variables."""
     ordered, lines = terms.in_order(root), list[str]()
     uses = Counter(id(x) for term in ordered for x in term.operands)
     texts: dict[int, str] = {}

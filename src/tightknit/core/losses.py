@@ -14,28 +14,31 @@ from tightknit.runtime.diagnostics import InputError, option
 
 @dataclass(frozen=True)
 class Loss:
-    """One output's term of a row's loss, with its first and second derivatives in u.
+    """The base class of losses: one output's term of a row's loss, and two derivatives in u.
 
-    u is the last layer's s, except under a loss that takes any output function, where it is z.
-    y is the target, and p is that output's entry of `parameters`, which repeat to give each one.
+    u is the last layer's pre-activation s. For a loss that accepts any output function, it is that
+    function's result z instead. y is the target. p is the output's entry of `parameters`, which are
+    repeated cyclically to give one for each output.
     """
 
     name: ClassVar[str]
-    output: ClassVar[str | None] = "identity"  # the inverse link. None: any output function
+    # The inverse link function, or None if any output function is allowed.
+    output: ClassVar[str | None] = "identity"
     targets: ClassVar[Literal["real", "counts", "signs", "classes"]] = "real"
-    setting: ClassVar[str | None] = None  # the name under which users give its parameter
-    has_units: ClassVar[bool] = False  # users give that parameter in the targets' units
-    metric: ClassVar[str | None] = None  # the name of the score that `error` adds to the usual ones
+    setting: ClassVar[str | None] = None  # the name of the setting that gives its parameter
+    has_units: ClassVar[bool] = False  # whether that parameter is given in the targets' units
+    metric: ClassVar[str | None] = None  # the name of the extra metric that `error` computes
     piecewise_linear: ClassVar[bool] = False  # the second derivative is zero wherever it exists
     is_least_squares: ClassVar[bool] = False
-    is_own: ClassVar[bool] = False  # a user's formula
-    is_log_loss: ClassVar[bool] = False  # of classes' probabilities; p is the label smoothing
+    is_own: ClassVar[bool] = False  # whether it is a user-defined formula
+    # Whether it is a classification log loss; p is then the label smoothing.
+    is_log_loss: ClassVar[bool] = False
 
     parameters: tuple[float, ...] = (0.0,)
 
     @classmethod
     def checked(cls, given: Any) -> Self:
-        """From the value of its `setting`, or None for the default."""
+        """Return the loss for a user's value of its `setting`, where None means the default."""
         return cls()
 
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
@@ -51,19 +54,25 @@ class Loss:
 
     @classmethod
     def check_targets(cls, name: str, y: Array) -> None:
-        """Refuses real targets that lie outside its domain."""
+        """Raise an error if any real-valued target lies outside the loss's domain."""
 
     def least(self, y: Floats) -> Floats:
-        """The lowest term that any u gives. A deviance is twice the excess over it."""
+        """Return the minimum of the loss over u, for each target.
+
+        The deviance is twice the excess of the loss over this minimum.
+        """
         return np.zeros_like(y)
 
     def error(self, predicted: Floats, y: Floats) -> Floats:
-        """Each term of `metric`, from (rows, targets, outputs a target) in the targets' units."""
+        """Return the element-wise values of `metric`.
+
+        `predicted` has the shape (rows, targets, outputs per target), in the targets' units.
+        """
         raise NotImplementedError
 
     @property
     def quantiles(self) -> tuple[float, ...]:
-        """Those that it estimates. Each target then has an output for each."""
+        """The quantile levels that the loss estimates, if any. A target has an output for each."""
         return ()
 
     @property
@@ -71,6 +80,7 @@ class Loss:
         return len(self.quantiles) or 1
 
     def per_output(self, n_outputs: int) -> Floats:
+        """Return the loss's parameter p for each output."""
         return np.resize(np.array(self.parameters), n_outputs)
 
     def check_output(self, output: str) -> None:
@@ -79,7 +89,7 @@ class Loss:
             raise InputError(f"{option('loss', self.name)} needs {needed}, not {output!r}.")
 
     def chained_output(self, output: str) -> str:
-        """The function that stands between the last layer's s and u."""
+        """Return the name of the function that maps the last layer's pre-activation s to u."""
         return output if self.output is None else "identity"
 
 
@@ -103,7 +113,7 @@ class Squared(Loss):
 
 
 class Logistic(Loss):
-    """Label smoothing gives the other label the probability p / 2."""
+    """The binary log loss. Label smoothing gives the other label the probability p / 2."""
 
     name = "logistic"
     is_log_loss = True
@@ -121,7 +131,10 @@ class Logistic(Loss):
 
 
 class CrossEntropy(Loss):
-    """-y' log softmax(s). It joins a row's outputs, so each back end has its own code for it."""
+    """The multiclass log loss, -y' log softmax(s).
+
+    It is not element-wise, so each back end implements it separately.
+    """
 
     name = "cross_entropy"
     is_log_loss = True
@@ -142,7 +155,10 @@ class Hinge(Loss):
 
 
 class Perceptron(Loss):
-    """A row on the boundary counts as a mistake, so that weights of zero can learn."""
+    """The perceptron loss, max(0, -y u).
+
+    A row on the decision boundary counts as a mistake, so that all-zero weights can learn.
+    """
 
     name = "perceptron"
     piecewise_linear = True
@@ -229,7 +245,7 @@ class Quantile(Loss):
 
 
 class _LogLinked(Loss):
-    """The negative log likelihood of a mean exp(u), whose variance is a power of that mean."""
+    """A negative log likelihood with mean exp(u), and a variance that is a power of the mean."""
 
     output = "exp"
     targets = "counts"
@@ -286,7 +302,10 @@ class Gamma(_LogLinked):
 
 
 class Tweedie(_LogLinked):
-    """For a Poisson number of gamma amounts, which is often zero. p is the variance's power."""
+    """The Tweedie (compound Poisson-gamma) loss, for non-negative targets that are often zero.
+
+    p is the power of the mean to which the variance is proportional.
+    """
 
     name = "tweedie"
     setting = "power"

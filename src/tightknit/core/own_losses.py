@@ -1,4 +1,4 @@
-"""A user's own loss, and the choice of a loss by its name."""
+"""User-defined losses, and looking up any loss by its name."""
 
 import re
 from collections.abc import Callable
@@ -18,13 +18,14 @@ from tightknit.runtime.diagnostics import InputError, option
 
 
 class OwnLoss(Loss):
-    """A formula in z and y. Each has a subclass, whose name is its text.
+    """A user-defined loss: a formula in the network's output z and the target y.
 
-    Under the sigmoid output it is rewritten in s, so that log(1 - z) outlives z's rounding to 1.
+    Each formula gets its own subclass, whose `name` is the formula's text. Under a sigmoid output
+    the formula is rewritten in the logit s, so that log(1 - z) stays finite when z rounds to 1.
     """
 
     is_own = True
-    functions: ClassVar[list[Callable[..., Array]]]  # the formula and two derivatives
+    functions: ClassVar[list[Callable[..., Array]]]  # the value and the first two derivatives
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.name, self.parameters)
@@ -39,7 +40,7 @@ class OwnLoss(Loss):
         return self.functions[2](xp, u=u, y=y, p=p) + xp.zeros_like(u)
 
     def least(self, y: Floats) -> Floats:
-        """Taken to be that of a perfect prediction."""
+        """Return the loss of a perfect prediction, which is assumed to be the minimum."""
         u = np.clip(scipy.special.logit(y), -40, 40) if self.output else y
         return np.nan_to_num(self.value(np, u, y, self.per_output(y.shape[-1])), posinf=0, neginf=0)
 
@@ -51,9 +52,11 @@ class OwnLoss(Loss):
             )
 
     def standardised(self, centres: Floats, scales: Floats) -> Loss:
-        """For a network that predicts (y - centre) / scale. The formula still sees y's own units.
+        """Return this loss for a network that predicts standardised targets.
 
-        p picks each output's centre and scale. The slope is brought near 1, as the solvers expect.
+        The network predicts (y - centre) / scale, while the formula still sees y's original units.
+        The parameter p selects each output's centre and scale. The loss is also rescaled so that
+        its slope is near 1, as the solvers expect.
         """
         pairs, picks = np.unique(np.c_[centres, scales], axis=0, return_inverse=True)
         (centre, scale), p = pairs[0].tolist(), Term("p")
@@ -68,11 +71,12 @@ class OwnLoss(Loss):
 
 @lru_cache(256)
 def loss_named(name: str) -> type[Loss]:
+    """Return the built-in loss class of this name, or else build one from a formula's text."""
     if name in LOSSES:
         return LOSSES[name]
     value = parse(name, {"s": (u := Term("u")), "z": u, "y": Term("y"), "p": Term("p")})
     second = derivative(first := derivative(value, "u"), "u")
-    # As in y log(y / z), where y is 0.
+    # 0 times infinity must be 0, as in y log(y / z) where y is 0.
     functions = [evaluator(term, zero_wins=True) for term in (value, first, second)]
     members = {"name": name, "functions": functions, "piecewise_linear": is_number(second, 0)}
     members["output"] = "sigmoid" if re.search(r"\bs\b", name) else None
@@ -80,13 +84,17 @@ def loss_named(name: str) -> type[Loss]:
 
 
 def check_loss(setting: str, given: Any, names: Any = LOSSES) -> str:
+    """Validate a loss and return its name, which for a formula is its text."""
     if is_formula(given):
         return formula_text("loss", given, "zy")
     return check_choice(setting, given, names)
 
 
 def make_loss(given: Any, settings: dict[Any, Any]) -> Loss:
-    """With its parameter, and any output function, from `settings`. Another loss's is refused."""
+    """Build a loss, taking its parameter and any output function from `settings`.
+
+    Raise an error if `settings` sets a parameter that belongs to another loss.
+    """
     kind = loss_named(name := check_loss("loss", given))
     if kind.is_own and settings.get("output") == "sigmoid":
         kind = loss_named(text_of(parse(name, {"z": apply("sigmoid", Term("s")), "y": Term("y")})))

@@ -1,4 +1,4 @@
-"""The objective in its mean form, which is all that a solver sees."""
+"""The regularised mean loss, which is all that a solver sees of the network and the data."""
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
@@ -20,23 +20,31 @@ _CELLS_IN_A_BLOCK = 1_000_000
 
 @dataclass(frozen=True)
 class Problem:
-    """loss_scale * (the weighted mean loss) + sum over parameters of penalty * theta^2 / 2."""
+    """The objective that a solver minimises: a back end's mean loss on a data set, plus L2.
+
+    Its value is loss_scale * (the weighted mean loss) + the sum of penalty * theta^2 / 2.
+    """
 
     backend: Backend
     data: DataSet
     weight_penalty: float = 0.0
     bias_penalty: float = 0.0
     loss_scale: float = 1.0
-    own_penalties: Vector | None = None  # one for each parameter, in place of those two
+    own_penalties: Vector | None = None  # an L2 strength for each parameter, overriding those above
 
     @classmethod
     def penalised(cls, backend: Backend, data: DataSet, C: float | None) -> "Problem":
-        """f / (C l) for f = theta'theta / 2 + C * (the sum of losses), or the mean loss."""
+        """Return the problem with inverse regularisation strength C, or with no penalty if None.
+
+        Its value is f / (C l), where f = theta'theta / 2 + C * (the sum of losses) and l is the
+        total sample weight.
+        """
         penalty = 0.0 if C is None else 1 / (C * data.total_weight)
         return cls(backend, data, penalty, penalty)
 
     @cached_property
     def penalties(self) -> Vector | float:
+        """The L2 strength of each parameter, or one number if all share it."""
         if self.own_penalties is not None:
             return self.own_penalties
         if self.weight_penalty == self.bias_penalty:
@@ -49,12 +57,13 @@ class Problem:
 
     @property
     def row_scale(self) -> float:
+        """The factor that turns the weighted sum of losses into the objective's loss term."""
         return self.loss_scale / self.data.total_weight
 
     def penalty(self, theta: Vector) -> float:
         if not (self.weight_penalty or self.bias_penalty) and self.own_penalties is None:
             return 0.0
-        # Not a BLAS call, whose idle threads would spin on the cores that the engine needs.
+        # Avoid BLAS, whose idle threads would spin on the cores that the engine needs.
         with np.errstate(over="ignore", invalid="ignore"):  # the driver reports divergence
             return float(np.sum(self.penalties * np.square(theta, dtype=np.float64))) / 2
 
@@ -70,7 +79,7 @@ class Problem:
         return value, self.row_scale * gradient + self.penalties * theta
 
     def curvature(self, theta: Vector, exact: bool) -> Callable[[Vector], Vector]:
-        """Multiplies by the Hessian or, unless `exact`, by the Gauss-Newton matrix."""
+        """Return a function for Hessian products if `exact`, else for Gauss-Newton products."""
         operators = [self.backend.curvature(theta, part, exact) for part in self.data.parts()]
 
         def multiply(direction: Vector) -> Vector:
@@ -80,13 +89,20 @@ class Problem:
         return multiply
 
     def pull_of_outputs(self, theta: Vector, other: Vector) -> Vector:
-        """Under the squared loss, the mean of 2 J'(z(other) - z(theta)), with J taken at theta."""
+        """Return the mean of 2 J'(z(other) - z(theta)), for geodesic acceleration.
+
+        z is the network's output, and J its Jacobian at theta. The loss must be the squared loss.
+        """
         predict = self.backend.predictor(other, "outputs")
         parts = (DataSet(p.features, predict(p.features), p.weights) for p in self.data.parts())
         return -self.row_scale * self._sum_and_gradient(theta, parts)[1]
 
     def gauss_newton_matrix(self, theta: Vector, pause: T) -> Generator[T, None, Vector]:
-        """The upper half of the mean of J'BJ, with J that of z. It yields as it goes."""
+        """Compute the upper triangle of the Gauss-Newton matrix, the mean of J'BJ.
+
+        J is the outputs' Jacobian and B the loss's second derivative. This generator yields `pause`
+        after each block of rows, so that the caller can check the time, and returns the matrix.
+        """
         matrix = np.zeros((len(theta),) * 2, order="F")
         n_rows = max(1, _CELLS_IN_A_BLOCK // (len(theta) * self.backend.architecture.widths[-1]))
         yield pause  # even a process with no rows must see a deadline when the others do
@@ -106,13 +122,16 @@ class Problem:
         return self.allreduce(matrix)
 
     def allreduce(self, sums: Vector) -> Vector:
-        """From sums over this process's rows to sums over all rows, in place."""
+        """Sum an array over all MPI ranks, in place, and return it."""
         if exchange := self.data.exchange:
             exchange(sums)
         return sums
 
     def _curvatures(self, theta: Vector, rows: DataSet) -> Vector:
-        """B, for a user's loss and the Jacobian of z. Where the loss is not convex, it is 0."""
+        """Return B, the Gauss-Newton curvature of a user's loss with respect to the outputs z.
+
+        It is 0 where the loss is not convex.
+        """
         loss, depth = self.backend.loss, "scores" if self.backend.loss.output else "outputs"
         u = self.backend.predictor(theta, cast(Depth, depth))(rows.features).astype(np.float64)
         B = np.maximum(loss.second_derivative(np, u, rows.targets, loss.per_output(u.shape[1])), 0)

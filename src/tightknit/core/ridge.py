@@ -1,4 +1,4 @@
-"""Ridge regression in closed form, at many strengths for the cost of one."""
+"""Closed-form ridge regression, at many regularisation strengths for the cost of one."""
 
 from typing import Any
 
@@ -14,10 +14,13 @@ _CELLS_AT_A_TIME = 1 << 19  # bounds the float64 temporaries
 
 
 class Ridge:
-    """Minimises the weighted sum of squared errors + strength * |slopes|^2."""
+    """Weighted ridge regression, solved through one eigendecomposition of the Gram matrix.
+
+    It minimises the weighted sum of squared errors + strength * |slopes|^2.
+    """
 
     def __init__(self, features: NDArray[Any], targets: NDArray[Any], weights: Floats) -> None:
-        """Rows of weight zero cost nothing."""
+        """Decompose the Gram matrix. Rows of weight zero are skipped, and so cost nothing."""
         rows, width = np.flatnonzero(weights), features.shape[1] + targets.shape[1]
         pieces = np.array_split(rows, 1 + len(rows) * width // _CELLS_AT_A_TIME)
         self._centres, self._means = (
@@ -43,7 +46,7 @@ class Ridge:
         self._values = np.maximum(values, 0)[:, None]
 
     def solve(self, strength: float) -> tuple[Floats, Floats]:
-        """The slopes, (features, targets), and the intercepts."""
+        """Return the coefficients, of shape (features, targets), and the intercepts."""
         slopes = self._directions @ (self._projections / (self._values + strength))
         return slopes, self._means - self._centres @ slopes
 
@@ -53,10 +56,10 @@ class Ridge:
 
 
 class KrylovRidge(Ridge):
-    """For features that are sparse, or too many for their Gram matrix.
+    """Approximate ridge regression, for features that are sparse or too many for a Gram matrix.
 
-    The slopes are sought where conjugate gradients would seek them, which is the same few
-    directions at every strength.
+    The coefficients are restricted to the small Krylov subspace that conjugate gradients would
+    search, which is the same at every regularisation strength.
     """
 
     def __init__(self, features: Any, targets: NDArray[Any], weights: Floats) -> None:
@@ -76,7 +79,7 @@ class KrylovRidge(Ridge):
         basis, images = np.empty((2, features.shape[1], 0))
         for _ in range(_KRYLOV_STEPS):
             size = np.linalg.norm(block)
-            for _ in range(2):  # once leaves too much of the earlier directions
+            for _ in range(2):  # one Gram-Schmidt pass leaves too much rounding error
                 block = block - basis @ (basis.T @ block)
             vectors, sizes, _ = np.linalg.svd(block, full_matrices=False)
             if not (vectors := vectors[:, sizes > 1e-5 * size]).size:
@@ -89,7 +92,7 @@ class KrylovRidge(Ridge):
 
 
 def affordable_ridge(features: Any, n_targets: int) -> type[Ridge] | None:
-    """The kind that suits these features, unless both would cost too much."""
+    """Return the ridge class that suits these features, or None if both would cost too much."""
     n_rows, n_features = features.shape
     if not is_sparse(features) and is_affordable(n_rows, n_features, n_targets):
         return Ridge
@@ -99,6 +102,7 @@ def affordable_ridge(features: Any, n_targets: int) -> type[Ridge] | None:
 
 
 def is_affordable(n_rows: int, n_features: int, n_targets: int) -> bool:
+    """Return whether the exact `Ridge` fits within the limits on work and data size."""
     side = min(n_rows, n_features)
     work = n_rows * n_features * (side + n_targets) + side**3
     return side > 0 and work <= _MOST_WORK and n_rows * (n_features + n_targets) <= 3e7

@@ -1,4 +1,4 @@
-"""The share of the learning rate in force at each fraction t of a run."""
+"""Learning-rate schedules, which map the fraction t of a run that is done to a multiplier."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ SCHEDULES: dict[str, Schedule] = {
     "constant": np.ones_like,
     "linear": lambda t: 1 - t,
     "cosine": lambda t: (1 + np.cos(np.pi * t)) / 2,
-    # Up from a fiftieth over the first tenth of the run, then straight down to zero.
+    # Linear warm-up from 0.02 over the first tenth of the run, then linear decay to zero.
     "one_cycle": lambda t: np.minimum(0.02 + 9.8 * t, (1 - t) / 0.9),
     # Four cycles, each twice as long as the one before (Holzmüller et al. 2024).
     "cycles": lambda t: (1 - np.cos(2 * np.pi * np.log2(1 + 15 * t))) / 2,
@@ -22,7 +22,7 @@ SCHEDULES: dict[str, Schedule] = {
 
 
 def step_sizes(rate: LearningRate, counts: NDArray[np.float64]) -> NDArray[np.float64] | float:
-    """For the steps of those numbers, which count from 1."""
+    """Return the base learning rate at each step number in `counts`, which count from 1."""
     if not callable(rate):
         return rate
     numbers = counts.astype(int).tolist()
@@ -32,9 +32,10 @@ def step_sizes(rate: LearningRate, counts: NDArray[np.float64]) -> NDArray[np.fl
 
 
 def resting_points(schedule: str | None, n_epochs: int) -> tuple[int, ...]:
-    """The epochs after which it is fair to ask whether a run is still gaining.
+    """Return the epochs after which it is meaningful to check whether a run is still improving.
 
-    While a rate is high and yet to fall, the loss says little about where the run will end.
+    While the learning rate is high and yet to decay, the loss says little about where the run will
+    end.
     """
     if schedule == "cycles":
         return tuple(round(n_epochs * fifteenths / 15) for fifteenths in (1, 3, 7, 15))
@@ -45,8 +46,9 @@ def resting_points(schedule: str | None, n_epochs: int) -> tuple[int, ...]:
 
 
 def hurried(done: NDArray[np.float64], time_used: float) -> NDArray[np.float64]:
-    """The fraction of the run to look a schedule up at, so that it ends by the time limit.
+    """Return the position in the schedule, advanced if needed to finish by the time limit.
 
-    The clock has no say in the first half of the limit, so a run that fits there is repeatable.
+    `done` and `time_used` are fractions of the run and of the limit. The clock has no effect in the
+    first half of the limit, so a run that ends within that half is reproducible.
     """
     return np.clip(done, 2 * time_used - 1, 1)

@@ -1,4 +1,4 @@
-"""A formula as a graph of terms, and the operations that it may use."""
+"""Expression graphs for users' formulas, and the operations that a formula may use."""
 
 import math
 import operator
@@ -16,7 +16,7 @@ from tightknit.runtime.diagnostics import InputError
 
 
 class UntraceableError(InputError):
-    """Its text names the operation."""
+    """An error for an operation that a formula may not use. Its message names the operation."""
 
 
 def _refusing(operation: str) -> Callable[..., NoReturn]:
@@ -31,7 +31,7 @@ def _swapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 
 def apply(op: str, *operands: Any) -> Any:
-    """A term or, if the operands are all numbers, a number."""
+    """Return the term for an operation or, if all the operands are numbers, its numeric value."""
     operands = tuple(map(as_operand, operands))
     if any(isinstance(operand, Term) for operand in operands):
         return Term(op, operands)
@@ -56,7 +56,7 @@ def add(a: Any, b: Any) -> Any:
 
 
 def subtract(a: Any, b: Any) -> Any:
-    if is_number(a, 1) and getattr(b, "op", "") == "sigmoid":  # which loses no digit
+    if is_number(a, 1) and getattr(b, "op", "") == "sigmoid":  # sigmoid(-x) avoids cancellation
         return apply("sigmoid", negative(*b.operands))
     return negative(b) if is_number(a, 0) else a if is_number(b, 0) else apply("-", a, b)
 
@@ -72,7 +72,10 @@ def multiply(a: Any, b: Any) -> Any:
 
 
 def divide(a: Any, b: Any) -> Any:
-    """As written, a / (1 + exp(x)) would overflow, and its derivative would then be NaN."""
+    """Return the term a / b, rewriting a / (1 + exp(x)) as a * sigmoid(-x).
+
+    The original form would overflow, and its derivative would then be NaN.
+    """
     if (x := _exponent_beside_one(b)) is not None:
         return multiply(a, apply("sigmoid", negative(x)))
     return a if is_number(b, 1) or is_number(a, 0) else apply("/", a, b)
@@ -99,7 +102,10 @@ def log1p(a: Any) -> Any:
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:
-    """A comparison is itself a choice, between 1 and 0."""
+    """Return the term that selects `if_true` where the condition is non-zero, else `if_false`.
+
+    A comparison is itself stored as a selection between 1 and 0, so the two merge into one term.
+    """
     if not isinstance(condition, Term):
         return as_operand(if_true if condition else if_false)
     if is_number(if_true, 0) and is_number(if_false, 0):
@@ -119,7 +125,7 @@ def less_equal(a: Any, b: Any) -> Any:
 
 
 def _exponent_beside_one(term: Any) -> Any:
-    """The x of 1 + exp(x), or None for any other term."""
+    """Return x if the term has the form 1 + exp(x), and otherwise None."""
     if getattr(term, "op", "") == "+":
         for one, other in (term.operands, term.operands[::-1]):
             if is_number(one, 1) and other.op == "exp":
@@ -128,7 +134,10 @@ def _exponent_beside_one(term: Any) -> Any:
 
 
 class Term:
-    """An operation on terms and numbers. With no operands, it is the variable named `op`."""
+    """A node of an expression graph: an operation applied to other terms and to numbers.
+
+    A term with no operands is the variable named `op`.
+    """
 
     def __init__(self, op: str, operands: tuple[Any, ...] = ()) -> None:
         self.op, self.operands = op, operands
@@ -152,7 +161,7 @@ class Term:
     __round__ = _refusing("round")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        """So that np.exp(s) is xp.exp(s)."""
+        """Trace NumPy's ufuncs too, so that np.exp(s) means the same as xp.exp(s)."""
         return function_named(ufunc.__name__ if method == "__call__" else method)(*operands)
 
     def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> Any:
@@ -178,12 +187,15 @@ class Term:
 
 
 class Operation(NamedTuple):
-    value: Callable[..., Array]  # from a namespace and the operands' values
-    # The derivative, from the term itself, its operands, and then their derivatives.
+    """The rules for evaluating and for differentiating one primitive operation."""
+
+    value: Callable[..., Array]  # takes a namespace and the operands' values
+    # Builds the derivative from the term itself, its operands, and then their derivatives.
     change: Callable[..., Any]
 
 
 def _of_one(value: Callable[..., Array], slope: Callable[[Any, Any], Any]) -> Operation:
+    """Return a unary operation f(x), whose derivative is `slope(f, x)`."""
     return Operation(value, lambda f, x, dx: slope(f, x) * dx)
 
 
@@ -192,8 +204,10 @@ def _native(name: str) -> Callable[..., Array]:
 
 
 def _choice(symbol: str, compare: Callable[[Any, Any], Any]) -> Operation:
+    """Return the operation `first if compare(a, b) else second`."""
+
     def value(xp: Namespace, a: Any, b: Any, first: Any, second: Any) -> Array:
-        if type(first) is type(second) is float:  # they need a precision
+        if type(first) is type(second) is float:  # two Python floats would give no dtype
             first = xp.ones_like(b if type(a) is float else a) * first
         return xp.where(compare(a, b), first, second)
 
@@ -300,7 +314,7 @@ def function_named(name: str) -> Callable[..., Any]:
 
 
 def in_order(root: Any) -> list[Term]:
-    """Each of its terms once, after their operands."""
+    """Return a formula's distinct terms in topological order, each after its operands."""
     ordered, seen, waiting = [], set(), [(root, False)]
     while waiting:
         term, is_ready = waiting.pop()

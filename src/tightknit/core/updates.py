@@ -1,7 +1,7 @@
 """First-order update rules, in PyTorch's form. To add one, add a class and list it in `RULES`.
 
-A step is theta <- theta - learning rate * direction. Whatever depends on the step's count is
-worked out beforehand by `coefficients`, so that `direction` is the same arithmetic at every step.
+A step is theta <- theta - learning rate * direction. Whatever depends on the step number is
+computed beforehand by `coefficients`, so that `direction` is the same arithmetic at every step.
 """
 
 from collections.abc import Sequence
@@ -20,26 +20,29 @@ Counts = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Rule:
-    """The fields of a subclass are the options that users may set."""
+    """The base class of update rules. A subclass's fields are the options that users may set."""
 
     n_moments: ClassVar[int]
     learning_rate: ClassVar[float] = 1e-3
     weight_decay: ClassVar[float] = 0.0
-    steps_like_adam: ClassVar[bool] = False  # the presets' learning rates and decay then suit it
+    steps_like_adam: ClassVar[bool] = False  # if so, the presets' learning rates and decay suit it
 
     def coefficients(self, t: Counts) -> Arrays:
-        """Up to `MAX_COEFFICIENTS` numbers for `direction`, at each step t, counted from 1."""
+        """Return up to `MAX_COEFFICIENTS` coefficients for `direction` at steps t (from 1)."""
         raise NotImplementedError
 
     @staticmethod
     def direction(xp: Namespace, g: Array, moments: Arrays, c: Arrays) -> tuple[Array, Arrays]:
-        """The direction and the new moments, from the gradient g and the coefficients c."""
+        """Return the update direction and the new moments, for gradient g and coefficients c."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Sgd(Rule):
-    """v = momentum v + g. The direction is v, or g + momentum v in Nesterov's form."""
+    """Stochastic gradient descent with momentum: v = momentum * v + g.
+
+    The direction is v, or g + momentum * v with Nesterov's momentum.
+    """
 
     n_moments = 1
     learning_rate = 1e-2
@@ -62,7 +65,7 @@ class Sgd(Rule):
 
 @dataclass(frozen=True)
 class Adagrad(Rule):
-    """v = v + g^2. The direction is g / (sqrt(v) + epsilon)."""
+    """Adagrad: v = v + g^2, and the direction is g / (sqrt(v) + epsilon)."""
 
     n_moments = 1
     learning_rate = 1e-2
@@ -83,7 +86,7 @@ class Adagrad(Rule):
 
 @dataclass(frozen=True)
 class Rmsprop(Adagrad):
-    """Adagrad with a moving average: v = alpha v + (1 - alpha) g^2."""
+    """RMSProp, which is Adagrad with a moving average: v = alpha * v + (1 - alpha) * g^2."""
 
     learning_rate = 1e-3
     steps_like_adam = True
@@ -105,7 +108,10 @@ def _adam_moments(g: Array, moments: Arrays, c: Arrays) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Adam(Rule):
-    """m / (sqrt(v) + epsilon), with m and v the bias-corrected moving averages of g and g^2."""
+    """Adam, whose direction is m / (sqrt(v) + epsilon).
+
+    m and v are the bias-corrected moving averages of g and g^2.
+    """
 
     n_moments = 2
     steps_like_adam = True
@@ -133,14 +139,14 @@ class Adam(Rule):
 
 @dataclass(frozen=True)
 class AdamW(Adam):
-    """Every rule takes decoupled weight decay. This one has it by default."""
+    """Adam with decoupled weight decay on by default. Every other rule accepts it as an option."""
 
     weight_decay = 1e-2
 
 
 @dataclass(frozen=True)
 class Amsgrad(Adam):
-    """Adam, dividing by the largest v so far."""
+    """AMSGrad, a variant of Adam that uses the largest second moment v so far."""
 
     n_moments = 3
 
@@ -154,7 +160,7 @@ class Amsgrad(Adam):
 
 @dataclass(frozen=True)
 class Nadam(Adam):
-    """Adam with Nesterov's momentum, which rises as in Dozat (2016)."""
+    """Adam with Nesterov's momentum, which increases over the steps as in Dozat (2016)."""
 
     learning_rate = 2e-3
 

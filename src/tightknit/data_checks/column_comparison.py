@@ -1,4 +1,4 @@
-"""The whole comparison of new rows with a model's training table, as `check` gives it."""
+"""The column-by-column comparison of new rows with the training data, as `check` reports it."""
 
 import sys
 from collections import defaultdict
@@ -14,16 +14,21 @@ from tightknit.tables.table import Categories
 
 
 class Comparison(DriftWatch):
-    """Drift is the Kolmogorov-Smirnov distance at the deciles or, for labels, total variation."""
+    """A drift monitor that reads every value, and gives statistics for every column.
+
+    Drift is the Kolmogorov-Smirnov distance at the training deciles for a numeric column, and the
+    total variation distance for a categorical one.
+    """
 
     _n_cells_watched = sys.maxsize
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self._range: Any = np.nan, np.nan
-        self._known: dict[int, Any] = defaultdict(int)  # the rows of each label in a vocabulary
+        self._known: dict[int, Any] = defaultdict(int)  # by column, each category's row count
 
     def columns(self) -> dict[str, dict[str, Any]]:
+        """Return each column's statistics and findings, by the column's name."""
         findings, n_rows, summary = self._findings(), max(1, self.n_rows), self._summary
         gaps = self._gaps()
         numeric = {i: j for j, i in enumerate(self._schema.numeric)}

@@ -1,7 +1,7 @@
-"""Noticing that new rows differ from those that a model was trained on.
+"""Drift detection: warnings that new rows differ from a model's training data.
 
-A finding needs a share of the rows, not one odd row, and needs more of them than the training
-table had, so that its own rows stay quiet however they are picked.
+A finding needs a share of the rows to be unusual, not just one, and more such rows than the
+training table had. So no subset of the training rows causes a warning.
 """
 
 from collections import Counter, defaultdict
@@ -27,15 +27,18 @@ from tightknit.runtime.diagnostics import counted, listing, warn
 from tightknit.tables.origin import Notes
 from tightknit.tables.table import Categories, Table
 
-_MOST_LABELS = 10_000  # unseen ones that are counted singly
-_MOST_FINDINGS = 6  # in a warning
-_FEW_ROWS = 10  # among which a single one is not lost
-_BY_CHANCE = 1e-6
-_FAR = 3  # spans beyond the training range, at which even one value is out of place
+_MOST_LABELS = 10_000  # unseen categories that are counted individually, for each column
+_MOST_FINDINGS = 6  # listed in one warning
+_FEW_ROWS = 10  # In a table this small, even a single unusual row is reported.
+_BY_CHANCE = 1e-6  # the significance level of the binomial test
+_FAR = 3  # how far outside the training range, in its widths, even one value is suspect
 
 
 def looks_usual(model: Model, numbers: NDArray[Any]) -> bool:
-    """A quick look at a table of numbers alone. If it fails, `DriftWatch` has the last word."""
+    """Return whether an all-numeric table passes a quick check for drift.
+
+    False is not conclusive, and means that the table needs the full check by `DriftWatch`.
+    """
     if not (summary := model.summary):
         return True
     low, high = summary.numbers.usual_bounds
@@ -52,16 +55,19 @@ def looks_usual(model: Model, numbers: NDArray[Any]) -> bool:
 
 
 class DriftWatch:
-    """Looks at a table a piece at a time. It counts every label, and samples the numbers."""
+    """A drift monitor that is given a table in pieces.
 
-    _n_cells_watched = 30_000  # of each piece
+    It counts every categorical value, but only a sample of the numbers.
+    """
+
+    _n_cells_watched = 30_000  # the numeric values sampled from each piece
 
     def __init__(self, model: Model, watches_dates: bool = False) -> None:
-        self.notes, self.n_rows = Notes(), 0  # the notes are for the reader of these rows
+        self.notes, self.n_rows = Notes(), 0  # The table's reader fills in the notes.
         self._encoder, self._summary = model.encoder, model.summary
         self._schema, self._spellings = model.encoder.schema, model.origin.spellings
         self._kinds = ("number", "date") if watches_dates else ("number",)
-        self._counts: dict[str, Any] = defaultdict(int)  # each an array over the columns of numbers
+        self._counts: dict[str, Any] = defaultdict(int)  # arrays, with a row per numeric column
         self._unseen: dict[int, Counter[str]] = defaultdict(Counter)
         self._n_unseen, self._n_gaps = Counter[int](), Counter[int]()
 
@@ -74,7 +80,7 @@ class DriftWatch:
         return table
 
     def warn(self, advice: str = "") -> None:
-        """Once, for all the columns."""
+        """Issue a single warning with the findings for all the columns, if there are any."""
         found = [
             f"Column {name!r}: {text}{'.' * (text[-1] != '?')}"
             for name, texts in self._findings().items()
@@ -90,7 +96,7 @@ class DriftWatch:
         n_gaps, *counts = np.bincount(column.codes + 1, minlength=len(column.labels) + 1).tolist()
         self._n_gaps[i] += n_gaps
         pairs = zip(column.labels, counts, strict=True)
-        is_text = self._schema.kinds[i] == "text"  # which is expected to be new
+        is_text = self._schema.kinds[i] == "text"  # Unseen texts are normal.
         if unseen := {label: n for label, n in pairs if not (is_text or label in vocabulary.place)}:
             self._n_unseen[i] += sum(unseen.values())
             room = max(0, _MOST_LABELS - len(self._unseen[i]))
@@ -110,7 +116,7 @@ class DriftWatch:
             self._counts[name] += count * (len(numbers) / len(sample))
 
     def _gaps(self) -> dict[int, int]:
-        """Of the columns that have any."""
+        """Return the number of missing values in each column that has any."""
         counts = np.round(self._counts.get("gaps", []))
         return +self._n_gaps | Counter(
             {self._schema.numeric[j]: int(counts[j]) for j in np.flatnonzero(counts)}
@@ -136,7 +142,7 @@ class DriftWatch:
         return findings
 
     def _is_many(self, count: int, usual_share: float, margin: float = 0.01) -> bool:
-        """Whether so many odd rows are more than chance, or one slip, would give."""
+        """Return whether `count` unusual rows are too many to be chance or a single mistake."""
         if count == 1 and self.n_rows > _FEW_ROWS:
             return False
         least = min(2 * usual_share + margin, (1 + usual_share) / 2)
@@ -156,9 +162,9 @@ class DriftWatch:
                     and max(unseen.values()) <= usual.most_of_a_rare
                 ):
                     continue
-                # As Good and Turing found, new labels come as often as those that were seen once.
+                # Good-Turing estimate: new categories are about as frequent as those seen once.
                 share = (usual.n_rare_rows + int(np.sum(usual.counts == 1))) / n_trained
-            else:  # format 1 kept no count of the rare ones
+            else:  # A model with no summary has no counts of rare categories.
                 share = 0.0 if one_hot and i in one_hot.vocabularies else 0.2
             if self._is_many(count, share, 0.01 if share else 0.001):
                 labels = listing(sorted(unseen, key=lambda label: (-unseen[label], label)), 5)
@@ -207,7 +213,10 @@ class DriftWatch:
             yield i, how.partition(", ")[0] if is_date else f"{how}. Has its unit changed?"
 
     def _size_factors(self) -> NDArray[np.float64]:
-        """About how many times as large each column's values are, or 1 if that is not shown."""
+        """Return the rough ratio of each column's magnitudes to those in training.
+
+        The ratio is 1 where there is no clear evidence of a change.
+        """
         assert self._summary
         usual, factors = self._summary.numbers, np.ones(len(self._schema.numeric))
         if "sizes" not in self._counts:

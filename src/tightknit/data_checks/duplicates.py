@@ -1,4 +1,8 @@
-"""Telling rows that were copied from those that recur by nature, as in a few discrete columns."""
+"""Finding and merging duplicate rows.
+
+With only a few discrete columns, identical rows are expected. Such natural repeats are not treated
+as duplicates.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,21 +16,24 @@ from tightknit.tables.hashing import Hashes, mixed, row_hashes, text_hashes
 from tightknit.tables.rows import Rows, renumbered
 from tightknit.tables.table import Table
 
-_LEAST_COVER = 0.02  # of the grid around a row, for it to recur by nature
-_FULL_COVER = 0.7  # from which a new row is more likely than not a known one
-_LEAST_SINGLE = 0.25  # of a class's distinct rows, that occur once unless someone copied them
-_LEAST_SPLIT = 0.25  # rows that differ in their outcome alone, for each one that is repeated
+_LEAST_COVER = 0.02  # the `grid_cover` from which a row's repeats may be natural
+_FULL_COVER = 0.7  # the `grid_cover` from which a new row probably matches a known one
+_LEAST_SINGLE = 0.25  # Unless copied, at least this share of a class's distinct rows occur once.
+_LEAST_SPLIT = 0.25  # Repeats are natural above this many conflicting rows per repeated row.
 _FEW_PATTERNS = 64
 _MOST_SPARSE_COLUMNS = 200
-_MOST_REPEATED = 20_000  # rows that counts are spelled out in
-_LEAST_COPIES = 0.005  # of a sample's rows, for the rest of its table to be searched too
+_MOST_REPEATED = 20_000  # roughly the most rows that frequency weights are expanded into
+_LEAST_COPIES = 0.005  # the share of duplicates in a sample at which the whole table is grouped
 
 
 def with_copies_merged(rows: Rows, may_group: bool) -> Rows:
-    """So that no row is held out while its copy is trained on, or counts twice as evidence.
+    """Return the rows with each set of duplicates merged into one row with their total weight.
 
-    A row's copies become its weight. Conversely, a table of counts becomes as many rows, since a
-    new row would be one of them. A sample's copies can only be given groups, if `may_group`.
+    Otherwise a row could be held out while its duplicate is trained on, or count twice as evidence.
+
+    Conversely, a contingency table with counts as weights is expanded into repeated rows, since a
+    new row would match one of them. Duplicates in a sample of a larger table cannot be merged, so
+    they are put in the same group instead. Both of these steps need `may_group`.
     """
     hashes = _hashes(rows)
     ordered, weights = np.sort(hashes), np.ones(len(rows)) if rows.weights is None else rows.weights
@@ -57,29 +64,30 @@ def with_copies_merged(rows: Rows, may_group: bool) -> Rows:
 
 
 def grid_cover(distinct: Table) -> NDArray[np.float64]:
-    """For each of some distinct rows, how many like it independent columns would give.
+    """Return the expected count of each distinct row, if the columns were independent.
 
-    That is about 1 where the rows fill a grid, and 0 among measurements.
+    It is about 1 where the rows fill a grid of discrete values, and about 0 for continuous data.
     """
     n_distinct, is_grid = len(distinct), True
     cover = np.full(n_distinct, float(n_distinct))
     for values, is_discrete in _columns(distinct):
         _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-        # A measurement's value is not likely to come again because it came once.
+        # A continuous value that occurred once is not evidence that it will recur.
         cover *= (counts[codes] - (not is_discrete)) / n_distinct
         is_grid &= is_discrete or 2 * len(counts) <= n_distinct or n_distinct <= _FEW_PATTERNS / 4
         if cover.max() < _LEAST_COVER and not (is_grid and n_distinct <= _FEW_PATTERNS):
             return cover
-    # Columns that say the same thing, such as a state and its code, are far from independent.
+    # A small grid counts as full, since columns such as a state and its code are not independent.
     return np.maximum(cover, is_grid and n_distinct <= _FEW_PATTERNS)
 
 
 def recur_by_nature(distinct: Table) -> NDArray[np.bool_]:
+    """Return a mask of the distinct rows that could be expected to repeat without being copied."""
     return grid_cover(distinct) >= _LEAST_COVER
 
 
 def fills_a_grid(table: Table) -> bool:
-    """Whether its rows repeat so that a new one is most likely one of them."""
+    """Return whether the rows repeat so much that a new row will probably match a known one."""
     some = table.take(np.arange(0, len(table), 1 + len(table) // 5000))
     _, firsts, counts = np.unique(row_hashes(some), return_index=True, return_counts=True)
     is_repeated = np.sum(counts == 1) < 0.2 * len(some)
@@ -87,14 +95,17 @@ def fills_a_grid(table: Table) -> bool:
 
 
 def _are_natural(distinct: Rows, cover: NDArray[np.float64], counts: Any) -> NDArray[np.bool_]:
-    """Where the grid is thinly covered, nature leaves many rows single, and copying leaves few."""
+    """Return a mask of the distinct rows whose repeats are natural, and not duplicates.
+
+    On a thinly covered grid, natural sampling leaves many rows unrepeated, and copying leaves few.
+    """
     is_natural, classes = cover >= _LEAST_COVER, renumbered(distinct.y.values[:, 0])
-    # Nor does a measured target come again, unless the features decide it.
+    # A continuous target does not repeat naturally either, unless the features determine it.
     _, patterns, n_outcomes = np.unique(row_hashes(distinct.table), False, True, True)
     is_measured = classes.max() > max(_FEW_PATTERNS, 0.8 * len(classes), 1.1 * len(n_outcomes))
     if classes.max() >= _FEW_PATTERNS:
         classes[:] = 0
-    else:  # Copying never gives the same features another outcome.
+    else:  # Copying never produces conflicting rows, with equal features but different targets.
         is_split = n_outcomes[patterns] > 1
         is_natural |= is_split | (is_split.sum() > max(4, _LEAST_SPLIT * np.sum(counts > 1)))
     share_single = np.bincount(classes, counts == 1) / np.bincount(classes)
@@ -103,7 +114,10 @@ def _are_natural(distinct: Rows, cover: NDArray[np.float64], counts: Any) -> NDA
 
 
 def _is_tally(distinct: Rows, cover: NDArray[np.float64]) -> bool:
-    """Whether the rows are the cells of a contingency table: few, or each with several outcomes."""
+    """Return whether the rows look like the cells of a contingency table.
+
+    They must fill a grid, and either be few or often have several targets for the same features.
+    """
     n_patterns = len(np.unique(row_hashes(distinct.table)))
     is_tabulated = len(
         np.unique(distinct.y.values[:, 0])
@@ -114,6 +128,7 @@ def _is_tally(distinct: Rows, cover: NDArray[np.float64]) -> bool:
 
 
 def _columns(table: Table) -> Iterator[tuple[NDArray[Any], bool]]:
+    """Yield each column's values, and whether the column is discrete."""
     numbers: Any = table.numbers
     if is_sparse(numbers):
         filled = np.bincount(numbers.indices, minlength=numbers.shape[1])
@@ -127,7 +142,7 @@ def _columns(table: Table) -> Iterator[tuple[NDArray[Any], bool]]:
 
 
 def _hashes(rows: Rows) -> Hashes:
-    """Of the features, the targets and any groups."""
+    """Return a hash of each row's features, targets and group, if it has one."""
     hashes = row_hashes(rows.table)
     if rows.groups is not None:
         hashes ^= mixed(rows.groups, 1)
@@ -143,7 +158,10 @@ def _hashes(rows: Rows) -> Hashes:
 
 
 def _spelled_out(rows: Rows) -> Rows:
-    """With a row for each count or, if those are too many, for each equal part of one."""
+    """Return the rows with each one repeated as often as its integer weight says.
+
+    If that would give too many rows, each is repeated fewer times, and its weight is shared evenly.
+    """
     assert rows.weights is not None
     unit = max(1.0, rows.weights.sum() / max(_MOST_REPEATED, len(rows)))
     n_parts = np.ceil(rows.weights / unit).astype(np.intp)

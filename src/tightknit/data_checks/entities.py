@@ -1,4 +1,4 @@
-"""Noticing rows that are repeated visits of one entity, such as a customer in several months."""
+"""Detecting repeated observations of the same entities, such as a customer in several months."""
 
 from typing import Any
 
@@ -12,18 +12,21 @@ from tightknit.tables.rows import Rows, renumbered
 
 _MOST_CELLS, _MOST_COLUMNS = 400_000, 200
 _LEAST_ENTITIES = 30
-_MOST_KEYS = 8  # that are tried
-_LEAST_AGREEMENT = 0.5  # of an entity's rows in the target, from 0 by chance to 1
+_MOST_KEYS = 8  # the most single columns that are tried as the entity's identifier
+_LEAST_AGREEMENT = 0.5  # between the targets of an entity's rows, where 0 is chance and 1 is exact
 
 
 def warn_of_repeated_visits(rows: Rows, are_classes: bool) -> None:
-    """Held out at random, such rows say how well known entities are remembered."""
+    """Warn if the rows look like repeated observations of the same entities, and suggest `groups`.
+
+    With a random split, validation scores would measure how well known entities are memorised.
+    """
     table, n_columns = rows.table, len(rows.table.schema.kinds)
     if is_sparse(table.numbers) or not 3 <= n_columns <= _MOST_COLUMNS or len(rows) < 60:
         return
-    most = 0.55  # entities a row
+    most = 0.55  # the highest ratio of entities to rows
     if len(rows) > _MOST_CELLS // n_columns:
-        most = 0.8  # A sample has fewer of each one's visits.
+        most = 0.8  # A sample has fewer rows for each entity.
         rows = rows.take(
             np.random.default_rng(0).permutation(len(rows))[: _MOST_CELLS // n_columns]
         )
@@ -31,7 +34,7 @@ def warn_of_repeated_visits(rows: Rows, are_classes: bool) -> None:
     columns *= mixed(np.arange(n_columns))[:, None] | np.uint64(1)
     n_values = np.count_nonzero(np.diff(np.sort(columns)), axis=1) + 1
     richest = [int(i) for i in np.argsort(-n_values, kind="stable")]
-    # An entity shows in one column of many values, or in all the columns but a few.
+    # An entity is identified by one high-cardinality column, or by all the columns but a few.
     singles = [i for i in richest if _LEAST_ENTITIES <= n_values[i] <= most * len(rows)]
     whole, few = columns.sum(axis=0), richest[: min(3, n_columns // 2)]
     keys = [columns[i] for i in singles[:_MOST_KEYS]]
@@ -53,7 +56,10 @@ def warn_of_repeated_visits(rows: Rows, are_classes: bool) -> None:
 
 
 def _fixed_columns(rows: Rows, columns: Any, key: Any, are_classes: bool) -> list[int]:
-    """Those that stay the same within each value of the key, if it stands for entities."""
+    """Return the columns that are constant within each value of `key`.
+
+    The list is empty if the key does not appear to identify entities.
+    """
     order = np.argsort(key)
     is_same = key[order[1:]] == key[order[:-1]]
     firsts, seconds = order[:-1][is_same], order[1:][is_same]
@@ -76,7 +82,7 @@ def _fixed_columns(rows: Rows, columns: Any, key: Any, are_classes: bool) -> lis
 
 
 def _name(rows: Rows, i: int) -> str | None:
-    """Of a column that could hold identifiers: labels, or whole numbers."""
+    """Return the name of column `i` if it could hold identifiers (categories or whole numbers)."""
     names, (kind, column) = rows.table.schema.names, rows.table.columns()[i]
     values: Any = column
     is_key = kind == "category" or (kind == "number" and not (values % 1).any())

@@ -1,4 +1,4 @@
-"""Finding a column that gives a target away."""
+"""Detecting target leakage: a single column that almost determines a target."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,20 +11,23 @@ from tightknit.tables.rows import Rows, renumbered
 from tightknit.tables.table import Table
 
 _MOST_ROWS = 4000
-_FIRST_LOOK = 200  # rows, which clear nearly every column
+_FIRST_LOOK = 200  # rows in a first, quick pass, which rules out nearly every column
 _MOST_TARGETS = 20
 _COLUMNS_AT_A_TIME = 500
-_LEAST_CHANCE_CHANGES = 15  # with fewer, neighbours could agree by luck
-# Of the changes that chance gives, the share that a suspect stays under: for classes and amounts.
+_LEAST_CHANCE_CHANGES = 15  # With fewer changes of target, adjacent rows could agree by chance.
+# Thresholds on `_shares` in the first and second passes, each as (classification, regression).
 _SUSPECT, _GUILTY = (0.9, 0.045), (0.02, 0.001)
 
 
 def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
-    """Names each column such that, with the rows sorted by it, neighbours agree in a target."""
+    """Warn about each column that appears to leak a target.
+
+    A column is suspect if, when the rows are sorted by it, adjacent rows have nearly equal targets.
+    """
     table, schema = rows.table, rows.table.schema
     if len(schema.kinds) < 2 or is_sparse(table.numbers) or len(table) < 30:
         return
-    sample = np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]  # shuffled, for ties
+    sample = np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]  # shuffling breaks ties
     every, few = np.arange(len(schema.kinds)), sample[:_FIRST_LOOK]
     first_orders = list(_orders(table, few, every))
     for target, values in zip(rows.y.names[:_MOST_TARGETS], rows.y.values.T, strict=False):
@@ -41,7 +44,7 @@ def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
 
 
 def _orders(table: Table, rows: Any, columns: Any) -> Iterator[Any]:
-    """The order of those rows under each column, for some columns at a time."""
+    """Yield the indices that sort `rows` by each column, for a batch of columns at a time."""
     for first in range(0, len(columns), _COLUMNS_AT_A_TIME):
         some = columns[first : first + _COLUMNS_AT_A_TIME]
         keys, is_label = np.empty((len(some), len(rows))), np.isin(some, table.schema.labelled)
@@ -52,9 +55,9 @@ def _orders(table: Table, rows: Any, columns: Any) -> Iterator[Any]:
 
 
 def _shares(orders: Iterable[Any], values: Any, are_classes: bool, unsure: float) -> Any:
-    """For each order, the changes between neighbours' targets, over those of a random order.
+    """Return how much the target changes between adjacent rows in each order, relative to chance.
 
-    It is `unsure` where the rows are too few to tell.
+    The result is `unsure` if there are too few rows to tell.
     """
     ranks, shares = renumbered(values).astype(np.float32), [np.empty(0)]
 

@@ -1,4 +1,4 @@
-"""Keeping a target that stands for "unknown", such as 1e30, from being the whole fit."""
+"""Detecting outlying targets: codes for "unknown", typing mistakes and other extreme values."""
 
 from dataclasses import replace
 
@@ -7,66 +7,80 @@ from numpy.typing import NDArray
 
 from tightknit.runtime.diagnostics import option, warn
 from tightknit.tables.rows import Rows
+from tightknit.tables.targets import Targets
 
-# In ranges of the other values. A claim may be 100,000 fees, and belongs in their mean.
-WILD = 1e7
-FAR = 1e3
+# Distances, as multiples of the other values' range. An insurance claim can be 100,000 times a
+# fee and still belong in the mean, so only far larger values are clipped.
+_WILD, _FAR = 1e7, 1e3
 
 
 class TargetClipper:
-    """Clips targets to bounds fitted on the training rows."""
+    """A clipper of extreme targets, such as 1e30 for "unknown", which would dominate the fit.
 
-    def __init__(
-        self, values: NDArray[np.float64], is_active: bool = True, reach: float = WILD
-    ) -> None:
-        # (bounds or ordinary extremes, the low or the high end, targets)
-        self._limits = (
-            np.stack([_limits(column, reach) for column in values.T], axis=-1)
-            if is_active
-            else None
-        )
+    The bounds come from `values`, of shape (rows, targets). If that is None, nothing is clipped.
+    """
+
+    def __init__(self, values: NDArray[np.float64] | None = None, reach: float = _WILD) -> None:
+        self.is_active = values is not None
         self._first, self._count, self._reach = "", 0, reach
+        if values is not None:
+            limits = np.stack([_limits(column, reach) for column in values.T], axis=-1)
+            (self._low, self._high), self._ordinary = limits
 
     def clip(self, rows: Rows) -> Rows:
-        if self._limits is None:
-            return rows
-        values, ((low, high), ordinary) = rows.y.values, self._limits
-        wild = (values < low) | (values > high)
-        if not wild.any():
+        values = rows.y.values
+        if not (self.is_active and (wild := (values < self._low) | (values > self._high)).any()):
             return rows
         row, column = np.argwhere(wild)[0]
         self._first = self._first or f"{values[row, column]:g} in row {rows.places.numbers[row]}"
         self._count += int(wild.sum())
-        clipped = np.where(wild, np.clip(values, *ordinary), values)
+        clipped = np.where(wild, np.clip(values, *self._ordinary), values)
         return replace(rows, y=rows.y._replace(values=clipped))
 
     def warn(self) -> None:
-        """Of those since the last warning."""
+        """Warn about the targets that were clipped since the last call."""
         if self._count:
             warn(
-                f"y has {self._first}, which is over {self._reach:,.0f} times the other "
-                "values' range away from "
-                f"them. {self._count} such value(s) count as the nearest ordinary one."
+                f"y has {self._first}, which is over {self._reach:,.0f} times the other values' "
+                f"range away from them. {self._count} such value(s) count as the nearest ordinary "
+                "one."
             )
         self._first, self._count = "", 0
 
 
 def warn_of_lone_values(rows: Rows) -> None:
-    """One or two values far from the rest count in full, but are as likely to be mistakes."""
+    """Warn if one or two targets lie far from the rest. They are kept, but may be mistakes."""
     for name, column in zip(rows.y.names[:20], rows.y.values.T, strict=False):
-        low, high = _limits(column, FAR)[0]
+        low, high = _limits(column, _FAR)[0]
         if 0 < len(far := np.flatnonzero((column < low) | (column > high))) <= 2:
             value = float(column[far[0]])
             warn(
                 f"The target {name!r} is {value:g} on {rows.places.describe(far[0])}, over "
-                f"{FAR:,.0f} "
-                "times the other values' range away from them, and sways the whole fit. If it "
-                f"stands for no value, give {option('missing', {name: value})}."
+                f"{_FAR:,.0f} times the other values' range away from them, and sways the whole "
+                f"fit. If it stands for no value, give {option('missing', {name: value})}."
             )
 
 
+def warn_of_sentinels(y: Targets) -> None:
+    """Warn of a target value such as -200, which is common but far from all the other values."""
+    if y.values.dtype.kind not in "if":
+        return
+    for name, column in zip(y.names[:20], y.values[:: 1 + len(y.values) // 20_000].T, strict=False):
+        values, counts = np.unique(column.astype(np.float64), return_counts=True)
+        for end, (nearest, farthest) in ((0, (1, -1)), (-1, (-2, 0))) if len(values) > 5 else ():
+            value, near = values[end], values[nearest]
+            is_code = value % 1 == 0 and (value < 0 or str(int(value)).startswith("99"))
+            is_apart = abs(value - near) > 2 * abs(near - values[farthest])
+            if is_code and is_apart and counts[end] >= max(3, len(column) / 200):
+                warn(
+                    f"The target {name!r} is {value:g} in {counts[end] / len(column):.0%} of the "
+                    f"rows, far from its other values. If that stands for no value, give "
+                    f"{option('missing', {name: int(value)})}."
+                )
+
+
 def _limits(column: NDArray[np.float64], reach: float) -> list[tuple[float, float]]:
-    """Those past which a value is wild, and the extremes of the values within them."""
+    """Return the bounds beyond which a value is an outlier, and the range of the values inside."""
     distinct = np.unique(column)
     if len(distinct) < 10:
         return [(-np.inf, np.inf)] * 2

@@ -1,1 +1,1 @@
-"""From a table to the matrix that a network reads, with a block for each kind of input."""
+"""Feature encoding, which turns a table into the matrix that a network reads."""

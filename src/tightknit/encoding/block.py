@@ -1,4 +1,4 @@
-"""What every block of the encoder offers."""
+"""The interface of the encoder's blocks, each of which makes one kind of network input."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,48 +13,50 @@ from tightknit.runtime.ranks import Ranks
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
-STRAIGHT = 1e9  # a knee that no scaled value passes
+STRAIGHT = 1e9  # a knee that no scaled value reaches, which turns soft clipping off
 
 
 @stored(
-    "style",
-    "knee n_knots most_one_hot embed_categories is_format_1 favoured encoded time text_model "
-    "exposure",
+    "encoder_config",
+    "knee n_knots max_one_hot embed_categories curves_first target_encoded time exposure "
+    "text_model",
 )
 @dataclass(frozen=True)
 class EncoderConfig:
-    """What a preset decides about the encoding."""
+    """The settings with which an encoder is fitted.
 
-    knee: float = 3.0
-    n_knots: int = 0  # 0: numbers get no curves
-    max_one_hot: int = 256
-    embed_categories: bool = False  # those with more labels than that; or keep the commonest
-    is_format_1: bool = False  # its checkpoints hold no encoder, so one is fitted by its rules
-    curves_first: tuple[int, ...] = ()  # the columns of numbers that get curves first
-    encoded: tuple[int, ...] = ()  # the columns that get effects, however few their labels
-    time: int | None = None  # the column that says when each row happened
+    A preset chooses the first four. The rest are filled in for each fit, from its table.
+    """
+
+    knee: float = 3.0  # scaled numbers are softly clipped beyond this
+    n_knots: int = 0  # knots in each numeric column's learned piecewise-linear curve; 0 for none
+    max_one_hot: int = 256  # the most categories that a one-hot column keeps
+    embed_categories: bool = False  # a column with more categories than that gets embeddings
+    curves_first: tuple[int, ...] = ()  # numeric columns that have priority when curves are limited
+    target_encoded: tuple[int, ...] = ()  # columns to target-encode, however few their categories
+    time: int | None = None  # the time column's position
+    exposure: int | None = None  # the position of the exposure column, which is not an input
     text_model: str | None = None
-    exposure: int | None = None  # the column that multiplies the prediction, and is no input
 
 
 class Sources(NamedTuple):
-    """For each of a block's inputs, the position of the table's column that it comes from."""
+    """The position of the table column that each of a block's inputs comes from."""
 
-    direct: Sequence[int] = ()  # reach the first layer as they are
-    curves: Sequence[int] = ()  # are positions along learned curves
-    levels: Sequence[int] = ()  # are rows of a table of embeddings
+    direct: Sequence[int] = ()  # for the inputs that reach the first layer unchanged
+    curves: Sequence[int] = ()  # for the positions along learned piecewise-linear curves
+    levels: Sequence[int] = ()  # for the indices into the embedding table
 
 
 class BlockInputs(NamedTuple):
-    """A block's columns of the matrix, which start as zeros."""
+    """Views of the columns of the encoded matrix that one block writes. They start as zeros."""
 
     direct: NDArray[Any]
     curves: NDArray[Any]
     levels: NDArray[Any]
-    n_knots: int  # a curve's positions run from 0 to one less
+    n_knots: int  # a curve's positions run from 0 to n_knots - 1
 
     def fill(self, pieces: Iterable[NDArray[Any]]) -> None:
-        """The direct inputs, from left to right."""
+        """Write the arrays side by side into the direct inputs, from left to right."""
         start = 0
         for piece in pieces:
             self.direct[:, start : start + piece.shape[1]] = piece
@@ -62,52 +64,68 @@ class BlockInputs(NamedTuple):
 
 
 class Supervision(NamedTuple):
-    """What a block may learn from besides the table. Each has a row for each of the table's."""
+    """The targets, weights, folds and other data from which a supervised block is fitted.
 
-    direct: NDArray[Any]  # the inputs of the blocks that needed no targets
+    Each array has one row for each row of the table.
+    """
+
+    direct: NDArray[Any]  # the direct inputs from the unsupervised blocks
     targets: Floats  # standardised
     weights: Floats
     folds: NDArray[np.intp]
     others: "OtherRows | None" = None
-    # By column and label, what an earlier model had found: its weight in rows, and its values.
+    # For a warm start, by column and category: the earlier encoding's weight in rows, and values.
     priors: Mapping[int, Mapping[str | None, tuple[float, Floats]]] = {}
-    earlier: Mapping[type, Any] = {}  # that model's blocks
-    trust: float = 0.0  # in them: the share of these rows that they were not fitted on
-    time_limit: float = math.inf  # of the whole fit
+    earlier: Mapping[type, Any] = {}  # the earlier model's blocks, by type
+    trust: float = 0.0  # those blocks' weight: the share of these rows that they were not fitted on
+    time_limit: float = math.inf  # in seconds, for the whole fit
 
 
 class OtherRows(NamedTuple):
-    """Those that a table is a sample of, less the sample."""
+    """The training rows that are not in the in-memory sample, in a streamed or MPI fit."""
 
-    pieces: Callable[[], Iterator[tuple[Table, Supervision]]]  # one pass over this rank's
+    pieces: Callable[[], Iterator[tuple[Table, Supervision]]]  # one pass over this rank's rows
     ranks: Ranks
-    most_cells: int  # that may be kept about them
+    most_cells: int  # the most array elements that may be kept in memory about these rows
 
 
 class Block:
-    """Inputs made from some of a table's columns. A subclass is a `@stored` dataclass."""
+    """A transformer that makes one kind of network input from some of a table's columns.
+
+    Subclasses are `@stored` dataclasses, so that they can be saved in model files.
+    """
 
     learns_from_targets: ClassVar[bool] = False
 
     @property
     def n_levels(self) -> int:
-        """The rows that its embeddings need."""
+        """The number of rows that this block needs in the embedding table."""
         return 0
 
     @classmethod
     def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
-        """None if no column suits it. With `more_to_come`, these rows are only the first."""
+        """Return the block fitted without targets, or None if it applies to no column.
+
+        `more_to_come` means that these rows are only the first batch, as in `partial_fit`.
+        """
         return None
 
     @classmethod
     def fit_to_targets(
         cls, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
     ) -> tuple[Self, Floats] | None:
-        """Also gives the direct inputs of these rows, each made without its own fold's targets."""
+        """Return the block fitted to the targets, and its direct inputs for the training rows.
+
+        The inputs are out-of-fold, so that no row's own target leaks into them. The result is None
+        if the block applies to no column.
+        """
         return None
 
     def extended(self, table: Table, config: EncoderConfig) -> Self:
-        """For a warm start: with room for what is new in these rows, and the rest as it was."""
+        """Return the block for a warm start, with room for what is new in `table`.
+
+        What the block has already learned stays as it was.
+        """
         return self
 
     def sources(self, schema: Schema) -> Sources:
@@ -117,8 +135,14 @@ class Block:
         raise NotImplementedError
 
     def slopes(self, table: Table, out: BlockInputs, side: int) -> None:
-        """Each input's derivative in its column: from the left if `side` is -1, or the right."""
+        """Write the derivative of each input with respect to its source column into `out`.
+
+        The derivative is taken from the left if `side` is -1, and otherwise from the right.
+        """
 
     def is_sound(self, schema: Schema) -> bool:
-        """Whether it fits these columns. One from a file may not, and kernels check no bounds."""
+        """Return whether the block is consistent with `schema`.
+
+        A block loaded from a file may not be, and the kernels do not check bounds.
+        """
         raise NotImplementedError

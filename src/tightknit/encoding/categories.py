@@ -1,4 +1,4 @@
-"""The inputs for categories: one-hot columns and embeddings."""
+"""The encoder's blocks for categorical columns: one-hot encoding and embeddings."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,21 +12,21 @@ from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Categories, Schema, Table
 
-_MOST_LEVELS = 1024  # of one embedded column; each is updated at every step
-_LEAST_ROWS_A_LEVEL = 10  # Rarer ones would only be learned by heart. They still have effects.
-_FEW_LABELS = 16  # Among more, a label that only one row has may give that row away.
+_MOST_LEVELS = 1024  # embeddings for one column, limited since each is updated at every step
+_LEAST_ROWS_A_LEVEL = 10  # Rarer categories would overfit. They still get a target encoding.
+_FEW_LABELS = 16  # With more categories, storing one that has a single row may disclose that row.
 
 
 @stored("vocabulary", "labels")
 @dataclass(frozen=True)
 class Vocabulary:
-    """The labels of a column that the network can tell apart."""
+    """The categories of a column that the network can tell apart."""
 
     labels: tuple[str | None, ...]  # None stands for a missing value
 
     @classmethod
     def fit(cls, column: Categories, most: int, least_rows: int = 1) -> "Vocabulary":
-        """The commonest labels."""
+        """Return the `most` commonest categories, leaving out any with under `least_rows` rows."""
         labels = (None, *column.labels)
         counts = np.bincount(column.codes + 1, minlength=len(labels))
         commonest = np.sort(np.argsort(-counts, kind="stable")[:most])
@@ -38,7 +38,10 @@ class Vocabulary:
     def places(
         self, column: Categories, start: int = 0, other: int | None = None
     ) -> NDArray[np.intp]:
-        """Each row's place among the labels. By default, any other label's is one past the last."""
+        """Return the index of each row's category, counting from `start`.
+
+        An unknown category gets the index `other`, which by default is one past the last.
+        """
         find, last = self.place.get, len(self.labels) if other is None else other - start
         places = [start + find(label, last) for label in (*column.labels, None)]
         return np.array(places).take(column.codes)
@@ -50,13 +53,15 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class LabelBlock(Block):
+    """A base class for the blocks that keep a vocabulary for each of their categorical columns."""
+
     vocabularies: dict[int, Vocabulary]  # by the column's position
 
     def is_sound(self, schema: Schema) -> bool:
         return set(self.vocabularies) <= set(schema.labelled)
 
     def with_labels(self, table: Table, most: int, least_rows: int) -> Self:
-        """With the new labels after the old ones."""
+        """Return a copy with the new categories in `table` appended to its vocabularies."""
         vocabularies = {}
         for i, known in self.vocabularies.items():
             found = Vocabulary.fit(table.categories_at[i], most, least_rows)
@@ -69,7 +74,7 @@ class OneHot(LabelBlock):
     @classmethod
     def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
         vocabularies = {
-            i: Vocabulary.fit(column, config.max_one_hot + 1, least_rows(column, config))
+            i: Vocabulary.fit(column, config.max_one_hot + 1, least_rows(column))
             for i, column in table.categories_at.items()
             if not is_embedded(column, config)
         }
@@ -87,7 +92,10 @@ class OneHot(LabelBlock):
             out.direct[known, ones[known]] = 1
 
     def ones(self, table: Table, start: int, nowhere: int) -> Iterator[NDArray[np.intp]]:
-        """For each column, the input that each row sets to 1. The first input is at `start`."""
+        """Yield, for each column, the index of the input that each row sets to 1.
+
+        Indices count from `start`. An unknown category gets the index `nowhere`.
+        """
         columns = table.categories_at
         for i, vocabulary in self.vocabularies.items():
             yield vocabulary.places(columns[i], start, nowhere)
@@ -96,7 +104,10 @@ class OneHot(LabelBlock):
 
 @stored("levels", "vocabularies")
 class Levels(LabelBlock):
-    """Each label's row of the embeddings. A column has one more row, for all other labels."""
+    """A block that gives each category's index in the embedding table.
+
+    Each column has one extra embedding, which all its rare and unseen categories share.
+    """
 
     @classmethod
     def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
@@ -124,9 +135,9 @@ class Levels(LabelBlock):
             start += len(vocabulary) + 1
 
 
-def least_rows(column: Categories, config: EncoderConfig) -> int:
-    """That a label needs, to be stored at all."""
-    return 1 if config.is_format_1 or len(column.labels) <= _FEW_LABELS else 2
+def least_rows(column: Categories) -> int:
+    """Return the number of rows that a category needs in order to be stored in the model."""
+    return 1 if len(column.labels) <= _FEW_LABELS else 2
 
 
 def is_embedded(column: Categories, config: EncoderConfig) -> bool:

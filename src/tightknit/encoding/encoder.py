@@ -1,4 +1,7 @@
-"""From a table to the matrix that a network reads. To add an input, list its block in `BLOCKS`."""
+"""The encoder, which turns a table into the matrix that a network reads.
+
+To add a kind of input, write a `Block` and list it in `BLOCKS`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,26 +32,28 @@ from tightknit.tables.table import Schema, Table
 B = TypeVar("B", bound=Block)
 
 BLOCKS: list[type[Block]] = [Numbers, Cycles, Calendar, MissingFlags, OneHot, Levels, Topics]
-# These learn from the targets. A stream's rows have their last inputs replaced, fold by fold.
+# Supervised blocks. `TargetEncoding` is last, as streaming replaces its inputs by out-of-fold ones.
 BLOCKS += [TextScores, Sentences, Holidays, Combinations, TargetEncoding]
 
 
 @stored("encoder", "schema blocks n_knots input_dtype")
 @dataclass(frozen=True)
 class Encoder:
-    """The matrix holds the blocks' direct inputs, then their curves' positions, then their levels.
+    """A fitted sequence of blocks that together turn a table into a network's input matrix.
 
-    `core/architecture.py` says what a network makes of the last two.
+    The matrix holds all the blocks' direct inputs, then their positions along learned curves, then
+    their embedding indices ("levels"). `core/architecture.py` explains how a network uses the last
+    two.
     """
 
     schema: Schema
     blocks: tuple[Block, ...]
-    n_knots: int  # of every curve
-    input_dtype: str  # of the table that it was fitted on
+    n_knots: int  # the number of knots in every learned curve
+    input_dtype: str  # the dtype of the training table's numbers
 
     @classmethod
     def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool = False) -> "Encoder":
-        """With the blocks that need no targets."""
+        """Return an encoder with only the unsupervised blocks, which need no targets."""
         kinds = [SparseNumbers] if is_sparse(table.numbers) else BLOCKS
         blocks = filter(None, (kind.fit(table, config, more_to_come) for kind in kinds))
         return cls(table.schema, tuple(blocks), config.n_knots, table.numbers.dtype.name)
@@ -56,7 +61,10 @@ class Encoder:
     def with_targets(
         self, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
     ) -> tuple["Encoder", Floats]:
-        """Adds the other blocks. Their inputs for these rows end the direct ones."""
+        """Return the encoder with the supervised blocks added, and their out-of-fold inputs.
+
+        Those inputs, for the rows of `table`, belong in the last columns of the direct inputs.
+        """
         tried = (kind.fit_to_targets(table, config, supervision) for kind in BLOCKS)
         fitted = list(filter(None, tried))
         inputs = np.hstack([np.empty((len(table), 0)), *(inputs for _, inputs in fitted)])
@@ -70,7 +78,7 @@ class Encoder:
         return features
 
     def fill(self, features: NDArray[Any], table: Table) -> None:
-        """A dense matrix that starts as zeros."""
+        """Write the encoded table into `features`, a dense matrix that must start as zeros."""
         first_level = 0
         for block, (direct, curves, levels) in zip(self.blocks, self._spans, strict=True):
             views = features[:, direct], features[:, curves], features[:, levels]
@@ -80,7 +88,10 @@ class Encoder:
             first_level += block.n_levels
 
     def slopes(self, table: Table, side: int) -> Floats:
-        """Each entry's derivative in its column: from the left if `side` is -1, or the right."""
+        """Return the derivative of each encoded input with respect to its source column.
+
+        The derivative is taken from the left if `side` is -1, and otherwise from the right.
+        """
         slopes = np.zeros((len(table), sum(self._widths)))
         for block, (direct, curves, levels) in zip(self.blocks, self._spans, strict=True):
             views = slopes[:, direct], slopes[:, curves], slopes[:, levels]
@@ -88,22 +99,22 @@ class Encoder:
         return slopes
 
     def spans(self, kind: type[Block]) -> list[slice]:
-        """That block's three runs of the matrix's columns."""
+        """Return the column slices of a block's direct inputs, curves and embedding indices."""
         return self._spans[list(map(type, self.blocks)).index(kind)]
 
     def without(self, *kinds: type[Block]) -> "Encoder":
         return replace(self, blocks=tuple(b for b in self.blocks if type(b) not in kinds))
 
     def for_prediction(self) -> "Encoder":
-        """Without what only training needs."""
-        effects = self.block(TargetEncoding)
+        """Return a copy without the per-fold target encodings, which only training needs."""
+        encoding = self.block(TargetEncoding)
         blocks = (
-            replace(effects, by_fold={}) if effects and b is effects else b for b in self.blocks
+            replace(encoding, by_fold={}) if encoding and b is encoding else b for b in self.blocks
         )
         return replace(self, blocks=tuple(blocks))
 
     def timeline_start(self, column: int) -> int:
-        """The place in the matrix of that time column's first input, which is its trend."""
+        """Return the matrix index of a date or time column's first input, which is its trend."""
         place = list(map(type, self.blocks)).index(Calendar)
         return self._spans[place][0].start + list(self._sources[place].direct).index(column)
 
@@ -119,13 +130,11 @@ class Encoder:
         return self.block(SparseNumbers) is not None
 
     @cached_property
-    def reads_numbers_alone(self) -> bool:
-        """Whether a dense matrix comes from the table's numbers, one at a time."""
-        return tuple(map(type, self.blocks)) in ((Numbers,), (Numbers, MissingFlags))
-
-    @cached_property
     def vocabularies(self) -> dict[int, Vocabulary]:
-        """For each column of labels, those that the network can tell apart. Effects come last."""
+        """The vocabulary of each categorical column, by the column's position.
+
+        If several blocks have one for a column, the last wins, and target encoding comes last.
+        """
         blocks = [block for block in self.blocks if isinstance(block, LabelBlock)]
         return {i: known for block in blocks for i, known in block.vocabularies.items()}
 
@@ -136,11 +145,11 @@ class Encoder:
 
     @cached_property
     def sources(self) -> NDArray[np.intp]:
-        """For each column of the matrix, the column of the table that it comes from."""
+        """The position of the table column that each column of the matrix comes from."""
         return np.fromiter(chain(*chain(*zip(*self._sources, strict=True))), np.intp)
 
     def inputs_of(self, column: int) -> NDArray[np.bool_]:
-        """Marks the matrix's columns that depend on it."""
+        """Return a mask of the matrix's columns that depend on the given table column."""
         marks = self.sources == column
         if block := self.block(Combinations):
             span = self.spans(Combinations)[0]
@@ -150,6 +159,7 @@ class Encoder:
         return np.asarray(marks)
 
     def check(self) -> None:
+        """Raise a ValueError if the blocks do not match the schema, as in a damaged file."""
         schema = self.schema
         if not (
             len(schema.names or schema.kinds) == len(schema.numeric) + len(schema.labelled)
@@ -167,12 +177,12 @@ class Encoder:
 
     @cached_property
     def _widths(self) -> list[int]:
-        """Of the direct inputs, the curves and the levels."""
+        """The numbers of direct inputs, curves and embedding indices."""
         return [sum(map(len, group)) for group in zip(*self._sources, strict=True)]
 
     @cached_property
     def _spans(self) -> list[list[slice]]:
-        """Each block's three runs of the matrix's columns."""
+        """The column slices of each block's direct inputs, curves and embedding indices."""
         widths = np.array([list(map(len, sources)) for sources in self._sources])
         stops = widths.T.cumsum().reshape(3, -1).T
         ends = zip((stops - widths).tolist(), stops.tolist(), strict=True)

@@ -1,4 +1,4 @@
-"""The inputs for numbers: scaling, positions on curves, and flags for gaps."""
+"""The encoder's blocks for numeric columns: scaling, learned curves and missing-value flags."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -24,20 +24,21 @@ _CELLS_AT_A_TIME = 1 << 16  # keeps the float64 temporaries in cache
 @stored("numbers", "centres factors knee knots")
 @dataclass(frozen=True)
 class Numbers(Block):
-    """Every column of `Table.numbers`, as (x - centre) * factor, softly clipped past the knee."""
+    """A block that scales numeric columns robustly, and locates values along learned curves.
+
+    Each column of `Table.numbers` becomes (x - centre) * factor, softly clipped beyond the knee.
+    """
 
     centres: Floats
-    factors: Floats  # 0 for a column that says nothing, or that has another role
+    factors: Floats  # 0 for a constant or empty column, a date or time column, or the exposure
     knee: float
-    knots: dict[int, Floats]  # of the columns that have a curve
+    knots: dict[int, Floats]  # by index in `Table.numbers`, for the columns that have a curve
 
     @classmethod
     def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
         if not table.numbers.shape[1]:
             return None
         sampled = (column for slab in _sampled_slabs(table) for column in slab.T)
-        if config.is_format_1:
-            return cls.fit_columns(sampled, config, more_to_come)
         unused = _unused(table, config)
         columns = enumerate(map(_varied, sampled, table.numbers.T))
         fitted = cls.fit_columns(
@@ -50,15 +51,23 @@ class Numbers(Block):
     def fit_columns(
         cls, columns: Iterable[NDArray[Any]], config: EncoderConfig, more_to_come: bool
     ) -> Self:
-        """With `more_to_come`, a column that is constant so far still gets a live input."""
+        """Fit the scaling and the knots of these columns.
+
+        With `more_to_come`, a column that is constant so far still gets a non-zero factor.
+        """
+        present = (np.sort(column[~np.isnan(column)]) for column in columns)
+        return cls.fit_sorted(map(_without_rounding, present), config, more_to_come)
+
+    @classmethod
+    def fit_sorted(
+        cls, columns: Iterable[NDArray[Any]], config: EncoderConfig, more_to_come: bool
+    ) -> Self:
+        """Fit the scaling and the knots of columns that are sorted and have no missing values."""
         maps, knots = [], {}
         for i, column in enumerate(columns):
-            values = np.sort(column[~np.isnan(column)])
-            values = (values if config.is_format_1 else _without_rounding(values)).astype(
-                np.float64
-            )
+            values = column.astype(np.float64)
             maps.append(_centre_and_factor(values, keep_constant=more_to_come))
-            # Two values need no curve.
+            # A column with only two distinct values needs no curve.
             if config.n_knots and len(chosen := choose_knots(values, config.n_knots)) > 2:
                 knots[i] = chosen
         centres, factors = np.array(maps).T.copy()
@@ -114,7 +123,7 @@ class Numbers(Block):
 @stored("missing_flags", "columns")
 @dataclass(frozen=True)
 class MissingFlags(Block):
-    """1 where a number is missing, for each column that had gaps in training."""
+    """A block of missing-value indicators, for numeric columns with some missing in training."""
 
     columns: tuple[int, ...]
 
@@ -122,8 +131,8 @@ class MissingFlags(Block):
     def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
         if not table.schema.numeric:
             return None
-        numbers = table.numbers[sampled_rows(table)] if config.is_format_1 else table.numbers
-        # The least of a column is NaN if any value is, and under fmin only if all are.
+        numbers = table.numbers
+        # A column's `min` is NaN if any value is missing, and its `fmin` only if all are.
         has_both = np.isnan(numbers.min(axis=0)) & ~np.isnan(np.fmin.reduce(numbers, axis=0))
         columns = list(compress(table.schema.numeric, has_both))
         return cls(tuple(columns)) if columns else None
@@ -144,18 +153,31 @@ class MissingFlags(Block):
         return set(self.columns) <= set(schema.numeric)
 
 
+class Unscaled(Block):
+    """A block that passes numbers through unchanged.
+
+    It is used only to export the scikit-learn drop-in estimators, which do not scale their inputs.
+    """
+
+    def sources(self, schema: Schema) -> Sources:
+        return Sources(schema.numeric)
+
+
 def time_columns(schema: Schema, config: EncoderConfig) -> list[int]:
     return [i for i, kind in enumerate(schema.kinds) if kind == "date" or i == config.time]
 
 
 def _unused(table: Table, config: EncoderConfig) -> NDArray[np.intp]:
-    """The places in `Table.numbers` of the calendar's columns, and of the exposure."""
+    """Return the indices in `Table.numbers` of the date, time and exposure columns."""
     exposure = [] if config.exposure is None else [config.exposure]
     return table.numbers_at(time_columns(table.schema, config) + exposure)
 
 
 def scaled(numbers: NDArray[Any], centres: Floats | float, factors: Floats, knee: float) -> Floats:
-    """A missing value becomes 0, which is the median."""
+    """Return the numbers centred, scaled, and softly clipped beyond `knee`.
+
+    A missing value becomes 0, which amounts to imputing the median.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
         values = np.clip((numbers - centres) * factors, -1e9, 1e9)
     values[np.isnan(values)] = 0
@@ -171,21 +193,21 @@ def sampled_rows(table: Table) -> NDArray[np.intp] | slice:
 
 
 def chunks(table: Table) -> Iterator[tuple[slice, NDArray[Any]]]:
-    """Some rows at a time, with their numbers."""
+    """Yield a slice of rows at a time, with those rows' numbers as a dense array."""
     size = max(256, _CELLS_AT_A_TIME // table.numbers.shape[1])
     for first in range(0, len(table), size):
         yield slice(first, first + size), dense(table.numbers[first : first + size])
 
 
 def _sampled_slabs(table: Table) -> Iterator[NDArray[Any]]:
-    """Few columns are copied at a time, since a sample may be all the rows."""
+    """Yield the sampled rows a few columns at a time, to avoid copying the whole table at once."""
     rows = sampled_rows(table)
     for first in range(0, table.numbers.shape[1], 32):
         yield np.ascontiguousarray(table.numbers[rows, first : first + 32])
 
 
 def _varied(sample: NDArray[Any], column: NDArray[Any]) -> NDArray[Any]:
-    """The sample and, if it has just one value, some of any others that it missed."""
+    """Return a column's sample and, if that is constant, some of the other values it missed."""
     if len(sample) == len(column) or np.fmin.reduce(sample) < np.fmax.reduce(sample):
         return sample
     others = column[(column != np.fmin.reduce(sample)) & ~np.isnan(column)]
@@ -193,7 +215,10 @@ def _varied(sample: NDArray[Any], column: NDArray[Any]) -> NDArray[Any]:
 
 
 def _without_rounding(values: NDArray[Any]) -> NDArray[Any]:
-    """Sorted fractions that differ only as 0.3 and 0.1 + 0.2 do become one."""
+    """Return sorted values with those that differ only by rounding error made equal.
+
+    For example, 0.3 and 0.1 + 0.2 become the same value.
+    """
     if len(values) < 2:
         return values
     with np.errstate(over="ignore"):
@@ -206,18 +231,21 @@ def _without_rounding(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def affordable_curves(n_columns: int) -> int:
-    """A wider table gets fewer, since its steps are dear already."""
+    """Return how many columns get a curve: fewer in a wide table, whose steps are already slow."""
     return min(n_columns, MOST_CURVES**3 // n_columns**2)
 
 
 def _evenness(knots: Floats) -> float:
-    """Low where the values lie in clusters or far apart, which a scale alone cannot open up."""
+    """Return the ratio of the median interval between knots to the widest.
+
+    It is low for clustered or long-tailed values, which linear scaling alone cannot spread out.
+    """
     gaps = np.diff(knots / 2)
     return float(np.median(gaps) / gaps.max())
 
 
 def _centre_and_factor(values: Floats, keep_constant: bool) -> tuple[float, float]:
-    """Of a column that comes sorted, without its missing values."""
+    """Return the centre and scale factor of a sorted column that has no missing values."""
     if not len(values):
         return 0.0, float(keep_constant)
     centre, spread = _centre_and_spread(values)
@@ -227,7 +255,10 @@ def _centre_and_factor(values: Floats, keep_constant: bool) -> tuple[float, floa
 
 
 def _centre_and_spread(values: Floats) -> tuple[float, float]:
-    """The median and the interquartile range or, where that is tiny, the usual departure."""
+    """Return the median and the interquartile range of sorted values.
+
+    If that range is zero, the spread is the median of the non-zero absolute deviations instead.
+    """
     last = len(values) - 1
     centre = float(values[last // 2])
     spread = float(values[last - last // 4]) - float(values[last // 4])
@@ -238,9 +269,9 @@ def _centre_and_spread(values: Floats) -> tuple[float, float]:
 
 
 def choose_knots(values: Floats, n_knots: int) -> Floats:
-    """At most that many of the sorted values, spread evenly over the rows.
+    """Return up to `n_knots` distinct values as knots, at roughly even quantiles.
 
-    A value that fills many rows needs only one knot, and leaves the others to the rest.
+    A value that fills many rows needs only one knot, which leaves more for the other values.
     """
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= n_knots:
@@ -255,8 +286,10 @@ def choose_knots(values: Floats, n_knots: int) -> Floats:
 
 
 def gap_tables(knots: list[Floats], n_knots: int) -> tuple[Floats, Floats, Floats]:
-    """For a binary search, with a row for each curve: where each gap between knots starts, how
-    wide it is, and the stretch from a count of gaps to a position.
+    """Return the lookup tables for finding positions along curves by binary search.
+
+    Each has a row for each curve. They hold the start of each interval between knots, its width,
+    and the factor that converts a count of intervals into a position.
     """
     starts = np.full((len(knots), 2 ** (max(map(len, knots)) - 1).bit_length()), np.inf)
     widths = np.ones_like(starts)
@@ -266,6 +299,9 @@ def gap_tables(knots: list[Floats], n_knots: int) -> tuple[Floats, Floats, Float
 
 
 def positions(values: NDArray[np.floating], knots: Floats, n_knots: int, centre: float) -> Floats:
-    """From 0 at the first knot to n_knots - 1 at the last. A missing value counts as `centre`."""
+    """Return each value's position along a curve, from 0 at the first knot to n_knots - 1.
+
+    A missing value is treated as `centre`.
+    """
     known = np.where(np.isnan(values), centre, values)
     return np.interp(known, knots, np.linspace(0, n_knots - 1, len(knots)))

@@ -1,4 +1,4 @@
-"""The inputs for a sparse matrix, which stay sparse."""
+"""The encoder's block for a sparse matrix, which keeps the network's inputs sparse."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,37 +23,26 @@ _ENTRIES_AT_A_TIME = 1 << 19  # bounds the float64 temporaries
 @stored("sparse_numbers", "factors knee filled numbers")
 @dataclass(frozen=True)
 class SparseNumbers(Block):
-    """It is its encoder's only block, and makes the whole matrix.
+    """A block that scales a sparse matrix. It is always its encoder's only block.
 
-    A column that most rows fill is centred, as a dense one is. For a curve it gets an input at each
-    knot, of which a value feeds the two beside it. So does one whose entries lie close together.
+    A column that is non-zero in most rows is centred like a dense one, and so is a column whose
+    non-zero values lie close together. In place of a learned curve, such a column gets one input
+    for each knot, and each value is shared between the two knots on either side of it.
     """
 
     factors: Floats
     knee: float
     filled: tuple[int, ...] = ()
-    numbers: Numbers | None = None  # of the filled columns
+    numbers: Numbers | None = None  # the scaling and knots of the centred (`filled`) columns
 
     @classmethod
     def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self:
-        """A column's unit is the geometric mean size of its entries, which no outlier moves far."""
         matrix: Any = table.numbers
-        n_columns = matrix.shape[1]
-        counts, logs, squares = np.zeros((3, n_columns))
-        for piece in _pieces(matrix):
-            sizes = np.abs(matrix.data[piece], dtype=np.float64)
-            columns = matrix.indices[piece][sizes > 0]
-            counts += np.bincount(columns, minlength=n_columns)
-            logs += np.bincount(columns, log_sizes := np.log(sizes[sizes > 0]), n_columns)
-            squares += np.bincount(columns, np.square(log_sizes), n_columns)
-        factors = np.exp(np.minimum(-logs / np.maximum(counts, 1), 700))
-        if not more_to_come:  # or a network would learn each row by its rarest columns
-            factors *= counts / (counts + _ENTRIES_FOR_HALF_WEIGHT)
-        # Entries such as years differ so little for their size that a scale alone hides it.
-        variances = squares / np.maximum(counts, 1) - np.square(logs / np.maximum(counts, 1))
+        factors, counts, variances = column_scales(matrix, more_to_come)
+        # Values such as years vary so little for their size that they need centring too.
         is_offset = (counts >= 20) & (variances > 1e-9) & (variances < 0.01) & bool(config.n_knots)
         filled = np.flatnonzero((counts > len(table) / 2) | is_offset)[:_MOST_CENTRED]
-        if config.is_format_1 or not len(filled):
+        if not len(filled):
             return cls(factors, config.knee)
         sample = matrix[:, filled][sampled_rows(table)].tocsc()
         columns = (sample[:, [j]].toarray().ravel() for j in range(len(filled)))
@@ -63,7 +52,7 @@ class SparseNumbers(Block):
         return cls(factors, config.knee, tuple(filled.tolist()), numbers)
 
     def extended(self, table: Table, config: EncoderConfig) -> Self:
-        fresh = self.fit(table, replace(config, is_format_1=True), False).factors
+        fresh = column_scales(table.numbers, False)[0]
         return replace(self, factors=np.where(self.factors == 0, fresh, self.factors))
 
     @cached_property
@@ -106,7 +95,29 @@ class SparseNumbers(Block):
         )
 
 
+def column_scales(matrix: Any, more_to_come: bool) -> tuple[Floats, Floats, Floats]:
+    """Return each column's scale factor, its count of non-zeros, and the variance of their logs.
+
+    A column is scaled by the geometric mean of its non-zero magnitudes, which is robust to
+    outliers.
+    """
+    n_columns = matrix.shape[1]
+    counts, logs, squares = np.zeros((3, n_columns))
+    for piece in _pieces(matrix):
+        sizes = np.abs(matrix.data[piece], dtype=np.float64)
+        columns = matrix.indices[piece][sizes > 0]
+        counts += np.bincount(columns, minlength=n_columns)
+        logs += np.bincount(columns, log_sizes := np.log(sizes[sizes > 0]), n_columns)
+        squares += np.bincount(columns, np.square(log_sizes), n_columns)
+    factors = np.exp(np.minimum(-logs / np.maximum(counts, 1), 700))
+    if not more_to_come:  # Shrink rare columns, by which a network could memorise rows.
+        factors *= counts / (counts + _ENTRIES_FOR_HALF_WEIGHT)
+    variances = squares / np.maximum(counts, 1) - np.square(logs / np.maximum(counts, 1))
+    return factors, counts, variances
+
+
 def _at_knots(places: Floats) -> "scipy.sparse.csr_array":
+    """Return the linear interpolation weights of each position on its two neighbouring knots."""
     below = np.minimum(places.astype(np.int32), N_KNOTS - 2)
     shares, columns = np.c_[1 - (places - below), places - below], np.c_[below, below + 1]
     starts = np.arange(0, shares.size + 1, 2, dtype=np.int32 if shares.size < 2**31 else np.int64)

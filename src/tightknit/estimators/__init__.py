@@ -1,1 +1,1 @@
-"""Classifier and Regressor, in the conventions of scikit-learn."""
+"""The base class of the estimators, which adds training to a predictor."""

@@ -1,1 +1,1 @@
-"""A model in forms for others to read: an ONNX graph, and an HTML report."""
+"""Exporting a model to ONNX and to C."""

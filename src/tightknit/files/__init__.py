@@ -1,1 +1,1 @@
-"""From files to tables, a piece at a time, and back. Nothing here knows of a model."""
+"""Reading files as tables, in chunks, and writing tables to files. Nothing here uses a model."""

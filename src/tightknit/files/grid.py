@@ -1,4 +1,4 @@
-"""The table in a grid of cells, as in a text file or a workbook: its names, rows and footer."""
+"""Extraction of the header, data rows and footer from the cells of a text file or a workbook."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,13 +26,13 @@ from tightknit.tables.sources.sheet import (
     unwrapped,
 )
 
-_CELLS_AT_ONCE = 20_000  # Few enough to stay in the cache while rows are turned into columns.
+_CELLS_AT_ONCE = 20_000  # Few enough to stay in the CPU cache while rows are transposed.
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
-_ROWS_ABOVE_TOTALS = 1000  # that a last row is compared with
+_ROWS_ABOVE_TOTALS = 1000  # the most rows that a possible totals row is compared with
 
 
 class GridPiece(NamedTuple):
-    """Some rows, as columns."""
+    """A chunk of rows, stored as columns, with each row's line number."""
 
     lines: NDArray[np.intp]
     columns: list[Cells]
@@ -50,7 +50,11 @@ class GridPiece(NamedTuple):
 
 
 class Grid:
-    """`head` is the first records. Those of them that may hold data are `first_rows`."""
+    """The layout of a grid of cells, which turns its records into sheets of data rows.
+
+    `head` is the first records, from which the layout is inferred. Those of them that may hold data
+    become `first_rows`.
+    """
 
     def __init__(self, head: list[Line], reading: Reading, delimiter: str = "") -> None:
         self._reading, self._delimiter, self._source = reading, delimiter, reading.source
@@ -62,7 +66,7 @@ class Grid:
             _tidied(self._first.cells) if self.has_header else [""] * len(self._first.cells)
         )
         start = self._first.line + self.has_header
-        # Files that were joined end to end repeat all that stands above the data.
+        # Concatenated files repeat everything that stands above the data.
         above = [record for record in filled if record.line < start]
         below = [record for record in filled if record.line >= start]
         labels, first_cells = reading.expected.labels, below[0].cells if below else []
@@ -75,13 +79,16 @@ class Grid:
         self._openings = {record.cells[0].strip() for record in above}
         self.first_rows = [record for record in head if record.line >= start]
         self._gap: int | None = None
-        self._lone = int(reading.expected.needs_every_row)  # where a blank line is an empty row
+        self._lone = int(reading.expected.needs_every_row)  # width at which a blank line is a row
         self._said: set[str] = set()
 
     def block(
         self, records: Iterable[Line], make: Callable[[Any], Cells] = lambda c: pa.array(c, TEXT)
     ) -> GridPiece:
-        """The careful way: each record is looked at. `make` gives a column from its cells."""
+        """Convert records to a chunk by the slow path, which checks each one.
+
+        `make` builds a column from its cells.
+        """
         rows, size = self._rows(records), max(200, _CELLS_AT_ONCE // len(self.titles))
         blocks = [GridPiece(np.empty(0, np.intp), [pa.array([], TEXT)] * len(self.titles))]
         while chunk := list(islice(rows, size)):
@@ -90,7 +97,7 @@ class Grid:
         return GridPiece.concatenated(blocks)
 
     def is_clean(self, columns: list[Cells]) -> bool:
-        """Whether none of these rows is empty or a repeated header, so that all are data."""
+        """Return whether all of these rows are data, with no empty row or repeated header."""
         if self._gap and "gap" not in self._said:
             return False
         odd = [pa.array(sorted({"", *self._openings}), TEXT)] + [
@@ -105,7 +112,10 @@ class Grid:
         return False
 
     def sheets(self, blocks: Iterator[GridPiece]) -> Iterator[Sheet]:
-        """One for each block that has rows, or one with no rows."""
+        """Yield a sheet for each chunk that has rows, or one empty sheet if none has.
+
+        A final row of totals is dropped.
+        """
         block = next(blocks)
         above, names = block.cut(slice(0)), self._names(block)
         for following in (b for b in blocks if len(b.lines)):
@@ -122,6 +132,7 @@ class Grid:
             yield self._sheet(block, names)
 
     def _start(self, filled: list[Line]) -> tuple[Line, bool]:
+        """Return the table's first record, and whether it is a header."""
         if (header := self._reading.options.header) is None:
             first, has_header = find_start(filled, self._reading.expected.names)
             first = next(record for record in filled if record.line == first.line)
@@ -137,7 +148,7 @@ class Grid:
 
     def _names(self, block: GridPiece) -> list[str]:
         names = [title or f"column{position}" for position, title in enumerate(self.titles, 1)]
-        # Separators at the ends of lines make columns with neither a name nor a value.
+        # Trailing delimiters create columns with neither a name nor a value.
         for title, cells in zip(reversed(self.titles), reversed(block.columns), strict=True):
             if title or not self.has_header or _first_filled(cells) >= 0:
                 break
@@ -160,24 +171,25 @@ class Grid:
         return Sheet(columns, places, self._delimiter, self.has_header, False, index, twins)
 
     def _rows(self, records: Iterable[Line]) -> Iterator[Line]:
-        """The records that hold data, each with a cell for every column."""
+        """Yield the records that hold data, each with a cell for every column."""
         width = len(self.titles)
         for record in records:
             line, cells = record
             if _is_empty(cells) and not (width == 1 and cells == [""]):
                 self._gap = self._gap or (line if width in (len(cells), self._lone) else None)
             elif not (cells[0].strip() in self._openings and self._is_repeated(record)):
-                if self._gap:  # It may have been a row whose every value is missing.
+                if self._gap:  # The skipped row may have been data with every value missing.
                     self._warn_once("gap", f"skipped empty rows, the first on line {self._gap}")
                 yield record if len(cells) == width else self._fitted(record)
 
     def _is_repeated(self, record: Line) -> bool:
-        # A lone name could as well be a value.
+        # With only one column, a repeat of its name could just as well be a value.
         if is_repeated := len(self.titles) > 1 and _key(record.cells) in self._above:
             self._warn_once("header", f"skipped a repeated header, first on line {record.line}")
         return is_repeated
 
     def _fitted(self, record: Line) -> Line:
+        """Pad or trim a record to the table's width, or raise an error if that is unsafe."""
         (line, cells), width = record, len(self.titles)
         named = max((i for i, title in enumerate(self.titles, 1) if title), default=width)
         if self._delimiter == "\t" and len(filled := list(filter(None, cells))) == width:
@@ -196,7 +208,7 @@ class Grid:
             warn(f"{self._source}: {deed}.")
 
     def _ends_in_totals(self, above: GridPiece, block: GridPiece, names: list[str]) -> bool:
-        """Whether the last row starts with a word like Total, and is unlike the rows above it."""
+        """Return whether the last row starts with a word like Total, and is unlike the others."""
         last = [_texts(cells[-1:])[0] for cells in block.columns]
         first = next((i for i, text in enumerate(last) if text), 0)
         known = self._reading.expected.labels.get(names[min(first, len(names) - 1)], ())
@@ -213,7 +225,7 @@ class Grid:
         are_sums, is_whole = [], len(columns[0]) < _ROWS_ABOVE_TOTALS
         for i, cells in enumerate(rows.columns):
             if (readings := _readings(cells)) and i == first:
-                return True  # The word stands among numbers.
+                return True  # The word is in a numeric column, so it cannot be data.
             if readings and last[i]:
                 are_sums.append(any(_is_sum(numbers, is_whole) for numbers in readings))
         if not (is_footer := 2 * sum(are_sums) >= len(are_sums) > 0):
@@ -225,11 +237,15 @@ class Grid:
 
 
 def _readings(cells: Cells) -> list[NDArray[np.float64]]:
-    """The numbers under each decimal mark that fits all the cells but the last. Gaps are zeros."""
+    """Return a column's numbers under each decimal mark that parses all but its last cell.
+
+    Missing values count as zeros.
+    """
     texts = [text if text not in MISSING else "0" for text in _texts(cells)]
     stored = texts_and_numbers(cells)[1]
     parsed = (
-        np.where(np.isnan(stored), parse_numbers(texts, way), stored) for way in ("point", "comma")
+        np.where(np.isnan(stored), parse_numbers(texts, decimal), stored)
+        for decimal in ("point", "comma")
     )
     return [
         numbers for numbers in parsed if numbers[:-1].any() and not np.isnan(numbers[:-1]).any()
@@ -237,7 +253,11 @@ def _readings(cells: Cells) -> list[NDArray[np.float64]]:
 
 
 def _is_sum(numbers: NDArray[np.float64], is_whole: bool) -> bool:
-    """Whether the last is the sum of the others or, if they are only some, of more like them."""
+    """Return whether the last number is plausibly the total of its column.
+
+    With `is_whole`, it must equal the sum of the others. Otherwise those are only part of the
+    column, and it need only be much larger than any of them.
+    """
     *items, total = numbers
     if is_whole:
         return bool(np.isclose(total, sum(items), rtol=1e-3))
@@ -265,7 +285,7 @@ def _texts(cells: Cells) -> list[str]:
 
 
 def _first_filled(cells: Cells) -> int:
-    """The first row that is not blank, or -1."""
+    """Return the index of the first cell that is not blank, or -1."""
     texts = pc.utf8_trim_whitespace(texts_and_numbers(cells)[0])
     return int(pc.index(pc.not_equal(texts, ""), True).as_py())
 

@@ -1,4 +1,4 @@
-"""Judging a file's layout from its first lines: its delimiter, its header and any row of units."""
+"""Inference of a file's delimiter, header and any row of units from its first lines."""
 
 import csv
 import re
@@ -13,7 +13,7 @@ from tightknit.tables.notation.dates import parse_dates
 from tightknit.tables.notation.numbers import NO_VALUE, parse_numbers
 from tightknit.tables.sources.sheet import tidy, unwrapped
 
-HEAD = 100  # Lines that decide the layout.
+HEAD = 100  # The number of lines from which the layout is inferred.
 
 # Ties go to the earliest: commas also occur inside the numbers and text of the other formats.
 _DELIMITERS = "\t;|,"
@@ -32,7 +32,7 @@ class Line(NamedTuple):
 
 
 def find_delimiter(lines: Sequence[str]) -> str:
-    """The delimiter that splits the most lines into the same number of cells."""
+    """Return the delimiter that splits the most lines into the same number of cells."""
 
     def agreement(delimiter: str) -> int:
         rows = _split(spaced if delimiter == " " else lines, delimiter)
@@ -45,7 +45,7 @@ def find_delimiter(lines: Sequence[str]) -> str:
         return ";"  # One column, whose commas are decimal marks.
     if not agreement(best):
         return " " if _are_spaced_numbers(spaced[1:] or spaced) else ","
-    # A tab may be only one of the blanks that line the columns up.
+    # Tabs may be just part of the whitespace that aligns the columns.
     if best == "\t" and agreement(" ") >= agreement(best):
         widest = [max(row, key=lambda cell: len(cell.split())) for row in _split(lines, best)]
         return " " if _are_spaced_numbers(widest[1:] or widest) else best
@@ -53,14 +53,14 @@ def find_delimiter(lines: Sequence[str]) -> str:
 
 
 def has_doubled_tabs(head: Sequence[Line]) -> bool:
-    """Whether the rows agree in their number of cells only once the empty ones are dropped."""
+    """Return whether the rows have equal numbers of cells only once empty cells are dropped."""
     rows = [cells for _, cells in head if any(cells)]
     filled = [list(filter(None, cells)) for cells in rows]
     return len(set(map(len, filled))) == 1 < len(set(map(len, rows)))
 
 
 def holds_units(record: Line, below: Sequence[Line]) -> bool:
-    """Whether the record under the header gives the units of the columns of numbers below it."""
+    """Return whether the record under the header gives the units of the numeric columns."""
     cells = list(map(tidy, record.cells))
     numeric = [i for i in range(len(cells)) if _holds_values(below, i, is_strict=True)]
     words = [cells[i] for i in numeric if _is_word(cells[i])]
@@ -79,16 +79,16 @@ def _split(lines: Sequence[str], delimiter: str) -> list[list[str]]:
 
 
 def find_start(head: Sequence[Line], expected: Collection[str]) -> tuple[Line, bool]:
-    """The table's first record, below any titles, and whether it holds the columns' names.
+    """Return the table's first record, below any titles, and whether it is a header.
 
-    `head` has no empty records. `expected` are names that the header is likely to hold.
+    `head` must have no empty records. `expected` are names that the header is likely to hold.
     """
     head = [Line(line, [unwrapped(tidy(cell)) for cell in cells]) for line, cells in head]
     used = max(map(_filled, head))
     full = [record for record in head if 2 * _filled(record) > used]
     width = _usual_width([record.cells for record in full])
     numeric = [column for column in range(width) if _holds_values(full, column)]
-    # A small number may be a position, and would match a cell of data by chance.
+    # A small number may be a column's position, and could match a data cell by chance.
     names = {tidy(n).casefold() for n in expected if not (n.isdecimal() and int(n) <= width)}
 
     def words_over_values(record: Line) -> int:
@@ -108,7 +108,10 @@ def find_start(head: Sequence[Line], expected: Collection[str]) -> tuple[Line, b
 
 
 def _are_spaced_numbers(lines: Sequence[str]) -> bool:
-    """Spaces also occur inside one column's values: in text, in 1 234 and in 31 Jan 2024."""
+    """Return whether the lines are several numbers separated by spaces.
+
+    Spaces can also occur inside a single column's values: in text, in 1 234 and in 31 Jan 2024.
+    """
     if any(sum(map(bool, map(_PLAIN.fullmatch, line.split()))) < 2 for line in lines):
         return False
     readings = parse_numbers(lines, "point"), parse_dates(lines, "dmy")
@@ -116,13 +119,13 @@ def _are_spaced_numbers(lines: Sequence[str]) -> bool:
 
 
 def _usual_width(rows: Sequence[list[str]]) -> int:
-    """The width that accounts for the most cells, so that a few short titles do not win."""
+    """Return the row width that covers the most cells, so that short title lines do not win."""
     counts = Counter(map(len, rows))
     return max(counts, key=lambda width: width * counts[width], default=0)
 
 
 def _filled(record: Line) -> int:
-    """The first cell always counts, since an index column has no name."""
+    """Count a record's non-empty cells. The first always counts, as an index has no name."""
     return 1 + sum(map(bool, record.cells[1:]))
 
 
@@ -131,6 +134,7 @@ def _is_word(cell: str) -> bool:
 
 
 def _holds_values(records: Sequence[Line], column: int, is_strict: bool = False) -> bool:
+    """Return whether a column is mostly numbers, dates or booleans. `is_strict` allows no words."""
     cells = [record.cells[column].strip() for record in records if column < len(record.cells)]
     values = sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
     n_words = sum(map(_is_word, cells))

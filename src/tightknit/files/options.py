@@ -1,4 +1,4 @@
-"""Which files hold a table and how to read them."""
+"""`Files`, which names the files that hold a table and the options for reading them."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from tightknit.tables.rules import (
     DECIMAL,
     IGNORE,
     MISSING_WORDS,
+    GivenFormats,
     Rules,
-    Ways,
     Words,
     each,
 )
@@ -68,19 +68,22 @@ def _columns(text: str) -> Any:
 
 
 class InFiles:
-    """A table that lies in files: `Files`, or a `Survey` that has been made of them."""
+    """The base class of tables that are stored in files: `Files`, and a `Survey` of them."""
 
 
 @documented
 @dataclass(frozen=True)
 class Files(InFiles, PickledByPublicName):
-    """One table in a file, several files or a folder, in place of X in `fit` and `predict`.
+    """A table in a file, several files or a folder, to pass as X to `fit` and `predict`.
 
-    The format may be CSV, Excel, Parquet, Feather, JSON, ARFF, LIBSVM or NumPy's. y then names the
-    target. A column is a name in any letter case, or a position counted from 1. `drop`,
-    `categorical`, `numeric`, `date`, `text`, `weight` and `group` speak of training alone. `header`
-    counts lines from 1, and False means none. `decimal` is "point" or "comma", and `date_order`
-    "dmy" or "mdy". Those two and `missing` also take a dict, for single columns.
+    The format may be CSV, Excel, Parquet, Feather, JSON, ARFF, LIBSVM or NumPy's. y is then the
+    name of the target column. A column is given by its name, in any letter case, or by its
+    position, counted from 1.
+
+    `drop`, `categorical`, `numeric`, `date`, `text`, `weight` and `group` apply only to training.
+    `header` is a line number, counted from 1, or False if there is no header. `decimal` is "point"
+    or "comma", and `date_order` is "dmy" or "mdy". Those two and `missing` also take a dict, to
+    set them for single columns.
 
     Parameters
     ----------
@@ -113,8 +116,8 @@ class Files(InFiles, PickledByPublicName):
         None, "CHAR", "What separates cells, such as ';'.", _check_delimiter, _parse_delimiter)
     header: int | None = setting(
         None, "LINE", "The line of the column names, or none.", _check_header, _parse_header)
-    decimal: Ways = setting(None, *DECIMAL)
-    date_order: Ways = setting(None, *DATE_ORDER)
+    decimal: GivenFormats = setting(None, *DECIMAL)
+    date_order: GivenFormats = setting(None, *DATE_ORDER)
     missing: Words = setting((), *MISSING_WORDS)
     sheet: str | int | None = setting(None, "NAME", "The workbook's sheet, by name or position.")
     # fmt: on
@@ -129,6 +132,7 @@ class Files(InFiles, PickledByPublicName):
 
 
 def rules_of(files: Files) -> Rules:
+    """Return the parsing rules that the options of a `Files` give."""
     lists = {
         IGNORE: files.drop,
         "category": files.categorical,

@@ -1,4 +1,4 @@
-"""What the reader of one file is told."""
+"""The options and hints that are passed to the reader of one file."""
 
 import math
 from collections.abc import Collection, Container, Mapping
@@ -8,26 +8,28 @@ from tightknit.files.options import Files
 
 
 class Expected(NamedTuple):
-    """What is known of the columns beforehand."""
+    """What is known about a file's columns before it is read."""
 
-    names: Collection[str] = ()  # likely ones, which help to find the header or the sheet
-    numeric: Container[str] = ()  # those that may be parsed as numbers straight away
-    verbatim: Collection[str] = ()  # names or positions of those that must stay as they are
-    labels: Mapping[str, Container[str]] = {}  # a model's known ones
-    widths: Mapping[str, int] = {}  # of its lists of numbers
-    needs_every_row: bool = False  # so that even empty rows at the end are not skipped in silence
+    names: Collection[str] = ()  # likely column names, which help to find the header or sheet
+    numeric: Container[str] = ()  # the columns that may be parsed as numbers straight away
+    verbatim: Collection[str] = ()  # names or positions of columns not to parse or expand early
+    labels: Mapping[str, Container[str]] = {}  # a model's known categories, by column
+    widths: Mapping[str, int] = {}  # the lengths of a model's numeric lists, by column
+    needs_every_row: bool = False  # warn even of empty rows that are skipped at the end of the file
 
 
 class Portion(NamedTuple):
-    """How much of a file one sheet may hold."""
+    """The limit on the size of each chunk that is read from a file."""
 
     n_bytes: float = math.inf
-    extra: int = 0  # what each row will go on to need, besides its cells
-    is_binding: bool = False  # a format that can only be read whole is refused
+    extra: int = 0  # the bytes that each row will need later, besides its cells
+    is_binding: bool = False  # if so, a file format that cannot be read in chunks is an error
 
 
 class Reading(NamedTuple):
-    source: str  # its name in messages
+    """Everything that the reader of one file needs, apart from the file itself."""
+
+    source: str  # the file's name in messages
     options: Files
     expected: Expected = Expected()
     portion: Portion = Portion()

@@ -13,14 +13,17 @@ from tightknit.runtime.budget import Budget
 from tightknit.runtime.ranks import Ranks
 from tightknit.tables.sources.sheet import Sheet
 
-# Columns under names that no file has: each row's place among this process's, and its draw.
+# Internal columns, named so as not to clash: each row's index on this rank, and its random draw.
 _POSITION, _DRAW = "\0position", "\0draw"
 
-Watch = Callable[[Sheet], str | None]  # names a column whose every value may be wanted
+Watch = Callable[[Sheet], str | None]  # picks a column whose every distinct value may be needed
 
 
 class Sample:
-    """`sheet` is the same on every rank. For one process with no limit, it has all the rows."""
+    """A uniform random sample of a source's rows, in `sheet`, which is the same on every MPI rank.
+
+    For a single process with no memory limit, the sample is the whole table.
+    """
 
     def __init__(
         self, source: Source, expected: Expected, ranks: Ranks, watch: Watch | None = None
@@ -28,7 +31,7 @@ class Sample:
         self._ranks, self._name, self._exemplars = ranks, source.name, list[Sheet]()
         if source.budget is None and ranks.size == 1:
             self.sheet = Sheet.concatenated(list(source.whole_sheets(expected)), source.name)
-            self.n_rows = self.n_in_all = len(self.sheet)  # this process's, and every rank's
+            self.n_rows = self.n_in_all = len(self.sheet)  # on this rank, and on all ranks
             self.positions, self.is_local = np.arange(self.n_rows), np.ones(self.n_rows, bool)
             return
         first = next(sheets := source.sheets(expected))
@@ -36,7 +39,7 @@ class Sample:
         self._watched, self._seen = watch and watch(first), set[object]()
         generator, kept, self.n_rows = np.random.default_rng([0, ranks.rank]), list[Sheet](), 0
         sheets, first = chain([first], sheets), first.take(np.arange(0))
-        # Each row draws a number from 0 to 1, and stays while that is below the share wanted.
+        # Each row draws a number in [0, 1), and is kept while that is below the sampling fraction.
         for sheet in sheets:
             first.check_alike(sheet)
             positions, draws = self.n_rows + np.arange(len(sheet)), generator.random(len(sheet))
@@ -56,7 +59,7 @@ class Sample:
         return self.n_in_all == len(self.sheet)
 
     def add_every_value(self, column: str) -> None:
-        """Adds a row for each value of the watched column that the sample lacks."""
+        """Add a row for each value of the watched column that the sample lacks."""
         known = set(_values(self.sheet, column))
         lacking = [
             s.take(np.flatnonzero([v not in known for v in _values(s, column)]))
@@ -70,7 +73,10 @@ class Sample:
         return sheet if is_kept.all() else sheet.take(np.flatnonzero(is_kept))
 
     def _note_exemplars(self, sheet: Sheet, most: int) -> None:
-        """The first row with each value. A column with over `most` values cannot be classes."""
+        """Keep the first row with each distinct value of the watched column.
+
+        A column with more than `most` values cannot hold classes, so it is no longer watched.
+        """
         if not self._watched:
             return
         column = sheet.column(self._watched)
@@ -82,6 +88,7 @@ class Sample:
             self._watched, self._seen, self._exemplars = None, set(), []
 
     def _pool(self, local: Sheet) -> None:
+        """Gather every rank's sampled rows into `sheet`."""
         self._local, self.positions = local, local.columns[_POSITION].to_numpy()
         columns = {k: v for k, v in local.columns.items() if k not in (_POSITION, _DRAW)}
         sheets = self._ranks.gathered(replace(local, columns=columns))

@@ -1,4 +1,4 @@
-"""Reading later files the way that a model's training file was read."""
+"""Reading of new files against a fitted model's schema, as its training table was read."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.array_checks import checked_weights
 from tightknit.files.reading import Expected
 from tightknit.files.sampling import Sample
 from tightknit.files.source import Source
@@ -21,7 +20,7 @@ from tightknit.tables.notation.numbers import MISSING
 from tightknit.tables.origin import Notes
 from tightknit.tables.parsing.parser import Parser
 from tightknit.tables.reading.reader import TableReader
-from tightknit.tables.rows import MOST_WEIGHT, Order, Rows, check_weights_size
+from tightknit.tables.rows import MOST_WEIGHT, Order, Rows, row_weights
 from tightknit.tables.rules import each
 from tightknit.tables.sources.sheet import Sheet
 from tightknit.tables.table import Table, is_missing
@@ -29,7 +28,7 @@ from tightknit.tables.targets import read_targets
 
 
 class RowReader:
-    """Puts rows together, and counts those that are left out since they have no target."""
+    """A builder of `Rows` from parsed chunks, which counts the rows that lack a target."""
 
     def __init__(
         self,
@@ -38,14 +37,21 @@ class RowReader:
         is_spread: bool = False,
         may_lack_weight: bool = False,
     ) -> None:
-        """With `is_spread`, the rows come in pieces, in which a group must be the same one."""
+        """Take the names of the weight and group columns.
+
+        With `is_spread`, the rows come in several chunks, so groups are hashed to give each the
+        same code in all of them.
+        """
         self._may_lack_weight = may_lack_weight
         self._weight, self._group, self._is_spread = weight, group, is_spread
         self.n_rows = self.n_lacking = 0
         self._source = self._place = self._advice = ""
 
     def has_targets(self, y: Table, sheet: Sheet) -> NDArray[np.bool_]:
-        kept = ~np.any([is_missing(column) for _, column in y.columns()], axis=0)
+        """Return a mask of the rows that have every target, and count the others."""
+        kept = np.ones(len(y), bool)
+        for _, column in y.columns():
+            kept &= ~is_missing(column)
         if not (self.n_lacking or kept.all()):
             self._source, self._place = sheet.source, sheet.places.describe(int(kept.argmin()))
             for name, (kind, _) in zip(y.schema.by_name(), y.columns(), strict=True):
@@ -60,9 +66,10 @@ class RowReader:
                     )
         self.n_rows += len(kept)
         self.n_lacking += int(np.count_nonzero(~kept))
-        return np.asarray(kept)
+        return kept
 
     def rows(self, parser: Parser, X: Table, y: Table, kept: NDArray[np.bool_]) -> Rows:
+        """Return the rows under the mask `kept`, with their weights and groups."""
         sheet, weights, groups = parser.sheet, None, None
 
         def refuse(name: str, is_bad: NDArray[np.bool_], rule: str) -> None:
@@ -83,7 +90,7 @@ class RowReader:
         if not kept.all():
             X, y = X.take(kept), y.take(kept)
         order = Order(self.n_rows - len(kept) + np.flatnonzero(kept), self.n_rows)
-        return Rows(X, read_targets(y), sheet.places.take(kept), weights, groups, order=order)
+        return Rows.of(X, read_targets(y), weights, groups, sheet.places.take(kept), order)
 
     def warn(self, source: str) -> None:
         if self.n_lacking:
@@ -93,12 +100,18 @@ class RowReader:
 
 
 class InputSchema(TableReader):
-    """A model's reader, for files. A model fitted on an array has no names of its own."""
+    """A `TableReader` that also reads files.
+
+    A model that was fitted on an array has no column names, so its columns are matched by position.
+    """
 
     def are_targets(self, y: Any) -> bool:
-        """Whether y names them, as it might have in training. If not, it holds their values."""
+        """Return whether y names the model's target columns, rather than holding their values.
+
+        As in training, y may give names in any letter case, or positions counted from 1.
+        """
         if not isinstance(y, str | list | tuple):
-            return False
+            return y is None and not self.targets
         places = {str(place): name for place, name in enumerate(self.origin.columns, 1)}
         wanted = [name.casefold() for name in self.targets]
         for names in (each(y), [places.get(name, name) for name in each(y)]):
@@ -116,16 +129,19 @@ class InputSchema(TableReader):
         kept: Sequence[str] = (),
         may_be_empty: bool = False,
     ) -> Iterator[Parser]:
-        """One for each piece of the files. Each row will need `extra` bytes besides its cells."""
+        """Yield a parser for each chunk of the files.
+
+        `extra` is the number of bytes that each row will need besides its cells.
+        """
         expected = self.expected(kept)._replace(labels=self.known, needs_every_row=may_be_empty)
         if source.can_be_reread:
-            notes.look_ahead = cache(partial(self._way_further_on, source))
+            notes.look_ahead = cache(partial(self._format_further_on, source))
         for sheet in source.sheets(expected, extra, may_be_empty):
             yield self.parser(self.renamed(sheet, kept), source.rules, notes)
 
     def expected(self, kept: Sequence[str] = ()) -> Expected:
         kinds = self.features | dict(self.targets)
-        # Of the features, only labels can have come from lists or structs that were left whole.
+        # Only a categorical feature can have come from a list or struct that was not expanded.
         verbatim = [*kept, *(name for name, kind in kinds.items() if not KINDS[kind].conversion)]
         numeric = {name for name, kind in kinds.items() if kind == "number"}
         return Expected(self.features, numeric, verbatim, {}, self.origin.array_widths)
@@ -142,7 +158,10 @@ class InputSchema(TableReader):
     def rows(
         self, source: Source, notes: Notes, extra: int = 0, weight: Any = None
     ) -> Iterator[Rows]:
-        """Those that have targets, a piece at a time. `weight` is a column, or has one for each."""
+        """Yield the rows that have targets, in chunks.
+
+        `weight` is the name of a column, or an array with a weight for each of those rows.
+        """
         name = weight if isinstance(weight, str) else None
         pieces = self._rows(
             self.parsers(source, notes, extra, each(name)), source.name, RowReader(name)
@@ -152,7 +171,7 @@ class InputSchema(TableReader):
     def sampled_rows(
         self, source: Source, notes: Notes, ranks: Ranks = ALONE, roles: RowReader | None = None
     ) -> Rows:
-        """All of them, unless memory is limited or the ranks are several."""
+        """Return the rows that have targets: all, or a sample under a memory limit or MPI."""
         expected = self.expected()._replace(numeric=(), labels=self.known)
         sheet = Sample(source.shared_out(ranks), expected, ranks).sheet
         [rows] = self._rows(
@@ -163,22 +182,22 @@ class InputSchema(TableReader):
         return rows
 
     def weighted_sample(self, source: Source, notes: Notes, weight: Any) -> Rows:
-        """As `sampled_rows`, with a `weight` as in `rows`."""
+        """Return `sampled_rows` with weights, given as a column's name or as an array."""
         name = weight if isinstance(weight, str) else None
         rows = self.sampled_rows(source, notes, roles=RowReader(name))
         [rows] = [rows] if weight is name else _weighted(iter([rows]), weight)
         return rows
 
     def renamed(self, sheet: Sheet, kept: Sequence[str] = ()) -> Sheet:
-        """The sheet, with the model's names for the columns that it reads."""
+        """Return the sheet with the columns that the model reads under the model's names."""
         for key, width in sheet.array_widths:
             if self.origin.array_widths.get(key, width) != width and sheet.has_header:
                 raise _wrong_width(sheet, width, self.origin.array_widths[key])
-        if sheet.matrix is not None:  # whatever the model calls its target, the file has a label
+        if sheet.matrix is not None:  # LIBSVM's target is "label", whatever the model calls it
             return _with_names(sheet, dict(zip(self.targets, sheet.names, strict=False)))
         wanted = self.features | dict(self.targets)
         found = {name: match for name in wanted if (match := sheet.lookup(name)) is not None}
-        # Another letter case will do, unless the model has a column of just that name too.
+        # Ignore letter case, unless the model also has a column with the file's exact name.
         by_name = {
             name: match for name, match in found.items() if match == name or match not in wanted
         }
@@ -191,13 +210,18 @@ class InputSchema(TableReader):
         columns = dict(zip(self._order(sheet), sheet.columns.values(), strict=True))
         return replace(sheet, columns=columns, twins={})
 
-    def _way_further_on(self, source: Source, name: str, kind: str) -> str | None:
-        """So that a piece which fits two ways is read as the whole table would be."""
-        with without_warnings():  # they come when it is read in earnest
+    def _format_further_on(self, source: Source, name: str, kind: str) -> str | None:
+        """Search all the files for a column's format, for a chunk that is ambiguous by itself.
+
+        The chunk is then parsed as it would be if the table were read whole.
+        """
+        with without_warnings():  # they are given when these rows are actually read
             for sheet in source.sheets(self.expected()._replace(numeric=())):
                 parser = self.parser(self.renamed(sheet), source.rules, Notes())
-                if name in parser.sheet.columns and (way := parser.ways.way_shown(name, kind)):
-                    return way
+                if name in parser.sheet.columns and (
+                    shown := parser.formats.format_shown(name, kind)
+                ):
+                    return shown
         return None
 
     def _rows(self, parsers: Iterable[Parser], name: str, reader: RowReader) -> Iterator[Rows]:
@@ -224,7 +248,7 @@ class InputSchema(TableReader):
         return numeric_table(matrix)
 
     def _by_place(self, sheet: Sheet, kept: Sequence[str]) -> dict[str, str]:
-        """The features are the columns that have no other role."""
+        """Map the model's columns to the sheet's by position, skipping those with other roles."""
         n_features = len(self.inputs)
         targets = list(filter(None, map(sheet.lookup, self.targets))) or list(sheet.targets)
         rest = [name for name in sheet.names if name not in (*targets, *sheet.index)]
@@ -241,6 +265,7 @@ class InputSchema(TableReader):
         return dict(zip([*self.inputs, *self.targets], [*rest, *targets], strict=False))
 
     def _order(self, sheet: Sheet) -> Sequence[str]:
+        """Return the training names for the sheet's columns, chosen by how many there are."""
         for names in (orders := self.orders()):
             if len(names) == len(sheet.names):
                 if self.origin.has_header:
@@ -253,9 +278,8 @@ class InputSchema(TableReader):
 
 
 def _weighted(pieces: Iterator[Rows], given: Any) -> Iterator[Rows]:
-    weights, first = checked_weights(given, len(given), np.float64), 0
+    weights, first = row_weights(given, len(given)), 0
     assert weights is not None
-    check_weights_size(weights)
     for rows in pieces:
         if (first := first + len(rows)) <= len(weights):
             yield replace(rows, weights=weights[first - len(rows) : first])
@@ -264,7 +288,7 @@ def _weighted(pieces: Iterator[Rows], given: Any) -> Iterator[Rows]:
 
 
 def _with_names(sheet: Sheet, theirs: dict[str, str]) -> Sheet:
-    """With each of those columns under the model's name too."""
+    """Return the sheet with aliases added. `theirs` maps the model's names to the sheet's."""
     if not (renamed := {name: other for name, other in theirs.items() if name != other}):
         return sheet
     columns = {name: sheet.columns[other] for name, other in renamed.items()}

@@ -1,4 +1,4 @@
-"""The files behind a `Files`, and this process's share of them."""
+"""`Source`, which finds the files that a `Files` names, and reads this MPI rank's share."""
 
 import re
 import zlib
@@ -28,16 +28,18 @@ _TABLE_NAME = re.compile(
 
 @dataclass(frozen=True)
 class Source:
+    """The files of one table, with the rules for parsing them, which can be read as sheets."""
+
     files: Files
     name: str  # for messages about the whole table
-    paths: list[tuple[Path, dict[str, str]]]  # each with the columns that its folders stand for
+    paths: list[tuple[Path, dict[str, str]]]  # each with the partition columns from its folders
     rules: Rules
     use_threads: bool
-    turn: tuple[int, int] = 0, 1  # this process takes each row whose line has this remainder
+    turn: tuple[int, int] = 0, 1  # (remainder, divisor) of the line numbers that this rank takes
 
     @classmethod
     def of(cls, files: Files, rules: Rules | None = None, n_jobs: int | None = None) -> "Source":
-        """`rules` are an estimator's, which the files' own overrule."""
+        """Find the files. `rules` are an estimator's, and the options in `files` override them."""
         first, *others = given = each(files.paths)
         name = "standard input" if first == STANDARD_INPUT else first
         name += f" and {counted(len(others), 'other path')}" * bool(others)
@@ -52,7 +54,11 @@ class Source:
         return None if size is None else Budget.checked(size)
 
     def shared_out(self, ranks: Ranks) -> "Source":
-        """Ranks that see the same files take turns at them or, if they are too few, at rows."""
+        """Return this MPI rank's share of the source.
+
+        Ranks that see the same files divide the files between them or, if there are too few files,
+        the rows.
+        """
         if ranks.size == 1:
             return self
         self.check_rereadable("comm")
@@ -60,7 +66,7 @@ class Source:
         name = ranks.agreed(self.name)
         sharers = [rank for rank, theirs in enumerate(seen) if theirs == seen[ranks.rank]]
         place, n_sharers = sharers.index(ranks.rank), len(sharers)
-        # With few files, one more than the others' would keep them all waiting.
+        # With few files, a rank that had one more than the others would keep them all waiting.
         if len(self.paths) % n_sharers and len(self.paths) < 4 * n_sharers:
             return replace(self, name=name, turn=(place, n_sharers))
         return replace(self, name=name, paths=self.paths[place::n_sharers])
@@ -75,7 +81,7 @@ class Source:
     def sheets(
         self, expected: Expected, extra: int = 0, may_be_empty: bool = False
     ) -> Iterator[Sheet]:
-        """A piece at a time. Each row will need `extra` bytes more."""
+        """Yield the table in chunks, sized to leave `extra` more bytes for each row."""
         portion = Portion((self.budget or Budget()).piece, extra, self.budget is not None)
         return self._sheets(expected, portion, may_be_empty)
 
@@ -87,13 +93,13 @@ class Source:
         return all(str(path) != STANDARD_INPUT and path.is_file() for path, _ in self.paths)
 
     def stamps(self) -> list[tuple[int, int]]:
-        """They change if a file is written to."""
+        """Return each file's size and modification time, to detect changes between passes."""
         return [(s.st_size, s.st_mtime_ns) for s in (path.stat() for path, _ in self.paths)]
 
     def _sheets(
         self, expected: Expected, portion: Portion, may_be_empty: bool = False
     ) -> Iterator[Sheet]:
-        """A table that was saved in parts may have empty ones."""
+        """Yield the sheets of every file, skipping the empty parts that a saved table may have."""
         widths, has_rows = dict(expected.widths), False
         empty: Sheet | NoRowsError | None = None
         for path, constants in self.paths:
@@ -129,6 +135,7 @@ class Source:
 
 
 def _found(path: Path) -> list[tuple[Path, dict[str, str]]]:
+    """Return the file at a path, or a folder's table files, each with its partition columns."""
     if str(path) == STANDARD_INPUT or not path.is_dir():
         return [(path, {})]
     inside = [file.relative_to(path) for file in _files_in(path, set())]
@@ -141,10 +148,10 @@ def _found(path: Path) -> list[tuple[Path, dict[str, str]]]:
 
 
 def _files_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """Linked folders too, but none twice, since a link may lead back."""
+    """Yield the files under a folder, following links but not visiting any folder twice."""
     seen.add(folder.resolve())
     for path in sorted(folder.iterdir(), key=lambda path: (path.is_symlink(), path)):
-        if path.name[0] in "._":  # Spark and its kin mark their own bookkeeping so.
+        if path.name[0] in "._":  # Spark and similar tools name their metadata files like this.
             continue
         if not path.is_dir():
             yield path
@@ -153,12 +160,12 @@ def _files_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def _natural_order(path: Path) -> list[str]:
-    """part-2 comes before part-10."""
+    """Return a sort key under which part-2 comes before part-10."""
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(30), part) for part in path.parts]
 
 
 def _partition(path: Path) -> dict[str, str]:
-    """A folder called year=2024 stands for a column that its files leave out."""
+    """Return the Hive partition columns in a path's folder names, such as year=2024."""
     pairs = (map(unquote, part.split("=", 1)) for part in path.parent.parts if "=" in part)
     return {name: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
 
@@ -170,6 +177,6 @@ def _with_constants(sheet: Sheet, constants: dict[str, str]) -> Sheet:
 
 
 def _mark(path: Path) -> tuple[int, int]:
-    """Enough to tell apart the files that two machines hold under one name."""
+    """Return a cheap fingerprint, to tell apart two machines' files that have the same path."""
     with path.open("rb") as file:
         return path.stat().st_size, zlib.crc32(file.read(1 << 20))

@@ -1,4 +1,4 @@
-"""The first reading of a training table: a sample settles its columns, and the rest can follow."""
+"""The first pass over training files, which infers their schema from a sample of the rows."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -25,15 +25,16 @@ from tightknit.runtime.ranks import Ranks
 from tightknit.tables.arrays import numeric_table
 from tightknit.tables.inference.features import choose_features, origin_of, why_useless
 from tightknit.tables.inference.guessing import guess
-from tightknit.tables.kinds import KINDS, label_of
+from tightknit.tables.kinds import KINDS
 from tightknit.tables.origin import Notes, Spelling
 from tightknit.tables.parsing.parser import Parser
 from tightknit.tables.rows import Rows, UnsampledRows
 from tightknit.tables.rules import IGNORE
 from tightknit.tables.sources.sheet import Sheet
-from tightknit.tables.table import Categories, Column, Table, is_missing
+from tightknit.tables.table import Categories, Column, Schema, Table, is_missing
+from tightknit.tables.targets import TargetType
 
-_MOST_CLASSES = 20  # whole numbers with more distinct values than this are taken as amounts
+_MOST_CLASSES = 20  # an integer target with more distinct values is taken as regression
 
 
 class Roles(NamedTuple):
@@ -43,21 +44,23 @@ class Roles(NamedTuple):
     weight: str | None = None
     group: str | None = None
 
-    def found_in(self, sheet: Sheet) -> "Roles":
-        """The same roles, under the sheet's own names."""
-        if not (self.target or sheet.targets):
+    def found_in(self, sheet: Sheet, needs_target: bool = True) -> "Roles":
+        """Return these roles with each column resolved to the sheet's own name for it."""
+        target = (self.target or sheet.targets) if needs_target else ()
+        if needs_target and not target:
             held = listing(sheet.names) or "features alone"
             raise InputError(
                 f"Give the column to predict with {option('y', ...)}. {sheet.source} has {held}."
             )
         weight, group = (name and sheet.find(name) for name in (self.weight, self.group))
-        return Roles(list(map(sheet.find, self.target or sheet.targets)), weight, group)
+        return Roles(list(map(sheet.find, target)), weight, group)
 
     @property
     def columns(self) -> list[str]:
         return [*self.target, *filter(None, {self.weight, self.group})]
 
     def check(self, parser: Parser) -> None:
+        """Raise an error if a column has two roles, or shares its name with another column."""
         ignored = {name for name, kind in parser.rules.kinds if kind == IGNORE}
         for name, count in Counter(
             [*self.target, *ignored.union(self.columns[len(self.target) :])]
@@ -68,80 +71,85 @@ class Roles(NamedTuple):
             parser.sheet.check_single(name)
 
 
-def guess_targets(parser: Parser, roles: Roles, task: str | None) -> tuple[bool, Table]:
-    """Whether the targets are classes, and the targets."""
+def guess_targets(
+    parser: Parser, roles: Roles, given: TargetType | None
+) -> tuple[TargetType, Table]:
+    """Return the targets' type, which is inferred unless it is given, and the parsed targets."""
+    if given == "none":
+        return given, Table(Schema(()), np.empty((len(parser.sheet), 0)))
     names, kinds = roles.target, dict(parser.rules.kinds)
     kinds = {name: "category" if kind == "text" else kind for name, kind in kinds.items()}
-    typed = [_first_reading(parser, name, kinds.get(name), task) for name in names]
+    typed = [_first_reading(parser, name, kinds.get(name), given) for name in names]
     for name, (kind, column) in zip(names, typed, strict=True):
         if is_missing(column).all():
             refuse_no_targets(parser.sheet.source, [name])
         if kind == "date":
             raise ValueError(f"The target {name!r} holds dates, not classes or numbers.")
-        if kind == "category" and task == "regression":
+        if kind == "category" and given == "numbers":
             raise InputError(f"Regression needs numbers, but {name!r} is given as categories.")
-    if task == "regression":
-        return False, Table.of(typed, names)
+    if given == "numbers":
+        return "numbers", Table.of(typed, names)
 
     if len(names) > 1:
-        if task is None and not all(_is_label(column) for _, column in typed):
-            return False, Table.of([_read(parser, name, "number") for name in names], names)
+        if given is None and not all(_is_label(column) for _, column in typed):
+            return "numbers", Table.of([_read(parser, name, "number") for name in names], names)
         for name, (_, column) in zip(names, typed, strict=True):
             if not _is_label(column):
                 raise ValueError(f"Each of several class targets must be 0 or 1; {name!r} is not.")
-        return True, Table.of([_read(parser, name, "boolean") for name in names], names)
+        return "labels", Table.of([_read(parser, name, "boolean") for name in names], names)
 
     column = typed[0][1]
     if isinstance(column, Categories):
-        is_declared = task or names[0] in kinds or names[0] in parser.sheet.nominal
+        is_declared = given or names[0] in kinds or names[0] in parser.sheet.nominal
         if not is_declared and why_useless(names[0], *typed[0]):
             raise InputError(
                 f"The target {names[0]!r} is text with {len(column.labels):,} different values in "
                 f"{len(column.codes):,} rows. If they are classes, give "
                 f"{option('task', 'classification')}."
             )
-        return True, Table.of(typed, names)
+        return "labels", Table.of(typed, names)
     values = column[~np.isnan(column)]
     whole, n_distinct = not (values % 1).any(), len(np.unique(values))
-    if task and not whole:
+    if given and not whole:
         typed = [_read(parser, names[0], "category")]
     few = n_distinct <= max(2, min(_MOST_CLASSES, len(values) / 2))
-    classify = bool(task) or (whole and few and kinds.get(names[0]) != "number")
-    if classify and not task and _are_counts(values):
+    classify = bool(given) or (whole and few and kinds.get(names[0]) != "number")
+    if classify and not given and _are_counts(values):
         warn(
             f"The target {names[0]!r} is taken as {n_distinct} classes, but looks like counts. For "
             f"their mean, give {option('loss', 'poisson')}."
         )
-    return classify, Table.of(typed, names)
+    return "labels" if classify else "numbers", Table.of(typed, names)
 
 
 def _are_counts(values: Any) -> bool:
-    """From zero, and much rarer at each step."""
+    """Return whether the values look like counts: 0, 1 and 2, each clearly rarer than the last."""
     distinct, counts = np.unique(values, return_counts=True)
     return distinct[:3].tolist() == [0, 1, 2] and counts[0] > 1.3 * counts[1] > 1.7 * counts[2]
 
 
 def _is_label(column: Column) -> bool:
-    """Whether the column says only yes or no."""
+    """Return whether a column is binary, holding only 0 and 1, or yes and no."""
     if isinstance(column, Categories):
         return {label.lower() for label in column.labels} <= {"yes", "no", "0", "1"}
     return bool(np.isin(column[~np.isnan(column)], (0, 1)).all())
 
 
 def _first_reading(
-    parser: Parser, name: str, kind: str | None, task: str | None
+    parser: Parser, name: str, kind: str | None, given: TargetType | None
 ) -> tuple[str, Column]:
+    """Parse a target column as the given kind, or else an inferred one, and return both."""
     if kind and kind != "category":
         return kind, parser.read(name, kind, is_lenient=True)
     if not kind:
-        typed = _read(parser, name, "number") if task == "regression" else guess(parser, name)
+        typed = _read(parser, name, "number") if given == "numbers" else guess(parser, name)
         spelling = parser.spellings.get(name, Spelling())
-        if (spelling.unit or spelling.has_magnitudes) and task != "regression":
+        if (spelling.unit or spelling.has_magnitudes) and given != "numbers":
             labels = parser.sheet.column(name)
-            if task or len(labels.raw) <= _MOST_CLASSES:  # such as 36 months and 60 months
+            if given or len(labels.raw) <= _MOST_CLASSES:  # such as 36 months and 60 months
                 del parser.spellings[name]
                 return "category", parser.categories(labels)
-        # A class such as NA stays one where a gap would have been stored as such.
+        # If the source can store nulls, a marker such as NA is a real class.
         if typed[0] != "category" or not parser.sheet.has_nulls:
             return typed
     parser.spellings.pop(name, None)
@@ -153,34 +161,45 @@ def _read(parser: Parser, name: str, kind: str) -> tuple[str, Column]:
 
 
 class Survey(InFiles):
-    """`rows` are the sample's that have targets. They are the same on every rank.
+    """A training table in files, with its schema inferred from a sample of its rows.
 
-    `task` is "classification" or "regression". With None, the targets decide.
+    `rows` are the sample's rows that have targets, and are the same on every MPI rank. If
+    `target_type` is None, it is inferred from the targets. With `schema`, the columns are those of
+    a fitted model, and are not inferred.
     """
 
-    def __init__(self, source: Source, targets: list[str], task: str | None, ranks: Ranks) -> None:
+    def __init__(
+        self,
+        source: Source,
+        targets: list[str],
+        target_type: TargetType | None,
+        ranks: Ranks,
+        schema: InputSchema | None = None,
+    ) -> None:
         self._source = source = source.shared_out(ranks)
-        files, self._ranks = source.files, ranks
+        files, self._ranks, self._known = source.files, ranks, schema
         self._roles = Roles(targets, files.weight, files.group)
-        ranks.require_same({"the columns' roles": (self._roles, source.rules), "the task": task})
+        ranks.require_same({"the columns' roles": (self._roles, source.rules)})
+        ranks.require_same({"the task": target_type})
         if source.budget:
             source.check_rereadable("max_memory")
         self._stamps = source.stamps() if source.can_be_reread else None
-        sample = self._sample(task)
+        sample = self._sample(target_type)
         self._sampled, self._n_local = sample.positions, sample.n_rows
         self._is_spread = not sample.is_whole or ranks.size > 1
-        sheet, reader = sample.sheet, RowReader(files.weight, files.group, self._is_spread)
-        self.name, self._roles = sheet.source, self._roles.found_in(sheet)
-        self._roles.check(parser := self._parser(sheet))
-        self.has_classes, y = guess_targets(parser, self._roles, task)
+        parser = self._parser(sample.sheet)
+        sheet, reader = parser.sheet, RowReader(files.weight, files.group, self._is_spread)
+        self.name = sheet.source
+        if schema:
+            self.target_type, y = target_type, schema.read_targets(parser)
+        else:
+            self._roles = self._roles.found_in(sheet, target_type != "none")
+            self._roles.check(parser)
+            self.target_type, y = guess_targets(parser, self._roles, target_type)
         if not (kept := reader.has_targets(y, sheet)).any():
             refuse_no_targets(self.name, self._roles.target)
-        if sheet.matrix is None:
-            X, left_out = choose_features(parser, self._roles.columns, len(sheet) / sample.n_in_all)
-        else:
-            check_limit("columns", sheet.matrix.shape[1] - sheet.first_index)
-            X, left_out = numeric_table(sheet.matrix[:, sheet.first_index :]), {}
-        self.rows, self._ways = reader.rows(parser, X, y, kept), parser.notes.ways
+        X, left_out = self._features(parser, len(sheet) / sample.n_in_all)
+        self.rows, self._formats = reader.rows(parser, X, y, kept), parser.notes.formats
         if self.rows.weights is not None and not self.rows.weights.any():
             raise ValueError(f"Every weight in {self.name} is zero.")
         self.n_rows = len(self.rows) if sample.is_whole else sample.n_in_all
@@ -192,31 +211,21 @@ class Survey(InFiles):
             if sample.is_whole:
                 unsampled = UnsampledRows(ranks, 0, lambda extra: iter(()))
             self.rows = replace(self.rows, unsampled=unsampled, is_local=sample.is_local[kept])
-        self.schema = InputSchema.of(X, origin_of(parser, left_out), y)
+        self.schema = schema or InputSchema.of(X, origin_of(parser, left_out), y)
 
     def source_of(self, files: Files) -> Source:
-        """Other files, to be read under the same rules."""
+        """Return a source for other files, to be parsed under the same rules as these."""
         rules = self._source.rules + rules_of(files)
         return replace(Source.of(files), rules=rules, use_threads=self._source.use_threads)
 
-    def validation_rows(self, files: Files, roles: RowReader) -> Rows:
-        source = self.source_of(files)
-        rows = self.schema.sampled_rows(source, Notes(), self._ranks, roles)
-        is_single = self.has_classes and len(rows.y.names) == 1
-        if is_single and (new := _labels(rows) - _labels(self.rows)):
-            raise ValueError(
-                f"{source.name} has the class {listing(sorted(new))}, which training lacks."
-            )
-        return rows
-
-    def describe(self) -> str:
-        """What was decided, for the user to check."""
+    def describe(self, task: str) -> str:
+        """Return a summary of what was decided about the columns, for the user to check."""
         schema, targets = self.schema.schema, self.rows.y.names
-        task = "classification" if self.has_classes else "regression"
-        if self.has_classes and len(targets) > 1:
-            task = "multilabel classification"
-        elif self.has_classes:
-            task += f", {(n_classes := len(_labels(self.rows)))} class{'es' * (n_classes > 1)}"
+        if self.target_type == "labels" and len(targets) > 1:
+            task = f"multilabel {task}"
+        elif self.target_type == "labels":
+            n_classes = len(set(self.rows.y.values[:, 0].tolist()))
+            task += f", {n_classes} class{'es' * (n_classes > 1)}"
         groups = defaultdict(list)
         for name, kind in zip(schema.names or (), schema.kinds, strict=False):  # sparse: no names
             groups[KINDS[kind].plural].append(name)
@@ -228,14 +237,16 @@ class Survey(InFiles):
         return "\n  ".join(lines)
 
     def _unsampled(self, extra: int) -> Iterator[Rows]:
+        """Read the files again, and yield in chunks this rank's rows outside the sample."""
         reader, n_read, source = RowReader(*self._roles[1:], is_spread=True), 0, self._source
         expected = self.schema.expected(self._roles.columns[len(self._roles.target) :])._replace(
             names=self._roles.target
         )
-        notes = Notes(dict(self._ways))
+        notes = Notes(dict(self._formats))
         self._check_unchanged(self._n_local)
         for sheet in filter(len, source.sheets(expected, extra)):
-            parser = self.schema.parser(sheet, source.rules, notes)
+            renamed = self._known.renamed(sheet) if self._known else sheet
+            parser = self.schema.parser(renamed, source.rules, notes)
             X, y = self.schema.read_features(parser), self.schema.read_targets(parser)
             unsampled = np.ones(len(sheet), bool)
             places = self._sampled - n_read
@@ -254,25 +265,39 @@ class Survey(InFiles):
             raise ValueError(f"{self.name} changed while it was being read.")
 
     def _parser(self, sheet: Sheet) -> Parser:
+        if known := self._known:
+            return known.parser(known.renamed(sheet), self._source.rules, Notes())
         return Parser(sheet, self._source.rules.found(sheet.find, sheet.lookup_any))
 
-    def _sample(self, task: str | None) -> Sample:
-        def lone_target(sheet: Sheet) -> str | None:
-            targets = self._roles.found_in(sheet).target
-            return targets[0] if len(targets) == 1 and task != "regression" else None
+    def _features(self, parser: Parser, sampled_share: float) -> tuple[Table, dict[str, str]]:
+        """Return the features, and the reason for leaving out each of the other columns."""
+        if self._known:
+            return self._known.read_features(parser), {}
+        if (sheet := parser.sheet).matrix is None:
+            return choose_features(parser, self._roles.columns, sampled_share)
+        check_limit("columns", sheet.matrix.shape[1] - sheet.first_index)
+        return numeric_table(sheet.matrix[:, sheet.first_index :]), {}
+
+    def _sample(self, target_type: TargetType | None) -> Sample:
+        """Return a sample of the rows, with at least one row of every class."""
+
+        def class_column(sheet: Sheet) -> str | None:
+            if target_type not in (None, "labels"):
+                return None
+            targets = (self._roles if self._known else self._roles.found_in(sheet)).target
+            return sheet.lookup(targets[0]) if len(targets) == 1 else None
 
         named = [name for name, _ in self._source.rules.kinds]
         expected = Expected(self._roles.target, verbatim=named)
-        sample = Sample(self._source, expected, self._ranks, lone_target)
-        if sample.is_whole or not (target := lone_target(sample.sheet)):
+        if known := self._known:
+            expected = known.expected()._replace(numeric=(), labels=known.known)
+        sample = Sample(self._source, expected, self._ranks, class_column)
+        if sample.is_whole or not (target := class_column(sample.sheet)):
             return sample
-        with without_warnings():  # they come when it is read in earnest
-            roles = self._roles.found_in(sample.sheet)
-            has_classes, _ = guess_targets(self._parser(sample.sheet), roles, task)
-        if has_classes:
+        if target_type is None:
+            with without_warnings():  # they are given when the sample is parsed again
+                roles = self._roles.found_in(sample.sheet)
+                target_type, _ = guess_targets(self._parser(sample.sheet), roles, None)
+        if target_type == "labels":
             sample.add_every_value(target)
         return sample
-
-
-def _labels(rows: Rows) -> set[str]:
-    return set(map(label_of, set(rows.y.values[:, 0].tolist())))

@@ -19,7 +19,7 @@ _ROWS_AT_A_TIME = 65_536
 
 
 def csv_chunks(pieces: Iterable[Any]) -> Iterator[str]:
-    """The text, some thousands of rows at a time."""
+    """Yield the CSV text of a series of Arrow tables, many rows at a time."""
     altered: list[str] = []
     for number, table in enumerate(pieces):
         if number == 0:
@@ -35,7 +35,7 @@ def csv_chunks(pieces: Iterable[Any]) -> Iterator[str]:
 
 
 def write_parquet(pieces: Iterator[Any], file: BinaryIO) -> None:
-    """The first piece settles each column's type."""
+    """Write a series of Arrow tables as one Parquet file, with the first table's schema."""
     from pyarrow import parquet
 
     first = next(pieces)
@@ -45,7 +45,11 @@ def write_parquet(pieces: Iterator[Any], file: BinaryIO) -> None:
 
 
 def _texts(column: Any, altered: list[str]) -> Any:
-    """Each number gets the fewest digits that give it back exactly. `altered` gains an example."""
+    """Format a column as CSV cells, with quotes where needed and with formulas escaped.
+
+    Each number gets the fewest digits that round-trip exactly. If `altered` is empty, the first
+    text that had to be escaped is added to it.
+    """
     if not pa.types.is_string(column.type):
         numbers = column.to_numpy(zero_copy_only=False)
         return pa.array(numbers.astype(np.dtypes.StringDType()).tolist(), pa.string())

@@ -1,5 +1,6 @@
-"""From each rank's own rows to one sample that all the ranks hold."""
+"""Pooling the rows of several MPI ranks into one sample that every rank holds."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,17 @@ import numpy as np
 from tightknit.core.data import is_sparse
 from tightknit.runtime.budget import Budget
 from tightknit.runtime.ranks import Ranks
-from tightknit.tables.rows import Places, Rows, UnsampledRows
+from tightknit.tables.rows import Rows, UnsampledRows
 from tightknit.tables.table import Table
 
 
-def pooled(rows: Rows, ranks: Ranks, has_classes: bool) -> Rows:
-    """The sample, which has every class. This rank's other rows are its unsampled ones."""
+def pooled(rows: Rows, ranks: Ranks, has_classes: bool = False) -> Rows:
+    """Return a sample of every rank's rows, with this rank's other rows as its unsampled ones.
+
+    With `has_classes`, the sample has a row of every class.
+    """
+    if ranks.size == 1:
+        return rows
     values = rows.y.values
     form = {"the targets' names": rows.y.names, "whether y is text": values.dtype.kind in "OSUT"}
     ranks.require_same(form | {"whether rows have weights": rows.weights is not None})
@@ -26,14 +32,9 @@ def pooled(rows: Rows, ranks: Ranks, has_classes: bool) -> Rows:
         chosen[firsts[np.bincount(classes, chosen) == 0]] = True
 
     shares, others = ranks.gathered(rows.take(np.flatnonzero(chosen))), np.flatnonzero(~chosen)
-    y = shares[0].y._replace(values=np.concatenate([share.y.values for share in shares]))
     pieces = [others] if len(others) else []
-    return Rows(
-        Table.concatenated([share.table for share in shares]),
-        y,
-        Places.concatenated([share.places for share in shares], ""),
-        None if rows.weights is None else np.concatenate([share.weights for share in shares]),
-        None if rows.groups is None else np.concatenate([share.groups for share in shares]),
+    return replace(
+        Rows.concatenated(shares),
         unsampled=UnsampledRows(ranks, len(others), lambda extra: map(rows.take, pieces)),
         is_local=np.repeat(np.arange(ranks.size), list(map(len, shares))) == ranks.rank,
     )

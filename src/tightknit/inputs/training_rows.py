@@ -1,140 +1,157 @@
-"""From the arguments of `fit` to its training and validation rows."""
+"""Reading the arguments of `fit` as training rows and validation rows."""
 
 import warnings
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tightknit.files.options import Files, InFiles
+import numpy as np
+
+from tightknit.files.options import Files, InFiles, rules_of
 from tightknit.inputs.pooling import pooled
-from tightknit.inputs.reader import Inputs, with_roles
-from tightknit.model.model import Model
-from tightknit.runtime.diagnostics import InputError, option
-from tightknit.runtime.ranks import Ranks
+from tightknit.inputs.reader import InputReader, column_of
+from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.arrays import check_shape
+from tightknit.tables.hashing import text_hashes
+from tightknit.tables.kinds import label_of
 from tightknit.tables.origin import Notes, Origin
+from tightknit.tables.reading.training_table import training_table
 from tightknit.tables.rows import Rows
-from tightknit.tables.rules import each
+from tightknit.tables.rules import IGNORE, Rules, each
+from tightknit.tables.targets import column_kind, target_names
+
+if TYPE_CHECKING:
+    from tightknit.files.schema import InputSchema
 
 
 class FitArguments(NamedTuple):
     X: Any
     y: Any
-    sample_weight: Any
-    X_val: Any
-    y_val: Any
-    sample_weight_val: Any
-    groups: Any
+    sample_weight: Any = None
+    X_val: Any = None
+    y_val: Any = None
+    sample_weight_val: Any = None
+    groups: Any = None
+
+
+class TrainingData(NamedTuple):
+    rows: Rows
+    origin: Origin  # how the table was written
+    validation: Rows | None = None
 
 
 class TrainingReader(NamedTuple):
-    inputs: Inputs
-    ranks: Ranks
-    is_literal: bool
+    """Reads a training table, and infers its columns unless it has a fitted model's `schema`."""
 
-    def read(self, given: FitArguments) -> tuple[Rows, Rows | None, Origin]:
-        """The rows that `fit` is given, any validation rows, and how their table was written."""
-        X, y, sample_weight, X_val, y_val, _, groups = given
-        inputs, ranks = self.inputs, self.ranks
-        is_in_files, validation = isinstance(X, InFiles), None
-        if isinstance(X_val, Files) and not (is_in_files and y_val is None):
-            raise ValueError("X_val can be Files only when X is, and then it holds y_val too.")
-        if (X_val is None) != (y_val is None) and not isinstance(X_val, Files):
+    reader: InputReader
+    ranks: Ranks = ALONE
+    schema: "InputSchema | None" = None
+    more_to_come: bool = False  # these rows are only the first, as in `partial_fit`
+    make_parser: Callable[..., Any] | None = None  # see `training_table`
+
+    def read(self, given: FitArguments) -> TrainingData:
+        X, X_val, needs_y = given.X, given.X_val, self.reader.target_type != "none"
+        if given.sample_weight_val is not None and X_val is None:
+            raise ValueError("sample_weight_val needs X_val.")
+        if needs_y and (X_val is None) != (given.y_val is None) and not isinstance(X_val, Files):
             raise ValueError("X_val and y_val go together; give both or neither.")
-        ranks.require_same({"X": is_in_files, "X_val": type(X_val).__name__})
-        if is_in_files:
-            X = with_roles(X, sample_weight, groups)
-            # The command line has made its survey already, to see which estimator it takes.
-            survey = self._survey(X, y) if isinstance(X, Files) else X
-            self._note_left_out(survey, is_said=survey is X)
-            rows, origin = survey.rows.changed(self._checked), survey.schema.origin
-            if isinstance(X_val, Files):
-                roles = self._validation_roles(given)
-                validation = self._checked(survey.validation_rows(X_val, roles), "y_val")
-        else:
-            rows, origin = inputs.first_rows(
-                X, y, sample_weight, groups, ranks, is_literal=self.is_literal
-            )
-            rows = pooled(rows, ranks, inputs.has_classes) if ranks.size > 1 else rows
-        if y_val is not None:
-            from tightknit.tables.reading.reader import TableReader
+        self.ranks.require_same({"X": isinstance(X, InFiles), "X_val": type(X_val).__name__})
+        data, schema = self._in_files(given) if isinstance(X, InFiles) else self._in_memory(given)
+        return data if X_val is None else self.with_validation(data, given, schema)
 
-            reader = replace(
-                TableReader.of(rows.table, origin), targets=dict.fromkeys(rows.y.names, "")
-            )
-            table = reader.read(X_val, inputs.rules, owner=inputs.owner)
-            validation = inputs.paired(
-                X_val, table, y_val, self._validation_weight(given), name="y_val"
-            )
-            if ranks.size > 1:
-                validation = replace(pooled(validation, ranks, False), unsampled=None)
-        return rows, validation, origin
-
-    def read_again(self, model: Model, given: FitArguments) -> tuple[Rows, Rows | None, Origin]:
-        """As `read`, but as the columns of a model that is to be trained on."""
-        X, y, sample_weight, X_val, y_val, _, groups = given
-        if self.ranks.size > 1 or getattr(X, "max_memory", None):
-            raise InputError(f"{option('warm_start')} needs all the rows in one process's memory.")
-        if (X_val is None) != (y_val is None) and not isinstance(X_val, Files):
-            raise ValueError("X_val and y_val go together; give both or neither.")
-
-        def rows_of(
-            X: Any, y: Any, weight: Any = None, groups: Any = None, roles: Any = None
-        ) -> Rows:
-            if not isinstance(X, Files):
-                table = model.reader.read(X, self.inputs.rules, owner=self.inputs.owner)
-                check_shape((len(table), 1))
-                return self.inputs.paired(X, table, y, weight, groups)
-            if y is not None and not model.reader.are_targets(y):
-                raise ValueError(f"With Files, y names the model's targets: {model.task.names}.")
-            source = self.inputs.source(files := with_roles(X, weight, groups))
-            roles = roles or RowReader(files.weight, files.group)
-            return self._checked(model.reader.sampled_rows(source, Notes(), roles=roles))
-
-        from tightknit.files.schema import RowReader
-
-        validation = None
-        if isinstance(X_val, Files):
-            validation = rows_of(X_val, y_val, roles=self._validation_roles(given))
-        elif X_val is not None:
-            validation = rows_of(X_val, y_val, self._validation_weight(given))
-        return rows_of(X, y, sample_weight, groups), validation, model.origin
-
-    def _validation_weight(self, given: FitArguments) -> Any:
-        """Unless it is given, the column that weighs the training rows, if X_val has that too."""
-        name = given.sample_weight
-        if given.sample_weight_val is not None or not isinstance(name, str) or self.is_literal:
-            return given.sample_weight_val
+    def with_validation(
+        self, data: TrainingData, given: FitArguments, schema: "InputSchema | None" = None
+    ) -> TrainingData:
+        """Add X_val. Its weights default to the training rows' weight column, if it has that."""
+        from tightknit.files.schema import InputSchema, RowReader
         from tightknit.tables.sources.frames import has_column
 
-        return name if has_column(given.X_val, name) else None
+        X, X_val, weight, reader = given.X, given.X_val, given.sample_weight_val, self.reader
+        kinds = dict.fromkeys(data.rows.y.names, column_kind(data.rows.y.values))
+        schema = schema or replace(InputSchema.of(data.rows.table, data.origin), targets=kinds)
+        if not isinstance(X_val, Files):
+            table = schema.read(X_val, reader.rules, owner=reader.owner)
+            if weight is None and _is_name(name := given.sample_weight) and has_column(X_val, name):
+                weight = name
+            rows = reader.paired(X_val, table, given.y_val, weight, name="y_val")
+            return data._replace(validation=replace(pooled(rows, self.ranks), unsampled=None))
+        if not (given.y_val is None or schema.are_targets(given.y_val)):
+            raise ValueError("When X_val is Files, it holds y_val too. Leave y_val out.")
+        if isinstance(X, Files):  # Its rules hold for X_val too.
+            reader = reader._replace(rules=reader.rules + rules_of(X))
+        named = X_val.weight, given.sample_weight, X.weight if isinstance(X, Files) else None
+        roles = RowReader(next(filter(_is_name, named), None), may_lack_weight=True)
+        if weight is not None:
+            roles = RowReader(_with_roles(X_val, weight, None).weight)
+        rows = schema.sampled_rows(reader.source(X_val), Notes(), self.ranks, roles)
+        return data._replace(validation=self._checked(rows, "y_val"))
 
-    def _validation_roles(self, given: FitArguments) -> Any:
-        from tightknit.files.schema import RowReader
+    def _in_memory(self, given: FitArguments) -> tuple[TrainingData, "InputSchema | None"]:
+        (X, y, weight, *_, groups), reader, ranks = given, self.reader, self.ranks
+        if self.schema:
+            table, origin = (
+                self.schema.read(X, reader.rules, owner=reader.owner),
+                self.schema.origin,
+            )
+            check_shape((len(table), 1))
+        else:
+            only_in_y = set(target_names(y)).difference(map(str, getattr(X, "columns", ())))
+            roles = Rules(tuple((name, IGNORE) for name in (weight, groups) if _is_name(name)))
+            rules = reader.rules.without(only_in_y) + roles
+            table, origin = training_table(X, rules, ranks, self.more_to_come, self.make_parser)
+        rows = reader.paired(X, table, y, weight, groups)
+        if ranks.size > 1 and groups is not None:  # A group must be the same one on every rank.
+            hashes = text_hashes(map(label_of, np.asarray(column_of(X, groups))))
+            rows = replace(rows, groups=hashes[rows.places.numbers])
+        return TrainingData(
+            pooled(rows, ranks, reader.target_type == "labels"), origin
+        ), self.schema
 
-        if given.sample_weight_val is not None:
-            return RowReader(with_roles(given.X_val, given.sample_weight_val, None).weight)
-        name = given.X_val.weight or given.sample_weight or getattr(given.X, "weight", None)
-        is_named = isinstance(name, str) and not self.is_literal
-        return RowReader(name if is_named else None, may_lack_weight=True)
-
-    def _survey(self, files: Files, y: Any) -> Any:
+    def _in_files(self, given: FitArguments) -> tuple[TrainingData, "InputSchema"]:
         from tightknit.files.survey import Survey
+        from tightknit.tables.inference.features import warn_of_left_out
 
-        if not all(isinstance(name, str) for name in (y if isinstance(y, list | tuple) else [y])):
+        # The command line gives a survey, which it has made already to find the task.
+        survey = X = _with_roles(given.X, given.sample_weight, given.groups)
+        if isinstance(X, Files):
+            source, target_type = self.reader.source(X), self.reader.target_type
+            survey = Survey(
+                source, self._target_columns(given.y), target_type, self.ranks, self.schema
+            )
+        if not self.schema:  # The model keeps this warning, even if the user has been told.
+            with warnings.catch_warnings(action="ignore") if survey is X else nullcontext():
+                warn_of_left_out(survey.schema.origin.left_out)
+        return TrainingData(survey.rows.changed(self._checked), survey.schema.origin), survey.schema
+
+    def _target_columns(self, y: Any) -> list[str]:
+        if self.schema:
+            if y is not None and not self.schema.are_targets(y):
+                raise ValueError(
+                    f"With Files, y names the model's targets: {tuple(self.schema.targets)}."
+                )
+            return list(self.schema.targets)
+        names = y if isinstance(y, list | tuple) else [y]
+        if self.reader.target_type != "none" and not all(map(_is_name, names)):
             raise ValueError(
                 "With Files, y is the name of the column to predict, or a list of them."
             )
-        task = "classification" if self.inputs.has_classes else "regression"
-        return Survey(self.inputs.source(files), each(y), task, self.ranks)
-
-    def _note_left_out(self, survey: Any, is_said: bool) -> None:
-        """The model keeps the warning, though the user may have been told already."""
-        from tightknit.tables.inference.features import warn_of_left_out
-
-        with warnings.catch_warnings(action="ignore") if is_said else nullcontext():
-            warn_of_left_out(survey.schema.origin.left_out)
+        return each(y)
 
     def _checked(self, rows: Rows, name: str = "y") -> Rows:
         with rows.places.cited():
-            return replace(rows, y=self.inputs.read_y(rows.y, name)).without_absent()
+            return replace(rows, y=self.reader.read_y(rows.y, name)).without_absent()
+
+
+def _is_name(given: Any) -> bool:
+    return isinstance(given, str)
+
+
+def _with_roles(files: Any, weight: Any, groups: Any) -> Any:
+    """Return the files with the columns of weights and of groups that `fit` was given."""
+    roles = {k: given for k, given in (("weight", weight), ("group", groups)) if given is not None}
+    if not all(map(_is_name, roles.values())):
+        raise ValueError(
+            "With Files, name the columns, as in sample_weight='count' or groups='id'."
+        )
+    return replace(files, **roles) if roles else files

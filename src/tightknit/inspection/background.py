@@ -1,4 +1,4 @@
-"""Rows that stand for a training table, made from what a model keeps of each column."""
+"""Synthetic rows that stand for the training table, made from the model's column summaries."""
 
 import numpy as np
 import scipy
@@ -13,7 +13,10 @@ _RARE = "\ufffd"  # stands for the labels that a model does not store
 
 
 def typical_rows(model: Model) -> Table:
-    """Each column is spread as in training, but independently. Of a sparse table, an empty row."""
+    """Return rows whose columns are independent, and each distributed as in training.
+
+    For a sparse table, return one empty row.
+    """
     schema, generator = model.encoder.schema, np.random.default_rng(0)
     if model.encoder.is_sparse:
         return Table(schema, scipy.sparse.csr_array((1, len(schema.kinds))))
@@ -34,7 +37,7 @@ def typical_rows(model: Model) -> Table:
 
 
 def _guessed_quantiles(model: Model) -> Floats:
-    """For a model with no summary: a column's knots, or else a bell around its median."""
+    """Return quantiles for a model with no summary, from knots or else a normal distribution."""
     shares = equal_shares(n_typical_rows(model.encoder.schema))
     if not (block := model.encoder.block(Numbers)):
         return np.empty((0, len(shares)))

@@ -1,4 +1,4 @@
-"""How far a model's scores move when one column takes another row's value.
+"""Feature importances: how far the scores move when one column takes another row's value.
 
 Each move is the inputs' change times the derivative at a random point between the two rows, as in
 expected gradients (Erion and others, 2021). So all the columns together cost one pass.
@@ -23,7 +23,7 @@ _MOST_ENTRIES = 100_000  # of sparse rows, which show few columns each
 
 
 def importances_on(model: Model, features: Any) -> Floats:
-    """From encoded rows, for each of the encoder's columns."""
+    """Return the importance of each of the encoder's columns, estimated on encoded rows."""
     generator, (n_rows, width) = np.random.default_rng(0), features.shape
     n_pairs = min(_MOST_PAIRS, max(64, _MOST_CELLS // max(width, model.n_outputs)), n_rows**2)
     if is_sparse(features):
@@ -32,12 +32,12 @@ def importances_on(model: Model, features: Any) -> Floats:
     shares = generator.random((n_pairs, 1), np.float32)
     # Each pair follows one random mixture of the outputs.
     mixtures = generator.choice(np.array([-1, 1], np.float32), (n_pairs, model.n_outputs))
-    if model.recipe.output == "softmax":
+    if model.task.head.output == "softmax":
         mixtures -= mixtures.mean(axis=1, keepdims=True)
 
     moves: Any = 0
     readout = model.readout
-    for member in model.members:
+    for member in model.networks:
         architecture = member.architecture
         p = architecture.views(member.theta)
         start = embedded(architecture, p, first)
@@ -55,7 +55,10 @@ def importances_on(model: Model, features: Any) -> Floats:
 
 
 def guessed_importances(model: Model, hardware: Hardware) -> Floats:
-    """For a model that kept none. Of sparse columns, the sizes of their first weights."""
+    """Return importances for a model that stored none, estimated on typical rows.
+
+    For sparse columns, they are the norms of the first layer's weights.
+    """
     if not model.encoder.is_sparse:
         return importances_on(model, model.encoded(typical_rows(model), hardware))
     firsts = (member.architecture.views(member.theta)["weights", 0] for member in model.members)
@@ -64,7 +67,7 @@ def guessed_importances(model: Model, hardware: Hardware) -> Floats:
 
 
 def _moves(change: Any, weights: Any, deltas: Any) -> Any:
-    """(pairs, inputs) of each input's change, times the derivative in it."""
+    """Return (pairs, inputs) of each input's change times the derivative with respect to it."""
     if not is_sparse(change):
         return change * (deltas @ weights.T)
     entries = change.tocoo()
@@ -73,7 +76,7 @@ def _moves(change: Any, weights: Any, deltas: Any) -> Any:
 
 
 def owners_of(model: Model, architecture: Architecture) -> Any:
-    """(inputs, columns) of each column's share in each input."""
+    """Return (inputs, columns) of the share that each column has in each first-layer input."""
     encoder = model.encoder
     widths = np.ones(len(encoder.sources), np.intp)
     for lookup in architecture.lookups:

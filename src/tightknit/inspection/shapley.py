@@ -1,7 +1,7 @@
 """Shapley values of a model's columns, against a background of rows.
 
-A column is one player, however many inputs it gives. Rows are encoded once, and mixed as encoded
-rows. No mixture is tried that differs from another only in columns where the two rows agree.
+A column is one player, however many inputs it gives. Rows are encoded once, and then mixed.
+Columns in which the explained row and a background row agree are left out of the game.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,7 +18,6 @@ from tightknit.core.data import dense, is_sparse
 from tightknit.encoding.target_encoding.combinations import Combinations
 from tightknit.inspection.background import typical_rows
 from tightknit.model.model import Model
-from tightknit.model.task import Regression
 from tightknit.runtime.progress import counting_rows
 from tightknit.tables.table import Table
 
@@ -35,6 +34,8 @@ _CELLS_AT_A_TIME = 1 << 20
 
 
 class Explainer:
+    """Computes Shapley values against `background`, or else against typical training rows."""
+
     def __init__(self, model: Model, hardware: Hardware, background: Table | None = None) -> None:
         self._model, self._hardware, encoder = model, hardware, model.encoder
         self._most_exact = _EXACT_IF_TYPICAL if background is None else _EXACT_IF_GIVEN
@@ -44,14 +45,14 @@ class Explainer:
             background = background.take(np.sort(order[:MOST_BACKGROUND_ROWS]))
         self._combinations = encoder.block(Combinations)
         extra = list(self._combinations.vocabularies) if self._combinations else []
-        extra += [] if (exposure := model.recipe.style.exposure) is None else [exposure]
+        extra += [] if (exposure := model.roles.exposure) is None else [exposure]
         self._owners = np.append(encoder.sources, np.array(extra, np.intp))
         self._background = self._encoded(background)
         self._starts = self._values(self._background.copy())
         self.base_values: Floats = self._starts.mean(axis=0)
 
     def rows(self, table: Table) -> Iterator[tuple[Indices, Floats]]:
-        """For each row, the columns that have any effect, and (those, outputs) of their values."""
+        """Yield, for each row, the columns that matter and (columns, outputs) of their values."""
         size = (
             1 + _CELLS_AT_A_TIME // len(self._owners) if not self._model.encoder.is_sparse else 4096
         )
@@ -89,33 +90,30 @@ class Explainer:
         return self._values(mixed)
 
     def _encoded(self, table: Table) -> Any:
-        """The features, then the codes that combinations are made from, and then any exposure."""
+        """Return the encoded features, the codes that combinations need, and any exposure."""
         model, extra = self._model, list[Any]()
         features = model.encoded(table, self._hardware)
         if self._combinations:
             features[:, model.encoder.spans(Combinations)[0]] = 0  # made anew for each mixture
             extra += self._combinations.codes(table).values()
-        if (exposures := model.exposures(table.numbers)) is not None:
+        if (exposures := model.exposures(table)) is not None:
             extra.append(exposures)
         return np.column_stack([features, *extra]).astype(features.dtype) if extra else features
 
     def _values(self, rows: Any) -> Floats:
-        """(rows, outputs) of what the columns' values add up to."""
+        """Return (rows, outputs) of the predictions that the Shapley values add up to."""
         model, width = self._model, len(self._model.encoder.sources)
         features = rows if rows.shape[1] == width else np.ascontiguousarray(rows[:, :width])
         if block := self._combinations:
             codes = dict(zip(block.vocabularies, rows[:, width:].T.astype(np.int64), strict=False))
             inputs = [each.of(codes) for each in block.combinations]
             features[:, model.encoder.spans(Combinations)[0]] = np.hstack(inputs)
-        scores = model.read_out(model.mean_scores(features, self._hardware), features)
-        if not isinstance(model.task, Regression):
-            return model.decoder.margins(scores)
-        exposures = None if model.recipe.style.exposure is None else rows[:, -1]
-        return model.decoder.amounts(scores, exposures).reshape(len(scores), -1)
+        exposures = None if model.roles.exposure is None else rows[:, -1]
+        return model.task.explained(model.scores_of(features, self._hardware), exposures)
 
 
 def _enumerated(game: Game, differs: Masks) -> Floats:
-    """Exactly, from every coalition. Coalition c holds the players whose bits are set in c."""
+    """Return exact Shapley values. Coalition c holds the players whose bits are set in c."""
     members, weights = _coalitions(differs.shape[1])
     coalitions = np.arange(len(members))
     effective = coalitions & (differs @ (1 << np.arange(differs.shape[1])))[:, None]
@@ -129,14 +127,14 @@ def _enumerated(game: Game, differs: Masks) -> Floats:
 
 @lru_cache(16)
 def _coalitions(n_players: int) -> tuple[Masks, Floats]:
-    """Each one's members, and the weight of its value in each player's Shapley value."""
+    """Return each coalition's members, and its weight in each player's Shapley value."""
     members = (np.arange(1 << n_players)[:, None] >> np.arange(n_players)) & 1 > 0
     n_others = members.sum(axis=1, keepdims=True) - members
     return members, (2 * members - 1) / (n_players * scipy.special.comb(n_players - 1, n_others))
 
 
 def _sampled(game: Game, differs: Masks, starts: Floats) -> Floats:
-    """Each path leads from a row of the background to the explained one, a player at a time."""
+    """Return sampled Shapley values, from paths that swap in one player's column at a time."""
     others, orders, ranks = _paths(*differs.shape)
     paths, steps = np.nonzero(differs[others[:, None], orders])
     size = max(256, _CELLS_AT_A_TIME // (4 * differs.shape[1]))
@@ -152,7 +150,7 @@ def _sampled(game: Game, differs: Masks, starts: Floats) -> Floats:
 
 @lru_cache(16)
 def _paths(n_starts: int, n_players: int) -> tuple[Indices, Indices, Indices]:
-    """Each path's start, its players in order, and each player's place in that order.
+    """Return each path's background row, its players in order, and each player's rank.
 
     A path and its reverse are together exact for every interaction of two players.
     """

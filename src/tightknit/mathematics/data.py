@@ -1,4 +1,4 @@
-"""Checks on the rows and targets that a network and a loss are given."""
+"""Validation of the features, targets and sample weights given for a network and a loss."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ def checked_data(network: Architecture, loss: Loss, X: Any, Y: Any, sample_weigh
 
 
 def _checked_targets(Y: Any, loss: Loss, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
-    """Y in the form that `DataSet` describes, for outputs of this shape."""
+    """Validate Y for outputs of this shape, and return it in the form that `DataSet` expects."""
     n_rows, n_outputs = shape
     targets = checks.finite_array("Y", Y, dtype)
     if targets.ndim > 2 or len(targets) != n_rows:

@@ -1,4 +1,4 @@
-"""Running a solver on an objective."""
+"""`minimize`, which runs a solver on an `Objective`, and the `Result` that it returns."""
 
 import math
 import sys
@@ -27,19 +27,19 @@ from tightknit.solvers.driver import (
     asks_to_stop,
 )
 
-_DIVERGED = 1e9  # times the value at the start
+_DIVERGED = 1e9  # a value this many times the initial one counts as divergence
 _METHODS = "value", "gradient", "value_and_gradient", "gauss_newton", "hessian"
 
 
 @dataclass(frozen=True)
 class Result(PickledByPublicName):
-    """Where a solver ended, and why.
+    """The result of `minimize`: the final parameters, and why the solver stopped.
 
     Attributes
     ----------
     theta : ndarray of shape (n_parameters,)
     value : float
-        f(theta). It is exact, but a callback is given the history's.
+        The exact value of f(theta). In a callback, it is the latest value in `history` instead.
     history : list of dict
         The "iteration", "value" and "seconds" of each iteration. Under a mini-batch solver, its
         values are estimates from the batches' losses.
@@ -74,9 +74,9 @@ def minimize(
     callback: Callable[[Result], Any] | None = None,
     **options: Any,
 ) -> Result:
-    """Minimises the objective from theta, which is left as it is.
+    """Minimise an objective, starting from theta, which is not modified.
 
-    Solvers work on f / (C l), with l the number of rows or the sum of their weights, so that a
+    Solvers work on f / (C l), where l is the number of rows or the sum of their weights, so that a
     learning rate means the same on any number of rows.
 
     Parameters
@@ -84,23 +84,25 @@ def minimize(
     objective : Objective
     theta : array-like of shape (n_parameters,)
     solver : str, default="lbfgs"
-        On all rows at once: gd, lbfgs, newton or lm. On mini-batches: sgd, adagrad, rmsprop, adam,
-        adamw, amsgrad or nadam.
+        A full-batch solver (gd, lbfgs, newton, or lm for Levenberg-Marquardt) or a mini-batch one
+        (sgd, adagrad, rmsprop, adam, adamw, amsgrad or nadam).
     max_iter : int, default=100
-        The most iterations, or epochs under a mini-batch solver.
+        The maximum number of iterations, or of epochs under a mini-batch solver.
     time_limit : float, optional
-        The most seconds.
+        The maximum running time, in seconds.
     seed : int, optional
-        For shuffling, sampling and dropout.
+        The random seed for shuffling, sampling and dropout.
     verbose : bool, default=False
         Print each iteration's value on standard error.
     callback : callable, optional
         Called after each iteration with the `Result` so far. Raising StopIteration ends the run.
     **options : keywords
-        A solver refuses those that it cannot use. Mini-batch solvers take `learning_rate`,
-        `schedule`, `weight_decay`, `batch_size` and `dropout`, and their rule's `momentum`,
-        `nesterov`, `alpha`, `betas` or `epsilon`. The others take `tolerance`; gd also the first
-        three; lbfgs `memory`; newton `sample_fraction`; newton and lm `damping`.
+        The solver's options. One that the solver cannot use raises an error.
+        Mini-batch solvers take `learning_rate`, `schedule`, `weight_decay`, `batch_size` and
+        `dropout`, and their rule's `momentum`, `nesterov`, `alpha`, `betas` or `epsilon`.
+        Full-batch solvers take `tolerance`. In addition, gd takes `learning_rate`, `schedule` and
+        `weight_decay`; lbfgs takes `memory`; newton takes `sample_fraction` and `damping`; and lm
+        takes `damping`.
         `learning_rate` may be a function of the step's number, which counts from 1.
 
     Returns
@@ -131,7 +133,7 @@ def minimize(
         method = make_solver(solver, check_count("max_iter", max_iter), seed, options)
         seconds = math.inf if time_limit is None else check_number("time_limit", time_limit)
         alike = {"max_iter": max_iter, "time_limit": time_limit, "callback": bool(callback)}
-        is_shaped = callable(options.get("learning_rate"))  # and so has no value to compare
+        is_shaped = callable(options.get("learning_rate"))  # a function cannot be compared
         ranks.require_same(alike | {"solver": solver if is_shaped else method})
         driver = Driver(max_iter, Deadline(seconds, clock_of(ranks)))
         if verbose and ranks.rank == 0:
@@ -161,6 +163,7 @@ def _entry(scale: float, iteration: Iteration) -> dict[str, float]:
 def _driven(
     driver: Driver, objective: Objective, start: NDArray[np.float64], solver: str, method: Solver
 ) -> Result:
+    """Run the solver and return its `Result`. If it diverges, warn and keep a sound theta."""
     problem, scale = objective._problem, objective._scale
     latest, ceiling = KeepLatest(theta=start), _DIVERGED * (1 + abs(problem.value(start)))
     driver.watcher, driver.ceiling = latest, ceiling

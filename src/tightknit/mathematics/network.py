@@ -22,15 +22,15 @@ Formula = str | Callable[..., Any]
 
 
 class Layer(NamedTuple):
-    """Each is (rows, units)."""
+    """One layer's values from `Network.trace`, each of shape (rows, units)."""
 
-    s: Floats
-    z: Floats  # the activation or the output function, of s
-    delta: Floats | None  # the derivative of each row's loss in s
+    s: Floats  # the pre-activation
+    z: Floats  # the activation or the output function, applied to s
+    delta: Floats | None  # the derivative of each row's loss with respect to s
 
 
 class Network(PickledByPublicName):
-    """A fully-connected network. It is frozen, and holds no weights.
+    """A fully-connected network's architecture. It is immutable, and holds no weights.
 
     Layer m computes s = W z + b. Hidden layers then apply their activation, and the last layer
     applies `output`. theta is [vec(W1); b1; vec(W2); b2; ...], where vec stacks columns.
@@ -50,7 +50,7 @@ class Network(PickledByPublicName):
     Attributes
     ----------
     widths, activation, output, bias
-        As given, with an activation for each hidden layer. Your own are there as text.
+        As given, with an activation for each hidden layer. Your own functions appear as text.
     n_parameters : int
         The length of theta.
 
@@ -79,7 +79,7 @@ class Network(PickledByPublicName):
 
     @property
     def activation(self) -> tuple[str, ...]:
-        """One name for each hidden layer."""
+        """The name of each hidden layer's activation."""
         return self._architecture.activations
 
     @property
@@ -95,7 +95,7 @@ class Network(PickledByPublicName):
         return self._architecture.n_parameters
 
     def init(self, seed: int | None = None) -> NDArray[np.float64]:
-        """A theta with weights from N(0, 2 / inputs), and zero biases.
+        """Return a He-initialised theta: weights from N(0, 2 / inputs), and zero biases.
 
         Parameters
         ----------
@@ -104,7 +104,9 @@ class Network(PickledByPublicName):
         return self._architecture.random_theta(np.random.default_rng(seed))
 
     def unpack(self, theta: ArrayLike) -> list[tuple[NDArray[Any], NDArray[Any] | None]]:
-        """(W, b) for each layer, as views of theta. W is (outputs, inputs), and b may be None.
+        """Return each layer's weights and biases, (W, b), as views of theta.
+
+        W has the shape (outputs, inputs). b is None if the network has no biases.
 
         Parameters
         ----------
@@ -120,7 +122,9 @@ class Network(PickledByPublicName):
         ]
 
     def forward(self, theta: ArrayLike, X: ArrayLike) -> NDArray[np.floating]:
-        """The outputs, (rows, outputs), in float32 if X is float32 and otherwise in float64.
+        """Return the network's outputs, of shape (rows, outputs).
+
+        They are float32 if X is float32, and otherwise float64.
 
         Parameters
         ----------
@@ -133,7 +137,9 @@ class Network(PickledByPublicName):
         return backend.predictor(theta, "outputs")(features)
 
     def jacobian(self, theta: ArrayLike, X: ArrayLike) -> Floats:
-        """The exact derivatives of the outputs in the features: (rows, outputs, features).
+        """Return the outputs' exact derivatives with respect to the features.
+
+        The result has the shape (rows, outputs, features).
 
         Parameters
         ----------
@@ -153,17 +159,18 @@ class Network(PickledByPublicName):
         loss: Formula = "squared",
         **options: Any,
     ) -> list[Layer]:
-        """The forward pass and backpropagation laid open: each layer's `s`, `z` and `delta`.
+        """Return each layer's `s`, `z` and `delta` from a forward and a backward pass.
 
-        `delta` is the derivative of each row's loss in s. So the gradient of the losses' sum in a
-        layer's W is `delta.T @ z`, with the z of the layer before, or with X.
+        `s` is the pre-activation, `z` the layer's output, and `delta` the derivative of each row's
+        loss with respect to s. So the gradient of the sum of losses with respect to a layer's W is
+        `delta.T @ z`, where z is the previous layer's output, or X for the first layer.
 
         Parameters
         ----------
         theta : array-like of shape (n_parameters,)
         X : array-like or sparse matrix of shape (rows, features)
         Y : array-like of shape (rows, outputs), optional
-            Without it, `delta` is None.
+            The targets. Without them, `delta` is None.
         loss : str or callable, default="squared"
         **options : keywords
             The loss's `delta`, `quantiles` or `power`, as in `Objective`.

@@ -19,38 +19,42 @@ from tightknit.runtime.stored_names import PickledByPublicName
 
 
 class Objective(PickledByPublicName):
-    """f(theta) = theta'theta / 2 + C * (the sum of the rows' losses) or, with no C, their mean.
+    """The training objective f(theta) of a network on a data set, with its derivatives.
 
-    It computes in float32 if X is float32, and otherwise in float64. X is not copied where it can
-    be used as it lies. Values and derivatives come back in float64, as SciPy's optimisers expect.
+    f(theta) = theta'theta / 2 + C * (the sum of the rows' losses). With no C, f is the mean loss.
+
+    It computes in float32 if X is float32, and otherwise in float64. X is not copied if it can be
+    used as it is. Values and derivatives are returned in float64, as SciPy's optimisers expect.
 
     Parameters
     ----------
     network : Network
     X : array-like or sparse matrix of shape (rows, features)
     Y : array-like of shape (rows, outputs)
-        Or (rows,), for one output or for class indices.
+        The targets. The shape may also be (rows,), for one output or for class indices.
     loss : str or callable, default="squared"
         squared, logistic, cross_entropy, hinge, squared_hinge, perceptron, absolute, huber,
-        quantile, poisson, gamma or tweedie. Or your own `g(xp, z, y)`, of one output.
+        quantile, poisson, gamma or tweedie. Or your own `g(xp, z, y)`, applied to each output.
     C : float, optional
+        The inverse of the L2 regularisation strength. If unset, there is no penalty.
     sample_weight : array-like of shape (rows,), optional
         Multiplies each row's loss. The mean divides by the weights' sum.
     delta : float, optional
-        Where Huber's loss turns from a square into a line. 1 if unset.
+        The residual at which the Huber loss changes from quadratic to linear. 1 if unset.
     quantiles : float or sequence of float, optional
-        One for all outputs, or one for each. 0.5 if unset.
+        The quantile loss's level: one for all outputs, or one for each. 0.5 if unset.
     power : float, optional
-        The Tweedie loss's, between 1 and 2. 1.5 if unset.
+        The Tweedie loss's variance power, between 1 and 2. 1.5 if unset.
     backend : {"cpu", "reference"}, optional
-        The compiled engine, or plain array code. Unset, the first on the CPU, the second on a GPU.
+        "cpu" is the compiled engine, and the default on the CPU. "reference" is plain array code,
+        and the default on a GPU.
     device : str, default="cpu"
-        Or "cuda" for an NVIDIA GPU, which gets a copy of X.
+        "cpu", or "cuda" for an NVIDIA GPU, which gets a copy of X.
     n_jobs : int, optional
-        The most threads to use. None is every core that the process may use.
+        The maximum number of threads. None means every core that the process may use.
     comm : mpi4py communicator, optional
-        X and Y are then this rank's rows, f is over those of all ranks, and all must make each
-        call together, with the same vectors.
+        The MPI ranks that share the data. X and Y are then this rank's rows, and f covers the rows
+        of all ranks. Every rank must make each call, with the same vectors.
 
     Attributes
     ----------
@@ -109,7 +113,7 @@ class Objective(PickledByPublicName):
         self._arguments |= {"quantiles": quantiles, "power": power, "backend": backend}
         self._arguments |= {"device": device, "n_jobs": n_jobs}
         self._problem = Problem.penalised(engine, data, C)
-        self._scale = 1.0 if C is None else C * data.total_weight  # from the mean form to f
+        self._scale = 1.0 if C is None else C * data.total_weight  # f / the problem's value
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(self._arguments)
@@ -123,7 +127,7 @@ class Objective(PickledByPublicName):
         return self._network
 
     def value(self, theta: ArrayLike) -> float:
-        """f(theta).
+        """Return the objective's value, f(theta).
 
         Parameters
         ----------
@@ -133,7 +137,7 @@ class Objective(PickledByPublicName):
             return self._scale * self._problem.value(self._checked(theta))
 
     def gradient(self, theta: ArrayLike) -> NDArray[np.float64]:
-        """The exact gradient of f.
+        """Return the exact gradient of f at theta.
 
         Parameters
         ----------
@@ -142,7 +146,9 @@ class Objective(PickledByPublicName):
         return self.value_and_gradient(theta)[1]
 
     def value_and_gradient(self, theta: ArrayLike) -> tuple[float, NDArray[np.float64]]:
-        """Both for the cost of the gradient. It suits `scipy.optimize.minimize(jac=True)`.
+        """Return f(theta) and its gradient, for the cost of the gradient alone.
+
+        This method suits `scipy.optimize.minimize(jac=True)`.
 
         Parameters
         ----------
@@ -153,11 +159,12 @@ class Objective(PickledByPublicName):
         return self._scale * value, self._scale * gradient
 
     def gauss_newton(self, theta: ArrayLike) -> LinearOperator:
-        """I + C sum J'BJ or, with no C, the mean of J'BJ.
+        """Return the Gauss-Newton matrix at theta, as a linear operator.
 
-        J is the Jacobian of a row's last s (under the squared loss, of z), and B the loss's second
-        derivative there. The matrix is never formed. The operator keeps the forward pass, so
-        it holds two numbers for each row and hidden unit.
+        The matrix is I + C sum J'BJ or, with no C, the mean of J'BJ. J is the Jacobian of a row's
+        last pre-activations s (under the squared loss, of its outputs z), and B is the loss's
+        second derivative with respect to them. The matrix is never formed. The operator caches the
+        forward pass, so it holds two numbers for each row and hidden unit.
 
         Parameters
         ----------
@@ -166,7 +173,9 @@ class Objective(PickledByPublicName):
         return self._operator(theta, exact=False)
 
     def hessian(self, theta: ArrayLike) -> LinearOperator:
-        """The exact second derivative, as an operator like `gauss_newton`'s, of twice the size.
+        """Return the exact Hessian at theta, as a linear operator.
+
+        It takes twice the memory of the operator from `gauss_newton`.
 
         Parameters
         ----------

@@ -1,1 +1,1 @@
-"""A fitted model: its settings, its parts, its metrics and its file."""
+"""The fitted model and its parts: settings, recipe, task, members and readout."""

@@ -1,88 +1,121 @@
-"""Every choice that training needs, with none left open."""
+"""The resolved settings of a fit: the user's, and the preset's choices for the rest."""
 
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tightknit.core.architecture import Architecture
-from tightknit.core.losses import Loss
-from tightknit.core.own_losses import OwnLoss, make_loss
 from tightknit.encoding.block import EncoderConfig
 from tightknit.encoding.encoder import Encoder
-from tightknit.model.settings import RECIPE_SETTINGS
-from tightknit.model.task import Regression, Task
+from tightknit.model.settings import Settings, model_setting_names
+from tightknit.model.task import Task
 from tightknit.runtime.stored_names import stored
 
 N_FOLDS = 5
 
 
 @stored(
+    "variant",
+    "hidden activation learning_rate dropout weight_decay embedding_rate gp_init target",
+)
+@dataclass(frozen=True)
+class Variant:
+    """How one member departs from its ensemble's recipe. None means that it does not."""
+
+    hidden: tuple[int, ...] | None = None
+    activation: str | tuple[str, ...] | None = None
+    learning_rate: float | None = None
+    dropout: float | None = None
+    weight_decay: float | None = None
+    embedding_rate: float | None = None
+    gp_init: bool | None = None
+    target: int | None = None
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def without(self, names: Container[str]) -> "Variant":
+        return Variant(**{k: value for k, value in self.changes.items() if k not in names})
+
+
+@stored(
     "recipe",
-    "settings style enriched curve_width category_width smoothing least_gain calibrated refit "
-    "is_free scouting variants directions level_pace by_evidence piloted",
+    "preset hidden activation bias solver C epochs batch_size learning_rate schedule dropout "
+    "weight_decay validation_fraction n_members metric monotone time_column text_model precision "
+    "encoder curve_width category_width enriched auto_architecture holdout_fraction refit "
+    "label_smoothing min_gain embedding_rate by_evidence gp_init target variants",
 )
 @dataclass(frozen=True)
 class Recipe:
-    """Each setting is also an attribute. None means that it plays no part."""
+    """Every hyperparameter of a fit, but for those that belong to the task."""
 
-    settings: dict[str, Any]
+    # Those that users can set. None means that a setting plays no part.
+    preset: str = "plain"
+    hidden: tuple[int, ...] = ()
+    activation: str | tuple[str, ...] = "relu"
+    bias: bool = True
+    solver: str = "adamw"
+    C: float | None = None
+    epochs: int = 1
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    schedule: str | None = None
+    dropout: float = 0.0
+    weight_decay: float = 0.0
+    validation_fraction: float = 0.0
+    n_members: int = 1
+    metric: str | None = None
+    monotone: Mapping[Any, int] | None = None
+    time_column: str | int | None = None
+    text_model: str | None = None
+    precision: str = "float32"
 
-    # What a preset decides alone.
-    style: EncoderConfig = field(default_factory=EncoderConfig)
-    enriched: bool = False  # a scale for each input, a mix for each unit, and steps to suit them
-    curve_width: int = 2
-    category_width: int = 8
-    smoothing: float = 0.0  # of the labels, under a log loss
-    least_gain: float = 0.0  # that a cycle must bring, for the next to run
-    calibrated: bool = False
-    refit: bool = False  # a lone member trains again, with its held-out rows
-    is_free: bool = False  # the user gave no shape, so floors and a blend may be added
-    scouting: float = 0.0  # the share that is held out at first, where none is to be in the end
-    # For each member, how it departs from the settings. Each run of `N_FOLDS` has the same folds.
-    variants: tuple[dict[str, Any], ...] = ()
-    directions: dict[int, int] = field(default_factory=dict)  # `monotone`, by columns' positions
-    level_pace: float = 1.0  # scales the embeddings' learning rate, but not their decay
-    by_evidence: bool = False  # which sets the penalties and the members' shares
-    piloted: bool = False  # the first weights follow a Gaussian process's length scales
-
-    def __post_init__(self) -> None:
-        vars(self).update({name: self.settings.get(name) for name in RECIPE_SETTINGS})
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
-    def changed(self, **choices: Any) -> "Recipe":
-        """With other settings, or other choices of the preset's."""
-        settings = {name: choices.pop(name, self.settings.get(name)) for name in RECIPE_SETTINGS}
-        return replace(self, settings=settings, **choices)
-
-    def of_member(self, number: int) -> "Recipe":
-        return self.changed(**self.variants[number]) if self.variants else self
+    # Those that only a preset sets.
+    encoder: EncoderConfig = field(default_factory=EncoderConfig)
+    curve_width: int = 2  # the inputs that each number's learned curve gives
+    category_width: int = 8  # the length of a category's embedding
+    enriched: bool = False  # networks learn a scale for each input and a mix for each unit
+    auto_architecture: bool = False  # the user gave no shape, so floors and a blend may be added
+    holdout_fraction: float = 0.0  # held out while members train, even if they are then refitted
+    refit: bool = False  # members train again on all the rows, for as long as they did
+    label_smoothing: float = 0.0
+    min_gain: float = 0.0  # see `EarlyStopping`
+    embedding_rate: float = 1.0  # scales the embeddings' learning rate, but not their decay
+    by_evidence: bool = False  # the marginal likelihood sets the penalties and the members' weights
+    gp_init: bool = False  # the first weights follow a Gaussian process's length scales
+    target: int | None = None  # the one target that a member predicts, if not all of them
+    variants: tuple[Variant, ...] = ()  # one for each member, or none
 
     @property
-    def held_out_share(self) -> float:
-        return float(self.validation_fraction or self.scouting)
+    def settings(self) -> dict[str, Any]:
+        """The recipe's entries in `settings_`."""
+        return {k: getattr(self, k) for k in model_setting_names(Settings) if hasattr(self, k)}
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of the weights, and of predictions."""
+        """The type of the weights."""
         return np.dtype("float32" if self.precision == "bfloat16" else self.precision)
 
-    def make_loss(self, task: Task | None = None) -> Loss:
-        """With a task, its parameter is in the units of the network's targets."""
-        loss = make_loss(self.loss, self.settings)
-        is_given = self.settings.get(loss.setting or "") is not None
-        if isinstance(loss, OwnLoss) and isinstance(task, Regression) and not loss.output:
-            return loss.standardised(task.centres, task.divisors)
-        if loss.has_units and is_given and isinstance(task, Regression):
-            return type(loss)(tuple((loss.parameters[0] / task.divisors).tolist()))
-        return type(loss)((self.smoothing,)) if self.smoothing else loss
+    @property
+    def is_calibrated(self) -> bool:
+        return self.preset != "plain" and not self.by_evidence
 
-    def make_architecture(self, encoder: Encoder, task: Task) -> Architecture:
+    def for_member(self, number: int) -> "Recipe":
+        return replace(self, **self.variants[number].changes) if self.variants else self
+
+    def keeping(self, numbers: list[int]) -> "Recipe":
+        """Return the recipe of an ensemble of those members alone."""
+        variants = tuple(self.variants[number] for number in numbers if self.variants)
+        return replace(self, n_members=len(numbers), variants=variants)
+
+    def architecture(self, encoder: Encoder, task: Task) -> Architecture:
+        """Return a network's shape. One that is too large is refused."""
         embeddings = encoder.embeddings(self.curve_width, self.category_width)
-        widths = encoder.n_direct + embeddings.width, *self.hidden, task.n_outputs(self.make_loss())
-        plain = Architecture.checked(widths, self.activation, self.output, self.bias)
+        n_outputs = task.n_outputs if self.target is None else 1
+        widths = encoder.n_direct + embeddings.width, *self.hidden, n_outputs
+        plain = Architecture.checked(widths, self.activation, task.head.output, self.bias)
         scaled = self.enriched and not encoder.is_sparse
         return replace(plain, embeddings=embeddings, scaled=scaled, mixed=self.enriched)

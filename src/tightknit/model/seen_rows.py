@@ -1,7 +1,7 @@
-"""Telling whether rows may be ones that a model was trained on, without keeping any.
+"""Testing whether a model may have been trained on given rows, without storing any rows.
 
-A Bloom filter never misses a row that it was given, and mistakes one other row in eight for one.
-It covers some 30,000 rows at most, chosen by their hashes, so its size is bounded.
+The test uses a Bloom filter, which has no false negatives, and a false positive rate of one in
+eight. To bound its size, it covers at most about 30,000 rows, which are chosen by their hashes.
 """
 
 from collections.abc import Sequence
@@ -18,19 +18,24 @@ from tightknit.tables.table import Table
 
 _MOST_ROWS = 30_000
 _BITS_A_ROW, _N_PROBES, _MISTAKEN = 4.33, 3, 1 / 8
-_LEAST_ROWS = 10  # that can show an overlap
+_LEAST_ROWS = 10  # the fewest rows from which an overlap is estimated
 _CELLS_LOOKED_AT = 1_000_000
 
 
 def keys_of(table: Table) -> Hashes:
-    """Of the features alone, in float32, which another way of saving them seldom changes."""
+    """Return a hash of each row's features.
+
+    Numbers are hashed as float32, so that saving the table in another format seldom changes a hash.
+    """
     return row_hashes(table, np.float32)
 
 
 @stored("row_filter", "share bits")
 @dataclass(frozen=True)
 class RowFilter:
-    share: float  # of all possible rows, that it covers
+    """A Bloom filter of training rows."""
+
+    share: float  # the fraction of all possible hashes that the filter covers
     bits: NDArray[np.uint8]
 
     @classmethod
@@ -47,6 +52,7 @@ class RowFilter:
         return np.asarray(keys / 2.0**64 <= self.share)
 
     def may_hold(self, keys: Hashes) -> NDArray[np.bool_]:
+        """Return a mask of the keys that may have been added, including any not covered."""
         found = [self.bits[places] & masks > 0 for places, masks in self._probes(keys)]
         return np.asarray(np.all(found, axis=0) | ~self.covers(keys))
 
@@ -59,7 +65,7 @@ class RowFilter:
 
 
 def are_new(filters: Sequence[RowFilter] | None, table: Table) -> NDArray[np.bool_]:
-    """The rows that surely were not trained on."""
+    """Return a mask of the rows that were certainly not trained on."""
     keys, is_new = keys_of(table), np.full(len(table), filters is not None)
     for rows in filters or ():
         is_new &= ~rows.may_hold(keys)
@@ -67,7 +73,7 @@ def are_new(filters: Sequence[RowFilter] | None, table: Table) -> NDArray[np.boo
 
 
 class Overlap:
-    """Estimates the share of some rows that were trained on, from their first pieces."""
+    """An estimate of the share of a table's rows that were trained on, from its first pieces."""
 
     def __init__(self, filters: Sequence[RowFilter] | None) -> None:
         self._filters, self._n_cells = filters or (), 0
@@ -81,7 +87,7 @@ class Overlap:
 
     @property
     def share(self) -> float:
-        """Less three standard errors."""
+        """A lower bound on the share of seen rows: the estimate less three standard errors."""
         shares = [0.0]
         for rows in self._filters:
             if len(keys := self._keys[rows.covers(self._keys)]) >= _LEAST_ROWS:

@@ -1,7 +1,7 @@
-"""The estimators' settings, a row each. A row gives the keyword, its check, its flag and its help.
+"""The settings that every estimator has. Each field gives a keyword, its check, its flag and help.
 
-A setting with no scope shapes the model, and so is part of its recipe. The scope "run" is saved
-with the model, and "machine" means nothing anywhere else.
+A setting with no scope shapes the model. One with the scope "run" is saved beside the model, and
+one with the scope "machine" is not saved. A task adds its own settings in a subclass.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from tightknit.runtime.checks import (
     refuse_setting,
 )
 from tightknit.runtime.settings import listed, setting, settings_of
-from tightknit.tables.rules import DATE_ORDER, DECIMAL, IGNORE, MISSING_WORDS, Ways, Words
+from tightknit.tables.rules import DATE_ORDER, DECIMAL, IGNORE, MISSING_WORDS, GivenFormats, Words
 
 if TYPE_CHECKING:
     from numpy.random import RandomState
@@ -34,12 +34,12 @@ PRESETS = ("plain", "fast", "default", "best", "smooth")
 
 
 def _one_of(table: str) -> Callable[[str, Any], str]:
-    """A check against a table of names, which is imported only then, since it needs NumPy."""
+    """Return a check against a table of names, which is imported late since it needs NumPy."""
     return lambda name, value: check_choice(name, value, resolve_name(f"tightknit.{table}"))
 
 
-def _check_several(name: str, value: Any) -> Any:
-    """A sequence as a tuple. Whatever uses the items checks them."""
+def check_several(name: str, value: Any) -> Any:
+    """Return a sequence as a tuple, and anything else as it is. The items are not checked."""
     import numpy as np
 
     return tuple(np.ravel(value).tolist()) if np.ndim(value) else value
@@ -48,20 +48,16 @@ def _check_several(name: str, value: Any) -> Any:
 def _check_activation(name: str, value: Any) -> Any:
     from tightknit.core.activations import check_activation
 
-    if isinstance(value := _check_several(name, value), tuple) and name != "output":
+    if isinstance(value := check_several(name, value), tuple) and name != "output":
         return tuple(check_activation(name, each) for each in value)
     return check_activation(name, value)
 
 
 def _check_loss(name: str, value: Any) -> Any:
-    """A function becomes text. Which names will do depends on the task."""
+    """Return a function as its formula's text. A loss's name is checked by the task."""
     from tightknit.core.formulas import formula_text, is_formula
 
     return formula_text(name, value, "zy") if is_formula(value) else value
-
-
-def _check_levels(name: str, value: Any) -> Any:
-    return _check_several(name, [value])
 
 
 def _check_hidden(name: str, value: Any) -> tuple[int, ...]:
@@ -81,7 +77,7 @@ def check_kinds(name: str, value: Any) -> dict[Any, str]:
     return {key: check_choice(f"each of {name}", value[key], [*KINDS, IGNORE]) for key in value}
 
 
-def _check_column(name: str, value: Any) -> str | int:
+def check_column(name: str, value: Any) -> str | int:
     if isinstance(value, bool) or not isinstance(value, str | Integral):
         refuse_setting(name, "be a column's name, or its position in an array", value)
     return value if isinstance(value, str) else int(value)
@@ -90,7 +86,7 @@ def _check_column(name: str, value: Any) -> str | int:
 def _check_monotone(name: str, value: Any) -> dict[str | int, int]:
     if not (isinstance(value, Mapping) and all(sign in (-1, 0, 1) for sign in value.values())):
         refuse_setting(name, "be a dict of 1 and -1, such as {'age': -1, 'power': 1}", value)
-    return {_check_column(f"each key of {name}", key): int(value[key]) for key in value}
+    return {check_column(f"each key of {name}", key): int(value[key]) for key in value}
 
 
 def _check_text_model(name: str, value: Any) -> str:
@@ -114,24 +110,14 @@ def _parse_hidden(text: str) -> tuple[int, ...]:
 
 
 def _parse_activation(text: str) -> str | tuple[str, ...]:
-    """A comma within a formula's brackets parts nothing."""
+    """Split a flag into one activation for each layer, unless it is a formula with brackets."""
     return listed(str, "relu,tanh")(text) if "," in text and "(" not in text else text
-
-
-def _parse_class_weight(text: str) -> str | dict[str, float]:
-    def pair(part: str) -> tuple[str, float]:
-        label, weight = part.rsplit("=", 1)
-        return label.strip(), float(weight)
-
-    return text if text == "balanced" else dict(listed(pair, "yes=5,no=1, or balanced")(text))
 
 
 _check_preset = partial(check_choice, choices=PRESETS)
 _check_precision = partial(check_choice, choices=("float32", "float64", "bfloat16"))
 _check_solver = _one_of("solvers.catalogue:OPTIONS")
 _check_schedule = _one_of("core.schedules:SCHEDULES")
-_check_metric = _one_of("metrics.intervals:METRICS")
-check_threshold = partial(check_number, below=1)
 _check_share = partial(check_number, zero=True, below=1)
 
 
@@ -160,20 +146,19 @@ class Settings:
     validation_fraction: float | None = setting(
         None, "X", "The share of rows held out to decide when to stop.", _check_share, float)
     n_members: int | None = setting(None, "N", "Networks in the ensemble.", check_count, int)
-    metric: str | None = setting(
-        None, "NAME", "The score to aim for, such as auc, f1 or mae.", _check_metric)
+    metric: str | None = setting(None, "NAME", "The score to aim for, such as auc, f1 or mae.")
     monotone: Mapping[Any, int] | None = setting(
         None, "", "Columns with which the prediction only rises (1) or falls (-1).",
         _check_monotone, flags=())
     time_column: str | int | None = setting(
-        None, "COLUMN", "When each row happened, if the model is for later rows.", _check_column)
+        None, "COLUMN", "When each row happened, if the model is for later rows.", check_column)
     text_model: str | os.PathLike[str] | None = setting(
         None, "NAME", "A pretrained encoder for text: its name on Hugging Face, or its folder.",
         _check_text_model)
     kinds: Mapping[Any, str] | None = setting(
         None, "", "Some columns' kinds, in place of the guess.", check_kinds, flags=(), scope="run")
-    decimal: Ways = setting(None, *DECIMAL._replace(scope="run"))
-    date_order: Ways = setting(None, *DATE_ORDER._replace(scope="run"))
+    decimal: GivenFormats = setting(None, *DECIMAL._replace(scope="run"))
+    date_order: GivenFormats = setting(None, *DATE_ORDER._replace(scope="run"))
     missing: Words = setting(None, *MISSING_WORDS._replace(scope="run"))
     time_limit: float | None = setting(
         None, "SECONDS", "The most seconds to train for.", check_number, float, scope="run")
@@ -189,29 +174,15 @@ class Settings:
     random_state: int | RandomState | None = setting(
         None, "N", "The random seed.", None, int, ("--seed", "--random-state"), "run")
     verbose: int = setting(0, "", "Show progress.", _check_verbose, flags=(), scope="machine")
-
-
-@dataclass(repr=False, eq=False, kw_only=True)
-class ClassifierSettings(Settings):
-    class_weight: dict[Any, float] | str | None = setting(
-        None, "balanced|A=X,B=X", "Each class's weight.", None, _parse_class_weight, scope="run")
-    threshold: float | None = setting(
-        None, "P", "The probability from which the second class is predicted.", check_threshold,
-        float, scope="run")
-
-
-@dataclass(repr=False, eq=False, kw_only=True)
-class RegressorSettings(Settings):
-    quantiles: float | Sequence[float] | None = setting(
-        None, "Q,Q", "The levels of the quantile loss.", _check_levels, listed(float, "0.1,0.9"))
-    delta: float | None = setting(
-        None, "X", "Where the huber loss turns linear.", check_number, float)
-    power: float | None = setting(
-        None, "X", "The tweedie loss's, between 1 and 2.", check_number, float)
-    exposure: str | int | None = setting(
-        None, "COLUMN", "The target is a total: this column times a rate.", _check_column)
 # fmt: on
 
 
-SETTINGS = settings_of(ClassifierSettings) | settings_of(RegressorSettings)
-RECIPE_SETTINGS = [name for name, row in SETTINGS.items() if not row.scope]
+def model_setting_names(kind: type[Settings]) -> list[str]:
+    """Return the names of the settings that shape the model, which `settings_` lists."""
+    return [name for name, row in settings_of(kind).items() if not row.scope]
+
+
+def model_settings(settings: Settings) -> dict[str, Any]:
+    """Return the settings that shape the model and are set."""
+    values = ((name, getattr(settings, name)) for name in model_setting_names(type(settings)))
+    return {name: value for name, value in values if value is not None}

@@ -1,4 +1,4 @@
-"""What a model keeps of its training columns, to compare new rows with: counts and quantiles."""
+"""Summary statistics of the training columns, which a model keeps to compare with new rows."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,15 +14,18 @@ from tightknit.encoding.encoder import Encoder
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Categories, Schema, Table, is_missing
 
-N_OCTAVES = 8  # that are counted on each side of a column's median size
-LEAST_ROWS = 20  # whose sizes can be judged
+N_OCTAVES = 8  # histogram bins, each a factor of 2, on each side of a column's median magnitude
+LEAST_ROWS = 20  # the fewest rows from which a change in magnitude can be judged
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
-_LEAST_VALUES = 20  # A column with fewer, such as a month, is seldom a measurement.
+_LEAST_VALUES = 20  # A column with fewer distinct values, such as a month, is seldom a measurement.
 
 
 def spread_rows(numbers: NDArray[Any], n_cells: int, least: int) -> NDArray[Any]:
-    """Rows from all over, with about that many cells. No period in the table lines up with them."""
+    """Return an evenly spread sample of rows, with about `n_cells` values or `least` rows if more.
+
+    The rows are chosen by a golden-ratio sequence, so no period in the table lines up with them.
+    """
     n_rows = max(least, n_cells // max(1, numbers.shape[1]))
     if len(numbers) <= n_rows:
         return numbers
@@ -30,28 +33,31 @@ def spread_rows(numbers: NDArray[Any], n_cells: int, least: int) -> NDArray[Any]
 
 
 def n_typical_rows(schema: Schema) -> int:
-    """That stand for the training table in an explanation, whose cost grows with the columns."""
+    """Return the number of background rows that represent the training data in an explanation.
+
+    A wider table gets fewer, since an explanation's cost grows with the number of columns.
+    """
     return int(np.clip(4096 // len(schema.kinds), 8, 64))
 
 
 def equal_shares(n_shares: int) -> Floats:
-    """The middle of each, from 0 to 1."""
+    """Return the midpoints of `n_shares` equal intervals between 0 and 1."""
     return (np.arange(n_shares) + 0.5) / n_shares
 
 
 @stored("number_summary", "low high deciles below mean_sizes octaves sizes quantiles")
 @dataclass(frozen=True)
 class NumberSummary:
-    """Of each column of `Table.numbers`. A size is an absolute value."""
+    """Summary statistics of each column of `Table.numbers`. A "size" is an absolute value."""
 
-    low: Floats  # rounded outwards, so that they are no row's values
+    low: Floats  # The range is rounded outwards, so that it does not disclose any row's value.
     high: Floats
     deciles: Floats  # (columns, 9)
     below: Floats  # the share of the values that is at or below each decile
-    mean_sizes: Floats  # NaN where sizes say nothing of units
-    octaves: NDArray[np.int32]  # the binary exponent of the median size, leaving zeros aside
-    sizes: Floats  # the share of those values in each octave around that one
-    quantiles: Floats  # each stands for as many rows. Those that stand for gaps are NaN.
+    mean_sizes: Floats  # NaN for a column that is not a measurement, and so has no unit to change
+    octaves: NDArray[np.int32]  # the binary exponent of the median non-zero size
+    sizes: Floats  # the share of the non-zero values with each binary exponent around that one
+    quantiles: Floats  # evenly spaced over all the rows, with NaN for the share that is missing
 
     @classmethod
     @np.errstate(all="ignore")
@@ -78,14 +84,21 @@ class NumberSummary:
 
     @np.errstate(all="ignore")
     def bounds(self, n_spans: float) -> tuple[Floats, Floats]:
-        """The range, wider by that many of its lengths, or more where it is far from zero."""
+        """Return each column's training range, extended on both sides by `n_spans` times its width.
+
+        A range that is narrow for its distance from zero is extended further.
+        """
         span = np.maximum(self.high - self.low, np.maximum(abs(self.low), abs(self.high)) / 5)
-        margin = np.where(self.high > self.low, n_spans * span, np.inf)  # a constant is not used
+        margin = np.where(self.high > self.low, n_spans * span, np.inf)  # Constants are ignored.
         return np.fmax(self.low - margin, -np.inf), np.fmin(self.high + margin, np.inf)
 
     @cached_property
     def usual_bounds(self) -> tuple[Floats, Floats]:
-        """A column is not expected to turn negative, nor to be zero if it was far from that."""
+        """The lower and upper bounds within which each column's new values are expected.
+
+        A non-negative column is not expected to turn negative, nor to be zero if it was far from
+        zero.
+        """
         low, high = self.bounds(0.5)
         least = np.where(self.low > self.high / 10, self.low / 10, 0)
         return np.where((self.low >= 0) & np.isfinite(low), np.maximum(low, least), low), high
@@ -110,12 +123,12 @@ class NumberSummary:
 @stored("label_summary", "counts n_rare_rows n_rare_labels most_of_a_rare")
 @dataclass(frozen=True)
 class LabelSummary:
-    """Rare labels are those that are not in the column's vocabulary."""
+    """The category counts of one column. A "rare" category is one that is not in its vocabulary."""
 
-    counts: NDArray[np.int64]  # of each label in the vocabulary
+    counts: NDArray[np.int64]  # the number of rows of each category in the vocabulary
     n_rare_rows: int
     n_rare_labels: int
-    most_of_a_rare: int  # rows
+    most_of_a_rare: int  # the number of rows of the commonest rare category
 
     @classmethod
     def fit(cls, column: Categories, vocabulary: Vocabulary) -> "LabelSummary":
@@ -132,15 +145,17 @@ class LabelSummary:
 @stored("summary", "n_rows n_missing longest_gaps numbers labels")
 @dataclass(frozen=True)
 class Summary:
+    """Summary statistics of all the columns of a training table."""
+
     n_rows: int
     n_missing: NDArray[np.int64]  # in each column
-    longest_gaps: NDArray[np.int64]  # the most missing values in a row
+    longest_gaps: NDArray[np.int64]  # each column's longest run of consecutive missing values
     numbers: NumberSummary
     labels: dict[int, LabelSummary]  # by the column's position
 
     @classmethod
     def fit(cls, table: Table, encoder: Encoder) -> "Summary | None":
-        """None for a sparse table."""
+        """Return the summary of a table, or None if the table is sparse."""
         if is_sparse(table.numbers):
             return None
         known = encoder.vocabularies
@@ -150,7 +165,10 @@ class Summary:
         return cls(len(table), *_gaps(table), NumberSummary.fit(table), labels)
 
     def including(self, table: Table) -> "Summary":
-        """With more rows' gaps. The rest stays that of the first rows."""
+        """Return a copy whose counts of rows and missing values also include `table`.
+
+        The other statistics still describe only the original rows.
+        """
         if is_sparse(table.numbers):
             return self
         n_missing, longest = _gaps(table)
@@ -158,7 +176,7 @@ class Summary:
         return Summary(self.n_rows + len(table), *gaps, self.numbers, self.labels)
 
     def thinned(self) -> "Summary":
-        """With a quarter of the quantiles, which are most of its bytes."""
+        """Return a smaller copy with a quarter of the quantiles, which take most of the space."""
         numbers = replace(self.numbers, quantiles=self.numbers.quantiles[:, 2::4].copy())
         return replace(self, numbers=numbers)
 
@@ -173,7 +191,7 @@ class Summary:
 
 
 def count_below(numbers: NDArray[Any], edges: Floats) -> NDArray[np.intp]:
-    """(columns, edges) of the values that are at or below each column's edges."""
+    """Count the values at or below each of each column's edges, in shape (columns, edges)."""
     return np.array([np.count_nonzero(numbers <= edge, axis=0) for edge in edges.T]).T
 
 
@@ -182,7 +200,10 @@ def count_outside(numbers: NDArray[Any], low: Floats, high: Floats) -> NDArray[n
 
 
 def count_sizes(numbers: NDArray[Any], octaves: NDArray[np.int32]) -> NDArray[np.intp]:
-    """(columns, octaves) of the values other than zero, counted from each column's own octave."""
+    """Return a histogram of the binary exponents of each column's non-zero values.
+
+    Its shape is (columns, bins), and each column's bins are centred on its exponent in `octaves`.
+    """
     n_bins = 2 * N_OCTAVES + 1
     bins = np.clip(np.frexp(numbers)[1] - octaves, -N_OCTAVES, N_OCTAVES) + N_OCTAVES
     bins = (bins + n_bins * np.arange(len(octaves)))[np.abs(numbers) > 0]
@@ -191,14 +212,14 @@ def count_sizes(numbers: NDArray[Any], octaves: NDArray[np.int32]) -> NDArray[np
 
 @np.errstate(all="ignore")
 def _rounded_range(numbers: NDArray[Any]) -> tuple[Floats, Floats]:
-    """To two digits of its length."""
+    """Return each column's range, rounded outwards to the second significant digit of its width."""
     low, high = (end.reduce(numbers, axis=0).astype(np.float64) for end in (np.fmin, np.fmax))
     step = 10 ** (np.floor(np.log10(high - low)) - 1)
     return np.fmin(np.floor(low / step) * step, low), np.fmax(np.ceil(high / step) * step, high)
 
 
 def _gaps(table: Table) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Each column's number of missing values, and its longest run of them."""
+    """Return each column's number of missing values, and its longest run of them."""
     n_missing, longest = np.zeros((2, len(table.schema.kinds)), np.int64)
     has_gaps = np.flatnonzero(np.isnan(table.numbers.min(axis=0)))
     numeric = {table.schema.numeric[j]: table.numbers[:, j] for j in has_gaps}

@@ -1,4 +1,4 @@
-"""What `explain` returns."""
+"""The result of `explain`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -32,11 +32,11 @@ class Explanation:
     output_names: list[str]
 
     def to_shap(self) -> Any:
-        """The same as a `shap.Explanation`, for shap's plots. It needs the extra `shap`."""
+        """Return the values as a `shap.Explanation`, for shap's plots. This needs shap."""
         require("shap")
         import shap
 
-        # Its plots colour and place by `data`, so labels become their ranks.
+        # shap colours and places points by `data`, so categories become their ranks.
         numbers, labels = self.data, None
         if self.data.dtype == object:
             numbers, labels = np.column_stack(list(map(_as_numbers, self.data.T))), self.data

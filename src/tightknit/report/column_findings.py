@@ -1,4 +1,4 @@
-"""What a report says of single columns: their effects, the worst segments, and rows' reasons."""
+"""The report's findings on single columns: partial dependence, worst segments and reasons."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,10 +12,11 @@ from tightknit.core.data import is_sparse
 from tightknit.evaluation.evaluation import Evaluation
 from tightknit.inspection.shapley import Explainer
 from tightknit.model.model import Model
-from tightknit.model.task import Classification
 from tightknit.report import plots
-from tightknit.report.description import cells_of, output_names, shown
-from tightknit.report.outcomes import Outcomes, expected
+from tightknit.report.description import cells_of
+from tightknit.report.outcomes import Outcomes
+from tightknit.report.task_report import TaskReport
+from tightknit.runtime.wording import shown
 from tightknit.tables.table import Categories, Column, Table
 
 _N_EFFECTS, _N_POINTS, _N_LABELS, _ROWS_FOR_EFFECTS = 6, 25, 10, 200
@@ -23,31 +24,22 @@ _N_SEGMENTS, _MOST_COLUMNS, _LEAST_ROWS, _LEAST_SHARE = 8, 100, 20, 0.02
 _N_REASONS = 6
 
 
-def what_is_predicted(model: Model, output: int) -> str:
-    """The name of a column of `expected`."""
-    if not isinstance(model.task, Classification):
-        exposure = model.recipe.style.exposure
-        per = "" if exposure is None else f" per unit of {_names(model)[exposure]}"
-        return model.task.names[output] + per
-    kind = "chance of" if model.decoder.gives_probabilities else "score for"
-    return f"{kind} “{output_names(model)[output]}”"
-
-
-def effects(model: Model, table: Table, order: Sequence[int], hardware: Hardware) -> list[Any]:
-    """Partial dependence: the mean prediction when every row is given the same value."""
+def partial_dependence(
+    report: TaskReport, table: Table, order: Sequence[int], hardware: Hardware
+) -> list[Any]:
+    """Return a panel for each main column: the mean prediction if every row had each value."""
+    model = report.model
     kinds, found = table.schema.kinds, list[Any]()
-    main = [i for i in order if kinds[i] != "text" and i != model.recipe.style.exposure]
+    main = [i for i in order if kinds[i] != "text" and i != model.roles.exposure]
     sample = np.random.default_rng(0).permutation(len(table))[:_ROWS_FOR_EFFECTS]
     for i in [] if is_sparse(table.numbers) else main[:_N_EFFECTS]:
         if len(values := _grid(column := table.columns()[i][1])) < 2:
             continue
         changed = _with_values(table.take(np.tile(sample, len(values))), i, column, values)
-        means = expected(model.decoder, model.scores(changed, hardware))
+        means = report.expected(model.scores(changed, hardware))
         means = means.reshape(len(values), len(sample), -1).mean(axis=1)
-        output = (
-            int(np.ptp(means, axis=0).argmax()) if isinstance(model.task, Classification) else 0
-        )
-        title, caption = _names(model)[i], f"The mean predicted {what_is_predicted(model, output)}."
+        output = int(np.ptp(means, axis=0).argmax()) if report.pools_outputs else 0
+        title, caption = _names(model)[i], f"The mean predicted {report.subject(output)}."
         curve = means[:, output]
         if isinstance(column, Categories) or len(values) == 2:
             shares = (curve - min(0, curve.min())) / (np.ptp(np.r_[0, curve]) or 1)
@@ -60,7 +52,7 @@ def effects(model: Model, table: Table, order: Sequence[int], hardware: Hardware
 
 
 def _grid(column: Column) -> NDArray[Any]:
-    """The commonest labels' codes, or quantiles."""
+    """Return the values to try for a column: its commonest categories' codes, or quantiles."""
     if isinstance(column, Categories):
         codes, counts = np.unique(column.codes, return_counts=True)
         return codes[np.argsort(-counts, kind="stable")[:_N_LABELS]]
@@ -74,7 +66,7 @@ def _grid(column: Column) -> NDArray[Any]:
 
 
 def _with_values(table: Table, i: int, column: Column, values: NDArray[Any]) -> Table:
-    """Column i holds each value for an equal run of the rows."""
+    """Return the table with column i set to each value in turn, for an equal run of rows."""
     cells = np.repeat(values, len(table) // len(values))
     if isinstance(column, Categories):
         labels = table.categories_at | {i: Categories(cells, column.labels).take(slice(None))}
@@ -85,7 +77,7 @@ def _with_values(table: Table, i: int, column: Column, values: NDArray[Any]) -> 
 
 
 def worst_segments(table: Table, outcomes: Outcomes, order: Sequence[int]) -> list[Any]:
-    """For the columns where it is largest: the segment with the most error, less its luck."""
+    """Return the segments whose error is most clearly above the mean, at most one a column."""
     if is_sparse(table.numbers):
         return []
     weights, names, columns = outcomes.weights, list(table.schema.by_name()), table.columns()
@@ -108,7 +100,7 @@ def worst_segments(table: Table, outcomes: Outcomes, order: Sequence[int]) -> li
 
 
 def _segments(kind: str, column: Column, least: float) -> Iterator[tuple[str, NDArray[np.bool_]]]:
-    """The common labels, or fifths of the numbers and their gaps."""
+    """Yield each segment's name and rows: common categories, or quintiles and missing values."""
     if isinstance(column, Categories):
         codes = column.codes
     else:
@@ -125,20 +117,18 @@ def _segments(kind: str, column: Column, least: float) -> Iterator[tuple[str, ND
 
 
 def explained_rows(
-    model: Model, evaluation: Evaluation, outcomes: Outcomes, hardware: Hardware
+    report: TaskReport, evaluation: Evaluation, outcomes: Outcomes, hardware: Hardware
 ) -> list[Any]:
-    """A high, a middling and a low prediction, each with its strongest reasons."""
-    has_many_classes = isinstance(model.task, Classification) and outcomes.actual.shape[1] > 1
-    outputs = outcomes.predicted.argmax(axis=1) * has_many_classes
+    """Return panels for a high, a middling and a low prediction, with the strongest reasons."""
+    model, outputs = report.model, outcomes.predicted.argmax(axis=1) * report.pools_outputs
     order = np.argsort(outcomes.predicted[np.arange(len(outputs)), outputs], kind="stable")
     chosen = list(dict.fromkeys(order[(np.array([0.99, 0.5, 0.01]) * len(order)).astype(int)]))
     rows, explainer, found = evaluation.rows.take(np.array(chosen)), Explainer(model, hardware), []
-    cells, names, n_quantiles = cells_of(rows.table), _names(model), model.loss.outputs_per_target
-    predicted = expected(model.decoder, model.scores(rows.table, hardware))
-    middle = int(model.decoder.central(np.arange(n_quantiles, dtype=float)[None, None])[0, 0])
+    cells, names = cells_of(rows.table), _names(model)
+    predicted = report.expected(model.scores(rows.table, hardware))
     for k, (columns, values) in enumerate(explainer.rows(rows.table)):
         output = int(outputs[chosen[k]])
-        values = values[:, output + middle]
+        values = values[:, report.explained_output(output)]
         strongest = np.argsort(-np.abs(values), kind="stable")[:_N_REASONS]
         size = np.abs(values).max(initial=0) or 1
         bars = [
@@ -146,7 +136,7 @@ def explained_rows(
             for i, value in zip(columns[strongest], values[strongest], strict=True)
         ]
         amount = shown(float(predicted[k, output]))
-        caption = f"The predicted {what_is_predicted(model, output)} is {amount}."
+        caption = f"The predicted {report.subject(output)} is {amount}."
         place = rows.places.describe(k)
         found.append({"title": place[0].upper() + place[1:], "caption": caption, "bars": bars})
     return found

@@ -1,7 +1,8 @@
-"""Facts about a model, as text, for `inspect` and the report."""
+"""Facts about a model as text, for `inspect`, notebooks and the report."""
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,23 +10,20 @@ from numpy.typing import NDArray
 
 from tightknit.core.data import dense
 from tightknit.encoding.numbers import MissingFlags
-from tightknit.metrics.intervals import METRICS
+from tightknit.metrics.intervals import Metric, Scores
 from tightknit.model.model import Model
-from tightknit.model.task import Classification
 from tightknit.runtime.diagnostics import counted, listing
-from tightknit.tables.kinds import label_of
+from tightknit.runtime.wording import shown
 from tightknit.tables.table import Categories, Table
-
-Results = dict[str, dict[str, float]]  # each rival's metrics
 
 
 def overview(model: Model) -> dict[str, str]:
-    task, shapes = model.task, Counter(member.architecture for member in model.members)
-    facts = {"task": "regression", "targets": listing(task.names)}
-    if isinstance(task, Classification) and task.multilabel:
-        facts["task"] = "multilabel classification"
-    elif isinstance(task, Classification):
-        facts |= {"task": "classification", "classes": listing(map(label_of, task.classes))}
+    """Return the main facts about a model: its task, its networks and its training."""
+    shapes, of_task = (
+        Counter(member.architecture for member in model.members),
+        model.task.overview(),
+    )
+    facts = {"task": of_task["task"], "targets": listing(model.task.names)} | of_task
     sizes = [f"{n} of {'-'.join(map(str, shape.widths))}" for shape, n in shapes.items()]
     facts["networks"] = ", ".join(sizes)
     facts["parameters"] = " or ".join(f"{shape.n_parameters:,}" for shape in shapes) + " in each"
@@ -33,23 +31,11 @@ def overview(model: Model) -> dict[str, str]:
     if record := model.record:
         when = record.time[:16].replace("T", " ")
         facts["trained"] = f"{when} UTC, on {counted(record.n_rows, 'row')}"
-    if model.threshold is not None:
-        facts["threshold"] = shown(model.threshold)
     return facts
 
 
-def output_names(model: Model) -> list[str]:
-    """Of what an explanation adds up to."""
-    task, quantiles = model.task, model.loss.quantiles
-    if isinstance(task, Classification) and not task.multilabel:
-        return list(map(label_of, task.classes))[model.decoder.is_binary :]
-    if len(quantiles) > 1:
-        return [f"{name}_q{quantile:g}" for name in task.names for quantile in quantiles]
-    return list(task.names)
-
-
 def cells_of(table: Table) -> NDArray[Any]:
-    """Numbers, or objects if there are labels or dates. Those are text, with None for a gap."""
+    """Return a table's cells as one array. Categories and dates are text, or None if missing."""
     if not table.categories and "date" not in table.schema.kinds:
         return np.asarray(dense(table.numbers), np.float64)
     cells = np.empty((len(table), len(table.schema.kinds)), object)
@@ -64,13 +50,12 @@ def cells_of(table: Table) -> NDArray[Any]:
     return cells
 
 
-def settings(model: Model) -> dict[str, str]:
-    values = model.recipe.settings
+def settings(values: dict[str, Any]) -> dict[str, str]:
     return {name: shown(value) for name, value in values.items() if value is not None}
 
 
 def columns(model: Model) -> dict[str, str]:
-    """How each column was understood, with those of a file that were left out."""
+    """Return how each column was understood, or why it was left out."""
     encoder, described, missing = model.encoder, {}, model.encoder.block(MissingFlags)
     flagged = set(missing.columns if missing else ())
     for i, (name, text) in enumerate(encoder.schema.by_name().items()):
@@ -78,41 +63,21 @@ def columns(model: Model) -> dict[str, str]:
         if (known := encoder.vocabularies.get(i)) is not None:
             has_gaps = None in known.place
             text += f", {len(known) - has_gaps:,} {'that repeat' if text == 'text' else 'known'}"
-        text += {1: ", increasing", -1: ", decreasing", 0: ""}[model.recipe.directions.get(i, 0)]
-        text += ", the exposure" * (i == model.recipe.style.exposure)
+        text += {1: ", increasing", -1: ", decreasing", 0: ""}[model.roles.monotone.get(i, 0)]
+        text += ", the exposure" * (i == model.roles.exposure)
         described[name] = text + ", some missing" * has_gaps
     left_out = model.origin.left_out
     return described | {name: f"left out ({reason})" for name, reason in left_out.items()}
 
 
-def table_of(results: Results) -> list[list[str]]:
-    """A header, and a row for each score: the network's, its interval, and its rivals'."""
-    network, *rivals = results.values()
+def table_of(results: dict[str, Scores], metrics: Mapping[str, Metric]) -> list[list[str]]:
+    """Return a header, and a row for each metric: the network's, its interval, and baselines'."""
+    network, *baselines = results.values()
     rows = [["", "network", "95% interval", *list(results)[1:]]]
-    for name in (name for name in METRICS if name in network):
-        ours, *theirs = (
-            shown_score(name, scores.get(name, math.nan)) for scores in (network, *rivals)
-        )
-        rows.append([name, ours, shown_interval(name, network), *theirs])
+    for name in (name for name in metrics if name in network):
+        values = [scores.get(name, math.nan) for scores in (network, *baselines)]
+        values += [network.get(f"{name}_{end}", math.nan) for end in ("low", "high")]
+        rounded = (round(value, 4) + 0.0 if metrics[name].is_gain else value for value in values)
+        ours, *theirs, low, high = map(shown, rounded)
+        rows.append([name, ours, "-" if "-" in (low, high) else f"{low} to {high}", *theirs])
     return rows
-
-
-def shown_score(name: str, value: float) -> str:
-    return shown(round(value, 4) + 0.0 if METRICS[name].is_gain else value)
-
-
-def shown_interval(name: str, scores: dict[str, float]) -> str:
-    ends = [scores.get(f"{name}_{end}", math.nan) for end in ("low", "high")]
-    return "-" if math.isnan(sum(ends)) else " to ".join(shown_score(name, end) for end in ends)
-
-
-def shown(value: Any) -> str:
-    if isinstance(value, tuple):
-        return ",".join(map(shown, value)) or "none"
-    if isinstance(value, dict):
-        return ", ".join(f"{key}: {shown(item)}" for key, item in value.items()) or "none"
-    if isinstance(value, float):
-        if math.isnan(value):
-            return "-"
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
-    return str(value)

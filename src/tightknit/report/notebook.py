@@ -1,21 +1,22 @@
-"""What a notebook shows of a fitted model."""
+"""The HTML view of a fitted model in a notebook."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from itertools import islice
 from typing import Any
 
+from tightknit.metrics.intervals import Metric
 from tightknit.report.description import table_of
 from tightknit.runtime.diagnostics import counted
 
 _MOST_COLUMNS, _FEW_COLUMNS = 200, 20
 
 
-def notebook_view(name: str, facts: dict[str, Any]) -> str:
-    """From what `describe` gives."""
+def notebook_view(name: str, facts: dict[str, Any], metrics: Mapping[str, Metric]) -> str:
+    """Return the HTML view of a model, from the `facts` that `describe` returns."""
     columns, sections = facts["columns"], []
     if scores := facts["scores"]:
-        rows = table_of({"network": scores} | facts["baseline_scores"])
+        rows = table_of({"network": scores} | facts["baseline_scores"], metrics)
         sections.append(_section(f"Scores on {counted(scores['rows'], 'held-out row')}", rows))
     if facts["warnings"]:
         sections.append(_section("Warnings about the data", zip(facts["warnings"])))
@@ -30,7 +31,7 @@ def _section(title: str, rows: Iterable[Sequence[str]], is_open: bool = True) ->
 
 
 def _table(rows: Iterable[Sequence[str]]) -> str:
-    """The classes keep a notebook from typesetting what lies between dollar signs."""
+    """Return an HTML table whose CSS classes stop MathJax typesetting text between `$` signs."""
     cells = ("".join(f'<td style="text-align:left">{escape(c)}</td>' for c in row) for row in rows)
     lines = "".join(f"<tr>{line}</tr>" for line in cells)
     return f'<table class="tex2jax_ignore mathjax_ignore">{lines}</table>'

@@ -11,79 +11,77 @@ import numpy as np
 from tightknit.backends.choice import Hardware
 from tightknit.core.arrays import Floats
 from tightknit.evaluation.evaluation import Evaluation
-from tightknit.metrics.intervals import METRICS
 from tightknit.model.model import Model
-from tightknit.model.task import Classification
 from tightknit.report import description, plots, verdict
 from tightknit.report.column_findings import (
-    effects,
     explained_rows,
-    what_is_predicted,
+    partial_dependence,
     worst_segments,
 )
 from tightknit.report.outcomes import Outcomes
 from tightknit.runtime.atomic_files import replacing
 from tightknit.runtime.version import __version__
-from tightknit.tables.kinds import label_of
+from tightknit.runtime.wording import shown
 
-_MOST_CLASSES, _MOST_TARGETS, _MOST_BARS, _MOST_COLUMNS = 30, 6, 20, 500
+_MOST_BARS, _MOST_COLUMNS = 20, 500
 
 
 class Context(NamedTuple):
-    rows_name: str | None  # which rows were scored. None: those held out in training
+    """What a report says of its rows, besides their scores."""
+
+    rows_name: str | None  # None for the rows that were held out in training
     is_unseen: bool
     comparison: dict[str, Any] | None  # what `evaluate` gave against another model
-    warnings: list[str]  # about those rows
+    warnings: list[str]
+    settings: dict[str, Any]
     hardware: Hardware
 
 
 def write_report(
     path: str | os.PathLike[str], model: Model, evaluation: Evaluation, context: Context
 ) -> None:
-    tallies, outcomes = evaluation.tallies(), Outcomes.of(evaluation)
-    results = {name: tally.results() for name, tally in tallies.items()}
-    has_classes, stored = isinstance(model.task, Classification), model.held_out_scores
-    pooled, tables = outcomes.pooled(has_classes), {}
+    """Write the page. The evaluation may be of a trial that stands in for the model."""
+    report, scored = model.task.report(model), evaluation.model.task.report(evaluation.model)
+    accumulators, outcomes = evaluation.accumulators(), scored.outcomes(evaluation)
+    results = {name: each.results() for name, each in accumulators.items()}
+    n_pooled = outcomes.actual.shape[1] if report.pools_outputs else 1
+    pooled, tables = outcomes.pooled(n_pooled), {}
     if context.rows_name:
         tables[f"On {context.rows_name} ({len(evaluation.truth):,} rows)"] = results
-    if stored:
+    if stored := model.held_out_scores:
         tables[f"On {stored['network']['rows']:,} rows held out in training"] = stored
-    columns, table, importances = (
-        description.columns(model),
-        evaluation.rows.table,
-        evaluation.importances(),
-    )
+    columns, table = description.columns(model), evaluation.rows.table
+    importances, metrics = evaluation.importances(), model.task.metrics
     order = np.argsort(-importances[1], kind="stable").tolist() if importances else []
     said = [*(model.record.warnings if model.record else ()), *context.warnings]
-    values = {
+    findings = report.findings(results["network"], results["constant"], pooled)
+    values = scored.sections(evaluation, outcomes) | {
         "targets": model.task.names,
         "rows_name": context.rows_name or "the rows held out in training",
         "n_rows": len(table),
         "is_unseen": context.is_unseen,
-        "headline": verdict.headline(model, tallies),
-        "findings": verdict.findings(model, results, pooled),
+        "headline": verdict.headline(model, accumulators),
+        "findings": findings + verdict.beside_a_linear_model(model),
         "comparison": context.comparison,
-        "scores": {title: description.table_of(scores) for title, scores in tables.items()},
-        "subject": what_is_predicted(model, 0),
-        "is_pooled": has_classes and outcomes.actual.shape[1] > 1,
-        "has_classes": has_classes,
+        "scores": {title: description.table_of(each, metrics) for title, each in tables.items()},
+        "subject": report.subject(0),
+        "is_pooled": n_pooled > 1,
+        "erring": report.erring,
         "ranking": _ranking(pooled),
         "importances": importances and _importances(model, *importances),
-        "effects": effects(model, table, order, context.hardware),
+        "effects": partial_dependence(report, table, order, context.hardware),
         "segments": worst_segments(table, outcomes, order),
-        "explained": explained_rows(model, evaluation, outcomes, context.hardware),
-        "has_odds": model.decoder.gives_probabilities,
+        "explained": explained_rows(report, evaluation, outcomes, context.hardware),
         "warnings": list(dict.fromkeys(said)),
         "overview": description.overview(model),
-        "settings": description.settings(model),
+        "settings": description.settings(context.settings),
         "columns": dict(islice(columns.items(), _MOST_COLUMNS)),
         "n_columns": len(columns),
         "learning": plots.learning_curves(model.history),
         "version": __version__,
     }
-    values |= _classes(evaluation, outcomes) if has_classes else _amounts(model, outcomes)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"shown": description.shown, "percent": _percent}
+    environment.filters |= {"shown": shown, "percent": _percent}
     template = files(__package__).joinpath("report.html").read_text("utf-8")
     page = environment.from_string(template).render(values)
     with replacing(path) as file:
@@ -99,52 +97,6 @@ def _ranking(pooled: Outcomes) -> list[plots.Plot]:
     return drawn
 
 
-def _thresholds(pooled: Outcomes, threshold: float | None) -> dict[str, Any]:
-    """The listed ones single out fixed shares of the rows, so they suit a rare class too."""
-    cuts = np.quantile(pooled.predicted, [0.99, 0.95, 0.9, 0.8, 0.7, 0.5, 0.25])
-    chosen = [] if threshold is None else [threshold]
-    listed = np.unique([*(float(f"{cut:.2g}") for cut in cuts), *chosen])[::-1]
-    grid = np.linspace(pooled.predicted.min(), pooled.predicted.max(), 200)
-    return {
-        "plot": plots.by_threshold(grid, *pooled.at_thresholds(grid)[1:], threshold),
-        "rows": list(zip(listed.tolist(), *pooled.at_thresholds(listed), strict=True)),
-        "chosen": threshold,
-    }
-
-
-def _amounts(model: Model, outcomes: Outcomes) -> dict[str, Any]:
-    names = [what_is_predicted(model, j) for j in range(len(model.task.names))][:_MOST_TARGETS]
-    targets = zip(names, outcomes.actual.T, outcomes.predicted.T, strict=False)
-    return {"plots": [plot for target in targets for plot in plots.against_actual(*target)]}
-
-
-def _classes(evaluation: Evaluation, outcomes: Outcomes) -> dict[str, Any]:
-    task: Any = evaluation.model.task
-    decoder, truth = evaluation.model.decoder, evaluation.truth
-    choices, happened = decoder.choices(evaluation.scores), outcomes.actual > 0
-    drawn = [plots.roc(happened, outcomes.predicted, outcomes.weights)]
-    if decoder.gives_probabilities:
-        drawn.append(plots.calibration(outcomes.pooled(True)))
-
-    if task.multilabel:
-        heads, names = ["no, rightly", "false alarm", "missed", "yes, rightly"], list(task.names)
-        counts = np.array([np.bincount(cell, minlength=4) for cell in (2 * truth + choices).T])
-    else:
-        n_classes = len(task.classes)
-        order = np.argsort(-np.bincount(truth, minlength=n_classes), kind="stable")
-        commonest = np.sort(order[:_MOST_CLASSES])
-        heads = names = [label_of(label) for label in task.classes[commonest]]
-        rows = [np.bincount(choices[truth == i], minlength=n_classes) for i in commonest]
-        counts = np.array(rows)[:, commonest]
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    cells = np.dstack([counts, shares]).tolist()
-    confusion = {"heads": heads, "rows": list(zip(names, cells, strict=True))[:_MOST_CLASSES]}
-    confusion |= {"is_multilabel": task.multilabel, "n_classes": len(task.classes)}
-    threshold = (decoder.threshold or 0.5) if decoder.has_threshold else None
-    values = {"plots": [plot for plot in drawn if plot], "confusion": confusion}
-    return values | {"thresholds": _thresholds(outcomes.pooled(True), threshold)}
-
-
 def _percent(share: float) -> str:
     return "-" if np.isnan(share) else f"{share:.1%}"
 
@@ -153,5 +105,5 @@ def _importances(model: Model, metric: str, rises: Floats) -> dict[str, Any]:
     names = list(model.encoder.schema.by_name())
     shares = np.maximum(rises, 0) / max(rises.max(), 1e-300)
     order = np.argsort(-rises, kind="stable")[:_MOST_BARS]
-    bars = [(names[i], description.shown(rises[i]), shares[i]) for i in order]
-    return {"metric": METRICS[metric].words, "bars": bars}
+    bars = [(names[i], shown(rises[i]), shares[i]) for i in order]
+    return {"metric": model.task.metrics[metric].words, "bars": bars}

@@ -1,4 +1,4 @@
-"""The report's plots. They hold none of the user's text, which goes into the page around them."""
+"""The plots in the HTML report. The user's text goes in the page around them, never inside."""
 
 import base64
 import io
@@ -49,7 +49,10 @@ def learning_curves(history: Floats) -> Plot:
 
 
 def roc(happened: NDArray[np.bool_], evidence: Floats, weights: Floats) -> Plot | None:
-    """The first two are (rows, classes). Each class stands against the rest."""
+    """Plot one-vs-rest ROC curves, or return None if no class has both positives and negatives.
+
+    `happened` has the true classes as indicators, and `evidence` the scores, both (rows, classes).
+    """
     axes, areas = _axes("false positive rate", "true positive rate"), list[float]()
     for truth, values in zip(happened.T, evidence.T, strict=True):
         if truth.any() and not truth.all():
@@ -65,7 +68,7 @@ def roc(happened: NDArray[np.bool_], evidence: Floats, weights: Floats) -> Plot 
 
 
 def lift(predicted: Floats, actual: Floats) -> Plot:
-    """The means in each tenth of the rows, from the highest predictions down."""
+    """Plot the mean predicted and actual values by decile, from the highest predictions down."""
     axes, tenths = _axes("tenths, from the highest prediction", "mean"), np.arange(1, 11)
     axes.bar(tenths, actual, color=_BLUE, label="actual")
     axes.plot(tenths, predicted, "o", color=_ORANGE, label="predicted")
@@ -79,6 +82,7 @@ def lift(predicted: Floats, actual: Floats) -> Plot:
 
 
 def gains(shares: Floats, found: Floats) -> Plot:
+    """Plot the cumulative gains: the share of the total `found` in each top share of the rows."""
     axes = _axes("share taken, from the highest prediction", "share of the total found")
     axes.plot(shares, found, color=_BLUE)
     axes.plot([0, 1], [0, 1], "--", color=_GRAY)
@@ -101,6 +105,7 @@ def by_threshold(cuts: Floats, precisions: Floats, recalls: Floats, chosen: floa
 
 
 def effect(title: str, caption: str, values: Floats, means: Floats, are_dates: bool) -> Plot:
+    """Plot the partial dependence of the prediction on one numeric or date column."""
     axes = _axes("", "")
     if are_dates:  # as years, since matplotlib's dates have a narrower range than a column's
         values = 1970 + values / YEAR
@@ -148,6 +153,7 @@ def _axes(horizontal: str, vertical: str) -> Any:
 
 
 def _finished(axes: Any, title: str, caption: str) -> Plot:
+    """Render the figure as SVG, and return it as a `Plot`."""
     file = io.BytesIO()
     with rc_context({"svg.hashsalt": "tightknit"}):  # so that the same model gives the same page
         axes.figure.savefig(file, format="svg", metadata={"Date": None})

@@ -1,1 +1,1 @@
-"""What any part may need from the process: threads, signals, files, memory and messages."""
+"""Process-level utilities for every layer: threads, signals, files, memory and diagnostics."""

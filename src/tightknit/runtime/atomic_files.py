@@ -1,4 +1,4 @@
-"""Writing a file so that a failure leaves the earlier one whole."""
+"""Atomic file writes, so that a failure leaves the previous file intact."""
 
 import errno
 import math
@@ -15,14 +15,14 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Yields a new file, which takes the place of `path` once it is complete and on disk."""
+    """Yield a temporary file that atomically replaces `path` once it is complete and on disk."""
     final, is_complete = Path(path).resolve(), False
     draft = final.with_name(_draft_name(final, secrets.token_hex(6)))
     try:
-        if final.exists() and not final.is_file():  # a device or a pipe must stay one
+        if final.exists() and not final.is_file():  # never replace a device or a pipe
             raise OSError(errno.EISDIR if final.is_dir() else errno.EINVAL, "Not a regular file")
         with draft.open("xb") as file:
-            with suppress(OSError):  # a private file stays private
+            with suppress(OSError):  # keep the old file's permissions
                 shutil.copymode(final, draft)
             yield file
             file.flush()
@@ -31,7 +31,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         draft.replace(final)
     except OSError as error:
         if not error.errno or error.filename not in (None, str(draft), str(final)):
-            raise  # from something that the caller was reading
+            raise  # the error is about something else, such as the caller's input
         cause = error.strerror or ""
         cause += f". The finished file is kept as {draft}" * is_complete
         raise type(error)(error.errno, cause, os.fspath(path)) from None
@@ -43,7 +43,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 @contextmanager
 def blaming_tmpdir(what: str, n_bytes: int | None = None) -> Iterator[None]:
-    """Around writes to a temporary file, whose failure would otherwise seem to be the output's."""
+    """Reword any OSError in the block to name the temporary folder and suggest setting TMPDIR.
+
+    A failed write to a temporary file would otherwise look like a problem with the output file.
+    """
     try:
         yield
     except OSError as error:
@@ -56,7 +59,10 @@ def blaming_tmpdir(what: str, n_bytes: int | None = None) -> Iterator[None]:
 
 @contextmanager
 def locked(path: Path, name: str) -> Iterator[None]:
-    """Refuses a second holder of `path`. The system lets go if the process is killed."""
+    """Hold an exclusive lock for `path`, or raise an error if another run holds it.
+
+    The operating system releases the lock if the process is killed.
+    """
     from filelock import FileLock, Timeout
 
     final = path.resolve()
@@ -76,7 +82,10 @@ def locked(path: Path, name: str) -> Iterator[None]:
 
 
 def check_folder(path: Path, name: str) -> None:
-    """That `replacing` could start its new file. The message calls `path` by that name."""
+    """Raise an error if `replacing` could not create its temporary file next to `path`.
+
+    The message refers to the path as `name`.
+    """
     try:
         try_writing_in(path.resolve().parent)
     except OSError as error:
@@ -84,13 +93,16 @@ def check_folder(path: Path, name: str) -> None:
 
 
 def try_writing_in(folder: Path) -> None:
-    """On Windows, `tempfile` would try for ever where it has no permission."""
+    """Create and delete a file in the folder, raising OSError if it is not writable.
+
+    This avoids `tempfile`, which on Windows retries for ever where it has no permission.
+    """
     (trial := folder / _draft_name(folder, secrets.token_hex(6))).touch(exist_ok=False)
     trial.unlink()
 
 
 def remove_drafts(path: str | os.PathLike[str]) -> None:
-    """Those that a process left when it was killed while writing to `path`."""
+    """Delete the temporary files left by any process that was killed while writing `path`."""
     final = Path(path).resolve()
     for draft in final.parent.glob(_draft_name(final, "*")):
         draft.unlink(missing_ok=True)

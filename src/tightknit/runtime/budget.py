@@ -1,4 +1,4 @@
-"""How a limit on memory is shared out."""
+"""The division of the `max_memory` limit between reading, sampling and training."""
 
 import re
 from dataclasses import dataclass
@@ -8,23 +8,26 @@ from typing import Any
 from tightknit.runtime.checks import refuse_setting
 from tightknit.runtime.diagnostics import InputError, option, warn
 
-SAMPLE_ROWS = 100_000  # enough for any quantile that we take, and for validation
+SAMPLE_ROWS = 100_000  # enough to estimate any quantile that we use, and for a validation set
 
 _LEAST_SAMPLE_ROWS = 1000
-_LIBRARIES = 500e6  # Python, NumPy, SciPy, scikit-learn, LLVM and Arrow
+_LIBRARIES = 500e6  # bytes taken by Python, NumPy, SciPy, scikit-learn, LLVM and Arrow
 _LEAST_ROOM = 100e6
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+) ?([KMGT]?)(I?)B?")
 
 
 @dataclass(frozen=True)
 class Budget:
-    """In bytes. Each share leaves room for the copies that working on it makes."""
+    """A memory limit in bytes, and the share of it that each stage of a fit may use.
+
+    Each share leaves room for the temporary copies made while working on it.
+    """
 
     limit: float = 1e9
 
     @classmethod
     def checked(cls, size: Any) -> "Budget":
-        """From a number of bytes, or text such as 500MB or 2GiB."""
+        """Return the budget for a number of bytes, or for text such as "500MB" or "2GiB"."""
         limit = float(size) if isinstance(size, Real) else 0.0
         if isinstance(size, str) and (match := _SIZE.fullmatch(size.strip().upper())):
             limit = float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " ")
@@ -42,21 +45,24 @@ class Budget:
 
     @property
     def piece(self) -> int:
-        """Of a file, as it is read. Larger ones would be no faster."""
+        """The number of bytes of a file to read at a time. Larger chunks would be no faster."""
         return int(min(self._room / 30, 200e6))
 
     @property
     def block(self) -> int:
-        """Encoded rows, as they are trained on."""
+        """The size in bytes of one block of encoded rows during training."""
         return int(min(self._room / 15, 500e6))
 
     def sample_size(self, n_bytes: int, n_rows: int = 1) -> int:
-        """In rows, where `n_rows` of them take `n_bytes` before they are encoded."""
+        """Return how many rows to sample, given that `n_rows` rows take `n_bytes` unencoded."""
         fitting = int(self._room / 15) * n_rows // max(1, n_bytes)
         return min(SAMPLE_ROWS, max(_LEAST_SAMPLE_ROWS, fitting))
 
     def check_resident(self, n_bytes: int) -> None:
-        """What stays throughout: the encoded sample, the weights and the solver's state."""
+        """Raise an error if the data that stays in memory throughout a fit is too large.
+
+        `n_bytes` covers the encoded sample, the weights and the solver's state.
+        """
         if n_bytes > self._room / 2:
             raise InputError(
                 f"The network and the encoded sample need a {option('max_memory')} of about "

@@ -8,12 +8,13 @@ from typing import Any, NoReturn
 
 from tightknit.runtime.diagnostics import InputError, option, suggestion
 
-# Input past these sizes is refused before any memory is taken for it.
+# Input that exceeds these sizes is rejected before any memory is allocated for it.
 LIMITS = {
     "columns": 10_000_000,
     "classes": 100_000,
     "categories in one column": 10_000_000,
     "parameters in one network": 1_000_000_000,
+    "cells in a sparse table that is made dense": 250_000_000,
     "members": 1000,
     "operations in one formula": 2000,
     "values in one explanation": 500_000_000,
@@ -34,7 +35,10 @@ _EXTRAS = {
 
 
 def refuse_setting(setting: str, rule: str, value: Any, advice: str = "") -> NoReturn:
-    """`setting` is its name, or a phrase that ends in it, such as "each of quantiles"."""
+    """Raise an `InputError` which says that a setting must satisfy `rule`.
+
+    `setting` is the setting's name, or a phrase that ends in it, such as "each of quantiles".
+    """
     phrase, space, name = setting.rpartition(" ")
     raise InputError(f"{phrase}{space}{option(name)} must {rule}; got {value!r}.{advice}")
 
@@ -54,7 +58,7 @@ def check_count(setting: str, value: Any, least: int = 1) -> int:
 
 
 def check_number(setting: str, value: Any, *, zero: bool = False, below: float = math.inf) -> float:
-    """A number above 0 (or 0 itself, if `zero`) and under `below`."""
+    """Return `value` as a float, checking that 0 < value < `below`. `zero` also allows 0."""
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if not (0 < number < below or (zero and number == 0)):
         lower = "of at least 0" if zero else "above 0"
@@ -70,6 +74,7 @@ def check_flag(setting: str, value: Any) -> bool:
 
 
 def check_limit(things: str, count: int, advice: str = "") -> None:
+    """Raise an error if `count` exceeds `LIMITS[things]`."""
     if count > LIMITS[things]:
         raise ValueError(
             f"There are {count:,} {things}, and the limit is {LIMITS[things]:,}. {advice}".rstrip()
@@ -77,11 +82,12 @@ def check_limit(things: str, count: int, advice: str = "") -> None:
 
 
 def refuse_past_limit(place: str, things: str) -> NoReturn:
-    """For input that is not read to its end."""
+    """Raise an error for input over a limit, when its full size has not been counted."""
     raise ValueError(f"{place} is past the limit of {LIMITS[things]:,} {things}.")
 
 
 def require(extra: str, user: str = "This") -> None:
+    """Raise an error that says what to install if a package of an optional extra is missing."""
     for package in _EXTRAS[extra]:
         if find_spec(package) is None:
             raise ModuleNotFoundError(f'{user} needs {package}: pip install "tightknit[{extra}]"')

@@ -1,7 +1,7 @@
-"""Errors and warnings as data, which each door words in its own terms.
+"""Errors and warnings whose text adapts to the Python API or to the command line.
 
-A message marks each option that it mentions. Python then reads `date_order='dmy'` where the
-command line reads `--date-order dmy`.
+A message marks each option that it mentions. Python users then see `date_order='dmy'`, and
+command-line users see `--date-order dmy`.
 """
 
 import re
@@ -19,34 +19,42 @@ _noted: ContextVar[list["DataWarning"] | None] = ContextVar("noted", default=Non
 
 
 def option(name: str, value: Any = None) -> str:
-    """A keyword, marked for a `Diagnostic`'s text. The value `...` asks the user for one."""
+    """Return an option's name, and any value, marked up for the text of a `Diagnostic`.
+
+    The value `...` shows the option as one that the user should give a value for.
+    """
     assignment = "" if value is None else "=" if value is ... else f"={value!r}"
     return f"\0{name}{assignment}\0"
 
 
 class Diagnostic(Exception):
+    """The base class of errors and warnings whose messages may contain `option` marks."""
+
     def __init__(self, *parts: str) -> None:
-        self.parts = parts  # with their options marked
+        self.parts = parts  # the message's pieces, with the option marks still in them
         super().__init__(self.worded(str.__add__))
 
     def __reduce__(self) -> Any:
         return type(self), self.parts, vars(self)
 
     def worded(self, spell: Callable[[str, str], str]) -> str:
-        """`spell` gets each option's name, and any `=value` as Python has it."""
+        """Return the message, with each marked option replaced by `spell(name, assignment)`.
+
+        The assignment is `=value` in Python's syntax, or an empty string.
+        """
         return _MARKED.sub(lambda match: spell(*match.groups()), "".join(self.parts))
 
 
 class InputError(Diagnostic, ValueError):
-    """A mistake in the data or the settings."""
+    """An error caused by a mistake in the user's data or settings."""
 
 
 class DataWarning(Diagnostic, UserWarning):
-    """A doubt about the data, at fit or at prediction. Its message names the column or the row.
+    """A warning about suspicious data, at fit or at prediction, that names the column or row.
 
     Examples
     --------
-    To stop at any such doubt:
+    To turn these warnings into errors:
 
     >>> import warnings
     >>> from tightknit import DataWarning
@@ -56,7 +64,7 @@ class DataWarning(Diagnostic, UserWarning):
 
 
 def warn(message: str) -> None:
-    """Issues a `DataWarning` from the user's own line of code."""
+    """Issue a `DataWarning`, attributed to the line of the user's code that called tightknit."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("tightknit."):
         frame, level = frame.f_back, level + 1
@@ -67,7 +75,10 @@ def warn(message: str) -> None:
 
 @contextmanager
 def noting_warnings(is_apart: bool = False) -> Iterator[list[DataWarning]]:
-    """Lists those that this thread issues. Unless `is_apart`, it goes on with any outer list."""
+    """Yield a list that records each `DataWarning` that this thread issues within the block.
+
+    A nested block shares the enclosing block's list, unless `is_apart`.
+    """
     outer = _noted.get()
     token = _noted.set(noted := [] if outer is None or is_apart else outer)
     try:
@@ -83,31 +94,36 @@ def without_warnings() -> Iterator[None]:
 
 
 def without_cells(warning: DataWarning, names: Iterable[str]) -> str:
-    """Its text with nothing in quotes but those names and its options, so that it can be stored."""
+    """Return a warning's text with quoted data values redacted, so that it is safe to store.
+
+    Only the given names and the marked options keep their quoted text.
+    """
     kept, pieces = set(map(repr, names)), "".join(warning.parts).split("\0")
     pieces[::2] = [_QUOTED.sub(lambda m: m[0] if m[0] in kept else "'…'", p) for p in pieces[::2]]
     return "".join(pieces)
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:
+    """Return the first `most` names, quoted and comma-separated, and a count of any others."""
     names = list(names)
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
-    """' Did you mean ...?' if a known name is close, and otherwise nothing."""
+    """Return " Did you mean ...?" if a known name is close, and otherwise an empty string."""
     by_case = {candidate.casefold(): candidate for candidate in known}
     close = get_close_matches(str(name).casefold(), by_case, n=1)
     return f" Did you mean {by_case[close[0]]!r}?" if close else ""
 
 
 def say(text: str) -> None:
-    """Writes to standard error. A closed pipe or a full disk there must not end the work."""
+    """Write to standard error, ignoring a closed pipe or a full disk so that work continues."""
     with suppress(OSError):
         sys.stderr.write(text)
         sys.stderr.flush()

@@ -1,4 +1,4 @@
-"""A sign of life on standard error, from a loop that turns out to be long."""
+"""Progress messages on standard error, for loops that turn out to be slow."""
 
 import sys
 import time
@@ -6,12 +6,15 @@ from collections.abc import Iterator
 
 from tightknit.runtime.diagnostics import say
 
-_PATIENCE = 3.0  # seconds
+_PATIENCE = 3.0  # seconds before the first message
 _BETWEEN_LINES, _BETWEEN_REDRAWS = 10.0, 0.5
 
 
 def counting_rows(n_rows: int, verb: str) -> Iterator[int]:
-    """`range(n_rows)`. A terminal gets one line that is redrawn, and anything else gets several."""
+    """Iterate over `range(n_rows)`, reporting progress if the loop takes over a few seconds.
+
+    On a terminal, one line is redrawn in place. Elsewhere, each report is a new line.
+    """
     began, is_terminal, is_drawn = time.monotonic(), sys.stderr.isatty(), False
     due = _PATIENCE
     for row in range(n_rows):

@@ -1,4 +1,4 @@
-"""The processes that work on one problem. `backends/mpi.py` has more than one."""
+"""The interface to the MPI ranks that share a fit, implemented here for a single process."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,31 +10,37 @@ T = TypeVar("T")
 
 
 class Ranks:
-    """One process alone. Where there are more, all must make the same calls in the same order."""
+    """The group of processes (MPI ranks) that work on one problem.
+
+    This base class is a single process, and `backends/mpi.py` has the subclass for several. All
+    ranks must then make the same calls in the same order.
+    """
 
     rank, size = 0, 1
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """An error that one rank raises in here is raised on all."""
+        """Return a context in which an error raised on one rank is raised on all ranks."""
         yield
 
     def gathered(self, value: T) -> list[T]:
-        """Every rank's value, in order."""
+        """Return every rank's value, in rank order (an all-gather)."""
         return [value]
 
     def agreed(self, value: T) -> T:
-        """The first rank's value."""
+        """Return rank 0's value on every rank (a broadcast)."""
         return value
 
     def threads(self, n_jobs: int | None) -> int:
+        """Return the number of threads that this rank should use."""
         return resolve_threads(n_jobs)
 
     def with_others(self, local: Any) -> Any:
-        """From this rank's `DataSet` to every rank's rows."""
+        """Return a `DataSet` that represents all ranks' rows, given this rank's own."""
         return local
 
     def require_same(self, values: dict[str, Any]) -> None:
+        """Raise an error if any of these named values differs between ranks."""
         first, *others = self.gathered(values)
         for rank, other in enumerate(others, 1):
             for name in (name for name in first | other if first.get(name) != other.get(name)):

@@ -1,6 +1,6 @@
-"""A setting as one row of a dataclass, from which come its check, its flag and its help.
+"""Settings declared as dataclass fields, each with its validation, command-line flag and help.
 
-Tables of settings load no numerical library, so that `tightknit --help` is quick.
+Modules that declare settings import no numerical library, so that `tightknit --help` is quick.
 """
 
 from collections.abc import Callable
@@ -12,26 +12,34 @@ T = TypeVar("T")
 
 
 class Setting(NamedTuple):
+    """The metadata of one setting: its help, its validation and its command-line form."""
+
     metavar: str
     help: str
-    check: Callable[[str, Any], Any] | None = None  # from its name and value, to a plain value
-    parse: Callable[[str], Any] = str  # a flag's text. With `list`, the flag may be repeated.
-    flags: tuple[str, ...] | None = None  # unless it is the name, with dashes
-    scope: str = ""  # each table says what its scopes are
+    # Takes the name and the value, and returns a validated plain value.
+    check: Callable[[str, Any], Any] | None = None
+    # Parses the flag's text; with `list`, the flag may be repeated.
+    parse: Callable[[str], Any] = str
+    flags: tuple[str, ...] | None = None  # None derives the flag from the name, with dashes
+    scope: str = ""  # each dataclass of settings defines its own scopes
 
 
 def setting(default: Any, *row: Any, **more: Any) -> Any:
-    """A dataclass's field. The other arguments are a `Setting`'s."""
+    """Return a dataclass field that carries a `Setting` built from the remaining arguments."""
     return field(default=default, metadata={"setting": Setting(*row, **more)})
 
 
-@cache
 def settings_of(table: Any) -> dict[str, Setting]:
+    return _settings_of(table)
+
+
+@cache
+def _settings_of(table: Any) -> dict[str, Setting]:
     return {row.name: row.metadata["setting"] for row in fields(table) if row.metadata}
 
 
 def checked_settings(holder: Any) -> dict[str, Any]:
-    """Those that are set, as plain values."""
+    """Validate an object's settings, and return those that are not None as plain values."""
     checked = {}
     for name, row in settings_of(holder.__class__).items():
         if (value := getattr(holder, name)) is not None:
@@ -40,7 +48,7 @@ def checked_settings(holder: Any) -> dict[str, Any]:
 
 
 def documented(table: type[T]) -> type[T]:
-    """Puts each setting's numpydoc entry in the place of the docstring's `{settings}`."""
+    """Replace `{settings}` in a class's docstring with a numpydoc entry for each setting."""
     rows = [row for row in fields(cast(Any, table)) if row.metadata]
     entries = [
         f"{r.name} : {r.type}, default={r.default!r}\n        {r.metadata['setting'].help}"
@@ -51,7 +59,7 @@ def documented(table: type[T]) -> type[T]:
 
 
 def listed(item: Callable[[str], T], example: str) -> Callable[[str], tuple[T, ...]]:
-    """A parser of a flag's comma-separated items."""
+    """Return a parser for a command-line flag whose value is a comma-separated list."""
 
     def parse(text: str) -> tuple[T, ...]:
         try:

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, for work that must be put in order before the process ends."""
+"""Handling of Ctrl-C and SIGTERM, for work that must clean up before the process exits."""
 
 import signal
 import threading
@@ -10,7 +10,7 @@ _SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 class _State(threading.local):
-    """Python runs handlers in the main thread, so only its state counts."""
+    """Per-thread signal state. Python runs handlers in the main thread, so only its copy counts."""
 
     is_catching = is_held = is_waiting = was_terminated = False
 
@@ -20,7 +20,10 @@ _state = _State()
 
 @contextmanager
 def catching_signals() -> Iterator[None]:
-    """Inside, SIGTERM unwinds the stack as Ctrl-C does. At the end it takes its usual course."""
+    """Make SIGTERM raise KeyboardInterrupt within the block, so that clean-up code runs.
+
+    On exit, the original handlers are restored, and a SIGTERM that arrived is raised again.
+    """
     if _state.is_catching or threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -41,7 +44,7 @@ def catching_signals() -> Iterator[None]:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Within `catching_signals`, a signal waits for the end of this block."""
+    """Delay any interrupt until the end of the block. This works only in `catching_signals`."""
     was_held, _state.is_held = _state.is_held, True
     try:
         yield
@@ -54,7 +57,7 @@ def uninterrupted() -> Iterator[None]:
 
 @contextmanager
 def deferring_signals() -> Iterator[None]:
-    """Python's handlers, whoever set them, run at the end of this block and not within it."""
+    """Delay Python's SIGINT and SIGTERM handlers, whoever set them, until the block ends."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

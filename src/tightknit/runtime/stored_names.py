@@ -1,4 +1,4 @@
-"""The names by which files and pickles know our classes, which outlast any change in the source."""
+"""Stable names for our classes in model files and pickles, which survive renames in the source."""
 
 from collections.abc import Callable
 from dataclasses import fields
@@ -7,15 +7,16 @@ from typing import Any, SupportsIndex, TypeVar
 
 T = TypeVar("T")
 
-# Each stored name's class, and the attribute that each of its stored fields fills.
+# Maps each stored name to its class, and to a dict from stored field names to attribute names.
 RECORDS: dict[str, tuple[type, dict[str, str]]] = {}
 RECORD_NAMES: dict[type, str] = {}
 
 
 def stored(name: str, field_names: str) -> Callable[[type[T]], type[T]]:
-    """Gives a dataclass and its fields, in order, the names that files know them by.
+    """Return a decorator that registers the names of a dataclass and its fields in model files.
 
-    The code's own names can then change. A field that an older file lacks gets its default.
+    `field_names` is space-separated, in the fields' order. The names in the code are then free to
+    change. A field that an older file lacks gets its default.
     """
 
     def register(kind: Any) -> Any:
@@ -27,7 +28,17 @@ def stored(name: str, field_names: str) -> Callable[[type[T]], type[T]]:
     return register
 
 
+def from_stored(name: str, stored_fields: dict[str, Any]) -> Any:
+    """Return the object that has this stored name and these stored fields."""
+    if name not in RECORDS:
+        raise ValueError(f"it holds a {name!r}, which does not belong here.")
+    kind, attributes = RECORDS[name]
+    return kind(**{attributes[key]: value for key, value in stored_fields.items()})
+
+
 class PickledByPublicName:
+    """A mixin that pickles a class by its public name, so that moving its module is harmless."""
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         usual: Any = super().__reduce_ex__(2)
         package, _, inner = type(self).__module__.partition(".")
@@ -38,7 +49,7 @@ class PickledByPublicName:
 
 
 def _blank(name: str) -> Any:
-    """An instance with no state yet. Pickles call this as `tightknit._blank`."""
+    """Return an uninitialised instance of a public class. Pickles call `tightknit._blank`."""
     module, _, kind = f"tightknit.{name}".rpartition(".")
     return object.__new__(getattr(import_module(module), kind))
 

@@ -1,6 +1,6 @@
-"""How many threads may run, and the threads themselves.
+"""The thread pool, and limits on the number of threads that we and BLAS use.
 
-They are our own, since Numba's `prange` is unsafe after a fork and under concurrent callers.
+We have our own pool because Numba's `prange` is unsafe after a fork and under concurrent callers.
 """
 
 import ctypes
@@ -31,12 +31,15 @@ _SINGLE_THREADED = 1
 
 @cache
 def _usable_cores() -> int:
-    """Within CPU affinity and container quotas."""
+    """Return the number of cores available, respecting CPU affinity and container quotas."""
     return int(joblib.cpu_count())
 
 
 def resolve_threads(n_jobs: Any = None) -> int:
-    """None is every core that the process may use, and -1, -2, ... count back from that."""
+    """Return the number of threads for `n_jobs`.
+
+    None and -1 mean every core that the process may use, -2 means all but one, and so on.
+    """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         refuse_setting("n_jobs", "be a whole number other than 0", n_jobs)
     wanted = -1 if n_jobs is None else int(n_jobs)
@@ -52,13 +55,13 @@ def resolve_threads(n_jobs: Any = None) -> int:
     return max(1, cores + 1 + wanted)
 
 
-# The limit is the whole process's. Whichever caller leaves last restores the one from before.
+# The BLAS thread limit is process-wide, so the last caller to leave restores the original one.
 _blas_limits: list[Any] = []
 
 
 @contextmanager
 def blas_threads(n_threads: int) -> Iterator[None]:
-    """Holds NumPy's and SciPy's linear algebra to that many threads."""
+    """Limit NumPy's and SciPy's BLAS to `n_threads` threads within the block."""
     with _blas_lock:
         _blas_limits.append(_controller().limit(limits=n_threads, user_api="blas"))
     try:
@@ -71,7 +74,10 @@ def blas_threads(n_threads: int) -> Iterator[None]:
 
 @contextmanager
 def _accelerate_threads(n_threads: int) -> Iterator[None]:
-    """Apple's BLAS takes no count. From macOS 15, a thread can keep its own calls to itself."""
+    """Make Apple's Accelerate BLAS single-threaded, unless `n_threads` covers every core.
+
+    Accelerate accepts no thread count. From macOS 15, it has a per-thread single-threaded mode.
+    """
     library = _accelerate()
     if not hasattr(library, "BLASSetThreading") or n_threads >= _usable_cores():
         yield
@@ -94,7 +100,7 @@ _blas_lock = threading.Lock()
 
 @cache
 def _controller() -> ThreadpoolController:
-    import_module("scipy.linalg")  # it has a BLAS of its own, which must be loaded to be found
+    import_module("scipy.linalg")  # SciPy's own BLAS is detected only once it is loaded
     return ThreadpoolController()
 
 
@@ -107,12 +113,12 @@ class _Worker:
         while True:
             task, rank, done = self.tasks.get()
             task(rank)
-            del task  # it holds the job's memory
+            del task  # the task holds references to the job's memory
             _idle.append(self)
             done.release()
 
 
-# Each caller takes workers for itself, so that none waits behind another caller's job.
+# The pool of idle workers. Each caller takes its own, so that none waits for another caller's job.
 _idle: list[_Worker] = []
 
 
@@ -124,9 +130,9 @@ def _idle_worker() -> _Worker:
 
 
 def run_together(task: Callable[[int], None], n_threads: int) -> None:
-    """Runs task(rank) on that many threads at once, with rank 0 on the caller's.
+    """Run `task(rank)` on `n_threads` threads at once, with rank 0 on the calling thread.
 
-    Not even after Ctrl-C does a task outlast the call, since its memory is then freed or reused.
+    No task outlives the call, even after Ctrl-C, because its memory is then freed or reused.
     """
     finished, running, is_cancelled = [], set(), False
 
@@ -154,7 +160,7 @@ def run_together(task: Callable[[int], None], n_threads: int) -> None:
 
 
 def ahead(items: Iterator[T]) -> Generator[T, None, None]:
-    """The same items, of which none may be None. Each is made on another thread, one early."""
+    """Yield the items while a background thread prefetches the next. No item may be None."""
     with ThreadPoolExecutor(1, "tightknit-reader") as reader:
         coming = reader.submit(lambda: next(items, None))
         while (item := coming.result()) is not None:
@@ -163,7 +169,11 @@ def ahead(items: Iterator[T]) -> Generator[T, None, None]:
 
 
 def _free_cached_properties() -> None:
-    """In Python 3.11 each has one lock for all instances, which another thread may have held."""
+    """Replace the lock of each of our cached properties, in the child process after a fork.
+
+    In Python 3.11, a `cached_property` has one lock for all instances, which another thread may
+    have held at the time of the fork.
+    """
     ours = [module for name, module in sys.modules.items() if name.startswith("tightknit.")]
     for kind in (k for module in ours for k in vars(module).values() if isinstance(k, type)):
         for member in vars(kind).values():

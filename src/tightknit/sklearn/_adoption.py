@@ -1,4 +1,4 @@
-"""Taking over a model that scikit-learn fitted."""
+"""Converting a fitted scikit-learn MLP into tightknit's drop-in replacement."""
 
 from copy import deepcopy
 from typing import Any
@@ -13,7 +13,7 @@ from tightknit.sklearn._stochastic import Optimizer, new_optimizer
 
 
 def from_sklearn(fitted: Any) -> MLPClassifier | MLPRegressor:
-    """A copy of a fitted scikit-learn MLP that predicts the same, and can go on training.
+    """Return a copy of a fitted scikit-learn MLP that predicts the same and can train further.
 
     Parameters
     ----------
@@ -48,7 +48,10 @@ def from_sklearn(fitted: Any) -> MLPClassifier | MLPRegressor:
 
 
 def _optimizer(mlp: MLPClassifier | MLPRegressor, theirs: Any) -> Optimizer | None:
-    """Their state is private. Where it is not as expected, `partial_fit` starts a new one."""
+    """Convert scikit-learn's optimiser state to ours, or return None if it is not recognised.
+
+    That state is private and may change. Given None, `partial_fit` starts a new optimiser.
+    """
     n_layers = len(mlp.coefs_)
 
     def moment(arrays: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""What MLPClassifier and MLPRegressor share."""
+"""The base class of the drop-in MLPClassifier and MLPRegressor."""
 
 import os
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class MLP(PickledByPublicName, BaseEstimator):
-    """Subclasses add the positional parameters."""
+    """The shared fitting logic and keyword-only parameters. Subclasses add the positional ones."""
 
     _losses: ClassVar[tuple[str, ...]]
 
@@ -53,7 +53,7 @@ class MLP(PickledByPublicName, BaseEstimator):
     max_fun: int = 15000
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
-        """Trains from new random weights or, with `warm_start`, from the present ones.
+        """Fit the network, from new random weights or, with `warm_start`, the current ones.
 
         Parameters
         ----------
@@ -64,12 +64,12 @@ class MLP(PickledByPublicName, BaseEstimator):
         return self._fit(X, y, sample_weight, incremental=False)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
-        """Writes the network as an ONNX graph, from the matrix `X` to predictions.
+        """Export the network as an ONNX graph, which maps the matrix `X` to predictions.
 
         Parameters
         ----------
         path : path
-            Writing it needs the extra `onnx`.
+            The file to write. Exporting needs `tightknit[onnx]`.
         """
         require("onnx")
         from tightknit.export.onnx.model import write_onnx
@@ -77,12 +77,12 @@ class MLP(PickledByPublicName, BaseEstimator):
         write_onnx(path, self._as_model())
 
     def to_c(self, path: str | os.PathLike[str]) -> None:
-        """Writes the network as one C99 file, which needs only `math.h`.
+        """Export the network as one C99 file, which needs only `math.h`.
 
         Parameters
         ----------
         path : path
-            For `price.c`, the function is `price_predict`.
+            The file to write. For `price.c`, the C function is named `price_predict`.
         """
         from tightknit.export.c.model import write_c
 
@@ -91,13 +91,13 @@ class MLP(PickledByPublicName, BaseEstimator):
         write_c(path, model, names, range(len(names)))
 
     def _as_model(self) -> Any:
-        from tightknit.export.bare_network import bare_model
+        from tightknit.sklearn._export import as_model
 
         check_is_fitted(self)
         backend = network.workshop_for(self, np.dtype(np.float32)).backend
         theta = network.flattened(self.coefs_, self.intercepts_).astype(backend.dtype)
         classes = getattr(self, "classes_", None)
-        return bare_model(backend.architecture, theta, backend.loss.name, classes)
+        return as_model(backend.architecture, theta, backend.loss.name, classes)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -179,13 +179,13 @@ class MLP(PickledByPublicName, BaseEstimator):
         return network.outputs_of(self, X)
 
     def _is_plain(self, X: Any) -> bool:
-        """Whether `validate_data`, which costs more than a small step, would pass X as it is."""
+        """Return whether X can skip `validate_data`, which costs more than a small step."""
         is_array = type(X) is np.ndarray and X.dtype in _FLOATS and X.size > 0
         fits = is_array and X.shape[1:] == (getattr(self, "n_features_in_", None),)
         return fits and not hasattr(self, "feature_names_in_") and is_finite(X)
 
     def _targets(self, y: Any, goes_on: bool) -> tuple[NDArray[Any], int, str]:
-        """y as the engine takes it, the number of outputs, and `out_activation_`."""
+        """Return y in the engine's format, the number of outputs, and `out_activation_`."""
         raise NotImplementedError
 
     def _validation_score(self, outputs: NDArray[Any], data: DataSet) -> float:
@@ -198,7 +198,7 @@ def _is_plain_column(y: Any, n_rows: int) -> bool:
 
 
 def _checked_weights(sample_weight: Any, n_rows: int) -> NDArray[Any] | None:
-    """scikit-learn lets a weight be negative."""
+    """Validate the sample weights. As in scikit-learn, they may be negative."""
     if sample_weight is None:
         return None
     given = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
@@ -211,6 +211,7 @@ def _checked_weights(sample_weight: Any, n_rows: int) -> NDArray[Any] | None:
 
 
 def is_stochastic(mlp: MLP) -> bool:
+    """Return True if the solver supports `partial_fit`, and otherwise raise AttributeError."""
     if mlp.solver not in ("sgd", "adam"):
         raise AttributeError(f"partial_fit needs solver='sgd' or 'adam', not {mlp.solver!r}.")
     return True

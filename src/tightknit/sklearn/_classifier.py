@@ -1,4 +1,4 @@
-"""The drop-in for classes and labels."""
+"""The drop-in replacement for scikit-learn's MLPClassifier."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,10 @@ from tightknit.sklearn._base import MLP, is_stochastic
 
 
 def _classes_of(y: Any) -> NDArray[Any]:
-    """`LabelBinarizer` takes as long as a small fit, and a few whole numbers need no checks."""
+    """Return the sorted classes of y.
+
+    `LabelBinarizer` takes as long as a small fit, so a few integer labels bypass its checks.
+    """
     if y.ndim == 1 and y.dtype.kind in "iu" and 2 * len(classes := np.unique(y)) < len(y):
         return np.asarray(classes)
     return np.asarray(LabelBinarizer().fit(y).classes_)
@@ -27,7 +30,7 @@ def _classes_of(y: Any) -> NDArray[Any]:
 
 @dataclass(repr=False, eq=False)
 class MLPClassifier(ClassifierMixin, MLP):
-    """`sklearn.neural_network.MLPClassifier` on tightknit's engine, with the same results.
+    """A drop-in `sklearn.neural_network.MLPClassifier`: tightknit's engine, the same results.
 
     Parameters
     ----------
@@ -37,35 +40,35 @@ class MLPClassifier(ClassifierMixin, MLP):
     alpha : float, default=0.0001
         The strength of the L2 penalty on the weights.
     batch_size : int or "auto", default="auto"
-        Rows in each step. "auto" is at most 200.
+        The number of rows in a mini-batch. "auto" means min(200, rows).
     learning_rate : {"constant", "invscaling", "adaptive"}, default="constant"
-        How sgd's step size changes.
+        The learning-rate schedule, for solver="sgd".
     learning_rate_init, power_t : float, default=0.001, 0.5
-        The first step size, and the exponent of its fall under "invscaling".
+        The initial learning rate, and the exponent of its decay under "invscaling".
     max_iter, max_fun : int, default=200, 15000
-        The most epochs or iterations, and the most evaluations under lbfgs.
+        The maximum number of epochs or iterations, and of loss evaluations under lbfgs.
     shuffle : bool, default=True
     random_state : int or RandomState, optional
     tol, n_iter_no_change : float and int, default=1e-4, 10
-        Training stops after that many epochs that gain less than `tol`.
+        Training stops once over `n_iter_no_change` epochs in a row improve by less than `tol`.
     verbose : bool, default=False
     warm_start : bool, default=False
-        Whether `fit` goes on from the present weights.
+        Whether `fit` continues from the current weights.
     momentum, nesterovs_momentum : float and bool, default=0.9, True
-        For sgd.
+        The momentum for solver="sgd", and whether it is Nesterov's.
     early_stopping, validation_fraction : bool and float, default=False, 0.1
-        Whether to stop on the score of held-out rows, and their share.
+        Whether to stop early on a validation set's score, and the fraction of rows in that set.
     beta_1, beta_2, epsilon : float, default=0.9, 0.999, 1e-8
-        For adam.
+        The decay rates of Adam's two moments, and its constant for numerical stability.
 
     Attributes
     ----------
     coefs_, intercepts_ : list of ndarray
         Each layer's weights, as (inputs, outputs), and biases. They may be edited.
     loss_, best_loss_, loss_curve_, validation_scores_, best_validation_score_
-        How training went.
+        The training loss and the validation scores, as in scikit-learn.
     n_iter_, t_ : int
-        The epochs run, and the rows seen.
+        The number of epochs run, and of training rows seen.
     n_layers_, n_outputs_, out_activation_, n_features_in_, feature_names_in_
         The network's shape, and its inputs.
     classes_ : ndarray
@@ -82,7 +85,7 @@ class MLPClassifier(ClassifierMixin, MLP):
     loss = "log_loss"
     _losses = (loss,)
     _is_multilabel = False
-    _gives_sparse = False  # predictions of several labels are sparse if y was
+    _gives_sparse = False  # multilabel predictions are sparse if y was
 
     hidden_layer_sizes: int | Sequence[int] = (100,)
     activation: str = "relu"
@@ -95,7 +98,7 @@ class MLPClassifier(ClassifierMixin, MLP):
         sample_weight: ArrayLike | None = None,
         classes: ArrayLike | None = None,
     ) -> Self:
-        """One epoch on these rows. The first call needs `classes`, which lists them all.
+        """Train for one epoch on these rows. The first call must list every class in `classes`.
 
         Parameters
         ----------
@@ -116,7 +119,7 @@ class MLPClassifier(ClassifierMixin, MLP):
         return self._fit(X, y, sample_weight, incremental=True)
 
     def predict(self, X: Any) -> Any:
-        """A label for each row or, for several labels, (rows, labels) of 0 and 1.
+        """Predict each row's class or, if multilabel, a (rows, labels) matrix of 0 and 1.
 
         Parameters
         ----------
@@ -134,7 +137,7 @@ class MLPClassifier(ClassifierMixin, MLP):
         return csr_array(chosen) if wants_array else csr_matrix(chosen)
 
     def predict_proba(self, X: Any) -> NDArray[np.floating]:
-        """(rows, classes), in the order of `classes_`.
+        """Return class probabilities, of shape (rows, classes), in the order of `classes_`.
 
         Parameters
         ----------
@@ -144,7 +147,7 @@ class MLPClassifier(ClassifierMixin, MLP):
         return np.concatenate([1 - outputs, outputs], 1) if outputs.shape[1] == 1 else outputs
 
     def predict_log_proba(self, X: Any) -> NDArray[np.floating]:
-        """The logarithms of `predict_proba`.
+        """Return the logarithms of the probabilities from `predict_proba`.
 
         Parameters
         ----------

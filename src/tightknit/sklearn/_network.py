@@ -1,4 +1,4 @@
-"""From `coefs_` and `intercepts_` to the engine, and back.
+"""Moving weights between an estimator's `coefs_` and `intercepts_` and the engine.
 
 Those two lists are the only record of the weights, so users may edit or replace them at any time.
 """
@@ -30,15 +30,19 @@ _LOSSES = {loss.output: loss() for loss in (Poisson, Logistic, CrossEntropy)}
 
 @dataclass
 class Workshop:
-    """What is worth keeping between calls on one estimator, and is never pickled."""
+    """A cache of one estimator's back end, predictor and steppers, which is never pickled."""
 
     backend: Backend
     n_threads: int
     steppers: dict[Any, Stepper] = field(default_factory=dict)
-    made_for: tuple[tuple[Any, ...], Layers] = ((), [])  # settings, and the very arrays
+    # The settings and the array objects that were last validated.
+    made_for: tuple[tuple[Any, ...], Layers] = ((), [])
 
     def outputs(self, arrays: Iterable[Any], features: Any) -> NDArray[Any]:
-        """From the weights and then the biases. Copying is the quickest way to see any edits."""
+        """Return the network's outputs, given all its weight arrays and then its bias arrays.
+
+        The arrays are copied on every call, which is the fastest way to pick up a user's edits.
+        """
         predictor, views = self._predictor
         for target, array in zip(views, arrays, strict=True):
             target[...] = array
@@ -55,6 +59,7 @@ class Workshop:
         return predictor, _weights_then_biases(predictor.parameters)
 
     def features(self, X: Any) -> Any:
+        """Return X in the engine's precision and memory layout, after checking its width."""
         dtype = self.backend.dtype
         features = checked_sparse(X, dtype) if is_sparse(X) else np.require(X, dtype, ["C", "A"])
         if X.shape[1] != (n_features := self.backend.architecture.n_features):
@@ -70,10 +75,11 @@ _workshops: WeakKeyDictionary[Any, Workshop] = WeakKeyDictionary()
 
 
 def outputs_of(mlp: Any, X: Any) -> NDArray[Any]:
+    """Return the outputs of the estimator's network for X."""
     arrays = [*mlp.coefs_, *mlp.intercepts_]
     settings = mlp.activation, mlp.out_activation_, X.dtype, X.shape[1], len(arrays)
     workshop = _workshops.get(mlp)
-    # For one row, the checks would cost most of the time, and the number of threads is moot.
+    # For one row, the checks would take most of the time, and the thread count is irrelevant.
     if workshop and X.shape[0] == 1 and type(X) is np.ndarray:
         known_settings, known_arrays = workshop.made_for
         if settings == known_settings and all(map(is_, arrays, known_arrays)):
@@ -85,7 +91,10 @@ def outputs_of(mlp: Any, X: Any) -> NDArray[Any]:
 
 
 def workshop_for(mlp: Any, X_dtype: np.dtype[Any]) -> Workshop:
-    """For the estimator's weights as they are now, in the precision that NumPy would use."""
+    """Return the estimator's `Workshop`, rebuilt if its network or thread count has changed.
+
+    Its precision is the one to which NumPy would promote X and the weights.
+    """
     shapes = [np.shape(weights) for weights in mlp.coefs_]
     bias_sizes = [np.size(bias) for bias in mlp.intercepts_]
     widths = (*shapes[0][:1], *bias_sizes)
@@ -111,11 +120,15 @@ def workshop_for(mlp: Any, X_dtype: np.dtype[Any]) -> Workshop:
 
 
 def flattened(weights: Layers, biases: Layers) -> Vector:
+    """Concatenate the layers' weights and biases into one flat parameter vector."""
     return np.concatenate([np.ravel(a) for pair in zip(weights, biases, strict=True) for a in pair])
 
 
 def store(mlp: Any, architecture: Architecture, theta: Vector) -> None:
-    """In place where that can be done, since users may hold on to the arrays."""
+    """Write theta to `coefs_` and `intercepts_`.
+
+    The arrays are updated in place where possible, since users may hold references to them.
+    """
     for (role, layer), view in architecture.views(theta).items():
         layers, values = (mlp.coefs_, view) if role == "weights" else (mlp.intercepts_, view[0])
         old = layers[layer]
@@ -128,7 +141,7 @@ def store(mlp: Any, architecture: Architecture, theta: Vector) -> None:
 def random_layers(
     widths: list[int], activation: str, generator: np.random.RandomState, dtype: np.dtype[Any]
 ) -> tuple[Layers, Layers]:
-    """Glorot's uniform weights, drawn in scikit-learn's order."""
+    """Return Glorot-uniform weights and biases, drawn in the same order as scikit-learn's."""
     weights, biases = [], []
     for shape in pairwise(widths):
         bound = np.sqrt((2 if activation == "logistic" else 6) / sum(shape))

@@ -1,4 +1,4 @@
-"""scikit-learn's loss in terms of the engine's, and solver="lbfgs" on it, through SciPy."""
+"""scikit-learn's training loss in terms of the engine's, and solver="lbfgs" through SciPy."""
 
 import warnings
 from dataclasses import dataclass
@@ -19,13 +19,15 @@ from tightknit.runtime.threads import blas_threads
 
 @dataclass(frozen=True)
 class TrainingLoss:
+    """scikit-learn's regularised loss, with the adjustments that match its reported values."""
+
     backend: Backend
     data: DataSet
     alpha: float
 
     @cached_property
     def problem(self) -> Problem:
-        """Over all rows. Its gradient is scikit-learn's."""
+        """The full-batch `Problem` whose gradient equals scikit-learn's."""
         loss_scale = 0.5 if self.backend.loss.is_least_squares else 1.0
         return Problem(
             self.backend, self.data, self.alpha / self.data.total_weight, 0.0, loss_scale
@@ -33,13 +35,19 @@ class TrainingLoss:
 
     @property
     def shown_scale(self) -> float:
-        """The squared error that it shows is a mean over outputs, though its gradient is not."""
+        """The factor from the engine's loss to the one that scikit-learn reports.
+
+        Its reported squared error is a mean over the outputs, although its gradient is not.
+        """
         is_squared = self.backend.loss.is_least_squares
         return 0.5 / self.data.targets.shape[1] if is_squared else 1.0
 
     @cached_property
     def row_offsets(self) -> NDArray[np.float64] | None:
-        """What turns each row's weighted Poisson loss into half its deviance."""
+        """The constants that turn each row's weighted Poisson loss into half its deviance.
+
+        This is None for other losses.
+        """
         if self.backend.loss.targets != "counts":
             return None
         counts = self.data.targets.astype(np.float64)
@@ -47,7 +55,7 @@ class TrainingLoss:
 
 
 def fit_lbfgs(mlp: Any, objective: TrainingLoss, theta: Vector) -> Vector:
-    """Sets `loss_` and `n_iter_`, and returns the new weights."""
+    """Fit with SciPy's L-BFGS-B, set `loss_` and `n_iter_`, and return the new parameters."""
     problem, offsets = objective.problem, objective.row_offsets
     offset = 0.0 if offsets is None else offsets.sum()
 

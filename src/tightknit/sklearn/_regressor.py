@@ -1,4 +1,4 @@
-"""The drop-in for real targets."""
+"""The drop-in replacement for scikit-learn's MLPRegressor."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from tightknit.sklearn._base import MLP, is_stochastic
 
 @dataclass(repr=False, eq=False)
 class MLPRegressor(RegressorMixin, MLP):
-    """`sklearn.neural_network.MLPRegressor` on tightknit's engine, with the same results.
+    """A drop-in `sklearn.neural_network.MLPRegressor`: tightknit's engine, the same results.
 
     Parameters
     ----------
@@ -27,35 +27,35 @@ class MLPRegressor(RegressorMixin, MLP):
     alpha : float, default=0.0001
         The strength of the L2 penalty on the weights.
     batch_size : int or "auto", default="auto"
-        Rows in each step. "auto" is at most 200.
+        The number of rows in a mini-batch. "auto" means min(200, rows).
     learning_rate : {"constant", "invscaling", "adaptive"}, default="constant"
-        How sgd's step size changes.
+        The learning-rate schedule, for solver="sgd".
     learning_rate_init, power_t : float, default=0.001, 0.5
-        The first step size, and the exponent of its fall under "invscaling".
+        The initial learning rate, and the exponent of its decay under "invscaling".
     max_iter, max_fun : int, default=200, 15000
-        The most epochs or iterations, and the most evaluations under lbfgs.
+        The maximum number of epochs or iterations, and of loss evaluations under lbfgs.
     shuffle : bool, default=True
     random_state : int or RandomState, optional
     tol, n_iter_no_change : float and int, default=1e-4, 10
-        Training stops after that many epochs that gain less than `tol`.
+        Training stops once over `n_iter_no_change` epochs in a row improve by less than `tol`.
     verbose : bool, default=False
     warm_start : bool, default=False
-        Whether `fit` goes on from the present weights.
+        Whether `fit` continues from the current weights.
     momentum, nesterovs_momentum : float and bool, default=0.9, True
-        For sgd.
+        The momentum for solver="sgd", and whether it is Nesterov's.
     early_stopping, validation_fraction : bool and float, default=False, 0.1
-        Whether to stop on the score of held-out rows, and their share.
+        Whether to stop early on a validation set's score, and the fraction of rows in that set.
     beta_1, beta_2, epsilon : float, default=0.9, 0.999, 1e-8
-        For adam.
+        The decay rates of Adam's two moments, and its constant for numerical stability.
 
     Attributes
     ----------
     coefs_, intercepts_ : list of ndarray
         Each layer's weights, as (inputs, outputs), and biases. They may be edited.
     loss_, best_loss_, loss_curve_, validation_scores_, best_validation_score_
-        How training went.
+        The training loss and the validation scores, as in scikit-learn.
     n_iter_, t_ : int
-        The epochs run, and the rows seen.
+        The number of epochs run, and of training rows seen.
     n_layers_, n_outputs_, out_activation_, n_features_in_, feature_names_in_
         The network's shape, and its inputs.
 
@@ -76,7 +76,7 @@ class MLPRegressor(RegressorMixin, MLP):
 
     @available_if(is_stochastic)
     def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
-        """One epoch on these rows. The optimiser's state carries on from the last call.
+        """Train for one epoch on these rows, keeping the optimiser's state from the last call.
 
         Parameters
         ----------
@@ -87,7 +87,7 @@ class MLPRegressor(RegressorMixin, MLP):
         return self._fit(X, y, sample_weight, incremental=True)
 
     def predict(self, X: Any) -> NDArray[np.floating]:
-        """(rows,) for one target, and otherwise (rows, targets).
+        """Return predictions, of shape (rows,) for one target and otherwise (rows, targets).
 
         Parameters
         ----------

@@ -1,4 +1,4 @@
-"""The values that scikit-learn allows for each parameter."""
+"""Validation of the drop-in estimators' parameters against the values scikit-learn allows."""
 
 import math
 from collections.abc import Callable

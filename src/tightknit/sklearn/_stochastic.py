@@ -1,4 +1,7 @@
-"""solver="adam" and solver="sgd": scikit-learn's batches, step sizes, messages and stop rule."""
+"""The "adam" and "sgd" solvers, as scikit-learn runs them.
+
+The batches, learning rates, messages and stopping rule all match scikit-learn's.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -19,8 +22,8 @@ from tightknit.sklearn._objective import TrainingLoss
 from tightknit.solvers.driver import Driver
 from tightknit.solvers.minibatch import Epoch, MiniBatch, MiniBatchRun
 
-# Plain data, so that pickles last: the parameters below as they were when it was made, and
-# "rate", "n_steps" and "moments".
+# The optimiser's state, as a plain dict so that old pickles keep loading. It holds the `_FROZEN`
+# parameters as they were when it was created, and "rate", "n_steps" and "moments".
 Optimizer = dict[str, Any]
 _FROZEN = (
     *("solver", "learning_rate", "learning_rate_init", "power_t"),
@@ -35,7 +38,7 @@ def new_optimizer(mlp: Any) -> Optimizer:
 
 @dataclass(frozen=True)
 class _Adam(Adam):
-    """Epsilon is added to the root of the uncorrected v."""
+    """scikit-learn's variant of Adam, which adds epsilon to sqrt(v) before bias correction."""
 
     def coefficients(self, t: Counts) -> Arrays:
         first, second, _, correction = super().coefficients(t)
@@ -43,6 +46,8 @@ class _Adam(Adam):
 
 
 class Epochs(MiniBatchRun):
+    """A mini-batch run that shuffles, batches and reports its loss as scikit-learn does."""
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -81,7 +86,10 @@ class Epochs(MiniBatchRun):
         return cast(float, self.solver.learning_rate)
 
     def set_sgd_rate(self, rate: float) -> None:
-        """scikit-learn's velocity includes the step size, and ours does not."""
+        """Change SGD's learning rate, rescaling the velocity to match scikit-learn.
+
+        scikit-learn's velocity includes the learning rate, and ours does not.
+        """
         rate = max(rate, 1e-30)
         self.stepper.write(1, self.stepper.read(1) * (self.rate / rate))
         self.solver = replace(self.solver, learning_rate=rate)
@@ -114,6 +122,7 @@ class Epochs(MiniBatchRun):
 
 
 def start_records(mlp: Any) -> None:
+    """Reset the estimator's loss curve, validation scores and count of stalled epochs."""
     mlp.loss_curve_, mlp._no_improvement_count = [], 0
     mlp.best_loss_, mlp.validation_scores_, mlp.best_validation_score_ = np.inf, None, None
     if mlp.early_stopping:
@@ -128,7 +137,7 @@ def fit_stochastic(
     generator: np.random.RandomState,
     incremental: bool,
 ) -> Vector:
-    """Brings the estimator's records up to date, and returns the new weights."""
+    """Train with SGD or Adam, update the fitted attributes, and return the new parameters."""
     watched = getattr(mlp, "best_validation_score_" if mlp.early_stopping else "best_loss_", None)
     if watched is None:
         start_records(mlp)
@@ -193,6 +202,8 @@ def _batch_size(mlp: Any, n_rows: int) -> int:
 
 @dataclass
 class _Watcher:
+    """The per-epoch logic of scikit-learn: its records, learning-rate schedule and stopping."""
+
     mlp: Any
     n_rows: int
     schedule: str
@@ -213,7 +224,7 @@ class _Watcher:
         return None, "no_progress" if stops else None
 
     def _is_bad(self, run: Epochs) -> bool:
-        """Whether this epoch fell short of the best by `tol`. It keeps the best up to date."""
+        """Return whether this epoch failed to improve on the best by `tol`, and update the best."""
         mlp = self.mlp
         if self.score is None:
             best, mlp.best_loss_ = mlp.best_loss_, min(mlp.best_loss_, run.loss)
@@ -227,6 +238,7 @@ class _Watcher:
         return bool(score < best + mlp.tol)
 
     def _gives_up(self, run: Epochs) -> bool:
+        """Return whether a stalled run should stop. "adaptive" first lowers the learning rate."""
         mlp = self.mlp
         stalled = (
             f"{'Validation score' if self.score else 'Training loss'} did not improve more than "

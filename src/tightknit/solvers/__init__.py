@@ -1,1 +1,1 @@
-"""Solvers and the one loop that drives them. They know no back end."""
+"""The solvers, and the driver loop that runs them. They are independent of the back end."""

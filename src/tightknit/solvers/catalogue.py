@@ -1,4 +1,4 @@
-"""From a solver's name and options to the solver, refusing any option that it would ignore."""
+"""Building a solver from its name and options, and rejecting options that it would ignore."""
 
 from collections.abc import Callable
 from dataclasses import fields
@@ -41,13 +41,13 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
 
 
 def check_options(name: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """The options that are set, checked."""
+    """Return the validated options that are not None, rejecting any the solver cannot use."""
     accepted, checked = OPTIONS[check_choice("solver", name, OPTIONS)], {}
     for key, given in options.items():
         value = _CHECKS[key](key, given) if key in _CHECKS and given is not None else given
         if key in accepted and value is not None:
             checked[key] = value
-        # Asking for none of something is no request that a solver could fail to meet.
+        # Zero dropout or weight decay is accepted by every solver, since it asks for nothing.
         elif value is not None and not (key in ("dropout", "weight_decay") and value == 0):
             taker = next((other for other in ("adam", *OPTIONS) if key in OPTIONS[other]), None)
             remedy = taker and f" Use {option('solver', taker)}, or leave it unset."

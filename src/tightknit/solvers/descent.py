@@ -1,4 +1,4 @@
-"""Gradient descent on all rows at once."""
+"""Full-batch gradient descent."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from tightknit.solvers.full_batch import FullBatchRun, backtrack, dot
 
 @dataclass(frozen=True)
 class Descent:
-    """With no learning rate, each step's length is found by backtracking."""
+    """The settings of gradient descent. With no learning rate, it uses a backtracking search."""
 
     learning_rate: LearningRate | None = None
     n_epochs: int = 1

@@ -1,4 +1,4 @@
-"""What a solver offers, and the one loop that runs them all and says why it stopped."""
+"""The solver interface, and the driver loop that runs any solver and reports why it stopped."""
 
 import math
 import time
@@ -14,47 +14,53 @@ State = dict[str, NDArray[Any]]
 
 
 class Progress(NamedTuple):
-    value: float | None = None  # of the problem, once an iteration (or an epoch) is complete
+    """The outcome of one call to `Run.step`. It is empty in the middle of an iteration."""
+
+    value: float | None = None  # the objective's value, once an iteration or epoch is complete
     stop_reason: str | None = None
 
 
 class Run(Protocol):
-    """A solver under way."""
+    """An optimisation in progress, which holds the current parameters and the solver's state."""
 
     @property
     def theta(self) -> Vector: ...
 
     def step(self, problem: Problem, time_used: float) -> Progress:
-        """A bounded piece of work. `time_used` is the share of any time limit that has gone."""
+        """Do a bounded amount of work. `time_used` is the fraction of any time limit spent."""
 
     def state(self) -> State:
-        """All that is needed to go on between two iterations, as plain arrays."""
+        """Return, as plain arrays, all the state needed to resume between two iterations."""
 
     def restore(self, state: State) -> None: ...
 
 
 class Solver(Protocol):
-    """Frozen settings."""
+    """A solver's immutable settings, from which runs are started."""
 
     def start(self, problem: Problem, theta: Vector) -> Run: ...
 
 
 class Iteration(NamedTuple):
-    number: int  # from 1
+    """The record of one completed iteration or epoch."""
+
+    number: int  # counted from 1
     value: float
     validation_value: float | None
     seconds: float  # since the run began
 
 
 class Watcher(Protocol):
-    """Looks at the run after each iteration, and may end it."""
+    """A monitor that inspects the run after each iteration, and may stop it early."""
 
     def watch(self, run: Run, value: float) -> tuple[float | None, str | None]:
-        """The value on held-out rows, if there are any, and a reason to stop, if there is one."""
+        """Return the value on the validation set and a reason to stop. Either may be None."""
 
 
 @dataclass
 class Deadline:
+    """A cancellable time limit, which starts counting when it is created."""
+
     seconds: float = math.inf
     clock: Callable[[], float] = time.monotonic
     cancelled: bool = False
@@ -63,7 +69,7 @@ class Deadline:
         self._began = self.clock()
 
     def __getstate__(self) -> dict[str, Any]:
-        """In another process, only the time of day means the same."""
+        """Pickle the start as wall-clock time, the only clock that another process shares."""
         return self.__dict__ | {"_began": time.time() - self.elapsed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -71,6 +77,7 @@ class Deadline:
         self._began += self.clock() - time.time()
 
     def spend(self, seconds: float) -> None:
+        """Count `seconds` as already elapsed, as when a run resumes from a checkpoint."""
         self._began -= seconds
 
     @property
@@ -84,19 +91,23 @@ class Deadline:
 
 @dataclass
 class Driver:
-    """Its history is up to date at every moment, so it survives Ctrl-C."""
+    """The loop that steps a run until it converges, diverges, reaches a limit or is stopped.
+
+    `history` is updated after every iteration, so it survives Ctrl-C.
+    """
 
     max_iter: int
     deadline: Deadline = field(default_factory=Deadline)
     watcher: Watcher | None = None
     report: Callable[[Iteration], None] | None = None
-    ceiling: float = math.inf  # a value above this has diverged
-    history: list[Iteration] = field(default_factory=list)  # of a run that goes on, so far
-    keep: Callable[[Run], None] | None = None  # called at each point that a run can go on from
-    callback: Callable[[Iteration, Run], bool] | None = None  # the user's; True ends the run
+    ceiling: float = math.inf  # a value above this counts as divergence
+    history: list[Iteration] = field(default_factory=list)  # non-empty at first if resuming
+    keep: Callable[[Run], None] | None = None  # called at each point where a run can be resumed
+    # The user's callback; True stops the run.
+    callback: Callable[[Iteration, Run], bool] | None = None
 
     def drive(self, run: Run, problem: Problem) -> str:
-        """Returns the stop reason."""
+        """Step the run until it should stop, and return the reason."""
         began = self.deadline.clock() - (self.history[-1].seconds if self.history else 0)
         allowed = self.deadline.left
         time_used = 0.0
@@ -126,6 +137,7 @@ class Driver:
 
 
 def asks_to_stop(callback: Callable[[Any], Any], argument: Any) -> bool:
+    """Call the user's callback, and return whether it raised StopIteration."""
     try:
         callback(argument)
     except StopIteration:
@@ -135,7 +147,7 @@ def asks_to_stop(callback: Callable[[Any], Any], argument: Any) -> bool:
 
 @dataclass
 class KeepLatest:
-    """Keeps the weights of the last iteration that ended soundly."""
+    """A watcher that keeps the parameters of the last iteration that did not diverge."""
 
     theta: Vector | None = None
 

@@ -1,9 +1,10 @@
-"""Levenberg-Marquardt under penalties that the evidence sets (MacKay, 1992).
+"""Levenberg-Marquardt with Bayesian regularisation (MacKay's evidence framework, 1992).
 
-The weights that leave one input share a Gaussian prior, as do each later layer's, and each layer's
-biases. The posterior is taken to be Gaussian too, with the Gauss-Newton matrix as its curvature.
-That says how many of a group's parameters the rows determine, from which its prior and the noise
-are estimated again.
+The L2 penalties are tuned to maximise the marginal likelihood, or evidence. Parameters share
+Gaussian priors in groups: the weights that leave one input, each later layer's weights, and each
+layer's biases. The posterior is approximated as Gaussian too (Laplace's approximation), with the
+Gauss-Newton matrix as its curvature. That gives each group's effective number of parameters, from
+which its prior and the noise variance are re-estimated.
 """
 
 from collections.abc import Iterator
@@ -17,16 +18,19 @@ from tightknit.core.problem import Problem, Vector
 from tightknit.solvers.driver import Progress, State
 from tightknit.solvers.marquardt import Marquardt, MarquardtRun
 
-_FIRST_ESTIMATE = 10  # iterations. Before any fit, the evidence would switch everything off.
-_MOST_CHANGE = 3.0  # times, at each estimate
-_LEAST_NOISE = 1e-15  # a variance, for targets whose own is 1
+# The iterations to wait, since before any fit the evidence would shrink every weight to zero.
+_FIRST_ESTIMATE = 10
+_MOST_CHANGE = 3.0  # the largest factor by which one estimate may change a precision or the noise
+_LEAST_NOISE = 1e-15  # a variance, for targets of unit variance
 _N_DRAWS = 8
-_SETTLED = 0.02  # the usual change in the log evidence, from one estimate to the next
+_SETTLED = 0.02  # converged once the log evidence typically changes by less than this
 
 
 @dataclass(frozen=True)
 class Evidence(Marquardt):
-    noise: float = 1e-3  # its variance at the start
+    """The settings of Levenberg-Marquardt with penalties tuned by the marginal likelihood."""
+
+    noise: float = 1e-3  # the initial noise variance
     seed: int = 0
 
     def start(self, problem: Problem, theta: Vector) -> "EvidenceRun":
@@ -40,7 +44,7 @@ class EvidenceRun(MarquardtRun):
     def __init__(self, solver: Evidence, problem: Problem, theta: Vector) -> None:
         architecture, self._seed = problem.backend.architecture, solver.seed
         self._groups = _groups(architecture)
-        # The first layer's priors start as wide as its weights.
+        # The first layer's prior variances start at the mean square of its initial weights.
         squares = np.bincount(self._groups, theta * theta) / np.bincount(self._groups)
         self.precisions = np.ones(len(squares))
         if architecture.n_layers > 1:
@@ -50,7 +54,7 @@ class EvidenceRun(MarquardtRun):
         super().__init__(replace(solver, tolerance=0), problem, theta)
 
     def move_to(self, problem: Problem, theta: Vector) -> Progress:
-        """The value that it reports is the loss alone."""
+        """Move to theta, and report the loss without the penalty."""
         super().move_to(penalised := self._penalised(problem), theta)
         return Progress(max(self.value - penalised.penalty(theta), 0.0))
 
@@ -62,13 +66,16 @@ class EvidenceRun(MarquardtRun):
             self.move_to(problem, self.theta)
         damping = self.damping
         for progress in self.descend(self._penalised(problem), matrix):
-            if progress.stop_reason:  # Other penalties may yet let it move.
+            if progress.stop_reason:  # Re-estimated penalties may still allow a step.
                 self.damping, progress = damping, self.move_to(problem, self.theta)
             is_settled = progress.value is not None and self.unrest < _SETTLED
             yield progress._replace(stop_reason="converged" if is_settled else None)
 
     def posterior(self, problem: Problem, theta: Vector) -> State:
-        """The log evidence, the noise's variance, and draws of theta's distance from the truth."""
+        """Return the log marginal likelihood, the noise variance and posterior draws.
+
+        The draws are deviations from theta, under Laplace's approximation.
+        """
         self.move_to(problem, theta)
         pieces = problem.gauss_newton_matrix(theta, pause=None)
         try:
@@ -85,13 +92,13 @@ class EvidenceRun(MarquardtRun):
         return replace(problem, own_penalties=penalties)
 
     def _laplace(self, problem: Problem, matrix: Vector) -> tuple[Vector, float]:
-        """A root of the penalised matrix's inverse, and the log evidence."""
+        """Return a square root of the penalised matrix's inverse, and the log evidence."""
         while True:
             penalties = np.asarray(self._penalised(problem).penalties)
             factor, has_failed = scipy.linalg.lapack.dpotrf(matrix + np.diag(penalties))
             if not has_failed or self.noise > 1e30:
                 break
-            self.noise *= _MOST_CHANGE  # Rounding has outweighed the penalties.
+            self.noise *= _MOST_CHANGE  # Rounding error outweighed the penalties, so raise them.
             self.move_to(problem, self.theta)
         weight = problem.data.total_weight
         n_values = weight * problem.backend.architecture.widths[-1]
@@ -100,6 +107,7 @@ class EvidenceRun(MarquardtRun):
         return scipy.linalg.lapack.dtrtri(factor, overwrite_c=True)[0], float(evidence)
 
     def _estimate(self, problem: Problem, matrix: Vector) -> None:
+        """Re-estimate each group's prior precision and the noise variance, by MacKay's updates."""
         root, evidence = self._laplace(problem, matrix)
         self.unrest += (min(abs(evidence - self.evidence), 1) - self.unrest) / 2
         self.evidence, penalised = evidence, self._penalised(problem)
@@ -108,18 +116,22 @@ class EvidenceRun(MarquardtRun):
         wanted = determined / (np.bincount(self._groups, self.theta**2) + 1e-300)
         self.precisions = np.clip(_towards(self.precisions, wanted), 1e-8, 1e10)
         weight, loss = problem.data.total_weight, self.value - penalised.penalty(self.theta)
-        # Each prior that is in use was fitted to the rows too.
+        # Each active prior was fitted to the data too, and so costs a degree of freedom.
         used = np.sum(determined + np.minimum(determined, 1))
         spare = weight * problem.backend.architecture.widths[-1] - used
         self.noise = max(float(_towards(self.noise, weight * loss / max(spare, 0.5))), _LEAST_NOISE)
 
 
 def _towards(now: Vector | float, wanted: Vector | float) -> Vector:
+    """Return `wanted`, clipped to within a factor of `_MOST_CHANGE` of the current value."""
     return np.asarray(np.clip(wanted, now / _MOST_CHANGE, now * _MOST_CHANGE))
 
 
 def _groups(architecture: Architecture) -> Vector:
-    """Each parameter's: first the inputs', and then the other arrays' in order."""
+    """Return the index of each parameter's prior group.
+
+    There is first a group for each input's weights, and then one for each other array, in order.
+    """
     n_inputs, n_units = architecture.widths[:2]
     numbers = {key: float(n) for n, key in enumerate(architecture.parts, n_inputs - 1)}
     groups = architecture.spread(numbers).astype(np.intp)

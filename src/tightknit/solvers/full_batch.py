@@ -1,4 +1,4 @@
-"""What the solvers that see all rows at each step share: their state, and line searches."""
+"""The state and the line searches that the full-batch solvers share."""
 
 import math
 from collections.abc import Iterator
@@ -9,18 +9,21 @@ import numpy as np
 from tightknit.core.problem import Problem, Vector
 from tightknit.solvers.driver import Progress, State
 
-_SUFFICIENT_FALL = 1e-4  # the share of the first-order prediction that a step must achieve
-_FLAT_ENOUGH = 0.9  # of the slope at the start
+_SUFFICIENT_FALL = 1e-4  # Armijo's constant: the fraction of the predicted decrease required
+_FLAT_ENOUGH = 0.9  # Wolfe's curvature constant, as a fraction of the initial slope
 _MOST_TRIALS = 30
 
 
 def dot(a: Vector, b: Vector) -> float:
-    # Not a BLAS call, whose idle threads would spin on the cores that the engine needs.
+    # Avoid BLAS, whose idle threads would spin on the cores that the engine needs.
     return float(np.einsum("i,i", a, b))
 
 
 class FullBatchRun:
-    """A point in float64, whatever the back end's precision, with its value and gradient."""
+    """The base class of full-batch runs: the current theta, with its value and gradient.
+
+    These are held in float64, whatever the back end's precision.
+    """
 
     saved: ClassVar[tuple[str, ...]] = ("theta", "value", "gradient", "first_norm")
 
@@ -56,7 +59,11 @@ class FullBatchRun:
         return progress
 
     def iterate(self, problem: Problem, time_used: float) -> Iterator[Progress]:
-        """One iteration. A long one yields an empty Progress now and then, for the time limit."""
+        """Run one iteration, yielding its `Progress` at the end.
+
+        A long iteration also yields an empty `Progress` now and then, so that the driver can check
+        the time limit.
+        """
         raise NotImplementedError
 
     def state(self) -> State:
@@ -69,14 +76,19 @@ class FullBatchRun:
 
 
 class Found(NamedTuple):
-    share: float  # of the step that was proposed
+    """The result of a backtracking line search."""
+
+    share: float  # the step length, as a fraction of the proposed step
     value: float
 
 
 def backtrack(
     problem: Problem, theta: Vector, value: float, gradient: Vector, step: Vector
 ) -> Found | None:
-    """Halves the step until the value falls enough. None: no fall shows in this precision."""
+    """Halve the step until it meets Armijo's condition of sufficient decrease.
+
+    Return None if no decrease is detectable in this precision.
+    """
     slope, share = dot(gradient, step), 1.0
     while share > 1e-20:
         trial = problem.value(theta + share * step)
@@ -87,6 +99,8 @@ def backtrack(
 
 
 class LinePoint(NamedTuple):
+    """A trial point of a line search, at `share` times the proposed step."""
+
     share: float
     value: float
     slope: float
@@ -96,9 +110,10 @@ class LinePoint(NamedTuple):
 def strong_wolfe(
     problem: Problem, theta: Vector, value: float, gradient: Vector, step: Vector
 ) -> LinePoint | None:
-    """A point where the value has fallen enough, and the slope has flattened.
+    """Search along `step` for a point that meets the strong Wolfe conditions.
 
-    At a kink there may be none, and the lowest point is taken. None: no fall shows at all.
+    At a kink there may be no such point, and the lowest one found is returned. Return None if no
+    trial point decreases the value enough.
     """
     start = low = LinePoint(0.0, value, dot(gradient, step), gradient)
     other: LinePoint | None = None  # a minimum lies between `low` and this
@@ -122,7 +137,7 @@ def strong_wolfe(
 
 
 def _between(low: LinePoint, other: LinePoint) -> float:
-    """The minimum of the cubic through both, kept away from the ends."""
+    """Return the next step length by cubic interpolation, kept away from the bracket's ends."""
     width, rise = other.share - low.share, other.value - low.value
     first, last = low.slope * width, other.slope * width
     # With t from 0 to 1, the cubic is low.value + first t + b t^2 + c t^3.

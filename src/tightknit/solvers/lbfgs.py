@@ -10,7 +10,7 @@ from tightknit.solvers.full_batch import FullBatchRun, dot, strong_wolfe
 
 @dataclass(frozen=True)
 class Lbfgs:
-    memory: int = 20  # the latest steps, from which the inverse Hessian is estimated
+    memory: int = 20  # the number of recent steps from which the inverse Hessian is estimated
     tolerance: float = 1e-8
 
     def start(self, problem: Problem, theta: Vector) -> "LbfgsRun":
@@ -41,7 +41,10 @@ class LbfgsRun(FullBatchRun):
         yield Progress(self.value)
 
     def _proposed_step(self) -> Vector:
-        """Nocedal's two loops. With nothing in memory, a step of length 1 down the gradient."""
+        """Return the search direction, by Nocedal's two-loop recursion.
+
+        With no stored pairs, return the steepest-descent step of length 1.
+        """
         if not len(self.pairs):
             return -self.gradient / self.gradient_norm
         step, passed = -self.gradient, []

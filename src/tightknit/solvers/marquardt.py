@@ -1,8 +1,8 @@
-"""Levenberg-Marquardt, with a correction for the curve of the valley that it follows.
+"""Levenberg-Marquardt with geodesic acceleration, after Transtrum and Sethna.
 
-The correction is the geodesic acceleration of Transtrum and Sethna. With it, and with damping that
-moves more gently than the tenfold steps of MATLAB's trainlm, the same number of iterations gives
-about one more digit on smooth functions.
+The acceleration is a second-order correction that lets a step follow a curved valley. With it, and
+with damping that changes more gently than the tenfold steps of MATLAB's trainlm, the same number of
+iterations gives about one more digit of accuracy on smooth functions.
 """
 
 from collections.abc import Iterator
@@ -16,13 +16,13 @@ from tightknit.runtime.diagnostics import InputError, option
 from tightknit.solvers.driver import Progress
 from tightknit.solvers.full_batch import FullBatchRun
 
-MOST_PARAMETERS = 5000  # the matrix and its factor then take 400 MB
+MOST_PARAMETERS = 5000  # the Gauss-Newton matrix and its Cholesky factor then take 400 MB
 _LEAST_DAMPING, _MOST_DAMPING = 1e-20, 1e10  # times the matrix's largest entry
 
 
 @dataclass(frozen=True)
 class Marquardt:
-    damping: float = 1e-3  # at the start
+    damping: float = 1e-3  # the initial value
     tolerance: float = 1e-12
 
     def start(self, problem: Problem, theta: Vector) -> "MarquardtRun":
@@ -56,7 +56,7 @@ class MarquardtRun(FullBatchRun):
         yield from self.descend(problem, matrix)
 
     def descend(self, problem: Problem, matrix: Vector) -> Iterator[Progress]:
-        """Solves (G + damping I) step = -gradient, with more damping until the value falls."""
+        """Solve (G + damping I) step = -gradient, raising the damping until the value falls."""
         diagonal = matrix.diagonal() + problem.penalties
         size = max(float(diagonal.max()), 1e-100)
         self.damping = min(max(self.damping, _LEAST_DAMPING * size), _MOST_DAMPING * size)
@@ -73,14 +73,15 @@ class MarquardtRun(FullBatchRun):
         yield Progress(stop_reason="no_progress")
 
     def _proposal(self, problem: Problem, matrix: Vector) -> Vector | None:
+        """Return the next theta to try, or None if the damped matrix cannot be factorised."""
         try:
             factor = scipy.linalg.cho_factor(matrix, check_finite=False)
-        except scipy.linalg.LinAlgError:  # rounding has outweighed the damping
+        except scipy.linalg.LinAlgError:  # rounding error outweighed the damping
             return None
         step = -scipy.linalg.cho_solve(factor, self.gradient, check_finite=False)
         if not problem.backend.loss.is_least_squares:
             return self.theta + step
-        # Were the outputs linear in theta, these two would be the same.
+        # These two would be equal if the outputs were linear in theta.
         foreseen = -self.gradient - (self.damping + problem.penalties) * step
         actual = problem.pull_of_outputs(self.theta, self.theta + step)
         bend = scipy.linalg.cho_solve(factor, foreseen - actual, check_finite=False)

@@ -1,4 +1,4 @@
-"""Every solver that applies an update rule to shuffled mini-batches."""
+"""The mini-batch solver, which applies any update rule (SGD, Adam, ...) to shuffled batches."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,6 +17,8 @@ from tightknit.solvers.driver import Progress, State
 
 @dataclass(frozen=True)
 class MiniBatch:
+    """The settings of mini-batch training with one update rule."""
+
     rule: Rule
     learning_rate: LearningRate
     batch_size: int
@@ -26,16 +28,19 @@ class MiniBatch:
     dropout: float = 0.0
     factors: dict[Key, Factors] = field(default_factory=dict)
     seed: int = 0
-    lazy: bool = False  # for this and the next, see `Stepping`
+    lazy: bool = False  # `Stepping` describes `lazy` and `bfloat16`
     bfloat16: bool = False
-    bounds: tuple[Vector, ...] = ()  # the lower and the upper, which theta starts within
+    bounds: tuple[Vector, ...] = ()  # any lower and upper bounds; theta must start within them
 
     def start(self, problem: Problem, theta: Vector) -> "MiniBatchRun":
         return MiniBatchRun(self, problem, theta)
 
 
 class Epoch(NamedTuple):
-    """Step i takes the walk's rows from bounds[i] to bounds[i + 1], with the numbers steps[i]."""
+    """The plan of one epoch: its order of rows, its batches and their hyperparameters.
+
+    Step i takes the walk's rows from `bounds[i]` to `bounds[i + 1]`, with the record `steps[i]`.
+    """
 
     walk: Walk
     bounds: NDArray[np.int64]
@@ -44,12 +49,18 @@ class Epoch(NamedTuple):
 
 
 class MiniBatchRun:
-    """A subclass may shuffle, scale and report in its own way."""
+    """A mini-batch run in progress.
+
+    A subclass may override `plan_epoch` and `epoch_value` to shuffle, scale and report differently.
+    """
 
     def __init__(
         self, solver: MiniBatch, problem: Problem, theta: Vector, stepper: Stepper | None = None
     ) -> None:
-        """A `stepper` from an earlier run saves planning. Its moments stay as they were."""
+        """Start a run at theta.
+
+        Passing the `stepper` of an earlier run avoids planning again. Its moments are not reset.
+        """
         self.solver = solver
         architecture = problem.backend.architecture
         factors = {key: solver.factors.get(key, Factors()) for key in architecture.parts}
@@ -62,7 +73,7 @@ class MiniBatchRun:
         self.n_epochs = self.n_steps = 0
         batch_size = min(solver.batch_size, len(problem.data))
         work = architecture.row_work(problem.data.density) * batch_size
-        work += 16 * (work if solver.lazy else architecture.n_parameters)  # the update
+        work += 16 * (work if solver.lazy else architecture.n_parameters)  # the update's cost
         self._steps_per_call = problem.backend.steps_at_a_time(work)
         self._epoch: Epoch | None = None
         self._sums: list[StepSums] = []
@@ -93,7 +104,7 @@ class MiniBatchRun:
         return Progress(self.epoch_value(problem, _joined(self._sums)))
 
     def plan_epoch(self, problem: Problem) -> Epoch:
-        """Batches of even size, whose gradients are unbiased estimates of the problem's."""
+        """Plan shuffled batches of nearly equal size, scaled to give unbiased gradients."""
         n_rows = len(problem.data)
         generator = np.random.default_rng([self.solver.seed, self.n_epochs])
         n_batches = -(-n_rows // self.solver.batch_size)
@@ -105,7 +116,7 @@ class MiniBatchRun:
         return Epoch(problem.data.walk(generator), bounds, steps, int(generator.integers(2**31)))
 
     def epoch_value(self, problem: Problem, sums: StepSums) -> float:
-        """The batches' losses as they were met, and the penalty as it is now."""
+        """Estimate the objective from the epoch's batch losses and the current penalty."""
         penalised = problem.weight_penalty or problem.bias_penalty
         penalty = problem.penalty(self.theta) if penalised else 0.0
         return problem.row_scale * float(sums.losses.sum()) + penalty

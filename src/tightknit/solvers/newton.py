@@ -12,14 +12,15 @@ from tightknit.solvers.driver import Progress
 from tightknit.solvers.full_batch import FullBatchRun, backtrack, dot
 
 _USUAL_FRACTION, _LEAST_ROWS = 0.05, 256
-_RESIDUAL = 0.1  # of the gradient's norm, at which conjugate gradients stop
+_RESIDUAL = 0.1  # conjugate gradients stop at this residual, relative to the gradient's norm
 _MOST_PRODUCTS = 250
 
 
 @dataclass(frozen=True)
 class Newton:
-    sample_fraction: float | None = None  # of the rows, drawn anew for each iteration's matrix
-    damping: float = 1.0  # at the start
+    # The fraction of rows resampled for each iteration's Gauss-Newton matrix.
+    sample_fraction: float | None = None
+    damping: float = 1.0  # the initial value
     tolerance: float = 1e-8
     seed: int = 0
 
@@ -39,7 +40,7 @@ class NewtonRun(FullBatchRun):
         self.solver, self.n_steps, self.damping = solver, 0, solver.damping
 
     def iterate(self, problem: Problem, time_used: float) -> Iterator[Progress]:
-        """Solves (G + damping I) step = -gradient by conjugate gradients, and backtracks."""
+        """Solve (G + damping I) step = -gradient by conjugate gradients, and then backtrack."""
         multiply = self._sample(problem).curvature(self.theta, exact=False)
         step, residual, direction = np.zeros_like(self.theta), -self.gradient, -self.gradient
         square = first_square = dot(residual, residual)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from datetime import date
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,17 +22,16 @@ from numpy.typing import NDArray
 from tightknit.core.array_checks import is_finite
 from tightknit.model.model import Model
 from tightknit.runtime.atomic_files import replacing
-from tightknit.runtime.stored_names import RECORD_NAMES, RECORDS
+from tightknit.runtime.stored_names import RECORD_NAMES, RECORDS, from_stored
 from tightknit.runtime.version import __version__
-from tightknit.storage.migrations import format_1
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Arrays = dict[str, NDArray[Any]]
 PathOrFile = str | os.PathLike[str] | BinaryIO
 
 _LONGEST_HEADER = 100_000_000  # as in safetensors
-_ALWAYS_FINITE = "model.encoder", "model.task", "model.readout", "model.constant_scores"
+_ALWAYS_FINITE = "model.encoder", "model.readout", "model.constant_scores"
 
 
 def write(contents: dict[str, Any], where: PathOrFile) -> None:
@@ -41,7 +41,7 @@ def write(contents: dict[str, Any], where: PathOrFile) -> None:
 
 
 def read(where: PathOrFile, what: str = "model") -> tuple[dict[str, Any], str]:
-    """The contents, and the file's name for messages."""
+    """Return a file's contents, and its name for messages."""
     is_path = isinstance(where, str | os.PathLike)
     name = str(where if is_path else getattr(where, "name", "The file"))
     with (
@@ -60,7 +60,7 @@ def read(where: PathOrFile, what: str = "model") -> tuple[dict[str, Any], str]:
 def to_bytes(contents: dict[str, Any]) -> bytes:
     arrays: Arrays = {}
     description = json.dumps({key: _plain(value, key, arrays) for key, value in contents.items()})
-    # As a tensor, since safetensors limits its header's size, and categories may be many.
+    # It is stored as a tensor, since safetensors limits its header's size.
     arrays["description"] = np.frombuffer(description.encode(), np.uint8)
     stamp = {"format": FORMAT_VERSION, "version": __version__, "crc32": _checksum(arrays)}
     return safetensors.numpy.save(arrays, {"tightknit": json.dumps(stamp)})
@@ -81,9 +81,7 @@ def from_bytes(data: bytes, source: str, what: str = "model") -> dict[str, Any]:
             if name.startswith(_ALWAYS_FINITE) and not is_finite(array):
                 raise ValueError(f"{name} is not finite.")
         description = json.loads(arrays["description"].tobytes())
-        record = format_1.record if version == 1 else _record
-        contents = {key: _rebuilt(value, arrays, record) for key, value in description.items()}
-        contents = format_1.renamed(contents) if version == 1 else contents
+        contents = _contents(description, arrays, version)
         for value in contents.values():
             if isinstance(value, Model):
                 value.check()
@@ -93,7 +91,7 @@ def from_bytes(data: bytes, source: str, what: str = "model") -> dict[str, Any]:
 
 
 def _stamp(data: bytes, source: str, what: str) -> tuple[int, int]:
-    """The format's version and the checksum, from the header."""
+    """Return the format's version and the checksum, from the header."""
     try:
         header = json.loads(data[8 : 8 + min(int.from_bytes(data[:8], "little"), _LONGEST_HEADER)])
     except (ValueError, RecursionError):
@@ -120,7 +118,7 @@ def _checksum(arrays: Arrays) -> int:
 
 
 def _plain(value: Any, path: str, arrays: Arrays) -> Any:
-    """JSON data. Arrays of numbers go into `arrays`, named by their path."""
+    """Return a value as JSON data. Its arrays of numbers go into `arrays`, named by their path."""
     if name := RECORD_NAMES.get(type(value)):
         attributes = RECORDS[name][1].items()
         held = {key: _plain(getattr(value, a), f"{path}.{key}", arrays) for key, a in attributes}
@@ -144,13 +142,25 @@ def _plain(value: Any, path: str, arrays: Arrays) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _record(name: str, held: dict[str, Any]) -> Any:
-    kind, attributes = RECORDS[name]
-    return kind(**{attributes[key]: value for key, value in held.items()})
+def _contents(description: dict[str, Any], arrays: Arrays, version: int) -> dict[str, Any]:
+    """Return a file's contents as today's objects, through the migration of any older format."""
+    record: Any = _record
+    finish: Any = dict
+    if version < FORMAT_VERSION:
+        from tightknit.storage.migrations import MIGRATIONS
+
+        record, finish = MIGRATIONS[version]
+    return finish({key: _rebuilt(value, arrays, record) for key, value in description.items()})
+
+
+def _record(name: str, fields: dict[str, Any]) -> Any:
+    if name not in RECORDS:  # A migration may have left a record of its own.
+        import_module("tightknit.storage.migrations")
+    return from_stored(name, fields)
 
 
 def _rebuilt(value: Any, arrays: Arrays, record: Any) -> Any:
-    """`record` makes an object from its stored name and fields."""
+    """Return the inverse of `_plain`. `record` makes an object from its stored name and fields."""
     rebuilt = partial(_rebuilt, arrays=arrays, record=record)
     match value:
         case {"record": name, "fields": held}:

@@ -1,1 +1,1 @@
-"""The table in memory, and the rules that type its columns."""
+"""The in-memory table, and the inference and parsing that give its columns their types."""

@@ -1,5 +1,6 @@
-"""Plain arrays of numbers, dense or sparse, which are tables as they stand."""
+"""Checks and conversions for numeric arrays, dense or sparse, which need no parsing."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from tightknit.tables.table import Schema, Table
 
 
 def as_array(X: Any) -> Any:
-    """X as an array or a sparse matrix, or None if it is a data frame or holds dictionaries."""
+    """Return X as an array or a sparse matrix, or None if it is a data frame or holds dicts."""
     if type(X) is np.ndarray or is_sparse(X) or np.ma.isMaskedArray(X):
         return X
     if isinstance(X, list | tuple):
@@ -36,13 +37,15 @@ def is_numeric(array: Any) -> bool:
 
 
 def numeric_table(array: Any, schema: Schema | None = None) -> Table:
-    """A float32 or float64 array is not copied."""
+    """Wrap a numeric array or sparse matrix in a `Table`, raising an error for infinite values.
+
+    A float32 or float64 array is not copied.
+    """
     schema = schema or Schema(("number",) * array.shape[1])
     if is_sparse(array):
         return Table(schema, checked_sparse(array, allow_nan=True))
     numbers = as_floats(array)
-    # The extremes need no mask as large as the array. These two pass over NaN.
-    if np.isinf([end.reduce(numbers, axis=None, initial=0) for end in (np.fmin, np.fmax)]).any():
+    if has_infinity(numbers):
         row, column = divmod(int(np.isinf(numbers).argmax()), array.shape[1])
         raise ValueError(
             f"Row {row} of {schema.describe(column)} is infinite. Replace infinite values, with "
@@ -51,8 +54,21 @@ def numeric_table(array: Any, schema: Schema | None = None) -> Table:
     return Table(schema, numbers)
 
 
+def has_infinity(numbers: NDArray[np.floating]) -> bool:
+    # Unlike `isinf`, the extremes need no mask as large as the array. `fmin` and `fmax` skip NaN.
+    extremes = [end.reduce(numbers, axis=None, initial=0) for end in (np.fmin, np.fmax)]
+    return bool(np.isinf(extremes).any())
+
+
+def as_dense(matrix: Any) -> NDArray[Any]:
+    """Return a sparse matrix as a dense array, which the per-column settings need."""
+    advice = "Leave out the settings that name columns, and `missing`."
+    check_limit("cells in a sparse table that is made dense", math.prod(matrix.shape), advice)
+    return np.asarray(matrix.toarray())
+
+
 def shape_of(array: Any) -> tuple[int, ...]:
-    """A structured array's fields count as columns."""
+    """Return an array's shape, counting the fields of a structured array as columns."""
     fields = array.dtype.names
     return tuple(array.shape) if fields is None else (*array.shape, len(fields))
 
@@ -87,7 +103,7 @@ def _rows_as_array(rows: Sequence[Any]) -> NDArray[Any]:
             )
     try:
         array = np.asarray(rows)
-    except ValueError:  # A nested cell, which is named when its column is read.
+    except ValueError:  # A cell is nested. It is reported later, when its column is read.
         return np.array([np.fromiter(row, object) for row in rows])
     # NumPy would turn the numbers into text if any cell is text.
     return np.array(rows, dtype=object) if array.dtype.kind in "SU" else array

@@ -1,4 +1,4 @@
-"""The local time of dates that came with a time zone. A table holds them in UTC."""
+"""Time zones, which recover the local time of dates that a table stores in UTC."""
 
 import math
 from collections.abc import Sequence
@@ -15,17 +15,17 @@ from tightknit.runtime.stored_names import stored
 
 DAY, _HOUR = 86400.0, 3600.0
 
-_LAST_DAY = 47_482  # of 2099, counted from 1970
+_LAST_DAY = 47_482  # the end of 2099, in days since 1970
 _MOST_PROBES = 200
 _FEW_TIMES = 2000
 _EPOCH, _YEARS_2_TO_9998 = datetime(1970, 1, 1, tzinfo=UTC), (-6.2e10, 2.53e11)
 
 
 class Clock(NamedTuple):
-    """How one column's dates were given."""
+    """The UTC offsets, and the time zone if any, that one column's dates came with."""
 
     offsets: Floats  # each row's seconds ahead of UTC, or NaN
-    zone: str | None = None  # its name, if they were stored with one
+    zone: str | None = None  # the zone's name, if the column's type has one
 
     def take(self, rows: Any) -> "Clock":
         return Clock(self.offsets[rows], self.zone)
@@ -40,15 +40,18 @@ class Clock(NamedTuple):
 @stored("zone", "changes offsets tolerance")
 @dataclass(frozen=True)
 class Zone:
-    """A time zone's rules, which are stored so that a model reads dates alike on any machine."""
+    """A time zone's UTC offsets over time, stored so that a model reads dates alike everywhere."""
 
-    changes: Floats  # in seconds since 1970
+    changes: Floats  # the times at which the offset changes, in seconds since 1970
     offsets: Floats  # before the first change, and after each
-    tolerance: float = 0.0  # A row's own offset holds if it is this close to the zone's.
+    tolerance: float = 0.0  # A row's own offset is used if it is this close to the zone's.
 
     @classmethod
     def fit(cls, seconds: Floats, clock: Clock | None) -> "Zone | None":
-        """None if local time is UTC. Offsets that no one zone explains are each row's own."""
+        """Infer a date column's time zone, or return None if its local time is UTC.
+
+        If no single zone explains the offsets, each row keeps its own.
+        """
         if clock is None:
             return None
         if clock.zone:
@@ -66,22 +69,27 @@ class Zone:
 
     @property
     def is_many(self) -> bool:
-        """Whether each row had a zone of its own."""
+        """Whether the training rows came from several time zones, so each keeps its offset."""
         return self.tolerance > _HOUR
 
     def local(self, seconds: Floats, clock: Clock | None) -> Floats:
+        """Convert UTC times to local times, both in seconds since 1970."""
         usual = self.offsets[np.searchsorted(self.changes, seconds, "right")]
         own = clock.offsets if clock else np.full(len(seconds), math.nan)
-        # A program may write any time in UTC, which then says nothing of the place.
+        # Programs often write times in UTC, so an offset of zero says nothing about the place.
         holds = (np.abs(own - usual) <= self.tolerance) & ((own != 0) | self.is_many)
         return np.asarray(seconds + np.where(holds, own, usual))
 
     def is_sound(self) -> bool:
+        """Return whether the arrays' shapes are consistent, as a check on a loaded model."""
         return self.changes.ndim == 1 and self.offsets.shape == (len(self.changes) + 1,)
 
 
 def offsets_in(zone: str, seconds: Floats) -> Floats:
-    """How far that zone is ahead of UTC at each time. On Windows, Arrow may lack zones' rules."""
+    """Return a time zone's UTC offset, in seconds, at each time.
+
+    Arrow is not used for this, because on Windows it may lack the time zone database.
+    """
     if len(seconds) < _FEW_TIMES:
         return _asked(zone, seconds)
     changes, offsets = _rules(zone)
@@ -92,7 +100,10 @@ def offsets_in(zone: str, seconds: Floats) -> Floats:
 
 
 def _asked(zone: str, seconds: Floats) -> Floats:
-    """From Python's own rules, a time at a time. Arrow names a fixed offset like +09:00."""
+    """Look up the UTC offset at each time, one by one, in Python's time zone database.
+
+    `zone` may also be a fixed offset, which Arrow names like +09:00.
+    """
     try:
         rules = datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
     except (KeyError, OSError):
@@ -106,7 +117,10 @@ def _asked(zone: str, seconds: Floats) -> Floats:
 
 @cache
 def _rules(zone: str) -> tuple[Floats, Floats]:
-    """From 1970 to 2099. Clocks change on a quarter of an hour."""
+    """Return the times from 1970 to 2099 at which a zone's offset changes, and its offsets.
+
+    Changes are assumed to fall on a quarter of an hour.
+    """
     days: Floats = np.arange(float(_LAST_DAY)) * DAY
     days = days[np.flatnonzero(np.diff(_asked(zone, days)))]
     moments = np.append(0.0, days[:, None] + np.arange(97) * 900)
@@ -116,7 +130,7 @@ def _rules(zone: str) -> tuple[Floats, Floats]:
 
 
 def _zone_with(seconds: Floats, offsets: Floats) -> str | None:
-    """The first by name that has these offsets at these times, which are in order."""
+    """Return the first time zone, alphabetically, with these offsets at these sorted times."""
     lasts = np.flatnonzero(np.diff(offsets))
     if len(lasts) > _MOST_PROBES:
         return None
@@ -130,7 +144,10 @@ def _zone_with(seconds: Floats, offsets: Floats) -> str | None:
 
 
 def zone_change(found: tuple[int, ...], usual: tuple[int, ...] | None) -> str | None:
-    """How a column's offsets differ from training's, in words that follow "it"."""
+    """Describe how a column's UTC offsets differ from those in training, or return None.
+
+    The text continues a sentence whose subject is the column.
+    """
     if usual is None:
         return None
     if not usual and any(found):
@@ -140,7 +157,7 @@ def zone_change(found: tuple[int, ...], usual: tuple[int, ...] | None) -> str | 
         )
     if any(usual) and not found:
         return f"has no time zone, and was in {_offset_name(usual)}. It is taken as UTC"
-    # Summer time moves a zone by an hour, and a program may write any time in UTC.
+    # Daylight saving moves a zone by an hour, and programs often write times in UTC.
     if any(usual) and any(found) and np.abs(np.subtract.outer(usual, found)).min() > _HOUR:
         return f"is in the time zone {_offset_name(found)}, and was in {_offset_name(usual)}"
     return None

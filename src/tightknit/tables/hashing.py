@@ -1,4 +1,4 @@
-"""Hashes of values and rows, which are the same in every piece of a table and on every machine."""
+"""Hashes of values and rows, which are the same in every chunk of a table and on any machine."""
 
 import hashlib
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _CELLS_AT_A_TIME = 1 << 16
 
 
 def mixed(keys: Any, salt: int = 0) -> Hashes:
-    """Integers with their bits stirred, by SplitMix64's finaliser (Steele and others, 2014)."""
+    """Hash integers with SplitMix64's finaliser (Steele and others, 2014)."""
     bits: Hashes = np.asarray(keys).astype(np.uint64) + np.uint64(
         (salt + 1) * 0x9E3779B97F4A7C15 % 2**64
     )
@@ -37,7 +37,10 @@ def column_hashes(column: Column) -> Hashes:
 
 
 def row_hashes(table: Table, dtype: Any = np.float64) -> Hashes:
-    """A row has the same one whether it is sparse or dense. Numbers are rounded to `dtype`."""
+    """Return a hash of each row, which is the same whether the table is sparse or dense.
+
+    Numbers are first rounded to `dtype`.
+    """
     numbers: Any = table.numbers
     factors = mixed(np.arange(len(table.schema.kinds))) | np.uint64(1)
     hashes, zero = np.zeros(len(table), np.uint64), mixed([0])
@@ -56,7 +59,7 @@ def row_hashes(table: Table, dtype: Any = np.float64) -> Hashes:
 
 @np.errstate(over="ignore")
 def _bits(numbers: NDArray[Any], dtype: Any = np.float64) -> Hashes:
-    """With one pattern for both zeros, and one for every NaN."""
+    """Return the numbers' bit patterns, with one pattern for 0 and -0, and one for all NaNs."""
     values = np.add(numbers.astype(dtype, copy=False), 0.0, dtype=np.float64)
     values[np.isnan(values)] = np.inf
     return values.view(np.uint64)

@@ -1,4 +1,4 @@
-"""The kinds of column. To add one, add a row to `KINDS`."""
+"""The kinds of column, such as number, date and category. To add one, add it to `KINDS`."""
 
 import math
 import re
@@ -12,44 +12,52 @@ from tightknit.core.arrays import Floats
 from tightknit.runtime.diagnostics import option
 from tightknit.tables.notation.dates import dates_of_numbers, parse_dates
 from tightknit.tables.notation.numbers import parse_numbers
-from tightknit.tables.rules import WAYS
+from tightknit.tables.rules import FORMAT_OPTIONS
 
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0}
 _WHOLE_WITH_POINT = re.compile(r"-?[0-9]+\.0+")
 
 
 class Notations(NamedTuple):
-    """Two ways of writing one kind of value, and the option that chooses between them."""
+    """The two formats that a kind of value can be written in, and the option that picks one."""
 
     option: str
-    telltales: str  # text with none of these characters reads the same both ways
-    doubt: str  # about a text that fits both
+    telltales: str  # text with none of these characters parses the same in both formats
+    doubt: str  # the part of the error message that explains why a text is ambiguous
 
     @property
-    def ways(self) -> tuple[str, str]:
-        return WAYS[self.option][1]
+    def formats(self) -> tuple[str, str]:
+        return FORMAT_OPTIONS[self.option][1]
 
     @property
     def question(self) -> str:
-        return self.doubt + " or ".join(option(self.option, way) for way in self.ways) + "."
+        """The end of the error message for an ambiguous text, which asks for the format."""
+        return (
+            self.doubt + " or ".join(option(self.option, choice) for choice in self.formats) + "."
+        )
 
 
 class Conversion(NamedTuple):
-    """How a kind's values become floats. Both functions give NaN where they fail."""
+    """The functions that convert one kind of value to floats. Both give NaN where they fail."""
 
     noun: str
-    from_texts: Callable[[Sequence[str], str], Floats]  # under one notation
-    from_numbers: Callable[[Floats], Floats]  # that were stored as numbers
+    from_texts: Callable[[Sequence[str], str], Floats]  # parses texts in the given format
+    from_numbers: Callable[[Floats], Floats]  # converts cells that were stored as numbers
     notations: Notations | None = None
 
 
 class Kind(NamedTuple):
+    """A kind of column: its plural name for messages, and how its values become floats."""
+
     plural: str
-    conversion: Conversion | None = None  # with none, the column holds labels
+    conversion: Conversion | None = None  # None if the column holds categories or text
 
 
 def label_of(value: object) -> str:
-    """A value's text. One missing value turns a column's 1 into 1.0, so the two are one."""
+    """Return a value as the text of a category or a class label.
+
+    Whole floats are written as integers, because one missing value turns a column's 1 into 1.0.
+    """
     is_real = isinstance(value, Real) and not isinstance(value, bool | np.timedelta64)
     if is_real and abs(value) < math.inf and value % 1 == 0:  # type: ignore[arg-type, operator]
         return str(int(value))  # type: ignore[call-overload]
@@ -57,17 +65,18 @@ def label_of(value: object) -> str:
 
 
 def without_zeros(text: str) -> str:
-    """250 for 250.0, and any other text as it is."""
+    """Strip the decimal zeros from a whole number, as in "250.0". Other text is unchanged."""
     return text.partition(".")[0] if _WHOLE_WITH_POINT.fullmatch(text) else text
 
 
 def as_floats(values: Any) -> Any:
-    """Numbers in the narrower float that holds them exactly."""
+    """Return numbers as float32 if their dtype fits in it exactly, and otherwise as float64."""
     fits_float32 = np.can_cast(values.dtype, np.float32)
     return values.astype(np.float32 if fits_float32 else np.float64, copy=False)
 
 
-def _truths(texts: Sequence[str], way: str) -> Floats:
+def _truths(texts: Sequence[str], column_format: str) -> Floats:
+    """Parse texts as booleans, giving 1, 0 or NaN."""
     return np.array([_TRUTH.get(without_zeros(text).lower(), math.nan) for text in texts])
 
 

@@ -1,4 +1,4 @@
-"""What a model remembers of how its training table was written, to read later ones alike."""
+"""What a model records about its training table's format, to parse later tables alike."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -10,42 +10,50 @@ from tightknit.runtime.stored_names import stored
 AS_ASKED, INDEX = "as asked", "unnamed index"  # two of the reasons for leaving a column out
 
 
-@stored("spelling", "way is_given missing unit has_magnitudes currency zones unreadable paddings")
+@stored(
+    "spelling",
+    "format is_given missing unit has_magnitudes currency zones unreadable paddings is_verbatim",
+)
 @dataclass(frozen=True)
 class Spelling:
-    """How one column was written."""
+    """The format of one training column: how its numbers, dates or categories were written."""
 
-    way: str | None = None  # its decimal mark, or its dates' order
-    is_given: bool = False  # the user chose that way
-    missing: tuple[str, ...] = ()  # its own words for no value
+    format: str | None = None  # its decimal mark, or its date order
+    is_given: bool = False  # the user specified that format
+    missing: tuple[str, ...] = ()  # the missing-value markers of this column alone
     unit: str = ""
     has_magnitudes: bool = False  # as in 1.2k and 19M
-    currency: str = ""
-    zones: tuple[int, ...] | None = None  # its dates' seconds ahead of UTC; () if they had no zone
-    # If cells that cannot be read count as missing: how many there were, and among how many rows.
+    currency: str | None = ""  # or "%". None if it was not recorded.
+    zones: tuple[int, ...] | None = None  # its dates' UTC offsets in seconds; () if naive
+    # Set if unparsable cells count as missing: their number in training, and the number of rows.
     unreadable: tuple[int, int] | None = None
-    paddings: tuple[tuple[str, str], ...] = ()  # what stood before and after some of its labels
+    paddings: tuple[tuple[str, str], ...] = ()  # the prefixes and suffixes stripped from categories
+    is_verbatim: bool = False  # categories match only in their exact spelling
 
 
 @stored(
     "origin",
     "columns left_out has_header delimiter missing notations array_widths first_index "
-    "spellings is_literal",
+    "spellings ignored numbers_are_positions",
 )
 @dataclass(frozen=True)
 class Origin:
-    """The defaults are those of a plain array of numbers."""
+    """The layout and formats of a model's training table, and the columns that were left out.
 
-    columns: tuple[str, ...] = ()  # all of the table's, in order
-    left_out: dict[str, str] = field(default_factory=dict)  # each with the reason
+    The defaults describe a plain array of numbers.
+    """
+
+    columns: tuple[str, ...] = ()  # all of the table's columns, in order
+    left_out: dict[str, str] = field(default_factory=dict)  # the reason, by column
     has_header: bool = True
     delimiter: str | None = None  # None for a table in memory, and empty for a file without one
-    missing: tuple[str, ...] = ()  # the user's words for no value, in any column
-    notations: dict[str, str] = field(default_factory=dict)  # usual, of a "number" and of a "date"
+    missing: tuple[str, ...] = ()  # the user's missing-value markers for all columns
+    notations: dict[str, str] = field(default_factory=dict)  # the usual "number" and "date" formats
     array_widths: dict[str, int] = field(default_factory=dict)  # of the arrays that became columns
-    first_index: int | None = None  # of a LIBSVM file
-    spellings: dict[str, Spelling] = field(default_factory=dict)  # those that say anything
-    is_literal: bool = False  # a label matches only its own spelling, as in format 1
+    first_index: int | None = None  # a LIBSVM file's first feature index
+    spellings: dict[str, Spelling] = field(default_factory=dict)  # only the non-default ones
+    ignored: tuple[str, ...] = ()  # the left-out columns that `columns_` lists
+    numbers_are_positions: bool = False  # a frame's integer column labels are never names
 
     def spelling(self, name: str) -> Spelling:
         return self.spellings.get(name) or Spelling()
@@ -56,17 +64,17 @@ class Origin:
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether every stored number stands for itself."""
+        """Whether there are no custom missing-value markers, so numbers can be used unchanged."""
         return not (self.missing or any(spelling.missing for spelling in self.spellings.values()))
 
 
 @dataclass
 class Notes:
-    """What the readers of one table's pieces share."""
+    """The state that is shared by the parsers of all the chunks of one table."""
 
-    ways: dict[tuple[str, str], str] = field(default_factory=dict)  # by file and column
-    doubts: dict[str, str] = field(default_factory=dict)  # about how a column has changed
-    unreadable: Counter[str] = field(default_factory=Counter)  # the cells that were taken as gaps
+    formats: dict[tuple[str, str], str] = field(default_factory=dict)  # by file and column
+    doubts: dict[str, str] = field(default_factory=dict)  # changes since training, by column
+    unreadable: Counter[str] = field(default_factory=Counter)  # unparsable cells, by column
     first_unreadable: dict[str, str] = field(default_factory=dict)
-    # Searches the rest of the table for the way in which a column of some kind is written.
+    # Given a column and its kind, searches the rest of the table for the column's format.
     look_ahead: Callable[[str, str], str | None] = lambda name, kind: None

@@ -1,25 +1,55 @@
-"""The columns that settings name: the exposure, and those that have a direction."""
+"""The roles that settings give to feature columns: time, exposure and monotone constraints."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Floats
-from tightknit.core.data import is_sparse
 from tightknit.runtime.diagnostics import InputError, option, suggestion
+from tightknit.runtime.stored_names import stored
 from tightknit.tables.origin import Origin
 from tightknit.tables.rows import MOST_WEIGHT, Rows
-from tightknit.tables.table import Schema, Table
+from tightknit.tables.table import Schema
+
+ColumnName = str | int  # a name, or a position in an array
 
 
-def find_feature(setting: str, given: str | int, table: Table, origin: Origin) -> tuple[int, str]:
-    """Its position among the features, and its name. `setting` is how a message calls it."""
-    if is_sparse(table.numbers):
-        raise InputError(f"{setting} does not apply to a sparse X.")
-    features, name = list(table.schema.by_name()), _name(str(given), table.schema, origin)
+@stored("column_roles", "time exposure monotone")
+@dataclass(frozen=True)
+class ColumnRoles:
+    """The positions of the feature columns that have a special role.
+
+    Sample weights and groups are not features, so `Rows` holds them.
+    """
+
+    time: int | None = None
+    exposure: int | None = None  # the target is a total: this column times a rate
+    monotone: dict[int, int] = field(default_factory=dict)  # 1 for increasing, -1 for decreasing
+
+    @classmethod
+    def find(
+        cls,
+        rows: Rows,
+        origin: Origin,
+        time: ColumnName | None,
+        exposure: ColumnName | None,
+        monotone: Mapping[ColumnName, int],
+    ) -> "ColumnRoles":
+        """Look up the columns that the settings name, and check that each suits its role."""
+        schema = rows.table.schema
+        time = None if time is None else _find_time(time, rows, origin)
+        exposure = None if exposure is None else _find_exposure(exposure, schema, origin)
+        return cls(time, exposure, _find_monotone(monotone, schema, origin))
+
+
+def _find_feature(
+    setting: str, given: ColumnName, schema: Schema, origin: Origin
+) -> tuple[int, str]:
+    """Return a feature's position and name. `setting` is how messages refer to the setting."""
+    features, name = list(schema.by_name()), _name(str(given), schema, origin)
     if name in origin.left_out:
         raise InputError(
             f"{setting} names a column that is left out ({origin.left_out[name]}). Give its "
@@ -31,44 +61,51 @@ def find_feature(setting: str, given: str | int, table: Table, origin: Origin) -
 
 
 def _name(given: str, schema: Schema, origin: Origin) -> str:
-    """Files count their columns from 1, and arrays from 0."""
+    """Resolve a column's name or position to its name. Files count from 1, and arrays from 0."""
     names = origin.columns or list(schema.by_name())
-    ways = {name.casefold(): name for name in names}
+    aliases = {name.casefold(): name for name in names}
     if not (origin.is_in_memory and origin.has_header and schema.names):
-        ways |= {str(place): name for place, name in enumerate(names, not origin.is_in_memory)}
-    return given if given in names else ways.get(given.casefold(), given)
+        aliases |= {str(place): name for place, name in enumerate(names, not origin.is_in_memory)}
+    return given if given in names else aliases.get(given.casefold(), given)
 
 
-def find_directions(
-    given: Mapping[Any, int], table: Table, origin: Origin, taken: Mapping[int | None, str]
-) -> dict[int, int]:
-    """By the columns' positions. `taken` has the settings that give columns other roles."""
-    directions: dict[int, int] = {}
-    for column, sign in given.items():
-        setting = option("monotone", {column: sign})
-        i, name = find_feature(setting, column, table, origin)
-        if sign and i in taken:
-            raise InputError(f"{setting} cannot be kept, since {name!r} is the {option(taken[i])}.")
-        if sign and (kind := table.schema.kinds[i]) not in ("number", "boolean"):
-            raise InputError(
-                f"{setting} needs numbers or booleans, but that column's kind is {kind}. "
-                "Give it as numbers, in the order that you mean."
-            )
-        if directions.setdefault(i, sign) != sign:
-            raise InputError(f"{option('monotone')} gives {name!r} two directions.")
-    return {i: sign for i, sign in directions.items() if sign}
+def _find_time(given: ColumnName, rows: Rows, origin: Origin) -> int:
+    schema, setting = rows.table.schema, option("time_column", given)
+    i, name = _find_feature(setting, given, schema, origin)
+    if schema.kinds[i] not in ("date", "number"):
+        raise InputError(
+            f"{setting} needs dates or numbers, but that column's kind is {schema.kinds[i]}. If "
+            f"they are dates, give {option('kinds', {name: 'date'})}."
+        )
+    times = rows.table.number_column(i)
+    with rows.places.cited():
+        refuse_cells(repr(name), times, np.isnan(times), "every row needs a time")
+    return i
 
 
-def find_exposure(given: str | int, table: Table, origin: Origin, time: int | None) -> int:
-    i, name = find_feature(setting := option("exposure", given), given, table, origin)
-    if (kind := table.schema.kinds[i]) != "number":
+def _find_exposure(given: ColumnName, schema: Schema, origin: Origin) -> int:
+    i, name = _find_feature(setting := option("exposure", given), given, schema, origin)
+    if (kind := schema.kinds[i]) != "number":
         raise InputError(
             f"{setting} needs numbers, but that column's kind is {kind}. If they are numbers, "
             f"give {option('kinds', {name: 'number'})}."
         )
-    if i == time:
-        raise InputError(f"{setting} cannot also be the {option('time_column')}.")
     return i
+
+
+def _find_monotone(given: Mapping[Any, int], schema: Schema, origin: Origin) -> dict[int, int]:
+    signs: dict[int, int] = {}
+    for column, sign in given.items():
+        setting = option("monotone", {column: sign})
+        i, name = _find_feature(setting, column, schema, origin)
+        if sign and (kind := schema.kinds[i]) not in ("number", "boolean"):
+            raise InputError(
+                f"{setting} needs numbers or booleans, but that column's kind is {kind}. "
+                "Give it as numbers, in the order that you mean."
+            )
+        if signs.setdefault(i, sign) != sign:
+            raise InputError(f"{option('monotone')} gives {name!r} two directions.")
+    return {i: sign for i, sign in signs.items() if sign}
 
 
 def checked_exposures(exposures: Floats, schema: Schema, column: int) -> Floats:
@@ -79,7 +116,7 @@ def checked_exposures(exposures: Floats, schema: Schema, column: int) -> Floats:
 
 
 def with_any_exposure(rows: Rows, column: int) -> Rows:
-    """Without the rows that have none, and so tell nothing of a rate."""
+    """Return the rows whose exposure is above zero, since the others say nothing about a rate."""
     schema, totals = rows.table.schema, rows.y.values
     with rows.places.cited():
         exposures = checked_exposures(rows.table.number_column(column), schema, column)
@@ -89,12 +126,9 @@ def with_any_exposure(rows: Rows, column: int) -> Rows:
     return rows if exposures.all() else rows.take(np.flatnonzero(exposures))
 
 
-def as_rates(rows: Rows, column: int, check: Callable[[Floats], None] | None = None) -> Rows:
-    """The targets over the exposures, which weigh the rows. `check` is shown the totals."""
+def as_rates(rows: Rows, column: int) -> Rows:
+    """Return the rows with targets divided by their exposure, and weights multiplied by it."""
     rows = with_any_exposure(rows, column)
-    if check:
-        with rows.places.cited():
-            check(rows.y.values)
     exposures = rows.table.number_column(column)
     weights = exposures if rows.weights is None else exposures * rows.weights
     rates = rows.y._replace(values=rows.y.values / exposures[:, None])

@@ -1,4 +1,4 @@
-"""A table's rows with their targets, weights and groups, and the places that they came from."""
+"""A table's rows together with their targets, weights, groups and locations in the source."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,16 +21,22 @@ MOST_WEIGHT = 1e100  # so that no weighted sum overflows
 
 @dataclass(frozen=True)
 class Places:
-    """Where each row came from, for messages. Files count from 1, and tables in memory from 0."""
+    """The file and the line or row number that each row came from, for use in messages.
+
+    Files count from 1, and tables in memory from 0.
+    """
 
     numbers: NDArray[np.intp]
     source: str = ""  # empty for a table in memory
     unit: str = "row"  # or "line"
-    files: NDArray[np.object_] | None = None  # each row's, if the source has several
+    files: NDArray[np.object_] | None = None  # each row's file, if the source has several
 
     @classmethod
     def concatenated(cls, pieces: Sequence["Places"], source: str) -> "Places":
-        """`source` stands for all the pieces' files, if there are several."""
+        """Concatenate the locations of several chunks.
+
+        If they come from several files, `source` is the name for all of those together.
+        """
         first, numbers = pieces[0], np.concatenate([piece.numbers for piece in pieces])
         if first.files is None and all(piece.source == first.source for piece in pieces):
             return replace(first, numbers=numbers)
@@ -50,7 +56,7 @@ class Places:
 
     @contextmanager
     def cited(self) -> Iterator[None]:
-        """Inside, an error about a cell of these rows names the place that the user knows."""
+        """Reword any `CellError` raised in this context to cite the row's original location."""
         try:
             yield
         except CellError as error:
@@ -62,28 +68,28 @@ class Places:
 
 
 class UnsampledRows(NamedTuple):
-    """This rank's rows that are not in the sample, where a table is streamed or spread out.
+    """This MPI rank's rows that are outside the sample, when a table is streamed or distributed.
 
-    The sample settles the encoder and the recipe, and gives the held-out rows. So these are only
-    ever trained on.
+    The sample is used to fit the encoder, choose the training recipe and provide the validation
+    set. So these rows are only ever trained on.
     """
 
     ranks: Ranks
-    n_rows: int  # at most
-    # One pass over them, given the bytes that each row will go on to need.
+    n_rows: int  # an upper bound
+    # Makes one pass over the rows in chunks, given the extra bytes that each row will need.
     pieces: Callable[[int], Iterator["Rows"]]
-    budget: Budget | None = None  # with none, they stay in memory
+    budget: Budget | None = None  # if None, the rows stay in memory
 
 
 class Order(NamedTuple):
-    """Where rows stood in the table that the user gave, some of whose rows may have gone since."""
+    """The rows' positions in the user's table, some of whose rows may since have been dropped."""
 
     positions: NDArray[np.intp]
     n_given: int
-    stand_ins: NDArray[np.intp] | None = None  # for each given row, the one it was merged into
+    stand_ins: NDArray[np.intp] | None = None  # for each original row, the row it was merged into
 
     def restored(self, values: NDArray[np.floating]) -> NDArray[np.floating]:
-        """With a row for each that was given, and NaN for those that have gone."""
+        """Return per-row values in the original row order, with NaN for the dropped rows."""
         if self.stand_ins is None and np.array_equal(self.positions, np.arange(self.n_given)):
             return values
         whole = np.full((self.n_given, *values.shape[1:]), np.nan, values.dtype)
@@ -93,32 +99,50 @@ class Order(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
+    """A table of features, with each row's targets, location, and optional weight and group."""
+
     table: Table
     y: Targets
     places: Places
     weights: NDArray[np.float64] | None = None
     groups: NDArray[np.integer] | None = None  # hashes, if the rows are a sample
     unsampled: UnsampledRows | None = None  # if these rows are a sample
-    is_local: NDArray[np.bool_] | None = None  # in a sample, the rows that came from this rank
+    is_local: NDArray[np.bool_] | None = None  # in a sample, which rows came from this MPI rank
     order: Order | None = None
-    scoring_weights: NDArray[np.float64] | None = None  # the user's, without classes' or exposure
+    scoring_weights: NDArray[np.float64] | None = None  # without class weights or exposure
 
     @classmethod
-    def checked(
-        cls, table: Table, y: Targets, sample_weight: Any = None, groups: Any = None
+    def of(
+        cls,
+        table: Table,
+        y: Targets,
+        weights: NDArray[np.float64] | None = None,
+        groups: NDArray[np.integer] | None = None,
+        places: Places | None = None,
+        order: Order | None = None,
     ) -> "Rows":
-        n_rows = len(table)
-        check_same_length(n_rows, y)
-        weights = checked_weights(sample_weight, n_rows, np.float64)
-        check_weights_size(weights)
-        codes = None if groups is None else _group_codes(groups, n_rows)
+        """Pair a table with its targets. Every reader builds its rows here.
+
+        Without `places` and `order`, the rows are a whole table in memory.
+        """
+        check_same_length(n_rows := len(table), y)
+        places = places or Places(np.arange(n_rows))
+        order = order or Order(np.arange(n_rows), n_rows)
+        return cls(table, y, places, weights, groups, order=order)
+
+    @classmethod
+    def concatenated(cls, pieces: Sequence["Rows"]) -> "Rows":
+        """Concatenate the rows of several in-memory tables."""
+
+        def joined(arrays: list[Any]) -> Any:
+            return None if arrays[0] is None else np.concatenate(arrays)
+
         return cls(
-            table,
-            y,
-            Places(positions := np.arange(n_rows)),
-            weights,
-            codes,
-            order=Order(positions, n_rows),
+            Table.concatenated([piece.table for piece in pieces]),
+            pieces[0].y._replace(values=joined([piece.y.values for piece in pieces])),
+            Places.concatenated([piece.places for piece in pieces], ""),
+            joined([piece.weights for piece in pieces]),
+            joined([piece.groups for piece in pieces]),
         )
 
     def __len__(self) -> int:
@@ -128,8 +152,16 @@ class Rows:
     def ranks(self) -> Ranks:
         return self.unsampled.ranks if self.unsampled else ALONE
 
+    @property
+    def mean_weight(self) -> float:
+        return 1.0 if self.weights is None else float(self.weights.mean())
+
+    def n_in_all(self) -> int:
+        """Return the number of rows, with every rank's unsampled ones. All ranks must call it."""
+        return len(self) + sum(self.ranks.gathered(self.unsampled.n_rows if self.unsampled else 0))
+
     def without_absent(self) -> "Rows":
-        """A row of weight zero is absent."""
+        """Return the rows whose weight is not zero."""
         if self.weights is None or self.weights.all():
             return self
         return self.take(np.flatnonzero(self.weights))
@@ -148,7 +180,7 @@ class Rows:
         )
 
     def changed(self, change: Callable[["Rows"], "Rows"]) -> "Rows":
-        """Applies a change to these rows and, as they are read, to the unsampled ones."""
+        """Apply a function to these rows now, and to the unsampled rows as they are read."""
         if not (unsampled := self.unsampled):
             return change(self)
         read = unsampled.pieces
@@ -163,19 +195,23 @@ def check_same_length(n_rows: int, y: Targets) -> None:
         )
 
 
-def check_weights_size(weights: NDArray[np.float64] | None) -> None:
-    if weights is not None:
+def row_weights(given: Any, n_rows: int) -> NDArray[np.float64] | None:
+    """Return `sample_weight` as a checked array, or None if it is None."""
+    if (weights := checked_weights(given, n_rows, np.float64)) is not None:
         reason = (
             f"the limit is {MOST_WEIGHT:g}. Only the weights' ratios matter, so scale them down"
         )
         refuse_cells("sample_weight", weights, weights > MOST_WEIGHT, reason)
+    return weights
 
 
 def renumbered(values: NDArray[Any]) -> NDArray[np.intp]:
+    """Return a code from 0 for each value, in the sorted order of the distinct values."""
     return np.unique(values, return_inverse=True)[1]
 
 
-def _group_codes(groups: Any, n_rows: int) -> NDArray[np.intp]:
+def group_codes(groups: Any, n_rows: int) -> NDArray[np.intp]:
+    """Return an integer for each row's group label. A missing label is an error."""
     values = np.asarray(groups)
     if values.shape != (n_rows,):
         raise ValueError(f"groups must have shape ({n_rows},); got {values.shape}.")

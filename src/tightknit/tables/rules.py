@@ -1,4 +1,4 @@
-"""What a user says about a table's columns, which overrules any guess."""
+"""The user's options for parsing a table's columns, which override type and format inference."""
 
 from __future__ import annotations
 
@@ -12,17 +12,20 @@ from tightknit.runtime.diagnostics import InputError
 from tightknit.runtime.settings import Setting
 
 IGNORE = "ignore"
-# Each option's kind of column, and the two ways of writing that it chooses between.
-WAYS = {"decimal": ("number", ("point", "comma")), "date_order": ("date", ("dmy", "mdy"))}
+# For each format option: the kind of column that it applies to, and its two possible values.
+FORMAT_OPTIONS = {"decimal": ("number", ("point", "comma")), "date_order": ("date", ("dmy", "mdy"))}
 
-Ways = str | Mapping[Any, str] | Iterable[str] | None
+GivenFormats = str | Mapping[Any, str] | Iterable[str] | None
 Words = str | float | Mapping[Any, Any] | Iterable[str | float] | None
-Scoped = tuple[tuple[str | None, str], ...]  # values, each for one column or, with None, for all
+Scoped = tuple[tuple[str | None, str], ...]  # (column, value) pairs; None means all columns
 
 
 @dataclass(frozen=True)
 class Rules:
-    """Where two rules for a column differ in a way of writing, the later one holds."""
+    """The column kinds, decimal marks, date orders and missing-value markers that a user gave.
+
+    A format for one column overrides a format for all columns. Otherwise, the later rule wins.
+    """
 
     kinds: tuple[tuple[str, str], ...] = ()
     decimal: Scoped = ()
@@ -31,8 +34,10 @@ class Rules:
 
     @classmethod
     def of(cls, holder: Any, kinds: Iterable[tuple[Any, str]] = ()) -> Rules:
-        """From an estimator's settings, or a `Files`."""
-        decimal, date_order = (check_ways(name, getattr(holder, name)) for name in WAYS)
+        """Build the rules from an estimator's settings, or from a `Files`."""
+        decimal, date_order = (
+            check_formats(name, getattr(holder, name)) for name in FORMAT_OPTIONS
+        )
         named = tuple((str(column), kind) for column, kind in kinds)
         return cls(named, decimal, date_order, check_missing("missing", holder.missing))
 
@@ -43,13 +48,16 @@ class Rules:
         return Rules(**{name: rules + vars(other)[name] for name, rules in vars(self).items()})
 
     def found(self, find: Callable[[str], str], lookup: Callable[[str], str | None]) -> Rules:
-        """The same rules under a table's own names. `find` refuses a name that `lookup` lacks."""
+        """Return these rules with each column resolved to the table's own name for it.
+
+        For an unknown column, `find` raises an error and `lookup` returns None.
+        """
 
         def renamed(rules: Any) -> Any:
             return tuple((column and find(column), value) for column, value in rules)
 
         def split(column: str | None, text: str) -> tuple[str | None, str]:
-            """A word for no value may hold "=" itself, so only a column's name makes it a pair."""
+            """Split "column=marker" only if it names a column, since a marker may contain "="."""
             name, is_pair, word = text.rpartition("=")
             is_scoped = column is None and is_pair and lookup(name)
             return (name, word) if is_scoped else (column, text)
@@ -63,31 +71,44 @@ class Rules:
         return rules
 
     def without(self, columns: Collection[str]) -> Rules:
-        """Less those that are for these columns alone."""
+        """Return these rules without the ones that are specific to any of `columns`."""
         return Rules(
             *(tuple(r for r in rules if r[0] not in columns) for rules in vars(self).values())
         )
 
-    def way(self, column: str | None, kind: str) -> str | None:
-        ways = dict(self.decimal if kind == "number" else self.date_order if kind == "date" else ())
-        return ways.get(column) or ways.get(None)
+    def format_for(self, column: str | None, kind: str) -> str | None:
+        """Return the format given for this column, or else for all columns, or else None."""
+        formats = dict(
+            self.decimal if kind == "number" else self.date_order if kind == "date" else ()
+        )
+        return formats.get(column) or formats.get(None)
 
     def words(self, column: str | None) -> frozenset[str]:
-        """For no value."""
+        """Return the missing-value markers that apply to a column."""
         return frozenset(word for scope, word in self.missing if scope in (None, column))
 
 
-def check_ways(name: str, value: Any) -> Scoped:
-    """From one way, a dict from columns to ways, or texts such as "start=dmy"."""
+def check_formats(name: str, value: Any) -> Scoped:
+    """Validate a format option, and return it as (column, format) pairs.
+
+    The value may be one format, a dict from columns to formats, or texts such as "start=dmy".
+    """
     if isinstance(value, Mapping):
-        pairs = [(None if column is None else str(column), way) for column, way in value.items()]
+        pairs = [
+            (None if column is None else str(column), choice) for column, choice in value.items()
+        ]
     else:
         pairs = [(text.rpartition("=")[0] or None, text.rpartition("=")[2]) for text in each(value)]
-    return tuple((column, check_choice(name, way, WAYS[name][1])) for column, way in pairs)
+    return tuple(
+        (column, check_choice(name, choice, FORMAT_OPTIONS[name][1])) for column, choice in pairs
+    )
 
 
 def check_missing(name: str, value: Any) -> Scoped:
-    """From words or numbers, or a dict from columns to them."""
+    """Validate the `missing` option, and return it as (column, marker) pairs.
+
+    The value may be words or numbers, or a dict from columns to those.
+    """
     if not isinstance(value, Mapping):
         return tuple((None, word) for word in each(value))
     scopes = {None if column is None else str(column): words for column, words in value.items()}
@@ -95,13 +116,13 @@ def check_missing(name: str, value: Any) -> Scoped:
 
 
 def each(given: Any) -> list[str]:
-    """One name, path or word, or several."""
+    """Return a list of strings, given None, one name, path or word, or an iterable of them."""
     is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
     items = given if is_many else [] if given is None else [given]
     return [os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in items]
 
 
-# The rows that `Files` and the estimators' settings share.
-DECIMAL = Setting("[COLUMN=]point|comma", "The decimal mark in text.", check_ways, list)
-DATE_ORDER = Setting("[COLUMN=]dmy|mdy", "How to read 01/02/2024.", check_ways, list)
+# The settings that `Files` and the estimators share.
+DECIMAL = Setting("[COLUMN=]point|comma", "The decimal mark in text.", check_formats, list)
+DATE_ORDER = Setting("[COLUMN=]dmy|mdy", "How to read 01/02/2024.", check_formats, list)
 MISSING_WORDS = Setting("[COLUMN=]TEXT", "A word or number for no value.", check_missing, list)

@@ -1,4 +1,4 @@
-"""The one form that every file, array and data frame is brought into."""
+"""`Table`, the typed columns that every file, array and data frame is converted to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.data import stacked
+from tightknit.core.data import dense, stacked
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.clocks import Clock, Zone
 from tightknit.tables.kinds import KINDS
@@ -16,15 +16,18 @@ from tightknit.tables.kinds import KINDS
 
 @dataclass(frozen=True)
 class Categories:
-    """A column of labels. Row i holds `labels[codes[i]]`, or nothing where its code is -1."""
+    """A categorical column. Row i holds `labels[codes[i]]`, or is missing if its code is -1."""
 
     codes: NDArray[np.int32]
     labels: tuple[str, ...]  # distinct and sorted
-    memo: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # of the labels
+    memo: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # per-label cache
 
     @classmethod
     def of(cls, codes: NDArray[np.integer], texts: Sequence[str | None]) -> "Categories":
-        """Row i holds `texts[codes[i]]`. It is missing where its code is -1 or its text None."""
+        """Build a column in which row i holds `texts[codes[i]]`.
+
+        A row is missing if its code is -1 or its text is None.
+        """
         labels = sorted({text for text in texts if text is not None})
         place: dict[str | None, int] = {label: code for code, label in enumerate(labels)}
         recoded = np.array([*(place.get(text, -1) for text in texts), -1], np.int32)
@@ -34,7 +37,7 @@ class Categories:
         return np.array([*self.labels, None], object)[self.codes]
 
     def take(self, rows: Any) -> "Categories":
-        """Labels that none of those rows holds are dropped."""
+        """Return the selected rows, dropping the categories that none of them holds."""
         codes = self.codes[rows]
         counts = np.bincount(codes + 1, minlength=len(self.labels) + 1)[1:]
         held = [label if n else None for label, n in zip(self.labels, counts, strict=True)]
@@ -75,29 +78,29 @@ class Schema:
         return [i for i, kind in enumerate(self.kinds) if not KINDS[kind].conversion]
 
     def by_name(self) -> dict[str, str]:
-        """Columns with no names are called x0, x1, ..."""
+        """Return each column's kind by its name. Unnamed columns are called x0, x1, ..."""
         names = self.names or [f"x{i}" for i in range(len(self.kinds))]
         return dict(zip(names, self.kinds, strict=True))
 
     def describe(self, column: int) -> str:
-        """The column as a message names it."""
+        """Return the phrase that messages use for a column, such as "column 'age'"."""
         return f"column {self.names[column]!r}" if self.names else f"column {column}"
 
 
 @dataclass(frozen=True)
 class Table:
-    """Typed columns of equal length.
+    """A table of typed columns of equal length.
 
-    `numbers` is (rows, columns that are not labels), in the schema's order, with NaN for missing.
+    `numbers` has shape (rows, numeric columns), in the schema's order, with NaN for missing values.
     Booleans are 0 and 1, and dates are seconds since 1970. It may be the caller's own array, so it
-    is never written to. `categories` holds the other columns, in order. A table of numbers alone
-    may hold compressed sparse rows.
+    is never written to. `categories` holds the category and text columns, in order. If all the
+    columns are numbers, `numbers` may be a CSR matrix.
     """
 
     schema: Schema
     numbers: NDArray[np.floating]
     categories: tuple[Categories, ...] = ()
-    clocks: dict[int, Clock] = field(default_factory=dict)  # by position, of dates with a zone
+    clocks: dict[int, Clock] = field(default_factory=dict)  # of the zoned dates, by position
 
     @classmethod
     def of(
@@ -106,7 +109,7 @@ class Table:
         names: Sequence[str] | None,
         clocks: Mapping[str, Clock] | None = None,
     ) -> "Table":
-        """From one or more columns, each with its kind."""
+        """Build a table from one or more (kind, column) pairs."""
         numeric = [column for _, column in typed if not isinstance(column, Categories)]
         categories = tuple(column for _, column in typed if isinstance(column, Categories))
         numbers = np.column_stack(numeric) if numeric else np.empty((len(categories[0].codes), 0))
@@ -119,7 +122,7 @@ class Table:
 
     @classmethod
     def concatenated(cls, tables: Sequence["Table"]) -> "Table":
-        """Tables of one schema, one under another."""
+        """Concatenate the rows of tables that have the same schema."""
         if len(tables) == 1:
             return tables[0]
         pieces = zip(*(table.categories for table in tables), strict=True)
@@ -134,29 +137,30 @@ class Table:
         return self.numbers.shape[0]
 
     def columns(self) -> list[tuple[str, Column]]:
-        """Each column's kind and values, as views."""
+        """Return each column's kind and values, without copying the values."""
         numbers, categories = iter(self.numbers.T), iter(self.categories)
         stores = [numbers if KINDS[kind].conversion else categories for kind in self.schema.kinds]
         return list(zip(self.schema.kinds, map(next, stores), strict=True))
 
     @cached_property
     def categories_at(self) -> dict[int, Categories]:
-        """By their positions among all the columns."""
+        """The categorical columns, keyed by their positions among all the columns."""
         return dict(zip(self.schema.labelled, self.categories, strict=True))
 
     def numbers_at(self, positions: Sequence[int]) -> NDArray[np.intp]:
-        """Where those columns are in `numbers`."""
+        """Convert positions among all the columns to column indices of `numbers`."""
         return np.searchsorted(self.schema.numeric, positions)
 
     def number_column(self, position: int) -> NDArray[np.float64]:
-        return self.numbers[:, self.schema.numeric.index(position)].astype(np.float64)
+        column = self.numbers[:, [self.schema.numeric.index(position)]]
+        return np.asarray(dense(column)[:, 0], np.float64)
 
     def local_times(self, position: int, zone: Zone | None) -> NDArray[np.float64]:
         seconds = self.number_column(position)
         return zone.local(seconds, self.clocks.get(position)) if zone else seconds
 
     def take(self, rows: Any) -> "Table":
-        """The rows at some positions, or under a mask."""
+        """Return the rows selected by an array of indices or a boolean mask."""
         categories = tuple(column.take(rows) for column in self.categories)
         clocks = {i: clock.take(rows) for i, clock in self.clocks.items()}
         return Table(self.schema, self.numbers[rows], categories, clocks)

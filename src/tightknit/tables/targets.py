@@ -1,8 +1,9 @@
-"""Reading the values to predict: class labels, or real numbers."""
+"""Reading and validating the targets, `y`: class labels or real numbers."""
 
 import warnings
+from collections.abc import Callable
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import narwhals as nw
 import numpy as np
@@ -10,22 +11,29 @@ from numpy.typing import NDArray
 
 from tightknit.core.array_checks import finite_array, refuse_cells
 from tightknit.core.data import dense
-from tightknit.runtime.diagnostics import option, warn
+from tightknit.runtime.diagnostics import listing, warn
 from tightknit.tables.kinds import label_of, without_zeros
 from tightknit.tables.rules import Rules
 from tightknit.tables.table import Categories, Table
 
+# What a task takes as y: class labels, real numbers, or nothing.
+TargetType = Literal["labels", "numbers", "none"]
+
 
 class Targets(NamedTuple):
-    """y as (rows, columns), with no value missing."""
+    """The targets as an array of shape (rows, targets), with no missing values."""
 
     names: tuple[str, ...]
     values: NDArray[Any]
-    flat: bool  # it came with one dimension, or as a table of one column
+    flat: bool  # y was one-dimensional, or a table of one column
+
+
+def no_targets(n_rows: int) -> Targets:
+    return Targets((), np.empty((n_rows, 0)), False)
 
 
 def read_labels(y: Any, name: str = "y", may_be_fractions: bool = False) -> Targets:
-    """One column of labels of any one type, or several columns of 0 and 1."""
+    """Read classification targets: one column of labels of one type, or several of 0 and 1."""
     names, values, flat = read_targets(y, name)
     is_categorical = _is_categorical(y)
     if values.dtype.kind == "T":
@@ -60,6 +68,7 @@ def read_labels(y: Any, name: str = "y", may_be_fractions: bool = False) -> Targ
 
 
 def read_reals(y: Any, name: str = "y") -> Targets:
+    """Read regression targets as finite float64 values."""
     names, values, flat = read_targets(y, name)
     if values.dtype.kind in "OUST":
         is_number = np.vectorize(lambda cell: isinstance(cell, Real) or hasattr(cell, "is_finite"))
@@ -69,8 +78,11 @@ def read_reals(y: Any, name: str = "y") -> Targets:
 
 
 def read_targets(y: Any, name: str = "y") -> Targets:
+    """Convert any supported `y` to `Targets`, raising an error if a value is missing."""
     if isinstance(y, Targets):
         return y
+    if isinstance(y, Table) and not y.schema.kinds:
+        return no_targets(len(y))
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     y = dense(y)
@@ -100,7 +112,7 @@ def read_targets(y: Any, name: str = "y") -> Targets:
 
 
 def target_names(y: Any) -> list[str]:
-    """As far as they can be told before y is read."""
+    """Return the targets' names, as far as they can be known without reading y."""
     return list(map(str, getattr(y, "columns", [getattr(y, "name", None) or "y"])))
 
 
@@ -109,7 +121,7 @@ def numbered_names(n_targets: int) -> tuple[str, ...]:
 
 
 def have_values(y: Targets, rules: Rules) -> NDArray[np.bool_]:
-    """The rows none of whose targets is one of the user's words for no value."""
+    """Return a mask of the rows in which no target is one of the user's missing-value markers."""
     kept = np.ones(len(y.values), bool)
     for name, column in zip(y.names, y.values.T, strict=True):
         if words := rules.words(name):
@@ -121,26 +133,11 @@ def have_values(y: Targets, rules: Rules) -> NDArray[np.bool_]:
     return kept
 
 
-def warn_of_sentinels(y: Targets) -> None:
-    """Names a value such as -200 that is common in a target, and far from all its other values."""
-    if y.values.dtype.kind not in "if":
-        return
-    for name, column in zip(y.names[:20], y.values[:: 1 + len(y.values) // 20_000].T, strict=False):
-        values, counts = np.unique(column.astype(np.float64), return_counts=True)
-        for end, (nearest, farthest) in ((0, (1, -1)), (-1, (-2, 0))) if len(values) > 5 else ():
-            value, near = values[end], values[nearest]
-            is_code = value % 1 == 0 and (value < 0 or str(int(value)).startswith("99"))
-            is_apart = abs(value - near) > 2 * abs(near - values[farthest])
-            if is_code and is_apart and counts[end] >= max(3, len(column) / 200):
-                warn(
-                    f"The target {name!r} is {value:g} in {counts[end] / len(column):.0%} of the "
-                    f"rows, far from its other values. If that stands for no value, give "
-                    f"{option('missing', {name: int(value)})}."
-                )
-
-
 def warn_of_another_order(X: Any, y: Any) -> None:
-    """pandas would pair rows by their index, and so a user may expect it."""
+    """Warn if X and y have the same pandas index in different orders.
+
+    Rows are paired by position here, but a pandas user may expect them to be aligned by index.
+    """
     is_pandas = nw.dependencies.is_pandas_series(y) or nw.dependencies.is_pandas_dataframe(y)
     if not (is_pandas and nw.dependencies.is_pandas_dataframe(X)) or X.index.equals(y.index):
         return
@@ -187,3 +184,30 @@ def are_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
             values
         )
     return np.asarray(values != values)
+
+
+def matched_targets(names: tuple[str, ...], y: Targets, name: str = "y") -> NDArray[Any]:
+    """Return y's columns in the order of `names`, matching by name if any names are shared."""
+    wanted, given = set(names), set(y.names)
+    is_numbered = any(each == numbered_names(len(each)) for each in (names, y.names))
+    if wanted <= given and len(wanted) == len(names) and not (is_numbered and wanted < given):
+        return y.values[:, [y.names.index(target) for target in names]]
+    if len(y.names) != len(names):
+        raise ValueError(f"{name} has {len(y.names)} column(s), but the model has {len(names)}.")
+    if wanted & given and wanted - given and not is_numbered:
+        raise ValueError(f"{name} lacks the target {listing(sorted(wanted - given))}.")
+    return y.values
+
+
+def column_kind(labels: NDArray[Any]) -> str:
+    """Return the kind of column that targets like these are read as, in a file."""
+    return {"b": "boolean", "i": "number", "u": "number", "f": "number"}.get(
+        labels.dtype.kind, "category"
+    )
+
+
+TARGET_READERS: dict[TargetType, Callable[[Any, str], Targets]] = {
+    "labels": read_labels,
+    "numbers": read_reals,
+    "none": read_targets,
+}

@@ -1,1 +1,1 @@
-"""x"""
+"""The tasks, each in its own folder. `catalogue.py` lists them."""

@@ -1,1 +1,1 @@
-"""From rows and settings to a model. Start at `fit.py`."""
+"""Training a model. `plan/` resolves the settings into a `FitPlan`, and `fit.py` runs it."""

@@ -14,7 +14,7 @@ from tightknit.core.updates import Sgd
 from tightknit.estimators import estimator as fitting
 from tightknit.kernels import bfloat16, targets
 from tightknit.solvers.minibatch import MiniBatch
-from tightknit.training.members import run as member
+from tightknit.training.members import methods as member
 
 
 def pretend_to_be(cpu, monkeypatch):

@@ -13,7 +13,7 @@ from scipy.special import softmax
 from tightknit import Classifier
 from tightknit.backends.choice import Hardware
 from tightknit.backends.reference.backend import Reference
-from tightknit.model.model import Member, Readout
+from tightknit.model.members import Member, Readout
 from tightknit.sklearn import MLPClassifier
 from tightknit.tables.arrays import numeric_table
 
@@ -38,7 +38,9 @@ def expected_scores(model, X):
     table = numeric_table(X) if isinstance(X, np.ndarray) else X
     features = model.encoder.transform(table, np.dtype(np.float64))
     each = [
-        Reference(m.architecture, model.loss, features.dtype).predictor(m.theta, "scores")(features)
+        Reference(m.architecture, model.task.loss, features.dtype).predictor(m.theta, "scores")(
+            features
+        )
         for m in model.members
     ]
     return model.read_out(np.average(each, 0, [m.share for m in model.members]), features)
@@ -51,8 +53,8 @@ def test_on_every_target(target, precision, tolerance, monkeypatch):
     monkeypatch.setenv("TIGHTKNIT_TARGET", target)
     linear = generator.normal(size=(model.encoder.n_direct, 3))
     model = replace(model, readout=Readout(0.7, np.array([0.1, 0.2, -1.0]), linear))
-    shapes = (model.recipe.changed(hidden=hidden) for hidden in ((), (5, 90, 4)))
-    architectures = (shape.make_architecture(model.encoder, model.task) for shape in shapes)
+    shapes = (replace(model.recipe, hidden=hidden) for hidden in ((), (5, 90, 4)))
+    architectures = (shape.architecture(model.encoder, model.task) for shape in shapes)
     others = (
         Member(a, generator.normal(0, 0.2, a.n_parameters).astype(precision)) for a in architectures
     )
@@ -71,13 +73,13 @@ def test_on_every_target(target, precision, tolerance, monkeypatch):
 @pytest.mark.parametrize("settings", [{}, {"preset": "plain", "bias": False}, {"hidden": ()}])
 def test_every_kind_of_array_gives_the_same(settings):
     estimator, X = fitted(**settings), numbers(50, 1).astype(np.float32)
-    scores = estimator._scores(X)
+    scores = estimator._scores(X)[0]
     assert_close(scores, expected_scores(estimator._model, X), 1e-5)
     unaligned = np.frombuffer(b" " + X.tobytes(), np.float32, offset=1).reshape(X.shape)
     strided = np.repeat(X, 2, axis=1)[:, ::2]
     for same in (X.astype(float), X.astype(">f4"), X.T.copy().T, strided, unaligned, X.tolist()):
-        assert (estimator._scores(same) == scores).all()
-        assert (estimator._scores(same[:1]) == scores[:1]).all()
+        assert (estimator._scores(same)[0] == scores).all()
+        assert (estimator._scores(same[:1])[0] == scores[:1]).all()
 
 
 @pytest.mark.parametrize("n_rows", [1, 500])

@@ -9,7 +9,7 @@ from tightknit.backends.reference.backend import Reference
 from tightknit.core.problem import Problem
 from tightknit.core.updates import AdamW
 from tightknit.solvers.minibatch import MiniBatch
-from tightknit.training.members.run import step_factors
+from tightknit.training.members.methods import step_factors
 
 
 @pytest.mark.parametrize("name", PARTS)

@@ -1,1 +1,1 @@
-"""The compiled engine. Python plans each pass as a list of kernel calls, and threads run it."""
+"""The compiled CPU engine. Python plans each pass as a list of kernel calls for threads to run."""

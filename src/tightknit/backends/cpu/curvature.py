@@ -1,4 +1,7 @@
-"""Curvature, as the reference has it: Gauss-Newton and Hessian products, and the Jacobian."""
+"""Gauss-Newton products, Hessian products and Jacobians on the CPU engine.
+
+`backends/reference/curvature.py` has the same mathematics in array code.
+"""
 
 import os
 import threading
@@ -18,7 +21,10 @@ from tightknit.kernels import curvature, heads, products
 
 
 class _KeptPass(Pass):
-    """All that depends on theta alone. Its matrices hold every row, so threads can share them."""
+    """The part of a curvature product that depends only on theta, computed once and cached.
+
+    Its matrices hold every row, so that threads can share them.
+    """
 
     def __init__(
         self, engine: Planner, theta: NDArray[Any], data: DataBuffers, n_rows: int, exact: bool
@@ -26,8 +32,8 @@ class _KeptPass(Pass):
         room = partial(engine.layout.kept, n_rows)
         super().__init__(engine.layout, engine.target, n_rows, theta, data, room)
         self.exact = exact
-        self.derivatives: list[Buffer] = []  # of each hidden layer
-        self.curvatures: list[Buffer] = []  # each times the derivative in that layer's z, if exact
+        self.derivatives: list[Buffer] = []  # dz/ds, for each hidden layer
+        self.curvatures: list[Buffer] = []  # d2z/ds2 times dloss/dz, only if exact
         z = self.first_inputs()
         for layer, activation in enumerate(self.architecture.activations):
             z = self.layer(layer, z, "identity")
@@ -37,7 +43,7 @@ class _KeptPass(Pass):
                     curvature.activation_curvatures, z, self.curvatures[-1], activation=activation
                 )
             self.derivatives.append(self.activated(z, activation))
-        self.last = self.layer(len(self.derivatives), z, "identity")  # s or, under softmax, z
+        self.last = self.layer(len(self.derivatives), z, "identity")  # s, or z under softmax
         self.deltas = {len(self.derivatives): self._head(engine.loss)}
         for layer in reversed(range(len(self.curvatures))):
             in_z = self.deltas[layer] = self.block(self.architecture.widths[layer + 1])
@@ -47,6 +53,7 @@ class _KeptPass(Pass):
             self.add(curvature.multiply, self.derivatives[layer], in_z, in_z)
 
     def _head(self, loss: Loss) -> Buffer:
+        """Plan the loss's curvature at the last layer, and return its derivative in s."""
         targets, weights, loss_parameters = known = self.loss_inputs(loss)
         deltas = self.loss(loss, self.last, known)
         self.head_curvatures = out = self.block(self.architecture.widths[-1])
@@ -55,7 +62,7 @@ class _KeptPass(Pass):
             arguments = self.last, targets, weights, loss_parameters, out
             self.add(curvature.loss_curvatures, *arguments, exact=self.exact, **options)
             return deltas
-        if loss.targets == "classes":  # the squared loss has left z there already
+        if loss.targets == "classes":  # the squared loss has applied softmax already
             self.add(heads.softmax, self.last)
         kinds = {"squared": loss.is_least_squares, "exact": self.exact}
         self.add(curvature.softmax_curvatures, self.last, weights, deltas, out, **kinds)
@@ -63,9 +70,12 @@ class _KeptPass(Pass):
 
 
 class Curvature:
+    """An operator that multiplies a vector by the Hessian or the Gauss-Newton matrix."""
+
     def __init__(self, engine: Planner, theta: NDArray[Any], data: DataSet, exact: bool) -> None:
         self._engine, self._n_rows = engine, len(data)
-        self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one held
+        # There is one lock for each process, since a fork may copy a lock that is held.
+        self._locks: dict[int, threading.Lock] = {}
         self._row_work = engine.architecture.row_work(data.density)
         layout, n_threads = engine.layout, engine.threads_for(len(data), 4 * self._row_work)
         self._theta, self._direction = layout.planes(2)
@@ -127,7 +137,10 @@ class Curvature:
 
 
 class Jacobian:
-    """It runs on one thread, since what is done with a Jacobian costs far more."""
+    """A plan that computes the Jacobian of the outputs with respect to theta.
+
+    It runs on one thread, since the linear algebra that uses a Jacobian costs far more.
+    """
 
     def __init__(self, engine: Planner) -> None:
         architecture, layout = engine.architecture, engine.layout

@@ -1,4 +1,4 @@
-"""An encoder as kernel calls, which build the matrix one block of rows at a time."""
+"""A fitted encoder as kernel calls, which build the feature matrix one block of rows at a time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,15 +16,17 @@ from tightknit.kernels import encoding
 from tightknit.kernels.calendar import TIMELINE, timeline
 from tightknit.tables.table import Table
 
-# For each column of numbers: the least and the most that is usual, and whether it may have gaps.
+# For each numeric column: the lowest and highest usual values, and whether missing values are
+# usual.
 Usual = tuple[Any, Any, Any]
 
 
 class CompiledEncoder:
-    """Kernels read a table's numbers where they lie, and the rest in a compact form.
+    """An encoder that runs as kernels, reading a table's numeric columns in place.
 
-    That form holds the inputs of the blocks that have no kernel, one number for each one-hot
-    column, and how far local times are from UTC. The program's loss counts unusual numbers.
+    Everything else is first put into a *compact* matrix. That holds the outputs of the encoder
+    blocks that have no kernel, one index for each one-hot column, and the offsets of local times
+    from UTC. The program uses its loss accumulator to count the values that are not `usual`.
     """
 
     def __init__(self, encoder: Encoder, layout: Layout, usual: Usual) -> None:
@@ -43,6 +45,7 @@ class CompiledEncoder:
         self.n_compact = self._n_spread + len(self._zones)
 
     def compact(self, table: Table) -> NDArray[Any]:
+        """Return the table's compact matrix, which is computed in NumPy."""
         compact = np.zeros((len(table), self.n_compact), self._layout.dtype)
         if self._places:
             self._rest.fill(compact, table)
@@ -55,9 +58,12 @@ class CompiledEncoder:
         return compact
 
     def plan(self, program: Program, data: DataBuffers, most_rows: int, bits: int) -> Buffer:
-        """Returns the block of the matrix. `bits` is the size of the table's floats."""
+        """Add the encoding kernels to the program, and return the buffer of encoded rows.
+
+        `bits` is the size of the table's floats.
+        """
         n_features = self._n_features
-        # The spare column takes the 1 of a label that has no input.
+        # The spare column receives the 1 of a category that has no one-hot column.
         out = self._layout.block(most_rows, n_features + 1).columns(slice(n_features))
         if self._n_spread or self._timelines:
             program.add(encoding.clear, out)
@@ -97,7 +103,10 @@ class CompiledEncoder:
         out: Buffer,
         bits: int,
     ) -> None:
-        """`columns` says where the block's own lie among the numbers."""
+        """Plan the kernel that finds each number's position among its embedding's knots.
+
+        `columns` gives the index in `numbers` of each of the block's columns.
+        """
         if curved := list(block.knots):
             starts, widths, stretches = gap_tables(
                 list(block.knots.values()), self._encoder.n_knots

@@ -1,4 +1,4 @@
-"""The engine behind the interface of `core/backend.py`."""
+"""The CPU engine's implementation of the back-end interface in `core/backend.py`."""
 
 from typing import Any
 
@@ -45,9 +45,10 @@ class Engine(Planner):
 
 
 class _Sums:
-    """The loss over all rows, and its gradient. Threads meet only at the end.
+    """A plan that sums the loss, and optionally its gradient, over all rows.
 
-    It does not keep its engine, since a cycle would hold their memory until it was collected.
+    Threads synchronise only at the end. The plan keeps no reference to its engine, since a cycle
+    would hold their memory until the garbage collector ran.
     """
 
     def __init__(self, engine: Engine, n_threads: int, form: Form, with_gradient: bool):

@@ -1,4 +1,4 @@
-"""A layer's weight gradient, planned in pieces that stay in the second-level cache."""
+"""A layer's weight gradient, planned in pieces that fit in the L2 cache."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -10,24 +10,27 @@ from tightknit.kernels import products, transposing
 from tightknit.kernels.products import Method
 from tightknit.kernels.skipping import WIDEST
 
-_LEAST_ROWS_TO_SKIP = 24  # to repay transposing the result
+_LEAST_ROWS_TO_SKIP = 24  # with fewer, skipping zeros does not repay transposing the result
 
 
 class Piece(NamedTuple):
-    """A rectangle of a layer's weights."""
+    """A rectangular part of a layer's weight matrix."""
 
     inputs: slice
     outputs: slice
 
 
 def skipping_pays(layout: Layout, depth: int, columns: int) -> bool:
-    """Whether a product is large enough, and its panels wide enough, for `kernels/skipping.py`."""
+    """Return whether a product is deep and wide enough to gain from the zero-skipping kernel."""
     n_vectors = -(-columns // layout.lanes)
     return depth >= 16 and n_vectors >= 0.75 * round_up(n_vectors, WIDEST)
 
 
 def share_of(layout: Layout, layer: int, rank: int, n_threads: int) -> Piece:
-    """One thread's cell, in the grid whose largest cell has the least to compute and to read."""
+    """Return the part of a layer's weights that one thread is responsible for.
+
+    The matrix is cut into the grid whose largest cell has the least to compute and to read.
+    """
     sizes = layout.architecture.widths[layer : layer + 2]
     units = WIDEST * layout.lanes, layout.line
 
@@ -45,15 +48,16 @@ def share_of(layout: Layout, layer: int, rank: int, n_threads: int) -> Piece:
 
 
 def even_share(size: int, unit: int, rank: int, n_shares: int) -> slice:
+    """Return share number `rank` of `range(size)`, cut evenly at multiples of `unit`."""
     n_units = -(-size // unit)
     return slice(*(min(size, n_units * edge // n_shares * unit) for edge in (rank, rank + 1)))
 
 
 class WeightGradient:
-    """The gradient of a layer's weights: `inputs.T @ deltas`.
+    """A planner for the gradient of a layer's weights, `inputs.T @ deltas`.
 
-    Zeros can be skipped only in a first factor. To skip those of the deltas, it is worked out as
-    `(deltas.T @ inputs).T`.
+    The kernel can skip zeros only in its left operand. To skip those in the deltas, the gradient is
+    computed as `(deltas.T @ inputs).T`.
     """
 
     def __init__(
@@ -69,13 +73,13 @@ class WeightGradient:
         self._compacts = is_deep and is_wide and self._method == "tiles"
         if self._skips:
             self._size = 2 * WIDEST * layout.lanes, 128
-        elif is_deep:  # whole tiles of rows, and long ones, to repay fetching the strided inputs
+        elif is_deep:  # whole register tiles, with long rows to repay fetching the strided inputs
             self._size = 96, 32 * layout.line
         else:  # so that memory is read in order
             self._size = max(1, 8192 // deltas.array.shape[1]), deltas.array.shape[1]
 
     def add_to(self, program: Program, out: Buffer) -> None:
-        """The whole of it, added to what earlier blocks left in `out`."""
+        """Plan the whole gradient, added to what earlier blocks of rows left in `out`."""
         whole = Piece(*map(slice, (0, 0), out.array.shape))
         if self._skips:
             for piece, flipped in self._flipped(program, whole):
@@ -87,7 +91,10 @@ class WeightGradient:
             self._multiply(program, (self._inputs, self._deltas), out)
 
     def in_pieces(self, program: Program, share: Piece) -> Iterator[tuple[Piece, Buffer]]:
-        """Each piece's gradient lasts only until the next is planned."""
+        """Plan the gradient of `share` piece by piece, yielding each piece and its buffer.
+
+        The pieces reuse one buffer, so the caller must plan its use of each before taking the next.
+        """
         room = self._layout.matrix(*self._size)
         if self._skips:
             for piece, flipped in self._flipped(program, share):
@@ -113,7 +120,9 @@ class WeightGradient:
     def _factors(
         self, program: Program, share: Piece
     ) -> Iterator[tuple[Piece, tuple[Buffer, Buffer]]]:
-        # Down a column, each entry takes a cache line of its own, and pushes the deltas out.
+        """Yield each piece of `share`, with the two operands whose product is its gradient."""
+        # Read down a column, each entry takes a whole cache line and evicts the deltas, so wide
+        # inputs are first transposed into a compact copy.
         compact = self._layout.matrix(self._size[0], self._most_rows)
         for inputs in _cut(share.inputs, self._size[0]):
             first = self._inputs.columns(inputs)
@@ -124,6 +133,7 @@ class WeightGradient:
                 yield Piece(inputs, outputs), (first, self._deltas.columns(outputs))
 
     def _flipped(self, program: Program, share: Piece) -> Iterator[tuple[Piece, Buffer]]:
+        """Plan each piece's transposed gradient, skipping zero deltas, and yield its buffer."""
         columns = Buffer(self._layout.matrix(self._size[1], self._most_rows))
         room, no_start = self._layout.matrix(*self._size[::-1]), columns.columns(slice(0))
         for outputs in _cut(share.outputs, self._size[1]):

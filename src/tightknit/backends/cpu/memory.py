@@ -1,4 +1,4 @@
-"""Memory as the kernels see it: the engine's aligned and padded buffers, and callers' arrays."""
+"""The memory that kernels work on: the engine's aligned, padded buffers, and callers' arrays."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from tightknit.core.data import DataSet, is_sparse
 from tightknit.kernels.records import BLOCK_ROWS, MATRIX
 from tightknit.kernels.targets import CACHE_LINE
 
-_READ_PAST_THE_END = 512  # bytes, at most, by kernels that then ignore them
+_READ_PAST_THE_END = 512  # the most bytes that a kernel may read, and ignore, past an array
 
 
 def address_of(array: NDArray[Any]) -> int:
@@ -34,7 +34,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 class Buffer:
-    """A matrix as a kernel gets it. It keeps its array alive."""
+    """A matrix argument of a kernel: a `MATRIX` record, and a reference to keep its array alive."""
 
     def __init__(self, array: NDArray[Any], rows: int | None = None, advance: int = 0) -> None:
         self.array = array
@@ -47,7 +47,7 @@ class Buffer:
         self.address = address_of(self._record)
 
     def point_at(self, array: NDArray[Any]) -> None:
-        """Stands for another array, of the same type and width, from now on."""
+        """Redirect the buffer to another array of the same dtype and width."""
         self.array = array
         self._record[0] = address_of(array)
         self._record[1] = array.strides[0] // array.itemsize
@@ -56,12 +56,15 @@ class Buffer:
         return Buffer(self.array[:, span], int(self._record[2]), int(self._record[4]))
 
     def release(self) -> None:
-        """Lets go of the caller's array. It must be pointed at another before its next use."""
+        """Drop the reference to the caller's array. Call `point_at` before the next use."""
         self.array = self._record
 
 
 def shared_room(room: Callable[[int], Buffer], common: list[Buffer]) -> Callable[[int], Buffer]:
-    """Passes that ask for their matrices in the same order get the same ones."""
+    """Wrap the allocator `room` so that several passes share the buffers in `common`.
+
+    Passes that request their matrices in the same order get the same ones.
+    """
     places = count()
 
     def shared(columns: int) -> Buffer:
@@ -74,9 +77,10 @@ def shared_room(room: Callable[[int], Buffer], common: list[Buffer]) -> Callable
 
 @dataclass(frozen=True)
 class Layout:
-    """Where the engine keeps parameters, and anything that is shaped like them.
+    """The engine's padded memory layout for the parameters, and for vectors shaped like them.
 
-    Padding holds zeros, gets a zero gradient, and so stays zero under every update rule.
+    One vector in this layout is called a *plane*. Its padding holds zeros and gets a zero gradient,
+    so it stays zero under every update rule.
     """
 
     architecture: Architecture
@@ -85,13 +89,14 @@ class Layout:
 
     @property
     def line(self) -> int:
-        """The elements in a cache line."""
+        """The number of elements in a cache line."""
         return CACHE_LINE // self.dtype.itemsize
 
     def stride(self, columns: int) -> int:
-        """Whole vectors and, for long rows, an odd number of cache lines.
+        """Return the padded length of a row of `columns` elements.
 
-        Rows that lie a power of two apart would compete for a few sets of the cache.
+        It is a whole number of SIMD vectors and, for long rows, an odd number of cache lines. Rows
+        that lay a power of two apart would compete for a few cache sets.
         """
         line = self.line
         if columns <= 4 * line:
@@ -100,9 +105,10 @@ class Layout:
 
     @cached_property
     def spans(self) -> dict[Key, slice]:
+        """The slice of a plane that each parameter array occupies, including its padding."""
         spans, start = {}, 0
         for key, part in self.architecture.parts.items():
-            # The input gradient reads a later layer's weights in squares of one vector a side.
+            # The input gradient reads weights in lanes-by-lanes squares, so pad the rows too.
             rows = round_up(part.rows, self.lanes) if part.rows > 1 or key[0] == "weights" else 1
             size = round_up(rows * self.stride(part.columns), self.line)
             spans[key] = slice(start, start + size)
@@ -110,7 +116,7 @@ class Layout:
         return spans
 
     def planes(self, count: int) -> NDArray[Any]:
-        """Zeroed room for `count` vectors like theta, which start at different places in a page."""
+        """Allocate `count` zeroed planes, staggered to start at different offsets in a page."""
         size = max(span.stop for span in self.spans.values())
         page, stagger = 4096 // self.dtype.itemsize, 5 * self.line
         return aligned_zeros((count, round_up(size, page) + stagger), self.dtype)
@@ -135,25 +141,31 @@ class Layout:
         return theta
 
     def matrix(self, rows: int, columns: int) -> NDArray[Any]:
-        """Spare rows follow it, since it is transposed in squares of one vector a side."""
+        """Allocate a zeroed, padded matrix.
+
+        Spare rows follow it, since kernels transpose it in lanes-by-lanes squares.
+        """
         return aligned_zeros((rows + self.lanes, self.stride(columns)), self.dtype)[:rows, :columns]
 
     def block(self, most_rows: int, columns: int) -> Buffer:
-        """Room for a row for each row of a block."""
+        """Allocate a buffer for one block of up to `most_rows` rows."""
         return Buffer(self.matrix(most_rows, columns), BLOCK_ROWS)
 
     def kept(self, n_rows: int, columns: int) -> Buffer:
-        """Room for every row of the data, or of a batch. A kernel sees the block in hand."""
+        """Allocate a buffer for every row of a data set or batch.
+
+        A kernel sees only the rows of the current block.
+        """
         return Buffer(self.matrix(n_rows, columns), BLOCK_ROWS, advance=self.stride(columns))
 
 
 def index_bits(features: Any) -> int:
-    """Of a sparse matrix's indices, or 0 for a dense one."""
+    """Return the bit width of a sparse matrix's indices, or 0 for a dense matrix."""
     return 8 * features.indices.itemsize if is_sparse(features) else 0
 
 
 class Form(NamedTuple):
-    """All that a program needs to know about the data that it will run on."""
+    """The properties of a data set that a program is specialised for."""
 
     index_bits: int
     target_columns: int = 0
@@ -165,15 +177,18 @@ class Form(NamedTuple):
 
 
 class DataBuffers:
-    """Stands for the caller's arrays, so that programs are planned once and run on any data."""
+    """Placeholders for the caller's arrays, so that a program planned once runs on any data."""
 
     def __init__(
         self, layout: Layout, form: Form, raw: tuple[int, np.dtype[Any]] | None = None
     ) -> None:
-        """`raw` gives the width and the type of rows that the program encodes for itself."""
+        """Create the placeholders.
+
+        If the program encodes its own rows, `raw` gives their width and dtype before encoding.
+        """
         self.index_bits, self.target_columns, self.weighted = form
         self._n_features, self._dtype = raw or (layout.architecture.n_features, layout.dtype)
-        self.ones = Buffer(np.broadcast_to(np.ones(1, layout.dtype), (1, 1)))  # for any row
+        self.ones = Buffer(np.broadcast_to(np.ones(1, layout.dtype), (1, 1)))  # every row reads 1
         self._buffers = [Buffer(self.ones.array) for _ in range(5)]
         self.features, self.compact, self.targets, self.weights, self.results = self._buffers
         self._sparse_addresses, self._sparse_arrays = np.zeros(3, np.int64), list[Any]()
@@ -197,7 +212,7 @@ class DataBuffers:
             self.weights.point_at(data.weights)
 
     def release(self) -> None:
-        """Lets go of the caller's arrays."""
+        """Drop the references to the caller's arrays."""
         self._sparse_arrays = []
         for buffer in self._buffers:
             buffer.release()

@@ -1,4 +1,7 @@
-"""Using fewer threads while more are slower, as on cores that share no cache or have other work."""
+"""Adaptive thread counts: using fewer threads while that is faster.
+
+More threads can be slower on cores that share no cache, or that are busy with other work.
+"""
 
 from dataclasses import replace
 from time import perf_counter
@@ -10,12 +13,15 @@ from tightknit.backends.cpu.team import Team
 from tightknit.core.backend import Batches
 
 _SECONDS_BETWEEN_TRIALS = 0.5
-_TRIAL_SECONDS = 0.004  # at the pace so far
+_TRIAL_SECONDS = 0.004  # a trial's length, at the speed measured so far
 _CLEARLY_QUICKER = 0.95
 
 
 class Pacer:
-    """Now and then it times a few steps on half or twice the threads, and keeps the quicker."""
+    """A runner of mini-batch steps that tunes the number of threads as it goes.
+
+    Now and then it times a few steps on half or twice as many threads, and keeps the faster count.
+    """
 
     def __init__(self, team: Team) -> None:
         self._team, self.n_threads = team, team.n_threads

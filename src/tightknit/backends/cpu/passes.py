@@ -1,4 +1,8 @@
-"""One thread's way through the network, planned as kernel calls on its own buffers."""
+"""One thread's forward and backward passes, planned as kernel calls on its own buffers.
+
+As elsewhere, s is a layer's pre-activation and z its output. The *deltas* of a layer are the loss's
+derivatives with respect to its s.
+"""
 
 from collections.abc import Callable, Container
 from functools import partial
@@ -21,13 +25,18 @@ _ROWS_FOR_DOT_PRODUCTS = 2
 
 
 class InputLayer:
+    """A planner for the embeddings and the learned input scales that precede the first layer."""
+
     def __init__(self, layout: Layout, programs: Programs, parameters: dict[Key, Buffer]) -> None:
         self._layout, self._architecture = layout, layout.architecture
         self._programs, self._add = programs, programs.each_block.add
         self._parameters = parameters
 
     def forward(self, features: Buffer, block: Callable[[int], Buffer]) -> Buffer:
-        """`block` makes room for so many columns."""
+        """Plan the embeddings and scaling, and return the first layer's inputs.
+
+        `block` allocates a buffer with a given number of columns.
+        """
         architecture = self._architecture
         self._features = self._unscaled = features
         if architecture.lookups:
@@ -52,7 +61,7 @@ class InputLayer:
     def backward(
         self, deltas: Buffer, gradient: dict[Key, Buffer], block: Callable[[int], Buffer]
     ) -> None:
-        """From the derivative in the first layer's s."""
+        """Plan the gradients of the embeddings and scales, from the first layer's deltas."""
         architecture = self._architecture
         if not (architecture.lookups or architecture.scaled):
             return
@@ -81,11 +90,12 @@ class InputLayer:
 
 
 def _step(lookup: Lookup) -> int:
+    """Return the offset between features' columns in a table: 0 if they share the columns."""
     return lookup.width if lookup.role == "curves" else 0
 
 
 class Hidden(NamedTuple):
-    """What the way back needs from a hidden layer: see `products.input_gradient`."""
+    """What backpropagation needs from a hidden layer: see `products.input_gradient`."""
 
     kept: Buffer
     activation: str | None
@@ -93,7 +103,10 @@ class Hidden(NamedTuple):
 
 
 class Slabs(NamedTuple):
-    """In these layers, a task works out its own columns for the whole batch, and not its rows."""
+    """The layers whose products are split between tasks by columns instead of by rows.
+
+    In those layers, each task computes its own *slab* of columns for the whole batch.
+    """
 
     layers: Container[int] = ()
     task: int = 0
@@ -102,8 +115,14 @@ class Slabs(NamedTuple):
 
 
 class Pass:
+    """A planner of one task's forward and backward passes.
+
+    Its methods compute nothing. They append kernel calls to `programs`, and return the buffers that
+    those calls will fill.
+    """
+
     slabs = Slabs()
-    bfloat16 = False  # for the layers' products that are planned from now on
+    bfloat16 = False  # applies to the layers' matrix products that are planned after it is set
 
     def __init__(
         self,
@@ -114,7 +133,10 @@ class Pass:
         data: DataBuffers,
         room: Callable[[int], Buffer] | None = None,
     ) -> None:
-        """`room` makes a matrix of so many columns. By default, it holds one block."""
+        """Start an empty plan.
+
+        `room` allocates a buffer with a given number of columns, by default for one block of rows.
+        """
         self.block = room or partial(layout.block, block_rows)
         self.layout, self.architecture = layout, layout.architecture
         self.programs = Programs(*(Program(target, layout.dtype) for _ in range(3)))
@@ -123,12 +145,13 @@ class Pass:
         self.parameters = self.buffers(theta)
         self.nothing = Buffer(np.empty((0, 0), layout.dtype))
         self.input_layer = InputLayer(layout, self.programs, self.parameters)
-        self.inputs: list[Buffer] = []  # of each layer
+        self.inputs: list[Buffer] = []  # each layer's input
         self.hidden: list[Hidden] = []
-        self._cuts: list[tuple[int, Program]] = []  # each slab's, and its place among the calls
+        # For each slab, its position among the kernel calls, and its program.
+        self._cuts: list[tuple[int, Program]] = []
 
     def stages(self, update: Program) -> list[Programs]:
-        """Its programs, cut at each slab."""
+        """Return the programs split into stages at each slab. The last ends with `update`."""
         before, calls, after, _ = self.programs
         nothing, first, stages = Program(self._target, self.layout.dtype), 0, []
         for stop, slab in self._cuts:
@@ -137,33 +160,37 @@ class Pass:
         return [*stages, Programs(before, calls[first:], after, update)]
 
     def buffers(self, plane: NDArray[Any]) -> dict[Key, Buffer]:
-        """A part of one row gets the stride 0, so that it serves every row of a block."""
+        """Return a buffer for each parameter array of a plane.
+
+        A bias gets a row stride of 0, so that it broadcasts over the rows of a block.
+        """
         return {
             key: Buffer(np.broadcast_to(view[0], view.shape) if key[0] == "bias" else view)
             for key, view in self.layout.views(plane).items()
         }
 
     def gathered(self, source: Buffer, columns: int) -> Buffer:
+        """Plan a copy of the current block's rows from `source`, and return its buffer."""
         out = self.block(columns)
         self.add(rows.gather, source, out)
         return out
 
     def first_inputs(self) -> Buffer:
-        """Sparse features are read where they lie."""
+        """Plan the first layer's inputs. Sparse features are read in place, with no buffer."""
         if self.data.index_bits:
             return self.nothing
         features = self.gathered(self.data.features, self.architecture.n_features)
         return self.input_layer.forward(features, self.block)
 
     def activated(self, values: Buffer, activation: str) -> Buffer:
-        """Turns s into z, in place, and returns dz/ds."""
+        """Plan an activation that turns s into z in place, and return the buffer of dz/ds."""
         derivatives, options = self.block(values.array.shape[1]), {"dropout": False, "mixed": False}
         arguments = values, derivatives, self.nothing, self.nothing, 0
         self.add(units.activate_for_training, *arguments, activation=activation, **options)
         return derivatives
 
     def features(self, training: bool = False, dropout: bool = False) -> Buffer:
-        """Forward to the last hidden layer."""
+        """Plan the forward pass as far as the last hidden layer's output."""
         z, mixed = self.first_inputs(), self.architecture.mixed
         for layer, activation in enumerate(self.architecture.activations):
             fused = activation_named(activation).piecewise_linear and not dropout and not mixed
@@ -182,7 +209,7 @@ class Pass:
         return z
 
     def scores(self, training: bool = False, dropout: bool = False) -> Buffer:
-        """Forward to the last layer's s."""
+        """Plan the forward pass as far as the last layer's pre-activation s."""
         features = self.features(training, dropout)
         return self.layer(self.architecture.n_layers - 1, features, "identity")
 
@@ -195,7 +222,7 @@ class Pass:
         return values
 
     def loss_inputs(self, loss: Loss) -> tuple[Buffer, ...]:
-        """The targets, the rows' weights and the loss's parameters."""
+        """Return buffers of the targets, the sample weights and the loss's parameters."""
         loss_parameters = self.layout.matrix(1, self.architecture.widths[-1])
         loss_parameters[:] = loss.per_output(self.architecture.widths[-1])
         targets = self.gathered(self.data.targets, self.data.target_columns)
@@ -203,7 +230,7 @@ class Pass:
         return targets, weights, Buffer(loss_parameters)
 
     def loss(self, loss: Loss, scores: Buffer, inputs: tuple[Buffer, ...] = ()) -> Buffer:
-        """Sums the loss, and returns its derivative in s."""
+        """Plan the sum of the loss, and return the buffer of the last layer's deltas."""
         deltas = self.block(self.architecture.widths[-1])
         arguments = scores, *(inputs or self.loss_inputs(loss)), deltas
         output = loss.chained_output(self.architecture.output)
@@ -221,9 +248,9 @@ class Pass:
     def backward(
         self, deltas: Buffer, plane: NDArray[Any], leaving: Container[int] = ()
     ) -> dict[int, Buffer]:
-        """From the derivative in the last layer's s to the gradient, which goes into `plane`.
+        """Plan backpropagation from the last layer's deltas, writing the gradient to `plane`.
 
-        It leaves out the weights of some layers, and returns the derivative in each layer's s.
+        The weight gradients of the layers in `leaving` are skipped. Return each layer's deltas.
         """
         gradient, every_deltas = self.buffers(plane), {}
         for layer in reversed(range(self.architecture.n_layers)):
@@ -240,6 +267,7 @@ class Pass:
         return every_deltas
 
     def step_back(self, layer: int, deltas: Buffer, below: Buffer) -> None:
+        """Plan backpropagation from a layer's deltas to the previous layer's, in `below`."""
         kept, activation, _ = self.hidden[layer - 1]
         add, span, n_rows = self._share(layer, below)
         weights = Buffer(self.parameters["weights", layer].array[span])
@@ -266,7 +294,7 @@ class Pass:
             self.add(units.column_sums, deltas, gradient["bias", layer])
 
     def affine(self, layer: int, parameters: dict[Key, Buffer], activation: str) -> Buffer:
-        """The layer's inputs, through these weights and biases."""
+        """Plan a layer's `activation(inputs @ weights + bias)` with the given parameters."""
         out, bits = self.block(self.architecture.widths[layer + 1]), self.data.index_bits
         bias = parameters.get(("bias", layer), self.nothing)
         arguments = [parameters["weights", layer], bias, out]
@@ -287,7 +315,10 @@ class Pass:
         return self.affine(layer, self.parameters, activation)
 
     def _share(self, layer: int, out: Buffer) -> tuple[Callable[..., None], slice, int]:
-        """Of a product that fills `out`: how to add its call, its columns, and its most rows."""
+        """Return this task's share of a matrix product that fills `out`.
+
+        The share is a function that adds the kernel call, a slice of columns, and the most rows.
+        """
         if layer not in self.slabs.layers:
             return self.add, slice(None), self.block_rows
         _, task, n_tasks, batch_size = self.slabs
@@ -299,7 +330,7 @@ class Pass:
         return slab.add, span, batch_size
 
     def _method(self, layer: int, shape: tuple[int, ...] = ()) -> products.Method:
-        """To multiply a layer's outputs, or the derivatives in its s, by a matrix of this shape."""
+        """Choose how to multiply a layer's outputs, or its deltas, by a matrix of this shape."""
         if self.bfloat16:
             return "bfloat16"
         names, mixed = self.architecture.activations, self.architecture.mixed

@@ -1,6 +1,6 @@
-"""A whole model as one program: the encoder, the members and the readout.
+"""Prediction with a whole model as one program: the encoder, the members and the readout.
 
-A block of rows goes through all of them while it is in cache, and nothing waits for Python.
+Each block of rows goes through all of them while it is in cache, without returning to Python.
 """
 
 from collections import defaultdict
@@ -29,6 +29,8 @@ _CELLS_TO_COPY_AT_A_TIME = 1 << 20
 
 
 class _MemberPass(Pass):
+    """An ensemble member's forward pass, which reads the block that the encoder has produced."""
+
     encoded: Buffer
 
     def first_inputs(self) -> Buffer:
@@ -36,10 +38,11 @@ class _MemberPass(Pass):
 
 
 class Pipeline(Runner):
-    """Gives the sum of the members' weighted scores + shifts + (the direct features) @ linear, in
-    float64, and through softmax if that is asked for. An infinite number is a FloatingPointError.
+    """A compiled predictor for an ensemble, from a table's columns to scores or probabilities.
 
-    Its loss counts the numbers that are not `usual`.
+    It returns the weighted sum of the members' scores + shifts + (the unembedded features) @
+    linear, in float64, followed by softmax if that is requested. An infinite input raises
+    FloatingPointError. The program's loss accumulator counts the values that are not `usual`.
     """
 
     def __init__(
@@ -71,7 +74,7 @@ class Pipeline(Runner):
         super().__init__(engine, n_numbers, n_outputs, _FLOAT64, self._encoder.n_compact)
 
     def of_table(self, table: Table) -> tuple[Floats, float | None]:
-        """As `with_loss`."""
+        """Return a table's predictions and, for a few rows, the count of unusual values."""
         compact = self._encoder.compact(table) if self._encoder.n_compact else None
         return self.with_loss(table.numbers, compact)
 
@@ -105,7 +108,7 @@ class Pipeline(Runner):
             room = shared_room(block, common[member.architecture])
             pass_ = _MemberPass(member, target, most_rows, plane, data, room)
             pass_.encoded = encoded
-            # Its last layer adds its share to the sum so far, in place of a bias.
+            # The running sum replaces the last layer's bias, so that layer adds this member to it.
             pass_.parameters["bias", member.architecture.n_layers - 1] = total
             total = pass_.scores()
             once.extend(pass_.programs.before)  # the curves' tables, which never change
@@ -113,7 +116,9 @@ class Pipeline(Runner):
         Team([Programs(once, nothing, nothing)], 1).run_rows(0, 0)
 
         ending, results = Program(target, _FLOAT64), self._widened(program, total, most_rows)
-        if self._linear:  # It may explain nearly all, and then its rounding would be the error.
+        # The linear term may explain nearly all of the target, so it is computed in float64, or its
+        # rounding would dominate the error.
+        if self._linear:
             direct = encoded.columns(slice(len(self._linear.array)))
             arguments = self._widened(program, direct, most_rows), self._linear, results, results
             ending.add(products.forward_product, *arguments, activation="identity")
@@ -124,7 +129,7 @@ class Pipeline(Runner):
         return Programs(nothing, program, nothing)
 
     def _widened(self, program: Program, values: Buffer, most_rows: int) -> Buffer:
-        """A copy in float64."""
+        """Plan a copy of `values` in float64, and return its buffer."""
         n_columns = values.array.shape[1]
         wide = self._exact.block(most_rows, round_up(n_columns, self._layout.lanes))
         program.add(rows.copy, values, wide := wide.columns(slice(n_columns)), bits=64)
@@ -140,9 +145,9 @@ def _padded(layout: Layout, values: Floats) -> Buffer:
 def _folded(
     planner: Planner, theta: NDArray[Any], weight: float
 ) -> tuple[Layout, NDArray[Any], Floats | float]:
-    """A member whose first layer holds its input scales, and whose last holds its weight.
+    """Fold a member's input scales into its first layer, and its ensemble weight into its last.
 
-    Returns its layout, its parameters, and its last bias times that weight.
+    Return the new layout, the new parameters, and the last layer's bias times that weight.
     """
     given = planner.architecture.views(theta)
     layout = replace(planner.layout, architecture=replace(planner.architecture, scaled=False))

@@ -1,4 +1,4 @@
-"""What every planned program needs to know: the layout, the CPU, and how to share out work."""
+"""The context for planning programs: the memory layout, the CPU target and the thread counts."""
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -23,13 +23,14 @@ BLOCK_ROWS = 192
 
 
 class Plans:
-    """Each caller takes a plan for itself and puts it back, so that threads never share one."""
+    """A thread-safe pool of reusable plans. Each is lent to one caller at a time."""
 
     def __init__(self) -> None:
         self._idle: dict[Hashable, list[Any]] = {}
 
     @contextmanager
     def borrowed(self, make: Callable[..., Plan], owner: Any, *key: Hashable) -> Iterator[Plan]:
+        """Lend an idle plan for this key, or a new one from `make(owner, *key)`."""
         idle = self._idle.setdefault((make, key), [])
         try:
             plan = idle.pop()
@@ -40,6 +41,8 @@ class Plans:
 
 
 class Planner:
+    """The base of the CPU engine: a network and a loss, with their layout and thread limit."""
+
     block_rows = BLOCK_ROWS
 
     def __init__(
@@ -55,10 +58,11 @@ class Planner:
         return type(self), (self.architecture, self.loss, self.dtype, self.max_threads)
 
     def threads_for(self, n_rows: int, row_work: int, least: int = _WORK_TO_WAKE_A_THREAD) -> int:
+        """Return how many threads to use, so that each gets at least `least` multiply-adds."""
         return max(1, min(self.max_threads, n_rows, n_rows * row_work // least))
 
     def spans(self, n_rows: int, row_work: int, n_threads: int) -> Iterator[tuple[int, int]]:
-        """Runs of rows, each short enough that Ctrl-C is soon seen."""
+        """Split the rows into (first, stop) ranges, each short enough to notice Ctrl-C soon."""
         length = n_threads * max(BLOCK_ROWS, _WORK_BETWEEN_INTERRUPTS // row_work)
         return ((first, min(first + length, n_rows)) for first in range(0, n_rows, length))
 
@@ -74,7 +78,10 @@ class Planner:
     def summed(
         self, team: Team, n_rows: int, row_work: int, planes: NDArray[Any] | None
     ) -> tuple[float, Any]:
-        """Runs over all the rows. Returns the loss, and the sum of the threads' planes."""
+        """Run the team over all rows, and return the total loss and the sum of its `planes`.
+
+        The planes hold each thread's gradient or product. Their sum is returned as a flat vector.
+        """
         loss, total = 0.0, None
         for first, stop in self.spans(n_rows, row_work, team.n_threads):
             team.clear_gradients()

@@ -1,4 +1,4 @@
-"""Rows in, results out, from any thread."""
+"""Thread-safe prediction on the CPU engine, with a fast path for a few rows."""
 
 import math
 from typing import Any
@@ -14,13 +14,15 @@ from tightknit.core.data import density_of
 from tightknit.kernels.rows import scatter
 
 _FEW_ROWS = 16
-_FewRows = tuple[Team, NDArray[Any], NDArray[Any], NDArray[Any]]  # with two inboxes and an outbox
+# A plan for a few rows: its team, and its arrays for the rows, compact rows and results.
+_FewRows = tuple[Team, NDArray[Any], NDArray[Any], NDArray[Any]]
 
 
 class Runner:
-    """A subclass plans the programs. One whose loss is infinite thereby refuses its rows.
+    """The base class of thread-safe predictors. A subclass plans the programs in `_plan`.
 
-    Rows may come with a second matrix of `n_compact` columns, in the engine's precision.
+    A program rejects its rows by making its loss infinite, which raises FloatingPointError. Rows
+    may come with a second matrix of `n_compact` columns, in the engine's precision.
     """
 
     def __init__(
@@ -41,10 +43,10 @@ class Runner:
         return self.with_loss(rows)[0]
 
     def with_loss(self, rows: Any, compact: Any = None) -> tuple[NDArray[Any], float | None]:
-        """The results and, for a few rows, what the programs counted."""
+        """Return the results and the programs' loss, which is None except for a few dense rows."""
         if type(rows) is not np.ndarray or (n_rows := len(rows)) > self._few:
             return self._many(rows, compact), None
-        # Copying a few rows in and out costs less than asking NumPy where they lie.
+        # Copying a few rows in and out costs less than asking NumPy for their addresses.
         try:
             plan = self._few_plans.pop()
         except IndexError:

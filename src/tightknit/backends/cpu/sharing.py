@@ -1,4 +1,4 @@
-"""How the work of a mini-batch step is cut into tasks."""
+"""The division of a mini-batch step into parallel tasks."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,17 +12,19 @@ _FEW_ROWS, _LEAST_WIDTH_FOR_SLABS = 32, 256
 
 
 class Sharing(NamedTuple):
-    """A small layer's gradient is summed from one that each task made of its own rows.
+    """The plan for dividing a mini-batch step between threads.
 
-    For a `large` layer, that would be the most traffic of all. So there each task works out the
-    gradient of its own weights from everyone's rows, and uses it while it is in cache.
+    For a small layer, each task computes a gradient from its own rows, and these are summed.
 
-    With few rows each, fetching all the weights would cost a task more than multiplying by them.
-    So the layers `in_slabs` are cut by columns on the way forward and back too.
+    For a `large` layer, that sum would dominate the memory traffic. So each task computes the
+    gradient of its own share of the weights from all the rows, and applies it while it is in cache.
+
+    When a task has few rows, fetching all the weights would cost more than multiplying by them. So
+    the layers `in_slabs` are also split by columns in the forward and backward passes.
     """
 
     n_threads: int
-    n_tasks: int  # With more tasks than threads, a slow core does fewer.
+    n_tasks: int  # With more tasks than threads, a slow core can take fewer of them.
     large: set[int]
     in_slabs: set[int]
 
@@ -47,11 +49,11 @@ class Sharing(NamedTuple):
             return cls(1, 1, large, set())
         least, in_slabs = max(_LEAST_WIDTH_FOR_SLABS, n_threads * engine.layout.line), set()
         if own_rows <= _FEW_ROWS and batch_size <= MAX_BLOCK_ROWS:
-            # The first layer has no way back, and sparse rows have a kernel of their own.
+            # The first layer has no backward product, and sparse rows have their own kernel.
             narrowest = {0: 0 if is_sparse else shapes[0][1]}
             in_slabs = {
                 layer for layer in large if narrowest.get(layer, min(shapes[layer])) >= least
             }
-        # Otherwise twice the tasks would fetch the weights twice as often.
+        # In other cases, doubling the tasks would fetch the weights twice as often.
         is_divisible = in_slabs or own_rows > BLOCK_ROWS
         return cls(n_threads, n_threads * (2 if is_divisible else 1), large, in_slabs)

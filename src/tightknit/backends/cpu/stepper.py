@@ -1,4 +1,4 @@
-"""Mini-batch steps on a team of threads, alone or with a gradient that other processes add to."""
+"""Multithreaded mini-batch steps, in one process or with gradients summed over MPI ranks."""
 
 from functools import partial
 from typing import Any
@@ -25,8 +25,10 @@ _PARAMETERS_TO_WAKE_A_THREAD = 200_000
 
 
 class EngineStepper:
-    """Each task takes its share of a batch through all the layers, and back. Then each updates its
-    share of the parameters. `Sharing` says how large layers differ.
+    """The CPU engine's `Stepper`, which runs many mini-batch steps in one compiled loop.
+
+    Each task runs the forward and backward passes on its share of a batch, and then updates its
+    share of the parameters. `Sharing` describes how large layers differ.
     """
 
     def __init__(self, engine: Planner, stepping: Stepping) -> None:
@@ -80,7 +82,10 @@ class EngineStepper:
         return Pacer(Team(last, pass_.block_rows, earlier, sharing.n_threads)), data
 
     def _there_and_back(self, pass_: Pass, gradient: NDArray[Any], leaving: set[int]) -> Any:
-        """Returns each layer's deltas. The weights' gradient is left out for some layers."""
+        """Plan the forward and backward passes, and return each layer's deltas.
+
+        The weight gradients of the layers in `leaving` are skipped.
+        """
         pass_.bfloat16 = self._bfloat16
         scores = pass_.scores(training=True, dropout=self._dropout)
         return pass_.backward(pass_.loss(self._engine.loss, scores), gradient, leaving=leaving)
@@ -88,6 +93,7 @@ class EngineStepper:
     def _add_share(
         self, program: Program, pass_: Pass, layer: int, deltas: Buffer, share: Piece, n_rows: int
     ) -> None:
+        """Plan the gradient and the update of one task's share of a large layer's weights."""
         key: Key = "weights", layer
         theta = self._layout.views(self._state[0])[key]
         if n_rows <= _FEW_ROWS and not self._bfloat16:
@@ -103,7 +109,11 @@ class EngineStepper:
     def _add_lazy_update(
         self, program: Program, data: DataBuffers, deltas: Buffer, task: int, n_tasks: int
     ) -> None:
-        """The gradient has room for every feature, but only the pages that a batch fills exist."""
+        """Plan an update of only those first-layer weights whose features occur in the batch.
+
+        The gradient buffer has room for every feature, but the operating system allocates only the
+        pages that a batch writes to.
+        """
         theta = self._layout.views(self._state[0])["weights", 0][task::n_tasks]
         gradient = Buffer(self._layout.matrix(1 + len(theta), theta.shape[1]))
         ledger = Buffer(np.zeros((2, 1 + len(theta)), np.int32))
@@ -117,6 +127,7 @@ class EngineStepper:
     def _add_summing_update(
         self, program: Program, key: Key, gradients: NDArray[Any], task: int, n_tasks: int
     ) -> None:
+        """Plan one task's share of an update that sums all the tasks' gradients for an array."""
         layout, (_, rows, columns) = self._layout, self._engine.architecture.parts[key]
         share = even_share(rows * layout.stride(columns), layout.line, task, n_tasks)
         theta, first = (
@@ -133,7 +144,7 @@ class EngineStepper:
 
 
 class ExchangingStepper(EngineStepper):
-    """A step is two jobs, with the exchange between them: the whole gradient, and the update."""
+    """A stepper for MPI: each step computes the whole gradient, all-reduces it, then updates."""
 
     def __init__(self, engine: Planner, stepping: Stepping) -> None:
         assert stepping.exchange and not stepping.lazy

@@ -20,12 +20,14 @@ _yield_function = cache(yield_function)
 
 
 class Program:
+    """A list of kernel calls with their arguments, for the compiled loop to run in order."""
+
     def __init__(self, target: Target, dtype: np.dtype[Any]) -> None:
         self._target, self._dtype = target, dtype
         self._calls: list[tuple[Any, tuple[Buffer | float, ...]]] = []
 
     def add(self, kernel: Kernel, *arguments: Buffer | float, **options: Any) -> None:
-        """Appends a call. Each choice of options is compiled apart, on first use."""
+        """Append a kernel call. Each set of options is compiled separately, on first use."""
         assert len(arguments) == len(runtime_parameters(kernel)), kernel.__name__
         options = (kernel.__kwdefaults__ or {}) | options
         self._calls.append(
@@ -45,7 +47,7 @@ class Program:
 
     @cached_property
     def address(self) -> int:
-        """Where the finished program lies."""
+        """The address of the program's call records. Calls added after this is read are lost."""
         self._records = np.zeros(len(self._calls) + 1, CALL)
         for i, (compiled, arguments) in enumerate(self._calls):
             self._records["kernel"][i] = compiled.address
@@ -54,6 +56,7 @@ class Program:
 
 
 def _slot(argument: Buffer | float) -> int:
+    """Encode a kernel argument as 64 bits: a buffer's address, a float's bits, or an integer."""
     if isinstance(argument, Buffer):
         return argument.address
     if isinstance(argument, float):
@@ -62,7 +65,7 @@ def _slot(argument: Buffer | float) -> int:
 
 
 class Programs(NamedTuple):
-    """What one task does in a stage of a step: first on its own rows, then on the whole batch."""
+    """One task's programs for one stage of a step: first for its own rows, then the batch."""
 
     before: Program
     each_block: Program
@@ -71,7 +74,10 @@ class Programs(NamedTuple):
 
 
 class Team:
-    """It runs one job at a time. By default it has a thread for each task."""
+    """A group of threads that runs a fixed set of tasks, one job at a time.
+
+    By default there is one thread for each task.
+    """
 
     def __init__(
         self,
@@ -80,7 +86,10 @@ class Team:
         earlier: Sequence[Sequence[Programs]] = (),
         n_threads: int | None = None,
     ) -> None:
-        """`programs` has each task's last stage. Any `earlier` stages have the same form."""
+        """Prepare the job's records.
+
+        `programs` holds each task's last stage. Each of the `earlier` stages has the same form.
+        """
         self.n_tasks, self.n_threads = len(programs), n_threads or len(programs)
         self._stages, self._loop = [*earlier, programs], compiled_loop()
         self._tasks = aligned_zeros((len(self._stages), self.n_tasks), THREAD)
@@ -105,24 +114,28 @@ class Team:
         self._n_running = self.n_threads
 
     def clear_gradients(self) -> None:
+        """Make each task's next block overwrite its gradient, instead of adding to it."""
         self._tasks["fresh"] = 1
 
     def follow(self, order: NDArray[np.int64] | None) -> None:
-        """From now on, `run_rows` counts positions in this list of rows."""
+        """Make `run_rows` index into this list of rows, or directly into the data if None."""
         self._order, self._job["order"] = order, 0 if order is None else address_of(order)
 
     def run_rows(self, first: int, stop: int) -> None:
-        """One pass over these rows, for a team that never runs batches."""
+        """Run one pass over a range of rows. A team that runs batches must not call this."""
         self._span[0], self._span[1] = first, stop
         self._run()
 
     @property
     def loss(self) -> float:
-        """The sum over the last `run_rows`."""
+        """The total loss from the last call of `run_rows`."""
         return float(sum(self._losses.tolist()))
 
     def run_batches(self, batches: Batches, n_threads: int | None = None) -> NDArray[np.float64]:
-        """Returns each step's sums: (steps, 2). Fewer threads give the same bits."""
+        """Run mini-batch steps, and return each one's loss and squared weights as (steps, 2).
+
+        The results are bit-for-bit the same on fewer threads.
+        """
         n_steps = len(batches.steps)
         sums = np.zeros((self.n_tasks, n_steps, 2))
         job = self._job

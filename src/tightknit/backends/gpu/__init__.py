@@ -1,1 +1,1 @@
-"""The reference code on PyTorch's tensors. Importing any module here imports PyTorch."""
+"""The GPU back end: the reference code on PyTorch tensors. Its modules all import PyTorch."""

@@ -1,4 +1,4 @@
-"""The reference back end, with its arrays on a card and its passes in pieces that fit there."""
+"""The reference back end on a GPU, with full-batch passes split into chunks that fit in memory."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ from tightknit.core.arrays import Array, Namespace
 from tightknit.core.backend import Depth, Stepping
 from tightknit.core.data import DataSet
 
-CELLS_IN_A_PIECE = 1 << 24  # rows times units, in a pass over all rows
+CELLS_IN_A_PIECE = 1 << 24  # rows times units in one chunk of a full-batch pass
 
-# Generous counts of the arrays that are alive at once.
+# Generous counts of the theta-sized and layer-sized arrays that are alive at once.
 _LIKE_THETA, _LIKE_A_LAYER = 20, 16
 _WORK_AT_A_TIME = 10**12
 _LEAST_STEPS, _MOST_STEPS = 16, 256
@@ -48,7 +48,10 @@ class Gpu(Reference):
         return self._feeder.batches(data, order, bounds, spare_bytes)
 
     def sums_by_index(self, values: Array, indices: Array, n_sums: int) -> Array:
-        """On CUDA this sorts the indices, where `index_add_` would sum in no fixed order."""
+        """Sum the rows of `values` by index, deterministically.
+
+        On CUDA, `index_put_` sorts the indices, whereas `index_add_` sums in no fixed order.
+        """
         sums = values.new_zeros((n_sums, values.shape[1]))
         return sums.index_put_((indices,), values, accumulate=True)
 
@@ -62,7 +65,10 @@ class Gpu(Reference):
 
     @_in_a_pass
     def curvature(self, theta: Array, data: DataSet, exact: bool) -> Callable[[Array], Array]:
-        """Without room to keep the forward pass, each product repeats it."""
+        """Return a function for Hessian or Gauss-Newton products.
+
+        The forward pass is cached if it fits in GPU memory. Otherwise each product repeats it.
+        """
         p = self.unpack(self.array(theta))
 
         def operators(again: bool) -> Iterator[ReferenceCurvature]:
@@ -85,7 +91,7 @@ class Gpu(Reference):
         return min(max(_LEAST_STEPS, _WORK_AT_A_TIME // work), _MOST_STEPS)
 
     def _working_bytes(self, batch_size: int) -> int:
-        """What must be free beside a table on the card."""
+        """Return the GPU memory that must stay free for computation beside a cached data set."""
         cells = _LIKE_A_LAYER * max(batch_size, self._piece_rows) * self._row_cells
         cells += _LIKE_THETA * self.architecture.n_parameters + CELLS_IN_A_CHUNK
         return cells * self.dtype.itemsize

@@ -1,4 +1,4 @@
-"""Finding the GPU, and living within its memory."""
+"""Selecting the GPU, copying arrays to it, and handling out-of-memory errors."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def find_card(name: str) -> torch.device:
-    """`name` is "cuda", or "cuda:" and a number."""
+    """Return the device for "cuda" or "cuda:N", or raise an error that says why it is unusable."""
     number, n_cards = name.partition(":")[2], torch.cuda.device_count()
     if not torch.backends.cuda.is_built():
         reason = f"PyTorch {torch.__version__} was built without CUDA. Install a CUDA build"
@@ -29,13 +29,14 @@ def find_card(name: str) -> torch.device:
 
 
 def sent(values: Any, dtype: DTypeLike, device: torch.device) -> torch.Tensor:
+    """Copy an array to the GPU as a tensor of this dtype."""
     array = np.ascontiguousarray(values, dtype)
-    # NumPy calls one reversed row contiguous, and PyTorch refuses it.
+    # NumPy counts a single reversed row as contiguous, but PyTorch rejects negative strides.
     return torch.tensor(array.copy() if min(array.strides) < 0 else array, device=device)
 
 
 def if_room(make: Callable[[], T], spare_bytes: int, device: torch.device) -> T | None:
-    """What `make` puts on the card, if that leaves so much free."""
+    """Return `make()`, or None if it would not leave `spare_bytes` of GPU memory free."""
     try:
         _spare = torch.empty(spare_bytes, dtype=torch.uint8, device=device)
         return make()
@@ -47,7 +48,10 @@ def if_room(make: Callable[[], T], spare_bytes: int, device: torch.device) -> T 
 
 @contextmanager
 def naming(cure: str) -> Iterator[None]:
-    """Around all work on the card."""
+    """Wrap GPU work: disable TF32, and turn out-of-memory errors into a MemoryError.
+
+    The error's message suggests `cure`. All work on the GPU should run in this context.
+    """
     try:
         with _full_precision():
             yield
@@ -58,16 +62,19 @@ def naming(cure: str) -> Iterator[None]:
 
 
 def _is_full(error: RuntimeError) -> bool:
-    """The driver and cuBLAS allocate outside PyTorch's pool, and fail in their own words."""
+    """Return whether an error means that the GPU is out of memory.
+
+    The driver and cuBLAS allocate outside PyTorch's pool, and fail with messages of their own.
+    """
     signs = "out of memory", "CUBLAS_STATUS_ALLOC_FAILED"
     return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 
 @contextmanager
 def _full_precision() -> Iterator[None]:
-    """No TF32, though the user's program may have asked PyTorch for it."""
+    """Disable TF32 matrix products within the block, even if the user's program enabled them."""
     products = torch.backends.cuda.matmul
-    is_new = hasattr(products, "fp32_precision")  # from 2.9, which refuses a mix of the two
+    is_new = hasattr(products, "fp32_precision")  # PyTorch 2.9+ rejects mixing the two APIs
     name, rounded, full = (
         ("fp32_precision", "tf32", "ieee") if is_new else ("allow_tf32", True, False)
     )

@@ -1,4 +1,4 @@
-"""Getting rows to the card: a whole table once if there is room, and otherwise in chunks."""
+"""Transferring rows to the GPU: the whole data set once if it fits, and otherwise in chunks."""
 
 import weakref
 from collections.abc import Iterator
@@ -17,22 +17,25 @@ Indices = NDArray[np.int64]
 
 CELLS_IN_A_CHUNK = 1 << 25
 
-# By the id of the host's data set, for as long as that lives, so that an ensemble's members
-# share one copy. None: there was no room.
+# GPU copies of data sets, keyed by the host data set's id and kept for as long as it lives, so that
+# an ensemble's members share one copy. None records that there was no room.
 _tables: dict[tuple[int, torch.device], DataSet | None] = {}
 
 
 @dataclass(frozen=True)
 class Feeder:
+    """A source of mini-batches as dense tensors on one GPU."""
+
     device: torch.device
     dtype: np.dtype[Any]
 
     def batches(
         self, data: DataSet, order: Indices, bounds: Indices, spare_bytes: int | None
     ) -> Iterator[DataSet]:
-        """Dense tensors of the rows order[bounds[i]:bounds[i + 1]], for each i.
+        """Yield the rows `order[bounds[i]:bounds[i + 1]]` as dense tensors, for each i.
 
-        The table stays on the card if it leaves `spare_bytes` free, and never if that is None.
+        A dense data set is cached on the GPU if that leaves `spare_bytes` free. It is never cached
+        if `spare_bytes` is None.
         """
         order, bounds = order[bounds[0] : bounds[-1]], bounds - bounds[0]
         table = None if spare_bytes is None else self._resident(data, spare_bytes)
@@ -49,6 +52,7 @@ class Feeder:
             )
 
     def _resident(self, data: DataSet, spare_bytes: int) -> DataSet | None:
+        """Return the data set's cached GPU copy, or None if it is sparse or does not fit."""
         if is_sparse(data.features):
             return None
         key = id(data), self.device
@@ -62,7 +66,7 @@ class Feeder:
             chunk = data.converted(self._sent)
             yield from (chunk.take(slice(*span)) for span in pairwise(bounds))
             return
-        # Sparse rows travel as they are, and become dense a batch at a time.
+        # Sparse rows are transferred in sparse form, and made dense one batch at a time.
         width, starts = matrix.shape[1], matrix.indptr
         rows = np.repeat(np.arange(len(data), dtype=np.int64), np.diff(starts))
         cells = sent(rows * width + matrix.indices, np.int64, self.device)

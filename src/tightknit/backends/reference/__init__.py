@@ -1,1 +1,4 @@
-"""The mathematics in plain array code: the oracle for every kernel. Start at `network.py`."""
+"""The reference back end, in plain array code, against which every kernel is tested.
+
+Start reading at `network.py`.
+"""

@@ -1,6 +1,7 @@
-"""The reference behind the interface of `core/backend.py`.
+"""The reference implementation of the back-end interface in `core/backend.py`.
 
-No mini-batch step reads a result back, so a GPU never waits.
+Mini-batch steps copy no result back to the host, so a GPU never has to synchronise between them,
+except to exchange gradients under MPI.
 """
 
 from collections.abc import Callable
@@ -54,7 +55,7 @@ class ReferenceStepper:
         self._state[index] = self._net.array(values.copy())
 
     def _update(self, gradient: Array, step: Any, rows: DataSet) -> Array:
-        """Returns the sum of the squared weights, as they were."""
+        """Apply one update, and return the sum of the squared weights from before it."""
         loss_scale, weight_penalty, bias_penalty, rate, shrinkage, _, coefficients = step.item()
         xp, n_vectors = self._net.xp, 1 + self._stepping.rule.n_moments
         (theta, *moments), bounds = self._state[:n_vectors], self._state[n_vectors:]
@@ -76,6 +77,7 @@ class ReferenceStepper:
         return xp.sum(weights * weights)
 
     def _touched(self, features: Array) -> Array:
+        """Return a mask of the parameters that a lazy update changes for this batch."""
         net, xp = self._net, self._net.xp
         masks = net.unpack(xp.ones_like(self._is_weight, dtype=xp.bool))
         masks["weights", 0] = masks["weights", 0] & xp.any(features != 0, axis=0)[:, None]

@@ -1,7 +1,8 @@
-"""Second derivatives in plain array code, for a network with nothing before its first layer.
+"""Hessian-vector products, Gauss-Newton products and Jacobians, in plain array code.
 
-A product with v is the rate at which the gradient changes as theta moves along v (Pearlmutter
-1994). Each `moved_x` below is the rate at which x changes.
+These support networks with no embeddings or input scales. A product with v is the directional
+derivative of the gradient as theta moves along v (Pearlmutter, 1994). Each `moved_x` below is the
+directional derivative of x.
 """
 
 from tightknit.backends.reference.network import ArrayNetwork
@@ -12,7 +13,10 @@ from tightknit.core.data import DataSet
 
 
 class ReferenceCurvature:
-    """Multiplies by the Hessian of the weighted sum of losses or, unless `exact`, by sum J'BJ."""
+    """An operator that multiplies a vector by the Hessian of the weighted sum of losses.
+
+    Unless `exact`, it multiplies by the Gauss-Newton matrix, the sum of J'BJ, instead.
+    """
 
     def __init__(self, net: ArrayNetwork, p: dict[Key, Array], rows: DataSet, exact: bool) -> None:
         self._net, self._p, self._exact, self._targets = net, p, exact, rows.targets
@@ -20,7 +24,7 @@ class ReferenceCurvature:
         self._weights = 1.0 if rows.weights is None else rows.weights[:, None]
         if not exact:
             return
-        # The ordinary way back, which the Hessian differentiates.
+        # The ordinary backward pass, which the Hessian product differentiates.
         last = net.architecture.n_layers - 1
         self._deltas = {last: self._weights * net.losses(forward.scores, self._targets)[1]}
         self._curvatures = {}
@@ -56,7 +60,7 @@ class ReferenceCurvature:
         return net.pack(product)
 
     def _through_loss(self, moved: Array) -> Array:
-        """Multiplies each row by its loss's second derivative in the last layer's s."""
+        """Multiply each row by its loss's Hessian with respect to the last pre-activations s."""
         net, xp, s, y = self._net, self._net.xp, self._forward.scores, self._targets
         if net.architecture.output == "softmax":
             z = net.apply_output("softmax", s)
@@ -77,7 +81,10 @@ class ReferenceCurvature:
 
 
 def jacobian(net: ArrayNetwork, p: dict[Key, Array], features: Array) -> Array:
-    """Backpropagation from each output in turn, with nothing summed over the rows."""
+    """Return the outputs' Jacobian with respect to theta, as (rows, outputs, parameters).
+
+    It backpropagates from each output in turn, without summing over the rows.
+    """
     xp, architecture, forward = net.xp, net.architecture, net.forward(p, features)
     s, n_rows = forward.scores, features.shape[0]
     z, per_output = net.apply_output(architecture.output, s), []

@@ -1,7 +1,7 @@
 """A network's forward pass, loss and backpropagation, in plain array code.
 
-It uses the array API alone. Rows are rows here, so a layer computes s = z W + b with W shaped
-(inputs, outputs).
+It uses only the array API. Each sample is a row, so a layer computes its pre-activations as s = z W
++ b, where z is the previous layer's output and W has the shape (inputs, outputs).
 """
 
 from collections.abc import Iterator
@@ -24,15 +24,15 @@ Indices = NDArray[np.int64]
 
 
 class Forward(NamedTuple):
-    """What the way back needs from the way forward."""
+    """The intermediate values of a forward pass, which backpropagation needs."""
 
     features: Array
     unscaled: Array  # the first layer's inputs, before their learned scale
-    inputs: list[Array]  # z, for each layer
-    sums: list[Array]  # s, for each hidden layer
+    inputs: list[Array]  # each layer's input z
+    sums: list[Array]  # each hidden layer's pre-activation s
     derivatives: list[Array]  # dz/ds, for each hidden layer
     gaps: list[Array]  # dz/d(mix), for each hidden layer that has a mix
-    scores: Array  # the last layer's s
+    scores: Array  # the last layer's pre-activation s
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class ArrayNetwork:
     device: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A module cannot be pickled."""
+        """Pickle everything but `xp`, since a module cannot be pickled."""
         return partial(type(self), device=self.device), (self.architecture, self.loss, self.dtype)
 
     def forward(self, p: dict[Key, Array], x: Array, dropout: Dropout | None = None) -> Forward:
@@ -74,7 +74,7 @@ class ArrayNetwork:
         return Forward(x, unscaled, inputs, sums, derivatives, gaps, scores)
 
     def backward(self, p: dict[Key, Array], forward: Forward, delta: Array) -> Array:
-        """Backpropagation: from the derivative in the last layer's s to the one in theta."""
+        """Backpropagate `delta`, the derivative in the last layer's s, to a gradient in theta."""
         xp = self.xp
         gradient: dict[Key, Array] = {}
         for layer in reversed(range(self.architecture.n_layers)):
@@ -90,7 +90,7 @@ class ArrayNetwork:
         return self.pack(gradient)
 
     def losses(self, s: Array, y: Array) -> tuple[Array, Array]:
-        """Each output's term of each row's loss, and the loss's derivative in s."""
+        """Return the loss of each row and output, and its derivative with respect to s."""
         xp, p = self.xp, self.loss_parameters
         if self.loss.targets == "classes":
             if y.shape[1] == 1:
@@ -114,7 +114,7 @@ class ArrayNetwork:
     def sum_and_gradient(
         self, theta: Array, rows: DataSet, dropout: Dropout | None = None
     ) -> tuple[Array, Array]:
-        """The weighted sum of the rows' losses, and its gradient."""
+        """Return the weighted sum of the rows' losses, and its gradient."""
         p = self.unpack(theta)
         forward = self.forward(p, rows.features, dropout)
         total, delta = self._sum(forward, rows)
@@ -130,19 +130,19 @@ class ArrayNetwork:
         return self.xp.concat([self.xp.reshape(p[key], (-1,)) for key in self.architecture.parts])
 
     def _sum(self, forward: Forward, rows: DataSet) -> tuple[Array, Array]:
-        """The weighted sum of the rows' losses, and its derivative in the last layer's s."""
+        """Return the weighted sum of the losses, and its derivative in the last layer's s."""
         terms, delta = self.losses(forward.scores, rows.targets)
         if rows.weights is not None:
             terms, delta = rows.weights[:, None] * terms, rows.weights[:, None] * delta
         return self.xp.sum(terms), delta
 
     def _embed(self, p: dict[Key, Array], x: Array) -> Array:
-        """The direct features, and then what each position stands for."""
+        """Return the unembedded features, followed by the embedding of each other feature."""
         xp, pieces = self.xp, [x[:, : self.architecture.n_direct]]
         for role, positions, inputs, width in self.architecture.lookups:
             if role == "levels":
                 values = xp.take(p[role, 0], self._levels(x[:, positions]), axis=0)
-            else:  # (positions, terms, width): a table for each position
+            else:  # (curves, terms, width): a table for each curve
                 tables = _swapped(xp, xp.reshape(p[role, 0], (p[role, 0].shape[0], -1, width)))
                 values = _swapped(xp, self._shares(x[:, positions]) @ tables)
             pieces.append(xp.reshape(values, (x.shape[0], inputs.stop - inputs.start)))
@@ -151,7 +151,10 @@ class ArrayNetwork:
     def _input_gradients(
         self, p: dict[Key, Array], forward: Forward, delta: Array
     ) -> dict[Key, Array]:
-        """From the derivative in the first layer's inputs."""
+        """Return the gradients of the input scales and the embedding tables.
+
+        `delta` is the loss's derivative with respect to the first layer's inputs.
+        """
         xp = self.xp
         gradient: dict[Key, Array] = {}
         if self.architecture.scaled:
@@ -171,7 +174,7 @@ class ArrayNetwork:
         return self.xp.astype(self.xp.reshape(positions, (-1,)), self.xp.int64)
 
     def _shares(self, positions: Array) -> Array:
-        """(curves, rows, terms): how much of each of its curve's parameters a position takes."""
+        """Return each position's weight on its curve's parameters, as (curves, rows, terms)."""
         xp, knots = self.xp, self._count_to(self._basis.shape[0])
         distances = xp.abs(positions.T[:, :, None] - xp.astype(knots, positions.dtype))
         return xp.where(distances < 1, 1 - distances, 0.0) @ self._basis
@@ -188,7 +191,7 @@ class ArrayNetwork:
     def _count_to(self, stop: int) -> Array:
         return self.xp.arange(stop, dtype=self.xp.int64, device=self.device)
 
-    # Constants are kept, since a step that sent one to a GPU would have to wait for it.
+    # Constants are cached, since a step that sent one to a GPU would have to wait for it.
 
     @cached_property
     def loss_parameters(self) -> Array:
@@ -198,7 +201,7 @@ class ArrayNetwork:
     def _basis(self) -> Array:
         return self.array(self.architecture.embeddings.basis)
 
-    # How rows and numbers reach `xp`, and come back. `gpu/` does these in its own way.
+    # The methods below move data to `xp` and back. The GPU back end overrides them.
 
     def array(self, values: Any) -> Array:
         return self.xp.asarray(dense(values), dtype=getattr(self.xp, self.dtype.name))
@@ -207,7 +210,7 @@ class ArrayNetwork:
         return np.from_dlpack(values)
 
     def pieces(self, data: DataSet, again: bool = True) -> Iterator[DataSet]:
-        """All the rows, in order. `again` says that they will be asked for again."""
+        """Yield all the rows in order, in chunks. `again` hints that they are worth caching."""
         yield data.converted(self.array)
 
     def batches(self, data: DataSet, order: Indices, bounds: Indices) -> Iterator[DataSet]:
@@ -215,6 +218,7 @@ class ArrayNetwork:
             yield data.take(order[first:stop]).converted(self.array)
 
     def sums_by_index(self, values: Array, indices: Array, n_sums: int) -> Array:
+        """Return `n_sums` rows, of which row i sums the rows of `values` whose index is i."""
         chosen = self._count_to(n_sums)[:, None] == indices
         return self.xp.astype(chosen, values.dtype) @ values
 

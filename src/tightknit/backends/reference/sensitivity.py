@@ -1,4 +1,4 @@
-"""A network's derivatives in its inputs, in NumPy."""
+"""A network's derivatives with respect to its inputs, in NumPy."""
 
 from typing import Any
 
@@ -14,7 +14,10 @@ Parameters = dict[Key, NDArray[Any]]
 
 
 def scores_jacobian(architecture: Architecture, p: Parameters, features: Floats) -> Floats:
-    """Of the last layer's s, in what `embedded` gives: (rows, outputs, inputs)."""
+    """Return the Jacobian of the last pre-activations with respect to the embedded inputs.
+
+    Those inputs are what `embedded` returns. The result's shape is (rows, outputs, inputs).
+    """
     weights = p["weights", 0] * p["scale", 0].T if architecture.scaled else p["weights", 0]
     sums = embedded(architecture, p, features) @ weights + p.get(("bias", 0), 0.0)
     units = np.eye(architecture.widths[-1])[:, None].repeat(len(features), axis=1)
@@ -22,7 +25,7 @@ def scores_jacobian(architecture: Architecture, p: Parameters, features: Floats)
 
 
 def through_output(output: str, scores: Floats, jacobian: Floats) -> Floats:
-    """From a Jacobian of the last layer's s to that of z."""
+    """Convert a Jacobian of the last pre-activations into a Jacobian of the outputs."""
     if output == "softmax":
         z = scipy.special.softmax(scores, axis=1)[:, :, None]
         return np.asarray(z * (jacobian - np.sum(z * jacobian, axis=1, keepdims=True)))
@@ -32,7 +35,10 @@ def through_output(output: str, scores: Floats, jacobian: Floats) -> Floats:
 
 
 def curve_slopes(architecture: Architecture, p: Parameters, positions: Floats, side: int) -> Floats:
-    """(rows, curves, width), to the left of each position if `side` is -1, or to its right."""
+    """Return the slopes of the numeric embeddings at each position, as (rows, curves, width).
+
+    At a knot, `side` chooses the slope to the left (-1) or to the right (+1).
+    """
     embeddings = architecture.embeddings
     table = embeddings.basis @ p["curves", 0]
     rises = np.diff(table, axis=0).reshape(-1, embeddings.n_curves, embeddings.curve_width)
@@ -41,7 +47,7 @@ def curve_slopes(architecture: Architecture, p: Parameters, positions: Floats, s
 
 
 def embedded(architecture: Architecture, p: Parameters, features: Any) -> Any:
-    """The first layer's inputs, before their scales."""
+    """Return the first layer's inputs, after the embeddings but before the learned scales."""
     if not architecture.lookups:
         return features
     pieces = [features[:, : architecture.n_direct]]
@@ -62,7 +68,10 @@ def embedded(architecture: Architecture, p: Parameters, features: Any) -> Any:
 
 
 def backpropagated(architecture: Architecture, p: Parameters, sums: Any, deltas: Any) -> Any:
-    """From a derivative in the last layer's s to the one in the first layer's, which is `sums`."""
+    """Backpropagate `deltas` from the last layer's pre-activations to the first layer's.
+
+    `sums` holds the first layer's pre-activations, from which the forward pass is recomputed.
+    """
     slopes = []
     for layer, name in enumerate(architecture.activations):
         values, mix = activation_named(name).value(np, sums), p.get(("mix", layer), 1.0)

@@ -1,6 +1,6 @@
-"""The inputs for dates: a trend, and the hour, the weekday and the season in local time.
+"""Calendar features for dates: a trend, and the local time of day, weekday and season.
 
-None of them is fine enough to single out a day, which a network would learn by heart.
+None of them is fine enough to identify a single day, which a network would memorise.
 """
 
 from collections.abc import Iterator
@@ -19,22 +19,25 @@ from tightknit.tables.table import Schema, Table
 YEAR = 365.2425 * DAY
 WAVE_HEIGHT = 0.7
 
-_LEAST_TURNS = 0.75  # of a cycle, that the dates must span
+_LEAST_TURNS = 0.75  # the fraction of a cycle that the dates must span for it to get inputs
 _YEARS_A_KNOT = 2
 
 
 @stored("timeline", "first last trend zone periods weekdays has_hours")
 @dataclass(frozen=True)
 class Timeline:
-    """One column's inputs: its trend, a sine and a cosine for each period, and its weekdays."""
+    """The encoding of one date or time column.
 
-    first: float  # Outside these, the trend stays level.
+    Its inputs are a trend, a sine and a cosine for each period, and one-hot weekdays.
+    """
+
+    first: float  # The trend is constant before `first` and after `last`.
     last: float
     trend: Numbers
     zone: Zone | None = None
     periods: tuple[float, ...] = ()  # in seconds
-    weekdays: tuple[int, ...] = ()  # 0 is Thursday, as 1970 began
-    has_hours: bool = False  # the time of day has a curve, after any of the trend's
+    weekdays: tuple[int, ...] = ()  # 0 is Thursday, the weekday of 1970-01-01
+    has_hours: bool = False  # whether the time of day has a curve, which follows any trend curve
 
     @classmethod
     def fit(cls, table: Table, i: int, config: EncoderConfig) -> "Timeline":
@@ -46,7 +49,7 @@ class Timeline:
         usual = _without_strays(known)
         ends = (
             usual if i == config.time else known
-        )  # Elsewhere, a sentinel may well mean something.
+        )  # Outside the time column, a placeholder date may be informative.
         line = cls(ends.min(), ends.max(), trend)
         if table.schema.kinds[i] != "date" or line.first == line.last:
             return line
@@ -63,7 +66,7 @@ class Timeline:
         return replace(line, periods=periods, weekdays=weekdays, has_hours=has_hours)
 
     def reaching(self, seconds: Floats) -> "Timeline":
-        """With a trend that goes on over these dates too."""
+        """Return a copy whose trend's range is widened to include these dates."""
         known = np.r_[seconds[~np.isnan(seconds)], self.first, self.last]
         return replace(self, first=known.min(), last=known.max())
 
@@ -73,7 +76,7 @@ class Timeline:
 
     @property
     def seasons(self) -> list[int]:
-        """The places of the year's sine and cosine among its inputs."""
+        """The indices of the yearly sine and cosine among this column's inputs."""
         n_periods = len(self.periods)
         return [n_periods, 2 * n_periods] if YEAR in self.periods else []
 
@@ -82,7 +85,10 @@ class Timeline:
         return len(self.trend.knots) + self.has_hours
 
     def write(self, table: Table, i: int, out: BlockInputs) -> None:
-        """A missing date has a middling trend, and no place in any cycle."""
+        """Write the inputs for column `i` into `out`.
+
+        A missing date gets the median trend, and zeros for the cyclical features.
+        """
         held = np.clip(table.number_column(i), self.first, self.last)[:, None]
         self.trend.write(held, out._replace(direct=out.direct[:, :1]), slice(None))
         local = table.local_times(i, self.zone)[:, None]
@@ -114,13 +120,13 @@ class Timeline:
 @stored("calendar", "timelines")
 @dataclass(frozen=True)
 class Calendar(Block):
-    """For dates, and for a time column of plain numbers, which has a trend alone."""
+    """A block of calendar features for date columns. A numeric time column gets only a trend."""
 
     timelines: dict[int, Timeline]  # by the column's position
 
     @classmethod
     def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
-        columns = [] if config.is_format_1 else time_columns(table.schema, config)
+        columns = time_columns(table.schema, config)
         timelines = {i: Timeline.fit(table, i, config) for i in columns}
         return cls(timelines) if timelines else None
 
@@ -154,14 +160,21 @@ class Calendar(Block):
 
 
 def _without_strays(seconds: Floats) -> Floats:
-    """Such as 1970-01-01 for an unknown date, which would pass for decades of history."""
+    """Return the dates without extreme outliers.
+
+    A placeholder such as 1970-01-01 for an unknown date would look like decades of history.
+    """
     low, high = np.quantile(seconds, [0.1, 0.9])
     reach = 3 * (high - low) or np.inf
     return seconds[(seconds >= low - reach) & (seconds <= high + reach)]
 
 
 def _n_trend_knots(seconds: Floats, config: EncoderConfig) -> int:
-    """A fine curve would learn each week's luck. Within one day, there is no other to learn."""
+    """Return the number of knots for a date's trend curve: about one for every two years.
+
+    A finer curve would fit week-to-week noise. Dates that all lie within one day get the full
+    number, since there is then no noise between days to fit.
+    """
     if not len(known := seconds[~np.isnan(seconds)]) or np.ptp(known) <= _LEAST_TURNS * DAY:
         return config.n_knots
     middle_half = np.ptp(np.quantile(known, [0.25, 0.75]))

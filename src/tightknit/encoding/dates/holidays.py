@@ -1,6 +1,6 @@
-"""Days that stand out every year or every month, such as Christmas, Thanksgiving and pay day.
+"""Target encodings of special days, such as Christmas, Thanksgiving and a monthly pay day.
 
-They are found in the table, so no country's list is needed.
+The days are learned from the table, so no country's list of holidays is needed.
 """
 
 from collections.abc import Callable
@@ -19,20 +19,20 @@ from tightknit.runtime.stored_names import stored
 from tightknit.tables.clocks import DAY, Zone
 from tightknit.tables.table import Schema, Table
 
-CYCLE_DAYS = 28 * 365 + 7  # after which dates and weekdays repeat, from 1901 to 2099
+CYCLE_DAYS = 28 * 365 + 7  # Dates and weekdays repeat with this period, from 1901 to 2099.
 N_KEYS = 12 * 7 * 5
 
-_STRENGTHS = 2.0 ** np.arange(-2, 6)  # in days that say "no effect"
-_REACH = 21  # days on each side, which show what is usual
-_LEAST_EVIDENCE = 12.0  # the gain, in variances of one day
+_STRENGTHS = 2.0 ** np.arange(-2, 6)  # shrinkage strengths to try, as pseudo-counts of days
+_REACH = 21  # days on each side in the running median that a day is compared with
+_LEAST_EVIDENCE = 12.0  # the fall in squared error that an encoding needs, in one day's variances
 
 
 @cache
 def day_keys() -> NDArray[np.intp]:
-    """For each day of the cycle from 1970 on, four ways in which other days are like it.
+    """Return four calendar keys for each day of the 28-year cycle from 1970, as (4, days).
 
-    They are its date, its weekday's place from the month's start and from its end, and its day
-    of the month.
+    Each key is a way of grouping similar days: by date in the year, by month and nth weekday from
+    its start, by month and nth weekday from its end, and by day of the month.
     """
     days = np.arange(CYCLE_DAYS).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
@@ -44,7 +44,9 @@ def day_keys() -> NDArray[np.intp]:
 
 @stored("day_effects", "column zone way values")
 @dataclass(frozen=True)
-class DayEffects:
+class DayEncoding:
+    """The target encoding of one date column, under one of the groupings in `day_keys`."""
+
     column: int
     zone: Zone | None
     way: int  # a row of `day_keys`
@@ -64,9 +66,12 @@ class DayEffects:
 @stored("holidays", "effects")
 @dataclass(frozen=True)
 class Holidays(Block):
-    """How far like days are from their neighbours. A training row is told only of other days."""
+    """A block that encodes how far the target on similar days departs from the days around them.
 
-    effects: tuple[DayEffects, ...]
+    To avoid leakage, a training row's inputs leave out its own day.
+    """
+
+    effects: tuple[DayEncoding, ...]
 
     learns_from_targets = True
 
@@ -75,34 +80,37 @@ class Holidays(Block):
         cls, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
     ) -> tuple[Self, Floats] | None:
         dates = [i for i, kind in enumerate(table.schema.kinds) if kind == "date"]
-        if not (dates and config.embed_categories) or config.is_format_1:
+        if not (dates and config.embed_categories):
             return None
         rows, found = supervision(), []
-        if earlier := rows.earlier.get(cls):  # A month's rows could not tell them again.
-            return earlier, np.hstack([effects.of(table) for effects in earlier.effects])
+        if earlier := rows.earlier.get(cls):  # A warm start may have too few days to refit them.
+            return earlier, np.hstack([each.of(table) for each in earlier.effects])
         residuals = rows.targets - linear_part(rows)(rows.direct)
         residuals /= np.maximum(residuals.std(axis=0), 0.05)
         for i in dates:
             found += _fit(table, i, residuals, rows.weights)
         if not found:
             return None
-        effects, inputs = zip(*found, strict=True)
-        return cls(effects), np.hstack(inputs)
+        encodings, inputs = zip(*found, strict=True)
+        return cls(encodings), np.hstack(inputs)
 
     def sources(self, schema: Schema) -> Sources:
-        return Sources([effects.column for effects in self.effects for _ in effects.values.T])
+        return Sources([each.column for each in self.effects for _ in each.values.T])
 
     def transform(self, table: Table, out: BlockInputs) -> None:
-        out.fill(effects.of(table) for effects in self.effects)
+        out.fill(each.of(table) for each in self.effects)
 
     def is_sound(self, schema: Schema) -> bool:
-        return bool(self.effects) and all(effects.is_sound(schema) for effects in self.effects)
+        return bool(self.effects) and all(each.is_sound(schema) for each in self.effects)
 
 
 def _fit(
     table: Table, i: int, residuals: Floats, weights: Floats
-) -> list[tuple[DayEffects, Floats]]:
-    """Those that predict other days, each with its inputs for these rows."""
+) -> list[tuple[DayEncoding, Floats]]:
+    """Return the encodings of date column `i` that help to predict left-out days.
+
+    Each is paired with its leave-one-day-out inputs for the training rows.
+    """
     from scipy.ndimage import median_filter
 
     zone = Zone.fit(table.number_column(i), table.clocks.get(i))
@@ -115,7 +123,7 @@ def _fit(
     reach = int(np.clip(_REACH / np.median(np.diff(days)), 3, _REACH))
     surprises, found = means - median_filter(means, (2 * reach + 1, 1)), []
     for way, keys in enumerate(day_keys()[:, (days % CYCLE_DAYS).astype(np.intp)]):
-        # With one row behind it, an effect would give that row away.
+        # An encoding that is based on a single row would disclose that row's target.
         is_kept = np.bincount(keys, n_rows, N_KEYS + 1) > 1
         counts = np.bincount(keys, minlength=N_KEYS + 1)[:, None]
         totals = sums_by(keys, surprises, N_KEYS + 1) * is_kept[:, None]
@@ -126,5 +134,5 @@ def _fit(
         if total - errors[best] > _LEAST_EVIDENCE * total / len(days):
             inputs = np.zeros_like(residuals)
             inputs[is_known] = tried[best][codes]
-            found.append((DayEffects(i, zone, way, totals / (counts + _STRENGTHS[best])), inputs))
+            found.append((DayEncoding(i, zone, way, totals / (counts + _STRENGTHS[best])), inputs))
     return found

@@ -1,8 +1,9 @@
-"""Noise for out-of-fold inputs, so that they do not betray their own fold.
+"""Noise that stops out-of-fold target encodings from leaking their own fold's targets.
 
-A label's effect without one fold is lower where that fold's targets are higher. A network that can
-tell the label reads those targets from the difference, and its held-out rows flatter it. Noise of a
-few times that difference hides it, and is still small beside the effect's own error.
+A category's out-of-fold encoding is lower for a fold whose own targets are higher. A network that
+can identify the category can recover those targets from the difference, which makes its validation
+scores optimistic. Noise of a few times that difference hides it, and is still small beside the
+encoding's own estimation error.
 """
 
 from typing import Any, NamedTuple
@@ -15,19 +16,22 @@ from tightknit.tables.hashing import mixed
 
 
 class Ramp(NamedTuple):
-    """The noise grows with a label's rows, as the network gets better at telling it."""
+    """A noise level that rises linearly with the number of rows in a category.
+
+    The more rows a category has, the better the network can identify it.
+    """
 
     first_rows: int
     last_rows: int
-    most: float  # times the spread of the label's inputs
+    most: float  # the final level, in standard deviations of the category's out-of-fold inputs
 
 
-# A rare label has no embedding to tell it by, but a rare text has its topics.
+# A rare category has no embedding to identify it, but a rare text is identified by its topics.
 FOR_LABELS, FOR_TEXT = Ramp(15, 60, 5.0), Ramp(1, 5, 3.0)
 
 
 def blurred(inputs: Any, labels: NDArray[np.integer], salt: int, ramp: Ramp) -> Floats:
-    """`labels` has a number for each row's."""
+    """Return the out-of-fold `inputs` with noise added. `labels` has each row's category code."""
     counts = np.bincount(labels)[labels, None]
     deviations = inputs - sums_by(labels, inputs, 0)[labels] / counts
     spreads = np.sqrt(sums_by(labels, np.square(deviations), 0)[labels] / counts)
@@ -40,10 +44,14 @@ def noise_sizes(spreads: Any, counts: Any, ramp: Ramp) -> Floats:
 
 
 def noise(keys: NDArray[np.integer], width: int, salt: int) -> Floats:
-    """Uniform, with a variance of 1. A row's is the same in every pass."""
+    """Return uniform noise with mean 0 and variance 1, of shape (keys, width).
+
+    It is a hash of each row's key, so a row gets the same noise in every pass over the data.
+    """
     bits = mixed(keys[:, None] * width + np.arange(width), salt) >> np.uint64(40)
     return np.asarray((bits / 2**24 - 0.5) * 12**0.5)
 
 
 def sums_by(places: NDArray[np.integer], values: Any, n_places: int) -> Floats:
+    """Return the sums of the rows of `values`, grouped by `places`, in at least `n_places` rows."""
     return np.column_stack([np.bincount(places, column, n_places) for column in values.T])

@@ -1,4 +1,4 @@
-"""Target encoding: each label's effect on the targets, shrunk to none by the lack of evidence."""
+"""Target encoding of categorical columns, shrunk towards zero for categories with few rows."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -30,24 +30,27 @@ from tightknit.tables.table import Categories, Schema, Table
 Indices = NDArray[np.intp]
 
 N_STREAM_FOLDS = 10
-MOST_OUTPUTS = 32  # that have effects of their own. More share as many random mixtures.
+MOST_OUTPUTS = 32  # With more outputs than this, that many random projections of them are encoded.
 
-_STRENGTHS: Floats = np.exp2(np.arange(-7.0, 12))  # in rows that say "no effect"
-_N_SWEEPS = 3  # over several columns, each of which blurs the others' effects
-_LONGEST_LABEL = 200  # characters, of one that the sample lacks
-_ENOUGH_ROWS = 50  # of a label in a sample, past which the rest of the table adds little
+_STRENGTHS: Floats = np.exp2(np.arange(-7.0, 12))  # shrinkage, as pseudo-counts of rows
+_LEAST_ROWS = 2  # A category of one row is not stored, since it would disclose that row's target.
+_N_SWEEPS = 3  # backfitting passes over several columns, whose encodings confound each other
+_LONGEST_LABEL = 200  # the most characters in a category that is added from outside the sample
+_ENOUGH_ROWS = 50  # Once a category has this many sampled rows, the rest of the table adds little.
 
 
 @stored("target_encoding", "vocabularies values by_fold")
 @dataclass(frozen=True)
 class TargetEncoding(LabelBlock):
-    """The mean of each label's residuals, for the columns that are embedded.
+    """A block that encodes each category as the shrunken mean of its rows' residuals.
 
-    A training row gets the value that the other folds give, or a network would read its target.
+    It covers the embedded columns and those in `config.target_encoded`. The residuals are those of
+    a linear model of the unsupervised inputs. Training rows get out-of-fold encodings, since their
+    own targets would otherwise leak to the network.
     """
 
-    values: dict[int, Floats]  # (labels + 1, outputs); the last row is for any other label
-    # While a stream is trained on: the same without each fold, and then the size of its noise.
+    values: dict[int, Floats]  # (categories + 1, outputs); the last row is for unknown categories
+    # Only for streamed training: `values` with each fold left out, followed by the noise's scale.
     by_fold: dict[int, Floats] = field(default_factory=dict)
 
     learns_from_targets = True
@@ -56,30 +59,26 @@ class TargetEncoding(LabelBlock):
     def fit_to_targets(
         cls, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
     ) -> tuple[Self, Floats] | None:
-        least_labels, strengths = (100, _STRENGTHS[4:]) if config.is_format_1 else (0, _STRENGTHS)
         columns = [
             i
             for i, column in table.categories_at.items()
-            if i in config.encoded
-            or (is_embedded(column, config) and len(column.labels) >= least_labels)
+            if i in config.target_encoded or is_embedded(column, config)
         ]
         if not columns:
             return None
         rows = supervision()
-        explain = linear_part(rows, may_sample=not config.is_format_1)
+        explain = linear_part(rows)
         residuals = rows.targets - explain(rows.direct)
-        effects = {i: _Effects(table, rows, i, 1 if config.is_format_1 else 2) for i in columns}
-        for _ in range(1 if config.is_format_1 or len(effects) == 1 else _N_SWEEPS):
-            for effect in effects.values():
-                residuals = effect.fit(residuals + effect.inputs, strengths)
-        if rows.others and any(effect.has_rare_labels for effect in effects.values()):
-            _add_other_rows(effects, rows.others, explain, residuals, table.schema)
-        vocabularies = {i: effect.vocabulary for i, effect in effects.items()}
-        by_fold = {i: effect.by_fold for i, effect in effects.items() if effect.by_fold is not None}
-        block = cls(vocabularies, {i: effect.values for i, effect in effects.items()}, by_fold)
-        inputs = [effect.inputs for effect in effects.values()]
-        if not config.is_format_1:
-            inputs = [blurred(e.inputs, e.places, i, e.ramp) for i, e in effects.items()]
+        encodings = {i: _ColumnEncoding(table, rows, i) for i in columns}
+        for _ in range(1 if len(encodings) == 1 else _N_SWEEPS):
+            for encoding in encodings.values():
+                residuals = encoding.fit(residuals + encoding.inputs)
+        if rows.others and any(encoding.has_rare_labels for encoding in encodings.values()):
+            _add_other_rows(encodings, rows.others, explain, residuals, table.schema)
+        vocabularies = {i: encoding.vocabulary for i, encoding in encodings.items()}
+        by_fold = {i: e.by_fold for i, e in encodings.items() if e.by_fold is not None}
+        block = cls(vocabularies, {i: e.values for i, e in encodings.items()}, by_fold)
+        inputs = [blurred(e.inputs, e.places, i, e.ramp) for i, e in encodings.items()]
         return block, np.hstack(inputs)
 
     def sources(self, schema: Schema) -> Sources:
@@ -90,7 +89,7 @@ class TargetEncoding(LabelBlock):
         out.fill(values[places[i]] for i, values in self.values.items())
 
     def out_of_fold(self, table: Table, folds: Indices, keys: Indices) -> Floats:
-        """The inputs of streamed training rows, each of which has its own key."""
+        """Return noisy out-of-fold encodings of streamed rows. Each row's key seeds its noise."""
         inputs = []
         for i, values in self.by_fold.items():
             places = self.vocabularies[i].places(table.categories_at[i])
@@ -103,13 +102,16 @@ class TargetEncoding(LabelBlock):
         return super().is_sound(schema) and sizes == {i: len(v) for i, v in self.values.items()}
 
 
-class _Effects:
-    """One column's, while they are fitted. A label's sums are its weight, then its residuals'."""
+class _ColumnEncoding:
+    """The state of one column's target encoding while it is being fitted.
 
-    def __init__(self, table: Table, rows: Supervision, i: int, least_rows: int) -> None:
+    Each category has a row of sums: its total weight, then its weighted residual for each output.
+    """
+
+    def __init__(self, table: Table, rows: Supervision, i: int) -> None:
         column = table.categories_at[i]
         self.ramp = FOR_TEXT if table.schema.kinds[i] == "text" else FOR_LABELS
-        self._rows, self._least_rows, priors = rows, least_rows, rows.priors.get(i, {})
+        self._rows, priors = rows, rows.priors.get(i, {})
         labels = dict.fromkeys([*Vocabulary.fit(column, len(column.codes)).labels, *priors])
         self._index = {label: place for place, label in enumerate(labels)}
         self.places = Vocabulary(tuple(labels)).places(column)
@@ -117,7 +119,7 @@ class _Effects:
         self._priors = np.zeros((len(labels), 1 + rows.targets.shape[1]))
         for label, (weight, values) in priors.items():
             self._priors[self._index[label]] = weight, *(weight * values)
-            self._counts[self._index[label]] += least_rows
+            self._counts[self._index[label]] += _LEAST_ROWS
         self.inputs = np.zeros_like(rows.targets)
         self.by_fold: Floats | None = None
 
@@ -125,14 +127,12 @@ class _Effects:
     def has_rare_labels(self) -> bool:
         return bool(np.mean(self._counts[self.places] < _ENOUGH_ROWS) > 0.01)
 
-    def fit(self, residuals: Floats, strengths: Floats) -> Floats:
-        """Returns what is left of them."""
+    def fit(self, residuals: Floats) -> Floats:
+        """Fit the encoding to `residuals`, and return them less their out-of-fold encodings."""
         places, folds, weighted = self.places, self._rows.folds, _weighted(residuals, self._rows)
         cells = np.unique(places * (folds.max() + 1) + folds, return_inverse=True)[1]
         totals = sums_by(places, weighted, len(self._index)) + self._priors
-        self._shrink(
-            totals, totals[places] - sums_by(cells, weighted, 0)[cells], residuals, strengths
-        )
+        self._shrink(totals, totals[places] - sums_by(cells, weighted, 0)[cells], residuals)
         return residuals - self.inputs
 
     def of(self, column: Categories) -> Floats:
@@ -140,14 +140,14 @@ class _Effects:
 
     @property
     def is_full(self) -> bool:
-        """Whether it lacked room for labels that repeat."""
+        """Whether the memory limit is likely to have left out categories that have several rows."""
         return 4 * len(self.vocabulary) > len(self._index) >= self._most_labels
 
     def begin_stream(self, most_cells: int) -> None:
         self._most_labels = max(
             len(self._index), most_cells // (N_STREAM_FOLDS * self._priors.shape[1])
         )
-        # With one more label for those that there is no room for, and a column of counts.
+        # An extra first slot takes the categories that do not fit. An extra column counts rows.
         self._stream = np.zeros((N_STREAM_FOLDS, 1 + len(self._index), 1 + self._priors.shape[1]))
 
     def add(self, column: Categories, rows: Supervision, residuals: Floats) -> None:
@@ -156,7 +156,10 @@ class _Effects:
         np.add.at(self._stream, (rows.folds, places), values)
 
     def end_stream(self, others: OtherRows, residuals: Floats) -> None:
-        """`residuals` are the sample's."""
+        """Merge the sums from all ranks and from the sample, and refit the encoding to them.
+
+        `residuals` are those of the sample's rows.
+        """
         shares = others.ranks.gathered((list(self._index), self._stream))
         if len(shares) > 1:  # in the first rank's order, so that all agree
             self._index = {label: place for place, label in enumerate(shares[0][0])}
@@ -171,14 +174,14 @@ class _Effects:
         totals = sums.sum(axis=0)
         totals[: len(self._priors)] += self._priors
         without = totals - sums
-        strength = self._shrink(totals, without[folds, self.places], residuals, _STRENGTHS)
-        by_fold = _means(without[:, self._counts >= self._least_rows], strength).astype(np.float32)
-        counts = self._counts[self._counts >= self._least_rows, None]
+        strength = self._shrink(totals, without[folds, self.places], residuals)
+        by_fold = _means(without[:, self._counts >= _LEAST_ROWS], strength).astype(np.float32)
+        counts = self._counts[self._counts >= _LEAST_ROWS, None]
         sizes = noise_sizes(by_fold.std(axis=0), counts, self.ramp).astype(np.float32)
         self.by_fold = np.pad(np.vstack([by_fold, sizes[None]]), ((0, 0), (0, 1), (0, 0)))
 
     def _admitted(self, labels: list[str | None]) -> Indices:
-        """Their places in the stream's sums."""
+        """Return each category's index in the streamed sums, adding new ones if there is room."""
         for label in labels:
             is_new = label not in self._index and len(label or "") <= _LONGEST_LABEL
             if is_new and len(self._index) < self._most_labels:
@@ -188,18 +191,19 @@ class _Effects:
             self._stream = np.pad(self._stream, ((0, 0), (0, n_more), (0, 0)))
         return np.array([1 + self._index.get(label, -1) for label in labels])
 
-    def _shrink(
-        self, totals: Floats, others: Floats, residuals: Floats, strengths: Floats
-    ) -> float:
-        """At the strength that predicts best. `others` has each row's sums without its fold."""
+    def _shrink(self, totals: Floats, others: Floats, residuals: Floats) -> float:
+        """Set the encodings with the shrinkage that predicts best out of fold, and return that.
+
+        `totals` has each category's sums, and `others` has each row's with its own fold left out.
+        """
         some = slice(None, None, 1 + residuals.size // 1_000_000)
 
         def error(strength: float) -> float:
             misses = residuals[some] - _means(others[some], strength)
             return float(self._rows.weights[some] @ np.square(misses).sum(axis=1))
 
-        strength: float = min(strengths.tolist(), key=error)
-        is_kept = self._counts >= self._least_rows
+        strength: float = min(_STRENGTHS.tolist(), key=error)
+        is_kept = self._counts >= _LEAST_ROWS
         self.vocabulary = Vocabulary(tuple(compress(self._index, is_kept)))
         self.values = np.pad(_means(totals[is_kept], strength), ((0, 1), (0, 0)))
         self.inputs = _means(others, strength)
@@ -207,7 +211,10 @@ class _Effects:
 
 
 def output_codes(names: Iterable[Any]) -> Floats:
-    """Each output's share in each mixture. It follows from its name, so more can come later."""
+    """Return a random projection of the outputs: signs of shape (outputs, `MOST_OUTPUTS`).
+
+    An output's signs depend only on its name, so more outputs can be added later.
+    """
     bits = mixed(
         text_hashes(map(label_of, names))[:, None] + np.arange(MOST_OUTPUTS, dtype=np.uint64)
     )
@@ -215,34 +222,40 @@ def output_codes(names: Iterable[Any]) -> Floats:
 
 
 def _add_other_rows(
-    effects: dict[int, _Effects],
+    encodings: dict[int, _ColumnEncoding],
     others: OtherRows,
     explain: Callable[[Any], Any],
     residuals: Floats,
     schema: Schema,
 ) -> None:
-    """One pass. Each column gets what the sample's effects of the other columns leave."""
-    for effect in effects.values():
-        effect.begin_stream(others.most_cells // len(effects))
+    """Update the encodings with the rows outside the sample, in one pass over them.
+
+    Each column is fitted to the residuals left by the other columns' encodings from the sample.
+    """
+    for encoding in encodings.values():
+        encoding.begin_stream(others.most_cells // len(encodings))
     for table, rows in others.pieces():
-        parts = {i: effect.of(table.categories_at[i]) for i, effect in effects.items()}
+        parts = {i: encoding.of(table.categories_at[i]) for i, encoding in encodings.items()}
         rest = rows.targets - explain(rows.direct) - sum(parts.values())
-        for i, effect in effects.items():
-            effect.add(table.categories_at[i], rows, rest + parts[i])
-    for i, effect in effects.items():
-        effect.end_stream(others, residuals + effect.inputs)
-        if effect.is_full:
+        for i, encoding in encodings.items():
+            encoding.add(table.categories_at[i], rows, rest + parts[i])
+    for i, encoding in encodings.items():
+        encoding.end_stream(others, residuals + encoding.inputs)
+        if encoding.is_full:
             warn(
-                f"There is room for the effects of only {len(effect.vocabulary):,} labels of "
+                f"There is room for the effects of only {len(encoding.vocabulary):,} labels of "
                 f"{schema.describe(i)}, so the held-out scores flatter. Raise "
                 f"{option('max_memory')}."
             )
 
 
-def linear_part(rows: Supervision, may_sample: bool = True) -> Callable[[Any], Any]:
-    """What a linear model of the direct inputs explains, from as many rows as can be afforded."""
+def linear_part(rows: Supervision) -> Callable[[Any], Any]:
+    """Fit a ridge regression of the targets on the direct inputs, and return its predictor.
+
+    The rows are subsampled as far as the cost requires. If even that is too slow, it predicts zero.
+    """
     (n_rows, n_inputs), n_targets = rows.direct.shape, rows.targets.shape[1]
-    for stride in (1, 2, 4, 8, 16, 32, 64, 128) if may_sample else (1,):
+    for stride in (1, 2, 4, 8, 16, 32, 64, 128):
         if is_affordable(n_rows // stride, n_inputs, n_targets):
             ridge = Ridge(rows.direct[::stride], rows.targets[::stride], rows.weights[::stride])
             return partial(ridge.predict, strength=max(1.0, n_inputs))

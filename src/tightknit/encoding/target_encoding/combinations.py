@@ -1,4 +1,4 @@
-"""Target encodings and counts for combinations of many-valued categories, such as user and item."""
+"""Target and count encodings of combinations of high-cardinality columns, such as user and item."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,20 +20,23 @@ from tightknit.tables.table import Categories, Schema, Table
 Keys = NDArray[np.int64]
 
 _MOST_COLUMNS, _MOST_INPUTS, _MOST_CELLS = 10, 160, 4e7
-_LEAST_ROWS = 2  # One row's combination would give that row away.
-_LEAST_SHARE = 0.02  # of the rows, whose combination enough others have
+_LEAST_ROWS = 2  # Storing a combination that only one row has would disclose that row.
+_LEAST_SHARE = 0.02  # the share of rows whose combination must recur in other folds
 _COUNT_GAIN = 0.3
 
 
 @stored("combination", "columns keys values centres")
 @dataclass(frozen=True)
 class Combination:
-    """Its inputs are its mean residuals, shrunk by one row, and then its log count."""
+    """The encoding of one set of columns, whose categories are hashed together into a key.
+
+    A key's inputs are its mean residuals, shrunk with a pseudo-count of one, then its log count.
+    """
 
     columns: tuple[int, ...]
     keys: Keys  # sorted
     values: NDArray[np.float32]  # (keys + 1, inputs); the last row is for any other key
-    centres: Floats  # are taken from the values
+    centres: Floats  # the training means, which are subtracted from the values
 
     def of(self, codes: dict[int, Keys]) -> Floats:
         keys = _keys(self.columns, codes)
@@ -41,7 +44,7 @@ class Combination:
         return self.values[np.where(self.keys[places] == keys, places, -1)] - self.centres
 
     def sums(self) -> Floats:
-        """As `_fit` keeps them, as if each row had a weight of 1."""
+        """Recover each key's sums in the layout that `_fit` uses, assuming unit row weights."""
         counts = np.expm1(self.values[:-1, -1:] / _COUNT_GAIN)
         return np.hstack([counts, counts, self.values[:-1, :-1] * (counts + 1)])
 
@@ -49,7 +52,10 @@ class Combination:
 @stored("combinations", "vocabularies combinations")
 @dataclass(frozen=True)
 class Combinations(LabelBlock):
-    """Of each column, each pair, and all the columns but one, which often stand for an entity."""
+    """A block that encodes single columns, pairs of columns, and sets of all columns but one.
+
+    Such combinations of categories often identify an entity.
+    """
 
     combinations: tuple[Combination, ...]
 
@@ -61,7 +67,7 @@ class Combinations(LabelBlock):
     ) -> tuple[Self, Floats] | None:
         shares = {i: _repeated(c) for i, c in table.categories_at.items() if is_embedded(c, config)}
         columns = [i for i in sorted(shares, key=lambda i: -shares[i]) if shares[i] > 0.25]
-        if config.is_format_1 or (len(columns) < 2 and len(config.encoded) < 2):
+        if len(columns) < 2 and len(config.target_encoded) < 2:
             return None
         rows = supervision()
         width, earlier = 1 + rows.targets.shape[1], rows.earlier.get(cls)
@@ -87,7 +93,7 @@ class Combinations(LabelBlock):
         return cls(vocabularies, fitted), np.hstack(inputs)
 
     def sources(self, schema: Schema) -> Sources:
-        """An input is put down to the first of its columns."""
+        """Return the inputs' source columns, attributing each combination to its first column."""
         return Sources([each.columns[0] for each in self.combinations for _ in each.centres])
 
     def transform(self, table: Table, out: BlockInputs) -> None:
@@ -108,12 +114,15 @@ class Combinations(LabelBlock):
 
 
 def multiplier(column: int) -> int:
-    """Of that column's code in a key. It has 35 bits, so that no key overflows."""
+    """Return the hash multiplier for a column's codes. It has 35 bits, so that no key overflows."""
     return int(mixed([column])[0] >> np.uint64(29))
 
 
 def _codes(vocabularies: dict[int, Vocabulary], table: Table) -> dict[int, Keys]:
-    """From 1, with 0 for any other label, so that they stay as a vocabulary grows."""
+    """Return each column's category codes, counting from 1.
+
+    Unknown categories get 0, so that no code changes when a vocabulary grows.
+    """
     columns = table.categories_at
     return {i: (v.places(columns[i]) + 1) % (len(v) + 1) for i, v in vocabularies.items()}
 
@@ -123,12 +132,12 @@ def _keys(columns: tuple[int, ...], codes: dict[int, Keys]) -> Keys:
 
 
 def _repeated(column: Categories) -> float:
-    """The share of the rows whose label enough others have."""
+    """Return the share of the rows whose category is in at least `_LEAST_ROWS` other rows."""
     return float(np.mean(np.bincount(column.codes + 1)[column.codes + 1] > _LEAST_ROWS))
 
 
 def _sets(columns: list[int], most: float) -> list[tuple[int, ...]]:
-    """Of as many of the first columns as there is room for."""
+    """Return up to `most` sets of columns to encode, using as many of the first columns as fit."""
     for n in range(min(len(columns), _MOST_COLUMNS), 1, -1):
         sets = [some for size in sorted({1, 2, n - 1}) for some in combinations(columns[:n], size)]
         if len(sets) <= most:
@@ -143,7 +152,11 @@ def _fit(
     rows: Supervision,
     prior: Combination | None,
 ) -> tuple[Combination, NDArray[np.float32]] | None:
-    """With these rows' inputs, from the other folds. Sums are of rows, weights and residuals."""
+    """Return the encoding of one set of columns, and its out-of-fold inputs for these rows.
+
+    The result is None if too few rows have a combination that recurs. Each key's sums are its row
+    count, its total weight and its weighted residuals.
+    """
     keys = np.r_[_keys(columns, codes), prior.keys if prior else np.empty(0, np.int64)]
     keys, places = np.unique(keys, return_inverse=True)
     places, prior_places = np.split(places, [len(residuals)])

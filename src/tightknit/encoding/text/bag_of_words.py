@@ -1,6 +1,6 @@
-"""The inputs for text: its main topics, and what its terms say of the targets.
+"""Bag-of-words features for text: latent topics, and ridge regression scores from TF-IDF.
 
-A text's label, where it repeats, is left to the blocks for categories.
+A whole text that repeats is also a category, which the categorical blocks encode.
 """
 
 from collections.abc import Callable
@@ -23,15 +23,15 @@ from tightknit.tables.table import Categories, Schema, Table
 _N_TOPICS, _TOPICS_IN_ALL = 48, 192
 TOPIC_DEVIATION = 0.3
 _MOST_TOPIC_TERMS, _MOST_SCORED_TERMS = 1 << 13, 1 << 17
-# Of the bags that are learned from. They bound the memory, and with the outputs the time.
+# Limits on the TF-IDF matrix. Entries bound the memory, and entries x outputs x folds the time.
 _MOST_TOPIC_ENTRIES, _MOST_SCORED_ENTRIES, _MOST_WORK = 3e6, 2e7, 8e8
-_WORK_A_SECOND = 1.5e7  # of a time limit, most of which is for the networks
+_WORK_A_SECOND = 1.5e7  # allowed per second of the time limit, most of which is for the networks
 
 
 @stored("projection", "terms vectors shifts")
 @dataclass(frozen=True)
 class Projection:
-    """A linear map from a text's bag. A term that is not listed counts for nothing."""
+    """An affine map from a bag of words to network inputs. Unknown terms are ignored."""
 
     terms: Terms  # sorted
     vectors: NDArray[np.float32]  # (terms, width)
@@ -41,7 +41,7 @@ class Projection:
         return np.asarray(matrix_of(bag, self.terms) @ self.vectors + self.shifts, np.float32)
 
     def plus(self, other: "Projection", share: float) -> "Projection":
-        """Without the least telling terms, if they become too many."""
+        """Return `self + share * other`, dropping the lowest-weight terms if there are too many."""
         terms = np.union1d(self.terms, other.terms)
         vectors = np.zeros((len(terms), len(self.shifts)), np.float32)
         vectors[np.searchsorted(terms, self.terms)] = self.vectors
@@ -56,6 +56,8 @@ class Projection:
 
 @dataclass(frozen=True)
 class TextBlock(Block):
+    """A base class for the blocks that apply projections to each text column's bag of words."""
+
     projections: dict[int, tuple[Projection, ...]]  # by the column's position
 
     def sources(self, schema: Schema) -> Sources:
@@ -73,7 +75,7 @@ class TextBlock(Block):
 
 @stored("topics", "projections")
 class Topics(TextBlock):
-    """The first singular vectors of the TF-IDF matrix, as in latent semantic analysis."""
+    """A block that projects TF-IDF onto its top singular vectors (latent semantic analysis)."""
 
     @classmethod
     def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
@@ -85,9 +87,10 @@ class Topics(TextBlock):
 
 @stored("text_scores", "projections")
 class TextScores(TextBlock):
-    """Ridge regressions on the words with their pairs, and on the runs of characters.
+    """A block of predictions from three ridge regressions on each text column's TF-IDF.
 
-    A third, on the words alone, fits what a linear model of the other inputs leaves.
+    Two predict the targets: one from words and word pairs, and one from character n-grams. The
+    third uses words alone, and predicts the residuals of a linear model of the other inputs.
     """
 
     learns_from_targets = True
@@ -127,6 +130,7 @@ def _topics(column: Categories, n_topics: int) -> Projection:
 
 
 def _earlier(rows: Supervision, i: int) -> tuple[Projection, ...]:
+    """Return a warm start's earlier projections for column `i`, if they match the outputs."""
     block = rows.earlier.get(TextScores)
     found: tuple[Projection, ...] = block.projections.get(i, ()) if block else ()
     return tuple(p for p in found if len(p.shifts) == rows.targets.shape[1])
@@ -135,7 +139,11 @@ def _earlier(rows: Supervision, i: int) -> tuple[Projection, ...]:
 def _scores(
     column: Categories, rows: Supervision, residuals: Floats, earlier: tuple[Projection, ...]
 ) -> tuple[tuple[Projection, ...], Floats]:
-    """Each fits what an earlier one leaves. A row that is not learned from needs no fold."""
+    """Fit one column's ridge regressions, and return them with the training rows' scores.
+
+    In a warm start, each regression fits the residuals of its counterpart in `earlier`. The scores
+    are out-of-fold, except for rows left out of the corpus, whose targets cannot leak.
+    """
     n_outputs = rows.targets.shape[1]
     most_work = float(np.clip(_WORK_A_SECOND * rows.time_limit, _MOST_WORK / 50, _MOST_WORK))
     most_entries = min(_MOST_SCORED_ENTRIES, most_work / n_outputs / n_folds_for(n_outputs))

@@ -1,4 +1,4 @@
-"""A column of text as a sparse matrix of terms."""
+"""The sparse TF-IDF matrix of a text column."""
 
 from collections.abc import Iterable
 from itertools import compress
@@ -15,25 +15,26 @@ from tightknit.tables.table import Categories
 Terms = NDArray[np.uint32]
 
 _MOST_KEPT_ENTRIES = 4e6
-_LENGTHS = np.array([1, 0.7, 1])  # of a usual row's words, pairs and runs
+_LENGTHS = np.array([1, 0.7, 1])  # a typical row's norm in words, word pairs and character n-grams
 
 
 class Corpus:
-    """The TF-IDF matrix of a column's distinct texts, or of as many as there is room for.
+    """The TF-IDF matrix of a column's distinct texts, or of a sample if they are too many.
 
-    The table's `rows[i]` has the matrix's row `codes[i]`. `factors` lead from a bag to a row.
+    Row `rows[i]` of the table is row `codes[i]` of the matrix. `factors` has each term's normalised
+    IDF weight, which turns a bag of words into a row of the matrix.
     """
 
     def __init__(self, column: Categories, most_entries: float, most_terms: int) -> None:
         is_read, found = _bags_within(column, most_entries)
         self.rows = np.flatnonzero(is_read[column.codes])
         self.codes = (np.cumsum(is_read) - 1)[column.codes[self.rows]]
-        n_rows = np.bincount(self.codes, minlength=is_read.sum())  # of each text
+        n_rows = np.bincount(self.codes, minlength=is_read.sum())  # how many rows have each text
         starts = np.cumsum([0, *(bag.n_texts for bag in found)])[:-1]
         pieces = zip(found, starts, strict=True)
         terms, counts = _totals((bag.terms, n_rows[start + bag.texts]) for bag, start in pieces)
         kept = np.sort(np.argsort(-counts, kind="stable")[:most_terms])
-        kept = kept[counts[kept] > 1]  # A term that one row has would give that row away.
+        kept = kept[counts[kept] > 1]  # Storing a term that only one row has would disclose it.
         self.terms, idf = terms[kept], 1 + np.log((1 + len(self.rows)) / (1 + counts[kept]))
         self.matrix = scipy.sparse.vstack(
             [matrix_of(found.pop(0), self.terms) for _ in starts], "csr"
@@ -46,7 +47,10 @@ class Corpus:
 
 
 def _bags_within(column: Categories, most_entries: float) -> tuple[NDArray[np.bool_], list[Bag]]:
-    """Which texts are read, and their bags. A text's chance to be drawn grows with its rows."""
+    """Return a mask of the texts sampled to fit within `most_entries`, and their bags of words.
+
+    A text that appears in more rows is more likely to be sampled.
+    """
     sizes = n_terms_about(texts := [*column.labels, ""])
     if sizes.sum() <= most_entries:
         return np.ones(len(texts), bool), list(bags_of(column))
@@ -57,7 +61,10 @@ def _bags_within(column: Categories, most_entries: float) -> tuple[NDArray[np.bo
 
 
 def bags_of(column: Categories) -> Iterable[Bag]:
-    """Of its labels, and then of a missing text. Several blocks ask, so a few are kept."""
+    """Return the bags of words of a column's distinct texts, then of "" for a missing value.
+
+    Several blocks need them, so they are cached on the column unless they are large.
+    """
     if "bags" not in column.memo:
         if n_terms_about(texts := [*column.labels, ""]).sum() > _MOST_KEPT_ENTRIES:
             return bags(texts)
@@ -67,7 +74,7 @@ def bags_of(column: Categories) -> Iterable[Bag]:
 
 
 def matrix_of(bag: Bag, terms: Terms) -> Any:
-    """(texts, terms)."""
+    """Return a bag of words as a sparse (texts, terms) matrix, dropping terms not in `terms`."""
     places = np.searchsorted(terms, bag.terms).astype(np.int32)
     is_known = places < len(terms)
     is_known[is_known] = terms[places[is_known]] == bag.terms[is_known]
@@ -76,7 +83,7 @@ def matrix_of(bag: Bag, terms: Terms) -> Any:
 
 
 def _totals(pieces: Iterable[tuple[Terms, Any]]) -> tuple[Terms, Floats]:
-    """The distinct terms, and the sum of the amounts of each."""
+    """Return the distinct terms in all the pieces, and each term's total count."""
 
     def summed(terms: Terms, amounts: Any) -> tuple[Terms, Floats]:
         distinct, places = np.unique(terms, return_inverse=True)

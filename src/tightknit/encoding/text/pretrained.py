@@ -1,4 +1,4 @@
-"""A pretrained sentence encoder under ONNX Runtime. Only `fetch` can reach the network."""
+"""A pretrained sentence encoder, run by ONNX Runtime. Only `fetch` downloads anything."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ from tightknit.runtime.diagnostics import InputError, option, say
 from tightknit.runtime.stored_names import stored
 
 _GRAPHS, _TOKENIZER, _POOLING = ("onnx/model.onnx", "model.onnx"), "tokenizer.json", "1_Pooling"
-_MOST_TOKENS, _MOST_CHARACTERS = 256, 2000  # of one text
+_MOST_TOKENS, _MOST_CHARACTERS = 256, 2000  # limits for one text
 _CHARACTERS_AT_A_TIME = 4000
 _MOST_REMEMBERED = 30_000
 _QUIET_SECONDS = 5.0
@@ -27,18 +27,20 @@ _QUIET_SECONDS = 5.0
 
 @dataclass
 class _Use:
-    n_threads: int = 0  # 0: all
+    """The settings and the embedding cache that apply inside an `encoding_with` context."""
+
+    n_threads: int = 0  # 0 means all cores
     verbose: bool = False
-    vectors: dict[str, NDArray[np.float32]] = field(default_factory=dict)  # a fit asks twice
+    vectors: dict[str, NDArray[np.float32]] = field(default_factory=dict)  # a fit needs each twice
 
 
 _USE = ContextVar[_Use | None]("use", default=None)
-_OPEN: dict[str, "_Runner"] = {}  # by digest
+_OPEN: dict[str, "_Runner"] = {}  # the loaded encoders, by digest
 
 
 @contextmanager
 def encoding_with(n_threads: int, verbose: bool) -> Iterator[None]:
-    """For any encoder that runs inside, unless an outer block has said how."""
+    """Set the threads and verbosity of sentence encoders, unless an outer context already has."""
     token = _USE.set(_USE.get() or _Use(n_threads, verbose))
     try:
         yield
@@ -49,16 +51,16 @@ def encoding_with(n_threads: int, verbose: bool) -> Iterator[None]:
 @stored("sentence_encoder", "name revision digest pools_first")
 @dataclass(frozen=True)
 class SentenceEncoder:
-    """What a model file says of its encoder, which is itself too large to store."""
+    """A reference to a pretrained sentence encoder, which is too large to store in a model file."""
 
-    name: str  # on Hugging Face, or a folder
+    name: str  # a Hugging Face repository, or a local folder
     revision: str | None
-    digest: str  # SHA-256, of its graph and then its tokenizer
-    pools_first: bool  # a text's vector is its first token's, and not their mean
+    digest: str  # SHA-256 of the ONNX graph followed by the tokenizer file
+    pools_first: bool  # whether to use the first (CLS) token's embedding instead of mean pooling
 
     @classmethod
     def fetch(cls, name: str, revision: str | None = None) -> "SentenceEncoder":
-        """Downloads what is not on this machine yet."""
+        """Return the named encoder, downloading it if it is not yet on this machine."""
         require("text", "A text model")
         if not (folder := _folder(name, revision)):
             folder = _downloaded(name, revision)
@@ -71,7 +73,10 @@ class SentenceEncoder:
         return cls(name, folder.name, runner.digest, bool(first))
 
     def check(self, given: str | None = None) -> None:
-        """That the same encoder is at hand: where it was, or else at the place that is given."""
+        """Load the encoder, and raise an error if it is missing or its files have changed.
+
+        `given` is a name or folder to fetch it from, in place of the one that was stored.
+        """
         require("text", "This model's text encoder")
         if given:
             found = self.fetch(given, self.revision if given == self.name else None).digest
@@ -92,7 +97,7 @@ class SentenceEncoder:
             )
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """A vector of length 1 for each."""
+        """Return a unit-length embedding of each text."""
         if self.digest not in _OPEN:
             self.check()
         use, runner = _USE.get() or _Use(), _OPEN[self.digest]
@@ -100,7 +105,7 @@ class SentenceEncoder:
         found = {text: use.vectors[text] for text in texts if text in use.vectors}
         waiting = sorted(set(texts) - found.keys(), key=lambda text: (len(text), text))
         n_texts, said_at = len(waiting), -np.inf
-        while waiting:  # Texts of like length need little padding.
+        while waiting:  # Batches of texts of similar length need little padding.
             if use.verbose and time.monotonic() - said_at > _QUIET_SECONDS:
                 say(f"encoding text {n_texts - len(waiting):,}/{n_texts:,}\n")
                 said_at = time.monotonic()
@@ -114,12 +119,14 @@ class SentenceEncoder:
 
 
 class _Runner:
+    """A loaded sentence encoder: its tokenizer, and an ONNX session for each thread count."""
+
     def __init__(self, folder: Path) -> None:
         if not (graph := _graph_in(folder)):
             raise InputError(
                 f"{option('text_model')} needs {_TOKENIZER} and {' or '.join(_GRAPHS)} in {folder}."
             )
-        # The bytes that are checked are those that are run.
+        # The files are read only once, so the digest covers exactly the bytes that are run.
         self._graph, self._vocabulary = graph.read_bytes(), (folder / _TOKENIZER).read_bytes()
         (digest := hashlib.sha256(self._graph)).update(self._vocabulary)
         self.digest, self._folder, self._sessions = digest.hexdigest(), folder, dict[int, Any]()
@@ -127,7 +134,7 @@ class _Runner:
     def run(self, texts: list[str], pools_first: bool, n_threads: int) -> NDArray[np.float32]:
         try:
             session, tokenizer = self._session(n_threads), self._tokenizer
-        except Exception as error:  # Neither library has a type of its own for these.
+        except Exception as error:  # Neither library has a narrower exception type to catch.
             raise InputError(
                 f"The text encoder in {self._folder} cannot be read: {error}"
             ) from None
@@ -170,12 +177,12 @@ def _graph_in(folder: Path) -> Path | None:
 
 
 def _folder(name: str, revision: str | None) -> Path | None:
-    """The user's own, or the one in Hugging Face's cache."""
+    """Return the encoder's local folder or its folder in Hugging Face's cache, or else None."""
     from huggingface_hub import try_to_load_from_cache
 
     if Path(name).is_dir():
         return Path(name)
-    with suppress(ValueError):  # no repository's name
+    with suppress(ValueError):  # `name` is not a valid repository name
         found = try_to_load_from_cache(name, _TOKENIZER, revision=revision)
         if isinstance(found, str) and _graph_in(Path(found).parent):
             return Path(found).parent
@@ -193,6 +200,6 @@ def _downloaded(name: str, revision: str | None) -> Path:
             f"{option('text_model', name)} is no folder, and its {_TOKENIZER} and {_GRAPHS[0]} "
             f"could not be had from Hugging Face: {str(error).strip().splitlines()[0]}"
         ) from None
-    with suppress(OSError):  # Few have one.
+    with suppress(OSError):  # Few repositories have a pooling configuration.
         hf_hub_download(name, f"{_POOLING}/config.json", revision=folder.name)
     return folder

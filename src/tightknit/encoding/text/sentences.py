@@ -1,4 +1,4 @@
-"""The inputs from a pretrained encoder of text: its vectors' main directions, and their scores."""
+"""Text features from the embeddings of a pretrained sentence encoder."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,9 +25,11 @@ _TEXTS_AT_A_TIME = 10_000
 @stored("sentences", "encoder maps n_scores")
 @dataclass(frozen=True)
 class Sentences(Block):
+    """A block with each text embedding's principal components and ridge regression scores."""
+
     encoder: SentenceEncoder
-    maps: dict[int, Floats]  # by column, (vector's length + 1, inputs); the last row is added
-    n_scores: int  # end each column's inputs
+    maps: dict[int, Floats]  # by column, (embedding size + 1, inputs); the last row is the bias
+    n_scores: int  # how many of each column's inputs, at the end, are scores
 
     learns_from_targets = True
 
@@ -48,7 +50,7 @@ class Sentences(Block):
         for i, column in columns.items():
             vectors = encoder([*column.labels, ""])
             codes = column.codes % len(vectors)
-            if len(vectors) < _MANY_TEXTS:  # The maps would give a single row's vector away.
+            if len(vectors) < _MANY_TEXTS:  # The stored maps would disclose a unique row's text.
                 vectors[np.bincount(codes, minlength=len(vectors)) == 1] = vectors[-1]
             directions = (
                 earlier.maps[i][:, : -earlier.n_scores] if earlier else _directions(vectors)
@@ -87,7 +89,7 @@ def _mapped(vectors: NDArray[np.float32], matrix: Floats) -> Floats:
 
 
 def _directions(vectors: NDArray[np.float32]) -> Floats:
-    """The principal components, as a map."""
+    """Return the affine map from embeddings to their leading principal components."""
     some = vectors[:: 1 + len(vectors) // 20_000].astype(np.float64)
     variances, axes = np.linalg.eigh(np.cov(some.T, bias=True))
     kept = slice(-min(_N_DIRECTIONS, 1 + len(some) // 20), None)

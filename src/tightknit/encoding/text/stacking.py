@@ -1,4 +1,4 @@
-"""Ridge regressions whose scores become inputs, each row's from a fit without its own fold."""
+"""Stacking: ridge regressions whose out-of-fold predictions become inputs to the network."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,12 +11,14 @@ from tightknit.core.arrays import Floats
 
 SCORE_GAIN = 2.0  # A score is a strong input, so it starts out larger than others.
 
-_STRENGTHS: Floats = np.exp2(np.arange(-2.0, 9, 2))  # for rows of length about 1
+_STRENGTHS: Floats = np.exp2(np.arange(-2.0, 9, 2))  # ridge penalties, for rows of norm about 1
 _MOST_STEPS, _TOLERANCE = 25, 1e-2
 _COLUMNS_AT_A_TIME = 32
 
 
 class Stacked(NamedTuple):
+    """A cross-fitted ridge regression: its coefficients, intercepts and out-of-fold predictions."""
+
     slopes: NDArray[np.float32]  # (features, outputs): the mean of the folds' fits
     shifts: Floats
     out_of_fold: Floats  # (rows, outputs)
@@ -29,7 +31,10 @@ def n_folds_for(n_outputs: int) -> int:
 def cross_fitted(
     features: Any, codes: NDArray[np.integer], targets: Floats, weights: Floats, folds: Any
 ) -> Stacked:
-    """Row i has `features[codes[i]]`. The strength is the one that predicts the folds best."""
+    """Fit a ridge regression without each fold, using the penalty that predicts the folds best.
+
+    The features of row i are `features[codes[i]]`, so rows with the same text share them.
+    """
     (n_rows, n_outputs), rows = targets.shape, np.arange(len(codes))
     folds = folds % n_folds_for(n_outputs)
     gather = scipy.sparse.csr_array(
@@ -39,7 +44,7 @@ def cross_fitted(
     scores = np.zeros((len(_STRENGTHS), n_rows, n_outputs))
     present = np.unique(folds)
     for some in np.array_split(present, -(-len(present) * n_outputs // _COLUMNS_AT_A_TIME)):
-        # A column for each fold and output. A row has no weight in its own fold's.
+        # Solve one column for each fold and output, giving that fold's own rows zero weight.
         is_own = np.repeat(folds[:, None] == some, n_outputs, axis=1)
         roots = np.sqrt(weights[:, None] * ~is_own).astype(np.float32)
         shares = np.square(roots) / np.maximum(np.square(roots).sum(axis=0), 1e-30)
@@ -53,7 +58,7 @@ def cross_fitted(
         def product(dual: Any, roots: Any = roots) -> Any:
             return roots * predicted(dual)
 
-        # Twice, since the products assume that no trace of the mean is left.
+        # Centre twice to remove rounding error, since the products assume a mean of exactly zero.
         wanted = roots * centred(centred(np.tile(targets, len(some)).astype(np.float32)))
         solutions = _shifted_solutions(product, wanted, _STRENGTHS)
         for k, dual in enumerate(solutions):
@@ -67,17 +72,18 @@ def cross_fitted(
 
 
 def _shifted_solutions(product: Callable[[Any], Any], wanted: Any, shifts: Floats) -> Any:
-    """x with product(x) + shift * x = wanted, for each of the rising shifts and each column.
+    """Solve product(x) + shift * x = wanted, for each shift and each column of `wanted`.
 
-    Conjugate gradients run on the least shift. The others share its products (Jegerlehner, 1996).
+    The shifts must be in ascending order. Conjugate gradients run on the smallest, and the others
+    reuse its matrix products (multi-shift CG; Jegerlehner, 1996).
     """
     extra = (shifts - shifts[0]).astype(np.float32)[:, None, None]
     residual, solutions = wanted.copy(), np.zeros((len(shifts), *wanted.shape), np.float32)
     directions, square = solutions + wanted, np.einsum("ij,ij->j", wanted, wanted)
-    # Each shift's residual is `scales` times the first's, and `ratios` is the last step's share.
+    # Each shift's residual is `scales` times the first's. `ratios` is that scale's latest factor.
     scales = ratios = np.ones((len(shifts), 1, wanted.shape[1]), np.float32)
     beta_over_alpha = np.zeros_like(square)
-    # A target that is constant outside a fold leaves only rounding errors.
+    # The floor is for a target that is constant outside a fold, which leaves only rounding error.
     enough = np.maximum(_TOLERANCE**2 * square, 1e-8 * len(wanted))
     for _ in range(_MOST_STEPS):
         if not (is_open := square > enough).any():

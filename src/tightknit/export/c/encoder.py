@@ -1,4 +1,7 @@
-"""The encoder as C statements that fill the array `f`. Each type of block has its own function."""
+"""Export of the encoder as C statements that fill the feature array `f`.
+
+Each type of block has its own export function.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import singledispatch
@@ -11,11 +14,10 @@ from tightknit.encoding.dates.calendar import WAVE_HEIGHT, Calendar
 from tightknit.encoding.dates.cycles import WAVE_STEPS, Cycles
 from tightknit.encoding.dates.holidays import CYCLE_DAYS, N_KEYS, Holidays, day_keys
 from tightknit.encoding.encoder import Encoder
-from tightknit.encoding.numbers import MissingFlags, Numbers
+from tightknit.encoding.numbers import MissingFlags, Numbers, Unscaled
 from tightknit.encoding.sparse import N_KNOTS, SparseNumbers
 from tightknit.encoding.target_encoding.categories import TargetEncoding
 from tightknit.encoding.target_encoding.combinations import Combinations, multiplier
-from tightknit.export.bare_network import Unscaled
 from tightknit.export.c.source import CSource, encoded, number
 from tightknit.export.spellings import missing_words, refuse_many_zones, refuse_text, spelled_places
 from tightknit.tables.clocks import DAY, Zone
@@ -26,12 +28,12 @@ Lines = Iterator[str]
 
 
 class Columns:
-    """C expressions for the caller's columns, and the next free places in `f`."""
+    """A builder of C expressions for the input columns. It tracks the next free indices in `f`."""
 
     def __init__(
         self, source: CSource, encoder: Encoder, origin: Origin, slots: Sequence[int]
     ) -> None:
-        """`slots` has each of the encoder's columns' place in the caller's arrays."""
+        """Start the export. `slots` has each column's index in the C caller's input arrays."""
         self.source, self.schema, self.n_knots = source, encoder.schema, encoder.n_knots
         self.slots, self._origin, self._names = slots, origin, list(encoder.schema.by_name())
         self._next = {"direct": 0, "curves": 0, "levels": 0}
@@ -45,6 +47,7 @@ class Columns:
             yield from _export(block, self)
 
     def take(self, kind: str, count: int = 1) -> int:
+        """Reserve `count` elements of `f` for one kind of input, and return the first index."""
         self._next[kind] += count
         return self._next[kind] - count
 
@@ -52,15 +55,17 @@ class Columns:
         return f"f[{self.take(kind)}] = {value};"
 
     def put_row(self, table: np.ndarray, row: str) -> str:
+        """Return a C statement that copies one row of a constant table into the direct inputs."""
         name, width = self.source.table("effects", table), table.shape[1]
         return f"$copy_row({name}, {row}, {width}, f + {self.take('direct', width)});"
 
     def level(self, column: int, vocabulary: Vocabulary) -> str:
+        """Return a C expression for a category's embedding index, and reserve its column's rows."""
         self._first_level += len(vocabulary) + 1
         return f"{self._first_level - len(vocabulary) - 1} + {self.place(column, vocabulary)}"
 
     def number(self, column: int) -> str:
-        """NaN for one that the user gave as missing."""
+        """Return a C expression for a numeric column, with the user's missing codes as NaN."""
         cell, is_number = f"x[{self.slots[column]}]", self.schema.kinds[column] == "number"
         words = missing_words(self._origin, self._names[column]) * is_number
         marks = np.array([parse_numbers([word], "point")[0] for word in words])
@@ -77,6 +82,7 @@ class Columns:
         return f"{self.number(column)} + {offsets}[{era}]"
 
     def place(self, column: int, vocabulary: Vocabulary) -> str:
+        """Return a C expression for a category's index, or `len(vocabulary)` if it is unknown."""
         spelled = spelled_places(self._origin, self._names[column], vocabulary)
         labels = sorted((label for label in spelled if "\0" not in label), key=encoded)
         places = self.source.table("places", [spelled[label] for label in labels], "long")
@@ -84,6 +90,7 @@ class Columns:
         return f"$place(labels[{self.slots[column]}], {known}, {len(vocabulary)})"
 
     def position(self, value: str, block: Numbers, j: int, n_knots: int) -> str:
+        """Return a C expression for the position of `value` along the curve of column `j`."""
         knots = f"{self.source.table('knots', block.knots[j])}, {len(block.knots[j])}"
         return f"$position({value}, {number(block.centres[j])}, {knots}, {n_knots - 1})"
 

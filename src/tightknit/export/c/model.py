@@ -2,20 +2,22 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tightknit.export.c.encoder import Columns, Lines
 from tightknit.export.c.source import CSource, function, number
-from tightknit.model.model import Member, Model, Readout
-from tightknit.model.task import Classification, Regression
-from tightknit.report.description import output_names
+from tightknit.model.members import Member, Readout
+from tightknit.model.model import Model
+from tightknit.model.task import Task
 from tightknit.runtime.atomic_files import replacing
 from tightknit.runtime.version import __version__
-from tightknit.tables.kinds import label_of
-from tightknit.tasks.regression.skewed_targets import MOST_BENT
+
+# A task's part of the file. It returns the outputs' names, and the statements that fill `y` from
+# the scores `s`.
+COutputs = Callable[[CSource], tuple[list[str], Lines]]
 
 _OPENING = """/* A model, written by tightknit {version}. It allocates nothing, and keeps no state.
  *
@@ -33,26 +35,22 @@ _LABELS = """
 def write_c(
     path: str | os.PathLike[str], model: Model, names: Sequence[str], slots: Sequence[int]
 ) -> None:
-    """`names` are the caller's columns, and `slots` the places of the encoder's among them."""
-    source, task, encoder = CSource(model.recipe.dtype), model.task, model.encoder
-    outputs = output_names(model)
-    if isinstance(task, Classification) and not task.multilabel:
-        source.strings("classes", classes := list(map(label_of, task.classes)), True)
-        outputs = classes if model.decoder.gives_probabilities else outputs
-        source.define(function("long $class(const double *y)", _choice(model, len(outputs))))
+    """Write the file. `names` are the caller's columns, and `slots` the model's among them."""
+    source, encoder = CSource(model.recipe.dtype), model.encoder
+    outputs, ending = model.task.c_outputs()(source)
     source.strings("columns", names, True)
     source.strings("outputs", outputs, True)
-
     columns, has_labels = (
         Columns(source, encoder, model.origin, slots),
         bool(encoder.schema.labelled),
     )
     lines = [f"double f[{len(encoder.sources)}], s[{model.n_outputs}] = {{0}}, t = 0;"]
-    lines += [*columns.statements(encoder), *_scores(source, model)]
-    if isinstance(task, Regression):
-        lines += _amounts(source, model, task, columns)
-    else:
-        lines += _evidence(source, model, task)
+    lines += [*columns.statements(encoder), *_scores(source, model), *ending]
+    if (exposure := model.roles.exposure) is not None:
+        lines += [
+            f"t = {columns.number(exposure)};",
+            each(len(outputs), "y[j] *= t < 0 ? NAN : t;"),
+        ]
     labels = "const char *const *labels, " * has_labels
     head = f"void $predict(const double *x, {labels}double *y)"
     source.define(function(head, [*lines, "(void)x, (void)t;"]))
@@ -67,22 +65,22 @@ def write_c(
 
 def _scores(source: CSource, model: Model) -> Lines:
     readout = model.readout or Readout(1.0, np.zeros(model.n_outputs))
-    widest = max(max(member.architecture.widths) for member in model.members)
+    widest = max(max(member.architecture.widths) for member in model.networks)
     yield f"$real a[{widest}], b[{widest}];"
-    for member in model.members:
+    for member in model.networks:
         yield from _member(source, member, readout.gain * member.share / model.total_share)
-    yield _each(model.n_outputs, f"s[j] += {source.table('shifts', readout.shifts)}[j];")
+    yield each(model.n_outputs, f"s[j] += {source.table('shifts', readout.shifts)}[j];")
     if readout.linear is not None:
         term = f"f[i] * {source.table('linear', readout.linear)}[i * {model.n_outputs} + j]"
         yield f"for (long i = 0; i < {len(readout.linear)}; i++)"
-        yield "    " + _each(model.n_outputs, f"s[j] += {term};")
+        yield "    " + each(model.n_outputs, f"s[j] += {term};")
 
 
 def _member(source: CSource, member: Member, weight: float) -> Lines:
-    """Each layer reads `a`, and leaves its s in `b`."""
+    """Yield the statements for one member. Each layer reads `a`, and leaves its sums in `b`."""
     architecture, embeddings = member.architecture, member.architecture.embeddings
     p, widths = architecture.views(member.theta), architecture.widths
-    yield _each(architecture.n_direct, "a[j] = ($real)f[j];")
+    yield each(architecture.n_direct, "a[j] = ($real)f[j];")
     for role, positions, inputs, width in architecture.lookups:
         table, shape = p[role, 0], str(width)
         if role == "curves":
@@ -99,60 +97,17 @@ def _member(source: CSource, member: Member, weight: float) -> Lines:
             z = f"($real){source.activation(architecture.activations[layer])}(b[j])"
             if architecture.mixed:
                 z = f"b[j] + {source.table('mixes', p['mix', layer], '$real')}[j] * ({z} - b[j])"
-            yield _each(n_units, f"a[j] = {z};")
-    yield _each(widths[-1], f"s[j] += {number(weight)} * b[j];")
+            yield each(n_units, f"a[j] = {z};")
+    yield each(widths[-1], f"s[j] += {number(weight)} * b[j];")
 
 
-def _output(source: CSource, model: Model) -> str:
-    if model.recipe.output == "softmax":
-        return f"$softmax(s, {model.n_outputs});"
-    return _each(model.n_outputs, f"s[j] = {source.activation(model.recipe.output)}(s[j]);")
+def apply_output(source: CSource, task: Task) -> str:
+    """Return the statement that applies the output function to the scores `s`, in place."""
+    if task.head.output == "softmax":
+        return f"$softmax(s, {task.n_outputs});"
+    return each(task.n_outputs, f"s[j] = {source.activation(task.head.output)}(s[j]);")
 
 
-def _amounts(source: CSource, model: Model, task: Regression, columns: Columns) -> Lines:
-    yield _output(source, model)
-    ranks = np.argsort(np.argsort(model.loss.quantiles or [0]))
-    for k, (scale, centre) in enumerate(zip(task.scales, task.centres, strict=True)):
-        first = k * len(ranks)
-        if len(ranks) > 1:
-            yield f"$sort(s + {first}, {len(ranks)});"
-        for j, rank in enumerate(ranks, first):
-            yield f"t = s[{first + rank}] * {number(scale)} + {number(centre)};"
-            if task.bends and task.bends[k]:
-                size = f"expm1(fmin(fabs(t), {MOST_BENT}))"
-                yield f"t = {number(task.bends[k])} * copysign({size}, t);"
-            yield f"y[{j}] = {'t < 0 ? 0 : t' if task.least[k] == 0 else 't'};"
-    if (exposure := model.recipe.style.exposure) is not None:
-        yield f"t = {columns.number(exposure)};"
-        yield _each(model.n_outputs, "y[j] *= t < 0 ? NAN : t;")
-
-
-def _evidence(source: CSource, model: Model, task: Classification) -> Lines:
-    """What `predict_proba` gives, or else `decision_function`."""
-    n_outputs, decoder = model.n_outputs, model.decoder
-    if not decoder.gives_probabilities:
-        yield _output(source, model)
-        if decoder.is_binary and n_outputs == 2:
-            yield "y[0] = s[1] - s[0];"
-        else:
-            yield _each(n_outputs, f"y[j] = s[j] - {0.5 * (model.loss.targets == 'real')};")
-    elif n_outputs == 1:
-        yield "y[0] = 1 / (1 + exp(s[0])), y[1] = 1 / (1 + exp(-s[0]));"
-    elif task.multilabel:
-        yield _each(n_outputs, "y[j] = 1 / (1 + exp(-s[j]));")
-    else:  # A sigmoid sets each class against the rest.
-        logs = "s[j]" if decoder.output == "softmax" else "fmin(s[j], 0) - log1p(exp(-fabs(s[j])))"
-        yield _each(n_outputs, f"y[j] = {logs};")
-        yield f"$softmax(y, {n_outputs});"
-
-
-def _choice(model: Model, n_values: int) -> list[str]:
-    if model.threshold is not None:
-        return [f"return y[1] >= {number(model.threshold)};"]
-    if n_values == 1:
-        return ["return y[0] > 0;"]
-    return ["long best = 0;", _each(n_values, "if (y[j] > y[best]) best = j;"), "return best;"]
-
-
-def _each(count: int, statement: str) -> str:
+def each(count: int, statement: str) -> str:
+    """Return a loop that runs a statement for each j below `count`."""
     return f"for (long j = 0; j < {count}; j++) {statement}"

@@ -1,4 +1,4 @@
-"""Building one C99 file. In its code, `$` stands for the prefix of every name."""
+"""A builder for a single C99 source file. In its code, `$` stands for every name's prefix."""
 
 import re
 import textwrap
@@ -12,7 +12,7 @@ import numpy as np
 from tightknit.core.activations import activation_named
 from tightknit.core.terms import FUNCTIONS, Term, in_order
 
-_LONGEST_LITERAL = 4095  # bytes, that C99 promises
+_LONGEST_LITERAL = 4095  # the longest string literal, in bytes, that C99 guarantees to support
 _OPERATIONS = {
     "<": "{} < {} ? {} : {}",
     "<=": "{} <= {} ? {} : {}",
@@ -27,14 +27,17 @@ _OPERATIONS = {
 
 class CSource:
     def __init__(self, dtype: np.dtype[Any]) -> None:
-        """`dtype` is that of `$real`."""
+        """Start an empty file, in which the C type `$real` corresponds to `dtype`."""
         self._dtype, self._definitions, self._functions = dtype, list[str](), dict[str, str]()
 
     def define(self, code: str) -> None:
         self._definitions.append(code)
 
     def table(self, name: str, values: Any, kind: str = "double") -> str:
-        """A constant array, flat, and its name. C has no empty arrays, so those get a zero."""
+        """Define a flat constant array, and return its name.
+
+        C has no empty arrays, so an empty one gets a single zero.
+        """
         values = np.ravel(values) if np.size(values) else np.zeros(1, int)
         if kind == "$real" and self._dtype == np.float32:
             items = [f"{value:.8e}f" for value in values.tolist()]
@@ -45,7 +48,7 @@ class CSource:
         return name
 
     def strings(self, name: str, texts: Iterable[str], is_public: bool = False) -> str:
-        """An array that ends with a null pointer."""
+        """Define an array of strings that ends with a null pointer, and return its name."""
         name = f"${name}" if is_public else f"${name}_{len(self._definitions)}"
         items = ",\n    ".join([*map(_literal, texts), "0"])
         self.define(
@@ -54,7 +57,7 @@ class CSource:
         return name
 
     def activation(self, name: str) -> str:
-        """A function of one double, from the activation's own formula."""
+        """Define an activation's formula as a C function of one double, and return its name."""
         if name not in self._functions:
             root = activation_named(name).value(SimpleNamespace(**FUNCTIONS), Term("s"))
             lines, names = list[str](), dict[int, str]()
@@ -69,11 +72,14 @@ class CSource:
         return self._functions[name]
 
     def text(self, opening: str, prefix: str) -> str:
-        """With those of the helpers that it calls, since an unused one would draw a warning."""
+        """Return the text of the whole file.
+
+        It includes only the helpers that are called, since compilers warn about unused functions.
+        """
         helpers = files(__package__).joinpath("helpers.c").read_text("utf-8").split("\n\n")[1:]
         parts = list(self._definitions)
         called = set(re.findall(r"\$\w+\(", "".join(parts)))
-        for helper in reversed(helpers):  # Each calls only those before it.
+        for helper in reversed(helpers):  # A helper calls only the helpers before it.
             if (names := re.findall(r"\$\w+\(", helper))[0] in called:
                 parts.insert(0, helper.strip())
                 called.update(names)
@@ -94,7 +100,7 @@ def encoded(text: str) -> bytes:
 
 
 def _literal(text: str) -> str:
-    """Any byte that could mean something to C, in a string or as a trigraph, is in octal."""
+    """Return `text` as a C string, escaping in octal any byte that is special or in a trigraph."""
     if len(data := encoded(text)) > _LONGEST_LITERAL:
         return "(const char[])" + _braced([*(f"'\\{byte:03o}'" for byte in data), "0"])
     plain = re.sub(rb"[^\w .,:;=+()<>-]", lambda match: b"\\%03o" % match[0][0], data)
@@ -102,6 +108,6 @@ def _literal(text: str) -> str:
 
 
 def _braced(items: list[str]) -> str:
-    """A line is broken before it passes what C99 promises."""
+    """Return a C initialiser list, in short lines to stay within C99's limit on line length."""
     lines = (", ".join(items[first : first + 6]) for first in range(0, len(items), 6))
     return "{\n" + textwrap.indent(",\n".join(lines), "    ") + "\n}"

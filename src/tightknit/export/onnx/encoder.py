@@ -1,4 +1,4 @@
-"""The encoder as an ONNX graph, in float64. Each type of block has its own function."""
+"""Export of the encoder as an ONNX graph in float64. Each type of block has its own function."""
 
 from functools import reduce, singledispatch
 from itertools import zip_longest
@@ -13,11 +13,10 @@ from tightknit.encoding.dates.calendar import WAVE_HEIGHT, Calendar
 from tightknit.encoding.dates.cycles import WAVE_STEPS, Cycles
 from tightknit.encoding.dates.holidays import CYCLE_DAYS, N_KEYS, Holidays, day_keys
 from tightknit.encoding.encoder import Encoder
-from tightknit.encoding.numbers import REACH, MissingFlags, Numbers, gap_tables
+from tightknit.encoding.numbers import REACH, MissingFlags, Numbers, Unscaled, gap_tables
 from tightknit.encoding.sparse import N_KNOTS, SparseNumbers
 from tightknit.encoding.target_encoding.categories import TargetEncoding
 from tightknit.encoding.target_encoding.combinations import Combinations, multiplier
-from tightknit.export.bare_network import Unscaled
 from tightknit.export.onnx.graph import Graph, Tensor
 from tightknit.export.spellings import missing_words, refuse_many_zones, refuse_text, spelled_places
 from tightknit.tables.clocks import DAY, Zone
@@ -26,7 +25,7 @@ from tightknit.tables.origin import Origin
 
 
 class Encoded(NamedTuple):
-    """The three stretches of the encoder's matrix. An empty one is None."""
+    """The encoder's direct inputs, curve positions and embedding indices, each None if empty."""
 
     direct: Tensor | None = None
     curves: Tensor | None = None
@@ -34,7 +33,7 @@ class Encoded(NamedTuple):
 
 
 class _Columns:
-    """The graph's inputs."""
+    """The table's columns, as inputs of the ONNX graph."""
 
     def __init__(self, graph: Graph, encoder: Encoder, origin: Origin) -> None:
         self.graph, self.n_knots, self._schema = graph, encoder.n_knots, encoder.schema
@@ -64,13 +63,14 @@ class _Columns:
         return seconds + (shifts + zone.offsets[0])
 
     def places(self, column: int, vocabulary: Vocabulary) -> Tensor:
+        """Return the index of each row's category, or `len(vocabulary)` if it is unknown."""
         places = spelled_places(self._origin, self._names[column], vocabulary)
         table = {"keys_strings": list(places), "values_int64s": list(places.values())}
         options = {"domain": "ai.onnx.ml", "default_int64": len(vocabulary), **table}
         return self.at[column].op("LabelEncoder", dtype=np.int64, **options)
 
     def _with_gaps(self, numbers: Tensor) -> Tensor:
-        """NaN for each number that the user gave as missing."""
+        """Return the numbers with NaN in place of the user's missing-value codes."""
         if self._origin.is_plain:
             return numbers
         words = [
@@ -81,14 +81,14 @@ class _Columns:
             marks = np.array([parse_numbers([word], "point")[0] for word in row])
             for rounded in (marks, marks.astype(np.float32).astype(np.float64)):
                 is_mark = numbers.op("Equal", rounded, dtype=bool).astype(np.float64)
-                numbers = numbers + is_mark * 0 / (is_mark - 1)  # 0 / 0 where it is one
+                numbers = numbers + is_mark * 0 / (is_mark - 1)  # adds 0 / 0, or NaN, at each code
         return numbers
 
 
 def encode(
     graph: Graph, encoder: Encoder, origin: Origin, exposure: int | None
 ) -> tuple[Encoded, Tensor | None]:
-    """Also gives the exposure's column, if there is one."""
+    """Add the encoder to the graph, and return its outputs and the exposure column, if any."""
     refuse_text(encoder.schema, "ONNX")
     columns, parts, first_level = _Columns(graph, encoder, origin), [], 0
     for block in encoder.blocks:
@@ -170,7 +170,7 @@ def _holidays(block: Holidays, columns: _Columns) -> Encoded:
 
 
 def _days_in_cycle(local: Tensor, length: int) -> Tensor:
-    """A missing date gets `length`."""
+    """Return the number of days since 1970 modulo `length`, or `length` for a missing date."""
     days = (local / DAY).op("Floor")
     return (days - (days / length).op("Floor") * length).where_nan(length).astype(np.int64)
 
@@ -227,7 +227,10 @@ def _scaled(centred: Tensor, block: Numbers | SparseNumbers) -> Tensor:
 
 
 def _positions(numbers: Tensor, block: Numbers, n_knots: int) -> Tensor:
-    """A binary search in every column at once. The columns' knots lie end to end in one table."""
+    """Return each value's position along its curve, by a binary search in all columns at once.
+
+    The columns' knots are concatenated into one lookup table.
+    """
     graph, curved = numbers.graph, list(block.knots)
     starts, widths, stretches = gap_tables(list(block.knots.values()), n_knots)
     n_steps = (starts.shape[1] - 1).bit_length()

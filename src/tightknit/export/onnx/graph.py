@@ -1,4 +1,4 @@
-"""Building an ONNX graph with Python's operators, or from an activation's own formula."""
+"""A builder for ONNX graphs, from Python's operators or from an activation's formula."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from tightknit.core.activations import activation_named
 
 _OPSETS = {"": 17, "ai.onnx.ml": 2}
-_MOST_BYTES = 2**31 - 2**20  # of a protocol buffer
+_MOST_BYTES = 2**31 - 2**20  # just under the size limit of a protocol buffer
 
 
 def _binary(kind: str, dtype: Any = None, swap: bool = False) -> Callable[..., "Tensor"]:
@@ -24,7 +24,10 @@ def _binary(kind: str, dtype: Any = None, swap: bool = False) -> Callable[..., "
 
 
 class Tensor:
-    """A NumPy operand becomes a constant of the tensor's own type."""
+    """A value in an ONNX graph, whose operators add nodes to the graph.
+
+    An operand that is a number or a NumPy array becomes a constant of the tensor's own dtype.
+    """
 
     __array_ufunc__ = None
 
@@ -36,6 +39,7 @@ class Tensor:
         return self.graph.node(kind, inputs, self.dtype if dtype is None else dtype, **attributes)
 
     def like(self, other: Any) -> "Tensor":
+        """Return `other` if it is a tensor, and otherwise a constant of this tensor's dtype."""
         return other if isinstance(other, Tensor) else self.graph.constant(other, self.dtype)
 
     __add__ = __radd__ = _binary("Add")
@@ -62,13 +66,13 @@ class Tensor:
         return self.op("Gather", self.graph.integers(indices), axis=axis)
 
     def reshape(self, *shape: int) -> "Tensor":
-        """0 keeps an axis as it is."""
+        """Return the tensor reshaped. A length of 0 keeps that axis as it is."""
         return self.op("Reshape", self.graph.integers(shape))
 
 
 class Graph:
     def __init__(self, users_names: Iterable[str]) -> None:
-        """No name that the graph makes up is one of the user's."""
+        """Start an empty graph, whose generated names will avoid those in `users_names`."""
         self._taken, self._numbers = set(users_names), count()
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
@@ -103,7 +107,7 @@ class Graph:
     def node(
         self, kind: str, inputs: Sequence[Tensor], dtype: Any, n_outputs: int = 1, **attributes: Any
     ) -> Tensor:
-        """Returns the first output."""
+        """Add a node to the graph, and return its first output."""
         names = [self.free_name() for _ in range(n_outputs)]
         self._nodes.append(helper.make_node(kind, [t.name for t in inputs], names, **attributes))
         return Tensor(self, names[0], dtype)
@@ -129,7 +133,7 @@ def _element(dtype: Any) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-# Softmax has no formula. The other two are only shortcuts, which runtimes have fused kernels for.
+# Softmax has no elementwise formula. The others are listed so that runtimes use fused kernels.
 _NATIVE: dict[str, Callable[[Tensor], Tensor]] = {
     "softmax": lambda s: s.op("Softmax", axis=-1),
     "relu": lambda s: s.op("Relu"),
@@ -149,7 +153,9 @@ def _operator(kind: str) -> Callable[..., Tensor]:
 
 @dataclass(frozen=True)
 class Namespace:
-    sample: Tensor  # a number becomes a constant of its type
+    """A NumPy-like array namespace whose functions add nodes to an ONNX graph."""
+
+    sample: Tensor  # Plain numbers become constants of this tensor's dtype.
 
     abs, sqrt = _operator("Abs"), _operator("Sqrt")
     exp, log, tanh = _operator("Exp"), _operator("Log"), _operator("Tanh")
@@ -157,7 +163,7 @@ class Namespace:
     sin = _operator("Sin")
 
     def cos(self, x: Tensor) -> Tensor:
-        """Older runtimes have none in float64."""
+        """Return cos(x) as a shifted sine, since older runtimes have no cosine in float64."""
         return self.sin(x + np.pi / 2)
 
     def where(self, condition: Tensor, chosen: Any, other: Any) -> Tensor:
@@ -165,7 +171,7 @@ class Namespace:
         return condition.op("Where", *branches, dtype=self.sample.dtype)
 
     def log1p(self, x: Tensor) -> Tensor:
-        """ONNX lacks it. The second term makes up for what 1 + x rounds away."""
+        """Return log(1 + x), which ONNX lacks, with a correction for the rounding of 1 + x."""
         rounded = 1 + x
         return self.log(rounded) + ((x - (rounded - 1)) / rounded).where_nan(0)
 

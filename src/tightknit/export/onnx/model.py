@@ -2,27 +2,28 @@
 
 import json
 import os
+from collections.abc import Callable
 
 import numpy as np
 
 from tightknit.export.onnx.encoder import Encoded, encode
 from tightknit.export.onnx.graph import Graph, Tensor, activate
-from tightknit.model.model import Member, Model
-from tightknit.model.task import Classification, Regression
+from tightknit.model.members import Member
+from tightknit.model.model import Model
 from tightknit.runtime.atomic_files import replacing
 from tightknit.runtime.version import __version__
-from tightknit.tables.kinds import label_of
-from tightknit.tasks.regression.skewed_targets import MOST_BENT
 
-_LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.uint64, "f": np.float64}
+# A task's part of the graph. From the scores and any exposures, it adds the graph's outputs, and
+# returns more metadata.
+OnnxOutputs = Callable[[Graph, Tensor, Tensor | None], dict[str, str]]
 
 
 def write_onnx(path: str | os.PathLike[str], model: Model) -> None:
-    graph = Graph(model.encoder.schema.names or ())
-    encoded, exposures = encode(graph, model.encoder, model.origin, model.recipe.style.exposure)
+    add_outputs, graph = model.task.onnx_outputs(), Graph(model.encoder.schema.names or ())
+    encoded, exposures = encode(graph, model.encoder, model.origin, model.roles.exposure)
     terms = []
-    for architecture in dict.fromkeys(member.architecture for member in model.members):
-        alike = [member for member in model.members if member.architecture == architecture]
+    for architecture in dict.fromkeys(member.architecture for member in model.networks):
+        alike = [member for member in model.networks if member.architecture == architecture]
         shares = np.array([member.share for member in alike]) * len(alike) / model.total_share
         weighted = _member_scores(graph, alike, encoded).astype(np.float64) * shares[:, None, None]
         terms.append(weighted.op("ReduceMean", axes=[0], keepdims=0))
@@ -31,19 +32,14 @@ def write_onnx(path: str | os.PathLike[str], model: Model) -> None:
         scores = scores * readout.gain + readout.shifts
         if readout.linear is not None and encoded.direct is not None:
             scores = scores + encoded.direct @ readout.linear
-    metadata = {"targets": json.dumps(model.task.names)}
-    if isinstance(model.task, Classification):
-        _classify(graph, model, model.task, scores)
-        metadata["classes"] = json.dumps(model.task.classes.tolist(), default=str)
-    else:
-        _regress(graph, model, model.task, scores, exposures)
+    metadata = {"targets": json.dumps(model.task.names)} | add_outputs(graph, scores, exposures)
     data = graph.to_bytes(__version__, metadata)
     with replacing(path) as file:
         file.write(data)
 
 
 def _member_scores(graph: Graph, members: list[Member], encoded: Encoded) -> Tensor:
-    """(members, rows, outputs)."""
+    """Return (members, rows, outputs) of the scores of members that share one architecture."""
     architecture, dtype, n_members = members[0].architecture, members[0].theta.dtype, len(members)
     views = [architecture.views(member.theta) for member in members]
     p = {key: np.stack([parts[key] for parts in views]) for key in architecture.parts}
@@ -76,52 +72,3 @@ def _member_scores(graph: Graph, members: list[Member], encoded: Encoded) -> Ten
         z = s + (z - s) * p["mix", layer] if architecture.mixed else z
         s = z @ p["weights", layer + 1]
     return s + p["bias", architecture.n_layers - 1] if architecture.bias else s
-
-
-def _classify(graph: Graph, model: Model, task: Classification, scores: Tensor) -> None:
-    output, n_classes = model.recipe.output, len(task.classes)
-    decisions = scores
-    if not model.decoder.gives_probabilities:
-        decisions = activate(output, scores) - (0.5 if model.loss.targets == "real" else 0.0)
-    is_lone = model.n_outputs == 1
-    if model.decoder.gives_probabilities:
-        probabilities = activate(output, scores * [-1, 1] if is_lone else scores)
-        if output == "sigmoid" and not (is_lone or task.multilabel):  # each class against the rest
-            probabilities = probabilities / probabilities.op("ReduceSum", graph.integers([1]))
-    if task.multilabel:
-        graph.output("label", (decisions > 0).astype(np.int64), n_classes)
-    else:
-        if model.threshold is not None:
-            indices = (probabilities.take([1], 1) >= model.threshold).astype(np.int64).reshape(0)
-        elif is_lone:
-            indices = (decisions > 0).astype(np.int64).reshape(0)
-        else:
-            indices = decisions.op("ArgMax", dtype=np.int64, axis=1, keepdims=0)
-        kind = _LABEL_TYPES.get(task.classes.dtype.kind, object)
-        labels = list(map(label_of, task.classes)) if kind is object else task.classes
-        graph.output("label", graph.constant(labels, kind).take(indices, 0))
-    if model.decoder.gives_probabilities:
-        graph.output("probabilities", probabilities, n_classes)
-
-
-def _regress(
-    graph: Graph, model: Model, task: Regression, scores: Tensor, exposures: Tensor | None
-) -> None:
-    values = activate(model.recipe.output, scores)
-    values = values.reshape(0, len(task.names), task.outputs_per_target)
-    if task.outputs_per_target > 1:
-        count = graph.integers([task.outputs_per_target])
-        values = values.op("TopK", count, n_outputs=2, axis=2, largest=0)
-        values = values.take(np.argsort(np.argsort(model.loss.quantiles)), 2)
-    values = values * task.scales[:, None] + task.centres[:, None]
-    if task.bends:
-        bends = np.array(task.bends)[:, None]
-        rises = [(values * sign).op("Clip", 0, MOST_BENT).op("Exp") for sign in (1, -1)]
-        straightened = (rises[0] - rises[1]) * bends
-        values = straightened + values * (bends == 0)
-    if task.floors:
-        values = values.op("Max", task.least[:, None])
-    if exposures:  # A graph cannot refuse a negative one, so that gives NaN.
-        values = values * (exposures + exposures.op("Sqrt") * 0).reshape(0, 1, 1)
-    shape = model.decoder.amounts(np.zeros((1, model.n_outputs))).shape[1:]
-    graph.output("prediction", values.reshape(0, *shape), *shape)

@@ -1,1 +1,1 @@
-"""A reader for each kind of file. `opening.py` tells them apart."""
+"""A reader for each file format. `opening.py` detects the format and picks the reader."""

@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz files. Nothing in them is unpickled."""
+"""The reader for NumPy's .npy and .npz files. Nothing in them is unpickled."""
 
 import zipfile
 import zlib
@@ -16,7 +16,10 @@ _TARGET_KEYS = ("y", "target", "targets", "label", "labels")
 
 
 def read_arrays(path: Path, source: str) -> Sheet:
-    """The columns of an array X are X1, X2, ..., and those of a lone one column1, column2, ..."""
+    """Read a .npy or .npz file, which may hold a SciPy sparse matrix, as a sheet.
+
+    An array X in a .npz file gives the columns X1, X2, ..., and a .npy file column1, column2, ...
+    """
     try:
         with path.open("rb") as file:
             loaded = np.load(file)

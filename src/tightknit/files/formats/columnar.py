@@ -1,4 +1,4 @@
-"""Parquet and Feather files, through Arrow."""
+"""The readers for Parquet and Feather files, which use Arrow."""
 
 import json
 import tempfile
@@ -21,7 +21,7 @@ from tightknit.tables.rows import Places
 from tightknit.tables.sources.cells import TEXT, typed_cells
 from tightknit.tables.sources.sheet import PANDAS_INDEX, NoRowsError, Sheet, distinct_names, tidy
 
-# pandas stores a period as a count from 1970. These spell it as pandas does.
+# pandas stores a period as a count from 1970. These functions format it as pandas does.
 _PERIODS: dict[str, Callable[[int], Any]] = {
     "Y-DEC": lambda n: 1970 + n,
     "Q-DEC": lambda n: f"{1970 + n // 4}Q{n % 4 + 1}",
@@ -55,7 +55,10 @@ def read_parquet(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
 
 
 def read_feather(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
-    """Also Arrow's stream format. A batch is unpacked whole, at the size that it was written in."""
+    """Yield the chunks of a Feather file or an Arrow IPC stream.
+
+    Each record batch is decompressed whole, at the size that it was written in.
+    """
     with _refusing(source, "Feather"), pa.OSFile(str(path)) as stream:
         start = stream.read_at(4, 0)
         stream.seek(0)
@@ -90,6 +93,7 @@ def read_feather(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
 
 @contextmanager
 def _refusing(source: str, form: str) -> Iterator[None]:
+    """Turn a read error in this context into a `ValueError` that names the file and its format."""
     try:
         yield
     except (pa.ArrowException, OSError) as error:
@@ -99,14 +103,14 @@ def _refusing(source: str, form: str) -> Iterator[None]:
 
 
 def _opened(stream: Any) -> tuple[Any, list[str]]:
-    """The Parquet file, and its columns that cannot be read."""
-    # Spark's dates past 2262 would wrap round in nanoseconds.
+    """Open a Parquet file, and return it with the names of the columns that Arrow cannot read."""
+    # Spark's dates after 2262 would overflow in nanoseconds.
     how = {"pre_buffer": False, "buffer_size": 65536, "coerce_int96_timestamp_unit": "us"}
     how |= {"page_checksum_verification": True}
     try:
         return parquet.ParquetFile(stream, **how), []
     except pa.ArrowNotImplementedError:
-        # Polars notes Int128 in a schema that Arrow refuses whole. Parquet's own schema will do.
+        # Arrow rejects the whole embedded schema if Polars put Int128 in it, so use Parquet's own.
         size = 8 + int.from_bytes(stream.read_at(4, stream.size() - 8), "little")
         footer = stream.read_at(size, stream.size() - size).replace(
             b"ARROW:schema", b"ARROW:unread"
@@ -122,12 +126,12 @@ def _opened(stream: Any) -> tuple[Any, list[str]]:
 def _sheets(
     schema: Any, batches: Iterator[list[Any]], source: str, intervals: set[str]
 ) -> Iterator[Sheet]:
-    """One with no rows, if there is no batch."""
+    """Yield a sheet for each batch of columns, or one empty sheet if there are no batches."""
     fields, notes, n_rows = list(schema), schema.pandas_metadata or {}, 0
     if not fields:
         raise NoRowsError(f"{source} has no columns.")
     names, twins = distinct_names([tidy(field.name) for field in fields])
-    # pandas notes what Parquet loses: categories that are numbers, and an index that is a range.
+    # pandas' metadata records what Parquet loses: numeric categoricals, and a range index.
     noted = {
         c.get("field_name") for c in notes.get("columns", ()) if c["pandas_type"] == "categorical"
     }
@@ -151,14 +155,14 @@ def _sheets(
 
 
 def _values_a_row(file: Any) -> float:
-    """Each item of a list counts."""
+    """Return the mean number of values per row in the first row group, counting list items."""
     if not file.num_row_groups or not (group := file.metadata.row_group(0)).num_rows:
         return float(file.metadata.num_columns)
     return float(sum(group.column(i).num_values for i in range(group.num_columns)) / group.num_rows)
 
 
 def _text_bytes(file: Any) -> float:
-    """In the average row."""
+    """Return the mean number of uncompressed bytes of text per row."""
     texts = [i for i, leaf in enumerate(file.schema) if leaf.physical_type == "BYTE_ARRAY"]
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     total = sum(group.column(i).total_uncompressed_size for group in groups for i in texts)
@@ -166,7 +170,11 @@ def _text_bytes(file: Any) -> float:
 
 
 def _batches(file: Any, size: int, abreast: int) -> Iterator[list[Any]]:
-    """The columns of `size` rows at a time. Too many to read abreast go by way of the disk."""
+    """Yield the columns of `size` rows at a time.
+
+    If there are more than `abreast` columns, they are read in groups and spilled to temporary
+    files.
+    """
     schema = file.schema_arrow
     if len(schema) <= abreast:
         yield from (batch.columns for batch in file.iter_batches(size, use_threads=False))
@@ -188,11 +196,12 @@ def _batches(file: Any, size: int, abreast: int) -> Iterator[list[Any]]:
 
 
 def _cells(array: Any, field: Any, is_interval: bool) -> Any:
+    """Convert a column to `Cells`, decoding Parquet intervals and pandas' extension types."""
     if is_interval:  # months, days and milliseconds, which Arrow leaves as bytes
         parts = np.frombuffer(b"".join(cell or bytes(12) for cell in array.to_pylist()), "<u4")
         seconds = parts.reshape(-1, 3) @ [30 * 86_400_000, 86_400_000, 1] / 1000
         return pa.array(seconds, mask=np.asarray(array.is_null()))
-    # Arrow turns these notes into a type, but only once pandas has registered it.
+    # Arrow turns this metadata into an extension type only if pandas has registered that type.
     notes, frequency = field.metadata or {}, getattr(array.type, "freq", "")
     if notes.get(b"ARROW:extension:name") == b"pandas.period":
         frequency = json.loads(notes[b"ARROW:extension:metadata"])["freq"]
@@ -209,7 +218,7 @@ def _cells(array: Any, field: Any, is_interval: bool) -> Any:
 
 
 def _intervals(ends: Any, kind: Any, notes: dict[bytes, bytes]) -> Any:
-    """As pandas spells them."""
+    """Format pandas intervals as text, as pandas does: (0, 1]."""
     closed = (
         getattr(kind, "closed", None) or json.loads(notes[b"ARROW:extension:metadata"])["closed"]
     )

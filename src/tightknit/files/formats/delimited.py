@@ -1,4 +1,7 @@
-"""CSV and its kin. Arrow parses each plainly written block of lines, and Python the rest."""
+"""The reader for CSV and other delimited text.
+
+Arrow parses each block of lines that is regular, and a slower Python parser takes the rest.
+"""
 
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
@@ -46,6 +49,8 @@ def read_csv(text: Text, reading: Reading) -> Iterator[Sheet]:
 
 
 class _Blocks:
+    """A reader of a delimited file's data rows, one block of lines at a time."""
+
     def __init__(self, text: Text, grid: Grid, delimiter: str, reading: Reading) -> None:
         self._text, self._grid, self._delimiter = text, grid, delimiter
         self._use_threads, expected = reading.use_threads, reading.expected
@@ -55,11 +60,14 @@ class _Blocks:
             for i, title in enumerate(grid.titles)
             if title in expected.numeric and verbatim.isdisjoint((title.casefold(), str(i + 1)))
         ]
-        self._types: dict[int, Any] = {}  # of the columns that Arrow is to parse as numbers
+        self._types: dict[int, Any] = {}  # the columns that Arrow is to parse as numbers
         self._mark = "."
 
     def of_size(self, size: int) -> Generator[GridPiece, None, None]:
-        """The first is all text, so that a column's way of writing is judged on its cells."""
+        """Yield chunks of about `size` bytes.
+
+        The first is read as text, so that each column's format can be inferred from its cells.
+        """
         first = [self._grid.block(self._grid.first_rows), self._next(size)]
         block: GridPiece | None = GridPiece.concatenated([b for b in first if b])
         while block:
@@ -75,7 +83,7 @@ class _Blocks:
         return self._by_arrow(lines) or self._grid.block(splitter.records(str(lines.data, "utf-8")))
 
     def _by_arrow(self, lines: Lines) -> GridPiece | None:
-        """None unless Arrow is sure to find the cells that the careful way would."""
+        """Parse a block with Arrow, or return None if `Splitter` might find different cells."""
         data, has_quotes, has_marks = lines
         if has_marks or self._delimiter == " " or not self._delimiter.isascii():
             return None
@@ -118,7 +126,10 @@ class _Blocks:
         return None
 
     def _is_well_quoted(self, data: memoryview) -> bool:
-        """Arrow would take a quote that is left open, or text after a closing one."""
+        """Return whether every quoted cell is well formed.
+
+        Arrow would silently accept an unclosed quote, or text after a closing one.
+        """
         ends = rf"\x{ord(self._delimiter):02x}\r\n"
         cell = rf'(?:"(?:[^"]|"")*"| *(?:[^" {ends}][^{ends}]*)?)'
         buffers = [None, pa.py_buffer(np.array([0, len(data)], np.int64)), pa.py_buffer(data)]
@@ -126,19 +137,22 @@ class _Blocks:
         return bool(pc.match_substring_regex(whole, rf"\A{cell}(?:[{ends}]{cell})*\z")[0].as_py())
 
     def _are_finite(self, columns: list[Any]) -> bool:
-        """An infinite value is left as text, for the message to quote."""
+        """Return whether no number is infinite. An infinity stays text, for the error to quote."""
         return not any(pc.is_inf(columns[i]).true_count for i in self._types)
 
     def _choose_types(self, block: GridPiece) -> None:
-        """For the columns that are plainly numbers, and show their decimal mark or have none."""
-        ways: dict[int, str | None] = {}
+        """Choose the columns that Arrow will parse as numbers in later blocks.
+
+        They are those of plain numbers whose decimal mark is unambiguous or absent.
+        """
+        formats: dict[int, str | None] = {}
         for i in self._numeric:
             cells = block.columns[i]
             plain = plain_numbers(cells[:10_000]) if cells.type == TEXT else None
             if plain and (plain[0] is None or shows_decimals(cells, plain[0])):
-                ways[i] = plain[0]
-        way = next(filter(None, ways.values()), "point")
-        self._mark = MARKS[way]
+                formats[i] = plain[0]
+        decimal = next(filter(None, formats.values()), "point")
+        self._mark = MARKS[decimal]
         self._types = {
-            i: pa.float64() if w else pa.int64() for i, w in ways.items() if w in (None, way)
+            i: pa.float64() if f else pa.int64() for i, f in formats.items() if f in (None, decimal)
         }

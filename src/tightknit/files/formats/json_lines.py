@@ -1,4 +1,4 @@
-"""JSON objects, one a line or all in one document."""
+"""The reader for JSON Lines, and for a JSON document that holds a whole table."""
 
 import json
 from collections.abc import Iterator
@@ -13,11 +13,14 @@ from tightknit.tables.sources.cells import object_cells, text_of
 from tightknit.tables.sources.sheet import Sheet, tidy
 
 _DEEPEST = "levels of nesting"
-_MOST_CELLS_A_VALUE = 100  # of a table past ten million cells, whose rows share few of their keys
+_MOST_CELLS_A_VALUE = 100  # limits how sparse a table of over ten million cells may be
 
 
 def read_json(text: str, source: str) -> Sheet:
-    """An absent key is a missing value. The keys of an inner object become `outer.inner`."""
+    """Read JSON text as a sheet.
+
+    An absent key is a missing value. The keys of a nested object become columns `outer.inner`.
+    """
     lines = enumerate(map(str.strip, split_lines(text)), 1)
     filled = {number: line for number, line in lines if line}
     first = next(iter(filled.values()))
@@ -39,7 +42,7 @@ def read_json(text: str, source: str) -> Sheet:
             f"{source} has {len(names):,} different keys, and its rows hold under one in "
             f"{_MOST_CELLS_A_VALUE} of them. Save so sparse a table in LIBSVM's format."
         )
-    # An object that is null in some rows is no column of its own.
+    # A nested object that is null in some rows must not become a column of its own.
     stems = {name[:i] for name in names for i, letter in enumerate(name) if letter == "."}
     cells = {name: [row.get(name) for row in rows] for name in names}
     columns = {
@@ -51,7 +54,7 @@ def read_json(text: str, source: str) -> Sheet:
 
 
 def _rows(document: Any) -> list[Any]:
-    """Of an array, of the layouts that pandas writes, or of one object that is a row itself."""
+    """Return the rows of a document: an array, one of pandas' layouts, or a single row object."""
     match document:
         case list():
             return document

@@ -1,4 +1,4 @@
-"""LIBSVM's sparse text format, through scikit-learn."""
+"""The reader for LIBSVM's sparse text format, which uses scikit-learn's parser."""
 
 import io
 from collections.abc import Iterator
@@ -12,7 +12,10 @@ from tightknit.tables.sources.sheet import Sheet
 
 
 def read_libsvm(text: Iterator[str], source: str) -> Sheet:
-    """Column j of the matrix is the index j, whether the file counts from 0 or from 1."""
+    """Read LIBSVM lines as a sheet with a sparse matrix and a `label` column.
+
+    Column j of the matrix holds the index j, whether the file counts from 0 or from 1.
+    """
     lines = [line.encode() for line in text]
     try:
         matrix, labels = _load(lines)
@@ -32,7 +35,7 @@ def _load(lines: list[bytes]) -> Any:
 
 
 def _first_bad_line(lines: list[bytes]) -> int:
-    """By halving, since the reader does not say."""
+    """Find the first invalid line's number by bisection, since scikit-learn does not report it."""
     first, stop = 0, len(lines)
     while stop - first > 1:
         middle = (first + stop) // 2

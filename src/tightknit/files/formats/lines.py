@@ -1,4 +1,4 @@
-"""UTF-8 text from a stream, by the line or by the block, through one buffer."""
+"""Buffered reading of UTF-8 text from a stream, by the line or by the block of lines."""
 
 import re
 from collections.abc import Iterator
@@ -10,24 +10,30 @@ from tightknit.runtime.checks import LIMITS, refuse_past_limit
 
 LONGEST = "bytes in one line or cell"
 
-_START = 1 << 18  # bytes that show a file's format
+_START = 1 << 18  # the number of bytes from which a file's format is detected
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _LINE_END = re.compile(rb"\r\n?|\n")
-_MOST_LINES_TO_CLOSE = 1000  # that a block gains, to end outside quotes
+_MOST_LINES_TO_CLOSE = 1000  # the most lines added to a block so that it ends outside quotes
 
 
 class Lines(NamedTuple):
+    """A block of whole lines, as UTF-8 bytes."""
+
     data: memoryview
     has_quotes: bool
-    has_marks: bool  # NULs, or the byte-order marks of files that were joined
+    has_marks: bool  # it has NULs, or byte-order marks from concatenated files
 
 
 class Text:
-    """Its `start` can be looked at first. Its readers keep `n_lines` up with what they take."""
+    """A buffered stream of UTF-8 text.
+
+    `start` holds the beginning of the text, which can be inspected without consuming it. Callers
+    must add the lines that they consume to `n_lines`.
+    """
 
     def __init__(self, stream: Any, source: str) -> None:
         self._stream, self.source, self.n_lines = stream, source, 0
-        self._buffer, self._first, self._stop = bytearray(_START), 0, 0  # held, and not given out
+        self._buffer, self._first, self._stop = bytearray(_START), 0, 0  # the unconsumed span
         self._hold(_START)
         self.start = self._buffer[: self._stop].decode(errors="replace").removeprefix("\ufeff")
 
@@ -36,15 +42,15 @@ class Text:
         return b"".join([self._buffer[: self._stop], *rest]).decode("utf-8-sig")
 
     def lines(self) -> Iterator[str]:
-        """Of the whole text, however long they are."""
+        """Return an iterator over all the lines of the text, with no limit on their length."""
         return split_lines(self.whole())
 
     def next_line(self) -> str:
-        """Empty at the end."""
+        """Return the next line, or "" at the end of the text."""
         return str(self._taken(self._through_line(0)), "utf-8")
 
     def next_block(self, size: int) -> Lines:
-        """Of about that many bytes. It is good until the next call."""
+        """Return about `size` bytes of whole lines, as a view that the next read invalidates."""
         size = self._through_line(size)
         if has_quotes := self._holds(b'"', size):
             n_quotes = count(memoryview(self._buffer)[self._first : self._first + size], '"')
@@ -66,12 +72,12 @@ class Text:
         return memoryview(self._buffer)[self._first - size : self._first]
 
     def _through_line(self, place: int) -> int:
-        """The size of what is held up to the end of the line at that place, which is read in."""
+        """Buffer the line at byte offset `place`, and return the offset of that line's end."""
         ahead = 1 << 12
         while True:
             has_ended = not self._hold(place + ahead)
             end = _LINE_END.search(self._buffer, self._first + place, self._stop)
-            if end and end.end() < self._stop:  # or a line feed may yet follow
+            if end and end.end() < self._stop:  # at the buffer's end, a line feed may yet follow
                 return end.end() - self._first
             if has_ended:
                 return self._stop - self._first
@@ -81,7 +87,7 @@ class Text:
             ahead = min(2 * ahead, LIMITS[LONGEST] + 1)
 
     def _hold(self, size: int) -> bool:
-        """Reads until that many bytes are held. False if the stream ends first."""
+        """Read until `size` bytes are buffered. Return False if the stream ends first."""
         if self._first + size > len(self._buffer):
             held = self._buffer[self._first : self._stop]
             if size > len(self._buffer):
@@ -101,5 +107,8 @@ def count(data: memoryview, character: str) -> int:
 
 
 def split_lines(text: str) -> Iterator[str]:
-    """With their ends. `str.splitlines` would also split at characters that a cell may hold."""
+    """Split text into lines, keeping their line endings.
+
+    `str.splitlines` is not used, since it also splits at characters that a cell may hold.
+    """
     return (found[0] for found in _LINE.finditer(text))

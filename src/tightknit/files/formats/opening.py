@@ -1,4 +1,4 @@
-"""From a path to sheets, whatever the file's format."""
+"""Detection of a file's format and compression, and dispatch to the reader for that format."""
 
 import lzma
 import re
@@ -35,7 +35,10 @@ _LIBSVM = re.compile(r"[-+\d.,eE]*\s+(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:\S+)*\s*
 
 
 def open_sheets(path: Path, reading: Reading) -> Iterator[Sheet]:
-    """The contents show the format, so a file may have any name, or be standard input."""
+    """Yield a file's rows as sheets.
+
+    The format is detected from the contents, so the file may have any name, or be standard input.
+    """
     source = reading.source
     with _on_disk(path) as local:
         with local.open("rb") as file:
@@ -90,6 +93,7 @@ def _read_text(text: Text, reading: Reading) -> Iterator[Sheet]:
 
 
 def _check_options(reading: Reading, form: str, *used: str) -> None:
+    """Warn of options that this format ignores. Raise an error if it must stream but cannot."""
     if reading.portion.is_binding and form not in ("CSV", "Parquet", "Feather"):
         raise InputError(
             f"{reading.source} is {form}, which can only be read whole. To stay within "
@@ -108,7 +112,7 @@ def _text_format(text: Text) -> str:
         return "arff"
     if _JSON.match("".join(lines[:3])) or (lines and _JSON_NAME.search(text.source)):
         return "json"
-    # A row whose features are all zero is a label alone.
+    # A LIBSVM row whose features are all zero is just a label, which does not show the format.
     filled = next((line for line in lines if not re.fullmatch(r"[-+\d.eE]+\s*", line)), "")
     uncut = filled if len(filled) < 100_000 else filled.rpartition(" ")[0]  # as `start` may cut it
     is_libsvm = not _CSV_NAME.search(text.source) and _LIBSVM.fullmatch(uncut)
@@ -116,7 +120,7 @@ def _text_format(text: Text) -> str:
 
 
 def _members(path: Path, source: str) -> list[str]:
-    """Of a zip archive, less its folders and what macOS adds."""
+    """Return the names of the files in a zip archive, without folders and macOS metadata."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
@@ -128,7 +132,7 @@ def _members(path: Path, source: str) -> list[str]:
 
 @contextmanager
 def _on_disk(path: Path) -> Iterator[Path]:
-    """A pipe is copied to a file, since most readers must seek."""
+    """Provide a seekable file for a path. A pipe is copied to disk, since most readers seek."""
     is_standard = str(path) == STANDARD_INPUT
     if not is_standard and path.is_file():
         yield path
@@ -168,6 +172,6 @@ def _unpacked(file: Any, codec: str | None, members: list[str]) -> Any:
     if codec == "zip":
         try:
             return pa.PythonFile(zipfile.ZipFile(file).open(members[0]), "r")
-        except RuntimeError as error:  # a password, or a method that Python lacks
+        except RuntimeError as error:  # it needs a password, or a compression method Python lacks
             raise zipfile.BadZipFile(str(error)) from None
     return pa.input_stream(lzma.open(file)) if codec == "xz" else pa.input_stream(file, codec)

@@ -1,4 +1,4 @@
-"""Splitting lines into cells, one record at a time. It takes what Arrow's reader would not."""
+"""The slow, pure-Python CSV parser, for the lines that Arrow's reader cannot be trusted with."""
 
 import re
 from collections.abc import Iterator
@@ -14,19 +14,21 @@ _TO_CLOSING = re.compile(r'(?:[^"]++|"")*+"')
 
 
 def check_width(line: str, place: str) -> None:
-    """Before it is split."""
+    """Raise an error if a line has too many cells, before memory is spent on splitting it."""
     may_be_wide = len(line) > LIMITS[_WIDEST] and '"' not in line
     if may_be_wide and max(map(line.count, ",;|\t")) >= LIMITS[_WIDEST]:
         refuse_past_limit(place, _WIDEST)
 
 
 class Splitter:
+    """A parser that splits delimited text into records, keeping count of the lines."""
+
     def __init__(self, text: Text, delimiter: str) -> None:
         self._text, self._delimiter, self._blanks = text, delimiter, " \t" * (delimiter == " ")
         self._separator = re.compile("[ \t]+" if self._blanks else re.escape(delimiter))
 
     def records(self, block: str) -> Iterator[Line]:
-        """Those that start in the block. A quoted cell may go on past its end."""
+        """Yield the records that start in the block. A quoted cell may continue past its end."""
         lines, blanks = self._counted(split_lines(block)), self._blanks
         for line in lines:
             number = self._text.n_lines
@@ -60,7 +62,10 @@ class Splitter:
     def _to_closing(
         self, line: str, place: int, more: Iterator[str], number: int
     ) -> tuple[str, str, int]:
-        """The quoted text from `place` on, the line that it ends on, and the place after it."""
+        """Read a quoted cell from `place` to its closing quote, which may be on a later line.
+
+        Return the cell's text, the line that it ends on, and the position after the quote.
+        """
         parts, size = [], 0
         while not (closing := _TO_CLOSING.match(line, place)):
             parts.append(line[place:])

@@ -1,4 +1,4 @@
-"""Weka's ARFF files."""
+"""The reader for Weka's ARFF files."""
 
 import datetime as dt
 import re
@@ -20,7 +20,7 @@ _ATTRIBUTE = re.compile(
 _TOKEN = re.compile(rf"{_QUOTED}|%.*|[,{{}}]|[^\s,{{}}]+")
 _SPECIAL = re.compile(r"""[\s'"%{]""")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
-# Java's letters for the parts of a date.
+# Java's date pattern letters, and the `strptime` codes for them.
 _DATE_PARTS = {
     "y{3,}|y(?!y)": "%Y",
     "yy": "%y",
@@ -38,11 +38,11 @@ class _Attribute(NamedTuple):
     name: str
     kind: str  # real, string, date or nominal
     parse: Callable[[str], Any]
-    zero: Any  # what a sparse row means by leaving it out
+    zero: Any  # the value that a sparse row implies by omitting this attribute
 
 
 def read_arff(lines: Iterator[str], source: str) -> Sheet:
-    """As in Weka, the last attribute is the usual target."""
+    """Read ARFF lines as a sheet. As in Weka, the last attribute is the default target."""
     attributes, rows, has_begun = list[_Attribute](), dict[int, list[Any]](), False
     for number, line in enumerate(map(str.strip, lines), 1):
         try:
@@ -110,7 +110,7 @@ def _row(line: str, attributes: list[_Attribute]) -> list[Any]:
 
 
 def _split(tokens: list[str], by_commas: bool) -> list[str]:
-    """At commas and, unless `by_commas`, at blanks too."""
+    """Group tokens into cells, splitting at commas and, unless `by_commas`, at whitespace too."""
     cells = [list[str]()]
     for token in tokens:
         if token == "," or (cells[-1] and not by_commas):

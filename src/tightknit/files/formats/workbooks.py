@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks, through calamine."""
+"""The reader for Excel and OpenDocument workbooks, which uses calamine."""
 
 import datetime as dt
 import zipfile
@@ -22,7 +22,7 @@ _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 
 
 class _Stored(str):
-    """A cell's text, for finding the layout, with the value that the workbook stored."""
+    """A cell's text, for inferring the layout, that also carries the cell's typed value."""
 
     __slots__ = ("value",)
     value: Any
@@ -63,7 +63,7 @@ def read_workbook(path: Path, reading: Reading) -> Sheet:
     head = list(records(0, HEAD + (reading.options.header or 0)))
     grid = Grid(head, reading._replace(source=source))
     first = grid.first_rows[0].line - top - 1 if grid.first_rows else len(head)
-    # A value that was merged over several cells stands for each, unless it is a title or a total.
+    # A merged value fills each of its cells, unless it is a title or a total.
     for row, column, last_row, last_column in merged:
         is_caption = row == last_row and sum(cell != "" for cell in rows[row]) == 1
         if first <= row < len(rows) - 1 and not is_caption:
@@ -104,14 +104,18 @@ def _find(workbook: Any, source: str, name: str) -> str:
 
 
 def _choose(workbook: Any, path: Path, reading: Reading) -> str:
-    """The only visible sheet with anything in it or, of several, with the expected names."""
+    """Return the name of the worksheet to read, or raise an error if the choice is ambiguous.
+
+    It is the only visible sheet that is not empty or, among several, the only one that has the
+    expected column names.
+    """
     source, wanted = reading.source, {tidy(name).casefold() for name in reading.expected.names}
     visible = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     names, fits = visible or workbook.sheet_names, {}
     if len(names) == 1:
         return str(names[0])
     for name in names:
-        uncomputed_cells(path, name, f"{source}, sheet {name!r}")  # before it is loaded
+        uncomputed_cells(path, name, f"{source}, sheet {name!r}")  # checks the size before loading
         if rows := workbook.get_sheet_by_name(name).to_python(nrows=HEAD):
             fits[name] = wanted <= {tidy(text_of(cell)).casefold() for cell in chain(*rows)}
     candidates = [name for name in fits if fits[name]] or list(fits) or names[:1]

@@ -1,4 +1,7 @@
-"""A look through an .xlsx sheet's XML, for what its reader would not say or could not survive."""
+"""A scan of an .xlsx sheet's XML for uncomputed formulas, and for sizes too large to load.
+
+calamine does not report the former, and would run out of memory on the latter.
+"""
 
 import re
 import zipfile
@@ -12,7 +15,7 @@ _FILLED = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>(?!</)'
 _UNCOMPUTED = re.compile(
     rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f\b(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
 )
-# Each cell of the rectangle around the filled ones takes memory, so it may not be nearly all empty.
+# Every cell in the bounding box of the filled cells takes memory, so it must not be nearly empty.
 _SMALL, _MOST_SPANNED_A_FILLED = 2_000_000, 50
 
 
@@ -24,7 +27,10 @@ def check_size(path: Path, source: str) -> None:
 
 
 def uncomputed_cells(path: Path, sheet: str, source: str) -> list[str]:
-    """Those whose formulas have no stored result. Refuses a sheet that spans too many cells."""
+    """Return the references of the cells whose formulas have no stored result.
+
+    Raise an error if the sheet spans too many cells.
+    """
     if not zipfile.is_zipfile(path):
         return []
     with zipfile.ZipFile(path) as archive:
@@ -54,7 +60,7 @@ def uncomputed_cells(path: Path, sheet: str, source: str) -> list[str]:
 
 
 def _member(archive: zipfile.ZipFile, sheet: str) -> str | None:
-    """The sheet's XML file."""
+    """Return the path of a sheet's XML file within the archive, or None if it is not found."""
     try:
         sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))

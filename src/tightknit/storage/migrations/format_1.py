@@ -1,4 +1,4 @@
-"""The migration from format 1, whose names and constants are known here alone."""
+"""The migration from format 1, which turns its records into format 2's and hands them on."""
 
 from itertools import repeat
 from types import SimpleNamespace
@@ -7,25 +7,32 @@ from typing import Any
 import numpy as np
 
 from tightknit.core.architecture import Architecture
-from tightknit.encoding.block import Block, EncoderConfig
-from tightknit.encoding.categories import Levels, OneHot, Vocabulary
+from tightknit.encoding.block import Block
+from tightknit.encoding.categories import Levels, OneHot
 from tightknit.encoding.dates.cycles import Cycles
 from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.numbers import MissingFlags, Numbers
 from tightknit.encoding.sparse import SparseNumbers
 from tightknit.encoding.target_encoding.categories import TargetEncoding
-from tightknit.model.model import Member, Model, Readout
-from tightknit.model.recipe import Recipe
-from tightknit.model.task import Classification, Regression
-from tightknit.tables.origin import Origin
-from tightknit.tables.table import Schema
+from tightknit.model.members import Member
+from tightknit.storage.migrations import format_2
 
 _CATEGORY_WIDTH = 8
-_RENAMED = {"n_quantiles": "outputs_per_target"}
-# Records that differ in no more than those fields' names.
-_UNCHANGED: dict[str, Any] = {"Classification": Classification, "Regression": Regression}
-_UNCHANGED |= {"Readout": Readout, "Schema": Schema}
-_UNCHANGED |= {"Vocabulary": Vocabulary}
+_RENAMED = {"n_quantiles": "outputs_per_target", "ways": "notations", "blocks": "array_widths"}
+# The fields that format 2 added to a record, or none if it has only a new name.
+_ADDED: dict[str, dict[str, Any]] = {
+    **{name: {} for name in ("Classification", "Regression", "Readout", "Schema", "Vocabulary")},
+    "Origin": {"is_literal": True},
+    "Style": {"time": None, "exposure": None},
+    "Recipe": {"category_width": _CATEGORY_WIDTH, "is_free": False, "scouting": 0.0, "variants": ()}
+    | {
+        "least_gain": 0.0,
+        "level_pace": 1.0,
+        "by_evidence": False,
+        "piloted": False,
+        "directions": {},
+    },
+}
 _RUN_KEYS = {
     "the number of rows": "n_rows",
     "the columns": "columns",
@@ -40,35 +47,28 @@ _RUN_KEYS = {
 }
 
 
-def renamed(contents: dict[str, Any]) -> dict[str, Any]:
-    """A file's contents under today's keys."""
+def record(name: str, fields: dict[str, Any]) -> Any:
+    if name not in _ADDED:
+        old = SimpleNamespace(**fields)
+        return _encoder(old) if name == "Encoder" else _model(old) if name == "Model" else old
+    renamed = _ADDED[name] | {_RENAMED.get(key, key): value for key, value in fields.items()}
+    return format_2.record(
+        name.lower(), renamed | ({"settings": fields} if name == "Recipe" else {})
+    )
+
+
+def finish(contents: dict[str, Any]) -> dict[str, Any]:
     if "parameters" in contents:
         contents["settings"] = contents.pop("parameters")
-    if checkpoint := contents.get("checkpoint"):
-        # With no "plan", the encoder and the folds are fitted again, under `EncoderConfig.is_format_1`.
-        checkpoint["is_literal"] = True
-        for part, facts in checkpoint["run"].items():
-            checkpoint["run"][part] = {_RUN_KEYS.get(k, k): value for k, value in facts.items()}
-    return contents
-
-
-def record(name: str, fields: dict[str, Any]) -> Any:
-    """Today's object for a stored record."""
-    old = SimpleNamespace(**fields)
-    if name in _UNCHANGED:
-        return _UNCHANGED[name](**{_RENAMED.get(key, key): fields[key] for key in fields})
-    if name == "Origin":
-        how = old.has_header, old.delimiter, old.missing, old.ways, old.blocks, old.first_index
-        return Origin(old.columns, old.left_out, *how, is_literal=True)
-    if name == "Recipe":
-        return Recipe({}).changed(**fields, category_width=_CATEGORY_WIDTH)
-    if name == "Style":
-        return EncoderConfig(*fields.values(), is_format_1=True)
-    return _encoder(old) if name == "Encoder" else _model(old) if name == "Model" else old
+    if state := contents.get("checkpoint"):
+        state["is_literal"] = True
+        for part, facts in state["run"].items():
+            state["run"][part] = {_RUN_KEYS.get(key, key): value for key, value in facts.items()}
+    return format_2.finish(contents)
 
 
 def _encoder(old: Any) -> Encoder:
-    """Its columns were counted among the numbers, or among the categories."""
+    """Return the encoder as blocks. Format 1 counted numbers and categories apart."""
     schema, scaling, n_numbers = old.schema, old.scaling, len(old.schema.numeric)
 
     def numbers(span: range) -> Numbers:
@@ -98,8 +98,8 @@ def _encoder(old: Any) -> Encoder:
     return Encoder(schema, tuple(blocks), old.n_knots, old.input_dtype)
 
 
-def _model(old: Any) -> Model:
-    """All its members had one architecture, which followed from the recipe."""
+def _model(old: Any) -> Any:
+    """Return the model. Its members had one architecture, which followed from the recipe."""
     recipe, encoder = old.recipe, old.encoder
     embeddings = encoder.embeddings(recipe.curve_width, _CATEGORY_WIDTH)
     widths = encoder.n_direct + embeddings.width, *recipe.hidden, len(old.constant_scores)
@@ -112,5 +112,6 @@ def _model(old: Any) -> Model:
     appraisal = old.appraisal or {"results": {}}
     rows = {"rows": appraisal.get("rows")}
     scores = {name: rows | results for name, results in appraisal["results"].items()}
-    training = old.constant_scores, old.history, old.stop_reason, old.seed
-    return Model(recipe, encoder, old.task, members, *training, old.readout, old.origin, scores)
+    gone = "thetas", "solver_states", "appraisal"
+    fields = {key: value for key, value in vars(old).items() if key not in gone}
+    return format_2.record("model", fields | {"members": members, "held_out_scores": scores})

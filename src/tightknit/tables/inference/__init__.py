@@ -1,1 +1,1 @@
-"""Inferring each training column's kind, and which columns are features."""
+"""Inference of each training column's kind, and of which columns are features."""

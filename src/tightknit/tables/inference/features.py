@@ -1,4 +1,4 @@
-"""Choosing a training table's features, without the columns that say nothing of new rows."""
+"""Selection of a training table's features, leaving out identifiers and other useless columns."""
 
 import re
 from collections.abc import Collection
@@ -15,8 +15,8 @@ from tightknit.tables.rules import IGNORE
 from tightknit.tables.sources.sheet import Sheet
 from tightknit.tables.table import Categories, Column, Table, is_missing
 
-_MANY = 20  # Rows or labels enough to tell identifiers from a small table's ordinary values.
-_MOST_SINGLE = 0.6  # of the rows, with a label of their own. Few new rows would meet a stored one.
+_MANY = 20  # Enough rows or categories to tell identifiers from a small table's ordinary values.
+_MOST_SINGLE = 0.6  # share of rows with a unique category, past which few new rows would match one
 _THINGS = (
     "account|application|booking|card|case|claim|client|customer|employee|invoice|item|lead|loan|"
     "member|order|patient|phone|policy|record|ref|reference|row|sample|serial|sl?|sr|student|"
@@ -39,13 +39,13 @@ def choose_features(
     share: float = 1.0,
     more_to_come: bool = False,
 ) -> tuple[Table, dict[str, str]]:
-    """The features, and why each column is left out. `others` have another role.
+    """Return the table of features, and the reason for leaving out each of the other columns.
 
-    `share` is the part of the table that these rows are a sample of.
-    With `more_to_come`, these rows are only the first, and prove less.
+    `others` are the columns with another role, such as the target. `share` is the fraction of the
+    whole table that these rows are a sample of. With `more_to_come`, these rows are only the first
+    batch, so more evidence is needed to leave a column out.
     """
     sheet, kinds, kept, left_out = parser.sheet, dict(parser.rules.kinds), {}, {}
-    may_be_text = not parser.is_literal
     for name in (name for name in sheet.names if name not in others):
         kind = kinds.get(sheet.twins.get(name, name))
         if kind == IGNORE or (name in sheet.index and not kind):
@@ -54,7 +54,7 @@ def choose_features(
             kept[name] = kind, parser.read(name, kind, is_lenient=True)
         else:
             kept[name] = _by_name(parser, name, *guess(parser, name))
-            if may_be_text and _holds_text(name, kept[name][1]):
+            if _holds_text(name, kept[name][1]):
                 kept[name] = "text", kept[name][1]
                 continue
             reason = why_useless(name, *kept[name], share, more_to_come)
@@ -64,7 +64,7 @@ def choose_features(
                 left_out[name] = reason or "row numbers"
             elif more_to_come and is_missing(kept[name][1]).all():
                 parser.read(name, kept[name][0], is_lenient=True)
-    if kept.keys() <= left_out.keys():  # With nothing else, a doubtful column is worth a try.
+    if kept.keys() <= left_out.keys():  # With no other feature, a doubtful column is worth a try.
         for name, (_, column) in kept.items():
             is_curve = left_out[name] == "row numbers" and len(kept) == 1
             if is_curve or (isinstance(column, Categories) and _repeats(column)):
@@ -80,27 +80,31 @@ def choose_features(
 
 
 def origin_of(parser: Parser, left_out: dict[str, str]) -> Origin:
-    """What a parser of training rows has found."""
+    """Return the `Origin` that records what a parser found in the training rows."""
     sheet, rules, spellings = parser.sheet, parser.rules, {}
     for name in (name for name in sheet.names if name not in left_out):
         spelling = parser.spellings.get(name, Spelling())
         if words := rules.words(name) - rules.words(None):
             spelling = replace(spelling, missing=tuple(sorted(words.union(spelling.missing))))
-        if order := rules.way(name, "date") if spelling.zones is not None else None:
-            spelling = replace(spelling, way=order, is_given=True)
+        if order := rules.format_for(name, "date") if spelling.zones is not None else None:
+            spelling = replace(spelling, format=order, is_given=True)
         if spelling != Spelling():
             spellings[name] = spelling
-    given = {kind: way for kind in ("number", "date") if (way := rules.way(None, kind))}
+    given = {
+        kind: chosen for kind in ("number", "date") if (chosen := rules.format_for(None, kind))
+    }
+    unlisted = (INDEX,) if sheet.is_in_memory else (INDEX, AS_ASKED)
     return Origin(
         columns=tuple(sheet.names),
         left_out=left_out,
         has_header=sheet.has_header,
         delimiter=None if sheet.is_in_memory else sheet.delimiter,
         missing=tuple(sorted(rules.words(None))),
-        notations=parser.ways.followed | given,
+        notations=parser.formats.followed | given,
         array_widths=dict(sheet.array_widths),
         first_index=None if sheet.matrix is None else sheet.first_index,
         spellings=spellings,
+        ignored=tuple(name for name, why in left_out.items() if why not in unlisted),
     )
 
 
@@ -112,12 +116,12 @@ def warn_of_left_out(left_out: dict[str, str]) -> None:
 def why_useless(
     name: str, kind: str, column: Column, share: float = 1.0, more_to_come: bool = False
 ) -> str | None:
-    """What the column is, if nothing in it would carry over to new rows."""
+    """Return the reason why a column cannot generalise to new rows, or None if it can."""
     is_present = ~is_missing(column)
     if not (n_present := np.count_nonzero(is_present)):
         return None if more_to_come else "empty"
     if isinstance(column, Categories):
-        # Of a sample's rows, fewer meet their label again than in the whole table.
+        # Categories repeat less often in a sample than in the whole table, so correct for that.
         n_single = np.count_nonzero(np.bincount(column.codes[is_present]) == 1)
         share_single = (n_single / n_present) ** (1 / share)
         if len(column.labels) <= _MANY or share_single < (1 if more_to_come else _MOST_SINGLE):
@@ -126,7 +130,7 @@ def why_useless(
     values = column[is_present]
     if kind != "number" or (values != values.round()).any():
         return None
-    # A few rows may repeat, and a float may not tell the longest numbers apart.
+    # Allow some duplicates: rows may repeat, and floats cannot tell very long numbers apart.
     if _IDENTIFIER.fullmatch(name) and len(np.unique(values)) > max(1, 0.95 * n_present):
         return "identifiers"
     counts_rows = n_present >= _MANY and values[0] in (0, 1) and (np.diff(values) == 1).all()
@@ -143,7 +147,10 @@ def _repeats(column: Categories) -> bool:
 
 
 def _follows_lines(name: str, column: Column, sheet: Sheet) -> bool:
-    """Whether it numbers the rows, which `why_useless` cannot see in a sample of them."""
+    """Return whether a column holds row numbers, by comparing it with the rows' locations.
+
+    `why_useless` cannot detect row numbers in a sample, where they are not consecutive.
+    """
     if isinstance(column, Categories) or len(column) < _MANY or _TIME.fullmatch(name):
         return False
     offsets, files = np.nan_to_num(column - sheet.places.numbers), sheet.places.files
@@ -153,7 +160,10 @@ def _follows_lines(name: str, column: Column, sheet: Sheet) -> bool:
 
 
 def _by_name(parser: Parser, name: str, kind: str, column: Column) -> tuple[str, Column]:
-    """Numbers are read again, or doubted, if the column's name says that they are not."""
+    """Reconsider a numeric column whose name suggests postcodes or dates.
+
+    Postcodes that repeat are parsed again as categories. Otherwise there is only a warning.
+    """
     is_postcode, is_date = _POSTCODE.fullmatch(name), _DATE.fullmatch(name)
     if kind != "number" or isinstance(column, Categories) or not (is_postcode or is_date):
         return kind, column
@@ -174,12 +184,12 @@ def _by_name(parser: Parser, name: str, kind: str, column: Column) -> tuple[str,
     return kind, column
 
 
-# A spreadsheet's days, 20240131, and seconds to nanoseconds since 1970.
+# The ranges of spreadsheet serial dates, of 20240131, and of Unix times in seconds to nanoseconds.
 _DATES_AS_NUMBERS = [(1e4, 8e4), (1.9e7, 2.1e7), *((5e8 * n, 3e9 * n) for n in (1, 1e3, 1e6, 1e9))]
 
 
 def _reasons(left_out: dict[str, str]) -> str:
-    """For the columns that were left out by a guess."""
+    """Return the message about the columns that were left out automatically, or "" if none."""
     guessed = {name: reason for name, reason in left_out.items() if reason != AS_ASKED}
     groups = {why: [name for name in guessed if guessed[name] == why] for why in guessed.values()}
     if not guessed:

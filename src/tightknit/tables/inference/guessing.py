@@ -1,4 +1,4 @@
-"""Deciding a training column's kind from its cells."""
+"""Inference of a training column's kind from its cells."""
 
 import re
 from itertools import compress
@@ -17,7 +17,7 @@ from tightknit.tables.sources.cells import TEXT, Cells, matches
 from tightknit.tables.sources.sheet import TextColumn
 from tightknit.tables.table import Categories, Column
 
-_FEW = 12  # As many distinct values as a rating or a capped count has.
+_FEW = 12  # The most distinct values that a rating or a capped count usually has.
 _SAMPLE = 200
 
 _PADDED = r"^\s*0\d+\s*$"
@@ -29,7 +29,7 @@ _TWO_YEARS = re.compile(r"\d\d(\d\d)[-/](\d\d)")
 
 
 def guess(parser: Parser, name: str) -> tuple[str, Column]:
-    """The column, read as the kind that its cells suggest."""
+    """Infer a column's kind from its cells, and return the kind and the parsed column."""
     sheet, cells = parser.sheet, parser.sheet.columns[name]
     if name in sheet.nominal:
         return "category", parser.read(name, "category")
@@ -57,7 +57,7 @@ def guess(parser: Parser, name: str) -> tuple[str, Column]:
                 attempt = dates
             key = sheet.key(name)
             advice = f" If the column holds categories, give {option('kinds', {key: 'category'})}."
-            # A file's message names the line to correct. A data frame has been through a reader.
+            # For a file, an error can name the line to correct. A data frame is already loaded.
             is_lenient = sheet.is_in_memory or attempt.unit != NO_UNIT
             _doubt_parts(attempt)
             if is_lenient:
@@ -70,7 +70,7 @@ def guess(parser: Parser, name: str) -> tuple[str, Column]:
 
 
 def _fits(attempt: Attempt) -> bool:
-    """Whether the column is of the attempt's kind, so that any other text in it is a mistake."""
+    """Return whether the column is of the attempted kind, so that unparsed cells are mistakes."""
     column, stray = attempt.column, attempt.stray
     parsed = ~np.isnan(attempt.values)
     if attempt.kind == "number" and np.isnan(column.stored).all():
@@ -92,7 +92,11 @@ def _fits(attempt: Attempt) -> bool:
 
 
 def _doubt_parts(attempt: Attempt) -> None:
-    """Of a clock or a date that each cell alone would not show to be misread."""
+    """Check for times and dates whose fields seem misread, which only the whole column shows.
+
+    Warn if hours and minutes may be minutes and seconds. Raise an error if dates seem to start with
+    a two-digit year.
+    """
     column, texts = attempt.column, attempt.column.texts
     if attempt.kind == "number" and any(text.count(":") == 2 for text in texts):
         if any(is_long := [bool(_LONG_CLOCK.fullmatch(text)) for text in texts]):
@@ -110,7 +114,7 @@ def _doubt_parts(attempt: Attempt) -> None:
 
 
 def _among_dates(parser: Parser, numbers: Attempt) -> Attempt | None:
-    """The column as dates, if some are spelled out and the rest are a spreadsheet's day numbers."""
+    """Return the column as dates if it mixes written dates with serial numbers, or else None."""
     if not numbers.stray.any():
         return None
     dates = parser.attempt(numbers.column, "date").with_numbers()
@@ -118,7 +122,7 @@ def _among_dates(parser: Parser, numbers: Attempt) -> Attempt | None:
 
 
 def _are_codes(numbers: Floats, cells: Cells, name: str) -> bool:
-    """Whether whole numbers are written as only codes are: 007, or more digits than floats keep."""
+    """Return whether whole numbers are codes: zero-padded like 007, or too long for a float."""
     finite = numbers[np.isfinite(numbers)]
     if not len(finite) or (finite != finite.round()).any():
         return False
@@ -143,21 +147,24 @@ def _are_codes(numbers: Floats, cells: Cells, name: str) -> bool:
 
 
 def _are_lists(parser: Parser, column: TextColumn) -> bool:
-    """Whether 1,3 is two items. Its comma is no decimal mark beside decimal points."""
+    """Return whether texts such as 1,3 are lists of items, and not numbers.
+
+    The comma is unlikely to be a decimal mark if other columns have decimal points.
+    """
     name, sheet = column.name, parser.sheet
     attempt = parser.attempt(column, "number")
     texts = list(compress(column.texts, attempt.present))
-    if parser.rules.way(name, "number") or not all(map(_LIST.fullmatch, texts)):
+    if parser.rules.format_for(name, "number") or not all(map(_LIST.fullmatch, texts)):
         return False
     if attempt.stray.any():
         return True
     lists = [list(map(int, text.split(","))) for text in texts]
     is_rising = all(items == sorted(set(items)) for items in lists)
-    if attempt.way != "comma" or not (is_rising or len(set().union(*lists)) <= _FEW):
+    if attempt.format != "comma" or not (is_rising or len(set().union(*lists)) <= _FEW):
         return False
     floats = [cells for cells in sheet.columns.values() if pa.types.is_floating(cells.type)]
     has_points = any(pc.any(pc.less(pc.floor(cells), cells)).as_py() for cells in floats)
-    if are_lists := has_points or "point" in parser.ways.shown("number").values():
+    if are_lists := has_points or "point" in parser.formats.shown("number").values():
         warn(
             f"{column.cite([',' in text for text in column.texts])}, and other columns "
             "have decimal "
@@ -168,7 +175,7 @@ def _are_lists(parser: Parser, column: TextColumn) -> bool:
 
 
 def _is_season(text: str) -> bool:
-    """Such as 2009-10, which would pass for a month."""
+    """Return whether a text is a span of two years, such as 2009-10, and so not a month."""
     match = _TWO_YEARS.fullmatch(text)
     return match is not None and (int(match[2]) - int(match[1])) % 100 == 1
 
@@ -182,6 +189,7 @@ def _warn_of_units(column: TextColumn, categories: Categories) -> None:
 
 
 def _warn_of_near_twins(column: TextColumn, categories: Categories) -> None:
+    """Warn if two categories differ only in letter case, spacing or the like."""
     if len(categories.labels) > len(column.codes) / 2 + 20:
         return  # Free text.
     seen: dict[str, str] = {}

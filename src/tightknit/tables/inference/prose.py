@@ -1,4 +1,4 @@
-"""Telling text, whose words say something, from labels that are only the same or not."""
+"""Detection of free-text columns, whose words carry meaning, among the categorical columns."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ from tightknit.tables.inference.words import is_unspaced
 from tightknit.tables.table import Categories
 
 _MANY_LABELS = 20
-_RARE = 10  # rows. A label with more is learned well enough as a whole.
+_RARE = 10  # rows. A more frequent category can be learned as a whole, without its words.
 _LEAST_RARE_SHARE = 0.03  # of the rows
 _SAMPLE = 500
 _SEPARATOR = re.compile(r"[\s|;,/]+|(?<=[^\W\d])_(?=[^\W\d])")
@@ -19,7 +19,7 @@ _DIGIT = re.compile(r"\d")
 
 
 def is_text(column: Categories) -> bool:
-    """Whether many rows have rare labels, whose parts may say more than the whole."""
+    """Return whether a column is free text: many rows have rare values with informative parts."""
     counts = np.bincount(column.codes + 1, minlength=len(column.labels) + 1)[1:]
     rare = np.flatnonzero(counts < _RARE)
     if len(counts) <= _MANY_LABELS or counts[rare].sum() < _LEAST_RARE_SHARE * counts.sum():
@@ -36,7 +36,10 @@ def _are_most(truths: Iterable[object]) -> bool:
 
 
 def _are_names(labels: list[str]) -> bool:
-    """Of one word. Codes have digits, or a few Latin letters of one length."""
+    """Return whether single-word values are names, and not codes.
+
+    Codes have digits, or are ASCII strings that are short or nearly all of one length.
+    """
     groups = ({unicodedata.category(c)[0] for c in label if c not in "'-"} for label in labels)
     is_latin = all(map(str.isascii, labels))
     is_code = is_latin and (len(set(map(len, labels))) <= 3 or max(map(len, labels)) < 6)
@@ -44,7 +47,10 @@ def _are_names(labels: list[str]) -> bool:
 
 
 def _share_words(labels: list[str], words: list[list[str]]) -> bool:
-    """Whether some words recur, but not in every label, as "Customer" does in "Customer 17"."""
+    """Return whether most of the values share a word with another value.
+
+    A word that is in nearly all of them, such as "Customer" in "Customer 17", does not count.
+    """
     are_lists = _are_most(set(label) & set("|;,") for label in labels)
     counts = Counter(word for some in words for word in set(some))
     shared = {
@@ -57,6 +63,6 @@ def _share_words(labels: list[str], words: list[list[str]]) -> bool:
 
 
 def _words(label: str) -> list[str]:
-    """Two characters of a script without spaces count as a word."""
+    """Split a value into words. In a script without spaces, two characters count as a word."""
     unspaced = [] if label.isascii() else list(filter(is_unspaced, label))
     return [*filter(None, _SEPARATOR.split(label)), *unspaced[2::2]]

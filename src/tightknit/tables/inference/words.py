@@ -1,6 +1,6 @@
-"""Text as a bag of hashed terms: words, pairs of words, and runs of three and four characters.
+"""Text as a bag of hashed terms: words, word bigrams, and character 3-grams and 4-grams.
 
-Stored models hold these hashes, so every step here is part of the model format.
+Saved models hold these hashes, so every step here is part of the model file format.
 """
 
 import unicodedata
@@ -13,31 +13,31 @@ from numpy.typing import NDArray
 
 from tightknit.tables.hashing import Hashes, mixed
 
-MOST_CHARACTERS = 8000  # of one text. A longer one is read at both its ends.
+MOST_CHARACTERS = 8000  # per text. Of a longer text, only the start and the end are read.
 WORDS, PAIRS, RUNS = range(3)  # A term's kind is its two highest bits.
 
-_MOST_RUNS = 1000  # of one text's characters, from which runs are taken. Words cover the rest.
+_MOST_RUNS = 1000  # Character n-grams come from only this many characters at a text's start.
 _CHARACTERS_AT_A_TIME = 200_000
-# A sign is a word by itself, as is each character of a script that is written without spaces.
+# A symbol is a word by itself, as is each character of a script that is written without spaces.
 _SPACE, _BREAK, _LETTER, _SIGN = range(4)
-_BREAKS = "\0|;,"  # no pair of words spans one, so a list's order does not matter
+_BREAKS = "\0|;,"  # no bigram spans one of these, so the order of a list does not matter
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
-_Found = tuple[int, Hashes, NDArray[np.intp]]  # terms of one kind, with their places
+_Found = tuple[int, Hashes, NDArray[np.intp]]  # a kind of term, the hashes and their positions
 
 
 class Bag(NamedTuple):
-    """An entry for each term of each text, sorted by term."""
+    """A sparse document-term matrix in coordinate form, sorted by term."""
 
     n_texts: int
     terms: NDArray[np.uint32]
     texts: NDArray[np.int32]
-    values: NDArray[np.float32]  # 1 + log(count). Of one text, each kind of term has length 1.
+    values: NDArray[np.float32]  # 1 + log(count), L2-normalised per text and kind of term
 
 
 def bags(texts: Sequence[str]) -> Iterator[Bag]:
-    """For some texts at a time, so that memory is bounded."""
+    """Yield a `Bag` for each batch of the texts, so that memory use is bounded."""
     batch, size = list[str](), 0
     for text in texts:
         batch.append(_normalised(text))
@@ -53,11 +53,13 @@ def kinds_of(terms: NDArray[np.uint32]) -> NDArray[np.intp]:
 
 
 def n_terms_about(texts: Sequence[str]) -> NDArray[np.float64]:
+    """Return a rough estimate of the number of terms in each text, from its length."""
     lengths = np.minimum(np.fromiter(map(len, texts), float, len(texts)), MOST_CHARACTERS)
     return np.asarray(1 + lengths / 3 + 1.2 * np.minimum(lengths, _MOST_RUNS))
 
 
 def is_unspaced(character: str) -> bool:
+    """Return whether a character belongs to a script that is written without spaces."""
     return unicodedata.name(character, "").startswith(_UNSPACED)
 
 
@@ -85,6 +87,7 @@ def _bag(texts: list[str]) -> Bag:
 
 
 def _words(points: NDArray[np.uint32]) -> Iterator[_Found]:
+    """Yield the hashes of the words, and then of the word bigrams, given Unicode code points."""
     present = np.flatnonzero(np.bincount(points))
     table = np.zeros(present[-1] + 1, np.int8)
     table[present] = list(map(_role, present.tolist()))
@@ -103,7 +106,10 @@ def _words(points: NDArray[np.uint32]) -> Iterator[_Found]:
 
 
 def _runs(points: NDArray[np.uint32], is_read: NDArray[np.bool_]) -> Iterator[_Found]:
-    """Each lies within a word and the spaces around it."""
+    """Yield the hashes of the character 3-grams, and then of the 4-grams.
+
+    Each n-gram lies within one word and the spaces around it.
+    """
     wide, is_inner = points.astype(np.uint64), (points != ord(" ")) & (points != 0)
     at = np.flatnonzero(is_inner[1:-1] & is_read[:-2])
     threes = mixed(wide[at] << np.uint64(42) | wide[at + 1] << np.uint64(21) | wide[at + 2])

@@ -1,1 +1,1 @@
-"""How people write numbers, dates and units as text."""
+"""Parsers for numbers, dates and units that are written as text."""

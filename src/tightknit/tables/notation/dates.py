@@ -1,4 +1,4 @@
-"""Dates as people write them."""
+"""Parsing of dates and times in the formats that people commonly write."""
 
 import datetime as dt
 import math
@@ -21,7 +21,7 @@ _MONTHS = {
     for length in (3, 4, None)
 }
 _YEAR = r"(?P<year>\d{4}|\d\d)"
-_RECENT_YEAR = r"(?P<year>(?:19|20)\d\d)"  # With no day beside it, 4711-05 is a code.
+_RECENT_YEAR = r"(?P<year>(?:19|20)\d\d)"  # Restricted, since 4711-05 is a code and not a month.
 _NAME = r"(?P<month>[a-z]{3,9})\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -44,7 +44,7 @@ _SPELLINGS = [
         r"(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월] ?(?P<day>\d\d?)[日일]",
         rf"(?P<year>\d{{4}})[- /]{_NAME}[- /]{_DAY}",
         rf"(?P<first>\d\d?)([-/])(?P<next>\d\d?)\2{_YEAR}",
-        # With dots the day comes first. 1.2.10 is a version.
+        # With dots, the day comes first. 1.2.10 is a version number, so it does not match.
         r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
         r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
         rf"{_WEEKDAY}{_DAY}[- /]?{_NAME},?[- /]?{_YEAR}",
@@ -61,9 +61,10 @@ _SPELLINGS = [
 
 
 def parse_dates(texts: Sequence[str], order: str) -> NDArray[np.float64]:
-    """Seconds since 1970, or NaN for what is no date. `order`, dmy or mdy, settles 01/02/2024.
+    """Parse texts as dates, in seconds since 1970, with NaN for those that are not dates.
 
-    A time with no zone is taken as UTC.
+    `order` is "dmy" or "mdy", and decides ambiguous dates such as 01/02/2024. A time with no time
+    zone is taken as UTC.
     """
     if all(map(_ISO.fullmatch, texts)):  # a shortcut, for speed
         with suppress(ValueError):
@@ -72,7 +73,7 @@ def parse_dates(texts: Sequence[str], order: str) -> NDArray[np.float64]:
 
 
 def parse_zones(texts: Sequence[str]) -> NDArray[np.float64]:
-    """Each date's seconds ahead of UTC, or NaN where it names no zone."""
+    """Return each date's UTC offset in seconds, or NaN where the text gives no time zone."""
     if not _MAY_HAVE_ZONE.search("\n".join(texts)):
         return np.full(len(texts), math.nan)
     found = (_match(text.lower()) for text in texts)
@@ -82,7 +83,11 @@ def parse_zones(texts: Sequence[str]) -> NDArray[np.float64]:
 
 
 def dates_of_numbers(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Their sizes tell apart years, spreadsheets' days, 20240131, and times since 1970."""
+    """Convert numbers that stand for dates to seconds since 1970.
+
+    Their magnitude tells whether they are years, spreadsheet serial dates, digits such as 20240131,
+    or Unix timestamps in seconds to nanoseconds.
+    """
     seconds = np.full(len(numbers), math.nan)
     is_day = (numbers >= 3000) & (numbers < 100_000)
     seconds[is_day] = np.round((numbers[is_day] - _SERIAL_DAY_OF_1970) * 86400, 3)
@@ -129,7 +134,7 @@ def _parse(text: str, order: str) -> float:
 
 
 def _offset(zone: str) -> int:
-    """Seconds ahead of UTC, from +01, +0130 or +01:30."""
+    """Parse a UTC offset such as +01, +0130 or +01:30, and return it in seconds."""
     if not zone:
         return 0
     hours, minutes = int(zone[1:3]), int(zone[3:].lstrip(":") or 0)

@@ -1,4 +1,4 @@
-"""Numbers and missing values as people write them."""
+"""Parsing of numbers in the formats that people commonly write, and missing-value markers."""
 
 import math
 import re
@@ -8,11 +8,11 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-# Missing in any column. Matched exactly: "Na" is sodium, and "None" is often a real category.
+# Markers for any column. They match case: "Na" is sodium, and "None" is often a real category.
 MISSING = frozenset(
     ["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", r"\N"]
 )
-# Missing where a number, date or boolean is due, in any letter case.
+# Markers for number, date and boolean columns, which match in any letter case.
 NO_VALUE = frozenset(
     [text.lower() for text in MISSING]
     + ["none", "nat", "n.a.", ".", "-", "--", "\u2013", "\u2014"]
@@ -40,7 +40,7 @@ _GRAMMARS = {"point": _grammar(".", ","), "comma": _grammar(",", ".")}
 
 
 def parse_numbers(texts: Sequence[str], decimal: str) -> NDArray[np.float64]:
-    """Each text's number under a decimal point or comma, or NaN where it is not one."""
+    """Parse texts as numbers, with NaN for failures. `decimal` is "point" or "comma"."""
     whole = "".join(texts)
     if not _NOT_PLAIN.search(whole) and (decimal == "point" or "." not in whole):
         with suppress(ValueError):
@@ -54,7 +54,10 @@ def parse_numbers(texts: Sequence[str], decimal: str) -> NDArray[np.float64]:
 
 
 def currency_of(texts: Sequence[str]) -> str:
-    """Only the first counts, since amounts in two currencies cannot be compared."""
+    """Return the first currency symbol or code in the texts, or "" if there is none.
+
+    Only the first counts, since amounts in two currencies cannot be compared.
+    """
     found = _CURRENCY.search(" ".join(texts))
     return found[0] if found else ""
 

@@ -1,4 +1,4 @@
-"""Numbers that are written with a unit or a magnitude: 74 bhp, 19M, 2h 50m, 1,000+."""
+"""Parsing of numbers that have a unit or a magnitude suffix: 74 bhp, 19M, 2h 50m, 1,000+."""
 
 import math
 import re
@@ -25,17 +25,19 @@ _SECONDS |= dict.fromkeys(("w", "wk", "week"), 604800)
 _PART = r"(\d+(?:\.\d+)?) ?([a-z]+)"
 _DURATION = re.compile(rf"([-+]?)((?:{_PART},? ?)+)\+?(\d\d?:\d\d:\d\d(?:\.\d+)?)?")
 _ISO_DURATION = re.compile(r"-?P(\d+D)?(T[\d.HMS]+)?")
-# Other letters right after a number are as often part of a code, as in 4A, 2WD and 3rd.
+# Common units. Other letters right after a number are often part of a code: 4A, 2WD, 3rd.
 _COMMON = re.compile(
     r"""[kcmµn]?m[23²³]?|[kmµ]?g|[mcd]?l|[kmgt]i?b|[kmg]?(hz|wh?|bp|pa)|[°º].?|ms|mi|yd|ft|in|["']"""
     r"|lb|oz|cc|b?hp|[mk]ph|km/h|rpm|v|mah|px|k?cal|sq.*|yr|year|mo|month"
 )
 _CASED = re.compile(r"^[mM](?=[WVJ]|Hz|Pa)|(?<=^[kKMGT])[bB](?=ps|/s)")  # mW is not MW
 _ORDINALS = ("st", "nd", "rd", "th", "am", "pm")
-_FEW = 12  # as many values as codes like 4A have
+_FEW = 12  # codes such as 4A usually have fewer distinct values than this
 
 
 class Unit(NamedTuple):
+    """A column's unit, and whether its numbers have magnitude suffixes, as in 1.2k and 19M."""
+
     name: str = ""
     has_magnitudes: bool = False
 
@@ -44,7 +46,7 @@ NO_UNIT = Unit()
 
 
 def find_unit(texts: Sequence[str]) -> Unit:
-    """The one that most of these distinct texts agree on."""
+    """Return the unit that most of these distinct texts share, or `NO_UNIT`."""
     found = [match for match in map(_QUANTITY.fullmatch, texts) if match]
     names = Counter(_name(match["unit"]) for match in found)
     n_bare, n_plus = names.pop("", 0), sum(bool(match["plus"]) for match in found)
@@ -83,7 +85,7 @@ def find_unit(texts: Sequence[str]) -> Unit:
 
 
 def parse_quantities(texts: Sequence[str], decimal: str, unit: Unit) -> Floats:
-    """In that unit, which a text may also leave out. NaN where it has another."""
+    """Parse texts as numbers in `unit`, which a text may omit. Another unit gives NaN."""
     numbers, factors = list(texts), np.ones(len(texts))
     for i, match in enumerate(map(_QUANTITY.fullmatch, texts)):
         name = _name(match["unit"]) if match else None
@@ -99,20 +101,20 @@ def parse_quantities(texts: Sequence[str], decimal: str, unit: Unit) -> Floats:
 
 
 def units_in(texts: Sequence[str]) -> list[str]:
-    """The commonest first, if nearly every text is a quantity."""
+    """Return the texts' units, most common first, or [] unless over 80% of them have one."""
     found = [match for match in map(_QUANTITY.fullmatch, texts) if match and match["unit"]]
     units = Counter(match["unit"] for match in found if match["number"][0].isdigit())
     return [unit for unit, _ in units.most_common()] if units.total() > 0.8 * len(texts) else []
 
 
 def _name(unit: str) -> str:
-    """One for every letter case, and for the plural."""
+    """Normalise a unit's name, so that letter case and plurals make no difference."""
     name = unit.casefold().rstrip(".").replace(" ", "")
     return name.removesuffix("s") if len(name) > 2 and not name.endswith("/s") else name
 
 
 def _duration(text: str) -> float:
-    """Seconds, from 2h 50m, 1 days 02:50:00 or PT2H50M."""
+    """Parse a duration such as 2h 50m, 1 days 02:50:00 or PT2H50M as seconds, or return NaN."""
     if _ISO_DURATION.fullmatch(text):
         text = text.replace("P", "").replace("T", "")
     if not (match := _DURATION.fullmatch(text.lower())):

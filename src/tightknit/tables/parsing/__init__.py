@@ -1,1 +1,1 @@
-"""Parsing a column's cells as a given kind of value."""
+"""Parsing of a column's cells as a given kind of value."""

@@ -1,4 +1,4 @@
-"""Trying a column's text as one kind of value, under each way of writing it."""
+"""Trial parsing of a column's text as one kind of value, in each of that kind's formats."""
 
 import math
 from contextlib import suppress
@@ -22,27 +22,35 @@ from tightknit.tables.sources.sheet import TextColumn
 
 MARKS = {"point": ".", "comma": ","}
 
-_SAMPLE = 20  # texts on which a notation is tried before the whole column is
+_SAMPLE = 20  # the number of texts that a format is tried on before the whole column
 _MISSING = pa.array(sorted(MISSING), TEXT)
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """A column's texts as values of one kind: NaN where a text is missing or does not parse."""
+    """The result of parsing a column's distinct texts as one kind of value.
+
+    `values` is NaN where a text is missing or does not parse.
+    """
 
     column: TextColumn
     kind: str
     unit: Unit
     present: NDArray[np.bool_]
     values: Floats
-    way: str | None = None  # The way of writing that fits better than the other, if one does.
-    rival: Floats | None = None  # Different values, under a second way that fits as well.
+    format: str | None = None  # the format that was given, or that fits better than the other
+    rival: Floats | None = None  # the values in the second format, if it fits equally and differs
 
     @classmethod
     def of(
-        cls, column: TextColumn, kind: str, missing: frozenset[str], way: str | None, unit: Unit
+        cls,
+        column: TextColumn,
+        kind: str,
+        missing: frozenset[str],
+        column_format: str | None,
+        unit: Unit,
     ) -> "Attempt":
-        """Under `way`, or else under the one that fits better."""
+        """Parse a column in the given format or, if that is None, in the one that fits better."""
         conversion, is_stored = conversion_of(kind), ~np.isnan(column.stored)
         present = np.array(
             [not (t.lower() in NO_VALUE or t in missing) for t in column.texts], bool
@@ -57,16 +65,22 @@ class Attempt:
             every[is_text] = parsed
             return every
 
-        way, parsed, rival = _best_reading(list(compress(column.texts, is_text)), conversion, way)
+        column_format, parsed, rival = _best_reading(
+            list(compress(column.texts, is_text)), conversion, column_format
+        )
         rival = None if rival is None else beside_stored(rival)
-        return cls(column, kind, unit, present, beside_stored(parsed), way, rival)
+        return cls(column, kind, unit, present, beside_stored(parsed), column_format, rival)
 
     @property
     def stray(self) -> NDArray[np.bool_]:
+        """A mask of the texts that are not missing, but failed to parse."""
         return self.present & np.isnan(self.values)
 
     def with_numbers(self) -> "Attempt":
-        """With the stray texts that spell a number read as if they had been stored as one."""
+        """Convert the unparsed texts that are numbers as if they had been stored as numbers.
+
+        The attempt is updated in place, and returned.
+        """
         numbers = parse_numbers(list(compress(self.column.texts, stray := self.stray)), "point")
         for values in (self.values, self.rival):
             if values is not None:
@@ -82,29 +96,37 @@ def notations_of(kind: str) -> Notations:
     return cast(Notations, conversion_of(kind).notations)
 
 
-def shows_decimals(cells: Cells, way: str) -> bool:
-    """Whether some text has this mark where it cannot separate thousands."""
-    mark = f"[{MARKS[way]}]"
+def shows_decimals(cells: Cells, decimal: str) -> bool:
+    """Return whether some text has this decimal mark where it cannot be a thousands separator."""
+    mark = f"[{MARKS[decimal]}]"
     return matches(cells, rf"{mark}(\d{{0,2}}(\D|$)|\d{{4}})|(^|\D)(0|\d{{4}})?{mark}")
 
 
 def plain_numbers(cells: Cells) -> tuple[str | None, Floats] | None:
-    """The decimal mark, if any, and the values of numbers as programs write them. Arrow parses."""
+    """Parse plain, machine-written numbers quickly with Arrow, or return None if any is not.
+
+    The result is the decimal mark, which is None if no cell has one, and the values.
+    """
     if (head := _without_gaps(cells[:100])) is None or matches(head, "[^-+0-9.,eE]"):
         return None
-    way = next((way for way, mark in MARKS.items() if matches(head, f"[{mark}]")), "point")
-    if (present := _without_gaps(cells)) is None or (way == "comma" and matches(present, r"\.")):
+    decimal = next((name for name, mark in MARKS.items() if matches(head, f"[{mark}]")), "point")
+    if (present := _without_gaps(cells)) is None or (
+        decimal == "comma" and matches(present, r"\.")
+    ):
         return None
     with suppress(pa.ArrowInvalid):
-        pointed = pc.replace_substring(present, ",", ".") if way == "comma" else present
+        pointed = pc.replace_substring(present, ",", ".") if decimal == "comma" else present
         values = pointed.cast(pa.float64()).to_numpy(zero_copy_only=False)
         if not np.isinf(values).any():
-            return way if matches(present, f"[{MARKS[way]}]") else None, values
+            return decimal if matches(present, f"[{MARKS[decimal]}]") else None, values
     return None
 
 
 def iso_dates(cells: Cells) -> tuple[Floats, Floats | float] | None:
-    """The seconds since 1970 and the zones of dates as programs write them. Arrow parses."""
+    """Parse ISO 8601 dates quickly with Arrow, or return None if any text is not one.
+
+    The result is the seconds since 1970, and the UTC offsets, which are NaN if there are none.
+    """
     head = _without_gaps(cells[:100])
     has_zones = head is not None and matches(head, ISO_ZONE)
     pattern = f"^{ISO_DATE}{ISO_ZONE if has_zones else '$'}"
@@ -124,7 +146,7 @@ def iso_dates(cells: Cells) -> tuple[Floats, Floats | float] | None:
 
 
 def _without_gaps(cells: Cells) -> Cells | None:
-    """With null for each word for no value, or None if nothing else is there."""
+    """Replace missing-value markers with nulls, or return None if every cell is missing."""
     is_gap = pc.is_in(cells, _MISSING)
     present = pc.if_else(is_gap, None, cells) if is_gap.true_count else cells
     return present if present.null_count < len(present) else None
@@ -133,10 +155,14 @@ def _without_gaps(cells: Cells) -> Cells | None:
 def _best_reading(
     texts: list[str], conversion: Conversion, given: str | None
 ) -> tuple[str | None, Floats, Floats | None]:
-    """The way of writing that parses more of the texts, their values, and any rival values."""
+    """Return the format that parses more of the texts, the values, and any rival values.
+
+    If the formats tie, the format is None, and the rival values are those of the second format,
+    where these differ from the first's.
+    """
     if not conversion.notations:
         return None, conversion.from_texts(texts, ""), None
-    first, second = conversion.notations.ways
+    first, second = conversion.notations.formats
     values = conversion.from_texts(texts, given or first)
     whole = "".join(texts)
     if given or not any(character in whole for character in conversion.notations.telltales):

@@ -1,4 +1,4 @@
-"""Settling each column's way of writing: its decimal mark, or the order of its days and months."""
+"""Inference of each column's format: its decimal mark, or the order of its days and months."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,28 +20,32 @@ from tightknit.tables.sources.sheet import Sheet
 
 
 @dataclass
-class Ways:
-    """Text such as 1,234 or 01/02/2024 is read the way that the rules give; else the way that the
-    rest of its column shows, or the other columns; else as in training. Otherwise it is refused.
+class FormatResolver:
+    """A resolver of the format in which to parse ambiguous text, such as 1,234 or 01/02/2024.
+
+    In order of priority, the format is the one that the user's rules give, that the rest of the
+    column shows, that the other columns show, or that was used in training. If none of these
+    decides it, the parser raises an error.
     """
 
     sheet: Sheet
     rules: Rules
     origin: Origin | None
     notes: Notes
-    missing: Callable[[str], frozenset[str]]  # a column's words for no value
-    followed: dict[str, str] = field(default_factory=dict, init=False)  # each kind's first way
+    missing: Callable[[str], frozenset[str]]  # returns a column's missing-value markers
+    followed: dict[str, str] = field(default_factory=dict, init=False)  # first format used, by kind
     _shown: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
 
     def shown(self, kind: str) -> dict[str, str]:
-        """The columns whose text shows how it writes this kind, each with that way."""
+        """Return the format of each column whose text shows how it writes this kind of value."""
         if kind not in self._shown:
             written = [n for n, cells in self.sheet.columns.items() if cells.type in (TEXT, MIXED)]
-            ways = {name: self.way_shown(name, kind) for name in written}
-            self._shown[kind] = {name: way for name, way in ways.items() if way}
+            formats = {name: self.format_shown(name, kind) for name in written}
+            self._shown[kind] = {name: shown for name, shown in formats.items() if shown}
         return self._shown[kind]
 
-    def way_shown(self, name: str, kind: str) -> str | None:
+    def format_shown(self, name: str, kind: str) -> str | None:
+        """Return the format that a column's own text shows, or None if it shows neither."""
         cells = self.sheet.columns[name]
         if cells.type == TEXT and (plain := plain_numbers(cells)):
             return (
@@ -55,57 +59,61 @@ class Ways:
         if Attempt.of(column.first(20), kind, missing, None, NO_UNIT).stray.any():
             return None
         attempt = Attempt.of(column, kind, missing, None, NO_UNIT)
-        return None if attempt.stray.any() else attempt.way
+        return None if attempt.stray.any() else attempt.format
 
-    def is_plainly(self, name: str, way: str) -> bool:
-        """Whether numbers that have no other mark are surely written this way."""
+    def is_plainly(self, name: str, decimal: str) -> bool:
+        """Return whether a column of plain numbers, with just this mark, uses it for decimals."""
         if binding := self.binding(name, "number"):
-            return binding == way
-        if shows_decimals(self.sheet.columns[name], way):
-            return self.usual(name, "number") in (None, way)
-        return self.settle(name, "number", way == "point") == way
+            return binding == decimal
+        if shows_decimals(self.sheet.columns[name], decimal):
+            return self.usual(name, "number") in (None, decimal)
+        return self.settle(name, "number", decimal == "point") == decimal
 
     def settle(self, name: str, kind: str, only_points: bool) -> str | None:
-        """The way to read a column that fits both."""
+        """Choose the format for a column that fits both, or return None if nothing decides it."""
         usual, shown = self.usual(name, kind), self.shown(kind)
-        if usual and self.origin:  # only a column that has changed its way says that this one has
+        if usual and self.origin:  # only other columns that changed format can override training's
             trained = set(self.origin.columns)
-            shown = {n: w for n, w in shown.items() if n in trained and w != self.usual(n, kind)}
-        if len(ways := set(shown.values())) == 1:
-            return ways.pop()
-        # Those who write 1.234 for a thousand and more also separate cells with semicolons.
+            shown = {n: f for n, f in shown.items() if n in trained and f != self.usual(n, kind)}
+        if len(formats := set(shown.values())) == 1:
+            return formats.pop()
+        # Locales that write a thousand as 1.000 also use semicolons as the delimiter.
         is_point = only_points and self.sheet.delimiter != ";"
         if is_point and self.sheet.delimiter in ("", ",") and not usual:
             return "point"
         return usual or self.notes.look_ahead(name, kind) or ("point" if is_point else None)
 
     def binding(self, name: str, kind: str) -> str | None:
-        """The way that this column must be read in, if one is settled."""
+        """Return the format that the user or an earlier chunk has fixed for a column, if any."""
         if not (notations := conversion_of(kind).notations):
             return None
         spelling, earlier = (
             (self.origin or Origin()).spelling(name),
-            self.notes.ways.get((self.sheet.source, name)),
+            self.notes.formats.get((self.sheet.source, name)),
         )
-        given = spelling.way if spelling.is_given and kind == "date" else None
+        given = spelling.format if spelling.is_given and kind == "date" else None
         return (
-            self.rules.way(name, kind) or given or (earlier if earlier in notations.ways else None)
+            self.rules.format_for(name, kind)
+            or given
+            or (earlier if earlier in notations.formats else None)
         )
 
     def usual(self, name: str, kind: str) -> str | None:
+        """Return the column's format in training, or else the training table's, if it applies."""
         if not (origin := self.origin):
             return None
         delimiters = {self.sheet.delimiter, origin.delimiter}
         if kind == "number" and len(delimiters) > 1 and all(delimiters):
-            return None  # another program wrote this file
-        way = origin.spelling(name).way
-        return way if way in notations_of(kind).ways else origin.notations.get(kind)
+            return None  # a different delimiter means that another program wrote this file
+        trained = origin.spelling(name).format
+        return trained if trained in notations_of(kind).formats else origin.notations.get(kind)
 
-    def follow(self, name: str, kind: str, way: str) -> None:
-        self.notes.ways[self.sheet.source, name] = way
-        is_chosen = self.rules.way(name, kind) or self.usual(name, kind) == way
-        if not is_chosen and self.followed.setdefault(kind, way) != way:
+    def follow(self, name: str, kind: str, column_format: str) -> None:
+        """Record a column's format, and warn if it was inferred and differs from other columns'."""
+        self.notes.formats[self.sheet.source, name] = column_format
+        is_chosen = self.rules.format_for(name, kind) or self.usual(name, kind) == column_format
+        if not is_chosen and self.followed.setdefault(kind, column_format) != column_format:
             warn(
-                f"{self.sheet.source}: the {kind}s in column {name!r} are read as {way!r}, "
-                f"and those in an earlier column as {self.followed[kind]!r}.",
+                f"{self.sheet.source}: the {kind}s in column {name!r} are read as "
+                f"{column_format!r}, and those in an earlier column as {self.followed[kind]!r}.",
             )

@@ -1,4 +1,4 @@
-"""From a column's text to labels: as they stand in training, and as the known ones later."""
+"""Conversion of text to categories: defining them in training, and matching them afterwards."""
 
 import math
 import re
@@ -21,18 +21,25 @@ _TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 def first_labels(
     column: TextColumn, missing: Collection[str], keeps_words: bool
 ) -> list[str | None]:
-    """A label for each text. With `keeps_words`, NA and its like are labels too."""
+    """Return the category for each distinct text of a training column, or None if it is missing.
+
+    With `keeps_words`, the standard missing-value markers, such as NA, are categories too.
+    """
     labels = [
         None if not text or text in missing or (text in MISSING and not keeps_words) else spelling
         for text, spelling in zip(column.texts, _spellings(column), strict=True)
     ]
-    # 7.0 is 7, which a gap in the column turned into a float, unless the column has both.
+    # A missing value turns 7 into the float 7.0, so undo that, unless the column has both.
     shorter = [label and without_zeros(label) for label in labels]
     return shorter if len(set(shorter)) == len(set(labels)) else labels
 
 
 def _spellings(column: TextColumn) -> list[str]:
-    """Tidied, but for stored texts that are common enough to mean something of their own."""
+    """Return the tidied texts, except where tidying would merge categories that seem distinct.
+
+    If the source can store nulls, variants such as " a" and "a" stay apart when both are common, or
+    when the column is declared as categorical.
+    """
     texts, sheet = column.texts, column.sheet
     if not sheet.has_nulls or len(set(texts)) == len(texts):
         return texts
@@ -47,10 +54,10 @@ def _spellings(column: TextColumn) -> list[str]:
     return [raw if text in are_apart else text for raw, text in zip(column.raw, texts, strict=True)]
 
 
-def literal_labels(column: TextColumn, missing: Collection[str]) -> list[str | None]:
-    """As format 1 read them: a file's text was tidied, and a data frame's was not."""
+def verbatim_labels(column: TextColumn, missing: Collection[str]) -> list[str | None]:
+    """Return each distinct text as its own category. Only text from a file is tidied."""
     sheet, texts = column.sheet, column.raw
-    if sheet.is_in_memory and column.name in sheet.nominal:  # a float32 had all its digits
+    if sheet.is_in_memory and column.name in sheet.nominal:  # keep all the digits of a float32
         texts = [
             t if math.isnan(x) or x % 1 == 0 else str(x)
             for t, x in zip(texts, column.stored, strict=True)
@@ -62,7 +69,7 @@ def literal_labels(column: TextColumn, missing: Collection[str]) -> list[str | N
 
 
 def folded(label: str) -> str:
-    """What the spellings of one label have in common."""
+    """Return a normalised key that the variant spellings of one category share."""
     text = " ".join(unicodedata.normalize("NFKC", unwrapped(label.strip())).casefold().split())
     text = text.translate(_TYPED).rstrip(".")
     if _NUMBER.fullmatch(text) and not _PADDED.match(text):
@@ -73,18 +80,18 @@ def folded(label: str) -> str:
 
 
 class KnownLabels:
-    """A column's labels in training."""
+    """The categories that a column had in training, for matching later text against."""
 
-    def __init__(self, labels: Collection[str | None], is_literal: bool = False) -> None:
-        self._labels, self._is_literal = labels, is_literal
+    def __init__(self, labels: Collection[str | None], is_verbatim: bool = False) -> None:
+        self._labels, self._is_verbatim = labels, is_verbatim
 
     def __contains__(self, label: object) -> bool:
         return label in self._labels
 
     def match(self, column: TextColumn, missing: Collection[str]) -> list[str | None]:
-        """For each text, the known label that it spells. Any other text stays as it is."""
-        if self._is_literal:  # A float32 may be known in all its digits, or in its few.
-            spellings = literal_labels(column, missing), column.raw, column.stored
+        """Return the known category that each text matches. Unmatched text is a new category."""
+        if self._is_verbatim:  # A float32 may have been recorded with all its digits, or rounded.
+            spellings = verbatim_labels(column, missing), column.raw, column.stored
             return [
                 next((t for t in (raw, str(number)) if t in self), label)
                 if label and number == number
@@ -104,18 +111,18 @@ class KnownLabels:
         if text in MISSING:
             return None
         keys = [folded(text)]
-        if not math.isnan(number):  # as a number, 007 has lost its zeros
+        if not math.isnan(number):  # stored as a number, 007 has lost its leading zeros
             keys.append("0" + keys[0])
         elif (
             _PADDED.match(text) and text.isdecimal() and self._is_unpadded
-        ):  # or it had in training
+        ):  # or it lost them in training
             keys.append(text.lstrip("0") or "0")
         fits = next(filter(None, map(self._by_key.get, keys)), [])
         return fits[0] if len(fits) == 1 else without_zeros(text)
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
-        """A code with leading zeros is also found under a single one."""
+        """The known categories by normalised key. A code such as 007 is also listed under 07."""
         labels: dict[str, list[str]] = {}
         for label in filter(None, self._labels):
             keys = {key := folded(label)}

@@ -1,1 +1,1 @@
-"""Reading a whole table in memory, for training or as a fitted model's columns."""
+"""Reading of a whole in-memory table, either for training or against a fitted model's schema."""

@@ -1,7 +1,7 @@
-"""Reading a few rows in plain Python, as a server gets them. Arrow takes milliseconds to do that.
+"""The fast path for reading rows to predict on: an all-numeric table, or a few rows of any kind.
 
-The shortcut takes only cells that can mean one thing and that training has seen the like of. For
-anything else it gives up, and `TableReader` reads the rows, or says what is wrong with them.
+It accepts only cells that are unambiguous and like those seen in training. For anything else it
+gives up, and `TableReader` reads the rows through Arrow, which takes milliseconds.
 """
 
 import datetime as dt
@@ -22,19 +22,24 @@ from tightknit.tables.table import Categories, Schema, Table
 
 _MOST_ROWS = 16
 
-# Python would read the zone of a date with no time as its time.
+# A zone is allowed only after a time, since Python would otherwise parse the zone as the time.
 _ISO = re.compile(f"{ISO_DATE}$|(?=.{{10}}[ T]){ISO_DATE}{ISO_ZONE}", re.ASCII)
 _NUMBERS = {int, float, np.int32, np.int64, np.float32, np.float64}
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _BOOLEANS = {bool, np.bool_}
 _EPOCHS = dt.datetime(1970, 1, 1), dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _FIRST_CODE, _NO_CODE = np.zeros(1, np.int32), np.full(1, -1, np.int32)
 
 
 class _UnusualError(Exception):
+    """Raised for input that the fast path cannot handle, and that needs the full reader."""
+
     pass
 
 
 class FastReader:
+    """A reader that converts simple input to a model's `Table` without going through Arrow."""
+
     def __init__(
         self,
         schema: Schema,
@@ -50,21 +55,42 @@ class FastReader:
         self._zones = {i: origin.spelling(self._names[i]).zones for i in self._dates}
         readers = {"number": _number, "boolean": _boolean, "date": _date}
         self._readers: list[Callable[[Any], Any]] = [
-            readers.get(kind) or partial(_label, labels[name]) for name, kind in kinds.items()
+            readers.get(kind) or partial(_label, labels.get(name, ()))
+            for name, kind in kinds.items()
         ]
         words = [*origin.missing, *(w for s in origin.spellings.values() for w in s.missing)]
-        self._is_open = (
+        self._reads_few_rows = (
             bool(schema.names)
             and origin.has_header
-            and not (origin.is_literal and schema.labelled)
+            and not any(origin.spelling(name).is_verbatim for name in kinds)
             and not any(re.search(r"\d", word) for word in words)  # such as -999
         )
         self._last_header: tuple[Any, list[int] | None] | None = None
+        is_plain = self._are_numbers and origin.is_plain
+        self._row_shape = (len(kinds),) if is_plain else None
+        has_names = schema.names and (origin.has_header or not origin.is_in_memory)
+        header = self._names if has_names else list(range(len(kinds)))
+        self._plain_header = header if is_plain and not origin.left_out else None
 
     def read(self, X: Any) -> Table | None:
-        """None if these rows need the full reader. Infinite numbers are left for the caller."""
-        if not self._is_open:
+        """Return X as a table, or None if it needs the full reader. Infinities are not checked."""
+        if type(X) is np.ndarray:
+            fits = X.dtype in _FLOATS and X.shape[1:] == self._row_shape and len(X) > 0
+            return Table(self._schema, X) if fits else None
+        table = self._of_few_rows(X) if self._reads_few_rows else None
+        return self._of_numeric_frame(X) if table is None else table
+
+    def _of_numeric_frame(self, X: Any) -> Table | None:
+        """Read a pandas frame as one array, if it has just the model's columns, all numeric."""
+        if not (self._plain_header and nw.dependencies.is_pandas_dataframe(X) and len(X)):
             return None
+        dtypes = set(X.dtypes.tolist())
+        are_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
+        if not (are_plain and X.columns.tolist() == self._plain_header):
+            return None
+        return Table(self._schema, X.to_numpy(_FLOATS[dtypes == {_FLOATS[1]}]))
+
+    def _of_few_rows(self, X: Any) -> Table | None:
         try:
             if type(X) is dict or (type(X) is list and 0 < len(X) <= _MOST_ROWS):
                 return self._of_rows(list(map(self._cells, [X] if type(X) is dict else X)))
@@ -93,7 +119,10 @@ class FastReader:
         return self._of_rows(frame.to_numpy(object).tolist())
 
     def _positions(self, header: Any) -> list[int] | None:
-        """Of the model's columns, or None if they are the whole header. It seldom changes."""
+        """Return the positions of the model's columns, or None if they are exactly the header.
+
+        The last result is cached, since the header seldom changes between calls.
+        """
         if (last := self._last_header) is None or not header.equals(last[0]):
             names = header.tolist()
             places = {name: position for position, name in enumerate(names)}
@@ -110,7 +139,7 @@ class FastReader:
         ]
         for row in rows:
             pairs = zip(row, self._may_be_empty, strict=True)
-            # Gaps in several rows may be too many, which only a count can tell.
+            # With several rows, only the full reader can tell if too many values are missing.
             if None in row and (len(rows) > 1 or any(c is None and not may for c, may in pairs)):
                 raise _UnusualError
         clocks = {i: clock for i in self._dates if (clock := self._to_seconds(rows, i))}
@@ -123,7 +152,7 @@ class FastReader:
         return Table(schema, numbers, tuple(categories), clocks)
 
     def _to_seconds(self, rows: list[list[Any]], i: int) -> Clock | None:
-        """Replaces that column's dates, and returns their zones if they have any."""
+        """Replace column i's dates with seconds, in place, and return their offsets, if any."""
         if rows[0][i] is None:
             return None
         shifts = [row[i].utcoffset() for row in rows]
@@ -148,7 +177,7 @@ def _date(cell: Any) -> dt.datetime | None:
         return dt.datetime.fromisoformat(cell)
     if type(cell) is dt.date:
         return dt.datetime(cell.year, cell.month, cell.day)
-    # pandas has later years than Python has, and its NaT has none.
+    # pandas allows later years than Python does, and its NaT has no year.
     return cell if isinstance(cell, dt.datetime) and 0 < cell.year <= dt.MAXYEAR else _gap(cell)
 
 
@@ -163,6 +192,7 @@ def _label(known: Collection[str | None], cell: Any) -> str | None:
 
 
 def _gap(cell: Any) -> Any:
+    """Return None for a missing value, and raise `_UnusualError` for anything else."""
     is_nan = type(cell) in _NUMBERS and math.isnan(cell)
     if not (cell is None or is_nan or type(cell).__name__ in ("NAType", "NaTType")):
         raise _UnusualError

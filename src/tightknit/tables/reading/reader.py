@@ -1,20 +1,27 @@
-"""Reading a later table as the columns that a model was trained on."""
+"""Reading of new in-memory data as the columns that a model was trained on."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
-import narwhals as nw
 import numpy as np
 import pyarrow as pa
 
 from tightknit.core.data import dense
 from tightknit.runtime.diagnostics import listing, suggestion, warn
-from tightknit.tables.arrays import as_array, check_shape, is_numeric, numeric_table, shape_of
+from tightknit.tables.arrays import (
+    as_array,
+    check_shape,
+    has_infinity,
+    is_numeric,
+    numeric_table,
+    shape_of,
+)
 from tightknit.tables.origin import Notes, Origin
 from tightknit.tables.parsing.labels import KnownLabels
 from tightknit.tables.parsing.parser import Parser
+from tightknit.tables.reading.fast_reader import FastReader
 from tightknit.tables.rules import Rules
 from tightknit.tables.sources.frames import Frame
 from tightknit.tables.sources.sheet import Sheet, tidy
@@ -25,15 +32,17 @@ _NO_RULES = Rules()
 
 @dataclass(frozen=True)
 class TableReader:
+    """A reader that matches a new table's columns to a model's schema, and parses them alike."""
+
     schema: Schema
     origin: Origin = field(default_factory=Origin)
-    labels: Mapping[str, Collection[str | None]] = field(default_factory=dict)  # by column
-    targets: Mapping[str, str] = field(default_factory=dict)  # each one's kind
-    with_gaps: Collection[str] = ()  # the columns that had some in training
+    labels: Mapping[str, Collection[str | None]] = field(default_factory=dict)  # categories
+    targets: Mapping[str, str] = field(default_factory=dict)  # each target's kind
+    with_gaps: Collection[str] = ()  # the columns that had missing values in training
 
     @classmethod
     def of(cls, table: Table, origin: Origin, y: Table | None = None) -> Self:
-        """For more rows like these."""
+        """Return a reader for further tables with the same columns as `table` and `y`."""
         tables = [table] if y is None else [table, y]
         columns = [zip(t.schema.by_name(), t.columns(), strict=True) for t in tables]
         labels = {
@@ -50,7 +59,10 @@ class TableReader:
 
     @cached_property
     def inputs(self) -> list[str]:
-        """The columns that an array must have: in memory, those that were left out too."""
+        """The columns that an array must have.
+
+        If the model was trained on an in-memory table, these include the ones that were left out.
+        """
         return list((self.origin.is_in_memory and self.origin.columns) or self.features)
 
     @cached_property
@@ -59,29 +71,33 @@ class TableReader:
 
     @cached_property
     def known(self) -> dict[str, KnownLabels]:
-        is_literal = self.origin.is_literal
-        return {name: KnownLabels(labels, is_literal) for name, labels in self.labels.items()}
+        return {
+            name: KnownLabels(labels, self.origin.spelling(name).is_verbatim)
+            for name, labels in self.labels.items()
+        }
+
+    @cached_property
+    def fast_reader(self) -> FastReader:
+        return FastReader(self.schema, self.origin, self.labels, self.with_gaps)
 
     def read(
         self, X: Any, rules: Rules = _NO_RULES, notes: Notes | None = None, owner: str = "the model"
     ) -> Table:
-        """From a table in memory. `owner` is who expects the columns, in messages."""
+        """Convert an in-memory table to the model's columns. `owner` names it in messages."""
         if isinstance(X, Table):
             return X
+        table = None if rules.missing else self.fast_reader.read(X)
+        if table is not None and not has_infinity(table.numbers):
+            return table
         if (array := as_array(X)) is None:
-            if (numbers := self._numbers_of(X, rules)) is not None:
-                return numeric_table(numbers, self.schema)
             frame = Frame.of(X)
         elif array.shape == (0,):
             return self.empty()
         else:
             check_shape(shape_of(array), may_be_empty=True)
-            if (
-                is_numeric(array)
-                and self._is_plain
-                and not rules.missing
-                and array.shape[1] == len(self.features)
-            ):
+            is_plain = self.origin.is_plain and set(self.schema.kinds) == {"number"}
+            fits = is_plain and not rules.missing and array.shape[1:] == (len(self.features),)
+            if fits and is_numeric(array):  # an array of numbers needs no parsing
                 return numeric_table(array, self.schema)
             frame = Frame.of_array(dense(array))
         if not (frame.n_rows or frame.keys):
@@ -95,7 +111,10 @@ class TableReader:
         return self.read_features(self.parser(sheet, rules, notes or Notes()))
 
     def parser(self, sheet: Sheet, rules: Rules, notes: Notes) -> Parser:
-        """The sheet's columns have the model's names. A rule may name a column that it lacks."""
+        """Return a parser for a sheet whose columns already have the model's names.
+
+        A rule may name a training column that the sheet lacks.
+        """
         if rules:
             names = replace(sheet, columns=dict.fromkeys([*self.origin.columns, *self.targets]))
 
@@ -110,8 +129,10 @@ class TableReader:
 
     def read_columns(self, parser: Parser, kinds: Mapping[str, str]) -> Table:
         sheet = parser.sheet
+        if not kinds:
+            return Table(Schema(()), np.empty((len(sheet), 0)))
         if absent := [name for name in kinds if name not in sheet.columns]:
-            # A struct or a record says nothing of its empty parts, so neither may a few rows.
+            # Structs and dicts omit their empty fields, so a few rows may lack a whole column.
             empty = [name for name in absent if self._may_be_left_out(name, sheet)]
             parser.sheet = sheet = replace(
                 sheet, columns=sheet.columns | dict.fromkeys(empty, pa.nulls(len(sheet)))
@@ -135,24 +156,15 @@ class TableReader:
         return Table(self.schema, np.empty((0, len(self.schema.numeric))), labels)
 
     def orders(self) -> list[Sequence[str]]:
-        """What columns with no names may be: training's, those less the targets, or features."""
+        """Return the column orders that a table with no names may have.
+
+        They are all of training's columns, those without the targets, and the features alone.
+        """
         every = [*self.inputs, *self.targets] if self.origin.is_in_memory else self.origin.columns
         return [every, [name for name in every if name not in self.targets], list(self.features)]
 
-    def _numbers_of(self, X: Any, rules: Rules) -> Any:
-        """A shortcut for a pandas frame of numbers, which may be very wide."""
-        if not (nw.dependencies.is_pandas_dataframe(X) and self._is_plain) or rules.missing:
-            return None
-        names = self.features if self.has_names else range(len(self.features))
-        if self.origin.left_out or X.columns.tolist() != list(names):
-            return None
-        dtypes = set(X.dtypes.tolist())
-        if not all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes):
-            return None
-        return X.to_numpy(np.float32 if dtypes == {np.dtype(np.float32)} else np.float64)
-
     def _by_name(self, frame: Frame, outline: Sheet) -> dict[str, int | None] | None:
-        """Where each wanted column is, unless the names on either side say nothing."""
+        """Return each needed column's position by name, or None if names cannot be used."""
         places = {name: position for position, name in enumerate(outline.names)}
         if frame.has_numbers_for_names:
             prefix = "x" * (not self.has_names)
@@ -165,7 +177,8 @@ class TableReader:
                     "If they are those names, put them in that order."
                 )
                 return None
-            if self.origin.is_literal or is_wider or not places.keys() & self.features.keys():
+            is_unmatched = is_wider or not places.keys() & self.features.keys()
+            if is_unmatched or self.origin.numbers_are_positions:
                 return None
             if not (self.has_names and frame.has_names) and self.features.keys() - places.keys():
                 return None
@@ -174,7 +187,7 @@ class TableReader:
         found: dict[str, int | None] = {}
         absent, tidied = [], {tidy(name): position for name, position in places.items()}
         for name in self.features:
-            # A column may be one part of a nested one, which is called by the start of its name.
+            # A feature may be part of a nested column, whose name is a prefix of the feature's.
             stems = [name, *(name[:i] for i, letter in enumerate(name) if letter in ".[")]
             stem = next((s for s in stems if s in places or tidy(s) in tidied), None)
             if stem is None and frame.has_keys and name in self.with_gaps:
@@ -199,10 +212,6 @@ class TableReader:
             f"X has {len(frame.keys)} features, but {owner} is expecting {len(self.inputs)} "
             "features as input."
         )
-
-    @cached_property
-    def _is_plain(self) -> bool:
-        return self.origin.is_plain and set(self.schema.kinds) == {"number"}
 
 
 def refuse_absent(source: str, absent: list[str], others: list[str]) -> NoReturn:

@@ -1,5 +1,6 @@
-"""From a table in memory to a `Table` for training. Arrow is loaded only for more than numbers."""
+"""Conversion of in-memory training data to a `Table`. Plain numeric arrays do not import Arrow."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -7,15 +8,22 @@ import numpy as np
 
 from tightknit.core.data import is_sparse
 from tightknit.runtime.budget import SAMPLE_ROWS
-from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.ranks import ALONE, Ranks
-from tightknit.tables.arrays import as_array, check_shape, is_numeric, numeric_table, shape_of
+from tightknit.tables.arrays import (
+    as_array,
+    as_dense,
+    check_shape,
+    is_numeric,
+    numeric_table,
+    shape_of,
+)
 from tightknit.tables.origin import Origin
 from tightknit.tables.rules import IGNORE, Rules
 from tightknit.tables.table import Schema, Table
 from tightknit.tables.targets import Targets
 
 if TYPE_CHECKING:
+    from tightknit.tables.parsing.parser import Parser
     from tightknit.tables.sources.sheet import Sheet
 
 _NO_RULES = Rules()
@@ -26,11 +34,12 @@ def training_table(
     rules: Rules = _NO_RULES,
     ranks: Ranks = ALONE,
     more_to_come: bool = False,
-    is_literal: bool = False,
+    make_parser: "Callable[[Sheet, Rules], Parser] | None" = None,
 ) -> tuple[Table, Origin]:
-    """X's features, and how it was written. Ranks type their shards as if they were one table.
+    """Return X's features as a `Table`, and the `Origin` that records its formats.
 
-    With `is_literal`, as for a checkpoint of format 1, text is labels and every column is kept.
+    Under MPI, the ranks infer the kinds together, as if their shards were one table. `make_parser`
+    is called in place of `Parser`, if it is given.
     """
     array = as_array(X)
     if array is not None:
@@ -41,7 +50,7 @@ def training_table(
         ranks.require_same({"the number of columns": array.shape[1]})
         return numeric_table(array), Origin()
     if is_sparse(array):
-        raise InputError(f"{option('kinds')} and {option('missing')} do not apply to a sparse X.")
+        array = as_dense(array)
 
     from tightknit.tables.inference.features import choose_features, origin_of, warn_of_left_out
     from tightknit.tables.parsing.parser import Parser
@@ -56,15 +65,13 @@ def training_table(
     kinds = dict(rules.kinds)
     others = {name: cells for name, cells in sample.columns.items() if name not in kinds}
     if not sheet.has_header and all(map(are_numbers, others.values())):
-        kinds = dict.fromkeys(others, "number") | kinds  # an array's every column is a feature
-    elif is_literal:
-        kinds = {name: _stored_kind(sample, name) for name in others} | kinds
-    parser = Parser(sample, replace(rules, kinds=tuple(kinds.items())), is_literal=is_literal)
+        kinds = dict.fromkeys(others, "number") | kinds  # no column of a numeric array is dropped
+    parser = (make_parser or Parser)(sample, replace(rules, kinds=tuple(kinds.items())))
     table, left_out = choose_features(
         parser, (), len(sample) / sum(ranks.gathered(len(sheet))), more_to_come
     )
     warn_of_left_out(left_out)
-    origin = replace(origin_of(parser, left_out), is_literal=is_literal)
+    origin = origin_of(parser, left_out)
     if not (sheet.has_header or left_out):
         table = replace(table, schema=Schema(table.schema.kinds))
     if ranks.size > 1:
@@ -73,7 +80,7 @@ def training_table(
 
 
 def _sheet(X: Any, array: Any, rules: Rules) -> "Sheet":
-    """The columns that are to be ignored may hold anything, and so are left empty."""
+    """Convert X to a flattened `Sheet`. Ignored columns may hold anything, so are left null."""
     from tightknit.tables.sources.frames import Frame
 
     frame = Frame.of(X) if array is None else Frame.of_array(array)
@@ -86,22 +93,18 @@ def _sheet(X: Any, array: Any, rules: Rules) -> "Sheet":
 
 
 def _pooled(sheet: "Sheet", ranks: Ranks) -> "Sheet":
-    """Rows from every rank."""
+    """Return a sample of rows pooled from every MPI rank, or the whole sheet if there is one."""
     if ranks.size == 1:
         return sheet
     rows = np.random.default_rng(0).permutation(len(sheet))[: SAMPLE_ROWS // ranks.size]
     return sheet.concatenated(ranks.gathered(sheet.take(np.sort(rows))), "")
 
 
-def _stored_kind(sheet: "Sheet", name: str) -> str:
-    from tightknit.tables.sources.cells import stored_values
-
-    typed = stored_values(sheet.columns[name])
-    return typed[0] if typed and name not in sheet.nominal else "category"
-
-
 def spelled_targets(y: Targets, rules: Rules) -> Targets:
-    """With the numbers that a target's text spells, and NaN for the words for no value."""
+    """Parse text targets as numbers, with NaN for missing-value markers.
+
+    If any target has no numbers at all, y is returned unchanged.
+    """
     from tightknit.tables.parsing.parser import Parser
     from tightknit.tables.sources.frames import Frame
 

@@ -1,1 +1,1 @@
-"""Untyped cells as Arrow columns, from data frames, arrays and lists."""
+"""Conversion of data frames, arrays and lists to Arrow columns, before type inference."""

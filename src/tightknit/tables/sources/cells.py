@@ -1,4 +1,7 @@
-"""A column's cells as an Arrow array, from whatever held them. A stored value keeps its type."""
+"""Conversion of one column from Arrow, NumPy or Python objects to a normalised Arrow array.
+
+A value that was stored with a type keeps that type.
+"""
 
 import datetime as dt
 import math
@@ -17,7 +20,7 @@ from tightknit.tables.clocks import offsets_in
 from tightknit.tables.kinds import label_of
 
 TEXT = pa.large_string()
-# For numbers beside text, as in a spreadsheet: every cell's text, and the numbers that were stored.
+# The type of a column that mixes numbers and text: each cell's text, and its number if it has one.
 MIXED = pa.struct({"\0text": TEXT, "\0number": pa.float64()})
 
 # An array of `TEXT`, `MIXED`, numbers, booleans, dates, times of day, lists or structs.
@@ -28,7 +31,7 @@ _REFUSALS = pa.ArrowException, OverflowError, UnicodeError, TypeError
 
 
 def typed_cells(array: Any) -> Cells:
-    """From any Arrow array."""
+    """Convert any Arrow array to one of the types that `Cells` allows."""
     if isinstance(array, pa.ChunkedArray):
         is_text = pa.types.is_string(array.type)  # more than 2 GB of it needs the large type
         array = (array.cast(TEXT) if is_text else array).combine_chunks()
@@ -42,7 +45,7 @@ def typed_cells(array: Any) -> Cells:
     if types.is_duration(kind):
         ticks = array.cast(pa.int64()).cast(pa.float64(), safe=False)
         return pc.divide(ticks, float(_TICKS_A_SECOND[kind.unit]))
-    if types.is_decimal(kind):  # by way of its digits, which rounds correctly
+    if types.is_decimal(kind):  # converting through text rounds correctly
         digits = array.cast(TEXT)
         numbers = digits.cast(pa.float64())
         return numbers if kind.scale > 0 else _mixed(digits, numbers)
@@ -57,7 +60,7 @@ def typed_cells(array: Any) -> Cells:
 
 
 def array_cells(values: NDArray[Any]) -> Cells:
-    """From one dimension of a NumPy array."""
+    """Convert a one-dimensional NumPy array, which may be masked, to `Cells`."""
     if np.ma.isMaskedArray(values):
         shown = array_cells(np.ma.getdata(values))
         return shown.take(pa.array(np.arange(len(values)), mask=np.ma.getmaskarray(values)))
@@ -71,9 +74,9 @@ def array_cells(values: NDArray[Any]) -> Cells:
 
 
 def object_cells(cells: Sequence[Any]) -> Cells:
-    """From Python's objects, of any types."""
+    """Convert a sequence of Python objects of any types to `Cells`."""
     types = set(map(type, cells))
-    if str in types and types <= {str, float, type(None)}:  # text and its gaps, most likely
+    if str in types and types <= {str, float, type(None)}:  # probably text with missing values
         with suppress(*_REFUSALS):
             return pa.array(cells, TEXT, from_pandas=True)
     if not types <= {int, bool, type(None)}:
@@ -92,7 +95,7 @@ def object_cells(cells: Sequence[Any]) -> Cells:
 
 
 def joined(pieces: list[Cells]) -> Cells:
-    """One under another, whatever their types."""
+    """Concatenate chunks of a column, converting them to a common type if they differ."""
     kinds = {cells.type for cells in pieces} - {pa.null()} or {pa.null()}
     if len(kinds) == 1:
         kind = kinds.pop()
@@ -104,7 +107,10 @@ def joined(pieces: list[Cells]) -> Cells:
 
 
 def stored_values(cells: Cells) -> tuple[str, NDArray[Any]] | None:
-    """The kind and the values of cells that all have one type. Times are in seconds."""
+    """Return the kind and values of a column stored as numbers, booleans or dates, or else None.
+
+    Dates and times of day are in seconds.
+    """
     kind, types = cells.type, pa.types
     if are_numbers(cells):
         return "number", cells.to_numpy(zero_copy_only=False)
@@ -121,7 +127,7 @@ def stored_values(cells: Cells) -> tuple[str, NDArray[Any]] | None:
 
 
 def zones_of(cells: Cells) -> NDArray[np.float64] | float:
-    """Each stored date's seconds ahead of UTC, or NaN if they have no zone."""
+    """Return each timestamp's UTC offset in seconds, or NaN if the column has no time zone."""
     if not getattr(cells.type, "tz", None):
         return math.nan
     seconds = (
@@ -132,7 +138,7 @@ def zones_of(cells: Cells) -> NDArray[np.float64] | float:
 
 
 def texts_and_numbers(cells: Cells) -> tuple[Cells, NDArray[np.float64]]:
-    """Each cell's text, and its number if it was stored as one."""
+    """Return each cell's text, and its number if it was stored as one (otherwise NaN)."""
     numbers = np.full(len(cells), math.nan)
     if cells.type == MIXED:
         texts, stored = cells.flatten()
@@ -141,7 +147,7 @@ def texts_and_numbers(cells: Cells) -> tuple[Cells, NDArray[np.float64]]:
         return cells, numbers
     if (typed := stored_values(cells)) and typed[0] != "date":
         numbers = typed[1].astype(np.float64)
-    if pa.types.is_floating(cells.type):  # NumPy spells a float32 in its own few digits
+    if pa.types.is_floating(cells.type):  # NumPy prints a float32 without spurious digits
         floats = cells.to_numpy(zero_copy_only=False)
         return pa.array([label_of(x) if x == x else None for x in floats], TEXT), numbers
     try:
@@ -152,7 +158,7 @@ def texts_and_numbers(cells: Cells) -> tuple[Cells, NDArray[np.float64]]:
 
 
 def spelled(cell: Any, kind: Any, is_inner: bool = False) -> str | None:
-    """A value of an Arrow type as one label."""
+    """Return a value of the Arrow type `kind`, which may be nested, as the text of a category."""
     if cell is None:
         return "NULL" if is_inner else None
     if pa.types.is_map(kind):
@@ -170,11 +176,12 @@ def spelled(cell: Any, kind: Any, is_inner: bool = False) -> str | None:
 
 
 def text_of(cell: Any) -> str:
-    # Arrow takes no half of a surrogate pair, which JSON can hold.
+    # Arrow rejects lone surrogates, which JSON can contain.
     return "" if cell is None else label_of(cell).encode(errors="backslashreplace").decode()
 
 
 def is_blank(cell: Any) -> bool:
+    """Return whether a cell is None, NaN, NaT, pandas' NA or the empty string."""
     if isinstance(cell, str | list | dict | np.ndarray):
         return isinstance(cell, str) and not cell
     return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
@@ -191,12 +198,15 @@ def is_list(cells: Cells) -> bool:
 
 
 def has_numbers(cells: Cells) -> bool:
-    """Whether they are lists of numbers."""
+    """Return whether the cells are lists of numbers."""
     return is_list(cells) and are_numbers(cells.values)
 
 
 def matches(cells: Cells, pattern: str) -> bool:
-    """Whether the regular expression is found in any text. The first few usually settle it."""
+    """Return whether the regular expression is found in any cell.
+
+    The first hundred cells are tried first, since they usually decide it.
+    """
     parts = cells[:100], cells
     return any(pc.any(pc.match_substring_regex(part, pattern)).as_py() for part in parts)
 

@@ -1,4 +1,4 @@
-"""Data frames, arrays and lists as sheets. A column is fetched only if it is wanted."""
+"""Conversion of data frames, arrays and lists to a `Sheet`, fetching only the needed columns."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from contextlib import suppress
@@ -28,16 +28,19 @@ from tightknit.tables.sources.sheet import PANDAS_INDEX, Sheet, distinct_names
 
 @dataclass(frozen=True)
 class Frame:
-    """Any table in memory. `fetch` gives a column's cells, and whether they are categorical."""
+    """A uniform, lazy view of any in-memory table.
+
+    Given a column's position, `fetch` returns its cells and whether they are categorical.
+    """
 
     n_rows: int
     keys: Sequence[Any]  # its columns' names, or else their positions
     fetch: Callable[[int], tuple[Cells, bool]]
-    has_keys: bool = False  # each row names its own columns
+    has_keys: bool = False  # the rows are dicts, so each names its own columns
 
     @classmethod
     def of(cls, X: Any) -> "Frame":
-        """From anything but an array, or a list of rows."""
+        """Wrap a data frame, a dict or a list of dicts. For an array, use `of_array`."""
         if isinstance(X, Mapping):
             return _from_mapping(X)
         if isinstance(X, list | tuple):
@@ -62,7 +65,7 @@ class Frame:
 
     @property
     def has_names(self) -> bool:
-        """The numbers 0, 1, ... that pandas gives to an array's columns are not names."""
+        """Whether the columns have names. pandas' default labels 0, 1, ... do not count."""
         return list(self.keys) != list(range(len(self.keys)))
 
     @property
@@ -70,7 +73,7 @@ class Frame:
         return all(isinstance(key, Integral) for key in self.keys)
 
     def outline(self) -> Sheet:
-        """A sheet with the names, and no cells yet. Columns with no names are x0, x1, ..."""
+        """Return a sheet with the column names but no cells. Unnamed columns are x0, x1, ..."""
         has_names = self.has_names
         names, twins = distinct_names([f"{'x' * (not has_names)}{key}" for key in self.keys])
         index = tuple(filter(PANDAS_INDEX.fullmatch, names[:1]))
@@ -86,7 +89,10 @@ class Frame:
         )
 
     def filled(self, outline: Sheet, positions: Mapping[str, int | None]) -> Sheet:
-        """With the column at each position under its name. One with none is left empty."""
+        """Return `outline` with its cells fetched, given the position of each name's column.
+
+        A column whose position is None is filled with nulls.
+        """
         columns, nominal = {}, set()
         for name, position in positions.items():
             try:
@@ -109,7 +115,7 @@ def _frame_of(X: Any) -> Frame:
 
 
 def named_column(X: Any, name: str) -> NDArray[Any]:
-    """Its numbers, or its text with None for gaps."""
+    """Return one column of X as numbers, or else as text with None for missing values."""
     outline = (frame := _frame_of(X)).outline()
     outline.check_single(name := outline.find(name))
     sheet = frame.filled(outline, {name: outline.names.index(name)})
@@ -120,9 +126,10 @@ def named_column(X: Any, name: str) -> NDArray[Any]:
 
 
 class _CellError(Exception):
-    """Of a cell that cannot be read at all: its row, and its type."""
+    """An error for a cell of an unsupported type. Its arguments are the row and the type."""
 
     def worded(self, sheet: Sheet, name: str) -> Exception:
+        """Return the exception to show to the user, which names the column."""
         row, kind = self.args
         if issubclass(kind, complex | np.complexfloating):
             return ValueError(f"Complex data not supported: column {sheet.key(name)!r} holds it.")
@@ -133,7 +140,7 @@ class _CellError(Exception):
 
 
 def _from_mapping(X: Mapping[Any, Any]) -> Frame:
-    """A dictionary of columns or, if any of its values is a single cell, one row."""
+    """Wrap a dict as a table of columns or, if any of its values is a single cell, as one row."""
     if any(isinstance(v, str | bytes | Mapping) or not isinstance(v, Sized) for v in X.values()):
         return _from_records([X])
     if len(lengths := set(map(len, columns := list(X.values())))) > 1:
@@ -158,7 +165,7 @@ def _from_mapping(X: Mapping[Any, Any]) -> Frame:
 
 
 def _from_records(rows: Sequence[Any]) -> Frame:
-    """A key that some rows lack is missing there."""
+    """Wrap a list of dicts, one for each row. A key that a row lacks is a missing value."""
     for number, row in enumerate(rows):
         if not isinstance(row, Mapping):
             raise TypeError(f"Row {number} is a {type(row).__name__}, but row 0 is a dictionary.")
@@ -207,7 +214,10 @@ def _numpy_cells(values: NDArray[Any], may_nest: bool = False) -> Cells:
 
 
 def _checked_cells(cells: list[Any], may_nest: bool) -> Cells:
-    """With `may_nest`, the column may hold lists or dictionaries, if it holds nothing else."""
+    """Convert Python objects to `Cells`, raising `_CellError` for a complex or nested value.
+
+    With `may_nest`, the column may hold lists or dicts, provided that it holds nothing else.
+    """
     types = set(map(type, cells))
     odd = [
         kind for kind in types if _is_nested(kind) or issubclass(kind, complex | np.complexfloating)

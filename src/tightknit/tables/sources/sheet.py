@@ -1,4 +1,4 @@
-"""A table's cells as Arrow columns, before their kinds are decided. Every input takes this form."""
+"""`Sheet`, the Arrow columns that files and data frames become before their kinds are inferred."""
 
 import re
 import unicodedata
@@ -28,7 +28,7 @@ from tightknit.tables.sources.cells import (
 )
 
 PANDAS_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
-# Quotes, Python's spelling of bytes, and the formula by which exports keep Excel from parsing.
+# Text in quotes, in a Python bytes literal, or in the ="..." that stops Excel from parsing it.
 WRAPPED = re.compile(r"""(?s)[b=]?(['"`])(.*)\1|[\u2018\u201c\u201e](.*)[\u2019\u201d\u201c]""")
 
 
@@ -37,7 +37,7 @@ class NoRowsError(ValueError):
 
 
 def tidy(text: str) -> str:
-    """Without the spaces around it, and with accents and spaces stored one way."""
+    """Strip NULs and surrounding whitespace, and normalise accents and non-breaking spaces."""
     text = text.replace("\0", "").strip()
     if text.isascii():
         return text
@@ -45,23 +45,27 @@ def tidy(text: str) -> str:
 
 
 def unwrapped(text: str) -> str:
+    """Return the text without any quotes around it."""
     match = WRAPPED.fullmatch(text)
     return match[match.lastindex or 0].strip() if match else text
 
 
 @dataclass(frozen=True)
 class TextColumn:
-    """Row i holds `raw[codes[i]]`, so a text is parsed once however often it occurs."""
+    """A dictionary-encoded column of text, so that each distinct text is parsed only once.
+
+    Row i holds `raw[codes[i]]`.
+    """
 
     name: str
     codes: NDArray[np.integer]
     raw: list[str]
-    stored: NDArray[np.float64]  # for each text, the number that its format stored, or NaN
+    stored: NDArray[np.float64]  # for each text, its number if it was stored as one, or NaN
     sheet: "Sheet"
 
     @cached_property
     def texts(self) -> list[str]:
-        """Tidied, and without any quotes that wrap them all."""
+        """The distinct texts after `tidy`, and without their quotes if all of them are quoted."""
         texts = list(map(tidy, self.raw))
         is_wrapped = all(text in MISSING or WRAPPED.fullmatch(text) for text in texts)
         return list(map(unwrapped, texts)) if is_wrapped else texts
@@ -71,16 +75,16 @@ class TextColumn:
         return np.bincount(self.codes, minlength=len(self.raw))
 
     def first(self, n_texts: int) -> "TextColumn":
-        """For a trial of that many texts. It has no rows."""
+        """Return a column with only the first `n_texts` texts and no rows, for a trial parse."""
         texts, stored = self.raw[:n_texts], self.stored[:n_texts]
         return replace(self, codes=self.codes[:0], raw=texts, stored=stored)
 
     def count(self, chosen: ArrayLike) -> int:
-        """How many rows hold one of the texts under this mask."""
+        """Return the number of rows whose text is selected by the mask `chosen`."""
         return int(self.counts[np.asarray(chosen)].sum())
 
     def cite(self, chosen: ArrayLike) -> str:
-        """The start of a message about the first row that holds a text under this mask."""
+        """Return the start of a message about the first row whose text the mask selects."""
         return self.cite_row(int(np.asarray(chosen)[self.codes].argmax()))
 
     def cite_row(self, row: int) -> str:
@@ -91,27 +95,33 @@ class TextColumn:
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table, or a chunk of one, as unparsed Arrow columns, with what its source says of them."""
+
     columns: dict[str, Cells]
     places: Places
     delimiter: str = ""
     has_header: bool = True
-    has_nulls: bool = True  # its format can say "no value", and so its text is taken as it stands
-    index: tuple[str, ...] = ()  # the columns that pandas or R added, and gave no real name
-    twins: dict[str, str] = field(default_factory=dict)  # columns that share a name, and that name
-    nominal: frozenset[str] = frozenset()  # the columns that are declared to be categories
-    targets: tuple[str, ...] = ()  # by the format's convention
+    has_nulls: bool = True  # the source can store nulls, so its text is taken more literally
+    index: tuple[str, ...] = ()  # the unnamed index columns that pandas or R added
+    twins: dict[str, str] = field(default_factory=dict)  # each duplicate column's original name
+    nominal: frozenset[str] = frozenset()  # the columns that the source declares as categorical
+    targets: tuple[str, ...] = ()  # the target columns, by the file format's convention
     array_widths: tuple[tuple[str, int], ...] = ()  # of the arrays that became columns, by name
-    matrix: Any = None  # sparse features, which take the place of named ones
-    has_keys: bool = False  # each row names its own columns, and may leave out its gaps
+    matrix: Any = None  # a sparse matrix of features, in place of named columns
+    has_keys: bool = False  # each row names its own columns, and may omit missing values
     first_index: int = 0  # the matrix's column that seems to be the first feature
 
     @classmethod
     def typed(cls, source: str, columns: dict[str, Cells], n_rows: int, **more: Any) -> "Sheet":
+        """Build a sheet for a file whose rows are numbered from 1, and not by line."""
         return cls(columns, Places(np.arange(1, n_rows + 1), source), **more)
 
     @classmethod
     def concatenated(cls, sheets: Sequence["Sheet"], source: str) -> "Sheet":
-        """Columns are matched by name. `source` stands for all the files, if there are several."""
+        """Concatenate the rows of several sheets, matching their columns by name.
+
+        If they come from several files, `source` is the name for all of those together.
+        """
         first = sheets[0]
         if len(sheets) == 1:
             return first
@@ -143,7 +153,7 @@ class Sheet:
 
     @property
     def n_bytes(self) -> int:
-        """Of its text, and of a number for each cell."""
+        """An estimate of the memory needed: the text, a float for each cell, and the matrix."""
         texts = [cells for cells in self.columns.values() if cells.type == TEXT]
         n_bytes = sum(len(self) + (pc.sum(pc.binary_length(cells)).as_py() or 0) for cells in texts)
         entries = 0 if self.matrix is None else self.matrix.nnz
@@ -172,24 +182,25 @@ class Sheet:
         return TextColumn(name, codes, [text or "" for text in texts.to_pylist()], numbers, self)
 
     def key(self, name: str) -> str | int:
-        """What a user calls the column: its position, in an array."""
+        """Return what the user calls a column: its name or, in an array, its position."""
         is_position = self.is_in_memory and not self.has_header and name[1:].isdecimal()
         return int(name[1:]) if is_position else name
 
     def locate(self, name: str, row: int) -> str:
+        """Return a cell's location, as the start of a message."""
         if self.is_in_memory:
             return f"Row {self.places.numbers[row]} of column {self.key(name)!r}"
         return f"{self.source}, {self.places.describe(row)}: column {name!r}"
 
     def lookup(self, name: str) -> str | None:
-        """The column of this name, or else the only one that has it in another letter case."""
+        """Return the column with this name, or else the only case-insensitive match, or None."""
         if name in self.columns:
             return name
         alike = self._by_folded_name.get(tidy(name).casefold(), [])
         return alike[0] if len(alike) == 1 else None
 
     def lookup_any(self, name: str) -> str | None:
-        """The column that a user means by a name or a position. Files count from 1."""
+        """Return the column with this name or position, or None. Files count from 1."""
         if (found := self.lookup(name)) is not None or not name.isdecimal():
             return found
         if self.is_in_memory:
@@ -197,6 +208,7 @@ class Sheet:
         return self.names[int(name) - 1] if 1 <= int(name) <= len(self.columns) else None
 
     def find(self, name: str) -> str:
+        """Return the column with this name or position, or raise an error with advice."""
         if (found := self.lookup_any(name)) is not None:
             return found
         advice = suggestion(name, self.names) or f" Its columns are {listing(self.names)}."
@@ -208,7 +220,7 @@ class Sheet:
         raise InputError(f"{self.source} has no column {name!r}.{advice}")
 
     def check_single(self, name: str) -> None:
-        """That no other column has this one's name."""
+        """Raise an error if the source has more than one column with this name."""
         if name in self.twins:
             advice = f" or, if the names are on another line, give {option('header', ...)}"
             raise InputError(
@@ -217,6 +229,7 @@ class Sheet:
             )
 
     def check_alike(self, other: "Sheet") -> None:
+        """Raise an error if two sheets differ in their columns, file format or delimiter."""
         for one, another in ((self, other), (other, self)):
             if extra := [name for name in one.columns if name not in another.columns]:
                 raise ValueError(
@@ -230,10 +243,10 @@ class Sheet:
             )
 
     def flattened(self, whole: Collection[str], widths: dict[str, int]) -> "Sheet":
-        """With a column for each field of a struct, and each place in lists of one length.
+        """Return the sheet with structs and fixed-length numeric lists expanded into columns.
 
-        The columns named in `whole` stay as they are. `widths` has the lengths that lists must
-        have, and gains those that are found.
+        The columns named in `whole` are not expanded. `widths` gives the length that each column's
+        lists must have, and is updated with the lengths that are found.
         """
         if not (widths or any(pa.types.is_nested(c.type) for c in self.columns.values())):
             return self
@@ -264,7 +277,10 @@ class Sheet:
             yield name, cells
 
     def _width(self, name: str, lists: Cells, widths: dict[str, int]) -> int:
-        """Zero for lists of several lengths, which stay labels."""
+        """Return the common length of a column's lists, or 0 if they differ in length.
+
+        Lists of different lengths are treated as categories, unless `widths` requires a length.
+        """
         lengths = pc.list_value_length(lists)
         least, most = pc.min_max(lengths).as_py().values()
         if least is None:
@@ -288,7 +304,7 @@ class Sheet:
 
 
 def distinct_names(titles: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """A name for each column, numbered as pandas does where they repeat, and a sheet's `twins`."""
+    """Return unique column names, with duplicates numbered as in pandas, and `Sheet.twins`."""
     taken, names, twins, counts = set(titles), list[str](), dict[str, str](), dict[str, int]()
     for title in titles:
         name = title

@@ -1,23 +1,20 @@
-"""From the setting class_weight to a weight for each row."""
+"""Turning the setting `class_weight` into a weight for each row."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tightknit.model.task import Classification
 from tightknit.runtime.checks import check_number, refuse_setting
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.tables.rows import Rows
+from tightknit.tasks.classification.task import Classification
 
 _OPTION = option("class_weight")
 
 
-def weighted_by_class(rows: Rows, class_weight: Any, task: Classification | None) -> Rows:
-    if class_weight is None or task is None:
-        return rows
-    if task.multilabel:
-        raise InputError(f"{_OPTION} needs one label a row. Use {option('sample_weight')} instead.")
+def weighted_by_class(rows: Rows, class_weight: Any, task: Classification) -> Rows:
+    """Return the rows with each one's weight multiplied by that of its class."""
 
     def class_totals(piece: Rows) -> Any:
         return np.bincount(task.indices(piece.y.values), piece.weights, len(task.classes))

@@ -3,31 +3,18 @@
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
 
-from tightknit.core.arrays import Floats
-from tightknit.core.formulas import is_formula
-from tightknit.core.losses import LOSSES
 from tightknit.estimators.estimator import Estimator
-from tightknit.estimators.protocol import available_if, join_scikit_learn, with_bases
-from tightknit.model.settings import ClassifierSettings
-from tightknit.model.task import Classification
 from tightknit.runtime.settings import documented
-from tightknit.tables.targets import Targets, read_labels
+from tightknit.tasks.classification.hooks import ClassHooks
+from tightknit.tasks.classification.predictor import ClassPredictor
+from tightknit.training.conflicts import Conflict
 
 
-def _gives_probabilities(estimator: "Classifier") -> bool:
-    source = estimator._model.recipe if estimator.__sklearn_is_fitted__() else estimator
-    if source.output is None and source.loss is None:
-        return True
-    implied = getattr(LOSSES.get(str(source.loss)), "output", None)
-    output = source.output or ("sigmoid" if is_formula(source.loss) else implied)
-    return output in ("softmax", "sigmoid")
-
-
-@with_bases("ClassifierMixin")
 @documented
-class Classifier(ClassifierSettings, Estimator):
+class Classifier(ClassifierMixin, ClassPredictor, Estimator):
     """Predicts one of two or more classes or, given columns of 0 and 1, several labels at once.
 
     Numbers, categories, booleans, dates, text and missing values need no preparation, and no
@@ -98,7 +85,7 @@ class Classifier(ClassifierSettings, Estimator):
     True
     """
 
-    _has_classes = True
+    _hooks_type = ClassHooks
 
     def partial_fit(
         self,
@@ -107,7 +94,7 @@ class Classifier(ClassifierSettings, Estimator):
         sample_weight: ArrayLike | None = None,
         classes: ArrayLike | None = None,
     ) -> Self:
-        """One epoch on these rows, at a constant learning rate.
+        """Train for one epoch on these rows, at a constant learning rate.
 
         The first call (or `fit`) settles the encoder, the network and the classes.
 
@@ -119,65 +106,17 @@ class Classifier(ClassifierSettings, Estimator):
         classes : array-like, optional
             All the classes, if the first call's rows do not show them.
         """
-        if isinstance(self.class_weight, str):
-            raise ValueError("partial_fit sees too few rows to balance classes; give a dict.")
         settled = classes is not None and self.__sklearn_is_fitted__()
         if settled and set(np.ravel(classes).tolist()) != set(self.classes_.tolist()):  # type: ignore[arg-type]
             raise ValueError(f"classes is {classes!r}, but the model's are {self.classes_!r}.")
-        return self._partial_fit(X, y, sample_weight, classes)
-
-    def predict(self, X: Any) -> NDArray[Any]:
-        """A label for each row or, for several labels, (rows, labels) of 0 and 1.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, data frame or Files
-            Columns are matched by name, if they have names and had them in training.
-        """
-        choices, task = self._decoder.choices(self._scores(X)), self._task
-        return choices if task.multilabel else task.classes[choices]
-
-    @available_if(_gives_probabilities)
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """Each class's probability.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, data frame or Files
-            Columns are matched by name, if they have names and had them in training.
-
-        Returns
-        -------
-        ndarray of shape (rows, classes), in the order of `classes_`
-        """
-        if self._fitted.recipe.output == "softmax":
-            return self._scores(X, softmax=True)
-        return self._task.probabilities(self._scores(X))
-
-    @available_if(_gives_probabilities)
-    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
-        """The logarithms of `predict_proba`, which are always finite.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, data frame or Files
-            Columns are matched by name, if they have names and had them in training.
-        """
-        return self._fitted.decoder.log_probabilities(self._scores(X))
-
-    @available_if(lambda self: not _gives_probabilities(self))
-    def decision_function(self, X: Any) -> NDArray[np.float64]:
-        """(rows, classes) of scores. For two classes, (rows,), positive for the second.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, data frame or Files
-            Columns are matched by name, if they have names and had them in training.
-        """
-        return self._predictions(self._scores(X), None)
+        reason = "partial_fit sees too few rows to balance the classes, and takes only a dict"
+        conflicts = [Conflict("class_weight", "partial_fit", reason)] * isinstance(
+            self.class_weight, str
+        )
+        return self._partial_fit(X, y, sample_weight, conflicts, listed=classes)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """The share of rows that are predicted rightly.
+        """Return the accuracy: the share of rows that are predicted rightly.
 
         Parameters
         ----------
@@ -193,35 +132,7 @@ class Classifier(ClassifierSettings, Estimator):
             is_right = (self._task.places(predicted[:, None]) == truth) & (truth >= 0)
         return float(np.average(is_right, weights=weights))
 
-    @property
-    def classes_(self) -> NDArray[Any]:
-        """The labels in sorted order. For several labels a row, the columns' numbers."""
-        return self._task.classes
-
-    @property
-    def threshold_(self) -> float:
-        """Of two classes, the probability from which the second is predicted."""
-        if not (decoder := self._decoder).has_threshold:
-            raise AttributeError("threshold_ needs two classes, and a loss with probabilities.")
-        return decoder.threshold or 0.5
-
     def __sklearn_tags__(self) -> Any:
-        join_scikit_learn()
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
-
-    @property
-    def _task(self) -> Classification:
-        task = self._fitted.task
-        assert isinstance(task, Classification)
-        return task
-
-    def _predictions(self, scores: Floats, exposures: Floats | None) -> Floats:
-        if (decoder := self._fitted.decoder).gives_probabilities:
-            return decoder.probabilities(scores)
-        margins = decoder.margins(scores)
-        return margins[:, 0] if decoder.is_binary else margins
-
-    def _read_y(self, y: Any, name: str) -> Targets:
-        return read_labels(y, name, may_be_fractions=self.classes_.dtype.kind == "f")

@@ -1,6 +1,6 @@
 """The standard deviation of a new target about its prediction."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from tightknit.core.arrays import Floats
 from tightknit.core.data import dense
 from tightknit.encoding.numbers import Numbers
 from tightknit.model.model import Model
-from tightknit.model.task import Regression
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.tables.table import Table
+from tightknit.tasks.regression.task import Regression
 from tightknit.tasks.regression.uncertainty import Uncertainty
 
 _ROWS_AT_A_TIME = 8192
@@ -20,20 +20,19 @@ _STEEPNESS = 3.0  # A third of a column's range past its end, the doubt is near 
 _STEP = 1e-4  # of a draw, along which the network is as good as linear
 
 
-def check_has_deviations(model: Model) -> None:
-    if model.uncertainty:
-        return
+def uncertainty_of(model: Model) -> Uncertainty:
+    """Return what a model keeps for its error bars, or raise an error that says why it has none."""
+    if kept := cast(Regression, model.task).uncertainty:
+        return kept
     cause = "needs a model from fit, in this release. Fit it again"
-    if not isinstance(model.task, Regression):
-        cause = "is for regression"
-    elif model.loss.quantiles:
+    if model.task.loss.quantiles:
         cause = "does not suit the quantile loss, whose quantiles are the error bars"
     raise InputError(f"{option('return_std')} {cause}.")
 
 
 def deviations_of(model: Model, table: Table, hardware: Hardware) -> Floats:
-    """(rows, targets), in their own units."""
-    check_has_deviations(model)
+    """Return (rows, targets) of standard deviations, in the targets' own units."""
+    uncertainty_of(model)
     starts = range(0, len(table), _ROWS_AT_A_TIME)
     pieces = (table.take(slice(first, first + _ROWS_AT_A_TIME)) for first in starts)
     empty = np.empty((0, model.n_outputs))
@@ -41,22 +40,21 @@ def deviations_of(model: Model, table: Table, hardware: Hardware) -> Floats:
 
 
 def _deviations(model: Model, table: Table, hardware: Hardware) -> Floats:
-    kept, task, features = model.uncertainty, model.task, model.encoded(table, hardware)
-    assert kept and isinstance(task, Regression)
-    scores = model.read_out(model.mean_scores(features, hardware), features)
-    pairs = zip(kept.noises, model.decoder.outputs(scores).T, strict=True)
+    kept, task = uncertainty_of(model), cast(Regression, model.task)
+    scores = model.scores_of(features := model.encoded(table, hardware), hardware)
+    pairs = zip(kept.noises, task.outputs(scores).T, strict=True)
     noise = np.column_stack([each.at(predicted) for each, predicted in pairs])
     distances = np.hypot(kept.neighbourhood.beyond(features), _out_of_range(model, table))
     growth = np.log1p(np.square(np.minimum(_STEEPNESS * distances, 1e100)))
     doubt = np.square(np.outer(growth, kept.spreads)) + _posterior(model, kept, features, scores)
-    exposures = model.exposures(table.numbers)
+    exposures = model.exposures(table)
     size = 1.0 if exposures is None else exposures[:, None]
     return np.asarray(np.sqrt(size * noise + size**2 * doubt) * task.scales)
 
 
 @np.errstate(all="ignore")
 def _out_of_range(model: Model, table: Table) -> Floats:
-    """In lengths of the columns' ranges. The inputs hide it, since they bend far values back."""
+    """Return how far each row lies outside the columns' ranges, which soft clipping hides."""
     if not (model.summary and (block := model.encoder.block(Numbers))):
         return np.zeros(len(table))
     numbers, low, high = dense(table.numbers), model.summary.numbers.low, model.summary.numbers.high
@@ -66,18 +64,15 @@ def _out_of_range(model: Model, table: Table) -> Floats:
 
 
 def _posterior(model: Model, kept: Uncertainty, features: Any, scores: Floats) -> Floats:
-    """The variance within each member's Laplace approximation, and that between the members."""
+    """Return the variance within the members' Laplace approximations, plus that between them."""
     variances = np.zeros_like(scores)
-    for i, (member, draws) in enumerate(zip(model.members, kept.draws, strict=False)):
-        net = ArrayNetwork(member.architecture, model.loss, np.dtype(np.float64))
-        # A member for one target is scaled up, to outweigh the others' zeros.
-        own, scale = ([kept.owners[i]], model.total_share) if kept.owners else (slice(None), 1.0)
+    for member, draws in zip(model.members, kept.draws, strict=False):
+        net = ArrayNetwork(member.architecture, model.task.loss, np.dtype(np.float64))
+        own = slice(None) if member.target is None else [member.target]
         thetas = member.theta + _STEP * np.vstack([0 * draws[0], draws, -draws])
-        values = [
-            net.forward(net.unpack(t), dense(features)).scores[:, own] / scale for t in thetas
-        ]
+        values = [net.forward(net.unpack(theta), dense(features)).scores for theta in thetas]
         ahead, behind = np.split(np.array(values[1:]), 2)
         within = np.mean(np.square((ahead - behind) / (2 * _STEP)), axis=0)
-        between = np.square(values[0] - scores[:, own])
-        variances[:, own] += scale * member.share / model.total_share * (within + between)
+        share = member.share / (model.total_share if member.target is None else 1)
+        variances[:, own] += share * (within + np.square(values[0] - scores[:, own]))
     return variances

@@ -1,23 +1,21 @@
 """The estimator for real numbers."""
 
 from functools import partial
-from typing import Any, Literal, Self, overload
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_pinball_score, r2_score
 
-from tightknit.core.arrays import Floats
 from tightknit.estimators.estimator import Estimator
-from tightknit.estimators.protocol import join_scikit_learn, with_bases
-from tightknit.model.settings import RegressorSettings
 from tightknit.runtime.settings import documented
-from tightknit.tables.targets import Targets, read_reals
-from tightknit.tasks.regression.error_bars import check_has_deviations, deviations_of
+from tightknit.tasks.regression.hooks import RealHooks
+from tightknit.tasks.regression.predictor import RealPredictor
 
 
-@with_bases("RegressorMixin")
 @documented
-class Regressor(RegressorSettings, Estimator):
+class Regressor(RegressorMixin, RealPredictor, Estimator):
     """Predicts one or several real numbers, or their quantiles.
 
     Numbers, categories, booleans, dates, text and missing values need no preparation, and no
@@ -83,10 +81,10 @@ class Regressor(RegressorSettings, Estimator):
     ['rows', 'rmse', 'mae', 'r2', 'quantile_loss']
     """
 
-    _has_classes = False
+    _hooks_type = RealHooks
 
     def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
-        """One epoch on these rows, at a constant learning rate.
+        """Train for one epoch on these rows, at a constant learning rate.
 
         The first call (or `fit`) settles the encoder, the network and the targets' scale.
 
@@ -96,34 +94,10 @@ class Regressor(RegressorSettings, Estimator):
         y : array-like of shape (rows,) or (rows, targets)
         sample_weight : array-like of shape (rows,), optional
         """
-        return self._partial_fit(X, y, sample_weight, None)
-
-    @overload
-    def predict(self, X: Any, return_std: Literal[False] = False) -> Floats: ...
-
-    @overload
-    def predict(self, X: Any, return_std: Literal[True]) -> tuple[Floats, Floats]: ...
-
-    def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
-        """Shaped like y. Several quantiles add a last axis, in the order that they were given.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, data frame or Files
-            Columns are matched by name, if they have names and had them in training.
-        return_std : bool, default=False
-            Also return the standard deviation of a new target about each prediction. It includes
-            the noise, and grows away from the training rows.
-        """
-        if not return_std:
-            return self._predictions(*self._scores_and_exposures(X))
-        check_has_deviations(self._fitted)
-        predicted = self._predictions(*self._scores_and_exposures(table := self._whole(X)))
-        deviations = deviations_of(self._fitted, table, self._hardware)
-        return predicted, deviations.reshape(predicted.shape)
+        return self._partial_fit(X, y, sample_weight)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """R^2 or, under the quantile loss, the share of that loss which the model explains.
+        """Return R^2 or, under the quantile loss, the share of that loss which the model explains.
 
         Parameters
         ----------
@@ -132,26 +106,17 @@ class Regressor(RegressorSettings, Estimator):
             With `Files`, it may name the targets.
         sample_weight : array-like of shape (rows,), optional
         """
-        from sklearn.metrics import d2_pinball_score, r2_score
-
         predicted, truth, weights = self._predicted_and_true(X, y, sample_weight)
         # In the targets' own units, squares could overflow or vanish.
         unit = np.ldexp(0.5, np.frexp(np.abs(truth).max(axis=0))[1])
         outputs = predicted.reshape(*truth.shape, -1).transpose(2, 0, 1) / unit
-        truth, quantiles = truth / unit, self._fitted.loss.quantiles
+        truth, quantiles = truth / unit, self._fitted.task.loss.quantiles
         if not quantiles:
             return float(r2_score(truth, outputs[0], sample_weight=weights))
         score = partial(d2_pinball_score, truth, sample_weight=weights)
         return float(np.mean([score(z, alpha=q) for z, q in zip(outputs, quantiles, strict=True)]))
 
     def __sklearn_tags__(self) -> Any:
-        join_scikit_learn()
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-    def _predictions(self, scores: Floats, exposures: Floats | None) -> Floats:
-        return self._fitted.decoder.amounts(scores, exposures)
-
-    def _read_y(self, y: Any, name: str) -> Targets:
-        return read_reals(y, name)

@@ -1,4 +1,4 @@
-"""Real targets that are skewed, never negative or wild, and the scales that suit them."""
+"""Transforms for real targets that are skewed, never negative, or prone to outliers."""
 
 import numpy as np
 
@@ -7,13 +7,13 @@ from tightknit.core.arrays import Floats
 MOST_BENT = 50.0  # so that no prediction overflows
 
 
-def is_amount(values: Floats) -> bool:
-    """Such as a price or a count: never negative, and skewed or often zero."""
+def is_non_negative(values: Floats) -> bool:
+    """Return whether a target is like a price or a count: at least 0, and skewed or often 0."""
     return bool(values.min() >= 0 and (_skewness(values) > 0.3 or np.sum(values == 0) > 1))
 
 
 def best_bend(values: Floats) -> float:
-    """The one that leaves the least skew."""
+    """Return the b for which log(1 + y / b) is least skewed, or 0 if every y is 0."""
     sample, typical = (
         values[:: 1 + len(values) // 10_000],
         np.median(values[values > 0]) if values.any() else 0.0,
@@ -25,7 +25,7 @@ def best_bend(values: Floats) -> float:
 
 
 def bent(values: Floats, bends: tuple[float, ...]) -> Floats:
-    """Odd about zero, for any later value below it."""
+    """Return log(1 + y / bend) for each target that has a bend, mirrored for a negative y."""
     if not bends:
         return values
     columns = zip(values.T, bends, strict=True)
@@ -33,7 +33,7 @@ def bent(values: Floats, bends: tuple[float, ...]) -> Floats:
 
 
 def straightened(values: Floats, bends: tuple[float, ...]) -> Floats:
-    """Its second axis is the targets'."""
+    """Return the inverse of `bent`. The second axis is the targets'."""
     if not bends:
         return values
     columns = zip(values.swapaxes(0, 1), bends, strict=True)
@@ -44,7 +44,7 @@ def straightened(values: Floats, bends: tuple[float, ...]) -> Floats:
 
 
 def winsorised(values: Floats) -> Floats:
-    """With the few values far from the rest pulled in, for a loss that heeds them little."""
+    """Return the values with far outliers pulled in, to find a scale for a robust loss."""
     low, high = np.quantile(values, [0.05, 0.95], axis=0)
     reach = np.where(high > low, 2 * (high - low), np.inf)
     return np.asarray(np.clip(values, low - reach, high + reach))

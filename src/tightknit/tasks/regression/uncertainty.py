@@ -1,4 +1,4 @@
-"""What a model keeps for its error bars: the noise, and where its training rows lay."""
+"""What a model stores for its error bars: the noise, and where its training rows lay."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ _ROWS_A_LEVEL, _MOST_LEVELS = 300, 8
 @stored("noise", "levels variances")
 @dataclass(frozen=True)
 class Noise:
-    """One target's variance about its predictions, at some of their levels, in network units."""
+    """One encoded target's noise variance, as a piecewise-linear function of the prediction."""
 
     levels: Floats
     variances: Floats
@@ -33,7 +33,7 @@ class Noise:
             for v in (predicted, squares)
         )
         levels, variances = map(np.array, means)
-        # A level with no event is not certain.
+        # A level at which nothing happened is still not certain.
         return cls(levels, 0.95 * variances + 0.05 * variances.mean())
 
     def at(self, predicted: Floats) -> Floats:
@@ -47,14 +47,12 @@ class Neighbourhood:
 
     inputs: NDArray[np.intp]
     weights: Floats
-    centres: NDArray[
-        np.floating
-    ]  # (clusters, inputs), weighted. Sparse rows have none, but lie around 0.
-    radius: float = 0.0  # within which nearly all the rows have a centre
+    centres: NDArray[np.floating]  # (clusters, inputs), weighted. Sparse rows have only 0.
+    radius: float = 0.0  # within which nearly every training row has a centre
 
     @classmethod
     def fit(cls, features: Any, importances: Floats) -> "Neighbourhood":
-        """`importances` has one for each direct input."""
+        """Cluster a sample of the rows by k-means. `importances` has one for each direct input."""
         generator = np.random.default_rng(0)
         sample = features[generator.permutation(features.shape[0])[:_MOST_ROWS]]
         inputs = np.argsort(-importances, kind="stable")[: _MOST_INPUTS * (not is_sparse(sample))]
@@ -73,7 +71,7 @@ class Neighbourhood:
         return cls(inputs, weights, centres, float(radius))
 
     def beyond(self, features: Any) -> Floats:
-        """How far each row lies outside."""
+        """Return how far each row lies outside the clusters."""
         if is_sparse(features):
             squares = np.asarray((features * features).sum(axis=1)).ravel()
         elif len(self.inputs):
@@ -85,25 +83,25 @@ class Neighbourhood:
         return np.asarray(np.maximum(np.sqrt(squares) - self.radius, 0), np.float64)
 
 
-@stored("uncertainty", "noises spreads neighbourhood draws owners")
+@stored("uncertainty", "noises spreads neighbourhood draws")
 @dataclass(frozen=True)
 class Uncertainty:
+    """The parts of a prediction's variance."""
+
     noises: tuple[Noise, ...]  # of each target
-    spreads: Floats  # of the targets, in network units
+    spreads: Floats  # the encoded targets' standard deviations
     neighbourhood: Neighbourhood
-    # For each member that the evidence trained, (draws, parameters) of its posterior about theta.
+    # Under the marginal likelihood, each member's (draws, parameters) of deviations from theta.
     draws: tuple[Floats, ...] = ()
-    owners: tuple[int, ...] = ()  # each member's one target, if they have one each
 
     def is_sound(self, n_targets: int, n_direct: int, sizes: list[int]) -> bool:
-        """`sizes` has each member's number of parameters."""
+        """Return whether it fits a model whose members have those `sizes`, in parameters."""
         near = self.neighbourhood
         return (
             len(self.noises) == len(self.spreads) == n_targets
             and all(0 <= i < n_direct for i in near.inputs)
             and near.centres.shape[1:] == near.weights.shape == near.inputs.shape
             and [draws.shape[1] for draws in self.draws] in ([], sizes)
-            and len(self.owners) in (0, len(sizes))
         )
 
 

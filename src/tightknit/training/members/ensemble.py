@@ -1,5 +1,8 @@
 """Training the members of an ensemble side by side, within one time limit."""
 
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
@@ -7,99 +10,115 @@ from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.driver import Deadline
 from tightknit.training.members.progress import showing_progress
 from tightknit.training.members.run import MemberRun, Snapshot
-from tightknit.training.training_set import TrainingSet
+from tightknit.training.shared.training_set import TrainingSet
 
 
-def train_members(
-    members: list[MemberRun], training: TrainingSet, deadline: Deadline
-) -> list[MemberRun]:
-    """Returns those that there was time for."""
-    options, n_members = training.options, len(members)
-    shown = showing_progress(options.verbose, n_members, training.recipe.epochs, deadline)
-    with blas_threads(max(1, options.n_threads // n_members)), shown as progress:
-        for member in members:
-            member.progress = progress
-        _share_out(members, training, deadline)
-    return [member for member in members if member.is_finished]
+class _Turn(NamedTuple):
+    """A member's place in the queue, and its threads."""
+
+    rounds_before: int
+    n_threads: int
+    n_blas_threads: int
 
 
-def refit_members(members: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
-    """Each again, on all the rows."""
-    n_threads = training.options.n_threads
+def train_ensemble(runs: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
+    """Train as many members as there is time for. Targets with their own members share the time."""
+    options, targets = training.options, list(dict.fromkeys(run.recipe.target for run in runs))
+    with showing_progress(options.verbose, len(runs), runs[0].recipe.epochs, deadline) as progress:
+        for run in runs:
+            run.progress = progress
+        for n_left, target in zip(range(len(targets), 0, -1), targets, strict=True):
+            share = deadline if n_left == 1 else Deadline(deadline.left / n_left, deadline.clock)
+            its_runs = [run for run in runs if run.recipe.target == target]
+            with blas_threads(max(1, options.n_threads // len(its_runs))):
+                _share_out(its_runs, training.for_target(target), share)
+
+
+def refit_ensemble(runs: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
+    """Train each member again, on all the rows."""
+    abreast = _abreast(runs, training)
+    n_threads = training.options.n_threads // abreast
+    sets = {run.recipe.target: training.for_target(run.recipe.target) for run in runs}
+    refits = (delayed(run.refit)(sets[run.recipe.target], deadline, n_threads) for run in runs)
+    _in_threads(refits, abreast, deadline)
+
+
+def _abreast(runs: list[MemberRun], training: TrainingSet) -> int:
+    """Return how many members train at once. On a GPU or a stream, they go one at a time."""
     is_parallel = training.options.device == "cpu" and not training.unsampled
-    abreast = max(1, min(n_threads, len(members)) * is_parallel)
-    refits = (delayed(member.refit)(training, deadline, n_threads // abreast) for member in members)
+    return max(1, min(training.options.n_threads, len(runs)) * is_parallel)
+
+
+def _in_threads(calls: Iterable[Any], abreast: int, deadline: Deadline) -> None:
+    """Run joblib's delayed calls. Threads are enough, since the engine releases the GIL."""
     try:
-        Parallel(abreast, backend="threading", batch_size=1)(refits)
+        Parallel(abreast, backend="threading", batch_size=1)(calls)
     except BaseException:
-        deadline.cancelled = True
+        deadline.cancelled = True  # joblib cannot stop a thread
         raise
 
 
-def _share_out(members: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
-    """Threads suffice, since the engine frees the GIL."""
-    n_threads, is_on_cpu = training.options.n_threads, training.options.device == "cpu"
-    abreast = min(n_threads, len(members)) if is_on_cpu and not training.unsampled else 1
-    # The threads that a member gets depend on its place alone, so that results repeat anywhere.
-    last_round = len(members) % abreast
-    shares = [n_threads // abreast] * (len(members) - last_round)
+def _share_out(runs: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
+    n_threads, abreast = training.options.n_threads, _abreast(runs, training)
+    # A member's threads depend on its place alone, so that a resumed run gives the same bits.
+    last_round = len(runs) % abreast
+    shares = [n_threads // abreast] * (len(runs) - last_round)
     shares += [n_threads // max(1, last_round)] * last_round
-    waiting = [member for member in members if not member.is_finished]
+    waiting = {
+        run: _Turn(place // abreast, shares[place], max(1, n_threads // len(runs)))
+        for place, run in enumerate(runs)
+        if not run.is_finished
+    }
     backend, _ = get_active_backend(prefer="threads")
     if not (training.unsampled or getattr(backend, "supports_sharedmem", False)):
-        _train_elsewhere(waiting, training, deadline, shares)
+        _train_elsewhere(waiting, training, deadline)
     elif abreast == 1:
-        for member in waiting:
-            _train(member, training, deadline, n_threads, member.number)
+        for run, turn in waiting.items():
+            _train(run, training, deadline, turn)
     else:
-        try:
-            Parallel(abreast, backend="threading", batch_size=1)(
-                delayed(_train)(m, training, deadline, shares[m.number], m.number // abreast)
-                for m in waiting
-            )
-        except BaseException:
-            deadline.cancelled = True  # joblib cannot stop a thread
-            raise
+        calls = (delayed(_train)(run, training, deadline, turn) for run, turn in waiting.items())
+        _in_threads(calls, abreast, deadline)
 
 
-def _train(
-    member: MemberRun, training: TrainingSet, deadline: Deadline, n_threads: int, rounds_before: int
-) -> None:
+def _train(run: MemberRun, training: TrainingSet, deadline: Deadline, turn: _Turn) -> None:
     # A member that had to be rushed would only dilute those that were not.
-    is_late = rounds_before and deadline.left <= 0.7 * deadline.elapsed / rounds_before
-    if member.history or not is_late:
-        # Here as well as around them all, since Apple's BLAS has a limit for each thread.
-        with blas_threads(max(1, training.options.n_threads // training.recipe.n_members)):
-            member.train(training, deadline, n_threads)
+    is_late = turn.rounds_before and deadline.left <= 0.7 * deadline.elapsed / turn.rounds_before
+    if run.history or not is_late:
+        with blas_threads(turn.n_blas_threads):  # Apple's BLAS has a limit for each thread.
+            run.train(training, deadline, turn.n_threads)
 
 
 def _train_elsewhere(
-    members: list[MemberRun], training: TrainingSet, deadline: Deadline, shares: list[int]
+    waiting: dict[MemberRun, _Turn], training: TrainingSet, deadline: Deadline
 ) -> None:
-    """On the workers of the joblib back end that the user chose, such as Dask's."""
-    if any(member.callback for member in members):
-        raise ValueError("callback cannot be called from a joblib back end's other processes.")
+    """Train on the workers of the joblib back end that the user chose, such as Dask's.
+
+    The callback hears of a member's epochs when that member comes back.
+    """
     backend, n_jobs = get_active_backend()
-    n_workers = effective_n_jobs(n_jobs or -1)
-    tasks = (
-        delayed(_trained_copy)(m.travelling(), training, deadline, shares[m.number], i // n_workers)
-        for i, m in enumerate(members)
+    n_workers, by_number = effective_n_jobs(n_jobs or -1), {run.number: run for run in waiting}
+    calls = (
+        delayed(_trained_copy)(
+            run.detached(), training, deadline, turn._replace(rounds_before=i // n_workers)
+        )
+        for i, (run, turn) in enumerate(waiting.items())
     )
-    by_number = {member.number: member for member in members}
     form = "generator_unordered" if backend.supports_return_generator else "list"
     workers = Parallel(n_jobs or -1, batch_size=1, pre_dispatch="all", return_as=form)
-    for number, snapshot in workers(tasks):
-        if snapshot:
-            member = by_number[number]
-            member.restore(snapshot)
-            member.pass_on()
-            for epoch in member.history[-1:]:
-                member.progress.advance(number, epoch)
-            member.progress.finish(number)
+    for number, snapshot in (result for result in workers(calls) if result[1]):
+        n_known = len((run := by_number[number]).history)
+        run.restore(snapshot)
+        run.pass_on()
+        for epoch in run.history[-1:]:
+            run.progress.advance(number, epoch)
+        run.progress.finish(number)
+        if run.callback and any(run.callback(number, epoch) for epoch in run.history[n_known:]):
+            run.stop_reason = "callback"
+            return
 
 
 def _trained_copy(
-    member: MemberRun, training: TrainingSet, deadline: Deadline, n_threads: int, rounds: int
+    run: MemberRun, training: TrainingSet, deadline: Deadline, turn: _Turn
 ) -> tuple[int, Snapshot | None]:
-    _train(member, training, deadline, n_threads, rounds)
-    return member.number, member.snapshot() if member.is_finished else None
+    _train(run, training, deadline, turn)
+    return run.number, run.snapshot() if run.is_finished else None

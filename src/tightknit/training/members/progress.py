@@ -15,15 +15,17 @@ _QUIET_SECONDS = 10.0
 
 
 class Silence:
+    """The interface of a progress display. This class shows nothing."""
+
     def advance(self, member: int, iteration: Iteration) -> None:
-        """Members call this from their own threads."""
+        """Show that a member has finished an epoch. It is called from that member's thread."""
 
     def finish(self, member: int) -> None:
-        """The member has stopped, perhaps early."""
+        """Show that a member has stopped, perhaps early."""
 
 
 class Lines(Silence):
-    """A line for each member's last epoch, and between those a sign of life if they are slow."""
+    """Prints a line for each member's last epoch, and one every ten seconds in between."""
 
     def __init__(self, n_members: int, n_epochs: int) -> None:
         self._n_members, self._n_epochs = n_members, n_epochs

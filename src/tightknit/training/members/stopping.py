@@ -12,42 +12,42 @@ from tightknit.core.problem import Problem, Vector
 from tightknit.metrics.intervals import standard_error
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.solvers.driver import KeepLatest, Run
-from tightknit.training.members.metric_selection import Judge
+from tightknit.training.members.metric_selection import MetricSelector
 
 _ANY_GAIN = 1e-3  # of the loss, from one review to the next
 _CLEAR = 1.5  # standard errors
 _TOO_ROUGH = 0.03  # a standard error, over the loss, that leaves a comparison open
 _MOST_CELLS = 1_000_000
 _STORED = "theta", "least", "epoch", "least_at_review", "n_epochs"  # their names in a checkpoint
-_N_LOOKS = 12  # that a judge takes in a whole run, besides those at the reviews
+_N_LOOKS = 12  # that a selector takes in a whole run, besides those at the reviews
 
 
 @dataclass
-class KeepBest(KeepLatest):
-    """Keeps the weights with the least loss on held-out rows or, with none, the latest.
+class EarlyStopping(KeepLatest):
+    """Keeps the weights with the lowest validation loss or, with no validation set, the latest.
 
-    One odd row can make an untrained network look best. So at each review, the current weights
-    take over unless they are clearly worse, row for row. Not so under a log link, where overfitting
-    shows as a few rows' enormous losses.
+    A run is reviewed at the end of each cycle of its schedule. One odd row can make an untrained
+    network look best, so at a review the current weights take over unless they are clearly worse,
+    row for row. That is not done under a log link, where overfitting shows as a few huge losses.
 
-    Each cycle costs more than all before it, and gains less. So the run goes on only while it gains
-    `least_gain` of what is left to learn, or of what it has learned if that is less.
+    Each cycle costs more than all before it, and gains less. So the run goes on only while a cycle
+    gains `min_gain` of the loss that is left to learn, or of what has been learned if that is less.
 
-    A `judge` has a favourite among the epochs that it looks at. Its metric is rougher than the
-    loss, so that one takes over in the end only if it is ahead by more than a standard error.
+    A `selector` scores some epochs by the user's metric. A metric is noisier than the loss, so its
+    favourite epoch takes over at the end only if it is ahead by more than a standard error.
     """
 
     validation: Problem | None = None
-    reviews: tuple[int, ...] = ()  # the last one is the run's end
-    least_gain: float = 0.0
+    reviews: tuple[int, ...] = ()  # epochs; the last is the run's end
+    min_gain: float = 0.0
     span: tuple[float, float] = (0.0, 0.0)  # the lowest possible loss, and the first
     ranks: Ranks = ALONE  # each holds all the held-out rows, and they must decide alike
     least: float = math.inf
     epoch: int = 0  # of the weights that are kept
     least_at_review: float = math.inf
     n_epochs: int = 0
-    judge: Judge | None = None
-    favourite: tuple[Vector, int, float] | None = None  # with its epoch and its error
+    selector: MetricSelector | None = None
+    favourite: tuple[Vector, int, float] | None = None  # the selector's: weights, epoch, error
 
     def state(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*_STORED, "favourite")}
@@ -63,10 +63,10 @@ class KeepBest(KeepLatest):
         self.n_epochs += 1
         if loss <= self.least or self.theta is None:
             self.theta, self.least, self.epoch = theta, loss, self.n_epochs
-        if self.judge and self._is_look_due():
-            judged = self.ranks.agreed(float(self.judge(theta)[0]))
-            if self.favourite is None or judged < self.favourite[2]:
-                self.favourite = theta, self.n_epochs, judged
+        if self.selector and self._is_look_due():
+            error = self.ranks.agreed(float(self.selector(theta)[0]))
+            if self.favourite is None or error < self.favourite[2]:
+                self.favourite = theta, self.n_epochs, error
         if self.n_epochs not in self.reviews:
             return loss, None
         goes_on = self.least_at_review - self.least > self._gain_needed()
@@ -79,29 +79,29 @@ class KeepBest(KeepLatest):
         return loss, None if goes_on or self.n_epochs == self.reviews[-1] else "early_stopping"
 
     def settle(self) -> None:
-        """At the end of the run."""
-        if self.judge and self.favourite and self.theta is not None:
-            gains = self.judge(self.theta) - self.judge(self.favourite[0])
+        """Choose between the best epochs by the loss and by the metric, at the end of the run."""
+        if self.selector and self.favourite and self.theta is not None:
+            gains = self.selector(self.theta) - self.selector(self.favourite[0])
             if self.ranks.agreed(bool(gains[0] > standard_error(gains))):
                 self.theta, self.epoch, _ = self.favourite
-        self.validation = self.judge = self.favourite = None
+        self.validation = self.selector = self.favourite = None
 
     def _is_look_due(self) -> bool:
         between = max(1, self.reviews[-1] // _N_LOOKS)
         return self.n_epochs in self.reviews or self.n_epochs % between == 0
 
-    def demand_gains(self, least_gain: float, first_theta: Vector) -> None:
-        if least_gain and self.validation:
+    def demand_gains(self, min_gain: float, first_theta: Vector) -> None:
+        if min_gain and self.validation:
             first = self.ranks.agreed(self.validation.value(first_theta))
-            self.least_gain, self.span = least_gain, (_lowest_loss(self.validation), first)
+            self.min_gain, self.span = min_gain, (_lowest_loss(self.validation), first)
 
     def _gain_needed(self) -> float:
         room = min(self.least - self.span[0], self.span[1] - self.least)
-        return max(_ANY_GAIN * abs(self.least), self.least_gain * room)
+        return max(_ANY_GAIN * abs(self.least), self.min_gain * room)
 
 
 def _lowest_loss(problem: Problem) -> float:
-    """That of perfect predictions. Under a log loss, it is the smoothed labels' entropy."""
+    """Return the loss of perfect predictions. Under a log loss, that is the labels' entropy."""
     loss, n_outputs = problem.backend.loss, problem.backend.architecture.widths[-1]
     if not loss.is_log_loss:
         terms = loss.least(problem.data.targets.astype(np.float64)).sum(axis=1)
@@ -113,7 +113,7 @@ def _lowest_loss(problem: Problem) -> float:
 
 
 def _standard_error(problem: Problem, first: Vector, second: Vector) -> float:
-    """Of the difference between the mean losses at two points."""
+    """Return the standard error of the difference between two sets of weights' mean losses."""
     backend, data = problem.backend, problem.data
     row_cells = max(backend.architecture.widths[-1], int(data.values_a_row) // 5)
     stride = 1 + len(data) * row_cells // _MOST_CELLS

@@ -1,6 +1,7 @@
-"""One small network that imitates a model, on its rows and on many more that are made from them."""
+"""The plan of `distill`: one small network learns a model's scores, on real and mixed rows."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,87 +10,92 @@ from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet, is_sparse
 from tightknit.core.losses import CrossEntropy, Loss, Squared
 from tightknit.core.own_losses import loss_named
-from tightknit.inspection.importances import importances_on
-from tightknit.model.decoder import Decoder
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
-from tightknit.model.task import Regression
 from tightknit.runtime.diagnostics import InputError
-from tightknit.solvers.driver import Deadline
-from tightknit.storage import format as storage
-from tightknit.tables.table import Table
-from tightknit.training.baseline import Baseline
-from tightknit.training.members.ensemble import train_members
-from tightknit.training.members.monotone import Directions
-from tightknit.training.members.run import history_of, member_runs
-from tightknit.training.training_set import RunOptions, TrainingSet
+from tightknit.training.fit import Encoded, Fit, FitPlan
+from tightknit.training.job import Job
+from tightknit.training.members.methods import BY_RECIPE
+from tightknit.training.postprocess.held_out import measure_importances
+from tightknit.training.shared.baseline import Baseline
+from tightknit.training.shared.monotone import MonotoneConstraints
+from tightknit.training.shared.training_set import TrainingSet
+from tightknit.training.splits.splitters import no_folds
 
 _LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 20, 400_000, 30_000_000
 _COPIES = 30  # that are made of each row, within those limits
 _ROWS_SEEN = 12_000_000  # in the whole run
 _MOST_SWAPPED, _MOST_MIXED = 0.04, 0.1
-_SHARE = 0.04
+_SHARE = 0.04  # of the teacher's parameters
 _SOFT_LOGISTIC = "softplus(z) - y * z"
 
 
-def distilled(
-    teacher: Model, table: Table, hidden: tuple[int, ...] | None, options: RunOptions
-) -> Model:
-    if len(table) < _LEAST_ROWS:
+def distillation_plan(teacher: Model, job: Job, hidden: tuple[int, ...] | None) -> FitPlan:
+    """Return the plan of a student. The rows need no targets, since the teacher gives them."""
+    if len(table := job.rows.table) < _LEAST_ROWS:
         raise InputError(f"distill needs at least {_LEAST_ROWS} rows; got {len(table)}.")
-    generator, hardware = np.random.default_rng(options.seed), options.hardware
+    generator, hardware = np.random.default_rng(job.options.seed), job.options.hardware
     features = teacher.encoded(table, hardware)[generator.permutation(len(table))]
     n_unseen = min(len(table) // 10, 2000)
     unseen, rows = features[:n_unseen], _augmented(teacher, features[n_unseen:], generator)
-    scores = teacher.read_out(teacher.mean_scores(rows, hardware), rows)
-    loss, targets = _lesson(teacher, scores)
-    recipe = _recipe(teacher.recipe, _hidden(teacher) if hidden is None else hidden, len(scores))
-    data = DataSet(rows.astype(recipe.dtype), targets.astype(recipe.dtype))
-    output, directions = (
-        str(loss.output or "identity"),
-        Directions.of(recipe, teacher.encoder, teacher.decoder),
+    loss, targets = _imitation_loss(teacher, teacher.scores_of(rows, hardware))
+    recipe = _recipe(teacher.recipe, _hidden(teacher) if hidden is None else hidden, len(targets))
+    data, output = (
+        DataSet(rows.astype(recipe.dtype), targets.astype(recipe.dtype)),
+        loss.output or "identity",
     )
-    baseline, decoder = (
-        Baseline(teacher.n_outputs, output, loss, data),
-        Decoder(teacher.task, loss, output),
+    baseline = Baseline(teacher.n_outputs, output, loss, data)
+    constraints = MonotoneConstraints.of(teacher.roles, teacher.encoder, teacher.task)
+    training = TrainingSet(teacher.task, loss, output, data, baseline, constraints, job.options)
+    return FitPlan(
+        job,
+        job.rows,
+        teacher.task,
+        recipe,
+        encoder=lambda _: Encoded(teacher.encoder, training),
+        splitter=no_folds,
+        method=BY_RECIPE,
+        preparations=[],
+        postprocessors=[measure_importances, partial(_compare, teacher, unseen)],
     )
-    training = TrainingSet(recipe, decoder, directions, data, baseline, 1.0, options)
-    architecture = recipe.make_architecture(teacher.encoder, teacher.task)
-    runs = member_runs([replace(architecture, output=output)], options.seed)
-    (run,) = train_members(runs, training, Deadline(options.time_limit))
-    member = replace(run.member(recipe), architecture=architecture)
-    how = teacher.constant_scores, history_of(runs)[-1:], run.stop_reason, options.seed
-    kept = {name: getattr(teacher, name) for name in ("origin", "threshold", "record")}
-    kept["summary"] = teacher.summary and teacher.summary.thinned()
-    student = Model(recipe, teacher.encoder, teacher.task, (member,), *how, **kept)
-    student = replace(student, importances=importances_on(student, data.features))
-    return _compared(student, teacher, unseen, options)
 
 
 def _hidden(teacher: Model) -> tuple[int, int]:
-    """The widest that leave it a small share of the teacher's parameters, down to (32, 16)."""
+    """Return the widest layers, down to (32, 16), within a small share of the teacher's size."""
     most = _SHARE * sum(len(member.theta) for member in teacher.members)
     for width in (256, 192, 128, 96, 64, 48, 32):
         recipe = _recipe(teacher.recipe, hidden := (width, width // 2), 1)
-        if recipe.make_architecture(teacher.encoder, teacher.task).n_parameters <= most:
+        if recipe.architecture(teacher.encoder, teacher.task).n_parameters <= most:
             break
     return hidden
 
 
-def _recipe(recipe: Recipe, hidden: tuple[int, ...], n_rows: int) -> Recipe:
-    """Its targets have no noise, so it needs next to no penalty."""
-    epochs = int(np.clip(_ROWS_SEEN // n_rows, 3, 100))
-    steps = {"solver": "adamw", "epochs": epochs, "batch_size": 256, "learning_rate": 0.01}
-    steps |= {"schedule": "one_cycle", "weight_decay": 0.02, "dropout": 0.0, "C": None}
-    shape = {"hidden": hidden, "activation": "silu", "bias": True, "enriched": True, "variants": ()}
-    rest = {"n_members": 1, "validation_fraction": 0.0, "precision": "float32", "metric": None}
-    rest["preset"] = "default" if recipe.preset == "smooth" else recipe.preset
-    rest |= {"by_evidence": False, "scouting": 0.0, "level_pace": 1.0, "least_gain": 0.0}
-    return recipe.changed(**steps, **shape, **rest)
+def _recipe(teacher: Recipe, hidden: tuple[int, ...], n_rows: int) -> Recipe:
+    """Return the student's recipe. Its targets have no noise, so it needs next to no penalty."""
+    return Recipe(
+        preset="default" if teacher.preset == "smooth" else teacher.preset,
+        hidden=hidden,
+        activation="silu",
+        epochs=int(np.clip(_ROWS_SEEN // n_rows, 3, 100)),
+        batch_size=256,
+        learning_rate=0.01,
+        schedule="one_cycle",
+        weight_decay=0.02,
+        monotone=teacher.monotone,
+        time_column=teacher.time_column,
+        text_model=teacher.text_model,
+        encoder=teacher.encoder,
+        enriched=True,
+        auto_architecture=teacher.auto_architecture,
+        label_smoothing=teacher.label_smoothing,
+    )
 
 
 def _augmented(teacher: Model, features: Any, generator: np.random.Generator) -> Any:
-    """Each copy moves a little towards another row, and may take a few of its columns whole."""
+    """Return the encoded rows, followed by copies that are each mixed with another row.
+
+    A copy moves a little towards the other row, and may take a few of its columns whole.
+    """
     if is_sparse(features):
         return features
     encoder, (n_rows, width) = teacher.encoder, features.shape
@@ -104,42 +110,28 @@ def _augmented(teacher: Model, features: Any, generator: np.random.Generator) ->
     return np.vstack([features, np.where(is_swapped[:, encoder.sources], second, first)])
 
 
-def _lesson(teacher: Model, scores: Floats) -> tuple[Loss, Floats]:
-    """A loss that is least at the teacher's scores, and its targets."""
-    decoder = teacher.decoder
-    if decoder.output == "softmax" and decoder.gives_probabilities:
-        return CrossEntropy(), decoder.outputs(scores)
-    if decoder.gives_probabilities:
-        return loss_named(_SOFT_LOGISTIC)(), decoder.outputs(scores)
-    if teacher.loss.targets == "counts":
-        return teacher.loss, decoder.outputs(scores)
-    return Squared(), scores
+def _imitation_loss(teacher: Model, scores: Floats) -> tuple[Loss, Floats]:
+    """Return a loss and targets under which the teacher's scores are the minimum."""
+    task = teacher.task
+    if task.gives_probabilities:
+        is_joint = task.head.output == "softmax"
+        return CrossEntropy() if is_joint else loss_named(_SOFT_LOGISTIC)(), task.outputs(scores)
+    return (
+        (task.loss, task.outputs(scores)) if task.loss.targets == "counts" else (Squared(), scores)
+    )
 
 
-def _compared(student: Model, teacher: Model, features: Any, options: RunOptions) -> Model:
-    """With what was saved and what was lost, on rows that it never trained on."""
-    inputs = (student, features.astype(student.recipe.dtype)), (teacher, features)
-    ours, theirs = (m.read_out(m.mean_scores(x, options.hardware), x) for m, x in inputs)
-    facts: dict[str, float] = {"rows": len(ours)}
-    decoder = teacher.decoder
-    if isinstance(task := teacher.task, Regression):
-        gaps = (decoder.amounts(ours) - decoder.amounts(theirs)) / task.divisors.max()
-        facts["rms_difference"] = gap = float(np.sqrt(np.mean(gaps**2)) * task.divisors.max())
-        error = teacher.held_out_scores.get("network", {}).get("rmse")
-        if error and teacher.recipe.style.exposure is None:
-            facts["added_error"] = float(np.hypot(1, gap / error) - 1)
-    else:
-        agrees = (decoder.choices(ours) == decoder.choices(theirs)).reshape(len(ours), -1)
-        facts["agreement"] = float(agrees.all(axis=1).mean())
-        if decoder.gives_probabilities:
-            gaps = decoder.probabilities(ours) - decoder.probabilities(theirs)
-            facts["probability_difference"] = float(np.abs(gaps).max(axis=1).mean())
-    if (bars := teacher.uncertainty) and not bars.draws:
-        added = np.mean(np.square(decoder.outputs(ours) - decoder.outputs(theirs)), axis=0)
-        pairs = zip(bars.noises, added, strict=True)
-        noises = tuple(replace(noise, variances=noise.variances + more) for noise, more in pairs)
-        student = replace(student, uncertainty=replace(bars, noises=noises))
-    for prefix, model in (("", student), ("original_", teacher)):
-        facts[f"{prefix}parameters"] = sum(len(member.theta) for member in model.members)
-        facts[f"{prefix}bytes"] = len(storage.to_bytes({"model": model}))
-    return replace(student, distillation=facts)
+def _compare(teacher: Model, unseen: Any, fit: Fit) -> None:
+    """Record what the student lost, on rows that it never trained on."""
+    student, hardware = fit.model, fit.job.options.hardware
+    ours = student.scores_of(unseen.astype(student.recipe.dtype), hardware)
+    task, facts = fit.job.hooks.distilled(teacher, ours, teacher.scores_of(unseen, hardware))
+    fit.model = replace(
+        student,
+        task=task,
+        constant_scores=teacher.constant_scores,
+        history=student.history[-1:],
+        summary=teacher.summary and teacher.summary.thinned(),
+        record=teacher.record,
+        distillation={"rows": len(ours)} | facts,
+    )

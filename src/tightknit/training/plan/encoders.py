@@ -1,182 +1,187 @@
-"""All that is settled before any weights exist: the encoder, folds and shapes."""
+"""A plan's encoders: the parts that fit an encoder, or reuse one, and encode the training rows."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import replace
 from functools import cache
-from itertools import cycle, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.architecture import Architecture
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet, is_sparse
-from tightknit.encoding.block import OtherRows, Supervision
+from tightknit.encoding.block import EncoderConfig, OtherRows, Supervision
 from tightknit.encoding.encoder import Encoder
-from tightknit.encoding.target_encoding.categories import MOST_OUTPUTS, N_STREAM_FOLDS, output_codes
-from tightknit.model.recipe import N_FOLDS, Recipe
-from tightknit.model.task import Classification, Task
+from tightknit.encoding.target_encoding.categories import (
+    MOST_OUTPUTS,
+    N_STREAM_FOLDS,
+    TargetEncoding,
+    output_codes,
+)
 from tightknit.runtime.budget import Budget
-from tightknit.runtime.diagnostics import InputError, counted, option
-from tightknit.runtime.stored_names import stored
 from tightknit.runtime.threads import blas_threads
 from tightknit.tables.hashing import mixed
 from tightknit.tables.rows import Rows
 from tightknit.tables.table import Table
-from tightknit.training.plan.screening import bending_columns
-from tightknit.training.plan.warm_start import WarmStart
+from tightknit.training.fit import NO_INPUTS, Encoded, Fit, FitPlan
+from tightknit.training.plan.screening import nonlinear_columns
+from tightknit.training.shared.baseline import Baseline
+from tightknit.training.shared.monotone import MonotoneConstraints
+from tightknit.training.shared.streamed_rows import StreamedRows
+from tightknit.training.shared.training_set import TrainingSet
 from tightknit.training.splits.folds import held_out_masks
-from tightknit.training.training_set import RunOptions, TrainingSet, encoded, resident_bytes
 
 _ENCODING_FOLDS = 20
 _MOST_DENSIFIED = 256  # columns
 
 
-@stored("plan", "encoder task out_of_fold architectures held_out")
-@dataclass(frozen=True)
-class Plan:
-    """A checkpoint holds it, so that a run goes on as it began, even if the rules have changed."""
-
-    encoder: Encoder
-    task: Task
-    out_of_fold: NDArray[np.floating]  # the rows' inputs from the blocks that learn from targets
-    architectures: tuple[Architecture, ...]  # of each member
-    held_out: NDArray[np.bool_]  # (members, rows)
-
-
-def make_plan(
-    rows: Rows,
-    recipe: Recipe,
-    task: Task,
-    options: RunOptions,
-    clip: Callable[[Rows], Rows],
-    start: WarmStart | None = None,
-) -> tuple[Plan, TrainingSet]:
-    """`clip` is for the unsampled rows."""
-    style = replace(recipe.style, curves_first=bending_columns(rows, recipe, task))
-    # A column that is constant in a sample may vary in the other rows.
-    more_to_come = bool(rows.unsampled) and not style.is_format_1
-    table = rows.table
-    if start:
-        encoder = start.encoder(table)
-    else:
-        with blas_threads(options.n_threads):
-            encoder = rows.ranks.agreed(Encoder.fit(_densified(table, recipe), style, more_to_come))
-    architecture = recipe.make_architecture(encoder, task)  # refuses one that is too large
-    if rows.unsampled and rows.unsampled.budget:
-        rows.unsampled.budget.check_resident(resident_bytes(recipe, architecture, len(rows)))
-    training = TrainingSet.of(rows, recipe, encoder, task, options)
-    features, n_direct = training.data.features, encoder.n_direct
-    unsupervised = training, encoder, task, rows, clip
-
-    @cache
-    def supervision() -> Supervision:
-        found = _supervision(*unsupervised)._replace(time_limit=options.time_limit)
-        return start.supervision(found, table, task) if start else found
-
-    with blas_threads(options.n_threads):
-        encoder, out_of_fold = encoder.with_targets(rows.table, recipe.style, supervision)
-    encoder, out_of_fold = rows.ranks.agreed(encoder), out_of_fold.astype(recipe.dtype)
-    if out_of_fold.size:
-        features = np.hstack([features[:, :n_direct], out_of_fold, features[:, n_direct:]])
-        training = replace(training, data=replace(training.data, features=features))
-    members = map(recipe.of_member, range(recipe.n_members))
-    architectures = tuple(member.make_architecture(encoder, task) for member in members)
-    held_out = _held_out(
-        rows, recipe, task, options.seed, start.is_new if start else np.ones(len(rows), bool)
+def config_of(plan: FitPlan) -> EncoderConfig:
+    """Return the preset's choices about the encoding, with the columns' roles filled in."""
+    roles, recipe = plan.job.roles, plan.recipe
+    return replace(
+        recipe.encoder, time=roles.time, exposure=roles.exposure, text_model=recipe.text_model
     )
-    return Plan(encoder, task, out_of_fold, architectures, held_out), training
 
 
-def _densified(table: Table, recipe: Recipe) -> Table:
-    """A narrow sparse table is encoded as a dense one, which gets curves, scales and the blend."""
-    matrix: Any = table.numbers
-    if not (is_sparse(matrix) and recipe.enriched) or recipe.style.is_format_1:
-        return table
-    n_cells = matrix.shape[0] * matrix.shape[1]
-    is_narrow = matrix.shape[1] <= _MOST_DENSIFIED and n_cells <= max(3e7, 10 * matrix.nnz)
-    return replace(table, numbers=matrix.toarray()) if is_narrow else table
+def fit_encoder(plan: FitPlan) -> Encoded:
+    """Fit a new encoder: first the blocks that need no targets, and then those that do."""
+    rows, config = plan.rows, config_of(plan)
+    if config.n_knots:
+        are_classes = plan.job.hooks.strata(plan.task, rows) is not None
+        config = replace(config, curves_first=nonlinear_columns(rows, are_classes))
+    table = _densified(rows.table) if plan.recipe.enriched else rows.table
+    with blas_threads(plan.job.options.n_threads):
+        # A column that is constant in a sample may vary in the other rows.
+        encoder = rows.ranks.agreed(Encoder.fit(table, config, more_to_come=bool(rows.unsampled)))
+    return with_target_blocks(plan, encoder, config)
 
 
-def _supervision(
-    training: TrainingSet, encoder: Encoder, task: Task, rows: Rows, clip: Callable[[Rows], Rows]
-) -> Supervision:
-    recipe, seed, data = training.recipe, training.options.seed, training.data
-    code = _target_codes(training, task)
+def with_target_blocks(
+    plan: FitPlan,
+    encoder: Encoder,
+    config: EncoderConfig,
+    adjust: Callable[[Supervision], Supervision] = lambda supervision: supervision,
+) -> Encoded:
+    """Add the blocks that learn from the targets. Each row's inputs come from the other folds."""
+    rows, training = plan.rows, reuse_encoder(encoder, plan).training
+    supervision = cache(lambda: adjust(supervision_of(plan, training, encoder)))
+    with blas_threads(plan.job.options.n_threads):
+        whole, out_of_fold = encoder.with_targets(rows.table, config, supervision)
+    whole, out_of_fold = rows.ranks.agreed(whole), out_of_fold.astype(plan.recipe.dtype)
+    if out_of_fold.size:
+        direct, rest = np.hsplit(training.data.features, [encoder.n_direct])
+        data = replace(training.data, features=np.hstack([direct, out_of_fold, rest]))
+        training = replace(training, data=data)
+    return Encoded(whole, training, out_of_fold)
+
+
+def reuse_encoder(encoder: Encoder, plan: FitPlan, out_of_fold: Any = NO_INPUTS) -> Encoded:
+    """Encode the rows with a fitted encoder, and with any `out_of_fold` inputs that were kept."""
+    rows, task, recipe, job = plan.rows, plan.task, plan.recipe, plan.job
+    architecture = recipe.architecture(encoder, task)  # refuses one that is too large
+    if rows.unsampled and rows.unsampled.budget:
+        n_vectors = {"lbfgs": 100, "lm": 4 * architecture.n_parameters}.get(recipe.solver, 20)
+        n_numbers = architecture.n_parameters * (n_vectors + 2 * recipe.n_members)
+        n_numbers += len(rows) * architecture.n_features
+        rows.unsampled.budget.check_resident(n_numbers * recipe.dtype.itemsize)
+    data, output = task.data_set(rows, encoder, recipe.dtype), task.head.output
+    _write_target_inputs(data, encoder, out_of_fold)
+    loss = type(task.loss)((recipe.label_smoothing,)) if recipe.label_smoothing else task.loss
+    baseline = Baseline(task.n_outputs, output, loss, data)
+    constraints = MonotoneConstraints.of(job.roles, encoder, task)
+    training = TrainingSet(
+        task, loss, output, data, baseline, constraints, job.options, rows.mean_weight
+    )
+    return Encoded(encoder, training, out_of_fold)
+
+
+def encode_validation_rows(fit: Fit) -> None:
+    assert fit.job.validation is not None
+    data = fit.plan.task.data_set(
+        fit.job.validation, fit.model.encoder, fit.plan.recipe.dtype, "y_val"
+    )
+    fit.training = replace(fit.training, validation=data)
+
+
+def encode_unsampled_rows(fit: Fit) -> None:
+    """Encode the rows that are not in the sample, and add them to the model's filter of rows."""
+    plan, training, encoder = fit.plan, fit.training, fit.encoded.encoder
+    block, filters = encoder.block(TargetEncoding), (fit.model.seen or ())[-1:]
+
+    def encode(piece: Rows) -> DataSet:
+        for seen in filters:
+            seen.add(piece.table)
+        fit.job.checkpoint.note_rows(piece)
+        clipped, unit = plan.clipper.clip(piece), training.weight_unit
+        data = plan.task.data_set(clipped, encoder, plan.recipe.dtype, "y", unit)
+        if block and block.by_fold:
+            inputs = block.out_of_fold(piece.table, _stream_folds(piece), piece.places.numbers)
+            _write_target_inputs(data, encoder, inputs)
+        return data
+
+    n_units = max(sum(run.architecture.widths[1:]) for run in fit.runs)
+    streamed = StreamedRows.of(plan.rows, training.data, encode, n_units, fit.folds)
+    fit.training = replace(training, unsampled=streamed)
+    plan.clipper.warn()
+    for seen in filters:
+        seen.bits[:] = np.bitwise_or.reduce(plan.rows.ranks.gathered(seen.bits))
+
+
+def supervision_of(plan: FitPlan, training: TrainingSet, encoder: Encoder) -> Supervision:
+    """Return the standardised targets and the folds that target encodings are fitted on."""
+    rows, data, options, code = plan.rows, training.data, plan.job.options, _target_codes(training)
     mean, deviation = (targets := code(data)).mean(axis=0), np.maximum(targets.std(axis=0), 1e-9)
 
     def of(data: DataSet, folds: NDArray[np.intp]) -> Supervision:
-        direct = data.features[:, : encoder.n_direct]
-        return Supervision(direct, (code(data) - mean) / deviation, data.row_weights, folds)
+        direct, targets = data.features[:, : encoder.n_direct], (code(data) - mean) / deviation
+        return Supervision(direct, targets, data.row_weights, folds, time_limit=options.time_limit)
 
     def pieces() -> Iterator[tuple[Table, Supervision]]:
         assert rows.unsampled
-        for piece in map(clip, rows.unsampled.pieces(8 * int(data.values_a_row) + 24 * len(mean))):
-            coded = encoded(piece, recipe, encoder, task, "y", training.weight_unit)
-            yield piece.table, of(coded, stream_folds(piece))
+        unsampled = rows.unsampled.pieces(8 * int(data.values_a_row) + 24 * len(mean))
+        for piece in map(copy(plan.clipper).clip, unsampled):  # A copy's findings give no warning.
+            coded = plan.task.data_set(piece, encoder, plan.recipe.dtype, "y", training.weight_unit)
+            yield piece.table, of(coded, _stream_folds(piece))
 
-    generator = np.random.default_rng([seed, 2])
+    generator = np.random.default_rng([options.seed, 2])
     masks = held_out_masks(len(rows), 1 / _ENCODING_FOLDS, generator, None, rows.groups)
     folds = np.argmax(list(islice(masks, _ENCODING_FOLDS)), axis=0)
-    if not rows.unsampled or recipe.style.is_format_1:
+    if not rows.unsampled:
         return of(data, folds)
     others = OtherRows(pieces, rows.ranks, (rows.unsampled.budget or Budget(4e9)).block // 7)
-    return of(data, folds if rows.groups is None else stream_folds(rows))._replace(others=others)
+    return of(data, folds if rows.groups is None else _stream_folds(rows))._replace(others=others)
 
 
-def _target_codes(training: TrainingSet, task: Task) -> Callable[[DataSet], Floats]:
-    """The outputs' targets or, where they are many, random mixtures of them all."""
-    outputs = np.arange(training.n_outputs)
-    if training.recipe.style.is_format_1:
-        is_classes = training.loss.targets == "classes"
-        outputs = (np.argsort(-training.baseline.scores, kind="stable") if is_classes else outputs)[
-            :16
-        ]
-    elif training.loss.quantiles:  # they repeat each target
-        outputs = outputs[:: training.loss.outputs_per_target]
+def _target_codes(training: TrainingSet) -> Callable[[DataSet], Floats]:
+    """Return a function that gives rows' targets or, if those are many, random mixtures of them."""
+    outputs = np.arange(0, training.n_outputs, training.loss.outputs_per_target)
     if len(outputs) <= MOST_OUTPUTS:
         return lambda data: training.real_targets(data, outputs).astype(float)
-    codes = output_codes(getattr(task, "classes", task.names))
+    codes = output_codes(training.task.output_keys)
     if training.loss.targets == "classes":
         return lambda data: codes[data.targets[:, 0].astype(np.intp)]
     return lambda data: training.real_targets(data, outputs) @ codes
 
 
-def stream_folds(rows: Rows) -> NDArray[np.intp]:
-    """Folds for target encoding, which are the same in every pass."""
+def _stream_folds(rows: Rows) -> NDArray[np.intp]:
+    """Return folds for target encoding that are the same in every pass over a stream."""
     keys = rows.places.numbers if rows.groups is None else rows.groups
     return (mixed(keys) % N_STREAM_FOLDS).astype(np.intp)
 
 
-def _held_out(
-    rows: Rows, recipe: Recipe, task: Task, seed: int, is_free: NDArray[np.bool_]
-) -> NDArray[np.bool_]:
-    """Each member's mask. Only the rows that `is_free` marks can be held out."""
-    held_out = np.zeros((recipe.n_members, len(rows)), bool)
-    if recipe.held_out_share == 0:
-        is_timed = recipe.style.time is not None
-        if rows.groups is not None and not (rows.unsampled or is_timed) and is_free.all():
-            raise InputError(
-                f"{option('groups')} is for choosing the held-out rows, but "
-                f"{option('validation_fraction')} is 0."
-            )
-        return held_out
-    strata, groups = None, None if rows.groups is None else rows.groups[is_free]
-    if isinstance(task, Classification) and not task.multilabel:
-        strata = task.indices(rows.y.values[is_free])
-    generator = np.random.default_rng([seed, 1])
-    masks = held_out_masks(int(is_free.sum()), recipe.held_out_share, generator, strata, groups)
-    if groups is not None and not recipe.style.is_format_1:  # A few groups leave some folds empty.
-        masks = cycle(
-            list(islice(filter(np.any, islice(masks, 50 * recipe.n_members)), recipe.n_members))
-        )
-    if not (chosen := list(islice(masks, N_FOLDS if recipe.variants else recipe.n_members))):
-        raise InputError(
-            f"No group can be held out: {option('groups')} has "
-            f"{counted(len(np.unique(np.asarray(groups))), 'value')}"
-            + ", and each class must keep some rows to train on." * (strata is not None)
-            + "." * (strata is None)
-        )
-    held_out[:, is_free] = list(islice(cycle(chosen), recipe.n_members))
-    return held_out
+def _write_target_inputs(data: DataSet, encoder: Encoder, inputs: Any) -> None:
+    """Write the inputs that are made from targets into the last columns of the direct inputs."""
+    if width := inputs.shape[1]:
+        data.features[:, : encoder.n_direct][:, -width:] = inputs
+
+
+def _densified(table: Table) -> Table:
+    """Return a narrow sparse table as a dense one, which gets curves, scales and the blend."""
+    matrix: Any = table.numbers
+    if not is_sparse(matrix):
+        return table
+    n_cells = matrix.shape[0] * matrix.shape[1]
+    is_narrow = matrix.shape[1] <= _MOST_DENSIFIED and n_cells <= max(3e7, 10 * matrix.nnz)
+    return replace(table, numbers=matrix.toarray()) if is_narrow else table

@@ -1,6 +1,8 @@
-"""Training an epoch at a time, on rows as they come."""
+"""The planners of `partial_fit`, which trains for one epoch on each batch of rows."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,23 +11,38 @@ from tightknit.core.data import direct_inputs
 from tightknit.data_checks.drift import DriftWatch
 from tightknit.data_checks.outliers import TargetClipper
 from tightknit.encoding.encoder import Encoder
-from tightknit.inspection.importances import importances_on
-from tightknit.model.model import Member, Model, Readout
+from tightknit.inputs.training_rows import FitArguments, TrainingData, TrainingReader
+from tightknit.model.members import Readout
+from tightknit.model.model import Model
 from tightknit.model.recipe import N_FOLDS, Recipe
+from tightknit.model.settings import model_settings
 from tightknit.model.summary import Summary
-from tightknit.model.task import Regression, Task, target_values
-from tightknit.runtime.diagnostics import InputError, option
+from tightknit.model.task import Task
+from tightknit.runtime.diagnostics import option
 from tightknit.runtime.threads import blas_threads
-from tightknit.solvers.catalogue import check_options
+from tightknit.solvers.driver import Deadline
 from tightknit.tables.rows import Rows
+from tightknit.training.conflicts import SMOOTH, Conflict
+from tightknit.training.fit import Encoded, Fit, FitPlan, Step
+from tightknit.training.job import Job
+from tightknit.training.members.methods import given_weights
 from tightknit.training.members.progress import Lines
-from tightknit.training.members.run import history_of, member_runs
-from tightknit.training.plan.planner import Job
-from tightknit.training.plan.presets import choose_recipe
-from tightknit.training.training_set import TrainingSet
+from tightknit.training.members.run import MemberRun
+from tightknit.training.plan.encoders import (
+    config_of,
+    encode_unsampled_rows,
+    reuse_encoder,
+    with_target_blocks,
+)
+from tightknit.training.plan.planner import Planner, listed
+from tightknit.training.plan.profile import Profile
+from tightknit.training.postprocess.held_out import measure_importances
+from tightknit.training.shared.training_set import TrainingSet
+from tightknit.training.splits.splitters import no_folds
+from tightknit.training.task_hooks import TaskHooks
 
-_CHANGEABLE = ("learning_rate", "batch_size", "dropout", "weight_decay", "C")
-_WHOLE_RUNS_ONLY = ("epochs", "schedule", "validation_fraction")
+_CHANGEABLE = "learning_rate", "batch_size", "dropout", "weight_decay", "C"
+_WHOLE_RUNS_ONLY = "epochs", "schedule", "validation_fraction"
 # A preset's learning rate is the peak of a schedule, and too high to stay at.
 _STEADY_SHARE = 0.25
 _SETTLED_SHARE = 0.02  # after a whole fit, which has come to rest
@@ -33,96 +50,171 @@ _MEMORY = 500  # rows, that the importances so far count for
 _READOUT_ROWS, _READOUT_RATE = 64, 0.02
 
 
-def train_further(model: Model | None, job: Job) -> Model:
-    """The first call settles the encoder and the network. `model` is left as it is.
+class FirstBatch(Planner):
+    """Plans the first call of `partial_fit`, which settles the encoder and the networks."""
 
-    The new model has no held-out scores, which were of the members as they were.
-    """
-    rows, classes, settings, options, *_ = job
-    if (model.recipe.preset if model else settings.get("preset")) == "smooth":
-        raise InputError(f"{option('preset', 'smooth')} needs all the rows at once. Call fit.")
-    if model is None and (needs_fit := settings.keys() & {"text_model", "metric"}):
-        raise InputError(f"partial_fit cannot begin with {option(min(needs_fit))}. Call fit first.")
-    if model is None:
-        # No calibration will undo any label smoothing.
-        recipe = choose_recipe(settings, job.profile()).changed(smoothing=0.0)
-        # Nor will any held-out rows weigh members that differ.
-        n_members = settings.get("n_members", min(recipe.n_members, N_FOLDS))
-        recipe = recipe.changed(n_members=n_members, variants=(), by_evidence=False)
-        rows, task = (rows, classes) if classes else _first_regression(rows, recipe)
-        job.check_aims(recipe, task)
-        with blas_threads(options.n_threads):
-            encoder = Encoder.fit(rows.table, recipe.style, more_to_come=True)
-        architecture = recipe.make_architecture(encoder, task)
-        runs = member_runs([architecture] * recipe.n_members, options.seed)
-    else:
-        recipe, encoder, task = _changed(model.recipe, settings), model.encoder, model.task
-        if isinstance(task, Regression):
-            model = replace(model, task=(task := task.admitting(target_values(task, rows.y))))
-        runs = member_runs([member.architecture for member in model.members], model.seed)
-    is_first = not (model and model.members[0].solver_state)
-    if is_first and recipe.learning_rate and "learning_rate" not in settings:
-        share = _SETTLED_SHARE if model else _STEADY_SHARE
-        recipe = recipe.changed(learning_rate=share * recipe.learning_rate)
-    training = TrainingSet.of(rows, recipe, encoder, task, options)
-    if model is None:
-        untrained = tuple(Member(run.architecture, run.first_theta(training)) for run in runs)
-        start = training.baseline.scores, np.empty((0, 5)), "", options.seed
-        model = Model(
-            recipe, encoder, task, untrained, *start, summary=Summary.fit(rows.table, encoder)
+    def __init__(self, conflicts: Iterable[Conflict] = ()) -> None:
+        self._conflicts = conflicts  # the task's own with `partial_fit`
+
+    def read(self, reader: TrainingReader, given: FitArguments) -> TrainingData:
+        return super().read(reader._replace(more_to_come=True), given)
+
+    def plan(self, job: Job) -> FitPlan:
+        plan = super().plan(job)
+        return replace(plan, encoder=self.encode, splitter=no_folds, trainer=_train_one_epoch)
+
+    def training_rows(self, job: Job) -> Rows:
+        return job.hooks.prepared(job.task, job.rows, job.roles, "y")
+
+    def recipe(self, job: Job, profile: Profile) -> Recipe:
+        recipe = _slowed(super().recipe(job, profile), job, _STEADY_SHARE)
+        n_members = job.settings.n_members or min(recipe.n_members, N_FOLDS)
+        # No held-out rows will undo any label smoothing, or weigh members that differ.
+        return replace(
+            recipe, label_smoothing=0.0, n_members=n_members, variants=(), by_evidence=False
         )
-    else:
-        (watch := DriftWatch(model, watches_dates=True)).add(rows.table)
+
+    def conflicts(self, job: Job, recipe: Recipe) -> Iterator[Conflict]:
+        yield from self._conflicts
+        if recipe.preset == "smooth":
+            yield Conflict("partial_fit", "preset", f"{SMOOTH} needs all the rows at once")
+        if job.settings.checkpoint:
+            reason = "partial_fit keeps no checkpoint, since each call has other rows"
+            yield Conflict("checkpoint", "partial_fit", reason)
+        if job.settings.metric and not job.earlier:
+            reason = f"partial_fit cannot begin with {option('metric')}, as it holds no rows out"
+            yield Conflict("metric", "partial_fit", reason)
+
+    def grouped(self, job: Job, recipe: Recipe) -> Rows:
+        return job.rows
+
+    def fitted_task(self, job: Job, rows: Rows, recipe: Recipe) -> Task:
+        task: Task = job.hooks.fitted(job.task, rows, recipe, more_to_come=True)
+        return task
+
+    def encode(self, plan: FitPlan) -> Encoded:
+        """Fit an encoder. One batch is too little for target encodings, unless text needs them."""
+        with blas_threads(plan.job.options.n_threads):
+            encoder = Encoder.fit(plan.rows.table, config := config_of(plan), more_to_come=True)
+        return (
+            with_target_blocks(plan, encoder, config)
+            if config.text_model
+            else reuse_encoder(encoder, plan)
+        )
+
+    def preparations(self, job: Job, recipe: Recipe) -> list[Step]:
+        return listed((self.start_model, True), (encode_unsampled_rows, job.rows.unsampled))
+
+    def postprocessors(self, job: Job, recipe: Recipe) -> list[Step]:
+        return [_keep_solver_states, measure_importances]
+
+    def start_model(self, fit: Fit) -> None:
+        fit.model = replace(fit.model, summary=Summary.fit(fit.plan.rows.table, fit.model.encoder))
+
+
+class LaterBatch(FirstBatch):
+    """Plans a call of `partial_fit` on a fitted model, whose held-out scores no longer hold."""
+
+    earlier: Model
+
+    def __init__(self, earlier: Model, conflicts: Iterable[Conflict] = ()) -> None:
+        super().__init__(conflicts)
+        self.earlier = earlier
+
+    def plan(self, job: Job) -> FitPlan:
+        return super().plan(replace(job, options=replace(job.options, seed=self.earlier.seed)))
+
+    def task(self, rows: Rows, hooks: TaskHooks[Any]) -> Task:
+        return self.earlier.task
+
+    def recipe(self, job: Job, profile: Profile) -> Recipe:
+        old, given = self.earlier.recipe, model_settings(job.settings)
+        changes: dict[str, Any] = {"C": None} | {
+            name: given[name] for name in _CHANGEABLE if name in given
+        }
+        dropped = {"learning_rate", "embedding_rate", "gp_init", *changes}
+        variants = tuple(variant.without(dropped) for variant in old.variants)
+        changes |= {"n_members": len(self.earlier.members), "variants": variants}
+        recipe = replace(old, **changes, by_evidence=False)
+        return (
+            recipe if self.earlier.members[0].solver_state else _slowed(recipe, job, _SETTLED_SHARE)
+        )
+
+    def conflicts(self, job: Job, recipe: Recipe) -> Iterator[Conflict]:
+        yield from super().conflicts(job, recipe)
+        kept = self.earlier.settings
+        for name, value in model_settings(job.settings).items():
+            if name not in _CHANGEABLE + _WHOLE_RUNS_ONLY and value != kept.get(name):
+                reason = f"partial_fit cannot change {name} from {kept.get(name)!r} to {value!r}"
+                yield Conflict("partial_fit", "a changed setting", reason)
+
+    def clipper(self, job: Job) -> TargetClipper:
+        return TargetClipper()
+
+    def fitted_task(self, job: Job, rows: Rows, recipe: Recipe) -> Task:
+        task: Task = job.hooks.continued(job.task, rows)
+        return task
+
+    def encode(self, plan: FitPlan) -> Encoded:
+        return reuse_encoder(self.earlier.encoder, plan)
+
+    def postprocessors(self, job: Job, recipe: Recipe) -> list[Step]:
+        return [_keep_solver_states, self._add_to_earlier]
+
+    def start_model(self, fit: Fit) -> None:
+        old, table = self.earlier, fit.plan.rows.table
+        (watch := DriftWatch(old, watches_dates=True)).add(table)
         watch.warn(f" partial_fit cannot follow that. A fit with {option('warm_start', True)} can.")
-        summary = model.summary and model.summary.including(rows.table)
-        model = replace(model, readout=_followed(model, training), summary=summary)
+        fit.model = replace(
+            old,
+            recipe=fit.plan.recipe,
+            task=fit.plan.task,
+            readout=_followed(old, fit.training),
+            summary=old.summary and old.summary.including(table),
+            held_out_scores={},
+            seen=None,
+        )
+        for run, member in zip(fit.runs, old.members, strict=True):
+            run.architecture, run.state = member.architecture, member.solver_state
+            run.start_with(partial(given_weights, member.theta))
 
-    members = []
-    for run, member in zip(runs, model.members, strict=True):
-        if options.verbose:
-            run.progress = Lines(len(runs), 1)
-        with blas_threads(options.n_threads):
-            run.train_further(training, member.theta, member.solver_state, options.n_threads)
-        theta = np.asarray(run.best.theta, recipe.dtype)
-        members.append(replace(member, theta=theta, solver_state=run.state))
-    history = np.vstack([model.history, history_of(runs, int(model.history[:, 1].max(initial=0)))])
-    model = replace(model, recipe=recipe, members=tuple(members), held_out_scores={}, seen=None)
-    if model.uncertainty and model.uncertainty.draws:  # They were about the weights as they were.
-        model = replace(model, uncertainty=None)
-    with blas_threads(options.n_threads):
-        importances = importances_on(model, training.data.features)
-    if model.importances is not None:  # These rows may be few.
-        importances += (model.importances - importances) * _MEMORY / (_MEMORY + len(rows))
-    return replace(
-        model, history=history, stop_reason=runs[-1].stop_reason, importances=importances
-    )
-
-
-def _first_regression(rows: Rows, recipe: Recipe) -> tuple[Rows, Task]:
-    """A target that is constant so far still gets a scale."""
-    rows = (clipper := TargetClipper(rows.y.values)).clip(rows)
-    clipper.warn()
-    task = Regression.fit(rows.y, recipe.make_loss(), recipe.output, is_robust=True)
-    return rows, replace(task, scales=np.where(task.scales > 0, task.scales, abs(task.centres) + 1))
+    def _add_to_earlier(self, fit: Fit) -> None:
+        """Keep the earlier members' weights in the mean, their history and their importances."""
+        old, new = self.earlier, fit.model
+        pairs = zip(new.members, old.members, strict=True)
+        members = tuple(replace(member, share=earlier.share) for member, earlier in pairs)
+        epochs_before = np.array([0, old.history[:, 1].max(initial=0), 0, 0, 0])
+        fit.model = replace(
+            new, members=members, history=np.vstack([old.history, new.history + epochs_before])
+        )
+        measure_importances(fit)
+        if old.importances is not None and (found := fit.model.importances) is not None:
+            found += (old.importances - found) * _MEMORY / (_MEMORY + len(fit.plan.rows))
 
 
-def _changed(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
-    for name, value in settings.items():
-        if name not in _CHANGEABLE + _WHOLE_RUNS_ONLY and value != getattr(recipe, name):
-            raise ValueError(
-                f"partial_fit cannot change {name} from {getattr(recipe, name)!r} to {value!r}. "
-                "Call fit to start again."
-            )
-    changes: dict[str, Any] = {name: settings[name] for name in _CHANGEABLE if name in settings}
-    check_options(recipe.solver, {name: changes[name] for name in changes if name != "C"})
-    changes.setdefault("C", None)
-    kept = {"hidden", "activation", "dropout", "weight_decay"} - changes.keys()
-    variants = tuple({k: v for k, v in variant.items() if k in kept} for variant in recipe.variants)
-    return recipe.changed(**changes, variants=variants, by_evidence=False)
+def _slowed(recipe: Recipe, job: Job, share: float) -> Recipe:
+    """Return the recipe with that share of its learning rate, unless the user set the rate."""
+    if job.settings.learning_rate or not recipe.learning_rate:
+        return recipe
+    return replace(recipe, learning_rate=share * recipe.learning_rate)
+
+
+def _train_one_epoch(runs: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
+    with blas_threads(n_threads := training.options.n_threads):
+        for run in runs:
+            if training.options.verbose:
+                run.progress = Lines(len(runs), 1)
+            run.train_one_epoch(training, n_threads)
+
+
+def _keep_solver_states(fit: Fit) -> None:
+    pairs = zip(fit.model.members, fit.runs, strict=True)
+    members = tuple(replace(member, solver_state=run.state) for member, run in pairs)
+    fit.model = replace(fit.model, members=members)
 
 
 def _followed(model: Model, training: TrainingSet) -> Readout | None:
-    """The readout after small steps on these rows. Its linear model must follow them too."""
+    """Return the readout after an epoch of SGD on these rows, so that its blend follows them."""
     readout, data = model.readout, training.data
     if not readout or training.loss.quantiles:
         return readout
@@ -141,6 +233,6 @@ def _followed(model: Model, training: TrainingSet) -> Readout | None:
         change = np.clip(gain - np.vdot(steps, centred[rows]), 0, max(1, readout.gain)) - gain
         linear -= direct[rows].T @ steps
         gain, shifts = gain + change, shifts - steps.sum(axis=0) - change * model.constant_scores
-    if training.directions and len(linear):
-        linear[training.directions.are_wrong(linear)] = 0
+    if training.constraints and len(linear):
+        linear[training.constraints.are_wrong(linear)] = 0
     return Readout(float(gain), shifts, None if readout.linear is None else linear)

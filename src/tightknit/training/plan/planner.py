@@ -1,154 +1,190 @@
-"""From a job to a plan and encoded rows, which is all that members need."""
+"""The planner of a new model: from the user's arguments to a `Job`, and then to a `FitPlan`.
 
-import math
-from collections.abc import Callable, Mapping
-from copy import copy
+Warm starts and `partial_fit` override some of its methods.
+"""
+
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from tightknit.backends.choice import has_quick_bfloat16
-from tightknit.core.data import DataSet
-from tightknit.data_checks.duplicates import fills_a_grid
-from tightknit.data_checks.outliers import FAR, WILD, TargetClipper, warn_of_lone_values
-from tightknit.encoding.target_encoding.categories import TargetEncoding
-from tightknit.metrics.intervals import check_metric
-from tightknit.model.decoder import Decoder
+from tightknit.core.data import is_sparse
+from tightknit.data_checks.duplicates import fills_a_grid, with_copies_merged
+from tightknit.data_checks.entities import warn_of_repeated_visits
+from tightknit.data_checks.leaks import warn_of_leaks
+from tightknit.data_checks.outliers import TargetClipper, warn_of_sentinels
+from tightknit.data_checks.time_order import warn_of_order_in_time
+from tightknit.inputs.training_rows import FitArguments, TrainingData, TrainingReader
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
 from tightknit.model.seen_rows import RowFilter
-from tightknit.model.task import Classification, Regression, Task
-from tightknit.runtime.diagnostics import InputError, option
-from tightknit.storage.checkpoint import Checkpoint
+from tightknit.model.settings import Settings
+from tightknit.model.summary import Summary
+from tightknit.model.task import Task
+from tightknit.tables.arrays import as_dense
+from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rows import Rows
-from tightknit.tables.times import in_blocks_of_time, in_days
-from tightknit.training.members.monotone import check_directions
-from tightknit.training.plan.encoders import Plan, make_plan, stream_folds
+from tightknit.training.conflicts import Conflict, check_conflicts
+from tightknit.training.fit import Fit, FitPlan, Step
+from tightknit.training.job import Job
+from tightknit.training.members.methods import BY_EVIDENCE, BY_RECIPE
+from tightknit.training.plan.encoders import (
+    encode_unsampled_rows,
+    encode_validation_rows,
+    fit_encoder,
+)
 from tightknit.training.plan.presets import choose_recipe
 from tightknit.training.plan.profile import Profile
-from tightknit.training.plan.warm_start import WarmStart
-from tightknit.training.training_set import EncodedBlocks, RunOptions, TrainingSet, encoded
+from tightknit.training.plan.trend_inputs import mask_uncertain_inputs
+from tightknit.training.postprocess import held_out
+from tightknit.training.postprocess.calibration import calibrate, calibrate_and_blend
+from tightknit.training.postprocess.member_weights import weigh_by_evidence, weigh_variants
+from tightknit.training.postprocess.temporal_validation import TemporalTrial, recalibrate
+from tightknit.training.shared.training_set import RunOptions
+from tightknit.training.splits.splitters import k_fold
+from tightknit.training.splits.time_groups import in_blocks_of_time, in_days
+from tightknit.training.task_hooks import TaskHooks
 
 
-class Job(NamedTuple):
-    rows: Rows
-    classes: Classification | None  # None for real targets
-    settings: dict[str, Any]  # those of the recipe that the user gave
-    options: RunOptions
-    validation: Rows | None = None
-    checkpoint: Checkpoint | None = None
-    earlier: Model | None = None  # whose weights it starts from
-    time: int | None = None  # the position of the time column
-    exposure: int | None = None  # that of the exposure. The rows then hold rates.
-    directions: Mapping[int, int] = {}
-    threshold: float | None = None  # given by the user
-    callback: Callable[[Any], Any] | None = None
+class Planner:
+    """Plans a fit from random weights. Call `read`, then `job`, then `plan`."""
 
-    def profile(self) -> Profile:
-        profile = Profile.of(self.rows, self.classes, self.validation is not None, self.time)
-        is_quick = has_quick_bfloat16(self.options.device)
-        return replace(
-            profile,
-            has_time_limit=self.options.time_limit < math.inf,
-            has_quick_bfloat16=all(self.rows.ranks.gathered(is_quick)),
-            exposure=self.exposure,
-            directions=dict(self.directions),
+    earlier: Model | None = None  # the model that training goes on from
+
+    def read(self, reader: TrainingReader, given: FitArguments) -> TrainingData:
+        return reader._replace(schema=self.earlier.reader if self.earlier else None).read(given)
+
+    def job(
+        self, data: TrainingData, hooks: TaskHooks[Any], settings: Settings, options: RunOptions
+    ) -> Job:
+        """Settle the task and the columns' roles, and make the rows ready to train on."""
+        task = self.task(data.rows, hooks)
+        inherited = self.earlier.recipe if self.earlier else settings
+        time = inherited.time_column if settings.time_column is None else settings.time_column
+        monotone = (inherited.monotone if settings.monotone is None else settings.monotone) or {}
+        rows, validation = data.rows, data.validation
+        if monotone or time is not None or task.exposure_column is not None:
+            rows = rows.changed(_dense)
+        roles = ColumnRoles.find(rows, data.origin, time, task.exposure_column, monotone)
+        job = Job(
+            rows, task, hooks, settings, roles, data.origin, options, validation, self.earlier
+        )
+        if validation is not None:
+            validation = replace(validation, scoring_weights=validation.weights)
+            validation = hooks.prepared(task, validation, roles, "y_val")
+        return replace(job, rows=self.training_rows(job), validation=validation)
+
+    def plan(self, job: Job) -> FitPlan:
+        """Resolve the settings, check them against each other, and list the fit's parts."""
+        profile = Profile.of(job)
+        recipe = job.checkpoint.stored_recipe(job, profile) or self.recipe(job, profile)
+        check_conflicts(job, recipe, self.conflicts(job, recipe))
+        rows = self.grouped(job, recipe)
+        rows = (clipper := self.clipper(job)).clip(rows)
+        clipper.warn()
+        return FitPlan(
+            job,
+            rows,
+            self.fitted_task(job, rows, recipe),
+            recipe,
+            encoder=fit_encoder,
+            splitter=k_fold,
+            method=BY_EVIDENCE if recipe.by_evidence else BY_RECIPE,
+            preparations=self.preparations(job, recipe),
+            postprocessors=self.postprocessors(job, recipe),
+            clipper=clipper,
         )
 
-    def check_aims(self, recipe: Recipe, task: Task) -> None:
-        """That its directions, its metric and its threshold suit the task."""
-        decoder = Decoder(task, recipe.make_loss(), recipe.output).with_threshold(self.threshold)
-        if recipe.directions:
-            check_directions(recipe, decoder)
-        if recipe.metric:
-            check_metric(recipe.metric, decoder)
+    def task(self, rows: Rows, hooks: TaskHooks[Any]) -> Task:
+        task: Task = hooks.new_task(rows)
+        return task
+
+    def training_rows(self, job: Job) -> Rows:
+        """Return the rows as they are trained on, and warn of whatever would inflate the scores."""
+        rows, are_classes = job.rows, job.task.target_type == "labels"
+        folds_at_random = job.validation is None and rows.groups is None and job.roles.time is None
+        merged = self.deduplicated(rows, folds_at_random)
+        warn_of_sentinels(merged.y)
+        rows = replace(merged, scoring_weights=None if rows.weights is None else merged.weights)
+        rows = job.hooks.prepared(job.task, rows, job.roles, "y")
+        if folds_at_random and job.settings.validation_fraction != 0:
+            warn_of_repeated_visits(rows, are_classes)
+            warn_of_order_in_time(rows)
+        warn_of_leaks(rows, are_classes)
+        return rows
+
+    def deduplicated(self, rows: Rows, may_group: bool) -> Rows:
+        return with_copies_merged(rows, may_group)
+
+    def recipe(self, job: Job, profile: Profile) -> Recipe:
+        return choose_recipe(job.preset_settings, job.task.head, profile)
+
+    def conflicts(self, job: Job, recipe: Recipe) -> Iterable[Conflict]:
+        """Return the conflicts that are particular to this kind of fit."""
+        return ()
+
+    def grouped(self, job: Job, recipe: Recipe) -> Rows:
+        """Return the rows with the groups that the folds keep whole."""
+        if job.rows.groups is not None:
+            return job.rows
+        if job.roles.time is not None:
+            return in_blocks_of_time(job.rows, job.roles.time)
+        return in_days(job.rows) if recipe.holdout_fraction else job.rows
+
+    def clipper(self, job: Job) -> TargetClipper:
+        return job.hooks.clipper(job.rows)
+
+    def fitted_task(self, job: Job, rows: Rows, recipe: Recipe) -> Task:
+        task: Task = job.hooks.fitted(job.task, rows, recipe)
+        return task
+
+    def preparations(self, job: Job, recipe: Recipe) -> list[Step]:
+        """Return the steps between the encoding and the training of the members."""
+        has_time = job.roles.time is not None
+        return listed(
+            (summarise_rows, True),
+            (encode_validation_rows, job.validation is not None),
+            (encode_unsampled_rows, job.rows.unsampled),
+            (TemporalTrial(self.plan), has_time and recipe.holdout_fraction),
+            (mask_uncertain_inputs, has_time and recipe.enriched and not job.earlier),
+        )
+
+    def postprocessors(self, job: Job, recipe: Recipe) -> list[Step]:
+        """Return the steps that follow the training of the members."""
+        # Rows that were held out only to find the members' length give no scores.
+        is_scored = recipe.validation_fraction == recipe.holdout_fraction
+        return listed(
+            (weigh_by_evidence, recipe.by_evidence),
+            (weigh_variants, recipe.variants and not recipe.by_evidence),
+            (held_out.predict_held_out, True),
+            (calibrate_and_blend if recipe.auto_architecture else calibrate, recipe.is_calibrated),
+            (held_out.warn_unless_better_than_constant, True),
+            (recalibrate, job.roles.time is not None and recipe.is_calibrated and recipe.bias),
+            *((step, True) for step in job.hooks.steps_before_scoring(recipe)),
+            (held_out.record_scores, is_scored),
+            (held_out.refit_on_all_rows, recipe.refit),
+            (held_out.measure_importances, True),
+            *((step, True) for step in job.hooks.final_steps(recipe)),
+        )
 
 
-def prepare(
-    job: Job, start: WarmStart | None
-) -> tuple[Plan, TrainingSet, tuple[RowFilter, ...] | None]:
-    """Also gives the filters of all the rows that the model will have seen, if they are known."""
-    rows, classes, _, options, validation, checkpoint, earlier, time, *_ = job
-    recipe = _recipe(job, profile := job.profile(), start)
-    if recipe.metric and not (recipe.held_out_share or profile.has_validation):
-        raise InputError(f"{option('metric')} needs held-out rows, and this fit has none.")
-    if time is not None and rows.groups is None:
-        rows = in_blocks_of_time(rows, time)
-    is_format_1 = recipe.style.is_format_1
-    if rows.groups is None and time is None and recipe.held_out_share and not is_format_1:
-        rows = in_days(rows)
-    clipper = TargetClipper(rows.y.values, not classes, FAR if is_format_1 else WILD)
-    rows = clipper.clip(rows)
-    clipper.warn()
-    if not classes and recipe.make_loss().is_least_squares:
-        warn_of_lone_values(rows)
-    if checkpoint and (plan := checkpoint.begin(rows, validation, options)):
-        training = TrainingSet.of(rows, recipe, plan.encoder, plan.task, options)
-        _set_effects(training.data, plan, plan.out_of_fold)
-    else:
-        head = recipe.make_loss(), recipe.output, recipe.is_free, not is_format_1
-        task = start.task(classes, rows) if start else classes or Regression.fit(rows.y, *head)
-        job.check_aims(recipe, task)
-        plan, training = make_plan(rows, recipe, task, options, copy(clipper).clip, start)
-    if validation is not None:
-        watched = encoded(validation, recipe, plan.encoder, plan.task, "y_val")
-        training = replace(training, validation=watched)
-    (seen := RowFilter.empty(profile.n_rows)).add(rows.table)
-    if rows.unsampled:
-        training = _with_unsampled(training, rows, plan, clipper, seen, checkpoint)
-    if fills_a_grid(rows.table):  # Then a known row is as good a test as a new one.
-        return plan, training, ()
+def listed(*steps: tuple[Step, object]) -> list[Step]:
+    """Return the steps whose conditions are true."""
+    return [step for step, condition in steps if condition]
+
+
+def summarise_rows(fit: Fit) -> None:
+    """Give the model a summary of the columns, and a filter that recognises the training rows."""
+    rows, earlier = fit.plan.rows, fit.job.earlier
+    (new := RowFilter.empty(rows.n_in_all())).add(rows.table)
     before = earlier.seen if earlier else ()
-    return plan, training, None if before is None else (*before, seen)
+    seen = None if before is None else (*before, new)
+    if fills_a_grid(rows.table):  # Then a known row is as good a test as a new one.
+        seen = ()
+    fit.model = replace(fit.model, summary=Summary.fit(rows.table, fit.model.encoder), seen=seen)
 
 
-def _recipe(job: Job, profile: Profile, start: WarmStart | None) -> Recipe:
-    settings, classes = job.settings, job.classes
-    if job.validation is not None:
-        if settings.get("validation_fraction") or job.rows.groups is not None:
-            raise ValueError("X_val takes the place of validation_fraction and groups; give one.")
-        if classes and not classes.multilabel and len(np.unique(job.validation.y.values)) < 2:
-            raise InputError(f"{option('X_val')} has only one class, so it cannot judge the model.")
-        settings = settings | {"validation_fraction": 0.0}
-    choose = start.recipe if start else choose_recipe
-    if job.checkpoint:
-        return job.checkpoint.choose_recipe(choose, settings, profile)
-    return choose(settings, profile)
-
-
-def _with_unsampled(
-    training: TrainingSet,
-    rows: Rows,
-    plan: Plan,
-    clipper: TargetClipper,
-    seen: RowFilter,
-    checkpoint: Checkpoint | None,
-) -> TrainingSet:
-    """Encodes the other rows. A checkpoint is shown them all, to tell whether it is of this run."""
-    coding, effects = (training.recipe, plan.encoder, plan.task), plan.encoder.block(TargetEncoding)
-
-    def encode(piece: Rows) -> DataSet:
-        seen.add(piece.table)
-        if checkpoint:
-            checkpoint.digests.add(piece)
-        data = encoded(clipper.clip(piece), *coding, "y", training.weight_unit)
-        if effects and effects.by_fold:
-            _set_effects(
-                data,
-                plan,
-                effects.out_of_fold(piece.table, stream_folds(piece), piece.places.numbers),
-            )
-        return data
-
-    n_units = max(sum(architecture.widths[1:]) for architecture in plan.architectures)
-    blocks = EncodedBlocks.of(rows, training.data, encode, n_units, plan.held_out)
-    clipper.warn()
-    seen.bits[:] = np.bitwise_or.reduce(rows.ranks.gathered(seen.bits))
-    return replace(training, unsampled=blocks)
-
-
-def _set_effects(data: DataSet, plan: Plan, inputs: Any) -> None:
-    """They end the direct inputs."""
-    if width := inputs.shape[1]:
-        data.features[:, : plan.encoder.n_direct][:, -width:] = inputs
+def _dense(rows: Rows) -> Rows:
+    """Return the rows with a dense table, since a column with a role needs its own inputs."""
+    if not is_sparse(rows.table.numbers):
+        return rows
+    return replace(rows, table=replace(rows.table, numbers=as_dense(rows.table.numbers)))

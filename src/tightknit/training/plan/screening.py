@@ -1,12 +1,10 @@
-"""Finding, among very many columns, those on which the targets depend other than in a line."""
+"""Screening very many numeric columns for those on which the targets depend nonlinearly."""
 
 import numpy as np
 import scipy
 
 from tightknit.core.data import is_sparse
 from tightknit.encoding.numbers import MOST_CURVES, affordable_curves
-from tightknit.model.recipe import Recipe
-from tightknit.model.task import Classification, Task
 from tightknit.tables.rows import Rows, renumbered
 
 _N_BINS = 12
@@ -15,17 +13,20 @@ _MOST_CELLS = 1_000_000
 _MOST_TARGETS = 8
 
 
-def bending_columns(rows: Rows, recipe: Recipe, task: Task) -> tuple[int, ...]:
-    """Their places in `Table.numbers`. Chance alone seldom names one, so none flatters the fit."""
-    numbers, style = rows.table.numbers, recipe.style
-    if not style.n_knots or is_sparse(numbers) or numbers.shape[1] <= MOST_CURVES:
+def nonlinear_columns(rows: Rows, are_classes: bool) -> tuple[int, ...]:
+    """Return the places in `Table.numbers` of the columns that most need a learned curve.
+
+    The test is strict enough that chance seldom picks one, which would inflate the scores.
+    """
+    numbers = rows.table.numbers
+    if is_sparse(numbers) or numbers.shape[1] <= MOST_CURVES or not rows.y.names:
         return ()
     n_rows = min(len(rows), max(1000, _MOST_CELLS // numbers.shape[1])) // _N_BINS * _N_BINS
     if not n_rows:
         return ()
     chosen = np.random.default_rng(0).permutation(len(rows))[:n_rows]
     targets = np.column_stack([renumbered(c) for c in rows.y.values[chosen, :_MOST_TARGETS].T])
-    if isinstance(task, Classification) and not task.multilabel:
+    if are_classes:
         commonest = np.argsort(-np.bincount(targets[:, 0]))
         targets = targets == commonest[: min(_MOST_TARGETS, max(1, len(commonest) - 1))]
     targets = (targets - targets.mean(axis=0)) / np.maximum(targets.std(axis=0), 1e-9)

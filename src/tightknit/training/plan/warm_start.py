@@ -1,232 +1,178 @@
-"""Beginning a fit from an earlier model's weights, with room for new labels and classes."""
+"""The planner of a warm start, which begins from an earlier model's weights."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, repeat
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
-from tightknit.core.architecture import Architecture
 from tightknit.core.data import dense
-from tightknit.core.problem import Vector
-from tightknit.encoding.block import Block, Supervision
-from tightknit.encoding.categories import Levels, OneHot
+from tightknit.encoding.block import Supervision
 from tightknit.encoding.encoder import BLOCKS, Encoder
 from tightknit.encoding.numbers import MissingFlags
-from tightknit.encoding.target_encoding.categories import MOST_OUTPUTS, TargetEncoding, output_codes
+from tightknit.encoding.target_encoding.categories import TargetEncoding
 from tightknit.encoding.text.sentences import Sentences
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
 from tightknit.model.seen_rows import Overlap, are_new
-from tightknit.model.task import Classification, Regression, Task, target_values
-from tightknit.runtime.diagnostics import InputError, option, warn
+from tightknit.model.task import Task
+from tightknit.runtime.diagnostics import option, warn
+from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rows import Rows, renumbered
-from tightknit.tables.table import Table
+from tightknit.training.conflicts import SMOOTH, Conflict
+from tightknit.training.fit import Encoded, Fit, FitPlan
+from tightknit.training.job import Job
+from tightknit.training.members.methods import given_weights
+from tightknit.training.plan.encoders import config_of, with_target_blocks
+from tightknit.training.plan.planner import Planner
 from tightknit.training.plan.presets import choose_recipe
 from tightknit.training.plan.profile import Profile
+from tightknit.training.plan.weight_transfer import transferred
+from tightknit.training.postprocess.temporal_validation import TemporalTrial
+from tightknit.training.splits.splitters import k_fold
+from tightknit.training.task_hooks import TaskHooks
 
-_SHAPE = (
-    "preset",
-    "hidden",
-    "activation",
-    "bias",
-    "n_members",
-    "precision",
-    "quantiles",
-    "solver",
-    "time_column",
-    "monotone",
-    "exposure",
-)
 _LEAST_NEW_ROWS = 10
 _GENTLER = 0.4  # times a preset's learning rate, so that less is forgotten
 
 
-class WarmStart:
-    """Only rows that the earlier model surely never saw are held out, or they would flatter it."""
+class WarmStart(Planner):
+    """Plans a fit that goes on from a model, with room for new categories and classes.
 
-    def __init__(self, model: Model, rows: Rows) -> None:
-        self.model, self.is_new = model, are_new(model.seen, rows.table)
-        if rows.groups is not None:  # A group goes as a whole, if it is as new as can be told.
-            codes = renumbered(rows.groups)
-            shares = np.bincount(codes, self.is_new) / np.bincount(codes)
-            can_tell = min((seen.share for seen in model.seen or ()), default=1.0)
-            self.is_new = (shares > 0.6 * can_tell)[codes]
-        (overlap := Overlap(model.seen)).add(rows.table)
-        self._overlap = 1.0 if model.seen is None else overlap.share
+    Only rows that the earlier model surely never saw are held out, or the scores would be inflated.
+    """
 
-    def recipe(self, given: dict[str, Any], table: Profile) -> Recipe:
-        old = self.model.recipe
-        if old.preset == "smooth":
-            smooth = option("preset", "smooth")
-            raise InputError(f"{smooth} takes no {option('warm_start')}. Fit it on all the rows.")
-        for name in _SHAPE:
-            if given.get(name, kept := old.settings.get(name)) != kept:
-                raise InputError(
-                    f"{option('warm_start')} cannot change {option(name)} from {kept!r}."
-                )
-        if (name := given.get("text_model", old.text_model)) != old.text_model:
-            if not (sentences := self.model.encoder.block(Sentences)):
-                raise InputError(f"{option('warm_start')} cannot add a {option('text_model')}.")
-            sentences.encoder.check(name)
-        settings = given | {name: old.settings[name] for name in ("preset", "solver", "n_members")}
-        if not table.n_classes:
-            settings = {
-                name: old.settings[name]
-                for name in ("loss", "quantiles", "delta", "power")
-                if old.settings.get(name)
-            } | settings
-        if self.is_new.sum() < _LEAST_NEW_ROWS and not table.has_validation:
+    earlier: Model
+
+    def __init__(self, earlier: Model) -> None:
+        self.earlier = earlier
+
+    def plan(self, job: Job) -> FitPlan:
+        self._is_new = self._new_rows(job.rows)
+        plan, trial = super().plan(job), TemporalTrial(WarmStart(self.earlier).plan, self._is_new)
+        steps = [trial if isinstance(step, TemporalTrial) else step for step in plan.preparations]
+        return replace(
+            plan,
+            encoder=self._extend_encoder,
+            splitter=partial(k_fold, eligible=self._is_new),
+            preparations=[*steps, self._transfer_weights],
+        )
+
+    def task(self, rows: Rows, hooks: TaskHooks[Any]) -> Task:
+        task: Task = hooks.warm_task(self.earlier, rows)
+        return task
+
+    def fitted_task(self, job: Job, rows: Rows, recipe: Recipe) -> Task:
+        task: Task = job.hooks.continued(job.task, rows)
+        return task
+
+    def recipe(self, job: Job, profile: Profile) -> Recipe:
+        """Return the preset's steps for these rows, on networks of the earlier shapes."""
+        old, given, head = self.earlier.recipe, job.preset_settings, job.task.head
+        # The marginal likelihood has dropped members that it would only drop again.
+        n_members = old.n_members if old.by_evidence else given.n_members or old.n_members
+        settings = replace(given, solver=given.solver or old.solver, n_members=n_members)
+        recipe = choose_recipe(settings, head, profile)
+        needs_new_rows = recipe.holdout_fraction or recipe.preset != "smooth"
+        if needs_new_rows and self._is_new.sum() < _LEAST_NEW_ROWS and not profile.has_validation:
             warn(
                 "Hardly any of these rows are known to be new to the model, so none can be held "
                 f"out, and there are no held-out scores. {option('X_val')} would give some."
             )
-            epochs = max(1, choose_recipe(settings, table).epochs // 10)
-            settings = {"epochs": epochs} | settings | {"validation_fraction": 0.0}
-        recipe = choose_recipe(settings, table)
-        if recipe.learning_rate and "learning_rate" not in given:
-            recipe = recipe.changed(learning_rate=_GENTLER * recipe.learning_rate)
-        shape = {name: old.settings.get(name) for name in _SHAPE}
-        effects = self.model.encoder.block(TargetEncoding)
-        style = replace(
-            old.style, is_format_1=False, encoded=tuple(effects.values) if effects else ()
+            epochs = given.epochs or max(1, recipe.epochs // 10)
+            recipe = choose_recipe(
+                replace(settings, epochs=epochs, validation_fraction=0.0), head, profile
+            )
+        if recipe.learning_rate and not given.learning_rate:
+            recipe = replace(recipe, learning_rate=_GENTLER * recipe.learning_rate)
+        if (
+            sentences := self.earlier.encoder.block(Sentences)
+        ) and given.text_model != old.text_model:
+            sentences.encoder.check(recipe.text_model)  # the same encoder, in another place
+        dropped = {"learning_rate", "embedding_rate"}
+        dropped |= {
+            k
+            for k in ("dropout", "weight_decay")
+            if getattr(given, k) is not None or not recipe.batch_size
+        }
+        variants = old.keeping([number % old.n_members for number in range(n_members)]).variants
+        return replace(
+            recipe,
+            hidden=old.hidden,
+            activation=old.activation,
+            bias=old.bias,
+            n_members=n_members,
+            variants=tuple(variant.without(dropped) for variant in variants),
+            precision=given.precision or old.precision,
+            monotone=old.monotone if given.monotone is None else given.monotone,
+            time_column=old.time_column if given.time_column is None else given.time_column,
+            text_model=old.text_model or recipe.text_model,
+            encoder=old.encoder,
+            enriched=old.enriched,
+            auto_architecture=old.auto_architecture,
         )
-        kept = {"hidden", "activation"} | ({"dropout", "weight_decay"} - given.keys())
-        shape["text_model"] = old.text_model
-        shape["variants"] = tuple({k: v[k] for k in v if k in kept} for v in old.variants)
-        return recipe.changed(**shape, style=style, enriched=old.enriched, is_free=old.is_free)
 
-    def task(self, classes: Classification | None, rows: Rows) -> Task:
-        old = self.model.task
-        if isinstance(old, Regression):
-            return old.admitting(target_values(old, rows.y))
-        assert classes
-        return classes
+    def conflicts(self, job: Job, recipe: Recipe) -> Iterator[Conflict]:
+        old, given, warm = self.earlier.recipe, job.settings, option("warm_start")
+        for name in ("hidden", "activation", "bias"):
+            if getattr(given, name) not in (None, kept := getattr(old, name)):
+                reason = f"{warm} cannot change {option(name)} from {kept!r}"
+                yield Conflict(name, "warm_start", reason, ("warm_start",) * (name == "bias"))
+        if (given.preset == "smooth") != (old.preset == "smooth"):
+            reason = f"{warm} cannot change to or from {SMOOTH}, whose networks are of another kind"
+            yield Conflict("warm_start", "preset", reason)
+        if self.earlier.encoder.is_sparse and job.roles != ColumnRoles():
+            reason = f"{warm} cannot give a role to a column of a model whose inputs are sparse"
+            yield Conflict("warm_start", "sparse", reason)
 
-    def encoder(self, table: Table) -> Encoder:
-        """The earlier one, less what it learned from targets, with new labels, gaps and columns."""
-        old, style = self.model.encoder, self.model.recipe.style
+    def _new_rows(self, rows: Rows) -> NDArray[np.bool_]:
+        """Mark the rows that the earlier model surely never saw. A group counts as a whole."""
+        is_new = are_new(self.earlier.seen, rows.table)
+        if rows.groups is None:
+            return is_new
+        codes = renumbered(rows.groups)
+        can_tell = min((seen.share for seen in self.earlier.seen or ()), default=1.0)
+        return np.asarray((np.bincount(codes, is_new) / np.bincount(codes) > 0.6 * can_tell)[codes])
+
+    def _extend_encoder(self, plan: FitPlan) -> Encoded:
+        """Extend the earlier encoder to these rows, and refit its target encodings."""
+        old, table, config = self.earlier.encoder, plan.rows.table, config_of(plan)
         blocks = {type(block): block for block in old.blocks if not block.learns_from_targets}
         if old.is_sparse:
             sparse = replace(table, numbers=scipy.sparse.csr_array(table.numbers))
-            return replace(old, blocks=(old.blocks[0].extended(sparse, style),))
-        table = replace(table, numbers=dense(table.numbers))
-        blocks.setdefault(MissingFlags, MissingFlags(()))
-        extended = (blocks[kind].extended(table, style) for kind in BLOCKS if kind in blocks)
-        return replace(old, blocks=tuple(b for b in extended if any(b.sources(old.schema))))
+            encoder: Encoder = replace(old, blocks=(old.blocks[0].extended(sparse, config),))
+        else:
+            table = replace(table, numbers=dense(table.numbers))
+            blocks.setdefault(MissingFlags, MissingFlags(()))
+            extended = (blocks[kind].extended(table, config) for kind in BLOCKS if kind in blocks)
+            encoder = replace(old, blocks=tuple(b for b in extended if any(b.sources(old.schema))))
+        block = old.block(TargetEncoding)
+        config = replace(config, target_encoded=tuple(block.values) if block else ())
+        return with_target_blocks(plan, encoder, config, partial(self._with_priors, plan))
 
-    def supervision(self, rows: Supervision, table: Table, task: Task) -> Supervision:
-        """With what the earlier model had learned from its targets."""
-        blocks = {type(block): block for block in self.model.encoder.blocks}
-        priors = self._priors(table, task)
-        return rows._replace(priors=priors, earlier=blocks, trust=1 - self._overlap)
+    def _with_priors(self, plan: FitPlan, supervision: Supervision) -> Supervision:
+        """Add the earlier target encodings as priors, weighted by the rows not given again."""
+        model, table, priors = self.earlier, plan.rows.table, {}
+        (seen := Overlap(model.seen)).add(table)
+        overlap = 1.0 if model.seen is None else seen.share
+        block, summary = model.encoder.block(TargetEncoding), model.summary
+        for i, known in block.vocabularies.items() if block and summary else ():
+            assert block and summary
+            present = set(table.categories_at[i].labels)
+            shares = 1 - overlap * np.array([label in present for label in known.labels])
+            values = plan.job.hooks.moved_encodings(model.task, plan.task, block.values[i][:-1])
+            pairs = zip(summary.labels[i].counts * shares, values, strict=True)
+            priors[i] = dict(zip(known.labels, pairs, strict=True))
+        blocks = {type(block): block for block in model.encoder.blocks}
+        return supervision._replace(priors=priors, earlier=blocks, trust=1 - overlap)
 
-    def _priors(self, table: Table, task: Task) -> dict[int, dict[str | None, tuple[float, Any]]]:
-        """The earlier effects, by the rows behind them that are not in this table too."""
-        model, priors = self.model, {}
-        effects = model.encoder.block(TargetEncoding)
-        if not (effects and model.summary):  # Format 1 kept no counts.
-            return {}
-        for i, known in effects.vocabularies.items():
-            counts, present = model.summary.labels[i].counts, set(table.categories_at[i].labels)
-            weights = counts * (
-                1 - self._overlap * np.array([label in present for label in known.labels])
-            )
-            values = _effects_for(effects.values[i][:-1], model.task, task)
-            priors[i] = dict(zip(known.labels, zip(weights, values, strict=True), strict=True))
-        return priors
-
-    def theta(
-        self, number: int, architecture: Architecture, encoder: Encoder, task: Task
-    ) -> Vector:
-        """That member's weights. New inputs start unheeded, and new classes unlikely."""
-        member, earlier = self.model.members[number], self.model.encoder
-        theta = np.zeros(architecture.n_parameters, member.theta.dtype)
-        old, last = member.architecture.views(member.theta), architecture.n_layers - 1
-        inputs = _places(_inputs(earlier, member.architecture), _inputs(encoder, architecture))
-        for (role, layer), view in architecture.views(theta).items():
-            values = old[role, layer]
-            if (role, layer) == ("weights", 0):
-                values = np.vstack([values, np.zeros_like(values[:1])])[inputs]
-            elif role == "scale":
-                values = np.append(values, 1)[inputs]
-            elif role == "levels":
-                values = values[_level_rows(earlier, encoder)]
-            if layer == last and role in ("weights", "bias") and isinstance(task, Classification):
-                values = self._for_classes(values, task, view.shape[1], role == "bias")
-            view[:] = values
-        return theta
-
-    def _for_classes(self, values: Any, task: Classification, n_outputs: int, is_bias: bool) -> Any:
-        old = self.model.task
-        assert isinstance(old, Classification)
-        if len(task.classes) == len(old.classes) and n_outputs == values.shape[1]:
-            return values
-        if values.shape[1] == 1:  # the log-odds of the second class
-            values = np.hstack([-values, values]) / 2
-        new = (
-            values.min(axis=1, keepdims=True) - 1 if is_bias else values.mean(axis=1, keepdims=True)
-        )
-        values = np.hstack([values, new])[:, old.places(task.classes[:, None])]
-        return np.diff(values) if n_outputs == 1 else values
-
-
-def with_new_classes(old: Task, y: Any) -> Classification:
-    assert isinstance(old, Classification)
-    if old.multilabel:
-        return old
-    new = np.unique(y.values[old.places(y.values) < 0])
-    if len(new) and (new.dtype.kind in "OUS") != (old.classes.dtype.kind in "OUS"):
-        raise ValueError(
-            f"y has {new.tolist()[0]!r}, but the model's classes are {old.classes.tolist()}."
-        )
-    return replace(old, classes=np.union1d(old.classes, new)) if len(new) else old
-
-
-def _effects_for(values: Any, old: Task, task: Task) -> Any:
-    """The same effects, on a task that may have more classes."""
-    if not isinstance(old, Classification) or not isinstance(task, Classification):
-        return values
-    if len(old.classes) == len(task.classes) or len(old.classes) > MOST_OUTPUTS:
-        return values
-    values = np.hstack([-values, values]) if values.shape[1] == 1 else values
-    if len(task.classes) > MOST_OUTPUTS:
-        return values @ output_codes(old.classes) / len(old.classes) ** 0.5
-    return np.pad(values, ((0, 0), (0, 1)))[:, old.places(task.classes[:, None])]
-
-
-def _inputs(encoder: Encoder, architecture: Architecture) -> list[Hashable]:
-    """A key for each input of the first layer."""
-    direct = [key for block in encoder.blocks for key in _direct_keys(block, encoder)]
-    return [*direct, *range(architecture.embeddings.width)]
-
-
-def _direct_keys(block: Block, encoder: Encoder) -> list[Hashable]:
-    if isinstance(block, OneHot):
-        return [(i, label) for i, known in block.vocabularies.items() for label in known.labels]
-    if isinstance(block, TargetEncoding):
-        return [(i, j, v.shape[1]) for i, v in block.values.items() for j in range(v.shape[1])]
-    if isinstance(block, MissingFlags):
-        return [(MissingFlags, i) for i in block.columns]
-    # A column that was constant has weights that were never trained.
-    is_live = chain(np.not_equal(getattr(block, "factors", ()), 0), repeat(True))
-    places = range(len(block.sources(encoder.schema).direct))
-    name = type(block).__name__, block.learns_from_targets and len(places)
-    return list(zip(repeat(name), places, is_live))
-
-
-def _level_rows(earlier: Encoder, encoder: Encoder) -> list[int]:
-    """A new label starts where all unknown ones were."""
-    old, new, rows, first = earlier.block(Levels), encoder.block(Levels), [], 0
-    assert old and new
-    for known, extended in zip(old.vocabularies.values(), new.vocabularies.values(), strict=True):
-        rows += [first + min(place, len(known)) for place in range(len(extended) + 1)]
-        first += len(known) + 1
-    return rows
-
-
-def _places(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[int]:
-    place = {key: i for i, key in enumerate(old)}
-    return [place.get(key, -1) for key in new]
+    def _transfer_weights(self, fit: Fit) -> None:
+        old, new = self.earlier, fit.model
+        move = partial(fit.job.hooks.moved_outputs, old.task, new.task)
+        for run in fit.runs:
+            member = old.members[run.number % len(old.members)]
+            theta = transferred(member, old.encoder, run.architecture, new.encoder, move)
+            run.start_with(partial(given_weights, theta.astype(run.recipe.dtype, copy=False)))

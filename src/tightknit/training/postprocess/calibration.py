@@ -1,7 +1,7 @@
-"""Fitting the readout to held-out rows.
+"""Calibration: fitting the readout to the held-out rows.
 
-It makes probabilities and quantiles honest. It also blends in a linear model, which wins where
-rows are few or columns are mostly noise.
+Probabilities get temperature scaling and shifts, and quantiles get shifts. A ridge regression may
+be blended in, which wins where the rows are few or the columns are mostly noise.
 """
 
 from dataclasses import replace
@@ -17,9 +17,10 @@ from tightknit.core.data import direct_inputs
 from tightknit.core.losses import Loss
 from tightknit.core.ridge import affordable_ridge
 from tightknit.evaluation.evaluation import Evaluation
-from tightknit.model.model import Readout
+from tightknit.model.members import Readout
 from tightknit.runtime.threads import blas_threads
-from tightknit.training.training_set import TrainingSet
+from tightknit.training.fit import Fit
+from tightknit.training.shared.training_set import TrainingSet
 
 _STRENGTHS = 10.0 ** np.arange(-2, 6.1, 0.5)
 # Gaussian priors, against the sum of the rows' losses. They matter only on a few rows, which
@@ -32,35 +33,42 @@ class _Linear(NamedTuple):
     scores: Floats  # of the held-out rows, each from the fit without its fold
 
 
-def calibrate(training: TrainingSet, held_out: Evaluation, with_linear: bool) -> Evaluation:
-    """With a readout for its model, if the loss has a use for one, and its scores through that."""
-    loss, recipe, scores = training.loss, training.recipe, held_out.scores
-    is_mean = loss.is_least_squares and recipe.output == "identity"
-    is_rate = loss.targets == "counts" and recipe.is_free and not recipe.style.is_format_1
-    linear, share = None, 0.0
+def calibrate(fit: Fit, blends: bool = False) -> None:
+    """Give the model a readout, if its loss has a use for one."""
+    if not (held_out := fit.held_out).is_unseen:
+        return
+    training, recipe, scores = fit.training, fit.plan.recipe, held_out.scores
+    loss, linear, share = training.loss, None, 0.0
+    is_mean = loss.is_least_squares and training.output == "identity"
+    is_rate = loss.targets == "counts" and recipe.auto_architecture
     if loss.quantiles and recipe.bias:
         gain, shifts = 1.0, _quantile_shifts(loss, held_out)
     elif loss.is_log_loss or is_mean or is_rate:
         with blas_threads(training.options.n_threads):
-            linear = _linear_model(training, held_out) if with_linear and recipe.bias else None
+            linear = _linear_model(training, held_out) if blends and recipe.bias else None
             if is_mean:
                 share = _least_squares_share(held_out, linear.scores) if linear else 0.0
                 gain, shifts = 1 - share, np.zeros(scores.shape[1])
             else:
                 gain, share, shifts = _most_likely(training, held_out, linear)
     else:
-        return held_out
+        return
     readouts, scores = [Readout(gain, shifts)] * (1 + len(held_out.folds)), gain * scores + shifts
     if linear and share:
         readouts = [Readout(gain, shifts + share * b, share * a) for a, b in linear.lines]
         scores += share * linear.scores
     folds = [f._replace(readout=r) for f, r in zip(held_out.folds, readouts[1:], strict=True)]
-    model = replace(held_out.model, readout=readouts[0])
-    return replace(held_out, model=model, scores=scores, folds=folds)
+    fit.model = replace(fit.model, readout=readouts[0])
+    fit.held_out = replace(held_out, model=fit.model, scores=scores, folds=folds)
+
+
+def calibrate_and_blend(fit: Fit) -> None:
+    """Calibrate, and blend in a linear model if there is time left."""
+    calibrate(fit, blends=fit.deadline.left > 0)
 
 
 def _quantile_shifts(loss: Loss, held_out: Evaluation) -> Floats:
-    """Each output moves until its share of the held-out rows lie below it."""
+    """Return the shifts that put the right share of the held-out targets below each quantile."""
     residuals, weights = held_out.data.targets - held_out.scores, held_out.data.row_weights
     levels = loss.per_output(residuals.shape[1])
     quantile = partial(np.quantile, weights=weights, method="inverted_cdf")
@@ -68,12 +76,12 @@ def _quantile_shifts(loss: Loss, held_out: Evaluation) -> Floats:
 
 
 def _linear_model(training: TrainingSet, held_out: Evaluation) -> _Linear | None:
-    """It leaves out the columns whose slopes would go against their directions."""
+    """Return a ridge regression without the inputs whose slopes would break a constraint."""
     X = direct_inputs(training.data.features, held_out.model.encoder.n_direct)
     linear, is_kept = _ridge_regression(training, held_out, X), np.ones(X.shape[1], bool)
-    while linear and training.directions:
+    while linear and training.constraints:
         linear.lines[0][0][~is_kept] = 0
-        if not (is_wrong := training.directions.are_wrong(linear.lines[0][0]).any(axis=1)).any():
+        if not (is_wrong := training.constraints.are_wrong(linear.lines[0][0]).any(axis=1)).any():
             break
         is_kept &= ~is_wrong
         linear = _ridge_regression(training, held_out, X * is_kept)
@@ -81,7 +89,7 @@ def _linear_model(training: TrainingSet, held_out: Evaluation) -> _Linear | None
 
 
 def _ridge_regression(training: TrainingSet, held_out: Evaluation, X: Any) -> _Linear | None:
-    """On the direct features, at the strength that the folds favour."""
+    """Return a ridge regression on the direct inputs, with its penalty chosen on the folds."""
     n_direct, n_outputs = held_out.model.encoder.n_direct, training.n_outputs
     if not (ridge := affordable_ridge(X, n_outputs)):
         return None
@@ -101,27 +109,29 @@ def _ridge_regression(training: TrainingSet, held_out: Evaluation, X: Any) -> _L
     return _Linear([fit.solve(strength) for fit in (ridge(X, Y, weights), *fits)], scores(strength))
 
 
-def _freedom(held_out: Evaluation) -> float:
-    """Each member chose its epoch on its held-out rows, which flatters the network.
+def _degrees_of_freedom(held_out: Evaluation) -> float:
+    """Return the degrees of freedom that the network has already spent on the held-out rows.
 
-    That choice is charged as two parameters would be under Akaike's criterion. So is the
-    share of members that differ, though less, since a prior holds it.
+    Each fold chose its epoch there, which counts as two parameters in Akaike's criterion. Each
+    member's weight counts too, but for less, since a prior holds it.
     """
     n_shares = len({member.share for member in held_out.model.members}) - 1
     return 2.0 * len(held_out.folds) + 1.5 * min(n_shares, 8)
 
 
 def _least_squares_share(held_out: Evaluation, other: Floats) -> float:
-    """How far to go from the network's scores towards the other model's."""
-    way, weights = other - held_out.scores, held_out.data.row_weights
+    """Return the other model's share in the blend with the least squared error."""
+    step, weights = other - held_out.scores, held_out.data.row_weights
     misses = held_out.data.targets - held_out.scores
-    flattery = _freedom(held_out) * np.average(np.sum(misses * misses, axis=1), weights=weights)
-    along = np.sum(weights @ (way * misses)) + flattery
-    return float(np.clip(along / max(np.sum(weights @ (way * way)), 1e-300), 0, 1))
+    optimism = _degrees_of_freedom(held_out) * np.average(
+        np.sum(misses * misses, axis=1), weights=weights
+    )
+    along = np.sum(weights @ (step * misses)) + optimism
+    return float(np.clip(along / max(np.sum(weights @ (step * step)), 1e-300), 0, 1))
 
 
 def _dispersion(loss: Loss, held_out: Evaluation) -> float:
-    """What the rows' losses are divided by to be a log likelihood. It is 1 for true counts."""
+    """Return the dispersion, which turns the loss into a log likelihood. It is 1 for Poisson."""
     arguments = np, held_out.scores, held_out.data.targets.astype(np.float64), loss.parameters[0]
     weights = held_out.data.row_weights[:, None]
     noise = np.square(weights * loss.derivative(*arguments)).sum()
@@ -131,9 +141,13 @@ def _dispersion(loss: Loss, held_out: Evaluation) -> float:
 def _most_likely(
     training: TrainingSet, held_out: Evaluation, linear: _Linear | None
 ) -> tuple[float, float, Floats]:
-    """The network's gain, the linear model's, and the shifts."""
+    """Return the most likely gain of the network, gain of the linear model, and shifts."""
     targets, weights = held_out.data.targets.astype(np.float64), held_out.data.row_weights
-    constant, loss, least = training.baseline.scores * training.recipe.bias, training.loss, 0.0
+    constant, loss, least = (
+        training.baseline.scores * held_out.model.recipe.bias,
+        training.loss,
+        0.0,
+    )
     if not loss.is_log_loss:
         weights = weights / _dispersion(loss, held_out)
         least = np.average(loss.least(targets).sum(axis=1), weights=weights)
@@ -150,7 +164,7 @@ def _most_likely(
     room = max(training.baseline.loss - least, 1e-9)
     unexplained = (np.average(row_losses, weights=weights) - least) / room
     charges = np.zeros_like(start)
-    charges[0] = _freedom(held_out) * min(1, unexplained) / 2 if linear else 0
+    charges[0] = _degrees_of_freedom(held_out) * min(1, unexplained) / 2 if linear else 0
 
     def objective(p: Floats) -> tuple[float, Floats]:
         scores = p[0] * network + p[1] * other + p[2:] + constant
@@ -161,7 +175,7 @@ def _most_likely(
         value = np.sum(weights @ terms) + pull @ (p - start) / 2 + charges @ p
         return value, gradient + pull + charges
 
-    shift_bounds = (None, None) if training.recipe.bias else (0, 0)
+    shift_bounds = (None, None) if held_out.model.recipe.bias else (0, 0)
     bounds = [(0, None if loss.is_log_loss else 2)] * 2 + [shift_bounds] * len(constant)
     options = {"maxiter": 30, "ftol": 1e-6}
     p = scipy.optimize.minimize(

@@ -1,4 +1,4 @@
-"""Weighing members that differ, by their predictions on shared folds."""
+"""Weighing members that differ: by their held-out predictions, or by their marginal likelihoods."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -8,45 +8,65 @@ import scipy
 
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
-from tightknit.evaluation.evaluation import Evaluation
-from tightknit.model.model import Model
 from tightknit.model.recipe import N_FOLDS
-from tightknit.training.baseline import Baseline
-from tightknit.training.members.run import MemberRun
-from tightknit.training.training_set import TrainingSet
+from tightknit.training.fit import Fit
+from tightknit.training.postprocess.held_out import held_out_evaluation
+from tightknit.training.shared.baseline import Baseline
 
 _MOST_SCORES = 4_000_000
-_PRIOR = 6.0  # on equal shares, against the rows' log likelihood. A small table keeps near them.
+_PRIOR = 6.0  # on equal shares, against the rows' log likelihood. A small table stays near them.
+# The log marginal likelihood is divided by this times the rows, since it is only approximate.
+_TEMPERATURE = 0.15
+_LEAST_SHARE = 0.01  # of the largest, for a member to be kept
 
 
-def weighed(model: Model, runs: list[MemberRun], training: TrainingSet) -> Model:
-    """With the shares under which the variants' mean does best on the held-out rows."""
-    places = defaultdict(list)
-    for place, run in enumerate(runs):
+def weigh_by_evidence(fit: Fit) -> None:
+    """Weigh each target's members by their tempered marginal likelihoods, and drop the unlikely."""
+    model, shares = fit.model, dict[int, float]()
+    evidence = np.nan_to_num([run.state["evidence"] for run in fit.runs], nan=-1e300)
+    for target in dict.fromkeys(member.target for member in model.members):
+        places = np.flatnonzero([member.target == target for member in model.members])
+        weights = scipy.special.softmax(evidence[places] / (_TEMPERATURE * len(fit.training.data)))
+        is_kept = weights >= _LEAST_SHARE * weights.max()
+        shares |= zip(
+            places[is_kept].tolist(), weights[is_kept] / weights[is_kept].sum(), strict=True
+        )
+    members = tuple(replace(model.members[place], share=share) for place, share in shares.items())
+    fit.model = replace(model, recipe=model.recipe.keeping(list(shares)), members=members)
+    fit.runs = [fit.runs[place] for place in shares]
+
+
+def weigh_variants(fit: Fit) -> None:
+    """Weigh each variant's five members so that the ensemble does best on the held-out rows."""
+    places, scores = defaultdict(list), []
+    for place, run in enumerate(fit.runs):
         places[run.number // N_FOLDS].append(place)
-    whole = [some for some in places.values() if len(some) == N_FOLDS]
-    if len(whole) < 2 or not model.recipe.variants:
-        return model
-    scores = []
+    if len(whole := [some for some in places.values() if len(some) == N_FOLDS]) < 2:
+        return
     for some in whole:
-        variant = replace(model, members=tuple(model.members[place] for place in some))
-        held_out = Evaluation.on_held_out(variant, [runs[i].held_out for i in some], training)
-        if not held_out.is_unseen:
-            return model
+        if not (held_out := held_out_evaluation(fit, some)).is_unseen:
+            return
         stride = 1 + len(whole) * held_out.scores.size // _MOST_SCORES
         scores.append(held_out.scores[::stride].copy())
-    data = held_out.data.take(np.arange(0, len(held_out.data), stride))
-    shares = np.ones(len(runs))
-    shares[whole] = len(whole) * _best_shares(np.array(scores), data, training.baseline)[:, None]
-    pairs = zip(model.members, shares.tolist(), strict=True)
-    return replace(model, members=tuple(replace(member, share=share) for member, share in pairs))
+    data, shares = (
+        held_out.data.take(np.arange(0, len(held_out.data), stride)),
+        np.ones(len(fit.runs)),
+    )
+    shares[whole] = (
+        len(whole) * _best_shares(np.array(scores), data, fit.training.baseline)[:, None]
+    )
+    pairs = zip(fit.model.members, shares.tolist(), strict=True)
+    fit.model = replace(fit.model, members=tuple(replace(m, share=share) for m, share in pairs))
 
 
 def _best_shares(scores: Floats, data: DataSet, baseline: Baseline) -> Floats:
-    """`scores` is (variants, rows, outputs). Under a log loss, calibration will set their gain."""
+    """Return the shares under which the mean of (variants, rows, outputs) of scores fits best.
+
+    Under a log loss, the scores' overall gain is left free, since calibration will set it.
+    """
     head, targets, weights = baseline.head, data.targets.astype(np.float64), data.row_weights
     has_gain, unit = head.loss.is_log_loss, 1.0
-    if not has_gain:  # A Gaussian likelihood's, under the squared loss.
+    if not has_gain:  # Under the squared loss, this makes it a Gaussian log likelihood.
         excess = head.losses(scores.mean(axis=0), targets)[0] - head.loss.least(targets)
         unit = max(2 * float(np.average(excess.sum(axis=1), weights=weights)), 1e-30)
 

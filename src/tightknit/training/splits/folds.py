@@ -1,4 +1,4 @@
-"""Which rows each member of an ensemble holds out."""
+"""Splitting rows into folds: at random, stratified by class, or by group."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +17,7 @@ def held_out_masks(
     classes: Indices = None,
     groups: Indices = None,
 ) -> Iterator[NDArray[np.bool_]]:
-    """An endless run of masks. They are disjoint folds until the rows run out, and then new ones.
+    """Yield masks of held-out rows without end: disjoint folds, and then newly shuffled ones.
 
     Each class is held out in proportion, each group stays together, and no class loses its last
     training row.
@@ -37,7 +37,7 @@ def held_out_masks(
 def _places(
     n_rows: int, fraction: float, generator: Generator, classes: Indices, groups: Indices
 ) -> NDArray[np.float64]:
-    """A number in [0, 1) for each row. A fold is a stretch of that interval."""
+    """Return a number in [0, 1) for each row. A fold is a stretch of that interval."""
     if groups is not None:
         sizes = np.bincount(groups)
         order = generator.permutation(len(sizes))

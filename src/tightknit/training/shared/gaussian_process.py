@@ -1,7 +1,7 @@
-"""How quickly a target varies along each input, as a Gaussian process on a few rows sees it.
+"""The Gaussian-process initialiser: first weights that follow each input's length scale.
 
-A network that starts equally wary of all its inputs can fit a rough target through the wrong ones,
-and never recover. One that starts from these rates does not.
+A network whose inputs all start at one scale can fit a rough target through the wrong ones, and
+never recover. One that starts from a Gaussian process's length scales does not.
 """
 
 from typing import NamedTuple
@@ -16,21 +16,23 @@ from tightknit.core.data import DataSet, dense
 _MOST_ROWS, _MOST_CELLS = 300, 5_000_000
 
 
-class Pilot(NamedTuple):
+class LengthScales(NamedTuple):
+    """How quickly a target varies along each input, and how noisy it is."""
+
     rates: Floats  # the reciprocals of the length scales
-    noise: float  # its share of the variance
-    error: float = 1.0  # the RMSE when each row in turn is left out
+    noise: float  # as a share of the variance
+    error: float = 1.0  # the leave-one-out RMSE
 
     @classmethod
-    def flat(cls, data: DataSet) -> "Pilot":
-        """With no look at the targets."""
+    def flat(cls, data: DataSet) -> "LengthScales":
+        """Return equal length scales for the standardised inputs, without using the targets."""
         X = _sample(data).features
         deviations = np.where(X.std(axis=0) > 0, X.std(axis=0), 1.0)
         return cls(X.shape[1] ** -0.5 / deviations, 1e-3)
 
     @classmethod
-    def fit(cls, data: DataSet) -> "Pilot":
-        """By the evidence, for the first target."""
+    def fit(cls, data: DataSet) -> "LengthScales":
+        """Maximise a Gaussian process's marginal likelihood for the first target, on a sample."""
         flat, sample = cls.flat(data), _sample(data)
         X, y = sample.features * flat.rates, sample.targets[:, 0] - sample.targets[:, 0].mean()
         gaps, (n_rows, n_inputs) = np.square(X[:, None] - X), X.shape
@@ -57,7 +59,7 @@ class Pilot(NamedTuple):
         return cls(flat.rates * np.exp(logs[1:]), max(noise, flat.noise), error)
 
     def first_theta(self, architecture: Architecture, data: DataSet, seed: int) -> Floats:
-        """Each first unit turns near some row."""
+        """Return random weights at these scales, with each first-layer unit centred on a row."""
         generator, theta = np.random.default_rng(seed), np.zeros(architecture.n_parameters)
         p, last = architecture.views(theta), architecture.n_layers - 1
         for (role, layer), view in p.items():

@@ -16,9 +16,11 @@ _LEAST_ROWS = 10
 
 
 class Baseline:
+    """The best constant scores for a data set, and their mean loss."""
+
     def __init__(self, n_outputs: int, output: str, loss: Loss, data: DataSet) -> None:
         loss = type(loss)() if loss.is_log_loss else loss  # with no label smoothing
-        # A last layer alone, which is all that it takes to turn scores into losses.
+        # A last layer alone is enough to turn scores into losses.
         self.head = ArrayNetwork(Architecture((1, n_outputs), (), output), loss, np.dtype(float))
         stride = 1 + len(data) * n_outputs // _MOST_CELLS
         if output == "softmax":
@@ -29,22 +31,22 @@ class Baseline:
         self.loss = float(np.average(self._row_losses(self.scores, targets), weights=weights))
 
     def warn_unless_beaten(self, scores: Floats, data: DataSet) -> None:
+        """Warn unless these scores have a clearly lower loss on `data` than the constant's."""
         stride = 1 + scores.size // (10 * _MOST_CELLS)
         targets, weights = _sample(data, stride)
-        gain, luck, room = self._gain(scores[::stride], targets, weights)
-        if room <= 1e-9 or gain >= min(0.2 * room, 2.5 * luck + 1e-4 * room):
-            return  # The gain is large, or too steady to be luck.
+        gain, error, room = self._gain(scores[::stride], targets, weights)
+        if room <= 1e-9 or gain >= min(0.2 * room, 2.5 * error + 1e-4 * room):
+            return  # The gain is large, or too steady to be chance.
         n_events = self._n_events(targets)
         if len(targets) < _LEAST_ROWS:
             warn(
                 f"With {len(targets)} held-out rows, the model could not be shown to beat a "
-                "constant "
-                "prediction, and may be one. To fit so few rows exactly, give "
+                "constant prediction, and may be one. To fit so few rows exactly, give "
                 f"{option('validation_fraction', 0)}."
             )
         elif self.head.loss.is_log_loss and n_events < _LEAST_EVENTS:
             return  # One sure mistake would hide any gain.
-        elif gain > 1.5 * luck or n_events < _RARE * len(targets):
+        elif gain > 1.5 * error or n_events < _RARE * len(targets):
             warn(
                 "The model could not be shown to beat a constant prediction: on the held-out rows, "
                 "the difference is within chance. Any signal is weak, or the events are too few."
@@ -57,16 +59,16 @@ class Baseline:
             )
 
     def _gain(self, scores: Floats, targets: Floats, weights: Floats) -> tuple[float, float, float]:
-        """Over the constant's loss: the mean, its standard error, and the most that it could be."""
+        """Return the mean gain over the constant's loss, its standard error, and its maximum."""
         constant = self._row_losses(self.scores, targets)
         gains = constant - self._row_losses(scores, targets)
         shares = weights / weights.sum()
         gain = np.sum(shares * gains)
-        luck = np.sqrt(np.sum(np.square(shares * (gains - gain))))
-        return gain, luck, np.sum(shares * (constant - self.head.loss.least(targets).sum(axis=1)))
+        error = np.sqrt(np.sum(np.square(shares * (gains - gain))))
+        return gain, error, np.sum(shares * (constant - self.head.loss.least(targets).sum(axis=1)))
 
     def _n_events(self, targets: Floats) -> float:
-        """About the rows of the rarer classes, or those whose amount is not the least."""
+        """Return about how many rows are of the rarer classes, or are above the least target."""
         if not self.head.loss.is_log_loss:
             return float(np.sum((targets != targets.min(axis=0)).any(axis=1)))
         scores = np.broadcast_to(self.scores, (len(targets), len(self.scores)))
@@ -77,7 +79,7 @@ class Baseline:
         return np.asarray(self.head.losses(scores, targets)[0].sum(axis=1))
 
     def _bisect(self, targets: Floats, weights: Floats) -> Floats:
-        """Each output's loss falls and then rises in its score, so its derivative shows the way."""
+        """Return the constant scores with the least loss, by bisection on its derivative."""
         scores = np.zeros(targets.shape[1])
         for step in 0.5 ** np.arange(-2, 10):
             derivatives = self.head.losses(np.broadcast_to(scores, targets.shape), targets)[1]

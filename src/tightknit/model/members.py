@@ -1,0 +1,89 @@
+"""The trained parts of a model: the ensemble's networks, and the readout that follows them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.architecture import Architecture
+from tightknit.core.array_checks import is_finite
+from tightknit.core.arrays import Floats
+from tightknit.core.data import is_sparse
+from tightknit.encoding.encoder import Encoder
+from tightknit.runtime.checks import check_count
+from tightknit.runtime.stored_names import stored
+from tightknit.solvers.driver import State
+
+
+@stored("member", "architecture theta share solver_state target")
+@dataclass(frozen=True)
+class Member:
+    """One network of an ensemble."""
+
+    architecture: Architecture
+    theta: NDArray[np.floating]
+    share: float = 1.0  # its weight in the members' mean
+    solver_state: State = field(default_factory=dict)  # kept by `partial_fit`
+    target: int | None = None  # its one target, if any. Each target's shares then add up to 1.
+
+    def widened(self, n_outputs: int, gain: float) -> "Member":
+        """Return a member with every output: `gain` times this one's for its target, or else 0."""
+        narrow = self.architecture
+        wide = replace(narrow, widths=(*narrow.widths[:-1], n_outputs))
+        views = wide.views(theta := np.zeros(wide.n_parameters, self.theta.dtype))
+        for (role, layer), view in narrow.views(self.theta).items():
+            if layer == narrow.n_layers - 1 and role in ("weights", "bias"):
+                views[role, layer][:, self.target] = view[:, 0] * gain
+            else:
+                views[role, layer][:] = view
+        return Member(wide, theta, self.share)
+
+    def check(self, encoder: Encoder, n_outputs: int, dtype: np.dtype[Any]) -> None:
+        """Raise a ValueError unless the member fits this encoder. Kernels check no bounds."""
+        architecture, theta = self.architecture, self.theta
+        widths, embeddings = architecture.widths, architecture.embeddings
+        layers = widths, architecture.activations, architecture.output, architecture.bias
+        if Architecture.checked(*layers).activations != architecture.activations:
+            raise ValueError("a member does not list its activations.")
+        if architecture.scaled and encoder.is_sparse:
+            raise ValueError("a member scales its inputs, which are sparse.")
+        sizes = (
+            check_count("width", n) for n in (embeddings.curve_width, embeddings.category_width)
+        )
+        expected = (
+            encoder.embeddings(*sizes),
+            encoder.n_direct,
+            n_outputs if self.target is None else 1,
+        )
+        has_target = self.target is None or 0 <= self.target < n_outputs
+        if (embeddings, architecture.n_direct, widths[-1]) != expected or not has_target:
+            raise ValueError("a member's architecture does not match its encoder and targets.")
+        if theta.shape != (shape := (architecture.n_parameters,)) or theta.dtype != dtype:
+            raise ValueError(f"its weights have shape {theta.shape}, and it needs {shape}.")
+        if theta.dtype.char not in "fd" or not (is_finite(theta) and 0 < self.share < np.inf):
+            raise ValueError("its weights are not finite float32 or float64 numbers.")
+
+
+@stored("readout", "gain shifts linear")
+@dataclass(frozen=True)
+class Readout:
+    """The calibration and the linear blend: gain * scores + shifts + (direct inputs) @ linear."""
+
+    gain: float
+    shifts: Floats
+    linear: Floats | None = None
+
+    def apply(self, scores: Floats, features: NDArray[Any]) -> Floats:
+        adjusted = self.gain * scores + self.shifts
+        if self.linear is not None and is_sparse(features):
+            adjusted += features @ self.linear
+        elif self.linear is not None:
+            # Not a BLAS call, whose threads `n_jobs` would not bound.
+            adjusted += np.einsum("ij,jk", features[:, : len(self.linear)], self.linear)
+        return adjusted
+
+    def check(self, n_direct: int, n_outputs: int) -> None:
+        fits = self.linear is None or self.linear.shape == (n_direct, n_outputs)
+        if not (fits and self.shifts.shape == (n_outputs,)):
+            raise ValueError("its readout does not match its network.")

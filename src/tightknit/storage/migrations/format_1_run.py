@@ -1,0 +1,204 @@
+"""Resuming a checkpoint of format 1, which holds weights but neither the encoder nor the folds.
+
+Those are made again, by the rules that they were first made by.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tightknit.core.data import is_sparse
+from tightknit.core.ridge import Ridge, is_affordable
+from tightknit.data_checks.outliers import TargetClipper
+from tightknit.encoding.block import Block, EncoderConfig
+from tightknit.encoding.categories import Levels, OneHot, Vocabulary, is_embedded
+from tightknit.encoding.dates.cycles import Cycles, waves_of
+from tightknit.encoding.encoder import Encoder
+from tightknit.encoding.numbers import MissingFlags, Numbers, sampled_rows
+from tightknit.encoding.sparse import SparseNumbers, column_scales
+from tightknit.encoding.target_encoding.blurring import sums_by
+from tightknit.encoding.target_encoding.categories import TargetEncoding
+from tightknit.files.options import Files
+from tightknit.inputs.training_rows import FitArguments, TrainingData, TrainingReader
+from tightknit.model.recipe import Recipe
+from tightknit.model.task import Head, Task
+from tightknit.runtime.stored_names import stored
+from tightknit.tables.origin import Origin
+from tightknit.tables.rows import Rows, renumbered
+from tightknit.tables.table import Categories, Schema, Table
+from tightknit.training.fit import Encoded, FitPlan
+from tightknit.training.job import Job
+from tightknit.training.plan.encoders import reuse_encoder
+from tightknit.training.plan.planner import Planner
+from tightknit.training.postprocess.calibration import calibrate, calibrate_and_blend
+from tightknit.training.splits.folds import held_out_masks
+from tightknit.training.splits.splitters import no_folds
+
+_PERIODS = 86400.0, 7 * 86400.0, 365.2425 * 86400.0
+_STRENGTHS = np.exp2(np.arange(-3.0, 12)).tolist()
+
+
+def verbatim(origin: Origin, schema: Schema, targets: tuple[str, ...] = ()) -> Origin:
+    """Return the origin of a table whose categories were not respelled, nor its units recorded."""
+    names = list(schema.by_name()) if schema.names or schema.labelled else []
+    spellings = {name: replace(origin.spelling(name), currency=None) for name in names}
+    for name in [*(names[i] for i in schema.labelled), *targets]:
+        spellings[name] = replace(origin.spelling(name), is_verbatim=True)
+    return replace(origin, spellings=spellings, ignored=(), numbers_are_positions=True)
+
+
+@stored("format_1_planner", "")
+@dataclass
+class Format1Planner(Planner):
+    """Plans a fit as format 1 did. A checkpoint names it until its run has ended."""
+
+    def read(self, reader: TrainingReader, given: FitArguments) -> TrainingData:
+        reader = reader._replace(make_parser=_verbatim_parser)
+        data = reader.read(given._replace(X_val=None, y_val=None))
+        if data.origin.is_in_memory:
+            data = data._replace(origin=verbatim(data.origin, data.rows.table.schema))
+        if given.X_val is None:
+            return data
+        X, X_val = (
+            replace(x, weight=None) if isinstance(x, Files) else x for x in (given.X, given.X_val)
+        )
+        return reader.with_validation(data, FitArguments(X, given.y, None, X_val, given.y_val))
+
+    def plan(self, job: Job) -> FitPlan:
+        plan = super().plan(job)
+        steps = [calibrate_and_blend if step is calibrate else step for step in plan.postprocessors]
+        return replace(plan, encoder=_encode, splitter=_split, postprocessors=steps)
+
+    def deduplicated(self, rows: Rows, may_group: bool) -> Rows:
+        return rows
+
+    def grouped(self, job: Job, recipe: Recipe) -> Rows:
+        return job.rows
+
+    def clipper(self, job: Job) -> TargetClipper:
+        return TargetClipper(job.rows.y.values if super().clipper(job).is_active else None, 1e3)
+
+    def fitted_task(self, job: Job, rows: Rows, recipe: Recipe) -> Task:
+        head = job.task.head  # The robust losses took the scale that the squared loss does.
+        scaled_as = Head() if head.loss in ("absolute", "huber", "quantile") else head
+        task: Task = job.hooks.fitted(replace(job.task, head=scaled_as), rows, recipe)
+        return replace(task, head=head)
+
+
+def _verbatim_parser(sheet: Any, rules: Any) -> Any:
+    """Return a parser that keeps every column, and reads all text as categories."""
+    from tightknit.tables.parsing.labels import verbatim_labels
+    from tightknit.tables.parsing.parser import Parser
+    from tightknit.tables.sources.cells import stored_values
+
+    class VerbatimParser(Parser):
+        def categories(self, column: Any, keeps_words: bool = False) -> Categories:
+            return Categories.of(column.codes, verbatim_labels(column, self.missing(column.name)))
+
+    typed = {
+        name: name not in sheet.nominal and stored_values(c) for name, c in sheet.columns.items()
+    }
+    kinds = {name: found[0] if found else "category" for name, found in typed.items()}
+    return VerbatimParser(sheet, replace(rules, kinds=tuple((kinds | dict(rules.kinds)).items())))
+
+
+def _split(plan: FitPlan) -> Any:
+    rows, recipe, generator = (
+        plan.rows,
+        plan.recipe,
+        np.random.default_rng([plan.job.options.seed, 1]),
+    )
+    if not recipe.holdout_fraction:
+        return no_folds(plan)
+    strata = plan.job.hooks.strata(plan.task, rows)
+    masks = held_out_masks(len(rows), recipe.holdout_fraction, generator, strata, rows.groups)
+    return np.array(list(islice(masks, recipe.n_members)))
+
+
+def _encode(plan: FitPlan) -> Encoded:
+    table, config = plan.rows.table, plan.recipe.encoder
+    encoder = Encoder(
+        table.schema, _blocks(table, config), config.n_knots, table.numbers.dtype.name
+    )
+    encoded = reuse_encoder(encoder, plan)
+    columns = {
+        i: c
+        for i, c in table.categories_at.items()
+        if is_embedded(c, config) and len(c.labels) >= 100
+    }
+    if not columns:
+        return encoded
+    block, out_of_fold = _target_encoding(plan, encoded, columns)
+    whole = plan.rows.ranks.agreed(replace(encoder, blocks=(*encoder.blocks, block)))
+    return reuse_encoder(whole, plan, out_of_fold.astype(plan.recipe.dtype))
+
+
+def _blocks(table: Table, config: EncoderConfig) -> tuple[Block, ...]:
+    if is_sparse(table.numbers):
+        return (SparseNumbers(column_scales(table.numbers, False)[0], config.knee),)
+
+    def numbers(values: Any) -> Numbers:
+        return Numbers.fit_sorted((np.sort(c[~np.isnan(c)]) for c in values.T), config, False)
+
+    schema, sample = table.schema, table.numbers[sampled_rows(table)]
+    blocks: list[Block | None] = [numbers(sample)] if schema.numeric else []
+    dates = [j for j, i in enumerate(schema.numeric) if schema.kinds[i] == "date"]
+    if cycles := [(j, p) for j in dates for p in _PERIODS if _repeats(sample[:, j], p)]:
+        places, periods = zip(*cycles, strict=True)
+        waves = numbers(waves_of(sample[:, places], periods))
+        blocks.append(Cycles(tuple(schema.numeric[j] for j in places), periods, waves))
+    blocks.append(MissingFlags.fit(Table(schema, sample), config, False))
+    columns = {i: c for i, c in table.categories_at.items() if not is_embedded(c, config)}
+    one_hot = {i: Vocabulary.fit(column, config.max_one_hot + 1) for i, column in columns.items()}
+    blocks += [OneHot(one_hot) if one_hot else None, Levels.fit(table, config, False)]
+    return tuple(filter(None, blocks))
+
+
+def _repeats(seconds: Any, period: float) -> bool:
+    """Return whether the dates span enough turns of this cycle, and vary within it."""
+    values = seconds[~np.isnan(seconds)]
+    return bool(len(values) and np.ptp(values) > 1.5 * period and np.ptp(values % period) > 0)
+
+
+def _target_encoding(plan: FitPlan, encoded: Encoded, columns: dict[int, Categories]) -> Any:
+    """Return the block, and the rows' out-of-fold inputs. Each column fits what the last left."""
+    training, rows = encoded.training, plan.rows
+    direct, weights = (
+        training.data.features[:, : encoded.encoder.n_direct],
+        training.data.row_weights,
+    )
+    outputs = np.arange(training.n_outputs)
+    if training.loss.targets == "classes":
+        outputs = np.argsort(-training.baseline.scores, kind="stable")
+    targets = training.real_targets(training.data, outputs[:16]).astype(float)
+    residuals = (targets - targets.mean(axis=0)) / np.maximum(targets.std(axis=0), 1e-9)
+    if is_affordable(len(direct), direct.shape[1], targets.shape[1]):
+        residuals = residuals - Ridge(direct, residuals, weights).predict(
+            direct, max(1.0, direct.shape[1])
+        )
+    generator = np.random.default_rng([plan.job.options.seed, 2])
+    masks = held_out_masks(len(rows), 1 / 20, generator, None, rows.groups)
+    folds, some = (
+        np.argmax(list(islice(masks, 20)), axis=0),
+        slice(None, None, 1 + targets.size // 10**6),
+    )
+
+    def means(sums: Any, strength: float) -> Any:
+        return sums[:, 1:] / (np.maximum(sums[:, :1], 0) + strength)
+
+    vocabularies, values, inputs = {}, {}, []
+    for i, column in columns.items():
+        places = (known := Vocabulary.fit(column, len(rows))).places(column)
+        weighted = np.column_stack([weights, weights[:, None] * residuals])
+        totals, cells = sums_by(places, weighted, len(known)), renumbered(places * 20 + folds)
+        others = totals[places] - sums_by(cells, weighted, 0)[cells]
+        misses = (
+            np.square(residuals[some] - means(others[some], s)).sum(axis=1) for s in _STRENGTHS
+        )
+        strength = _STRENGTHS[np.argmin([weights[some] @ miss for miss in misses])]
+        vocabularies[i], values[i] = known, np.pad(means(totals, strength), ((0, 1), (0, 0)))
+        inputs.append(means(others, strength))
+        residuals = residuals - inputs[-1]
+    return TargetEncoding(vocabularies, values), np.hstack(inputs)

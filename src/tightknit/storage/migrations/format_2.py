@@ -1,0 +1,123 @@
+"""The migration from format 2, in which the recipe held the loss, the columns' roles and flags."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tightknit.encoding.block import EncoderConfig
+from tightknit.model.members import Member
+from tightknit.model.model import Model
+from tightknit.model.recipe import Recipe, Variant
+from tightknit.model.task import Head
+from tightknit.runtime.stored_names import from_stored
+from tightknit.storage.migrations.format_1_run import Format1Planner, verbatim
+from tightknit.tables.origin import AS_ASKED, INDEX
+from tightknit.tables.roles import ColumnRoles
+
+_RENAMED = {"level_pace": "embedding_rate", "piloted": "gp_init"}
+# These are completed by the model or the checkpoint that holds them.
+_PARTS = {"recipe", "style", "classification", "regression", "uncertainty", "origin", "plan"}
+
+
+def record(name: str, fields: dict[str, Any]) -> Any:
+    if name in _PARTS:
+        return SimpleNamespace(record_name=name, **fields)
+    if name == "spelling":
+        fields["format"] = fields.pop("way")
+    return _model(**fields) if name == "model" else from_stored(name, fields)
+
+
+def finish(contents: dict[str, Any]) -> dict[str, Any]:
+    if state := contents.get("checkpoint"):
+        if plan := state.pop("plan", None):
+            state["encoded"] = {"encoder": plan.encoder, "task": _task(plan.task, state["recipe"])}
+            state["encoded"] |= {"out_of_fold": plan.out_of_fold, "held_out": plan.held_out}
+        if state.pop("is_literal", False):
+            state["planner"] = Format1Planner()
+        state["recipe"] = _recipe(state["recipe"])
+    return contents
+
+
+def _recipe(old: Any) -> Recipe:
+    settings, style = {name: old.settings.get(name) for name in Recipe().settings}, old.style
+    holdout = settings["validation_fraction"] or old.scouting
+    is_short = (old.refit or style.time is not None) and settings["n_members"] == 1
+    return Recipe(
+        **settings,
+        encoder=EncoderConfig(
+            style.knee, style.n_knots, style.most_one_hot, style.embed_categories
+        ),
+        curve_width=old.curve_width,
+        category_width=old.category_width,
+        enriched=old.enriched,
+        auto_architecture=old.is_free,
+        holdout_fraction=holdout,
+        refit=bool(old.scouting or (is_short and holdout)),
+        label_smoothing=old.smoothing,
+        min_gain=old.least_gain,
+        embedding_rate=old.level_pace,
+        by_evidence=old.by_evidence,
+        gp_init=old.piloted,
+        variants=tuple(Variant(**{_RENAMED.get(k, k): v[k] for k in v}) for v in old.variants),
+    )
+
+
+def _task(old: Any, recipe: Any, threshold: Any = None, uncertainty: Any = None) -> Any:
+    settings, fields = recipe.settings, dict(vars(old))
+    parameters = {k: settings[k] for k in ("quantiles", "delta", "power") if settings.get(k)}
+    fields["head"] = Head(settings["loss"], settings["output"], parameters)
+    if (name := fields.pop("record_name")) == "classification":
+        return from_stored(name, fields | {"threshold": threshold})
+    del fields["outputs_per_target"]
+    return from_stored(
+        name, fields | {"exposure": settings.get("exposure"), "uncertainty": uncertainty}
+    )
+
+
+def _model(
+    recipe: Any, task: Any, origin: Any, threshold: Any = None, uncertainty: Any = None, **same: Any
+) -> Model:
+    new, members = _recipe(recipe), same["members"]
+    if uncertainty and (targets := uncertainty.owners):  # Each member was padded to every target.
+        pairs = zip(members, targets, uncertainty.draws, strict=True)
+        uncertainty.draws = tuple(
+            np.array([_narrowed(m, k, d).theta for d in ds]) for m, k, ds in pairs
+        )
+        members = tuple(_narrowed(m, k, m.theta) for m, k in zip(members, targets, strict=True))
+        shapes = (
+            (m.architecture.widths[1:-1], m.architecture.activations, m.target) for m in members
+        )
+        new = replace(new, variants=tuple(Variant(h, a, target=k) for h, a, k in shapes))
+    if uncertainty:
+        kept = "noises", "spreads", "neighbourhood", "draws"
+        uncertainty = from_stored("uncertainty", {key: getattr(uncertainty, key) for key in kept})
+    return Model(
+        new,
+        task=_task(task, recipe, threshold, uncertainty),
+        roles=ColumnRoles(recipe.style.time, recipe.style.exposure, recipe.directions),
+        origin=_origin(origin, same["encoder"].schema, task.names),
+        **same | {"members": members},
+    )
+
+
+def _narrowed(member: Member, target: int, theta: Any) -> Member:
+    """Return a padded member, with these weights, as the network of its one target."""
+    wide = member.architecture
+    narrow = replace(wide, widths=(*wide.widths[:-1], 1))
+    views = narrow.views(narrowed := np.zeros(narrow.n_parameters))
+    for key, view in wide.views(theta).items():
+        views[key][:] = view if key[1] < wide.n_layers - 1 else view[:, [target]] / wide.widths[-1]
+    return Member(narrow, narrowed, member.share, target=target)
+
+
+def _origin(old: Any, schema: Any, targets: tuple[str, ...]) -> Any:
+    fields = {
+        key: value for key, value in vars(old).items() if key not in ("record_name", "is_literal")
+    }
+    if old.is_literal:
+        return verbatim(from_stored("origin", fields), schema, targets)
+    unlisted = (INDEX,) if old.delimiter is None else (INDEX, AS_ASKED)
+    ignored = tuple(name for name, why in old.left_out.items() if why not in unlisted)
+    return from_stored("origin", fields | {"ignored": ignored})

@@ -1,0 +1,18 @@
+"""The list of tasks. CONTRIBUTING.md gives the steps to add one."""
+
+from tightknit.runtime.settings import Setting, settings_of
+from tightknit.tasks import classification, regression
+from tightknit.tasks.entry import TaskEntry
+
+# Where the task is guessed from the targets, the first entry that takes their type is chosen.
+TASKS = [classification.ENTRY, regression.ENTRY]
+
+
+def all_settings() -> dict[str, Setting]:
+    """Return the settings of every task, by name."""
+    return {name: row for entry in TASKS for name, row in settings_of(entry.settings).items()}
+
+
+def import_tasks() -> dict[type, TaskEntry]:
+    """Return each `Task` class with its entry. Importing them lets files that hold them be read."""
+    return {entry.task_type: entry for entry in TASKS}

@@ -1,0 +1,50 @@
+"""A classifier's outputs in a C file."""
+
+from typing import TYPE_CHECKING
+
+from tightknit.export.c.encoder import Lines
+from tightknit.export.c.model import apply_output, each
+from tightknit.export.c.source import CSource, function, number
+from tightknit.tables.kinds import label_of
+
+if TYPE_CHECKING:
+    from tightknit.tasks.classification.task import Classification
+
+
+def outputs(task: "Classification", source: CSource) -> tuple[list[str], Lines]:
+    """Define the function that picks a class, and return the outputs' names and statements."""
+    names = task.output_names
+    if not task.multilabel:
+        source.strings("classes", classes := list(map(label_of, task.classes)), True)
+        names = classes if task.gives_probabilities else names
+        source.define(function("long $class(const double *y)", _choice(task, len(names))))
+    return names, _statements(task, source)
+
+
+def _statements(task: "Classification", source: CSource) -> Lines:
+    """Yield the statements that give what `predict_proba` does, or else `decision_function`."""
+    n_outputs = task.n_outputs
+    if not task.gives_probabilities:
+        yield apply_output(source, task)
+        if task.is_binary and n_outputs == 2:
+            yield "y[0] = s[1] - s[0];"
+        else:
+            yield each(n_outputs, f"y[j] = s[j] - {0.5 * (task.loss.targets == 'real')};")
+    elif n_outputs == 1:
+        yield "y[0] = 1 / (1 + exp(s[0])), y[1] = 1 / (1 + exp(-s[0]));"
+    elif task.multilabel:
+        yield each(n_outputs, "y[j] = 1 / (1 + exp(-s[j]));")
+    else:  # A sigmoid sets each class against the rest.
+        logs = (
+            "s[j]" if task.head.output == "softmax" else "fmin(s[j], 0) - log1p(exp(-fabs(s[j])))"
+        )
+        yield each(n_outputs, f"y[j] = {logs};")
+        yield f"$softmax(y, {n_outputs});"
+
+
+def _choice(task: "Classification", n_values: int) -> list[str]:
+    if task.threshold is not None:
+        return [f"return y[1] >= {number(task.threshold)};"]
+    if n_values == 1:
+        return ["return y[0] > 0;"]
+    return ["long best = 0;", each(n_values, "if (y[j] > y[best]) best = j;"), "return best;"]

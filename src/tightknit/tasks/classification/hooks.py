@@ -1,0 +1,150 @@
+"""The part that classification plays in training."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.arrays import Floats
+from tightknit.core.losses import CLASS_LOSSES
+from tightknit.core.own_losses import check_loss, make_loss
+from tightknit.encoding.target_encoding.categories import MOST_OUTPUTS, output_codes
+from tightknit.model.model import Model
+from tightknit.model.recipe import Recipe
+from tightknit.model.task import Head
+from tightknit.runtime.checks import check_limit
+from tightknit.runtime.diagnostics import InputError, option
+from tightknit.tables.roles import ColumnRoles
+from tightknit.tables.rows import Rows
+from tightknit.tables.targets import read_labels
+from tightknit.tasks.classification.class_weights import weighted_by_class
+from tightknit.tasks.classification.metrics import THRESHOLDED
+from tightknit.tasks.classification.settings import ClassifierSettings
+from tightknit.tasks.classification.task import Classification
+from tightknit.tasks.classification.threshold import choose_threshold
+from tightknit.training.conflicts import Conflict
+from tightknit.training.fit import Step
+from tightknit.training.job import Job
+from tightknit.training.task_hooks import TaskHooks
+
+
+@dataclass(frozen=True)
+class ClassHooks(TaskHooks[Classification]):
+    settings: ClassifierSettings
+    listed: Any = None  # the `classes` that `partial_fit` is given
+
+    def new_task(self, rows: Rows) -> Classification:
+        names, values, _ = rows.y
+        if len(names) > 1:
+            return self._task(names, np.arange(len(names)))
+        classes = np.unique(
+            values if self.listed is None else read_labels(self.listed, "classes").values
+        )
+        if len(classes) < 2:
+            raise ValueError(
+                f"y holds only one class, {classes.tolist()[0]!r}; it needs two or more."
+            )
+        return self._task(names, classes)
+
+    def warm_task(self, earlier: Model, rows: Rows) -> Classification:
+        old, values = earlier.task, rows.y.values
+        assert isinstance(old, Classification)
+        new = np.unique(() if old.multilabel else values[old.places(values) < 0])
+        if len(new) and (new.dtype.kind in "OUS") != (old.classes.dtype.kind in "OUS"):
+            raise ValueError(
+                f"y has {new.tolist()[0]!r}, but the model's classes are {old.classes.tolist()}."
+            )
+        task = self._task(old.names, np.union1d(old.classes, new) if len(new) else old.classes)
+        # With no new rows to choose a threshold on, the earlier one stands.
+        keeps_threshold = task.has_threshold and self.settings.metric in THRESHOLDED
+        return replace(task, threshold=old.threshold) if keeps_threshold else task
+
+    def _task(self, names: tuple[str, ...], classes: NDArray[Any]) -> Classification:
+        """Return the task with a loss and an output function that suit each other."""
+        given = self.settings
+        usual = "logistic" if len(names) > 1 or len(classes) == 2 else "cross_entropy"
+        by_output: dict[Any, str] = {None: usual, "softmax": "cross_entropy", "sigmoid": "logistic"}
+        implied = by_output.get(given.output, "squared")
+        name = check_loss("a Classifier's loss", given.loss or implied, CLASS_LOSSES)
+        loss = make_loss(name, {"output": given.output})
+        output = str(given.output or loss.output or ("sigmoid" if loss.is_own else "identity"))
+        loss.check_output(output)
+        return Classification(names, Head(name, output), classes)
+
+    def prepared(self, task: Classification, rows: Rows, roles: ColumnRoles, name: str) -> Rows:
+        if name == "y_val" and not task.multilabel and len(np.unique(rows.y.values)) < 2:
+            raise InputError(f"{option('X_val')} has only one class, so it cannot judge the model.")
+        if self.settings.class_weight is None or task.multilabel:  # which is a conflict
+            return rows
+        return weighted_by_class(rows, self.settings.class_weight, task)
+
+    def target_profile(self, task: Classification, rows: Rows) -> dict[str, Any]:
+        """Return the classes' number, and their sizes' squared geometric mean over their mean."""
+        check_limit("classes", len(task.classes), "Are they amounts, for regression?")
+        if task.multilabel:
+            shares = np.mean(rows.y.values != 0, axis=0)
+            balance = np.mean(4 * shares * (1 - shares))
+        else:
+            counts = np.unique(task.indices(rows.y.values), return_counts=True)[1]
+            balance = np.exp(2 * np.mean(np.log(counts / counts.mean())))
+        return {"n_classes": len(task.classes), "balance": float(balance)}
+
+    def conflicts(self, job: Job, task: Classification, recipe: Recipe) -> Iterator[Conflict]:
+        given, monotone = self.settings, f"{option('monotone')} cannot be guaranteed with"
+        if task.multilabel and task.head.output == "softmax":
+            reason = (
+                f"Softmax picks one class, and several labels need {option('loss', 'logistic')}"
+            )
+            remedy = tuple(name for name in ("loss", "output") if getattr(given, name))
+            yield Conflict("loss", "several labels", reason, remedy)
+        if task.multilabel and given.class_weight is not None:
+            reason = (
+                f"{option('class_weight')} needs one label a row, unlike {option('sample_weight')}"
+            )
+            yield Conflict("class_weight", "several labels", reason)
+        if job.roles.monotone and not (task.multilabel or task.is_binary):
+            reason = f"{monotone} {len(task.classes)} classes, which have no order"
+            yield Conflict("monotone", "more than two classes", reason)
+        if getattr(job.settings, "threshold", None) is not None and not task.has_threshold:
+            needed = "a loss that gives probabilities" if task.is_binary else "two classes"
+            other = "loss" if task.is_binary else "more than two classes"
+            yield Conflict("threshold", other, f"{option('threshold')} needs {needed}")
+
+    def strata(self, task: Classification, rows: Rows) -> NDArray[np.intp] | None:
+        return None if task.multilabel else task.indices(rows.y.values)
+
+    def steps_before_scoring(self, recipe: Recipe) -> list[Step]:
+        return [choose_threshold] if recipe.metric in THRESHOLDED else []
+
+    def moved_outputs(
+        self, old: Classification, new: Classification, values: Floats, is_bias: bool
+    ) -> Floats:
+        """Return the last layer for the new classes, of which each starts out unlikely."""
+        if len(new.classes) == len(old.classes) and new.n_outputs == values.shape[1]:
+            return values
+        if values.shape[1] == 1:  # the log-odds of the second class
+            values = np.hstack([-values, values]) / 2
+        unlikely = values.min(axis=1) - 1 if is_bias else values.mean(axis=1)
+        values = np.column_stack([values, unlikely])[:, old.places(new.classes[:, None])]
+        return np.diff(values) if new.n_outputs == 1 else values
+
+    def moved_encodings(self, old: Classification, new: Classification, values: Floats) -> Floats:
+        if len(old.classes) == len(new.classes) or len(old.classes) > MOST_OUTPUTS:
+            return values
+        values = np.hstack([-values, values]) if values.shape[1] == 1 else values
+        if len(new.classes) > MOST_OUTPUTS:
+            return np.asarray(values @ output_codes(old.classes) / len(old.classes) ** 0.5)
+        return np.pad(values, ((0, 0), (0, 1)))[:, old.places(new.classes[:, None])]
+
+    def distilled(
+        self, teacher: Model, ours: Floats, theirs: Floats
+    ) -> tuple[Classification, dict[str, float]]:
+        task, facts = super().distilled(teacher, ours, theirs)
+        agrees = (task.choices(ours) == task.choices(theirs)).reshape(len(ours), -1)
+        facts["agreement"] = float(agrees.all(axis=1).mean())
+        if task.gives_probabilities:
+            gaps = task.probabilities(ours) - task.probabilities(theirs)
+            facts["probability_difference"] = float(np.abs(gaps).max(axis=1).mean())
+        return task, facts

@@ -1,0 +1,150 @@
+"""The metrics of classification, from accuracy to the area under the ROC curve."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.arrays import Floats
+from tightknit.metrics.accumulator import Chunk, MetricAccumulator
+from tightknit.metrics.intervals import Metric, Replicates
+
+METRICS = {
+    "accuracy": Metric("accuracy", True, True),
+    "label_accuracy": Metric("accuracy a label", True, True),
+    "log_loss": Metric("log loss"),
+    "auc": Metric("AUC", True, True),
+    "average_precision": Metric("average precision", True, True),
+    "precision": Metric("precision", True, True),
+    "recall": Metric("recall", True, True),
+    "f1": Metric("F1", True, True),
+    "balanced_accuracy": Metric("balanced accuracy", True, True),
+}
+# The metrics that depend on a threshold, each with one that does not, which picks the epoch.
+THRESHOLDED = {"f1": "average_precision", "balanced_accuracy": "auc", "accuracy": "auc"}
+
+_LEAST_LOG = math.log(1e-15)  # so that a class that the model lacks costs a finite amount
+_MOST_RANKED_ROWS, _MOST_RANKED_CELLS = 1_000_000, 4_000_000
+
+
+class ClassAccumulator(MetricAccumulator):
+    """Scores class indices, with -1 for an unknown class, or (rows, labels) of 0 and 1.
+
+    It also keeps rows, or a sample of them, for the metrics that rank them.
+    """
+
+    def __init__(self, n_classes: int, multilabel: bool) -> None:
+        super().__init__(METRICS, n_classes)
+        self._n_classes, self._multilabel = n_classes, multilabel
+        self._is_binary = n_classes == 2 and not multilabel
+        self._ranked: list[list[NDArray[Any]]] = []  # draws, groups, weights, truth and ranking
+        self._ranked_share = 1.0
+
+    def terms(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
+        (choices, ranking, logs), truth, weights, _, groups, hashes = chunk
+        right = (choices == truth) & (truth >= 0)
+        terms = {"accuracy": right.reshape(len(right), -1).all(axis=1)}
+        if self._multilabel:
+            terms |= {"label_accuracy": right, "actual": truth > 0, "called": choices > 0}
+            terms["hits"] = right & (truth > 0)
+        else:  # A row adds to one class's sums alone. The last column is for unknown classes.
+            width = self._n_classes + 1
+            self.add_sums("actual", groups * width + truth % width, weights, width)
+            self.add_sums("called", groups * width + choices % width, weights, width)
+            self.add_sums("hits", groups * width + truth % width, weights * right, width)
+        if logs is not None:
+            if self._multilabel:
+                logs = np.where(truth, logs, np.log(-np.expm1(logs)))
+            else:
+                logs = np.where(truth < 0, _LEAST_LOG, logs[np.arange(len(truth)), truth])
+            terms["log_loss"] = 0 - np.maximum(logs, _LEAST_LOG)
+        if ranking is not None:
+            self._keep([hashes / 2.0**64, groups, weights, truth, ranking])
+        return terms
+
+    def from_means(self, means: dict[str, Floats]) -> Replicates:
+        found = super().from_means(means)
+        found |= self._of_confusion(means["hits"], means["called"], means["actual"])
+        return found | self._of_rankings() if self._ranked else found
+
+    def n_trials(self, name: str) -> float:
+        """Return all the rows for an accuracy, and otherwise those of the rarest class."""
+        actual = self.sums["actual"].sum(axis=0)
+        rarest = self.n_rows * actual[actual > 0].min(initial=np.inf) / self.sums["weight"].sum()
+        return (
+            self.n_rows
+            if name in ("accuracy", "label_accuracy")
+            else min(float(rarest), self.n_rows)
+        )
+
+    def _of_confusion(self, hits: Floats, called: Floats, actual: Floats) -> Replicates:
+        """Return precision, recall, F1 and balanced accuracy, from (replicates, classes) of shares.
+
+        As in scikit-learn, 0 / 0 is 0.
+        """
+
+        def ratio(above: Floats, below: Floats) -> Floats:
+            return np.where(below > 1e-14, above / below, 0.0)
+
+        recalls = ratio(hits, actual)
+        found = {"precision": ratio(hits, called), "recall": recalls}
+        found["f1"] = ratio(2 * hits, called + actual)
+        counts: Any = (actual + called)[0] > 0
+        balanced = recalls[:, actual[0] > 0]
+        if self._is_binary:
+            counts = [1]
+        elif self._multilabel:
+            specificities = ratio(1 - actual - called + hits, 1 - actual)
+            n_sides = 1.0 * (actual > 1e-14) + (1 - actual > 1e-14)
+            counts, balanced = slice(None), (recalls + specificities) / n_sides
+        means = {name: values[:, counts].mean(axis=1) for name, values in found.items()}
+        return means | {"balanced_accuracy": balanced.mean(axis=1)}
+
+    def _keep(self, piece: list[NDArray[Any]]) -> None:
+        """Keep rows for ranking. Past a limit, keep a sample that does not depend on the chunks."""
+        most = min(_MOST_RANKED_ROWS, _MOST_RANKED_CELLS // piece[-1].shape[1])
+        self._ranked.append(piece)
+        while self.n_rows * self._ranked_share > most:
+            self._ranked_share /= 2
+        for i, rows in enumerate(self._ranked):
+            if not (is_kept := rows[0] <= self._ranked_share).all():
+                self._ranked[i] = [values[is_kept] for values in rows]
+
+    def _of_rankings(self) -> Replicates:
+        """Return the AUC and the average precision, as means over the classes against the rest."""
+        _, groups, weights, truth, ranking = map(np.concatenate, zip(*self._ranked, strict=True))
+        values, influences = [], np.zeros((2, len(truth)))
+        for j, column in enumerate(ranking.T):
+            is_positive = truth[:, j] > 0 if truth.ndim == 2 else truth == j + self._is_binary
+            if is_positive.any() and not is_positive.all():
+                areas, of_rows = _areas(column, is_positive, weights)
+                values.append(areas)
+                influences += of_rows
+        found = {}
+        for i, name in enumerate(("auc", "average_precision")):
+            value = np.mean([areas[i] for areas in values]) if values else np.nan
+            by_group = np.bincount(groups, weights * influences[i], self.n_groups)[self.used_groups]
+            found[name] = value - np.r_[0, by_group] / max(1, len(values))
+        return found
+
+
+def _areas(ranking: Floats, is_positive: NDArray[np.bool_], weights: Floats) -> tuple[Any, Floats]:
+    """Return the AUC and the average precision, and their derivatives in each row's weight."""
+    places = np.unique(ranking, return_inverse=True)[1]
+    positives, negatives = (np.bincount(places, weights * x) for x in (is_positive, ~is_positive))
+    n_positive, n_negative = positives.sum(), negatives.sum()
+    beaten = (negatives.cumsum() - negatives / 2) / n_negative
+    beating = 1 - (positives.cumsum() - positives / 2) / n_positive
+    called = (positives + negatives)[::-1].cumsum()[::-1]
+    precisions = positives[::-1].cumsum()[::-1] / called
+    auc, average = (np.sum(positives * values) / n_positive for values in (beaten, precisions))
+    lifted, diluted = (np.cumsum(positives * values / called) for values in (1, precisions))
+    of_negatives = (beating - auc) / n_negative, -diluted / n_positive
+    of_positives = (
+        (beaten - auc) / n_positive,
+        (precisions - average + lifted - diluted) / n_positive,
+    )
+    return (auc, average), np.hstack([of_negatives, of_positives])[
+        :, places + is_positive * len(called)
+    ]

@@ -1,0 +1,44 @@
+"""A classifier's outputs in an ONNX graph."""
+
+import json
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tightknit.export.onnx.graph import Graph, Tensor, activate
+from tightknit.tables.kinds import label_of
+
+if TYPE_CHECKING:
+    from tightknit.tasks.classification.task import Classification
+
+_LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.uint64, "f": np.float64}
+
+
+def add_outputs(
+    task: "Classification", graph: Graph, scores: Tensor, _: Tensor | None
+) -> dict[str, str]:
+    """Add `label` and any `probabilities`, and return the classes as metadata."""
+    output, n_classes = task.head.output, len(task.classes)
+    decisions = scores
+    if not task.gives_probabilities:
+        decisions = activate(output, scores) - (0.5 if task.loss.targets == "real" else 0.0)
+    is_lone = task.n_outputs == 1
+    if task.gives_probabilities:
+        probabilities = activate(output, scores * [-1, 1] if is_lone else scores)
+        if output == "sigmoid" and not (is_lone or task.multilabel):  # each class against the rest
+            probabilities = probabilities / probabilities.op("ReduceSum", graph.integers([1]))
+    if task.multilabel:
+        graph.output("label", (decisions > 0).astype(np.int64), n_classes)
+    else:
+        if task.threshold is not None:
+            indices = (probabilities.take([1], 1) >= task.threshold).astype(np.int64).reshape(0)
+        elif is_lone:
+            indices = (decisions > 0).astype(np.int64).reshape(0)
+        else:
+            indices = decisions.op("ArgMax", dtype=np.int64, axis=1, keepdims=0)
+        kind = _LABEL_TYPES.get(task.classes.dtype.kind, object)
+        labels = list(map(label_of, task.classes)) if kind is object else task.classes
+        graph.output("label", graph.constant(labels, kind).take(indices, 0))
+    if task.gives_probabilities:
+        graph.output("probabilities", probabilities, n_classes)
+    return {"classes": json.dumps(task.classes.tolist(), default=str)}

@@ -1,0 +1,109 @@
+"""The methods of a fitted classifier that need no scikit-learn."""
+
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.formulas import is_formula
+from tightknit.core.losses import LOSSES
+from tightknit.prediction.assessing import AssessingPredictor
+from tightknit.prediction.batches import Columns, named_columns
+from tightknit.prediction.optional_methods import available_if
+from tightknit.tables.kinds import label_of
+from tightknit.tables.table import Table
+from tightknit.tasks.classification.settings import ClassifierSettings
+from tightknit.tasks.classification.task import Classification
+
+
+def _gives_probabilities(predictor: "ClassPredictor") -> bool:
+    if predictor.__sklearn_is_fitted__():
+        return predictor._model.task.gives_probabilities
+    if predictor.output is None and predictor.loss is None:
+        return True
+    implied = getattr(LOSSES.get(str(predictor.loss)), "output", None)
+    output = predictor.output or ("sigmoid" if is_formula(predictor.loss) else implied)
+    return output in ("softmax", "sigmoid")
+
+
+class ClassPredictor(ClassifierSettings, AssessingPredictor):
+    _settings_type, _task_type = ClassifierSettings, Classification
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return a class for each row or, for several labels, (rows, labels) of 0 and 1.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+            Columns are matched by name, if they have names and had them in training.
+        """
+        choices = (task := self._task).choices(self._scores(X)[0])
+        return choices if task.multilabel else task.classes[choices]
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Return each class's probability.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+            Columns are matched by name, if they have names and had them in training.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes), in the order of `classes_`
+        """
+        if (task := self._fitted.task).head.output == "softmax":
+            return self._scores(X, softmax=True)[0]
+        return task.predict(self._scores(X)[0])
+
+    @available_if(_gives_probabilities)
+    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
+        """Return the logarithms of `predict_proba`, which are always finite.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+            Columns are matched by name, if they have names and had them in training.
+        """
+        return self._task.log_probabilities(self._scores(X)[0])
+
+    @available_if(lambda self: not _gives_probabilities(self))
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        """Return (rows, classes) of scores or, for two classes, (rows,) of the second's margin.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+            Columns are matched by name, if they have names and had them in training.
+        """
+        return self._fitted.task.predict(self._scores(X)[0])
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The classes in sorted order. For several labels a row, the columns' numbers."""
+        return cast(Classification, self._fitted.task).classes
+
+    @property
+    def threshold_(self) -> float:
+        """The probability from which the second of two classes is predicted."""
+        if not (task := self._task).has_threshold:
+            raise AttributeError("threshold_ needs two classes, and a loss with probabilities.")
+        return task.threshold or 0.5
+
+    @property
+    def _task(self) -> Classification:
+        return cast(Classification, self._fitted.task).with_settings(self)
+
+    def _batch_columns(self, table: Table, proba: bool, std: bool) -> tuple[Columns, Any]:
+        task, predicted = self._task, self.predict(table)
+        # Of many classes, only the predicted one's reasons are shown.
+        explained = None if task.multilabel or task.is_binary else task.indices(predicted[:, None])
+        if task.classes.dtype.kind not in "biu":
+            labels = dict(zip(task.classes.tolist(), map(label_of, task.classes), strict=True))
+            predicted = np.array([labels[value] for value in predicted.tolist()], object)
+        columns = named_columns(task.names, predicted)
+        if proba:
+            names = task.names if task.multilabel else map(label_of, task.classes)
+            columns += named_columns([f"p_{name}" for name in names], self.predict_proba(table))
+        return columns, explained

@@ -1,0 +1,107 @@
+"""The report's sections on classes: ROC curves, calibration, confusion and thresholds."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tightknit.core.arrays import Floats
+from tightknit.evaluation.evaluation import Evaluation
+from tightknit.metrics.intervals import Scores
+from tightknit.report import plots
+from tightknit.report.outcomes import Outcomes
+from tightknit.report.task_report import TaskReport
+from tightknit.report.verdict import top_tenth
+from tightknit.tables.kinds import label_of
+
+if TYPE_CHECKING:
+    from tightknit.tasks.classification.task import Classification
+
+_MOST_CLASSES = 30
+
+
+@dataclass(frozen=True)
+class ClassReport(TaskReport):
+    pools_outputs = True
+    erring = "is wrong most often"
+
+    task: "Classification"
+
+    def expected(self, scores: Floats) -> Floats:
+        """Return each class's probability or decision. Of two classes, only the second's."""
+        if not self.task.gives_probabilities:
+            return self.task.explained(scores)
+        return np.exp(self.task.log_probabilities(scores))[:, self.task.is_binary :]
+
+    def subject(self, output: int) -> str:
+        kind = "chance of" if self.task.gives_probabilities else "score for"
+        return f"{kind} “{self.task.output_names[output]}”"
+
+    def outcomes(self, evaluation: Evaluation) -> Outcomes:
+        task, truth, scores = self.task, evaluation.truth, evaluation.scores
+        is_wrong = (task.choices(scores) != truth).reshape(len(truth), -1).any(axis=1)
+        actual = truth > 0 if task.multilabel else truth[:, None] == np.arange(len(task.classes))
+        return Outcomes(
+            self.expected(scores),
+            actual[:, task.is_binary :].astype(float),
+            1.0 * is_wrong,
+            evaluation.weights,
+        )
+
+    def findings(self, ours: Scores, constant: Scores, pooled: Outcomes) -> list[str]:
+        accuracy = (
+            f"It is right on {ours['accuracy']:.1%} of the rows, where the best single answer is "
+            f"right on {constant['accuracy']:.1%}."
+        )
+        if not self.task.is_binary:
+            return [accuracy]
+        name = f"“{self.task.output_names[0]}”"
+        precision = f", and {ours['precision']:.0%} of those that it calls so are" * (
+            ours["recall"] > 0
+        )
+        recall = f"It finds {ours['recall']:.0%} of the rows that are {name}{precision}."
+        return [accuracy, recall, *top_tenth(pooled, "the rows", f"those that are {name}")]
+
+    def sections(self, evaluation: Evaluation, outcomes: Outcomes) -> dict[str, Any]:
+        task, pooled = self.task, outcomes.pooled(outcomes.actual.shape[1])
+        drawn = [plots.roc(outcomes.actual > 0, outcomes.predicted, outcomes.weights)]
+        drawn += [plots.calibration(pooled)] if task.gives_probabilities else []
+        return {
+            "plots": [plot for plot in drawn if plot],
+            "confusion": _confusion(task, evaluation.truth, task.choices(evaluation.scores)),
+            "thresholds": _thresholds(
+                pooled, (task.threshold or 0.5) if task.has_threshold else None
+            ),
+            "has_odds": task.gives_probabilities,
+        }
+
+
+def _confusion(task: "Classification", truth: Any, choices: Any) -> dict[str, Any]:
+    """Return the template's confusion matrix, of the commonest classes or of every label."""
+    if task.multilabel:
+        heads, names = ["no, rightly", "false alarm", "missed", "yes, rightly"], list(task.names)
+        counts = np.array([np.bincount(cell, minlength=4) for cell in (2 * truth + choices).T])
+    else:
+        n_classes = len(task.classes)
+        order = np.argsort(-np.bincount(truth, minlength=n_classes), kind="stable")
+        commonest = np.sort(order[:_MOST_CLASSES])
+        heads = names = [label_of(label) for label in task.classes[commonest]]
+        rows = [np.bincount(choices[truth == i], minlength=n_classes) for i in commonest]
+        counts = np.array(rows)[:, commonest]
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    cells = np.dstack([counts, shares]).tolist()
+    confusion = {"heads": heads, "rows": list(zip(names, cells, strict=True))[:_MOST_CLASSES]}
+    return confusion | {"is_multilabel": task.multilabel, "n_classes": len(task.classes)}
+
+
+def _thresholds(pooled: Outcomes, threshold: float | None) -> dict[str, Any]:
+    """Return a plot and a table of thresholds. Each flags a fixed share, to suit a rare class."""
+    cuts = np.quantile(pooled.predicted, [0.99, 0.95, 0.9, 0.8, 0.7, 0.5, 0.25])
+    chosen = [] if threshold is None else [threshold]
+    listed = np.unique([*(float(f"{cut:.2g}") for cut in cuts), *chosen])[::-1]
+    grid = np.linspace(pooled.predicted.min(), pooled.predicted.max(), 200)
+    return {
+        "plot": plots.by_threshold(grid, *pooled.at_thresholds(grid)[1:], threshold),
+        "rows": list(zip(listed.tolist(), *pooled.at_thresholds(listed), strict=True)),
+        "chosen": threshold,
+    }

@@ -1,0 +1,54 @@
+"""The settings that only `Classifier` has."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tightknit.model.settings import Settings
+from tightknit.runtime.checks import check_number
+from tightknit.runtime.diagnostics import suggestion
+from tightknit.runtime.settings import listed, setting
+
+check_threshold = partial(check_number, below=1)
+
+
+def _parse_class_weight(text: str) -> str | dict[str, float]:
+    def pair(part: str) -> tuple[str, float]:
+        label, weight = part.rsplit("=", 1)
+        return label.strip(), float(weight)
+
+    return text if text == "balanced" else dict(listed(pair, "yes=5,no=1, or balanced")(text))
+
+
+# fmt: off
+@dataclass(repr=False, eq=False, kw_only=True)
+class ClassifierSettings(Settings):
+    class_weight: dict[Any, float] | str | None = setting(
+        None, "balanced|A=X,B=X", "Each class's weight.", None, _parse_class_weight, scope="run")
+    threshold: float | None = setting(
+        None, "P", "The probability from which the second class is predicted.", check_threshold,
+        float, scope="run")
+# fmt: on
+
+
+def with_classes_as_keys(flags: dict[str, Any], estimator: Any, y: Any) -> dict[str, Any]:
+    """Return the flags with `--class-weight`'s texts replaced by the classes that they spell."""
+    from tightknit.tables.kinds import label_of, without_zeros
+
+    if not isinstance(weights := flags.get("class_weight"), dict):
+        return flags
+    labels = set((estimator.classes_ if y is None else y).ravel().tolist())
+    classes = {label_of(label): label for label in labels}
+    if all(isinstance(label, bool) for label in labels):
+        classes = {"true": True, "false": False}
+        weights = {label.lower(): weight for label, weight in weights.items()}
+    weights = {k if k in classes else without_zeros(k): weight for k, weight in weights.items()}
+    for label in weights:
+        if label not in classes:
+            raise ValueError(
+                f"--class-weight names {label!r}, which is not a class."
+                + suggestion(label, classes)
+            )
+    return flags | {"class_weight": {classes[label]: weight for label, weight in weights.items()}}

@@ -1,0 +1,271 @@
+"""The classification task: how classes are put to a network, and how its scores are read back."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from tightknit.backends.reference.sensitivity import through_output
+from tightknit.core.array_checks import refuse_cells
+from tightknit.core.arrays import Floats
+from tightknit.metrics.accumulator import Predictions
+from tightknit.metrics.intervals import Metric
+from tightknit.model.model import Model
+from tightknit.model.task import Task
+from tightknit.runtime.diagnostics import InputError, listing, option
+from tightknit.runtime.stored_names import stored
+from tightknit.runtime.wording import shown
+from tightknit.tables.kinds import label_of, without_zeros
+from tightknit.tables.targets import Targets, column_kind, read_labels
+from tightknit.tasks.classification import rivals
+from tightknit.tasks.classification.metrics import METRICS, THRESHOLDED, ClassAccumulator
+from tightknit.tasks.classification.settings import check_threshold
+
+if TYPE_CHECKING:
+    from tightknit.export.c.model import COutputs
+    from tightknit.export.onnx.model import OnnxOutputs
+    from tightknit.report.task_report import TaskReport
+
+_SIGNS = np.array([1.0, -1.0])
+
+
+@stored("classification", "names head classes threshold")
+@dataclass(frozen=True)
+class Classification(Task):
+    """One of several classes or, with several names, a yes or a no for each label."""
+
+    name = "classification"
+    target_type = "labels"
+    metrics: ClassVar[dict[str, Metric]] = METRICS
+
+    classes: NDArray[Any]  # sorted. For several labels, their numbers.
+    threshold: float | None = None  # the probability from which the second class is predicted
+
+    @property
+    def multilabel(self) -> bool:
+        return len(self.names) > 1
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.classes) == 2 and not self.multilabel
+
+    @cached_property
+    def gives_probabilities(self) -> bool:
+        return self.head.output in ("softmax", "sigmoid")
+
+    @property
+    def has_threshold(self) -> bool:
+        return self.is_binary and self.gives_probabilities
+
+    # The targets
+
+    def read_targets(self, y: Any, name: str) -> Targets:
+        return read_labels(y, name, may_be_fractions=self.classes.dtype.kind == "f")
+
+    @property
+    def target_kinds(self) -> dict[str, str]:
+        return dict.fromkeys(
+            self.names, "boolean" if self.multilabel else column_kind(self.classes)
+        )
+
+    @property
+    def target_labels(self) -> dict[str, set[str]]:
+        are_text = column_kind(self.classes) == "category"
+        return {self.names[0]: set(map(label_of, self.classes))} if are_text else {}
+
+    def places(self, labels: NDArray[Any]) -> NDArray[np.intp]:
+        """Return the place in `classes` of each of (rows, 1) of labels, or -1 if it is no class.
+
+        A label from a file is matched by its spelling.
+        """
+
+        def spelling(label: Any) -> str:
+            return without_zeros(label_of(label))
+
+        distinct, inverse = np.unique(labels[:, 0], return_inverse=True)
+        place = {label: i for i, label in enumerate(self.classes.tolist())}
+        spelled = {spelling(label): i for i, label in enumerate(self.classes)}
+        found = [place.get(label, spelled.get(spelling(label), -1)) for label in distinct.tolist()]
+        return np.array(found, np.intp)[inverse]
+
+    def indices(self, labels: NDArray[Any], name: str = "y") -> NDArray[np.intp]:
+        """Return `places`, but raise an error for a label that is no class."""
+        indices = self.places(labels)
+        refuse_cells(name, labels, indices[:, None] < 0, "that is not one of the model's classes")
+        return indices
+
+    def encode(self, values: NDArray[Any], name: str = "y") -> NDArray[Any]:
+        if not self.multilabel:
+            indices = self.indices(values, name)[:, None]
+            if self.loss.targets == "classes":
+                return indices
+            values = (indices == np.arange(len(self.classes)))[:, -self.n_outputs :]
+        return np.where(values, np.int8(1), np.int8(-1 if self.loss.targets == "signs" else 0))
+
+    def truth(self, encoded: NDArray[Any]) -> NDArray[Any]:
+        """Return (rows,) of class indices or, for several labels, (rows, labels) of 0 and 1."""
+        if self.multilabel:
+            return (encoded > 0).astype(np.intp)
+        if self.loss.targets == "classes":
+            return encoded[:, 0].astype(np.intp)
+        return encoded.argmax(axis=1) if encoded.shape[1] > 1 else 1 * (encoded[:, 0] > 0)
+
+    def answers(self, y: Targets) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        values, is_known = super().answers(y)
+        return (
+            (values, is_known) if self.multilabel else (places := self.places(values), places >= 0)
+        )
+
+    # The outputs
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.is_binary and self.loss.targets == "signs" else len(self.classes)
+
+    @property
+    def output_keys(self) -> Any:
+        return self.classes
+
+    @property
+    def output_signs(self) -> Floats:
+        return -_SIGNS[-self.n_outputs :] if self.is_binary else np.ones(self.n_outputs)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self.names if self.multilabel else map(label_of, self.classes))[
+            self.is_binary :
+        ]
+
+    def probabilities(self, scores: Floats) -> Floats:
+        if self.head.output == "softmax":
+            return self.outputs(scores)
+        if scores.shape[1] > 1:
+            return np.exp(self.log_probabilities(scores))
+        odds = np.exp(np.minimum(scores * _SIGNS, 709))  # against each class, short of overflow
+        return 1 / (1 + odds)
+
+    def log_probabilities(self, scores: Floats) -> Floats:
+        """Return the log probabilities, straight from the scores so that they stay finite."""
+        if self.head.output == "softmax":
+            return np.asarray(scipy.special.log_softmax(scores, axis=1))
+        if self.multilabel:
+            return np.asarray(scipy.special.log_expit(scores))
+        if scores.shape[1] == 1:
+            return np.asarray(scipy.special.log_expit(np.hstack([-scores, scores])))
+        against_the_rest = scipy.special.log_expit(scores)
+        return np.asarray(scipy.special.log_softmax(against_the_rest, axis=1))
+
+    def decisions(self, scores: Floats) -> Floats:
+        """Return a number for each output that rises with the evidence for its class or label.
+
+        For a label, and for the lone output of two classes, above zero means yes.
+        """
+        if self.gives_probabilities:
+            return scores
+        return self.outputs(scores) - (0.5 if self.loss.targets == "real" else 0.0)
+
+    def explained(self, scores: Floats, exposures: Floats | None = None) -> Floats:
+        """Return the log-odds, or the decisions if there are none. Two classes have one column.
+
+        Each of more classes has its odds against the geometric mean of them all.
+        """
+        is_joint = self.gives_probabilities and not self.multilabel and scores.shape[1] > 1
+        values = self.log_probabilities(scores) if is_joint else self.decisions(scores)
+        if self.is_binary and values.shape[1] == 2:
+            return np.diff(values)
+        return values - values.mean(axis=1, keepdims=True) if is_joint else values
+
+    def choices(self, scores: Floats) -> NDArray[np.int64]:
+        """Return (rows,) of predicted class indices, or (rows, labels) of 0 and 1."""
+        if self.threshold is not None:
+            return (self.probabilities(scores)[:, 1] >= self.threshold).astype(np.int64)
+        decisions = self.decisions(scores)
+        if self.multilabel:
+            return (decisions > 0).astype(np.int64)
+        if decisions.shape[1] > 1:
+            return decisions.argmax(axis=1)
+        return (decisions[:, 0] > 0.0).astype(np.int64)
+
+    def predict(self, scores: Floats, exposures: Floats | None = None) -> Floats:
+        """Return what `predict_proba` gives, or else `decision_function`."""
+        if self.gives_probabilities:
+            return self.probabilities(scores)
+        return self.explained(scores)[:, 0] if self.is_binary else self.explained(scores)
+
+    def jacobian(self, scores: Floats, of_scores: Floats) -> Floats:
+        if self.head.output == "sigmoid" and not self.multilabel:
+            if scores.shape[1] == 1:
+                return through_output("sigmoid", scores, of_scores) * np.array([[-1], [1]])
+            of_logs = scipy.special.expit(-scores)[:, :, None] * of_scores
+            return through_output("softmax", scipy.special.log_expit(scores), of_logs)
+        jacobian = super().jacobian(scores, of_scores)
+        is_margin = self.is_binary and scores.shape[1] == 2 and not self.gives_probabilities
+        return np.diff(jacobian, axis=1) if is_margin else jacobian
+
+    # The metrics
+
+    def predictions(self, scores: Floats, exposures: Floats | None = None) -> Predictions:
+        logs = self.log_probabilities(scores) if self.gives_probabilities else None
+        ranking = self.explained(scores) if self.is_binary or logs is None else logs
+        return Predictions(self.choices(scores), ranking, logs)
+
+    def rival_predictions(self, rival: Any, X: Any) -> Predictions:
+        return rivals.predictions_of(rival, X, self)
+
+    def accumulator(self) -> ClassAccumulator:
+        return ClassAccumulator(len(self.classes), self.multilabel)
+
+    @property
+    def metric_choices(self) -> list[str]:
+        usual = ["accuracy", "auc", "average_precision", "f1", "balanced_accuracy"]
+        return (
+            ["log_loss"] * self.gives_probabilities + usual + ["label_accuracy"] * self.multilabel
+        )
+
+    def selection_metric(self, chosen: str) -> str | None:
+        if chosen == "log_loss" and self.loss.is_log_loss:
+            return None
+        return THRESHOLDED.get(chosen, chosen) if self.has_threshold else chosen
+
+    # The model around it
+
+    def with_settings(self, settings: Any) -> Self:
+        if (given := getattr(settings, "threshold", None)) is None:
+            return self
+        self.check_has_threshold()
+        return replace(self, threshold=check_threshold("threshold", given))
+
+    def check_has_threshold(self) -> None:
+        if not self.has_threshold:
+            needed = "a loss that gives probabilities" if self.is_binary else "two classes"
+            raise InputError(f"{option('threshold')} needs {needed}.")
+
+    def overview(self) -> dict[str, str]:
+        if self.multilabel:
+            return {"task": "multilabel classification"}
+        facts = {"task": self.name, "classes": listing(map(label_of, self.classes))}
+        return facts if self.threshold is None else facts | {"threshold": shown(self.threshold)}
+
+    def check(self, model: Model) -> None:
+        if self.classes.ndim != 1 or (self.multilabel and len(self.classes) != len(self.names)):
+            raise ValueError("its classes do not match its targets.")
+        if self.threshold is not None:
+            self.check_has_threshold()
+
+    def onnx_outputs(self) -> "OnnxOutputs":
+        from tightknit.tasks.classification.onnx import add_outputs
+
+        return partial(add_outputs, self)
+
+    def c_outputs(self) -> "COutputs":
+        from tightknit.tasks.classification.c import outputs
+
+        return partial(outputs, self)
+
+    def report(self, model: Model) -> "TaskReport":
+        from tightknit.tasks.classification.report import ClassReport
+
+        return ClassReport(model, self)

@@ -1,0 +1,60 @@
+"""Choosing the threshold of two classes for a metric, on the held-out rows."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+import scipy
+
+from tightknit.core.arrays import Floats
+from tightknit.training.fit import Fit
+
+_BANDWIDTH = 2.0  # of log-odds around the threshold, whose rows calibrate it
+_PRIOR = np.array([2.0, 0.1])  # on a slope of 1 and a shift of 0, against the rows' log losses
+
+
+def choose_threshold(fit: Fit) -> None:
+    judged, task = fit.judged, cast(Any, fit.model.task)
+    if not (task.has_threshold and judged.is_unseen):
+        return
+    log_odds, metric = task.explained(judged.scores)[:, 0], str(fit.plan.recipe.metric)
+    task = replace(task, threshold=best_threshold(metric, log_odds, judged.truth, judged.weights))
+    fit.model = replace(fit.model, task=task)
+    fit.trial = fit.trial and replace(fit.trial, model=replace(fit.trial.model, task=task))
+
+
+def best_threshold(metric: str, log_odds: Floats, is_second: Floats, weights: Floats) -> float:
+    """Return the probability from which the second class is worth predicting.
+
+    The best cut of the held-out rows themselves would overfit them. But each metric has a true
+    probability to cut at: for F1, half the best F1 (Lipton, Elkan and Naryanaswamy, 2014). So the
+    probabilities are recalibrated near that point, and cut there.
+    """
+    weights = weights * weights.sum() / np.square(weights).sum()  # in rows' worth of evidence
+    if not 0 < (share := float(np.average(is_second, weights=weights))) < 1:
+        return 0.5
+    order = np.argsort(-log_odds)
+    hits, called = (np.cumsum(values[order]) for values in (weights * is_second, weights))
+    worth = {"f1": np.max(hits / (called + hits[-1])), "balanced_accuracy": share, "accuracy": 0.5}
+    wanted = scipy.special.logit(worth[metric])
+    cut, nearness = 0.0, np.ones(len(weights))
+    for _ in range(2):
+        slope, shift = _recalibration(log_odds, is_second, weights * nearness)
+        cut = np.clip((wanted - shift) / slope, log_odds.min() - 1, log_odds.max() + 1)
+        nearness = np.exp(-np.square((log_odds - cut) * slope / _BANDWIDTH) / 2)
+    return float(scipy.special.expit(np.clip(cut, -30, 30)))
+
+
+def _recalibration(log_odds: Floats, is_second: Floats, weights: Floats) -> Floats:
+    """Return the slope and the shift of a logistic regression on the log-odds."""
+    start = np.array([1.0, 0.0])
+
+    def objective(p: Floats) -> tuple[float, Floats]:
+        sums, pull = p[0] * log_odds + p[1], _PRIOR * (p - start)
+        value = np.sum(weights * (np.logaddexp(0, sums) - is_second * sums))
+        misses = weights * (scipy.special.expit(sums) - is_second)
+        gradient = np.array([np.sum(misses * log_odds), misses.sum()])
+        return value + pull @ (p - start) / 2, gradient + pull
+
+    bounds = (0.01, None), (None, None)
+    return np.asarray(scipy.optimize.minimize(objective, start, jac=True, bounds=bounds).x)

@@ -1,0 +1,137 @@
+"""The part that regression plays in training."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from tightknit.core.arrays import Floats
+from tightknit.core.losses import LOSSES, REAL_LOSSES
+from tightknit.core.own_losses import check_loss, make_loss
+from tightknit.data_checks.outliers import TargetClipper, warn_of_lone_values
+from tightknit.model.model import Model
+from tightknit.model.recipe import Recipe
+from tightknit.model.task import Head
+from tightknit.runtime.diagnostics import InputError, option
+from tightknit.tables.roles import ColumnRoles, as_rates, with_any_exposure
+from tightknit.tables.rows import Rows
+from tightknit.tables.targets import matched_targets
+from tightknit.tasks.regression.bias_correction import correct_bias
+from tightknit.tasks.regression.noise import fit_error_bars
+from tightknit.tasks.regression.settings import RegressorSettings
+from tightknit.tasks.regression.task import Regression
+from tightknit.training.conflicts import Conflict
+from tightknit.training.fit import Step
+from tightknit.training.job import Job
+from tightknit.training.task_hooks import TaskHooks
+
+
+@dataclass(frozen=True)
+class RealHooks(TaskHooks[Regression]):
+    settings: RegressorSettings
+
+    def new_task(self, rows: Rows) -> Regression:
+        (names, _, flat), exposure = rows.y, self.settings.exposure
+        centres, scales = np.zeros(len(names)), np.ones(len(names))
+        return Regression(names, self._head(Head(), None), flat, centres, scales, exposure=exposure)
+
+    def warm_task(self, earlier: Model, rows: Rows) -> Regression:
+        old = cast(Regression, earlier.task)
+        return replace(old, head=self._head(old.head, old.head.loss), uncertainty=None)
+
+    def _head(self, old: Head, inherited: str | None) -> Head:
+        """Return the loss, its parameter and the output function. An unset one is inherited."""
+        given = self.settings
+        values = {"quantiles": given.quantiles, "delta": given.delta, "power": given.power}
+        parameters = old.parameters | {k: value for k, value in values.items() if value is not None}
+        usual = "absolute" if given.metric == "mae" and given.output is None else "squared"
+        implied = max(
+            (name for name in LOSSES if LOSSES[name].setting in parameters), default=usual
+        )
+        name = check_loss("for regression, loss", given.loss or inherited or implied, REAL_LOSSES)
+        loss = make_loss(name, parameters | {"output": given.output})
+        loss.check_output(output := str(given.output or loss.output or "identity"))
+        return Head(
+            name, output, parameters | ({"quantiles": loss.quantiles} if loss.quantiles else {})
+        )
+
+    def prepared(self, task: Regression, rows: Rows, roles: ColumnRoles, name: str) -> Rows:
+        """Return the rows, with targets that the loss allows. With an exposure, they are rates."""
+
+        def checked(piece: Rows) -> Rows:
+            with piece.places.cited():
+                task.head.unscaled_loss.check_targets(name, piece.y.values)
+            return piece
+
+        if (column := roles.exposure) is None:
+            return rows.changed(checked)
+        rows = rows.changed(partial(with_any_exposure, column=column)).changed(checked)
+        if not len(rows):
+            raise InputError(f"Every row's {option('exposure')} is 0.")
+        return rows.changed(partial(as_rates, column=column))
+
+    def target_profile(self, task: Regression, rows: Rows) -> dict[str, Any]:
+        return {"zeros": float(np.mean(rows.y.values == 0))}
+
+    def conflicts(self, job: Job, task: Regression, recipe: Recipe) -> Iterator[Conflict]:
+        if job.roles.exposure is not None and job.roles.exposure == job.roles.time:
+            reason = (
+                f"{option('exposure', task.exposure)} cannot also be the {option('time_column')}"
+            )
+            yield Conflict("time_column", "exposure", reason)
+        given = {"quantiles": self.settings.quantiles, "exposure": self.settings.exposure}
+        for name in given if job.earlier and self.settings.warm_start else ():
+            if given[name] not in (None, kept := cast(Model, job.earlier).settings.get(name)):
+                reason = f"{option('warm_start')} cannot change {option(name)} from {kept!r}"
+                yield Conflict("warm_start", name, reason)
+
+    def clipper(self, rows: Rows) -> TargetClipper:
+        return TargetClipper(rows.y.values)
+
+    def fitted(
+        self, task: Regression, rows: Rows, recipe: Recipe, more_to_come: bool = False
+    ) -> Regression:
+        if more_to_come:  # A target that is constant so far still gets a scale.
+            task = task.scaled_to(rows.y.values, has_floors=False)
+            return replace(
+                task, scales=np.where(task.scales > 0, task.scales, abs(task.centres) + 1)
+            )
+        if task.head.unscaled_loss.is_least_squares:
+            warn_of_lone_values(rows)
+        # Summed column by column, a target with its own members gets the bits that it would alone.
+        is_apart = recipe.for_member(0).target is not None
+        values = np.asfortranarray(rows.y.values) if is_apart else rows.y.values
+        return task.scaled_to(values, has_floors=recipe.auto_architecture)
+
+    def continued(self, task: Regression, rows: Rows) -> Regression:
+        """Drop the floor of a target that has now been negative, and the old weights' posterior."""
+        least = matched_targets(task.names, rows.y).min(axis=0).tolist()
+        floors = tuple(
+            floor and value >= 0 for floor, value in zip(task.floors, least, strict=False)
+        )
+        is_stale = task.uncertainty and task.uncertainty.draws
+        return replace(task, floors=floors, uncertainty=None if is_stale else task.uncertainty)
+
+    def final_steps(self, recipe: Recipe) -> list[Step]:
+        # Under the marginal likelihood, the error may be far smaller than any shift.
+        is_corrected = recipe.auto_architecture and not recipe.by_evidence
+        return [correct_bias, fit_error_bars] if is_corrected else [fit_error_bars]
+
+    def distilled(
+        self, teacher: Model, ours: Floats, theirs: Floats
+    ) -> tuple[Regression, dict[str, float]]:
+        task, facts = super().distilled(teacher, ours, theirs)
+        gaps = (task.predict(ours) - task.predict(theirs)) / task.divisors.max()
+        facts["rms_difference"] = gap = float(np.sqrt(np.mean(gaps**2)) * task.divisors.max())
+        if (
+            error := teacher.held_out_scores.get("network", {}).get("rmse")
+        ) and task.exposure is None:
+            facts["added_error"] = float(np.hypot(1, gap / error) - 1)
+        if not (bars := task.uncertainty) or bars.draws:
+            return replace(task, uncertainty=None), facts
+        added = np.mean(np.square(task.outputs(ours) - task.outputs(theirs)), axis=0)
+        pairs = zip(bars.noises, added, strict=True)
+        noises = tuple(replace(noise, variances=noise.variances + more) for noise, more in pairs)
+        return replace(task, uncertainty=replace(bars, noises=noises)), facts

@@ -1,0 +1,54 @@
+"""Fitting what a model needs for its error bars."""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from tightknit.core.arrays import Floats
+from tightknit.evaluation.evaluation import Evaluation
+from tightknit.runtime.threads import blas_threads
+from tightknit.tasks.regression.task import Regression
+from tightknit.tasks.regression.uncertainty import Neighbourhood, Noise, Uncertainty
+from tightknit.training.fit import Fit
+
+
+def fit_error_bars(fit: Fit) -> None:
+    """Estimate the noise, by the marginal likelihood or else from the held-out rows."""
+    model, task, data = fit.model, cast(Regression, fit.model.task), fit.training.data
+    if task.loss.quantiles or model.importances is None:
+        return
+    sources = model.encoder.sources[: model.encoder.n_direct]
+    with blas_threads(fit.job.options.n_threads):
+        clusters = Neighbourhood.fit(
+            data.features, model.importances[sources] / np.bincount(sources)[sources]
+        )
+    spreads = np.std(data.targets, axis=0, dtype=np.float64)
+    if model.recipe.by_evidence:
+        draws = tuple(run.state["draws"] for run in fit.runs)
+        uncertainty = Uncertainty(_estimated_noises(fit), spreads, clusters, draws)
+    else:
+        uncertainty = Uncertainty(_held_out_noises(task, fit.judged), spreads, clusters)
+    fit.model = replace(model, task=replace(task, uncertainty=uncertainty))
+
+
+def _estimated_noises(fit: Fit) -> tuple[Noise, ...]:
+    variances, exposures = np.zeros(fit.model.n_outputs), fit.judged.exposures
+    for member, run in zip(fit.model.members, fit.runs, strict=True):
+        variances[member.target] += member.share * run.state["noise"]  # None indexes them all
+    variances *= 1.0 if exposures is None else exposures.mean()
+    return tuple(Noise(np.zeros(1), np.array([variance])) for variance in variances)
+
+
+def _held_out_noises(task: Regression, held_out: Evaluation) -> tuple[Noise, ...]:
+    """Return each target's noise, for one unit of any exposure. `held_out` may be a trial's."""
+    theirs = held_out.model.task
+
+    def in_our_units(values: Floats) -> Floats:
+        return np.asarray((values.reshape(len(values), -1) - task.centres) / task.divisors)
+
+    predicted = in_our_units(theirs.predict(held_out.scores))
+    truth = in_our_units(theirs.truth(held_out.data.targets))
+    sizes = 1.0 if held_out.exposures is None else held_out.exposures
+    pairs = zip(predicted.T, truth.T, strict=True)
+    return tuple(Noise.fit(z, sizes * np.square(y - z), held_out.weights) for z, y in pairs)

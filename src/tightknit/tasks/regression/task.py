@@ -1,0 +1,226 @@
+"""The regression task: how real targets are scaled for a network, and how its scores are read."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.core.array_checks import is_finite
+from tightknit.core.arrays import Floats
+from tightknit.core.losses import Loss
+from tightknit.core.own_losses import OwnLoss
+from tightknit.evaluation.rivals import by_target
+from tightknit.metrics.accumulator import Predictions
+from tightknit.metrics.intervals import Metric
+from tightknit.model.model import Model
+from tightknit.model.task import Task
+from tightknit.runtime.stored_names import stored
+from tightknit.tables.roles import ColumnName
+from tightknit.tasks.regression.metrics import METRICS, RealAccumulator, middle_quantile
+from tightknit.tasks.regression.skewed_targets import (
+    MOST_BENT,
+    bent,
+    best_bend,
+    is_non_negative,
+    straightened,
+    winsorised,
+)
+from tightknit.tasks.regression.uncertainty import Uncertainty
+
+if TYPE_CHECKING:
+    from tightknit.export.c.model import COutputs
+    from tightknit.export.onnx.model import OnnxOutputs
+    from tightknit.report.task_report import TaskReport
+
+
+@stored("regression", "names head flat centres scales floors bends exposure uncertainty")
+@dataclass(frozen=True)
+class Regression(Task):
+    """Real targets. The network predicts (y - centre) / scale, so a fit is the same in any units.
+
+    For quantiles, a skewed y first becomes log(1 + y / bend), which moves no quantile.
+    """
+
+    name = "regression"
+    metrics: ClassVar[dict[str, Metric]] = METRICS
+
+    flat: bool  # predictions have no axis for the one target
+    centres: Floats
+    scales: Floats
+    floors: tuple[bool, ...] = ()  # whether each target's predictions stop at zero
+    bends: tuple[float, ...] = ()  # 0 for none
+    exposure: ColumnName | None = None
+    uncertainty: Uncertainty | None = None  # what `return_std` needs
+
+    def scaled_to(self, values: Floats, has_floors: bool) -> Self:
+        """Return the task with the centres, scales, floors and bends that suit these targets."""
+        loss, is_linear = self.head.unscaled_loss, self.head.output == "identity"
+        centres, scales = np.zeros(len(self.names)), np.ones(len(self.names))
+        floors = tuple(map(is_non_negative, values.T)) if has_floors and is_linear else ()
+        floors, bends = floors * any(floors), tuple[float, ...]()
+        if loss.quantiles and floors:
+            bends = tuple(best_bend(c) if f else 0.0 for c, f in zip(values.T, floors, strict=True))
+            values = bent(values, bends)
+        task = replace(self, floors=floors, bends=bends, uncertainty=None)
+        if are_counts := loss.targets == "counts":
+            scales = values.mean(axis=0)
+        elif is_linear:  # Any other output function has its own range, which y is meant to be in.
+            usual = values if loss.is_least_squares else winsorised(values)
+            size = np.maximum(np.abs(usual).max(axis=0), 1e-300)  # so that no square overflows
+            shrunk = usual / size
+            centres, scales = shrunk.mean(axis=0) * size, shrunk.std(axis=0) * size
+            if loss.is_own:  # Powers of 2 lose no digit, and let tables share compiled kernels.
+                scales = np.ldexp(0.5, np.frexp(np.where(scales > 0, scales, size))[1])
+                centres = np.round(centres / scales) * scales * (np.abs(centres) > 4 * scales)
+                return replace(task, centres=centres, scales=scales)
+        # A constant target is predicted exactly, whatever the network says.
+        scales = np.where(np.ptp(values, axis=0) > 0, scales, scales * are_counts)
+        return replace(
+            task, centres=centres, scales=scales if is_linear else np.where(scales > 0, scales, 1.0)
+        )
+
+    @property
+    def least(self) -> Floats:
+        """The lowest prediction of each target."""
+        return np.where(self.floors or [False] * len(self.names), 0.0, -np.inf)
+
+    @property
+    def divisors(self) -> Floats:
+        """The scales, with 1 in place of a constant target's 0."""
+        return np.where(self.scales > 0, self.scales, 1.0)
+
+    @cached_property
+    def outputs_per_target(self) -> int:
+        return self.head.unscaled_loss.outputs_per_target
+
+    @cached_property
+    def quantile_ranks(self) -> NDArray[np.intp]:
+        """The rank of each quantile level, in the order in which the user gave them."""
+        return np.argsort(np.argsort(self.loss.quantiles or [0]))
+
+    # The targets
+
+    @property
+    def exposure_column(self) -> ColumnName | None:
+        return self.exposure
+
+    def encode(self, values: Floats, name: str = "y") -> Floats:
+        scaled = np.clip((bent(values, self.bends) - self.centres) / self.divisors, -1e15, 1e15)
+        return np.repeat(scaled, self.outputs_per_target, axis=1)
+
+    def truth(self, encoded: NDArray[Any]) -> Floats:
+        """Return (rows, targets) of the targets, in their own units."""
+        values = encoded[:, :: self.outputs_per_target] * self.divisors + self.centres
+        return straightened(values, self.bends)
+
+    # The outputs
+
+    @cached_property
+    def loss(self) -> Loss:
+        loss = self.head.unscaled_loss
+        if isinstance(loss, OwnLoss) and not loss.output:
+            return loss.standardised(self.centres, self.divisors)
+        if loss.has_units and loss.setting in self.head.parameters:
+            return type(loss)(tuple((loss.parameters[0] / self.divisors).tolist()))
+        return loss
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.names) * self.outputs_per_target
+
+    @property
+    def output_names(self) -> list[str]:
+        if self.outputs_per_target == 1:
+            return list(self.names)
+        return [f"{name}_q{level:g}" for name in self.names for level in self.loss.quantiles]
+
+    def predict(self, scores: Floats, exposures: Floats | None = None) -> Floats:
+        """Return (rows, targets, quantiles) of predictions, less the axes that are not needed."""
+        values = self.outputs(scores).reshape(len(scores), len(self.names), self.outputs_per_target)
+        if self.outputs_per_target > 1:
+            # Sorting can only lower the quantile loss, and quantiles then never cross.
+            values = np.sort(values, axis=2)[:, :, self.quantile_ranks]
+        values = values * self.scales[:, None] + self.centres[:, None]
+        if self.floors or self.bends:
+            values = np.maximum(straightened(values, self.bends), self.least[:, None])
+        if exposures is not None:
+            values = values * exposures[:, None, None]
+        if self.outputs_per_target == 1:
+            return values[:, 0, 0] if self.flat else values[:, :, 0]
+        return values[:, 0] if len(self.names) == 1 else values
+
+    def rescaled(self, scores: Floats, other: Self) -> Floats:
+        ratios = np.repeat(other.divisors / self.divisors, self.outputs_per_target)
+        shifts = np.repeat((other.centres - self.centres) / self.divisors, self.outputs_per_target)
+        return scores + np.log(ratios) if self.head.output == "exp" else scores * ratios + shifts
+
+    def jacobian(self, scores: Floats, of_scores: Floats) -> Floats:
+        shape = len(scores), len(self.names), self.outputs_per_target
+        values = self.outputs(scores).reshape(shape) * self.scales[:, None] + self.centres[:, None]
+        slopes = self.scales[:, None] * (values > self.least[:, None])
+        if self.bends:
+            bends = np.array(self.bends)[:, None]
+            slopes *= np.where(bends, bends * np.exp(np.minimum(np.abs(values), MOST_BENT)), 1)
+        jacobian = super().jacobian(scores, of_scores).reshape(*shape, -1) * slopes[..., None]
+        order = np.argsort(values, axis=2)[:, :, self.quantile_ranks, None]
+        return np.take_along_axis(jacobian, order, axis=2).reshape(*scores.shape, -1)
+
+    # The metrics
+
+    def predictions(self, scores: Floats, exposures: Floats | None = None) -> Predictions:
+        shape = len(scores), len(self.names), self.outputs_per_target
+        return Predictions(self.predict(scores, exposures).reshape(shape))
+
+    def rival_predictions(self, rival: Any, X: Any) -> Predictions:
+        levels = getattr(rival, "settings_", {}).get("quantiles") or ()
+        values = by_target(rival, rival.predict(X), self.names, max(1, len(levels)))
+        if tuple(levels) != self.loss.quantiles:
+            values = values[:, :, [middle_quantile(levels)]]
+        return Predictions(values.astype(np.float64))
+
+    def accumulator(self) -> RealAccumulator:
+        return RealAccumulator(self.loss, len(self.names), self.divisors.max())
+
+    @property
+    def metric_choices(self) -> list[str]:
+        return [*filter(None, [self.head.unscaled_loss.metric]), "rmse", "mae", "r2"]
+
+    def selection_metric(self, chosen: str) -> str | None:
+        is_squared, is_absolute = self.loss.is_least_squares, self.loss.name == "absolute"
+        is_same = {"rmse": is_squared, "r2": is_squared, "mae": is_absolute}
+        return None if is_same.get(chosen) else super().selection_metric(chosen)
+
+    # The model around it
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"exposure": self.exposure}
+
+    def check(self, model: Model) -> None:
+        sizes = {len(self.floors), len(self.bends)} - {0, len(self.names)}
+        if sizes or not self.centres.shape == self.scales.shape == (len(self.names),):
+            raise ValueError("its targets' scales do not match its targets.")
+        if not (is_finite(self.centres) and is_finite(self.scales)):
+            raise ValueError("its targets' scale is not finite.")
+        n_parameters = [len(member.theta) for member in model.members]
+        if self.uncertainty and not self.uncertainty.is_sound(
+            self.n_outputs, model.encoder.n_direct, n_parameters
+        ):
+            raise ValueError("its error bars do not match its network.")
+
+    def onnx_outputs(self) -> "OnnxOutputs":
+        from tightknit.tasks.regression.onnx import add_outputs
+
+        return partial(add_outputs, self)
+
+    def c_outputs(self) -> "COutputs":
+        from tightknit.tasks.regression.c import statements
+
+        return lambda source: (self.output_names, statements(self, source))
+
+    def report(self, model: Model) -> "TaskReport":
+        from tightknit.tasks.regression.report import RealReport
+
+        return RealReport(model, self)

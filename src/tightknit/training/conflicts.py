@@ -1,0 +1,153 @@
+"""The one check of features that cannot be used together. docs/conflicts.md lists them.
+
+The advice is always to leave settings out, so following it cannot lead round in a circle.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tightknit.core.activations import ACTIVATIONS, activation_named
+from tightknit.core.formulas import is_formula
+from tightknit.model.recipe import Recipe
+from tightknit.runtime.diagnostics import InputError, option
+from tightknit.solvers.catalogue import OPTIONS
+from tightknit.training.job import Job
+
+STEP_SETTINGS = "batch_size", "learning_rate", "schedule", "dropout", "weight_decay"
+SMOOTH = option("preset", "smooth")
+
+
+class Conflict(NamedTuple):
+    """Two features that cannot be used together. Unless `remedy` says otherwise, the first goes."""
+
+    feature: str
+    other: str
+    reason: str
+    remedy: tuple[str, ...] = ()
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """The settings to leave out. "partial_fit" stands for calling `fit` in its place."""
+        return self.remedy or (self.feature,)
+
+    def __str__(self) -> str:
+        if self.left_out == ("partial_fit",):
+            return f"{self.reason}. Call fit."
+        return f"{self.reason}. Leave out {' and '.join(map(option, self.left_out))}."
+
+
+class ConflictError(InputError):
+    conflicts: list[Conflict]
+
+
+def check_conflicts(job: Job, recipe: Recipe, more: Iterable[Conflict] = ()) -> None:
+    """Raise one error that names every conflict: the general ones, the task's, and `more`."""
+    checks = _of_validation, _of_metric, _of_solver, _of_smooth, _of_monotone
+    found = [conflict for check in checks for conflict in check(job, recipe)]
+    if found := [*found, *job.hooks.conflicts(job, job.task, recipe), *more]:
+        error = ConflictError("\n".join(map(str, found)))
+        error.conflicts = found
+        raise error
+
+
+def _of_validation(job: Job, recipe: Recipe) -> Iterator[Conflict]:
+    has_groups, fraction = job.rows.groups is not None, option("validation_fraction")
+    if job.validation is not None:
+        given = {"validation_fraction": job.settings.validation_fraction, "groups": has_groups}
+        for name in filter(given.get, given):
+            reason = f"{option('X_val')} takes the place of {option(name)}"
+            yield Conflict(name, "X_val", reason)
+    elif not recipe.holdout_fraction and job.settings.validation_fraction == 0:
+        # Groups have other uses in a stream, with a time column and in a warm start.
+        if has_groups and not (job.rows.unsampled or job.earlier or job.roles.time is not None):
+            reason = f"{option('groups')} is for choosing the held-out rows, but {fraction} is 0"
+            yield Conflict("validation_fraction", "groups", reason)
+        if job.settings.metric:
+            reason = f"{option('metric')} needs held-out rows, but {fraction} is 0"
+            yield Conflict("validation_fraction", "metric", reason)
+
+
+def _of_metric(job: Job, recipe: Recipe) -> Iterator[Conflict]:
+    name, task = job.settings.metric, job.task
+    if name is not None and name not in task.metric_choices:
+        reason = (
+            f"{option('metric', name)} does not suit {task.name} under the {task.loss.name} loss, "
+            f"where {option('metric')} must be one of {', '.join(task.metric_choices)}"
+        )
+        yield Conflict("metric", "loss", reason)
+
+
+def _of_solver(job: Job, recipe: Recipe) -> Iterator[Conflict]:
+    given, loss, solver = job.settings, job.task.head.unscaled_loss, option("solver", recipe.solver)
+    for name in (name for name in STEP_SETTINGS if getattr(given, name)):
+        if name not in OPTIONS[recipe.solver]:
+            yield Conflict(name, "solver", f"{solver} takes no {option(name)}")
+        elif (
+            recipe.solver == "gd" and not given.learning_rate and getattr(given, name) != "constant"
+        ):
+            reason = f"Under {solver}, {option(name)} needs a {option('learning_rate')}"
+            yield Conflict(name, "solver", reason)
+    if given.precision == "bfloat16" and "batch_size" not in OPTIONS[recipe.solver]:
+        reason = (
+            f"{solver} compares values that are too close for {option('precision', 'bfloat16')}"
+        )
+        yield Conflict("precision", "solver", reason)
+    remedy = ("solver",) if given.solver or not job.earlier else ("warm_start",)
+    if recipe.solver in ("newton", "lm") and (given.solver or recipe.preset != "smooth"):
+        if loss.piecewise_linear:
+            reason = f"{solver} needs curvature, and {option('loss', loss.name)} has none"
+            yield Conflict("solver", "loss", reason, remedy)
+        elif recipe.solver == "lm" and not (loss.is_least_squares or loss.is_own):
+            reason = f"{solver} needs {option('loss', 'squared')}, not {loss.name!r}"
+            yield Conflict("solver", "loss", reason, remedy)
+
+
+def _of_smooth(job: Job, recipe: Recipe) -> Iterator[Conflict]:
+    if recipe.preset != "smooth":
+        return
+    head = job.task.head
+    if (job.task.target_type, head.loss, head.output) != ("numbers", "squared", "identity"):
+        reason = f"{SMOOTH} is for regression under the squared loss, with no output function"
+        yield Conflict("preset", "loss", reason)
+    for name, needed in {"solver": "lm", "precision": "float64", "C": None}.items():
+        if (value := getattr(job.settings, name)) not in (None, needed):
+            reason = (
+                f"{SMOOTH} takes no {option(name, value)}. It trains by Levenberg-Marquardt in "
+                "float64, and the marginal likelihood sets its penalties"
+            )
+            yield Conflict(name, "preset", reason)
+
+
+def _of_monotone(job: Job, recipe: Recipe) -> Iterator[Conflict]:
+    roles, given, output = job.roles, job.settings, job.task.head.output
+    for name, column in {"time_column": roles.time, "exposure": roles.exposure}.items():
+        if column in roles.monotone:
+            reason = (
+                f"{option('monotone')} cannot be kept for the column that is the {option(name)}"
+            )
+            yield Conflict("monotone", name, reason)
+    if not roles.monotone:
+        return
+
+    def broken_by(name: str, cause: str, *remedy: str) -> Conflict:
+        reason = f"{option('monotone')} cannot be guaranteed with {cause}"
+        return Conflict("monotone", name, reason, () if job.earlier else remedy)
+
+    if "batch_size" not in OPTIONS[recipe.solver]:
+        is_given = {"solver": given.solver, "preset": recipe.preset == "smooth"}
+        cause = f"{option('solver', recipe.solver)}, which does not project onto the constraints"
+        yield broken_by("solver", cause, *filter(is_given.get, is_given))
+    activations = list(np.ravel(recipe.activation)) if given.activation or job.earlier else []
+    # A unit's mix keeps it rising, whatever its built-in activation.
+    unmixed = [] if recipe.enriched or not recipe.hidden else activations
+    for name, functions, plain in (
+        ("activation", activations, unmixed),
+        ("output", [output], [output]),
+    ):
+        bent = [f for f in plain if f in ACTIVATIONS and activation_named(f).slopes[0] < 0]
+        if any(map(is_formula, functions)):
+            yield broken_by(name, "a formula of your own, which cannot be proved to rise", name)
+        elif bent:
+            yield broken_by(name, f"{bent[0]}, which falls before it rises", name)

@@ -1,0 +1,76 @@
+"""What a fit is asked to do: its rows, its task and the user's settings."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from tightknit.model.model import Model
+from tightknit.model.recipe import Recipe
+from tightknit.model.settings import Settings
+from tightknit.model.task import Task
+from tightknit.tables.origin import Origin
+from tightknit.tables.roles import ColumnRoles
+from tightknit.tables.rows import Rows
+from tightknit.training.shared.training_set import RunOptions
+
+if TYPE_CHECKING:
+    from tightknit.training.fit import Fit, FitPlan
+    from tightknit.training.plan.planner import Planner
+    from tightknit.training.plan.profile import Profile
+    from tightknit.training.task_hooks import TaskHooks
+
+
+class Checkpoint:
+    """A fit's dealings with its checkpoint. This class keeps none; see `storage/checkpoint.py`."""
+
+    planner: "Planner | None" = None  # of the stored run, if it needs its own
+    seed: int | None = None  # of the stored run
+
+    def stored_recipe(self, job: "Job", profile: "Profile") -> Recipe | None:
+        """Return the stored run's recipe, if this job asks for the same run."""
+        return None
+
+    def resumed(self, plan: "FitPlan") -> "FitPlan":
+        """Return the plan with the stored run's encoder and folds, if it is the same run."""
+        return plan
+
+    def note_rows(self, rows: Rows) -> None:
+        """Take a chunk of streamed rows into the run's fingerprint."""
+
+    def keeping(self, fit: "Fit") -> AbstractContextManager[None]:
+        """Restore the members' state, and keep saving it until the block ends."""
+        return nullcontext()
+
+
+NO_CHECKPOINT = Checkpoint()
+
+
+@dataclass(frozen=True)
+class Job:
+    """The input of a `Planner`: rows that are ready to train on, and the user's settings."""
+
+    rows: Rows  # with an exposure, their targets are rates
+    task: Task  # not yet fitted to the targets' scale
+    hooks: "TaskHooks[Any]"
+    settings: Settings  # checked. None means that the preset chooses.
+    roles: ColumnRoles
+    origin: Origin
+    options: RunOptions
+    validation: Rows | None = None  # X_val
+    earlier: Model | None = None  # the model that training goes on from
+    checkpoint: Checkpoint = NO_CHECKPOINT
+    callback: Callable[[dict[str, Any]], Any] | None = None
+
+    @property
+    def preset_settings(self) -> Settings:
+        """The settings as a preset sees them. With X_val, no training rows are held out."""
+        given = self.settings
+        return given if self.validation is None else replace(given, validation_fraction=0.0)
+
+    def side_job(self, rows: Rows, settings: Settings, share_of_time: float) -> "Job":
+        """Return the job of a silent, smaller fit that serves this one."""
+        time_limit = share_of_time * self.options.time_limit
+        options = replace(self.options, verbose=False, time_limit=time_limit)
+        job = replace(self, rows=replace(rows, unsampled=None), settings=settings, options=options)
+        return replace(job, validation=None, checkpoint=NO_CHECKPOINT, callback=None)

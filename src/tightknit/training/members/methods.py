@@ -1,0 +1,110 @@
+"""The ways to train a member: where its weights start, and which solver moves them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tightknit.backends.choice import bfloat16_pays
+from tightknit.core.architecture import Architecture, Key, Role
+from tightknit.core.backend import Factors
+from tightknit.core.data import is_sparse
+from tightknit.core.problem import Vector
+from tightknit.solvers.catalogue import OPTIONS, make_solver
+from tightknit.solvers.driver import Solver
+from tightknit.solvers.evidence import Evidence
+from tightknit.solvers.minibatch import MiniBatch
+from tightknit.training.members.run import MemberRun, Method
+from tightknit.training.shared.gaussian_process import LengthScales
+from tightknit.training.shared.training_set import TrainingSet
+
+BETAS = 0.9, 0.95
+
+_FACTORS: dict[Role, Factors] = {
+    "bias": Factors(1, shrinkage=0),
+    "scale": Factors(50, shrinkage=0),  # fast enough to switch a useless column off
+    "mix": Factors(3, shrinkage=0),
+    "curves": Factors(6, shrinkage=2),
+}
+_DEVIATIONS: dict[Role, float] = {"curves": 0.2, "levels": 0.1}
+_USUAL_INPUTS = 128
+
+
+def random_weights(run: MemberRun, training: TrainingSet) -> Vector:
+    """Return random hidden layers, under a last layer that predicts about the best constant."""
+    generator, architecture = np.random.default_rng(run.seed), run.architecture
+    theta = architecture.random_theta(generator, run.recipe.dtype)
+    views, last = architecture.views(theta), architecture.n_layers - 1
+    for (role, _), view in views.items():
+        if role in ("scale", "mix"):
+            view[:] = 1
+        elif role in _DEVIATIONS:
+            view[:] = generator.normal(scale=_DEVIATIONS[role], size=view.shape)
+    views["weights", last] *= 0.1
+    if architecture.bias:
+        views["bias", last][:] = training.baseline.scores
+    return training.constraints.first_theta(architecture, theta) if training.constraints else theta
+
+
+def given_weights(theta: Vector, run: MemberRun, training: TrainingSet) -> Vector:
+    """Return a copy of `theta`, within any monotone constraints."""
+    if not training.constraints:
+        return theta.copy()
+    return np.asarray(np.clip(theta, *training.constraints.bounds(run.architecture)), theta.dtype)
+
+
+def configured_solver(run: MemberRun, training: TrainingSet) -> Solver:
+    """Return the solver that the member's recipe describes."""
+    recipe, architecture = run.recipe, run.architecture
+    options: dict[str, Any] = {"batch_size": recipe.batch_size, "schedule": recipe.schedule}
+    options |= {"learning_rate": recipe.learning_rate, "dropout": recipe.dropout}
+    options |= {"weight_decay": recipe.weight_decay}
+    if recipe.solver == "sgd":
+        options |= {"momentum": 0.9, "nesterov": True}
+    if is_tuned := recipe.enriched and "betas" in OPTIONS[recipe.solver]:
+        options |= {"betas": BETAS}
+    solver = make_solver(recipe.solver, recipe.epochs, run.seed, options)
+    if not isinstance(solver, MiniBatch):
+        return solver
+    density = training.data.density
+    return replace(
+        solver,
+        factors=step_factors(architecture, density, recipe.embedding_rate) if is_tuned else {},
+        # C's penalty is on every weight, and ranks cannot know which weights the others touched.
+        lazy=is_sparse(training.data.features) and recipe.C is None and training.ranks.size == 1,
+        bfloat16=recipe.precision == "bfloat16" and bfloat16_pays(architecture, solver.batch_size),
+        bounds=training.constraints.bounds(architecture) if training.constraints else (),
+    )
+
+
+def step_factors(
+    architecture: Architecture, density: float = 1.0, embedding_rate: float = 1.0
+) -> dict[Key, Factors]:
+    """Return the factors on the learning rate and the weight decay of each array of parameters.
+
+    Adam moves every weight about as far, so a layer with more inputs takes smaller steps.
+    `density` is the share of the features that a row holds: 1, unless they are sparse.
+    """
+    n_inputs = [architecture.widths[0] * density, *architecture.widths[1:]]
+    by_role = _FACTORS | {"levels": Factors(3 * embedding_rate)}
+    return {
+        (role, layer): by_role.get(role, Factors((_USUAL_INPUTS / n_inputs[layer]) ** 0.5))
+        for role, layer in architecture.parts
+    }
+
+
+def _length_scales(run: MemberRun, training: TrainingSet) -> LengthScales:
+    is_fitted = run.recipe.gp_init and training.n_outputs == 1
+    return training.length_scales if is_fitted else LengthScales.flat(training.data)
+
+
+def _scaled_weights(run: MemberRun, training: TrainingSet) -> Vector:
+    return _length_scales(run, training).first_theta(run.architecture, training.data, run.seed)
+
+
+def _evidence_solver(run: MemberRun, training: TrainingSet) -> Solver:
+    return Evidence(noise=_length_scales(run, training).noise, seed=run.seed)
+
+
+BY_RECIPE = Method(random_weights, configured_solver)
+BY_EVIDENCE = Method(_scaled_weights, _evidence_solver)  # the marginal likelihood sets penalties

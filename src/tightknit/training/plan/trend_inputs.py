@@ -1,0 +1,70 @@
+"""Masking a time column's trend and seasons in some members, since they may not hold later."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tightknit.core.problem import Vector
+from tightknit.encoding.dates.calendar import YEAR, Calendar
+from tightknit.model.recipe import N_FOLDS
+from tightknit.training.fit import Fit
+from tightknit.training.members.methods import random_weights
+from tightknit.training.members.run import MemberRun
+from tightknit.training.shared.training_set import TrainingSet
+
+_TELLING_GAIN = 0.2  # of the loss
+_YEARS_FOR_SEASONS = 0.77, 0.93  # spans of time at which no member, and every one, has the seasons
+
+
+def mask_uncertain_inputs(fit: Fit) -> None:
+    """Mask the trend in about half the members, and the seasons until the rows span a year."""
+    encoder, column, trend_share = fit.model.encoder, fit.job.roles.time, _trend_share(fit)
+    if column is None or not (calendar := encoder.block(Calendar)):
+        return
+    line, n_ranks = calendar.timelines[column], min(len(fit.runs), N_FOLDS)
+    season_share = np.interp((line.last - line.first) / YEAR, _YEARS_FOR_SEASONS, (0, 1))
+    for run in fit.runs:
+        # The members queue for each input in another order, and the first so many get it.
+        rank = (run.number + run.number // N_FOLDS) % n_ranks
+        for_seasons = (2 * rank % n_ranks + 0.5) / n_ranks if n_ranks > 2 else 0.5
+        inputs = [] if (rank + 0.25) / n_ranks <= trend_share else [0]
+        inputs += [] if for_seasons <= season_share else line.seasons
+        run.start_with(partial(_masked, [encoder.timeline_start(column) + i for i in inputs]))
+
+
+def _masked(inputs: list[int], run: MemberRun, training: TrainingSet) -> Vector:
+    """Return random weights, with none on those inputs."""
+    views = run.architecture.views(theta := random_weights(run, training))
+    # While an input's weights and its scale are both zero, neither has a gradient.
+    views["weights", 0][inputs] = views["scale", 0][0, inputs] = 0
+    return theta
+
+
+def _trend_share(fit: Fit) -> float:
+    """Return the share of members that get the trend, and weigh the trial's members likewise.
+
+    Of the trial's two members, only the first has the trend. One stretch of time says little about
+    the next, so only a large gain moves the share far from a half.
+    """
+    if not ((trial := fit.trial) and len(trial.model.members) == 2):
+        return 0.5
+    model, data, hardware = trial.model, trial.data, fit.job.options.hardware
+    first, second = (
+        model.read_out(predict(data.features).astype(np.float64), data.features)
+        for predict in model.predictors("scores", hardware)
+    )
+    head, targets = fit.training.baseline.head, data.targets.astype(np.float64)
+
+    def loss(share: float) -> float:
+        terms = head.losses(second + share * (first - second), targets)[0]
+        return float(np.einsum("i,ij->", data.row_weights, terms - head.loss.least(targets)))
+
+    best = min(np.linspace(0, 1, 11).tolist(), key=loss)
+    gain = 1 - loss(best) / max(loss(0.5), 1e-300)
+    share = float(np.clip(0.5 + (best - 0.5) * gain**2 / (gain**2 + _TELLING_GAIN**2), 0.01, 0.99))
+    pairs = zip(model.members, (share, 1 - share), strict=True)
+    model = replace(model, members=tuple(replace(member, share=s) for member, s in pairs))
+    fold = trial.folds[0]._replace(predict=partial(model.mean_scores, hardware=hardware))
+    fit.trial = replace(trial, model=model, scores=second + share * (first - second), folds=[fold])
+    return share

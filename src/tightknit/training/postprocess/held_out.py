@@ -1,0 +1,83 @@
+"""The postprocessors that score the held-out rows, and then give them back to training."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tightknit.evaluation.evaluation import Evaluation, Fold
+from tightknit.inspection.importances import importances_on
+from tightknit.runtime.threads import blas_threads
+from tightknit.training.fit import Fit
+from tightknit.training.members.ensemble import refit_ensemble
+from tightknit.training.members.run import members_of
+
+_MOST_SCORES, _MOST_ROWS, _MOST_CELLS = 2_000_000, 100_000, 5_000_000  # that are evaluated
+_MOST_SCORES_KEPT = 50_000_000  # in `held_out_predictions_`
+
+
+def held_out_evaluation(fit: Fit, places: Sequence[int]) -> Evaluation:
+    """Return those members' scores on their held-out rows, or else on X_val or the training rows.
+
+    Each row is scored once, by the members of the first fold that holds it out.
+    """
+    training, model = fit.training, fit.model
+    data, hardware = training.validation or training.data, training.options.hardware
+
+    def predictor(some: Sequence[int]) -> partial:
+        members = tuple(model.members[place] for place in some)
+        return partial(replace(model, members=members).mean_scores, hardware=hardware)
+
+    most_rows = min(_MOST_ROWS, _MOST_SCORES // model.n_outputs)
+    most_rows = min(most_rows, max(1000, int(_MOST_CELLS / data.values_a_row)))
+    unused = np.random.default_rng(0).permutation(len(data)) < most_rows
+    folds, by_fold = [], defaultdict(list)
+    for place in places:
+        if (mask := fit.runs[place].held_out) is not None:
+            by_fold[mask.tobytes()].append(place)
+    for key, some in by_fold.items():
+        if len(rows := np.flatnonzero((held_out := np.frombuffer(key, bool)) & unused)):
+            unused[rows] = False
+            folds.append(Fold(rows, ~held_out, predictor(some)))
+    is_unseen, everything = bool(folds or training.validation), np.ones(len(training.data), bool)
+    folds = folds or [Fold(np.flatnonzero(unused), everything, predictor(places))]
+    scores = np.vstack([f.predict(data.features[f.rows]) for f in folds], dtype=np.float64)
+    scored = data.take(np.hstack([fold.rows for fold in folds]))
+    return Evaluation(model, fit.job.validation or fit.job.rows, folds, scored, scores, is_unseen)
+
+
+def predict_held_out(fit: Fit) -> None:
+    fit.held_out = held_out_evaluation(fit, range(len(fit.runs)))
+
+
+def warn_unless_better_than_constant(fit: Fit) -> None:
+    fit.training.baseline.warn_unless_beaten(fit.held_out.scores, fit.held_out.data)
+
+
+def record_scores(fit: Fit) -> None:
+    """Store `scores_`, and keep the scores behind `held_out_predictions_`."""
+    if not fit.held_out.is_unseen:
+        return
+    results, training = fit.judged.with_settings(fit.job.settings).results(), fit.training
+    fit.model = replace(fit.model, held_out_scores=results)
+    is_whole = training.validation is None and not training.unsampled
+    if is_whole and len(training.data) * training.n_outputs <= _MOST_SCORES_KEPT:
+        fit.out_of_fold = fit.held_out.out_of_fold(training.data)
+
+
+def refit_on_all_rows(fit: Fit) -> None:
+    """Train the members again with their held-out rows, each for as long as it took before."""
+    refit_ensemble(
+        [run for run in fit.runs if run.held_out is not None], fit.training, fit.deadline
+    )
+    pairs = zip(fit.model.members, members_of(fit.runs), strict=True)
+    members = tuple(replace(member, theta=refitted.theta) for member, refitted in pairs)
+    fit.model = replace(fit.model, members=members)
+
+
+def measure_importances(fit: Fit) -> None:
+    with blas_threads(fit.job.options.n_threads):
+        importances = importances_on(fit.model, fit.training.data.features)
+    fit.model = replace(fit.model, importances=importances)

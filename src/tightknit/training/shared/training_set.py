@@ -1,0 +1,86 @@
+"""The encoded rows that an ensemble trains on, and the options of the run."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.backends.choice import Hardware
+from tightknit.core.data import DataSet, Subset
+from tightknit.core.losses import Loss
+from tightknit.model.task import Task
+from tightknit.runtime.ranks import ALONE, Ranks
+from tightknit.training.shared.baseline import Baseline
+from tightknit.training.shared.gaussian_process import LengthScales
+from tightknit.training.shared.monotone import MonotoneConstraints
+from tightknit.training.shared.streamed_rows import StreamedRows, with_targets
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How a fit is run, as opposed to what is fitted."""
+
+    seed: int
+    n_threads: int
+    time_limit: float = math.inf
+    verbose: bool = False
+    device: str = "cpu"
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.n_threads, self.device)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """The encoded rows, with the loss that is minimised on them."""
+
+    task: Task
+    loss: Loss  # with any label smoothing
+    output: str
+    data: DataSet
+    baseline: Baseline
+    constraints: MonotoneConstraints | None
+    options: RunOptions
+    weight_unit: float = 1.0  # what the rows' weights were divided by
+    validation: DataSet | None = None  # X_val, in place of held-out rows
+    unsampled: StreamedRows | None = None  # more rows to train on, of which `data` is a sample
+
+    @property
+    def ranks(self) -> Ranks:
+        return self.unsampled.ranks if self.unsampled else ALONE
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.baseline.scores)
+
+    @cached_property
+    def length_scales(self) -> LengthScales:
+        return self.ranks.agreed(LengthScales.fit(self.data))
+
+    def without(self, held_out: NDArray[np.bool_] | None) -> DataSet:
+        """Return all the rows to train on, less those of the sample that are held out."""
+        if self.unsampled:
+            return self.unsampled.with_sample(self.data, held_out)
+        return self.data if held_out is None else Subset(self.data, np.flatnonzero(~held_out))
+
+    def for_target(self, target: int | None) -> "TrainingSet":
+        """Return the set with that target alone, or the whole set for None."""
+        if target is None:
+            return self
+        data = with_targets(self.data, columns := slice(target, target + 1))
+        unsampled = self.unsampled and replace(self.unsampled, targets=columns)
+        baseline = Baseline(1, self.output, self.loss, data)
+        return replace(self, data=data, baseline=baseline, unsampled=unsampled)
+
+    def real_targets(self, data: DataSet, outputs: NDArray[np.intp]) -> NDArray[Any]:
+        """Return the targets of those outputs. Class indices become columns of booleans."""
+        is_indexed = self.loss.targets == "classes"
+        return np.asarray(data.targets == outputs if is_indexed else data.targets[:, outputs])
+
+    def __sizeof__(self) -> int:
+        """Return the rows' size in bytes, by which Dask knows to send them to each worker once."""
+        return int(len(self.data) * self.data.values_a_row) * self.data.targets.itemsize

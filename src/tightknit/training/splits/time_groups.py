@@ -1,0 +1,41 @@
+"""Grouping rows by time. Rows from the same day are correlated, so they share a fold."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tightknit.tables.clocks import DAY
+from tightknit.tables.rows import Rows
+
+_N_BLOCKS, _LEAST_BLOCKS = 20, 5
+_LEAST_DATES = 20
+
+
+def in_blocks_of_time(rows: Rows, column: int) -> Rows:
+    """Return the rows with a group for each of 20 equally filled stretches of the time column."""
+    times = rows.table.number_column(column)
+    edges = np.unique(np.quantile(times, np.arange(1, _N_BLOCKS) / _N_BLOCKS, method="lower"))
+
+    def grouped(piece: Rows) -> Rows:
+        return replace(piece, groups=np.searchsorted(edges, piece.table.number_column(column)))
+
+    n_blocks = len(np.unique(np.searchsorted(edges, times)))
+    return rows.changed(grouped) if n_blocks >= _LEAST_BLOCKS else rows
+
+
+def in_days(rows: Rows) -> Rows:
+    """Return the rows with a group for each day, if a date column has many days that rows share."""
+    dates = [i for i, kind in enumerate(rows.table.schema.kinds) if kind == "date"]
+    counts = {i: len(np.unique(rows.table.number_column(i) // DAY)) for i in dates}
+    shared = [i for i in dates if _LEAST_DATES <= counts[i] <= len(rows) / 2]
+    if not shared:
+        return rows
+
+    def grouped(piece: Rows) -> Rows:
+        days = piece.table.number_column(min(shared, key=counts.__getitem__)) // DAY
+        alone = -(2**40) - piece.places.numbers
+        return replace(piece, groups=np.where(np.isnan(days), alone, days).astype(np.int64))
+
+    # A day that fills much of the table stands for no date, and could not be held out.
+    largest = np.unique(np.asarray(grouped(rows).groups), return_counts=True)[1].max()
+    return rows.changed(grouped) if largest < len(rows) / 8 else rows
