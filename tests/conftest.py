@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from tightknit.cli import main
+from tightknit.training.fit import Fit
 
 
 def pytest_addoption(parser):
@@ -46,3 +47,11 @@ def frame(run):
     )
     frame.to_csv("data.csv", index=False)
     return frame
+
+
+@pytest.fixture
+def fits(monkeypatch):
+    """A list that gains each `Fit` as it begins."""
+    begun, run = [], Fit.run
+    monkeypatch.setattr(Fit, "run", lambda fit: begun.append(fit) or run(fit))
+    return begun

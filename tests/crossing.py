@@ -26,9 +26,6 @@ FEATURES = {
 }
 # The words of each refusal. Every other pair works.
 REFUSED = {
-    ("warm start", "stream"): "all the rows in one process's memory",
-    ("warm start", "ranks"): "all the rows in one process's memory",
-    ("smooth targets", "checkpoint"): "keeps no checkpoint for several targets",
     ("text", "onnx"): "cannot normalise and hash words",
     ("text", "c"): "cannot normalise and hash words",
 }
@@ -68,16 +65,11 @@ def check(model, feature):
 
 
 if __name__ == "__main__":
-    import pytest
     from mpi4py.MPI import COMM_WORLD as comm
 
     warnings.simplefilter("ignore")
     for feature in FEATURES:
         own = [part[comm.rank :: comm.size] for part in rows(feature)]
-        if refusal := REFUSED.get((feature, "ranks")):
-            with pytest.raises(ValueError, match=refusal):
-                estimator(feature).fit(*own, comm=comm)
-        else:
-            predicted = check(estimator(feature).fit(*own, comm=comm), feature)
-            assert (comm.bcast(predicted) == predicted).all()
+        predicted = check(estimator(feature).fit(*own, comm=comm), feature)
+        assert (comm.bcast(predicted) == predicted).all()
         print("passed", feature)

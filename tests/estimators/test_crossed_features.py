@@ -18,6 +18,7 @@ from scipy.sparse import csr_array
 from tightknit import Classifier, Files, Regressor, load
 from tightknit.model.settings import PRESETS
 from tightknit.solvers.catalogue import OPTIONS
+from tightknit.training.conflicts import ConflictError
 
 TASKS = [
     *(("binary", loss) for loss in ("logistic", "hinge")),
@@ -27,7 +28,7 @@ TASKS = [
         for loss in ("squared", "absolute", "huber", "quantile", "poisson", "gamma", "tweedie")
     ),
 ]
-N_ROWS = 90
+N_ROWS, SAMPLE_ROWS = 90, 40
 
 
 class Mix(NamedTuple):
@@ -89,7 +90,7 @@ def examples(mix, folder):
 
 
 def refusal(mix, folder):
-    """The message or, once all that the model does has been checked, None."""
+    """Return the conflicts or, once all that the model does has been checked, None."""
     arguments, rows, feed = examples(mix, folder)
     kind = Regressor if mix.task[0] == "numbers" else Classifier
     settings = {"solver": mix.solver, "loss": mix.task[1], "preset": mix.preset, "n_jobs": 1}
@@ -100,8 +101,8 @@ def refusal(mix, folder):
         warnings.filterwarnings("ignore", ".*constant")
         try:
             model = kind(**settings).fit(*arguments)
-        except ValueError as error:
-            return str(error)
+        except ConflictError as error:
+            return [(each.feature, each.other) for each in error.conflicts]
         method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
         expected = getattr(model, method)(rows)
         assert len(expected) == N_ROWS and np.isfinite(expected).all()
@@ -119,9 +120,12 @@ def refusal(mix, folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mix", list(pairwise_sample()), ids=lambda mix: "-".join(map(str, mix)))
-def test_a_mix_works_or_is_refused(mix, tmp_path):
-    message = refusal(mix, tmp_path)
-    assert message is None or (mix.solver in ("newton", "lm") and "solver=" in message), message
+def test_a_mix_works_or_is_refused(mix, tmp_path, monkeypatch, fits):
+    monkeypatch.setattr("tightknit.runtime.budget.SAMPLE_ROWS", SAMPLE_ROWS)
+    if conflicts := refusal(mix, tmp_path):
+        assert conflicts == [("solver", "loss")] and mix.solver in ("newton", "lm")
+    else:
+        assert bool(fits[0].training.unsampled) == (mix.form == "stream")
 
 
 def streamed(feature, folder, monkeypatch):
@@ -129,6 +133,7 @@ def streamed(feature, folder, monkeypatch):
     X, y = crossing.rows(feature)
     X.join(y).to_csv(folder / "rows.csv", index=False)
     model = crossing.estimator(feature).fit(Files(folder / "rows.csv", max_memory="8GB"), list(y))
+    assert model._model.summary.n_rows < len(X) == model.describe()["n_rows"]
     crossing.check(model, feature)
 
 

@@ -4,6 +4,7 @@ import json
 import pickletools
 import re
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -38,11 +39,18 @@ def test_the_newer_answers_stand(name, answers):
     assert_allclose(SINCE_FORMAT_2[name](name), answers[name], rtol=1e-4, atol=1e-5)
 
 
+def our_records():
+    """Every record of the library's, without any that a test has added."""
+    import_tasks()
+    import_module("tightknit.storage.migrations")
+    return {name: row for name, row in RECORDS.items() if row[0].__module__[:10] == "tightknit."}
+
+
 def test_the_fixtures_hold_nearly_every_record():
     """The others need a pretrained encoder, or a checkpoint of format 1."""
     paths = [path for folder in FOLDERS for path in folder.glob("*.safetensors")]
     stored = b"".join(storage.to_bytes(storage.read(path)[0]) for path in paths)
-    absent = {name for name in RECORDS if f'"record": "{name}"'.encode() not in stored}
+    absent = {name for name in our_records() if f'"record": "{name}"'.encode() not in stored}
     assert absent == {"sentences", "sentence_encoder", "format_1_planner"}
 
 
@@ -83,7 +91,6 @@ def test_what_was_migrated_can_be_stored_again(answers):
 
 
 def test_the_manual_lists_every_record_and_field():
-    import_tasks()
     page = (HERE.parents[1] / "docs" / "model-files.md").read_text("utf-8")
-    rows = re.findall(r"^\| `(\w+)` \| `([\w ]+)` \|", page, re.MULTILINE)
-    assert dict(rows) == {name: " ".join(names) for name, (_, names) in RECORDS.items()}
+    rows = re.findall(r"^\| `(\w+)` \| (?:`([\w ]+)`|none) \|", page, re.MULTILINE)
+    assert dict(rows) == {name: " ".join(names) for name, (_, names) in our_records().items()}

@@ -141,3 +141,25 @@ def test_a_floor_goes_once_a_target_is_negative(random, quantiles):
     for _ in range(60):
         second.partial_fit(X, y)
     assert second.predict(X).min() < -0.5
+
+
+@pytest.mark.parametrize(
+    ("before", "change"),
+    [
+        ({}, {"loss": "poisson"}),
+        ({}, {"output": "exp"}),
+        ({"loss": "poisson"}, {"loss": "squared"}),
+        ({"delta": 1.0}, {"loss": "squared", "delta": None}),
+        ({"epochs": 2}, {"solver": "lbfgs", "epochs": 30}),
+        ({"epochs": 2, "hidden": 8, "solver": "sgd"}, {"solver": "newton", "epochs": 30}),
+        ({"epochs": 2, "hidden": 8, "solver": "sgd"}, {"solver": "lm", "epochs": 30}),
+    ],
+    ids=str,
+)
+def test_a_warm_start_may_change_the_loss_or_the_solver(before, change):
+    def rows(seed):
+        X = (generator := np.random.default_rng(seed)).normal(size=(1500, 2))
+        return X, 5 * np.exp(X[:, 0] / 2) + generator.uniform(size=1500)
+
+    model = Regressor(preset="fast", n_jobs=1, random_state=0, **before).fit(*rows(0))
+    assert model.set_params(warm_start=True, **change).fit(*rows(1)).score(*rows(2)) > 0.96

@@ -51,7 +51,7 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: ArrayLike | str | None = None,
         *,
         X_val: Any = None,

@@ -45,7 +45,12 @@ class AssessingPredictor(Predictor):
     _held_out: Evaluation | None = None  # kept by `assess`, for the report
 
     def evaluate(
-        self, X: Any, y: Any, sample_weight: ArrayLike | str | None = None, *, against: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: ArrayLike | str | None = None,
+        *,
+        against: Any = None,
     ) -> dict[str, Any]:
         """Return the model's scores on these rows, which should be new to it.
 

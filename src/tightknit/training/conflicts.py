@@ -110,7 +110,8 @@ def _of_smooth(job: Job, recipe: Recipe) -> Iterator[Conflict]:
     head = job.task.head
     if (job.task.target_type, head.loss, head.output) != ("numbers", "squared", "identity"):
         reason = f"{SMOOTH} is for regression under the squared loss, with no output function"
-        yield Conflict("preset", "loss", reason)
+        was_smooth = job.earlier and job.earlier.recipe.preset == "smooth"
+        yield Conflict("preset", "loss", reason, ("preset", "warm_start") if was_smooth else ())
     for name, needed in {"solver": "lm", "precision": "float64", "C": None}.items():
         if (value := getattr(job.settings, name)) not in (None, needed):
             reason = (

@@ -31,6 +31,8 @@ class _KeptPass(Pass):
     ) -> None:
         room = partial(engine.layout.kept, n_rows)
         super().__init__(engine.layout, engine.target, n_rows, theta, data, room)
+        if self.architecture.lookups or self.architecture.scaled or self.architecture.mixed:
+            raise NotImplementedError("Curvature products need plain layers.")
         self.exact = exact
         self.derivatives: list[Buffer] = []  # dz/ds, for each hidden layer
         self.curvatures: list[Buffer] = []  # d2z/ds2 times dloss/dz, only if exact

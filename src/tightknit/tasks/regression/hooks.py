@@ -27,6 +27,8 @@ from tightknit.training.fit import Step
 from tightknit.training.job import Job
 from tightknit.training.task_hooks import TaskHooks
 
+_OWNERS = {kind.setting: name for name, kind in LOSSES.items() if kind.setting}  # of parameters
+
 
 @dataclass(frozen=True)
 class RealHooks(TaskHooks[Regression]):
@@ -41,21 +43,24 @@ class RealHooks(TaskHooks[Regression]):
         old = cast(Regression, earlier.task)
         return replace(old, head=self._head(old.head, old.head.loss), uncertainty=None)
 
+    @property
+    def _loss_parameters(self) -> dict[str, Any]:
+        values = {name: getattr(self.settings, name) for name in _OWNERS}
+        return {name: value for name, value in values.items() if value is not None}
+
     def _head(self, old: Head, inherited: str | None) -> Head:
         """Return the loss, its parameter and the output function. An unset one is inherited."""
         given = self.settings
-        values = {"quantiles": given.quantiles, "delta": given.delta, "power": given.power}
-        parameters = old.parameters | {k: value for k, value in values.items() if value is not None}
+        parameters = old.parameters | self._loss_parameters
         usual = "absolute" if given.metric == "mae" and given.output is None else "squared"
-        implied = max(
-            (name for name in LOSSES if LOSSES[name].setting in parameters), default=usual
-        )
+        implied = max(map(_OWNERS.__getitem__, parameters), default=usual)
         name = check_loss("for regression, loss", given.loss or inherited or implied, REAL_LOSSES)
+        # Another loss's parameter is dropped here. If the user gave it, it is a conflict.
+        parameters = {k: value for k, value in parameters.items() if _OWNERS[k] == name}
         loss = make_loss(name, parameters | {"output": given.output})
         loss.check_output(output := str(given.output or loss.output or "identity"))
-        return Head(
-            name, output, parameters | ({"quantiles": loss.quantiles} if loss.quantiles else {})
-        )
+        parameters |= {"quantiles": loss.quantiles} if loss.quantiles else {}
+        return Head(name, output, parameters)
 
     def prepared(self, task: Regression, rows: Rows, roles: ColumnRoles, name: str) -> Rows:
         """Return the rows, with targets that the loss allows. With an exposure, they are rates."""
@@ -77,14 +82,21 @@ class RealHooks(TaskHooks[Regression]):
 
     def conflicts(self, job: Job, task: Regression, recipe: Recipe) -> Iterator[Conflict]:
         if job.roles.exposure is not None and job.roles.exposure == job.roles.time:
-            reason = (
-                f"{option('exposure', task.exposure)} cannot also be the {option('time_column')}"
-            )
+            reason = f"The {option('exposure')} cannot also be the {option('time_column')}"
             yield Conflict("time_column", "exposure", reason)
-        given = {"quantiles": self.settings.quantiles, "exposure": self.settings.exposure}
-        for name in given if job.earlier and self.settings.warm_start else ():
-            if given[name] not in (None, kept := cast(Model, job.earlier).settings.get(name)):
-                reason = f"{option('warm_start')} cannot change {option(name)} from {kept!r}"
+        for name in (name for name in self._loss_parameters if name not in task.head.parameters):
+            reason = f"{option(name)} belongs to {option('loss', _OWNERS[name])}"
+            yield Conflict(name, "loss", f"{reason}, and the loss is {task.head.loss!r}")
+        if job.earlier and self.settings.warm_start:
+            kept, levels = job.earlier.settings, task.head.parameters.get("quantiles")
+            # A lone quantile can start from the mean.
+            is_alike = "quantiles" not in kept and task.outputs_per_target == 1
+            changed = {"quantiles": levels != kept.get("quantiles") and not is_alike}
+            changed["exposure"] = self.settings.exposure not in (None, kept["exposure"])
+            for name in filter(changed.get, changed):
+                reason = (
+                    f"{option('warm_start')} cannot change {option(name)} from {kept.get(name)!r}"
+                )
                 yield Conflict("warm_start", name, reason)
 
     def clipper(self, rows: Rows) -> TargetClipper:

@@ -109,7 +109,8 @@ class Planner:
         if folds_at_random and job.settings.validation_fraction != 0:
             warn_of_repeated_visits(rows, are_classes)
             warn_of_order_in_time(rows)
-        warn_of_leaks(rows, are_classes)
+        if job.task.target_type != "none":  # A task's own targets are meant to follow the columns.
+            warn_of_leaks(rows, are_classes)
         return rows
 
     def deduplicated(self, rows: Rows, may_group: bool) -> Rows:

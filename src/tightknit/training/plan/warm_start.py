@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from tightknit.core.arrays import Floats
 from tightknit.core.data import dense
 from tightknit.encoding.block import Supervision
 from tightknit.encoding.encoder import BLOCKS, Encoder
@@ -66,6 +67,8 @@ class WarmStart(Planner):
         return task
 
     def fitted_task(self, job: Job, rows: Rows, recipe: Recipe) -> Task:
+        if job.task.head.output != self.earlier.task.head.output:  # It needs its own scale.
+            return super().fitted_task(job, rows, recipe)
         task: Task = job.hooks.continued(job.task, rows)
         return task
 
@@ -106,7 +109,7 @@ class WarmStart(Planner):
             bias=old.bias,
             n_members=n_members,
             variants=tuple(variant.without(dropped) for variant in variants),
-            precision=given.precision or old.precision,
+            precision=given.precision or (old if recipe.solver == old.solver else recipe).precision,
             monotone=old.monotone if given.monotone is None else given.monotone,
             time_column=old.time_column if given.time_column is None else given.time_column,
             text_model=old.text_model or recipe.text_model,
@@ -124,9 +127,13 @@ class WarmStart(Planner):
         if (given.preset == "smooth") != (old.preset == "smooth"):
             reason = f"{warm} cannot change to or from {SMOOTH}, whose networks are of another kind"
             yield Conflict("warm_start", "preset", reason)
+        if old.enriched and recipe.solver in ("newton", "lm"):
+            solver = option("solver", recipe.solver)
+            reason = f"{solver} needs plain layers, and {warm} would keep the model's embeddings"
+            yield Conflict("solver", "warm_start", reason)
         if self.earlier.encoder.is_sparse and job.roles != ColumnRoles():
             reason = f"{warm} cannot give a role to a column of a model whose inputs are sparse"
-            yield Conflict("warm_start", "sparse", reason)
+            yield Conflict("warm_start", "sparse inputs", reason)
 
     def _new_rows(self, rows: Rows) -> NDArray[np.bool_]:
         """Mark the rows that the earlier model surely never saw. A group counts as a whole."""
@@ -172,7 +179,14 @@ class WarmStart(Planner):
     def _transfer_weights(self, fit: Fit) -> None:
         old, new = self.earlier, fit.model
         move = partial(fit.job.hooks.moved_outputs, old.task, new.task)
+        if old.task.head.output != new.task.head.output and old.n_outputs == new.n_outputs:
+            move = partial(_restarted, new.constant_scores)
         for run in fit.runs:
             member = old.members[run.number % len(old.members)]
             theta = transferred(member, old.encoder, run.architecture, new.encoder, move)
             run.start_with(partial(given_weights, theta.astype(run.recipe.dtype, copy=False)))
+
+
+def _restarted(constant_scores: Floats, values: Floats, is_bias: bool) -> Floats:
+    """Return a last layer that predicts the best constant, for a new output function."""
+    return constant_scores if is_bias else np.zeros_like(values)
