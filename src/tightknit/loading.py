@@ -64,9 +64,8 @@ def load_predictor(
         raise ValueError(f"{name} is a tightknit file, but it holds no model.")
     entry = entries[type(model.task)]
     if unknown := settings.keys() - settings_of(entry.settings).keys():
-        raise ValueError(
-            f"{name} has settings that a {entry.public_name} lacks: {sorted(unknown)}."
-        )
+        lacking = f"that a {entry.public_name} lacks: {sorted(unknown)}"
+        raise ValueError(f"{name} has settings {lacking}.")
     if sentences := model.encoder.block(Sentences):
         sentences.encoder.check(None if text_model is None else os.fspath(text_model))
     elif text_model:

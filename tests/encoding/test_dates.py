@@ -11,8 +11,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tightknit
 from tightknit import DataWarning, Regressor
+from tightknit.encoding.block import EncoderConfig
 from tightknit.encoding.dates.holidays import CYCLE_DAYS, Holidays, day_keys
-from tightknit.tables.clocks import Clock, Zone, offsets_in
+from tightknit.encoding.encoder import Encoder
+from tightknit.encoding.numbers import sampled_rows
+from tightknit.tables.clocks import DAY, Clock, Zone, offsets_in
+from tightknit.tables.table import Table
 
 FAST = {"preset": "fast", "random_state": 0, "n_jobs": 1}
 
@@ -129,3 +133,15 @@ def test_offsets_are_pandass_before_1970_too(zone, n_times):
     local = pd.to_datetime(seconds, unit="s", utc=True).tz_convert(zone).tz_localize(None)
     expected = (local - pd.to_datetime(seconds, unit="s")).total_seconds()
     assert (offsets_in(zone, seconds.astype(float)) == expected).all()
+
+
+def test_a_date_column_may_be_so_empty_that_its_sample_has_no_date():
+    seconds = np.full(1_000_000, np.nan)
+    table = Table.of([("date", seconds)], ["when"])
+    rows = np.setdiff1d(np.arange(len(table)), sampled_rows(table))[:3]
+    seconds[rows] = 1.7e9 + np.array([0, 40.3, 500.6]) * DAY
+    table = Table.of([("date", seconds)], ["when"])
+    encoder = Encoder.fit(table, EncoderConfig(n_knots=8))
+    inputs = encoder.transform(table.take(np.r_[rows, -1]), np.dtype(np.float64))
+    trend = inputs[:, encoder.timeline_start(0)]
+    assert np.isfinite(inputs).all() and trend[0] < trend[1] < trend[2]

@@ -293,6 +293,29 @@ def test_written_text_is_no_formula():
 
 
 @pytest.mark.parametrize(
+    "kind",
+    [
+        pa.large_string(),
+        pa.string_view(),
+        pa.dictionary(pa.int8(), pa.string()),
+        pa.dictionary(pa.int32(), pa.large_string()),
+        pa.binary(),
+        pa.large_binary(),
+    ],
+    ids=str,
+)
+def test_every_type_of_text_is_escaped_and_quoted(kind):
+    cells = pa.array(["=1+1", "a,b", None, "-1.5"], kind)
+    with pytest.warns(UserWarning, match="written with ' in front"):
+        text = "".join(csv_chunks([pa.table({"y": cells, "n": [1, 2, 3, 4]})]))
+    assert text.splitlines() == ["y,n", "'=1+1,1", '"a,b",2', ",3", "-1.5,4"]
+
+
+def test_a_written_list_stays_in_one_cell():
+    assert "".join(csv_chunks([pa.table({"y": [[1, 2], [3]]})])) == 'y\n"[1, 2]"\n[3]\n'
+
+
+@pytest.mark.parametrize(
     "text", ["1969-12-31", "2024-02-29T23:59:01.25", "2023-02-29", "2024-01-01 24:00:00"]
 )
 def test_a_column_of_iso_dates_reads_as_it_does_among_other_spellings(text):

@@ -142,6 +142,51 @@ def test_a_flag_for_another_format_is_named(run, table, name, flag, value):
     assert f"{flag} does not apply to {name}" in run(*train, flag, value).err
 
 
+@pytest.mark.parametrize("delimiter", ['"', "\n", ";;"])
+def test_a_refused_delimiter_is_told_what_would_do(run, delimiter):
+    said = run("train", "a.csv", "--target", "y", "--delimiter", delimiter, status=2).err
+    assert "the word tab, the word space, or one character that is not a double quote" in said
+
+
+@pytest.mark.parametrize(
+    ("given", "delimiter"), [("tab", "\t"), ("\t", "\t"), ("space", " "), (" ", " "), ("'", "'")]
+)
+def test_the_delimiters_that_the_message_offers_are_taken(run, table, given, delimiter):
+    table[["flag", "y"]].to_csv("a.csv", sep=delimiter, index=False)
+    assert "60 rows" in run("train", "a.csv", "--target", "y", "--delimiter", given, *QUICK).err
+
+
+@pytest.mark.parametrize("row", [[1], [1, 2, 3], 7, None, "ab", {"x": 1, "y": 2}], ids=repr)
+def test_a_bad_row_in_the_split_layout_is_named(run, row):
+    Path("a.json").write_text(json.dumps({"columns": ["x", "y"], "data": [[1, 2], row]}))
+    said = run("train", "a.json", "--target", "y", status=2).err
+    assert 'a.json, row 2 of "data" is not a list of 2 values' in said
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"columns": ["x", "y"], "data": []},
+        {"columns": ["x", "y"], "data": None},
+        {"columns": ["x", "y"]},
+        {"columns": [], "data": [[]]},
+        {"columns": "xy", "data": [[1, 2]]},
+        {"columns": [["x"], {"y": 1}], "data": [[1, 2]]},
+        {"columns": ["x", "y"], "data": [{"x": 1, "y": 2}, [1, 2]]},
+    ],
+    ids=json.dumps,
+)
+def test_any_other_broken_split_layout_names_the_file(run, document):
+    Path("a.json").write_text(json.dumps(document))
+    assert "a.json" in run("train", "a.json", "--target", "y", status=2).err
+
+
+def test_json_objects_under_data_are_rows_even_beside_a_list_of_columns(run, table):
+    rows = table[["flag", "y"]].to_dict("records")
+    Path("a.json").write_text(json.dumps({"columns": ["flag", "y"], "data": rows}))
+    assert "(regression): 'y'" in run("train", "a.json", "--target", "y", *QUICK).err
+
+
 @pytest.mark.parametrize("zero_based", [False, True])
 def test_libsvm_stays_sparse_and_keeps_its_indices(run, zero_based):
     X = sparse.random_array((200, 30), density=0.2, format="csr", random_state=0).toarray()

@@ -189,3 +189,10 @@ def test_take():
 def test_arrows_long_integers_are_rounded_like_any_others():
     numbers = as_table(pa.table({"x": [2**60 + 1, None]})).numbers
     np.testing.assert_array_equal(numbers[:, 0], [2.0**60, np.nan])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("make", FRAMES.values(), ids=FRAMES)
+def test_a_clean_table_gives_no_warning(make):
+    table, _ = training_table(make({"a": [0.5, 1.5, 2.5], "b": ["x", "y", "x"]}))
+    assert table.schema.kinds == ("number", "category")

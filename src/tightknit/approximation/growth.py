@@ -36,7 +36,39 @@ class Units:
         return Units(slopes.T, offsets, heights[0], level.item())
 
     def grown(self, count: int, points: Floats, values: Floats, generator: Generator) -> "Units":
-        return _grown(self, count, points, values, generator)
+        """Add `count` units, each the random candidate that lowers the squared error most.
+
+        The candidates are centred where the error is large. All output weights are then refitted.
+        """
+        rows = generator.permutation(len(points))[: max(_MOST_POINTS, 8 * len(self.offsets))]
+        points, values = points[rows], values[rows]
+        basis = np.linalg.qr(_columns(points, self.slopes, self.offsets))[0]
+        misses = values - basis @ (basis.T @ values)
+        n_candidates = max(_N_CANDIDATES, 4 * count)
+        slopes, offsets = _candidates(self, n_candidates, points, misses, generator)
+        columns = np.tanh(points @ slopes + offsets)
+        columns -= basis @ (basis.T @ columns)
+        # A steep unit helps a little anywhere but is hard to train, so it must gain much more
+        # to be chosen.
+        usual = 3 * np.median(self.steepness) if len(self.offsets) else 3
+        favour = np.minimum(1, usual / np.linalg.norm(slopes, axis=0))
+        ridge, chosen = _RIDGE * len(points), list[int]()
+        for _ in range(count):
+            squares = np.einsum("ij,ij->j", columns, columns) + ridge
+            gains = favour * np.square(misses @ columns) / squares
+            gains[chosen] = -1
+            chosen.append(int(gains.argmax()))
+            direction = columns[:, chosen[-1]] / squares[chosen[-1]] ** 0.5
+            misses = misses - direction * (direction @ misses)
+            columns -= np.outer(direction, direction @ columns)
+
+        slopes = np.hstack([self.slopes, slopes[:, chosen]])
+        offsets = np.append(self.offsets, offsets[chosen])
+        columns = _columns(points, slopes, offsets)
+        start = np.array([self.level, *self.heights, *[0] * count])
+        normal = columns.T @ columns + ridge * np.eye(len(start))
+        fitted = start + np.linalg.solve(normal, columns.T @ (values - columns @ start))
+        return Units(slopes, offsets, fitted[1:], fitted[0])
 
     def n_parameters(self, width: int) -> int:
         return width * (len(self.slopes) + 2) + 1
@@ -57,41 +89,6 @@ class Units:
     @property
     def theta(self) -> Floats:
         return np.concatenate([self.slopes.ravel(), self.offsets, self.heights, [self.level]])
-
-
-def _grown(units: Units, count: int, points: Floats, values: Floats, generator: Generator) -> Units:
-    """Add `count` units, each the random candidate that lowers the squared error most.
-
-    The candidates are centred where the error is large. All the output weights are then refitted.
-    """
-    rows = generator.permutation(len(points))[: max(_MOST_POINTS, 8 * len(units.offsets))]
-    points, values = points[rows], values[rows]
-    basis = np.linalg.qr(_columns(points, units.slopes, units.offsets))[0]
-    misses = values - basis @ (basis.T @ values)
-    slopes, offsets = _candidates(units, max(_N_CANDIDATES, 4 * count), points, misses, generator)
-    columns = np.tanh(points @ slopes + offsets)
-    columns -= basis @ (basis.T @ columns)
-    # A steep unit helps a little anywhere but is hard to train, so it must gain much more to be
-    # chosen.
-    usual = 3 * np.median(units.steepness) if len(units.offsets) else 3
-    favour = np.minimum(1, usual / np.linalg.norm(slopes, axis=0))
-    ridge, chosen = _RIDGE * len(points), list[int]()
-    for _ in range(count):
-        squares = np.einsum("ij,ij->j", columns, columns) + ridge
-        gains = favour * np.square(misses @ columns) / squares
-        gains[chosen] = -1
-        chosen.append(int(gains.argmax()))
-        direction = columns[:, chosen[-1]] / squares[chosen[-1]] ** 0.5
-        misses = misses - direction * (direction @ misses)
-        columns -= np.outer(direction, direction @ columns)
-
-    slopes = np.hstack([units.slopes, slopes[:, chosen]])
-    offsets = np.append(units.offsets, offsets[chosen])
-    columns = _columns(points, slopes, offsets)
-    start = np.array([units.level, *units.heights, *[0] * count])
-    normal = columns.T @ columns + ridge * np.eye(len(start))
-    fitted = start + np.linalg.solve(normal, columns.T @ (values - columns @ start))
-    return Units(slopes, offsets, fitted[1:], fitted[0])
 
 
 def _columns(points: Floats, slopes: Floats, offsets: Floats) -> Floats:

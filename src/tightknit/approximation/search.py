@@ -26,7 +26,7 @@ from tightknit.runtime.threads import blas_threads, resolve_threads
 from tightknit.solvers.driver import Deadline
 from tightknit.solvers.marquardt import MOST_PARAMETERS
 
-_ITERATIONS = 50
+_LM_OPTIONS: dict[str, Any] = {"max_iter": 50, "damping": 1e-6, "tolerance": 0}
 _POINTS_A_PARAMETER = 6
 _MARGIN = 0.9  # aim for this fraction of the tolerance, in case the search misses a peak
 _ROUNDS_AT_FULL_WIDTH = 5  # rounds without improvement before giving up
@@ -131,9 +131,8 @@ class _Search:
         n_corners = int(min(MOST_CORNERS, target.most_points / 3))
         self._known = first.joined(self._evaluated(corners(self._n_inputs, n_corners, generator)))
         if count := min(124 * self._n_inputs, target.points_left // 4):
-            self._known = self._known.joined(
-                self._evaluated(sample(count, self._n_inputs, generator))
-            )
+            more = self._evaluated(sample(count, self._n_inputs, generator))
+            self._known = self._known.joined(more)
         again = self._known.take(slice(max(self._least, target.points_left // 20)))
         target.refuse_noise(*again, tolerance)
         low, high = self._known.values.min(), self._known.values.max()
@@ -166,9 +165,8 @@ class _Search:
             count = min(max(2, width // 3), widest - width) if is_stuck else 0
             self._add_points(found, self._units.n_parameters(width + count))
             if training.left <= 0 or not target.points_left or not self._can_measure:
-                return self._concluded(
-                    best, "time_limit" if self._can_measure else "max_evaluations"
-                )
+                limit = "time_limit" if self._can_measure else "max_evaluations"
+                return self._concluded(best, limit)
             if idle_rounds == _ROUNDS_AT_FULL_WIDTH:
                 return self._concluded(best, "max_width")
             if count:
@@ -199,15 +197,9 @@ class _Search:
         for _ in range(2):
             loss = np.sum(np.square(network.forward(theta, rows[0])[:, 0] - rows[1]))
             C = (1 + theta @ theta) / (2 * self._units.penalty * loss + 1e-40)
-            theta = minimize(
-                Objective(network, *rows, C=C, n_jobs=n_jobs),
-                theta,
-                "lm",
-                max_iter=_ITERATIONS,
-                time_limit=float(np.clip(deadline.left, 1e-9, 1e9)),
-                damping=1e-6,
-                tolerance=0,
-            ).theta
+            f = Objective(network, *rows, C=C, n_jobs=n_jobs)
+            seconds = float(np.clip(deadline.left, 1e-9, 1e9))
+            theta = minimize(f, theta, "lm", time_limit=seconds, **_LM_OPTIONS).theta
         self._units = self._units.at(theta)
 
     def _in_own_units(self) -> Approximation:

@@ -80,9 +80,8 @@ class _Walk:
         while len(bounds) > 1:
             n_batches = int(np.searchsorted(bounds, self._stop, "right")) - 1
             if n_batches:
-                yield Leg(
-                    self._data, self._order, bounds[: n_batches + 1] - self._start, self._start
-                )
+                within = bounds[: n_batches + 1] - self._start
+                yield Leg(self._data, self._order, within, self._start)
             else:
                 yield self._across_blocks(*bounds[:2].tolist())
             bounds = bounds[max(1, n_batches) :]

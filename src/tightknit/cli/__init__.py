@@ -44,6 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _cause(error: Exception) -> str:
+    """Return the message that the user sees for an error."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     return f"Out of memory. {error}" if isinstance(error, MemoryError) else worded(error)

@@ -1,10 +1,11 @@
-"""The `check` command."""
+"""The `check` command, which compares a table's columns with the training data's."""
 
 import datetime as dt
 import json
 from typing import Any
 
-from tightknit.cli.flags import RUNNING, Data, ModelPath, flag, load_model, split, with_flags
+from tightknit.cli.files import load_model
+from tightknit.cli.flags import RUNNING, Data, ModelPath, flag, split, with_flags
 from tightknit.cli.terminal import aligned, show
 
 _HEADER = "column", "missing", "in training", "new", "drift", "range", "in training"
@@ -29,18 +30,20 @@ def check(
 
 
 def _row(name: str, facts: dict[str, Any]) -> list[str]:
-    """Return a column's line. Its "new" values are unseen categories, or out of range."""
-    shares = (
-        facts["missing"],
-        facts["missing_in_training"],
-        facts.get("unseen", facts.get("outside")),
-    )
+    """Return the cells under `_HEADER` for one column.
+
+    "new" is the share of values that are unseen categories, or are outside the training range.
+    """
+    new = facts.get("unseen", facts.get("outside"))
+    shares = facts["missing"], facts["missing_in_training"], new
     drift = "-" if facts["drift"] is None else f"{facts['drift']:.2f}"
     ranges = [_range(facts.get(key), facts["kind"]) for key in ("range", "range_in_training")]
     return [name, *("-" if share is None else f"{share:.1%}" for share in shares), drift, *ranges]
 
 
 def _range(ends: list[float] | None, kind: str) -> str:
+    """Return a column's range as "low to high", or "-" if it has none."""
+
     def shown(end: float) -> str:
         is_date = kind == "date" and -6e10 < end < 2.5e11
         return str(dt.date(1970, 1, 1) + dt.timedelta(seconds=end)) if is_date else f"{end:.6g}"

@@ -1,21 +1,12 @@
-"""The `distill` command."""
+"""The `distill` command, which trains a small network to imitate a model."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tightknit.cli.evaluate import as_lines
-from tightknit.cli.flags import (
-    RUNNING,
-    SETTINGS,
-    Data,
-    ModelPath,
-    check_output,
-    flag,
-    load_model,
-    split,
-    with_flags,
-)
+from tightknit.cli.files import check_output, load_model
+from tightknit.cli.flags import RUNNING, SETTINGS, Data, ModelPath, flag, split, with_flags
 from tightknit.cli.terminal import show, tell
 
 
@@ -38,11 +29,7 @@ def distill(
     original = as_estimator(load_model(model, **{"random_state": 0} | settings))
     (small := original.distill(files, hidden)).save(out)
     tell(f"Saved {out}.")
-    show(
-        "\n".join(
-            f"{name:24}{value:{',' if isinstance(value, int) else '.4g'}}"
-            for name, value in small.distillation_.items()
-        )
-    )
+    for name, value in small.distillation_.items():
+        show(f"{name:24}{value:{',' if isinstance(value, int) else '.4g'}}")
     if tested:
         show("\n" + as_lines(small.evaluate(tested, small.target_names_, against=original)))

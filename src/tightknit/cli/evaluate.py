@@ -1,19 +1,10 @@
-"""The `evaluate` command."""
+"""The `evaluate` command, which scores a model on a table."""
 
 from pathlib import Path
 from typing import Any
 
-from tightknit.cli.flags import (
-    DECIDING,
-    RUNNING,
-    Data,
-    ModelPath,
-    check_output,
-    flag,
-    load_model,
-    split,
-    with_flags,
-)
+from tightknit.cli.files import check_output, load_model
+from tightknit.cli.flags import DECIDING, RUNNING, Data, ModelPath, flag, split, with_flags
 from tightknit.cli.terminal import aligned, as_json, show
 from tightknit.files.options import STANDARD_INPUT
 from tightknit.runtime.checks import require
@@ -40,9 +31,8 @@ def evaluate(
     estimator, other = load_model(model, **settings), None
     targets = estimator.target_names_
     if against:
-        other = load_model(
-            against, **{k: settings[k] for k in settings.keys() & {"n_jobs", "device"}}
-        )
+        hardware = {name: settings[name] for name in ("n_jobs", "device") if name in settings}
+        other = load_model(against, **hardware)
         if {name.casefold() for name in other.target_names_} != {n.casefold() for n in targets}:
             raise ValueError(
                 f"{against} predicts {listing(other.target_names_)}, and not {listing(targets)}."
@@ -65,7 +55,6 @@ def as_lines(results: dict[str, Any]) -> str:
     compared = [["", "the other", "difference", "95% interval", ""]]
     for name, found in results["against"].items():
         other, gap, low, high, verdict = found.values()
-        compared.append(
-            [name, f"{other:.6g}", f"{gap:+.4g}", f"{low:+.4g} to {high:+.4g}", verdict]
-        )
+        interval = f"{low:+.4g} to {high:+.4g}"
+        compared.append([name, f"{other:.6g}", f"{gap:+.4g}", interval, verdict])
     return "\n\n".join([aligned(rows), aligned(compared), results["verdict"]])

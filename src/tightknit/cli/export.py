@@ -1,9 +1,10 @@
-"""The `export` command."""
+"""The `export` command, which writes a model as ONNX or C."""
 
 from pathlib import Path
 from typing import Any
 
-from tightknit.cli.flags import DECIDING, ModelPath, check_output, flag, load_model, with_flags
+from tightknit.cli.files import check_output, load_model
+from tightknit.cli.flags import DECIDING, ModelPath, flag, with_flags
 
 
 @with_flags(DECIDING)

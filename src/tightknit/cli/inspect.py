@@ -1,9 +1,10 @@
-"""The `inspect` command."""
+"""The `inspect` command, which describes a model file."""
 
 from itertools import islice
 from typing import Any
 
-from tightknit.cli.flags import ModelPath, flag, load_model
+from tightknit.cli.files import load_model
+from tightknit.cli.flags import ModelPath, flag
 from tightknit.cli.terminal import aligned, as_json, show
 from tightknit.runtime.diagnostics import counted
 
@@ -30,6 +31,7 @@ def inspect(model: ModelPath, is_json: bool = flag("", "Print one JSON object.",
 
 
 def held_out_summary(estimator: Any) -> str:
+    """Return a text table of the model's and the baselines' scores on the held-out rows."""
     from tightknit.loading import entry_of
     from tightknit.report.description import table_of
 

@@ -1,4 +1,4 @@
-"""The `predict` command."""
+"""The `predict` command, which writes a model's predictions."""
 
 import gzip
 import re
@@ -7,17 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tightknit.cli.flags import (
-    DECIDING,
-    RUNNING,
-    Data,
-    ModelPath,
-    check_output,
-    flag,
-    load_model,
-    split,
-    with_flags,
-)
+from tightknit.cli.files import check_output, load_model
+from tightknit.cli.flags import DECIDING, RUNNING, Data, ModelPath, flag, split, with_flags
 from tightknit.cli.terminal import inert
 from tightknit.runtime.atomic_files import replacing
 
@@ -46,9 +37,8 @@ def predict(
             raise ValueError(
                 f"Predictions are written as .csv, .csv.gz or .parquet, not {other[0]}."
             )
-    pieces = load_model(model, **settings).predict_batches(
-        files, proba=proba, keep=keep, explain=explain, return_std=std
-    )
+    loaded = load_model(model, **settings)
+    pieces = loaded.predict_batches(files, proba=proba, keep=keep, explain=explain, return_std=std)
     if out and out.suffix.lower() in (".parquet", ".pq"):
         with replacing(out) as file:
             write_parquet(pieces, file)
@@ -57,6 +47,7 @@ def predict(
 
 
 def _write(chunks: Iterable[str], out: Path | None) -> None:
+    """Write CSV text to standard output, or to the file `out`, gzipped if it ends in .gz."""
     if out is None:
         for chunk in map(inert, chunks) if sys.stdout.isatty() else chunks:
             sys.stdout.buffer.write(chunk.encode())

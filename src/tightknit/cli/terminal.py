@@ -46,6 +46,7 @@ def tell(message: str) -> None:
 
 
 def show(result: str) -> None:
+    """Print a command's result to standard output."""
     _print(result, sys.stdout)
 
 
@@ -110,9 +111,8 @@ def aligned(rows: Iterable[Sequence[str]], indent: str = "") -> str:
 
 def _print(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
-    print(
-        inert(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True
-    )
+    printable = inert(text).encode(encoding, "backslashreplace").decode(encoding)
+    print(printable, file=stream, flush=True)
 
 
 def as_json(facts: Any) -> str:

@@ -1,4 +1,4 @@
-"""The `train` command."""
+"""The `train` command, which fits a model to a table and saves it."""
 
 import sys
 import warnings
@@ -12,27 +12,13 @@ from pkgutil import resolve_name
 from typing import Any
 
 from tightknit.cli.evaluate import as_lines
-from tightknit.cli.flags import (
-    FILE_FLAGS,
-    SETTINGS,
-    Data,
-    check_applies,
-    check_output,
-    flag,
-    load_model,
-    split,
-    with_flags,
-)
+from tightknit.cli.files import check_output, load_model
+from tightknit.cli.flags import FILE_FLAGS, SETTINGS, Data, check_applies, flag, split, with_flags
 from tightknit.cli.inspect import held_out_summary
 from tightknit.cli.terminal import MISTAKES, Warnings, show, tell
 from tightknit.files.options import Files
 from tightknit.runtime.checks import check_choice, require
-from tightknit.runtime.diagnostics import (
-    counted,
-    listing,
-    noting_warnings,
-    without_warnings,
-)
+from tightknit.runtime.diagnostics import counted, listing, noting_warnings, without_warnings
 from tightknit.tables.origin import Notes
 from tightknit.tasks.catalogue import TASKS
 from tightknit.tasks.entry import TaskEntry
@@ -72,7 +58,7 @@ def train(
         validation_files = replace(files, paths=validation) if validation else None
         if "." in settings.get("output", ""):
             raise ValueError("--output is the last layer's function. For the model's path, use -o.")
-        check_device(settings.get("device", "cpu"))  # its absence should not wait for the reading
+        check_device(settings.get("device", "cpu"))  # Report a missing GPU before reading data.
         if ranks.rank == 0:
             outputs = {"model": out, "report": report, "checkpoint": settings.get("checkpoint")}
             _check_outputs(outputs, list(filter(None, [files, test_files, validation_files])))
@@ -80,7 +66,7 @@ def train(
         if start_from:
             model, survey = _warm_estimator(start_from, settings, task), None
             target = target or list(model.target_names_)
-        else:  # The targets decide which estimator it takes, so the table is read first.
+        else:  # The choice of estimator depends on the targets, so the table is read first.
             source = Source.of(files, n_jobs=settings.get("n_jobs"))
             entry = _given_task(task, settings)
             survey = Survey(source, target or [], entry and entry.task_type.target_type, ranks)
@@ -91,10 +77,10 @@ def train(
             _check_replaceable(out, survey.rows.y.names if survey else model.target_names_)
         if ranks.rank == 0 and not quiet and survey:
             tell(summary)
-        # Read now, so that a mistake in it does not waste the training.
-        tested = (
-            _test_rows(survey, test_files) if survey and test_files and ranks.rank == 0 else None
-        )
+        tested = None
+        if ranks.rank == 0 and survey and test_files:
+            # Read the test file before training, so that a mistake in it does not waste the fit.
+            tested = _test_rows(survey, test_files)
         model.set_params(verbose=int(not quiet))
         model.fit(survey or files, target, X_val=validation_files, comm=ranks, assess=True)
         model.set_params(warm_start=False)
@@ -120,23 +106,24 @@ def train(
 
 def _given_task(name: str | None, settings: dict[str, Any]) -> TaskEntry | None:
     """Return the task that `--task` names or the other flags imply, if there is one."""
-    if name is not None:
-        check_choice("task", name, (entry.name for entry in TASKS))
-    is_meant = (lambda e: e.name == name) if name else (lambda e: e.is_implied_by(settings))
-    return next(filter(is_meant, TASKS), None)
+    if name is None:
+        return next((entry for entry in TASKS if entry.is_implied_by(settings)), None)
+    by_name = {entry.name: entry for entry in TASKS}
+    return by_name[check_choice("task", name, by_name)]
 
 
 def _test_rows(survey: Any, files: Files) -> Any:
-    """Return the rows of `--test` or, under a limit on memory, a sample of them."""
+    """Read and validate the `--test` file, and return its rows (a sample, under `--max-memory`)."""
     if (source := survey.source_of(files)).budget is None:
         return survey.schema.sampled_rows(source, Notes())
     source.check_rereadable("max_memory")
-    with without_warnings():  # they come with the scores
+    with without_warnings():  # The warnings are issued later, when the file is scored.
         deque(survey.schema.rows(source, Notes()), 0)
         return survey.schema.sampled_rows(source, Notes())
 
 
 def _check_outputs(outputs: dict[str, Path | None], inputs: list[Files]) -> None:
+    """Raise an error if an output cannot be written, or is also an input or another output."""
     given = {name: path for name, path in outputs.items() if path}
     if "report" in given:
         require("report")
@@ -150,7 +137,7 @@ def _check_outputs(outputs: dict[str, Path | None], inputs: list[Files]) -> None
 
 
 def _check_replaceable(path: Path, targets: tuple[str, ...]) -> None:
-    """Raise an error if the default path holds a model of other targets."""
+    """Raise an error if the default output path holds a model that predicts other targets."""
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -169,11 +156,11 @@ def _check_replaceable(path: Path, targets: tuple[str, ...]) -> None:
 
 
 def _warm_estimator(path: Path, settings: dict[str, Any], task: str | None) -> Any:
+    """Return the estimator in the `--start-from` file, set up for a warm start with `settings`."""
     from tightknit.loading import as_estimator, entry_of
 
-    model = as_estimator(
-        load_model(path, warm_start=True, text_model=settings.pop("text_model", None))
-    )
+    text_model = settings.pop("text_model", None)
+    model = as_estimator(load_model(path, warm_start=True, text_model=text_model))
     if task not in (None, (entry := entry_of(model)).name):
         raise ValueError(f"The model in {path} is not for {task}.")
     check_applies(settings, entry, f" That is the task of the model in {path}.")
@@ -181,6 +168,7 @@ def _warm_estimator(path: Path, settings: dict[str, Any], task: str | None) -> A
 
 
 def _new_estimator(entry: TaskEntry, settings: dict[str, Any], y: Any) -> Any:
+    """Return an unfitted estimator for the task `entry`, with these settings."""
     check_applies(settings, entry, " If the task was misjudged, give --task.")
     model = resolve_name(entry.estimator)()
     return model.set_params(**entry.from_flags(settings, model, y))
@@ -188,7 +176,7 @@ def _new_estimator(entry: TaskEntry, settings: dict[str, Any], y: Any) -> Any:
 
 @contextmanager
 def _launched(distributed: bool) -> Iterator[Any]:
-    """Yield the ranks that train together. Under mpiexec, only the first prints messages."""
+    """Yield the MPI ranks, or the single process. Under MPI, only rank 0 prints messages."""
     from tightknit.backends.choice import ranks_of
 
     if not distributed:
@@ -206,7 +194,7 @@ def _launched(distributed: bool) -> Iterator[Any]:
     try:
         with ranks.together():
             yield ranks
-            # Most warnings are about the sample, and so the same on every rank.
+            # Rank 0 prints any warning that only other ranks issued. Repeats are skipped.
             for message in chain(*ranks.gathered(list(shown.said))):
                 shown(message)
     except MISTAKES:

@@ -56,10 +56,8 @@ class Comparison(DriftWatch):
             self._counts["below"] += count_below(numbers, usual.deciles)
 
     def _number_facts(self, j: int) -> dict[str, Any]:
-        counts, facts = (
-            self._counts,
-            dict.fromkeys(("range", "range_in_training", "outside", "drift")),
-        )
+        counts = self._counts
+        facts = dict.fromkeys(("range", "range_in_training", "outside", "drift"))
         if n_values := counts and self.n_rows - counts["gaps"][j]:
             facts["range"] = [float(end[j]) for end in self._range]
         if (usual := self._summary and self._summary.numbers) and usual.low[j] <= usual.high[j]:
@@ -74,7 +72,6 @@ class Comparison(DriftWatch):
         facts["unseen_labels"] = [label for label, _ in self._unseen[i].most_common(20)]
         if self._summary and self.n_rows:
             usual = np.append(self._summary.labels[i].counts, self._summary.labels[i].n_rare_rows)
-            facts["drift"] = float(
-                np.abs(self._known[i] / self.n_rows - usual / usual.sum()).sum() / 2
-            )
+            gaps = self._known[i] / self.n_rows - usual / usual.sum()
+            facts["drift"] = float(np.abs(gaps).sum() / 2)
         return facts

@@ -16,13 +16,7 @@ from numpy.typing import NDArray
 from tightknit.core.data import is_sparse
 from tightknit.encoding.categories import OneHot
 from tightknit.model.model import Model
-from tightknit.model.summary import (
-    LEAST_ROWS,
-    N_OCTAVES,
-    count_outside,
-    count_sizes,
-    spread_rows,
-)
+from tightknit.model.summary import LEAST_ROWS, N_OCTAVES, count_outside, count_sizes, spread_rows
 from tightknit.runtime.diagnostics import counted, listing, warn
 from tightknit.tables.origin import Notes
 from tightknit.tables.table import Categories, Table
@@ -45,9 +39,8 @@ def looks_usual(model: Model, numbers: NDArray[Any]) -> bool:
     if is_large := len(numbers) >= LEAST_ROWS:
         numbers = spread_rows(numbers, 2000, LEAST_ROWS)
     if np.count_nonzero(is_usual := (numbers >= low) & (numbers <= high)) < numbers.size:
-        return not is_large and bool(
-            (is_usual | (np.isnan(numbers) & (summary.n_missing > 0))).all()
-        )
+        is_usual |= np.isnan(numbers) & (summary.n_missing > 0)
+        return not is_large and bool(is_usual.all())
     if not is_large:
         return True
     sizes, usual = np.abs(numbers).mean(axis=0, dtype=float), summary.numbers.mean_sizes
@@ -118,9 +111,8 @@ class DriftWatch:
     def _gaps(self) -> dict[int, int]:
         """Return the number of missing values in each column that has any."""
         counts = np.round(self._counts.get("gaps", []))
-        return +self._n_gaps | Counter(
-            {self._schema.numeric[j]: int(counts[j]) for j in np.flatnonzero(counts)}
-        )
+        numeric = {self._schema.numeric[j]: int(counts[j]) for j in np.flatnonzero(counts)}
+        return +self._n_gaps | Counter(numeric)
 
     def _findings(self) -> dict[str, list[str]]:
         found = sorted([*self._new_labels(), *self._new_gaps(), *self._new_ranges()])
@@ -130,11 +122,8 @@ class DriftWatch:
         for name, count in self.notes.unreadable.items():
             n_before, n_rows = self._spellings[name].unreadable or (0, 1)
             is_all = count == self.n_rows >= 5
-            if (
-                not n_before
-                or is_all
-                or (count > n_before and self._is_many(count, n_before / n_rows))
-            ):
+            is_more = n_before and count > n_before and self._is_many(count, n_before / n_rows)
+            if not n_before or is_all or is_more:
                 first = self.notes.first_unreadable[name]
                 findings[name].append(f"{counted(count, 'cell')} taken as missing. {first}")
         for i, text in found:
@@ -146,10 +135,8 @@ class DriftWatch:
         if count == 1 and self.n_rows > _FEW_ROWS:
             return False
         least = min(2 * usual_share + margin, (1 + usual_share) / 2)
-        return (
-            count >= least * self.n_rows
-            and scipy.special.bdtrc(count - 1, self.n_rows, usual_share) < _BY_CHANCE
-        )
+        chance = scipy.special.bdtrc(count - 1, self.n_rows, usual_share)
+        return count >= least * self.n_rows and chance < _BY_CHANCE
 
     def _new_labels(self) -> Iterator[tuple[int, str]]:
         for i, count in self._n_unseen.items():
@@ -168,11 +155,8 @@ class DriftWatch:
                 share = 0.0 if one_hot and i in one_hot.vocabularies else 0.2
             if self._is_many(count, share, 0.01 if share else 0.001):
                 labels = listing(sorted(unseen, key=lambda label: (-unseen[label], label)), 5)
-                yield (
-                    i,
-                    f"{counted(count, 'row')} with a category that was unseen or rare in "
-                    f"training: {labels}",
-                )
+                n_rows = counted(count, "row")
+                yield i, f"{n_rows} with a category that was unseen or rare in training: {labels}"
 
     def _new_gaps(self) -> Iterator[tuple[int, str]]:
         if not (summary := self._summary):
@@ -182,11 +166,8 @@ class DriftWatch:
             is_new = count > n_before or count == self.n_rows > summary.longest_gaps[i]
             if is_new and self._is_many(count, share := n_before / summary.n_rows):
                 before = f"{share:.1%} were" if n_before else "none was"
-                yield (
-                    i,
-                    f"{count:,} of {counted(self.n_rows, 'value')} missing, where {before} "
-                    "in training",
-                )
+                n_values = counted(self.n_rows, "value")
+                yield i, f"{count:,} of {n_values} missing, where {before} in training"
 
     def _new_ranges(self) -> Iterator[tuple[int, str]]:
         if not (self._summary and (counts := self._counts)):
@@ -200,13 +181,14 @@ class DriftWatch:
             if schema.kinds[i := schema.numeric[j]] not in self._kinds:
                 continue  # later dates are to be expected
             if is_out[j]:
+                n_values = counted(round(counts["outside"][j]), "value")
                 how = (
-                    f"{counted(round(counts['outside'][j]), 'value')} outside the training range, "
+                    f"{n_values} outside the training range, {usual.low[j]:g} to {usual.high[j]:g}"
                 )
-                how += f"{usual.low[j]:g} to {usual.high[j]:g}"
             else:
                 times, side = (
-                    (factors[j], "larger") if factors[j] > 1 else (1 / factors[j], "smaller")
+                    max(factors[j], 1 / factors[j]),
+                    "larger" if factors[j] > 1 else "smaller",
                 )
                 how = f"its values are about {times:.0f} times {side} than in training"
             is_date = schema.kinds[i] == "date"
@@ -228,9 +210,8 @@ class DriftWatch:
                 np.cumsum(c[:, order], axis=1)[:, : N_OCTAVES - 1] for c in (counts, usual.sizes)
             )
             is_shown = (new >= n_values * np.maximum(0.4, 3 * old)) & (new > 1.5 * old * n_trained)
-            is_shown = (
-                is_shown.any(axis=1) & (n_values[:, 0] >= LEAST_ROWS) & (usual.mean_sizes > 0)
-            )
+            is_shown = is_shown.any(axis=1) & (usual.mean_sizes > 0)
+            is_shown &= n_values[:, 0] >= LEAST_ROWS
             middles = np.argmax(np.cumsum(counts, axis=1) >= n_values / 2, axis=1)
             factors[is_shown] = 2.0 ** (middles[is_shown] - N_OCTAVES)
         return factors

@@ -27,9 +27,8 @@ def warn_of_repeated_visits(rows: Rows, are_classes: bool) -> None:
     most = 0.55  # the highest ratio of entities to rows
     if len(rows) > _MOST_CELLS // n_columns:
         most = 0.8  # A sample has fewer rows for each entity.
-        rows = rows.take(
-            np.random.default_rng(0).permutation(len(rows))[: _MOST_CELLS // n_columns]
-        )
+        order = np.random.default_rng(0).permutation(len(rows))
+        rows = rows.take(order[: _MOST_CELLS // n_columns])
     columns = np.array([column_hashes(column) for _, column in rows.table.columns()])
     columns *= mixed(np.arange(n_columns))[:, None] | np.uint64(1)
     n_values = np.count_nonzero(np.diff(np.sort(columns)), axis=1) + 1
@@ -48,9 +47,8 @@ def warn_of_repeated_visits(rows: Rows, are_classes: bool) -> None:
             remedy = option("groups", names[0]) if names else f"{option('groups')} a label for each"
             warn(
                 f"The rows look like repeated visits of about {n_entities:,} entities: they agree "
-                f"in {len(fixed)} of {n_columns} columns, and mostly in the target. "
-                "Held-out scores "
-                f"then flatter. If the model is for new ones, give {remedy}."
+                f"in {len(fixed)} of {n_columns} columns, and mostly in the target. Held-out "
+                f"scores then flatter. If the model is for new ones, give {remedy}."
             )
             return
 
@@ -73,10 +71,8 @@ def _fixed_columns(rows: Rows, columns: Any, key: Any, are_classes: bool) -> lis
         return []
     typed = [column for column, fixed in zip(rows.table.columns(), is_fixed, strict=True) if fixed]
     starts = np.flatnonzero(np.r_[True, ~is_same])
-    entities, n_repeats = (
-        rows.table.of(typed, None).take(order[starts]),
-        np.diff(starts, append=len(key)) - 1,
-    )
+    entities = rows.table.of(typed, None).take(order[starts])
+    n_repeats = np.diff(starts, append=len(key)) - 1
     is_natural = np.average(recur_by_nature(entities), weights=n_repeats) > 0.5
     return [] if is_natural else np.flatnonzero(is_fixed).tolist()
 

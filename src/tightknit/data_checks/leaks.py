@@ -31,9 +31,8 @@ def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
     every, few = np.arange(len(schema.kinds)), sample[:_FIRST_LOOK]
     first_orders = list(_orders(table, few, every))
     for target, values in zip(rows.y.names[:_MOST_TARGETS], rows.y.values.T, strict=False):
-        suspects = every[
-            _shares(first_orders, values[few], are_classes, 0) < _SUSPECT[not are_classes]
-        ]
+        shares = _shares(first_orders, values[few], are_classes, 0)
+        suspects = every[shares < _SUSPECT[not are_classes]]
         shares = _shares(_orders(table, sample, suspects), values[sample], are_classes, 1)
         for i in suspects[shares < _GUILTY[not are_classes]]:
             name = schema.names[i] if schema.names else int(i)

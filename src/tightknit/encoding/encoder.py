@@ -107,10 +107,7 @@ class Encoder:
 
     def for_prediction(self) -> "Encoder":
         """Return a copy without the per-fold target encodings, which only training needs."""
-        encoding = self.block(TargetEncoding)
-        blocks = (
-            replace(encoding, by_fold={}) if encoding and b is encoding else b for b in self.blocks
-        )
+        blocks = (replace(b, by_fold={}) if type(b) is TargetEncoding else b for b in self.blocks)
         return replace(self, blocks=tuple(blocks))
 
     def timeline_start(self, column: int) -> int:
@@ -152,10 +149,8 @@ class Encoder:
         """Return a mask of the matrix's columns that depend on the given table column."""
         marks = self.sources == column
         if block := self.block(Combinations):
-            span = self.spans(Combinations)[0]
-            marks[span] = [
-                column in each.columns for each in block.combinations for _ in each.centres
-            ]
+            sets = (each.columns for each in block.combinations for _ in each.centres)
+            marks[self.spans(Combinations)[0]] = [column in columns for columns in sets]
         return np.asarray(marks)
 
     def check(self) -> None:

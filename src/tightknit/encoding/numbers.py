@@ -40,10 +40,9 @@ class Numbers(Block):
             return None
         sampled = (column for slab in _sampled_slabs(table) for column in slab.T)
         unused = _unused(table, config)
-        columns = enumerate(map(_varied, sampled, table.numbers.T))
-        fitted = cls.fit_columns(
-            (c[:0] if j in unused else c for j, c in columns), config, more_to_come
-        )
+        varied = map(_varied, sampled, table.numbers.T)
+        columns = (column[:0] if j in unused else column for j, column in enumerate(varied))
+        fitted = cls.fit_columns(columns, config, more_to_come)
         fitted.factors[unused] = 0
         return fitted
 
@@ -245,27 +244,22 @@ def _evenness(knots: Floats) -> float:
 
 
 def _centre_and_factor(values: Floats, keep_constant: bool) -> tuple[float, float]:
-    """Return the centre and scale factor of a sorted column that has no missing values."""
+    """Return the centre and scale factor of a sorted column that has no missing values.
+
+    They are the median and the reciprocal of the interquartile range. If that range is zero, the
+    median of the non-zero absolute deviations takes its place.
+    """
     if not len(values):
         return 0.0, float(keep_constant)
-    centre, spread = _centre_and_spread(values)
-    if spread == 0 and keep_constant:
-        spread = abs(centre) or 1.0
-    return centre, 1 / spread if spread > 1e-300 else 0.0
-
-
-def _centre_and_spread(values: Floats) -> tuple[float, float]:
-    """Return the median and the interquartile range of sorted values.
-
-    If that range is zero, the spread is the median of the non-zero absolute deviations instead.
-    """
     last = len(values) - 1
     centre = float(values[last // 2])
     spread = float(values[last - last // 4]) - float(values[last // 4])
-    if spread == 0:
-        departures = np.abs(values[values != centre] - centre)
-        spread = float(np.quantile(departures, 0.5, method="lower")) if len(departures) else 0.0
-    return centre, min(spread, 1e300)
+    if spread == 0 and len(departures := np.abs(values[values != centre] - centre)):
+        spread = float(np.quantile(departures, 0.5, method="lower"))
+    spread = min(spread, 1e300)
+    if spread == 0 and keep_constant:
+        spread = abs(centre) or 1.0
+    return centre, 1 / spread if spread > 1e-300 else 0.0
 
 
 def choose_knots(values: Floats, n_knots: int) -> Floats:

@@ -69,10 +69,8 @@ class SparseNumbers(Block):
     def matrix(self, table: Table, dtype: np.dtype[Any]) -> "scipy.sparse.csr_array":
         matrix = given = scipy.sparse.csr_array(table.numbers)
         if self.filled:
-            ones, centres = map(
-                scipy.sparse.csr_array, (np.ones((len(table), 1)), self.centres[None])
-            )
-            matrix = given - ones @ centres
+            ones = scipy.sparse.csr_array(np.ones((len(table), 1)))
+            matrix = given - ones @ scipy.sparse.csr_array(self.centres[None])
         entries = np.empty(len(matrix.data), dtype)
         for piece in _pieces(matrix):
             factors = self.factors[matrix.indices[piece]]
@@ -90,9 +88,8 @@ class SparseNumbers(Block):
     def is_sound(self, schema: Schema) -> bool:
         fits = self.numbers.fits_width(len(self.filled)) if self.numbers else not self.filled
         fits = fits and all(0 <= i < len(self.factors) for i in self.filled)
-        return (
-            fits and self.factors.shape == (len(schema.kinds),) and set(schema.kinds) == {"number"}
-        )
+        fits = fits and self.factors.shape == (len(schema.kinds),)
+        return fits and set(schema.kinds) == {"number"}
 
 
 def column_scales(matrix: Any, more_to_come: bool) -> tuple[Floats, Floats, Floats]:

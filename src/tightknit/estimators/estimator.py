@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,7 +20,7 @@ from tightknit.encoding.text.pretrained import encoding_with
 from tightknit.inputs.reader import column_of, names_targets
 from tightknit.inputs.training_rows import FitArguments, TrainingReader
 from tightknit.model.model import FitRecord, Model
-from tightknit.model.settings import Settings, model_setting_names
+from tightknit.model.settings import Settings, check_hidden, model_setting_names
 from tightknit.prediction.assessing import AssessingPredictor, warn_of_unknown_classes
 from tightknit.report.notebook import notebook_view
 from tightknit.runtime.checks import refuse_setting
@@ -41,6 +41,8 @@ from tightknit.training.plan.planner import Planner
 from tightknit.training.plan.warm_start import WarmStart
 from tightknit.training.shared.training_set import RunOptions
 from tightknit.training.task_hooks import TaskHooks
+
+_KEPT_BY_STUDENTS = {"loss", "output", "monotone", "time_column", "text_model"}
 
 
 class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
@@ -98,17 +100,14 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
                 refuse_setting("callback", "be a function", callback)
             alike = {"whether device is the CPU": self.device == "cpu", "assess": assess}
             alike |= {"checkpoint": bool(self.checkpoint), "callback": bool(callback)}
-            shared = (k for k, row in settings_of(type(settings)).items() if row.scope != "machine")
-            ranks.require_same(
-                {k: getattr(settings, k) for k in shared if k != "random_state"} | alike
-            )
+            shared = [k for k, row in settings_of(type(settings)).items() if row.scope != "machine"]
+            shared.remove("random_state")  # The first rank's seed is used.
+            ranks.require_same({k: getattr(settings, k) for k in shared} | alike)
             noted = stack.enter_context(noting_warnings())
             stack.enter_context(encoding_with(options.n_threads, options.verbose))
             checkpoint: Checkpoint = NO_CHECKPOINT
-            if settings.checkpoint:
-                checkpoint = stack.enter_context(
-                    CheckpointFile.opened(Path(settings.checkpoint), ranks)
-                )
+            if path := settings.checkpoint:
+                checkpoint = stack.enter_context(CheckpointFile.opened(Path(path), ranks))
             stored_seed = checkpoint.seed if self.random_state is None else None
             seed = options.seed if stored_seed is None else stored_seed
             options = replace(options, seed=ranks.agreed(seed))
@@ -125,9 +124,8 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
                 raise
             self._keep(fit.model, n_rows, noted, ranks)
             if fit.out_of_fold is not None and job.rows.order:
-                predictions = fit.model.task.predict(
-                    fit.out_of_fold, fit.model.exposures(job.rows.table)
-                )
+                exposures = fit.model.exposures(job.rows.table)
+                predictions = fit.model.task.predict(fit.out_of_fold, exposures)
                 self._held_out_predictions = job.rows.order.restored(predictions)
             if assess:
                 self._assess(fit, ranks)
@@ -146,32 +144,18 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
             Its hidden layers' widths. Unset, they give it about a twenty-fifth of the parameters.
         """
         teacher, table, settings = self._fitted, self._table(X), self._checked_settings()
-        widths = (
-            None
-            if hidden is None
-            else cast(Any, settings_of(Settings)["hidden"].check)("hidden", hidden)
+        widths = None if hidden is None else check_hidden("hidden", hidden)
+        rows, hooks = Rows.of(table, no_targets(len(table))), type(self)._hooks_type(settings)
+        job = Job(
+            rows, teacher.task, hooks, settings, teacher.roles, teacher.origin, self._options()
         )
-        parts = (
-            teacher.task,
-            type(self)._hooks_type(settings),
-            settings,
-            teacher.roles,
-            teacher.origin,
-        )
-        job = Job(Rows.of(table, no_targets(len(table))), *parts, self._options())
         model = Fit(distillation_plan(teacher, job, widths)).run()
         facts = dict(model.distillation or {})
         for prefix, each in ("", replace(model, distillation=None)), ("original_", teacher):
             facts[f"{prefix}parameters"] = sum(len(member.theta) for member in each.members)
             facts[f"{prefix}bytes"] = len(storage.to_bytes({"model": each}))
         # The teacher's networks and steps are not the student's.
-        dropped = set(model_setting_names(Settings)) - {
-            "loss",
-            "output",
-            "monotone",
-            "time_column",
-            "text_model",
-        }
+        dropped = set(model_setting_names(Settings)) - _KEPT_BY_STUDENTS
         kept = {name: value for name, value in self.get_params().items() if name not in dropped}
         kept |= {"preset": model.recipe.preset, "hidden": model.recipe.hidden, "n_members": 1}
         student = type(self)(**kept).set_params(checkpoint=None)
@@ -235,17 +219,13 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
         """Do the work of `partial_fit`. `conflicts` are the task's own with it."""
         earlier: Model | None = vars(self).get("_model")
         planner = LaterBatch(earlier, conflicts) if earlier else FirstBatch(conflicts)
-        given, settings, options = (
-            FitArguments(X, y, sample_weight),
-            self._checked_settings(),
-            self._options(),
-        )
+        settings, options = self._checked_settings(), self._options()
+        given = FitArguments(X, y, sample_weight)
         job, n_rows = self._job(planner, given, settings, options, **for_hooks)
         with noting_warnings() as noted, encoding_with(options.n_threads, options.verbose):
             model = Fit(planner.plan(job)).run()
-        self._keep(
-            model, n_rows + (earlier.record.n_rows if earlier and earlier.record else 0), noted
-        )
+        n_rows += earlier.record.n_rows if earlier and earlier.record else 0
+        self._keep(model, n_rows, noted)
         return self
 
     def _job(
@@ -279,9 +259,8 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
     def _assess(self, fit: Fit, ranks: Ranks) -> None:
         self._held_out = fit.judged
         if scores := self._model.held_out_scores:
-            linear = (
-                linear_scores(fit.judged.with_settings(self), fit.job) if ranks.rank == 0 else {}
-            )
+            judged = fit.judged.with_settings(self)
+            linear = linear_scores(judged, fit.job) if ranks.rank == 0 else {}
             scores = {"network": scores["network"], "linear": ranks.agreed(linear)} | scores
             self._model = replace(self._model, held_out_scores=scores)
 
@@ -289,18 +268,16 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
         """Return what `score` needs. X goes through `predict`, which a subclass may override."""
         if names_targets(self._fitted, X, y):
             chunks = self._with_truth(X, y, sample_weight)
-            *parts, weights = zip(
-                *((self.predict(r.table), t, r.weights) for r, t, _ in chunks), strict=True
-            )
+            pieces = [(self.predict(rows.table), truth, rows.weights) for rows, truth, _ in chunks]
+            *parts, weights = zip(*pieces, strict=True)
             predicted, truth = map(np.concatenate, parts)
             return predicted, truth, None if weights[0] is None else np.concatenate(weights)
         predicted, (targets, kept) = np.asarray(self.predict(X)), self._reader.targets(y)
         check_same_length(len(predicted), targets)
         given = row_weights(column_of(X, sample_weight), len(predicted))
         warn_of_another_order(X, y)
-        truth, _ = self._answers(
-            targets._replace(values=targets.values[kept]), unknown := Counter[str]()
-        )
+        targets, unknown = targets._replace(values=targets.values[kept]), Counter[str]()
+        truth, _ = self._answers(targets, unknown)
         warn_of_unknown_classes(unknown)
         return predicted[kept], truth, None if given is None else given[kept]
 

@@ -132,9 +132,8 @@ class Evaluation:
         edges = np.searchsorted(rows, np.cumsum([len(fold.rows) for fold in folds])[:-1])
 
         task, chosen = model.task, model.recipe.metric
-        ranks = (
-            bool(chosen) and chosen not in self.accumulated(self.scores, ranks=False).replicates()
-        )
+        unranked = self.accumulated(self.scores, ranks=False).replicates() if chosen else {}
+        ranks = bool(chosen) and chosen not in unranked
 
         def error(inputs: NDArray[Any]) -> tuple[str, float]:
             pieces = zip(folds, np.split(inputs, edges), strict=True)

@@ -16,15 +16,7 @@ from tightknit.runtime.diagnostics import InputError, counted, option, warn
 from tightknit.tables.notation.numbers import MISSING, parse_numbers
 from tightknit.tables.rows import Places
 from tightknit.tables.sources.cells import TEXT, Cells, joined, texts_and_numbers
-from tightknit.tables.sources.sheet import (
-    PANDAS_INDEX,
-    WRAPPED,
-    NoRowsError,
-    Sheet,
-    distinct_names,
-    tidy,
-    unwrapped,
-)
+from tightknit.tables.sources.sheet import PANDAS_INDEX, NoRowsError, Sheet, distinct_names, tidied
 
 _CELLS_AT_ONCE = 20_000  # Few enough to stay in the CPU cache while rows are transposed.
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
@@ -62,9 +54,8 @@ class Grid:
         if not filled:
             raise NoRowsError(f"{self._source} is empty.")
         self._first, self.has_header = self._start(filled)
-        self.titles = (
-            _tidied(self._first.cells) if self.has_header else [""] * len(self._first.cells)
-        )
+        cells = self._first.cells
+        self.titles = tidied(cells, {""}) if self.has_header else [""] * len(cells)
         start = self._first.line + self.has_header
         # Concatenated files repeat everything that stands above the data.
         above = [record for record in filled if record.line < start]
@@ -100,12 +91,10 @@ class Grid:
         """Return whether all of these rows are data, with no empty row or repeated header."""
         if self._gap and "gap" not in self._said:
             return False
-        odd = [pa.array(sorted({"", *self._openings}), TEXT)] + [
-            pa.array(["", t], TEXT) for t in self.titles[1:]
-        ]
+        odd = [{"", *self._openings}, *({"", title} for title in self.titles[1:])]
         suspects = pa.scalar(True)
-        for cells, words in zip(columns, odd, strict=True):
-            is_text = cells.type == TEXT
+        for cells, texts in zip(columns, odd, strict=True):
+            is_text, words = cells.type == TEXT, pa.array(sorted(texts), TEXT)
             is_odd = pc.is_in(pc.utf8_trim_whitespace(cells), words) if is_text else cells.is_null()
             if not (suspects := pc.and_(suspects, is_odd)).true_count:
                 return True
@@ -163,10 +152,8 @@ class Grid:
                 )
         names, twins = distinct_names(titles)
         is_index = self.has_header and (not self.titles[0] or PANDAS_INDEX.fullmatch(titles[0]))
-        columns, places = (
-            dict(zip(names, block.columns, strict=False)),
-            Places(block.lines, self._source, "line"),
-        )
+        columns = dict(zip(names, block.columns, strict=False))
+        places = Places(block.lines, self._source, "line")
         index = (names[0],) if is_index else ()
         return Sheet(columns, places, self._delimiter, self.has_header, False, index, twins)
 
@@ -214,9 +201,8 @@ class Grid:
         known = self._reading.expected.labels.get(names[min(first, len(names) - 1)], ())
         if not _TOTAL.fullmatch(last[first]) or last[first] in known:
             return False
-        rows = GridPiece.concatenated(
-            [_last_rows([above, block.cut(slice(-1))]), block.cut(slice(-1, None))]
-        )
+        earlier = _last_rows([above, block.cut(slice(-1))])
+        rows = GridPiece.concatenated([earlier, block.cut(slice(-1, None))])
         columns = [_texts(cells)[:-1] for cells in rows.columns]
         if not columns[0] or last[first] in columns[first]:
             return False
@@ -243,13 +229,9 @@ def _readings(cells: Cells) -> list[NDArray[np.float64]]:
     """
     texts = [text if text not in MISSING else "0" for text in _texts(cells)]
     stored = texts_and_numbers(cells)[1]
-    parsed = (
-        np.where(np.isnan(stored), parse_numbers(texts, decimal), stored)
-        for decimal in ("point", "comma")
-    )
-    return [
-        numbers for numbers in parsed if numbers[:-1].any() and not np.isnan(numbers[:-1]).any()
-    ]
+    parsed = (parse_numbers(texts, decimal) for decimal in ("point", "comma"))
+    readings = (np.where(np.isnan(stored), numbers, stored) for numbers in parsed)
+    return [x for x in readings if x[:-1].any() and not np.isnan(x[:-1]).any()]
 
 
 def _is_sum(numbers: NDArray[np.float64], is_whole: bool) -> bool:
@@ -268,12 +250,6 @@ def _last_rows(blocks: list[GridPiece]) -> GridPiece:
     tail = slice(-_ROWS_ABOVE_TOTALS, None)
     blocks = blocks[-1:] if len(blocks[-1].lines) >= _ROWS_ABOVE_TOTALS else blocks
     return GridPiece.concatenated([block.cut(tail) for block in blocks]).cut(tail)
-
-
-def _tidied(titles: list[str]) -> list[str]:
-    titles = list(map(tidy, titles))
-    is_wrapped = all(map(WRAPPED.fullmatch, filter(None, titles)))
-    return list(map(unwrapped, titles)) if is_wrapped else titles
 
 
 def _key(cells: list[str]) -> tuple[str, ...]:

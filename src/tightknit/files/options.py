@@ -13,16 +13,8 @@ from tightknit.runtime.checks import refuse_setting
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.settings import checked_settings, documented, setting
 from tightknit.runtime.stored_names import PickledByPublicName
-from tightknit.tables.rules import (
-    DATE_ORDER,
-    DECIMAL,
-    IGNORE,
-    MISSING_WORDS,
-    GivenFormats,
-    Rules,
-    Words,
-    each,
-)
+from tightknit.tables import rules
+from tightknit.tables.rules import IGNORE, GivenFormats, Rules, Words, each
 
 STANDARD_INPUT = "-"
 AnyPath = str | os.PathLike[str]
@@ -31,7 +23,10 @@ AnyPath = str | os.PathLike[str]
 def _parse_delimiter(text: str) -> str:
     delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
     if len(delimiter) != 1 or delimiter in '"\r\n':
-        raise ValueError(f"expected one character other than a quote, tab or space; got {text!r}.")
+        raise ValueError(
+            "expected the word tab, the word space, or one character that is not a double quote "
+            f"or a line break; got {text!r}."
+        )
     return delimiter
 
 
@@ -116,9 +111,9 @@ class Files(InFiles, PickledByPublicName):
         None, "CHAR", "What separates cells, such as ';'.", _check_delimiter, _parse_delimiter)
     header: int | None = setting(
         None, "LINE", "The line of the column names, or none.", _check_header, _parse_header)
-    decimal: GivenFormats = setting(None, *DECIMAL)
-    date_order: GivenFormats = setting(None, *DATE_ORDER)
-    missing: Words = setting((), *MISSING_WORDS)
+    decimal: GivenFormats = setting(None, *rules.DECIMAL)
+    date_order: GivenFormats = setting(None, *rules.DATE_ORDER)
+    missing: Words = setting((), *rules.MISSING_WORDS)
     sheet: str | int | None = setting(None, "NAME", "The workbook's sheet, by name or position.")
     # fmt: on
 

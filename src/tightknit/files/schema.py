@@ -1,7 +1,7 @@
 """Reading of new files against a fitted model's schema, as its training table was read."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, NoReturn
 
@@ -27,23 +27,20 @@ from tightknit.tables.table import Table, is_missing
 from tightknit.tables.targets import read_targets
 
 
+@dataclass
 class RowReader:
-    """A builder of `Rows` from parsed chunks, which counts the rows that lack a target."""
+    """A builder of `Rows` from parsed chunks, which counts the rows that lack a target.
 
-    def __init__(
-        self,
-        weight: str | None = None,
-        group: str | None = None,
-        is_spread: bool = False,
-        may_lack_weight: bool = False,
-    ) -> None:
-        """Take the names of the weight and group columns.
+    With `is_spread`, the rows come in several chunks, so groups are hashed to give each the same
+    code in all of them.
+    """
 
-        With `is_spread`, the rows come in several chunks, so groups are hashed to give each the
-        same code in all of them.
-        """
-        self._may_lack_weight = may_lack_weight
-        self._weight, self._group, self._is_spread = weight, group, is_spread
+    weight: str | None = None  # a column's name
+    group: str | None = None  # a column's name
+    is_spread: bool = False
+    may_lack_weight: bool = False
+
+    def __post_init__(self) -> None:
         self.n_rows = self.n_lacking = 0
         self._source = self._place = self._advice = ""
 
@@ -54,16 +51,11 @@ class RowReader:
             kept &= ~is_missing(column)
         if not (self.n_lacking or kept.all()):
             self._source, self._place = sheet.source, sheet.places.describe(int(kept.argmin()))
-            for name, (kind, _) in zip(y.schema.by_name(), y.columns(), strict=True):
-                words = (
-                    MISSING.intersection(sheet.column(name).texts) - {""}
-                    if kind == "category"
-                    else ()
-                )
-                for word in sorted(words)[:1]:
-                    self._advice = (
-                        f" If {word!r} is a class, {option('kinds', {name: 'category'})} keeps it."
-                    )
+            for name, kind in y.schema.by_name().items():
+                texts = sheet.column(name).texts if kind == "category" else []
+                if words := MISSING.intersection(texts) - {""}:
+                    setting = option("kinds", {name: "category"})
+                    self._advice = f" If {min(words)!r} is a class, {setting} keeps it."
         self.n_rows += len(kept)
         self.n_lacking += int(np.count_nonzero(~kept))
         return kept
@@ -76,17 +68,16 @@ class RowReader:
             if (bad := kept & is_bad).any():
                 raise ValueError(f"{sheet.column(name).cite_row(int(bad.argmax()))}, but {rule}.")
 
-        if self._weight and (sheet.lookup_any(self._weight) or not self._may_lack_weight):
-            weights = np.asarray(parser.read(name := sheet.find(self._weight), "number"))
+        if self.weight and (sheet.lookup_any(self.weight) or not self.may_lack_weight):
+            weights = np.asarray(parser.read(name := sheet.find(self.weight), "number"))
             refuse(name, ~(weights >= 0), "a weight must be 0 or more")
             refuse(name, weights > MOST_WEIGHT, f"the limit for a weight is {MOST_WEIGHT:g}")
             weights = weights[kept]
-        if self._group:
-            labels = parser.categories(sheet.column(name := sheet.find(self._group)))
+        if self.group:
+            labels = parser.categories(sheet.column(name := sheet.find(self.group)))
             refuse(name, labels.codes < 0, "every row needs a group")
-            groups = (column_hashes(labels) if self._is_spread else labels.codes.astype(np.intp))[
-                kept
-            ]
+            codes = column_hashes(labels) if self.is_spread else labels.codes.astype(np.intp)
+            groups = codes[kept]
         if not kept.all():
             X, y = X.take(kept), y.take(kept)
         order = Order(self.n_rows - len(kept) + np.flatnonzero(kept), self.n_rows)
@@ -163,9 +154,8 @@ class InputSchema(TableReader):
         `weight` is the name of a column, or an array with a weight for each of those rows.
         """
         name = weight if isinstance(weight, str) else None
-        pieces = self._rows(
-            self.parsers(source, notes, extra, each(name)), source.name, RowReader(name)
-        )
+        parsers = self.parsers(source, notes, extra, each(name))
+        pieces = self._rows(parsers, source.name, RowReader(name))
         return pieces if weight is name else _weighted(pieces, weight)
 
     def sampled_rows(
@@ -174,11 +164,8 @@ class InputSchema(TableReader):
         """Return the rows that have targets: all, or a sample under a memory limit or MPI."""
         expected = self.expected()._replace(numeric=(), labels=self.known)
         sheet = Sample(source.shared_out(ranks), expected, ranks).sheet
-        [rows] = self._rows(
-            [self.parser(self.renamed(sheet), source.rules, notes)],
-            sheet.source,
-            roles or RowReader(),
-        )
+        parser = self.parser(self.renamed(sheet), source.rules, notes)
+        [rows] = self._rows([parser], sheet.source, roles or RowReader())
         return rows
 
     def weighted_sample(self, source: Source, notes: Notes, weight: Any) -> Rows:
@@ -198,9 +185,7 @@ class InputSchema(TableReader):
         wanted = self.features | dict(self.targets)
         found = {name: match for name in wanted if (match := sheet.lookup(name)) is not None}
         # Ignore letter case, unless the model also has a column with the file's exact name.
-        by_name = {
-            name: match for name, match in found.items() if match == name or match not in wanted
-        }
+        by_name = {name: own for name, own in found.items() if own == name or own not in wanted}
         if (sheet.has_header and self.features.keys() <= found.keys()) or not sheet.columns:
             return _with_names(sheet, by_name)
         if not self.has_names:
@@ -218,9 +203,8 @@ class InputSchema(TableReader):
         with without_warnings():  # they are given when these rows are actually read
             for sheet in source.sheets(self.expected()._replace(numeric=())):
                 parser = self.parser(self.renamed(sheet), source.rules, Notes())
-                if name in parser.sheet.columns and (
-                    shown := parser.formats.format_shown(name, kind)
-                ):
+                is_there = name in parser.sheet.columns
+                if is_there and (shown := parser.formats.format_shown(name, kind)):
                     return shown
         return None
 

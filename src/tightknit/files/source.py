@@ -44,9 +44,8 @@ class Source:
         name = "standard input" if first == STANDARD_INPUT else first
         name += f" and {counted(len(others), 'other path')}" * bool(others)
         paths = [found for path in given for found in _found(Path(path))]
-        return cls(
-            files, name, paths, (rules or Rules()) + rules_of(files), resolve_threads(n_jobs) > 1
-        )
+        rules = (rules or Rules()) + rules_of(files)
+        return cls(files, name, paths, rules, resolve_threads(n_jobs) > 1)
 
     @property
     def budget(self) -> Budget | None:
@@ -104,10 +103,9 @@ class Source:
         empty: Sheet | NoRowsError | None = None
         for path, constants in self.paths:
             name = "standard input" if str(path) == STANDARD_INPUT else str(path)
+            reading = Reading(name, self.files, expected, portion, self.use_threads)
             try:
-                for sheet in open_sheets(
-                    path, Reading(name, self.files, expected, portion, self.use_threads)
-                ):
+                for sheet in open_sheets(path, reading):
                     sheet = _with_constants(sheet, constants).flattened(expected.verbatim, widths)
                     if len(sheet):
                         has_rows = True
@@ -118,14 +116,11 @@ class Source:
                 empty = error if empty is None else empty
         if has_rows:
             return
-        if isinstance(empty, Sheet) and may_be_empty:
-            yield empty
-        else:
-            raise (
-                empty
-                if isinstance(empty, NoRowsError)
-                else NoRowsError(f"{self.name} has no rows.")
-            )
+        if isinstance(empty, NoRowsError):
+            raise empty
+        if empty is None or not may_be_empty:
+            raise NoRowsError(f"{self.name} has no rows.")
+        yield empty
 
     def _local_rows(self, sheet: Sheet) -> Sheet:
         place, n_sharers = self.turn

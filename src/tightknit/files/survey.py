@@ -56,18 +56,17 @@ class Roles(NamedTuple):
         return Roles(list(map(sheet.find, target)), weight, group)
 
     @property
-    def columns(self) -> list[str]:
-        return [*self.target, *filter(None, {self.weight, self.group})]
+    def others(self) -> list[str]:
+        """The columns of weights and of groups."""
+        return list(filter(None, {self.weight, self.group}))
 
     def check(self, parser: Parser) -> None:
         """Raise an error if a column has two roles, or shares its name with another column."""
         ignored = {name for name, kind in parser.rules.kinds if kind == IGNORE}
-        for name, count in Counter(
-            [*self.target, *ignored.union(self.columns[len(self.target) :])]
-        ).items():
+        for name, count in Counter([*self.target, *ignored.union(self.others)]).items():
             if count > 1:
                 raise ValueError(f"The options give column {name!r} two roles.")
-        for name in self.columns:
+        for name in (*self.target, *self.others):
             parser.sheet.check_single(name)
 
 
@@ -239,9 +238,7 @@ class Survey(InFiles):
     def _unsampled(self, extra: int) -> Iterator[Rows]:
         """Read the files again, and yield in chunks this rank's rows outside the sample."""
         reader, n_read, source = RowReader(*self._roles[1:], is_spread=True), 0, self._source
-        expected = self.schema.expected(self._roles.columns[len(self._roles.target) :])._replace(
-            names=self._roles.target
-        )
+        expected = self.schema.expected(self._roles.others)._replace(names=self._roles.target)
         notes = Notes(dict(self._formats))
         self._check_unchanged(self._n_local)
         for sheet in filter(len, source.sheets(expected, extra)):
@@ -274,7 +271,9 @@ class Survey(InFiles):
         if self._known:
             return self._known.read_features(parser), {}
         if (sheet := parser.sheet).matrix is None:
-            return choose_features(parser, self._roles.columns, sampled_share)
+            return choose_features(
+                parser, [*self._roles.target, *self._roles.others], sampled_share
+            )
         check_limit("columns", sheet.matrix.shape[1] - sheet.first_index)
         return numeric_table(sheet.matrix[:, sheet.first_index :]), {}
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tightknit.runtime.diagnostics import option, warn
+from tightknit.tables.kinds import label_of
 
 # Spreadsheets run such a cell as a formula, unless it is a number or the sign alone.
 _FORMULA = r"(?s)^\s*[-+=@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}].|^[\t\r]."
@@ -50,9 +51,12 @@ def _texts(column: Any, altered: list[str]) -> Any:
     Each number gets the fewest digits that round-trip exactly. If `altered` is empty, the first
     text that had to be escaped is added to it.
     """
-    if not pa.types.is_string(column.type):
+    if pa.types.is_primitive(column.type):  # numbers, booleans and times
         numbers = column.to_numpy(zero_copy_only=False)
         return pa.array(numbers.astype(np.dtypes.StringDType()).tolist(), pa.string())
+    if not pa.types.is_string(column.type):  # large strings, dictionaries, bytes and so on
+        cells = [None if cell is None else label_of(cell) for cell in column.to_pylist()]
+        column = pa.array(cells, pa.string())
     texts = column.fill_null("")
     is_number = pc.match_substring_regex(texts, _NUMBER)
     if (is_formula := pc.and_not(pc.match_substring_regex(texts, _FORMULA), is_number)).true_count:

@@ -98,9 +98,8 @@ class InputReader(NamedTuple):
         self, X: Any, table: Table, y: Any, weight: Any, groups: Any = None, name: str = "y"
     ) -> Rows:
         """Return the rows of a table in memory that have targets and a weight above zero."""
-        targets, kept = self.targets(
-            no_targets(len(table)) if self.target_type == "none" else y, name
-        )
+        given = no_targets(len(table)) if self.target_type == "none" else y
+        targets, kept = self.targets(given, name)
         codes = None if groups is None else group_codes(column_of(X, groups), len(table))
         rows = Rows.of(table, targets, row_weights(column_of(X, weight), len(table)), codes)
         warn_of_another_order(X, y)

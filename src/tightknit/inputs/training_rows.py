@@ -90,10 +90,8 @@ class TrainingReader(NamedTuple):
     def _in_memory(self, given: FitArguments) -> tuple[TrainingData, "InputSchema | None"]:
         (X, y, weight, *_, groups), reader, ranks = given, self.reader, self.ranks
         if self.schema:
-            table, origin = (
-                self.schema.read(X, reader.rules, owner=reader.owner),
-                self.schema.origin,
-            )
+            table = self.schema.read(X, reader.rules, owner=reader.owner)
+            origin = self.schema.origin
             check_shape((len(table), 1))
         else:
             only_in_y = set(target_names(y)).difference(map(str, getattr(X, "columns", ())))
@@ -104,9 +102,8 @@ class TrainingReader(NamedTuple):
         if ranks.size > 1 and groups is not None:  # A group must be the same one on every rank.
             hashes = text_hashes(map(label_of, np.asarray(column_of(X, groups))))
             rows = replace(rows, groups=hashes[rows.places.numbers])
-        return TrainingData(
-            pooled(rows, ranks, reader.target_type == "labels"), origin
-        ), self.schema
+        rows = pooled(rows, ranks, has_classes=reader.target_type == "labels")
+        return TrainingData(rows, origin), self.schema
 
     def _in_files(self, given: FitArguments) -> tuple[TrainingData, "InputSchema"]:
         from tightknit.files.survey import Survey
@@ -115,10 +112,8 @@ class TrainingReader(NamedTuple):
         # The command line gives a survey, which it has made already to find the task.
         survey = X = _with_roles(given.X, given.sample_weight, given.groups)
         if isinstance(X, Files):
-            source, target_type = self.reader.source(X), self.reader.target_type
-            survey = Survey(
-                source, self._target_columns(given.y), target_type, self.ranks, self.schema
-            )
+            source, targets = self.reader.source(X), self._target_columns(given.y)
+            survey = Survey(source, targets, self.reader.target_type, self.ranks, self.schema)
         if not self.schema:  # The model keeps this warning, even if the user has been told.
             with warnings.catch_warnings(action="ignore") if survey is X else nullcontext():
                 warn_of_left_out(survey.schema.origin.left_out)
@@ -126,11 +121,10 @@ class TrainingReader(NamedTuple):
 
     def _target_columns(self, y: Any) -> list[str]:
         if self.schema:
+            targets = tuple(self.schema.targets)
             if y is not None and not self.schema.are_targets(y):
-                raise ValueError(
-                    f"With Files, y names the model's targets: {tuple(self.schema.targets)}."
-                )
-            return list(self.schema.targets)
+                raise ValueError(f"With Files, y names the model's targets: {targets}.")
+            return list(targets)
         names = y if isinstance(y, list | tuple) else [y]
         if self.reader.target_type != "none" and not all(map(_is_name, names)):
             raise ValueError(

@@ -41,9 +41,7 @@ def _guessed_quantiles(model: Model) -> Floats:
     shares = equal_shares(n_typical_rows(model.encoder.schema))
     if not (block := model.encoder.block(Numbers)):
         return np.empty((0, len(shares)))
-    deviations = np.divide(
-        0.74, block.factors, np.zeros_like(block.factors), where=block.factors > 0
-    )
+    deviations = 0.74 / np.where(block.factors > 0, block.factors, np.inf)
     quantiles = block.centres[:, None] + np.outer(deviations, scipy.special.ndtri(shares))
     for j, knots in block.knots.items():
         quantiles[j] = np.quantile(knots, shares, method="nearest")

@@ -53,9 +53,7 @@ class Explainer:
 
     def rows(self, table: Table) -> Iterator[tuple[Indices, Floats]]:
         """Yield, for each row, the columns that matter and (columns, outputs) of their values."""
-        size = (
-            1 + _CELLS_AT_A_TIME // len(self._owners) if not self._model.encoder.is_sparse else 4096
-        )
+        size = 4096 if self._model.encoder.is_sparse else 1 + _CELLS_AT_A_TIME // len(self._owners)
         for row in counting_rows(len(table), "explained"):
             if row % size == 0:
                 encoded = self._encoded(table.take(slice(row, row + size)))

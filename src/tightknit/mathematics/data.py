@@ -50,8 +50,7 @@ def _checked_targets(Y: Any, loss: Loss, shape: tuple[int, int], dtype: DTypeLik
     loss.check_targets("Y", targets)
     if kind == "classes":
         totals = targets.sum(axis=1)
-        checks.refuse_cells(
-            "Y's sum", totals, abs(totals - 1) > 1e-5, f"{needs} rows that sum to 1"
-        )
+        stray = abs(totals - 1) > 1e-5
+        checks.refuse_cells("Y's sum", totals, stray, f"{needs} rows that sum to 1")
         return targets / totals[:, None]
     return targets

@@ -12,20 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tightknit.backends.choice import clock_of
+from tightknit.core.arrays import Floats
 from tightknit.mathematics.objective import Objective
 from tightknit.runtime.checks import check_count, check_number, refuse_setting
 from tightknit.runtime.stored_names import PickledByPublicName
 from tightknit.runtime.threads import blas_threads
 from tightknit.solvers.catalogue import OPTIONS, make_solver
-from tightknit.solvers.driver import (
-    Deadline,
-    Driver,
-    Iteration,
-    KeepLatest,
-    Run,
-    Solver,
-    asks_to_stop,
-)
+from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepLatest, Run, asks_to_stop
 
 _DIVERGED = 1e9  # a value this many times the initial one counts as divergence
 _METHODS = "value", "gradient", "value_and_gradient", "gauss_newton", "hessian"
@@ -140,7 +133,8 @@ def minimize(
             driver.report = partial(_report, objective._scale)
         if callback:
             driver.callback = partial(_call, callback, objective, [])
-        return ranks.agreed(_driven(driver, objective, start, solver, method))
+        run = method.start(objective._problem, start)
+        return ranks.agreed(_driven(driver, run, objective, start, solver))
 
 
 def _report(scale: float, iteration: Iteration) -> None:
@@ -160,14 +154,11 @@ def _entry(scale: float, iteration: Iteration) -> dict[str, float]:
     return {"iteration": number, "value": scale * mean_value, "seconds": seconds}
 
 
-def _driven(
-    driver: Driver, objective: Objective, start: NDArray[np.float64], solver: str, method: Solver
-) -> Result:
-    """Run the solver and return its `Result`. If it diverges, warn and keep a sound theta."""
+def _driven(driver: Driver, run: Run, objective: Objective, start: Floats, solver: str) -> Result:
+    """Drive the run and return its `Result`. If it diverges, warn and keep a sound theta."""
     problem, scale = objective._problem, objective._scale
     latest, ceiling = KeepLatest(theta=start), _DIVERGED * (1 + abs(problem.value(start)))
     driver.watcher, driver.ceiling = latest, ceiling
-    run = method.start(problem, start)
     with blas_threads(objective._n_threads):
         stop_reason = driver.drive(run, problem)
     end = run.theta

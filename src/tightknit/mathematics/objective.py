@@ -107,11 +107,9 @@ class Objective(PickledByPublicName):
             )
             local = local.without_absent_rows()
             data = ranks.with_others(local)
-        self._arguments: dict[str, Any] = {"network": network, "loss": loss}
-        self._arguments |= {"X": local.features, "Y": local.targets}
-        self._arguments |= {"C": C, "sample_weight": local.weights, "delta": delta, "comm": comm}
-        self._arguments |= {"quantiles": quantiles, "power": power, "backend": backend}
-        self._arguments |= {"device": device, "n_jobs": n_jobs}
+        self._arguments: dict[str, Any] = {"network": network, "loss": loss, "C": C, **settings}
+        self._arguments |= {"X": local.features, "Y": local.targets, "sample_weight": local.weights}
+        self._arguments |= {"backend": backend, "device": device, "n_jobs": n_jobs, "comm": comm}
         self._problem = Problem.penalised(engine, data, C)
         self._scale = 1.0 if C is None else C * data.total_weight  # f / the problem's value
 

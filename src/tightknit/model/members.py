@@ -48,14 +48,11 @@ class Member:
             raise ValueError("a member does not list its activations.")
         if architecture.scaled and encoder.is_sparse:
             raise ValueError("a member scales its inputs, which are sparse.")
-        sizes = (
+        sizes = [
             check_count("width", n) for n in (embeddings.curve_width, embeddings.category_width)
-        )
-        expected = (
-            encoder.embeddings(*sizes),
-            encoder.n_direct,
-            n_outputs if self.target is None else 1,
-        )
+        ]
+        n_own = n_outputs if self.target is None else 1
+        expected = encoder.embeddings(*sizes), encoder.n_direct, n_own
         has_target = self.target is None or 0 <= self.target < n_outputs
         if (embeddings, architecture.n_direct, widths[-1]) != expected or not has_target:
             raise ValueError("a member's architecture does not match its encoder and targets.")

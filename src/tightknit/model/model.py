@@ -181,10 +181,9 @@ class Model:
             weights = [readout.gain * member.share / self.total_share for member in self.members]
             members = [(self._backend(m, hardware), m.theta) for m in self.networks]
             parts = self.encoder, members, weights, readout.shifts, readout.linear
-            summary, numeric = self.summary, self.encoder.schema.numeric
-            usual = (
-                [(*summary.numbers.usual_bounds, summary.n_missing[numeric] > 0)] if summary else []
-            )
+            usual, numeric = [], self.encoder.schema.numeric
+            if summary := self.summary:
+                usual.append((*summary.numbers.usual_bounds, summary.n_missing[numeric] > 0))
             self._compiled[hardware, softmax] = Pipeline(*parts, softmax, *usual)
         pipeline: Pipeline = self._compiled[hardware, softmax]
         return pipeline

@@ -60,7 +60,7 @@ def _check_loss(name: str, value: Any) -> Any:
     return formula_text(name, value, "zy") if is_formula(value) else value
 
 
-def _check_hidden(name: str, value: Any) -> tuple[int, ...]:
+def check_hidden(name: str, value: Any) -> tuple[int, ...]:
     import numpy as np
 
     widths: Any = [value] if isinstance(value, Integral) else value
@@ -127,7 +127,7 @@ class Settings:
     preset: str = setting(
         "default", "NAME", "plain, fast, default, best, or smooth for regression.", _check_preset)
     hidden: int | Sequence[int] | None = setting(
-        None, "N,N", "The hidden layers' widths, or none.", _check_hidden, _parse_hidden)
+        None, "N,N", "The hidden layers' widths, or none.", check_hidden, _parse_hidden)
     activation: Formula | Sequence[Formula] | None = setting(
         None, "NAME", "One for all layers, or one each.", _check_activation, _parse_activation)
     output: Formula | None = setting(None, "NAME", "The last layer's function.", _check_activation)

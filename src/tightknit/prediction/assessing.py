@@ -38,6 +38,8 @@ from tightknit.tables.roles import as_rates, with_any_exposure
 from tightknit.tables.rows import Rows
 from tightknit.tables.targets import Targets, matched_targets
 
+_FLATTERY = ", which it was trained on, and which flatter it"
+
 
 class AssessingPredictor(Predictor):
     """A predictor that can also score, explain and describe itself."""
@@ -209,20 +211,16 @@ class AssessingPredictor(Predictor):
         is_unseen = bool(evaluation and evaluation.is_unseen)
         title = None if is_unseen else "the training rows, which flatter it"
         with noting_warnings(is_apart=True) as noted:
-            for rows, _, is_known in (
-                [] if X is None else self._with_truth(X, y, sample_weight, True)
-            ):
+            chunks = [] if X is None else self._with_truth(X, y, sample_weight, sampled=True)
+            for rows, _, is_known in chunks:
                 if len(known := replace(rows, scoring_weights=rows.weights).take(is_known)):
                     (overlap := Overlap(model.seen)).add(known.table)
                     overlap.warn()
                     if model.roles.exposure is not None:
                         known = as_rates(known, model.roles.exposure)
                     evaluation = Evaluation.on_rows(model, known, self._hardware)
-                    is_unseen, flattery = (
-                        not overlap.is_large,
-                        ", which it was trained on, and which flatter it",
-                    )
-                    title = name if is_unseen else name + flattery
+                    is_unseen = not overlap.is_large
+                    title = name if is_unseen else name + _FLATTERY
             if against is not None:
                 comparison = self.evaluate(X, y, sample_weight, against=against)
         if evaluation is None:

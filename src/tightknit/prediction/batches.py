@@ -78,11 +78,8 @@ def _reasons(
     """Return the largest Shapley values and their columns, for each output or the `explained`."""
     outputs = model.task.output_names
     names = np.array([*model.encoder.schema.by_name(), ""], object)
-    shown = (
-        np.tile(np.arange(len(outputs)), (len(table), 1))
-        if explained is None
-        else explained[:, None]
-    )
+    every_output = np.tile(np.arange(len(outputs)), (len(table), 1))
+    shown = every_output if explained is None else explained[:, None]
     shape = len(table), shown.shape[1], min(n_reasons, len(names) - 1)
     reasons, effects = np.full(shape, -1), np.zeros(shape)
     for row, (columns, values) in enumerate(explainer.rows(table)):

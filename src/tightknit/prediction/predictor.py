@@ -82,10 +82,8 @@ class Predictor(Settings, PickledByPublicName):
         if return_std:
             self._check_has_std()
         predict = partial(self._batch_columns, proba=proba, std=return_std)
-        source = self._reader.source(X)
-        return prediction_batches(
-            self._fitted, self._hardware, source, predict, each(keep), n_reasons
-        )
+        model, source = self._fitted, self._reader.source(X)
+        return prediction_batches(model, self._hardware, source, predict, each(keep), n_reasons)
 
     def save(self, path: storage.PathOrFile) -> None:
         """Write the model to one file, which `tightknit.load` opens.
@@ -256,9 +254,7 @@ class Predictor(Settings, PickledByPublicName):
                     watch.warn()
                 return scores, model.exposures(table)
         tables = self._reader.tables(model, X)
-        pieces = [
-            (model.scores(table, hardware, softmax), model.exposures(table)) for table in tables
-        ]
+        pieces = [(model.scores(t, hardware, softmax), model.exposures(t)) for t in tables]
         all_scores, exposures = zip(*pieces, strict=True)
         whole = all_scores[0] if len(pieces) == 1 else np.vstack(all_scores)
         return whole, None if exposures[0] is None else np.concatenate(exposures)
@@ -277,9 +273,8 @@ class Predictor(Settings, PickledByPublicName):
     @property
     def _reader(self) -> InputReader:
         """The reader of X, and of a y that is to be scored."""
-        rules = Rules.of(
-            self, check_kinds("kinds", {} if self.kinds is None else self.kinds).items()
-        )
+        kinds = check_kinds("kinds", {} if self.kinds is None else self.kinds)
+        rules = Rules.of(self, kinds.items())
 
         def read_y(y: Any, name: str) -> Any:
             return self._fitted.task.read_targets(y, name)

@@ -19,10 +19,8 @@ from tightknit.tables.table import Categories, Table
 
 def overview(model: Model) -> dict[str, str]:
     """Return the main facts about a model: its task, its networks and its training."""
-    shapes, of_task = (
-        Counter(member.architecture for member in model.members),
-        model.task.overview(),
-    )
+    shapes = Counter(member.architecture for member in model.members)
+    of_task = model.task.overview()
     facts = {"task": of_task["task"], "targets": listing(model.task.names)} | of_task
     sizes = [f"{n} of {'-'.join(map(str, shape.widths))}" for shape, n in shapes.items()]
     facts["networks"] = ", ".join(sizes)

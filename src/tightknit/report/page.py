@@ -13,11 +13,7 @@ from tightknit.core.arrays import Floats
 from tightknit.evaluation.evaluation import Evaluation
 from tightknit.model.model import Model
 from tightknit.report import description, plots, verdict
-from tightknit.report.column_findings import (
-    explained_rows,
-    partial_dependence,
-    worst_segments,
-)
+from tightknit.report.column_findings import explained_rows, partial_dependence, worst_segments
 from tightknit.report.outcomes import Outcomes
 from tightknit.runtime.atomic_files import replacing
 from tightknit.runtime.version import __version__

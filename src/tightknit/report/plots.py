@@ -29,20 +29,16 @@ class Plot(NamedTuple):
 def learning_curves(history: Floats) -> Plot:
     axes = _axes("epoch", "loss")
     for member in np.unique(history[:, 0])[:_MOST_CURVES]:
-        epochs, *losses = history[history[:, 0] == member, 1:4].T
-        for values, color, name in zip(
-            losses, (_BLUE, _ORANGE), ("training", "held out"), strict=True
-        ):
+        epochs, training, held_out = history[history[:, 0] == member, 1:4].T
+        for values, color, name in ((training, _BLUE, "training"), (held_out, _ORANGE, "held out")):
             if not np.isnan(values).all():
                 style = {"color": color, "lw": 1, "alpha": 0.7, "marker": "." * (len(epochs) < 5)}
                 axes.plot(epochs, values, label=None if member else name, **style)
     if len(history):
         axes.legend()
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        if (
-            np.nanmin(history[:, 2:4]) > np.nanmax(history[:, 2:4]) / 1e30 > 0
-            and np.ptp(np.log10(history[:, 2])) > 1.5
-        ):
+        suits_log = np.nanmin(history[:, 2:4]) > np.nanmax(history[:, 2:4]) / 1e30 > 0
+        if suits_log and np.ptp(np.log10(history[:, 2])) > 1.5:
             axes.set_yscale("log")
     caption = "A line for each member. Each keeps the weights from its best held-out loss."
     return _finished(axes, "Learning curves", caption)

@@ -37,10 +37,8 @@ def beside_a_linear_model(model: Model) -> list[str]:
     """Return a sentence on how the linear baseline did, if one was trained."""
     if not (linear := model.held_out_scores.get("linear")):
         return []
-    ours, name = (
-        model.held_out_scores["network"],
-        model.task.main_metric(model.recipe.metric, linear),
-    )
+    ours = model.held_out_scores["network"]
+    name = model.task.main_metric(model.recipe.metric, linear)
     metric = model.task.metrics[name]
     if not np.isfinite(gap := metric.as_error(linear[name]) - metric.as_error(ours[name])):
         return []

@@ -1,7 +1,6 @@
 """The interface to the MPI ranks that share a fit, implemented here for a single process."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 from tightknit.runtime.threads import resolve_threads
@@ -18,10 +17,9 @@ class Ranks:
 
     rank, size = 0, 1
 
-    @contextmanager
-    def together(self) -> Iterator[None]:
+    def together(self) -> AbstractContextManager[None]:
         """Return a context in which an error raised on one rank is raised on all ranks."""
-        yield
+        return nullcontext()
 
     def gathered(self, value: T) -> list[T]:
         """Return every rank's value, in rank order (an all-gather)."""

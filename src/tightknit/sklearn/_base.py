@@ -152,9 +152,8 @@ class MLP(PickledByPublicName, BaseEstimator):
         self.n_iter_ = self.t_ = 0
         self._optimizer: Optimizer | None = None
         self.n_layers_, self.n_outputs_, self.out_activation_ = len(widths), widths[-1], output
-        self.coefs_, self.intercepts_ = network.random_layers(
-            widths, self.activation, generator, dtype
-        )
+        layers = network.random_layers(widths, self.activation, generator, dtype)
+        self.coefs_, self.intercepts_ = layers
         if self.solver != "lbfgs":
             start_records(self)
 

@@ -103,9 +103,8 @@ def workshop_for(mlp: Any, X_dtype: np.dtype[Any]) -> Workshop:
             f"coefs_ has the shapes {shapes} and intercepts_ the lengths {bias_sizes}, "
             "which do not make a network."
         )
-    activation, output = (
-        n.replace("logistic", "sigmoid") for n in (mlp.activation, mlp.out_activation_)
-    )
+    activation = mlp.activation.replace("logistic", "sigmoid")
+    output = mlp.out_activation_.replace("logistic", "sigmoid")
     architecture = Architecture(widths, (activation,) * (len(widths) - 2), output)
     common = np.result_type(np.float32, X_dtype, *(np.asarray(w).dtype for w in mlp.coefs_))
     dtype = np.dtype(np.float32 if common == np.float32 else np.float64)

@@ -29,9 +29,8 @@ class TrainingLoss:
     def problem(self) -> Problem:
         """The full-batch `Problem` whose gradient equals scikit-learn's."""
         loss_scale = 0.5 if self.backend.loss.is_least_squares else 1.0
-        return Problem(
-            self.backend, self.data, self.alpha / self.data.total_weight, 0.0, loss_scale
-        )
+        weight_penalty = self.alpha / self.data.total_weight
+        return Problem(self.backend, self.data, weight_penalty, 0.0, loss_scale)
 
     @property
     def shown_scale(self) -> float:

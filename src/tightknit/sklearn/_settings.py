@@ -32,6 +32,7 @@ def _is_seed(value: Any) -> bool:
 
 
 _COUNT: Rule = "an int in the range [1, inf)", lambda v: isinstance(v, Integral) and int(v) >= 1
+_LEVEL: Rule = "an int of at least 0", lambda v: isinstance(v, Integral) and int(v) >= 0
 _FLAG: Rule = "a bool", lambda value: isinstance(value, bool | np.bool_)
 _LISTED: Rule = "an array-like", lambda v: hasattr(v, "__len__") and not np.isscalar(v)
 _NOT_NEGATIVE = _real("[0.0, inf)", lambda value: 0 <= value < math.inf)
@@ -45,9 +46,7 @@ _RULES: dict[str, Rule] = {
     "batch_size": _either(_one_of("auto"), _COUNT),
     "learning_rate": _one_of("constant", "invscaling", "adaptive"),
     "random_state": ("an int in the range [0, 4294967295], a RandomState or None", _is_seed),
-    "verbose": _either(
-        _FLAG, ("an int of at least 0", lambda v: isinstance(v, Integral) and int(v) >= 0)
-    ),
+    "verbose": _either(_FLAG, _LEVEL),
     "momentum": _real("[0.0, 1.0]", lambda value: 0 <= value <= 1),
     "n_iter_no_change": _either(_COUNT, ("inf", lambda v: isinstance(v, Real) and v == math.inf)),
     **dict.fromkeys(("alpha", "power_t", "tol"), _NOT_NEGATIVE),

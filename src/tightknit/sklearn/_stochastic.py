@@ -116,9 +116,8 @@ class Epochs(MiniBatchRun):
         return self.loss if np.isfinite(self.loss) else 0.0  # scikit-learn goes on regardless
 
     def _batch_sums(self, per_row: NDArray[Any]) -> NDArray[np.float64]:
-        return np.asarray(
-            np.add.reduceat(per_row[self._order], self._bounds[:-1], dtype=np.float64)
-        )
+        shuffled = per_row[self._order]
+        return np.asarray(np.add.reduceat(shuffled, self._bounds[:-1], dtype=np.float64))
 
 
 def start_records(mlp: Any) -> None:
@@ -147,9 +146,8 @@ def fit_stochastic(
         objective = replace(objective, data=training)
 
         def score(theta: Vector) -> float:
-            return float(
-                mlp._validation_score(workshop.outputs_at(theta, held_out.features), held_out)
-            )
+            outputs = workshop.outputs_at(theta, held_out.features)
+            return float(mlp._validation_score(outputs, held_out))
 
     optimizer = getattr(mlp, "_optimizer", None)
     if not (incremental and optimizer and all(len(m) == len(theta) for m in optimizer["moments"])):
@@ -249,9 +247,8 @@ class _Watcher:
             self._say(f"{stalled} Setting learning rate to {run.rate:f}")
             mlp._no_improvement_count = 0
             return False
-        self._say(
-            f"{stalled}{' Learning rate too small.' * (self.schedule == 'adaptive')} Stopping."
-        )
+        reason = " Learning rate too small." if self.schedule == "adaptive" else ""
+        self._say(f"{stalled}{reason} Stopping.")
         return True
 
     def _say(self, line: str) -> None:

@@ -76,6 +76,5 @@ def make_solver(name: Any, n_epochs: int, seed: int, options: dict[str, Any]) ->
     if getattr(rule, "nesterov", False) and not getattr(rule, "momentum", 0):
         raise ValueError("nesterov needs a momentum above 0.")
     defaults = {"learning_rate": kind.learning_rate, "weight_decay": kind.weight_decay}
-    return MiniBatch(
-        rule, n_epochs=n_epochs, seed=seed, **{"batch_size": _BATCH_SIZE, **defaults, **options}
-    )
+    options = {"batch_size": _BATCH_SIZE} | defaults | options
+    return MiniBatch(rule, n_epochs=n_epochs, seed=seed, **options)

@@ -120,9 +120,8 @@ def strong_wolfe(
     share = 1.0
     for _ in range(_MOST_TRIALS):
         new_value, new_gradient = problem.value_and_gradient(theta + share * step)
-        trial = LinePoint(
-            share, new_value, dot(new_gradient, step), new_gradient.astype(np.float64)
-        )
+        slope = dot(new_gradient, step)
+        trial = LinePoint(share, new_value, slope, new_gradient.astype(np.float64))
         has_fallen = trial.value <= value + _SUFFICIENT_FALL * share * start.slope
         if not (has_fallen and trial.value < low.value and math.isfinite(trial.slope)):
             other = trial

@@ -95,10 +95,8 @@ class MiniBatchRun:
         self._sums.append(self._run(epoch, first, stop))
         problem.allreduce(self._sums[-1].losses)
         self.n_steps += len(steps)
-        if stop < len(epoch.steps) and np.isfinite(self._sums[-1].losses[-1]):
-            return Progress()
         if stop < len(epoch.steps):
-            return Progress(np.nan)
+            return Progress(None if np.isfinite(self._sums[-1].losses[-1]) else np.nan)
         self._epoch = None
         self.n_epochs += 1
         return Progress(self.epoch_value(problem, _joined(self._sums)))

@@ -57,10 +57,8 @@ class CheckpointFile(Checkpoint):
 
     def stored_recipe(self, job: Job, profile: Profile) -> Recipe | None:
         shape = profile.n_rows, profile.n_columns, profile.n_classes
-        self._asked: dict[str, Any] = {
-            "settings": model_settings(job.preset_settings),
-            "shape": shape,
-        }
+        settings = model_settings(job.preset_settings)
+        self._asked: dict[str, Any] = {"settings": settings, "shape": shape}
         return self._state["recipe"] if self._state.get("asked") == self._asked else None
 
     def resumed(self, plan: FitPlan) -> FitPlan:
@@ -70,24 +68,21 @@ class CheckpointFile(Checkpoint):
         data |= {"targets": rows.y.names, "n_ranks": self._ranks.size}
         data["max_memory"] = budget and int(budget.limit)
         limit = options.time_limit if options.time_limit < math.inf else None
-        settings = (
-            plan.recipe.settings | plan.task.settings | {"time_limit": limit, "seed": options.seed}
-        )
+        settings = plan.recipe.settings | plan.task.settings
+        settings |= {"time_limit": limit, "seed": options.seed}
         self._digests.add(rows)
         if plan.job.validation is not None:
             self._digests.add(plan.job.validation, "validation")
         data |= self._digests.of_all(self._ranks)
         self._start: Fingerprint = {"data": data, "settings": settings}
-        if not (kept := self._state.get("encoded")) or differences(
-            self._state["start"], self._start
-        ):
+        kept = self._state.get("encoded")
+        if not kept or differences(self._state["start"], self._start):
             return plan
         if kept["held_out"].shape != (plan.recipe.n_members, len(rows)):
             raise ValueError(f"{self._path} is inconsistent: its folds do not match its rows.")
         encoder = partial(reuse_encoder, kept["encoder"], out_of_fold=kept["out_of_fold"])
-        return replace(
-            plan, task=kept["task"], encoder=encoder, splitter=lambda _: kept["held_out"]
-        )
+        folds = kept["held_out"]
+        return replace(plan, task=kept["task"], encoder=encoder, splitter=lambda _: folds)
 
     def note_rows(self, rows: Rows) -> None:
         self._digests.add(rows)
@@ -101,9 +96,8 @@ class CheckpointFile(Checkpoint):
             self._state = {"run": run, "seed": fit.model.seed, "members": [None] * len(fit.runs)}
         encoded = {"encoder": fit.encoded.encoder, "task": fit.plan.task, "held_out": fit.folds}
         encoded["out_of_fold"] = fit.encoded.out_of_fold
-        self._state.update(
-            asked=self._asked, recipe=fit.plan.recipe, encoded=encoded, start=self._start
-        )
+        self._state.update(asked=self._asked, recipe=fit.plan.recipe)
+        self._state.update(encoded=encoded, start=self._start)
         self._deadline, self._began = fit.deadline, time.monotonic()
         for member in fit.runs:
             member.keep = self._record if self._is_writer else None

@@ -12,7 +12,7 @@ from datetime import date
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import safetensors
@@ -43,12 +43,8 @@ def write(contents: dict[str, Any], where: PathOrFile) -> None:
 def read(where: PathOrFile, what: str = "model") -> tuple[dict[str, Any], str]:
     """Return a file's contents, and its name for messages."""
     is_path = isinstance(where, str | os.PathLike)
-    name = str(where if is_path else getattr(where, "name", "The file"))
-    with (
-        Path(where).open("rb")
-        if isinstance(where, str | os.PathLike)
-        else nullcontext(where) as file
-    ):
+    name = str(os.fspath(cast(str, where)) if is_path else getattr(where, "name", "The file"))
+    with Path(name).open("rb") if is_path else nullcontext(cast(BinaryIO, where)) as file:
         # The header comes first, so that a large file of another kind is not read whole.
         start = file.read(8)
         size = int.from_bytes(start, "little")

@@ -16,9 +16,8 @@ _CELLS_AT_A_TIME = 1 << 16
 
 def mixed(keys: Any, salt: int = 0) -> Hashes:
     """Hash integers with SplitMix64's finaliser (Steele and others, 2014)."""
-    bits: Hashes = np.asarray(keys).astype(np.uint64) + np.uint64(
-        (salt + 1) * 0x9E3779B97F4A7C15 % 2**64
-    )
+    offset = np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    bits: Hashes = np.asarray(keys).astype(np.uint64) + offset
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits ^= bits >> np.uint64(shift)
         bits *= np.uint64(factor)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -32,9 +32,8 @@ class Notations(NamedTuple):
     @property
     def question(self) -> str:
         """The end of the error message for an ambiguous text, which asks for the format."""
-        return (
-            self.doubt + " or ".join(option(self.option, choice) for choice in self.formats) + "."
-        )
+        choices = " or ".join(option(self.option, choice) for choice in self.formats)
+        return f"{self.doubt}{choices}."
 
 
 class Conversion(NamedTuple):
@@ -51,6 +50,14 @@ class Kind(NamedTuple):
 
     plural: str
     conversion: Conversion | None = None  # None if the column holds categories or text
+
+
+def conversion_of(kind: str) -> Conversion:
+    return cast(Conversion, KINDS[kind].conversion)
+
+
+def notations_of(kind: str) -> Notations:
+    return cast(Notations, conversion_of(kind).notations)
 
 
 def label_of(value: object) -> str:

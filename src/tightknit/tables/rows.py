@@ -197,10 +197,8 @@ def check_same_length(n_rows: int, y: Targets) -> None:
 
 def row_weights(given: Any, n_rows: int) -> NDArray[np.float64] | None:
     """Return `sample_weight` as a checked array, or None if it is None."""
+    reason = f"the limit is {MOST_WEIGHT:g}. Only the weights' ratios matter, so scale them down"
     if (weights := checked_weights(given, n_rows, np.float64)) is not None:
-        reason = (
-            f"the limit is {MOST_WEIGHT:g}. Only the weights' ratios matter, so scale them down"
-        )
         refuse_cells("sample_weight", weights, weights > MOST_WEIGHT, reason)
     return weights
 
@@ -217,7 +215,7 @@ def group_codes(groups: Any, n_rows: int) -> NDArray[np.intp]:
         raise ValueError(f"groups must have shape ({n_rows},); got {values.shape}.")
     if values.dtype.kind in "iub":
         return renumbered(values)
-    codes, labels = np.unique(list(map(label_of, values)), return_inverse=True)[::-1]
+    labels, codes = np.unique(list(map(label_of, values)), return_inverse=True)
     is_blank = are_missing(values) | (labels == "")[codes]
     refuse_cells("groups", values, is_blank, "every row needs a group")
     return renumbered(values) if values.dtype.kind in "fMm" else codes

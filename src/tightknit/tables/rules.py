@@ -35,9 +35,8 @@ class Rules:
     @classmethod
     def of(cls, holder: Any, kinds: Iterable[tuple[Any, str]] = ()) -> Rules:
         """Build the rules from an estimator's settings, or from a `Files`."""
-        decimal, date_order = (
-            check_formats(name, getattr(holder, name)) for name in FORMAT_OPTIONS
-        )
+        decimal = check_formats("decimal", holder.decimal)
+        date_order = check_formats("date_order", holder.date_order)
         named = tuple((str(column), kind) for column, kind in kinds)
         return cls(named, decimal, date_order, check_missing("missing", holder.missing))
 
@@ -72,15 +71,12 @@ class Rules:
 
     def without(self, columns: Collection[str]) -> Rules:
         """Return these rules without the ones that are specific to any of `columns`."""
-        return Rules(
-            *(tuple(r for r in rules if r[0] not in columns) for rules in vars(self).values())
-        )
+        kept = (tuple(r for r in rules if r[0] not in columns) for rules in vars(self).values())
+        return Rules(*kept)
 
     def format_for(self, column: str | None, kind: str) -> str | None:
         """Return the format given for this column, or else for all columns, or else None."""
-        formats = dict(
-            self.decimal if kind == "number" else self.date_order if kind == "date" else ()
-        )
+        formats = dict({"number": self.decimal, "date": self.date_order}.get(kind, ()))
         return formats.get(column) or formats.get(None)
 
     def words(self, column: str | None) -> frozenset[str]:
@@ -94,14 +90,11 @@ def check_formats(name: str, value: Any) -> Scoped:
     The value may be one format, a dict from columns to formats, or texts such as "start=dmy".
     """
     if isinstance(value, Mapping):
-        pairs = [
-            (None if column is None else str(column), choice) for column, choice in value.items()
-        ]
+        pairs = [(_scope(column), choice) for column, choice in value.items()]
     else:
         pairs = [(text.rpartition("=")[0] or None, text.rpartition("=")[2]) for text in each(value)]
-    return tuple(
-        (column, check_choice(name, choice, FORMAT_OPTIONS[name][1])) for column, choice in pairs
-    )
+    _, choices = FORMAT_OPTIONS[name]
+    return tuple((column, check_choice(name, choice, choices)) for column, choice in pairs)
 
 
 def check_missing(name: str, value: Any) -> Scoped:
@@ -109,10 +102,12 @@ def check_missing(name: str, value: Any) -> Scoped:
 
     The value may be words or numbers, or a dict from columns to those.
     """
-    if not isinstance(value, Mapping):
-        return tuple((None, word) for word in each(value))
-    scopes = {None if column is None else str(column): words for column, words in value.items()}
-    return tuple((column, word) for column, words in scopes.items() for word in each(words))
+    given = value if isinstance(value, Mapping) else {None: value}
+    return tuple((_scope(column), word) for column, words in given.items() for word in each(words))
+
+
+def _scope(column: Any) -> str | None:
+    return None if column is None else str(column)
 
 
 def each(given: Any) -> list[str]:

@@ -46,9 +46,8 @@ class Categories:
     @classmethod
     def concatenated(cls, pieces: Sequence["Categories"]) -> "Categories":
         starts = np.cumsum([0, *(len(piece.labels) for piece in pieces[:-1])])
-        codes = [
-            np.where(p.codes < 0, -1, p.codes + s) for p, s in zip(pieces, starts, strict=True)
-        ]
+        pairs = zip(pieces, starts, strict=True)
+        codes = [np.where(piece.codes < 0, -1, piece.codes + start) for piece, start in pairs]
         return cls.of(np.concatenate(codes), [label for piece in pieces for label in piece.labels])
 
 
@@ -115,9 +114,7 @@ class Table:
         numbers = np.column_stack(numeric) if numeric else np.empty((len(categories[0].codes), 0))
         kinds = tuple(kind for kind, _ in typed)
         schema = Schema(kinds, None if names is None else tuple(names))
-        if not (clocks and names):
-            return cls(schema, numbers, categories)
-        zoned = {i: clocks[name] for i, name in enumerate(names) if name in clocks}
+        zoned = {i: clocks[name] for i, name in enumerate(names or ()) if clocks and name in clocks}
         return cls(schema, numbers, categories, zoned)
 
     @classmethod

@@ -127,9 +127,8 @@ def have_values(y: Targets, rules: Rules) -> NDArray[np.bool_]:
         if words := rules.words(name):
             distinct, codes = np.unique(column.astype(str), return_inverse=True)
             words = frozenset(map(without_zeros, words))
-            kept &= np.array([without_zeros(text) not in words for text in distinct.tolist()])[
-                codes
-            ]
+            is_value = [without_zeros(text) not in words for text in distinct.tolist()]
+            kept &= np.array(is_value)[codes]
     return kept
 
 
@@ -152,13 +151,9 @@ def _is_categorical(y: Any) -> bool:
     if getattr(getattr(y, "dtype", None), "name", "") == "category":
         return True
     held = nw.from_native(y, pass_through=True, allow_series=True)
-    dtypes = (
-        list(held.schema.values())
-        if isinstance(held, nw.DataFrame)
-        else [getattr(held, "dtype", None)]
-    )
-    is_narwhals = isinstance(held, nw.DataFrame | nw.Series)
-    return is_narwhals and all(dtype in (nw.Categorical, nw.Enum) for dtype in dtypes)
+    if isinstance(held, nw.DataFrame):
+        return all(dtype in (nw.Categorical, nw.Enum) for dtype in held.schema.values())
+    return isinstance(held, nw.Series) and held.dtype in (nw.Categorical, nw.Enum)
 
 
 def _series_cells(series: "nw.Series[Any]") -> NDArray[Any]:
@@ -180,9 +175,8 @@ def _cells(kind: str, column: Any) -> NDArray[Any]:
 def are_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
     if values.dtype == object:
         # pandas' NA is the one value whose comparison with itself is not a boolean.
-        return np.vectorize(lambda cell: cell is None or str(cell == cell) != "True", [bool])(
-            values
-        )
+        is_gap = np.vectorize(lambda cell: cell is None or str(cell == cell) != "True", [bool])
+        return is_gap(values)
     return np.asarray(values != values)
 
 
@@ -201,9 +195,8 @@ def matched_targets(names: tuple[str, ...], y: Targets, name: str = "y") -> NDAr
 
 def column_kind(labels: NDArray[Any]) -> str:
     """Return the kind of column that targets like these are read as, in a file."""
-    return {"b": "boolean", "i": "number", "u": "number", "f": "number"}.get(
-        labels.dtype.kind, "category"
-    )
+    kind = labels.dtype.kind
+    return "boolean" if kind == "b" else "number" if kind in "iuf" else "category"
 
 
 TARGET_READERS: dict[TargetType, Callable[[Any, str], Targets]] = {

@@ -4,7 +4,7 @@ The advice is always to leave settings out, so following it cannot lead round in
 """
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,18 +81,15 @@ def _of_metric(job: Job, recipe: Recipe) -> Iterator[Conflict]:
 
 def _of_solver(job: Job, recipe: Recipe) -> Iterator[Conflict]:
     given, loss, solver = job.settings, job.task.head.unscaled_loss, option("solver", recipe.solver)
+    is_line_search = recipe.solver == "gd" and not given.learning_rate
     for name in (name for name in STEP_SETTINGS if getattr(given, name)):
         if name not in OPTIONS[recipe.solver]:
             yield Conflict(name, "solver", f"{solver} takes no {option(name)}")
-        elif (
-            recipe.solver == "gd" and not given.learning_rate and getattr(given, name) != "constant"
-        ):
+        elif is_line_search and getattr(given, name) != "constant":
             reason = f"Under {solver}, {option(name)} needs a {option('learning_rate')}"
             yield Conflict(name, "solver", reason)
     if given.precision == "bfloat16" and "batch_size" not in OPTIONS[recipe.solver]:
-        reason = (
-            f"{solver} compares values that are too close for {option('precision', 'bfloat16')}"
-        )
+        reason = f"{solver} compares values that are too close for bfloat16"
         yield Conflict("precision", "solver", reason)
     remedy = ("solver",) if given.solver or not job.earlier else ("warm_start",)
     if recipe.solver in ("newton", "lm") and (given.solver or recipe.preset != "smooth"):
@@ -125,9 +122,7 @@ def _of_monotone(job: Job, recipe: Recipe) -> Iterator[Conflict]:
     roles, given, output = job.roles, job.settings, job.task.head.output
     for name, column in {"time_column": roles.time, "exposure": roles.exposure}.items():
         if column in roles.monotone:
-            reason = (
-                f"{option('monotone')} cannot be kept for the column that is the {option(name)}"
-            )
+            reason = f"{option('monotone')} cannot be kept for the {option(name)} column"
             yield Conflict("monotone", name, reason)
     if not roles.monotone:
         return
@@ -140,13 +135,12 @@ def _of_monotone(job: Job, recipe: Recipe) -> Iterator[Conflict]:
         is_given = {"solver": given.solver, "preset": recipe.preset == "smooth"}
         cause = f"{option('solver', recipe.solver)}, which does not project onto the constraints"
         yield broken_by("solver", cause, *filter(is_given.get, is_given))
-    activations = list(np.ravel(recipe.activation)) if given.activation or job.earlier else []
-    # A unit's mix keeps it rising, whatever its built-in activation.
-    unmixed = [] if recipe.enriched or not recipe.hidden else activations
-    for name, functions, plain in (
-        ("activation", activations, unmixed),
-        ("output", [output], [output]),
-    ):
+    activations: list[Any] = (
+        list(np.ravel(recipe.activation)) if given.activation or job.earlier else []
+    )
+    for name, functions in (("activation", activations), ("output", [output])):
+        # A hidden unit's mix keeps it rising, whatever its built-in activation.
+        plain = functions if name == "output" or (recipe.hidden and not recipe.enriched) else []
         bent = [f for f in plain if f in ACTIVATIONS and activation_named(f).slopes[0] < 0]
         if any(map(is_formula, functions)):
             yield broken_by(name, "a formula of your own, which cannot be proved to rise", name)

@@ -33,9 +33,7 @@ class Encoded(NamedTuple):
 
     encoder: Encoder
     training: TrainingSet
-    out_of_fold: NDArray[np.floating] = (
-        NO_INPUTS  # the inputs that are made from other rows' targets
-    )
+    out_of_fold: NDArray[np.floating] = NO_INPUTS  # the inputs made from other rows' targets
 
 
 @dataclass(frozen=True)
@@ -115,14 +113,6 @@ class Fit:
 def _with_members(model: Model, runs: list[MemberRun]) -> Model:
     reasons = [run.stop_reason for run in runs]
     is_cut = len(runs) < model.recipe.n_members or "time_limit" in reasons
-    return replace(
-        model,
-        recipe=model.recipe.keeping([run.number for run in runs]),
-        members=members_of(runs),
-        history=history_of(runs),
-        stop_reason="callback"
-        if "callback" in reasons
-        else "time_limit"
-        if is_cut
-        else reasons[-1],
-    )
+    reason = "callback" if "callback" in reasons else "time_limit" if is_cut else reasons[-1]
+    model = replace(model, members=members_of(runs), history=history_of(runs), stop_reason=reason)
+    return replace(model, recipe=model.recipe.keeping([run.number for run in runs]))

@@ -52,7 +52,7 @@ class Job:
 
     rows: Rows  # with an exposure, their targets are rates
     task: Task  # not yet fitted to the targets' scale
-    hooks: "TaskHooks[Any]"
+    hooks: "TaskHooks[Task]"
     settings: Settings  # checked. None means that the preset chooses.
     roles: ColumnRoles
     origin: Origin

@@ -40,10 +40,8 @@ class _KeptPass(Pass):
         for layer, activation in enumerate(self.architecture.activations):
             z = self.layer(layer, z, "identity")
             if exact:
-                self.curvatures.append(self.block(self.architecture.widths[layer + 1]))
-                self.add(
-                    curvature.activation_curvatures, z, self.curvatures[-1], activation=activation
-                )
+                self.curvatures.append(out := self.block(self.architecture.widths[layer + 1]))
+                self.add(curvature.activation_curvatures, z, out, activation=activation)
             self.derivatives.append(self.activated(z, activation))
         self.last = self.layer(len(self.derivatives), z, "identity")  # s, or z under softmax
         self.deltas = {len(self.derivatives): self._head(engine.loss)}
@@ -131,9 +129,8 @@ class Curvature:
                 out = product["weights", layer]
                 pass_.add(products.weight_gradient, moved_z[layer], deltas, out, 1)
                 term = back(layer, deltas, direction["weights", layer])
-                pass_.add(
-                    curvature.add_terms, term, kept.curvatures[layer - 1], moved_s[layer - 1], moved
-                )
+                curvatures = kept.curvatures[layer - 1]
+                pass_.add(curvature.add_terms, term, curvatures, moved_s[layer - 1], moved)
         pass_.layer_gradient(0, moved, product)
         return pass_.programs
 

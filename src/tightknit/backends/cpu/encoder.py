@@ -1,6 +1,7 @@
 """A fitted encoder as kernel calls, which build the feature matrix one block of rows at a time."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,7 @@ class CompiledEncoder:
         self._encoder, self._layout, self._usual = encoder, layout, usual
         self._rest = encoder.without(Numbers, MissingFlags, OneHot, Calendar)
         spans = zip(*(encoder.spans(type(block)) for block in self._rest.blocks), strict=True)
-        self._places = [
-            j for group in spans for span in group for j in range(span.start, span.stop)
-        ]
+        self._places = [j for span in chain(*spans) for j in range(span.start, span.stop)]
         self._one_hot = one_hot = encoder.block(OneHot)
         self._first_one = encoder.spans(OneHot)[0].start if one_hot else 0
         self._n_features = layout.architecture.n_features
@@ -108,9 +107,8 @@ class CompiledEncoder:
         `columns` gives the index in `numbers` of each of the block's columns.
         """
         if curved := list(block.knots):
-            starts, widths, stretches = gap_tables(
-                list(block.knots.values()), self._encoder.n_knots
-            )
+            knots = list(block.knots.values())
+            starts, widths, stretches = gap_tables(knots, self._encoder.n_knots)
             facts = np.column_stack([np.take(columns, curved), block.centres[curved], stretches])
             tables = map(Buffer, (facts, starts, widths))
             program.add(encoding.find_positions, numbers, *tables, out, bits=bits)
@@ -127,7 +125,6 @@ class CompiledEncoder:
             scaling = line.first, line.last, trend.centres[0], trend.factors[0], trend.knee, REACH
             facts = np.array([[(*places, *scaling, WAVE_HEIGHT, encoder.n_knots - 1)]], TIMELINE)
             cycles = (Buffer(np.array([each], float)) for each in (line.periods, line.weekdays))
-            program.add(
-                timeline, data.features, data.compact, Buffer(facts), *cycles, out, bits=bits
-            )
+            arguments = data.features, data.compact, Buffer(facts), *cycles, out
+            program.add(timeline, *arguments, bits=bits)
             direct += line.n_direct

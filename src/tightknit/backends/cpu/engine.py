@@ -38,10 +38,15 @@ class Engine(Planner):
         return max(1, WORK_AT_A_TIME // work)
 
     def _sum(self, theta: NDArray[Any], data: DataSet, with_gradient: bool) -> tuple[float, Any]:
-        work, form = self.architecture.row_work(data.density), Form.of(data.in_place()[0])
+        (whole, rows), work = data.in_place(), self.architecture.row_work(data.density)
         n_threads = self.threads_for(len(data), work * (3 if with_gradient else 1))
-        with self._plans.borrowed(_Sums, self, n_threads, form, with_gradient) as plan:
-            return plan.compute(self, theta, data, work)
+        with self._plans.borrowed(_Sums, self, n_threads, Form.of(whole), with_gradient) as plan:
+            self.layout.pack(theta, plan.theta)
+            plan.data.point_at(whole)
+            plan.team.follow(rows)
+            sums = self.summed(plan.team, len(data), work, plan.gradients)
+            plan.data.release()
+            return sums
 
 
 class _Sums:
@@ -52,23 +57,12 @@ class _Sums:
     """
 
     def __init__(self, engine: Engine, n_threads: int, form: Form, with_gradient: bool):
-        self._data = DataBuffers(engine.layout, form)
-        self._theta = engine.layout.planes(1)[0]
-        self._gradients = engine.layout.planes(n_threads) if with_gradient else None
-        passes = [engine.new_pass(self._theta, self._data) for _ in range(n_threads)]
+        self.data = DataBuffers(engine.layout, form)
+        self.theta = engine.layout.planes(1)[0]
+        self.gradients = engine.layout.planes(n_threads) if with_gradient else None
+        passes = [engine.new_pass(self.theta, self.data) for _ in range(n_threads)]
         for rank, pass_ in enumerate(passes):
             deltas = pass_.loss(engine.loss, pass_.scores(with_gradient))
-            if self._gradients is not None:
-                pass_.backward(deltas, self._gradients[rank])
-        self._team = Team([pass_.programs for pass_ in passes], passes[0].block_rows)
-
-    def compute(
-        self, engine: Engine, theta: NDArray[Any], data: DataSet, row_work: int
-    ) -> tuple[float, Any]:
-        whole, rows = data.in_place()
-        engine.layout.pack(theta, self._theta)
-        self._data.point_at(whole)
-        self._team.follow(rows)
-        sums = engine.summed(self._team, len(data), row_work, self._gradients)
-        self._data.release()
-        return sums
+            if self.gradients is not None:
+                pass_.backward(deltas, self.gradients[rank])
+        self.team = Team([pass_.programs for pass_ in passes], passes[0].block_rows)

@@ -41,9 +41,8 @@ def share_of(layout: Layout, layer: int, rank: int, n_threads: int) -> Piece:
         )
         return height * width + 16 * (height + width)
 
-    grid = min(
-        ((n, n_threads // n) for n in range(1, n_threads + 1) if n_threads % n == 0), key=cost
-    )
+    grids = [(n, n_threads // n) for n in range(1, n_threads + 1) if n_threads % n == 0]
+    grid = min(grids, key=cost)
     return Piece(*map(even_share, sizes, units, divmod(rank, grid[1]), grid))
 
 
@@ -108,14 +107,8 @@ class WeightGradient:
             yield piece, out
 
     def _multiply(self, program: Program, factors: tuple[Buffer, Buffer], out: Buffer) -> None:
-        program.add(
-            products.weight_gradient,
-            *factors,
-            out,
-            0,
-            method=self._method,
-            transposed=self._compacts,
-        )
+        options = {"method": self._method, "transposed": self._compacts}
+        program.add(products.weight_gradient, *factors, out, 0, **options)
 
     def _factors(
         self, program: Program, share: Piece
@@ -141,9 +134,8 @@ class WeightGradient:
             for inputs in _cut(share.inputs, self._size[0]):
                 out = Buffer(room[: _length(outputs), : _length(inputs)])
                 arguments = columns, self._inputs.columns(inputs), no_start, out
-                program.add(
-                    products.forward_product, *arguments, activation="identity", method="skipping"
-                )
+                options = {"activation": "identity", "method": "skipping"}
+                program.add(products.forward_product, *arguments, **options)
                 yield Piece(inputs, outputs), out
 
 

@@ -40,9 +40,8 @@ class Buffer:
         self.array = array
         stride = array.strides[0] // array.itemsize
         rows = len(array) if rows is None else rows
-        self._record = np.array(
-            [address_of(array), stride, rows, array.shape[1], advance], np.int64
-        )
+        fields = address_of(array), stride, rows, array.shape[1], advance
+        self._record = np.array(fields, np.int64)
         assert self._record.nbytes == MATRIX.itemsize
         self.address = address_of(self._record)
 

@@ -58,6 +58,5 @@ class Pacer:
 
 
 def _some(batches: Batches, first: int, stop: int) -> Batches:
-    return replace(
-        batches, bounds=batches.bounds[first : stop + 1], steps=batches.steps[first:stop]
-    )
+    bounds, steps = batches.bounds[first : stop + 1], batches.steps[first:stop]
+    return replace(batches, bounds=bounds, steps=steps)

@@ -67,9 +67,8 @@ class Pipeline(Runner):
             layout, plane, bias = _folded(planner, theta, weight)
             self._members.append((layout, plane))
             shifts = shifts + bias
-        self._shifts = Buffer(
-            np.broadcast_to(_padded(self._layout, shifts).array[0], (1, n_outputs))
-        )
+        row = _padded(self._layout, shifts).array[0]
+        self._shifts = Buffer(np.broadcast_to(row, (1, n_outputs)))
         n_numbers = len(encoder.schema.numeric)
         super().__init__(engine, n_numbers, n_outputs, _FLOAT64, self._encoder.n_compact)
 

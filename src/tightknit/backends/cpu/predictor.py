@@ -77,9 +77,8 @@ class Runner:
 
     def _plan_for_few(self) -> _FewRows:
         team, data = self._plan(1, self._few, 0, self._dtype)
-        inbox, outbox = (
-            np.zeros((self._few, n), self._dtype) for n in (self._n_columns, self._n_results)
-        )
+        inbox = np.zeros((self._few, self._n_columns), self._dtype)
+        outbox = np.zeros((self._few, self._n_results), self._dtype)
         compact_inbox = np.zeros((self._few, self._n_compact), self._engine.dtype)
         data.point_at_features(inbox)
         data.compact.point_at(compact_inbox)

@@ -34,10 +34,8 @@ class Sharing(NamedTuple):
     ) -> "Sharing":
         n_rows = batch_size + _ROWS_LIKE_AN_UPDATE
         n_threads = engine.threads_for(n_rows, row_work, _WORK_TO_MEET_AT_BARRIERS)
-        own_rows, shapes = (
-            -(-batch_size // n_threads),
-            dict(enumerate(pairwise(engine.architecture.widths))),
-        )
+        own_rows = -(-batch_size // n_threads)
+        shapes = dict(enumerate(pairwise(engine.architecture.widths)))
         large = {
             layer
             for layer, (n_inputs, n_outputs) in shapes.items()
@@ -49,11 +47,10 @@ class Sharing(NamedTuple):
             return cls(1, 1, large, set())
         least, in_slabs = max(_LEAST_WIDTH_FOR_SLABS, n_threads * engine.layout.line), set()
         if own_rows <= _FEW_ROWS and batch_size <= MAX_BLOCK_ROWS:
+            narrowest = {layer: min(shape) for layer, shape in shapes.items()}
             # The first layer has no backward product, and sparse rows have their own kernel.
-            narrowest = {0: 0 if is_sparse else shapes[0][1]}
-            in_slabs = {
-                layer for layer in large if narrowest.get(layer, min(shapes[layer])) >= least
-            }
+            narrowest[0] = 0 if is_sparse else shapes[0][1]
+            in_slabs = {layer for layer in large if narrowest[layer] >= least}
         # In other cases, doubling the tasks would fetch the weights twice as often.
         is_divisible = in_slabs or own_rows > BLOCK_ROWS
         return cls(n_threads, n_threads * (2 if is_divisible else 1), large, in_slabs)

@@ -36,7 +36,7 @@ class EngineStepper:
         rule, self._factors, self._dropout, self._lazy, self._bfloat16, _, bounded = stepping
         # Rules that differ only in their coefficients share a kernel.
         self._rule = next(name for name, kind in RULES.items() if kind.direction is rule.direction)
-        self._update_options = {"rule": self._rule, "bounded": bounded}
+        self._options = {"rule": self._rule, "bounded": bounded}  # of the update kernels
         self._state = engine.layout.planes(1 + rule.n_moments + 2 * bounded)
         self._plans: dict[Form, tuple[int, Pacer, DataBuffers]] = {}
 
@@ -99,9 +99,7 @@ class EngineStepper:
         if n_rows <= _FEW_ROWS and not self._bfloat16:
             factors = pass_.inputs[layer].columns(share.inputs), deltas.columns(share.outputs)
             scalars = self._state.shape[1], *map(float, self._factors[key])
-            program.add(
-                update_from_rows, Buffer(theta[share]), *factors, *scalars, **self._update_options
-            )
+            program.add(update_from_rows, Buffer(theta[share]), *factors, *scalars, **self._options)
             return
         for piece, values in pass_.weight_gradient(layer, deltas, n_rows).in_pieces(program, share):
             self._add_update(program, key, theta[piece], values, 1)
@@ -119,10 +117,9 @@ class EngineStepper:
         ledger = Buffer(np.zeros((2, 1 + len(theta)), np.int32))
         arguments = data.sparse, deltas, gradient, ledger, task, n_tasks
         program.add(sparse.touched_gradient, *arguments, index_bits=data.index_bits)
+        buffers = Buffer(theta), gradient, ledger
         scalars = self._state.shape[1], *map(float, self._factors["weights", 0])
-        program.add(
-            sparse.update_touched, Buffer(theta), gradient, ledger, *scalars, rule=self._rule
-        )
+        program.add(sparse.update_touched, *buffers, *scalars, rule=self._rule)
 
     def _add_summing_update(
         self, program: Program, key: Key, gradients: NDArray[Any], task: int, n_tasks: int
@@ -130,9 +127,8 @@ class EngineStepper:
         """Plan one task's share of an update that sums all the tasks' gradients for an array."""
         layout, (_, rows, columns) = self._layout, self._engine.architecture.parts[key]
         share = even_share(rows * layout.stride(columns), layout.line, task, n_tasks)
-        theta, first = (
-            planes[:1, layout.spans[key]][:, share] for planes in (self._state, gradients)
-        )
+        theta = self._state[:1, layout.spans[key]][:, share]
+        first = gradients[:1, layout.spans[key]][:, share]
         self._add_update(program, key, theta, Buffer(first), len(gradients))
 
     def _add_update(
@@ -140,7 +136,7 @@ class EngineStepper:
     ) -> None:
         sizes = self._state.shape[1], n_gradients, int(key[0] == "bias")
         factors = map(float, self._factors[key])
-        program.add(update, Buffer(theta), gradient, *sizes, *factors, **self._update_options)
+        program.add(update, Buffer(theta), gradient, *sizes, *factors, **self._options)
 
 
 class ExchangingStepper(EngineStepper):
@@ -185,9 +181,8 @@ class ExchangingStepper(EngineStepper):
 
     def _plan_update(self) -> Team:
         engine, programs = self._engine, []
-        n_threads = engine.threads_for(
-            engine.architecture.n_parameters, 1, _PARAMETERS_TO_WAKE_A_THREAD
-        )
+        n_parameters = engine.architecture.n_parameters
+        n_threads = engine.threads_for(n_parameters, 1, _PARAMETERS_TO_WAKE_A_THREAD)
         for rank in range(n_threads):
             nothing, update = (Program(engine.target, engine.dtype) for _ in range(2))
             for key in engine.architecture.parts:

@@ -1,7 +1,7 @@
 """Programs, which are lists of kernel calls, and the team of threads that runs them."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,9 +30,8 @@ class Program:
         """Append a kernel call. Each set of options is compiled separately, on first use."""
         assert len(arguments) == len(runtime_parameters(kernel)), kernel.__name__
         options = (kernel.__kwdefaults__ or {}) | options
-        self._calls.append(
-            (compile_kernel(kernel, self._target, self._dtype, **options), arguments)
-        )
+        compiled = compile_kernel(kernel, self._target, self._dtype, **options)
+        self._calls.append((compiled, arguments))
 
     def __len__(self) -> int:
         return len(self._calls)
@@ -152,7 +151,4 @@ class Team:
             self._loop(self._job_address, 0)
             return
         self._job["finished"] = self._tasks["claimed"] = 0
-        run_together(self._run_rank, self._n_running)
-
-    def _run_rank(self, rank: int) -> None:
-        self._loop(self._job_address, rank)
+        run_together(partial(self._loop, self._job_address), self._n_running)

@@ -90,9 +90,7 @@ class Reference(ArrayNetwork):
 
     def loss_sum(self, theta: Array, data: DataSet) -> float:
         p = self.unpack(self.array(theta))
-        totals = [
-            self._sum(self.forward(p, piece.features), piece)[0] for piece in self.pieces(data)
-        ]
+        totals = [self._sum(self.forward(p, rows.features), rows)[0] for rows in self.pieces(data)]
         return float(self.on_host(self.xp.stack(totals)).sum(dtype=np.float64))
 
     def loss_sum_and_gradient(self, theta: Array, data: DataSet) -> tuple[float, Array]:

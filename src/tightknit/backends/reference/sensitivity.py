@@ -60,9 +60,8 @@ def embedded(architecture: Architecture, p: Parameters, features: Any) -> Any:
             table = (basis @ p[role, 0]).reshape(len(basis), -1, width).astype(features.dtype)
             knots = np.minimum(positions.astype(np.intp), len(basis) - 2)
             below, above = table[knots, curves], table[knots + 1, curves]
-            values = below + (positions - knots)[:, :, None].astype(features.dtype) * (
-                above - below
-            )
+            shares = (positions - knots)[:, :, None].astype(features.dtype)
+            values = below + shares * (above - below)
         pieces.append(values.reshape(len(features), -1))
     return np.hstack(pieces)
 

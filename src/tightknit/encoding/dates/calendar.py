@@ -42,14 +42,15 @@ class Timeline:
     @classmethod
     def fit(cls, table: Table, i: int, config: EncoderConfig) -> "Timeline":
         seconds, rows = table.number_column(i), sampled_rows(table)
+        if np.isnan(seconds[rows]).all():  # A nearly empty column's sample may miss every date.
+            rows = np.flatnonzero(~np.isnan(seconds))
         n_knots = 0 if i == config.time else _n_trend_knots(seconds[rows], config)
         trend = Numbers.fit_columns([seconds[rows]], replace(config, n_knots=n_knots), False)
         if not len(known := seconds[~np.isnan(seconds)]):
             return cls(0.0, 0.0, trend)
         usual = _without_strays(known)
-        ends = (
-            usual if i == config.time else known
-        )  # Outside the time column, a placeholder date may be informative.
+        # Outside the time column, a placeholder date may be informative.
+        ends = usual if i == config.time else known
         line = cls(ends.min(), ends.max(), trend)
         if table.schema.kinds[i] != "date" or line.first == line.last:
             return line
@@ -105,9 +106,8 @@ class Timeline:
         self.trend.write_slopes(moving, out._replace(direct=out.direct[:, :1]), side)
         turns = table.local_times(i, self.zone)[:, None] / periods % 1
         waves = WAVE_HEIGHT * np.cos(2 * np.pi * np.hstack([turns, turns + 0.25]))
-        out.direct[:, 1 : 1 + waves.shape[1]] = (
-            np.nan_to_num(waves) * 2 * np.pi / np.tile(periods, 2)
-        )
+        rates = np.nan_to_num(waves) * 2 * np.pi / np.tile(periods, 2)
+        out.direct[:, 1 : 1 + rates.shape[1]] = rates
         if self.has_hours:
             out.curves[:, -1] = ~np.isnan(seconds[:, 0]) * (out.n_knots - 1) / DAY
 

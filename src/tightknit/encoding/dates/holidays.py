@@ -82,13 +82,12 @@ class Holidays(Block):
         dates = [i for i, kind in enumerate(table.schema.kinds) if kind == "date"]
         if not (dates and config.embed_categories):
             return None
-        rows, found = supervision(), []
+        rows = supervision()
         if earlier := rows.earlier.get(cls):  # A warm start may have too few days to refit them.
             return earlier, np.hstack([each.of(table) for each in earlier.effects])
         residuals = rows.targets - linear_part(rows)(rows.direct)
         residuals /= np.maximum(residuals.std(axis=0), 0.05)
-        for i in dates:
-            found += _fit(table, i, residuals, rows.weights)
+        found = [pair for i in dates for pair in _fit(table, i, residuals, rows.weights)]
         if not found:
             return None
         encodings, inputs = zip(*found, strict=True)

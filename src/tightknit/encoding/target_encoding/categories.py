@@ -13,14 +13,8 @@ from tightknit.core.arrays import Floats
 from tightknit.core.ridge import Ridge, is_affordable
 from tightknit.encoding.block import BlockInputs, EncoderConfig, OtherRows, Sources, Supervision
 from tightknit.encoding.categories import LabelBlock, Vocabulary, is_embedded
-from tightknit.encoding.target_encoding.blurring import (
-    FOR_LABELS,
-    FOR_TEXT,
-    blurred,
-    noise,
-    noise_sizes,
-    sums_by,
-)
+from tightknit.encoding.target_encoding import blurring
+from tightknit.encoding.target_encoding.blurring import FOR_LABELS, FOR_TEXT, sums_by
 from tightknit.runtime.diagnostics import option, warn
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.hashing import mixed, text_hashes
@@ -78,7 +72,7 @@ class TargetEncoding(LabelBlock):
         vocabularies = {i: encoding.vocabulary for i, encoding in encodings.items()}
         by_fold = {i: e.by_fold for i, e in encodings.items() if e.by_fold is not None}
         block = cls(vocabularies, {i: e.values for i, e in encodings.items()}, by_fold)
-        inputs = [blurred(e.inputs, e.places, i, e.ramp) for i, e in encodings.items()]
+        inputs = [blurring.blurred(e.inputs, e.places, i, e.ramp) for i, e in encodings.items()]
         return block, np.hstack(inputs)
 
     def sources(self, schema: Schema) -> Sources:
@@ -93,7 +87,7 @@ class TargetEncoding(LabelBlock):
         inputs = []
         for i, values in self.by_fold.items():
             places = self.vocabularies[i].places(table.categories_at[i])
-            blur = values[-1, places] * noise(keys, values.shape[2], i)
+            blur = values[-1, places] * blurring.noise(keys, values.shape[2], i)
             inputs.append(values[folds, places] + blur)
         return np.hstack(inputs)
 
@@ -144,9 +138,8 @@ class _ColumnEncoding:
         return 4 * len(self.vocabulary) > len(self._index) >= self._most_labels
 
     def begin_stream(self, most_cells: int) -> None:
-        self._most_labels = max(
-            len(self._index), most_cells // (N_STREAM_FOLDS * self._priors.shape[1])
-        )
+        cells_a_label = N_STREAM_FOLDS * self._priors.shape[1]
+        self._most_labels = max(len(self._index), most_cells // cells_a_label)
         # An extra first slot takes the categories that do not fit. An extra column counts rows.
         self._stream = np.zeros((N_STREAM_FOLDS, 1 + len(self._index), 1 + self._priors.shape[1]))
 
@@ -177,7 +170,7 @@ class _ColumnEncoding:
         strength = self._shrink(totals, without[folds, self.places], residuals)
         by_fold = _means(without[:, self._counts >= _LEAST_ROWS], strength).astype(np.float32)
         counts = self._counts[self._counts >= _LEAST_ROWS, None]
-        sizes = noise_sizes(by_fold.std(axis=0), counts, self.ramp).astype(np.float32)
+        sizes = blurring.noise_sizes(by_fold.std(axis=0), counts, self.ramp).astype(np.float32)
         self.by_fold = np.pad(np.vstack([by_fold, sizes[None]]), ((0, 0), (0, 1), (0, 0)))
 
     def _admitted(self, labels: list[str | None]) -> Indices:
@@ -215,9 +208,8 @@ def output_codes(names: Iterable[Any]) -> Floats:
 
     An output's signs depend only on its name, so more outputs can be added later.
     """
-    bits = mixed(
-        text_hashes(map(label_of, names))[:, None] + np.arange(MOST_OUTPUTS, dtype=np.uint64)
-    )
+    hashes = text_hashes(map(label_of, names))
+    bits = mixed(hashes[:, None] + np.arange(MOST_OUTPUTS, dtype=np.uint64))
     return np.where(bits % 2, 1.0, -1.0)
 
 

@@ -75,17 +75,14 @@ class Combinations(LabelBlock):
             priors = {combination.columns: combination for combination in earlier.combinations}
             vocabularies = earlier.with_labels(table, len(table), _LEAST_ROWS).vocabularies
         else:
-            priors = dict.fromkeys(
-                _sets(columns, min(_MOST_INPUTS, _MOST_CELLS / len(table)) / width)
-            )
+            most_inputs = min(_MOST_INPUTS, _MOST_CELLS / len(table))
+            priors = dict.fromkeys(_sets(columns, most_inputs / width))
             vocabularies = {
                 i: Vocabulary.fit(table.categories_at[i], len(table), _LEAST_ROWS)
                 for i in sorted(set().union(*priors))
             }
-        residuals, codes = (
-            rows.targets - linear_part(rows)(rows.direct),
-            _codes(vocabularies, table),
-        )
+        residuals = rows.targets - linear_part(rows)(rows.direct)
+        codes = _codes(vocabularies, table)
         tried = (_fit(some, codes, residuals, rows, prior) for some, prior in priors.items())
         if not (found := list(filter(None, tried))):
             return None

@@ -67,9 +67,8 @@ class TextBlock(Block):
         out.fill(_projected(maps, table.categories_at[i]) for i, maps in self.projections.items())
 
     def is_sound(self, schema: Schema) -> bool:
-        are_sound = (
-            maps and all(map(Projection.is_sound, maps)) for maps in self.projections.values()
-        )
+        groups = self.projections.values()
+        are_sound = (maps and all(map(Projection.is_sound, maps)) for maps in groups)
         return set(self.projections) <= set(schema.labelled) and all(are_sound)
 
 
@@ -124,9 +123,8 @@ def _topics(column: Categories, n_topics: int) -> Projection:
     vectors = randomized_svd(corpus.matrix, n_topics, n_iter=2, random_state=0)[2].T
     values = (corpus.matrix @ vectors)[corpus.codes].astype(np.float64)
     factor = TOPIC_DEVIATION / max(float(np.sqrt(values.var(axis=0).mean())), 0.01)
-    return Projection(
-        corpus.terms, factor * vectors * corpus.factors[:, None], -factor * values.mean(axis=0)
-    )
+    slopes = factor * vectors * corpus.factors[:, None]
+    return Projection(corpus.terms, slopes, -factor * values.mean(axis=0))
 
 
 def _earlier(rows: Supervision, i: int) -> tuple[Projection, ...]:

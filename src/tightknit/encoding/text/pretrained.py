@@ -62,8 +62,7 @@ class SentenceEncoder:
     def fetch(cls, name: str, revision: str | None = None) -> "SentenceEncoder":
         """Return the named encoder, downloading it if it is not yet on this machine."""
         require("text", "A text model")
-        if not (folder := _folder(name, revision)):
-            folder = _downloaded(name, revision)
+        folder = _folder(name, revision) or _downloaded(name, revision)
         runner, is_local = _Runner(folder), Path(name).is_dir()
         _OPEN.setdefault(runner.digest, runner)
         pooling = folder / _POOLING / "config.json"

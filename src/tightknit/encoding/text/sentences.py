@@ -60,12 +60,10 @@ class Sentences(Block):
                 scores = rows.trust * earlier.maps[i][:, -n_scores:]
             before = _mapped(vectors, scores)[codes]
             rest = SCORE_GAIN * rows.targets - before
-            slopes, shifts, out_of_fold = cross_fitted(
-                vectors, codes, rest, rows.weights, rows.folds
-            )
-            maps[i] = np.hstack([directions, scores + np.vstack([slopes, shifts])])
-            inputs += [_mapped(vectors, directions)[codes]]
-            inputs += [blurred(before + out_of_fold, codes, 2**21 + i, FOR_TEXT)]
+            ridge = cross_fitted(vectors, codes, rest, rows.weights, rows.folds)
+            maps[i] = np.hstack([directions, scores + np.vstack([ridge.slopes, ridge.shifts])])
+            inputs.append(_mapped(vectors, directions)[codes])
+            inputs.append(blurred(before + ridge.out_of_fold, codes, 2**21 + i, FOR_TEXT))
         return cls(encoder, maps, n_scores), np.hstack(inputs)
 
     def sources(self, schema: Schema) -> Sources:

@@ -40,17 +40,13 @@ def write_c(
     outputs, ending = model.task.c_outputs()(source)
     source.strings("columns", names, True)
     source.strings("outputs", outputs, True)
-    columns, has_labels = (
-        Columns(source, encoder, model.origin, slots),
-        bool(encoder.schema.labelled),
-    )
+    columns = Columns(source, encoder, model.origin, slots)
+    has_labels = bool(encoder.schema.labelled)
     lines = [f"double f[{len(encoder.sources)}], s[{model.n_outputs}] = {{0}}, t = 0;"]
     lines += [*columns.statements(encoder), *_scores(source, model), *ending]
     if (exposure := model.roles.exposure) is not None:
-        lines += [
-            f"t = {columns.number(exposure)};",
-            each(len(outputs), "y[j] *= t < 0 ? NAN : t;"),
-        ]
+        lines.append(f"t = {columns.number(exposure)};")
+        lines.append(each(len(outputs), "y[j] *= t < 0 ? NAN : t;"))
     labels = "const char *const *labels, " * has_labels
     head = f"void $predict(const double *x, {labels}double *y)"
     source.define(function(head, [*lines, "(void)x, (void)t;"]))

@@ -51,9 +51,8 @@ class CSource:
         """Define an array of strings that ends with a null pointer, and return its name."""
         name = f"${name}" if is_public else f"${name}_{len(self._definitions)}"
         items = ",\n    ".join([*map(_literal, texts), "0"])
-        self.define(
-            f"{'static ' * (not is_public)}const char *const {name}[] = {{\n    {items}\n}};"
-        )
+        linkage = "" if is_public else "static "
+        self.define(f"{linkage}const char *const {name}[] = {{\n    {items}\n}};")
         return name
 
     def activation(self, name: str) -> str:

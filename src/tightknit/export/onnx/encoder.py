@@ -47,9 +47,8 @@ class _Columns:
         shown = [(names and names[i]) or graph.free_name(f"x{i}") for i in range(len(kinds))]
         self.at = [graph.input(name, dtypes.get(i, float), 1) for i, name in enumerate(shown)]
         if encoder.schema.numeric:
-            self.numbers = self._with_gaps(
-                graph.side_by_side([self.at[i] for i in encoder.schema.numeric])
-            )
+            matrix = graph.side_by_side([self.at[i] for i in encoder.schema.numeric])
+            self.numbers = self._with_gaps(matrix)
 
     def numbers_at(self, positions: tuple[int, ...]) -> Tensor:
         return self.numbers.take(np.searchsorted(self._schema.numeric, positions), 1)

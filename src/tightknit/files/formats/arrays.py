@@ -28,7 +28,7 @@ def read_arrays(path: Path, source: str) -> Sheet:
             from scipy.sparse import load_npz
 
             matrix = load_npz(path).tocsr()
-            return Sheet.typed(source, {}, matrix.shape[0], matrix=matrix, first_index=0)
+            return Sheet.typed(source, {}, matrix.shape[0], matrix=matrix)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{source} cannot be read as NumPy arrays: {error}") from None
     lengths = {key: array.shape[:1] for key, array in arrays.items()}
@@ -44,9 +44,8 @@ def read_arrays(path: Path, source: str) -> Sheet:
     has_header = not is_lone or loaded.dtype.names is not None
     (n_rows,) = next(iter(lengths.values()))
     widths = tuple((key, len(groups[key])) for key in arrays if arrays[key].ndim > 1)
-    return Sheet.typed(
-        source, columns, n_rows, has_header=has_header, targets=targets, array_widths=widths
-    )
+    details = {"has_header": has_header, "targets": targets, "array_widths": widths}
+    return Sheet.typed(source, columns, n_rows, **details)
 
 
 def _columns(key: str, array: NDArray[Any], is_lone: bool) -> dict[str, Cells]:

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -30,6 +30,7 @@ _PERIODS: dict[str, Callable[[int], Any]] = {
     "D": lambda n: np.datetime64(n, "D"),
 }
 _INTERVAL = b"pandas.interval"
+_DETAILS = b"ARROW:extension:metadata"
 _SPILLED = "the unpacked columns"
 _MOST_ROWS = 1_000_000
 # Arrow holds a page and a dictionary of each column that it is reading: about 2 MB.
@@ -43,15 +44,14 @@ def read_parquet(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
             warn(f"{source}: skipped {listing(unread)}, of a type that Arrow cannot read.")
         n_leaves = file.metadata.num_columns
         row_bytes = 8 * _values_a_row(file) + 3 * _text_bytes(file) + portion.extra
-        size = int(min(_MOST_ROWS, 1 + portion.n_bytes / max(1, row_bytes)))
+        size = _rows_at_a_time(portion, row_bytes)
         is_bounded = portion.is_binding and path.stat().st_size > portion.n_bytes
         abreast = int(portion.n_bytes / _PIECE_BYTES_A_COLUMN) if is_bounded else n_leaves
         batches = ahead(_batches(file, size, max(abreast, _LEAST_COLUMNS)))
         intervals = {leaf.path for leaf in file.schema if leaf.converted_type == "INTERVAL"}
         for sheet in _sheets(file.schema_arrow, batches, source, intervals):
-            yield replace(
-                sheet, columns={k: v for k, v in sheet.columns.items() if k not in unread}
-            )
+            columns = {name: cells for name, cells in sheet.columns.items() if name not in unread}
+            yield replace(sheet, columns=columns)
 
 
 def read_feather(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
@@ -65,30 +65,23 @@ def read_feather(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
         if start == b"ARRO":
             reader = pa.ipc.open_file(stream)
             written = map(reader.get_batch, range(reader.num_record_batches))
+        elif start == b"FEA1":
+            reader = written = feather.read_table(stream).to_reader()
         else:
-            is_first_version = start == b"FEA1"
-            reader = (
-                feather.read_table(stream).to_reader()
-                if is_first_version
-                else pa.ipc.open_stream(stream)
-            )
-            written = reader
+            reader = written = pa.ipc.open_stream(stream)
+        yield from _sheets(reader.schema, _sliced(written, portion), source, set())
 
-        def batches() -> Iterator[list[Any]]:
-            for batch in filter(len, written):
-                size = int(
-                    min(
-                        _MOST_ROWS,
-                        1
-                        + portion.n_bytes
-                        / (3 * batch.get_total_buffer_size() / len(batch) + 1 + portion.extra),
-                    )
-                )
-                yield from (
-                    batch.slice(first, size).columns for first in range(0, len(batch), size)
-                )
 
-        yield from _sheets(reader.schema, batches(), source, set())
+def _sliced(batches: Iterable[Any], portion: Portion) -> Iterator[list[Any]]:
+    """Yield the columns of record batches, cut into chunks that fit the portion."""
+    for batch in filter(len, batches):
+        row_bytes = 3 * batch.get_total_buffer_size() / len(batch) + 1 + portion.extra
+        size = _rows_at_a_time(portion, row_bytes)
+        yield from (batch.slice(first, size).columns for first in range(0, len(batch), size))
+
+
+def _rows_at_a_time(portion: Portion, row_bytes: float) -> int:
+    return int(min(_MOST_ROWS, 1 + portion.n_bytes / max(1, row_bytes)))
 
 
 @contextmanager
@@ -112,15 +105,11 @@ def _opened(stream: Any) -> tuple[Any, list[str]]:
     except pa.ArrowNotImplementedError:
         # Arrow rejects the whole embedded schema if Polars put Int128 in it, so use Parquet's own.
         size = 8 + int.from_bytes(stream.read_at(4, stream.size() - 8), "little")
-        footer = stream.read_at(size, stream.size() - size).replace(
-            b"ARROW:schema", b"ARROW:unread"
-        )
-        file = parquet.ParquetFile(
-            stream, metadata=parquet.read_metadata(pa.BufferReader(footer)), **how
-        )
-        return file, [
-            tidy(field.name) for field in file.schema_arrow if field.type == pa.binary(16)
-        ]
+        footer = stream.read_at(size, stream.size() - size)
+        footer = footer.replace(b"ARROW:schema", b"ARROW:unread")
+        metadata = parquet.read_metadata(pa.BufferReader(footer))
+        file = parquet.ParquetFile(stream, metadata=metadata, **how)
+        return file, [tidy(f.name) for f in file.schema_arrow if f.type == pa.binary(16)]
 
 
 def _sheets(
@@ -132,14 +121,11 @@ def _sheets(
         raise NoRowsError(f"{source} has no columns.")
     names, twins = distinct_names([tidy(field.name) for field in fields])
     # pandas' metadata records what Parquet loses: numeric categoricals, and a range index.
-    noted = {
-        c.get("field_name") for c in notes.get("columns", ()) if c["pandas_type"] == "categorical"
-    }
+    described, indices = notes.get("columns", ()), notes.get("index_columns", ())
+    noted = {c.get("field_name") for c in described if c["pandas_type"] == "categorical"}
     pairs = zip(names, fields, strict=True)
     nominal = frozenset(n for n, f in pairs if f.name in noted or pa.types.is_dictionary(f.type))
-    ranges = [
-        i for i in notes.get("index_columns", ()) if isinstance(i, dict) and i["name"] is not None
-    ]
+    ranges = [i for i in indices if isinstance(i, dict) and i["name"] is not None]
     index = tuple(filter(PANDAS_INDEX.fullmatch, names))
     first = next(batches, None) or [pa.nulls(0, field.type) for field in fields]
     for arrays in chain([first], batches):
@@ -204,24 +190,20 @@ def _cells(array: Any, field: Any, is_interval: bool) -> Any:
     # Arrow turns this metadata into an extension type only if pandas has registered that type.
     notes, frequency = field.metadata or {}, getattr(array.type, "freq", "")
     if notes.get(b"ARROW:extension:name") == b"pandas.period":
-        frequency = json.loads(notes[b"ARROW:extension:metadata"])["freq"]
+        frequency = json.loads(notes[_DETAILS])["freq"]
     if frequency:
         array = getattr(array, "storage", array)
     if spell := _PERIODS.get(frequency):
         return pa.array([None if n is None else str(spell(n)) for n in array.to_pylist()], TEXT)
-    if (
-        getattr(array.type, "extension_name", "").encode() == _INTERVAL
-        or _INTERVAL in notes.values()
-    ):
+    extension = getattr(array.type, "extension_name", "").encode()
+    if _INTERVAL in (extension, *notes.values()):
         return _intervals(getattr(array, "storage", array), array.type, notes)
     return typed_cells(array.storage if isinstance(array, pa.FixedShapeTensorArray) else array)
 
 
 def _intervals(ends: Any, kind: Any, notes: dict[bytes, bytes]) -> Any:
     """Format pandas intervals as text, as pandas does: (0, 1]."""
-    closed = (
-        getattr(kind, "closed", None) or json.loads(notes[b"ARROW:extension:metadata"])["closed"]
-    )
+    closed = getattr(kind, "closed", None) or json.loads(notes[_DETAILS])["closed"]
     opening, closing = "(["[closed in ("left", "both")], ")]"[closed in ("right", "both")]
     cells = ends.to_pylist()
     return pa.array([c and f"{opening}{c['left']}, {c['right']}{closing}" for c in cells], TEXT)

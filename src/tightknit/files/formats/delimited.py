@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from tightknit.files.formats.lines import Lines, Text, count
-from tightknit.files.formats.records import Splitter, check_width
+from tightknit.files.formats.records import Splitter
 from tightknit.files.grid import Grid, GridPiece
 from tightknit.files.layout import HEAD, Line, find_delimiter, has_doubled_tabs
 from tightknit.files.reading import Reading
@@ -30,9 +30,7 @@ _ARROW_BLOCK = 1 << 20
 def read_csv(text: Text, reading: Reading) -> Iterator[Sheet]:
     header, lines, size = reading.options.header or 0, list[str](), 0
     while len(lines) < header + (HEAD if size < _MOST_HEAD else 3) and (line := text.next_line()):
-        text.n_lines += 1
-        check_width(line, f"{text.source}, line {text.n_lines}")
-        lines.append(line.replace("\0", "").removeprefix("\ufeff"))
+        lines.append(text.counted(line))
         size += len(line)
     delimiter = reading.options.delimiter or find_delimiter(lines[max(0, header - 1) :])
     text.n_lines = 0  # They are counted again as they are split.
@@ -108,7 +106,7 @@ class _Blocks:
         return GridPiece(starts, columns)
 
     def _columns(self, data: memoryview, has_quotes: bool) -> list[Any] | None:
-        names = list(map(str, range(len(self._grid.titles))))
+        names, mark = list(map(str, range(len(self._grid.titles)))), self._mark
         types = {name: self._types.get(i, TEXT) for i, name in enumerate(names)}
         size = min(max(_ARROW_BLOCK, 2000 * len(names)), 8 * _ARROW_BLOCK)
         with suppress(pa.ArrowInvalid):
@@ -116,11 +114,7 @@ class _Blocks:
                 pa.BufferReader(pa.py_buffer(data)),
                 csv.ReadOptions(use_threads=self._use_threads, block_size=size, column_names=names),
                 csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=has_quotes),
-                csv.ConvertOptions(
-                    column_types=types,
-                    null_values=MISSING,
-                    decimal_point=self._mark,
-                ),
+                csv.ConvertOptions(column_types=types, null_values=MISSING, decimal_point=mark),
             )
             return [cells.combine_chunks() for cells in table.columns] if len(table) else None
         return None
@@ -153,6 +147,5 @@ class _Blocks:
                 formats[i] = plain[0]
         decimal = next(filter(None, formats.values()), "point")
         self._mark = MARKS[decimal]
-        self._types = {
-            i: pa.float64() if f else pa.int64() for i, f in formats.items() if f in (None, decimal)
-        }
+        types = {None: pa.int64(), decimal: pa.float64()}
+        self._types = {i: types[found] for i, found in formats.items() if found in types}

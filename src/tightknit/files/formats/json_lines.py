@@ -8,6 +8,7 @@ import numpy as np
 
 from tightknit.files.formats.lines import split_lines
 from tightknit.runtime.checks import LIMITS, check_limit, refuse_past_limit
+from tightknit.runtime.diagnostics import counted
 from tightknit.tables.rows import Places
 from tightknit.tables.sources.cells import object_cells, text_of
 from tightknit.tables.sources.sheet import Sheet, tidy
@@ -28,7 +29,7 @@ def read_json(text: str, source: str) -> Sheet:
         if len(filled) > 1 and first.startswith("{") and first.endswith("}"):
             unit, objects = "line", {n: _parsed(line, source, n) for n, line in filled.items()}
         else:
-            unit, objects = "row", dict(enumerate(_rows(_parsed(text, source, 1)), 1))
+            unit, objects = "row", dict(enumerate(_rows(_parsed(text, source, 1), source), 1))
         for number, value in objects.items():
             if not isinstance(value, dict):
                 raise ValueError(f"{source}, {unit} {number} is not a JSON object.")
@@ -53,15 +54,21 @@ def read_json(text: str, source: str) -> Sheet:
     return Sheet(columns, Places(np.array(list(objects), np.intp), source, unit), has_keys=True)
 
 
-def _rows(document: Any) -> list[Any]:
+def _rows(document: Any, source: str) -> list[Any]:
     """Return the rows of a document: an array, one of pandas' layouts, or a single row object."""
     match document:
         case list():
             return document
-        case {"columns": list(names), "data": list(rows)}:
-            return [dict(zip(map(str, names), row, strict=True)) for row in rows]
         case {"data": [dict(), *_] as rows}:
             return list(rows)
+        case {"columns": list(names), "data": list(rows)}:
+            for number, row in enumerate(rows, 1):
+                if not isinstance(row, list) or len(row) != len(names):
+                    raise ValueError(
+                        f'{source}, row {number} of "data" is not a list of '
+                        f'{counted(len(names), "value")}, one for each name in "columns".'
+                    )
+            return [dict(zip(map(str, names), row, strict=True)) for row in rows]
         case dict() if document and all(map(_is_numbered, document.values())):
             keys = dict.fromkeys(key for column in document.values() for key in column)
             return [{name: column.get(key) for name, column in document.items()} for key in keys]

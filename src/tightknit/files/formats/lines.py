@@ -8,7 +8,7 @@ import numpy as np
 
 from tightknit.runtime.checks import LIMITS, refuse_past_limit
 
-LONGEST = "bytes in one line or cell"
+LONGEST, WIDEST = "bytes in one line or cell", "columns in a text file"
 
 _START = 1 << 18  # the number of bytes from which a file's format is detected
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -28,7 +28,7 @@ class Text:
     """A buffered stream of UTF-8 text.
 
     `start` holds the beginning of the text, which can be inspected without consuming it. Callers
-    must add the lines that they consume to `n_lines`.
+    must add the lines that they consume to `n_lines`, as `counted` does.
     """
 
     def __init__(self, stream: Any, source: str) -> None:
@@ -49,6 +49,17 @@ class Text:
         """Return the next line, or "" at the end of the text."""
         return str(self._taken(self._through_line(0)), "utf-8")
 
+    def counted(self, line: str) -> str:
+        """Count a line of delimited text, and return it without NULs or a byte-order mark.
+
+        A line with too many cells is an error, before memory is spent on splitting it.
+        """
+        self.n_lines += 1
+        may_be_wide = len(line) > LIMITS[WIDEST] and '"' not in line
+        if may_be_wide and max(map(line.count, ",;|\t")) >= LIMITS[WIDEST]:
+            refuse_past_limit(f"{self.source}, line {self.n_lines}", WIDEST)
+        return line.replace("\0", "").removeprefix("\ufeff")
+
     def next_block(self, size: int) -> Lines:
         """Return about `size` bytes of whole lines, as a view that the next read invalidates."""
         size = self._through_line(size)
@@ -59,9 +70,8 @@ class Text:
                     break
                 size, before = self._through_line(size), size
                 n_quotes += self._buffer.count(b'"', self._first + before, self._first + size)
-        has_marks = self._holds(b"\0", size) or (
-            self._holds(b"\xef", size) and self._holds(b"\xef\xbb\xbf", size)
-        )
+        has_order_mark = self._holds(b"\xef", size) and self._holds(b"\xef\xbb\xbf", size)
+        has_marks = has_order_mark or self._holds(b"\0", size)
         return Lines(self._taken(size), has_quotes, has_marks)
 
     def _holds(self, part: bytes, size: int) -> bool:

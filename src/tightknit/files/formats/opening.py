@@ -158,11 +158,10 @@ def _opened_text(
             stream = _unpacked(file, codec, members)
             yield Text(pa.transcoding_input_stream(stream, encoding, "utf-8"), source)
         except UnicodeError:
+            advice = " Any other format must be unpacked first." if codec else ""
             raise InputError(
                 f"{source} is not {encoding} text. If it is a CSV file, give its encoding, such as "
-                f"{option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}."
-                + " Any other format must be unpacked first."
-                * bool(codec)
+                f"{option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}.{advice}"
             ) from None
         except _DAMAGE as error:
             raise ValueError(f"{source} is a damaged {codec or 'text'} file: {error}.") from None

@@ -4,20 +4,12 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from tightknit.files.formats.lines import LONGEST, Text, split_lines
+from tightknit.files.formats.lines import LONGEST, WIDEST, Text, split_lines
 from tightknit.files.layout import Line
 from tightknit.runtime.checks import LIMITS, refuse_past_limit
 
-_WIDEST = "columns in a text file"
 _OPENING = re.compile(r' *"')
 _TO_CLOSING = re.compile(r'(?:[^"]++|"")*+"')
-
-
-def check_width(line: str, place: str) -> None:
-    """Raise an error if a line has too many cells, before memory is spent on splitting it."""
-    may_be_wide = len(line) > LIMITS[_WIDEST] and '"' not in line
-    if may_be_wide and max(map(line.count, ",;|\t")) >= LIMITS[_WIDEST]:
-        refuse_past_limit(place, _WIDEST)
 
 
 class Splitter:
@@ -29,22 +21,22 @@ class Splitter:
 
     def records(self, block: str) -> Iterator[Line]:
         """Yield the records that start in the block. A quoted cell may continue past its end."""
-        lines, blanks = self._counted(split_lines(block)), self._blanks
+        text, blanks = self._text, self._blanks
+        lines = map(text.counted, split_lines(block))
         for line in lines:
-            number = self._text.n_lines
+            number = text.n_lines
             if '"' in line:
-                more = chain(lines, self._counted(iter(self._text.next_line, "")))
+                more = chain(lines, map(text.counted, iter(text.next_line, "")))
                 yield Line(number, self._quoted_cells(line.lstrip(blanks), more))
             elif line := line.rstrip("\r\n").strip(blanks):
-                yield Line(
-                    number, self._separator.split(line) if blanks else line.split(self._delimiter)
-                )
+                cells = self._separator.split(line) if blanks else line.split(self._delimiter)
+                yield Line(number, cells)
             else:
                 yield Line(number, [])
 
     def _quoted_cells(self, line: str, more: Iterator[str]) -> list[str]:
         cells, place, number = list[str](), 0, self._text.n_lines
-        while len(cells) < LIMITS[_WIDEST]:
+        while len(cells) < LIMITS[WIDEST]:
             quoted = None
             if opening := _OPENING.match(line, place):
                 quoted, line, place = self._to_closing(line, opening.end(), more, number)
@@ -57,7 +49,7 @@ class Splitter:
             if not following:
                 return cells
             place = following.end()
-        return refuse_past_limit(f"{self._text.source}, line {number}", _WIDEST)
+        return refuse_past_limit(f"{self._text.source}, line {number}", WIDEST)
 
     def _to_closing(
         self, line: str, place: int, more: Iterator[str], number: int
@@ -79,12 +71,5 @@ class Splitter:
     def _open_quote(self, number: int, cause: str) -> ValueError:
         return ValueError(
             f"{self._text.source}, line {number}: a quoted cell does not end where it should "
-            f"({cause}). "
-            'A quote inside a quoted cell is written twice: "".'
+            f'({cause}). A quote inside a quoted cell is written twice: "".'
         )
-
-    def _counted(self, lines: Iterator[str]) -> Iterator[str]:
-        for line in lines:
-            self._text.n_lines += 1
-            check_width(line, f"{self._text.source}, line {self._text.n_lines}")
-            yield line.replace("\0", "").removeprefix("\ufeff")

@@ -21,15 +21,9 @@ _TOKEN = re.compile(rf"{_QUOTED}|%.*|[,{{}}]|[^\s,{{}}]+")
 _SPECIAL = re.compile(r"""[\s'"%{]""")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 # Java's date pattern letters, and the `strptime` codes for them.
-_DATE_PARTS = {
-    "y{3,}|y(?!y)": "%Y",
-    "yy": "%y",
-    "M{4,}": "%B",
-    "MMM": "%b",
-    "MM?": "%m",
-    "dd?": "%d",
-}
-_DATE_PARTS |= {"E{4,}": "%A", "E+": "%a", "HH?": "%H", "hh?": "%I", "mm?": "%M", "ss?": "%S"}
+_DATE_PARTS = {"y{3,}|y(?!y)": "%Y", "yy": "%y", "M{4,}": "%B", "MMM": "%b", "MM?": "%m"}
+_DATE_PARTS |= {"dd?": "%d", "E{4,}": "%A", "E+": "%a"}
+_DATE_PARTS |= {"HH?": "%H", "hh?": "%I", "mm?": "%M", "ss?": "%S"}
 _DATE_PARTS |= {"S+": "%f", "a": "%p", "Z|X+": "%z", "z+": "%Z"}
 _DATE_PART = re.compile("|".join(f"({letters})" for letters in [*_DATE_PARTS, "'[^']*'"]))
 
@@ -58,11 +52,10 @@ def read_arff(lines: Iterator[str], source: str) -> Sheet:
             raise ValueError(f"{source}, line {number} cannot be read as ARFF: {error}.") from None
     check_limit("columns", len(attributes))
     names, twins = distinct_names([attribute.name for attribute in attributes])
-    named = dict(zip(names, attributes, strict=True))
-    columns = {
-        n: _cells([r[i] for r in rows.values()], a) for i, (n, a) in enumerate(named.items())
-    }
-    nominal = frozenset(name for name, attribute in named.items() if attribute.kind == "nominal")
+    pairs = zip(names, attributes, strict=True)
+    cells = (_cells([row[i] for row in rows.values()], a) for i, a in enumerate(attributes))
+    columns = dict(zip(names, cells, strict=True))
+    nominal = frozenset(name for name, attribute in pairs if attribute.kind == "nominal")
     places = Places(np.array(list(rows), np.intp), source, "line")
     return Sheet(columns, places, twins=twins, nominal=nominal, targets=tuple(names[-1:]))
 

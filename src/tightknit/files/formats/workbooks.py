@@ -34,39 +34,33 @@ def read_workbook(path: Path, reading: Reading) -> Sheet:
         check_size(path, source)
         with path.open("rb") as file:
             workbook = CalamineWorkbook.from_filelike(file)
-        name = (
-            _choose(workbook, path, reading)
-            if wanted is None
-            else _find(workbook, source, str(wanted))
-        )
+        name = _choose(workbook, path, reading) if wanted is None else _find(workbook, reading)
         source = f"{source}, sheet {name!r}"
         if uncomputed := uncomputed_cells(path, name, source):
-            _doubt_formulas(uncomputed, source)
+            warn(
+                f"{source} has {counted(len(uncomputed), 'formula')} with no stored result, the "
+                f"first in {uncomputed[0]}. They are read as empty. Open and save the workbook in "
+                "a spreadsheet first."
+            )
         sheet = workbook.get_sheet_by_name(name)
         rows, (top, left) = sheet.to_python(), sheet.start or (0, 0)
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         if isinstance(error, PasswordError) or _ENCRYPTED in path.read_bytes():
             raise ValueError(f"{source} has a password. Save a copy without one.") from None
         raise ValueError(f"{source} cannot be read as a workbook: {error}.") from None
-    merged = [
-        (a - top, b - left, c - top, d - left) for (a, b), (c, d) in sheet.merged_cell_ranges or ()
-    ]
-    merged = [
-        span for span in merged if rows and 0 <= span[0] < len(rows) and 0 <= span[1] < len(rows[0])
-    ]
 
     def records(first: int, stop: int) -> Iterator[Line]:
-        return (
-            Line(top + 1 + i, list(map(_text, rows[i]))) for i in range(first, min(stop, len(rows)))
-        )
+        for i in range(first, min(stop, len(rows))):
+            yield Line(top + 1 + i, list(map(_text, rows[i])))
 
     head = list(records(0, HEAD + (reading.options.header or 0)))
     grid = Grid(head, reading._replace(source=source))
     first = grid.first_rows[0].line - top - 1 if grid.first_rows else len(head)
     # A merged value fills each of its cells, unless it is a title or a total.
-    for row, column, last_row, last_column in merged:
-        is_caption = row == last_row and sum(cell != "" for cell in rows[row]) == 1
-        if first <= row < len(rows) - 1 and not is_caption:
+    for (a, b), (c, d) in sheet.merged_cell_ranges or ():
+        row, column, last_row, last_column = a - top, b - left, c - top, d - left
+        is_data = first <= row < len(rows) - 1 and 0 <= column < len(rows[0])
+        if is_data and (row != last_row or sum(cell != "" for cell in rows[row]) != 1):
             for cells in rows[row : last_row + 1]:
                 span = slice(column, last_column + 1)
                 cells[span] = [rows[row][column]] * len(cells[span])
@@ -85,14 +79,9 @@ def _column(texts: Sequence[str]) -> Cells:
     return object_cells([getattr(text, "value", text) for text in texts])
 
 
-def _doubt_formulas(cells: list[str], source: str) -> None:
-    warn(
-        f"{source} has {counted(len(cells), 'formula')} with no stored result, the first in "
-        f"{cells[0]}. They are read as empty. Open and save the workbook in a spreadsheet first."
-    )
-
-
-def _find(workbook: Any, source: str, name: str) -> str:
+def _find(workbook: Any, reading: Reading) -> str:
+    """Return the name of the worksheet that the `sheet` option gives by name or position."""
+    source, name = reading.source, str(reading.options.sheet)
     names: list[str] = workbook.sheet_names
     for title in names:
         if title.casefold() == name.casefold():

@@ -25,13 +25,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "Origin": {"is_literal": True},
     "Style": {"time": None, "exposure": None},
     "Recipe": {"category_width": _CATEGORY_WIDTH, "is_free": False, "scouting": 0.0, "variants": ()}
-    | {
-        "least_gain": 0.0,
-        "level_pace": 1.0,
-        "by_evidence": False,
-        "piloted": False,
-        "directions": {},
-    },
+    | {"least_gain": 0.0, "level_pace": 1.0, "by_evidence": False, "piloted": False},
 }
 _RUN_KEYS = {
     "the number of rows": "n_rows",
@@ -52,9 +46,8 @@ def record(name: str, fields: dict[str, Any]) -> Any:
         old = SimpleNamespace(**fields)
         return _encoder(old) if name == "Encoder" else _model(old) if name == "Model" else old
     renamed = _ADDED[name] | {_RENAMED.get(key, key): value for key, value in fields.items()}
-    return format_2.record(
-        name.lower(), renamed | ({"settings": fields} if name == "Recipe" else {})
-    )
+    renamed |= {"settings": fields, "directions": {}} if name == "Recipe" else {}
+    return format_2.record(name.lower(), renamed)
 
 
 def finish(contents: dict[str, Any]) -> dict[str, Any]:

@@ -61,9 +61,8 @@ class Format1Planner(Planner):
             data = data._replace(origin=verbatim(data.origin, data.rows.table.schema))
         if given.X_val is None:
             return data
-        X, X_val = (
-            replace(x, weight=None) if isinstance(x, Files) else x for x in (given.X, given.X_val)
-        )
+        tables = given.X, given.X_val
+        X, X_val = (replace(x, weight=None) if isinstance(x, Files) else x for x in tables)
         return reader.with_validation(data, FitArguments(X, given.y, None, X_val, given.y_val))
 
     def plan(self, job: Job) -> FitPlan:
@@ -97,19 +96,16 @@ def _verbatim_parser(sheet: Any, rules: Any) -> Any:
         def categories(self, column: Any, keeps_words: bool = False) -> Categories:
             return Categories.of(column.codes, verbatim_labels(column, self.missing(column.name)))
 
-    typed = {
-        name: name not in sheet.nominal and stored_values(c) for name, c in sheet.columns.items()
-    }
-    kinds = {name: found[0] if found else "category" for name, found in typed.items()}
+    kinds = {}
+    for name, cells in sheet.columns.items():
+        typed = name not in sheet.nominal and stored_values(cells)
+        kinds[name] = typed[0] if typed else "category"
     return VerbatimParser(sheet, replace(rules, kinds=tuple((kinds | dict(rules.kinds)).items())))
 
 
 def _split(plan: FitPlan) -> Any:
-    rows, recipe, generator = (
-        plan.rows,
-        plan.recipe,
-        np.random.default_rng([plan.job.options.seed, 1]),
-    )
+    rows, recipe = plan.rows, plan.recipe
+    generator = np.random.default_rng([plan.job.options.seed, 1])
     if not recipe.holdout_fraction:
         return no_folds(plan)
     strata = plan.job.hooks.strata(plan.task, rows)
@@ -119,15 +115,11 @@ def _split(plan: FitPlan) -> Any:
 
 def _encode(plan: FitPlan) -> Encoded:
     table, config = plan.rows.table, plan.recipe.encoder
-    encoder = Encoder(
-        table.schema, _blocks(table, config), config.n_knots, table.numbers.dtype.name
-    )
+    blocks = _blocks(table, config)
+    encoder = Encoder(table.schema, blocks, config.n_knots, table.numbers.dtype.name)
     encoded = reuse_encoder(encoder, plan)
-    columns = {
-        i: c
-        for i, c in table.categories_at.items()
-        if is_embedded(c, config) and len(c.labels) >= 100
-    }
+    columns = {i: c for i, c in table.categories_at.items() if len(c.labels) >= 100}
+    columns = {i: c for i, c in columns.items() if is_embedded(c, config)}
     if not columns:
         return encoded
     block, out_of_fold = _target_encoding(plan, encoded, columns)
@@ -165,25 +157,20 @@ def _repeats(seconds: Any, period: float) -> bool:
 def _target_encoding(plan: FitPlan, encoded: Encoded, columns: dict[int, Categories]) -> Any:
     """Return the block, and the rows' out-of-fold inputs. Each column fits what the last left."""
     training, rows = encoded.training, plan.rows
-    direct, weights = (
-        training.data.features[:, : encoded.encoder.n_direct],
-        training.data.row_weights,
-    )
+    direct = training.data.features[:, : encoded.encoder.n_direct]
+    weights = training.data.row_weights
     outputs = np.arange(training.n_outputs)
     if training.loss.targets == "classes":
         outputs = np.argsort(-training.baseline.scores, kind="stable")
     targets = training.real_targets(training.data, outputs[:16]).astype(float)
     residuals = (targets - targets.mean(axis=0)) / np.maximum(targets.std(axis=0), 1e-9)
     if is_affordable(len(direct), direct.shape[1], targets.shape[1]):
-        residuals = residuals - Ridge(direct, residuals, weights).predict(
-            direct, max(1.0, direct.shape[1])
-        )
+        ridge = Ridge(direct, residuals, weights)
+        residuals = residuals - ridge.predict(direct, max(1.0, direct.shape[1]))
     generator = np.random.default_rng([plan.job.options.seed, 2])
     masks = held_out_masks(len(rows), 1 / 20, generator, None, rows.groups)
-    folds, some = (
-        np.argmax(list(islice(masks, 20)), axis=0),
-        slice(None, None, 1 + targets.size // 10**6),
-    )
+    folds = np.argmax(list(islice(masks, 20)), axis=0)
+    some = slice(None, None, 1 + targets.size // 10**6)
 
     def means(sums: Any, strength: float) -> Any:
         return sums[:, 1:] / (np.maximum(sums[:, :1], 0) + strength)
@@ -194,10 +181,8 @@ def _target_encoding(plan: FitPlan, encoded: Encoded, columns: dict[int, Categor
         weighted = np.column_stack([weights, weights[:, None] * residuals])
         totals, cells = sums_by(places, weighted, len(known)), renumbered(places * 20 + folds)
         others = totals[places] - sums_by(cells, weighted, 0)[cells]
-        misses = (
-            np.square(residuals[some] - means(others[some], s)).sum(axis=1) for s in _STRENGTHS
-        )
-        strength = _STRENGTHS[np.argmin([weights[some] @ miss for miss in misses])]
+        misses = (np.square(residuals[some] - means(others[some], s)) for s in _STRENGTHS)
+        strength = _STRENGTHS[np.argmin([weights[some] @ miss.sum(axis=1) for miss in misses])]
         vocabularies[i], values[i] = known, np.pad(means(totals, strength), ((0, 1), (0, 0)))
         inputs.append(means(others, strength))
         residuals = residuals - inputs[-1]

@@ -71,9 +71,8 @@ def _task(old: Any, recipe: Any, threshold: Any = None, uncertainty: Any = None)
     if (name := fields.pop("record_name")) == "classification":
         return from_stored(name, fields | {"threshold": threshold})
     del fields["outputs_per_target"]
-    return from_stored(
-        name, fields | {"exposure": settings.get("exposure"), "uncertainty": uncertainty}
-    )
+    fields |= {"exposure": settings.get("exposure"), "uncertainty": uncertainty}
+    return from_stored(name, fields)
 
 
 def _model(
@@ -82,14 +81,12 @@ def _model(
     new, members = _recipe(recipe), same["members"]
     if uncertainty and (targets := uncertainty.owners):  # Each member was padded to every target.
         pairs = zip(members, targets, uncertainty.draws, strict=True)
-        uncertainty.draws = tuple(
-            np.array([_narrowed(m, k, d).theta for d in ds]) for m, k, ds in pairs
-        )
+        draws = [np.array([_narrowed(m, k, d).theta for d in some]) for m, k, some in pairs]
+        uncertainty.draws = tuple(draws)
         members = tuple(_narrowed(m, k, m.theta) for m, k in zip(members, targets, strict=True))
-        shapes = (
-            (m.architecture.widths[1:-1], m.architecture.activations, m.target) for m in members
-        )
-        new = replace(new, variants=tuple(Variant(h, a, target=k) for h, a, k in shapes))
+        shapes = [(m.architecture, m.target) for m in members]
+        variants = tuple(Variant(a.widths[1:-1], a.activations, target=k) for a, k in shapes)
+        new = replace(new, variants=variants)
     if uncertainty:
         kept = "noises", "spreads", "neighbourhood", "draws"
         uncertainty = from_stored("uncertainty", {key: getattr(uncertainty, key) for key in kept})
@@ -113,9 +110,7 @@ def _narrowed(member: Member, target: int, theta: Any) -> Member:
 
 
 def _origin(old: Any, schema: Any, targets: tuple[str, ...]) -> Any:
-    fields = {
-        key: value for key, value in vars(old).items() if key not in ("record_name", "is_literal")
-    }
+    fields = {k: value for k, value in vars(old).items() if k not in ("record_name", "is_literal")}
     if old.is_literal:
         return verbatim(from_stored("origin", fields), schema, targets)
     unlisted = (INDEX,) if old.delimiter is None else (INDEX, AS_ASKED)

@@ -90,9 +90,7 @@ def origin_of(parser: Parser, left_out: dict[str, str]) -> Origin:
             spelling = replace(spelling, format=order, is_given=True)
         if spelling != Spelling():
             spellings[name] = spelling
-    given = {
-        kind: chosen for kind in ("number", "date") if (chosen := rules.format_for(None, kind))
-    }
+    given = {kind: form for kind in ("number", "date") if (form := rules.format_for(None, kind))}
     unlisted = (INDEX,) if sheet.is_in_memory else (INDEX, AS_ASKED)
     return Origin(
         columns=tuple(sheet.names),
@@ -191,17 +189,13 @@ _DATES_AS_NUMBERS = [(1e4, 8e4), (1.9e7, 2.1e7), *((5e8 * n, 3e9 * n) for n in (
 def _reasons(left_out: dict[str, str]) -> str:
     """Return the message about the columns that were left out automatically, or "" if none."""
     guessed = {name: reason for name, reason in left_out.items() if reason != AS_ASKED}
-    groups = {why: [name for name in guessed if guessed[name] == why] for why in guessed.values()}
     if not guessed:
         return ""
-    said = [
-        f"Column {listing(names)} is left out ({why})."
-        if len(names) == 1
-        else f"Columns {listing(names)} are left out ({why})."
-        for why, names in groups.items()
-    ]
+    said = ""
+    for why in dict.fromkeys(guessed.values()):
+        names = [name for name in guessed if guessed[name] == why]
+        noun, verb = ("Column", "is") if len(names) == 1 else ("Columns", "are")
+        said += f"{noun} {listing(names)} {verb} left out ({why}). "
     name, reason = next(iter(guessed.items()))
     kind = "number" if reason in ("row numbers", INDEX) else "category"
-    return (
-        " ".join(said) + f" To keep a column, give its kind, as in {option('kinds', {name: kind})}."
-    )
+    return f"{said}To keep a column, give its kind, as in {option('kinds', {name: kind})}."

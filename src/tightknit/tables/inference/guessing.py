@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tightknit.core.arrays import Floats
 from tightknit.runtime.diagnostics import InputError, listing, option, warn
 from tightknit.tables.notation.units import NO_UNIT, units_in
-from tightknit.tables.parsing.attempts import Attempt
+from tightknit.tables.parsing.attempts import Attempt, all_match
 from tightknit.tables.parsing.labels import folded
 from tightknit.tables.parsing.parser import Parser
 from tightknit.tables.sources.cells import TEXT, Cells, matches
@@ -133,8 +133,7 @@ def _are_codes(numbers: Floats, cells: Cells, name: str) -> bool:
     if not matches(cells, _PADDED):
         return False
     cells = cells.filter(np.isfinite(numbers))
-    are_times = pc.all(pc.match_substring_regex(cells, _CLOCK)).as_py()
-    if are_times and len(np.unique(finite)) > _FEW and most >= 1300:
+    if all_match(cells, _CLOCK) and len(np.unique(finite)) > _FEW and most >= 1300:
         warn(
             f"Column {name!r} seems to hold times of day, such as {cells[0]}. They are read "
             "as numbers."
@@ -166,9 +165,8 @@ def _are_lists(parser: Parser, column: TextColumn) -> bool:
     has_points = any(pc.any(pc.less(pc.floor(cells), cells)).as_py() for cells in floats)
     if are_lists := has_points or "point" in parser.formats.shown("number").values():
         warn(
-            f"{column.cite([',' in text for text in column.texts])}, and other columns "
-            "have decimal "
-            f"points, so it is taken as a label. If it is a number, give "
+            f"{column.cite([',' in text for text in column.texts])}, and other columns have "
+            "decimal points, so it is taken as a label. If it is a number, give "
             f"{option('decimal', {sheet.key(name): 'comma'})}."
         )
     return are_lists

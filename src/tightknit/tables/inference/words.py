@@ -97,9 +97,8 @@ def _words(points: NDArray[np.uint32]) -> Iterator[_Found]:
     if not len(starts):
         return
     depths = inside - starts[np.cumsum(begins[inside]) - 1]
-    words = mixed(
-        np.add.reduceat(mixed(depths << 21 | points[inside]), np.flatnonzero(depths == 0))
-    )
+    letters = mixed(depths << 21 | points[inside])
+    words = mixed(np.add.reduceat(letters, np.flatnonzero(depths == 0)))
     yield WORDS, words, starts
     is_pair = np.diff(np.cumsum(roles == _BREAK)[starts]) == 0
     yield PAIRS, mixed(mixed(words[:-1], 1) + words[1:])[is_pair], starts[1:][is_pair]

@@ -77,9 +77,8 @@ def parse_zones(texts: Sequence[str]) -> NDArray[np.float64]:
     if not _MAY_HAVE_ZONE.search("\n".join(texts)):
         return np.full(len(texts), math.nan)
     found = (_match(text.lower()) for text in texts)
-    return np.array(
-        [_offset(m["zone"]) if m and (m["zone"] or m["utc"]) else math.nan for m in found]
-    )
+    offsets = [_offset(m["zone"]) if m and (m["zone"] or m["utc"]) else math.nan for m in found]
+    return np.array(offsets)
 
 
 def dates_of_numbers(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -98,9 +97,8 @@ def dates_of_numbers(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     for least, scale, start in ((1e3, 1e4, 101), (1e7, 1, 0)):  # a year, or a year, month and day
         fits = (numbers >= least) & (numbers < 3 * least) & (numbers == np.round(numbers))
         digits = (numbers[fits] * scale + start).astype(int).tolist()
-        seconds[fits] = parse_dates(
-            [f"{n // 10000}-{n // 100 % 100}-{n % 100}" for n in digits], ""
-        )
+        texts = [f"{n // 10000}-{n // 100 % 100}-{n % 100}" for n in digits]
+        seconds[fits] = parse_dates(texts, "")
     return seconds
 
 

@@ -52,31 +52,22 @@ def find_unit(texts: Sequence[str]) -> Unit:
     n_bare, n_plus = names.pop("", 0), sum(bool(match["plus"]) for match in found)
     durations = [text for text in texts if not math.isnan(_duration(text))]
     is_mixed = len(durations) > max(names.values(), default=0)
-    parts = {
-        _SECONDS.get(_name(u))
-        for text in durations
-        for _, u in re.findall(_PART, text.lower())
-        if u != "m"
-    }
+    written = {unit for text in durations for _, unit in re.findall(_PART, text.lower())}
+    parts = {_SECONDS.get(_name(unit)) for unit in written - {"m"}}
     are_months = "m" in names and parts.isdisjoint((1, 60, 3600))  # as in 2w and 3m
     if is_mixed and 2 * len(durations) > len(texts) and not are_months:
         return Unit("s")
     n_scaled = sum(count for name, count in names.items() if name in _MAGNITUDES)
     are_metres = set(names) == {"m"} and 2 * sum(match["unit"] == "M" for match in found) < n_scaled
-    if (
-        n_scaled > 2
-        and n_scaled >= 0.9 * names.total()
-        and not (are_metres and not currency_of(texts))
-    ):
+    are_scaled = n_scaled > 2 and n_scaled >= 0.9 * names.total()
+    if are_scaled and (not are_metres or currency_of(texts)):
         return Unit("+" * bool(n_plus), has_magnitudes=True)
     if not names:
         return Unit("+") if n_plus > max(2, n_bare / 2) else NO_UNIT
     [(name, count)] = names.most_common(1)
     spellings = {match["unit"] for match in found if _name(match["unit"]) == name}
-    if any(
-        _CASED.sub(lambda letter: letter[0].swapcase(), unit, count=1) in spellings - {unit}
-        for unit in spellings
-    ):
+    recased = {unit: _CASED.sub(lambda m: m[0].swapcase(), unit, count=1) for unit in spellings}
+    if any(other != unit and other in spellings for unit, other in recased.items()):
         return NO_UNIT
     is_spaced = any(match["space"] for match in found if _name(match["unit"]) == name)
     least = 2 if is_spaced else 3 if name in _SECONDS or _COMMON.fullmatch(name) else _FEW

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
-from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +12,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.tables.kinds import KINDS, Conversion, Notations
+from tightknit.tables.kinds import Conversion, conversion_of
 from tightknit.tables.notation.dates import ISO_DATE, ISO_ZONE
 from tightknit.tables.notation.numbers import MISSING, NO_VALUE, parse_numbers
 from tightknit.tables.notation.units import NO_UNIT, Unit, parse_quantities
-from tightknit.tables.sources.cells import TEXT, Cells, matches, stored_values
+from tightknit.tables.sources.cells import TEXT, Cells, matches, seconds_of
 from tightknit.tables.sources.sheet import TextColumn
 
 MARKS = {"point": ".", "comma": ","}
@@ -51,12 +50,10 @@ class Attempt:
         unit: Unit,
     ) -> "Attempt":
         """Parse a column in the given format or, if that is None, in the one that fits better."""
-        conversion, is_stored = conversion_of(kind), ~np.isnan(column.stored)
-        present = np.array(
-            [not (t.lower() in NO_VALUE or t in missing) for t in column.texts], bool
-        )
+        conversion, texts = conversion_of(kind), column.texts
+        present = np.array([not (t.lower() in NO_VALUE or t in missing) for t in texts], bool)
         values = conversion.from_numbers(np.where(present, column.stored, math.nan))
-        is_text = present & ~is_stored
+        is_text = present & np.isnan(column.stored)
         if unit != NO_UNIT:
             conversion = conversion._replace(from_texts=partial(parse_quantities, unit=unit))
 
@@ -65,9 +62,8 @@ class Attempt:
             every[is_text] = parsed
             return every
 
-        column_format, parsed, rival = _best_reading(
-            list(compress(column.texts, is_text)), conversion, column_format
-        )
+        unparsed = list(compress(texts, is_text))
+        column_format, parsed, rival = _best_reading(unparsed, conversion, column_format)
         rival = None if rival is None else beside_stored(rival)
         return cls(column, kind, unit, present, beside_stored(parsed), column_format, rival)
 
@@ -88,14 +84,6 @@ class Attempt:
         return self
 
 
-def conversion_of(kind: str) -> Conversion:
-    return cast(Conversion, KINDS[kind].conversion)
-
-
-def notations_of(kind: str) -> Notations:
-    return cast(Notations, conversion_of(kind).notations)
-
-
 def shows_decimals(cells: Cells, decimal: str) -> bool:
     """Return whether some text has this decimal mark where it cannot be a thousands separator."""
     mark = f"[{MARKS[decimal]}]"
@@ -107,12 +95,12 @@ def plain_numbers(cells: Cells) -> tuple[str | None, Floats] | None:
 
     The result is the decimal mark, which is None if no cell has one, and the values.
     """
-    if (head := _without_gaps(cells[:100])) is None or matches(head, "[^-+0-9.,eE]"):
+    head = _without_gaps(cells[:100])
+    if head.null_count == len(head) or matches(head, "[^-+0-9.,eE]"):
         return None
     decimal = next((name for name, mark in MARKS.items() if matches(head, f"[{mark}]")), "point")
-    if (present := _without_gaps(cells)) is None or (
-        decimal == "comma" and matches(present, r"\.")
-    ):
+    present = _without_gaps(cells)
+    if decimal == "comma" and matches(present, r"\."):
         return None
     with suppress(pa.ArrowInvalid):
         pointed = pc.replace_substring(present, ",", ".") if decimal == "comma" else present
@@ -128,28 +116,28 @@ def iso_dates(cells: Cells) -> tuple[Floats, Floats | float] | None:
     The result is the seconds since 1970, and the UTC offsets, which are NaN if there are none.
     """
     head = _without_gaps(cells[:100])
-    has_zones = head is not None and matches(head, ISO_ZONE)
+    has_zones = matches(head, ISO_ZONE)
     pattern = f"^{ISO_DATE}{ISO_ZONE if has_zones else '$'}"
-    for part in (head, present := head and _without_gaps(cells)):
-        if part is None or not pc.all(pc.match_substring_regex(part, pattern)).as_py():
-            return None
-
-    def seconds(texts: Cells, zone: str | None) -> Floats:
-        return cast(tuple[str, Floats], stored_values(texts.cast(pa.timestamp("us", zone))))[1]
-
+    if not (all_match(head, pattern) and all_match(present := _without_gaps(cells), pattern)):
+        return None
     with suppress(pa.ArrowInvalid):
+        seconds = seconds_of(present.cast(pa.timestamp("us", "UTC" if has_zones else None)))
         if not has_zones:
-            return seconds(present, None), math.nan
-        utc = seconds(present, "UTC")
-        return utc, np.round(seconds(pc.replace_substring_regex(present, ISO_ZONE, ""), None) - utc)
+            return seconds, math.nan
+        local = pc.replace_substring_regex(present, ISO_ZONE, "").cast(pa.timestamp("us"))
+        return seconds, np.round(seconds_of(local) - seconds)
     return None
 
 
-def _without_gaps(cells: Cells) -> Cells | None:
-    """Replace missing-value markers with nulls, or return None if every cell is missing."""
+def all_match(cells: Cells, pattern: str) -> bool:
+    """Return whether some cell is not null, and the regular expression is found in all such."""
+    return bool(pc.all(pc.match_substring_regex(cells, pattern)).as_py())
+
+
+def _without_gaps(cells: Cells) -> Cells:
+    """Return the cells with nulls in place of the missing-value markers."""
     is_gap = pc.is_in(cells, _MISSING)
-    present = pc.if_else(is_gap, None, cells) if is_gap.true_count else cells
-    return present if present.null_count < len(present) else None
+    return pc.if_else(is_gap, None, cells) if is_gap.true_count else cells
 
 
 def _best_reading(

@@ -4,16 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tightknit.runtime.diagnostics import warn
+from tightknit.tables.kinds import conversion_of, notations_of
 from tightknit.tables.notation.units import NO_UNIT
 from tightknit.tables.origin import Notes, Origin
-from tightknit.tables.parsing.attempts import (
-    Attempt,
-    conversion_of,
-    iso_dates,
-    notations_of,
-    plain_numbers,
-    shows_decimals,
-)
+from tightknit.tables.parsing.attempts import Attempt, iso_dates, plain_numbers, shows_decimals
 from tightknit.tables.rules import Rules
 from tightknit.tables.sources.cells import MIXED, TEXT
 from tightknit.tables.sources.sheet import Sheet
@@ -48,11 +42,8 @@ class FormatResolver:
         """Return the format that a column's own text shows, or None if it shows neither."""
         cells = self.sheet.columns[name]
         if cells.type == TEXT and (plain := plain_numbers(cells)):
-            return (
-                plain[0]
-                if kind == "number" and plain[0] and shows_decimals(cells, plain[0])
-                else None
-            )
+            mark = plain[0] if kind == "number" else None
+            return mark if mark and shows_decimals(cells, mark) else None
         if cells.type == TEXT and iso_dates(cells):
             return None
         column, missing = self.sheet.column(name), self.missing(name)
@@ -87,16 +78,11 @@ class FormatResolver:
         """Return the format that the user or an earlier chunk has fixed for a column, if any."""
         if not (notations := conversion_of(kind).notations):
             return None
-        spelling, earlier = (
-            (self.origin or Origin()).spelling(name),
-            self.notes.formats.get((self.sheet.source, name)),
-        )
-        given = spelling.format if spelling.is_given and kind == "date" else None
-        return (
-            self.rules.format_for(name, kind)
-            or given
-            or (earlier if earlier in notations.formats else None)
-        )
+        spelling = (self.origin or Origin()).spelling(name)
+        trained = spelling.format if spelling.is_given and kind == "date" else None
+        given = self.rules.format_for(name, kind) or trained
+        earlier = self.notes.formats.get((self.sheet.source, name))
+        return given or (earlier if earlier in notations.formats else None)
 
     def usual(self, name: str, kind: str) -> str | None:
         """Return the column's format in training, or else the training table's, if it applies."""

@@ -58,10 +58,8 @@ def verbatim_labels(column: TextColumn, missing: Collection[str]) -> list[str | 
     """Return each distinct text as its own category. Only text from a file is tidied."""
     sheet, texts = column.sheet, column.raw
     if sheet.is_in_memory and column.name in sheet.nominal:  # keep all the digits of a float32
-        texts = [
-            t if math.isnan(x) or x % 1 == 0 else str(x)
-            for t, x in zip(texts, column.stored, strict=True)
-        ]
+        pairs = zip(texts, column.stored, strict=True)
+        texts = [text if math.isnan(x) or x % 1 == 0 else str(x) for text, x in pairs]
     elif not sheet.is_in_memory:
         texts = list(map(tidy, texts))
         missing = missing if column.name in sheet.nominal else MISSING.union(missing)
@@ -101,11 +99,11 @@ class KnownLabels:
         if not missing and all(map(self._labels.__contains__, column.raw)):
             return list(column.raw)
         cells = zip(column.raw, column.texts, column.stored.tolist(), strict=True)
-        return [
-            None if cell[0] in missing or cell[1] in missing else self._one(*cell) for cell in cells
-        ]
+        return [self._one(raw, text, number, missing) for raw, text, number in cells]
 
-    def _one(self, raw: str, text: str, number: float) -> str | None:
+    def _one(self, raw: str, text: str, number: float, missing: Collection[str]) -> str | None:
+        if raw in missing or text in missing:
+            return None
         if raw in self._labels or text in self._labels:
             return raw if raw in self._labels else text
         if text in MISSING:
@@ -113,10 +111,8 @@ class KnownLabels:
         keys = [folded(text)]
         if not math.isnan(number):  # stored as a number, 007 has lost its leading zeros
             keys.append("0" + keys[0])
-        elif (
-            _PADDED.match(text) and text.isdecimal() and self._is_unpadded
-        ):  # or it lost them in training
-            keys.append(text.lstrip("0") or "0")
+        elif _PADDED.match(text) and text.isdecimal() and self._is_unpadded:
+            keys.append(text.lstrip("0") or "0")  # or it lost them in training
         fits = next(filter(None, map(self._by_key.get, keys)), [])
         return fits[0] if len(fits) == 1 else without_zeros(text)
 

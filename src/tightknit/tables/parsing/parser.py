@@ -13,18 +13,12 @@ from numpy.typing import NDArray
 from tightknit.core.arrays import Floats
 from tightknit.runtime.diagnostics import InputError, counted, option, warn
 from tightknit.tables.clocks import Clock, zone_change
-from tightknit.tables.kinds import KINDS
+from tightknit.tables.kinds import KINDS, conversion_of, notations_of
 from tightknit.tables.notation.dates import parse_zones
 from tightknit.tables.notation.numbers import MISSING
 from tightknit.tables.notation.units import NO_UNIT, Unit, find_unit
 from tightknit.tables.origin import Notes, Origin, Spelling
-from tightknit.tables.parsing.attempts import (
-    Attempt,
-    conversion_of,
-    iso_dates,
-    notations_of,
-    plain_numbers,
-)
+from tightknit.tables.parsing.attempts import Attempt, iso_dates, plain_numbers
 from tightknit.tables.parsing.changes import sign_of, unit_change
 from tightknit.tables.parsing.formats import FormatResolver
 from tightknit.tables.parsing.labels import KnownLabels, first_labels
@@ -111,15 +105,10 @@ class Parser:
         labels = first_labels(column, missing, keeps_words)
         if self.sheet.has_nulls:  # An exported graph gets the raw text, so it must know these.
             pairs = zip(column.raw, labels, strict=True)
-            padded = {
-                raw.partition(label)[::2]
-                for raw, label in pairs
-                if label and label != raw and label in raw
-            }
-            words = gaps - {"", *labels}
-            self._note(
-                name, missing=tuple(sorted(words)), paddings=tuple(sorted(padded)[:_MOST_PADDINGS])
-            )
+            padded = [(raw, label) for raw, label in pairs if label and label != raw]
+            paddings = sorted({raw.partition(label)[::2] for raw, label in padded if label in raw})
+            words = sorted(gaps - {"", *labels})
+            self._note(name, missing=tuple(words), paddings=tuple(paddings[:_MOST_PADDINGS]))
         return Categories.of(column.codes, labels)
 
     def attempt(self, column: TextColumn, kind: str, column_format: str | None = None) -> Attempt:
@@ -131,11 +120,8 @@ class Parser:
         attempt = Attempt.of(column, kind, missing, column_format, unit)
         if kind == "number" and unit == NO_UNIT and attempt.stray.any():
             unit = find_unit(list(compress(column.texts, attempt.present))[:_UNIT_SAMPLE])
-            return (
-                attempt
-                if unit == NO_UNIT
-                else Attempt.of(column, kind, missing, column_format, unit)
-            )
+            if unit != NO_UNIT:
+                return Attempt.of(column, kind, missing, column_format, unit)
         return attempt
 
     def finish(self, attempt: Attempt, is_lenient: bool = False, advice: str = "") -> Floats:
@@ -174,9 +160,8 @@ class Parser:
         keeps_float32 = self.sheet.is_in_memory and stored.dtype == np.float32
         values = stored if keeps_float32 else stored.astype(np.float64, copy=False)
         if kind != "boolean" and (words := self.missing(name)):
-            column_format = (
-                self.notes.formats.get((self.sheet.source, name)) or notations_of(kind).formats[0]
-            )
+            found = self.notes.formats.get((self.sheet.source, name))
+            column_format = found or notations_of(kind).formats[0]
             formats = {column_format, "point"} if kind == "number" else {column_format}
             marks = [conversion_of(kind).from_texts([word], f) for word in words for f in formats]
             is_gap = np.isin(stored, np.array(marks, np.result_type(stored, np.float32)))
@@ -196,24 +181,20 @@ class Parser:
         noun += f" in {attempt.unit.name!r}" * (attempt.unit.name not in ("", "+"))
         finding = f"{column.cite(attempt.stray)}, which is not {noun}"
         word = column.texts[column.codes[attempt.stray[column.codes].argmax()]]
-        is_other_format = (
-            attempt.format
-            and not self._attempt_other_format(attempt).stray[column.texts.index(word)]
-        )
-        is_other_unit = (
-            attempt.unit != NO_UNIT and np.isnan(attempt.values).all() and word[0].isdigit()
-        )
-        if is_other_format and not is_lenient:
+        other = self._attempt_other_format(attempt) if attempt.format and not is_lenient else None
+        if other and not other.stray[column.texts.index(word)]:
             raise InputError(
                 f"{finding} in the column's way of writing, {attempt.format!r}. Give "
                 f"{option(notations_of(attempt.kind).option, ...)} if the whole column is "
                 "written otherwise."
             )
+        none_parsed = np.isnan(attempt.values).all()
+        is_other_unit = attempt.unit != NO_UNIT and none_parsed and word[0].isdigit()
         n_unreadable = self._spelling(name).unreadable
         if n_unreadable and (n_unreadable[0] or not is_other_unit):
             self.notes.unreadable[name] += count
             self.notes.first_unreadable.setdefault(name, finding)
-        elif is_lenient and not np.isnan(attempt.values).all():
+        elif is_lenient and not none_parsed:
             self._note(name, unreadable=(count, len(self.sheet)))
             warn(f"{finding}. Taken as missing: {counted(count, 'such cell')}.{advice}")
         else:

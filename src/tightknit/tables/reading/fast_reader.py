@@ -34,8 +34,6 @@ _FIRST_CODE, _NO_CODE = np.zeros(1, np.int32), np.full(1, -1, np.int32)
 class _UnusualError(Exception):
     """Raised for input that the fast path cannot handle, and that needs the full reader."""
 
-    pass
-
 
 class FastReader:
     """A reader that converts simple input to a model's `Table` without going through Arrow."""

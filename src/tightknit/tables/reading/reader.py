@@ -10,14 +10,7 @@ import pyarrow as pa
 
 from tightknit.core.data import dense
 from tightknit.runtime.diagnostics import listing, suggestion, warn
-from tightknit.tables.arrays import (
-    as_array,
-    check_shape,
-    has_infinity,
-    is_numeric,
-    numeric_table,
-    shape_of,
-)
+from tightknit.tables import arrays
 from tightknit.tables.origin import Notes, Origin
 from tightknit.tables.parsing.labels import KnownLabels
 from tightknit.tables.parsing.parser import Parser
@@ -43,14 +36,10 @@ class TableReader:
     @classmethod
     def of(cls, table: Table, origin: Origin, y: Table | None = None) -> Self:
         """Return a reader for further tables with the same columns as `table` and `y`."""
-        tables = [table] if y is None else [table, y]
-        columns = [zip(t.schema.by_name(), t.columns(), strict=True) for t in tables]
-        labels = {
-            name: set(column.labels)
-            for named in columns
-            for name, (_, column) in named
-            if isinstance(column, Categories)
-        }
+        labels: dict[str, set[str]] = {}
+        for part in [table] if y is None else [table, y]:
+            names = list(part.schema.by_name())
+            labels |= {names[i]: set(column.labels) for i, column in part.categories_at.items()}
         return cls(table.schema, origin, labels, {} if y is None else y.schema.by_name())
 
     @cached_property
@@ -87,18 +76,18 @@ class TableReader:
         if isinstance(X, Table):
             return X
         table = None if rules.missing else self.fast_reader.read(X)
-        if table is not None and not has_infinity(table.numbers):
+        if table is not None and not arrays.has_infinity(table.numbers):
             return table
-        if (array := as_array(X)) is None:
+        if (array := arrays.as_array(X)) is None:
             frame = Frame.of(X)
         elif array.shape == (0,):
             return self.empty()
         else:
-            check_shape(shape_of(array), may_be_empty=True)
+            arrays.check_shape(arrays.shape_of(array), may_be_empty=True)
             is_plain = self.origin.is_plain and set(self.schema.kinds) == {"number"}
             fits = is_plain and not rules.missing and array.shape[1:] == (len(self.features),)
-            if fits and is_numeric(array):  # an array of numbers needs no parsing
-                return numeric_table(array, self.schema)
+            if fits and arrays.is_numeric(array):  # an array of numbers needs no parsing
+                return arrays.numeric_table(array, self.schema)
             frame = Frame.of_array(dense(array))
         if not (frame.n_rows or frame.keys):
             return self.empty()
@@ -131,14 +120,13 @@ class TableReader:
         sheet = parser.sheet
         if not kinds:
             return Table(Schema(()), np.empty((len(sheet), 0)))
+        # Structs and dicts omit their empty fields, so a few rows may lack a whole column.
         if absent := [name for name in kinds if name not in sheet.columns]:
-            # Structs and dicts omit their empty fields, so a few rows may lack a whole column.
-            empty = [name for name in absent if self._may_be_left_out(name, sheet)]
-            parser.sheet = sheet = replace(
-                sheet, columns=sheet.columns | dict.fromkeys(empty, pa.nulls(len(sheet)))
-            )
-        if absent := [name for name in kinds if name not in sheet.columns]:
-            refuse_absent(sheet.source, absent, [n for n in sheet.names if n not in self.features])
+            if needed := [name for name in absent if not self._may_be_left_out(name, sheet)]:
+                others = [name for name in sheet.names if name not in self.features]
+                refuse_absent(sheet.source, needed, others)
+            nulls = dict.fromkeys(absent, pa.nulls(len(sheet)))
+            parser.sheet = replace(sheet, columns=sheet.columns | nulls)
         for name in kinds:
             sheet.check_single(name)
         typed = [(kind, parser.read(name, kind)) for name, kind in kinds.items()]
@@ -173,8 +161,7 @@ class TableReader:
             if self.has_names and not frame.has_names and places.keys() == set(self.inputs):
                 warn(
                     "The columns 0, 1, ... are taken by position, as training's "
-                    f"{listing(self.inputs)}. "
-                    "If they are those names, put them in that order."
+                    f"{listing(self.inputs)}. If they are those names, put them in that order."
                 )
                 return None
             is_unmatched = is_wider or not places.keys() & self.features.keys()

@@ -9,14 +9,7 @@ import numpy as np
 from tightknit.core.data import is_sparse
 from tightknit.runtime.budget import SAMPLE_ROWS
 from tightknit.runtime.ranks import ALONE, Ranks
-from tightknit.tables.arrays import (
-    as_array,
-    as_dense,
-    check_shape,
-    is_numeric,
-    numeric_table,
-    shape_of,
-)
+from tightknit.tables import arrays
 from tightknit.tables.origin import Origin
 from tightknit.tables.rules import IGNORE, Rules
 from tightknit.tables.table import Schema, Table
@@ -41,16 +34,16 @@ def training_table(
     Under MPI, the ranks infer the kinds together, as if their shards were one table. `make_parser`
     is called in place of `Parser`, if it is given.
     """
-    array = as_array(X)
+    array = arrays.as_array(X)
     if array is not None:
-        check_shape(shape_of(array))
-    is_plain = array is not None and is_numeric(array) and not (rules.kinds or rules.missing)
+        arrays.check_shape(arrays.shape_of(array))
+    is_plain = array is not None and arrays.is_numeric(array) and not (rules.kinds or rules.missing)
     ranks.require_same({"sparseness": is_sparse(array)})
     if all(ranks.gathered(is_plain)):
         ranks.require_same({"the number of columns": array.shape[1]})
-        return numeric_table(array), Origin()
+        return arrays.numeric_table(array), Origin()
     if is_sparse(array):
-        array = as_dense(array)
+        array = arrays.as_dense(array)
 
     from tightknit.tables.inference.features import choose_features, origin_of, warn_of_left_out
     from tightknit.tables.parsing.parser import Parser
@@ -58,18 +51,16 @@ def training_table(
     from tightknit.tables.sources.cells import are_numbers
 
     sheet = _sheet(X, array, rules)
-    ranks.require_same(
-        {"the number of columns": len(sheet.names), "the columns' names": sheet.names}
-    )
+    names = sheet.names
+    ranks.require_same({"the number of columns": len(names), "the columns' names": names})
     sample, rules = _pooled(sheet, ranks), rules.found(sheet.find, sheet.lookup_any)
     kinds = dict(rules.kinds)
     others = {name: cells for name, cells in sample.columns.items() if name not in kinds}
     if not sheet.has_header and all(map(are_numbers, others.values())):
         kinds = dict.fromkeys(others, "number") | kinds  # no column of a numeric array is dropped
     parser = (make_parser or Parser)(sample, replace(rules, kinds=tuple(kinds.items())))
-    table, left_out = choose_features(
-        parser, (), len(sample) / sum(ranks.gathered(len(sheet))), more_to_come
-    )
+    share = len(sample) / sum(ranks.gathered(len(sheet)))
+    table, left_out = choose_features(parser, (), share, more_to_come)
     warn_of_left_out(left_out)
     origin = origin_of(parser, left_out)
     if not (sheet.has_header or left_out):
@@ -84,7 +75,7 @@ def _sheet(X: Any, array: Any, rules: Rules) -> "Sheet":
     from tightknit.tables.sources.frames import Frame
 
     frame = Frame.of(X) if array is None else Frame.of_array(array)
-    check_shape((frame.n_rows, len(frame.keys)))
+    arrays.check_shape((frame.n_rows, len(frame.keys)))
     outline = frame.outline()
     ignored = {outline.lookup_any(name) for name, kind in rules.kinds if kind == IGNORE}
     names = enumerate(outline.names)

@@ -5,12 +5,13 @@ A value that was stored with a type keeps that type.
 
 import datetime as dt
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
+import narwhals as nw
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,6 +29,29 @@ Cells: TypeAlias = Any
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _REFUSALS = pa.ArrowException, OverflowError, UnicodeError, TypeError
+
+
+class CellTypeError(Exception):
+    """An error for a cell of an unsupported type. Its arguments are the row and the type."""
+
+
+def column_cells(column: Any) -> tuple[Cells, bool]:
+    """Return the cells of an array, a series or a sequence, and whether they are categorical."""
+    if isinstance(column, list):
+        return _checked_cells(column), False
+    if isinstance(column, np.ndarray):
+        return _numpy_cells(column), False
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return typed_cells(column), pa.types.is_dictionary(column.type)
+    if isinstance(column, nw.Series):
+        has_objects = column.dtype in (nw.Object, nw.Unknown, nw.Int128, nw.UInt128)
+        return column_cells(column.to_list() if has_objects else column.to_arrow())
+    if nw.dependencies.is_pandas_series(column):
+        return _pandas_cells(column)
+    if getattr(getattr(column, "dtype", None), "name", "") == "category":
+        return _pandas_cells(nw.dependencies.get_pandas().Series(column))
+    series = nw.from_native(column, pass_through=True, series_only=True)
+    return column_cells(series if isinstance(series, nw.Series) else list(column))
 
 
 def typed_cells(array: Any) -> Cells:
@@ -119,20 +143,23 @@ def stored_values(cells: Cells) -> tuple[str, NDArray[Any]] | None:
     if types.is_boolean(kind):
         return "boolean", cells.cast(pa.float32()).to_numpy(zero_copy_only=False)
     if types.is_date(kind):
-        cells = cells.cast(pa.timestamp("ms"))
-    if types.is_timestamp(cells.type) or types.is_time(kind):
-        ticks = cells.cast(pa.int64()).to_numpy(zero_copy_only=False)
-        return "number" if types.is_time(kind) else "date", ticks / _TICKS_A_SECOND[cells.type.unit]
+        return "date", seconds_of(cells.cast(pa.timestamp("ms")))
+    if types.is_timestamp(kind) or types.is_time(kind):
+        return "number" if types.is_time(kind) else "date", seconds_of(cells)
     return None
+
+
+def seconds_of(cells: Cells) -> NDArray[np.float64]:
+    """Return timestamps as seconds since 1970, or times of day as seconds since midnight."""
+    ticks = cells.cast(pa.int64()).to_numpy(zero_copy_only=False)
+    return ticks / _TICKS_A_SECOND[cells.type.unit]
 
 
 def zones_of(cells: Cells) -> NDArray[np.float64] | float:
     """Return each timestamp's UTC offset in seconds, or NaN if the column has no time zone."""
     if not getattr(cells.type, "tz", None):
         return math.nan
-    seconds = (
-        cells.cast(pa.int64()).to_numpy(zero_copy_only=False) / _TICKS_A_SECOND[cells.type.unit]
-    )
+    seconds = seconds_of(cells)
     offsets = offsets_in(cells.type.tz, np.floor(np.nan_to_num(seconds)))
     return np.where(np.isnan(seconds), math.nan, offsets)
 
@@ -192,9 +219,8 @@ def are_numbers(cells: Cells) -> bool:
 
 
 def is_list(cells: Cells) -> bool:
-    return isinstance(cells.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and (
-        not pa.types.is_map(cells.type)
-    )
+    lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType
+    return isinstance(cells.type, lists) and not pa.types.is_map(cells.type)
 
 
 def has_numbers(cells: Cells) -> bool:
@@ -209,6 +235,48 @@ def matches(cells: Cells, pattern: str) -> bool:
     """
     parts = cells[:100], cells
     return any(pc.any(pc.match_substring_regex(part, pattern)).as_py() for part in parts)
+
+
+def _pandas_cells(series: Any) -> tuple[Cells, bool]:
+    dtype = series.dtype
+    if dtype.name == "category":
+        labels, codes = dtype.categories, series.array.codes
+        if isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iuf":
+            cells = array_cells(labels.to_numpy())
+        else:
+            cells = pa.array(list(map(text_of, labels)), TEXT)
+        return cells.take(pa.array(codes, mask=codes < 0)), True
+    if isinstance(dtype, np.dtype):
+        return _numpy_cells(series.to_numpy(), may_nest=True), False
+    if not dtype.name.startswith(("period", "interval")):
+        with suppress(pa.ArrowException, TypeError):
+            return column_cells(pa.array(series.array))
+    return _checked_cells(series.tolist()), False
+
+
+def _numpy_cells(values: NDArray[Any], may_nest: bool = False) -> Cells:
+    if values.dtype.kind == "c":
+        raise CellTypeError(0, complex)
+    if values.dtype.kind == "O" or values.ndim > 1:
+        return _checked_cells(values.tolist(), may_nest or values.ndim > 1)
+    return array_cells(values)
+
+
+def _checked_cells(cells: list[Any], may_nest: bool = True) -> Cells:
+    """Convert Python objects to `Cells`, raising `CellTypeError` for a complex or nested value.
+
+    With `may_nest`, the column may hold lists or dicts, provided that it holds nothing else.
+    """
+    types = set(map(type, cells))
+    odd = [t for t in types if _is_nested(t) or issubclass(t, complex | np.complexfloating)]
+    if odd and not (may_nest and all(_is_nested(type(c)) or is_blank(c) for c in cells)):
+        row = next(row for row, cell in enumerate(cells) if type(cell) in odd)
+        raise CellTypeError(row, type(cells[row]))
+    return object_cells(cells)
+
+
+def _is_nested(kind: type) -> bool:
+    return issubclass(kind, Collection) and not issubclass(kind, str | bytes)
 
 
 def _mixed(texts: Cells, numbers: Cells) -> Cells:

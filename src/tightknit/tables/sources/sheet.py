@@ -29,11 +29,11 @@ from tightknit.tables.sources.cells import (
 
 PANDAS_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 # Text in quotes, in a Python bytes literal, or in the ="..." that stops Excel from parsing it.
-WRAPPED = re.compile(r"""(?s)[b=]?(['"`])(.*)\1|[\u2018\u201c\u201e](.*)[\u2019\u201d\u201c]""")
+_WRAPPED = re.compile(r"""(?s)[b=]?(['"`])(.*)\1|[\u2018\u201c\u201e](.*)[\u2019\u201d\u201c]""")
 
 
 class NoRowsError(ValueError):
-    pass
+    """An error for a file that has no rows, which is passed over if other files have some."""
 
 
 def tidy(text: str) -> str:
@@ -46,8 +46,15 @@ def tidy(text: str) -> str:
 
 def unwrapped(text: str) -> str:
     """Return the text without any quotes around it."""
-    match = WRAPPED.fullmatch(text)
+    match = _WRAPPED.fullmatch(text)
     return match[match.lastindex or 0].strip() if match else text
+
+
+def tidied(texts: Sequence[str], blanks: Collection[str]) -> list[str]:
+    """Return the texts after `tidy`, and without quotes if all but the `blanks` are quoted."""
+    texts = list(map(tidy, texts))
+    is_wrapped = all(text in blanks or _WRAPPED.fullmatch(text) for text in texts)
+    return list(map(unwrapped, texts)) if is_wrapped else texts
 
 
 @dataclass(frozen=True)
@@ -66,9 +73,7 @@ class TextColumn:
     @cached_property
     def texts(self) -> list[str]:
         """The distinct texts after `tidy`, and without their quotes if all of them are quoted."""
-        texts = list(map(tidy, self.raw))
-        is_wrapped = all(text in MISSING or WRAPPED.fullmatch(text) for text in texts)
-        return list(map(unwrapped, texts)) if is_wrapped else texts
+        return tidied(self.raw, MISSING)
 
     @cached_property
     def counts(self) -> NDArray[np.intp]:
@@ -175,10 +180,8 @@ class Sheet:
         else:
             is_plain = not (pa.types.is_nested(cells.type) or cells.type == pa.null())
             encoded = _encoded(cells if is_plain else texts_and_numbers(cells)[0])
-            codes, (texts, numbers) = (
-                encoded.indices.to_numpy(),
-                texts_and_numbers(encoded.dictionary),
-            )
+            codes = encoded.indices.to_numpy()
+            texts, numbers = texts_and_numbers(encoded.dictionary)
         return TextColumn(name, codes, [text or "" for text in texts.to_pylist()], numbers, self)
 
     def key(self, name: str) -> str | int:
@@ -285,9 +288,8 @@ class Sheet:
         least, most = pc.min_max(lengths).as_py().values()
         if least is None:
             return 0
-        if (
-            width := widths.setdefault(name, most * (least == most))
-        ) and not least == most == width:
+        width = widths.setdefault(name, most if least == most else 0)
+        if width and not least == most == width:
             row = pc.index(pc.not_equal(lengths, width), True).as_py()
             raise ValueError(
                 f"{self.locate(name, row)} holds a list of {lengths[row]} numbers, "

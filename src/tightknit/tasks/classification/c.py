@@ -35,9 +35,8 @@ def _statements(task: "Classification", source: CSource) -> Lines:
     elif task.multilabel:
         yield each(n_outputs, "y[j] = 1 / (1 + exp(-s[j]));")
     else:  # A sigmoid sets each class against the rest.
-        logs = (
-            "s[j]" if task.head.output == "softmax" else "fmin(s[j], 0) - log1p(exp(-fabs(s[j])))"
-        )
+        log_sigmoid = "fmin(s[j], 0) - log1p(exp(-fabs(s[j])))"
+        logs = "s[j]" if task.head.output == "softmax" else log_sigmoid
         yield each(n_outputs, f"y[j] = {logs};")
         yield f"$softmax(y, {n_outputs});"
 

@@ -110,9 +110,8 @@ class Classifier(ClassifierMixin, ClassPredictor, Estimator):
         if settled and set(np.ravel(classes).tolist()) != set(self.classes_.tolist()):  # type: ignore[arg-type]
             raise ValueError(f"classes is {classes!r}, but the model's are {self.classes_!r}.")
         reason = "partial_fit sees too few rows to balance the classes, and takes only a dict"
-        conflicts = [Conflict("class_weight", "partial_fit", reason)] * isinstance(
-            self.class_weight, str
-        )
+        is_balanced = isinstance(self.class_weight, str)
+        conflicts = [Conflict("class_weight", "partial_fit", reason)] if is_balanced else []
         return self._partial_fit(X, y, sample_weight, conflicts, listed=classes)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:

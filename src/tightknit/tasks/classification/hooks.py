@@ -39,10 +39,8 @@ class ClassHooks(TaskHooks[Classification]):
         names, values, _ = rows.y
         if len(names) > 1:
             return self._task(names, np.arange(len(names)))
-        classes = np.unique(
-            values if self.listed is None else read_labels(self.listed, "classes").values
-        )
-        if len(classes) < 2:
+        labels = values if self.listed is None else read_labels(self.listed, "classes").values
+        if len(classes := np.unique(labels)) < 2:
             raise ValueError(
                 f"y holds only one class, {classes.tolist()[0]!r}; it needs two or more."
             )
@@ -94,15 +92,11 @@ class ClassHooks(TaskHooks[Classification]):
     def conflicts(self, job: Job, task: Classification, recipe: Recipe) -> Iterator[Conflict]:
         given, monotone = self.settings, f"{option('monotone')} cannot be guaranteed with"
         if task.multilabel and task.head.output == "softmax":
-            reason = (
-                f"Softmax picks one class, and several labels need {option('loss', 'logistic')}"
-            )
+            reason = "Softmax picks one class a row, and y has several labels"
             remedy = tuple(name for name in ("loss", "output") if getattr(given, name))
             yield Conflict("loss", "several labels", reason, remedy)
         if task.multilabel and given.class_weight is not None:
-            reason = (
-                f"{option('class_weight')} needs one label a row, unlike {option('sample_weight')}"
-            )
+            reason = f"{option('class_weight')} needs one label a row, and y has several"
             yield Conflict("class_weight", "several labels", reason)
         if job.roles.monotone and not (task.multilabel or task.is_binary):
             reason = f"{monotone} {len(task.classes)} classes, which have no order"

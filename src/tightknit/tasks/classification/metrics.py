@@ -72,11 +72,8 @@ class ClassAccumulator(MetricAccumulator):
         """Return all the rows for an accuracy, and otherwise those of the rarest class."""
         actual = self.sums["actual"].sum(axis=0)
         rarest = self.n_rows * actual[actual > 0].min(initial=np.inf) / self.sums["weight"].sum()
-        return (
-            self.n_rows
-            if name in ("accuracy", "label_accuracy")
-            else min(float(rarest), self.n_rows)
-        )
+        is_of_all = name in ("accuracy", "label_accuracy")
+        return self.n_rows if is_of_all else min(float(rarest), self.n_rows)
 
     def _of_confusion(self, hits: Floats, called: Floats, actual: Floats) -> Replicates:
         """Return precision, recall, F1 and balanced accuracy, from (replicates, classes) of shares.
@@ -141,10 +138,6 @@ def _areas(ranking: Floats, is_positive: NDArray[np.bool_], weights: Floats) -> 
     auc, average = (np.sum(positives * values) / n_positive for values in (beaten, precisions))
     lifted, diluted = (np.cumsum(positives * values / called) for values in (1, precisions))
     of_negatives = (beating - auc) / n_negative, -diluted / n_positive
-    of_positives = (
-        (beaten - auc) / n_positive,
-        (precisions - average + lifted - diluted) / n_positive,
-    )
-    return (auc, average), np.hstack([of_negatives, of_positives])[
-        :, places + is_positive * len(called)
-    ]
+    of_average = (precisions - average + lifted - diluted) / n_positive
+    derivatives = np.hstack([of_negatives, ((beaten - auc) / n_positive, of_average)])
+    return (auc, average), derivatives[:, places + is_positive * len(called)]

@@ -41,12 +41,8 @@ class ClassReport(TaskReport):
         task, truth, scores = self.task, evaluation.truth, evaluation.scores
         is_wrong = (task.choices(scores) != truth).reshape(len(truth), -1).any(axis=1)
         actual = truth > 0 if task.multilabel else truth[:, None] == np.arange(len(task.classes))
-        return Outcomes(
-            self.expected(scores),
-            actual[:, task.is_binary :].astype(float),
-            1.0 * is_wrong,
-            evaluation.weights,
-        )
+        happened = actual[:, task.is_binary :].astype(float)
+        return Outcomes(self.expected(scores), happened, 1.0 * is_wrong, evaluation.weights)
 
     def findings(self, ours: Scores, constant: Scores, pooled: Outcomes) -> list[str]:
         accuracy = (
@@ -56,22 +52,20 @@ class ClassReport(TaskReport):
         if not self.task.is_binary:
             return [accuracy]
         name = f"“{self.task.output_names[0]}”"
-        precision = f", and {ours['precision']:.0%} of those that it calls so are" * (
-            ours["recall"] > 0
-        )
-        recall = f"It finds {ours['recall']:.0%} of the rows that are {name}{precision}."
-        return [accuracy, recall, *top_tenth(pooled, "the rows", f"those that are {name}")]
+        recall = f"It finds {ours['recall']:.0%} of the rows that are {name}"
+        if ours["recall"] > 0:
+            recall += f", and {ours['precision']:.0%} of those that it calls so are"
+        return [accuracy, f"{recall}.", *top_tenth(pooled, "the rows", f"those that are {name}")]
 
     def sections(self, evaluation: Evaluation, outcomes: Outcomes) -> dict[str, Any]:
         task, pooled = self.task, outcomes.pooled(outcomes.actual.shape[1])
         drawn = [plots.roc(outcomes.actual > 0, outcomes.predicted, outcomes.weights)]
         drawn += [plots.calibration(pooled)] if task.gives_probabilities else []
+        threshold = (task.threshold or 0.5) if task.has_threshold else None
         return {
             "plots": [plot for plot in drawn if plot],
             "confusion": _confusion(task, evaluation.truth, task.choices(evaluation.scores)),
-            "thresholds": _thresholds(
-                pooled, (task.threshold or 0.5) if task.has_threshold else None
-            ),
+            "thresholds": _thresholds(pooled, threshold),
             "has_odds": task.gives_probabilities,
         }
 

@@ -20,9 +20,8 @@ def predictions_of(rival: Any, X: Any, task: "Classification") -> Predictions:
         choices = by_target(rival, values, task.names)[:, :, 0]
         if not isinstance(theirs, np.ndarray):
             return Predictions(choices)
-        return Predictions(
-            choices, chances := by_target(rival, theirs, task.names)[:, :, 0], _logs(chances)
-        )
+        chances = by_target(rival, theirs, task.names)[:, :, 0]
+        return Predictions(choices, chances, _logs(chances))
     choices = task.places(values.reshape(len(values), 1))
     places = task.places(np.asarray(rival.classes_)[:, None])
     if not (is_shared := places >= 0).any():
@@ -31,9 +30,8 @@ def predictions_of(rival: Any, X: Any, task: "Classification") -> Predictions:
             f"{listing(map(label_of, rival.classes_))}."
         )
     if theirs is None:
-        if hasattr(rival, "decision_function") and places.tolist() == list(
-            range(len(task.classes))
-        ):
+        are_same = places.tolist() == list(range(len(task.classes)))
+        if are_same and hasattr(rival, "decision_function"):
             return Predictions(choices, rival.decision_function(X).reshape(len(choices), -1))
         return Predictions(choices)
     chances = np.zeros((len(choices), len(task.classes)))

@@ -67,9 +67,8 @@ class Classification(Task):
 
     @property
     def target_kinds(self) -> dict[str, str]:
-        return dict.fromkeys(
-            self.names, "boolean" if self.multilabel else column_kind(self.classes)
-        )
+        kind = "boolean" if self.multilabel else column_kind(self.classes)
+        return dict.fromkeys(self.names, kind)
 
     @property
     def target_labels(self) -> dict[str, set[str]]:
@@ -115,9 +114,9 @@ class Classification(Task):
 
     def answers(self, y: Targets) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         values, is_known = super().answers(y)
-        return (
-            (values, is_known) if self.multilabel else (places := self.places(values), places >= 0)
-        )
+        if self.multilabel:
+            return values, is_known
+        return (places := self.places(values)), places >= 0
 
     # The outputs
 
@@ -135,9 +134,8 @@ class Classification(Task):
 
     @property
     def output_names(self) -> list[str]:
-        return list(self.names if self.multilabel else map(label_of, self.classes))[
-            self.is_binary :
-        ]
+        names = list(self.names if self.multilabel else map(label_of, self.classes))
+        return names[1:] if self.is_binary else names
 
     def probabilities(self, scores: Floats) -> Floats:
         if self.head.output == "softmax":
@@ -220,10 +218,8 @@ class Classification(Task):
 
     @property
     def metric_choices(self) -> list[str]:
-        usual = ["accuracy", "auc", "average_precision", "f1", "balanced_accuracy"]
-        return (
-            ["log_loss"] * self.gives_probabilities + usual + ["label_accuracy"] * self.multilabel
-        )
+        names = ["log_loss"] * self.gives_probabilities + ["accuracy", "auc", "average_precision"]
+        return [*names, "f1", "balanced_accuracy"] + ["label_accuracy"] * self.multilabel
 
     def selection_metric(self, chosen: str) -> str | None:
         if chosen == "log_loss" and self.loss.is_log_loss:

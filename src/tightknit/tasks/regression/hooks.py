@@ -107,9 +107,8 @@ class RealHooks(TaskHooks[Regression]):
     ) -> Regression:
         if more_to_come:  # A target that is constant so far still gets a scale.
             task = task.scaled_to(rows.y.values, has_floors=False)
-            return replace(
-                task, scales=np.where(task.scales > 0, task.scales, abs(task.centres) + 1)
-            )
+            scales = np.where(task.scales > 0, task.scales, abs(task.centres) + 1)
+            return replace(task, scales=scales)
         if task.head.unscaled_loss.is_least_squares:
             warn_of_lone_values(rows)
         # Summed column by column, a target with its own members gets the bits that it would alone.
@@ -120,9 +119,7 @@ class RealHooks(TaskHooks[Regression]):
     def continued(self, task: Regression, rows: Rows) -> Regression:
         """Drop the floor of a target that has now been negative, and the old weights' posterior."""
         least = matched_targets(task.names, rows.y).min(axis=0).tolist()
-        floors = tuple(
-            floor and value >= 0 for floor, value in zip(task.floors, least, strict=False)
-        )
+        floors = tuple(f and value >= 0 for f, value in zip(task.floors, least, strict=False))
         is_stale = task.uncertainty and task.uncertainty.draws
         return replace(task, floors=floors, uncertainty=None if is_stale else task.uncertainty)
 
@@ -137,9 +134,8 @@ class RealHooks(TaskHooks[Regression]):
         task, facts = super().distilled(teacher, ours, theirs)
         gaps = (task.predict(ours) - task.predict(theirs)) / task.divisors.max()
         facts["rms_difference"] = gap = float(np.sqrt(np.mean(gaps**2)) * task.divisors.max())
-        if (
-            error := teacher.held_out_scores.get("network", {}).get("rmse")
-        ) and task.exposure is None:
+        error = teacher.held_out_scores.get("network", {}).get("rmse")
+        if error and task.exposure is None:
             facts["added_error"] = float(np.hypot(1, gap / error) - 1)
         if not (bars := task.uncertainty) or bars.draws:
             return replace(task, uncertainty=None), facts

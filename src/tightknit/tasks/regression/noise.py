@@ -19,10 +19,9 @@ def fit_error_bars(fit: Fit) -> None:
     if task.loss.quantiles or model.importances is None:
         return
     sources = model.encoder.sources[: model.encoder.n_direct]
+    importances = model.importances[sources] / np.bincount(sources)[sources]
     with blas_threads(fit.job.options.n_threads):
-        clusters = Neighbourhood.fit(
-            data.features, model.importances[sources] / np.bincount(sources)[sources]
-        )
+        clusters = Neighbourhood.fit(data.features, importances)
     spreads = np.std(data.targets, axis=0, dtype=np.float64)
     if model.recipe.by_evidence:
         draws = tuple(run.state["draws"] for run in fit.runs)

@@ -37,16 +37,12 @@ class RealReport(TaskReport):
 
     def subject(self, output: int) -> str:
         exposure, columns = self.model.roles.exposure, list(self.model.encoder.schema.by_name())
-        return self.task.names[output] + (
-            "" if exposure is None else f" per unit of {columns[exposure]}"
-        )
+        unit = "" if exposure is None else f" per unit of {columns[exposure]}"
+        return self.task.names[output] + unit
 
     def outcomes(self, evaluation: Evaluation) -> Outcomes:
-        predicted, truth, weights = (
-            self.expected(evaluation.scores),
-            evaluation.truth,
-            evaluation.weights,
-        )
+        predicted = self.expected(evaluation.scores)
+        truth, weights = evaluation.truth, evaluation.weights
         if (exposures := evaluation.exposures) is not None:
             truth, weights = truth / exposures[:, None], weights * exposures
         return Outcomes(predicted, truth, np.abs(predicted - truth).mean(axis=1), weights)

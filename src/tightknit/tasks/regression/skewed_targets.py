@@ -14,12 +14,9 @@ def is_non_negative(values: Floats) -> bool:
 
 def best_bend(values: Floats) -> float:
     """Return the b for which log(1 + y / b) is least skewed, or 0 if every y is 0."""
-    sample, typical = (
-        values[:: 1 + len(values) // 10_000],
-        np.median(values[values > 0]) if values.any() else 0.0,
-    )
-    if not typical:
+    if not values.any():
         return 0.0
+    sample, typical = values[:: 1 + len(values) // 10_000], np.median(values[values > 0])
     bends = (typical * 2.0 ** np.arange(6, -8, -1)).tolist()
     return float(min(bends, key=lambda bend: abs(_skewness(np.log1p(sample / bend)))))
 
@@ -36,11 +33,9 @@ def straightened(values: Floats, bends: tuple[float, ...]) -> Floats:
     """Return the inverse of `bent`. The second axis is the targets'."""
     if not bends:
         return values
-    columns = zip(values.swapaxes(0, 1), bends, strict=True)
-    return np.stack(
-        [b * np.sign(c) * np.expm1(np.minimum(abs(c), MOST_BENT)) if b else c for c, b in columns],
-        axis=1,
-    )
+    pairs = zip(values.swapaxes(0, 1), bends, strict=True)
+    plain = [b * np.sign(c) * np.expm1(np.minimum(abs(c), MOST_BENT)) if b else c for c, b in pairs]
+    return np.stack(plain, axis=1)
 
 
 def winsorised(values: Floats) -> Floats:

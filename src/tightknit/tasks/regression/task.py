@@ -77,9 +77,8 @@ class Regression(Task):
                 return replace(task, centres=centres, scales=scales)
         # A constant target is predicted exactly, whatever the network says.
         scales = np.where(np.ptp(values, axis=0) > 0, scales, scales * are_counts)
-        return replace(
-            task, centres=centres, scales=scales if is_linear else np.where(scales > 0, scales, 1.0)
-        )
+        scales = scales if is_linear else np.where(scales > 0, scales, 1.0)
+        return replace(task, centres=centres, scales=scales)
 
     @property
     def least(self) -> Floats:
@@ -199,15 +198,13 @@ class Regression(Task):
         return super().settings | {"exposure": self.exposure}
 
     def check(self, model: Model) -> None:
-        sizes = {len(self.floors), len(self.bends)} - {0, len(self.names)}
-        if sizes or not self.centres.shape == self.scales.shape == (len(self.names),):
+        misfits = {len(self.floors), len(self.bends)} - {0, len(self.names)}
+        if misfits or not self.centres.shape == self.scales.shape == (len(self.names),):
             raise ValueError("its targets' scales do not match its targets.")
         if not (is_finite(self.centres) and is_finite(self.scales)):
             raise ValueError("its targets' scale is not finite.")
-        n_parameters = [len(member.theta) for member in model.members]
-        if self.uncertainty and not self.uncertainty.is_sound(
-            self.n_outputs, model.encoder.n_direct, n_parameters
-        ):
+        sizes, bars = [len(member.theta) for member in model.members], self.uncertainty
+        if bars and not bars.is_sound(self.n_outputs, model.encoder.n_direct, sizes):
             raise ValueError("its error bars do not match its network.")
 
     def onnx_outputs(self) -> "OnnxOutputs":

@@ -28,11 +28,8 @@ class Noise:
     def fit(cls, predicted: Floats, squares: Floats, weights: Floats) -> "Noise":
         n_levels = int(np.clip(len(predicted) // _ROWS_A_LEVEL, 1, _MOST_LEVELS))
         runs = np.array_split(np.argsort(predicted), n_levels)
-        means = (
-            [np.average(v[rows], weights=weights[rows]) for rows in runs]
-            for v in (predicted, squares)
-        )
-        levels, variances = map(np.array, means)
+        levels = np.array([np.average(predicted[rows], weights=weights[rows]) for rows in runs])
+        variances = np.array([np.average(squares[rows], weights=weights[rows]) for rows in runs])
         # A level at which nothing happened is still not certain.
         return cls(levels, 0.95 * variances + 0.05 * variances.mean())
 
@@ -75,9 +72,8 @@ class Neighbourhood:
         if is_sparse(features):
             squares = np.asarray((features * features).sum(axis=1)).ravel()
         elif len(self.inputs):
-            squares = _squared_distances(features[:, self.inputs] * self.weights, self.centres).min(
-                1
-            )
+            points = features[:, self.inputs] * self.weights
+            squares = _squared_distances(points, self.centres).min(axis=1)
         else:
             squares = np.zeros(len(features))
         return np.asarray(np.maximum(np.sqrt(squares) - self.radius, 0), np.float64)

@@ -19,8 +19,8 @@ class SharedCallback:
         names = "member", "epoch", "train_loss", "validation_loss", "seconds"
         entry = dict(zip(names, (member, *iteration), strict=True))
         with self._lock:
-            if not self._has_stopped and any(
-                self._ranks.gathered(asks_to_stop(self._callback, entry))
-            ):
-                self._has_stopped, self._deadline.seconds = True, 0.0
+            if not self._has_stopped:
+                self._has_stopped = any(self._ranks.gathered(asks_to_stop(self._callback, entry)))
+            if self._has_stopped:
+                self._deadline.seconds = 0.0
             return self._has_stopped

@@ -97,11 +97,10 @@ def _train_elsewhere(
     """
     backend, n_jobs = get_active_backend()
     n_workers, by_number = effective_n_jobs(n_jobs or -1), {run.number: run for run in waiting}
+    turns = (t._replace(rounds_before=i // n_workers) for i, t in enumerate(waiting.values()))
     calls = (
-        delayed(_trained_copy)(
-            run.detached(), training, deadline, turn._replace(rounds_before=i // n_workers)
-        )
-        for i, (run, turn) in enumerate(waiting.items())
+        delayed(_trained_copy)(run.detached(), training, deadline, turn)
+        for run, turn in zip(waiting, turns, strict=True)
     )
     form = "generator_unordered" if backend.supports_return_generator else "list"
     workers = Parallel(n_jobs or -1, batch_size=1, pre_dispatch="all", return_as=form)

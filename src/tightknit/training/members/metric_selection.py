@@ -30,7 +30,6 @@ class MetricSelector:
         stride = 1 + len(data) * backend.architecture.widths[-1] // _MOST_SCORES
         rows = data.take(np.arange(0, len(data), stride))
         scores = backend.predictor(theta, "scores")(rows.features).astype(np.float64)
-        scored = task.accumulator().add(
-            task.predictions(scores), task.truth(rows.targets), rows.row_weights
-        )
+        scored, truth = task.accumulator(), task.truth(rows.targets)
+        scored.add(task.predictions(scores), truth, rows.row_weights)
         return np.asarray(task.metrics[self.name].as_error(scored.replicates()[self.name]))

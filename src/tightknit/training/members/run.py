@@ -167,11 +167,12 @@ class MemberRun:
         self.progress.finish(self.number)
         if self.stop_reason == "diverged" or not is_finite(run.theta):
             rate = self.recipe.learning_rate
-            remedy = rate and f"Lower {option('learning_rate')}, which is {rate:g}."
-            raise InputError(
-                f"Training diverged in epoch {len(self.history) + 1}. "
-                + (remedy or "Try another solver.")
+            remedy = (
+                f"Lower {option('learning_rate')}, which is {rate:g}"
+                if rate
+                else "Try another solver"
             )
+            raise InputError(f"Training diverged in epoch {len(self.history) + 1}. {remedy}.")
 
     def _problem(self, training: TrainingSet, data: DataSet, n_threads: int) -> Problem:
         recipe, architecture = self.recipe, self.architecture
@@ -188,10 +189,8 @@ def member_runs(model: Model, method: Method, folds: NDArray[np.bool_]) -> list[
     runs, counts = [], Counter[int | None]()
     for number, held_out in enumerate(folds):
         recipe = model.recipe.for_member(number)
-        architecture, seed = (
-            recipe.architecture(model.encoder, model.task),
-            seeds[counts[recipe.target]],
-        )
+        architecture = recipe.architecture(model.encoder, model.task)
+        seed = seeds[counts[recipe.target]]
         runs.append(MemberRun(number, seed, recipe, architecture, method, held_out))
         counts[recipe.target] += 1
     return runs
@@ -199,16 +198,12 @@ def member_runs(model: Model, method: Method, folds: NDArray[np.bool_]) -> list[
 
 def members_of(runs: Sequence[MemberRun]) -> tuple[Member, ...]:
     """Return the runs' best weights as members of equal weight."""
-    counts = Counter(run.recipe.target for run in runs)
-    return tuple(
-        Member(
-            run.architecture,
-            np.asarray(run.best.theta, run.recipe.dtype),
-            1.0 if (target := run.recipe.target) is None else 1 / counts[target],
-            target=target,
-        )
-        for run in runs
-    )
+    counts, members = Counter(run.recipe.target for run in runs), []
+    for run in runs:
+        theta, target = np.asarray(run.best.theta, run.recipe.dtype), run.recipe.target
+        share = 1.0 if target is None else 1 / counts[target]
+        members.append(Member(run.architecture, theta, share, target=target))
+    return tuple(members)
 
 
 def history_of(runs: Sequence[MemberRun]) -> Floats:

@@ -40,10 +40,8 @@ def distillation_plan(teacher: Model, job: Job, hidden: tuple[int, ...] | None) 
     unseen, rows = features[:n_unseen], _augmented(teacher, features[n_unseen:], generator)
     loss, targets = _imitation_loss(teacher, teacher.scores_of(rows, hardware))
     recipe = _recipe(teacher.recipe, _hidden(teacher) if hidden is None else hidden, len(targets))
-    data, output = (
-        DataSet(rows.astype(recipe.dtype), targets.astype(recipe.dtype)),
-        loss.output or "identity",
-    )
+    data = DataSet(rows.astype(recipe.dtype), targets.astype(recipe.dtype))
+    output = loss.output or "identity"
     baseline = Baseline(teacher.n_outputs, output, loss, data)
     constraints = MonotoneConstraints.of(teacher.roles, teacher.encoder, teacher.task)
     training = TrainingSet(teacher.task, loss, output, data, baseline, constraints, job.options)
@@ -116,9 +114,8 @@ def _imitation_loss(teacher: Model, scores: Floats) -> tuple[Loss, Floats]:
     if task.gives_probabilities:
         is_joint = task.head.output == "softmax"
         return CrossEntropy() if is_joint else loss_named(_SOFT_LOGISTIC)(), task.outputs(scores)
-    return (
-        (task.loss, task.outputs(scores)) if task.loss.targets == "counts" else (Squared(), scores)
-    )
+    are_counts = task.loss.targets == "counts"
+    return (task.loss, task.outputs(scores)) if are_counts else (Squared(), scores)
 
 
 def _compare(teacher: Model, unseen: Any, fit: Fit) -> None:

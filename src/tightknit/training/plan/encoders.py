@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import replace
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,9 +40,8 @@ _MOST_DENSIFIED = 256  # columns
 def config_of(plan: FitPlan) -> EncoderConfig:
     """Return the preset's choices about the encoding, with the columns' roles filled in."""
     roles, recipe = plan.job.roles, plan.recipe
-    return replace(
-        recipe.encoder, time=roles.time, exposure=roles.exposure, text_model=recipe.text_model
-    )
+    config = replace(recipe.encoder, text_model=recipe.text_model)
+    return replace(config, time=roles.time, exposure=roles.exposure)
 
 
 def fit_encoder(plan: FitPlan) -> Encoded:
@@ -91,17 +90,13 @@ def reuse_encoder(encoder: Encoder, plan: FitPlan, out_of_fold: Any = NO_INPUTS)
     loss = type(task.loss)((recipe.label_smoothing,)) if recipe.label_smoothing else task.loss
     baseline = Baseline(task.n_outputs, output, loss, data)
     constraints = MonotoneConstraints.of(job.roles, encoder, task)
-    training = TrainingSet(
-        task, loss, output, data, baseline, constraints, job.options, rows.mean_weight
-    )
-    return Encoded(encoder, training, out_of_fold)
+    parts = task, loss, output, data, baseline, constraints, job.options
+    return Encoded(encoder, TrainingSet(*parts, rows.mean_weight), out_of_fold)
 
 
 def encode_validation_rows(fit: Fit) -> None:
-    assert fit.job.validation is not None
-    data = fit.plan.task.data_set(
-        fit.job.validation, fit.model.encoder, fit.plan.recipe.dtype, "y_val"
-    )
+    rows = cast(Rows, fit.job.validation)
+    data = fit.plan.task.data_set(rows, fit.model.encoder, fit.plan.recipe.dtype, "y_val")
     fit.training = replace(fit.training, validation=data)
 
 

@@ -70,9 +70,8 @@ class FirstBatch(Planner):
         recipe = _slowed(super().recipe(job, profile), job, _STEADY_SHARE)
         n_members = job.settings.n_members or min(recipe.n_members, N_FOLDS)
         # No held-out rows will undo any label smoothing, or weigh members that differ.
-        return replace(
-            recipe, label_smoothing=0.0, n_members=n_members, variants=(), by_evidence=False
-        )
+        recipe = replace(recipe, label_smoothing=0.0, variants=(), by_evidence=False)
+        return replace(recipe, n_members=n_members)
 
     def conflicts(self, job: Job, recipe: Recipe) -> Iterator[Conflict]:
         yield from self._conflicts
@@ -89,18 +88,15 @@ class FirstBatch(Planner):
         return job.rows
 
     def fitted_task(self, job: Job, rows: Rows, recipe: Recipe) -> Task:
-        task: Task = job.hooks.fitted(job.task, rows, recipe, more_to_come=True)
-        return task
+        return job.hooks.fitted(job.task, rows, recipe, more_to_come=True)
 
     def encode(self, plan: FitPlan) -> Encoded:
         """Fit an encoder. One batch is too little for target encodings, unless text needs them."""
         with blas_threads(plan.job.options.n_threads):
             encoder = Encoder.fit(plan.rows.table, config := config_of(plan), more_to_come=True)
-        return (
-            with_target_blocks(plan, encoder, config)
-            if config.text_model
-            else reuse_encoder(encoder, plan)
-        )
+        if config.text_model:
+            return with_target_blocks(plan, encoder, config)
+        return reuse_encoder(encoder, plan)
 
     def preparations(self, job: Job, recipe: Recipe) -> list[Step]:
         return listed((self.start_model, True), (encode_unsampled_rows, job.rows.unsampled))
@@ -124,21 +120,18 @@ class LaterBatch(FirstBatch):
     def plan(self, job: Job) -> FitPlan:
         return super().plan(replace(job, options=replace(job.options, seed=self.earlier.seed)))
 
-    def task(self, rows: Rows, hooks: TaskHooks[Any]) -> Task:
+    def task(self, rows: Rows, hooks: TaskHooks[Task]) -> Task:
         return self.earlier.task
 
     def recipe(self, job: Job, profile: Profile) -> Recipe:
         old, given = self.earlier.recipe, model_settings(job.settings)
-        changes: dict[str, Any] = {"C": None} | {
-            name: given[name] for name in _CHANGEABLE if name in given
-        }
+        changes: dict[str, Any] = {"C": None} | {k: given[k] for k in _CHANGEABLE if k in given}
         dropped = {"learning_rate", "embedding_rate", "gp_init", *changes}
         variants = tuple(variant.without(dropped) for variant in old.variants)
         changes |= {"n_members": len(self.earlier.members), "variants": variants}
         recipe = replace(old, **changes, by_evidence=False)
-        return (
-            recipe if self.earlier.members[0].solver_state else _slowed(recipe, job, _SETTLED_SHARE)
-        )
+        is_continued = bool(self.earlier.members[0].solver_state)
+        return recipe if is_continued else _slowed(recipe, job, _SETTLED_SHARE)
 
     def conflicts(self, job: Job, recipe: Recipe) -> Iterator[Conflict]:
         yield from super().conflicts(job, recipe)
@@ -152,8 +145,7 @@ class LaterBatch(FirstBatch):
         return TargetClipper()
 
     def fitted_task(self, job: Job, rows: Rows, recipe: Recipe) -> Task:
-        task: Task = job.hooks.continued(job.task, rows)
-        return task
+        return job.hooks.continued(job.task, rows)
 
     def encode(self, plan: FitPlan) -> Encoded:
         return reuse_encoder(self.earlier.encoder, plan)
@@ -184,9 +176,8 @@ class LaterBatch(FirstBatch):
         pairs = zip(new.members, old.members, strict=True)
         members = tuple(replace(member, share=earlier.share) for member, earlier in pairs)
         epochs_before = np.array([0, old.history[:, 1].max(initial=0), 0, 0, 0])
-        fit.model = replace(
-            new, members=members, history=np.vstack([old.history, new.history + epochs_before])
-        )
+        history = np.vstack([old.history, new.history + epochs_before])
+        fit.model = replace(new, members=members, history=history)
         measure_importances(fit)
         if old.importances is not None and (found := fit.model.importances) is not None:
             found += (old.importances - found) * _MEMORY / (_MEMORY + len(fit.plan.rows))

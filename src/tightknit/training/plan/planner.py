@@ -5,7 +5,6 @@ Warm starts and `partial_fit` override some of its methods.
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from tightknit.core.data import is_sparse
 from tightknit.data_checks.duplicates import fills_a_grid, with_copies_merged
@@ -54,7 +53,7 @@ class Planner:
         return reader._replace(schema=self.earlier.reader if self.earlier else None).read(given)
 
     def job(
-        self, data: TrainingData, hooks: TaskHooks[Any], settings: Settings, options: RunOptions
+        self, data: TrainingData, hooks: TaskHooks[Task], settings: Settings, options: RunOptions
     ) -> Job:
         """Settle the task and the columns' roles, and make the rows ready to train on."""
         task = self.task(data.rows, hooks)
@@ -94,9 +93,8 @@ class Planner:
             clipper=clipper,
         )
 
-    def task(self, rows: Rows, hooks: TaskHooks[Any]) -> Task:
-        task: Task = hooks.new_task(rows)
-        return task
+    def task(self, rows: Rows, hooks: TaskHooks[Task]) -> Task:
+        return hooks.new_task(rows)
 
     def training_rows(self, job: Job) -> Rows:
         """Return the rows as they are trained on, and warn of whatever would inflate the scores."""
@@ -135,8 +133,7 @@ class Planner:
         return job.hooks.clipper(job.rows)
 
     def fitted_task(self, job: Job, rows: Rows, recipe: Recipe) -> Task:
-        task: Task = job.hooks.fitted(job.task, rows, recipe)
-        return task
+        return job.hooks.fitted(job.task, rows, recipe)
 
     def preparations(self, job: Job, recipe: Recipe) -> list[Step]:
         """Return the steps between the encoding and the training of the members."""

@@ -89,9 +89,8 @@ def choose_recipe(given: Settings, head: Head, table: Profile) -> Recipe:
         recipe = replace(recipe, n_members=max(effort.n_members, 5 * (table.n_rows < _FEW_ROWS)))
         # The enriched recipe was chosen under Adam, and its steps suit no other solver.
         if issubclass(RULES.get(solver, Rule), Adam):
-            recipe = _enriched(
-                recipe, effort, given, head, table, finds_length or not is_unvalidated
-            )
+            is_validated = finds_length or not is_unvalidated
+            recipe = _enriched(recipe, effort, given, head, table, is_validated)
             recipe = _varied(recipe, given, table)
     recipe = _suited_to_solver(recipe, given, solver)
     needs_holdout = bool(given.metric or given.time_column is not None or table.has_groups)
@@ -105,10 +104,9 @@ def choose_recipe(given: Settings, head: Head, table: Profile) -> Recipe:
         recipe = replace(recipe, encoder=replace(recipe.encoder, knee=STRAIGHT, n_knots=0))
 
     chosen: dict[str, Any] = {k: value for k, value in names.items() if k in recipe.settings}
-    recipe = replace(
-        recipe,
-        **chosen | {"solver": solver, "n_members": recipe.n_members} if is_smooth else chosen,
-    )
+    if is_smooth:  # Its solver is fixed, and it has `n_members` for each target.
+        chosen |= {"solver": solver, "n_members": recipe.n_members}
+    recipe = replace(recipe, **chosen)
     holdout = _HELD_OUT if finds_length else recipe.validation_fraction
     is_small = given.preset == "plain" and table.n_rows < _FEW_ROWS
     # A lone member would miss rows that cannot be spared: a small table's, or perhaps the newest.
@@ -221,9 +219,7 @@ def _suited_to_solver(recipe: Recipe, given: Settings, solver: str) -> Recipe:
     return recipe
 
 
-def _smooth(recipe: Recipe, given: Settings, table: Profile, validation_fraction: float) -> Recipe:
+def _smooth(recipe: Recipe, given: Settings, table: Profile, held_out: float) -> Recipe:
     variants = smooth_variants(given, table)
     recipe = replace(recipe, **variants[0].without(["target"]).changes, variants=variants)
-    return replace(
-        recipe, n_members=len(variants), by_evidence=True, validation_fraction=validation_fraction
-    )
+    return replace(recipe, n_members=len(variants), by_evidence=True, validation_fraction=held_out)

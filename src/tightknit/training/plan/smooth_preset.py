@@ -37,9 +37,8 @@ def smooth_variants(given: Settings, table: Profile) -> tuple[Variant, ...]:
         if isinstance(given.activation, tuple):
             hidden = hidden[:1] * len(given.activation)
         activation = shape.activation if given.hidden is None else "silu"
-        variants.append(
-            replace(shape, hidden=hidden, activation=activation).without(model_settings(given))
-        )
+        shape = replace(shape, hidden=hidden, activation=activation)
+        variants.append(shape.without(model_settings(given)))
     if given.hidden is not None or table.n_targets < 2:
         return tuple(variants)
     return tuple(replace(v, target=target) for target in range(table.n_targets) for v in variants)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import scipy
@@ -62,15 +61,13 @@ class WarmStart(Planner):
             preparations=[*steps, self._transfer_weights],
         )
 
-    def task(self, rows: Rows, hooks: TaskHooks[Any]) -> Task:
-        task: Task = hooks.warm_task(self.earlier, rows)
-        return task
+    def task(self, rows: Rows, hooks: TaskHooks[Task]) -> Task:
+        return hooks.warm_task(self.earlier, rows)
 
     def fitted_task(self, job: Job, rows: Rows, recipe: Recipe) -> Task:
         if job.task.head.output != self.earlier.task.head.output:  # It needs its own scale.
             return super().fitted_task(job, rows, recipe)
-        task: Task = job.hooks.continued(job.task, rows)
-        return task
+        return job.hooks.continued(job.task, rows)
 
     def recipe(self, job: Job, profile: Profile) -> Recipe:
         """Return the preset's steps for these rows, on networks of the earlier shapes."""
@@ -86,21 +83,17 @@ class WarmStart(Planner):
                 f"out, and there are no held-out scores. {option('X_val')} would give some."
             )
             epochs = given.epochs or max(1, recipe.epochs // 10)
-            recipe = choose_recipe(
-                replace(settings, epochs=epochs, validation_fraction=0.0), head, profile
-            )
+            brief = replace(settings, epochs=epochs, validation_fraction=0.0)
+            recipe = choose_recipe(brief, head, profile)
         if recipe.learning_rate and not given.learning_rate:
             recipe = replace(recipe, learning_rate=_GENTLER * recipe.learning_rate)
-        if (
-            sentences := self.earlier.encoder.block(Sentences)
-        ) and given.text_model != old.text_model:
+        sentences = self.earlier.encoder.block(Sentences)
+        if sentences and given.text_model != old.text_model:
             sentences.encoder.check(recipe.text_model)  # the same encoder, in another place
         dropped = {"learning_rate", "embedding_rate"}
-        dropped |= {
-            k
-            for k in ("dropout", "weight_decay")
-            if getattr(given, k) is not None or not recipe.batch_size
-        }
+        for name in ("dropout", "weight_decay"):
+            if getattr(given, name) is not None or not recipe.batch_size:
+                dropped.add(name)
         variants = old.keeping([number % old.n_members for number in range(n_members)]).variants
         return replace(
             recipe,

@@ -123,10 +123,8 @@ def _least_squares_share(held_out: Evaluation, other: Floats) -> float:
     """Return the other model's share in the blend with the least squared error."""
     step, weights = other - held_out.scores, held_out.data.row_weights
     misses = held_out.data.targets - held_out.scores
-    optimism = _degrees_of_freedom(held_out) * np.average(
-        np.sum(misses * misses, axis=1), weights=weights
-    )
-    along = np.sum(weights @ (step * misses)) + optimism
+    mean_square = np.average(np.sum(misses * misses, axis=1), weights=weights)
+    along = np.sum(weights @ (step * misses)) + _degrees_of_freedom(held_out) * mean_square
     return float(np.clip(along / max(np.sum(weights @ (step * step)), 1e-300), 0, 1))
 
 
@@ -143,11 +141,8 @@ def _most_likely(
 ) -> tuple[float, float, Floats]:
     """Return the most likely gain of the network, gain of the linear model, and shifts."""
     targets, weights = held_out.data.targets.astype(np.float64), held_out.data.row_weights
-    constant, loss, least = (
-        training.baseline.scores * held_out.model.recipe.bias,
-        training.loss,
-        0.0,
-    )
+    constant = training.baseline.scores * held_out.model.recipe.bias
+    loss, least = training.loss, 0.0
     if not loss.is_log_loss:
         weights = weights / _dispersion(loss, held_out)
         least = np.average(loss.least(targets).sum(axis=1), weights=weights)
@@ -178,8 +173,6 @@ def _most_likely(
     shift_bounds = (None, None) if held_out.model.recipe.bias else (0, 0)
     bounds = [(0, None if loss.is_log_loss else 2)] * 2 + [shift_bounds] * len(constant)
     options = {"maxiter": 30, "ftol": 1e-6}
-    p = scipy.optimize.minimize(
-        objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-    ).x
+    p = scipy.optimize.minimize(objective, start, jac=True, bounds=bounds, options=options).x
     gain, share = float(p[0]), float(p[1] / unit)
     return gain, share, p[2:] + (1 - gain) * constant - share * centres

@@ -69,9 +69,8 @@ def record_scores(fit: Fit) -> None:
 
 def refit_on_all_rows(fit: Fit) -> None:
     """Train the members again with their held-out rows, each for as long as it took before."""
-    refit_ensemble(
-        [run for run in fit.runs if run.held_out is not None], fit.training, fit.deadline
-    )
+    with_held_out_rows = [run for run in fit.runs if run.held_out is not None]
+    refit_ensemble(with_held_out_rows, fit.training, fit.deadline)
     pairs = zip(fit.model.members, members_of(fit.runs), strict=True)
     members = tuple(replace(member, theta=refitted.theta) for member, refitted in pairs)
     fit.model = replace(fit.model, members=members)

@@ -28,9 +28,8 @@ def weigh_by_evidence(fit: Fit) -> None:
         places = np.flatnonzero([member.target == target for member in model.members])
         weights = scipy.special.softmax(evidence[places] / (_TEMPERATURE * len(fit.training.data)))
         is_kept = weights >= _LEAST_SHARE * weights.max()
-        shares |= zip(
-            places[is_kept].tolist(), weights[is_kept] / weights[is_kept].sum(), strict=True
-        )
+        kept = weights[is_kept]
+        shares |= zip(places[is_kept].tolist(), kept / kept.sum(), strict=True)
     members = tuple(replace(model.members[place], share=share) for place, share in shares.items())
     fit.model = replace(model, recipe=model.recipe.keeping(list(shares)), members=members)
     fit.runs = [fit.runs[place] for place in shares]
@@ -48,13 +47,9 @@ def weigh_variants(fit: Fit) -> None:
             return
         stride = 1 + len(whole) * held_out.scores.size // _MOST_SCORES
         scores.append(held_out.scores[::stride].copy())
-    data, shares = (
-        held_out.data.take(np.arange(0, len(held_out.data), stride)),
-        np.ones(len(fit.runs)),
-    )
-    shares[whole] = (
-        len(whole) * _best_shares(np.array(scores), data, fit.training.baseline)[:, None]
-    )
+    data = held_out.data.take(np.arange(0, len(held_out.data), stride))
+    shares, baseline = np.ones(len(fit.runs)), fit.training.baseline
+    shares[whole] = len(whole) * _best_shares(np.array(scores), data, baseline)[:, None]
     pairs = zip(fit.model.members, shares.tolist(), strict=True)
     fit.model = replace(fit.model, members=tuple(replace(m, share=share) for m, share in pairs))
 
@@ -80,7 +75,6 @@ def _best_shares(scores: Floats, data: DataSet, baseline: Baseline) -> Floats:
         return value, gradient + _PRIOR * (shares - 1 / len(shares))
 
     start, bounds = np.full(len(scores), -np.log(len(scores))), [(-12, 2)] * len(scores)
-    found = scipy.optimize.minimize(
-        objective, start, jac=True, bounds=bounds, options={"maxiter": 30}
-    )
+    options = {"maxiter": 30}
+    found = scipy.optimize.minimize(objective, start, jac=True, bounds=bounds, options=options)
     return np.asarray(scipy.special.softmax(found.x))

@@ -48,9 +48,8 @@ class TemporalTrial:
             return
         settings = replace(job.settings, validation_fraction=recipe.holdout_fraction)
         if recipe.n_members > 2 and not job.earlier:
-            settings = replace(
-                settings, epochs=settings.epochs or _fewer(recipe.epochs), n_members=2
-            )
+            epochs = settings.epochs or _fewer(recipe.epochs)
+            settings = replace(settings, epochs=epochs, n_members=2)
         with without_warnings():  # The real fit gives them.
             plan = self.plan_of(job.side_job(earlier, settings, _SHARE_OF_TIME))
             steps = [step for step in plan.preparations if not isinstance(step, TemporalTrial)]

@@ -21,7 +21,6 @@ class LengthScales(NamedTuple):
 
     rates: Floats  # the reciprocals of the length scales
     noise: float  # as a share of the variance
-    error: float = 1.0  # the leave-one-out RMSE
 
     @classmethod
     def flat(cls, data: DataSet) -> "LengthScales":
@@ -37,26 +36,21 @@ class LengthScales(NamedTuple):
         X, y = sample.features * flat.rates, sample.targets[:, 0] - sample.targets[:, 0].mean()
         gaps, (n_rows, n_inputs) = np.square(X[:, None] - X), X.shape
 
-        def solved(logs: Floats) -> tuple[Floats, Floats, float]:
+        def objective(logs: Floats) -> tuple[float, Floats]:
             kernel = np.exp(-gaps @ np.exp(2 * logs[1:]) / 2)
             factor = scipy.linalg.cho_factor(kernel + np.exp(logs[0]) * np.eye(n_rows))
             inverse = scipy.linalg.cho_solve(factor, np.eye(n_rows))
-            return kernel, inverse, np.log(factor[0].diagonal()).sum()
-
-        def objective(logs: Floats) -> tuple[float, Floats]:
-            kernel, inverse, volume = solved(logs)
             variance = (weights := inverse @ y) @ y / n_rows + 1e-30
             pull = inverse - np.outer(weights, weights) / variance
             of_rates = -np.exp(2 * logs[1:]) * np.tensordot(pull * kernel, gaps, 2)
             gradient = np.r_[np.exp(logs[0]) * np.trace(pull), of_rates] / 2
-            return n_rows * np.log(variance) / 2 + volume, gradient
+            return n_rows * np.log(variance) / 2 + np.log(factor[0].diagonal()).sum(), gradient
 
         bounds, start = [(-12, 3)] + [(-4, 4)] * n_inputs, np.r_[-4, np.zeros(n_inputs)]
         options = {"maxiter": 60}
         logs = scipy.optimize.minimize(objective, start, jac=True, bounds=bounds, options=options).x
-        inverse, noise = solved(logs)[1], float(scipy.special.expit(logs[0]))
-        error = float(np.sqrt(np.mean(np.square(inverse @ y / inverse.diagonal()))))
-        return cls(flat.rates * np.exp(logs[1:]), max(noise, flat.noise), error)
+        noise = float(scipy.special.expit(logs[0]))
+        return cls(flat.rates * np.exp(logs[1:]), max(noise, flat.noise))
 
     def first_theta(self, architecture: Architecture, data: DataSet, seed: int) -> Floats:
         """Return random weights at these scales, with each first-layer unit centred on a row."""
