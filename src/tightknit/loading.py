@@ -3,7 +3,7 @@
 import os
 import sys
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from tightknit.approximation.result import Approximation, rebuilt
 from tightknit.encoding.text.sentences import Sentences
@@ -47,7 +47,7 @@ def load(
     """
     found = load_predictor(path, text_model)
     if isinstance(found, Predictor):
-        return as_estimator(found) if "sklearn" in sys.modules else cast(Any, _LazyEstimator(found))
+        return as_estimator(found) if "sklearn" in sys.modules else _stand_in(found)
     return found
 
 
@@ -80,45 +80,41 @@ def entry_of(predictor: Predictor) -> TaskEntry:
 
 
 def as_estimator(predictor: Predictor) -> Any:
-    """Return an estimator with the predictor's model and settings."""
-    estimator = resolve_name(entry_of(predictor).estimator)()
-    vars(estimator).update(vars(predictor))
+    """Return an estimator that shares the predictor's attributes, so a change reaches both."""
+    estimator = object.__new__(resolve_name(entry_of(predictor).estimator))
+    estimator.__dict__ = vars(predictor)
     return estimator
 
 
-class _LazyEstimator:
-    """A proxy for an estimator, which answers from a predictor until it is asked for more.
+class _EstimatorOnDemand:
+    """A mixin with which a predictor stands in for its estimator, to which it passes the rest.
 
-    Importing scikit-learn takes longer than opening a model and predicting, so `load` returns this
-    to a program that has not imported it.
+    Importing scikit-learn takes longer than opening a model and predicting, so `load` returns such
+    a predictor to a program that has not imported it.
     """
 
-    _target: Any
-
-    def __init__(self, predictor: Predictor) -> None:
-        vars(self)["_target"] = predictor
-
-    def _estimator(self) -> Any:
-        if not hasattr(self._target, "fit"):
-            vars(self)["_target"] = as_estimator(self._target)
-        return self._target
-
-    def __getattr__(self, name: str) -> Any:
-        is_known = name in vars(self._target) or hasattr(type(self._target), name)
-        return getattr(self._target if is_known else self._estimator(), name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._target, name, value)
+    def __getattr__(self: Any, name: str) -> Any:
+        if hasattr(type(self), name):  # a property that has raised AttributeError
+            return object.__getattribute__(self, name)
+        return getattr(as_estimator(self), name)
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # for `isinstance`
-        return type(self._estimator())
+    def __class__(self: Any) -> type:  # for `isinstance`
+        return type(as_estimator(self))
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._estimator().__reduce_ex__(protocol)
+    def __reduce_ex__(self: Any, protocol: Any) -> Any:
+        return as_estimator(self).__reduce_ex__(protocol)
 
-    def __repr__(self) -> str:
-        return repr(self._estimator())
+    def __repr__(self: Any) -> str:
+        return repr(as_estimator(self))
 
-    def __dir__(self) -> list[str]:
-        return dir(self._estimator())
+    def __dir__(self: Any) -> list[str]:
+        return dir(as_estimator(self))
+
+
+def _stand_in(predictor: Predictor) -> Any:
+    doc = {"__doc__": property(lambda self: as_estimator(self).__doc__)}
+    kind = type(entry_of(predictor).public_name, (_EstimatorOnDemand, type(predictor)), doc)
+    stand_in: Any = object.__new__(kind)
+    stand_in.__dict__ = vars(predictor)
+    return stand_in

@@ -37,12 +37,17 @@ class EchoAccumulator(MetricAccumulator):
         return {"largest_error": np.abs(chunk.predicted.values - chunk.truth).max(axis=1)}
 
 
-@stored("echo", "names head")
+@stored("echo", "names head volume")
 @dataclass(frozen=True)
 class Echo(Task):
     """Predicts a table's own numbers, times the volume."""
 
     name, target_type, metrics = "echo", "none", METRICS
+    volume: float
+
+    @property
+    def settings(self):
+        return super().settings | {"volume": self.volume}
 
     @classmethod
     def make_rows(cls, rows, settings):
@@ -55,11 +60,8 @@ class Echo(Task):
 
 
 class EchoHooks(TaskHooks):
-    def __init__(self, settings):
-        pass
-
     def new_task(self, rows):
-        return Echo(rows.y.names, Head("squared"))
+        return Echo(rows.y.names, Head("squared"), self.settings.volume)
 
 
 class EchoPredictor(EchoSettings, AssessingPredictor):
@@ -99,7 +101,7 @@ def test_it_is_fitted_scored_explained_and_stored(tmp_path):
     assert np.allclose(reasons.values.sum(axis=1) + reasons.base_values, predicted[:3], atol=1e-4)
     model.save(tmp_path / "model")
     for twin in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
-        assert isinstance(twin, Echoer) and twin.volume == 2
+        assert isinstance(twin, Echoer) and twin.volume == twin.settings_["volume"] == 2
         assert (twin.predict(NEW) == predicted).all()
 
 

@@ -163,6 +163,17 @@ def test_a_bad_row_in_the_split_layout_is_named(run, row):
     assert 'a.json, row 2 of "data" is not a list of 2 values' in said
 
 
+def test_a_repeated_name_in_the_split_layout_is_refused(run):
+    Path("a.json").write_text(json.dumps({"columns": ["x", "x", "y"], "data": [[1, 2, 3]]}))
+    assert "a.json has 'x' twice" in run("train", "a.json", "--target", "y", status=2).err
+
+
+@pytest.mark.parametrize("delimiter", ['"', "\n", ";;"])
+def test_python_refuses_the_delimiters_that_the_command_line_does(delimiter):
+    with pytest.raises(ValueError, match="delimiter must be one character"):
+        tightknit.Files("a.csv", delimiter=delimiter)
+
+
 @pytest.mark.parametrize(
     "document",
     [

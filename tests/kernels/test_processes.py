@@ -87,7 +87,8 @@ def test_a_model_predicts_without_scikit_learn_and_is_still_an_estimator(tmp_pat
     Classifier(epochs=2).fit(rows, [i % 2 for i in range(60)]).save(path := tmp_path / "model")
     code = f"""
 import sys, tightknit
-model, row = tightknit.load({str(path)!r}), {rows[0]!r}
+model, rows = tightknit.load({str(path)!r}), {rows!r}
+row = rows[0]
 model.predict(row), model.predict_proba(row)
 print([name for name in ("sklearn", "scipy.sparse", "pyarrow") if name in sys.modules])
 """
@@ -106,6 +107,11 @@ print([name for name in ("sklearn", "scipy.sparse", "pyarrow") if name in sys.mo
             "[1] 1e-09"
         ),
         "import pickle; print(type(pickle.loads(pickle.dumps(model))).__name__)": "Classifier",
+        "import pickle; print(len(pickle.loads(pickle.dumps(model.predict))(row)))": "1",
+        "f = model.predict; model.fit([row] * 4, [7, 8] * 2); print(f(row) >= 7)": "[ True]",
+        "from sklearn.pipeline import make_pipeline;"
+        "print(make_pipeline(model).fit(rows, [7, 8] * 30)[0].classes_)": "[7 8]",
+        "print(model.__doc__[:8], hasattr(model, 'decision_function'))": "Predicts False",
         "import copy; print(len(copy.deepcopy(model).predict(row)))": "1",
     }
     assert run(code).returncode == 0  # It may have kernels to compile, which loads more.

@@ -149,3 +149,11 @@ def test_the_flags(run):
     assert "number, decreasing" in run("inspect", "model.safetensors").out
     assert "--decreasing 'town' needs" in run(*train, "--decreasing", "town", status=2).err
     assert "both name" in run(*train, "--decreasing", "up", "--increasing", "up", status=2).err
+
+
+def test_a_warm_start_cannot_constrain_what_was_the_time():
+    """The earlier encoder gives that column a trend, which no constraint would bound."""
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    model = Regressor(time_column=0, epochs=3, n_members=1).fit(X, X.sum(axis=1))
+    with pytest.raises(ValueError, match="cannot change which column of numbers"):
+        model.set_params(warm_start=True, time_column=1, monotone={0: -1}).fit(X + 1, X.sum(axis=1))

@@ -119,3 +119,15 @@ def test_held_out_rows_give_scores_and_are_then_trained_on(n_targets):
     assert model.scores_["rows"] == 12
     is_held_out = ~np.isnan(model.held_out_predictions_[:, 0])
     assert np.abs(model.predict(X) - y)[is_held_out].mean() < model.scores_["mae"] / 2
+
+
+@pytest.mark.parametrize("n_targets", [1, 2])
+def test_rows_held_out_for_scores_leave_the_model_as_it_would_be(n_targets):
+    generator = np.random.default_rng(0)
+    X = generator.uniform(-1, 1, (120, 3))
+    y = np.sin(3 * X[:, :n_targets]) + X[:, 1:2] ** 2 + 0.2 * generator.normal(size=(120, 1))
+    settings = {"preset": "smooth", "n_members": 2, "epochs": 40, "n_jobs": 1, "random_state": 0}
+    plain = Regressor(**settings).fit(X, y)
+    grouped = Regressor(**settings).fit(X, y, groups=np.arange(120) // 4)
+    assert plain.scores_ is None and grouped.scores_["rows"] < 40
+    assert np.allclose(grouped.predict(X, return_std=True), plain.predict(X, return_std=True))

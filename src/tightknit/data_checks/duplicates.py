@@ -119,12 +119,10 @@ def _is_tally(distinct: Rows, cover: NDArray[np.float64]) -> bool:
     They must fill a grid, and either be few or often have several targets for the same features.
     """
     n_patterns = len(np.unique(row_hashes(distinct.table)))
-    is_tabulated = len(
-        np.unique(distinct.y.values[:, 0])
-    ) <= _FEW_PATTERNS and n_patterns <= 0.75 * len(distinct)
-    return bool(
-        np.median(cover) >= _FULL_COVER and (is_tabulated or len(distinct) <= _FEW_PATTERNS)
-    )
+    is_small = len(distinct) <= _FEW_PATTERNS
+    has_classes = len(np.unique(distinct.y.values[:, 0])) <= _FEW_PATTERNS
+    is_tabulated = has_classes and n_patterns <= 0.75 * len(distinct)
+    return bool(np.median(cover) >= _FULL_COVER and (is_tabulated or is_small))
 
 
 def _columns(table: Table) -> Iterator[tuple[NDArray[Any], bool]]:

@@ -1,4 +1,4 @@
-"""The encoder's blocks for numeric columns: scaling, learned curves and missing-value flags."""
+"""The encoder's blocks for numbers: scaling, piecewise-linear embeddings and missing flags."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace

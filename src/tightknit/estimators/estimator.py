@@ -46,7 +46,7 @@ _KEPT_BY_STUDENTS = {"loss", "output", "monotone", "time_column", "text_model"}
 
 
 class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
-    """The methods that train. A task's estimator also inherits from its predictor."""
+    """The estimators' base class, which adds `fit`. Each also inherits its task's predictor."""
 
     _hooks_type: ClassVar[Callable[..., TaskHooks[Any]]]  # is called with the checked settings
 
@@ -77,7 +77,7 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
         X_val, y_val : optional
             A validation set, in place of held-out training rows.
         sample_weight_val : array-like or str, optional
-            Their weights. Unset, they are the column that `sample_weight` names, if X_val has it.
+            X_val's weights. Unset, they are the column that `sample_weight` names, if X_val has it.
         groups : array-like of shape (rows,) or str, optional
             Rows with the same label are held out together. It may name a column too.
         comm : mpi4py communicator, optional
@@ -123,9 +123,9 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
                     self._keep(model, n_rows, noted)
                 raise
             self._keep(fit.model, n_rows, noted, ranks)
-            if fit.out_of_fold is not None and job.rows.order:
+            if fit.row_scores is not None and job.rows.order:
                 exposures = fit.model.exposures(job.rows.table)
-                predictions = fit.model.task.predict(fit.out_of_fold, exposures)
+                predictions = fit.model.task.predict(fit.row_scores, exposures)
                 self._held_out_predictions = job.rows.order.restored(predictions)
             if assess:
                 self._assess(fit, ranks)
@@ -154,7 +154,7 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
         for prefix, each in ("", replace(model, distillation=None)), ("original_", teacher):
             facts[f"{prefix}parameters"] = sum(len(member.theta) for member in each.members)
             facts[f"{prefix}bytes"] = len(storage.to_bytes({"model": each}))
-        # The teacher's networks and steps are not the student's.
+        # Drop the teacher's architecture and optimiser settings, which the student does not use.
         dropped = set(model_setting_names(Settings)) - _KEPT_BY_STUDENTS
         kept = {name: value for name, value in self.get_params().items() if name not in dropped}
         kept |= {"preset": model.recipe.preset, "hidden": model.recipe.hidden, "n_members": 1}
@@ -216,7 +216,7 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
         conflicts: Iterable[Conflict] = (),
         **for_hooks: Any,
     ) -> Self:
-        """Do the work of `partial_fit`. `conflicts` are the task's own with it."""
+        """Run `partial_fit`. `conflicts` are the task's own conflicts with `partial_fit`."""
         earlier: Model | None = vars(self).get("_model")
         planner = LaterBatch(earlier, conflicts) if earlier else FirstBatch(conflicts)
         settings, options = self._checked_settings(), self._options()

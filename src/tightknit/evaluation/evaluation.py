@@ -29,7 +29,7 @@ class Fold(NamedTuple):
     rows: NDArray[np.intp]  # positions in the evaluation's `source`
     trained: NDArray[np.bool_]  # marks the training rows that those members learned from
     predict: Callable[[Any], NDArray[Any]]  # from encoded rows to those members' mean scores
-    readout: Readout | None = None  # whose linear part was fitted without these rows too
+    readout: Readout | None = None  # the calibration, with a linear part fitted without these rows
 
 
 @dataclass(frozen=True)
@@ -79,16 +79,16 @@ class Evaluation:
         return truth if self.exposures is None else truth * self.exposures[:, None]
 
     def accumulated(
-        self, scores: Floats, rows: Any = slice(None), ranks: bool = True, task: Task | None = None
+        self, scores: Floats, rows: Any = slice(None), sorts: bool = True, task: Task | None = None
     ) -> MetricAccumulator:
-        """Return the metrics of any scores for some of these rows, under any `task`'s scaling.
+        """Return a metric accumulator of `scores` on these `rows`, read under any other `task`.
 
-        Without `ranks`, the metrics that sort the rows are left out, which is quicker.
+        Without `sorts`, the metrics that sort the rows are left out, which is quicker.
         """
         task, groups = task or self.model.task, self.source.groups
         exposures = None if self.exposures is None else self.exposures[rows]
         predicted = task.predictions(scores, exposures)
-        predicted = predicted if ranks else predicted._replace(ranking=None)
+        predicted = predicted if sorts else predicted._replace(ranking=None)
         related = None if groups is None else groups[self.places][rows]
         truth, weights = self.truth[rows], self.weights[rows]
         return task.accumulator().add(predicted, truth, weights, exposures, related)
@@ -132,13 +132,13 @@ class Evaluation:
         edges = np.searchsorted(rows, np.cumsum([len(fold.rows) for fold in folds])[:-1])
 
         task, chosen = model.task, model.recipe.metric
-        unranked = self.accumulated(self.scores, ranks=False).replicates() if chosen else {}
-        ranks = bool(chosen) and chosen not in unranked
+        unranked = self.accumulated(self.scores, sorts=False).replicates() if chosen else {}
+        sorts = bool(chosen) and chosen not in unranked
 
         def error(inputs: NDArray[Any]) -> tuple[str, float]:
             pieces = zip(folds, np.split(inputs, edges), strict=True)
             scores = np.vstack([fold.predict(x) for fold, x in pieces if len(x)], dtype=np.float64)
-            results = self.accumulated(model.read_out(scores, inputs), rows, ranks).replicates()
+            results = self.accumulated(model.read_out(scores, inputs), rows, sorts).replicates()
             name = task.main_metric(chosen, results)
             return name, float(task.metrics[name].as_error(results[name][0]))
 

@@ -12,7 +12,7 @@ def missing_words(origin: Origin, name: str) -> list[str]:
 
 
 def spelled_places(origin: Origin, name: str, vocabulary: Vocabulary) -> dict[str, int]:
-    """The empty string is a missing value, as are the words that stood for one in training."""
+    """Return each spelling's category index. "" and the missing-value markers mean missing."""
     gap = vocabulary.place.get(None, len(vocabulary))
     places = {label: i for label, i in vocabulary.place.items() if label is not None}
     paddings = origin.spelling(name).paddings

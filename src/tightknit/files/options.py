@@ -37,8 +37,8 @@ def _parse_header(text: str) -> int:
 
 
 def _check_delimiter(name: str, value: str) -> None:
-    if len(value) != 1:
-        refuse_setting(name, "be one character", value)
+    if len(value) != 1 or value in '"\r\n':
+        refuse_setting(name, "be one character that is not a double quote or a line break", value)
 
 
 def _check_header(name: str, value: Any) -> None:

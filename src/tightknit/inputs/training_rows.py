@@ -36,6 +36,8 @@ class FitArguments(NamedTuple):
 
 
 class TrainingData(NamedTuple):
+    """The arguments of `fit` once read: the training rows, their formats and any validation set."""
+
     rows: Rows
     origin: Origin  # how the table was written
     validation: Rows | None = None

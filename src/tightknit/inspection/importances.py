@@ -67,7 +67,7 @@ def guessed_importances(model: Model, hardware: Hardware) -> Floats:
 
 
 def _moves(change: Any, weights: Any, deltas: Any) -> Any:
-    """Return (pairs, inputs) of each input's change times the derivative with respect to it."""
+    """Return each input's change times its derivative, with shape (pairs, inputs)."""
     if not is_sparse(change):
         return change * (deltas @ weights.T)
     entries = change.tocoo()
@@ -76,7 +76,7 @@ def _moves(change: Any, weights: Any, deltas: Any) -> Any:
 
 
 def owners_of(model: Model, architecture: Architecture) -> Any:
-    """Return (inputs, columns) of the share that each column has in each first-layer input."""
+    """Return each column's share of each first-layer input, with shape (inputs, columns)."""
     encoder = model.encoder
     widths = np.ones(len(encoder.sources), np.intp)
     for lookup in architecture.lookups:

@@ -52,7 +52,7 @@ class Explainer:
         self.base_values: Floats = self._starts.mean(axis=0)
 
     def rows(self, table: Table) -> Iterator[tuple[Indices, Floats]]:
-        """Yield, for each row, the columns that matter and (columns, outputs) of their values."""
+        """Yield each row's columns that differ from the background, and their Shapley values."""
         size = 4096 if self._model.encoder.is_sparse else 1 + _CELLS_AT_A_TIME // len(self._owners)
         for row in counting_rows(len(table), "explained"):
             if row % size == 0:

@@ -25,10 +25,10 @@ class Member:
     theta: NDArray[np.floating]
     share: float = 1.0  # its weight in the members' mean
     solver_state: State = field(default_factory=dict)  # kept by `partial_fit`
-    target: int | None = None  # its one target, if any. Each target's shares then add up to 1.
+    target: int | None = None  # the one target that it predicts. A target's shares add up to 1.
 
     def widened(self, n_outputs: int, gain: float) -> "Member":
-        """Return a member with every output: `gain` times this one's for its target, or else 0."""
+        """Return a copy with all outputs: its own target's is times `gain`, and the rest are 0."""
         narrow = self.architecture
         wide = replace(narrow, widths=(*narrow.widths[:-1], n_outputs))
         views = wide.views(theta := np.zeros(wide.n_parameters, self.theta.dtype))

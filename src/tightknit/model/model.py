@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from tightknit.backends.cpu.pipeline import Pipeline
     from tightknit.files.schema import InputSchema
 
-_ROWS_WORTH_PROGRESS = 500  # through a pretrained encoder
+_ROWS_WORTH_PROGRESS = 500  # a pretrained text encoder shows progress above this many rows
 
 
 @stored("fit_record", "time n_rows warnings")
@@ -94,7 +94,7 @@ class Model:
 
     @cached_property
     def networks(self) -> tuple[Member, ...]:
-        """The members with every output, so that a plain weighted mean combines them."""
+        """The members, each padded to all the outputs so that a weighted mean combines them."""
         gain = len({member.target for member in self.members})
         return tuple(
             member if member.target is None else member.widened(self.n_outputs, gain)
@@ -141,7 +141,7 @@ class Model:
             raise ValueError("its filter of rows has the wrong form.")
         schema = self.encoder.schema
         if not {self.roles.exposure, *self.roles.monotone} <= {None, *schema.numeric}:
-            raise ValueError("its exposure or its directions do not match its columns.")
+            raise ValueError("its exposure or its monotone constraints do not match its columns.")
         if self.importances is not None and self.importances.shape != (len(schema.kinds),):
             raise ValueError("its importances do not match its columns.")
         if self.summary:
@@ -161,7 +161,7 @@ class Model:
     def compiled_scores(
         self, table: Table, hardware: Hardware, softmax: bool
     ) -> tuple[Floats, float | None]:
-        """Return the scores and, for a few rows, how many numbers are unlike those in training."""
+        """Return the CPU pipeline's scores and, for a few rows, the count of unusual numbers."""
         pipeline = self.pipeline(hardware, softmax)
         if not self.recipe.text_model:  # Entering a context is a noticeable part of one row's time.
             return pipeline.of_table(table)
@@ -204,6 +204,7 @@ class Model:
         return total / self.total_share
 
     def read_out(self, scores: Floats, features: Any) -> Floats:
+        """Apply the calibration and the linear blend, if any, to the members' mean scores."""
         return self.readout.apply(scores, features) if self.readout else scores
 
     def exposures(self, table: Table) -> Floats | None:

@@ -75,12 +75,12 @@ class Recipe:
 
     # Those that only a preset sets.
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
-    curve_width: int = 2  # the inputs that each number's learned curve gives
+    curve_width: int = 2  # the width of each number's piecewise-linear embedding
     category_width: int = 8  # the length of a category's embedding
-    enriched: bool = False  # networks learn a scale for each input and a mix for each unit
-    auto_architecture: bool = False  # the user gave no shape, so floors and a blend may be added
+    enriched: bool = False  # learn input scales, and each unit's mix of activation and identity
+    auto_architecture: bool = False  # no shape was given: allows a floor at 0 and a linear blend
     holdout_fraction: float = 0.0  # held out while members train, even if they are then refitted
-    refit: bool = False  # members train again on all the rows, for as long as they did
+    refit: bool = False  # members are retrained on all the rows, up to their best epochs
     label_smoothing: float = 0.0
     min_gain: float = 0.0  # see `EarlyStopping`
     embedding_rate: float = 1.0  # scales the embeddings' learning rate, but not their decay

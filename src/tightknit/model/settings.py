@@ -124,6 +124,8 @@ _check_share = partial(check_number, zero=True, below=1)
 # fmt: off
 @dataclass(repr=False, eq=False, kw_only=True)
 class Settings:
+    """The settings that all estimators share. None lets the preset choose."""
+
     preset: str = setting(
         "default", "NAME", "plain, fast, default, best, or smooth for regression.", _check_preset)
     hidden: int | Sequence[int] | None = setting(

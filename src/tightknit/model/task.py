@@ -91,15 +91,15 @@ class Task:
         return None
 
     def encode(self, values: NDArray[Any], name: str = "y") -> NDArray[Any]:
-        """Return (rows, targets) of values as the targets of the loss."""
+        """Convert y, of shape (rows, targets), to the targets that the loss takes."""
         return values
 
     def truth(self, encoded: NDArray[Any]) -> NDArray[Any]:
-        """Return the result of `encode` in the form that the accumulator takes."""
+        """Convert encoded targets back to the true values that metrics are computed on."""
         return encoded
 
     def answers(self, y: Targets) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """Return y in the form that the accumulator takes, and mark the rows it could predict."""
+        """Return y as the true values for metrics, and a mask of the rows of known classes."""
         return matched_targets(self.names, y), np.ones(len(y.values), bool)
 
     def data_set(
@@ -129,7 +129,7 @@ class Task:
 
     @property
     def output_keys(self) -> Any:
-        """A lasting identifier for each target or class, from which its hashed code is made."""
+        """A stable identifier for each target or class, which seeds its random projection."""
         return self.names
 
     @property
@@ -152,11 +152,11 @@ class Task:
         return self.outputs(scores)
 
     def rescaled(self, scores: Floats, other: Self) -> Floats:
-        """Return the scores under which this task predicts what `other` does under `scores`."""
+        """Convert `scores` from the target scaling of the task `other` to this task's."""
         return scores
 
     def jacobian(self, scores: Floats, of_scores: Floats) -> Floats:
-        """Return the derivatives of `predict`, from (rows, outputs, columns) of the scores'."""
+        """Return the Jacobian of `predict`, given the scores' Jacobian (rows, outputs, columns)."""
         return through_output(self.head.output, scores, of_scores)
 
     def explained(self, scores: Floats, exposures: Floats | None) -> Floats:
@@ -179,11 +179,12 @@ class Task:
         return Predictions(np.reshape(rival.predict(X), (-1, self.n_outputs)))
 
     def accumulator(self) -> MetricAccumulator:
+        """Return a new, empty accumulator of the task's `metrics`. A subclass must define it."""
         raise NotImplementedError
 
     @property
     def metric_choices(self) -> list[str]:
-        """The values that the setting `metric` may take, with the most telling first."""
+        """The values that the setting `metric` may take, with the preferred one first."""
         return list(self.metrics)
 
     def main_metric(self, chosen: str | None, available: Any) -> str:

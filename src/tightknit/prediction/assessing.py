@@ -256,7 +256,7 @@ class AssessingPredictor(Predictor):
     def _with_truth(
         self, X: Any, y: Any, sample_weight: Any = None, sampled: bool = False
     ) -> Iterator[tuple[Rows, NDArray[Any], NDArray[np.bool_]]]:
-        """Yield chunks of rows to score, each with what `Task.answers` gives for its targets."""
+        """Yield chunks of rows, each with its true targets and a mask of the known classes."""
         model, unknown, is_empty = self._fitted, Counter[str](), True
         for rows in self._reader.scored_rows(model, X, y, sample_weight, sampled):
             rows = model.task.make_rows(rows.without_absent(), self)
@@ -270,7 +270,7 @@ class AssessingPredictor(Predictor):
         warn_of_unknown_classes(unknown)
 
     def _answers(self, y: Targets, unknown: Counter[str]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """Return `Task.answers`, and count the classes that the model lacks in `unknown`."""
+        """Return the true targets and a mask of known classes. Count the others in `unknown`."""
         truth, is_known = (task := self._fitted.task).answers(y)
         if not is_known.all():
             unknown.update(map(label_of, matched_targets(task.names, y)[~is_known, 0].tolist()))

@@ -189,7 +189,7 @@ class Predictor(Settings, PickledByPublicName):
 
     @property
     def feature_importances_(self) -> Floats:
-        """Each column's share of how far the scores move from one training row to another."""
+        """Each column's share of the change in output when it takes another row's value."""
         from tightknit.inspection.importances import guessed_importances
 
         model = self._fitted
@@ -239,7 +239,7 @@ class Predictor(Settings, PickledByPublicName):
         raise InputError(f"{option('return_std')} is for regression.")
 
     def _batch_columns(self, table: Table, proba: bool, std: bool) -> tuple[Columns, Any]:
-        """Return the columns of `predict_batches`, and each row's one output to explain or None."""
+        """Return `predict_batches`' columns, and each row's output to explain (None: all)."""
         return named_columns(self._fitted.task.output_names, self.predict(table)), None
 
     def _scores(self, X: Any, softmax: bool = False) -> tuple[Floats, Floats | None]:

@@ -1,4 +1,4 @@
-"""A fit's whole state in a file, from which the same fit goes on to the same bits."""
+"""Checkpoints: a fit's whole state in a file, from which it resumes with bit-identical results."""
 
 import math
 import threading

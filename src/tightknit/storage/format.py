@@ -63,6 +63,7 @@ def to_bytes(contents: dict[str, Any]) -> bytes:
 
 
 def from_bytes(data: bytes, source: str, what: str = "model") -> dict[str, Any]:
+    """Return a file's contents, checked and migrated. Errors call it `source`, a `what`."""
     version, checksum = _stamp(data, source, what)
     try:
         arrays = safetensors.numpy.load(data)

@@ -20,7 +20,7 @@ SMOOTH = option("preset", "smooth")
 
 
 class Conflict(NamedTuple):
-    """Two features that cannot be used together. Unless `remedy` says otherwise, the first goes."""
+    """Two features that cannot be used together. The error says to drop `remedy`, or `feature`."""
 
     feature: str
     other: str
@@ -122,7 +122,7 @@ def _of_monotone(job: Job, recipe: Recipe) -> Iterator[Conflict]:
     roles, given, output = job.roles, job.settings, job.task.head.output
     for name, column in {"time_column": roles.time, "exposure": roles.exposure}.items():
         if column in roles.monotone:
-            reason = f"{option('monotone')} cannot be kept for the {option(name)} column"
+            reason = f"{option('monotone')} cannot name the column that is the {option(name)}"
             yield Conflict("monotone", name, reason)
     if not roles.monotone:
         return

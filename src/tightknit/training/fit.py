@@ -41,11 +41,11 @@ class FitPlan:
     """A fit's parts, with no choice left open. `Fit.run` uses them in this order."""
 
     job: Job
-    rows: Rows  # the job's, grouped for the folds and with wild targets clipped
+    rows: Rows  # the job's rows, grouped for the folds and with outlying targets clipped
     task: Task
     recipe: Recipe
     encoder: Callable[["FitPlan"], Encoded]
-    splitter: Callable[["FitPlan"], NDArray[np.bool_]]  # gives (members, rows) of held-out rows
+    splitter: Callable[["FitPlan"], NDArray[np.bool_]]  # gives the held-out mask, (members, rows)
     method: Method  # how each member's weights start, and its solver
     preparations: Sequence[Step]
     trainer: Callable[[list[MemberRun], TrainingSet, Deadline], None] = train_ensemble
@@ -57,7 +57,7 @@ class Fit:
     """One run of a plan. The plan's steps read and replace its attributes."""
 
     encoded: Encoded
-    folds: NDArray[np.bool_]  # (members, rows) of held-out rows
+    folds: NDArray[np.bool_]  # a mask of the held-out rows, of shape (members, rows)
     training: TrainingSet
     model: Model  # It has no members until they are trained.
     held_out: Evaluation  # the members' scores on the rows that they held out
@@ -66,11 +66,12 @@ class Fit:
         self.plan, self.job = plan, plan.job
         self.deadline = Deadline(plan.job.options.time_limit, clock_of(plan.rows.ranks))
         self.runs: list[MemberRun] = []
-        self.trial: Evaluation | None = None  # an earlier-trained model's scores on later rows
-        self.out_of_fold: Floats | None = None  # the held-out scores of the job's rows
+        self.trial: Evaluation | None = None  # the result of temporal validation, if any
+        self.row_scores: Floats | None = None  # the held-out scores of the job's rows
         self._untrained: tuple[Model, list[MemberRun]] | None = None
 
     def run(self) -> Model:
+        """Encode, split, prepare, train and postprocess, and return the fitted model."""
         job = self.job
         plan = self.plan = job.checkpoint.resumed(self.plan)
         self.encoded, self.folds = plan.encoder(plan), plan.splitter(plan)
@@ -98,7 +99,7 @@ class Fit:
 
     @property
     def judged(self) -> Evaluation:
-        """The evaluation that `scores_` comes from: a trial on later rows, or the held-out rows."""
+        """The evaluation behind `scores_`: temporal validation, or else the held-out rows."""
         return self.trial or replace(self.held_out, model=self.model)
 
     def best_so_far(self) -> Model | None:

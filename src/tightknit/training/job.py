@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
 
 class Checkpoint:
-    """A fit's dealings with its checkpoint. This class keeps none; see `storage/checkpoint.py`."""
+    """The interface of a checkpoint, which here saves nothing. See `storage/checkpoint.py`."""
 
-    planner: "Planner | None" = None  # of the stored run, if it needs its own
+    planner: "Planner | None" = None  # the planner that an old-format checkpoint needs, if any
     seed: int | None = None  # of the stored run
 
     def stored_recipe(self, job: "Job", profile: "Profile") -> Recipe | None:
@@ -69,7 +69,7 @@ class Job:
         return given if self.validation is None else replace(given, validation_fraction=0.0)
 
     def side_job(self, rows: Rows, settings: Settings, share_of_time: float) -> "Job":
-        """Return the job of a silent, smaller fit that serves this one."""
+        """Return the job of an auxiliary fit, with no progress, X_val, checkpoint or callback."""
         time_limit = share_of_time * self.options.time_limit
         options = replace(self.options, verbose=False, time_limit=time_limit)
         job = replace(self, rows=replace(rows, unsampled=None), settings=settings, options=options)

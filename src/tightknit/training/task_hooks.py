@@ -1,6 +1,7 @@
 """The part that a task plays in training. Each task subclasses `TaskHooks` in its own folder."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from tightknit.core.arrays import Floats
 from tightknit.data_checks.outliers import TargetClipper
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
+from tightknit.model.settings import Settings
 from tightknit.model.task import Task
 from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rows import Rows
@@ -20,8 +22,11 @@ from tightknit.training.job import Job
 T = TypeVar("T", bound=Task)
 
 
+@dataclass(frozen=True)
 class TaskHooks(Generic[T]):
     """What a planner asks of a task, in the order that it asks. Only `new_task` is required."""
+
+    settings: Settings  # the estimator's, checked
 
     def new_task(self, rows: Rows) -> T:
         """Return the task for these targets, with its loss and output function."""
@@ -44,6 +49,7 @@ class TaskHooks(Generic[T]):
         yield from ()
 
     def clipper(self, rows: Rows) -> TargetClipper:
+        """Return the clipper of outlying targets. The default clips nothing."""
         return TargetClipper()
 
     def fitted(self, task: T, rows: Rows, recipe: Recipe, more_to_come: bool = False) -> T:
@@ -71,7 +77,7 @@ class TaskHooks(Generic[T]):
         return values
 
     def moved_encodings(self, old: T, new: T, values: Floats) -> Floats:
-        """Return (categories, outputs) of target encodings, rearranged likewise."""
+        """Return target encodings, (categories, outputs), rearranged for a warm start's task."""
         return values
 
     def distilled(self, teacher: Model, ours: Floats, theirs: Floats) -> tuple[T, dict[str, float]]:

@@ -106,7 +106,7 @@ class Holidays(Block):
 def _fit(
     table: Table, i: int, residuals: Floats, weights: Floats
 ) -> list[tuple[DayEncoding, Floats]]:
-    """Return the encodings of date column `i` that help to predict left-out days.
+    """Return date column `i`'s holiday target encodings that cut the leave-one-day-out error.
 
     Each is paired with its leave-one-day-out inputs for the training rows.
     """

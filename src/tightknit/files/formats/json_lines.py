@@ -1,6 +1,7 @@
 """The reader for JSON Lines, and for a JSON document that holds a whole table."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -62,6 +63,8 @@ def _rows(document: Any, source: str) -> list[Any]:
         case {"data": [dict(), *_] as rows}:
             return list(rows)
         case {"columns": list(names), "data": list(rows)}:
+            if repeated := [name for name, n in Counter(map(str, names)).items() if n > 1]:
+                raise ValueError(f'{source} has {repeated[0]!r} twice in "columns". Rename one.')
             for number, row in enumerate(rows, 1):
                 if not isinstance(row, list) or len(row) != len(names):
                     raise ValueError(

@@ -41,7 +41,8 @@ def finish(contents: dict[str, Any]) -> dict[str, Any]:
 
 
 def _recipe(old: Any) -> Recipe:
-    settings, style = {name: old.settings.get(name) for name in Recipe().settings}, old.style
+    style, defaults = old.style, Recipe().settings
+    settings = {name: old.settings.get(name, default) for name, default in defaults.items()}
     holdout = settings["validation_fraction"] or old.scouting
     is_short = (old.refit or style.time is not None) and settings["n_members"] == 1
     return Recipe(

@@ -32,6 +32,8 @@ from tightknit.training.task_hooks import TaskHooks
 
 @dataclass(frozen=True)
 class ClassHooks(TaskHooks[Classification]):
+    """Classification's training hooks: the loss, class weights, strata and threshold."""
+
     settings: ClassifierSettings
     listed: Any = None  # the `classes` that `partial_fit` is given
 
@@ -74,12 +76,12 @@ class ClassHooks(TaskHooks[Classification]):
     def prepared(self, task: Classification, rows: Rows, roles: ColumnRoles, name: str) -> Rows:
         if name == "y_val" and not task.multilabel and len(np.unique(rows.y.values)) < 2:
             raise InputError(f"{option('X_val')} has only one class, so it cannot judge the model.")
-        if self.settings.class_weight is None or task.multilabel:  # which is a conflict
+        if self.settings.class_weight is None or task.multilabel:  # `conflicts` refuses the pair
             return rows
         return weighted_by_class(rows, self.settings.class_weight, task)
 
     def target_profile(self, task: Classification, rows: Rows) -> dict[str, Any]:
-        """Return the classes' number, and their sizes' squared geometric mean over their mean."""
+        """Return the number of classes, and their balance: 1 if equal, near 0 if one is rare."""
         check_limit("classes", len(task.classes), "Are they amounts, for regression?")
         if task.multilabel:
             shares = np.mean(rows.y.values != 0, axis=0)

@@ -69,7 +69,7 @@ class ClassAccumulator(MetricAccumulator):
         return found | self._of_rankings() if self._ranked else found
 
     def n_trials(self, name: str) -> float:
-        """Return all the rows for an accuracy, and otherwise those of the rarest class."""
+        """Return a metric's sample size: all rows for an accuracy, or else the rarest class's."""
         actual = self.sums["actual"].sum(axis=0)
         rarest = self.n_rows * actual[actual > 0].min(initial=np.inf) / self.sums["weight"].sum()
         is_of_all = name in ("accuracy", "label_accuracy")

@@ -27,6 +27,8 @@ def _gives_probabilities(predictor: "ClassPredictor") -> bool:
 
 
 class ClassPredictor(ClassifierSettings, AssessingPredictor):
+    """The prediction methods of `Classifier`, which work without scikit-learn."""
+
     _settings_type, _task_type = ClassifierSettings, Classification
 
     def predict(self, X: Any) -> NDArray[Any]:

@@ -76,7 +76,7 @@ class Classification(Task):
         return {self.names[0]: set(map(label_of, self.classes))} if are_text else {}
 
     def places(self, labels: NDArray[Any]) -> NDArray[np.intp]:
-        """Return the place in `classes` of each of (rows, 1) of labels, or -1 if it is no class.
+        """Return each label's index in `classes`, or -1 if unknown. `labels` is (rows, 1).
 
         A label from a file is matched by its spelling.
         """

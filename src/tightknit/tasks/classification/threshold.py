@@ -9,11 +9,12 @@ import scipy
 from tightknit.core.arrays import Floats
 from tightknit.training.fit import Fit
 
-_BANDWIDTH = 2.0  # of log-odds around the threshold, whose rows calibrate it
+_BANDWIDTH = 2.0  # the kernel width, in log-odds, of the recalibration near the threshold
 _PRIOR = np.array([2.0, 0.1])  # on a slope of 1 and a shift of 0, against the rows' log losses
 
 
 def choose_threshold(fit: Fit) -> None:
+    """Tune a binary classifier's decision threshold for `metric`, on the held-out rows."""
     judged, task = fit.judged, cast(Any, fit.model.task)
     if not (task.has_threshold and judged.is_unseen):
         return
@@ -30,7 +31,7 @@ def best_threshold(metric: str, log_odds: Floats, is_second: Floats, weights: Fl
     probability to cut at: for F1, half the best F1 (Lipton, Elkan and Naryanaswamy, 2014). So the
     probabilities are recalibrated near that point, and cut there.
     """
-    weights = weights * weights.sum() / np.square(weights).sum()  # in rows' worth of evidence
+    weights = weights * weights.sum() / np.square(weights).sum()  # to the effective sample size
     if not 0 < (share := float(np.average(is_second, weights=weights))) < 1:
         return 0.5
     order = np.argsort(-log_odds)

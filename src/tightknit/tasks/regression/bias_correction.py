@@ -31,7 +31,7 @@ def correct_bias(fit: Fit) -> None:
     if data.exchange:
         data.exchange(sums)
     true, predicted, movable = sums[:3] / sums[3]
-    # The total is right for new rows, unless that leaves the training rows' too far out.
+    # Make the out-of-fold total right, but keep the in-sample total within `slack`.
     slack = _SLACK * np.abs(true + task.centres / task.divisors)
     excess = _excess_in_sample(fit, task)
     predicted += excess - np.clip(excess, -slack, slack)
@@ -43,7 +43,7 @@ def correct_bias(fit: Fit) -> None:
 
 
 def _excess_in_sample(fit: Fit, task: Regression) -> Floats:
-    """Return how far the mean rises under `predict`, whose encodings include each row's target."""
+    """Return the mean prediction with in-sample target encodings, less the out-of-fold mean."""
     model, table, hardware = fit.model, fit.job.rows.table, fit.job.options.hardware
     # A pretrained encoder would take as long again.
     if model.recipe.text_model or not any(b.learns_from_targets for b in model.encoder.blocks):

@@ -16,8 +16,8 @@ from tightknit.tasks.regression.task import Regression
 from tightknit.tasks.regression.uncertainty import Uncertainty
 
 _ROWS_AT_A_TIME = 8192
-_STEEPNESS = 3.0  # A third of a column's range past its end, the doubt is near the target's spread.
-_STEP = 1e-4  # of a draw, along which the network is as good as linear
+_STEEPNESS = 3.0  # A third of a column's range past its end, the added std is about the target's.
+_STEP = 1e-4  # the finite-difference step, as a share of a posterior draw
 
 
 def uncertainty_of(model: Model) -> Uncertainty:

@@ -27,11 +27,13 @@ from tightknit.training.fit import Step
 from tightknit.training.job import Job
 from tightknit.training.task_hooks import TaskHooks
 
-_OWNERS = {kind.setting: name for name, kind in LOSSES.items() if kind.setting}  # of parameters
+_OWNERS = {kind.setting: name for name, kind in LOSSES.items() if kind.setting}  # parameter: loss
 
 
 @dataclass(frozen=True)
 class RealHooks(TaskHooks[Regression]):
+    """Regression's training hooks: the loss, target scaling, bias correction and error bars."""
+
     settings: RegressorSettings
 
     def new_task(self, rows: Rows) -> Regression:
@@ -111,7 +113,7 @@ class RealHooks(TaskHooks[Regression]):
             return replace(task, scales=scales)
         if task.head.unscaled_loss.is_least_squares:
             warn_of_lone_values(rows)
-        # Summed column by column, a target with its own members gets the bits that it would alone.
+        # In column order, a target with its own members rounds exactly as in a single-target fit.
         is_apart = recipe.for_member(0).target is not None
         values = np.asfortranarray(rows.y.values) if is_apart else rows.y.values
         return task.scaled_to(values, has_floors=recipe.auto_architecture)

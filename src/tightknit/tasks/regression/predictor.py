@@ -12,6 +12,8 @@ from tightknit.tasks.regression.task import Regression
 
 
 class RealPredictor(RegressorSettings, AssessingPredictor):
+    """The prediction methods of `Regressor`, which work without scikit-learn."""
+
     _settings_type, _task_type = RegressorSettings, Regression
 
     @overload

@@ -23,7 +23,7 @@ class RegressorSettings(Settings):
     delta: float | None = setting(
         None, "X", "Where the huber loss turns linear.", check_number, float)
     power: float | None = setting(
-        None, "X", "The tweedie loss's, between 1 and 2.", check_number, float)
+        None, "X", "The tweedie loss's power, between 1 and 2.", check_number, float)
     exposure: str | int | None = setting(
         None, "COLUMN", "The target is a total: this column times a rate.", check_column)
 # fmt: on

@@ -50,12 +50,12 @@ class Regression(Task):
     centres: Floats
     scales: Floats
     floors: tuple[bool, ...] = ()  # whether each target's predictions stop at zero
-    bends: tuple[float, ...] = ()  # 0 for none
+    bends: tuple[float, ...] = ()  # each target's b in log(1 + y / b), or 0 for no transform
     exposure: ColumnName | None = None
     uncertainty: Uncertainty | None = None  # what `return_std` needs
 
     def scaled_to(self, values: Floats, has_floors: bool) -> Self:
-        """Return the task with the centres, scales, floors and bends that suit these targets."""
+        """Return the task with its target scaling, floors at 0 and log transforms fitted to y."""
         loss, is_linear = self.head.unscaled_loss, self.head.output == "identity"
         centres, scales = np.zeros(len(self.names)), np.ones(len(self.names))
         floors = tuple(map(is_non_negative, values.T)) if has_floors and is_linear else ()

@@ -12,7 +12,7 @@ from tightknit.core.data import is_sparse
 from tightknit.runtime.stored_names import stored
 
 _MOST_ROWS, _MOST_INPUTS, _MOST_CENTRES = 2000, 32, 32
-_LEAST_ROWS_A_CENTRE = 5  # so that none gives a row away
+_LEAST_ROWS_A_CENTRE = 5  # so that no cluster centre discloses a single row
 _ROWS_A_LEVEL, _MOST_LEVELS = 300, 8
 
 
@@ -30,7 +30,7 @@ class Noise:
         runs = np.array_split(np.argsort(predicted), n_levels)
         levels = np.array([np.average(predicted[rows], weights=weights[rows]) for rows in runs])
         variances = np.array([np.average(squares[rows], weights=weights[rows]) for rows in runs])
-        # A level at which nothing happened is still not certain.
+        # Shrink towards the mean variance, so that no bin's variance is zero.
         return cls(levels, 0.95 * variances + 0.05 * variances.mean())
 
     def at(self, predicted: Floats) -> Floats:
@@ -45,7 +45,7 @@ class Neighbourhood:
     inputs: NDArray[np.intp]
     weights: Floats
     centres: NDArray[np.floating]  # (clusters, inputs), weighted. Sparse rows have only 0.
-    radius: float = 0.0  # within which nearly every training row has a centre
+    radius: float = 0.0  # 99% of the training rows lie within this distance of a centre
 
     @classmethod
     def fit(cls, features: Any, importances: Floats) -> "Neighbourhood":

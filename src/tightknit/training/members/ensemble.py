@@ -81,7 +81,7 @@ def _share_out(runs: list[MemberRun], training: TrainingSet, deadline: Deadline)
 
 
 def _train(run: MemberRun, training: TrainingSet, deadline: Deadline, turn: _Turn) -> None:
-    # A member that had to be rushed would only dilute those that were not.
+    # Skip a member that has too little time left, since it would only weaken the ensemble.
     is_late = turn.rounds_before and deadline.left <= 0.7 * deadline.elapsed / turn.rounds_before
     if run.history or not is_late:
         with blas_threads(turn.n_blas_threads):  # Apple's BLAS has a limit for each thread.
@@ -93,7 +93,7 @@ def _train_elsewhere(
 ) -> None:
     """Train on the workers of the joblib back end that the user chose, such as Dask's.
 
-    The callback hears of a member's epochs when that member comes back.
+    The callback is called for a member's epochs only after that member has finished.
     """
     backend, n_jobs = get_active_backend()
     n_workers, by_number = effective_n_jobs(n_jobs or -1), {run.number: run for run in waiting}

@@ -1,4 +1,4 @@
-"""The ways to train a member: where its weights start, and which solver moves them."""
+"""The ways to train a member: its weight initialiser, and its solver."""
 
 from dataclasses import replace
 from typing import Any

@@ -13,7 +13,7 @@ _MOST_SCORES = 100_000
 
 @dataclass(frozen=True)
 class MetricSelector:
-    """A function from weights to their validation error, as the jackknife's replicates."""
+    """A function from weights to the validation metric, as an error with jackknife replicates."""
 
     name: str
     task: Task

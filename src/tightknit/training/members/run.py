@@ -30,7 +30,7 @@ from tightknit.training.shared.training_set import TrainingSet
 
 Snapshot = dict[str, Any]  # a run's state as plain data, which is never changed once it is taken
 
-_DIVERGED = 1e3  # times a constant's loss
+_DIVERGED = 1e3  # a loss this many times the best constant's counts as diverged
 
 
 class Method(NamedTuple):
@@ -67,6 +67,7 @@ class MemberRun:
         self.method = self.method._replace(initialiser=initialiser)
 
     def snapshot(self, run: Run | None = None) -> Snapshot:
+        """Return the history, the early-stopping state and the solver's state, for a checkpoint."""
         return {
             "history": tuple(self.history),
             "best": self.best.state(),
@@ -97,7 +98,7 @@ class MemberRun:
         if self.held_out is not None:
             validation = Subset(training.data, np.flatnonzero(self.held_out))
         problem = self._problem(training, training.without(self.held_out), n_threads)
-        if validation is not None and recipe.target is None:  # whose targets are all of them
+        if validation is not None and recipe.target is None:  # not for single-target members
             watched = self.best.validation = Problem(problem.backend, validation)
             self.best.ranks = training.ranks
             self.best.reviews = resting_points(recipe.schedule, recipe.epochs)
@@ -116,11 +117,13 @@ class MemberRun:
             self.pass_on()
 
     def refit(self, training: TrainingSet, deadline: Deadline, n_threads: int) -> None:
-        """Train again on all the rows, up to the best epoch. Keep the result if it is sound."""
+        """Retrain on all the rows up to the best epoch, unless that diverges or times out."""
         problem = self._problem(training, training.without(None), n_threads)
         run = self.method.solver(self, training).start(problem, self._first_theta(training))
         ceiling = _DIVERGED * (1 + abs(training.baseline.loss))
-        driver = Driver(n_epochs := self.best.epoch or len(self.history), deadline, ceiling=ceiling)
+        # The marginal likelihood needs no early stopping, and its noise estimate must converge.
+        n_epochs = self.recipe.epochs if self.recipe.by_evidence else self.best.epoch
+        driver = Driver(n_epochs := n_epochs or len(self.history), deadline, ceiling=ceiling)
         is_sound = driver.drive(run, problem) not in ("diverged", "time_limit")
         if is_sound and n_epochs and is_finite(run.theta):
             self.best.theta = run.theta
@@ -131,7 +134,7 @@ class MemberRun:
         self.recipe = replace(self.recipe, schedule=self.recipe.schedule and "constant")
         problem = self._problem(training, training.without(None), n_threads)
         run = self._started(training, problem, theta := self._first_theta(training))
-        # New rows may be far from what the model has learned, so their first loss sets the bar.
+        # New rows may have a high loss, so divergence is judged against their initial loss.
         self._drive(training, run, problem, 1, abs(problem.value(theta)), Deadline())
         self.best.theta, self.state, self.is_finished = run.theta, run.state(), True
 

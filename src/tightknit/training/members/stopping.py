@@ -14,12 +14,12 @@ from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.solvers.driver import KeepLatest, Run
 from tightknit.training.members.metric_selection import MetricSelector
 
-_ANY_GAIN = 1e-3  # of the loss, from one review to the next
+_ANY_GAIN = 1e-3  # the least relative fall in the loss between reviews, for a run to go on
 _CLEAR = 1.5  # standard errors
-_TOO_ROUGH = 0.03  # a standard error, over the loss, that leaves a comparison open
+_TOO_ROUGH = 0.03  # a standard error above this share of the loss makes a review inconclusive
 _MOST_CELLS = 1_000_000
 _STORED = "theta", "least", "epoch", "least_at_review", "n_epochs"  # their names in a checkpoint
-_N_LOOKS = 12  # that a selector takes in a whole run, besides those at the reviews
+_N_LOOKS = 12  # how often a run evaluates the user's metric, besides at the reviews
 
 
 @dataclass
@@ -47,7 +47,7 @@ class EarlyStopping(KeepLatest):
     least_at_review: float = math.inf
     n_epochs: int = 0
     selector: MetricSelector | None = None
-    favourite: tuple[Vector, int, float] | None = None  # the selector's: weights, epoch, error
+    favourite: tuple[Vector, int, float] | None = None  # best by the metric: weights, epoch, error
 
     def state(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*_STORED, "favourite")}
@@ -91,6 +91,7 @@ class EarlyStopping(KeepLatest):
         return self.n_epochs in self.reviews or self.n_epochs % between == 0
 
     def demand_gains(self, min_gain: float, first_theta: Vector) -> None:
+        """Set `min_gain`, and measure the range of the validation loss that it is a share of."""
         if min_gain and self.validation:
             first = self.ranks.agreed(self.validation.value(first_theta))
             self.min_gain, self.span = min_gain, (_lowest_loss(self.validation), first)

@@ -23,7 +23,7 @@ from tightknit.training.shared.training_set import TrainingSet
 from tightknit.training.splits.splitters import no_folds
 
 _LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 20, 400_000, 30_000_000
-_COPIES = 30  # that are made of each row, within those limits
+_COPIES = 30  # augmented copies of each row, within those limits
 _ROWS_SEEN = 12_000_000  # in the whole run
 _MOST_SWAPPED, _MOST_MIXED = 0.04, 0.1
 _SHARE = 0.04  # of the teacher's parameters
@@ -119,7 +119,7 @@ def _imitation_loss(teacher: Model, scores: Floats) -> tuple[Loss, Floats]:
 
 
 def _compare(teacher: Model, unseen: Any, fit: Fit) -> None:
-    """Record what the student lost, on rows that it never trained on."""
+    """Record how far the student's predictions are from the teacher's, on unseen rows."""
     student, hardware = fit.model, fit.job.options.hardware
     ours = student.scores_of(unseen.astype(student.recipe.dtype), hardware)
     task, facts = fit.job.hooks.distilled(teacher, ours, teacher.scores_of(unseen, hardware))

@@ -136,7 +136,7 @@ def supervision_of(plan: FitPlan, training: TrainingSet, encoder: Encoder) -> Su
     def pieces() -> Iterator[tuple[Table, Supervision]]:
         assert rows.unsampled
         unsampled = rows.unsampled.pieces(8 * int(data.values_a_row) + 24 * len(mean))
-        for piece in map(copy(plan.clipper).clip, unsampled):  # A copy's findings give no warning.
+        for piece in map(copy(plan.clipper).clip, unsampled):  # The copy avoids a second warning.
             coded = plan.task.data_set(piece, encoder, plan.recipe.dtype, "y", training.weight_unit)
             yield piece.table, of(coded, _stream_folds(piece))
 
@@ -173,7 +173,7 @@ def _write_target_inputs(data: DataSet, encoder: Encoder, inputs: Any) -> None:
 
 
 def _densified(table: Table) -> Table:
-    """Return a narrow sparse table as a dense one, which gets curves, scales and the blend."""
+    """Return a narrow sparse table as a dense one, so that its numbers get learned embeddings."""
     matrix: Any = table.numbers
     if not is_sparse(matrix):
         return table

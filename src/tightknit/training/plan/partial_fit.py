@@ -45,16 +45,16 @@ _CHANGEABLE = "learning_rate", "batch_size", "dropout", "weight_decay", "C"
 _WHOLE_RUNS_ONLY = "epochs", "schedule", "validation_fraction"
 # A preset's learning rate is the peak of a schedule, and too high to stay at.
 _STEADY_SHARE = 0.25
-_SETTLED_SHARE = 0.02  # after a whole fit, which has come to rest
-_MEMORY = 500  # rows, that the importances so far count for
+_SETTLED_SHARE = 0.02  # the share of the learning rate after a full `fit`, which has converged
+_MEMORY = 500  # the weight of the earlier importances, as a number of rows
 _READOUT_ROWS, _READOUT_RATE = 64, 0.02
 
 
 class FirstBatch(Planner):
-    """Plans the first call of `partial_fit`, which settles the encoder and the networks."""
+    """Plans the first call of `partial_fit`, which fixes the encoder and the architectures."""
 
     def __init__(self, conflicts: Iterable[Conflict] = ()) -> None:
-        self._conflicts = conflicts  # the task's own with `partial_fit`
+        self._conflicts = conflicts  # the task's own conflicts with `partial_fit`
 
     def read(self, reader: TrainingReader, given: FitArguments) -> TrainingData:
         return super().read(reader._replace(more_to_come=True), given)
@@ -205,7 +205,7 @@ def _keep_solver_states(fit: Fit) -> None:
 
 
 def _followed(model: Model, training: TrainingSet) -> Readout | None:
-    """Return the readout after an epoch of SGD on these rows, so that its blend follows them."""
+    """Return the calibration and the linear blend, updated by one epoch of SGD on these rows."""
     readout, data = model.readout, training.data
     if not readout or training.loss.quantiles:
         return readout

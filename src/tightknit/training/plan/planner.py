@@ -5,6 +5,7 @@ Warm starts and `partial_fit` override some of its methods.
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 from tightknit.core.data import is_sparse
 from tightknit.data_checks.duplicates import fills_a_grid, with_copies_merged
@@ -50,12 +51,13 @@ class Planner:
     earlier: Model | None = None  # the model that training goes on from
 
     def read(self, reader: TrainingReader, given: FitArguments) -> TrainingData:
+        """Read the arguments of `fit` as rows, under any earlier model's schema."""
         return reader._replace(schema=self.earlier.reader if self.earlier else None).read(given)
 
     def job(
         self, data: TrainingData, hooks: TaskHooks[Task], settings: Settings, options: RunOptions
     ) -> Job:
-        """Settle the task and the columns' roles, and make the rows ready to train on."""
+        """Return the `Job`: the task, the time, exposure and monotone columns, and the rows."""
         task = self.task(data.rows, hooks)
         inherited = self.earlier.recipe if self.earlier else settings
         time = inherited.time_column if settings.time_column is None else settings.time_column
@@ -97,7 +99,7 @@ class Planner:
         return hooks.new_task(rows)
 
     def training_rows(self, job: Job) -> Rows:
-        """Return the rows as they are trained on, and warn of whatever would inflate the scores."""
+        """Return the rows with duplicates merged and targets prepared, and warn of leakage."""
         rows, are_classes = job.rows, job.task.target_type == "labels"
         folds_at_random = job.validation is None and rows.groups is None and job.roles.time is None
         merged = self.deduplicated(rows, folds_at_random)
@@ -148,10 +150,11 @@ class Planner:
 
     def postprocessors(self, job: Job, recipe: Recipe) -> list[Step]:
         """Return the steps that follow the training of the members."""
-        # Rows that were held out only to find the members' length give no scores.
+        # Rows that were held out only to choose the number of epochs give no `scores_`.
         is_scored = recipe.validation_fraction == recipe.holdout_fraction
         return listed(
-            (weigh_by_evidence, recipe.by_evidence),
+            (weigh_by_evidence, recipe.by_evidence and not recipe.refit),
+            (partial(weigh_by_evidence, least_share=0.0), recipe.by_evidence and recipe.refit),
             (weigh_variants, recipe.variants and not recipe.by_evidence),
             (held_out.predict_held_out, True),
             (calibrate_and_blend if recipe.auto_architecture else calibrate, recipe.is_calibrated),
@@ -160,6 +163,7 @@ class Planner:
             *((step, True) for step in job.hooks.steps_before_scoring(recipe)),
             (held_out.record_scores, is_scored),
             (held_out.refit_on_all_rows, recipe.refit),
+            (weigh_by_evidence, recipe.by_evidence and recipe.refit),
             (held_out.measure_importances, True),
             *((step, True) for step in job.hooks.final_steps(recipe)),
         )
@@ -182,7 +186,7 @@ def summarise_rows(fit: Fit) -> None:
 
 
 def _dense(rows: Rows) -> Rows:
-    """Return the rows with a dense table, since a column with a role needs its own inputs."""
+    """Return the rows with a dense table, which time, exposure and monotone columns need."""
     if not is_sparse(rows.table.numbers):
         return rows
     return replace(rows, table=replace(rows.table, numbers=as_dense(rows.table.numbers)))

@@ -17,7 +17,7 @@ from tightknit.training.plan.smooth_preset import smooth_variants
 
 
 class _Effort(NamedTuple):
-    """What sets `fast`, `default` and `best` apart."""
+    """The sizes and hyperparameters that differ between `fast`, `default` and `best`."""
 
     n_members: int
     width: int  # for one real target or two classes, with no text or dropout
@@ -42,7 +42,7 @@ _EFFORTS = {
     "default": _Effort(5, 96, 192, 3333),
     "best": _Effort(5, 192, 192, 5000, 115, 5e-3, 0.3, 0.0),
 }
-# Curvature says little about ReLU's kinks. Levenberg-Marquardt is for small networks, and for
+# Second-order solvers need smooth activations. Levenberg-Marquardt is for small networks, and for
 # more digits than float32 has.
 _FULL_BATCH: dict[str, dict[str, Any]] = {
     "gd": {"epochs": 500},
@@ -50,7 +50,7 @@ _FULL_BATCH: dict[str, dict[str, Any]] = {
     "newton": {"epochs": 100, "activation": "silu"},
     "lm": {"epochs": 200, "activation": "tanh", "hidden": (16, 16), "precision": "float64"},
 }
-# In the order of what each adds to those before it.
+# The variants, ordered so that each adds the most to an ensemble of those before it.
 _VARIANTS = [
     _Shape(Variant()),
     _Shape(Variant(dropout=0.0, weight_decay=0.03)),
@@ -63,14 +63,14 @@ _VARIANTS = [
     _Shape(Variant(dropout=0.4, weight_decay=0.05), width=2),
     _Shape(Variant(), depth=3, width=5 / 3),
 ]
-# It goes beside cautious members, in case the columns predict a rare event well after all.
+# A variant at the usual rates, for when rare events have lowered the other members' rates.
 _BOLD = _Shape(Variant(learning_rate=6e-3, weight_decay=0.45, embedding_rate=1.0))
-_MOST_VARIANTS = 40  # that a time limit has room for. They repeat, from other first weights.
+_MOST_VARIANTS = 40  # the most variants under a time limit. They repeat, with other seeds.
 _HELD_OUT = 0.2
 _SHAPES = {"hidden", "activation", "output"}
 _LEAST_ROWS_TO_HOLD_OUT = 20
 _FEW_COLUMNS = 100
-_UNVALIDATED_ROWS = 172_500  # that a run with no validation goes through, on 10,000 rows
+_UNVALIDATED_ROWS = 172_500  # rows processed by a run with no validation, on a table of 10,000
 _FEW_ROWS = 2000  # below this, no row can be spared, and training again costs next to nothing
 
 
@@ -80,8 +80,8 @@ def choose_recipe(given: Settings, head: Head, table: Profile) -> Recipe:
     names, is_smooth = model_settings(given), given.preset == "smooth"
     solver = "lm" if is_smooth else given.solver or "adamw"
     recipe = replace(_plain(table), auto_architecture=given.bias and _SHAPES.isdisjoint(names))
-    # With nothing to stop it, a run learns the noise. So even with validation_fraction=0, rows are
-    # held out at first to find its length.
+    # Without early stopping, a run overfits. So even with validation_fraction=0, rows are first
+    # held out to choose the number of epochs.
     is_open = not (given.epochs or given.C) and "batch_size" in OPTIONS[solver]
     is_unvalidated = given.validation_fraction == 0 and not table.has_validation
     finds_length = is_unvalidated and is_open and table.n_rows >= _LEAST_ROWS_TO_HOLD_OUT
@@ -133,18 +133,18 @@ def _plain(table: Profile) -> Recipe:
 def _enriched(
     recipe: Recipe, effort: _Effort, given: Settings, head: Head, table: Profile, is_validated: bool
 ) -> Recipe:
-    """Return the recipe with embeddings, learned curves, scales and mixes, and steps to suit."""
+    """Return the recipe with embeddings, input scales, activation mixes and tuned Adam settings."""
     size = (table.n_rows / 10_000) ** 0.5
     # Hundreds of columns or classes make a step costly. Take fewer steps, on more rows each.
     breadth = max(1.0, (table.n_columns + table.n_classes) / 256) ** 0.5
     batch_size = given.batch_size or int(np.clip(effort.batch_size * size * breadth**0.5, 16, 1024))
-    # A run that nothing can stop must be short enough not to learn the noise.
+    # A run with no early stopping must be short enough not to overfit.
     n_steps = effort.n_steps if is_validated else _UNVALIDATED_ROWS / effort.batch_size
     n_steps = n_steps * size / breadth
-    n_steps *= 0.7 if table.has_time else 1  # The last refinements do not carry over in time.
+    n_steps *= 0.7 if table.has_time else 1  # Long training does not carry over to later rows.
     epochs = float(np.clip(n_steps * batch_size / (0.8 * table.n_rows), 3, 900))
     has_cycles, loss = is_validated and (given.epochs or epochs) >= 12, head.unscaled_loss
-    # Where events are rare, a row says little, and under a log link its noise is soon learned.
+    # Counts that are mostly zero overfit quickly, so lower the learning rate and raise the decay.
     caution = round(min(1.0, table.zeros / 0.75) ** 2, 2) * (loss.targets == "counts")
     n_vectors = round(_width(effort, table) / 16 / breadth**0.5)
     return replace(
@@ -155,7 +155,7 @@ def _enriched(
         batch_size=batch_size,
         learning_rate=effort.learning_rate / 3**caution,
         schedule="cycles" if has_cycles else "one_cycle",
-        # Dropout repays its time only where rows are few, or many categories single each one out.
+        # Dropout helps only with few rows, or with enough categorical columns to identify a row.
         dropout=max(0.1 * (table.n_rows < _FEW_ROWS), _category_dropout(table)),
         weight_decay=effort.weight_decay * 4.5**caution,
         embedding_rate=0.1**caution,
@@ -165,7 +165,7 @@ def _enriched(
         enriched=True,
         # Label smoothing would drown a rare class, and only calibration can undo it.
         label_smoothing=0.1 * table.balance * (loss.is_log_loss and is_validated),
-        # Rounding costs classes nothing, but noiseless real targets up to an eighth more error.
+        # bfloat16 costs classifiers no accuracy, but adds up to 12% error on noiseless regression.
         precision="bfloat16" if table.has_quick_bfloat16 and loss.is_log_loss else "float32",
     )
 

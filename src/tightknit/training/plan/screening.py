@@ -8,7 +8,7 @@ from tightknit.encoding.numbers import MOST_CURVES, affordable_curves
 from tightknit.tables.rows import Rows, renumbered
 
 _N_BINS = 12
-_LEAST_CURVES = 16  # that are given, if so many columns need one
+_LEAST_CURVES = 16  # the fewest columns that get a curve, if so many need one
 _MOST_CELLS = 1_000_000
 _MOST_TARGETS = 8
 

@@ -14,7 +14,7 @@ from tightknit.training.members.run import MemberRun
 from tightknit.training.shared.training_set import TrainingSet
 
 _TELLING_GAIN = 0.2  # of the loss
-_YEARS_FOR_SEASONS = 0.77, 0.93  # spans of time at which no member, and every one, has the seasons
+_YEARS_FOR_SEASONS = 0.77, 0.93  # years of data at which no member, and all, get the seasons
 
 
 def mask_uncertain_inputs(fit: Fit) -> None:
@@ -42,10 +42,10 @@ def _masked(inputs: list[int], run: MemberRun, training: TrainingSet) -> Vector:
 
 
 def _trend_share(fit: Fit) -> float:
-    """Return the share of members that get the trend, and weigh the trial's members likewise.
+    """Return the share of members that get the trend input, chosen by temporal validation.
 
-    Of the trial's two members, only the first has the trend. One stretch of time says little about
-    the next, so only a large gain moves the share far from a half.
+    `fit.trial` is reweighted by it: only the first of its two members has the trend. One period
+    says little about the next, so only a large gain moves the share far from a half.
     """
     if not ((trial := fit.trial) and len(trial.model.members) == 2):
         return 0.5

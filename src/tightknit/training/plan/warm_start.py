@@ -70,7 +70,7 @@ class WarmStart(Planner):
         return job.hooks.continued(job.task, rows)
 
     def recipe(self, job: Job, profile: Profile) -> Recipe:
-        """Return the preset's steps for these rows, on networks of the earlier shapes."""
+        """Return the preset's optimiser settings for these rows, with the earlier architectures."""
         old, given, head = self.earlier.recipe, job.preset_settings, job.task.head
         # The marginal likelihood has dropped members that it would only drop again.
         n_members = old.n_members if old.by_evidence else given.n_members or old.n_members
@@ -124,6 +124,10 @@ class WarmStart(Planner):
             solver = option("solver", recipe.solver)
             reason = f"{solver} needs plain layers, and {warm} would keep the model's embeddings"
             yield Conflict("solver", "warm_start", reason)
+        kinds, times = self.earlier.encoder.schema.kinds, {self.earlier.roles.time, job.roles.time}
+        if len(times) > 1 and any(kinds[i] != "date" for i in times if i is not None):
+            reason = f"{warm} cannot change which column of numbers is the {option('time_column')}"
+            yield Conflict("warm_start", "time_column", reason)
         if self.earlier.encoder.is_sparse and job.roles != ColumnRoles():
             reason = f"{warm} cannot give a role to a column of a model whose inputs are sparse"
             yield Conflict("warm_start", "sparse inputs", reason)

@@ -34,7 +34,7 @@ class _Linear(NamedTuple):
 
 
 def calibrate(fit: Fit, blends: bool = False) -> None:
-    """Give the model a readout, if its loss has a use for one."""
+    """Fit temperature scaling or quantile shifts, and with `blends` a ridge blend, if useful."""
     if not (held_out := fit.held_out).is_unseen:
         return
     training, recipe, scores = fit.training, fit.plan.recipe, held_out.scores
@@ -139,7 +139,7 @@ def _dispersion(loss: Loss, held_out: Evaluation) -> float:
 def _most_likely(
     training: TrainingSet, held_out: Evaluation, linear: _Linear | None
 ) -> tuple[float, float, Floats]:
-    """Return the most likely gain of the network, gain of the linear model, and shifts."""
+    """Return the maximum-likelihood factors of the network and the linear model, and the shifts."""
     targets, weights = held_out.data.targets.astype(np.float64), held_out.data.row_weights
     constant = training.baseline.scores * held_out.model.recipe.bias
     loss, least = training.loss, 0.0

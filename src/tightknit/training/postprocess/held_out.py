@@ -1,4 +1,4 @@
-"""The postprocessors that score the held-out rows, and then give them back to training."""
+"""The postprocessors that score the held-out rows, refit on all rows and measure importances."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from tightknit.training.fit import Fit
 from tightknit.training.members.ensemble import refit_ensemble
 from tightknit.training.members.run import members_of
 
-_MOST_SCORES, _MOST_ROWS, _MOST_CELLS = 2_000_000, 100_000, 5_000_000  # that are evaluated
+_MOST_SCORES, _MOST_ROWS, _MOST_CELLS = 2_000_000, 100_000, 5_000_000  # limits on one evaluation
 _MOST_SCORES_KEPT = 50_000_000  # in `held_out_predictions_`
 
 
@@ -49,6 +49,7 @@ def held_out_evaluation(fit: Fit, places: Sequence[int]) -> Evaluation:
 
 
 def predict_held_out(fit: Fit) -> None:
+    """Set `fit.held_out`, whose scores later steps calibrate and `scores_` is made from."""
     fit.held_out = held_out_evaluation(fit, range(len(fit.runs)))
 
 
@@ -64,11 +65,11 @@ def record_scores(fit: Fit) -> None:
     fit.model = replace(fit.model, held_out_scores=results)
     is_whole = training.validation is None and not training.unsampled
     if is_whole and len(training.data) * training.n_outputs <= _MOST_SCORES_KEPT:
-        fit.out_of_fold = fit.held_out.out_of_fold(training.data)
+        fit.row_scores = fit.held_out.out_of_fold(training.data)
 
 
 def refit_on_all_rows(fit: Fit) -> None:
-    """Train the members again with their held-out rows, each for as long as it took before."""
+    """Retrain the members on all the rows, each up to its best epoch."""
     with_held_out_rows = [run for run in fit.runs if run.held_out is not None]
     refit_ensemble(with_held_out_rows, fit.training, fit.deadline)
     pairs = zip(fit.model.members, members_of(fit.runs), strict=True)

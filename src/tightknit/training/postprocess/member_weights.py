@@ -14,20 +14,20 @@ from tightknit.training.postprocess.held_out import held_out_evaluation
 from tightknit.training.shared.baseline import Baseline
 
 _MOST_SCORES = 4_000_000
-_PRIOR = 6.0  # on equal shares, against the rows' log likelihood. A small table stays near them.
+_PRIOR = 6.0  # the strength of the prior on equal shares, which keeps a small table's near equal
 # The log marginal likelihood is divided by this times the rows, since it is only approximate.
 _TEMPERATURE = 0.15
 _LEAST_SHARE = 0.01  # of the largest, for a member to be kept
 
 
-def weigh_by_evidence(fit: Fit) -> None:
+def weigh_by_evidence(fit: Fit, least_share: float = _LEAST_SHARE) -> None:
     """Weigh each target's members by their tempered marginal likelihoods, and drop the unlikely."""
     model, shares = fit.model, dict[int, float]()
     evidence = np.nan_to_num([run.state["evidence"] for run in fit.runs], nan=-1e300)
     for target in dict.fromkeys(member.target for member in model.members):
         places = np.flatnonzero([member.target == target for member in model.members])
         weights = scipy.special.softmax(evidence[places] / (_TEMPERATURE * len(fit.training.data)))
-        is_kept = weights >= _LEAST_SHARE * weights.max()
+        is_kept = weights >= least_share * weights.max()
         kept = weights[is_kept]
         shares |= zip(places[is_kept].tolist(), kept / kept.sum(), strict=True)
     members = tuple(replace(model.members[place], share=share) for place, share in shares.items())
@@ -55,7 +55,7 @@ def weigh_variants(fit: Fit) -> None:
 
 
 def _best_shares(scores: Floats, data: DataSet, baseline: Baseline) -> Floats:
-    """Return the shares under which the mean of (variants, rows, outputs) of scores fits best.
+    """Return the variants' weights that minimise the loss. `scores` is (variants, rows, outputs).
 
     Under a log loss, the scores' overall gain is left free, since calibration will set it.
     """

@@ -65,7 +65,7 @@ def _fewer(epochs: int) -> int:
 
 
 def recalibrate(fit: Fit) -> None:
-    """Widen the intervals, or soften the probabilities, as far as the trial needed."""
+    """Widen the quantiles, or raise the temperature, as far as temporal validation calls for."""
     model, loss = fit.model, fit.model.task.loss
     if not ((trial := fit.trial) and (loss.quantiles or loss.is_log_loss)):
         return
@@ -105,7 +105,7 @@ def _widening(trial: Evaluation) -> Floats:
 
 
 def _stretch(trial: Evaluation, model: Model) -> Floats:
-    """Return the factors from the trial's encoded targets to the model's, near their median."""
+    """Return the factors that convert the trial's scaled targets to the model's, at the median."""
     theirs, ours = trial.model.task, model.task
     middle = theirs.truth(np.median(trial.scores, axis=0, keepdims=True))
     near = theirs.encode(middle) + np.array([[-0.05], [0.05]])
@@ -113,7 +113,7 @@ def _stretch(trial: Evaluation, model: Model) -> Floats:
 
 
 def _softening(trial: Evaluation, baseline: Baseline) -> float:
-    """Return the gain on the log-odds, at most 1, that fits the later rows best."""
+    """Return the inverse temperature, at most 1, that fits the later rows best."""
     constant, targets = trial.model.constant_scores, trial.data.targets.astype(np.float64)
 
     def loss(gain: float) -> float:

@@ -45,7 +45,7 @@ class Baseline:
                 f"{option('validation_fraction', 0)}."
             )
         elif self.head.loss.is_log_loss and n_events < _LEAST_EVENTS:
-            return  # One sure mistake would hide any gain.
+            return  # With so few events, one confident error could hide any gain.
         elif gain > 1.5 * error or n_events < _RARE * len(targets):
             warn(
                 "The model could not be shown to beat a constant prediction: on the held-out rows, "

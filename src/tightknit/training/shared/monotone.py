@@ -42,7 +42,7 @@ class MonotoneConstraints:
         return cls(numbers, numbers[list(block.knots)], task.output_signs)
 
     def are_wrong(self, slopes: Floats) -> np.ndarray:
-        """Mark which of a linear model's (direct inputs, outputs) of slopes break a constraint."""
+        """Return a mask of the linear slopes, (direct inputs, outputs), that break a constraint."""
         signs = np.pad(self.numbers, (0, len(slopes) - len(self.numbers)))
         return slopes * np.outer(signs, self.outputs) < 0
 

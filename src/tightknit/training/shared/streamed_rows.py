@@ -21,7 +21,7 @@ class StreamedRows:
     ranks: Ranks
     is_local: NDArray[np.bool_]  # marks the sample's rows that this rank trains on
     blocks: list[RowBlock]
-    most_sampled: int | None = None  # rows, that a curvature product may hold in memory
+    most_sampled: int | None = None  # the most rows that a curvature product may hold in memory
     # With groups, a number for each sampled row that says which members hold it out. The blocks'
     # targets then end in that number too, or in -1 for a group that the sample lacks.
     folds: NDArray[np.intp] | None = None
@@ -79,12 +79,14 @@ def with_targets(data: DataSet, columns: slice) -> DataSet:
 
 
 def _marked(data: DataSet, groups: Any, keys: NDArray[Any], folds: NDArray[np.intp]) -> DataSet:
+    """Append each row's fold to its targets, or -1 if its group is not in the sample."""
     places = np.minimum(np.searchsorted(keys, groups), len(keys) - 1)
     marks = np.where(keys[places] == groups, folds[places], -1).astype(data.targets.dtype)
     return DataSet(data.features, np.column_stack([data.targets, marks]), data.weights)
 
 
 def _unmarked(fetch: Callable[[], DataSet], barred: Any) -> DataSet:
+    """Load a block without the rows of the `barred` folds, and drop the column of folds."""
     data = fetch()
     return with_targets(data.take(np.flatnonzero(~np.isin(data.targets[:, -1], barred))), slice(-1))
 

@@ -48,6 +48,6 @@ def _places(
     if classes is not None:
         order = order[np.argsort(classes[order], kind="stable")]
     places = np.empty(n_rows)
-    # Rows are dealt out like cards, class after class.
+    # Spread each class's rows evenly over the folds.
     places[order] = (np.arange(n_rows) + 0.5) * min(fraction, 1 - fraction) % 1
     return places

@@ -1,4 +1,4 @@
-"""A plan's splitters, which give (members, rows) of the rows that each member holds out."""
+"""A plan's splitters. Each returns a mask of the held-out rows, of shape (members, rows)."""
 
 from itertools import cycle, islice
 

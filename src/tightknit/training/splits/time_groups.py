@@ -36,6 +36,6 @@ def in_days(rows: Rows) -> Rows:
         alone = -(2**40) - piece.places.numbers
         return replace(piece, groups=np.where(np.isnan(days), alone, days).astype(np.int64))
 
-    # A day that fills much of the table stands for no date, and could not be held out.
+    # A day that fills much of the table is probably a placeholder, and is too large to hold out.
     largest = np.unique(np.asarray(grouped(rows).groups), return_counts=True)[1].max()
     return rows.changed(grouped) if largest < len(rows) / 8 else rows
