@@ -19,7 +19,6 @@ from tightknit.cli.terminal import MISTAKES, Warnings, show, tell
 from tightknit.files.options import Files
 from tightknit.runtime.checks import check_choice, require
 from tightknit.runtime.diagnostics import counted, listing, noting_warnings, without_warnings
-from tightknit.tables.origin import Notes
 from tightknit.tasks.catalogue import TASKS
 from tightknit.tasks.entry import TaskEntry
 
@@ -114,6 +113,8 @@ def _given_task(name: str | None, settings: dict[str, Any]) -> TaskEntry | None:
 
 def _test_rows(survey: Any, files: Files) -> Any:
     """Read and validate the `--test` file, and return its rows (a sample, under `--max-memory`)."""
+    from tightknit.tables.origin import Notes
+
     if (source := survey.source_of(files)).budget is None:
         return survey.schema.sampled_rows(source, Notes())
     source.check_rereadable("max_memory")

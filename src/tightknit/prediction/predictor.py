@@ -247,8 +247,11 @@ class Predictor(Settings, PickledByPublicName):
         model, hardware = self._fitted, self._hardware
         is_fast = self.missing is None and model.is_compiled_on(hardware)
         if is_fast and (table := model.fast_reader.read(X)) is not None:
-            with suppress(FloatingPointError):  # The full reader names the cell that is infinite.
+            try:
                 scores, n_unusual = model.compiled_scores(table, hardware, softmax)
+            except FloatingPointError:
+                pass  # The full reader names the cell that is infinite.
+            else:
                 if _may_have_drifted(model, X, table, n_unusual):
                     (watch := DriftWatch(model)).add(table)
                     watch.warn()

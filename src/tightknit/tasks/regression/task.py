@@ -99,6 +99,11 @@ class Regression(Task):
         """The rank of each quantile level, in the order in which the user gave them."""
         return np.argsort(np.argsort(self.loss.quantiles or [0]))
 
+    @cached_property
+    def _scaling(self) -> tuple[Floats, Floats]:
+        """The scales and the centres, with an axis for the quantiles."""
+        return self.scales[:, None], self.centres[:, None]
+
     # The targets
 
     @property
@@ -141,7 +146,7 @@ class Regression(Task):
         if self.outputs_per_target > 1:
             # Sorting can only lower the quantile loss, and quantiles then never cross.
             values = np.sort(values, axis=2)[:, :, self.quantile_ranks]
-        values = values * self.scales[:, None] + self.centres[:, None]
+        values = values * self._scaling[0] + self._scaling[1]
         if self.floors or self.bends:
             values = np.maximum(straightened(values, self.bends), self.least[:, None])
         if exposures is not None:
