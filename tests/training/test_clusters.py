@@ -96,6 +96,9 @@ def test_members_train_on_dask_workers_to_the_same_model(run, monkeypatch, capsy
                 n_jobs=twin.n_jobs, verbose=1, checkpoint=f"run{twin.n_jobs}", **settings
             )
             assert_array_equal(model.fit(X, y).predict_proba(X), twin.predict_proba(X))
+        heard = []
+        history = Classifier(**settings).fit(X, y, callback=heard.append).history_
+        assert sorted(heard, key=lambda entry: entry["member"]) == history
         with pytest.raises(ValueError, match="diverged"):
             Classifier(solver="sgd", learning_rate=1e9, **settings).fit(X, y)
     assert "member 3/3" in capsys.readouterr().err
