@@ -54,7 +54,10 @@ def load(
 def load_predictor(
     path: storage.PathOrFile, text_model: str | os.PathLike[str] | None = None
 ) -> Predictor | Approximation:
-    """Do as `load`, but return a model as its predictor, which does not import scikit-learn."""
+    """Load a saved file without importing scikit-learn.
+
+    A model is returned as a `Predictor`, which cannot be trained, and an approximation as itself.
+    """
     entries = import_tasks()
     contents, name = storage.read(path)
     if "approximation" in contents:
@@ -87,10 +90,11 @@ def as_estimator(predictor: Predictor) -> Any:
 
 
 class _EstimatorOnDemand:
-    """A mixin with which a predictor stands in for its estimator, to which it passes the rest.
+    """A mixin that makes a predictor act as its estimator, importing scikit-learn only if needed.
 
-    Importing scikit-learn takes longer than opening a model and predicting, so `load` returns such
-    a predictor to a program that has not imported it.
+    Any attribute that the predictor lacks is looked up on the estimator. Importing scikit-learn
+    takes longer than opening a model and predicting, so `load` returns such a predictor to a
+    program that has not imported it.
     """
 
     def __getattr__(self: Any, name: str) -> Any:

@@ -36,9 +36,10 @@ class Units:
         return Units(slopes.T, offsets, heights[0], level.item())
 
     def grown(self, count: int, points: Floats, values: Floats, generator: Generator) -> "Units":
-        """Add `count` units, each the random candidate that lowers the squared error most.
+        """Return the network with `count` more hidden units, chosen greedily.
 
-        The candidates are centred where the error is large. All output weights are then refitted.
+        Each is the random candidate that lowers the squared error most, with a handicap for steep
+        ones. Candidates are centred where the error is large. All output weights are then refitted.
         """
         rows = generator.permutation(len(points))[: max(_MOST_POINTS, 8 * len(self.offsets))]
         points, values = points[rows], values[rows]
@@ -98,7 +99,10 @@ def _columns(points: Floats, slopes: Floats, offsets: Floats) -> Floats:
 def _candidates(
     units: Units, count: int, points: Floats, misses: Floats, generator: Generator
 ) -> tuple[Floats, Floats]:
-    """Draw random units' weights and biases, centred near points with large residuals."""
+    """Return the input weights and biases of `count` random candidate hidden units.
+
+    The units tend to be centred near points whose residuals, `misses`, are large.
+    """
     chances = np.square(misses) + 1e-300
     centres = points[generator.choice(len(points), count, p=chances / chances.sum())]
     steepest = 4 * units.steepness.max(initial=2.0)

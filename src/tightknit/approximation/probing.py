@@ -23,14 +23,14 @@ def sample(n_points: int, n_inputs: int, generator: np.random.Generator) -> Floa
 
 
 def corners(n_inputs: int, most: int, generator: np.random.Generator) -> Floats:
-    """Return all the cube's corners or, if there are more than `most`, that many at random."""
+    """Return the corners of the cube [-1, 1]^n_inputs, or `most` random ones if there are more."""
     if 2**n_inputs > most:
         return generator.choice([-1.0, 1.0], (most, n_inputs))
     return 2.0 * (np.arange(2**n_inputs)[:, None] >> np.arange(n_inputs) & 1) - 1
 
 
 class Points(NamedTuple):
-    """Points in the cube, and the target function's values at them."""
+    """Points in the cube [-1, 1]^d, and the values at them of the function being approximated."""
 
     places: Floats
     values: Floats
@@ -43,7 +43,7 @@ class Points(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """The result of one search for the largest error."""
+    """The result of one search for the largest approximation error."""
 
     fresh: Points
     errors: Floats  # the absolute errors at the fresh points
@@ -58,9 +58,10 @@ def probe(
     sizes: tuple[int, int],
     generator: np.random.Generator,
 ) -> Probe:
-    """Search for the largest error, by hill climbing from the worst of new and known points.
+    """Search for the largest error of `fit` as an approximation of g, by hill climbing.
 
-    `sizes` holds the number of new points, and the most evaluations that the climbing may use.
+    The climbs start from the points with the largest errors, among `known` and a new random sample.
+    `sizes` holds the size of that sample, and the most evaluations that the climbing may use.
     """
     (n_fresh, n_climbing), n_inputs = sizes, known.places.shape[1]
     places = sample(n_fresh, n_inputs, generator)
@@ -86,7 +87,10 @@ def probe(
 
 
 def _highest_apart(points: Floats, errors: Floats, distance: float) -> list[int]:
-    """Return the indices of the largest errors whose points are over `distance` apart."""
+    """Return the indices of the points with the largest errors, keeping them well separated.
+
+    Any two of the chosen points differ by more than `distance` in some coordinate.
+    """
     left, chosen = np.argsort(-errors)[:4000], list[int]()
     while len(left) and len(chosen) < _N_STARTS:
         chosen.append(int(left[0]))

@@ -222,7 +222,11 @@ class _Search:
         return float(np.abs(self._on_the_cube(fit)(self._known.places) - self._known.values).max())
 
     def _measured(self, fit: Approximation, thorough: bool) -> tuple[Approximation, Probe]:
-        """Search for the largest error, and return the fit with it recorded, and the probe."""
+        """Search for the fit's largest error.
+
+        Return the fit with its `max_error` updated, and the search's result. A `thorough` search
+        uses more points.
+        """
         wanted = max(1000 * self._n_inputs, 2 * len(self._known.values)) * (16 if thorough else 1)
         allowed = self._target.points_left // (2 if thorough else 5)
         n_fresh = max(self._least, min(wanted, 3 * allowed // 4))
@@ -231,14 +235,18 @@ class _Search:
         return replace(fit, max_error=max(fit.max_error, found.max_error)), found
 
     def _concluded(self, best: Approximation, stop_reason: str) -> Approximation:
-        """Measure the best fit one last time, and return it with its error and stop reason."""
+        """Return the best fit, with its error and stop reason.
+
+        It is measured one last time if `max_evaluations` allows. If the error is within the
+        tolerance, the stop reason is "converged" and not `stop_reason`.
+        """
         best = self._measured(best, thorough=True)[0] if self._can_measure else best
         error = max(best.max_error, self._known_error(best))
         is_met = error <= self._tolerance
         return replace(best, max_error=error, stop_reason="converged" if is_met else stop_reason)
 
     def _refuse_jump(self, fit: Approximation, found: Probe) -> None:
-        """Raise an error if g is discontinuous near the largest peaks of the error."""
+        """Raise an error if the target function is discontinuous near the largest errors found."""
         peaks = np.tile(found.peaks.places[:4], (4, 1))
         sizes = np.geomspace(1e-4, 0.1, len(peaks))[:, None]
         steps = self._generator.normal(size=peaks.shape) * sizes
@@ -246,7 +254,11 @@ class _Search:
         self._target.refuse_jump(ends, self._on_the_cube(fit), self._tolerance)
 
     def _add_points(self, found: Probe, n_parameters: int) -> None:
-        """Add the error's peaks to the training set, and new points sampled by their error."""
+        """Add training points where the approximation is poor.
+
+        They are the local maxima of the error in `found`, and a sample of its other points, drawn
+        with probabilities that rise with their errors.
+        """
         count = max(16, _POINTS_A_PARAMETER * n_parameters - len(self._known.values))
         chances = found.errors + 0.1 * found.errors.mean() + 1e-300
         count = len(chances) if len(chances) < 500 else min(count, len(chances) // 2)

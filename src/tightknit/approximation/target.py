@@ -15,7 +15,10 @@ _LEAST_SECONDS = 2e-6  # the time allowed per point for the network's own work o
 
 
 class TargetFunction:
-    """A wrapper that evaluates g on the cube, validates its results and tracks its cost."""
+    """A wrapper that evaluates the user's function g on points in the cube [-1, 1]^d.
+
+    It maps the points to g's bounds, validates the results, and counts evaluations and time.
+    """
 
     def __init__(self, g: Callable[[Floats], Any], bounds: Any, deadline: Deadline) -> None:
         self.most_points, self._deadline = math.inf, deadline
@@ -39,7 +42,7 @@ class TargetFunction:
         return int(max(0, min(self.most_points - self.n_points, self._deadline.left / each, 1e12)))
 
     def in_own_units(self, points: Floats) -> Floats:
-        """Map points from the cube to g's original bounds."""
+        """Map points from the cube [-1, 1]^d to the bounds that the user gave."""
         return np.clip(self.centres + self.radii * points, self._low, self._high)
 
     def __call__(self, points: Floats) -> Floats:
@@ -70,7 +73,10 @@ class TargetFunction:
         return values
 
     def refuse_noise(self, points: Floats, values: Floats, tolerance: float) -> None:
-        """Raise an error if g gives different values for some points, repeated in a new order."""
+        """Raise an error if g's values at one point differ by more than twice the tolerance.
+
+        Some of the points are evaluated again, in another order, and compared with `values`.
+        """
         changes = np.abs(self(points[::-3]) - values[::-3])
         if changes.max() > 2 * tolerance:
             raise ValueError(
@@ -82,11 +88,12 @@ class TargetFunction:
     def refuse_jump(
         self, ends: Floats, smooth: Callable[[Floats], Floats], tolerance: float
     ) -> None:
-        """Raise an error if bisection finds a discontinuity in g along any segment.
+        """Raise an error if bisection finds a discontinuity in the function g along any segment.
 
-        `ends` has the shape (2, segments, d). Each segment is halved towards its larger change in g
-        - smooth. That change vanishes for a continuous function. No network can follow a jump of
-        more than twice the tolerance.
+        `ends` holds the segments' end points, with the shape (2, segments, inputs). `smooth` is the
+        current approximation. Each bisection keeps the half over which `g - smooth` changes more,
+        and that change shrinks to zero if g is continuous. No network can follow a jump of more
+        than twice the tolerance.
         """
         ends = ends.copy()
         values = np.array([self(end) - smooth(end) for end in ends])

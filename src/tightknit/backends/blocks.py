@@ -54,7 +54,10 @@ class RowBlocks(DataSet):
         return ahead(block.fetch() for block in self._blocks if block.n_rows)
 
     def walk(self, generator: np.random.Generator) -> Walk:
-        """Return an epoch's pass that shuffles the blocks, and the rows within each block."""
+        """Return a function that yields one epoch's mini-batches in a random order.
+
+        The blocks are shuffled, and so are the rows within each block.
+        """
         shuffler = np.random.default_rng(generator.integers(2**63))
         blocks = [self._blocks[i] for i in shuffler.permutation(len(self._blocks))]
         shuffled = (block.fetch().located(shuffler.permutation(block.n_rows)) for block in blocks)
@@ -70,7 +73,10 @@ class RowBlocks(DataSet):
 
 
 class _Walk:
-    """A `Walk` over successive blocks, which copies only the batches that span a boundary."""
+    """A callable that yields an epoch's mini-batches from one block of rows after another.
+
+    Rows are copied only for a batch that spans more than one block.
+    """
 
     def __init__(self, blocks: Iterator[tuple[DataSet, NDArray[np.int64]]]) -> None:
         self._blocks, self._start = blocks, 0

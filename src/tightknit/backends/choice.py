@@ -62,9 +62,10 @@ def check_device(device: Any) -> Any:
 
 
 def unpickled_device(device: str) -> str:
-    """Return a pickle's device or, with a warning, "cpu" if that device is unavailable.
+    """Return the device that an unpickled object should use.
 
-    An error would be no help, since a user cannot change the device before unpickling.
+    That is its stored `device` if available, and otherwise "cpu", with a warning. An error would be
+    no help, since a user cannot change the device before unpickling.
     """
     try:
         check_device(device)
@@ -117,7 +118,10 @@ def bfloat16_pays(architecture: Architecture, batch_size: int) -> bool:
 
 
 def working_clock() -> float:
-    """Return the time in seconds, excluding compilation, so a first run gets its full limit."""
+    """Return a clock reading in seconds that excludes the time spent compiling kernels.
+
+    Time limits use this clock, so that compilation does not shorten a first run.
+    """
     from tightknit.kernels.compiler import seconds_compiling
 
     return time.time() - seconds_compiling()

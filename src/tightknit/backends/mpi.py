@@ -1,6 +1,7 @@
 """Data-parallel training of one network on rows that are spread over MPI ranks.
 
-Every rank runs the same solver on the same weights. Only sums over rows are exchanged.
+Every rank runs the same solver on the same weights. The solver exchanges sums over rows, and not
+the rows themselves.
 """
 
 import builtins
@@ -30,7 +31,7 @@ _give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
 class Communicator(Ranks):
-    """The ranks of an mpi4py communicator, with errors propagated so that no rank hangs.
+    """The MPI ranks of an mpi4py communicator, with errors propagated so that no rank hangs.
 
     Before each collective call, the ranks *meet*: a small all-reduce in which each announces the
     call that it is about to make. A rank that has failed reports that at the next meeting instead,
@@ -85,7 +86,7 @@ class Communicator(Ranks):
             self._reduce(values, self._mpi.SUM)
 
     def clock(self) -> float:
-        """Return the elapsed seconds as of the last meeting, which are the same on every rank.
+        """Return the elapsed seconds as of the last collective call, the same on every rank.
 
         All ranks therefore see a deadline pass at the same step.
         """
@@ -114,14 +115,22 @@ class Communicator(Ranks):
             yield
 
     def _meet(self, purpose: int, has_failed: bool = False) -> bool:
-        """Synchronise the clock, and return whether all ranks are sound and agree on `purpose`."""
+        """Check in with the other ranks before a collective call, and synchronise the clock.
+
+        `purpose` is a code for the call. Return True if no rank has failed and all gave the same
+        code.
+        """
         news = np.array([has_failed, purpose, -purpose, self._own_clock() - self._began], float)
         self._reduce(news, self._mpi.MAX)
         self._now = float(news[3])
         return not news[0] and news[1] == -news[2]
 
     def _failure(self, error: BaseException | None) -> BaseException:
-        """Return the error of the lowest rank that failed, as the nearest built-in type."""
+        """Exchange errors between ranks, and return the one that this rank should raise.
+
+        It has the message of the lowest-numbered rank that failed, and the closest built-in
+        exception type. If no rank failed, it says that the ranks made different calls.
+        """
         self._is_ending = True
         parts = error.parts if isinstance(error, InputError) else [str(error)]
         kinds = filter(_takes_a_message, type(error).__mro__)
@@ -148,9 +157,9 @@ class Communicator(Ranks):
 
 
 def _packed(value: Any) -> bytes:
-    """Pickle a value before the ranks meet.
+    """Pickle a value before the ranks check in with each other for a collective call.
 
-    mpi4py would pickle it after the meeting, where a failure would leave the other ranks waiting.
+    mpi4py would pickle it after that check, where a failure would leave the other ranks waiting.
     """
     return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
@@ -161,7 +170,10 @@ def _takes_a_message(kind: type) -> bool:
 
 
 class Shards(DataSet):
-    """A data set sharded over MPI ranks. Each contributes to a batch in proportion to its rows."""
+    """A data set whose rows are spread over MPI ranks.
+
+    Each rank contributes to a mini-batch in proportion to its number of rows.
+    """
 
     def __init__(self, local: DataSet, ranks: Communicator) -> None:
         from tightknit.kernels.targets import current_target

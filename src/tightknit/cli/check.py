@@ -30,9 +30,10 @@ def check(
 
 
 def _row(name: str, facts: dict[str, Any]) -> list[str]:
-    """Return the cells under `_HEADER` for one column.
+    """Return the row of the `check` command's output table that describes one data column.
 
-    "new" is the share of values that are unseen categories, or are outside the training range.
+    Its "new" cell is the fraction of values that are unseen categories, or are outside the training
+    range.
     """
     new = facts.get("unseen", facts.get("outside"))
     shares = facts["missing"], facts["missing_in_training"], new

@@ -35,7 +35,8 @@ def flag(metavar: str, text: str, *names: str, **more: Any) -> Any:
 def with_flags(table: dict[str, Setting]) -> Callable[[Any], Any]:
     """Return a decorator that gives a command a flag for each setting in `table`.
 
-    The command receives them in its `**flags`, with None for each flag that was not given.
+    A setting whose `flags` is an empty tuple gets none. The command receives the values in its
+    `**flags`, with None for each flag that was not given.
     """
 
     def add(command: Any) -> Any:
@@ -64,7 +65,11 @@ def _parameter(name: str, row: Setting) -> Parameter:
 
 
 def split(paths: list[Path], flags: dict[str, Any]) -> tuple[Files, dict[str, Any]]:
-    """Split the given flags into a `Files`, which has the reading options, and the settings."""
+    """Separate a command's flags into file-reading options and model settings.
+
+    Return a `Files` with the paths and the reading options, and a dict of the other flags that were
+    given.
+    """
     given = {name: value for name, value in flags.items() if value is not None}
     if os.name == "nt":  # Windows shells do not expand wildcards.
         paths = [found for path in paths for found in _expanded(path)]
@@ -72,7 +77,7 @@ def split(paths: list[Path], flags: dict[str, Any]) -> tuple[Files, dict[str, An
 
 
 def _expanded(path: Path) -> list[Path]:
-    """Return the files that match a path's wildcards, or the path itself if none does."""
+    """Return the paths that match `*` or `?` in the path's last part, or else the path itself."""
     is_pattern = "*" in path.name or "?" in path.name
     return sorted(path.parent.glob(path.name) if is_pattern else ()) or [path]
 

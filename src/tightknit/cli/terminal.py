@@ -35,7 +35,7 @@ _KIND_FLAGS = {
 
 
 def inert(text: str) -> str:
-    """Return the text with control characters escaped, so that a terminal cannot act on them."""
+    """Return the text with control characters escaped for a terminal, except tab and newline."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -138,7 +138,7 @@ def _check_outputs(outputs: dict[str, Path | None], inputs: list[Files]) -> None
 
 
 def _check_replaceable(path: Path, targets: tuple[str, ...]) -> None:
-    """Raise an error if the default output path holds a model that predicts other targets."""
+    """Raise an error if `path` is a safetensors file other than a model of `targets`."""
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -169,7 +169,10 @@ def _warm_estimator(path: Path, settings: dict[str, Any], task: str | None) -> A
 
 
 def _new_estimator(entry: TaskEntry, settings: dict[str, Any], y: Any) -> Any:
-    """Return an unfitted estimator for the task `entry`, with these settings."""
+    """Return an unfitted estimator for the task `entry`, with these settings.
+
+    `y` holds the training targets, which the task may need in order to read its flags.
+    """
     check_applies(settings, entry, " If the task was misjudged, give --task.")
     model = resolve_name(entry.estimator)()
     return model.set_params(**entry.from_flags(settings, model, y))

@@ -163,9 +163,10 @@ def activation_named(name: str) -> Activation:
 
 
 def check_activation(setting: str, given: Any) -> str:
-    """Validate an activation and return its name, which for a formula is its text.
+    """Validate an activation and return its name. A user's formula is named by its text.
 
-    Softmax is allowed only if `setting` is "output", which is the last layer's function.
+    `setting` names the option being checked. Softmax is allowed only if that is "output", the last
+    layer's function.
     """
     if not is_formula(given):
         return check_choice(setting, given, OUTPUTS if setting == "output" else ACTIVATIONS)

@@ -23,7 +23,10 @@ Key = tuple[Role, int]  # a parameter array's role and its layer's index
 
 
 class Lookup(NamedTuple):
-    """A group of feature columns that index one embedding table, and the inputs they produce."""
+    """The feature columns that index one embedding table, and the layer inputs that it fills.
+
+    `role` is "curves" for the table of numeric features, or "levels" for that of categorical ones.
+    """
 
     role: Literal["curves", "levels"]
     positions: slice  # the columns of the feature matrix that index the table
@@ -63,7 +66,10 @@ class Embeddings:
         return _basis(self.n_knots)
 
     def lookups(self, n_direct: int) -> list[Lookup]:
-        """Return a `Lookup` for each table in use, given `n_direct` leading unembedded features."""
+        """Return a `Lookup` for each embedding table in use.
+
+        `n_direct` is the number of features at the start of a row that have no embedding.
+        """
         position, column = n_direct + self.n_curves, n_direct + self.n_curves * self.curve_width
         stops = n_direct + self.n_positions, n_direct + self.width
         curves = slice(n_direct, position), slice(n_direct, column), self.curve_width
@@ -74,10 +80,12 @@ class Embeddings:
 
 @cache
 def _basis(n_knots: int) -> NDArray[np.float64]:
-    """Return the curves' basis, (n_knots, n_knots - 1): a centred step between each two knots.
+    """Return the basis of the piecewise-linear numeric embeddings, of shape (n_knots, n_knots - 1).
 
-    Each parameter is then a curve's rise from one knot to the next. So every parameter learns from
-    all rows, and weight decay pulls the curve towards a flat one, not towards zero at each knot.
+    Each column is a centred step function that rises between two neighbouring knots, so each
+    parameter is the embedding's rise from one knot to the next. Every parameter then learns from
+    all rows, and weight decay pulls the embedding towards a flat line, not towards zero at each
+    knot.
     """
     gaps = np.arange(1, n_knots)
     steps = (np.arange(n_knots)[:, None] >= gaps) - (1 - gaps / n_knots)
@@ -157,7 +165,10 @@ class Architecture:
 
     @cached_property
     def parts(self) -> dict[Key, Part]:
-        """The offset and shape of each parameter array within theta, by role and layer."""
+        """The offset and shape of each parameter array within the flat parameter vector.
+
+        The keys are pairs of the array's kind and its layer, such as ("weights", 0).
+        """
         shapes: dict[Key, tuple[int, int]] = {}
         for layer, (n_inputs, n_outputs) in enumerate(pairwise(self.widths)):
             shapes["weights", layer] = n_inputs, n_outputs
@@ -186,7 +197,8 @@ class Architecture:
     def row_work(self, density: float = 1.0) -> int:
         """Estimate the cost of one row's forward pass, in multiply-adds.
 
-        `density` is the fraction of the features that a row stores. Each unit counts as 20 more.
+        `density` is the fraction of a row's features that are stored, which is below 1 for sparse
+        data. Each unit adds a fixed cost of 20 multiply-adds.
         """
         widths = round(self.widths[0] * density), *self.widths[1:]
         return sum(inputs * outputs for inputs, outputs in pairwise(widths)) + 20 * sum(widths)
@@ -199,7 +211,7 @@ class Architecture:
         }
 
     def spread(self, per_part: dict[Key, float]) -> NDArray[np.float64]:
-        """Return a vector shaped like theta, with each array's entries set to its given value."""
+        """Return a vector like theta, where each parameter has its array's number in `per_part`."""
         sizes = [part.rows * part.columns for part in self.parts.values()]
         return np.repeat([per_part[key] for key in self.parts], sizes).astype(np.float64)
 

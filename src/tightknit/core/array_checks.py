@@ -15,8 +15,8 @@ _CELLS_IN_A_MASK = 1 << 18  # the chunk size, small enough that its boolean mask
 class CellError(InputError):
     """An error about one cell of an array.
 
-    The second of its `parts` gives the cell's location. A caller that knows where the row came from
-    may replace that part.
+    The message is kept in pieces, in `parts`, and `parts[1]` gives the cell's location. A caller
+    that knows where the row came from may replace that piece.
     """
 
     row: int
@@ -65,7 +65,9 @@ def is_finite(values: NDArray[np.floating]) -> bool:
 def checked_sparse(X: Any, dtype: DTypeLike | None = None, *, allow_nan: bool = False) -> Any:
     """Validate a sparse matrix and return it in canonical CSR format, leaving X unchanged.
 
-    The result's indices are in range and sorted, with no duplicates.
+    The result's indices are in range and sorted, with no duplicates. Its values must be finite,
+    except that `allow_nan` admits NaN. With no `dtype`, float32 is kept and everything else becomes
+    float64.
     """
     from scipy.sparse import csr_array
 

@@ -2,9 +2,9 @@
 
 The formulas in this folder take the array namespace `xp` as an argument. The reference back end
 passes NumPy or PyTorch. The CPU engine passes a namespace that emits vector instructions, so that
-one definition serves both. A formula may therefore use only arithmetic (+ - * /), comparisons (< <=
-> >=) and these functions: where, maximum, minimum, abs, sqrt, exp, log, log1p, tanh, sin, cos,
-ones_like and zeros_like.
+one definition serves both. Unlike a user's formula, one in this folder may therefore use only
+arithmetic (+ - * /), comparisons (< <= > >=) and these functions: where, maximum, minimum, abs,
+sqrt, exp, log, log1p, tanh, sin, cos, ones_like and zeros_like.
 """
 
 from typing import Any, TypeAlias

@@ -36,7 +36,7 @@ STEP = np.dtype(
 
 
 class Factors(NamedTuple):
-    """One parameter array's multipliers for the learning rate and the weight decay."""
+    """The multipliers of the learning rate and of the weight decay for one parameter array."""
 
     learning_rate: float = 1.0
     shrinkage: float = 1.0
@@ -96,7 +96,11 @@ class Stepper(Protocol):
 
 
 class Predictor(Protocol):
-    """A thread-safe function that runs the forward pass as far as a given `Depth`."""
+    """A thread-safe function that runs a network's forward pass on a feature matrix.
+
+    It returns the last hidden layer's outputs, the last layer's pre-activations or the final
+    outputs, according to the `Depth` that it was created with.
+    """
 
     @property
     def parameters(self) -> dict[Key, Array]:
@@ -137,7 +141,10 @@ class Backend(Protocol):
         """
 
     def stepper(self, stepping: Stepping) -> Stepper:
-        """Return a new stepper, whose theta and moments are zero."""
+        """Return a new mini-batch optimiser, with its parameters and moments set to zero."""
 
     def steps_at_a_time(self, work: int) -> int:
-        """Return how many steps, of `work` multiply-adds each, to run between time checks."""
+        """Return how many mini-batch steps to run between checks of the time limit.
+
+        `work` is the cost of one step, in multiply-adds.
+        """

@@ -47,7 +47,10 @@ def _evaluate(
 
 
 def _product(xp: Namespace, a: Array, b: Array) -> Array:
-    """Return a * b, but 0 wherever one of two arrays is 0, even if the other is not finite."""
+    """Return a * b, treating 0 times infinity or NaN as 0.
+
+    If either operand is a Python float, this is the ordinary product.
+    """
     if type(a) is float or type(b) is float:
         return a * b
     return xp.where(xp.abs(a) <= 0, 0.0, xp.where(xp.abs(b) <= 0, 0.0, a * b))

@@ -14,7 +14,7 @@ _DENSITY_THAT_PAYS = 0.2  # the sparse and the dense kernels break even near 0.3
 
 
 class Leg(NamedTuple):
-    """Consecutive mini-batches of an epoch whose rows all lie in one in-memory data set.
+    """A run of consecutive mini-batches whose rows all come from one in-memory data set.
 
     Batch i consists of the rows `order[bounds[i]:bounds[i + 1]]` of `data`.
     """
@@ -74,16 +74,25 @@ class DataSet:
         return iter([self] if len(self) else [])
 
     def walk(self, generator: np.random.Generator) -> Walk:
-        """Return one epoch's pass over the rows, in a random order."""
+        """Shuffle the rows for one epoch, and return a function that yields its mini-batches.
+
+        Given the boundaries of the next few batches, the function yields them as `Leg` records.
+        """
         return self.along(generator.permutation(len(self)))
 
     def along(self, order: NDArray[np.int64]) -> Walk:
-        """Return one epoch's pass over the rows, in the given order."""
+        """Return a function that yields one epoch's mini-batches, taking the rows in `order`.
+
+        Given the boundaries of the next few batches, the function yields them as `Leg` records.
+        """
         whole, rows = self.located(order)
         return lambda bounds: iter([Leg(whole, rows, bounds)])
 
     def located(self, order: NDArray[np.int64]) -> tuple["DataSet", NDArray[np.int64]]:
-        """Return the underlying data set, and the indices in it of the rows in `order`."""
+        """Return the data set that stores these rows, and `order` translated into its row indices.
+
+        For a `Subset`, that is the parent data set. Otherwise both are returned unchanged.
+        """
         whole, rows = self.in_place()
         return whole, order if rows is None else rows[order]
 
@@ -94,7 +103,10 @@ class DataSet:
         return self.take(np.sort(generator.choice(len(self), size, replace=False)))
 
     def in_place(self) -> tuple["DataSet", NDArray[np.int64] | None]:
-        """Return the underlying data set, and these rows' indices in it (None for all rows)."""
+        """Return the data set that stores these rows, and their indices in it, without copying.
+
+        A `Subset` returns its parent. Any other data set returns itself and None, meaning all rows.
+        """
         return self, None
 
     @property
@@ -171,14 +183,20 @@ def is_sparse(X: Any) -> bool:
 
 
 def density_of(features: Array) -> float:
-    """Return the mean fraction of features stored in a row, counting at least one a row."""
+    """Return the fraction of the matrix's entries that are stored, which is 1 if it is dense.
+
+    A sparse matrix counts as storing at least one value per row on average.
+    """
     if not is_sparse(features):
         return 1.0
     return float(max(1, features.nnz / max(1, features.shape[0])) / features.shape[1])
 
 
 def direct_inputs(features: Array, n_direct: int) -> Array:
-    """Return a view of the features that need no embedding, which is all of them if sparse."""
+    """Return a view of the first `n_direct` columns, which are the features with no embedding.
+
+    A sparse matrix has no embedded features, so it is returned whole.
+    """
     return features if is_sparse(features) else features[:, :n_direct]
 
 

@@ -29,7 +29,10 @@ def _scramble(x: Array) -> Array:
 
 
 def row_keys(seed: Array, layer: Array, positions: Array) -> Array:
-    """Return a hash key for each row, from its position within the epoch."""
+    """Return the hash key from which each row's dropout mask in this layer is drawn.
+
+    `positions` holds each row's position within the epoch.
+    """
     return _scramble(_scramble(positions + seed) + layer)
 
 

@@ -20,7 +20,10 @@ def softplus(xp: Namespace, x: Array) -> Array:
 
 
 def log(xp: Namespace, x: Array) -> Array:
-    """Return log(x), with -inf at 0 and NaN below, where the kernels' own log is undefined."""
+    """Return log(x), which is -inf at 0 and NaN for negative x, as in NumPy.
+
+    The compiled kernels' own log is undefined for those values.
+    """
     return xp.where(x > 0, xp.log(x), xp.sqrt(x) - math.inf)
 
 

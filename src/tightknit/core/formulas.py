@@ -80,7 +80,11 @@ def _traced(function: Callable[..., Any], names: Mapping[str, Term]) -> Any:
 
 
 def parse(text: str, names: Mapping[str, Any]) -> Any:
-    """Parse a formula's text, which is any assignments and then one expression, into terms."""
+    """Parse a formula's text into an expression graph, and return its root.
+
+    The text is zero or more assignments followed by one expression. `names` maps each variable's
+    name to the term that stands for it.
+    """
     if len(text) > 50 * LIMITS["operations in one formula"]:
         refuse_past_limit("A formula's text", "operations in one formula")
     known = _CONSTANTS | dict(names)

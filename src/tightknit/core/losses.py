@@ -14,11 +14,12 @@ from tightknit.runtime.diagnostics import InputError, option
 
 @dataclass(frozen=True)
 class Loss:
-    """The base class of losses: one output's term of a row's loss, and two derivatives in u.
+    """The base class of losses, which gives a loss's value and first two derivatives element-wise.
 
-    u is the last layer's pre-activation s. For a loss that accepts any output function, it is that
-    function's result z instead. y is the target. p is the output's entry of `parameters`, which are
-    repeated cyclically to give one for each output.
+    In its methods, u is the prediction, and derivatives are with respect to u. It is the last
+    layer's pre-activation or, for a loss that accepts any output function, that function's result.
+    y is the target. p is the loss's parameter for that output, such as a quantile level. It comes
+    from `parameters`, which are repeated cyclically to give one for each output.
     """
 
     name: ClassVar[str]
@@ -38,7 +39,10 @@ class Loss:
 
     @classmethod
     def checked(cls, given: Any) -> Self:
-        """Return the loss for a user's value of its `setting`, where None means the default."""
+        """Validate the loss's parameter, such as Huber's delta, and return the loss that uses it.
+
+        `given` is the user's value, or None for the default.
+        """
         return cls()
 
     def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
@@ -57,14 +61,14 @@ class Loss:
         """Raise an error if any real-valued target lies outside the loss's domain."""
 
     def least(self, y: Floats) -> Floats:
-        """Return the minimum of the loss over u, for each target.
+        """Return the lowest loss that any prediction could achieve, for each target in y.
 
         The deviance is twice the excess of the loss over this minimum.
         """
         return np.zeros_like(y)
 
     def error(self, predicted: Floats, y: Floats) -> Floats:
-        """Return the element-wise values of `metric`.
+        """Return the loss's own evaluation metric, such as the deviance, for each prediction.
 
         `predicted` has the shape (rows, targets, outputs per target), in the targets' units.
         """
@@ -72,7 +76,7 @@ class Loss:
 
     @property
     def quantiles(self) -> tuple[float, ...]:
-        """The quantile levels that the loss estimates, if any. A target has an output for each."""
+        """The quantile levels that the loss estimates, if any. Each gets one output per target."""
         return ()
 
     @property
@@ -80,7 +84,7 @@ class Loss:
         return len(self.quantiles) or 1
 
     def per_output(self, n_outputs: int) -> Floats:
-        """Return the loss's parameter p for each output."""
+        """Return the loss's parameter, such as its quantile level, for each of the outputs."""
         return np.resize(np.array(self.parameters), n_outputs)
 
     def check_output(self, output: str) -> None:
@@ -89,7 +93,11 @@ class Loss:
             raise InputError(f"{option('loss', self.name)} needs {needed}, not {output!r}.")
 
     def chained_output(self, output: str) -> str:
-        """Return the name of the function that maps the last layer's pre-activation s to u."""
+        """Return the name of the function to apply to the last pre-activations before this loss.
+
+        That is the network's `output` function if the loss accepts any. It is "identity" if the
+        loss has its own link function, and so works on the pre-activations directly.
+        """
         return output if self.output is None else "identity"
 
 
@@ -113,7 +121,10 @@ class Squared(Loss):
 
 
 class Logistic(Loss):
-    """The binary log loss. Label smoothing gives the other label the probability p / 2."""
+    """The binary log loss, with optional label smoothing.
+
+    With smoothing p, the wrong class gets a target probability of p / 2.
+    """
 
     name = "logistic"
     is_log_loss = True
@@ -131,7 +142,7 @@ class Logistic(Loss):
 
 
 class CrossEntropy(Loss):
-    """The multiclass log loss, -y' log softmax(s).
+    """The multiclass log loss: the cross-entropy between the targets and the softmax of the logits.
 
     It is not element-wise, so each back end implements it separately.
     """
@@ -155,7 +166,7 @@ class Hinge(Loss):
 
 
 class Perceptron(Loss):
-    """The perceptron loss, max(0, -y u).
+    """The perceptron loss, max(0, -y u), for a label y of -1 or +1 and a score u.
 
     A row on the decision boundary counts as a mistake, so that all-zero weights can learn.
     """
@@ -245,7 +256,11 @@ class Quantile(Loss):
 
 
 class _LogLinked(Loss):
-    """A negative log likelihood with mean exp(u), and a variance that is a power of the mean."""
+    """The base class of the log-link losses: Poisson, gamma and Tweedie.
+
+    Each is a negative log likelihood whose mean is the exponential of the last pre-activation, and
+    whose variance is a power of that mean.
+    """
 
     output = "exp"
     targets = "counts"
@@ -304,7 +319,7 @@ class Gamma(_LogLinked):
 class Tweedie(_LogLinked):
     """The Tweedie (compound Poisson-gamma) loss, for non-negative targets that are often zero.
 
-    p is the power of the mean to which the variance is proportional.
+    Its parameter is the variance power p: the variance is proportional to mean ** p.
     """
 
     name = "tweedie"

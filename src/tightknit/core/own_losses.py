@@ -91,8 +91,9 @@ def check_loss(setting: str, given: Any, names: Any = LOSSES) -> str:
 
 
 def make_loss(given: Any, settings: dict[Any, Any]) -> Loss:
-    """Build a loss, taking its parameter and any output function from `settings`.
+    """Return the `Loss` for a name or formula, with its parameter (e.g. Huber's) from `settings`.
 
+    If the output function in `settings` is "sigmoid", it is folded into a user-defined loss.
     Raise an error if `settings` sets a parameter that belongs to another loss.
     """
     kind = loss_named(name := check_loss("loss", given))

@@ -20,7 +20,7 @@ _CELLS_IN_A_BLOCK = 1_000_000
 
 @dataclass(frozen=True)
 class Problem:
-    """The objective that a solver minimises: a back end's mean loss on a data set, plus L2.
+    """The objective that a solver minimises: a mean loss on a data set, plus an L2 penalty.
 
     Its value is loss_scale * (the weighted mean loss) + the sum of penalty * theta^2 / 2.
     """
@@ -89,9 +89,10 @@ class Problem:
         return multiply
 
     def pull_of_outputs(self, theta: Vector, other: Vector) -> Vector:
-        """Return the mean of 2 J'(z(other) - z(theta)), for geodesic acceleration.
+        """Return the gradient-like vector that geodesic acceleration needs for a step to `other`.
 
-        z is the network's output, and J its Jacobian at theta. The loss must be the squared loss.
+        It is the mean over rows of 2 J'(z(other) - z(theta)), where z is the network's output and J
+        is its Jacobian at theta. The loss must be the squared loss.
         """
         predict = self.backend.predictor(other, "outputs")
         parts = (DataSet(p.features, predict(p.features), p.weights) for p in self.data.parts())
@@ -128,9 +129,9 @@ class Problem:
         return sums
 
     def _curvatures(self, theta: Vector, rows: DataSet) -> Vector:
-        """Return B, the Gauss-Newton curvature of a user's loss with respect to the outputs z.
+        """Return the Gauss-Newton curvature of a user's loss, for each row and output.
 
-        It is 0 where the loss is not convex.
+        It is taken with respect to the network's outputs, and is 0 where the loss is not convex.
         """
         loss, depth = self.backend.loss, "scores" if self.backend.loss.output else "outputs"
         u = self.backend.predictor(theta, cast(Depth, depth))(rows.features).astype(np.float64)

@@ -92,7 +92,11 @@ class KrylovRidge(Ridge):
 
 
 def affordable_ridge(features: Any, n_targets: int) -> type[Ridge] | None:
-    """Return the ridge class that suits these features, or None if both would cost too much."""
+    """Return `Ridge` if the features are dense and it is affordable, or else `KrylovRidge`.
+
+    Return None if that too would cost too much, or if it does not suit the data: it needs more than
+    100 features, and at most 10 targets.
+    """
     n_rows, n_features = features.shape
     if not is_sparse(features) and is_affordable(n_rows, n_features, n_targets):
         return Ridge
@@ -102,7 +106,7 @@ def affordable_ridge(features: Any, n_targets: int) -> type[Ridge] | None:
 
 
 def is_affordable(n_rows: int, n_features: int, n_targets: int) -> bool:
-    """Return whether the exact `Ridge` fits within the limits on work and data size."""
+    """Return whether exact ridge regression on this data is within the work and size limits."""
     side = min(n_rows, n_features)
     work = n_rows * n_features * (side + n_targets) + side**3
     return side > 0 and work <= _MOST_WORK and n_rows * (n_features + n_targets) <= 3e7

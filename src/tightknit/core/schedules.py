@@ -1,4 +1,4 @@
-"""Learning-rate schedules, which map the fraction t of a run that is done to a multiplier."""
+"""Learning-rate schedules, which map the fraction of training completed to a rate multiplier."""
 
 from collections.abc import Callable
 
@@ -46,9 +46,10 @@ def resting_points(schedule: str | None, n_epochs: int) -> tuple[int, ...]:
 
 
 def hurried(done: NDArray[np.float64], time_used: float) -> NDArray[np.float64]:
-    """Return the position in the schedule, advanced if needed to finish by the time limit.
+    """Return the progress through the learning-rate schedule, sped up to meet the time limit.
 
-    `done` and `time_used` are fractions of the run and of the limit. The clock has no effect in the
-    first half of the limit, so a run that ends within that half is reproducible.
+    `done` is the fraction of the run completed, and `time_used` is the fraction of the time limit
+    spent. The clock has no effect in the first half of the limit, so a run that ends within that
+    half is reproducible.
     """
     return np.clip(done, 2 * time_used - 1, 1)

@@ -31,7 +31,10 @@ def _swapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 
 def apply(op: str, *operands: Any) -> Any:
-    """Return the term for an operation or, if all the operands are numbers, its numeric value."""
+    """Return the expression-graph node that applies the operation `op` to the operands.
+
+    If all the operands are numbers, return the numeric result instead (constant folding).
+    """
     operands = tuple(map(as_operand, operands))
     if any(isinstance(operand, Term) for operand in operands):
         return Term(op, operands)
@@ -195,7 +198,11 @@ class Operation(NamedTuple):
 
 
 def _of_one(value: Callable[..., Array], slope: Callable[[Any, Any], Any]) -> Operation:
-    """Return a unary operation f(x), whose derivative is `slope(f, x)`."""
+    """Return the `Operation` for a function of one argument, x.
+
+    `value(xp, x)` evaluates the function. `slope(f, x)` builds its derivative, where f is the
+    function's result.
+    """
     return Operation(value, lambda f, x, dx: slope(f, x) * dx)
 
 
@@ -204,7 +211,11 @@ def _native(name: str) -> Callable[..., Array]:
 
 
 def _choice(symbol: str, compare: Callable[[Any, Any], Any]) -> Operation:
-    """Return the operation `first if compare(a, b) else second`."""
+    """Return the `Operation` that compares two operands and selects one of two others.
+
+    On the operands (a, b, first, second), it gives `first if compare(a, b) else second`. `symbol`
+    is the comparison's name, "<" or "<=".
+    """
 
     def value(xp: Namespace, a: Any, b: Any, first: Any, second: Any) -> Array:
         if type(first) is type(second) is float:  # two Python floats would give no dtype

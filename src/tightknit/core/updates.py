@@ -28,7 +28,11 @@ class Rule:
     steps_like_adam: ClassVar[bool] = False  # if so, the presets' learning rates and decay suit it
 
     def coefficients(self, t: Counts) -> Arrays:
-        """Return up to `MAX_COEFFICIENTS` coefficients for `direction` at steps t (from 1)."""
+        """Return the step-dependent scalars of the update, such as Adam's bias corrections.
+
+        `t` holds step numbers, counted from 1. There are at most `MAX_COEFFICIENTS` scalars, and
+        `direction` receives them as `c`.
+        """
         raise NotImplementedError
 
     @staticmethod
@@ -39,9 +43,10 @@ class Rule:
 
 @dataclass(frozen=True)
 class Sgd(Rule):
-    """Stochastic gradient descent with momentum: v = momentum * v + g.
+    """Stochastic gradient descent with momentum.
 
-    The direction is v, or g + momentum * v with Nesterov's momentum.
+    For a gradient g, the velocity is v = momentum * v + g. The update direction is v, or g +
+    momentum * v with Nesterov's momentum.
     """
 
     n_moments = 1
@@ -65,7 +70,10 @@ class Sgd(Rule):
 
 @dataclass(frozen=True)
 class Adagrad(Rule):
-    """Adagrad: v = v + g^2, and the direction is g / (sqrt(v) + epsilon)."""
+    """Adagrad, which scales each gradient by the root of its sum of squares so far.
+
+    For a gradient g, v = v + g^2, and the update direction is g / (sqrt(v) + epsilon).
+    """
 
     n_moments = 1
     learning_rate = 1e-2
@@ -86,7 +94,10 @@ class Adagrad(Rule):
 
 @dataclass(frozen=True)
 class Rmsprop(Adagrad):
-    """RMSProp, which is Adagrad with a moving average: v = alpha * v + (1 - alpha) * g^2."""
+    """RMSProp, which is Adagrad with a moving average of the squared gradients.
+
+    For a gradient g, that average is v = alpha * v + (1 - alpha) * g^2.
+    """
 
     learning_rate = 1e-3
     steps_like_adam = True
@@ -110,7 +121,7 @@ def _adam_moments(g: Array, moments: Arrays, c: Arrays) -> tuple[Array, Array]:
 class Adam(Rule):
     """Adam, whose direction is m / (sqrt(v) + epsilon).
 
-    m and v are the bias-corrected moving averages of g and g^2.
+    m and v are the bias-corrected moving averages of the gradient and of its square.
     """
 
     n_moments = 2
@@ -139,7 +150,10 @@ class Adam(Rule):
 
 @dataclass(frozen=True)
 class AdamW(Adam):
-    """Adam with decoupled weight decay on by default. Every other rule accepts it as an option."""
+    """Adam with decoupled weight decay on by default.
+
+    The other update rules also support decoupled weight decay, but have it off by default.
+    """
 
     weight_decay = 1e-2
 

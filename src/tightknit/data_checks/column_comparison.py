@@ -1,4 +1,4 @@
-"""The column-by-column comparison of new rows with the training data, as `check` reports it."""
+"""The column-by-column comparison of new rows with the training data, for the `check` report."""
 
 import sys
 from collections import defaultdict
@@ -28,7 +28,7 @@ class Comparison(DriftWatch):
         self._known: dict[int, Any] = defaultdict(int)  # by column, each category's row count
 
     def columns(self) -> dict[str, dict[str, Any]]:
-        """Return each column's statistics and findings, by the column's name."""
+        """Return each column's drift statistics and warning messages, by the column's name."""
         findings, n_rows, summary = self._findings(), max(1, self.n_rows), self._summary
         gaps = self._gaps()
         numeric = {i: j for j, i in enumerate(self._schema.numeric)}

@@ -1,7 +1,9 @@
 """Drift detection: warnings that new rows differ from a model's training data.
 
-A finding needs a share of the rows to be unusual, not just one, and more such rows than the
-training table had. So no subset of the training rows causes a warning.
+Unseen categories, missing values and unusual numbers are reported only if a sizeable fraction of
+the rows have them. The thresholds are set so that a subset of the training rows does not cause a
+warning. A change of unit, currency or time zone is reported however few rows show it, and so is an
+unparsable cell in a column that had none in training.
 """
 
 from collections import Counter, defaultdict
@@ -48,9 +50,10 @@ def looks_usual(model: Model, numbers: NDArray[Any]) -> bool:
 
 
 class DriftWatch:
-    """A drift monitor that is given a table in pieces.
+    """A monitor that compares new rows with the training data, one chunk at a time, to find drift.
 
-    It counts every categorical value, but only a sample of the numbers.
+    It counts every categorical value, but only a sample of the numbers. Dates outside the training
+    range are reported only with `watches_dates`.
     """
 
     _n_cells_watched = 30_000  # the numeric values sampled from each piece
@@ -131,7 +134,12 @@ class DriftWatch:
         return findings
 
     def _is_many(self, count: int, usual_share: float, margin: float = 0.01) -> bool:
-        """Return whether `count` unusual rows are too many to be chance or a single mistake."""
+        """Return whether `count` unusual rows are too many to be chance or a single mistake.
+
+        `usual_share` is the fraction of such rows in training. The new fraction must be
+        significantly higher in a binomial test, and reach either twice `usual_share` plus `margin`,
+        or halfway to 1.
+        """
         if count == 1 and self.n_rows > _FEW_ROWS:
             return False
         least = min(2 * usual_share + margin, (1 + usual_share) / 2)
@@ -195,7 +203,7 @@ class DriftWatch:
             yield i, how.partition(", ")[0] if is_date else f"{how}. Has its unit changed?"
 
     def _size_factors(self) -> NDArray[np.float64]:
-        """Return the rough ratio of each column's magnitudes to those in training.
+        """Return roughly how many times larger each numeric column's values are than in training.
 
         The ratio is 1 where there is no clear evidence of a change.
         """

@@ -29,11 +29,11 @@ _LEAST_COPIES = 0.005  # the share of duplicates in a sample at which the whole 
 def with_copies_merged(rows: Rows, may_group: bool) -> Rows:
     """Return the rows with each set of duplicates merged into one row with their total weight.
 
-    Otherwise a row could be held out while its duplicate is trained on, or count twice as evidence.
-
-    Conversely, a contingency table with counts as weights is expanded into repeated rows, since a
-    new row would match one of them. Duplicates in a sample of a larger table cannot be merged, so
-    they are put in the same group instead. Both of these steps need `may_group`.
+    Otherwise a row could be in the validation set while its duplicate is trained on, or count twice
+    as evidence. Repeats that seem to be separate observations are left as they are. With
+    `may_group`, two other cases are handled. A contingency table whose weights are counts is
+    expanded into repeated rows, since a new row would match one of them. In a sample of a larger
+    table, duplicates cannot be merged, so they are put in the same group and stay in one fold.
     """
     hashes = _hashes(rows)
     ordered, weights = np.sort(hashes), np.ones(len(rows)) if rows.weights is None else rows.weights
@@ -64,9 +64,10 @@ def with_copies_merged(rows: Rows, may_group: bool) -> Rows:
 
 
 def grid_cover(distinct: Table) -> NDArray[np.float64]:
-    """Return the expected count of each distinct row, if the columns were independent.
+    """Return how often each distinct row would be expected, if the columns were independent.
 
-    It is about 1 where the rows fill a grid of discrete values, and about 0 for continuous data.
+    The count is about 1 if the rows cover every combination of a few discrete values, and about 0
+    for continuous data. So it shows whether identical rows could arise by chance.
     """
     n_distinct, is_grid = len(distinct), True
     cover = np.full(n_distinct, float(n_distinct))
@@ -82,7 +83,7 @@ def grid_cover(distinct: Table) -> NDArray[np.float64]:
 
 
 def recur_by_nature(distinct: Table) -> NDArray[np.bool_]:
-    """Return a mask of the distinct rows that could be expected to repeat without being copied."""
+    """Return a mask of the distinct rows that could plausibly occur more than once by chance."""
     return grid_cover(distinct) >= _LEAST_COVER
 
 
@@ -95,9 +96,11 @@ def fills_a_grid(table: Table) -> bool:
 
 
 def _are_natural(distinct: Rows, cover: NDArray[np.float64], counts: Any) -> NDArray[np.bool_]:
-    """Return a mask of the distinct rows whose repeats are natural, and not duplicates.
+    """Return a mask of the distinct rows whose repeats are separate observations, and not copies.
 
-    On a thinly covered grid, natural sampling leaves many rows unrepeated, and copying leaves few.
+    `counts` is how often each row occurs, and `cover` how often it would be expected to by chance.
+    If the rows cover few of the possible combinations of values, real sampling leaves many of them
+    unrepeated, while copying leaves few.
     """
     is_natural, classes = cover >= _LEAST_COVER, renumbered(distinct.y.values[:, 0])
     # A continuous target does not repeat naturally either, unless the features determine it.
@@ -116,7 +119,9 @@ def _are_natural(distinct: Rows, cover: NDArray[np.float64], counts: Any) -> NDA
 def _is_tally(distinct: Rows, cover: NDArray[np.float64]) -> bool:
     """Return whether the rows look like the cells of a contingency table.
 
-    They must fill a grid, and either be few or often have several targets for the same features.
+    They must cover most combinations of their columns' values, and either be few or often have
+    several targets for the same features. `cover` is each row's expected count if the columns were
+    independent.
     """
     n_patterns = len(np.unique(row_hashes(distinct.table)))
     is_small = len(distinct) <= _FEW_PATTERNS
@@ -126,7 +131,10 @@ def _is_tally(distinct: Rows, cover: NDArray[np.float64]) -> bool:
 
 
 def _columns(table: Table) -> Iterator[tuple[NDArray[Any], bool]]:
-    """Yield each column's values, and whether the column is discrete."""
+    """Yield each column's values, and whether the column is discrete.
+
+    Of a sparse matrix, only the `_MOST_SPARSE_COLUMNS` columns with the most entries are yielded.
+    """
     numbers: Any = table.numbers
     if is_sparse(numbers):
         filled = np.bincount(numbers.indices, minlength=numbers.shape[1])

@@ -13,13 +13,15 @@ from tightknit.tables.rows import Rows, renumbered
 _MOST_CELLS, _MOST_COLUMNS = 400_000, 200
 _LEAST_ENTITIES = 30
 _MOST_KEYS = 8  # the most single columns that are tried as the entity's identifier
-_LEAST_AGREEMENT = 0.5  # between the targets of an entity's rows, where 0 is chance and 1 is exact
+# How alike the targets of an entity's rows must be for a warning: 0 is chance, and 1 is identical.
+_LEAST_AGREEMENT = 0.5
 
 
 def warn_of_repeated_visits(rows: Rows, are_classes: bool) -> None:
     """Warn if the rows look like repeated observations of the same entities, and suggest `groups`.
 
     With a random split, validation scores would measure how well known entities are memorised.
+    `are_classes` means that the targets are class labels.
     """
     table, n_columns = rows.table, len(rows.table.schema.kinds)
     if is_sparse(table.numbers) or not 3 <= n_columns <= _MOST_COLUMNS or len(rows) < 60:
@@ -54,9 +56,10 @@ def warn_of_repeated_visits(rows: Rows, are_classes: bool) -> None:
 
 
 def _fixed_columns(rows: Rows, columns: Any, key: Any, are_classes: bool) -> list[int]:
-    """Return the columns that are constant within each value of `key`.
+    """Return the positions of the columns that are constant within each entity, such as a customer.
 
-    The list is empty if the key does not appear to identify entities.
+    Rows with the same value of `key` are taken as one entity. `columns` holds the hashed values of
+    each column. The list is empty if the key does not appear to identify entities.
     """
     order = np.argsort(key)
     is_same = key[order[1:]] == key[order[:-1]]
@@ -78,7 +81,10 @@ def _fixed_columns(rows: Rows, columns: Any, key: Any, are_classes: bool) -> lis
 
 
 def _name(rows: Rows, i: int) -> str | None:
-    """Return the name of column `i` if it could hold identifiers (categories or whole numbers)."""
+    """Return the name of column `i` if it could hold identifiers, or else None.
+
+    Identifiers are categories or whole numbers.
+    """
     names, (kind, column) = rows.table.schema.names, rows.table.columns()[i]
     values: Any = column
     is_key = kind == "category" or (kind == "number" and not (values % 1).any())

@@ -23,6 +23,8 @@ def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
     """Warn about each column that appears to leak a target.
 
     A column is suspect if, when the rows are sorted by it, adjacent rows have nearly equal targets.
+    `are_classes` means that the targets are class labels. Only the first `_MOST_TARGETS` targets
+    are checked, and none if the table is sparse, or has one column or under 30 rows.
     """
     table, schema = rows.table, rows.table.schema
     if len(schema.kinds) < 2 or is_sparse(table.numbers) or len(table) < 30:
@@ -54,9 +56,11 @@ def _orders(table: Table, rows: Any, columns: Any) -> Iterator[Any]:
 
 
 def _shares(orders: Iterable[Any], values: Any, are_classes: bool, unsure: float) -> Any:
-    """Return how much the target changes between adjacent rows in each order, relative to chance.
+    """Return a leakage score for each column: about 0 if it determines the target, 1 if unrelated.
 
-    The result is `unsure` if there are too few rows to tell.
+    `orders` holds, in batches, the row indices that sort each column, and `values` is the target.
+    The score is how much the target changes between adjacent sorted rows, relative to a random
+    order. It is set to `unsure` if there are too few rows to tell.
     """
     ranks, shares = renumbered(values).astype(np.float32), [np.empty(0)]
 

@@ -15,9 +15,10 @@ _WILD, _FAR = 1e7, 1e3
 
 
 class TargetClipper:
-    """A clipper of extreme targets, such as 1e30 for "unknown", which would dominate the fit.
+    """Clips extreme target values, such as 1e30 for "unknown", which would dominate the fit.
 
-    The bounds come from `values`, of shape (rows, targets). If that is None, nothing is clipped.
+    The bounds come from `values`, of shape (rows, targets), and lie `reach` times the range of the
+    ordinary values beyond them. If `values` is None, nothing is clipped.
     """
 
     def __init__(self, values: NDArray[np.float64] | None = None, reach: float = _WILD) -> None:
@@ -62,7 +63,10 @@ def warn_of_lone_values(rows: Rows) -> None:
 
 
 def warn_of_sentinels(y: Targets) -> None:
-    """Warn of a target value such as -200, which is common but far from all the other values."""
+    """Warn if a target seems to use a sentinel value, such as -200 or 999, to mean "missing".
+
+    Such a value is common, but far from all the other values.
+    """
     if y.values.dtype.kind not in "if":
         return
     for name, column in zip(y.names[:20], y.values[:: 1 + len(y.values) // 20_000].T, strict=False):
@@ -80,7 +84,11 @@ def warn_of_sentinels(y: Targets) -> None:
 
 
 def _limits(column: NDArray[np.float64], reach: float) -> list[tuple[float, float]]:
-    """Return the bounds beyond which a value is an outlier, and the range of the values inside."""
+    """Return two (low, high) pairs: the outlier bounds, and the range of the values within them.
+
+    The bounds lie `reach` times the width of the central values beyond those values. Both pairs are
+    infinite if the column has fewer than 10 distinct values.
+    """
     distinct = np.unique(column)
     if len(distinct) < 10:
         return [(-np.inf, np.inf)] * 2

@@ -10,7 +10,11 @@ _MOST_STEPS_BACK = 0.05  # the most out-of-order steps in a sorted table, per st
 
 
 def warn_of_order_in_time(rows: Rows) -> None:
-    """Suggest `time_column` if the table is sorted by date, as its model may be for later rows."""
+    """Warn if the rows are sorted by a date column, and suggest setting `time_column`.
+
+    The model may be meant to predict later rows, and a random validation split would then be
+    optimistic.
+    """
     schema = rows.table.schema
     for i in (i for i, kind in enumerate(schema.kinds) if kind == "date"):
         times = rows.table.number_column(i)

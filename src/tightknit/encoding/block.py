@@ -1,4 +1,4 @@
-"""The interface of the encoder's blocks, each of which makes one kind of network input."""
+"""The interface of the encoder's blocks: transformers that each make one kind of network input."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from tightknit.runtime.ranks import Ranks
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
-STRAIGHT = 1e9  # a knee that no scaled value reaches, which turns soft clipping off
+STRAIGHT = 1e9  # a soft-clipping threshold (`knee`) so high that nothing is clipped
 
 
 @stored(
@@ -25,7 +25,8 @@ STRAIGHT = 1e9  # a knee that no scaled value reaches, which turns soft clipping
 class EncoderConfig:
     """The settings with which an encoder is fitted.
 
-    A preset chooses the first four. The rest are filled in for each fit, from its table.
+    A preset chooses `knee`, `n_knots`, `max_one_hot` and `embed_categories`. The rest are filled in
+    for each fit, from its table and the user's settings.
     """
 
     knee: float = 3.0  # scaled numbers are softly clipped beyond this
@@ -40,7 +41,7 @@ class EncoderConfig:
 
 
 class Sources(NamedTuple):
-    """The position of the table column that each of a block's inputs comes from."""
+    """For each network input that a block makes, the position of its source column in the table."""
 
     direct: Sequence[int] = ()  # for the inputs that reach the first layer unchanged
     curves: Sequence[int] = ()  # for the positions along learned piecewise-linear curves
@@ -48,7 +49,11 @@ class Sources(NamedTuple):
 
 
 class BlockInputs(NamedTuple):
-    """Views of the columns of the encoded matrix that one block writes. They start as zeros."""
+    """Views of the columns of the encoded matrix that one block writes. They start as zeros.
+
+    `direct` is for inputs that enter the first layer unchanged, `curves` for positions in
+    piecewise-linear embeddings, and `levels` for indices into the category embeddings.
+    """
 
     direct: NDArray[Any]
     curves: NDArray[Any]
@@ -56,7 +61,7 @@ class BlockInputs(NamedTuple):
     n_knots: int  # a curve's positions run from 0 to n_knots - 1
 
     def fill(self, pieces: Iterable[NDArray[Any]]) -> None:
-        """Write the arrays side by side into the direct inputs, from left to right."""
+        """Write the arrays side by side into `self.direct`, starting at its first column."""
         start = 0
         for piece in pieces:
             self.direct[:, start : start + piece.shape[1]] = piece
@@ -64,7 +69,7 @@ class BlockInputs(NamedTuple):
 
 
 class Supervision(NamedTuple):
-    """The targets, weights, folds and other data from which a supervised block is fitted.
+    """The targets, weights and folds for fitting a supervised block, such as a target encoding.
 
     Each array has one row for each row of the table.
     """
@@ -114,17 +119,17 @@ class Block:
     def fit_to_targets(
         cls, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
     ) -> tuple[Self, Floats] | None:
-        """Return the block fitted to the targets, and its direct inputs for the training rows.
+        """Fit the block to the targets, and return it with its encoding of the training rows.
 
-        The inputs are out-of-fold, so that no row's own target leaks into them. The result is None
+        That encoding is out-of-fold, so that no row's own target leaks into it. The result is None
         if the block applies to no column.
         """
         return None
 
     def extended(self, table: Table, config: EncoderConfig) -> Self:
-        """Return the block for a warm start, with room for what is new in `table`.
+        """Return the block extended for a warm start, to cover what is new in `table`.
 
-        What the block has already learned stays as it was.
+        New categories are one example. What the block has already learned stays as it was.
         """
         return self
 

@@ -26,7 +26,10 @@ class Vocabulary:
 
     @classmethod
     def fit(cls, column: Categories, most: int, least_rows: int = 1) -> "Vocabulary":
-        """Return the `most` commonest categories, leaving out any with under `least_rows` rows."""
+        """Return a vocabulary of the column's most frequent categories.
+
+        It has at most `most` of them, and none that occurs in fewer than `least_rows` rows.
+        """
         labels = (None, *column.labels)
         counts = np.bincount(column.codes + 1, minlength=len(labels))
         commonest = np.sort(np.argsort(-counts, kind="stable")[:most])
@@ -61,7 +64,11 @@ class LabelBlock(Block):
         return set(self.vocabularies) <= set(schema.labelled)
 
     def with_labels(self, table: Table, most: int, least_rows: int) -> Self:
-        """Return a copy with the new categories in `table` appended to its vocabularies."""
+        """Return a copy with the new categories in `table` appended to its vocabularies.
+
+        Only each column's `most` most frequent categories are considered, and each needs
+        `least_rows` rows.
+        """
         vocabularies = {}
         for i, known in self.vocabularies.items():
             found = Vocabulary.fit(table.categories_at[i], most, least_rows)
@@ -92,7 +99,7 @@ class OneHot(LabelBlock):
             out.direct[known, ones[known]] = 1
 
     def ones(self, table: Table, start: int, nowhere: int) -> Iterator[NDArray[np.intp]]:
-        """Yield, for each column, the index of the input that each row sets to 1.
+        """Yield, for each categorical column, the index of the 1 in each row's one-hot encoding.
 
         Indices count from `start`. An unknown category gets the index `nowhere`.
         """

@@ -39,11 +39,12 @@ BLOCKS += [TextScores, Sentences, Holidays, Combinations, TargetEncoding]
 @stored("encoder", "schema blocks n_knots input_dtype")
 @dataclass(frozen=True)
 class Encoder:
-    """A fitted sequence of blocks that together turn a table into a network's input matrix.
+    """A fitted sequence of transformers ("blocks") that turn a table into a network's inputs.
 
-    The matrix holds all the blocks' direct inputs, then their positions along learned curves, then
-    their embedding indices ("levels"). `core/architecture.py` explains how a network uses the last
-    two.
+    The input matrix has three groups of columns. First are the direct inputs, which enter the first
+    layer unchanged. Then come positions in the piecewise-linear embeddings of numbers ("curves"),
+    and then indices into the category embeddings ("levels"). `core/architecture.py` explains how a
+    network uses the last two.
     """
 
     schema: Schema
@@ -61,9 +62,10 @@ class Encoder:
     def with_targets(
         self, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
     ) -> tuple["Encoder", Floats]:
-        """Return the encoder with the supervised blocks added, and their out-of-fold inputs.
+        """Fit the supervised blocks, such as target encodings, and return an encoder that has them.
 
-        Those inputs, for the rows of `table`, belong in the last columns of the direct inputs.
+        Also return those blocks' out-of-fold encodings of the rows of `table`. They belong in the
+        last columns of the direct inputs, which are the inputs that are not embedded.
         """
         tried = (kind.fit_to_targets(table, config, supervision) for kind in BLOCKS)
         fitted = list(filter(None, tried))
@@ -99,7 +101,11 @@ class Encoder:
         return slopes
 
     def spans(self, kind: type[Block]) -> list[slice]:
-        """Return the column slices of a block's direct inputs, curves and embedding indices."""
+        """Return the three slices of the matrix's columns that the block of type `kind` writes.
+
+        They hold its direct (not embedded) inputs, its positions in piecewise-linear embeddings,
+        and its category embedding indices.
+        """
         return self._spans[list(map(type, self.blocks)).index(kind)]
 
     def without(self, *kinds: type[Block]) -> "Encoder":
@@ -130,7 +136,8 @@ class Encoder:
     def vocabularies(self) -> dict[int, Vocabulary]:
         """The vocabulary of each categorical column, by the column's position.
 
-        If several blocks have one for a column, the last wins, and target encoding comes last.
+        If several blocks have a vocabulary for the same column, the last block's is used. That is
+        the target encoding's, if there is one.
         """
         blocks = [block for block in self.blocks if isinstance(block, LabelBlock)]
         return {i: known for block in blocks for i, known in block.vocabularies.items()}
@@ -142,7 +149,7 @@ class Encoder:
 
     @cached_property
     def sources(self) -> NDArray[np.intp]:
-        """The position of the table column that each column of the matrix comes from."""
+        """For each column of the encoded matrix, the position of its source column in the table."""
         return np.fromiter(chain(*chain(*zip(*self._sources, strict=True))), np.intp)
 
     def inputs_of(self, column: int) -> NDArray[np.bool_]:
@@ -172,12 +179,20 @@ class Encoder:
 
     @cached_property
     def _widths(self) -> list[int]:
-        """The numbers of direct inputs, curves and embedding indices."""
+        """The widths of the encoded matrix's three groups of columns.
+
+        They are the direct (not embedded) inputs, the positions in piecewise-linear embeddings, and
+        the category embedding indices.
+        """
         return [sum(map(len, group)) for group in zip(*self._sources, strict=True)]
 
     @cached_property
     def _spans(self) -> list[list[slice]]:
-        """The column slices of each block's direct inputs, curves and embedding indices."""
+        """For each block, the three slices of the matrix's columns that it writes.
+
+        They hold its direct (not embedded) inputs, its positions in piecewise-linear embeddings,
+        and its category embedding indices.
+        """
         widths = np.array([list(map(len, sources)) for sources in self._sources])
         stops = widths.T.cumsum().reshape(3, -1).T
         ends = zip((stops - widths).tolist(), stops.tolist(), strict=True)

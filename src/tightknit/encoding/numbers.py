@@ -14,7 +14,7 @@ from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
-REACH = 3.0  # how far a scaled value can go past the knee
+REACH = 3.0  # how far a softly clipped value can exceed the clipping threshold, `knee`
 MOST_CURVES = 100
 
 _SAMPLE_ROWS = 100_000  # enough for any quantile that we take
@@ -24,9 +24,10 @@ _CELLS_AT_A_TIME = 1 << 16  # keeps the float64 temporaries in cache
 @stored("numbers", "centres factors knee knots")
 @dataclass(frozen=True)
 class Numbers(Block):
-    """A block that scales numeric columns robustly, and locates values along learned curves.
+    """A block that scales numeric columns robustly, and prepares their piecewise-linear embeddings.
 
-    Each column of `Table.numbers` becomes (x - centre) * factor, softly clipped beyond the knee.
+    Each value x becomes (x - centre) * factor, softly clipped beyond the threshold `knee`. A column
+    with an embedding (a "curve") also gives each value's position among that column's knots.
     """
 
     centres: Floats
@@ -50,9 +51,10 @@ class Numbers(Block):
     def fit_columns(
         cls, columns: Iterable[NDArray[Any]], config: EncoderConfig, more_to_come: bool
     ) -> Self:
-        """Fit the scaling and the knots of these columns.
+        """Return a block with each column's centre, scale factor and embedding knots fitted.
 
-        With `more_to_come`, a column that is constant so far still gets a non-zero factor.
+        `more_to_come` means that these rows are only the first batch, so a column that is constant
+        so far still gets a non-zero factor.
         """
         present = (np.sort(column[~np.isnan(column)]) for column in columns)
         return cls.fit_sorted(map(_without_rounding, present), config, more_to_come)
@@ -61,7 +63,10 @@ class Numbers(Block):
     def fit_sorted(
         cls, columns: Iterable[NDArray[Any]], config: EncoderConfig, more_to_come: bool
     ) -> Self:
-        """Fit the scaling and the knots of columns that are sorted and have no missing values."""
+        """Return a block with each column's centre, scale factor and embedding knots fitted.
+
+        The columns must be sorted, and have no missing values.
+        """
         maps, knots = [], {}
         for i, column in enumerate(columns):
             values = column.astype(np.float64)
@@ -122,7 +127,10 @@ class Numbers(Block):
 @stored("missing_flags", "columns")
 @dataclass(frozen=True)
 class MissingFlags(Block):
-    """A block of missing-value indicators, for numeric columns with some missing in training."""
+    """A block of missing-value indicators for numeric columns.
+
+    A column gets one if some, but not all, of its training values were missing.
+    """
 
     columns: tuple[int, ...]
 
@@ -192,7 +200,7 @@ def sampled_rows(table: Table) -> NDArray[np.intp] | slice:
 
 
 def chunks(table: Table) -> Iterator[tuple[slice, NDArray[Any]]]:
-    """Yield a slice of rows at a time, with those rows' numbers as a dense array."""
+    """Yield the table's numeric columns in chunks of rows, as (row slice, dense array) pairs."""
     size = max(256, _CELLS_AT_A_TIME // table.numbers.shape[1])
     for first in range(0, len(table), size):
         yield slice(first, first + size), dense(table.numbers[first : first + size])
@@ -206,7 +214,10 @@ def _sampled_slabs(table: Table) -> Iterator[NDArray[Any]]:
 
 
 def _varied(sample: NDArray[Any], column: NDArray[Any]) -> NDArray[Any]:
-    """Return a column's sample and, if that is constant, some of the other values it missed."""
+    """Return a sample of a column, extended so that it is not constant unless the column is.
+
+    If every value in `sample` is the same, up to 1,000 different values from `column` are appended.
+    """
     if len(sample) == len(column) or np.fmin.reduce(sample) < np.fmax.reduce(sample):
         return sample
     others = column[(column != np.fmin.reduce(sample)) & ~np.isnan(column)]
@@ -230,7 +241,10 @@ def _without_rounding(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def affordable_curves(n_columns: int) -> int:
-    """Return how many columns get a curve: fewer in a wide table, whose steps are already slow."""
+    """Return how many of `n_columns` numeric columns may get a piecewise-linear embedding.
+
+    A very wide table gets fewer, since its training steps are already slow.
+    """
     return min(n_columns, MOST_CURVES**3 // n_columns**2)
 
 
@@ -247,7 +261,8 @@ def _centre_and_factor(values: Floats, keep_constant: bool) -> tuple[float, floa
     """Return the centre and scale factor of a sorted column that has no missing values.
 
     They are the median and the reciprocal of the interquartile range. If that range is zero, the
-    median of the non-zero absolute deviations takes its place.
+    median of the non-zero absolute deviations takes its place. A constant or empty column gets a
+    factor of 0, unless `keep_constant` is set.
     """
     if not len(values):
         return 0.0, float(keep_constant)
@@ -280,10 +295,11 @@ def choose_knots(values: Floats, n_knots: int) -> Floats:
 
 
 def gap_tables(knots: list[Floats], n_knots: int) -> tuple[Floats, Floats, Floats]:
-    """Return the lookup tables for finding positions along curves by binary search.
+    """Return lookup tables for locating values among the knots of piecewise-linear embeddings.
 
-    Each has a row for each curve. They hold the start of each interval between knots, its width,
-    and the factor that converts a count of intervals into a position.
+    `knots` has one array for each embedded column, and each table has one row for each. The three
+    tables hold the start of each interval between knots (padded for binary search), its width, and
+    the factor that converts a count of intervals into a position from 0 to `n_knots - 1`.
     """
     starts = np.full((len(knots), 2 ** (max(map(len, knots)) - 1).bit_length()), np.inf)
     widths = np.ones_like(starts)
@@ -293,9 +309,10 @@ def gap_tables(knots: list[Floats], n_knots: int) -> tuple[Floats, Floats, Float
 
 
 def positions(values: NDArray[np.floating], knots: Floats, n_knots: int, centre: float) -> Floats:
-    """Return each value's position along a curve, from 0 at the first knot to n_knots - 1.
+    """Return each value's position among `knots`, for a piecewise-linear embedding.
 
-    A missing value is treated as `centre`.
+    Positions are interpolated from 0 at the first knot to `n_knots - 1` at the last. A missing
+    value is treated as `centre`.
     """
     known = np.where(np.isnan(values), centre, values)
     return np.interp(known, knots, np.linspace(0, n_knots - 1, len(knots)))

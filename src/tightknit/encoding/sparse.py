@@ -26,8 +26,9 @@ class SparseNumbers(Block):
     """A block that scales a sparse matrix. It is always its encoder's only block.
 
     A column that is non-zero in most rows is centred like a dense one, and so is a column whose
-    non-zero values lie close together. In place of a learned curve, such a column gets one input
-    for each knot, and each value is shared between the two knots on either side of it.
+    non-zero values lie close together. Where a dense column would get a learned piecewise-linear
+    embedding, such a column gets a fixed encoding: one input for each knot, with each value split
+    between the two knots on either side of it.
     """
 
     factors: Floats
@@ -93,10 +94,12 @@ class SparseNumbers(Block):
 
 
 def column_scales(matrix: Any, more_to_come: bool) -> tuple[Floats, Floats, Floats]:
-    """Return each column's scale factor, its count of non-zeros, and the variance of their logs.
+    """Return three statistics of each column of a sparse matrix, as arrays.
 
-    A column is scaled by the geometric mean of its non-zero magnitudes, which is robust to
-    outliers.
+    They are its scale factor, its number of non-zero values, and the variance of the logarithms of
+    their magnitudes. The factor is the reciprocal of the geometric mean of those magnitudes, which
+    is robust to outliers. It is reduced for a column with few non-zero values, unless
+    `more_to_come` says that these rows are only the first batch.
     """
     n_columns = matrix.shape[1]
     counts, logs, squares = np.zeros((3, n_columns))
@@ -114,7 +117,11 @@ def column_scales(matrix: Any, more_to_come: bool) -> tuple[Floats, Floats, Floa
 
 
 def _at_knots(places: Floats) -> "scipy.sparse.csr_array":
-    """Return the linear interpolation weights of each position on its two neighbouring knots."""
+    """Return a sparse (rows, knots) matrix of linear interpolation weights.
+
+    `places` holds each row's fractional position among the knots. Its weight of 1 is split between
+    the two knots on either side.
+    """
     below = np.minimum(places.astype(np.int32), N_KNOTS - 2)
     shares, columns = np.c_[1 - (places - below), places - below], np.c_[below, below + 1]
     starts = np.arange(0, shares.size + 1, 2, dtype=np.int32 if shares.size < 2**31 else np.int64)

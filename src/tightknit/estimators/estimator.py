@@ -64,7 +64,10 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
         assess: bool = False,
         callback: Callable[[dict[str, Any]], Any] | None = None,
     ) -> Self:
-        """Train a new model. If that fails, any earlier one stays in place.
+        """Train a new model or, with `warm_start`, go on from the fitted one.
+
+        If training fails, the estimator keeps any model that it had. After Ctrl-C, it has the best
+        weights so far, if there are any.
 
         Parameters
         ----------
@@ -134,14 +137,15 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
     def distill(self, X: Any, hidden: int | Sequence[int] | None = None) -> Self:
         """Return a new estimator whose one small network imitates this model.
 
-        Its `distillation_` says what was saved, and what was lost.
+        Its `distillation_` compares its size and its predictions with this model's.
 
         Parameters
         ----------
         X : array, sparse matrix, data frame or Files
             Rows like those that it will meet, such as the training rows. They need no targets.
         hidden : int or sequence of int, optional
-            Its hidden layers' widths. Unset, they give it about a twenty-fifth of the parameters.
+            Its hidden layers' widths. Unset, they give it about a twenty-fifth of the parameters,
+            but are at least (32, 16) and at most (256, 128).
         """
         teacher, table, settings = self._fitted, self._table(X), self._checked_settings()
         widths = None if hidden is None else check_hidden("hidden", hidden)
@@ -195,7 +199,7 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
 
     @property
     def _repr_html_(self) -> Callable[[], str]:
-        """A notebook's view, which is scikit-learn's until the estimator is fitted."""
+        """The HTML display in notebooks: scikit-learn's before fitting, then a model summary."""
         if not self.__sklearn_is_fitted__():
             return super()._repr_html_
         return lambda: notebook_view(self._name, self.describe(), self._task_type.metrics)
@@ -249,7 +253,7 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
     def _keep(
         self, model: Model, n_rows: int, noted: list[DataWarning], ranks: Ranks = ALONE
     ) -> None:
-        """Make the model this estimator's own, with a record of the fit."""
+        """Store `model` as the fitted model, with the time, row count and warnings of its fit."""
         names = [*model.origin.columns, *model.encoder.schema.by_name(), *model.task.names]
         said = tuple(dict.fromkeys(without_cells(warning, names) for warning in noted))
         record = FitRecord(datetime.now(UTC).isoformat(timespec="seconds"), n_rows, said)
@@ -265,7 +269,10 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
             self._model = replace(self._model, held_out_scores=scores)
 
     def _predicted_and_true(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-        """Return what `score` needs. X goes through `predict`, which a subclass may override."""
+        """Return the predictions, the true targets and the sample weights, for `score`.
+
+        The predictions come from `predict`, which a subclass may override.
+        """
         if names_targets(self._fitted, X, y):
             chunks = self._with_truth(X, y, sample_weight)
             pieces = [(self.predict(rows.table), truth, rows.weights) for rows, truth, _ in chunks]
@@ -282,7 +289,7 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
         return predicted[kept], truth, None if given is None else given[kept]
 
     def _checked_settings(self) -> Settings:
-        """Return a copy of the settings alone, checked and as plain values."""
+        """Return the estimator's parameters as a new `Settings`, validated and as plain values."""
         checked = checked_settings(self)
         check_device(self.device)
         if self.precision == "bfloat16":

@@ -1,4 +1,4 @@
-"""A model's scores on rows with known targets, kept with those rows for further analysis."""
+"""A model's raw outputs on rows with known targets, kept with those rows for further analysis."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ _CELLS_TO_SHUFFLE = 400_000
 
 
 class Fold(NamedTuple):
-    """Some scored rows, and the members that scored them."""
+    """One validation fold: its rows, and a predict function for the members that held it out."""
 
     rows: NDArray[np.intp]  # positions in the evaluation's `source`
     trained: NDArray[np.bool_]  # marks the training rows that those members learned from
@@ -34,7 +34,7 @@ class Fold(NamedTuple):
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A model's scores on some of the rows of `source`, one fold after another."""
+    """A model's raw outputs (`scores`) on some of the rows of `source`, ordered by fold."""
 
     model: Model
     source: Rows
@@ -81,9 +81,10 @@ class Evaluation:
     def accumulated(
         self, scores: Floats, rows: Any = slice(None), sorts: bool = True, task: Task | None = None
     ) -> MetricAccumulator:
-        """Return a metric accumulator of `scores` on these `rows`, read under any other `task`.
+        """Return an accumulator of the metrics of the raw outputs `scores` on the given `rows`.
 
-        Without `sorts`, the metrics that sort the rows are left out, which is quicker.
+        `task` converts the outputs to predictions, and defaults to the model's. If `sorts` is
+        false, the metrics that need sorting, such as the AUC, are skipped for speed.
         """
         task, groups = task or self.model.task, self.source.groups
         exposures = None if self.exposures is None else self.exposures[rows]
@@ -94,7 +95,10 @@ class Evaluation:
         return task.accumulator().add(predicted, truth, weights, exposures, related)
 
     def accumulators(self) -> dict[str, MetricAccumulator]:
-        """Return the metrics of the "network", and of the best "constant" on the training rows."""
+        """Return metric accumulators for the model ("network") and its baseline ("constant").
+
+        The baseline is the constant prediction that was best on the training rows.
+        """
         constant = np.broadcast_to(self.model.constant_scores, self.scores.shape)
         return {"network": self.accumulated(self.scores), "constant": self.accumulated(constant)}
 
@@ -102,7 +106,7 @@ class Evaluation:
         return {name: each.results() for name, each in self.accumulators().items()}
 
     def out_of_fold(self, data: DataSet) -> Floats:
-        """Return the scores of every training row that was held out, and NaN for the others."""
+        """Return the out-of-fold raw outputs for each row of `data`, or NaN if never held out."""
         scores = np.full((len(data), self.model.n_outputs), np.nan)
         is_left = np.ones(len(data), bool)
         scores[self.places], is_left[self.places] = self.scores, False

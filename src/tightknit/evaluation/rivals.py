@@ -1,4 +1,4 @@
-"""Asking another model, the rival, for its predictions through its public methods."""
+"""Getting the predictions of another model (the "rival"), for `evaluate(..., against=model)`."""
 
 from typing import Any
 
@@ -10,7 +10,11 @@ AGAINST = option("against")
 
 
 def by_target(rival: Any, values: Any, names: tuple[str, ...], width: int = 1) -> Any:
-    """Return a rival's values as (rows, targets, width), matching the targets by name if it can."""
+    """Reshape the predictions `values` of the model `rival` to (rows, targets, width).
+
+    `width` is the number of predictions for each target, such as its quantiles. If that model has
+    the same target names, the targets are put in the order of `names`.
+    """
     if (values := np.asarray(values)).size != len(values) * len(names) * width:
         raise InputError(f"The model given to {AGAINST} has another number of targets.")
     theirs = list(getattr(rival, "target_names_", ()))

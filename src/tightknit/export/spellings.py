@@ -1,4 +1,4 @@
-"""What an exported model takes for each label, and for a missing value."""
+"""The strings that an exported model accepts for each category and for a missing value."""
 
 from tightknit.encoding.categories import Vocabulary
 from tightknit.runtime.diagnostics import InputError, listing, option
@@ -12,7 +12,11 @@ def missing_words(origin: Origin, name: str) -> list[str]:
 
 
 def spelled_places(origin: Origin, name: str, vocabulary: Vocabulary) -> dict[str, int]:
-    """Return each spelling's category index. "" and the missing-value markers mean missing."""
+    """Return a mapping from each string that the column `name` accepts to its category's index.
+
+    It includes the categories with the prefixes and suffixes that were stripped in training. The
+    empty string and the missing-value markers map to the index for a missing value.
+    """
     gap = vocabulary.place.get(None, len(vocabulary))
     places = {label: i for label, i in vocabulary.place.items() if label is not None}
     paddings = origin.spelling(name).paddings

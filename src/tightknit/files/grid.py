@@ -42,10 +42,10 @@ class GridPiece(NamedTuple):
 
 
 class Grid:
-    """The layout of a grid of cells, which turns its records into sheets of data rows.
+    """The layout of the table in a CSV file or worksheet: its header, and which rows are data.
 
-    `head` is the first records, from which the layout is inferred. Those of them that may hold data
-    become `first_rows`.
+    It turns records (rows of raw cells) into `Sheet`s of data rows. The layout is inferred from
+    `head`, the first records. Those of them that may hold data are kept in `first_rows`.
     """
 
     def __init__(self, head: list[Line], reading: Reading, delimiter: str = "") -> None:
@@ -70,15 +70,16 @@ class Grid:
         self._openings = {record.cells[0].strip() for record in above}
         self.first_rows = [record for record in head if record.line >= start]
         self._gap: int | None = None
-        self._lone = int(reading.expected.needs_every_row)  # width at which a blank line is a row
+        # 1 if a blank line skipped in a one-column table needs a warning, as it may be a row.
+        self._lone = int(reading.expected.needs_every_row)
         self._said: set[str] = set()
 
     def block(
         self, records: Iterable[Line], make: Callable[[Any], Cells] = lambda c: pa.array(c, TEXT)
     ) -> GridPiece:
-        """Convert records to a chunk by the slow path, which checks each one.
+        """Convert rows of raw cells to a chunk of columns, checking the rows one by one.
 
-        `make` builds a column from its cells.
+        Empty rows and repeated headers are skipped. `make` builds a column from its cells.
         """
         rows, size = self._rows(records), max(200, _CELLS_AT_ONCE // len(self.titles))
         blocks = [GridPiece(np.empty(0, np.intp), [pa.array([], TEXT)] * len(self.titles))]
@@ -88,7 +89,10 @@ class Grid:
         return GridPiece.concatenated(blocks)
 
     def is_clean(self, columns: list[Cells]) -> bool:
-        """Return whether all of these rows are data, with no empty row or repeated header."""
+        """Return whether all of these rows are data, with no empty row or repeated header.
+
+        False is not conclusive, and means that the rows must be checked one by one.
+        """
         if self._gap and "gap" not in self._said:
             return False
         odd = [{"", *self._openings}, *({"", title} for title in self.titles[1:])]
@@ -176,7 +180,10 @@ class Grid:
         return is_repeated
 
     def _fitted(self, record: Line) -> Line:
-        """Pad or trim a record to the table's width, or raise an error if that is unsafe."""
+        """Return a row of cells padded or trimmed to the table's number of columns.
+
+        Raise an error if the row lacks a named column, or if trimming it would lose a value.
+        """
         (line, cells), width = record, len(self.titles)
         named = max((i for i, title in enumerate(self.titles, 1) if title), default=width)
         if self._delimiter == "\t" and len(filled := list(filter(None, cells))) == width:
@@ -195,7 +202,11 @@ class Grid:
             warn(f"{self._source}: {deed}.")
 
     def _ends_in_totals(self, above: GridPiece, block: GridPiece, names: list[str]) -> bool:
-        """Return whether the last row starts with a word like Total, and is unlike the others."""
+        """Return whether the last row of `block` is a row of totals, and not data.
+
+        It must start with a word like "Total", and be unlike the other rows, for example by holding
+        their sums. `above` holds the rows just before `block`.
+        """
         last = [_texts(cells[-1:])[0] for cells in block.columns]
         first = next((i for i, text in enumerate(last) if text), 0)
         known = self._reading.expected.labels.get(names[min(first, len(names) - 1)], ())
@@ -223,9 +234,10 @@ class Grid:
 
 
 def _readings(cells: Cells) -> list[NDArray[np.float64]]:
-    """Return a column's numbers under each decimal mark that parses all but its last cell.
+    """Return the ways to read a column as numbers: with a decimal point, a decimal comma, or both.
 
-    Missing values count as zeros.
+    The result has an array for each mark with which all the cells parse, apart from the last, which
+    may be a label such as "Total". Missing values count as zeros.
     """
     texts = [text if text not in MISSING else "0" for text in _texts(cells)]
     stored = texts_and_numbers(cells)[1]
@@ -237,8 +249,9 @@ def _readings(cells: Cells) -> list[NDArray[np.float64]]:
 def _is_sum(numbers: NDArray[np.float64], is_whole: bool) -> bool:
     """Return whether the last number is plausibly the total of its column.
 
-    With `is_whole`, it must equal the sum of the others. Otherwise those are only part of the
-    column, and it need only be much larger than any of them.
+    `is_whole` means that `numbers` is the whole column, so the last must equal the sum of the
+    others. Otherwise they are only part of the column, and it need only be much larger than any of
+    them.
     """
     *items, total = numbers
     if is_whole:

@@ -32,7 +32,12 @@ class Line(NamedTuple):
 
 
 def find_delimiter(lines: Sequence[str]) -> str:
-    """Return the delimiter that splits the most lines into the same number of cells."""
+    """Return the delimiter that splits the most lines into the same number of cells.
+
+    The candidates are a tab, a semicolon, a bar and a comma. A space is returned for numbers that
+    are separated by whitespace. A file of one column gets a comma or, if it seems to have decimal
+    commas, a semicolon.
+    """
 
     def agreement(delimiter: str) -> int:
         rows = _split(spaced if delimiter == " " else lines, delimiter)
@@ -53,7 +58,10 @@ def find_delimiter(lines: Sequence[str]) -> str:
 
 
 def has_doubled_tabs(head: Sequence[Line]) -> bool:
-    """Return whether the rows have equal numbers of cells only once empty cells are dropped."""
+    """Return whether a tab-separated file seems to use repeated tabs to align its columns.
+
+    That is so if its first rows differ in length, but agree once their empty cells are dropped.
+    """
     rows = [cells for _, cells in head if any(cells)]
     filled = [list(filter(None, cells)) for cells in rows]
     return len(set(map(len, filled))) == 1 < len(set(map(len, rows)))
@@ -119,13 +127,19 @@ def _are_spaced_numbers(lines: Sequence[str]) -> bool:
 
 
 def _usual_width(rows: Sequence[list[str]]) -> int:
-    """Return the row width that covers the most cells, so that short title lines do not win."""
+    """Return the table's likely number of columns: the row length that covers the most cells.
+
+    Counting cells, and not rows, keeps short title lines from deciding it.
+    """
     counts = Counter(map(len, rows))
     return max(counts, key=lambda width: width * counts[width], default=0)
 
 
 def _filled(record: Line) -> int:
-    """Count a record's non-empty cells. The first always counts, as an index has no name."""
+    """Return the number of non-empty cells in a row.
+
+    The first cell always counts, since the header of an index column is blank.
+    """
     return 1 + sum(map(bool, record.cells[1:]))
 
 
@@ -134,7 +148,10 @@ def _is_word(cell: str) -> bool:
 
 
 def _holds_values(records: Sequence[Line], column: int, is_strict: bool = False) -> bool:
-    """Return whether a column is mostly numbers, dates or booleans. `is_strict` allows no words."""
+    """Return whether a column holds mostly numbers, dates or booleans, and not words.
+
+    With `is_strict`, it must hold at least two such values and no words at all.
+    """
     cells = [record.cells[column].strip() for record in records if column < len(record.cells)]
     values = sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
     n_words = sum(map(_is_word, cells))

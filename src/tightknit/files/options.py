@@ -63,7 +63,10 @@ def _columns(text: str) -> Any:
 
 
 class InFiles:
-    """The base class of tables that are stored in files: `Files`, and a `Survey` of them."""
+    """The base class of tables that are stored in files.
+
+    Its subclasses are `Files`, which names the files, and `Survey`, which also has their schema.
+    """
 
 
 @documented

@@ -22,7 +22,9 @@ Watch = Callable[[Sheet], str | None]  # picks a column whose every distinct val
 class Sample:
     """A uniform random sample of a source's rows, in `sheet`, which is the same on every MPI rank.
 
-    For a single process with no memory limit, the sample is the whole table.
+    For a single process with no memory limit, the sample is the whole table. `watch` is given the
+    first chunk, and returns the name of the column that `add_every_value` may later be called with,
+    or None.
     """
 
     def __init__(
@@ -59,7 +61,11 @@ class Sample:
         return self.n_in_all == len(self.sheet)
 
     def add_every_value(self, column: str) -> None:
-        """Add a row for each value of the watched column that the sample lacks."""
+        """Extend the sample with one row for each value of `column` that it lacks.
+
+        This ensures that every class is in the sample. `column` must be the one that the
+        constructor's `watch` function chose.
+        """
         known = set(_values(self.sheet, column))
         lacking = [
             s.take(np.flatnonzero([v not in known for v in _values(s, column)]))
@@ -73,9 +79,11 @@ class Sample:
         return sheet if is_kept.all() else sheet.take(np.flatnonzero(is_kept))
 
     def _note_exemplars(self, sheet: Sheet, most: int) -> None:
-        """Keep the first row with each distinct value of the watched column.
+        """Remember the first row with each class, so that rare classes can be added to the sample.
 
-        A column with more than `most` values cannot hold classes, so it is no longer watched.
+        The classes are the values of the column that the constructor's `watch` function chose. If
+        it has more than `most` distinct values, they cannot be classes, and it is no longer
+        tracked.
         """
         if not self._watched:
             return
@@ -88,7 +96,7 @@ class Sample:
             self._watched, self._seen, self._exemplars = None, set(), []
 
     def _pool(self, local: Sheet) -> None:
-        """Gather every rank's sampled rows into `sheet`."""
+        """Gather the sampled rows of all MPI ranks into `self.sheet`. `local` holds this rank's."""
         self._local, self.positions = local, local.columns[_POSITION].to_numpy()
         columns = {k: v for k, v in local.columns.items() if k not in (_POSITION, _DRAW)}
         sheets = self._ranks.gathered(replace(local, columns=columns))

@@ -1,4 +1,4 @@
-"""Reading of new files against a fitted model's schema, as its training table was read."""
+"""Reading of new files for a fitted model, with the columns and formats of its training table."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -29,10 +29,11 @@ from tightknit.tables.targets import read_targets
 
 @dataclass
 class RowReader:
-    """A builder of `Rows` from parsed chunks, which counts the rows that lack a target.
+    """A builder of `Rows` from parsed chunks, which drops and counts the rows with no target.
 
-    With `is_spread`, the rows come in several chunks, so groups are hashed to give each the same
-    code in all of them.
+    `is_spread` means that the table comes in several chunks. Group labels are then hashed, so that
+    a group has the same code in every chunk. With `may_lack_weight`, it is not an error for the
+    weight column to be absent.
     """
 
     weight: str | None = None  # a column's name
@@ -61,7 +62,7 @@ class RowReader:
         return kept
 
     def rows(self, parser: Parser, X: Table, y: Table, kept: NDArray[np.bool_]) -> Rows:
-        """Return the rows under the mask `kept`, with their weights and groups."""
+        """Return the rows that the mask `kept` selects, with their weights and groups."""
         sheet, weights, groups = parser.sheet, None, None
 
         def refuse(name: str, is_bad: NDArray[np.bool_], rule: str) -> None:
@@ -91,7 +92,7 @@ class RowReader:
 
 
 class InputSchema(TableReader):
-    """A `TableReader` that also reads files.
+    """A reader of new data for a fitted model, which accepts files as well as in-memory tables.
 
     A model that was fitted on an array has no column names, so its columns are matched by position.
     """
@@ -99,7 +100,9 @@ class InputSchema(TableReader):
     def are_targets(self, y: Any) -> bool:
         """Return whether y names the model's target columns, rather than holding their values.
 
-        As in training, y may give names in any letter case, or positions counted from 1.
+        As in training, y may give names in any letter case, or positions counted from 1. A single
+        string that does not name the model's target is an error. None gives True only if the model
+        has no targets.
         """
         if not isinstance(y, str | list | tuple):
             return y is None and not self.targets
@@ -120,9 +123,11 @@ class InputSchema(TableReader):
         kept: Sequence[str] = (),
         may_be_empty: bool = False,
     ) -> Iterator[Parser]:
-        """Yield a parser for each chunk of the files.
+        """Yield a parser for each chunk of the files, with its columns matched to the model's.
 
-        `extra` is the number of bytes that each row will need besides its cells.
+        `extra` is the number of bytes that each row will need besides its cells. `kept` names
+        further columns that the caller needs, such as the weights. With `may_be_empty`, a table
+        with no rows may give one empty chunk instead of an error.
         """
         expected = self.expected(kept)._replace(labels=self.known, needs_every_row=may_be_empty)
         if source.can_be_reread:
@@ -161,7 +166,11 @@ class InputSchema(TableReader):
     def sampled_rows(
         self, source: Source, notes: Notes, ranks: Ranks = ALONE, roles: RowReader | None = None
     ) -> Rows:
-        """Return the rows that have targets: all, or a sample under a memory limit or MPI."""
+        """Read the files, and return the rows that have targets.
+
+        Under a memory limit or MPI, the result is a random sample of them. `roles` says which
+        columns hold the weights and the groups.
+        """
         expected = self.expected()._replace(numeric=(), labels=self.known)
         sheet = Sample(source.shared_out(ranks), expected, ranks).sheet
         parser = self.parser(self.renamed(sheet), source.rules, notes)
@@ -169,14 +178,21 @@ class InputSchema(TableReader):
         return rows
 
     def weighted_sample(self, source: Source, notes: Notes, weight: Any) -> Rows:
-        """Return `sampled_rows` with weights, given as a column's name or as an array."""
+        """Return the rows that have targets, with their weights, sampled if memory is limited.
+
+        `weight` is the name of a column, or an array with a weight for each row.
+        """
         name = weight if isinstance(weight, str) else None
         rows = self.sampled_rows(source, notes, roles=RowReader(name))
         [rows] = [rows] if weight is name else _weighted(iter([rows]), weight)
         return rows
 
     def renamed(self, sheet: Sheet, kept: Sequence[str] = ()) -> Sheet:
-        """Return the sheet with the columns that the model reads under the model's names."""
+        """Return the sheet with its columns renamed to the names that the model uses.
+
+        Columns are matched by name, ignoring letter case, or else by position. `kept` names columns
+        that are not features, such as the weights.
+        """
         for key, width in sheet.array_widths:
             if self.origin.array_widths.get(key, width) != width and sheet.has_header:
                 raise _wrong_width(sheet, width, self.origin.array_widths[key])
@@ -196,9 +212,10 @@ class InputSchema(TableReader):
         return replace(sheet, columns=columns, twins={})
 
     def _format_further_on(self, source: Source, name: str, kind: str) -> str | None:
-        """Search all the files for a column's format, for a chunk that is ambiguous by itself.
+        """Return a column's decimal mark or date order by searching all the files, or None.
 
-        The chunk is then parsed as it would be if the table were read whole.
+        This is for a chunk that is ambiguous by itself. The chunk is then parsed as it would be if
+        the table were read whole.
         """
         with without_warnings():  # they are given when these rows are actually read
             for sheet in source.sheets(self.expected()._replace(numeric=())):
@@ -232,7 +249,11 @@ class InputSchema(TableReader):
         return numeric_table(matrix)
 
     def _by_place(self, sheet: Sheet, kept: Sequence[str]) -> dict[str, str]:
-        """Map the model's columns to the sheet's by position, skipping those with other roles."""
+        """Return a dict from the model's column names to the sheet's, matched by position.
+
+        Target and index columns are not counted as features. Nor are those in `kept`, such as the
+        weights, if there are columns to spare.
+        """
         n_features = len(self.inputs)
         targets = list(filter(None, map(sheet.lookup, self.targets))) or list(sheet.targets)
         rest = [name for name in sheet.names if name not in (*targets, *sheet.index)]
@@ -249,7 +270,11 @@ class InputSchema(TableReader):
         return dict(zip([*self.inputs, *self.targets], [*rest, *targets], strict=False))
 
     def _order(self, sheet: Sheet) -> Sequence[str]:
-        """Return the training names for the sheet's columns, chosen by how many there are."""
+        """Return the training column names to assign, in order, to a sheet's unnamed columns.
+
+        The number of columns decides whether they are all the training columns, those without the
+        targets, or only the features.
+        """
         for names in (orders := self.orders()):
             if len(names) == len(sheet.names):
                 if self.origin.has_header:
@@ -272,7 +297,10 @@ def _weighted(pieces: Iterator[Rows], given: Any) -> Iterator[Rows]:
 
 
 def _with_names(sheet: Sheet, theirs: dict[str, str]) -> Sheet:
-    """Return the sheet with aliases added. `theirs` maps the model's names to the sheet's."""
+    """Return the sheet with its columns also available under the model's names for them.
+
+    `theirs` maps the model's names to the sheet's.
+    """
     if not (renamed := {name: other for name, other in theirs.items() if name != other}):
         return sheet
     columns = {name: sheet.columns[other] for name, other in renamed.items()}

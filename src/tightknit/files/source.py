@@ -1,4 +1,4 @@
-"""`Source`, which finds the files that a `Files` names, and reads this MPI rank's share."""
+"""`Source`, which finds a table's files and reads them, dividing the work between MPI ranks."""
 
 import re
 import zlib
@@ -28,7 +28,7 @@ _TABLE_NAME = re.compile(
 
 @dataclass(frozen=True)
 class Source:
-    """The files of one table, with the rules for parsing them, which can be read as sheets."""
+    """The files of one table and the options for parsing them. It reads them as `Sheet` chunks."""
 
     files: Files
     name: str  # for messages about the whole table
@@ -39,7 +39,10 @@ class Source:
 
     @classmethod
     def of(cls, files: Files, rules: Rules | None = None, n_jobs: int | None = None) -> "Source":
-        """Find the files. `rules` are an estimator's, and the options in `files` override them."""
+        """Return the source for a `Files`, with any folders expanded into the files in them.
+
+        `rules` are an estimator's parsing options, and the options in `files` override them.
+        """
         first, *others = given = each(files.paths)
         name = "standard input" if first == STANDARD_INPUT else first
         name += f" and {counted(len(others), 'other path')}" * bool(others)
@@ -80,7 +83,11 @@ class Source:
     def sheets(
         self, expected: Expected, extra: int = 0, may_be_empty: bool = False
     ) -> Iterator[Sheet]:
-        """Yield the table in chunks, sized to leave `extra` more bytes for each row."""
+        """Yield the table in chunks that fit the memory budget.
+
+        `extra` is the number of bytes that each row will need later, besides its cells. With
+        `may_be_empty`, a table with no rows may give one empty chunk instead of an error.
+        """
         portion = Portion((self.budget or Budget()).piece, extra, self.budget is not None)
         return self._sheets(expected, portion, may_be_empty)
 
@@ -98,7 +105,10 @@ class Source:
     def _sheets(
         self, expected: Expected, portion: Portion, may_be_empty: bool = False
     ) -> Iterator[Sheet]:
-        """Yield the sheets of every file, skipping the empty parts that a saved table may have."""
+        """Yield this MPI rank's rows of every file, in chunks, skipping files that have no rows.
+
+        If no file has any, raise an error or, with `may_be_empty`, yield one empty chunk.
+        """
         widths, has_rows = dict(expected.widths), False
         empty: Sheet | NoRowsError | None = None
         for path, constants in self.paths:
@@ -130,7 +140,10 @@ class Source:
 
 
 def _found(path: Path) -> list[tuple[Path, dict[str, str]]]:
-    """Return the file at a path, or a folder's table files, each with its partition columns."""
+    """Return the table files at a path, which may be a single file or a folder.
+
+    Each is paired with the Hive partition values in its folders' names, such as year=2024.
+    """
     if str(path) == STANDARD_INPUT or not path.is_dir():
         return [(path, {})]
     inside = [file.relative_to(path) for file in _files_in(path, set())]
@@ -143,7 +156,10 @@ def _found(path: Path) -> list[tuple[Path, dict[str, str]]]:
 
 
 def _files_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """Yield the files under a folder, following links but not visiting any folder twice."""
+    """Yield the files under a folder, following links but not visiting any folder twice.
+
+    Files and folders whose names start with a dot or an underscore are skipped.
+    """
     seen.add(folder.resolve())
     for path in sorted(folder.iterdir(), key=lambda path: (path.is_symlink(), path)):
         if path.name[0] in "._":  # Spark and similar tools name their metadata files like this.

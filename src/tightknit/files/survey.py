@@ -38,14 +38,14 @@ _MOST_CLASSES = 20  # an integer target with more distinct values is taken as re
 
 
 class Roles(NamedTuple):
-    """The columns that are not features. Each field is named after its option."""
+    """The names of the target, weight and group columns, which are not features."""
 
     target: Sequence[str] = ()
     weight: str | None = None
     group: str | None = None
 
     def found_in(self, sheet: Sheet, needs_target: bool = True) -> "Roles":
-        """Return these roles with each column resolved to the sheet's own name for it."""
+        """Return a copy with each name or position replaced by its exact name in `sheet`."""
         target = (self.target or sheet.targets) if needs_target else ()
         if needs_target and not target:
             held = listing(sheet.names) or "features alone"
@@ -57,7 +57,7 @@ class Roles(NamedTuple):
 
     @property
     def others(self) -> list[str]:
-        """The columns of weights and of groups."""
+        """The names of the weight and group columns, if there are any."""
         return list(filter(None, {self.weight, self.group}))
 
     def check(self, parser: Parser) -> None:
@@ -73,7 +73,11 @@ class Roles(NamedTuple):
 def guess_targets(
     parser: Parser, roles: Roles, given: TargetType | None
 ) -> tuple[TargetType, Table]:
-    """Return the targets' type, which is inferred unless it is given, and the parsed targets."""
+    """Parse the target columns, and decide whether they are class labels or numbers.
+
+    Return that type, "labels", "numbers" or "none", and the targets as a `Table`. The type is
+    inferred only if `given` is None.
+    """
     if given == "none":
         return given, Table(Schema(()), np.empty((len(parser.sheet), 0)))
     names, kinds = roles.target, dict(parser.rules.kinds)
@@ -122,7 +126,10 @@ def guess_targets(
 
 
 def _are_counts(values: Any) -> bool:
-    """Return whether the values look like counts: 0, 1 and 2, each clearly rarer than the last."""
+    """Return whether the values look like counts, and not classes.
+
+    They do if the smallest are 0, 1 and 2, and each of those is clearly rarer than the one before.
+    """
     distinct, counts = np.unique(values, return_counts=True)
     return distinct[:3].tolist() == [0, 1, 2] and counts[0] > 1.3 * counts[1] > 1.7 * counts[2]
 
@@ -137,7 +144,11 @@ def _is_label(column: Column) -> bool:
 def _first_reading(
     parser: Parser, name: str, kind: str | None, given: TargetType | None
 ) -> tuple[str, Column]:
-    """Parse a target column as the given kind, or else an inferred one, and return both."""
+    """Parse a target column, and return its kind and its values.
+
+    The kind is inferred if `kind` is None. `given` says whether the task needs class labels or
+    numbers, if that is known.
+    """
     if kind and kind != "category":
         return kind, parser.read(name, kind, is_lenient=True)
     if not kind:
@@ -236,7 +247,10 @@ class Survey(InFiles):
         return "\n  ".join(lines)
 
     def _unsampled(self, extra: int) -> Iterator[Rows]:
-        """Read the files again, and yield in chunks this rank's rows outside the sample."""
+        """Read the files again, and yield in chunks this MPI rank's rows outside the sample.
+
+        `extra` is the number of bytes that each row will need later, besides its cells.
+        """
         reader, n_read, source = RowReader(*self._roles[1:], is_spread=True), 0, self._source
         expected = self.schema.expected(self._roles.others)._replace(names=self._roles.target)
         notes = Notes(dict(self._formats))

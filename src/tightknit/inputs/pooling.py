@@ -13,9 +13,10 @@ from tightknit.tables.table import Table
 
 
 def pooled(rows: Rows, ranks: Ranks, has_classes: bool = False) -> Rows:
-    """Return a sample of every rank's rows, with this rank's other rows as its unsampled ones.
+    """Return one random sample of all the MPI ranks' rows, which is the same on every rank.
 
-    With `has_classes`, the sample has a row of every class.
+    This rank's remaining rows are attached as `unsampled`. With `has_classes` and one target, the
+    sample has at least one row of every class. With a single rank, `rows` is returned unchanged.
     """
     if ranks.size == 1:
         return rows

@@ -45,7 +45,10 @@ class InputReader(NamedTuple):
         return Source.of(files, self.rules, self.n_jobs)
 
     def tables(self, model: Model, X: Any, watch: DriftWatch | None = None) -> Iterator[Table]:
-        """Yield X as the model's columns, in chunks. Drift gets a warning, or goes to `watch`."""
+        """Yield X in chunks, each parsed into the columns that the model was trained on.
+
+        Drift from the training data raises a warning, unless `watch` is given to collect it.
+        """
         if isinstance(X, Table):  # It has been checked already.
             yield X
             return
@@ -60,13 +63,16 @@ class InputReader(NamedTuple):
             seen.warn()
 
     def table(self, model: Model, X: Any, watch: DriftWatch | None = None) -> Table:
-        """Return the chunks of `tables` as one table."""
+        """Return all of X as one table, parsed into the columns that the model was trained on."""
         return Table.concatenated(list(self.tables(model, X, watch)))
 
     def scored_rows(
         self, model: Model, X: Any, y: Any, weight: Any, sampled: bool = False
     ) -> Iterator[Rows]:
-        """Yield rows with their targets, in chunks. With `sampled`, yield one that fits memory."""
+        """Yield the rows of X with their targets and weights, in chunks, for scoring.
+
+        With `sampled`, files that hold their own targets give a single sample that fits in memory.
+        """
         watch, reader = DriftWatch(model), model.reader
         if names_targets(model, X, y):
             source = self.source(X)
@@ -82,7 +88,10 @@ class InputReader(NamedTuple):
         watch.warn()
 
     def targets(self, y: Any, name: str = "y") -> tuple[Targets, NDArray[np.bool_]]:
-        """Return the targets, and mark the rows in which none is a word for a missing value."""
+        """Return the parsed targets, and a mask of the rows whose targets are all present.
+
+        A target is absent if it is a marker for a missing value, such as one given in `missing`.
+        """
         if isinstance(y, Targets):
             return y, np.ones(len(y.values), bool)
         is_spelled: Any = True
@@ -97,7 +106,11 @@ class InputReader(NamedTuple):
     def paired(
         self, X: Any, table: Table, y: Any, weight: Any, groups: Any = None, name: str = "y"
     ) -> Rows:
-        """Return the rows of a table in memory that have targets and a weight above zero."""
+        """Combine an in-memory table with its targets, weights and groups into `Rows`.
+
+        Rows with a missing target or a weight of zero are dropped. `table` is the parsed form of X,
+        and `weight` and `groups` may name columns of X.
+        """
         given = no_targets(len(table)) if self.target_type == "none" else y
         targets, kept = self.targets(given, name)
         codes = None if groups is None else group_codes(column_of(X, groups), len(table))

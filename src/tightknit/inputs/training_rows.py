@@ -36,7 +36,10 @@ class FitArguments(NamedTuple):
 
 
 class TrainingData(NamedTuple):
-    """The arguments of `fit` once read: the training rows, their formats and any validation set."""
+    """The arguments of `fit` once read.
+
+    They are the training rows, the record of how their table was parsed, and any validation rows.
+    """
 
     rows: Rows
     origin: Origin  # how the table was written
@@ -44,7 +47,10 @@ class TrainingData(NamedTuple):
 
 
 class TrainingReader(NamedTuple):
-    """Reads a training table, and infers its columns unless it has a fitted model's `schema`."""
+    """Reads the arguments of `fit` into training and validation rows.
+
+    The columns' types are inferred, unless `schema` gives those of an already fitted model.
+    """
 
     reader: InputReader
     ranks: Ranks = ALONE
@@ -65,7 +71,11 @@ class TrainingReader(NamedTuple):
     def with_validation(
         self, data: TrainingData, given: FitArguments, schema: "InputSchema | None" = None
     ) -> TrainingData:
-        """Add X_val. Its weights default to the training rows' weight column, if it has that."""
+        """Read X_val and y_val, and return `data` with them as its validation set.
+
+        Unless validation weights are given, they come from the column that holds the training
+        weights, if X_val has it.
+        """
         from tightknit.files.schema import InputSchema, RowReader
         from tightknit.tables.sources.frames import has_column
 
@@ -144,7 +154,7 @@ def _is_name(given: Any) -> bool:
 
 
 def _with_roles(files: Any, weight: Any, groups: Any) -> Any:
-    """Return the files with the columns of weights and of groups that `fit` was given."""
+    """Return `files` with its weight and group columns set to the names that `fit` was given."""
     roles = {k: given for k, given in (("weight", weight), ("group", groups)) if given is not None}
     if not all(map(_is_name, roles.values())):
         raise ValueError(

@@ -37,7 +37,10 @@ def typical_rows(model: Model) -> Table:
 
 
 def _guessed_quantiles(model: Model) -> Floats:
-    """Return quantiles for a model with no summary, from knots or else a normal distribution."""
+    """Estimate each numeric column's quantiles, for a model that stores no training summary.
+
+    They come from the knots of the column's embedding, or else from a normal distribution.
+    """
     shares = equal_shares(n_typical_rows(model.encoder.schema))
     if not (block := model.encoder.block(Numbers)):
         return np.empty((0, len(shares)))

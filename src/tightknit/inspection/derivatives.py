@@ -13,7 +13,10 @@ _CELLS_AT_A_TIME = 1 << 21
 
 
 def jacobian_of(model: Model, table: Table, hardware: Hardware) -> Floats:
-    """Return (rows, outputs, columns) of derivatives. At a knot, both slopes are averaged."""
+    """Return the derivatives of the predictions, with shape (rows, outputs, columns).
+
+    At a knot of a piecewise-linear embedding, the slopes on its two sides are averaged.
+    """
     if model.encoder.is_sparse:
         raise ValueError("jacobian needs a model of dense columns, and this one's are sparse.")
     widest = max(max(member.architecture.widths) for member in model.networks)
@@ -40,7 +43,8 @@ def _of_scores(model: Model, table: Table) -> Floats:
     for member in model.networks:
         architecture = member.architecture
         p = architecture.views(member.theta.astype(np.float64))
-        moves = np.zeros((len(table), architecture.widths[0]))  # of the first layer's inputs
+        # The derivative of each first-layer input with respect to its own column.
+        moves = np.zeros((len(table), architecture.widths[0]))
         moves[:, :n_direct] = direct
         for role, positions, inputs, _ in architecture.lookups:
             for side, slopes in sides.items() if role == "curves" else ():

@@ -1,7 +1,8 @@
-"""Feature importances: how far the scores move when one column takes another row's value.
+"""Feature importances: how much the raw outputs change when a column takes another row's value.
 
-Each move is the inputs' change times the derivative at a random point between the two rows, as in
-expected gradients (Erion and others, 2021). So all the columns together cost one pass.
+Each change is estimated as the difference in the inputs times the gradient at a random point
+between the two rows, as in expected gradients (Erion and others, 2021). So one backward pass covers
+all the columns.
 """
 
 from typing import Any
@@ -19,7 +20,8 @@ from tightknit.inspection.background import typical_rows
 from tightknit.model.model import Model
 
 _MOST_PAIRS, _MOST_CELLS = 512, 500_000
-_MOST_ENTRIES = 100_000  # of sparse rows, which show few columns each
+# The most non-zero entries to sample from a sparse table. Its rows each use few columns.
+_MOST_ENTRIES = 100_000
 
 
 def importances_on(model: Model, features: Any) -> Floats:
@@ -30,7 +32,7 @@ def importances_on(model: Model, features: Any) -> Floats:
         n_pairs = 1 + min(n_rows, _MOST_ENTRIES * n_rows // (1 + features.nnz))
     first, second = (features[np.resize(generator.permutation(n_rows), n_pairs)] for _ in range(2))
     shares = generator.random((n_pairs, 1), np.float32)
-    # Each pair follows one random mixture of the outputs.
+    # For each pair of rows, measure the change in one sum of the outputs with random signs.
     mixtures = generator.choice(np.array([-1, 1], np.float32), (n_pairs, model.n_outputs))
     if model.task.head.output == "softmax":
         mixtures -= mixtures.mean(axis=1, keepdims=True)
@@ -67,7 +69,11 @@ def guessed_importances(model: Model, hardware: Hardware) -> Floats:
 
 
 def _moves(change: Any, weights: Any, deltas: Any) -> Any:
-    """Return each input's change times its derivative, with shape (pairs, inputs)."""
+    """Return each input's change times its derivative, with shape (pairs, inputs).
+
+    `change` holds the changes in a layer's inputs, and `weights` is that layer's. `deltas` holds
+    the derivatives of the measured output with respect to the layer's weighted sums.
+    """
     if not is_sparse(change):
         return change * (deltas @ weights.T)
     entries = change.tocoo()
@@ -76,7 +82,10 @@ def _moves(change: Any, weights: Any, deltas: Any) -> Any:
 
 
 def owners_of(model: Model, architecture: Architecture) -> Any:
-    """Return each column's share of each first-layer input, with shape (inputs, columns)."""
+    """Return a sparse matrix that attributes each first-layer input to the original columns.
+
+    Its shape is (inputs, columns). An input made from several columns is split evenly among them.
+    """
     encoder = model.encoder
     widths = np.ones(len(encoder.sources), np.intp)
     for lookup in architecture.lookups:

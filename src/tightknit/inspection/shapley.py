@@ -1,7 +1,8 @@
-"""Shapley values of a model's columns, against a background of rows.
+"""Shapley values of a model's columns, relative to a background set of rows.
 
-A column is one player, however many inputs it gives. Rows are encoded once, and then mixed.
-Columns in which the explained row and a background row agree are left out of the game.
+Each original column is one player, however many encoded inputs it has. Rows are encoded once, and
+coalitions are formed by combining the encoded values of the explained row and a background row.
+Columns in which those two rows agree contribute nothing, and are skipped.
 """
 
 from collections.abc import Callable, Iterator
@@ -23,11 +24,13 @@ from tightknit.tables.table import Table
 
 Indices = NDArray[np.intp]
 Masks = NDArray[np.bool_]
-# From rows of the background, and the players that each takes from the explained row, to values.
+# The value function. Given indices of background rows, and masks of the columns to replace by the
+# explained row's, it returns the model's outputs on those mixed rows.
 Game = Callable[[Indices, Masks], Floats]
 
 MOST_BACKGROUND_ROWS = 512
-# The most mixtures that a row's exact values may take. A given background is worth more of them.
+# The most mixed rows that are evaluated for one row's exact Shapley values. Beyond that, the values
+# are sampled. The limit is higher if the user gave the background.
 _EXACT_IF_TYPICAL, _EXACT_IF_GIVEN = 1 << 12, 1 << 15
 _LEAST_PATHS, _STEPS_A_ROW = 400, 8192  # Wide tables get fewer paths, down to two for each row.
 _CELLS_AT_A_TIME = 1 << 20
@@ -52,7 +55,10 @@ class Explainer:
         self.base_values: Floats = self._starts.mean(axis=0)
 
     def rows(self, table: Table) -> Iterator[tuple[Indices, Floats]]:
-        """Yield each row's columns that differ from the background, and their Shapley values."""
+        """Yield each row's Shapley values, as (column indices, values).
+
+        Columns in which the row equals every background row have no effect, and are omitted.
+        """
         size = 4096 if self._model.encoder.is_sparse else 1 + _CELLS_AT_A_TIME // len(self._owners)
         for row in counting_rows(len(table), "explained"):
             if row % size == 0:
@@ -70,7 +76,7 @@ class Explainer:
             return players, np.zeros((0, len(self.base_values)))
         differs = np.zeros((len(background), len(players)), bool)
         differs[others, places] = True
-        # An input that is the same throughout may follow any player.
+        # An input that is equal in all these rows has no effect, so any column may own it.
         owners = np.minimum(np.searchsorted(players, owners), len(players) - 1)
         game = partial(self._mixed, row, background, owners, live)
         if len(background) << len(players) <= self._most_exact:
@@ -88,18 +94,22 @@ class Explainer:
         return self._values(mixed)
 
     def _encoded(self, table: Table) -> Any:
-        """Return the encoded features, the codes that combinations need, and any exposure."""
+        """Return the encoded rows, with extra columns that are needed to evaluate a coalition.
+
+        These are the category codes from which `Combinations` inputs are recomputed, and any
+        exposure.
+        """
         model, extra = self._model, list[Any]()
         features = model.encoded(table, self._hardware)
         if self._combinations:
-            features[:, model.encoder.spans(Combinations)[0]] = 0  # made anew for each mixture
+            features[:, model.encoder.spans(Combinations)[0]] = 0  # recomputed by `_values`
             extra += self._combinations.codes(table).values()
         if (exposures := model.exposures(table)) is not None:
             extra.append(exposures)
         return np.column_stack([features, *extra]).astype(features.dtype) if extra else features
 
     def _values(self, rows: Any) -> Floats:
-        """Return (rows, outputs) of the predictions that the Shapley values add up to."""
+        """Return the predictions that the Shapley values add up to, with shape (rows, outputs)."""
         model, width = self._model, len(self._model.encoder.sources)
         features = rows if rows.shape[1] == width else np.ascontiguousarray(rows[:, :width])
         if block := self._combinations:
@@ -111,7 +121,11 @@ class Explainer:
 
 
 def _enumerated(game: Game, differs: Masks) -> Floats:
-    """Return exact Shapley values. Coalition c holds the players whose bits are set in c."""
+    """Return exact Shapley values, by evaluating `game` on every coalition of columns.
+
+    `differs` marks the columns in which each background row differs from the explained row. A
+    coalition is numbered by the bit mask of its columns.
+    """
     members, weights = _coalitions(differs.shape[1])
     coalitions = np.arange(len(members))
     effective = coalitions & (differs @ (1 << np.arange(differs.shape[1])))[:, None]
@@ -125,14 +139,18 @@ def _enumerated(game: Game, differs: Masks) -> Floats:
 
 @lru_cache(16)
 def _coalitions(n_players: int) -> tuple[Masks, Floats]:
-    """Return each coalition's members, and its weight in each player's Shapley value."""
+    """Return a mask of each coalition's players, and its weight in each player's Shapley value."""
     members = (np.arange(1 << n_players)[:, None] >> np.arange(n_players)) & 1 > 0
     n_others = members.sum(axis=1, keepdims=True) - members
     return members, (2 * members - 1) / (n_players * scipy.special.comb(n_players - 1, n_others))
 
 
 def _sampled(game: Game, differs: Masks, starts: Floats) -> Floats:
-    """Return sampled Shapley values, from paths that swap in one player's column at a time."""
+    """Return Shapley values estimated from random permutations of the columns.
+
+    `game` and `differs` are as in `_enumerated`. `starts` holds the model's outputs on the
+    background rows.
+    """
     others, orders, ranks = _paths(*differs.shape)
     paths, steps = np.nonzero(differs[others[:, None], orders])
     size = max(256, _CELLS_AT_A_TIME // (4 * differs.shape[1]))
@@ -148,9 +166,11 @@ def _sampled(game: Game, differs: Masks, starts: Floats) -> Floats:
 
 @lru_cache(16)
 def _paths(n_starts: int, n_players: int) -> tuple[Indices, Indices, Indices]:
-    """Return each path's background row, its players in order, and each player's rank.
+    """Return random permutations of the columns, which are the paths of Shapley sampling.
 
-    A path and its reverse are together exact for every interaction of two players.
+    The arrays hold each path's background row, its columns in order, and each column's position in
+    that order. Each path also appears reversed, which makes pairwise interactions exact. `n_starts`
+    is the number of background rows, and `n_players` the number of columns.
     """
     n_pairs = n_starts * max(1, min(_LEAST_PATHS, _STEPS_A_ROW // n_players) // (2 * n_starts))
     orders = np.random.default_rng(0).permuted(np.tile(np.arange(n_players), (n_pairs, 1)), axis=1)

@@ -38,7 +38,8 @@ class Result(PickledByPublicName):
         values are estimates from the batches' losses.
     stop_reason : str
         "converged", "max_iter", "time_limit", "no_progress" (no step lowers f in this precision),
-        "callback" or "diverged" (theta is then the last point before that).
+        "callback" or "diverged" (theta is then the last point before that). In a callback, it
+        is an empty string.
 
     Examples
     --------
@@ -70,7 +71,8 @@ def minimize(
     """Minimise an objective, starting from theta, which is not modified.
 
     Solvers work on f / (C l), where l is the number of rows or the sum of their weights, so that a
-    learning rate means the same on any number of rows.
+    learning rate means the same on any number of rows. With no C, they work on f, which is then a
+    mean already.
 
     Parameters
     ----------
@@ -155,7 +157,10 @@ def _entry(scale: float, iteration: Iteration) -> dict[str, float]:
 
 
 def _driven(driver: Driver, run: Run, objective: Objective, start: Floats, solver: str) -> Result:
-    """Drive the run and return its `Result`. If it diverges, warn and keep a sound theta."""
+    """Run the solver to its end, and return the `Result`.
+
+    If it diverges, warn and return the last parameters from before that, or else `start`.
+    """
     problem, scale = objective._problem, objective._scale
     latest, ceiling = KeepLatest(theta=start), _DIVERGED * (1 + abs(problem.value(start)))
     driver.watcher, driver.ceiling = latest, ceiling

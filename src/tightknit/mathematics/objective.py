@@ -161,8 +161,9 @@ class Objective(PickledByPublicName):
 
         The matrix is I + C sum J'BJ or, with no C, the mean of J'BJ. J is the Jacobian of a row's
         last pre-activations s (under the squared loss, of its outputs z), and B is the loss's
-        second derivative with respect to them. The matrix is never formed. The operator caches the
-        forward pass, so it holds two numbers for each row and hidden unit.
+        second derivative with respect to them. Under your own loss, J is that of z too, unless the
+        output is sigmoid, and a negative entry of B counts as 0. The matrix is never formed. The
+        operator caches the forward pass, so it holds two numbers for each row and hidden unit.
 
         Parameters
         ----------

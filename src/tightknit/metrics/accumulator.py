@@ -23,7 +23,7 @@ class Predictions(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Some rows that are being scored."""
+    """One chunk of rows to score: the predictions, true targets, weights and jackknife groups."""
 
     predicted: Predictions
     truth: NDArray[Any]
@@ -34,10 +34,11 @@ class Chunk(NamedTuple):
 
 
 class MetricAccumulator:
-    """Keeps weighted sums for each of the jackknife's groups, and turns them into metrics.
+    """Computes metrics and their jackknife intervals from predictions that arrive in chunks.
 
-    A task's subclass defines `terms`. A metric that is not the mean of its term also needs
-    `from_means`. `width` is the number of classes or targets.
+    It keeps only weighted sums for each jackknife group. A task's subclass defines `terms`, the
+    per-row values to sum, and overrides `from_means` if a metric is not simply the mean of its
+    term. `width` is the number of classes or targets.
     """
 
     def __init__(self, metrics: Mapping[str, Metric], width: int) -> None:
@@ -50,11 +51,14 @@ class MetricAccumulator:
         raise NotImplementedError
 
     def from_means(self, means: dict[str, Floats]) -> Replicates:
-        """Return the metrics' replicates, from each term's (replicates, columns) of means."""
+        """Return each metric's jackknife replicates, computed from the means of the per-row terms.
+
+        Each array in `means` has shape (replicates, columns).
+        """
         return {name: values.mean(axis=1) for name, values in means.items()}
 
     def n_trials(self, name: str) -> float:
-        """Return the number of rows that a metric which is a share rests on."""
+        """Return the sample size for the confidence interval of a proportion, such as accuracy."""
         return self.n_rows
 
     @np.errstate(all="ignore")
@@ -66,7 +70,7 @@ class MetricAccumulator:
         exposures: Floats | None = None,
         related: NDArray[np.integer] | None = None,
     ) -> Self:
-        """Add a chunk of rows. Rows with the same number in `related` stay in one group."""
+        """Add a chunk of rows. Rows with the same id in `related` share a jackknife group."""
         hashes = mixed(np.arange(self.n_rows, self.n_rows + len(truth)))
         groups = ((hashes if related is None else mixed(related)) % self.n_groups).astype(np.intp)
         weights = np.ones(len(truth)) if weights is None else weights
@@ -79,7 +83,10 @@ class MetricAccumulator:
         return self
 
     def add_sums(self, name: str, places: NDArray[np.intp], values: Floats, width: int) -> None:
-        """Add values to a term's (groups, width) of sums, at positions in its flattened form."""
+        """Add `values` to the running sums of the term `name`, which have shape (groups, width).
+
+        `places` holds each value's index in the flattened array of sums.
+        """
         sums = np.bincount(places.ravel(), values.ravel(), self.n_groups * width)
         self.sums[name] += sums.reshape(-1, width)
 
@@ -89,7 +96,7 @@ class MetricAccumulator:
 
     @np.errstate(all="ignore")
     def replicates(self) -> Replicates:
-        """Return each metric on all the rows, and then without each group in turn."""
+        """Return each metric's value on all the rows, then with each jackknife group left out."""
         is_used, sums = self.used_groups, {}
         for name, by_group in self.sums.items():
             total = by_group.sum(axis=0)
@@ -98,7 +105,7 @@ class MetricAccumulator:
         return {name: found[name] for name in self.metrics if name in found}
 
     def results(self, replicates: Replicates | None = None) -> Scores:
-        """Return the number of rows, each metric, and then the ends of each one's interval."""
+        """Return a dict of the row count, each metric, and its confidence interval's bounds."""
         replicates = replicates or self.replicates()
         results = {"rows": self.n_rows} | {name: float(r[0]) for name, r in replicates.items()}
         for name, values in replicates.items():

@@ -26,7 +26,7 @@ def differences(
 
 
 def in_words(metric: Metric, difference: dict[str, Any]) -> str:
-    """Return one of the entries of `differences` as two sentences."""
+    """Describe the difference between two models on one metric, in two sentences for the user."""
     other, gap, low, high, verdict = difference.values()
     finding = f"This model is {verdict} than the other, by more than noise."
     if verdict == "within noise":

@@ -1,7 +1,8 @@
 """Metrics, and their confidence intervals by the jackknife.
 
-A metric's replicates are its value on all the rows, followed by its value without each of some
-groups of rows. Two models' replicates are paired, because their groups are the same.
+The rows are divided into groups. A metric's "replicates" are an array of its value on all the rows,
+followed by its value with each group left out in turn. Two models scored on the same rows get the
+same groups, so their replicates are paired.
 """
 
 import math
@@ -19,20 +20,21 @@ CONFIDENCE = 0.95
 
 
 class Metric(NamedTuple):
-    """How a metric is named in a sentence, and how its values are to be read."""
+    """A metric's display name, whether it is a proportion, and whether higher is better."""
 
     words: str
     is_share: bool = False  # it lies between 0 and 1
     is_gain: bool = False  # higher is better
 
     def as_error(self, values: Any) -> Any:
-        """Return the values turned so that lower is better."""
+        """Return the metric's values as errors: 1 - value if higher is better, else unchanged."""
         return 1 - values if self.is_gain else values
 
     def interval(self, replicates: Floats, n_trials: float) -> tuple[float, float]:
         """Return a confidence interval that stays within the metric's range.
 
-        A share of exactly 0 or 1 has no spread, so it is treated as `n_trials` Bernoulli trials.
+        A proportion of exactly 0 or 1 has a jackknife error of zero, so its interval is that of
+        `n_trials` Bernoulli trials.
         """
         value, error = float(replicates[0]), standard_error(replicates)
         reach = t_quantile(replicates)
@@ -57,5 +59,5 @@ def standard_error(replicates: Floats) -> float:
 
 
 def t_quantile(replicates: Floats) -> float:
-    """Return half the width of a confidence interval, in standard errors."""
+    """Return the critical value of Student's t for a 95% interval from these replicates."""
     return float(scipy.special.stdtrit(len(replicates) - 2, (1 + CONFIDENCE) / 2))

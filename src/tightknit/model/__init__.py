@@ -1,1 +1,1 @@
-"""The fitted model and its parts: settings, recipe, task, members and readout."""
+"""The fitted model and its parts: settings, hyperparameters, task, networks and calibration."""

@@ -1,4 +1,4 @@
-"""The trained parts of a model: the ensemble's networks, and the readout that follows them."""
+"""The trained parts of a model: the ensemble's networks, and the calibration of their mean."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -28,7 +28,10 @@ class Member:
     target: int | None = None  # the one target that it predicts. A target's shares add up to 1.
 
     def widened(self, n_outputs: int, gain: float) -> "Member":
-        """Return a copy with all outputs: its own target's is times `gain`, and the rest are 0."""
+        """Return a copy of a single-target member with its last layer padded to `n_outputs`.
+
+        The output for its own target is multiplied by `gain`, and the other outputs are 0.
+        """
         narrow = self.architecture
         wide = replace(narrow, widths=(*narrow.widths[:-1], n_outputs))
         views = wide.views(theta := np.zeros(wide.n_parameters, self.theta.dtype))
@@ -40,7 +43,10 @@ class Member:
         return Member(wide, theta, self.share)
 
     def check(self, encoder: Encoder, n_outputs: int, dtype: np.dtype[Any]) -> None:
-        """Raise a ValueError unless the member fits this encoder. Kernels check no bounds."""
+        """Raise a ValueError unless the member's shapes match the encoder and the outputs.
+
+        This must be checked on loading, because the compiled kernels do no bounds checking.
+        """
         architecture, theta = self.architecture, self.theta
         widths, embeddings = architecture.widths, architecture.embeddings
         layers = widths, architecture.activations, architecture.output, architecture.bias
@@ -65,7 +71,11 @@ class Member:
 @stored("readout", "gain shifts linear")
 @dataclass(frozen=True)
 class Readout:
-    """The calibration and the linear blend: gain * scores + shifts + (direct inputs) @ linear."""
+    """The calibration of the ensemble's mean output, with an optional linear model blended in.
+
+    It computes gain * scores + shifts + inputs @ linear, where the inputs are the encoded columns
+    that enter the first layer without an embedding.
+    """
 
     gain: float
     shifts: Floats

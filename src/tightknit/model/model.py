@@ -1,4 +1,4 @@
-"""A fitted model: an encoder, an ensemble of networks, a readout and a task."""
+"""A fitted model: an encoder, an ensemble of networks, their calibration and a task."""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -94,7 +94,7 @@ class Model:
 
     @cached_property
     def networks(self) -> tuple[Member, ...]:
-        """The members, each padded to all the outputs so that a weighted mean combines them."""
+        """The members, with single-target ones padded to all outputs so they can be averaged."""
         gain = len({member.target for member in self.members})
         return tuple(
             member if member.target is None else member.widened(self.n_outputs, gain)
@@ -103,7 +103,7 @@ class Model:
 
     @cached_property
     def reader(self) -> "InputSchema":
-        """The full reader of later tables, in memory or in files."""
+        """The reader of new tables, in memory or in files, which parses them as in training."""
         from tightknit.files.schema import InputSchema  # loads Arrow
 
         labels, kinds = self.task.target_labels | self._known_labels(), self.task.target_kinds
@@ -120,12 +120,12 @@ class Model:
         return 4 * n_features + 16 * self.n_outputs
 
     def with_settings(self, settings: Settings) -> "Model":
-        """Return the model under any settings that may change after the fit."""
+        """Return the model updated with settings that may change after a fit, like `threshold`."""
         task = self.task.with_settings(settings)
         return self if task is self.task else replace(self, task=task)
 
     def check(self) -> None:
-        """Raise a ValueError unless the parts fit each other, for a model that came from a file."""
+        """Raise a ValueError if the parts of a model loaded from a file are inconsistent."""
         self.encoder.check()
         self.task.check(self)
         self.task.loss.check_output(self.task.head.output)
@@ -150,7 +150,10 @@ class Model:
             self.readout.check(self.encoder.n_direct, self.n_outputs)
 
     def scores(self, table: Table, hardware: Hardware, softmax: bool = False) -> Floats:
-        """Return the mean of the members' scores, through the readout and any `softmax`."""
+        """Return the ensemble's calibrated raw outputs, such as logits, with shape (rows, outputs).
+
+        With `softmax`, a softmax is applied to them.
+        """
         if not len(table):
             return np.empty((0, self.n_outputs))
         if self.is_compiled_on(hardware):
@@ -161,7 +164,11 @@ class Model:
     def compiled_scores(
         self, table: Table, hardware: Hardware, softmax: bool
     ) -> tuple[Floats, float | None]:
-        """Return the CPU pipeline's scores and, for a few rows, the count of unusual numbers."""
+        """Return the raw outputs from the compiled CPU pipeline, and a count for the drift check.
+
+        The count is of the numbers that are out of their usual range or unexpectedly missing. It is
+        None except for small batches.
+        """
         pipeline = self.pipeline(hardware, softmax)
         if not self.recipe.text_model:  # Entering a context is a noticeable part of one row's time.
             return pipeline.of_table(table)
@@ -169,11 +176,11 @@ class Model:
             return pipeline.of_table(table)
 
     def is_compiled_on(self, hardware: Hardware) -> bool:
-        """Return whether `pipeline` can serve that hardware."""
+        """Return whether prediction can use the compiled pipeline: on a CPU, with dense inputs."""
         return hardware.device == "cpu" and self._is_dense
 
     def pipeline(self, hardware: Hardware, softmax: bool) -> "Pipeline":
-        """Return the encoder, the members and the readout as one compiled program."""
+        """Return the encoder, the networks and the calibration as one compiled program."""
         if (hardware, softmax) not in self._compiled:
             from tightknit.backends.cpu.pipeline import Pipeline  # loads LLVM
 
@@ -193,11 +200,11 @@ class Model:
             return self.encoder.transform(table, self.recipe.dtype)
 
     def scores_of(self, features: Any, hardware: Hardware) -> Floats:
-        """Return the scores of rows that are encoded already."""
+        """Return the ensemble's calibrated raw outputs for rows that are already encoded."""
         return self.read_out(self.mean_scores(features, hardware), features)
 
     def mean_scores(self, features: Any, hardware: Hardware) -> Floats:
-        """Return the weighted mean of the members' scores, before the readout."""
+        """Return the weighted mean of the members' raw outputs, before calibration."""
         total = np.zeros((features.shape[0], self.n_outputs))
         for member, predict in zip(self.members, self.predictors("scores", hardware), strict=True):
             total += np.float64(member.share) * predict(features)
@@ -221,7 +228,11 @@ class Model:
         return np.hstack([predict(inputs) for predict in self.predictors("features", hardware)])
 
     def predictors(self, depth: Depth, hardware: Hardware) -> list[Predictor]:
-        """Return a function for each member, from encoded rows to its values at that depth."""
+        """Return a function for each member that runs it on encoded rows.
+
+        `depth` chooses the result: "features" for the last hidden layer, "scores" for the raw
+        outputs, or "outputs" for those after the output function.
+        """
         if (hardware, depth) not in self._compiled:
             made = [self._backend(m, hardware).predictor(m.theta, depth) for m in self.networks]
             self._compiled[hardware, depth] = made

@@ -22,7 +22,7 @@ N_FOLDS = 5
 )
 @dataclass(frozen=True)
 class Variant:
-    """How one member departs from its ensemble's recipe. None means that it does not."""
+    """One member's overrides of the ensemble's hyperparameters. None means no override."""
 
     hidden: tuple[int, ...] | None = None
     activation: str | tuple[str, ...] | None = None
@@ -107,12 +107,12 @@ class Recipe:
         return replace(self, **self.variants[number].changes) if self.variants else self
 
     def keeping(self, numbers: list[int]) -> "Recipe":
-        """Return the recipe of an ensemble of those members alone."""
+        """Return the recipe for an ensemble of only the members at the indices `numbers`."""
         variants = tuple(self.variants[number] for number in numbers if self.variants)
         return replace(self, n_members=len(numbers), variants=variants)
 
     def architecture(self, encoder: Encoder, task: Task) -> Architecture:
-        """Return a network's shape. One that is too large is refused."""
+        """Return the network architecture for this encoder and task. Raise if it is too large."""
         embeddings = encoder.embeddings(self.curve_width, self.category_width)
         n_outputs = task.n_outputs if self.target is None else 1
         widths = encoder.n_direct + embeddings.width, *self.hidden, n_outputs

@@ -52,7 +52,10 @@ class RowFilter:
         return np.asarray(keys / 2.0**64 <= self.share)
 
     def may_hold(self, keys: Hashes) -> NDArray[np.bool_]:
-        """Return a mask of the keys that may have been added, including any not covered."""
+        """Return a mask of the row hashes `keys` that may have been added to the filter.
+
+        A hash outside the range that the filter covers cannot be ruled out, so it is marked too.
+        """
         found = [self.bits[places] & masks > 0 for places, masks in self._probes(keys)]
         return np.asarray(np.all(found, axis=0) | ~self.covers(keys))
 
@@ -73,7 +76,10 @@ def are_new(filters: Sequence[RowFilter] | None, table: Table) -> NDArray[np.boo
 
 
 class Overlap:
-    """An estimate of the share of a table's rows that were trained on, from its first pieces."""
+    """An estimate of the fraction of a table's rows that a model was trained on.
+
+    Only the first chunks that are added, up to about a million cells, are examined.
+    """
 
     def __init__(self, filters: Sequence[RowFilter] | None) -> None:
         self._filters, self._n_cells = filters or (), 0

@@ -1,7 +1,9 @@
-"""The settings that every estimator has. Each field gives a keyword, its check, its flag and help.
+"""The settings that every estimator has.
 
-A setting with no scope shapes the model. One with the scope "run" is saved beside the model, and
-one with the scope "machine" is not saved. A task adds its own settings in a subclass.
+Each field defines a keyword argument, its validation, its command-line flag and its help text. Its
+`scope` says how it is saved. A setting with no scope is a hyperparameter of the model, one with the
+scope "run" is saved beside the model, and one with the scope "machine" is not saved. A task adds
+its own settings in a subclass.
 """
 
 from __future__ import annotations
@@ -34,7 +36,10 @@ PRESETS = ("plain", "fast", "default", "best", "smooth")
 
 
 def _one_of(table: str) -> Callable[[str, Any], str]:
-    """Return a check against a table of names, which is imported late since it needs NumPy."""
+    """Return a validator that accepts only the names in `table`, given as "module:NAME".
+
+    The module is imported only when the validator runs, since it needs NumPy.
+    """
     return lambda name, value: check_choice(name, value, resolve_name(f"tightknit.{table}"))
 
 
@@ -54,7 +59,10 @@ def _check_activation(name: str, value: Any) -> Any:
 
 
 def _check_loss(name: str, value: Any) -> Any:
-    """Return a function as its formula's text. A loss's name is checked by the task."""
+    """Return a custom loss as the text of its formula, and any other value unchanged.
+
+    The name of a built-in loss is validated later, by the task.
+    """
     from tightknit.core.formulas import formula_text, is_formula
 
     return formula_text(name, value, "zy") if is_formula(value) else value
@@ -180,11 +188,11 @@ class Settings:
 
 
 def model_setting_names(kind: type[Settings]) -> list[str]:
-    """Return the names of the settings that shape the model, which `settings_` lists."""
+    """Return the names of the model's hyperparameters, which are the keys of `settings_`."""
     return [name for name, row in settings_of(kind).items() if not row.scope]
 
 
 def model_settings(settings: Settings) -> dict[str, Any]:
-    """Return the settings that shape the model and are set."""
+    """Return the model's hyperparameters that are not None in `settings`, by name."""
     values = ((name, getattr(settings, name)) for name in model_setting_names(type(settings)))
     return {name: value for name, value in values if value is not None}

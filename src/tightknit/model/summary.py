@@ -86,7 +86,8 @@ class NumberSummary:
     def bounds(self, n_spans: float) -> tuple[Floats, Floats]:
         """Return each column's training range, extended on both sides by `n_spans` times its width.
 
-        A range that is narrow for its distance from zero is extended further.
+        A range that is narrow for its distance from zero is extended further. A column that was
+        constant has infinite bounds.
         """
         span = np.maximum(self.high - self.low, np.maximum(abs(self.low), abs(self.high)) / 5)
         margin = np.where(self.high > self.low, n_spans * span, np.inf)  # Constants are ignored.

@@ -51,10 +51,11 @@ class Head:
 
 @dataclass(frozen=True)
 class Task:
-    """The fitted part of a task. A subclass is a `@stored` dataclass.
+    """The base class of tasks, which encode targets and convert network outputs to predictions.
 
-    "Scores" are the last layer's values before the output function, as (rows, outputs). The
-    defaults suit real targets that the network predicts as they are.
+    A subclass is a `@stored` dataclass, so its fitted state is saved with the model. "Scores" are
+    the last layer's values before the output function, with shape (rows, outputs). The defaults
+    suit regression on unscaled targets.
     """
 
     name: ClassVar[str]  # as in `--task`
@@ -68,11 +69,14 @@ class Task:
 
     @classmethod
     def make_rows(cls, rows: Rows, settings: Settings) -> Rows:
-        """Return the rows to train on or to score. A task may make its own from the table."""
+        """Return the rows to train on or to score. By default they are `rows`, unchanged.
+
+        A task may override this to derive its own rows or targets from the table.
+        """
         return rows
 
     def read_targets(self, y: Any, name: str) -> Targets:
-        """Return the y that is given for scoring, checked."""
+        """Validate the `y` that is given for scoring, and return it as `Targets`."""
         return TARGET_READERS[self.target_type](y, name)
 
     @property
@@ -105,9 +109,10 @@ class Task:
     def data_set(
         self, rows: Rows, encoder: Encoder, dtype: Any, name: str = "y", weight_unit: float = 0.0
     ) -> DataSet:
-        """Return rows as a network's inputs and targets.
+        """Return `rows` encoded into a network's inputs, targets and weights.
 
         The weights are divided by `weight_unit`, or else by their mean, so that float32 holds them.
+        `name` is what error messages call the targets.
         """
         with rows.places.cited():
             targets = self.encode(matched_targets(self.names, rows.y, name), name)
@@ -134,7 +139,10 @@ class Task:
 
     @property
     def output_signs(self) -> Floats:
-        """For each output, 1 if the prediction rises with it, or -1 if it falls."""
+        """For each network output, 1 if the prediction rises with it, or -1 if it falls.
+
+        Monotone constraints use these signs.
+        """
         return np.ones(self.n_outputs)
 
     @property
@@ -142,7 +150,7 @@ class Task:
         return False
 
     def outputs(self, scores: Floats) -> Floats:
-        """Return the scores through the output function."""
+        """Apply the output function, such as softmax, to the raw outputs `scores`."""
         if self.head.output == "softmax":
             return np.asarray(scipy.special.softmax(scores, axis=1))
         return np.asarray(activation_named(self.head.output).value(np, scores))
@@ -156,26 +164,30 @@ class Task:
         return scores
 
     def jacobian(self, scores: Floats, of_scores: Floats) -> Floats:
-        """Return the Jacobian of `predict`, given the scores' Jacobian (rows, outputs, columns)."""
+        """Return the Jacobian of the predictions with respect to the columns, by the chain rule.
+
+        `of_scores` is the Jacobian of the raw outputs `scores`, with shape (rows, outputs,
+        columns).
+        """
         return through_output(self.head.output, scores, of_scores)
 
     def explained(self, scores: Floats, exposures: Floats | None) -> Floats:
-        """Return (rows, outputs) of the values that Shapley values add up to."""
+        """Return the predictions that Shapley values add up to, with shape (rows, outputs)."""
         return self.predict(scores, exposures).reshape(len(scores), -1)
 
     @property
     def output_names(self) -> list[str]:
-        """A name for each column of `explained`."""
+        """The name of each output, as it appears in explanations."""
         return list(self.names)
 
     # The metrics
 
     def predictions(self, scores: Floats, exposures: Floats | None = None) -> Predictions:
-        """Return predictions in the form that the accumulator takes."""
+        """Convert the raw outputs `scores` to the `Predictions` that metrics are computed from."""
         return Predictions(self.explained(scores, exposures))
 
     def rival_predictions(self, rival: Any, X: Any) -> Predictions:
-        """Return another model's predictions on X, in the form that the accumulator takes."""
+        """Return the predictions of another model, `rival`, on X, for computing its metrics."""
         return Predictions(np.reshape(rival.predict(X), (-1, self.n_outputs)))
 
     def accumulator(self) -> MetricAccumulator:
@@ -188,11 +200,14 @@ class Task:
         return list(self.metrics)
 
     def main_metric(self, chosen: str | None, available: Any) -> str:
-        """Return the metric to judge by, of those that are `available`."""
+        """Return the metric `chosen` if it is `available`, or else the task's first that is."""
         return next(name for name in (chosen, *self.metric_choices) if name and name in available)
 
     def selection_metric(self, chosen: str) -> str | None:
-        """Return the metric that picks a member's epoch, or None if the loss does the same."""
+        """Return the metric that selects the best epoch, when the user's `metric` is `chosen`.
+
+        Return None if the validation loss ranks the epochs in the same way.
+        """
         return None if chosen == self.loss.metric else chosen
 
     # The model around it
@@ -203,11 +218,11 @@ class Task:
         return {"loss": self.head.loss, "output": self.head.output} | self.head.parameters
 
     def with_settings(self, settings: Settings) -> Self:
-        """Return the task under any settings that may change after the fit, such as a threshold."""
+        """Return the task updated with settings that may change after a fit, like `threshold`."""
         return self
 
     def overview(self) -> dict[str, str]:
-        """Return the task's lines in `inspect` and in the report."""
+        """Return the facts about the task that `tightknit inspect` and the report show, by name."""
         return {"task": self.name}
 
     def check(self, model: "Model") -> None:

@@ -72,11 +72,12 @@ class AssessingPredictor(Predictor):
             `rows` and the scores. For classes: `accuracy`, `log_loss`, `auc`, `average_precision`,
             `precision`, `recall`, `f1` and `balanced_accuracy`, and for several labels
             `label_accuracy`. For numbers: `rmse`, `mae`, `r2`, and any `quantile_loss` or
-            `deviance`. Each has a 95% interval, as in `auc_low` and `auc_high`.
+            `deviance`. Each has a 95% interval, as in `auc_low` and `auc_high`. A classifier that
+            gives no probabilities has no `log_loss`.
 
             With `against`, `verdict` says which model is better. For each score, `against` then
-            has the `other` model's, the `difference` from it, that one's interval from `low` to
-            `high`, and a `verdict`: "better", "worse" or "within noise".
+            has the `other` model's, the `difference` from it, the difference's interval from
+            `low` to `high`, and a `verdict`: "better", "worse" or "within noise".
         """
         model, task = self._fitted, self._fitted.task.with_settings(self)
         rival = None if against is None else self._rival_predictions(against, X)
@@ -98,10 +99,12 @@ class AssessingPredictor(Predictor):
         return results
 
     def explain(self, X: Any, background: Any = None) -> Explanation:
-        """Return Shapley values: each column's part in each row's prediction.
+        """Return Shapley values: each column's contribution to each row's prediction.
 
-        They add up to `predict` for numbers, and to the log-odds for classes. Two classes have
-        those of the second. More have an output each, whose softmax is `predict_proba`.
+        With the base value, they add up to `predict` for regression, and to the log-odds for
+        classification. A binary model explains the second class. A multiclass model has one output
+        for each class, and the softmax of those is `predict_proba`. For a classifier that gives no
+        probabilities, they add up to `decision_function`.
 
         Parameters
         ----------
@@ -135,10 +138,11 @@ class AssessingPredictor(Predictor):
         return Explanation(values, bases, data, names, outputs)
 
     def jacobian(self, X: Any) -> Floats:
-        """Return the exact derivatives of the predictions, in the columns' own units.
+        """Return the exact derivatives of the predictions with respect to the original columns.
 
-        They are those of `predict` for numbers, and for classes those of `predict_proba` or else of
-        `decision_function`. A date's unit is the second. Categories and missing values get 0.
+        A regressor differentiates `predict`. A classifier differentiates `predict_proba`, or else
+        `decision_function`. Each column is in its own units, and a date is in seconds. Categories
+        and missing values get 0.
 
         Parameters
         ----------
@@ -188,7 +192,7 @@ class AssessingPredictor(Predictor):
         sample_weight: ArrayLike | str | None = None,
         against: Any = None,
     ) -> None:
-        """Write one HTML page on how the model does. It needs the extra `report`.
+        """Write an HTML report of the model's performance. It needs the optional extra `report`.
 
         Parameters
         ----------
@@ -256,7 +260,10 @@ class AssessingPredictor(Predictor):
     def _with_truth(
         self, X: Any, y: Any, sample_weight: Any = None, sampled: bool = False
     ) -> Iterator[tuple[Rows, NDArray[Any], NDArray[np.bool_]]]:
-        """Yield chunks of rows, each with its true targets and a mask of the known classes."""
+        """Yield chunks of rows, each with its true targets and a mask of the known classes.
+
+        With `sampled`, files that hold their own targets give one sample that fits in memory.
+        """
         model, unknown, is_empty = self._fitted, Counter[str](), True
         for rows in self._reader.scored_rows(model, X, y, sample_weight, sampled):
             rows = model.task.make_rows(rows.without_absent(), self)
@@ -270,7 +277,10 @@ class AssessingPredictor(Predictor):
         warn_of_unknown_classes(unknown)
 
     def _answers(self, y: Targets, unknown: Counter[str]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """Return the true targets and a mask of known classes. Count the others in `unknown`."""
+        """Return the true targets for scoring, and a mask of the rows whose class the model knows.
+
+        The labels of the other rows are counted in `unknown`, in place.
+        """
         truth, is_known = (task := self._fitted.task).answers(y)
         if not is_known.all():
             unknown.update(map(label_of, matched_targets(task.names, y)[~is_known, 0].tolist()))

@@ -1,4 +1,4 @@
-"""Predictions for files, as Arrow tables with any copied columns and reasons beside them."""
+"""Predicting on files in chunks, as Arrow tables with any copied columns and explanations."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,12 @@ def prediction_batches(
     keep: Sequence[str],
     n_reasons: int,
 ) -> Iterator[Any]:
-    """Yield a table for each chunk of the files. See `Predictor._batch_columns` for `predict`."""
+    """Yield an Arrow table of predictions for each chunk of the files in `source`.
+
+    `predict` returns a chunk's output columns, and the output to explain for each row (None for
+    all). The input columns named in `keep` are copied in front, and each row's `n_reasons` largest
+    Shapley values are appended.
+    """
     import pyarrow as pa
 
     reader, watch = model.reader, DriftWatch(model)
@@ -58,7 +63,11 @@ def named_columns(names: Sequence[str], values: Any) -> Columns:
 
 
 def _copy(sheet: "Sheet", name: str, as_text: bool) -> NDArray[Any]:
-    """Return a column to copy across: as numbers if that changes no cell, and otherwise as text."""
+    """Return the cells of the input column `name`, to be copied to the output.
+
+    They are numbers if the column holds numbers with none missing and `as_text` is false. Otherwise
+    they are text.
+    """
     from tightknit.tables.sources.cells import are_numbers
 
     sheet.check_single(name)
@@ -75,7 +84,10 @@ def _copy(sheet: "Sheet", name: str, as_text: bool) -> NDArray[Any]:
 def _reasons(
     explainer: Explainer, model: Model, table: Table, explained: Any, n_reasons: int
 ) -> Columns:
-    """Return the largest Shapley values and their columns, for each output or the `explained`."""
+    """Return output columns with each row's `n_reasons` largest Shapley values and their features.
+
+    `explained` holds the index of the output to explain for each row, or is None to explain all.
+    """
     outputs = model.task.output_names
     names = np.array([*model.encoder.schema.by_name(), ""], object)
     every_output = np.tile(np.arange(len(outputs)), (len(table), 1))

@@ -14,6 +14,9 @@ from tightknit.runtime.checks import require
 class Explanation:
     """Shapley values. A row's values and its base value add up to its prediction.
 
+    For a classifier, they add up to the log-odds or, if it gives no probabilities, to the decision
+    value.
+
     Attributes
     ----------
     values : ndarray of shape (rows, columns) or (rows, columns, outputs)

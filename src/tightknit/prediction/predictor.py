@@ -33,7 +33,10 @@ _PICKLED_MODEL = "_model"  # the key of the model file's bytes, in a pickle
 
 
 class Predictor(Settings, PickledByPublicName):
-    """A fitted model with no means of training. Each task has a subclass, as does its estimator."""
+    """The base class of fitted models that can predict, export and save, but not train.
+
+    Each task has a subclass, from which that task's estimator inherits.
+    """
 
     _settings_type: ClassVar[type[Settings]]
     _task_type: ClassVar[type[Task]]
@@ -53,7 +56,9 @@ class Predictor(Settings, PickledByPublicName):
         explain: int | None = None,
         return_std: bool = False,
     ) -> Iterator[Any]:
-        """Yield what `tightknit predict` writes, in chunks, for files of any size.
+        """Yield predictions for files of any size, as one Arrow table for each chunk of rows.
+
+        The columns are those that `tightknit predict` writes.
 
         Parameters
         ----------
@@ -174,22 +179,32 @@ class Predictor(Settings, PickledByPublicName):
 
     @property
     def scores_(self) -> dict[str, float] | None:
-        """The scores on the held-out rows, with the keys of `evaluate`. None without such rows."""
+        """The validation metrics, with the keys of `evaluate`. None if no rows were held out.
+
+        It is also None after `partial_fit`, and if rows were held out only to find the number of
+        epochs.
+        """
         return deepcopy(self._fitted.held_out_scores.get("network"))
 
     @property
     def baseline_scores_(self) -> dict[str, dict[str, float]]:
-        """The held-out scores of the best "constant" and, after `assess`, of a "linear" model."""
+        """The validation metrics of simple baselines, by name.
+
+        "constant" is the best constant prediction. `fit(..., assess=True)` adds "linear".
+        """
         return {k: dict(v) for k, v in self._fitted.held_out_scores.items() if k != "network"}
 
     @property
     def held_out_predictions_(self) -> NDArray[np.floating] | None:
-        """Each training row's prediction by the members that held it out. It is never stored."""
+        """Each training row's out-of-fold prediction. Model files and pickles leave it out."""
         return self._held_out_predictions if self._fitted else None
 
     @property
     def feature_importances_(self) -> Floats:
-        """Each column's share of the change in output when it takes another row's value."""
+        """Each column's importance, normalised to sum to 1.
+
+        It measures how much the output changes when the column takes another row's value.
+        """
         from tightknit.inspection.importances import guessed_importances
 
         model = self._fitted
@@ -239,11 +254,17 @@ class Predictor(Settings, PickledByPublicName):
         raise InputError(f"{option('return_std')} is for regression.")
 
     def _batch_columns(self, table: Table, proba: bool, std: bool) -> tuple[Columns, Any]:
-        """Return `predict_batches`' columns, and each row's output to explain (None: all)."""
+        """Return the named output columns of `predict_batches` for one chunk of rows.
+
+        Also return the index of the output to explain for each row, or None to explain them all.
+        """
         return named_columns(self._fitted.task.output_names, self.predict(table)), None
 
     def _scores(self, X: Any, softmax: bool = False) -> tuple[Floats, Floats | None]:
-        """Return the scores and any exposures of X, which is read the fast way if it can be."""
+        """Read X, and return the model's raw outputs and each row's exposure, if it has one.
+
+        Simple inputs take the fast reader, and all others the full one.
+        """
         model, hardware = self._fitted, self._hardware
         is_fast = self.missing is None and model.is_compiled_on(hardware)
         if is_fast and (table := model.fast_reader.read(X)) is not None:
@@ -292,7 +313,7 @@ class Predictor(Settings, PickledByPublicName):
 
     @property
     def _input_places(self) -> NDArray[np.intp]:
-        """The positions of the model's columns among X's."""
+        """The index in X of each column that the model uses."""
         if not (place := {name: i for i, name in enumerate(self._input_names)}):
             return np.arange(len(self._schema.kinds))
         return np.array([place[name] for name in self._schema.by_name()])
@@ -311,7 +332,11 @@ class Predictor(Settings, PickledByPublicName):
 
 
 def _may_have_drifted(model: Model, X: Any, table: Table, n_unusual: float | None) -> bool:
-    """Return whether rows need `DriftWatch`. The pipeline counts unusual numbers in a few rows."""
+    """Return whether a quick test suggests drift, so that the rows need the full drift check.
+
+    `n_unusual` is the compiled pipeline's count of values that are out of range or unexpectedly
+    missing. It counts them only in small batches, and gives None otherwise.
+    """
     if table.numbers is X:
         return n_unusual != 0 and not looks_usual(model, X)
     return n_unusual != 0 or (len(table) > 1 and bool(np.isnan(table.numbers).any()))

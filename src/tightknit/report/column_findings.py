@@ -1,4 +1,4 @@
-"""The report's findings on single columns: partial dependence, worst segments and reasons."""
+"""The report's per-column analyses: partial dependence, worst segments and Shapley values."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -27,7 +27,12 @@ _N_REASONS = 6
 def partial_dependence(
     report: TaskReport, table: Table, order: Sequence[int], hardware: Hardware
 ) -> list[Any]:
-    """Return a panel for each main column: the mean prediction if every row had each value."""
+    """Return a partial dependence plot or bar chart for each of the most important columns.
+
+    Each shows the mean prediction when the column is set to one value in every sampled row. `order`
+    lists the columns from the most important down. Text, the exposure and constant columns are
+    skipped, and a sparse table gets no plots.
+    """
     model = report.model
     kinds, found = table.schema.kinds, list[Any]()
     main = [i for i in order if kinds[i] != "text" and i != model.roles.exposure]
@@ -66,7 +71,10 @@ def _grid(column: Column) -> NDArray[Any]:
 
 
 def _with_values(table: Table, i: int, column: Column, values: NDArray[Any]) -> Table:
-    """Return the table with column i set to each value in turn, for an equal run of rows."""
+    """Return a copy of the table with column i overwritten by `values`.
+
+    The rows are divided into equal consecutive groups, and each group gets one of the values.
+    """
     cells = np.repeat(values, len(table) // len(values))
     if isinstance(column, Categories):
         labels = table.categories_at | {i: Categories(cells, column.labels).take(slice(None))}
@@ -77,7 +85,12 @@ def _with_values(table: Table, i: int, column: Column, values: NDArray[Any]) -> 
 
 
 def worst_segments(table: Table, outcomes: Outcomes, order: Sequence[int]) -> list[Any]:
-    """Return the segments whose error is most clearly above the mean, at most one a column."""
+    """Return the groups of rows whose error is most clearly above the mean error.
+
+    A group, or segment, is a category or a range of values in one column, and each column gives at
+    most one. `order` lists the columns from the most important down. A sparse table gives no
+    groups.
+    """
     if is_sparse(table.numbers):
         return []
     weights, names, columns = outcomes.weights, list(table.schema.by_name()), table.columns()
@@ -100,7 +113,11 @@ def worst_segments(table: Table, outcomes: Outcomes, order: Sequence[int]) -> li
 
 
 def _segments(kind: str, column: Column, least: float) -> Iterator[tuple[str, NDArray[np.bool_]]]:
-    """Yield each segment's name and rows: common categories, or quintiles and missing values."""
+    """Split the rows by one column, and yield the name and the row mask of each group.
+
+    The groups are categories or, for numbers, quintiles and the missing values. A group with fewer
+    than `least` rows is skipped.
+    """
     if isinstance(column, Categories):
         codes = column.codes
     else:
@@ -119,7 +136,10 @@ def _segments(kind: str, column: Column, least: float) -> Iterator[tuple[str, ND
 def explained_rows(
     report: TaskReport, evaluation: Evaluation, outcomes: Outcomes, hardware: Hardware
 ) -> list[Any]:
-    """Return panels for a high, a middling and a low prediction, with the strongest reasons."""
+    """Return bar charts that explain three rows: a high, a median and a low prediction.
+
+    Each chart shows the row's Shapley values of largest magnitude.
+    """
     model, outputs = report.model, outcomes.predicted.argmax(axis=1) * report.pools_outputs
     order = np.argsort(outcomes.predicted[np.arange(len(outputs)), outputs], kind="stable")
     chosen = list(dict.fromkeys(order[(np.array([0.99, 0.5, 0.01]) * len(order)).astype(int)]))

@@ -53,7 +53,7 @@ def settings(values: dict[str, Any]) -> dict[str, str]:
 
 
 def columns(model: Model) -> dict[str, str]:
-    """Return how each column was understood, or why it was left out."""
+    """Return a short description of each column: its inferred type, or why it was left out."""
     encoder, described, missing = model.encoder, {}, model.encoder.block(MissingFlags)
     flagged = set(missing.columns if missing else ())
     for i, (name, text) in enumerate(encoder.schema.by_name().items()):
@@ -69,7 +69,10 @@ def columns(model: Model) -> dict[str, str]:
 
 
 def table_of(results: dict[str, Scores], metrics: Mapping[str, Metric]) -> list[list[str]]:
-    """Return a header, and a row for each metric: the network's, its interval, and baselines'."""
+    """Return a table of scores as rows of text, with a header and then one row per metric.
+
+    Each row has the metric's name, the network's score, its 95% interval and the baselines' scores.
+    """
     network, *baselines = results.values()
     rows = [["", "network", "95% interval", *list(results)[1:]]]
     for name in (name for name in metrics if name in network):

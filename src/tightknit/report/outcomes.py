@@ -1,4 +1,4 @@
-"""The predictions on a report's rows, beside the actual values."""
+"""The predicted and the actual values of the rows that a report evaluates."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,10 @@ from tightknit.core.arrays import Floats
 
 
 class Outcomes(NamedTuple):
-    """The predicted and the actual values of a report's rows. With an exposure, they are rates."""
+    """The predicted and the actual values of the rows that a report evaluates.
+
+    If the model has an exposure column, both are rates per unit of exposure.
+    """
 
     predicted: Floats  # (rows, outputs)
     actual: Floats  # (rows, outputs)
@@ -16,14 +19,19 @@ class Outcomes(NamedTuple):
     weights: Floats
 
     def pooled(self, width: int) -> "Outcomes":
-        """Return the first `width` outputs as one flat output."""
+        """Return these outcomes with the first `width` outputs flattened into one vector.
+
+        Each row's error and weight are repeated to match.
+        """
         predicted, actual = (values[:, :width].ravel() for values in self[:2])
         return Outcomes(predicted, actual, *(np.repeat(values, width) for values in self[2:]))
 
     def gains(self, shares: Any) -> tuple[Floats, Floats]:
-        """Return the predicted and the actual sums within each top share of the ranked rows.
+        """Return the cumulative gains curves of the predicted and of the actual values.
 
-        The sums are divided by the weight of all the rows. Rows that tie are taken evenly.
+        The rows are ranked from the highest prediction down. For each fraction in `shares`, a curve
+        gives the weighted sum over that top fraction of the rows, divided by the weight of all the
+        rows. Rows with tied predictions contribute in equal proportion.
         """
         places = np.unique(-self.predicted, return_inverse=True)[1]
         so_far, *sums = (
@@ -33,7 +41,7 @@ class Outcomes(NamedTuple):
         return np.interp(shares, so_far, sums[0]), np.interp(shares, so_far, sums[1])
 
     def at_thresholds(self, thresholds: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the share of rows flagged, the precision and the recall, at each threshold."""
+        """Return the fraction predicted positive, precision and recall at each threshold."""
         order = np.argsort(-self.predicted)
         n_called = np.searchsorted(-self.predicted[order], -thresholds, "right")
         called, hits = (np.r_[0, (self.weights * v)[order].cumsum()] for v in (1, self.actual))

@@ -1,4 +1,4 @@
-"""One self-contained HTML page on how good a model is."""
+"""Writing the model's evaluation report, as one self-contained HTML page."""
 
 import os
 from importlib.resources import files
@@ -23,7 +23,11 @@ _MOST_BARS, _MOST_COLUMNS = 20, 500
 
 
 class Context(NamedTuple):
-    """What a report says of its rows, besides their scores."""
+    """The inputs to a report other than the model and its evaluation.
+
+    They say where the evaluated rows came from, and hold any comparison with another model, the
+    warnings, the settings and the hardware to use.
+    """
 
     rows_name: str | None  # None for the rows that were held out in training
     is_unseen: bool
@@ -36,7 +40,11 @@ class Context(NamedTuple):
 def write_report(
     path: str | os.PathLike[str], model: Model, evaluation: Evaluation, context: Context
 ) -> None:
-    """Write the page. The evaluation may be of a trial that stands in for the model."""
+    """Write the HTML report on a model to `path`.
+
+    `evaluation` may be of a stand-in for `model`: the quicker fit on the earlier rows that temporal
+    validation scores on the later ones.
+    """
     report, scored = model.task.report(model), evaluation.model.task.report(evaluation.model)
     accumulators, outcomes = evaluation.accumulators(), scored.outcomes(evaluation)
     results = {name: each.results() for name, each in accumulators.items()}

@@ -1,4 +1,7 @@
-"""The plots in the HTML report. The user's text goes in the page around them, never inside."""
+"""The plots in the HTML report.
+
+Text from the user's data, such as column names, goes in the surrounding HTML and not in a plot.
+"""
 
 import base64
 import io
@@ -78,7 +81,11 @@ def lift(predicted: Floats, actual: Floats) -> Plot:
 
 
 def gains(shares: Floats, found: Floats) -> Plot:
-    """Plot the cumulative gains: the share of the total `found` in each top share of the rows."""
+    """Plot the cumulative gains curve.
+
+    For each top fraction of the rows in `shares`, ranked by prediction, `found` is the fraction of
+    the target's total that those rows hold.
+    """
     axes = _axes("share taken, from the highest prediction", "share of the total found")
     axes.plot(shares, found, color=_BLUE)
     axes.plot([0, 1], [0, 1], "--", color=_GRAY)

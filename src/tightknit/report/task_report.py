@@ -12,7 +12,7 @@ from tightknit.report.outcomes import Outcomes
 
 @dataclass(frozen=True)
 class TaskReport:
-    """What a report says that depends on the task."""
+    """The base class for the parts of the HTML report that differ between tasks."""
 
     pools_outputs: ClassVar[bool]  # all outputs are ranked together; otherwise only the first is
     erring: ClassVar[str]  # what the model does in its worst segments, as in "misses by most"
@@ -20,24 +20,34 @@ class TaskReport:
     model: Model
 
     def expected(self, scores: Floats) -> Floats:
-        """Return (rows, outputs) of the values that the report plots as predictions."""
+        """Convert the model's raw scores into the predictions that the report plots.
+
+        The result has the shape (rows, outputs).
+        """
         raise NotImplementedError
 
     def subject(self, output: int) -> str:
-        """Return what a column of `expected` is, as in "chance of “yes”"."""
+        """Return a phrase for what this output predicts, such as "chance of “yes”"."""
         raise NotImplementedError
 
     def explained_output(self, output: int) -> int:
-        """Return the column of `Task.explained` that goes with a column of `expected`."""
+        """Return the index of the Shapley-value output that explains this plotted output.
+
+        `output` is a column of `expected`, and the result is a column of `Task.explained`.
+        """
         return output
 
     def outcomes(self, evaluation: Evaluation) -> Outcomes:
         raise NotImplementedError
 
     def findings(self, ours: Scores, constant: Scores, pooled: Outcomes) -> list[str]:
-        """Return the sentences that open the report."""
+        """Return the sentences that open the report.
+
+        `ours` and `constant` hold the metrics of the model and of a constant prediction. `pooled`
+        comes from `Outcomes.pooled`.
+        """
         raise NotImplementedError
 
     def sections(self, evaluation: Evaluation, outcomes: Outcomes) -> dict[str, Any]:
-        """Return more values for the template, among them its `plots`."""
+        """Return the task's own variables for the HTML template, including its `plots`."""
         raise NotImplementedError

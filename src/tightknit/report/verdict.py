@@ -23,7 +23,11 @@ def headline(model: Model, accumulators: dict[str, MetricAccumulator]) -> str:
 
 
 def top_tenth(pooled: Outcomes, whole: str, wanted: str) -> list[str]:
-    """Return a sentence on how much of what is `wanted` lies in the top tenth of the `whole`."""
+    """Return a sentence on the lift in the top decile of predictions, in a list.
+
+    `whole` and `wanted` are phrases for the sentence, such as "the rows" and "those that are spam".
+    The list is empty if any actual value is negative, or all are zero.
+    """
     top, total = pooled.gains([0.1, 1])[1]
     if not (total > 0 and pooled.actual.min() >= 0):
         return []
@@ -34,7 +38,10 @@ def top_tenth(pooled: Outcomes, whole: str, wanted: str) -> list[str]:
 
 
 def beside_a_linear_model(model: Model) -> list[str]:
-    """Return a sentence on how the linear baseline did, if one was trained."""
+    """Return a sentence on how the linear baseline did, in a list.
+
+    The list is empty if no such baseline was scored, or if its metric or the model's is not finite.
+    """
     if not (linear := model.held_out_scores.get("linear")):
         return []
     ours = model.held_out_scores["network"]

@@ -45,7 +45,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def blaming_tmpdir(what: str, n_bytes: int | None = None) -> Iterator[None]:
     """Reword any OSError in the block to name the temporary folder and suggest setting TMPDIR.
 
-    A failed write to a temporary file would otherwise look like a problem with the output file.
+    A failed write to a temporary file would otherwise look like a problem with the output file. In
+    the message, `what` names the data being written, and `n_bytes` gives its size.
     """
     try:
         yield
@@ -61,7 +62,8 @@ def blaming_tmpdir(what: str, n_bytes: int | None = None) -> Iterator[None]:
 def locked(path: Path, name: str) -> Iterator[None]:
     """Hold an exclusive lock for `path`, or raise an error if another run holds it.
 
-    The operating system releases the lock if the process is killed.
+    The error refers to the path as `name`. The operating system releases the lock if the process is
+    killed.
     """
     from filelock import FileLock, Timeout
 
@@ -82,7 +84,7 @@ def locked(path: Path, name: str) -> Iterator[None]:
 
 
 def check_folder(path: Path, name: str) -> None:
-    """Raise an error if `replacing` could not create its temporary file next to `path`.
+    """Raise an error if no temporary file can be created next to `path`, as an atomic write needs.
 
     The message refers to the path as `name`.
     """

@@ -35,7 +35,7 @@ _EXTRAS = {
 
 
 def refuse_setting(setting: str, rule: str, value: Any, advice: str = "") -> NoReturn:
-    """Raise an `InputError` which says that a setting must satisfy `rule`.
+    """Raise an `InputError` with the message "<setting> must <rule>; got <value>.<advice>".
 
     `setting` is the setting's name, or a phrase that ends in it, such as "each of quantiles".
     """
@@ -82,12 +82,18 @@ def check_limit(things: str, count: int, advice: str = "") -> None:
 
 
 def refuse_past_limit(place: str, things: str) -> NoReturn:
-    """Raise an error for input over a limit, when its full size has not been counted."""
+    """Raise an error which says that the input named `place` exceeds `LIMITS[things]`.
+
+    This is for input whose full size has not been counted.
+    """
     raise ValueError(f"{place} is past the limit of {LIMITS[things]:,} {things}.")
 
 
 def require(extra: str, user: str = "This") -> None:
-    """Raise an error that says what to install if a package of an optional extra is missing."""
+    """Raise an error that says what to install if the optional pip extra `extra` is missing.
+
+    `user` names the feature that needs it, for the message.
+    """
     for package in _EXTRAS[extra]:
         if find_spec(package) is None:
             raise ModuleNotFoundError(f'{user} needs {package}: pip install "tightknit[{extra}]"')

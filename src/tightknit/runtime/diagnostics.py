@@ -19,16 +19,20 @@ _noted: ContextVar[list["DataWarning"] | None] = ContextVar("noted", default=Non
 
 
 def option(name: str, value: Any = None) -> str:
-    """Return an option's name, and any value, marked up for the text of a `Diagnostic`.
+    """Return a placeholder for an option, and any value, to put in an error or a warning.
 
-    The value `...` shows the option as one that the user should give a value for.
+    It is later shown as `name=value` in Python, or as `--name value` on the command line. The value
+    `...` shows the option as one that the user should give a value for.
     """
     assignment = "" if value is None else "=" if value is ... else f"={value!r}"
     return f"\0{name}{assignment}\0"
 
 
 class Diagnostic(Exception):
-    """The base class of errors and warnings whose messages may contain `option` marks."""
+    """The base class of errors and warnings that name options as Python keywords or as flags.
+
+    A message marks each option with the placeholder that `option` returns.
+    """
 
     def __init__(self, *parts: str) -> None:
         self.parts = parts  # the message's pieces, with the option marks still in them
@@ -40,7 +44,8 @@ class Diagnostic(Exception):
     def worded(self, spell: Callable[[str, str], str]) -> str:
         """Return the message, with each marked option replaced by `spell(name, assignment)`.
 
-        The assignment is `=value` in Python's syntax, or an empty string.
+        The assignment is `=value` in Python's syntax, `=` alone where the user should supply the
+        value, or an empty string.
         """
         return _MARKED.sub(lambda match: spell(*match.groups()), "".join(self.parts))
 
@@ -94,9 +99,10 @@ def without_warnings() -> Iterator[None]:
 
 
 def without_cells(warning: DataWarning, names: Iterable[str]) -> str:
-    """Return a warning's text with quoted data values redacted, so that it is safe to store.
+    """Return a warning's text for storing, with the quoted data values redacted.
 
-    Only the given names and the marked options keep their quoted text.
+    Quoted text is kept only if it is one of `names`, such as the columns' names, or is an option's
+    value. Text outside quotes, such as a number, is always kept.
     """
     kept, pieces = set(map(repr, names)), "".join(warning.parts).split("\0")
     pieces[::2] = [_QUOTED.sub(lambda m: m[0] if m[0] in kept else "'…'", p) for p in pieces[::2]]

@@ -13,7 +13,8 @@ _BETWEEN_LINES, _BETWEEN_REDRAWS = 10.0, 0.5
 def counting_rows(n_rows: int, verb: str) -> Iterator[int]:
     """Iterate over `range(n_rows)`, reporting progress if the loop takes over a few seconds.
 
-    On a terminal, one line is redrawn in place. Elsewhere, each report is a new line.
+    Each report opens with `verb`, which says what was done to the rows. On a terminal, one line is
+    redrawn in place. Elsewhere, each report is a new line.
     """
     began, is_terminal, is_drawn = time.monotonic(), sys.stderr.isatty(), False
     due = _PATIENCE

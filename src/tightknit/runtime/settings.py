@@ -59,7 +59,10 @@ def documented(table: type[T]) -> type[T]:
 
 
 def listed(item: Callable[[str], T], example: str) -> Callable[[str], tuple[T, ...]]:
-    """Return a parser for a command-line flag whose value is a comma-separated list."""
+    """Return a parser for a command-line flag whose value is a comma-separated list.
+
+    `item` parses each entry, and `example` is a valid list to show in the error message.
+    """
 
     def parse(text: str) -> tuple[T, ...]:
         try:

@@ -10,7 +10,10 @@ _SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 class _State(threading.local):
-    """Per-thread signal state. Python runs handlers in the main thread, so only its copy counts."""
+    """Per-thread flags for signal handling.
+
+    Python runs signal handlers in the main thread, so only that thread's flags have any effect.
+    """
 
     is_catching = is_held = is_waiting = was_terminated = False
 
@@ -22,7 +25,8 @@ _state = _State()
 def catching_signals() -> Iterator[None]:
     """Make SIGTERM raise KeyboardInterrupt within the block, so that clean-up code runs.
 
-    On exit, the original handlers are restored, and a SIGTERM that arrived is raised again.
+    On exit, the original handlers are restored, and a SIGTERM that arrived is raised again. This
+    does nothing outside the main thread, and leaves an ignored signal ignored.
     """
     if _state.is_catching or threading.current_thread() is not threading.main_thread():
         yield

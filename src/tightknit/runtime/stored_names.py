@@ -29,7 +29,7 @@ def stored(name: str, field_names: str) -> Callable[[type[T]], type[T]]:
 
 
 def from_stored(name: str, stored_fields: dict[str, Any]) -> Any:
-    """Return the object that has this stored name and these stored fields."""
+    """Rebuild a dataclass instance from its class name and field values in a model file."""
     if name not in RECORDS:
         raise ValueError(f"it holds a {name!r}, which does not belong here.")
     kind, attributes = RECORDS[name]

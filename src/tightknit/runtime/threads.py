@@ -38,7 +38,8 @@ def _usable_cores() -> int:
 def resolve_threads(n_jobs: Any = None) -> int:
     """Return the number of threads for `n_jobs`.
 
-    None and -1 mean every core that the process may use, -2 means all but one, and so on.
+    None and -1 mean every core that the process may use, -2 means all but one, and so on. If
+    OMP_NUM_THREADS is set, it caps that number of cores.
     """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         refuse_setting("n_jobs", "be a whole number other than 0", n_jobs)
@@ -130,7 +131,7 @@ def _idle_worker() -> _Worker:
 
 
 def run_together(task: Callable[[int], None], n_threads: int) -> None:
-    """Run `task(rank)` on `n_threads` threads at once, with rank 0 on the calling thread.
+    """Run `task(i)` for each i below `n_threads`, all at once. The calling thread runs task 0.
 
     No task outlives the call, even after Ctrl-C, because its memory is then freed or reused.
     """

@@ -1,4 +1,4 @@
-"""Showing values to people."""
+"""Formatting of settings and numbers as short text for display."""
 
 import math
 from typing import Any

@@ -26,7 +26,10 @@ _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class MLP(PickledByPublicName, BaseEstimator):
-    """The shared fitting logic and keyword-only parameters. Subclasses add the positional ones."""
+    """The base class of the drop-in MLPs, with their fitting logic and keyword-only parameters.
+
+    Subclasses add the positional parameters.
+    """
 
     _losses: ClassVar[tuple[str, ...]]
 
@@ -178,13 +181,19 @@ class MLP(PickledByPublicName, BaseEstimator):
         return network.outputs_of(self, X)
 
     def _is_plain(self, X: Any) -> bool:
-        """Return whether X can skip `validate_data`, which costs more than a small step."""
+        """Return whether X is already a valid float array, and so can skip `validate_data`.
+
+        That check takes longer than training on a small batch.
+        """
         is_array = type(X) is np.ndarray and X.dtype in _FLOATS and X.size > 0
         fits = is_array and X.shape[1:] == (getattr(self, "n_features_in_", None),)
         return fits and not hasattr(self, "feature_names_in_") and is_finite(X)
 
     def _targets(self, y: Any, goes_on: bool) -> tuple[NDArray[Any], int, str]:
-        """Return y in the engine's format, the number of outputs, and `out_activation_`."""
+        """Return y as the targets of a `DataSet`, the number of outputs, and `out_activation_`.
+
+        `goes_on` says whether this fit continues any earlier one, by `warm_start` or `partial_fit`.
+        """
         raise NotImplementedError
 
     def _validation_score(self, outputs: NDArray[Any], data: DataSet) -> float:

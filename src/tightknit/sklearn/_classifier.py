@@ -21,7 +21,8 @@ from tightknit.sklearn._base import MLP, is_stochastic
 def _classes_of(y: Any) -> NDArray[Any]:
     """Return the sorted classes of y.
 
-    `LabelBinarizer` takes as long as a small fit, so a few integer labels bypass its checks.
+    `LabelBinarizer` takes as long as a small fit, so it is skipped for integer labels with few
+    distinct values.
     """
     if y.ndim == 1 and y.dtype.kind in "iu" and 2 * len(classes := np.unique(y)) < len(y):
         return np.asarray(classes)
@@ -30,7 +31,10 @@ def _classes_of(y: Any) -> NDArray[Any]:
 
 @dataclass(repr=False, eq=False)
 class MLPClassifier(ClassifierMixin, MLP):
-    """A drop-in `sklearn.neural_network.MLPClassifier`: tightknit's engine, the same results.
+    """A drop-in replacement for `sklearn.neural_network.MLPClassifier`.
+
+    It follows the same training steps, on tightknit's engine. docs/from-scikit-learn.md lists the
+    differences.
 
     Parameters
     ----------
@@ -50,7 +54,8 @@ class MLPClassifier(ClassifierMixin, MLP):
     shuffle : bool, default=True
     random_state : int or RandomState, optional
     tol, n_iter_no_change : float and int, default=1e-4, 10
-        Training stops once over `n_iter_no_change` epochs in a row improve by less than `tol`.
+        Training stops when more than `n_iter_no_change` epochs in a row improve by less than `tol`.
+        The "adaptive" schedule lowers its rate first. For lbfgs, `tol` is the gradient's tolerance.
     verbose : bool, default=False
     warm_start : bool, default=False
         Whether `fit` continues from the current weights.
@@ -68,7 +73,8 @@ class MLPClassifier(ClassifierMixin, MLP):
     loss_, best_loss_, loss_curve_, validation_scores_, best_validation_score_
         The training loss and the validation scores, as in scikit-learn.
     n_iter_, t_ : int
-        The number of epochs run, and of training rows seen.
+        The number of epochs or lbfgs iterations in the last call, and the total number of training
+        rows that sgd or adam has seen.
     n_layers_, n_outputs_, out_activation_, n_features_in_, feature_names_in_
         The network's shape, and its inputs.
     classes_ : ndarray

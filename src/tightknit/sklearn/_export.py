@@ -1,4 +1,4 @@
-"""The drop-in's network in the form of a `Model`, which is what the exporters take."""
+"""Conversion of a drop-in MLP's network into a `Model`, for export to ONNX or C."""
 
 from typing import Any
 
@@ -19,7 +19,10 @@ from tightknit.tasks.regression.task import Regression
 
 
 def as_model(architecture: Architecture, theta: NDArray[Any], loss: str, classes: Any) -> Model:
-    """Return a model of one network on unscaled inputs. Several sigmoid outputs are labels."""
+    """Wrap one network's parameters as a `Model` that takes its inputs unscaled.
+
+    `classes` is None for regression. Several sigmoid outputs mean multilabel classification.
+    """
     n_inputs, n_outputs = architecture.widths[0], architecture.widths[-1]
     head = Head(loss, architecture.output)
     names = numbered_names(1 if head.output == "softmax" else n_outputs)

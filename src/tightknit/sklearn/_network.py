@@ -91,7 +91,7 @@ def outputs_of(mlp: Any, X: Any) -> NDArray[Any]:
 
 
 def workshop_for(mlp: Any, X_dtype: np.dtype[Any]) -> Workshop:
-    """Return the estimator's `Workshop`, rebuilt if its network or thread count has changed.
+    """Return the estimator's cached back end, rebuilt if its network or thread count has changed.
 
     Its precision is the one to which NumPy would promote X and the weights.
     """

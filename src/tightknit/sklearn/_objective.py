@@ -1,4 +1,4 @@
-"""scikit-learn's training loss in terms of the engine's, and solver="lbfgs" through SciPy."""
+"""scikit-learn's MLP training loss, computed by our engine, and its L-BFGS fit through SciPy."""
 
 import warnings
 from dataclasses import dataclass
@@ -34,9 +34,10 @@ class TrainingLoss:
 
     @property
     def shown_scale(self) -> float:
-        """The factor from the engine's loss to the one that scikit-learn reports.
+        """The factor that converts the engine's loss into the one that scikit-learn reports.
 
-        Its reported squared error is a mean over the outputs, although its gradient is not.
+        scikit-learn reports the squared error as a mean over the outputs, but takes the gradient of
+        their sum.
         """
         is_squared = self.backend.loss.is_least_squares
         return 0.5 / self.data.targets.shape[1] if is_squared else 1.0

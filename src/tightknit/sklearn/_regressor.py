@@ -16,7 +16,10 @@ from tightknit.sklearn._base import MLP, is_stochastic
 
 @dataclass(repr=False, eq=False)
 class MLPRegressor(RegressorMixin, MLP):
-    """A drop-in `sklearn.neural_network.MLPRegressor`: tightknit's engine, the same results.
+    """A drop-in replacement for `sklearn.neural_network.MLPRegressor`.
+
+    It follows the same training steps, on tightknit's engine. docs/from-scikit-learn.md lists the
+    differences.
 
     Parameters
     ----------
@@ -37,7 +40,8 @@ class MLPRegressor(RegressorMixin, MLP):
     shuffle : bool, default=True
     random_state : int or RandomState, optional
     tol, n_iter_no_change : float and int, default=1e-4, 10
-        Training stops once over `n_iter_no_change` epochs in a row improve by less than `tol`.
+        Training stops when more than `n_iter_no_change` epochs in a row improve by less than `tol`.
+        The "adaptive" schedule lowers its rate first. For lbfgs, `tol` is the gradient's tolerance.
     verbose : bool, default=False
     warm_start : bool, default=False
         Whether `fit` continues from the current weights.
@@ -55,7 +59,8 @@ class MLPRegressor(RegressorMixin, MLP):
     loss_, best_loss_, loss_curve_, validation_scores_, best_validation_score_
         The training loss and the validation scores, as in scikit-learn.
     n_iter_, t_ : int
-        The number of epochs run, and of training rows seen.
+        The number of epochs or lbfgs iterations in the last call, and the total number of training
+        rows that sgd or adam has seen.
     n_layers_, n_outputs_, out_activation_, n_features_in_, feature_names_in_
         The network's shape, and its inputs.
 

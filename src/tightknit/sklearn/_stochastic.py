@@ -136,7 +136,10 @@ def fit_stochastic(
     generator: np.random.RandomState,
     incremental: bool,
 ) -> Vector:
-    """Train with SGD or Adam, update the fitted attributes, and return the new parameters."""
+    """Train with SGD or Adam, update the fitted attributes, and return the new parameters.
+
+    `incremental` is for `partial_fit`. It runs one epoch, and keeps the optimiser's earlier state.
+    """
     watched = getattr(mlp, "best_validation_score_" if mlp.early_stopping else "best_loss_", None)
     if watched is None:
         start_records(mlp)
@@ -200,7 +203,11 @@ def _batch_size(mlp: Any, n_rows: int) -> int:
 
 @dataclass
 class _Watcher:
-    """The per-epoch logic of scikit-learn: its records, learning-rate schedule and stopping."""
+    """The callback that does scikit-learn's end-of-epoch work.
+
+    It records the loss and any validation score, adjusts the learning rate, and decides when to
+    stop.
+    """
 
     mlp: Any
     n_rows: int
@@ -222,7 +229,10 @@ class _Watcher:
         return None, "no_progress" if stops else None
 
     def _is_bad(self, run: Epochs) -> bool:
-        """Return whether this epoch failed to improve on the best by `tol`, and update the best."""
+        """Return whether this epoch failed to beat the best loss or validation score by `tol`.
+
+        The best value so far is updated too.
+        """
         mlp = self.mlp
         if self.score is None:
             best, mlp.best_loss_ = mlp.best_loss_, min(mlp.best_loss_, run.loss)
@@ -236,7 +246,10 @@ class _Watcher:
         return bool(score < best + mlp.tol)
 
     def _gives_up(self, run: Epochs) -> bool:
-        """Return whether a stalled run should stop. "adaptive" first lowers the learning rate."""
+        """Return whether training should stop, now that it has stopped improving.
+
+        The "adaptive" schedule instead divides the learning rate by 5, until that reaches 1e-6.
+        """
         mlp = self.mlp
         stalled = (
             f"{'Validation score' if self.score else 'Training loss'} did not improve more than "

@@ -41,7 +41,11 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
 
 
 def check_options(name: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Return the validated options that are not None, rejecting any the solver cannot use."""
+    """Return the options that are not None, and raise an error if the solver cannot use one.
+
+    Any solver accepts a dropout or a weight decay of 0. The values are validated, except for those
+    of an update rule's own options, which the rule checks.
+    """
     accepted, checked = OPTIONS[check_choice("solver", name, OPTIONS)], {}
     for key, given in options.items():
         value = _CHECKS[key](key, given) if key in _CHECKS and given is not None else given

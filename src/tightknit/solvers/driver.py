@@ -54,7 +54,10 @@ class Watcher(Protocol):
     """A monitor that inspects the run after each iteration, and may stop it early."""
 
     def watch(self, run: Run, value: float) -> tuple[float | None, str | None]:
-        """Return the value on the validation set and a reason to stop. Either may be None."""
+        """Inspect the run after an iteration whose training objective is `value`.
+
+        Return the validation value and a reason to stop. Either may be None.
+        """
 
 
 @dataclass

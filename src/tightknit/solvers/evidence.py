@@ -66,7 +66,7 @@ class EvidenceRun(MarquardtRun):
             self.move_to(problem, self.theta)
         damping = self.damping
         for progress in self.descend(self._penalised(problem), matrix):
-            if progress.stop_reason:  # Re-estimated penalties may still allow a step.
+            if progress.stop_reason:  # Do not stop, since re-estimated penalties may allow a step.
                 self.damping, progress = damping, self.move_to(problem, self.theta)
             is_settled = progress.value is not None and self.unrest < _SETTLED
             yield progress._replace(stop_reason="converged" if is_settled else None)
@@ -92,7 +92,11 @@ class EvidenceRun(MarquardtRun):
         return replace(problem, own_penalties=penalties)
 
     def _laplace(self, problem: Problem, matrix: Vector) -> tuple[Vector, float]:
-        """Return a square root of the penalised matrix's inverse, and the log evidence."""
+        """Return a square root of the unscaled posterior covariance, and the log evidence.
+
+        The root R satisfies R R' = inverse(`matrix` + the diagonal of L2 penalties), where `matrix`
+        is the Gauss-Newton matrix. This is Laplace's approximation.
+        """
         while True:
             penalties = np.asarray(self._penalised(problem).penalties)
             factor, has_failed = scipy.linalg.lapack.dpotrf(matrix + np.diag(penalties))
@@ -128,9 +132,10 @@ def _towards(now: Vector | float, wanted: Vector | float) -> Vector:
 
 
 def _groups(architecture: Architecture) -> Vector:
-    """Return the index of each parameter's prior group.
+    """Return, for each parameter, the index of the group whose Gaussian prior it shares.
 
-    There is first a group for each input's weights, and then one for each other array, in order.
+    The weights that leave each input form one group, and those groups come first. Each other
+    parameter array then forms one group, in order.
     """
     n_inputs, n_units = architecture.widths[:2]
     numbers = {key: float(n) for n, key in enumerate(architecture.parts, n_inputs - 1)}

@@ -56,7 +56,12 @@ class MarquardtRun(FullBatchRun):
         yield from self.descend(problem, matrix)
 
     def descend(self, problem: Problem, matrix: Vector) -> Iterator[Progress]:
-        """Solve (G + damping I) step = -gradient, raising the damping until the value falls."""
+        """Take one Levenberg-Marquardt step, raising the damping until the objective falls.
+
+        The step solves (G + damping I) step = -gradient, where G is the Gauss-Newton `matrix` plus
+        the L2 penalties. Under the squared loss, the geodesic acceleration is then added to it. An
+        empty `Progress` is yielded after each failed attempt.
+        """
         diagonal = matrix.diagonal() + problem.penalties
         size = max(float(diagonal.max()), 1e-100)
         self.damping = min(max(self.damping, _LEAST_DAMPING * size), _MOST_DAMPING * size)

@@ -39,7 +39,8 @@ class MiniBatch:
 class Epoch(NamedTuple):
     """The plan of one epoch: its order of rows, its batches and their hyperparameters.
 
-    Step i takes the walk's rows from `bounds[i]` to `bounds[i + 1]`, with the record `steps[i]`.
+    Step i trains on the rows from position `bounds[i]` to `bounds[i + 1]` in the epoch's order,
+    which `walk` supplies. Its hyperparameters are in `steps[i]`.
     """
 
     walk: Walk
@@ -59,7 +60,8 @@ class MiniBatchRun:
     ) -> None:
         """Start a run at theta.
 
-        Passing the `stepper` of an earlier run avoids planning again. Its moments are not reset.
+        Passing the `stepper` (the back end's optimiser) of an earlier run avoids building its
+        programs again. Its moments are not reset.
         """
         self.solver = solver
         architecture = problem.backend.architecture
@@ -102,7 +104,10 @@ class MiniBatchRun:
         return Progress(self.epoch_value(problem, _joined(self._sums)))
 
     def plan_epoch(self, problem: Problem) -> Epoch:
-        """Plan shuffled batches of nearly equal size, scaled to give unbiased gradients."""
+        """Return the next epoch's shuffled mini-batches, which are of nearly equal size.
+
+        Each batch's loss is scaled so that its gradient is an unbiased estimate of the full one.
+        """
         n_rows = len(problem.data)
         generator = np.random.default_rng([self.solver.seed, self.n_epochs])
         n_batches = -(-n_rows // self.solver.batch_size)

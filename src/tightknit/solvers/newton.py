@@ -40,7 +40,11 @@ class NewtonRun(FullBatchRun):
         self.solver, self.n_steps, self.damping = solver, 0, solver.damping
 
     def iterate(self, problem: Problem, time_used: float) -> Iterator[Progress]:
-        """Solve (G + damping I) step = -gradient by conjugate gradients, and then backtrack."""
+        """Take one damped Newton step, with a backtracking line search.
+
+        The step solves (G + damping I) step = -gradient by conjugate gradients, where G is the
+        Gauss-Newton matrix on a sample of the rows.
+        """
         multiply = self._sample(problem).curvature(self.theta, exact=False)
         step, residual, direction = np.zeros_like(self.theta), -self.gradient, -self.gradient
         square = first_square = dot(residual, residual)

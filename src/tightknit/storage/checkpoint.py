@@ -33,10 +33,10 @@ _SHORTEST_WAIT, _LONGEST_WAIT, _TIMES_A_WRITE = 0.5, 60.0, 20
 
 
 class CheckpointFile(Checkpoint):
-    """A checkpoint on disk. Only the first rank reads and writes it.
+    """A checkpoint on disk. Under MPI, only rank 0 reads and writes it.
 
-    It holds the recipe, the encoder and the folds, so that a run goes on as it began even if the
-    rules that chose them have changed.
+    It holds the hyperparameters, the encoder and the folds, so that a resumed run uses the same
+    ones even if the library would now choose differently.
     """
 
     def __init__(self, path: Path, ranks: Ranks) -> None:

@@ -63,7 +63,10 @@ class Digests:
 
 
 def differences(there: Fingerprint, here: Fingerprint) -> str:
-    """Return the differences in words: the data's if there are any, or else the settings'."""
+    """Describe how the checkpoint's fingerprint, `there`, differs from this run's, `here`.
+
+    Differences in the settings are listed only if the data are the same. Return "" if none differ.
+    """
     for part in ("data", "settings"):
         found = []
         for name in here[part] | there[part]:

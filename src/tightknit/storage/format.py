@@ -41,7 +41,10 @@ def write(contents: dict[str, Any], where: PathOrFile) -> None:
 
 
 def read(where: PathOrFile, what: str = "model") -> tuple[dict[str, Any], str]:
-    """Return a file's contents, and its name for messages."""
+    """Return a file's contents, and its name for messages.
+
+    `what` is what error messages call the kind of file that was expected, such as "checkpoint".
+    """
     is_path = isinstance(where, str | os.PathLike)
     name = str(os.fspath(cast(str, where)) if is_path else getattr(where, "name", "The file"))
     with Path(name).open("rb") if is_path else nullcontext(cast(BinaryIO, where)) as file:
@@ -63,7 +66,11 @@ def to_bytes(contents: dict[str, Any]) -> bytes:
 
 
 def from_bytes(data: bytes, source: str, what: str = "model") -> dict[str, Any]:
-    """Return a file's contents, checked and migrated. Errors call it `source`, a `what`."""
+    """Parse the bytes of a file, and return its contents, validated and in the current format.
+
+    Error messages use `source` as the file's name, and `what` as its expected kind, such as
+    "model".
+    """
     version, checksum = _stamp(data, source, what)
     try:
         arrays = safetensors.numpy.load(data)
@@ -88,7 +95,7 @@ def from_bytes(data: bytes, source: str, what: str = "model") -> dict[str, Any]:
 
 
 def _stamp(data: bytes, source: str, what: str) -> tuple[int, int]:
-    """Return the format's version and the checksum, from the header."""
+    """Return the version of the file format and the checksum, from the file's header."""
     try:
         header = json.loads(data[8 : 8 + min(int.from_bytes(data[:8], "little"), _LONGEST_HEADER)])
     except (ValueError, RecursionError):
@@ -157,7 +164,10 @@ def _record(name: str, fields: dict[str, Any]) -> Any:
 
 
 def _rebuilt(value: Any, arrays: Arrays, record: Any) -> Any:
-    """Return the inverse of `_plain`. `record` makes an object from its stored name and fields."""
+    """Rebuild a Python value from its stored JSON form and the file's `arrays`.
+
+    `record` builds an object from its stored name and fields.
+    """
     rebuilt = partial(_rebuilt, arrays=arrays, record=record)
     match value:
         case {"record": name, "fields": held}:

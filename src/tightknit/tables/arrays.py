@@ -16,7 +16,7 @@ from tightknit.tables.table import Schema, Table
 
 
 def as_array(X: Any) -> Any:
-    """Return X as an array or a sparse matrix, or None if it is a data frame or holds dicts."""
+    """Return X as an array or a sparse matrix, or None for a data frame, dict or list of dicts."""
     if type(X) is np.ndarray or is_sparse(X) or np.ma.isMaskedArray(X):
         return X
     if isinstance(X, list | tuple):
@@ -61,7 +61,10 @@ def has_infinity(numbers: NDArray[np.floating]) -> bool:
 
 
 def as_dense(matrix: Any) -> NDArray[Any]:
-    """Return a sparse matrix as a dense array, which the per-column settings need."""
+    """Return a sparse matrix as a dense array, or raise an error if it has too many cells.
+
+    Settings that apply to individual columns only work on a dense table.
+    """
     advice = "Leave out the settings that name columns, and `missing`."
     check_limit("cells in a sparse table that is made dense", math.prod(matrix.shape), advice)
     return np.asarray(matrix.toarray())

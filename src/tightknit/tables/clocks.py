@@ -40,7 +40,10 @@ class Clock(NamedTuple):
 @stored("zone", "changes offsets tolerance")
 @dataclass(frozen=True)
 class Zone:
-    """A time zone's UTC offsets over time, stored so that a model reads dates alike everywhere."""
+    """A time zone, as the times at which its UTC offset changes and the offsets between them.
+
+    It is saved with the model, so dates are read the same way on every machine.
+    """
 
     changes: Floats  # the times at which the offset changes, in seconds since 1970
     offsets: Floats  # before the first change, and after each
@@ -48,7 +51,7 @@ class Zone:
 
     @classmethod
     def fit(cls, seconds: Floats, clock: Clock | None) -> "Zone | None":
-        """Infer a date column's time zone, or return None if its local time is UTC.
+        """Infer a date column's time zone, or return None if it has none or its type says UTC.
 
         If no single zone explains the offsets, each row keeps its own.
         """
@@ -69,7 +72,10 @@ class Zone:
 
     @property
     def is_many(self) -> bool:
-        """Whether the training rows came from several time zones, so each keeps its offset."""
+        """Whether the training dates came from several time zones.
+
+        If so, each row's local time is computed from that row's own UTC offset.
+        """
         return self.tolerance > _HOUR
 
     def local(self, seconds: Floats, clock: Clock | None) -> Floats:
@@ -117,9 +123,10 @@ def _asked(zone: str, seconds: Floats) -> Floats:
 
 @cache
 def _rules(zone: str) -> tuple[Floats, Floats]:
-    """Return the times from 1970 to 2099 at which a zone's offset changes, and its offsets.
+    """Return the times at which a zone's UTC offset changes, and the offsets between them.
 
-    Changes are assumed to fall on a quarter of an hour.
+    Both are in seconds, and cover 1970 to 2099. Changes are assumed to fall on a quarter of an
+    hour.
     """
     days: Floats = np.arange(float(_LAST_DAY)) * DAY
     days = days[np.flatnonzero(np.diff(_asked(zone, days)))]
@@ -130,7 +137,10 @@ def _rules(zone: str) -> tuple[Floats, Floats]:
 
 
 def _zone_with(seconds: Floats, offsets: Floats) -> str | None:
-    """Return the first time zone, alphabetically, with these offsets at these sorted times."""
+    """Return the name of a time zone that has the given UTC offsets at the given times, or None.
+
+    `seconds` must be sorted. If several zones match, the first in alphabetical order is returned.
+    """
     lasts = np.flatnonzero(np.diff(offsets))
     if len(lasts) > _MOST_PROBES:
         return None
@@ -144,9 +154,10 @@ def _zone_with(seconds: Floats, offsets: Floats) -> str | None:
 
 
 def zone_change(found: tuple[int, ...], usual: tuple[int, ...] | None) -> str | None:
-    """Describe how a column's UTC offsets differ from those in training, or return None.
+    """Describe how a date column's time zone has changed since training, or return None.
 
-    The text continues a sentence whose subject is the column.
+    `found` holds the column's UTC offsets now, and `usual` those in training, both in seconds. The
+    result is the rest of a warning that starts with the column, such as "has no time zone, ...".
     """
     if usual is None:
         return None

@@ -58,7 +58,10 @@ def row_hashes(table: Table, dtype: Any = np.float64) -> Hashes:
 
 @np.errstate(over="ignore")
 def _bits(numbers: NDArray[Any], dtype: Any = np.float64) -> Hashes:
-    """Return the numbers' bit patterns, with one pattern for 0 and -0, and one for all NaNs."""
+    """Return the float64 bit pattern of each number, for hashing, after rounding it to `dtype`.
+
+    0 and -0 get the same pattern, and so do all NaNs.
+    """
     values = np.add(numbers.astype(dtype, copy=False), 0.0, dtype=np.float64)
     values[np.isnan(values)] = np.inf
     return values.view(np.uint64)

@@ -19,7 +19,10 @@ _WHOLE_WITH_POINT = re.compile(r"-?[0-9]+\.0+")
 
 
 class Notations(NamedTuple):
-    """The two formats that a kind of value can be written in, and the option that picks one."""
+    """The two rival formats of numbers or of dates, and the user's option for choosing one.
+
+    Numbers have a decimal point or a decimal comma. Dates start with the day or with the month.
+    """
 
     option: str
     telltales: str  # text with none of these characters parses the same in both formats
@@ -31,13 +34,17 @@ class Notations(NamedTuple):
 
     @property
     def question(self) -> str:
-        """The end of the error message for an ambiguous text, which asks for the format."""
+        """The end of the error message for an ambiguous value, which asks for its format."""
         choices = " or ".join(option(self.option, choice) for choice in self.formats)
         return f"{self.doubt}{choices}."
 
 
 class Conversion(NamedTuple):
-    """The functions that convert one kind of value to floats. Both give NaN where they fail."""
+    """The functions that convert a column of numbers, dates or booleans to floats.
+
+    One parses text, and the other converts cells that were stored as numbers. Both give NaN for a
+    value that they cannot convert.
+    """
 
     noun: str
     from_texts: Callable[[Sequence[str], str], Floats]  # parses texts in the given format
@@ -46,7 +53,7 @@ class Conversion(NamedTuple):
 
 
 class Kind(NamedTuple):
-    """A kind of column: its plural name for messages, and how its values become floats."""
+    """A column type, such as number or date: its name in messages, and its conversion to floats."""
 
     plural: str
     conversion: Conversion | None = None  # None if the column holds categories or text

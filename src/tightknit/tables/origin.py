@@ -1,4 +1,4 @@
-"""What a model records about its training table's format, to parse later tables alike."""
+"""A model's record of its training table's format, used to parse later tables the same way."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -70,7 +70,7 @@ class Origin:
 
 @dataclass
 class Notes:
-    """The state that is shared by the parsers of all the chunks of one table."""
+    """The formats and problems found so far while parsing a table, shared by all of its chunks."""
 
     formats: dict[tuple[str, str], str] = field(default_factory=dict)  # by file and column
     doubts: dict[str, str] = field(default_factory=dict)  # changes since training, by column

@@ -1,4 +1,4 @@
-"""The roles that settings give to feature columns: time, exposure and monotone constraints."""
+"""Features with a special role: the time, the exposure, and those with monotone constraints."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ ColumnName = str | int  # a name, or a position in an array
 @stored("column_roles", "time exposure monotone")
 @dataclass(frozen=True)
 class ColumnRoles:
-    """The positions of the feature columns that have a special role.
+    """The positions of the time column, the exposure column and the monotone features.
 
     Sample weights and groups are not features, so `Rows` holds them.
     """
@@ -48,7 +48,10 @@ class ColumnRoles:
 def _find_feature(
     setting: str, given: ColumnName, schema: Schema, origin: Origin
 ) -> tuple[int, str]:
-    """Return a feature's position and name. `setting` is how messages refer to the setting."""
+    """Return the position and name of the feature that a setting refers to, or raise an error.
+
+    `given` is the name or position that the user gave. `setting` names the setting in messages.
+    """
     features, name = list(schema.by_name()), _name(str(given), schema, origin)
     if name in origin.left_out:
         raise InputError(
@@ -61,7 +64,10 @@ def _find_feature(
 
 
 def _name(given: str, schema: Schema, origin: Origin) -> str:
-    """Resolve a column's name or position to its name. Files count from 1, and arrays from 0."""
+    """Return the name of the column that the user gave by name or by position.
+
+    Positions count from 1 in a file, and from 0 in an array.
+    """
     names = origin.columns or list(schema.by_name())
     aliases = {name.casefold(): name for name in names}
     if not (origin.is_in_memory and origin.has_header and schema.names):
@@ -116,7 +122,11 @@ def checked_exposures(exposures: Floats, schema: Schema, column: int) -> Floats:
 
 
 def with_any_exposure(rows: Rows, column: int) -> Rows:
-    """Return the rows whose exposure is above zero, since the others say nothing about a rate."""
+    """Return the rows whose exposure is above zero, since the others say nothing about a rate.
+
+    `column` is the position of the exposure column. An exposure that is missing, negative or too
+    large is an error, and so is a non-zero target with an exposure of zero.
+    """
     schema, totals = rows.table.schema, rows.y.values
     with rows.places.cited():
         exposures = checked_exposures(rows.table.number_column(column), schema, column)

@@ -23,7 +23,7 @@ MOST_WEIGHT = 1e100  # so that no weighted sum overflows
 class Places:
     """The file and the line or row number that each row came from, for use in messages.
 
-    Files count from 1, and tables in memory from 0.
+    The numbers count from 1 in a file, and from 0 in a table in memory.
     """
 
     numbers: NDArray[np.intp]
@@ -68,10 +68,10 @@ class Places:
 
 
 class UnsampledRows(NamedTuple):
-    """This MPI rank's rows that are outside the sample, when a table is streamed or distributed.
+    """The rows on this MPI rank that are not in the in-memory sample, in a streamed or MPI fit.
 
-    The sample is used to fit the encoder, choose the training recipe and provide the validation
-    set. So these rows are only ever trained on.
+    The sample is used to fit the encoder, choose the training settings and provide the validation
+    set. So these other rows are only ever trained on.
     """
 
     ranks: Ranks
@@ -82,7 +82,7 @@ class UnsampledRows(NamedTuple):
 
 
 class Order(NamedTuple):
-    """The rows' positions in the user's table, some of whose rows may since have been dropped."""
+    """The position that each row had in the user's table, before any were dropped or merged."""
 
     positions: NDArray[np.intp]
     n_given: int
@@ -121,9 +121,10 @@ class Rows:
         places: Places | None = None,
         order: Order | None = None,
     ) -> "Rows":
-        """Pair a table with its targets. Every reader builds its rows here.
+        """Build `Rows` from a table of features and its targets, checking that their lengths match.
 
-        Without `places` and `order`, the rows are a whole table in memory.
+        Every reader builds its rows here. Without `places` and `order`, the rows are taken to be a
+        whole in-memory table, numbered from 0.
         """
         check_same_length(n_rows := len(table), y)
         places = places or Places(np.arange(n_rows))
@@ -157,7 +158,11 @@ class Rows:
         return 1.0 if self.weights is None else float(self.weights.mean())
 
     def n_in_all(self) -> int:
-        """Return the number of rows, with every rank's unsampled ones. All ranks must call it."""
+        """Return the total number of rows, including those outside the sample on every MPI rank.
+
+        It may be too high, since the count of rows outside the sample is an upper bound. This is a
+        collective operation, so all ranks must call it.
+        """
         return len(self) + sum(self.ranks.gathered(self.unsampled.n_rows if self.unsampled else 0))
 
     def without_absent(self) -> "Rows":
@@ -180,7 +185,11 @@ class Rows:
         )
 
     def changed(self, change: Callable[["Rows"], "Rows"]) -> "Rows":
-        """Apply a function to these rows now, and to the unsampled rows as they are read."""
+        """Return these rows transformed by `change`.
+
+        If they are a sample of a larger table, `change` is also applied to each chunk of the
+        remaining rows, when that is read.
+        """
         if not (unsampled := self.unsampled):
             return change(self)
         read = unsampled.pieces

@@ -24,7 +24,8 @@ Scoped = tuple[tuple[str | None, str], ...]  # (column, value) pairs; None means
 class Rules:
     """The column kinds, decimal marks, date orders and missing-value markers that a user gave.
 
-    A format for one column overrides a format for all columns. Otherwise, the later rule wins.
+    A format for one column overrides a format for all columns. Otherwise, the later format wins.
+    Missing-value markers add up, and two different kinds for one column are an error.
     """
 
     kinds: tuple[tuple[str, str], ...] = ()
@@ -34,7 +35,10 @@ class Rules:
 
     @classmethod
     def of(cls, holder: Any, kinds: Iterable[tuple[Any, str]] = ()) -> Rules:
-        """Build the rules from an estimator's settings, or from a `Files`."""
+        """Build the parsing rules from the options of `holder`, an estimator or a `Files`.
+
+        `kinds` holds (column, kind) pairs, for the columns whose type the user gave.
+        """
         decimal = check_formats("decimal", holder.decimal)
         date_order = check_formats("date_order", holder.date_order)
         named = tuple((str(column), kind) for column, kind in kinds)
@@ -47,16 +51,21 @@ class Rules:
         return Rules(**{name: rules + vars(other)[name] for name, rules in vars(self).items()})
 
     def found(self, find: Callable[[str], str], lookup: Callable[[str], str | None]) -> Rules:
-        """Return these rules with each column resolved to the table's own name for it.
+        """Return these rules with each column reference replaced by the column's exact name.
 
-        For an unknown column, `find` raises an error and `lookup` returns None.
+        `find` and `lookup` both map a user's name or position to that exact name. For an unknown
+        column, `find` raises an error and `lookup` returns None.
         """
 
         def renamed(rules: Any) -> Any:
             return tuple((column and find(column), value) for column, value in rules)
 
         def split(column: str | None, text: str) -> tuple[str | None, str]:
-            """Split "column=marker" only if it names a column, since a marker may contain "="."""
+            """Return a missing-value rule as (column, marker), splitting "column=marker".
+
+            The text is split only if its first part names a column, since a marker may itself
+            contain "=".
+            """
             name, is_pair, word = text.rpartition("=")
             is_scoped = column is None and is_pair and lookup(name)
             return (name, word) if is_scoped else (column, text)
@@ -75,7 +84,11 @@ class Rules:
         return Rules(*kept)
 
     def format_for(self, column: str | None, kind: str) -> str | None:
-        """Return the format given for this column, or else for all columns, or else None."""
+        """Return the decimal mark or date order that the user gave for a column, or None.
+
+        `kind` is "number" or "date". A rule for this column takes priority over one for all
+        columns.
+        """
         formats = dict({"number": self.decimal, "date": self.date_order}.get(kind, ()))
         return formats.get(column) or formats.get(None)
 
@@ -111,7 +124,10 @@ def _scope(column: Any) -> str | None:
 
 
 def each(given: Any) -> list[str]:
-    """Return a list of strings, given None, one name, path or word, or an iterable of them."""
+    """Return a list of strings for an option that may hold one value or several.
+
+    None gives an empty list, and a single name, path or number gives a list of one.
+    """
     is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
     items = given if is_many else [] if given is None else [given]
     return [os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in items]

@@ -68,12 +68,12 @@ class Schema:
 
     @cached_property
     def numeric(self) -> list[int]:
-        """The positions of the columns in `Table.numbers`."""
+        """The positions of the number, date and boolean columns, which `Table.numbers` holds."""
         return [i for i, kind in enumerate(self.kinds) if KINDS[kind].conversion]
 
     @cached_property
     def labelled(self) -> list[int]:
-        """The positions of the columns in `Table.categories`."""
+        """The positions of the category and text columns, which `Table.categories` holds."""
         return [i for i, kind in enumerate(self.kinds) if not KINDS[kind].conversion]
 
     def by_name(self) -> dict[str, str]:
@@ -145,7 +145,7 @@ class Table:
         return dict(zip(self.schema.labelled, self.categories, strict=True))
 
     def numbers_at(self, positions: Sequence[int]) -> NDArray[np.intp]:
-        """Convert positions among all the columns to column indices of `numbers`."""
+        """Convert numeric columns' positions in the table to their indices in `self.numbers`."""
         return np.searchsorted(self.schema.numeric, positions)
 
     def number_column(self, position: int) -> NDArray[np.float64]:

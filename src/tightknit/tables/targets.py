@@ -21,7 +21,7 @@ TargetType = Literal["labels", "numbers", "none"]
 
 
 class Targets(NamedTuple):
-    """The targets as an array of shape (rows, targets), with no missing values."""
+    """The targets' names and values. The values have shape (rows, targets), and none is missing."""
 
     names: tuple[str, ...]
     values: NDArray[Any]
@@ -33,7 +33,11 @@ def no_targets(n_rows: int) -> Targets:
 
 
 def read_labels(y: Any, name: str = "y", may_be_fractions: bool = False) -> Targets:
-    """Read classification targets: one column of labels of one type, or several of 0 and 1."""
+    """Read and validate classification targets.
+
+    `y` is either one column of class labels, all of the same type, or several columns of 0 and 1
+    for multilabel classification. With `may_be_fractions`, a label need not be a whole number.
+    """
     names, values, flat = read_targets(y, name)
     is_categorical = _is_categorical(y)
     if values.dtype.kind == "T":
@@ -181,7 +185,11 @@ def are_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def matched_targets(names: tuple[str, ...], y: Targets, name: str = "y") -> NDArray[Any]:
-    """Return y's columns in the order of `names`, matching by name if any names are shared."""
+    """Return y's columns in the order of `names`, which are the model's targets.
+
+    They are matched by name if y has all of those names, and otherwise by position. It is an error
+    for y to have only some of them, unless either side has the default names, such as y0 and y1.
+    """
     wanted, given = set(names), set(y.names)
     is_numbered = any(each == numbered_names(len(each)) for each in (names, y.names))
     if wanted <= given and len(wanted) == len(names) and not (is_numbered and wanted < given):
@@ -194,7 +202,10 @@ def matched_targets(names: tuple[str, ...], y: Targets, name: str = "y") -> NDAr
 
 
 def column_kind(labels: NDArray[Any]) -> str:
-    """Return the kind of column that targets like these are read as, in a file."""
+    """Return the kind to parse a file's target column as, to match the dtype of `labels`.
+
+    It is "boolean", "number" or "category".
+    """
     kind = labels.dtype.kind
     return "boolean" if kind == "b" else "number" if kind in "iuf" else "category"
 

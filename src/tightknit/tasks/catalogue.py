@@ -14,5 +14,8 @@ def all_settings() -> dict[str, Setting]:
 
 
 def import_tasks() -> dict[type, TaskEntry]:
-    """Return each `Task` class with its entry. Importing them lets files that hold them be read."""
+    """Import every `Task` class, and return a dict from each to its catalogue entry.
+
+    The import registers the classes, which is needed before a model file can be read.
+    """
     return {entry.task_type: entry for entry in TASKS}

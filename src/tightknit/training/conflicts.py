@@ -1,6 +1,6 @@
-"""The one check of features that cannot be used together. docs/conflicts.md lists them.
+"""The check for settings and features that cannot be used together, listed in docs/conflicts.md.
 
-The advice is always to leave settings out, so following it cannot lead round in a circle.
+An error always advises removing settings, never adding them, so following it cannot loop.
 """
 
 from collections.abc import Iterable, Iterator
@@ -20,7 +20,10 @@ SMOOTH = option("preset", "smooth")
 
 
 class Conflict(NamedTuple):
-    """Two features that cannot be used together. The error says to drop `remedy`, or `feature`."""
+    """Two features that cannot be used together, and the reason.
+
+    The error message advises removing the settings in `remedy`, or `feature` if that is empty.
+    """
 
     feature: str
     other: str

@@ -29,7 +29,7 @@ NO_INPUTS = np.empty((0, 0))
 
 
 class Encoded(NamedTuple):
-    """The result of a plan's `encoder`."""
+    """A fitted encoder, the encoded training set, and any out-of-fold target encodings."""
 
     encoder: Encoder
     training: TrainingSet
@@ -38,7 +38,10 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class FitPlan:
-    """A fit's parts, with no choice left open. `Fit.run` uses them in this order."""
+    """A fully resolved plan of a fit: its data, its settings and the function for each stage.
+
+    `Fit.run` calls the stages in the order of these fields.
+    """
 
     job: Job
     rows: Rows  # the job's rows, grouped for the folds and with outlying targets clipped
@@ -54,7 +57,7 @@ class FitPlan:
 
 
 class Fit:
-    """One run of a plan. The plan's steps read and replace its attributes."""
+    """The state of one execution of a `FitPlan`, which the plan's steps read and update."""
 
     encoded: Encoded
     folds: NDArray[np.bool_]  # a mask of the held-out rows, of shape (members, rows)

@@ -22,13 +22,13 @@ if TYPE_CHECKING:
 
 
 class Checkpoint:
-    """The interface of a checkpoint, which here saves nothing. See `storage/checkpoint.py`."""
+    """The base class of checkpoints, which saves nothing. `CheckpointFile` saves to disk."""
 
     planner: "Planner | None" = None  # the planner that an old-format checkpoint needs, if any
     seed: int | None = None  # of the stored run
 
     def stored_recipe(self, job: "Job", profile: "Profile") -> Recipe | None:
-        """Return the stored run's recipe, if this job asks for the same run."""
+        """Return the saved hyperparameters if the settings and table shape match, or else None."""
         return None
 
     def resumed(self, plan: "FitPlan") -> "FitPlan":
@@ -36,10 +36,10 @@ class Checkpoint:
         return plan
 
     def note_rows(self, rows: Rows) -> None:
-        """Take a chunk of streamed rows into the run's fingerprint."""
+        """Add a chunk of streamed rows to the hash that identifies this run's data."""
 
     def keeping(self, fit: "Fit") -> AbstractContextManager[None]:
-        """Restore the members' state, and keep saving it until the block ends."""
+        """Return a context manager that restores the members' state, and saves it as they train."""
         return nullcontext()
 
 
@@ -64,12 +64,15 @@ class Job:
 
     @property
     def preset_settings(self) -> Settings:
-        """The settings as a preset sees them. With X_val, no training rows are held out."""
+        """The user's settings for the preset, with `validation_fraction=0` if X_val is given."""
         given = self.settings
         return given if self.validation is None else replace(given, validation_fraction=0.0)
 
     def side_job(self, rows: Rows, settings: Settings, share_of_time: float) -> "Job":
-        """Return the job of an auxiliary fit, with no progress, X_val, checkpoint or callback."""
+        """Return the job of an auxiliary fit, with no progress, X_val, checkpoint or callback.
+
+        Its time limit is the fraction `share_of_time` of this job's.
+        """
         time_limit = share_of_time * self.options.time_limit
         options = replace(self.options, verbose=False, time_limit=time_limit)
         job = replace(self, rows=replace(rows, unsampled=None), settings=settings, options=options)

@@ -1,4 +1,7 @@
-"""The part that a task plays in training. Each task subclasses `TaskHooks` in its own folder."""
+"""The methods through which a task, such as regression, customises training.
+
+Each task subclasses `TaskHooks` in its own folder.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,7 +27,10 @@ T = TypeVar("T", bound=Task)
 
 @dataclass(frozen=True)
 class TaskHooks(Generic[T]):
-    """What a planner asks of a task, in the order that it asks. Only `new_task` is required."""
+    """The task-specific steps of a fit, listed roughly in the order in which they take effect.
+
+    A subclass must define `new_task`. The other methods have defaults.
+    """
 
     settings: Settings  # the estimator's, checked
 
@@ -33,11 +39,14 @@ class TaskHooks(Generic[T]):
         raise NotImplementedError
 
     def warm_task(self, earlier: Model, rows: Rows) -> T:
-        """Return the task for a warm start from that model, on these targets."""
+        """Return the task for a warm start from the model `earlier`, on the targets of `rows`."""
         return self.new_task(rows)
 
     def prepared(self, task: T, rows: Rows, roles: ColumnRoles, name: str) -> Rows:
-        """Return the rows as they are trained on, checked. `name` is "y" or "y_val"."""
+        """Check the targets, and return the rows with any task-specific changes for training.
+
+        `name` is what error messages call the targets: "y" or "y_val".
+        """
         return rows
 
     def target_profile(self, task: T, rows: Rows) -> dict[str, Any]:
@@ -53,11 +62,17 @@ class TaskHooks(Generic[T]):
         return TargetClipper()
 
     def fitted(self, task: T, rows: Rows, recipe: Recipe, more_to_come: bool = False) -> T:
-        """Return the task fitted to the targets' scale. With `more_to_come`, rows will follow."""
+        """Return the task with its target scaling fitted to `rows`.
+
+        `more_to_come` means that these rows are only the first batch, as in `partial_fit`.
+        """
         return task
 
     def continued(self, task: T, rows: Rows) -> T:
-        """Return a fitted task, with anything that these further rows make untrue removed."""
+        """Return an already fitted task, updated for further training on the new `rows`.
+
+        For example, regression stops clipping predictions at zero once a target is negative.
+        """
         return task
 
     def strata(self, task: T, rows: Rows) -> NDArray[np.intp] | None:
@@ -65,22 +80,33 @@ class TaskHooks(Generic[T]):
         return None
 
     def steps_before_scoring(self, recipe: Recipe) -> list[Step]:
-        """Return the postprocessors that `scores_` is to reflect."""
+        """Return the task's postprocessing steps that run before `scores_` is computed."""
         return []
 
     def final_steps(self, recipe: Recipe) -> list[Step]:
-        """Return the postprocessors that need the final weights."""
+        """Return the task's postprocessing steps that run last, after any refit on all rows."""
         return []
 
     def moved_outputs(self, old: T, new: T, values: Floats, is_bias: bool) -> Floats:
-        """Return a last layer's weights or biases, rearranged for a warm start's outputs."""
+        """Adapt the last layer's `values` from the outputs of task `old` to those of `new`.
+
+        This is for a warm start, which may add classes. `values` holds the biases if `is_bias`, and
+        otherwise the weights.
+        """
         return values
 
     def moved_encodings(self, old: T, new: T, values: Floats) -> Floats:
-        """Return target encodings, (categories, outputs), rearranged for a warm start's task."""
+        """Adapt target encodings from the outputs of task `old` to those of `new`.
+
+        This is for a warm start. `values` has shape (categories, outputs).
+        """
         return values
 
     def distilled(self, teacher: Model, ours: Floats, theirs: Floats) -> tuple[T, dict[str, float]]:
-        """Return a student's task, and how far its scores are from the teacher's on unseen rows."""
+        """Return the task of a distilled student model, and measures of its gap to the teacher.
+
+        `ours` and `theirs` are the student's and the teacher's raw outputs on the same rows, which
+        the student was not trained on.
+        """
         task: Any = teacher.task
         return task, {}

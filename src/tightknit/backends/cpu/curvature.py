@@ -21,8 +21,9 @@ from tightknit.kernels import curvature, heads, products
 
 
 class _KeptPass(Pass):
-    """The part of a curvature product that depends only on theta, computed once and cached.
+    """The cached forward pass that Hessian-vector and Gauss-Newton products reuse.
 
+    It holds everything that depends on the parameters but not on the vector, and is computed once.
     Its matrices hold every row, so that threads can share them.
     """
 
@@ -53,7 +54,10 @@ class _KeptPass(Pass):
             self.add(curvature.multiply, self.derivatives[layer], in_z, in_z)
 
     def _head(self, loss: Loss) -> Buffer:
-        """Plan the loss's curvature at the last layer, and return its derivative in s."""
+        """Add the kernel calls that compute the loss's curvature at the last layer.
+
+        Return the buffer of the loss's derivatives with respect to that layer's pre-activations.
+        """
         targets, weights, loss_parameters = known = self.loss_inputs(loss)
         deltas = self.loss(loss, self.last, known)
         self.head_curvatures = out = self.block(self.architecture.widths[-1])
@@ -136,7 +140,7 @@ class Curvature:
 
 
 class Jacobian:
-    """A plan that computes the Jacobian of the outputs with respect to theta.
+    """A compiled program for the Jacobian of the network's outputs with respect to its parameters.
 
     It runs on one thread, since the linear algebra that uses a Jacobian costs far more.
     """

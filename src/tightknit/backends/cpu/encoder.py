@@ -1,4 +1,4 @@
-"""A fitted encoder as kernel calls, which build the feature matrix one block of rows at a time."""
+"""Compiled CPU feature encoding, which builds the feature matrix one block of rows at a time."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -23,11 +23,15 @@ Usual = tuple[Any, Any, Any]
 
 
 class CompiledEncoder:
-    """An encoder that runs as kernels, reading a table's numeric columns in place.
+    """A fitted encoder that runs as compiled kernels, reading a table's numeric columns in place.
 
-    Everything else is first put into a *compact* matrix. That holds the outputs of the encoder
-    blocks that have no kernel, one index for each one-hot column, and the offsets of local times
-    from UTC. The program uses its loss accumulator to count the values that are not `usual`.
+    All other inputs are first computed in NumPy, as a *compact* matrix. That holds the outputs of
+    the encoder blocks that have no kernel, one index for each one-hot column, and the offsets of
+    local times from UTC.
+
+    `usual` gives each numeric column's lowest and highest expected values, and whether missing
+    values are expected. The program counts the values that break those expectations, and reports
+    that count in place of a loss.
     """
 
     def __init__(self, encoder: Encoder, layout: Layout, usual: Usual) -> None:
@@ -44,7 +48,11 @@ class CompiledEncoder:
         self.n_compact = self._n_spread + len(self._zones)
 
     def compact(self, table: Table) -> NDArray[Any]:
-        """Return the table's compact matrix, which is computed in NumPy."""
+        """Return the matrix of inputs that must be computed in NumPy before the kernels run.
+
+        It holds the outputs of the encoder blocks that have no kernel, one index for each one-hot
+        column, and the offsets of local times from UTC.
+        """
         compact = np.zeros((len(table), self.n_compact), self._layout.dtype)
         if self._places:
             self._rest.fill(compact, table)
@@ -59,7 +67,7 @@ class CompiledEncoder:
     def plan(self, program: Program, data: DataBuffers, most_rows: int, bits: int) -> Buffer:
         """Add the encoding kernels to the program, and return the buffer of encoded rows.
 
-        `bits` is the size of the table's floats.
+        `bits` is the bit width of the table's floats, 32 or 64.
         """
         n_features = self._n_features
         # The spare column receives the 1 of a category that has no one-hot column.

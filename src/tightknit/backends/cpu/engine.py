@@ -50,10 +50,10 @@ class Engine(Planner):
 
 
 class _Sums:
-    """A plan that sums the loss, and optionally its gradient, over all rows.
+    """A reusable compiled program that sums the loss, and optionally its gradient, over all rows.
 
-    Threads synchronise only at the end. The plan keeps no reference to its engine, since a cycle
-    would hold their memory until the garbage collector ran.
+    Threads synchronise only at the end. It keeps no reference to its engine, since a reference
+    cycle would hold their memory until the garbage collector ran.
     """
 
     def __init__(self, engine: Engine, n_threads: int, form: Form, with_gradient: bool):

@@ -21,15 +21,19 @@ class Piece(NamedTuple):
 
 
 def skipping_pays(layout: Layout, depth: int, columns: int) -> bool:
-    """Return whether a product is deep and wide enough to gain from the zero-skipping kernel."""
+    """Return whether a matrix product is large enough to gain from the kernel that skips zeros.
+
+    `depth` is the product's inner dimension, and `columns` is the width of its result.
+    """
     n_vectors = -(-columns // layout.lanes)
     return depth >= 16 and n_vectors >= 0.75 * round_up(n_vectors, WIDEST)
 
 
 def share_of(layout: Layout, layer: int, rank: int, n_threads: int) -> Piece:
-    """Return the part of a layer's weights that one thread is responsible for.
+    """Return the block of a layer's weight matrix that thread number `rank` is responsible for.
 
-    The matrix is cut into the grid whose largest cell has the least to compute and to read.
+    The matrix is cut into a grid of `n_threads` blocks. The grid's shape is chosen to minimise the
+    arithmetic and the memory reads of its largest block.
     """
     sizes = layout.architecture.widths[layer : layer + 2]
     units = WIDEST * layout.lanes, layout.line
@@ -47,16 +51,20 @@ def share_of(layout: Layout, layer: int, rank: int, n_threads: int) -> Piece:
 
 
 def even_share(size: int, unit: int, rank: int, n_shares: int) -> slice:
-    """Return share number `rank` of `range(size)`, cut evenly at multiples of `unit`."""
+    """Split `range(size)` into `n_shares` nearly equal slices, and return slice number `rank`.
+
+    The cuts fall on multiples of `unit`.
+    """
     n_units = -(-size // unit)
     return slice(*(min(size, n_units * edge // n_shares * unit) for edge in (rank, rank + 1)))
 
 
 class WeightGradient:
-    """A planner for the gradient of a layer's weights, `inputs.T @ deltas`.
+    """A builder of the kernel calls that compute a layer's weight gradient, `inputs.T @ deltas`.
 
-    The kernel can skip zeros only in its left operand. To skip those in the deltas, the gradient is
-    computed as `(deltas.T @ inputs).T`.
+    `deltas` are the loss's derivatives with respect to the layer's pre-activations. The kernel can
+    skip zeros only in its left operand. To skip those in the deltas, the gradient is computed as
+    `(deltas.T @ inputs).T`.
     """
 
     def __init__(
@@ -78,7 +86,10 @@ class WeightGradient:
             self._size = max(1, 8192 // deltas.array.shape[1]), deltas.array.shape[1]
 
     def add_to(self, program: Program, out: Buffer) -> None:
-        """Plan the whole gradient, added to what earlier blocks of rows left in `out`."""
+        """Add the kernel calls that compute the whole weight gradient to `program`.
+
+        They accumulate into `out`, which holds the gradient from earlier blocks of rows.
+        """
         whole = Piece(*map(slice, (0, 0), out.array.shape))
         if self._skips:
             for piece, flipped in self._flipped(program, whole):
@@ -90,9 +101,10 @@ class WeightGradient:
             self._multiply(program, (self._inputs, self._deltas), out)
 
     def in_pieces(self, program: Program, share: Piece) -> Iterator[tuple[Piece, Buffer]]:
-        """Plan the gradient of `share` piece by piece, yielding each piece and its buffer.
+        """Add the kernel calls for the gradient of `share`, a block of the weights, in pieces.
 
-        The pieces reuse one buffer, so the caller must plan its use of each before taking the next.
+        Yield each piece with the buffer that will hold its gradient. The pieces reuse one buffer,
+        so the caller must add the calls that read each piece before taking the next.
         """
         room = self._layout.matrix(*self._size)
         if self._skips:
@@ -113,7 +125,10 @@ class WeightGradient:
     def _factors(
         self, program: Program, share: Piece
     ) -> Iterator[tuple[Piece, tuple[Buffer, Buffer]]]:
-        """Yield each piece of `share`, with the two operands whose product is its gradient."""
+        """Split `share`, a block of the weight matrix, into cache-sized pieces.
+
+        Yield each piece with the two operands whose product is its gradient.
+        """
         # Read down a column, each entry takes a whole cache line and evicts the deltas, so wide
         # inputs are first transposed into a compact copy.
         compact = self._layout.matrix(self._size[0], self._most_rows)
@@ -126,7 +141,11 @@ class WeightGradient:
                 yield Piece(inputs, outputs), (first, self._deltas.columns(outputs))
 
     def _flipped(self, program: Program, share: Piece) -> Iterator[tuple[Piece, Buffer]]:
-        """Plan each piece's transposed gradient, skipping zero deltas, and yield its buffer."""
+        """Add the kernel calls for the transposed gradient of `share`, a block of the weights.
+
+        The transposed form lets the kernel skip zero deltas. Yield each cache-sized piece of the
+        block, with the buffer that will hold its transposed gradient.
+        """
         columns = Buffer(self._layout.matrix(self._size[1], self._most_rows))
         room, no_start = self._layout.matrix(*self._size[::-1]), columns.columns(slice(0))
         for outputs in _cut(share.outputs, self._size[1]):

@@ -34,7 +34,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 class Buffer:
-    """A matrix argument of a kernel: a `MATRIX` record, and a reference to keep its array alive."""
+    """A matrix argument of a kernel.
+
+    It holds the array's address, stride and shape in the `MATRIX` record that kernels read, and a
+    reference that keeps the array alive.
+    """
 
     def __init__(self, array: NDArray[Any], rows: int | None = None, advance: int = 0) -> None:
         self.array = array
@@ -60,9 +64,10 @@ class Buffer:
 
 
 def shared_room(room: Callable[[int], Buffer], common: list[Buffer]) -> Callable[[int], Buffer]:
-    """Wrap the allocator `room` so that several passes share the buffers in `common`.
+    """Return a buffer allocator that lets several passes share the same buffers.
 
-    Passes that request their matrices in the same order get the same ones.
+    Its nth call returns `common[n]`, first allocating it with `room(columns)` if it does not exist.
+    So passes that request their matrices in the same order get the same ones.
     """
     places = count()
 
@@ -104,7 +109,7 @@ class Layout:
 
     @cached_property
     def spans(self) -> dict[Key, slice]:
-        """The slice of a plane that each parameter array occupies, including its padding."""
+        """Each parameter array's slice of the padded parameter vector, including its padding."""
         spans, start = {}, 0
         for key, part in self.architecture.parts.items():
             # The input gradient reads weights in lanes-by-lanes squares, so pad the rows too.
@@ -115,7 +120,10 @@ class Layout:
         return spans
 
     def planes(self, count: int) -> NDArray[Any]:
-        """Allocate `count` zeroed planes, staggered to start at different offsets in a page."""
+        """Allocate `count` zeroed, padded parameter vectors, as the rows of one array.
+
+        Each starts at a different offset within a memory page, to avoid cache conflicts.
+        """
         size = max(span.stop for span in self.spans.values())
         page, stagger = 4096 // self.dtype.itemsize, 5 * self.line
         return aligned_zeros((count, round_up(size, page) + stagger), self.dtype)
@@ -164,7 +172,11 @@ def index_bits(features: Any) -> int:
 
 
 class Form(NamedTuple):
-    """The properties of a data set that a program is specialised for."""
+    """The properties of a data set that a compiled program is specialised for.
+
+    They are the bit width of its sparse indices (0 if dense), its number of target columns, and
+    whether it has sample weights.
+    """
 
     index_bits: int
     target_columns: int = 0
@@ -176,7 +188,11 @@ class Form(NamedTuple):
 
 
 class DataBuffers:
-    """Placeholders for the caller's arrays, so that a program planned once runs on any data."""
+    """Buffers that can be pointed at the caller's features, targets, weights and results.
+
+    A program is built once against these placeholders, and can then run on any data of the same
+    `Form`, width and precision.
+    """
 
     def __init__(
         self, layout: Layout, form: Form, raw: tuple[int, np.dtype[Any]] | None = None

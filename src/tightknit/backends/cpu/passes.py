@@ -25,7 +25,7 @@ _ROWS_FOR_DOT_PRODUCTS = 2
 
 
 class InputLayer:
-    """A planner for the embeddings and the learned input scales that precede the first layer."""
+    """A builder of the kernel calls for the embeddings and input scales before the first layer."""
 
     def __init__(self, layout: Layout, programs: Programs, parameters: dict[Key, Buffer]) -> None:
         self._layout, self._architecture = layout, layout.architecture
@@ -33,9 +33,10 @@ class InputLayer:
         self._parameters = parameters
 
     def forward(self, features: Buffer, block: Callable[[int], Buffer]) -> Buffer:
-        """Plan the embeddings and scaling, and return the first layer's inputs.
+        """Add the kernel calls that embed and scale the features.
 
-        `block` allocates a buffer with a given number of columns.
+        Return the buffer of the first layer's inputs. `block` allocates a buffer with a given
+        number of columns.
         """
         architecture = self._architecture
         self._features = self._unscaled = features
@@ -61,7 +62,10 @@ class InputLayer:
     def backward(
         self, deltas: Buffer, gradient: dict[Key, Buffer], block: Callable[[int], Buffer]
     ) -> None:
-        """Plan the gradients of the embeddings and scales, from the first layer's deltas."""
+        """Add the kernel calls for the gradients of the embeddings and the input scales.
+
+        `deltas` are the loss's derivatives with respect to the first layer's pre-activations.
+        """
         architecture = self._architecture
         if not (architecture.lookups or architecture.scaled):
             return
@@ -90,12 +94,21 @@ class InputLayer:
 
 
 def _step(lookup: Lookup) -> int:
-    """Return the offset between features' columns in a table: 0 if they share the columns."""
+    """Return how many columns apart successive features lie in their embedding table.
+
+    Each numeric feature has its own columns. Categorical features share theirs, so this is 0.
+    """
     return lookup.width if lookup.role == "curves" else 0
 
 
 class Hidden(NamedTuple):
-    """What backpropagation needs from a hidden layer: see `products.input_gradient`."""
+    """The values that a hidden layer saves in the forward pass, for backpropagation.
+
+    `kept` holds the layer's outputs if `activation` is given, and its derivative is then computed
+    from them. It holds the derivatives themselves if `activation` is None, or if the layer blends
+    its activation with the identity. In that last case, `gaps` holds the outputs' derivatives with
+    respect to the blend's weights.
+    """
 
     kept: Buffer
     activation: str | None
@@ -103,9 +116,9 @@ class Hidden(NamedTuple):
 
 
 class Slabs(NamedTuple):
-    """The layers whose products are split between tasks by columns instead of by rows.
+    """The layers whose matrix products are split between parallel tasks by columns, not by rows.
 
-    In those layers, each task computes its own *slab* of columns for the whole batch.
+    In those layers, each task computes its own range of columns, or *slab*, for the whole batch.
     """
 
     layers: Container[int] = ()
@@ -115,7 +128,7 @@ class Slabs(NamedTuple):
 
 
 class Pass:
-    """A planner of one task's forward and backward passes.
+    """A builder of the kernel calls for the forward and backward passes of one parallel task.
 
     Its methods compute nothing. They append kernel calls to `programs`, and return the buffers that
     those calls will fill.
@@ -133,7 +146,7 @@ class Pass:
         data: DataBuffers,
         room: Callable[[int], Buffer] | None = None,
     ) -> None:
-        """Start an empty plan.
+        """Start with empty lists of kernel calls.
 
         `room` allocates a buffer with a given number of columns, by default for one block of rows.
         """
@@ -151,7 +164,11 @@ class Pass:
         self._cuts: list[tuple[int, Program]] = []
 
     def stages(self, update: Program) -> list[Programs]:
-        """Return the programs split into stages at each slab. The last ends with `update`."""
+        """Split the kernel calls into stages, between which the threads synchronise.
+
+        A stage ends at each matrix product that is shared between tasks by columns. The last stage
+        ends with `update`, the program that updates the parameters.
+        """
         before, calls, after, _ = self.programs
         nothing, first, stages = Program(self._target, self.layout.dtype), 0, []
         for stop, slab in self._cuts:
@@ -160,7 +177,7 @@ class Pass:
         return [*stages, Programs(before, calls[first:], after, update)]
 
     def buffers(self, plane: NDArray[Any]) -> dict[Key, Buffer]:
-        """Return a buffer for each parameter array of a plane.
+        """Return a buffer for each parameter array in one padded parameter vector.
 
         A bias gets a row stride of 0, so that it broadcasts over the rows of a block.
         """
@@ -170,27 +187,36 @@ class Pass:
         }
 
     def gathered(self, source: Buffer, columns: int) -> Buffer:
-        """Plan a copy of the current block's rows from `source`, and return its buffer."""
+        """Add a kernel call that copies the current block of rows from `source` to a new buffer.
+
+        Return that buffer.
+        """
         out = self.block(columns)
         self.add(rows.gather, source, out)
         return out
 
     def first_inputs(self) -> Buffer:
-        """Plan the first layer's inputs. Sparse features are read in place, with no buffer."""
+        """Add the kernel calls that produce the first layer's inputs, and return their buffer.
+
+        Sparse features are read in place, so for them the buffer is empty.
+        """
         if self.data.index_bits:
             return self.nothing
         features = self.gathered(self.data.features, self.architecture.n_features)
         return self.input_layer.forward(features, self.block)
 
     def activated(self, values: Buffer, activation: str) -> Buffer:
-        """Plan an activation that turns s into z in place, and return the buffer of dz/ds."""
+        """Add a kernel call that applies the activation to `values` in place.
+
+        Return the buffer that will hold the activation's derivatives.
+        """
         derivatives, options = self.block(values.array.shape[1]), {"dropout": False, "mixed": False}
         arguments = values, derivatives, self.nothing, self.nothing, 0
         self.add(units.activate_for_training, *arguments, activation=activation, **options)
         return derivatives
 
     def features(self, training: bool = False, dropout: bool = False) -> Buffer:
-        """Plan the forward pass as far as the last hidden layer's output."""
+        """Add the hidden layers' forward pass, and return the buffer of the last one's outputs."""
         z, mixed = self.first_inputs(), self.architecture.mixed
         for layer, activation in enumerate(self.architecture.activations):
             fused = activation_named(activation).piecewise_linear and not dropout and not mixed
@@ -209,7 +235,7 @@ class Pass:
         return z
 
     def scores(self, training: bool = False, dropout: bool = False) -> Buffer:
-        """Plan the forward pass as far as the last layer's pre-activation s."""
+        """Add the whole forward pass, and return the buffer of the last layer's pre-activations."""
         features = self.features(training, dropout)
         return self.layer(self.architecture.n_layers - 1, features, "identity")
 
@@ -230,7 +256,11 @@ class Pass:
         return targets, weights, Buffer(loss_parameters)
 
     def loss(self, loss: Loss, scores: Buffer, inputs: tuple[Buffer, ...] = ()) -> Buffer:
-        """Plan the sum of the loss, and return the buffer of the last layer's deltas."""
+        """Add the kernel calls that sum the loss over the rows.
+
+        Return the buffer of its derivatives with respect to `scores`, the last pre-activations.
+        `inputs` is the result of `loss_inputs`, if the caller already has it.
+        """
         deltas = self.block(self.architecture.widths[-1])
         arguments = scores, *(inputs or self.loss_inputs(loss)), deltas
         output = loss.chained_output(self.architecture.output)
@@ -248,9 +278,11 @@ class Pass:
     def backward(
         self, deltas: Buffer, plane: NDArray[Any], leaving: Container[int] = ()
     ) -> dict[int, Buffer]:
-        """Plan backpropagation from the last layer's deltas, writing the gradient to `plane`.
+        """Add the kernel calls for backpropagation, which write the gradient to the vector `plane`.
 
-        The weight gradients of the layers in `leaving` are skipped. Return each layer's deltas.
+        `deltas` are the loss's derivatives with respect to the last layer's pre-activations. Return
+        the same derivatives for every layer. The weight gradients of the layers in `leaving` are
+        skipped.
         """
         gradient, every_deltas = self.buffers(plane), {}
         for layer in reversed(range(self.architecture.n_layers)):
@@ -267,7 +299,11 @@ class Pass:
         return every_deltas
 
     def step_back(self, layer: int, deltas: Buffer, below: Buffer) -> None:
-        """Plan backpropagation from a layer's deltas to the previous layer's, in `below`."""
+        """Add the kernel call that backpropagates through one layer.
+
+        From `deltas`, the loss's derivatives with respect to this layer's pre-activations, it
+        computes the previous layer's and writes them to `below`.
+        """
         kept, activation, _ = self.hidden[layer - 1]
         add, span, n_rows = self._share(layer, below)
         weights = Buffer(self.parameters["weights", layer].array[span])
@@ -294,7 +330,10 @@ class Pass:
             self.add(units.column_sums, deltas, gradient["bias", layer])
 
     def affine(self, layer: int, parameters: dict[Key, Buffer], activation: str) -> Buffer:
-        """Plan a layer's `activation(inputs @ weights + bias)` with the given parameters."""
+        """Add the kernel call for a layer's `activation(inputs @ weights + bias)`.
+
+        The weights and bias come from `parameters`. Return the buffer of the result.
+        """
         out, bits = self.block(self.architecture.widths[layer + 1]), self.data.index_bits
         bias = parameters.get(("bias", layer), self.nothing)
         arguments = [parameters["weights", layer], bias, out]
@@ -315,9 +354,10 @@ class Pass:
         return self.affine(layer, self.parameters, activation)
 
     def _share(self, layer: int, out: Buffer) -> tuple[Callable[..., None], slice, int]:
-        """Return this task's share of a matrix product that fills `out`.
+        """Return which part of a matrix product this parallel task computes, and where to add it.
 
-        The share is a function that adds the kernel call, a slice of columns, and the most rows.
+        The result is the function that adds the kernel call, the slice of the columns of `out` to
+        fill, and the maximum number of rows.
         """
         if layer not in self.slabs.layers:
             return self.add, slice(None), self.block_rows
@@ -330,7 +370,11 @@ class Pass:
         return slab.add, span, batch_size
 
     def _method(self, layer: int, shape: tuple[int, ...] = ()) -> products.Method:
-        """Choose how to multiply a layer's outputs, or its deltas, by a matrix of this shape."""
+        """Choose the matrix-product kernel for multiplying a layer's outputs or deltas.
+
+        The choice is "bfloat16", "skipping" (which skips zeros, as after ReLU) or the dense
+        "tiles". `shape` is the other operand's shape, if known.
+        """
         if self.bfloat16:
             return "bfloat16"
         names, mixed = self.architecture.activations, self.architecture.mixed

@@ -1,5 +1,6 @@
-"""Prediction with a whole model as one program: the encoder, the members and the readout.
+"""Prediction with a whole model as one compiled program.
 
+The program runs the encoder, the ensemble's networks, and the final calibration and linear term.
 Each block of rows goes through all of them while it is in cache, without returning to Python.
 """
 
@@ -29,7 +30,7 @@ _CELLS_TO_COPY_AT_A_TIME = 1 << 20
 
 
 class _MemberPass(Pass):
-    """An ensemble member's forward pass, which reads the block that the encoder has produced."""
+    """The forward pass of one ensemble member, which reads its input from the encoder's buffer."""
 
     encoded: Buffer
 
@@ -40,9 +41,13 @@ class _MemberPass(Pass):
 class Pipeline(Runner):
     """A compiled predictor for an ensemble, from a table's columns to scores or probabilities.
 
-    It returns the weighted sum of the members' scores + shifts + (the unembedded features) @
-    linear, in float64, followed by softmax if that is requested. An infinite input raises
-    FloatingPointError. The program's loss accumulator counts the values that are not `usual`.
+    It returns the weighted sum of the members' last pre-activations, plus `shifts`, plus the
+    unembedded features times `linear`. The result is in float64, and passes through softmax if that
+    is requested. An infinite input raises FloatingPointError.
+
+    `usual` gives each numeric column's lowest and highest expected values, and whether missing
+    values are expected. The program counts the values that break those expectations, and reports
+    that count in place of a loss.
     """
 
     def __init__(
@@ -73,7 +78,11 @@ class Pipeline(Runner):
         super().__init__(engine, n_numbers, n_outputs, _FLOAT64, self._encoder.n_compact)
 
     def of_table(self, table: Table) -> tuple[Floats, float | None]:
-        """Return a table's predictions and, for a few rows, the count of unusual values."""
+        """Return a table's predictions, and the number of its values that are unexpected.
+
+        Those are numbers outside their column's usual range, or missing where that is unusual. The
+        count is None unless the table is dense and has only a few rows.
+        """
         compact = self._encoder.compact(table) if self._encoder.n_compact else None
         return self.with_loss(table.numbers, compact)
 
@@ -128,7 +137,7 @@ class Pipeline(Runner):
         return Programs(nothing, program, nothing)
 
     def _widened(self, program: Program, values: Buffer, most_rows: int) -> Buffer:
-        """Plan a copy of `values` in float64, and return its buffer."""
+        """Add a kernel call that converts `values` to float64, and return the result's buffer."""
         n_columns = values.array.shape[1]
         wide = self._exact.block(most_rows, round_up(n_columns, self._layout.lanes))
         program.add(rows.copy, values, wide := wide.columns(slice(n_columns)), bits=64)

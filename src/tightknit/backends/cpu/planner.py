@@ -1,4 +1,4 @@
-"""The context for planning programs: the memory layout, the CPU target and the thread counts."""
+"""What the CPU engine needs to build its programs: memory layout, CPU target and thread counts."""
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -23,14 +23,20 @@ BLOCK_ROWS = 192
 
 
 class Plans:
-    """A thread-safe pool of reusable plans. Each is lent to one caller at a time."""
+    """A thread-safe pool of compiled programs with their buffers, called plans.
+
+    Each plan is lent to one caller at a time, and is then reused.
+    """
 
     def __init__(self) -> None:
         self._idle: dict[Hashable, list[Any]] = {}
 
     @contextmanager
     def borrowed(self, make: Callable[..., Plan], owner: Any, *key: Hashable) -> Iterator[Plan]:
-        """Lend an idle plan for this key, or a new one from `make(owner, *key)`."""
+        """Lend a cached plan (a compiled program with its buffers) for the duration of the block.
+
+        If none is free for this `make` and `key`, a new one is built by `make(owner, *key)`.
+        """
         idle = self._idle.setdefault((make, key), [])
         try:
             plan = idle.pop()
@@ -41,7 +47,7 @@ class Plans:
 
 
 class Planner:
-    """The base of the CPU engine: a network and a loss, with their layout and thread limit."""
+    """The CPU engine's base class, holding the network, loss, memory layout and thread limit."""
 
     block_rows = BLOCK_ROWS
 
@@ -58,7 +64,10 @@ class Planner:
         return type(self), (self.architecture, self.loss, self.dtype, self.max_threads)
 
     def threads_for(self, n_rows: int, row_work: int, least: int = _WORK_TO_WAKE_A_THREAD) -> int:
-        """Return how many threads to use, so that each gets at least `least` multiply-adds."""
+        """Return how many threads to use, so that each gets at least `least` multiply-adds.
+
+        `row_work` is the cost of one row, in multiply-adds.
+        """
         return max(1, min(self.max_threads, n_rows, n_rows * row_work // least))
 
     def spans(self, n_rows: int, row_work: int, n_threads: int) -> Iterator[tuple[int, int]]:
@@ -78,9 +87,10 @@ class Planner:
     def summed(
         self, team: Team, n_rows: int, row_work: int, planes: NDArray[Any] | None
     ) -> tuple[float, Any]:
-        """Run the team over all rows, and return the total loss and the sum of its `planes`.
+        """Return the loss over all rows, and the summed gradient or curvature-vector product.
 
-        The planes hold each thread's gradient or product. Their sum is returned as a flat vector.
+        Each of the team's threads writes its part to one row of `planes`. Their sum is returned as
+        a flat vector like theta, or as None if `planes` is None.
         """
         loss, total = 0.0, None
         for first, stop in self.spans(n_rows, row_work, team.n_threads):

@@ -19,10 +19,10 @@ _FewRows = tuple[Team, NDArray[Any], NDArray[Any], NDArray[Any]]
 
 
 class Runner:
-    """The base class of thread-safe predictors. A subclass plans the programs in `_plan`.
+    """The base class of thread-safe predictors. A subclass builds its kernel calls in `_plan`.
 
-    A program rejects its rows by making its loss infinite, which raises FloatingPointError. Rows
-    may come with a second matrix of `n_compact` columns, in the engine's precision.
+    A program signals invalid input by reporting an infinite loss, which raises FloatingPointError.
+    The rows may come with a second input matrix of `n_compact` columns, in the engine's precision.
     """
 
     def __init__(
@@ -43,7 +43,11 @@ class Runner:
         return self.with_loss(rows)[0]
 
     def with_loss(self, rows: Any, compact: Any = None) -> tuple[NDArray[Any], float | None]:
-        """Return the results and the programs' loss, which is None except for a few dense rows."""
+        """Return the predictions for `rows`, and the value that the program reports as its loss.
+
+        A model's `Pipeline` uses that value to count unusual inputs. It is None unless `rows` is a
+        dense array of only a few rows. `compact` is an optional second input matrix.
+        """
         if type(rows) is not np.ndarray or (n_rows := len(rows)) > self._few:
             return self._many(rows, compact), None
         # Copying a few rows in and out costs less than asking NumPy for their addresses.

@@ -25,10 +25,11 @@ _PARAMETERS_TO_WAKE_A_THREAD = 200_000
 
 
 class EngineStepper:
-    """The CPU engine's `Stepper`, which runs many mini-batch steps in one compiled loop.
+    """The CPU engine's mini-batch optimiser, which runs many steps in one compiled loop.
 
-    Each task runs the forward and backward passes on its share of a batch, and then updates its
-    share of the parameters. `Sharing` describes how large layers differ.
+    Each parallel task runs the forward and backward passes on its share of a batch, and then
+    updates its share of the parameters. For a large layer, a task instead computes the gradient of
+    its own share of the weights from the whole batch (see `Sharing`).
     """
 
     def __init__(self, engine: Planner, stepping: Stepping) -> None:
@@ -82,9 +83,10 @@ class EngineStepper:
         return Pacer(Team(last, pass_.block_rows, earlier, sharing.n_threads)), data
 
     def _there_and_back(self, pass_: Pass, gradient: NDArray[Any], leaving: set[int]) -> Any:
-        """Plan the forward and backward passes, and return each layer's deltas.
+        """Add the kernel calls for the forward and backward passes to `pass_`.
 
-        The weight gradients of the layers in `leaving` are skipped.
+        Return the loss's derivatives with respect to each layer's pre-activations. The weight
+        gradients of the layers in `leaving` are skipped.
         """
         pass_.bfloat16 = self._bfloat16
         scores = pass_.scores(training=True, dropout=self._dropout)
@@ -93,7 +95,10 @@ class EngineStepper:
     def _add_share(
         self, program: Program, pass_: Pass, layer: int, deltas: Buffer, share: Piece, n_rows: int
     ) -> None:
-        """Plan the gradient and the update of one task's share of a large layer's weights."""
+        """Add the kernel calls that update one block, `share`, of a large layer's weights.
+
+        They compute the block's gradient from the whole batch, and then apply it.
+        """
         key: Key = "weights", layer
         theta = self._layout.views(self._state[0])[key]
         if n_rows <= _FEW_ROWS and not self._bfloat16:
@@ -107,7 +112,7 @@ class EngineStepper:
     def _add_lazy_update(
         self, program: Program, data: DataBuffers, deltas: Buffer, task: int, n_tasks: int
     ) -> None:
-        """Plan an update of only those first-layer weights whose features occur in the batch.
+        """Add kernel calls that update only the first-layer weights of the features in the batch.
 
         The gradient buffer has room for every feature, but the operating system allocates only the
         pages that a batch writes to.
@@ -124,7 +129,10 @@ class EngineStepper:
     def _add_summing_update(
         self, program: Program, key: Key, gradients: NDArray[Any], task: int, n_tasks: int
     ) -> None:
-        """Plan one task's share of an update that sums all the tasks' gradients for an array."""
+        """Add a kernel call that sums all the parallel tasks' gradients and applies the update.
+
+        It covers only this task's share of the parameter array `key`.
+        """
         layout, (_, rows, columns) = self._layout, self._engine.architecture.parts[key]
         share = even_share(rows * layout.stride(columns), layout.line, task, n_tasks)
         theta = self._state[:1, layout.spans[key]][:, share]

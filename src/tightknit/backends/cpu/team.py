@@ -64,7 +64,11 @@ def _slot(argument: Buffer | float) -> int:
 
 
 class Programs(NamedTuple):
-    """One task's programs for one stage of a step: first for its own rows, then the batch."""
+    """The lists of kernel calls that one parallel task runs in one stage of a step.
+
+    `each_block` runs on each block of the task's own rows, and `before` and `after` run once around
+    that loop. `whole_batch` runs last, on all the batch's rows.
+    """
 
     before: Program
     each_block: Program
@@ -85,9 +89,11 @@ class Team:
         earlier: Sequence[Sequence[Programs]] = (),
         n_threads: int | None = None,
     ) -> None:
-        """Prepare the job's records.
+        """Build the records that tell the compiled loop which programs each thread runs.
 
-        `programs` holds each task's last stage. Each of the `earlier` stages has the same form.
+        A task is one parallel share of the work. `programs` has each task's programs for the last
+        stage, and `earlier` has such a list for each stage before it. A task works through its rows
+        in blocks of at most `block_rows`.
         """
         self.n_tasks, self.n_threads = len(programs), n_threads or len(programs)
         self._stages, self._loop = [*earlier, programs], compiled_loop()
@@ -113,15 +119,21 @@ class Team:
         self._n_running = self.n_threads
 
     def clear_gradients(self) -> None:
-        """Make each task's next block overwrite its gradient, instead of adding to it."""
+        """Reset the gradients, so that each task's next block of rows overwrites them."""
         self._tasks["fresh"] = 1
 
     def follow(self, order: NDArray[np.int64] | None) -> None:
-        """Make `run_rows` index into this list of rows, or directly into the data if None."""
+        """Set the row indices that the ranges given to `run_rows` refer to.
+
+        With None, those ranges refer to the data's rows directly.
+        """
         self._order, self._job["order"] = order, 0 if order is None else address_of(order)
 
     def run_rows(self, first: int, stop: int) -> None:
-        """Run one pass over a range of rows. A team that runs batches must not call this."""
+        """Run the programs once over the rows from `first` to `stop`.
+
+        A team that is used for `run_batches` must not call this.
+        """
         self._span[0], self._span[1] = first, stop
         self._run()
 
@@ -131,9 +143,9 @@ class Team:
         return float(sum(self._losses.tolist()))
 
     def run_batches(self, batches: Batches, n_threads: int | None = None) -> NDArray[np.float64]:
-        """Run mini-batch steps, and return each one's loss and squared weights as (steps, 2).
+        """Run mini-batch steps, and return each step's loss and its sum of squared weights.
 
-        The results are bit-for-bit the same on fewer threads.
+        The result has the shape (steps, 2), and is bit-for-bit the same on fewer threads.
         """
         n_steps = len(batches.steps)
         sums = np.zeros((self.n_tasks, n_steps, 2))

@@ -91,7 +91,7 @@ class Gpu(Reference):
         return min(max(_LEAST_STEPS, _WORK_AT_A_TIME // work), _MOST_STEPS)
 
     def _working_bytes(self, batch_size: int) -> int:
-        """Return the GPU memory that must stay free for computation beside a cached data set."""
+        """Return the bytes of GPU memory to keep free for computation when caching a data set."""
         cells = _LIKE_A_LAYER * max(batch_size, self._piece_rows) * self._row_cells
         cells += _LIKE_THETA * self.architecture.n_parameters + CELLS_IN_A_CHUNK
         return cells * self.dtype.itemsize

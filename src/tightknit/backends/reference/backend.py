@@ -77,7 +77,10 @@ class ReferenceStepper:
         return xp.sum(weights * weights)
 
     def _touched(self, features: Array) -> Array:
-        """Return a mask of the parameters that a lazy update changes for this batch."""
+        """Return a mask of the parameters that a lazy (sparse) update changes for this batch.
+
+        It excludes the first-layer weights of features that are zero throughout the batch.
+        """
         net, xp = self._net, self._net.xp
         masks = net.unpack(xp.ones_like(self._is_weight, dtype=xp.bool))
         masks["weights", 0] = masks["weights", 0] & xp.any(features != 0, axis=0)[:, None]

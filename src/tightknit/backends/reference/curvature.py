@@ -1,8 +1,8 @@
 """Hessian-vector products, Gauss-Newton products and Jacobians, in plain array code.
 
-These support networks with no embeddings or input scales. A product with v is the directional
-derivative of the gradient as theta moves along v (Pearlmutter, 1994). Each `moved_x` below is the
-directional derivative of x.
+These support networks with no embeddings, input scales or mixed activations. A product with v is
+the directional derivative of the gradient as theta moves along v (Pearlmutter, 1994). Each
+`moved_x` below is the directional derivative of x.
 """
 
 from tightknit.backends.reference.network import ArrayNetwork
@@ -15,7 +15,8 @@ from tightknit.core.data import DataSet
 class ReferenceCurvature:
     """An operator that multiplies a vector by the Hessian of the weighted sum of losses.
 
-    Unless `exact`, it multiplies by the Gauss-Newton matrix, the sum of J'BJ, instead.
+    Unless `exact`, it multiplies by the Gauss-Newton matrix instead. That is the sum over rows of
+    J'BJ, where J is the outputs' Jacobian and B is the loss's second derivative.
     """
 
     def __init__(self, net: ArrayNetwork, p: dict[Key, Array], rows: DataSet, exact: bool) -> None:
@@ -60,7 +61,11 @@ class ReferenceCurvature:
         return net.pack(product)
 
     def _through_loss(self, moved: Array) -> Array:
-        """Multiply each row by its loss's Hessian with respect to the last pre-activations s."""
+        """Multiply each row of `moved` by the Hessian of that row's loss.
+
+        The Hessian is with respect to the last layer's pre-activations. Unless `exact` was set, its
+        Gauss-Newton approximation is used.
+        """
         net, xp, s, y = self._net, self._net.xp, self._forward.scores, self._targets
         if net.architecture.output == "softmax":
             z = net.apply_output("softmax", s)

@@ -74,7 +74,11 @@ class ArrayNetwork:
         return Forward(x, unscaled, inputs, sums, derivatives, gaps, scores)
 
     def backward(self, p: dict[Key, Array], forward: Forward, delta: Array) -> Array:
-        """Backpropagate `delta`, the derivative in the last layer's s, to a gradient in theta."""
+        """Backpropagate, and return the gradient as a flat parameter vector.
+
+        `delta` is the loss's derivative with respect to the last layer's pre-activations, `p` holds
+        the parameter arrays, and `forward` holds the values from the forward pass.
+        """
         xp = self.xp
         gradient: dict[Key, Array] = {}
         for layer in reversed(range(self.architecture.n_layers)):
@@ -90,7 +94,10 @@ class ArrayNetwork:
         return self.pack(gradient)
 
     def losses(self, s: Array, y: Array) -> tuple[Array, Array]:
-        """Return the loss of each row and output, and its derivative with respect to s."""
+        """Return the loss of each row and output, and its derivative with respect to s.
+
+        s holds the last layer's pre-activations, and y the targets.
+        """
         xp, p = self.xp, self.loss_parameters
         if self.loss.targets == "classes":
             if y.shape[1] == 1:
@@ -130,7 +137,7 @@ class ArrayNetwork:
         return self.xp.concat([self.xp.reshape(p[key], (-1,)) for key in self.architecture.parts])
 
     def _sum(self, forward: Forward, rows: DataSet) -> tuple[Array, Array]:
-        """Return the weighted sum of the losses, and its derivative in the last layer's s."""
+        """Return the weighted sum of the losses, and its derivative with respect to the scores."""
         terms, delta = self.losses(forward.scores, rows.targets)
         if rows.weights is not None:
             terms, delta = rows.weights[:, None] * terms, rows.weights[:, None] * delta
@@ -174,7 +181,11 @@ class ArrayNetwork:
         return self.xp.astype(self.xp.reshape(positions, (-1,)), self.xp.int64)
 
     def _shares(self, positions: Array) -> Array:
-        """Return each position's weight on its curve's parameters, as (curves, rows, terms)."""
+        """Return the coefficients that turn numeric embeddings' parameters into embeddings.
+
+        `positions` holds each value's fractional knot index, and the basis is interpolated linearly
+        there. The result has the shape (features, rows, basis functions).
+        """
         xp, knots = self.xp, self._count_to(self._basis.shape[0])
         distances = xp.abs(positions.T[:, :, None] - xp.astype(knots, positions.dtype))
         return xp.where(distances < 1, 1 - distances, 0.0) @ self._basis
@@ -210,7 +221,10 @@ class ArrayNetwork:
         return np.from_dlpack(values)
 
     def pieces(self, data: DataSet, again: bool = True) -> Iterator[DataSet]:
-        """Yield all the rows in order, in chunks. `again` hints that they are worth caching."""
+        """Yield all the rows in order, in chunks of the back end's own array type.
+
+        `again` hints that the rows will be read again, and so are worth caching.
+        """
         yield data.converted(self.array)
 
     def batches(self, data: DataSet, order: Indices, bounds: Indices) -> Iterator[DataSet]:

@@ -16,7 +16,8 @@ Parameters = dict[Key, NDArray[Any]]
 def scores_jacobian(architecture: Architecture, p: Parameters, features: Floats) -> Floats:
     """Return the Jacobian of the last pre-activations with respect to the embedded inputs.
 
-    Those inputs are what `embedded` returns. The result's shape is (rows, outputs, inputs).
+    Those are the first layer's inputs after the embeddings, but before the learned scales. `p`
+    holds the parameter arrays. The result has the shape (rows, outputs, inputs).
     """
     weights = p["weights", 0] * p["scale", 0].T if architecture.scaled else p["weights", 0]
     sums = embedded(architecture, p, features) @ weights + p.get(("bias", 0), 0.0)
@@ -35,9 +36,10 @@ def through_output(output: str, scores: Floats, jacobian: Floats) -> Floats:
 
 
 def curve_slopes(architecture: Architecture, p: Parameters, positions: Floats, side: int) -> Floats:
-    """Return the slopes of the numeric embeddings at each position, as (rows, curves, width).
+    """Return the slope of each piecewise-linear numeric embedding at the given positions.
 
-    At a knot, `side` chooses the slope to the left (-1) or to the right (+1).
+    A position is a fractional knot index. At a knot, `side` chooses the slope to the left (-1) or
+    to the right (+1). The result has the shape (rows, features, embedding width).
     """
     embeddings = architecture.embeddings
     table = embeddings.basis @ p["curves", 0]

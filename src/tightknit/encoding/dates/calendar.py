@@ -77,7 +77,7 @@ class Timeline:
 
     @property
     def seasons(self) -> list[int]:
-        """The indices of the yearly sine and cosine among this column's inputs."""
+        """The indices of the time-of-year sine and cosine among this column's inputs, if any."""
         n_periods = len(self.periods)
         return [n_periods, 2 * n_periods] if YEAR in self.periods else []
 
@@ -86,7 +86,7 @@ class Timeline:
         return len(self.trend.knots) + self.has_hours
 
     def write(self, table: Table, i: int, out: BlockInputs) -> None:
-        """Write the inputs for column `i` into `out`.
+        """Write the trend and calendar features of the table's column `i` into `out`.
 
         A missing date gets the median trend, and zeros for the cyclical features.
         """
@@ -170,10 +170,10 @@ def _without_strays(seconds: Floats) -> Floats:
 
 
 def _n_trend_knots(seconds: Floats, config: EncoderConfig) -> int:
-    """Return the number of knots for a date's trend curve: about one for every two years.
+    """Return the number of knots in a date's piecewise-linear trend: about one every two years.
 
-    A finer curve would fit week-to-week noise. Dates that all lie within one day get the full
-    number, since there is then no noise between days to fit.
+    A finer trend would fit week-to-week noise. There are at most `config.n_knots`. Dates that span
+    no more than 18 hours get that many, since there is then no noise between days to fit.
     """
     if not len(known := seconds[~np.isnan(seconds)]) or np.ptp(known) <= _LEAST_TURNS * DAY:
         return config.n_knots

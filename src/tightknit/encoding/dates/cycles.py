@@ -1,4 +1,7 @@
-"""Cyclical encoding of dates in UTC. Only saved models have it, as new fits use `Calendar`."""
+"""Cyclical (sine and cosine) encoding of dates in UTC.
+
+It is kept only so that older saved models still work. New fits use `Calendar`.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,9 +21,9 @@ WAVE_STEPS = 2**16  # Sines are rounded so that the same hour on different days 
 @stored("cycles", "columns periods waves")
 @dataclass(frozen=True)
 class Cycles(Block):
-    """A block with a sine for each cycle of a date, followed by a cosine for each.
+    """A block that encodes dates as a sine and a cosine for each period, such as a day or a year.
 
-    The date itself is encoded by `Numbers`.
+    All the sines come first, then the cosines. The date itself is encoded by the `Numbers` block.
     """
 
     columns: tuple[int, ...]
@@ -37,7 +40,10 @@ class Cycles(Block):
             self.waves.write(waves_of(numbers[:, places], self.periods), out, rows)
 
     def slopes(self, table: Table, out: BlockInputs, side: int) -> None:
-        """Write the inputs' derivatives into `out`, ignoring the rounding of the waves."""
+        """Write the derivative of each input with respect to its date into `out`.
+
+        The rounding of the sines and cosines is ignored.
+        """
         seconds = table.numbers[:, table.numbers_at(self.columns)]
         self.waves.write_slopes(waves := waves_of(seconds, self.periods), out, side)
         sines, cosines = np.hsplit(np.nan_to_num(waves), 2)

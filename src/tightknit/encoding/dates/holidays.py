@@ -24,15 +24,17 @@ N_KEYS = 12 * 7 * 5
 
 _STRENGTHS = 2.0 ** np.arange(-2, 6)  # shrinkage strengths to try, as pseudo-counts of days
 _REACH = 21  # days on each side in the running median that a day is compared with
-_LEAST_EVIDENCE = 12.0  # the fall in squared error that an encoding needs, in one day's variances
+# An encoding is kept if it lowers the total squared error by this many times the mean for one day.
+_LEAST_EVIDENCE = 12.0
 
 
 @cache
 def day_keys() -> NDArray[np.intp]:
-    """Return four calendar keys for each day of the 28-year cycle from 1970, as (4, days).
+    """Return each calendar day's group number, under four ways of grouping similar days.
 
-    Each key is a way of grouping similar days: by date in the year, by month and nth weekday from
-    its start, by month and nth weekday from its end, and by day of the month.
+    The shape is (4, days), for the 28-year cycle that starts in 1970. The groupings are by date in
+    the year (25 December), by the nth weekday of a month (the fourth Thursday of November), by the
+    nth weekday from a month's end (the last Monday of May), and by day of the month.
     """
     days = np.arange(CYCLE_DAYS).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
@@ -45,7 +47,10 @@ def day_keys() -> NDArray[np.intp]:
 @stored("day_effects", "column zone way values")
 @dataclass(frozen=True)
 class DayEncoding:
-    """The target encoding of one date column, under one of the groupings in `day_keys`."""
+    """A target encoding of one date column's special days.
+
+    The days are grouped in one way, such as by date in the year or by day of the month.
+    """
 
     column: int
     zone: Zone | None
@@ -66,9 +71,10 @@ class DayEncoding:
 @stored("holidays", "effects")
 @dataclass(frozen=True)
 class Holidays(Block):
-    """A block that encodes how far the target on similar days departs from the days around them.
+    """A block that target-encodes holidays and other recurring days.
 
-    To avoid leakage, a training row's inputs leave out its own day.
+    It measures how much the target on such a day differs from that on the days around it. To avoid
+    leakage, a training row's encoding is computed without the rows of its own day.
     """
 
     effects: tuple[DayEncoding, ...]
@@ -106,9 +112,11 @@ class Holidays(Block):
 def _fit(
     table: Table, i: int, residuals: Floats, weights: Floats
 ) -> list[tuple[DayEncoding, Floats]]:
-    """Return date column `i`'s holiday target encodings that cut the leave-one-day-out error.
+    """Fit holiday target encodings to date column `i`, and return those that help.
 
-    Each is paired with its leave-one-day-out inputs for the training rows.
+    One is tried for each way of grouping days, and is kept if it clearly lowers the
+    leave-one-day-out error on `residuals`. Each is paired with its leave-one-day-out values for the
+    training rows.
     """
     from scipy.ndimage import median_filter
 

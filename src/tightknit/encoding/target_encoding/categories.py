@@ -36,11 +36,11 @@ _ENOUGH_ROWS = 50  # Once a category has this many sampled rows, the rest of the
 @stored("target_encoding", "vocabularies values by_fold")
 @dataclass(frozen=True)
 class TargetEncoding(LabelBlock):
-    """A block that encodes each category as the shrunken mean of its rows' residuals.
+    """A block that target-encodes each category, as the shrunken mean of its rows' residuals.
 
-    It covers the embedded columns and those in `config.target_encoded`. The residuals are those of
-    a linear model of the unsupervised inputs. Training rows get out-of-fold encodings, since their
-    own targets would otherwise leak to the network.
+    It covers the columns that have embeddings, and those in `config.target_encoded`. The residuals
+    are those of a linear model of the targets on the unsupervised inputs. Training rows get
+    out-of-fold encodings, since their own targets would otherwise leak to the network.
     """
 
     values: dict[int, Floats]  # (categories + 1, outputs); the last row is for unknown categories
@@ -83,7 +83,10 @@ class TargetEncoding(LabelBlock):
         out.fill(values[places[i]] for i, values in self.values.items())
 
     def out_of_fold(self, table: Table, folds: Indices, keys: Indices) -> Floats:
-        """Return noisy out-of-fold encodings of streamed rows. Each row's key seeds its noise."""
+        """Return the out-of-fold target encodings of streamed training rows, with noise added.
+
+        `folds` has each row's fold, and `keys` has an integer for each row that seeds its noise.
+        """
         inputs = []
         for i, values in self.by_fold.items():
             places = self.vocabularies[i].places(table.categories_at[i])
@@ -122,7 +125,10 @@ class _ColumnEncoding:
         return bool(np.mean(self._counts[self.places] < _ENOUGH_ROWS) > 0.01)
 
     def fit(self, residuals: Floats) -> Floats:
-        """Fit the encoding to `residuals`, and return them less their out-of-fold encodings."""
+        """Fit the target encoding to `residuals`, and return what it leaves unexplained.
+
+        That is each row's residual minus its out-of-fold encoding.
+        """
         places, folds, weighted = self.places, self._rows.folds, _weighted(residuals, self._rows)
         cells = np.unique(places * (folds.max() + 1) + folds, return_inverse=True)[1]
         totals = sums_by(places, weighted, len(self._index)) + self._priors
@@ -134,7 +140,10 @@ class _ColumnEncoding:
 
     @property
     def is_full(self) -> bool:
-        """Whether the memory limit is likely to have left out categories that have several rows."""
+        """Whether the memory limit has probably excluded some categories that are worth encoding.
+
+        A category is worth encoding if it has several rows.
+        """
         return 4 * len(self.vocabulary) > len(self._index) >= self._most_labels
 
     def begin_stream(self, most_cells: int) -> None:
@@ -149,8 +158,9 @@ class _ColumnEncoding:
         np.add.at(self._stream, (rows.folds, places), values)
 
     def end_stream(self, others: OtherRows, residuals: Floats) -> None:
-        """Merge the sums from all ranks and from the sample, and refit the encoding to them.
+        """Finish a pass over the streamed rows, and refit the encoding to the whole table.
 
+        The per-category sums from every MPI rank are merged with those of the in-memory sample.
         `residuals` are those of the sample's rows.
         """
         shares = others.ranks.gathered((list(self._index), self._stream))
@@ -174,7 +184,10 @@ class _ColumnEncoding:
         self.by_fold = np.pad(np.vstack([by_fold, sizes[None]]), ((0, 0), (0, 1), (0, 0)))
 
     def _admitted(self, labels: list[str | None]) -> Indices:
-        """Return each category's index in the streamed sums, adding new ones if there is room."""
+        """Return each category's index in the array of sums over the streamed rows.
+
+        A new category is added if the memory limit allows. Otherwise it gets the spare index 0.
+        """
         for label in labels:
             is_new = label not in self._index and len(label or "") <= _LONGEST_LABEL
             if is_new and len(self._index) < self._most_labels:
@@ -185,9 +198,11 @@ class _ColumnEncoding:
         return np.array([1 + self._index.get(label, -1) for label in labels])
 
     def _shrink(self, totals: Floats, others: Floats, residuals: Floats) -> float:
-        """Set the encodings with the shrinkage that predicts best out of fold, and return that.
+        """Choose the shrinkage strength with the least out-of-fold error, and return it.
 
-        `totals` has each category's sums, and `others` has each row's with its own fold left out.
+        The encodings are then set with that strength. `totals` has each category's total weight and
+        weighted residuals. `others` has the same sums for each row's category, without that row's
+        fold.
         """
         some = slice(None, None, 1 + residuals.size // 1_000_000)
 
@@ -204,9 +219,10 @@ class _ColumnEncoding:
 
 
 def output_codes(names: Iterable[Any]) -> Floats:
-    """Return a random projection of the outputs: signs of shape (outputs, `MOST_OUTPUTS`).
+    """Return a random matrix of signs that projects many outputs down to a few for target encoding.
 
-    An output's signs depend only on its name, so more outputs can be added later.
+    It has a row for each of the outputs' `names`, and `MOST_OUTPUTS` columns. A row depends only on
+    its output's name, so more outputs can be added later.
     """
     hashes = text_hashes(map(label_of, names))
     bits = mixed(hashes[:, None] + np.arange(MOST_OUTPUTS, dtype=np.uint64))
@@ -220,9 +236,10 @@ def _add_other_rows(
     residuals: Floats,
     schema: Schema,
 ) -> None:
-    """Update the encodings with the rows outside the sample, in one pass over them.
+    """Update the target encodings with the rows outside the in-memory sample, in one pass.
 
-    Each column is fitted to the residuals left by the other columns' encodings from the sample.
+    Each column is fitted to the residuals left by `explain`, a linear model of the other inputs,
+    and by the other columns' encodings from the sample.
     """
     for encoding in encodings.values():
         encoding.begin_stream(others.most_cells // len(encodings))
@@ -242,9 +259,10 @@ def _add_other_rows(
 
 
 def linear_part(rows: Supervision) -> Callable[[Any], Any]:
-    """Fit a ridge regression of the targets on the direct inputs, and return its predictor.
+    """Fit a ridge regression of the targets on the unsupervised inputs, and return its `predict`.
 
-    The rows are subsampled as far as the cost requires. If even that is too slow, it predicts zero.
+    The rows are subsampled if the fit would be too slow. If it is too slow even then, the returned
+    function always predicts zero.
     """
     (n_rows, n_inputs), n_targets = rows.direct.shape, rows.targets.shape[1]
     for stride in (1, 2, 4, 8, 16, 32, 64, 128):

@@ -28,9 +28,10 @@ _COUNT_GAIN = 0.3
 @stored("combination", "columns keys values centres")
 @dataclass(frozen=True)
 class Combination:
-    """The encoding of one set of columns, whose categories are hashed together into a key.
+    """The target and count encoding of one set of categorical columns, taken together.
 
-    A key's inputs are its mean residuals, shrunk with a pseudo-count of one, then its log count.
+    Each combination of their categories is hashed to a key. A key is encoded as the mean residuals
+    of its rows, shrunk with a pseudo-count of one, followed by the logarithm of its row count.
     """
 
     columns: tuple[int, ...]
@@ -44,7 +45,10 @@ class Combination:
         return self.values[np.where(self.keys[places] == keys, places, -1)] - self.centres
 
     def sums(self) -> Floats:
-        """Recover each key's sums in the layout that `_fit` uses, assuming unit row weights."""
+        """Return each key's row count, total weight and sums of residuals, for a warm start.
+
+        They are recovered from the stored encodings, assuming that every row had a weight of 1.
+        """
         counts = np.expm1(self.values[:-1, -1:] / _COUNT_GAIN)
         return np.hstack([counts, counts, self.values[:-1, :-1] * (counts + 1)])
 
@@ -52,9 +56,10 @@ class Combination:
 @stored("combinations", "vocabularies combinations")
 @dataclass(frozen=True)
 class Combinations(LabelBlock):
-    """A block that encodes single columns, pairs of columns, and sets of all columns but one.
+    """A block of target and count encodings for combinations of categorical columns.
 
-    Such combinations of categories often identify an entity.
+    It encodes single columns, pairs of columns, and sets of all the columns but one. Such
+    combinations often identify an entity, such as a customer.
     """
 
     combinations: tuple[Combination, ...]
@@ -111,7 +116,10 @@ class Combinations(LabelBlock):
 
 
 def multiplier(column: int) -> int:
-    """Return the hash multiplier for a column's codes. It has 35 bits, so that no key overflows."""
+    """Return the multiplier for a column's category codes, when several are hashed into one key.
+
+    It has 35 bits, so that no key overflows.
+    """
     return int(mixed([column])[0] >> np.uint64(29))
 
 
@@ -129,12 +137,16 @@ def _keys(columns: tuple[int, ...], codes: dict[int, Keys]) -> Keys:
 
 
 def _repeated(column: Categories) -> float:
-    """Return the share of the rows whose category is in at least `_LEAST_ROWS` other rows."""
+    """Return the fraction of rows whose category occurs more than `_LEAST_ROWS` times."""
     return float(np.mean(np.bincount(column.codes + 1)[column.codes + 1] > _LEAST_ROWS))
 
 
 def _sets(columns: list[int], most: float) -> list[tuple[int, ...]]:
-    """Return up to `most` sets of columns to encode, using as many of the first columns as fit."""
+    """Return the sets of columns to encode: single columns, pairs, and all the columns but one.
+
+    Columns are dropped from the end of `columns` until there are at most `_MOST_COLUMNS` columns
+    and `most` sets. The list is empty if fewer than two columns remain.
+    """
     for n in range(min(len(columns), _MOST_COLUMNS), 1, -1):
         sets = [some for size in sorted({1, 2, n - 1}) for some in combinations(columns[:n], size)]
         if len(sets) <= most:
@@ -149,10 +161,11 @@ def _fit(
     rows: Supervision,
     prior: Combination | None,
 ) -> tuple[Combination, NDArray[np.float32]] | None:
-    """Return the encoding of one set of columns, and its out-of-fold inputs for these rows.
+    """Fit the target and count encoding of one set of columns.
 
-    The result is None if too few rows have a combination that recurs. Each key's sums are its row
-    count, its total weight and its weighted residuals.
+    Return it with its out-of-fold values for the training rows, or return None if too few rows have
+    a combination of categories that recurs. In a warm start, `prior` is the earlier encoding, whose
+    row counts, weights and weighted residuals are added to the new ones.
     """
     keys = np.r_[_keys(columns, codes), prior.keys if prior else np.empty(0, np.int64)]
     keys, places = np.unique(keys, return_inverse=True)

@@ -128,7 +128,10 @@ def _topics(column: Categories, n_topics: int) -> Projection:
 
 
 def _earlier(rows: Supervision, i: int) -> tuple[Projection, ...]:
-    """Return a warm start's earlier projections for column `i`, if they match the outputs."""
+    """Return the text regressions that the previous model fitted to column `i`, in a warm start.
+
+    The result is empty if there are none, or if they have a different number of outputs.
+    """
     block = rows.earlier.get(TextScores)
     found: tuple[Projection, ...] = block.projections.get(i, ()) if block else ()
     return tuple(p for p in found if len(p.shifts) == rows.targets.shape[1])
@@ -137,10 +140,11 @@ def _earlier(rows: Supervision, i: int) -> tuple[Projection, ...]:
 def _scores(
     column: Categories, rows: Supervision, residuals: Floats, earlier: tuple[Projection, ...]
 ) -> tuple[tuple[Projection, ...], Floats]:
-    """Fit one column's ridge regressions, and return them with the training rows' scores.
+    """Fit one text column's ridge regressions, and return them with their training predictions.
 
-    In a warm start, each regression fits the residuals of its counterpart in `earlier`. The scores
-    are out-of-fold, except for rows left out of the corpus, whose targets cannot leak.
+    In a warm start, each regression fits the residuals of its counterpart in `earlier`. The
+    predictions are out-of-fold, except for rows that were not sampled for the fit, whose targets
+    cannot leak.
     """
     n_outputs = rows.targets.shape[1]
     most_work = float(np.clip(_WORK_A_SECOND * rows.time_limit, _MOST_WORK / 50, _MOST_WORK))

@@ -19,10 +19,11 @@ _LENGTHS = np.array([1, 0.7, 1])  # a typical row's norm in words, word pairs an
 
 
 class Corpus:
-    """The TF-IDF matrix of a column's distinct texts, or of a sample if they are too many.
+    """The TF-IDF matrix of a column's distinct texts, or of a sample if there are too many.
 
-    Row `rows[i]` of the table is row `codes[i]` of the matrix. `factors` has each term's normalised
-    IDF weight, which turns a bag of words into a row of the matrix.
+    `rows` holds the indices of the table rows whose text is included, and `codes` holds each one's
+    row in `matrix`. `factors` has each term's normalised IDF weight, which turns a bag of words
+    into a row of the matrix.
     """
 
     def __init__(self, column: Categories, most_entries: float, most_terms: int) -> None:
@@ -47,9 +48,10 @@ class Corpus:
 
 
 def _bags_within(column: Categories, most_entries: float) -> tuple[NDArray[np.bool_], list[Bag]]:
-    """Return a mask of the texts sampled to fit within `most_entries`, and their bags of words.
+    """Sample a column's distinct texts, up to a total of about `most_entries` terms.
 
-    A text that appears in more rows is more likely to be sampled.
+    Return a mask of the sampled texts, and their bags of words. A text that appears in more rows is
+    more likely to be sampled.
     """
     sizes = n_terms_about(texts := [*column.labels, ""])
     if sizes.sum() <= most_entries:
@@ -61,9 +63,10 @@ def _bags_within(column: Categories, most_entries: float) -> tuple[NDArray[np.bo
 
 
 def bags_of(column: Categories) -> Iterable[Bag]:
-    """Return the bags of words of a column's distinct texts, then of "" for a missing value.
+    """Return the bags of words of a column's distinct texts, in batches.
 
-    Several blocks need them, so they are cached on the column unless they are large.
+    An empty text is added at the end, to stand for a missing value. Several blocks need the result,
+    so it is cached on the column unless it is large.
     """
     if "bags" not in column.memo:
         if n_terms_about(texts := [*column.labels, ""]).sum() > _MOST_KEPT_ENTRIES:
@@ -83,7 +86,7 @@ def matrix_of(bag: Bag, terms: Terms) -> Any:
 
 
 def _totals(pieces: Iterable[tuple[Terms, Any]]) -> tuple[Terms, Floats]:
-    """Return the distinct terms in all the pieces, and each term's total count."""
+    """Return the distinct terms and each one's total count, given (terms, counts) array pairs."""
 
     def summed(terms: Terms, amounts: Any) -> tuple[Terms, Floats]:
         distinct, places = np.unique(terms, return_inverse=True)

@@ -31,7 +31,8 @@ class _Use:
 
     n_threads: int = 0  # 0 means all cores
     verbose: bool = False
-    vectors: dict[str, NDArray[np.float32]] = field(default_factory=dict)  # a fit needs each twice
+    # The cached embedding of each text, since a fit encodes each text twice.
+    vectors: dict[str, NDArray[np.float32]] = field(default_factory=dict)
 
 
 _USE = ContextVar[_Use | None]("use", default=None)
@@ -40,7 +41,11 @@ _OPEN: dict[str, "_Runner"] = {}  # the loaded encoders, by digest
 
 @contextmanager
 def encoding_with(n_threads: int, verbose: bool) -> Iterator[None]:
-    """Set the threads and verbosity of sentence encoders, unless an outer context already has."""
+    """Set the thread count and verbosity of sentence encoders, within this context.
+
+    Up to `_MOST_REMEMBERED` embeddings are also cached until it ends. If contexts are nested, the
+    outermost one applies.
+    """
     token = _USE.set(_USE.get() or _Use(n_threads, verbose))
     try:
         yield
@@ -167,7 +172,8 @@ class _Runner:
         cut = {"direction": "Right", "max_length": _MOST_TOKENS, "strategy": "LongestFirst"}
         rules = json.loads(self._vocabulary) | {"truncation": cut | {"stride": 0}, "padding": None}
         tokenizer = Tokenizer.from_str(json.dumps(rules))
-        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # before 1.0
+        # Versions of `tokenizers` before 1.0 have no `compile`.
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 def _graph_in(folder: Path) -> Path | None:

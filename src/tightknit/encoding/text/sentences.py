@@ -25,11 +25,15 @@ _TEXTS_AT_A_TIME = 10_000
 @stored("sentences", "encoder maps n_scores")
 @dataclass(frozen=True)
 class Sentences(Block):
-    """A block with each text embedding's principal components and ridge regression scores."""
+    """A block that encodes text columns with a pretrained sentence encoder.
+
+    Its inputs are the leading principal components of each text's embedding, and a ridge
+    regression's predictions of the targets from that embedding.
+    """
 
     encoder: SentenceEncoder
     maps: dict[int, Floats]  # by column, (embedding size + 1, inputs); the last row is the bias
-    n_scores: int  # how many of each column's inputs, at the end, are scores
+    n_scores: int  # how many of each column's inputs, at the end, are ridge predictions of y
 
     learns_from_targets = True
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 
-SCORE_GAIN = 2.0  # A score is a strong input, so it starts out larger than others.
+# The ridge predictions from a text are strong inputs, so they are scaled up by this factor.
+SCORE_GAIN = 2.0
 
 _STRENGTHS: Floats = np.exp2(np.arange(-2.0, 9, 2))  # ridge penalties, for rows of norm about 1
 _MOST_STEPS, _TOLERANCE = 25, 1e-2
@@ -31,9 +32,11 @@ def n_folds_for(n_outputs: int) -> int:
 def cross_fitted(
     features: Any, codes: NDArray[np.integer], targets: Floats, weights: Floats, folds: Any
 ) -> Stacked:
-    """Fit a ridge regression without each fold, using the penalty that predicts the folds best.
+    """Fit a cross-validated ridge regression, and return it with its out-of-fold predictions.
 
-    The features of row i are `features[codes[i]]`, so rows with the same text share them.
+    One is fitted with each fold left out, and their coefficients are averaged. The penalty is the
+    one with the least out-of-fold error. The features of row i are `features[codes[i]]`, so rows
+    with the same text share them.
     """
     (n_rows, n_outputs), rows = targets.shape, np.arange(len(codes))
     folds = folds % n_folds_for(n_outputs)
@@ -72,8 +75,9 @@ def cross_fitted(
 
 
 def _shifted_solutions(product: Callable[[Any], Any], wanted: Any, shifts: Floats) -> Any:
-    """Solve product(x) + shift * x = wanted, for each shift and each column of `wanted`.
+    """Solve the linear system (A + shift * I) x = wanted, for several shifts at once.
 
+    `product` multiplies by the matrix A, and each column of `wanted` is a separate right-hand side.
     The shifts must be in ascending order. Conjugate gradients run on the smallest, and the others
     reuse its matrix products (multi-shift CG; Jegerlehner, 1996).
     """

@@ -28,7 +28,10 @@ Lines = Iterator[str]
 
 
 class Columns:
-    """A builder of C expressions for the input columns. It tracks the next free indices in `f`."""
+    """A builder of the C expressions that read the input columns.
+
+    It also assigns each encoded feature its index in the C feature array `f`.
+    """
 
     def __init__(
         self, source: CSource, encoder: Encoder, origin: Origin, slots: Sequence[int]
@@ -47,7 +50,11 @@ class Columns:
             yield from _export(block, self)
 
     def take(self, kind: str, count: int = 1) -> int:
-        """Reserve `count` elements of `f` for one kind of input, and return the first index."""
+        """Reserve `count` elements of the C feature array `f`, and return the first one's index.
+
+        `kind` names the part of the array: "direct" for features with no embedding, "curves" for
+        the inputs of numeric embeddings, or "levels" for those of categorical embeddings.
+        """
         self._next[kind] += count
         return self._next[kind] - count
 
@@ -55,17 +62,25 @@ class Columns:
         return f"f[{self.take(kind)}] = {value};"
 
     def put_row(self, table: np.ndarray, row: str) -> str:
-        """Return a C statement that copies one row of a constant table into the direct inputs."""
+        """Return a C statement that copies one row of `table` into the next unembedded features.
+
+        `table` is written to the file as a constant array. `row` is a C expression for the row's
+        index.
+        """
         name, width = self.source.table("effects", table), table.shape[1]
         return f"$copy_row({name}, {row}, {width}, f + {self.take('direct', width)});"
 
     def level(self, column: int, vocabulary: Vocabulary) -> str:
-        """Return a C expression for a category's embedding index, and reserve its column's rows."""
+        """Return a C expression for a category's row in the shared embedding table.
+
+        Each call reserves the table's next rows for this column: one per category, and one for
+        unknown categories.
+        """
         self._first_level += len(vocabulary) + 1
         return f"{self._first_level - len(vocabulary) - 1} + {self.place(column, vocabulary)}"
 
     def number(self, column: int) -> str:
-        """Return a C expression for a numeric column, with the user's missing codes as NaN."""
+        """Return a C expression for a numeric column's value, or NaN at a missing-value code."""
         cell, is_number = f"x[{self.slots[column]}]", self.schema.kinds[column] == "number"
         words = missing_words(self._origin, self._names[column]) * is_number
         marks = np.array([parse_numbers([word], "point")[0] for word in words])
@@ -90,7 +105,10 @@ class Columns:
         return f"$place(labels[{self.slots[column]}], {known}, {len(vocabulary)})"
 
     def position(self, value: str, block: Numbers, j: int, n_knots: int) -> str:
-        """Return a C expression for the position of `value` along the curve of column `j`."""
+        """Return a C expression for the fractional knot index of `value` in a numeric embedding.
+
+        `value` is a C expression, and `j` is the column's index within `block`.
+        """
         knots = f"{self.source.table('knots', block.knots[j])}, {len(block.knots[j])}"
         return f"$position({value}, {number(block.centres[j])}, {knots}, {n_knots - 1})"
 

@@ -1,4 +1,4 @@
-"""A whole model as one C99 file. docs/deployment.md describes what it defines."""
+"""Export of a whole model as one C99 file, whose interface is described in docs/deployment.md."""
 
 import os
 import re
@@ -35,7 +35,11 @@ _LABELS = """
 def write_c(
     path: str | os.PathLike[str], model: Model, names: Sequence[str], slots: Sequence[int]
 ) -> None:
-    """Write the file. `names` are the caller's columns, and `slots` the model's among them."""
+    """Write the model as a C source file.
+
+    `names` are the columns that the C caller passes, and `slots` has the index among them of each
+    column that the model uses.
+    """
     source, encoder = CSource(model.recipe.dtype), model.encoder
     outputs, ending = model.task.c_outputs()(source)
     source.strings("columns", names, True)
@@ -73,7 +77,10 @@ def _scores(source: CSource, model: Model) -> Lines:
 
 
 def _member(source: CSource, member: Member, weight: float) -> Lines:
-    """Yield the statements for one member. Each layer reads `a`, and leaves its sums in `b`."""
+    """Yield the C statements for one member's forward pass, which adds to the scores `s`.
+
+    Each layer reads its inputs from the C array `a`, and writes its pre-activations to `b`.
+    """
     architecture, embeddings = member.architecture, member.architecture.embeddings
     p, widths = architecture.views(member.theta), architecture.widths
     yield each(architecture.n_direct, "a[j] = ($real)f[j];")
@@ -98,7 +105,10 @@ def _member(source: CSource, member: Member, weight: float) -> Lines:
 
 
 def apply_output(source: CSource, task: Task) -> str:
-    """Return the statement that applies the output function to the scores `s`, in place."""
+    """Return the C statement that applies the output function, in place, to the array `s`.
+
+    That array holds the last layer's pre-activations.
+    """
     if task.head.output == "softmax":
         return f"$softmax(s, {task.n_outputs});"
     return each(task.n_outputs, f"s[j] = {source.activation(task.head.output)}(s[j]);")

@@ -1,4 +1,7 @@
-"""A builder for a single C99 source file. In its code, `$` stands for every name's prefix."""
+"""A builder for a single C99 source file.
+
+In the C code given to it, `$` is a placeholder for the prefix that all the file's names share.
+"""
 
 import re
 import textwrap
@@ -34,7 +37,7 @@ class CSource:
         self._definitions.append(code)
 
     def table(self, name: str, values: Any, kind: str = "double") -> str:
-        """Define a flat constant array, and return its name.
+        """Define a flat constant array whose elements have the C type `kind`, and return its name.
 
         C has no empty arrays, so an empty one gets a single zero.
         """
@@ -48,7 +51,10 @@ class CSource:
         return name
 
     def strings(self, name: str, texts: Iterable[str], is_public: bool = False) -> str:
-        """Define an array of strings that ends with a null pointer, and return its name."""
+        """Define an array of strings that ends with a null pointer, and return its name.
+
+        With `is_public`, other C files can link to the array, and its name gets no number.
+        """
         name = f"${name}" if is_public else f"${name}_{len(self._definitions)}"
         items = ",\n    ".join([*map(_literal, texts), "0"])
         linkage = "" if is_public else "static "
@@ -71,7 +77,7 @@ class CSource:
         return self._functions[name]
 
     def text(self, opening: str, prefix: str) -> str:
-        """Return the text of the whole file.
+        """Return the whole file's text, which starts with `opening` and has `prefix` for each `$`.
 
         It includes only the helpers that are called, since compilers warn about unused functions.
         """

@@ -25,7 +25,11 @@ from tightknit.tables.origin import Origin
 
 
 class Encoded(NamedTuple):
-    """The encoder's direct inputs, curve positions and embedding indices, each None if empty."""
+    """The encoder's outputs in the ONNX graph, each of which is None if it has no columns.
+
+    `direct` holds the features with no embedding, `curves` the fractional knot indices for the
+    numeric embeddings, and `levels` the row indices for the categorical embeddings.
+    """
 
     direct: Tensor | None = None
     curves: Tensor | None = None
@@ -80,7 +84,8 @@ class _Columns:
             marks = np.array([parse_numbers([word], "point")[0] for word in row])
             for rounded in (marks, marks.astype(np.float32).astype(np.float64)):
                 is_mark = numbers.op("Equal", rounded, dtype=bool).astype(np.float64)
-                numbers = numbers + is_mark * 0 / (is_mark - 1)  # adds 0 / 0, or NaN, at each code
+                # This adds 0 / 0, which is NaN, at a missing-value code, and 0 elsewhere.
+                numbers = numbers + is_mark * 0 / (is_mark - 1)
         return numbers
 
 
@@ -226,9 +231,9 @@ def _scaled(centred: Tensor, block: Numbers | SparseNumbers) -> Tensor:
 
 
 def _positions(numbers: Tensor, block: Numbers, n_knots: int) -> Tensor:
-    """Return each value's position along its curve, by a binary search in all columns at once.
+    """Return each value's fractional knot index in its column's piecewise-linear embedding.
 
-    The columns' knots are concatenated into one lookup table.
+    One binary search covers all columns at once, with their knots concatenated into one table.
     """
     graph, curved = numbers.graph, list(block.knots)
     starts, widths, stretches = gap_tables(list(block.knots.values()), n_knots)

@@ -1,4 +1,7 @@
-"""A whole model as an ONNX graph. Members of one shape run as one batch of matrix products."""
+"""Export of a whole model as an ONNX graph.
+
+Ensemble members with the same architecture run together, as batched matrix products.
+"""
 
 import json
 import os
@@ -39,7 +42,10 @@ def write_onnx(path: str | os.PathLike[str], model: Model) -> None:
 
 
 def _member_scores(graph: Graph, members: list[Member], encoded: Encoded) -> Tensor:
-    """Return (members, rows, outputs) of the scores of members that share one architecture."""
+    """Add the forward pass of ensemble members that share one architecture to the graph.
+
+    Return their last layers' pre-activations, of shape (members, rows, outputs).
+    """
     architecture, dtype, n_members = members[0].architecture, members[0].theta.dtype, len(members)
     views = [architecture.views(member.theta) for member in members]
     p = {key: np.stack([parts[key] for parts in views]) for key in architecture.parts}

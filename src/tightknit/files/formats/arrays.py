@@ -18,7 +18,9 @@ _TARGET_KEYS = ("y", "target", "targets", "label", "labels")
 def read_arrays(path: Path, source: str) -> Sheet:
     """Read a .npy or .npz file, which may hold a SciPy sparse matrix, as a sheet.
 
-    An array X in a .npz file gives the columns X1, X2, ..., and a .npy file column1, column2, ...
+    In a .npz file, the columns of an array X are named X1, X2 and so on, or just X if there is one.
+    Those of a .npy file are named column1, column2 and so on. A structured array's columns are
+    named after its fields.
     """
     try:
         with path.open("rb") as file:

@@ -73,7 +73,10 @@ def read_feather(path: Path, source: str, portion: Portion) -> Iterator[Sheet]:
 
 
 def _sliced(batches: Iterable[Any], portion: Portion) -> Iterator[list[Any]]:
-    """Yield the columns of record batches, cut into chunks that fit the portion."""
+    """Yield the columns of Arrow record batches, cut into chunks of limited size.
+
+    `portion` holds the limit in bytes.
+    """
     for batch in filter(len, batches):
         row_bytes = 3 * batch.get_total_buffer_size() / len(batch) + 1 + portion.extra
         size = _rows_at_a_time(portion, row_bytes)
@@ -86,7 +89,10 @@ def _rows_at_a_time(portion: Portion, row_bytes: float) -> int:
 
 @contextmanager
 def _refusing(source: str, form: str) -> Iterator[None]:
-    """Turn a read error in this context into a `ValueError` that names the file and its format."""
+    """Turn a read error in this context into a `ValueError` that names the file and its format.
+
+    An error from writing temporary files is passed on unchanged.
+    """
     try:
         yield
     except (pa.ArrowException, OSError) as error:
@@ -115,7 +121,10 @@ def _opened(stream: Any) -> tuple[Any, list[str]]:
 def _sheets(
     schema: Any, batches: Iterator[list[Any]], source: str, intervals: set[str]
 ) -> Iterator[Sheet]:
-    """Yield a sheet for each batch of columns, or one empty sheet if there are no batches."""
+    """Yield a sheet for each batch of columns, or one empty sheet if there are no batches.
+
+    `intervals` names the columns of Parquet's INTERVAL type, which are converted to seconds.
+    """
     fields, notes, n_rows = list(schema), schema.pandas_metadata or {}, 0
     if not fields:
         raise NoRowsError(f"{source} has no columns.")
@@ -182,7 +191,7 @@ def _batches(file: Any, size: int, abreast: int) -> Iterator[list[Any]]:
 
 
 def _cells(array: Any, field: Any, is_interval: bool) -> Any:
-    """Convert a column to `Cells`, decoding Parquet intervals and pandas' extension types."""
+    """Return a column as a plain Arrow array, decoding intervals and pandas' extension types."""
     if is_interval:  # months, days and milliseconds, which Arrow leaves as bytes
         parts = np.frombuffer(b"".join(cell or bytes(12) for cell in array.to_pylist()), "<u4")
         seconds = parts.reshape(-1, 3) @ [30 * 86_400_000, 86_400_000, 1] / 1000

@@ -62,9 +62,10 @@ class _Blocks:
         self._mark = "."
 
     def of_size(self, size: int) -> Generator[GridPiece, None, None]:
-        """Yield chunks of about `size` bytes.
+        """Yield the file's data rows in chunks of about `size` bytes.
 
-        The first is read as text, so that each column's format can be inferred from its cells.
+        The first chunk is read as text, so that each column's format can be inferred from its
+        cells.
         """
         first = [self._grid.block(self._grid.first_rows), self._next(size)]
         block: GridPiece | None = GridPiece.concatenated([b for b in first if b])
@@ -81,7 +82,10 @@ class _Blocks:
         return self._by_arrow(lines) or self._grid.block(splitter.records(str(lines.data, "utf-8")))
 
     def _by_arrow(self, lines: Lines) -> GridPiece | None:
-        """Parse a block with Arrow, or return None if `Splitter` might find different cells."""
+        """Parse a block of lines with Arrow's fast CSV reader, or return None if that is unsafe.
+
+        It is unsafe if the slower Python parser, `Splitter`, might split the lines differently.
+        """
         data, has_quotes, has_marks = lines
         if has_marks or self._delimiter == " " or not self._delimiter.isascii():
             return None
@@ -131,13 +135,17 @@ class _Blocks:
         return bool(pc.match_substring_regex(whole, rf"\A{cell}(?:[{ends}]{cell})*\z")[0].as_py())
 
     def _are_finite(self, columns: list[Any]) -> bool:
-        """Return whether no number is infinite. An infinity stays text, for the error to quote."""
+        """Return whether the columns that Arrow parsed as numbers have no infinite values.
+
+        If they have one, the block is read again as text, so that the error can quote the cell.
+        """
         return not any(pc.is_inf(columns[i]).true_count for i in self._types)
 
     def _choose_types(self, block: GridPiece) -> None:
-        """Choose the columns that Arrow will parse as numbers in later blocks.
+        """Choose the columns that Arrow will parse directly as numbers in later blocks.
 
-        They are those of plain numbers whose decimal mark is unambiguous or absent.
+        A column qualifies if, in `block`, it holds plain numbers whose decimal mark is unambiguous
+        or absent.
         """
         formats: dict[int, str | None] = {}
         for i in self._numeric:

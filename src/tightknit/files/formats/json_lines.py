@@ -56,7 +56,10 @@ def read_json(text: str, source: str) -> Sheet:
 
 
 def _rows(document: Any, source: str) -> list[Any]:
-    """Return the rows of a document: an array, one of pandas' layouts, or a single row object."""
+    """Return the list of rows in a parsed JSON document.
+
+    The document may be an array of rows, one of the layouts of pandas' `to_json`, or a single row.
+    """
     match document:
         case list():
             return document

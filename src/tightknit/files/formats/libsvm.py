@@ -14,7 +14,8 @@ from tightknit.tables.sources.sheet import Sheet
 def read_libsvm(text: Iterator[str], source: str) -> Sheet:
     """Read LIBSVM lines as a sheet with a sparse matrix and a `label` column.
 
-    Column j of the matrix holds the index j, whether the file counts from 0 or from 1.
+    The feature with index j in the file is column j of the matrix, whether the file counts from 0
+    or from 1.
     """
     lines = [line.encode() for line in text]
     try:

@@ -28,7 +28,7 @@ class Text:
     """A buffered stream of UTF-8 text.
 
     `start` holds the beginning of the text, which can be inspected without consuming it. Callers
-    must add the lines that they consume to `n_lines`, as `counted` does.
+    must add the lines that they consume to `n_lines`, directly or by passing each to `counted`.
     """
 
     def __init__(self, stream: Any, source: str) -> None:
@@ -50,9 +50,9 @@ class Text:
         return str(self._taken(self._through_line(0)), "utf-8")
 
     def counted(self, line: str) -> str:
-        """Count a line of delimited text, and return it without NULs or a byte-order mark.
+        """Return a line without NULs or a byte-order mark, and add one to the line count.
 
-        A line with too many cells is an error, before memory is spent on splitting it.
+        Raise an error if the line has too many cells, before memory is spent on splitting it.
         """
         self.n_lines += 1
         may_be_wide = len(line) > LIMITS[WIDEST] and '"' not in line
@@ -82,7 +82,10 @@ class Text:
         return memoryview(self._buffer)[self._first - size : self._first]
 
     def _through_line(self, place: int) -> int:
-        """Buffer the line at byte offset `place`, and return the offset of that line's end."""
+        """Read ahead to the end of the line that contains byte `place`, and return where it ends.
+
+        Both offsets count from the first byte that has not been consumed.
+        """
         ahead = 1 << 12
         while True:
             has_ended = not self._hold(place + ahead)

@@ -37,7 +37,9 @@ _LIBSVM = re.compile(r"[-+\d.,eE]*\s+(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:\S+)*\s*
 def open_sheets(path: Path, reading: Reading) -> Iterator[Sheet]:
     """Yield a file's rows as sheets.
 
-    The format is detected from the contents, so the file may have any name, or be standard input.
+    The format is detected from the contents, so the file needs no extension, and may be standard
+    input. For text, a JSON extension selects JSON, a CSV or TSV extension rules out LIBSVM, and the
+    `delimiter` option selects CSV whatever the name.
     """
     source = reading.source
     with _on_disk(path) as local:
@@ -93,7 +95,11 @@ def _read_text(text: Text, reading: Reading) -> Iterator[Sheet]:
 
 
 def _check_options(reading: Reading, form: str, *used: str) -> None:
-    """Warn of options that this format ignores. Raise an error if it must stream but cannot."""
+    """Warn about each reading option that the user set but the file format `form` ignores.
+
+    `used` names the options that the format does use. Raise an error if `max_memory` is set and the
+    format cannot be read in chunks.
+    """
     if reading.portion.is_binding and form not in ("CSV", "Parquet", "Feather"):
         raise InputError(
             f"{reading.source} is {form}, which can only be read whole. To stay within "
@@ -114,7 +120,8 @@ def _text_format(text: Text) -> str:
         return "json"
     # A LIBSVM row whose features are all zero is just a label, which does not show the format.
     filled = next((line for line in lines if not re.fullmatch(r"[-+\d.eE]+\s*", line)), "")
-    uncut = filled if len(filled) < 100_000 else filled.rpartition(" ")[0]  # as `start` may cut it
+    # Drop the last entry of a very long line, since `text.start` may end in the middle of it.
+    uncut = filled if len(filled) < 100_000 else filled.rpartition(" ")[0]
     is_libsvm = not _CSV_NAME.search(text.source) and _LIBSVM.fullmatch(uncut)
     return "libsvm" if is_libsvm else "csv"
 

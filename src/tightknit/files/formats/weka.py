@@ -103,7 +103,10 @@ def _row(line: str, attributes: list[_Attribute]) -> list[Any]:
 
 
 def _split(tokens: list[str], by_commas: bool) -> list[str]:
-    """Group tokens into cells, splitting at commas and, unless `by_commas`, at whitespace too."""
+    """Group the tokens of an ARFF line into cells.
+
+    With `by_commas`, only commas separate cells. Otherwise whitespace separates them too.
+    """
     cells = [list[str]()]
     for token in tokens:
         if token == "," or (cells[-1] and not by_commas):

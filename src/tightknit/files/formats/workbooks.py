@@ -22,7 +22,10 @@ _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 
 
 class _Stored(str):
-    """A cell's text, for inferring the layout, that also carries the cell's typed value."""
+    """A workbook cell as a string, with its original number, date or boolean in `value`.
+
+    The string is used to infer the table's layout.
+    """
 
     __slots__ = ("value",)
     value: Any

@@ -1,6 +1,7 @@
-"""A scan of an .xlsx sheet's XML for uncomputed formulas, and for sizes too large to load.
+"""Checks on an .xlsx worksheet's XML, for uncomputed formulas and for excessive size.
 
-calamine does not report the former, and would run out of memory on the latter.
+calamine, the library that reads workbooks, does not report formulas that have no stored result, and
+would run out of memory on a huge sheet.
 """
 
 import re

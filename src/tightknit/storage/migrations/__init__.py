@@ -1,7 +1,7 @@
-"""The migrations from older file formats, whose names and rules no other code knows.
+"""The migrations from older file formats. No other code knows about those formats.
 
-Each has two functions. `record` makes today's object from a stored record, innermost first, and
-`finish` then rearranges the file's contents.
+Each migration has two functions. `record` builds a current object from a stored record, and is
+called on nested records first. `finish` then rearranges the file's top-level contents.
 """
 
 from tightknit.storage.migrations import format_1, format_2

@@ -1,4 +1,4 @@
-"""The migration from format 1, which turns its records into format 2's and hands them on."""
+"""The migration from file format 1, which converts its records to format 2 and migrates those."""
 
 from itertools import repeat
 from types import SimpleNamespace
@@ -61,7 +61,10 @@ def finish(contents: dict[str, Any]) -> dict[str, Any]:
 
 
 def _encoder(old: Any) -> Encoder:
-    """Return the encoder as blocks. Format 1 counted numbers and categories apart."""
+    """Convert a format-1 encoder to an `Encoder` made of blocks.
+
+    Format 1 indexed numeric and categorical columns separately, so the indices are converted too.
+    """
     schema, scaling, n_numbers = old.schema, old.scaling, len(old.schema.numeric)
 
     def numbers(span: range) -> Numbers:
@@ -92,7 +95,10 @@ def _encoder(old: Any) -> Encoder:
 
 
 def _model(old: Any) -> Any:
-    """Return the model. Its members had one architecture, which followed from the recipe."""
+    """Convert a format-1 model to a `Model`.
+
+    Format 1 stored no architectures, so the one that all members shared is rebuilt from the recipe.
+    """
     recipe, encoder = old.recipe, old.encoder
     embeddings = encoder.embeddings(recipe.curve_width, _CATEGORY_WIDTH)
     widths = encoder.n_direct + embeddings.width, *recipe.hidden, len(old.constant_scores)

@@ -1,6 +1,6 @@
 """Resuming a checkpoint of format 1, which holds weights but neither the encoder nor the folds.
 
-Those are made again, by the rules that they were first made by.
+The encoder and the folds are rebuilt with the algorithms that format 1 used.
 """
 
 from dataclasses import dataclass, replace
@@ -41,7 +41,10 @@ _STRENGTHS = np.exp2(np.arange(-3.0, 12)).tolist()
 
 
 def verbatim(origin: Origin, schema: Schema, targets: tuple[str, ...] = ()) -> Origin:
-    """Return the origin of a table whose categories were not respelled, nor its units recorded."""
+    """Return `origin`, the record of how a table is parsed, changed to follow format 1's rules.
+
+    Category labels are then taken exactly as written, and no currency is recorded for any column.
+    """
     names = list(schema.by_name()) if schema.names or schema.labelled else []
     spellings = {name: replace(origin.spelling(name), currency=None) for name in names}
     for name in [*(names[i] for i in schema.labelled), *targets]:
@@ -52,7 +55,10 @@ def verbatim(origin: Origin, schema: Schema, targets: tuple[str, ...] = ()) -> O
 @stored("format_1_planner", "")
 @dataclass
 class Format1Planner(Planner):
-    """Plans a fit as format 1 did. A checkpoint names it until its run has ended."""
+    """Plans a fit as format 1 did, to resume a checkpoint of that format.
+
+    The checkpoint keeps a reference to this planner until its run has ended.
+    """
 
     def read(self, reader: TrainingReader, given: FitArguments) -> TrainingData:
         reader = reader._replace(make_parser=_verbatim_parser)
@@ -149,13 +155,16 @@ def _blocks(table: Table, config: EncoderConfig) -> tuple[Block, ...]:
 
 
 def _repeats(seconds: Any, period: float) -> bool:
-    """Return whether the dates span enough turns of this cycle, and vary within it."""
+    """Return whether the timestamps span more than 1.5 periods, and vary within a period."""
     values = seconds[~np.isnan(seconds)]
     return bool(len(values) and np.ptp(values) > 1.5 * period and np.ptp(values % period) > 0)
 
 
 def _target_encoding(plan: FitPlan, encoded: Encoded, columns: dict[int, Categories]) -> Any:
-    """Return the block, and the rows' out-of-fold inputs. Each column fits what the last left."""
+    """Return format 1's target-encoding block, and the training rows' out-of-fold encodings.
+
+    Each column is fitted to the residuals that the previous columns leave.
+    """
     training, rows = encoded.training, plan.rows
     direct = training.data.features[:, : encoded.encoder.n_direct]
     weights = training.data.row_weights

@@ -1,4 +1,7 @@
-"""The migration from format 2, in which the recipe held the loss, the columns' roles and flags."""
+"""Reading model files and checkpoints of format 2 as objects of the current format.
+
+In format 2, the recipe also held the loss, and the time, exposure and monotone columns.
+"""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -101,7 +104,10 @@ def _model(
 
 
 def _narrowed(member: Member, target: int, theta: Any) -> Member:
-    """Return a padded member, with these weights, as the network of its one target."""
+    """Return a single-output member for `target`, from one that was padded to all the targets.
+
+    `theta` holds the weights to use, in the padded layout.
+    """
     wide = member.architecture
     narrow = replace(wide, widths=(*wide.widths[:-1], 1))
     views = narrow.views(narrowed := np.zeros(narrow.n_parameters))

@@ -1,1 +1,1 @@
-"""Inference of each training column's kind, and of which columns are features."""
+"""Type inference for a training table's columns, and the choice of which ones are features."""

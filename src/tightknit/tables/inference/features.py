@@ -39,11 +39,12 @@ def choose_features(
     share: float = 1.0,
     more_to_come: bool = False,
 ) -> tuple[Table, dict[str, str]]:
-    """Return the table of features, and the reason for leaving out each of the other columns.
+    """Parse a table's feature columns, and leave out useless ones such as identifiers.
 
-    `others` are the columns with another role, such as the target. `share` is the fraction of the
-    whole table that these rows are a sample of. With `more_to_come`, these rows are only the first
-    batch, so more evidence is needed to leave a column out.
+    Return the `Table` of features, and a dict with the reason why each other column was left out.
+    `others` names the columns to skip because they are not features, such as the target. `share` is
+    the fraction of the whole table that these rows are a sample of. With `more_to_come`, these rows
+    are only the first batch, so more evidence is needed to leave a column out.
     """
     sheet, kinds, kept, left_out = parser.sheet, dict(parser.rules.kinds), {}, {}
     for name in (name for name in sheet.names if name not in others):
@@ -80,7 +81,11 @@ def choose_features(
 
 
 def origin_of(parser: Parser, left_out: dict[str, str]) -> Origin:
-    """Return the `Origin` that records what a parser found in the training rows."""
+    """Return a record of the training table's layout and formats, as `parser` found them.
+
+    The model keeps this `Origin` so that it can parse later tables the same way. `left_out` maps
+    each dropped column to the reason for dropping it.
+    """
     sheet, rules, spellings = parser.sheet, parser.rules, {}
     for name in (name for name in sheet.names if name not in left_out):
         spelling = parser.spellings.get(name, Spelling())
@@ -114,7 +119,11 @@ def warn_of_left_out(left_out: dict[str, str]) -> None:
 def why_useless(
     name: str, kind: str, column: Column, share: float = 1.0, more_to_come: bool = False
 ) -> str | None:
-    """Return the reason why a column cannot generalise to new rows, or None if it can."""
+    """Return why a column is useless as a feature, or None if it may be useful.
+
+    The reason is "empty", "identifiers" or "row numbers". `share` is the fraction of the whole
+    table that these rows are a sample of. `more_to_come` means that they are only the first batch.
+    """
     is_present = ~is_missing(column)
     if not (n_present := np.count_nonzero(is_present)):
         return None if more_to_come else "empty"
@@ -145,9 +154,9 @@ def _repeats(column: Categories) -> bool:
 
 
 def _follows_lines(name: str, column: Column, sheet: Sheet) -> bool:
-    """Return whether a column holds row numbers, by comparing it with the rows' locations.
+    """Return whether a column holds row numbers, by comparing it with the rows' line numbers.
 
-    `why_useless` cannot detect row numbers in a sample, where they are not consecutive.
+    This works on a random sample of the rows, in which row numbers are no longer consecutive.
     """
     if isinstance(column, Categories) or len(column) < _MANY or _TIME.fullmatch(name):
         return False
@@ -158,9 +167,10 @@ def _follows_lines(name: str, column: Column, sheet: Sheet) -> bool:
 
 
 def _by_name(parser: Parser, name: str, kind: str, column: Column) -> tuple[str, Column]:
-    """Reconsider a numeric column whose name suggests postcodes or dates.
+    """Return a column's kind and values, after checking whether its name suggests another kind.
 
-    Postcodes that repeat are parsed again as categories. Otherwise there is only a warning.
+    A numeric column that is named like a postcode is parsed again as categories, if its values
+    repeat. If they do not, or if the numbers seem to be dates, there is only a warning.
     """
     is_postcode, is_date = _POSTCODE.fullmatch(name), _DATE.fullmatch(name)
     if kind != "number" or isinstance(column, Categories) or not (is_postcode or is_date):

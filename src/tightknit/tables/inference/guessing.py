@@ -1,4 +1,4 @@
-"""Inference of a training column's kind from its cells."""
+"""Type inference: whether a training column holds numbers, dates, booleans or categories."""
 
 import re
 from itertools import compress
@@ -70,7 +70,10 @@ def guess(parser: Parser, name: str) -> tuple[str, Column]:
 
 
 def _fits(attempt: Attempt) -> bool:
-    """Return whether the column is of the attempted kind, so that unparsed cells are mistakes."""
+    """Return whether a trial parse succeeded well enough to give the column that type.
+
+    If so, any cells that failed to parse are taken to be mistakes in the data.
+    """
     column, stray = attempt.column, attempt.stray
     parsed = ~np.isnan(attempt.values)
     if attempt.kind == "number" and np.isnan(column.stored).all():
@@ -92,10 +95,10 @@ def _fits(attempt: Attempt) -> bool:
 
 
 def _doubt_parts(attempt: Attempt) -> None:
-    """Check for times and dates whose fields seem misread, which only the whole column shows.
+    """Check a parsed column for times or dates whose fields may have been misread.
 
-    Warn if hours and minutes may be minutes and seconds. Raise an error if dates seem to start with
-    a two-digit year.
+    Warn if a value such as 45:30, which is read as hours and minutes, may be minutes and seconds.
+    Raise an error if the dates seem to start with a two-digit year.
     """
     column, texts = attempt.column, attempt.column.texts
     if attempt.kind == "number" and any(text.count(":") == 2 for text in texts):
@@ -114,7 +117,11 @@ def _doubt_parts(attempt: Attempt) -> None:
 
 
 def _among_dates(parser: Parser, numbers: Attempt) -> Attempt | None:
-    """Return the column as dates if it mixes written dates with serial numbers, or else None."""
+    """Return the column parsed as dates, if it mixes written dates with numeric ones, or else None.
+
+    `numbers` is the result of trying to parse it as numbers. A numeric date is, for example, a
+    spreadsheet's serial number.
+    """
     if not numbers.stray.any():
         return None
     dates = parser.attempt(numbers.column, "date").with_numbers()
@@ -122,7 +129,11 @@ def _among_dates(parser: Parser, numbers: Attempt) -> Attempt | None:
 
 
 def _are_codes(numbers: Floats, cells: Cells, name: str) -> bool:
-    """Return whether whole numbers are codes: zero-padded like 007, or too long for a float."""
+    """Return whether a column of whole numbers holds category codes, and not quantities.
+
+    Codes are zero-padded, like 007, or have too many digits for a float. `cells` is the text that
+    `numbers` was parsed from.
+    """
     finite = numbers[np.isfinite(numbers)]
     if not len(finite) or (finite != finite.round()).any():
         return False

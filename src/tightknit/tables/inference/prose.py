@@ -19,7 +19,11 @@ _DIGIT = re.compile(r"\d")
 
 
 def is_text(column: Categories) -> bool:
-    """Return whether a column is free text: many rows have rare values with informative parts."""
+    """Return whether a column holds free text, and not just categories.
+
+    It does if many rows have rare values that are made of informative parts, such as words or
+    names.
+    """
     counts = np.bincount(column.codes + 1, minlength=len(column.labels) + 1)[1:]
     rare = np.flatnonzero(counts < _RARE)
     if len(counts) <= _MANY_LABELS or counts[rare].sum() < _LEAST_RARE_SHARE * counts.sum():

@@ -37,7 +37,7 @@ class Bag(NamedTuple):
 
 
 def bags(texts: Sequence[str]) -> Iterator[Bag]:
-    """Yield a `Bag` for each batch of the texts, so that memory use is bounded."""
+    """Yield the bag-of-words matrix of the texts, one batch at a time to bound the memory used."""
     batch, size = list[str](), 0
     for text in texts:
         batch.append(_normalised(text))
@@ -87,7 +87,10 @@ def _bag(texts: list[str]) -> Bag:
 
 
 def _words(points: NDArray[np.uint32]) -> Iterator[_Found]:
-    """Yield the hashes of the words, and then of the word bigrams, given Unicode code points."""
+    """Yield the hashes of a text's words, and then of its word bigrams, with their positions.
+
+    `points` is the text as Unicode code points.
+    """
     present = np.flatnonzero(np.bincount(points))
     table = np.zeros(present[-1] + 1, np.int8)
     table[present] = list(map(_role, present.tolist()))
@@ -105,9 +108,10 @@ def _words(points: NDArray[np.uint32]) -> Iterator[_Found]:
 
 
 def _runs(points: NDArray[np.uint32], is_read: NDArray[np.bool_]) -> Iterator[_Found]:
-    """Yield the hashes of the character 3-grams, and then of the 4-grams.
+    """Yield the hashes of a text's character 3-grams, then of its 4-grams, with their positions.
 
-    Each n-gram lies within one word and the spaces around it.
+    `points` is the text as Unicode code points, and the mask `is_read` marks where an n-gram may
+    start. Each n-gram lies within one word and the spaces around it.
     """
     wide, is_inner = points.astype(np.uint64), (points != ord(" ")) & (points != 0)
     at = np.flatnonzero(is_inner[1:-1] & is_read[:-2])

@@ -40,7 +40,10 @@ _GRAMMARS = {"point": _grammar(".", ","), "comma": _grammar(",", ".")}
 
 
 def parse_numbers(texts: Sequence[str], decimal: str) -> NDArray[np.float64]:
-    """Parse texts as numbers, with NaN for failures. `decimal` is "point" or "comma"."""
+    """Parse texts as numbers, with NaN for those that are not numbers.
+
+    `decimal` names the decimal mark, and is "point" or "comma".
+    """
     whole = "".join(texts)
     if not _NOT_PLAIN.search(whole) and (decimal == "point" or "." not in whole):
         with suppress(ValueError):

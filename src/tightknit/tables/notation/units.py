@@ -76,7 +76,12 @@ def find_unit(texts: Sequence[str]) -> Unit:
 
 
 def parse_quantities(texts: Sequence[str], decimal: str, unit: Unit) -> Floats:
-    """Parse texts as numbers in `unit`, which a text may omit. Another unit gives NaN."""
+    """Parse texts such as "74 bhp" as numbers, measured in `unit`.
+
+    A text may omit the unit, but one with a different unit gives NaN. The exception is a duration,
+    such as 2h 50m, which is converted if `unit` is a unit of time. `decimal` names the decimal
+    mark, and is "point" or "comma".
+    """
     numbers, factors = list(texts), np.ones(len(texts))
     for i, match in enumerate(map(_QUANTITY.fullmatch, texts)):
         name = _name(match["unit"]) if match else None
@@ -92,7 +97,10 @@ def parse_quantities(texts: Sequence[str], decimal: str, unit: Unit) -> Floats:
 
 
 def units_in(texts: Sequence[str]) -> list[str]:
-    """Return the texts' units, most common first, or [] unless over 80% of them have one."""
+    """Return the units that follow the numbers in these texts, the most common first.
+
+    The list is empty unless over 80% of the texts are a number with a unit.
+    """
     found = [match for match in map(_QUANTITY.fullmatch, texts) if match and match["unit"]]
     units = Counter(match["unit"] for match in found if match["number"][0].isdigit())
     return [unit for unit, _ in units.most_common()] if units.total() > 0.8 * len(texts) else []

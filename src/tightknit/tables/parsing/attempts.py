@@ -1,4 +1,4 @@
-"""Trial parsing of a column's text as one kind of value, in each of that kind's formats."""
+"""Trial parsing of a column's text as numbers, dates or booleans, in each possible format."""
 
 import math
 from contextlib import suppress
@@ -27,7 +27,7 @@ _MISSING = pa.array(sorted(MISSING), TEXT)
 
 @dataclass(frozen=True)
 class Attempt:
-    """The result of parsing a column's distinct texts as one kind of value.
+    """The result of trying to parse a column's distinct texts as numbers, dates or booleans.
 
     `values` is NaN where a text is missing or does not parse.
     """
@@ -49,7 +49,12 @@ class Attempt:
         column_format: str | None,
         unit: Unit,
     ) -> "Attempt":
-        """Parse a column in the given format or, if that is None, in the one that fits better."""
+        """Try to parse a column's texts as `kind`, and return the result.
+
+        `column_format` is the decimal mark or the date order. If it is None, the format that parses
+        more of the texts is used. `missing` holds extra missing-value markers. `unit` is the unit
+        that may follow each number, or `NO_UNIT`.
+        """
         conversion, texts = conversion_of(kind), column.texts
         present = np.array([not (t.lower() in NO_VALUE or t in missing) for t in texts], bool)
         values = conversion.from_numbers(np.where(present, column.stored, math.nan))
@@ -73,9 +78,10 @@ class Attempt:
         return self.present & np.isnan(self.values)
 
     def with_numbers(self) -> "Attempt":
-        """Convert the unparsed texts that are numbers as if they had been stored as numbers.
+        """Fill in the texts that failed to parse but are plain numbers, and return this attempt.
 
-        The attempt is updated in place, and returned.
+        They are converted as if they had been stored as numbers, so in a date column "45000" is a
+        spreadsheet's serial date. The attempt is updated in place.
         """
         numbers = parse_numbers(list(compress(self.column.texts, stray := self.stray)), "point")
         for values in (self.values, self.rival):
@@ -85,15 +91,19 @@ class Attempt:
 
 
 def shows_decimals(cells: Cells, decimal: str) -> bool:
-    """Return whether some text has this decimal mark where it cannot be a thousands separator."""
+    """Return whether some cell proves that `decimal`, "point" or "comma", is the decimal mark.
+
+    A cell proves it by having that character where a thousands separator cannot be, as in 1,5.
+    """
     mark = f"[{MARKS[decimal]}]"
     return matches(cells, rf"{mark}(\d{{0,2}}(\D|$)|\d{{4}})|(^|\D)(0|\d{{4}})?{mark}")
 
 
 def plain_numbers(cells: Cells) -> tuple[str | None, Floats] | None:
-    """Parse plain, machine-written numbers quickly with Arrow, or return None if any is not.
+    """Parse a column of plain numbers quickly with Arrow, or return None if it has other text.
 
-    The result is the decimal mark, which is None if no cell has one, and the values.
+    The result is the decimal mark, which is None if no cell has one, and the values. A plain number
+    has no unit, currency or thousands separator. The standard missing-value markers give NaN.
     """
     head = _without_gaps(cells[:100])
     if head.null_count == len(head) or matches(head, "[^-+0-9.,eE]"):
@@ -111,9 +121,11 @@ def plain_numbers(cells: Cells) -> tuple[str | None, Floats] | None:
 
 
 def iso_dates(cells: Cells) -> tuple[Floats, Floats | float] | None:
-    """Parse ISO 8601 dates quickly with Arrow, or return None if any text is not one.
+    """Parse ISO 8601 dates quickly with Arrow, or return None if they need the full parser.
 
     The result is the seconds since 1970, and the UTC offsets, which are NaN if there are none.
+    Every cell must be such a date or a standard missing-value marker, and either all the dates have
+    an offset or none has.
     """
     head = _without_gaps(cells[:100])
     has_zones = matches(head, ISO_ZONE)
@@ -130,7 +142,10 @@ def iso_dates(cells: Cells) -> tuple[Floats, Floats | float] | None:
 
 
 def all_match(cells: Cells, pattern: str) -> bool:
-    """Return whether some cell is not null, and the regular expression is found in all such."""
+    """Return whether every non-null cell contains a match of the regular expression.
+
+    The result is False if all the cells are null.
+    """
     return bool(pc.all(pc.match_substring_regex(cells, pattern)).as_py())
 
 
@@ -143,10 +158,11 @@ def _without_gaps(cells: Cells) -> Cells:
 def _best_reading(
     texts: list[str], conversion: Conversion, given: str | None
 ) -> tuple[str | None, Floats, Floats | None]:
-    """Return the format that parses more of the texts, the values, and any rival values.
+    """Parse texts in whichever of two formats fits more of them, unless a format is `given`.
 
-    If the formats tie, the format is None, and the rival values are those of the second format,
-    where these differ from the first's.
+    Return (format, values, alternative values). If the formats tie, the format is None and the
+    values are those of the first. The alternative values are those of the second format, and are
+    None unless the formats tie and give different values.
     """
     if not conversion.notations:
         return None, conversion.from_texts(texts, ""), None

@@ -15,11 +15,12 @@ from tightknit.tables.sources.sheet import Sheet
 
 @dataclass
 class FormatResolver:
-    """A resolver of the format in which to parse ambiguous text, such as 1,234 or 01/02/2024.
+    """Chooses the format in which to parse ambiguous text, such as 1,234 or 01/02/2024.
 
-    In order of priority, the format is the one that the user's rules give, that the rest of the
-    column shows, that the other columns show, or that was used in training. If none of these
-    decides it, the parser raises an error.
+    The choice comes from the first of these that decides it: the user's options, the rest of the
+    column, the other columns, the format used in training, and the column's later chunks. If none
+    does, the parser raises an error, except that numbers with no commas are taken to have decimal
+    points unless the file's delimiter is a semicolon.
     """
 
     sheet: Sheet
@@ -31,7 +32,10 @@ class FormatResolver:
     _shown: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
 
     def shown(self, kind: str) -> dict[str, str]:
-        """Return the format of each column whose text shows how it writes this kind of value."""
+        """Return the format of each column whose text is unambiguous, by the column's name.
+
+        The format is the decimal mark if `kind` is "number", and the date order if it is "date".
+        """
         if kind not in self._shown:
             written = [n for n, cells in self.sheet.columns.items() if cells.type in (TEXT, MIXED)]
             formats = {name: self.format_shown(name, kind) for name in written}
@@ -39,7 +43,7 @@ class FormatResolver:
         return self._shown[kind]
 
     def format_shown(self, name: str, kind: str) -> str | None:
-        """Return the format that a column's own text shows, or None if it shows neither."""
+        """Return a column's decimal mark or date order if its own text proves it, or else None."""
         cells = self.sheet.columns[name]
         if cells.type == TEXT and (plain := plain_numbers(cells)):
             mark = plain[0] if kind == "number" else None
@@ -53,7 +57,11 @@ class FormatResolver:
         return None if attempt.stray.any() else attempt.format
 
     def is_plainly(self, name: str, decimal: str) -> bool:
-        """Return whether a column of plain numbers, with just this mark, uses it for decimals."""
+        """Return whether `decimal`, "point" or "comma", is the decimal mark of column `name`.
+
+        The column must hold plain numbers in which that is the only separator. It could still be a
+        thousands separator, as in 1,234.
+        """
         if binding := self.binding(name, "number"):
             return binding == decimal
         if shows_decimals(self.sheet.columns[name], decimal):
@@ -61,7 +69,11 @@ class FormatResolver:
         return self.settle(name, "number", decimal == "point") == decimal
 
     def settle(self, name: str, kind: str, only_points: bool) -> str | None:
-        """Choose the format for a column that fits both, or return None if nothing decides it."""
+        """Return the format for a column whose text parses in both formats, or None if undecided.
+
+        The evidence is the other columns, the format in training, the file's delimiter and later
+        chunks. `only_points` means that the column holds numbers with no commas.
+        """
         usual, shown = self.usual(name, kind), self.shown(kind)
         if usual and self.origin:  # only other columns that changed format can override training's
             trained = set(self.origin.columns)
@@ -85,7 +97,11 @@ class FormatResolver:
         return given or (earlier if earlier in notations.formats else None)
 
     def usual(self, name: str, kind: str) -> str | None:
-        """Return the column's format in training, or else the training table's, if it applies."""
+        """Return the decimal mark or date order that a column had in training, or None.
+
+        If the column had none of its own, that of the training table is used. A decimal mark is not
+        carried over to a file with a different delimiter.
+        """
         if not (origin := self.origin):
             return None
         delimiters = {self.sheet.delimiter, origin.delimiter}
@@ -95,7 +111,10 @@ class FormatResolver:
         return trained if trained in notations_of(kind).formats else origin.notations.get(kind)
 
     def follow(self, name: str, kind: str, column_format: str) -> None:
-        """Record a column's format, and warn if it was inferred and differs from other columns'."""
+        """Record a column's number or date format, so that later chunks are parsed the same way.
+
+        Warn if the format was inferred, and differs from that of an earlier column.
+        """
         self.notes.formats[self.sheet.source, name] = column_format
         is_chosen = self.rules.format_for(name, kind) or self.usual(name, kind) == column_format
         if not is_chosen and self.followed.setdefault(kind, column_format) != column_format:

@@ -23,7 +23,8 @@ def first_labels(
 ) -> list[str | None]:
     """Return the category for each distinct text of a training column, or None if it is missing.
 
-    With `keeps_words`, the standard missing-value markers, such as NA, are categories too.
+    `missing` holds the user's own missing-value markers. With `keeps_words`, the standard
+    missing-value markers, such as NA, are categories too.
     """
     labels = [
         None if not text or text in missing or (text in MISSING and not keeps_words) else spelling
@@ -35,10 +36,11 @@ def first_labels(
 
 
 def _spellings(column: TextColumn) -> list[str]:
-    """Return the tidied texts, except where tidying would merge categories that seem distinct.
+    """Return a column's distinct texts with whitespace and quotes cleaned up, where that is safe.
 
-    If the source can store nulls, variants such as " a" and "a" stay apart when both are common, or
-    when the column is declared as categorical.
+    Cleaning could merge categories that are meant to differ, such as " a" and "a". In a typed
+    source (one that can store nulls), these stay apart if both are common, or if the column is
+    declared as categorical.
     """
     texts, sheet = column.texts, column.sheet
     if not sheet.has_nulls or len(set(texts)) == len(texts):
@@ -55,7 +57,11 @@ def _spellings(column: TextColumn) -> list[str]:
 
 
 def verbatim_labels(column: TextColumn, missing: Collection[str]) -> list[str | None]:
-    """Return each distinct text as its own category. Only text from a file is tidied."""
+    """Return the category for each distinct text, without merging variant spellings.
+
+    A missing value gives None. Whitespace is cleaned up only in text that comes from a file. A
+    whole number loses its decimal zeros, so 7.0 becomes 7.
+    """
     sheet, texts = column.sheet, column.raw
     if sheet.is_in_memory and column.name in sheet.nominal:  # keep all the digits of a float32
         pairs = zip(texts, column.stored, strict=True)
@@ -67,7 +73,11 @@ def verbatim_labels(column: TextColumn, missing: Collection[str]) -> list[str | 
 
 
 def folded(label: str) -> str:
-    """Return a normalised key that the variant spellings of one category share."""
+    """Return a category's text in a normal form, for matching its variant spellings.
+
+    Letter case, spacing, quotes and the way that a number is written make no difference to it,
+    except that a zero-padded code such as 007 keeps its zeros.
+    """
     text = " ".join(unicodedata.normalize("NFKC", unwrapped(label.strip())).casefold().split())
     text = text.translate(_TYPED).rstrip(".")
     if _NUMBER.fullmatch(text) and not _PADDED.match(text):
@@ -87,7 +97,10 @@ class KnownLabels:
         return label in self._labels
 
     def match(self, column: TextColumn, missing: Collection[str]) -> list[str | None]:
-        """Return the known category that each text matches. Unmatched text is a new category."""
+        """Return the training category that each of a column's distinct texts matches.
+
+        A text that matches none becomes a new category, and a missing value gives None.
+        """
         if self._is_verbatim:  # A float32 may have been recorded with all its digits, or rounded.
             spellings = verbatim_labels(column, missing), column.raw, column.stored
             return [
@@ -118,7 +131,10 @@ class KnownLabels:
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
-        """The known categories by normalised key. A code such as 007 is also listed under 07."""
+        """The training categories, grouped by their normalised spelling.
+
+        A zero-padded code such as 007 is also listed with a single leading zero, as 07.
+        """
         labels: dict[str, list[str]] = {}
         for label in filter(None, self._labels):
             keys = {key := folded(label)}

@@ -1,4 +1,4 @@
-"""`Parser`, which converts a sheet's columns to the requested kinds."""
+"""`Parser`, which converts raw Arrow columns to numbers, dates, booleans or categories."""
 
 import math
 from collections.abc import Mapping
@@ -34,9 +34,10 @@ _MOST_PADDINGS = 50
 
 @dataclass
 class Parser:
-    """A parser for the columns of one sheet, which records the formats that it finds.
+    """A parser for the raw columns of one table or chunk, which records the formats it finds.
 
-    `origin` and `known` come from a fitted model. In training they are None and empty.
+    At prediction time, `origin` holds the training table's formats and `known` its categories. In
+    training they are None and empty.
     """
 
     sheet: Sheet
@@ -52,7 +53,10 @@ class Parser:
         return FormatResolver(self.sheet, self.rules, self.origin, self.notes, self.missing)
 
     def read(self, name: str, kind: str, is_lenient: bool = False) -> Column:
-        """Parse a column as `kind`. With `is_lenient`, an unparsable cell becomes missing."""
+        """Return a column's values, parsed as `kind`.
+
+        With `is_lenient`, an unparsable cell becomes missing, provided that some other cell parses.
+        """
         if not KINDS[kind].conversion:
             return self.categories(self.sheet.column(name))
         if is_lenient:
@@ -68,9 +72,10 @@ class Parser:
             self._note(name, unreadable=(0, len(self.sheet)))
 
     def at_once(self, name: str, wanted: str | None = None) -> tuple[str, Floats] | None:
-        """Return a column's kind and values by the fast path, or None if that does not apply.
+        """Return a column's kind and values if it can be converted in one fast step, or else None.
 
-        The fast path takes typed columns, plain numbers and ISO 8601 dates.
+        That works for typed columns, plain numbers and ISO 8601 dates. If `wanted` is given, the
+        result is also None for a column of any other kind.
         """
         cells = self.sheet.columns[name]
         if typed := stored_values(cells):
@@ -92,7 +97,8 @@ class Parser:
     def categories(self, column: TextColumn, keeps_words: bool = False) -> Categories:
         """Convert a column of text to categories.
 
-        With `keeps_words`, the standard missing-value markers, such as NA, are always categories.
+        With `keeps_words`, the standard missing-value markers, such as NA, are categories too. It
+        has no effect on a column in `known`, which is matched with its training categories.
         """
         name, missing = column.name, self.missing(column.name)
         missing |= {f"{word}.0" for word in missing} | {word.removesuffix(".0") for word in missing}
@@ -112,7 +118,10 @@ class Parser:
         return Categories.of(column.codes, labels)
 
     def attempt(self, column: TextColumn, kind: str, column_format: str | None = None) -> Attempt:
-        """Try to parse a column as `kind`, looking for a unit if plain numbers do not fit."""
+        """Try to parse a column as `kind`, and return the result, which marks the failed cells.
+
+        If a column does not parse as plain numbers, it is tried again with a unit, as in "74 bhp".
+        """
         name, spelling = column.name, self._spelling(column.name)
         column_format = column_format or self.formats.binding(name, kind)
         missing = self.missing(name)
@@ -125,9 +134,11 @@ class Parser:
         return attempt
 
     def finish(self, attempt: Attempt, is_lenient: bool = False, advice: str = "") -> Floats:
-        """Return each row's value from an attempt, resolving its format and its unparsed cells.
+        """Turn a trial parse of a column's distinct texts into the final value of each row.
 
-        `advice` is appended to the message about a text that does not parse.
+        An ambiguous format is resolved here. A cell that failed to parse either becomes missing or
+        is an error, as `_handle_strays` decides. With `is_lenient` it becomes missing, provided
+        that some other cell parsed. `advice` is appended to the message about such a cell.
         """
         attempt = self._held_to_training(attempt)
         column, kind, values = attempt.column, attempt.kind, attempt.values
@@ -148,7 +159,7 @@ class Parser:
         return self._checked(name, kind, values[column.codes], zones)
 
     def missing(self, name: str) -> frozenset[str]:
-        """Return a column's custom missing-value markers, from the rules and from training."""
+        """Return a column's custom missing-value markers, whether given now or in training."""
         earlier = (*self.origin.missing, *self._spelling(name).missing) if self.origin else ()
         return self.rules.words(name).union(earlier)
 
@@ -174,7 +185,12 @@ class Parser:
         return values
 
     def _handle_strays(self, attempt: Attempt, is_lenient: bool, advice: str) -> None:
-        """Record, warn of or raise an error for the cells that failed to parse."""
+        """Handle the cells that failed to parse: treat them as missing, or raise an error.
+
+        They count as missing if the column allowed that in training, unless they seem to be written
+        in another format or unit. They also do, with a warning, if `is_lenient` is set and some
+        other cell parsed. `advice` is appended to the message.
+        """
         column, name = attempt.column, attempt.column.name
         count = column.count(attempt.stray)
         noun = conversion_of(attempt.kind).noun
@@ -211,9 +227,11 @@ class Parser:
         return f"Correct it, or give {option('missing', {self.sheet.key(name): word[:60]})}"
 
     def _held_to_training(self, attempt: Attempt) -> Attempt:
-        """Return the attempt in training's format, unless enough cells show that it has changed.
+        """Return the column parsed in its training format, unless enough cells show a new format.
 
-        A few cells in the other format must not change the meaning of many ambiguous ones.
+        `attempt` is returned unchanged if they do, or if the user or an earlier chunk has fixed the
+        format. A few cells in the other format must not change the meaning of many ambiguous ones,
+        such as 01/02/2024.
         """
         name, kind = attempt.column.name, attempt.kind
         if attempt.format is None or self.formats.usual(name, kind) in (None, attempt.format):
@@ -254,7 +272,7 @@ class Parser:
         return self.origin.spelling(name) if self.origin else _PLAIN
 
     def _note(self, name: str, **facts: Any) -> None:
-        """Update the column's `Spelling`, in training only."""
+        """Record facts about a column's format, such as its unit, during training only."""
         if not self.origin:
             self.spellings[name] = replace(self.spellings.get(name, _PLAIN), **facts)
 

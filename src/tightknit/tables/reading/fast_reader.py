@@ -71,7 +71,10 @@ class FastReader:
         self._plain_header = header if is_plain and not origin.left_out else None
 
     def read(self, X: Any) -> Table | None:
-        """Return X as a table, or None if it needs the full reader. Infinities are not checked."""
+        """Return X as a `Table`, or None if it needs the slower, general `TableReader`.
+
+        The caller must still check the numbers for infinities.
+        """
         if type(X) is np.ndarray:
             fits = X.dtype in _FLOATS and X.shape[1:] == self._row_shape and len(X) > 0
             return Table(self._schema, X) if fits else None
@@ -79,7 +82,10 @@ class FastReader:
         return self._of_numeric_frame(X) if table is None else table
 
     def _of_numeric_frame(self, X: Any) -> Table | None:
-        """Read a pandas frame as one array, if it has just the model's columns, all numeric."""
+        """Return a pandas frame as a `Table`, by converting it to a single array.
+
+        The result is None unless the frame has exactly the model's columns, and all are numeric.
+        """
         if not (self._plain_header and nw.dependencies.is_pandas_dataframe(X) and len(X)):
             return None
         dtypes = set(X.dtypes.tolist())
@@ -117,9 +123,10 @@ class FastReader:
         return self._of_rows(frame.to_numpy(object).tolist())
 
     def _positions(self, header: Any) -> list[int] | None:
-        """Return the positions of the model's columns, or None if they are exactly the header.
+        """Return the position in `header` of each of the model's columns.
 
-        The last result is cached, since the header seldom changes between calls.
+        The result is None if the header is exactly those columns, in order. The last result is
+        cached, since the header seldom changes between calls.
         """
         if (last := self._last_header) is None or not header.equals(last[0]):
             names = header.tolist()
@@ -150,7 +157,10 @@ class FastReader:
         return Table(schema, numbers, tuple(categories), clocks)
 
     def _to_seconds(self, rows: list[list[Any]], i: int) -> Clock | None:
-        """Replace column i's dates with seconds, in place, and return their offsets, if any."""
+        """Replace the dates in column `i` of `rows` with seconds since 1970, in place.
+
+        Return the dates' UTC offsets, or None if they have no time zone.
+        """
         if rows[0][i] is None:
             return None
         shifts = [row[i].utcoffset() for row in rows]

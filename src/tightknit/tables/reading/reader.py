@@ -25,7 +25,7 @@ _NO_RULES = Rules()
 
 @dataclass(frozen=True)
 class TableReader:
-    """A reader that matches a new table's columns to a model's schema, and parses them alike."""
+    """A reader that matches a new table's columns to a model's, and parses them as in training."""
 
     schema: Schema
     origin: Origin = field(default_factory=Origin)
@@ -48,7 +48,7 @@ class TableReader:
 
     @cached_property
     def inputs(self) -> list[str]:
-        """The columns that an array must have.
+        """The names of the columns that an input array must have, in order.
 
         If the model was trained on an in-memory table, these include the ones that were left out.
         """
@@ -72,7 +72,10 @@ class TableReader:
     def read(
         self, X: Any, rules: Rules = _NO_RULES, notes: Notes | None = None, owner: str = "the model"
     ) -> Table:
-        """Convert an in-memory table to the model's columns. `owner` names it in messages."""
+        """Return an in-memory table as a `Table` with the model's feature columns.
+
+        `owner` is what error messages call the model.
+        """
         if isinstance(X, Table):
             return X
         table = None if rules.missing else self.fast_reader.read(X)
@@ -102,7 +105,7 @@ class TableReader:
     def parser(self, sheet: Sheet, rules: Rules, notes: Notes) -> Parser:
         """Return a parser for a sheet whose columns already have the model's names.
 
-        A rule may name a training column that the sheet lacks.
+        `rules`, the user's parsing options, may refer to a training column that this sheet lacks.
         """
         if rules:
             names = replace(sheet, columns=dict.fromkeys([*self.origin.columns, *self.targets]))
@@ -144,15 +147,19 @@ class TableReader:
         return Table(self.schema, np.empty((0, len(self.schema.numeric))), labels)
 
     def orders(self) -> list[Sequence[str]]:
-        """Return the column orders that a table with no names may have.
+        """Return the lists of column names that a table with no header could correspond to.
 
-        They are all of training's columns, those without the targets, and the features alone.
+        There are three: all the training columns, those without the targets, and only the features.
         """
         every = [*self.inputs, *self.targets] if self.origin.is_in_memory else self.origin.columns
         return [every, [name for name in every if name not in self.targets], list(self.features)]
 
     def _by_name(self, frame: Frame, outline: Sheet) -> dict[str, int | None] | None:
-        """Return each needed column's position by name, or None if names cannot be used."""
+        """Return the position in `frame` of each of the model's columns, matching by name.
+
+        The result is None if they must be matched by position instead. A column's position is None
+        if it is absent and may be treated as missing.
+        """
         places = {name: position for position, name in enumerate(outline.names)}
         if frame.has_numbers_for_names:
             prefix = "x" * (not self.has_names)

@@ -29,10 +29,11 @@ def training_table(
     more_to_come: bool = False,
     make_parser: "Callable[[Sheet, Rules], Parser] | None" = None,
 ) -> tuple[Table, Origin]:
-    """Return X's features as a `Table`, and the `Origin` that records its formats.
+    """Return X's features as a `Table`, with an `Origin` that records how they were parsed.
 
-    Under MPI, the ranks infer the kinds together, as if their shards were one table. `make_parser`
-    is called in place of `Parser`, if it is given.
+    Under MPI, the ranks infer the column types together, as if their shards were one table.
+    `more_to_come` means that X is only the first batch. `make_parser` is called in place of
+    `Parser`, if it is given.
     """
     array = arrays.as_array(X)
     if array is not None:
@@ -71,7 +72,10 @@ def training_table(
 
 
 def _sheet(X: Any, array: Any, rules: Rules) -> "Sheet":
-    """Convert X to a flattened `Sheet`. Ignored columns may hold anything, so are left null."""
+    """Return X as a `Sheet` of Arrow columns, with any nested columns expanded.
+
+    Columns that the user ignores are filled with nulls, since they may hold unsupported types.
+    """
     from tightknit.tables.sources.frames import Frame
 
     frame = Frame.of(X) if array is None else Frame.of_array(array)
@@ -84,7 +88,7 @@ def _sheet(X: Any, array: Any, rules: Rules) -> "Sheet":
 
 
 def _pooled(sheet: "Sheet", ranks: Ranks) -> "Sheet":
-    """Return a sample of rows pooled from every MPI rank, or the whole sheet if there is one."""
+    """Return a sample of rows pooled from all MPI ranks. A single process gets its whole sheet."""
     if ranks.size == 1:
         return sheet
     rows = np.random.default_rng(0).permutation(len(sheet))[: SAMPLE_ROWS // ranks.size]

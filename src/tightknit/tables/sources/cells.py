@@ -1,6 +1,7 @@
 """Conversion of one column from Arrow, NumPy or Python objects to a normalised Arrow array.
 
-A value that was stored with a type keeps that type.
+Most values keep the type that they were stored with. Durations become numbers of seconds, and a
+column that fits none of the types of `Cells` becomes text.
 """
 
 import datetime as dt
@@ -36,7 +37,10 @@ class CellTypeError(Exception):
 
 
 def column_cells(column: Any) -> tuple[Cells, bool]:
-    """Return the cells of an array, a series or a sequence, and whether they are categorical."""
+    """Return a column as an Arrow array, and whether its dtype is categorical.
+
+    The column may be an array, a series or a sequence.
+    """
     if isinstance(column, list):
         return _checked_cells(column), False
     if isinstance(column, np.ndarray):
@@ -55,7 +59,10 @@ def column_cells(column: Any) -> tuple[Cells, bool]:
 
 
 def typed_cells(array: Any) -> Cells:
-    """Convert any Arrow array to one of the types that `Cells` allows."""
+    """Convert any Arrow array to one of the few Arrow types that the parser handles.
+
+    Those are text, numbers, a mixture of the two, booleans, dates, times of day, lists and structs.
+    """
     if isinstance(array, pa.ChunkedArray):
         is_text = pa.types.is_string(array.type)  # more than 2 GB of it needs the large type
         array = (array.cast(TEXT) if is_text else array).combine_chunks()
@@ -84,7 +91,7 @@ def typed_cells(array: Any) -> Cells:
 
 
 def array_cells(values: NDArray[Any]) -> Cells:
-    """Convert a one-dimensional NumPy array, which may be masked, to `Cells`."""
+    """Convert a one-dimensional NumPy array to an Arrow array. Masked values become nulls."""
     if np.ma.isMaskedArray(values):
         shown = array_cells(np.ma.getdata(values))
         return shown.take(pa.array(np.arange(len(values)), mask=np.ma.getmaskarray(values)))
@@ -98,7 +105,7 @@ def array_cells(values: NDArray[Any]) -> Cells:
 
 
 def object_cells(cells: Sequence[Any]) -> Cells:
-    """Convert a sequence of Python objects of any types to `Cells`."""
+    """Convert a sequence of Python objects, which may be of mixed types, to an Arrow array."""
     types = set(map(type, cells))
     if str in types and types <= {str, float, type(None)}:  # probably text with missing values
         with suppress(*_REFUSALS):
@@ -185,7 +192,10 @@ def texts_and_numbers(cells: Cells) -> tuple[Cells, NDArray[np.float64]]:
 
 
 def spelled(cell: Any, kind: Any, is_inner: bool = False) -> str | None:
-    """Return a value of the Arrow type `kind`, which may be nested, as the text of a category."""
+    """Return an Arrow value, which may be a list, struct or map, as text to use as a category.
+
+    `kind` is the value's Arrow type. `is_inner` means that the value is itself inside a nested one.
+    """
     if cell is None:
         return "NULL" if is_inner else None
     if pa.types.is_map(kind):
@@ -263,9 +273,10 @@ def _numpy_cells(values: NDArray[Any], may_nest: bool = False) -> Cells:
 
 
 def _checked_cells(cells: list[Any], may_nest: bool = True) -> Cells:
-    """Convert Python objects to `Cells`, raising `CellTypeError` for a complex or nested value.
+    """Convert Python objects to an Arrow array, raising `CellTypeError` for unsupported ones.
 
-    With `may_nest`, the column may hold lists or dicts, provided that it holds nothing else.
+    Complex numbers and nested values are unsupported. With `may_nest`, the column may hold lists or
+    dicts, provided that it holds nothing else.
     """
     types = set(map(type, cells))
     odd = [t for t in types if _is_nested(t) or issubclass(t, complex | np.complexfloating)]

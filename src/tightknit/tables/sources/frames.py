@@ -1,4 +1,4 @@
-"""Conversion of data frames, arrays and lists to a `Sheet`, fetching only the needed columns."""
+"""Conversion of data frames, arrays and lists to Arrow columns, fetching only those needed."""
 
 from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from tightknit.tables.sources.sheet import PANDAS_INDEX, Sheet, distinct_names
 
 @dataclass(frozen=True)
 class Frame:
-    """A uniform, lazy view of any in-memory table.
+    """A common interface to any in-memory table, which fetches its columns on demand.
 
     Given a column's position, `fetch` returns that column as the table stores it.
     """
@@ -63,7 +63,10 @@ class Frame:
         return all(isinstance(key, Integral) for key in self.keys)
 
     def outline(self) -> Sheet:
-        """Return a sheet with the column names but no cells. Unnamed columns are x0, x1, ..."""
+        """Return a `Sheet` with this table's column names, but none of its data yet.
+
+        Unnamed columns are called x0, x1 and so on.
+        """
         has_names = self.has_names
         names, twins = distinct_names([f"{'x' * (not has_names)}{key}" for key in self.keys])
         index = tuple(filter(PANDAS_INDEX.fullmatch, names[:1]))
@@ -71,9 +74,10 @@ class Frame:
         return replace(sheet, index=index, twins=twins, has_keys=self.has_keys)
 
     def filled(self, outline: Sheet, positions: Mapping[str, int | None]) -> Sheet:
-        """Return `outline` with its cells fetched, given the position of each name's column.
+        """Return a copy of the empty sheet `outline`, filled with this table's data.
 
-        A column whose position is None is filled with nulls.
+        `positions` maps each wanted column's name to its position in this table. A column whose
+        position is None is filled with nulls.
         """
         columns, nominal = {}, set()
         for name, position in positions.items():
@@ -96,7 +100,11 @@ def _frame_of(X: Any) -> Frame:
 
 
 def named_column(X: Any, name: str) -> NDArray[Any]:
-    """Return one column of X as numbers, or else as text with None for missing values."""
+    """Return the values of the column of X that `name` refers to.
+
+    They are numbers if the column is stored as numbers, and otherwise text, with None for missing
+    values.
+    """
     outline = (frame := _frame_of(X)).outline()
     outline.check_single(name := outline.find(name))
     sheet = frame.filled(outline, {name: outline.names.index(name)})
@@ -117,7 +125,10 @@ def _unsupported(sheet: Sheet, name: str, row: int, kind: type) -> Exception:
 
 
 def _from_mapping(X: Mapping[Any, Any]) -> Frame:
-    """Wrap a dict as a table of columns or, if any of its values is a single cell, as one row."""
+    """Return a `Frame` for a dict of columns, or for a dict that is a single row.
+
+    The dict is taken as a single row if any of its values is a scalar or another dict.
+    """
     if any(isinstance(v, str | bytes | Mapping) or not isinstance(v, Sized) for v in X.values()):
         return _from_records([X])
     if len(lengths := set(map(len, columns := list(X.values())))) > 1:

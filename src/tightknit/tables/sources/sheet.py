@@ -51,7 +51,11 @@ def unwrapped(text: str) -> str:
 
 
 def tidied(texts: Sequence[str], blanks: Collection[str]) -> list[str]:
-    """Return the texts after `tidy`, and without quotes if all but the `blanks` are quoted."""
+    """Return the texts with whitespace and accents normalised, and enclosing quotes removed.
+
+    Quotes are removed only if every text has them, apart from the missing-value markers in
+    `blanks`.
+    """
     texts = list(map(tidy, texts))
     is_wrapped = all(text in blanks or _WRAPPED.fullmatch(text) for text in texts)
     return list(map(unwrapped, texts)) if is_wrapped else texts
@@ -72,7 +76,10 @@ class TextColumn:
 
     @cached_property
     def texts(self) -> list[str]:
-        """The distinct texts after `tidy`, and without their quotes if all of them are quoted."""
+        """The distinct texts, with whitespace and accents normalised.
+
+        Enclosing quotes are removed too, if every text that is not missing has them.
+        """
         return tidied(self.raw, MISSING)
 
     @cached_property
@@ -89,7 +96,11 @@ class TextColumn:
         return int(self.counts[np.asarray(chosen)].sum())
 
     def cite(self, chosen: ArrayLike) -> str:
-        """Return the start of a message about the first row whose text the mask selects."""
+        """Return the location and text of the first cell that `chosen` selects, for a message.
+
+        `chosen` is a mask over the distinct texts. An example is "Row 3 of column 'age' holds
+        'abc'".
+        """
         return self.cite_row(int(np.asarray(chosen)[self.codes].argmax()))
 
     def cite_row(self, row: int) -> str:
@@ -100,7 +111,10 @@ class TextColumn:
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table, or a chunk of one, as unparsed Arrow columns, with what its source says of them."""
+    """A table, or a chunk of one, as raw Arrow columns whose types have not been inferred yet.
+
+    It also holds metadata from the source, such as the delimiter and each row's line number.
+    """
 
     columns: dict[str, Cells]
     places: Places
@@ -118,7 +132,7 @@ class Sheet:
 
     @classmethod
     def typed(cls, source: str, columns: dict[str, Cells], n_rows: int, **more: Any) -> "Sheet":
-        """Build a sheet for a file whose rows are numbered from 1, and not by line."""
+        """Build a sheet for a file that is not read line by line, numbering its rows from 1."""
         return cls(columns, Places(np.arange(1, n_rows + 1), source), **more)
 
     @classmethod
@@ -158,7 +172,7 @@ class Sheet:
 
     @property
     def n_bytes(self) -> int:
-        """An estimate of the memory needed: the text, a float for each cell, and the matrix."""
+        """The estimated memory use in bytes: the text, a float per cell, and any sparse matrix."""
         texts = [cells for cells in self.columns.values() if cells.type == TEXT]
         n_bytes = sum(len(self) + (pc.sum(pc.binary_length(cells)).as_py() or 0) for cells in texts)
         entries = 0 if self.matrix is None else self.matrix.nnz
@@ -203,7 +217,10 @@ class Sheet:
         return alike[0] if len(alike) == 1 else None
 
     def lookup_any(self, name: str) -> str | None:
-        """Return the column with this name or position, or None. Files count from 1."""
+        """Return the name of the column that `name` refers to, or None if there is none.
+
+        `name` may also be a position, which counts from 1 in a file and from 0 in an array.
+        """
         if (found := self.lookup(name)) is not None or not name.isdecimal():
             return found
         if self.is_in_memory:
@@ -211,7 +228,10 @@ class Sheet:
         return self.names[int(name) - 1] if 1 <= int(name) <= len(self.columns) else None
 
     def find(self, name: str) -> str:
-        """Return the column with this name or position, or raise an error with advice."""
+        """Return the name of the column that `name` refers to, by name or by position.
+
+        If there is none, raise an error that suggests what the user may have meant.
+        """
         if (found := self.lookup_any(name)) is not None:
             return found
         advice = suggestion(name, self.names) or f" Its columns are {listing(self.names)}."
@@ -306,7 +326,11 @@ class Sheet:
 
 
 def distinct_names(titles: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Return unique column names, with duplicates numbered as in pandas, and `Sheet.twins`."""
+    """Make column names unique by numbering the duplicates, as pandas does: a, a.1, a.2.
+
+    Return the new names, and a dict from the new name of each duplicated column to its original
+    name.
+    """
     taken, names, twins, counts = set(titles), list[str](), dict[str, str](), dict[str, int]()
     for title in titles:
         name = title

@@ -12,7 +12,11 @@ if TYPE_CHECKING:
 
 
 def outputs(task: "Classification", source: CSource) -> tuple[list[str], Lines]:
-    """Define the function that picks a class, and return the outputs' names and statements."""
+    """Return the names of a classifier's outputs, and the C statements that compute them.
+
+    Unless the task is multilabel, also add the class names and the function that picks a class to
+    `source`.
+    """
     names = task.output_names
     if not task.multilabel:
         source.strings("classes", classes := list(map(label_of, task.classes)), True)
@@ -22,7 +26,7 @@ def outputs(task: "Classification", source: CSource) -> tuple[list[str], Lines]:
 
 
 def _statements(task: "Classification", source: CSource) -> Lines:
-    """Yield the statements that give what `predict_proba` does, or else `decision_function`."""
+    """Yield the C statements that compute the probabilities, or else the decision values."""
     n_outputs = task.n_outputs
     if not task.gives_probabilities:
         yield apply_output(source, task)

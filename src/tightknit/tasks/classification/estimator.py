@@ -60,18 +60,22 @@ class Classifier(ClassifierMixin, ClassPredictor, Estimator):
     - `kinds` maps a column's name, or an array's position, to one of the kinds in `columns_`.
     - `decimal` is "point" or "comma", and `date_order` "dmy" or "mdy". They and `missing` also
       take a dict, for single columns.
-    - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp or identity.
+    - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp, identity or
+      a formula of your own.
     - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
     - `monotone` is a guarantee, for the second of two classes or for every label.
-    - `metric` is accuracy, log_loss, auc, average_precision, f1 or balanced_accuracy. For two
-      classes, accuracy and the last two also set `threshold_`. `threshold` overrules that, and
-      may be set after the fit.
+    - `metric` is accuracy, log_loss, auc, average_precision, f1, balanced_accuracy or, for
+      several labels, label_accuracy. For two classes, accuracy, f1 and balanced_accuracy also set
+      `threshold_`. `threshold` overrules that, and may be set after the fit.
     - `C` turns the preset's dropout and weight decay off.
-    - With `validation_fraction=0`, members train on all rows, once a first run has found how long.
-    - The same `random_state` and thread count give the same bits on the same CPU.
+    - With `validation_fraction=0`, members train on all rows. Under a minibatch solver, a first run
+      on part of them finds the number of epochs, unless `epochs` or `C` is given.
+    - The same `random_state` and thread count give the same bits on the same CPU, unless
+      `time_limit` cuts the run short.
     - `class_weight` is "balanced", or a dict from classes to weights.
-    - `loss` is cross_entropy, logistic, hinge, squared_hinge or squared. The first two give
-      probabilities. Under the others, `decision_function` takes the place of `predict_proba`.
+    - `loss` is cross_entropy, logistic, hinge, squared_hinge, squared or a formula of your own. The
+      first two give probabilities, and so does a formula by default. Without probabilities,
+      `decision_function` takes the place of `predict_proba`.
 
     Examples
     --------

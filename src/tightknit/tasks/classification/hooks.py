@@ -1,4 +1,4 @@
-"""The part that classification plays in training."""
+"""The steps of training that are specific to classification."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -117,7 +117,10 @@ class ClassHooks(TaskHooks[Classification]):
     def moved_outputs(
         self, old: Classification, new: Classification, values: Floats, is_bias: bool
     ) -> Floats:
-        """Return the last layer for the new classes, of which each starts out unlikely."""
+        """Return the last layer's weights or biases, extended to the classes of the task `new`.
+
+        Each added class starts with a low probability.
+        """
         if len(new.classes) == len(old.classes) and new.n_outputs == values.shape[1]:
             return values
         if values.shape[1] == 1:  # the log-odds of the second class

@@ -29,9 +29,10 @@ _MOST_RANKED_ROWS, _MOST_RANKED_CELLS = 1_000_000, 4_000_000
 
 
 class ClassAccumulator(MetricAccumulator):
-    """Scores class indices, with -1 for an unknown class, or (rows, labels) of 0 and 1.
+    """Accumulates classification metrics over chunks of rows.
 
-    It also keeps rows, or a sample of them, for the metrics that rank them.
+    The targets are class indices, with -1 for an unknown class, or a multilabel array of 0s and 1s.
+    The rows, or a sample of them, are also kept for the AUC and the average precision.
     """
 
     def __init__(self, n_classes: int, multilabel: bool) -> None:
@@ -69,16 +70,21 @@ class ClassAccumulator(MetricAccumulator):
         return found | self._of_rankings() if self._ranked else found
 
     def n_trials(self, name: str) -> float:
-        """Return a metric's sample size: all rows for an accuracy, or else the rarest class's."""
+        """Return the sample size for the confidence interval of the metric `name`.
+
+        It is the number of rows for an accuracy, and the size of the rarest class otherwise.
+        """
         actual = self.sums["actual"].sum(axis=0)
         rarest = self.n_rows * actual[actual > 0].min(initial=np.inf) / self.sums["weight"].sum()
         is_of_all = name in ("accuracy", "label_accuracy")
         return self.n_rows if is_of_all else min(float(rarest), self.n_rows)
 
     def _of_confusion(self, hits: Floats, called: Floats, actual: Floats) -> Replicates:
-        """Return precision, recall, F1 and balanced accuracy, from (replicates, classes) of shares.
+        """Return the jackknife replicates of precision, recall, F1 and balanced accuracy.
 
-        As in scikit-learn, 0 / 0 is 0.
+        `hits`, `called` and `actual` are the fractions of the rows that are true positives,
+        predicted positives and actual positives, each of shape (replicates, classes). As in
+        scikit-learn, 0 / 0 is 0.
         """
 
         def ratio(above: Floats, below: Floats) -> Floats:
@@ -99,7 +105,11 @@ class ClassAccumulator(MetricAccumulator):
         return means | {"balanced_accuracy": balanced.mean(axis=1)}
 
     def _keep(self, piece: list[NDArray[Any]]) -> None:
-        """Keep rows for ranking. Past a limit, keep a sample that does not depend on the chunks."""
+        """Store a chunk of rows for the AUC and the average precision.
+
+        Past a size limit, only a sample is kept, which does not depend on how the rows were
+        chunked.
+        """
         most = min(_MOST_RANKED_ROWS, _MOST_RANKED_CELLS // piece[-1].shape[1])
         self._ranked.append(piece)
         while self.n_rows * self._ranked_share > most:
@@ -109,7 +119,7 @@ class ClassAccumulator(MetricAccumulator):
                 self._ranked[i] = [values[is_kept] for values in rows]
 
     def _of_rankings(self) -> Replicates:
-        """Return the AUC and the average precision, as means over the classes against the rest."""
+        """Return the replicates of the one-vs-rest AUC and average precision, macro-averaged."""
         _, groups, weights, truth, ranking = map(np.concatenate, zip(*self._ranked, strict=True))
         values, influences = [], np.zeros((2, len(truth)))
         for j, column in enumerate(ranking.T):
@@ -127,7 +137,7 @@ class ClassAccumulator(MetricAccumulator):
 
 
 def _areas(ranking: Floats, is_positive: NDArray[np.bool_], weights: Floats) -> tuple[Any, Floats]:
-    """Return the AUC and the average precision, and their derivatives in each row's weight."""
+    """Return the AUC and average precision, and their derivatives with respect to row weights."""
     places = np.unique(ranking, return_inverse=True)[1]
     positives, negatives = (np.bincount(places, weights * x) for x in (is_positive, ~is_positive))
     n_positive, n_negative = positives.sum(), negatives.sum()

@@ -17,7 +17,10 @@ _LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.uint64, "f": np.float64}
 def add_outputs(
     task: "Classification", graph: Graph, scores: Tensor, _: Tensor | None
 ) -> dict[str, str]:
-    """Add `label` and any `probabilities`, and return the classes as metadata."""
+    """Add the `label` output to the ONNX graph, and `probabilities` if the loss gives them.
+
+    Return the metadata to store with the graph, which lists the classes.
+    """
     output, n_classes = task.head.output, len(task.classes)
     decisions = scores
     if not task.gives_probabilities:

@@ -32,7 +32,9 @@ class ClassPredictor(ClassifierSettings, AssessingPredictor):
     _settings_type, _task_type = ClassifierSettings, Classification
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Return a class for each row or, for several labels, (rows, labels) of 0 and 1.
+        """Return the predicted class of each row.
+
+        A multilabel model returns 0s and 1s, of shape (rows, labels).
 
         Parameters
         ----------
@@ -72,7 +74,9 @@ class ClassPredictor(ClassifierSettings, AssessingPredictor):
 
     @available_if(lambda self: not _gives_probabilities(self))
     def decision_function(self, X: Any) -> NDArray[np.float64]:
-        """Return (rows, classes) of scores or, for two classes, (rows,) of the second's margin.
+        """Return each class's decision value, with shape (rows, classes).
+
+        A binary model returns only the margin of the second class, with shape (rows,).
 
         Parameters
         ----------
@@ -83,12 +87,12 @@ class ClassPredictor(ClassifierSettings, AssessingPredictor):
 
     @property
     def classes_(self) -> NDArray[Any]:
-        """The classes in sorted order. For several labels a row, the columns' numbers."""
+        """The classes in sorted order. For a multilabel model, the indices of the label columns."""
         return cast(Classification, self._fitted.task).classes
 
     @property
     def threshold_(self) -> float:
-        """The probability from which the second of two classes is predicted."""
+        """The decision threshold: the least probability at which `classes_[1]` is predicted."""
         if not (task := self._task).has_threshold:
             raise AttributeError("threshold_ needs two classes, and a loss with probabilities.")
         return task.threshold or 0.5

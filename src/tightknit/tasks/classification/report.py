@@ -28,7 +28,10 @@ class ClassReport(TaskReport):
     task: "Classification"
 
     def expected(self, scores: Floats) -> Floats:
-        """Return each class's probability or decision. Of two classes, only the second's."""
+        """Return each class's probability or, if the loss gives none, its decision value.
+
+        In binary classification, only the positive class's column is returned.
+        """
         if not self.task.gives_probabilities:
             return self.task.explained(scores)
         return np.exp(self.task.log_probabilities(scores))[:, self.task.is_binary :]
@@ -71,7 +74,11 @@ class ClassReport(TaskReport):
 
 
 def _confusion(task: "Classification", truth: Any, choices: Any) -> dict[str, Any]:
-    """Return the template's confusion matrix, of the commonest classes or of every label."""
+    """Return the confusion matrix, as data for the report's HTML template.
+
+    It covers the 30 commonest classes. A multilabel task gets a row of four counts for each of its
+    first 30 labels.
+    """
     if task.multilabel:
         heads, names = ["no, rightly", "false alarm", "missed", "yes, rightly"], list(task.names)
         counts = np.array([np.bincount(cell, minlength=4) for cell in (2 * truth + choices).T])
@@ -89,7 +96,10 @@ def _confusion(task: "Classification", truth: Any, choices: Any) -> dict[str, An
 
 
 def _thresholds(pooled: Outcomes, threshold: float | None) -> dict[str, Any]:
-    """Return a plot and a table of thresholds. Each flags a fixed share, to suit a rare class."""
+    """Return a plot and a table of the classifier's performance at several decision thresholds.
+
+    The table's thresholds are quantiles of the predictions, so they suit a rare class too.
+    """
     cuts = np.quantile(pooled.predicted, [0.99, 0.95, 0.9, 0.8, 0.7, 0.5, 0.25])
     chosen = [] if threshold is None else [threshold]
     listed = np.unique([*(float(f"{cut:.2g}") for cut in cuts), *chosen])[::-1]

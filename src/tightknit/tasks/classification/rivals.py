@@ -1,4 +1,4 @@
-"""Another classifier's predictions, in the terms of the model that it is compared with."""
+"""Getting another classifier's predictions for a comparison, aligned to this model's classes."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -34,7 +34,7 @@ class ClassifierSettings(Settings):
 
 
 def with_classes_as_keys(flags: dict[str, Any], estimator: Any, y: Any) -> dict[str, Any]:
-    """Return the flags with `--class-weight`'s texts replaced by the classes that they spell."""
+    """Return the flags with the string keys of `--class-weight` converted to class labels."""
     from tightknit.tables.kinds import label_of, without_zeros
 
     if not isinstance(weights := flags.get("class_weight"), dict):

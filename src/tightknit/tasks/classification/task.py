@@ -1,4 +1,4 @@
-"""The classification task: how classes are put to a network, and how its scores are read back."""
+"""The classification task: encoding labels as targets, and converting outputs to predictions."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -35,7 +35,7 @@ _SIGNS = np.array([1.0, -1.0])
 @stored("classification", "names head classes threshold")
 @dataclass(frozen=True)
 class Classification(Task):
-    """One of several classes or, with several names, a yes or a no for each label."""
+    """The classification task: binary, multiclass or, with several target columns, multilabel."""
 
     name = "classification"
     target_type = "labels"
@@ -91,7 +91,7 @@ class Classification(Task):
         return np.array(found, np.intp)[inverse]
 
     def indices(self, labels: NDArray[Any], name: str = "y") -> NDArray[np.intp]:
-        """Return `places`, but raise an error for a label that is no class."""
+        """Return each label's index in `classes`, and raise an error for an unknown label."""
         indices = self.places(labels)
         refuse_cells(name, labels, indices[:, None] < 0, "that is not one of the model's classes")
         return indices
@@ -105,7 +105,10 @@ class Classification(Task):
         return np.where(values, np.int8(1), np.int8(-1 if self.loss.targets == "signs" else 0))
 
     def truth(self, encoded: NDArray[Any]) -> NDArray[Any]:
-        """Return (rows,) of class indices or, for several labels, (rows, labels) of 0 and 1."""
+        """Convert the loss's encoded targets back to class indices, of shape (rows,).
+
+        A multilabel task gives 0s and 1s, of shape (rows, labels).
+        """
         if self.multilabel:
             return (encoded > 0).astype(np.intp)
         if self.loss.targets == "classes":
@@ -157,18 +160,19 @@ class Classification(Task):
         return np.asarray(scipy.special.log_softmax(against_the_rest, axis=1))
 
     def decisions(self, scores: Floats) -> Floats:
-        """Return a number for each output that rises with the evidence for its class or label.
+        """Return a decision value for each output, which is higher the likelier its class or label.
 
-        For a label, and for the lone output of two classes, above zero means yes.
+        In a multilabel task, or a binary one with one output, a value above zero means positive.
         """
         if self.gives_probabilities:
             return scores
         return self.outputs(scores) - (0.5 if self.loss.targets == "real" else 0.0)
 
     def explained(self, scores: Floats, exposures: Floats | None = None) -> Floats:
-        """Return the log-odds, or the decisions if there are none. Two classes have one column.
+        """Return the values that Shapley values add up to: log-odds, or else decision values.
 
-        Each of more classes has its odds against the geometric mean of them all.
+        A binary task has one column. In a multiclass task, each class's log-odds are against the
+        geometric mean of all the classes' probabilities.
         """
         is_joint = self.gives_probabilities and not self.multilabel and scores.shape[1] > 1
         values = self.log_probabilities(scores) if is_joint else self.decisions(scores)
@@ -177,7 +181,10 @@ class Classification(Task):
         return values - values.mean(axis=1, keepdims=True) if is_joint else values
 
     def choices(self, scores: Floats) -> NDArray[np.int64]:
-        """Return (rows,) of predicted class indices, or (rows, labels) of 0 and 1."""
+        """Return each row's predicted class index, of shape (rows,).
+
+        A multilabel task gives 0s and 1s, of shape (rows, labels).
+        """
         if self.threshold is not None:
             return (self.probabilities(scores)[:, 1] >= self.threshold).astype(np.int64)
         decisions = self.decisions(scores)
@@ -188,7 +195,7 @@ class Classification(Task):
         return (decisions[:, 0] > 0.0).astype(np.int64)
 
     def predict(self, scores: Floats, exposures: Floats | None = None) -> Floats:
-        """Return what `predict_proba` gives, or else `decision_function`."""
+        """Return the class probabilities or, if the loss gives none, the decision values."""
         if self.gives_probabilities:
             return self.probabilities(scores)
         return self.explained(scores)[:, 0] if self.is_binary else self.explained(scores)

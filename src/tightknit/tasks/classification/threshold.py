@@ -1,4 +1,4 @@
-"""Choosing the threshold of two classes for a metric, on the held-out rows."""
+"""Tuning a binary classifier's decision threshold for a metric, on the validation rows."""
 
 from dataclasses import replace
 from typing import Any, cast
@@ -25,11 +25,12 @@ def choose_threshold(fit: Fit) -> None:
 
 
 def best_threshold(metric: str, log_odds: Floats, is_second: Floats, weights: Floats) -> float:
-    """Return the probability from which the second class is worth predicting.
+    """Return the threshold on the positive class's probability that is best for `metric`.
 
-    The best cut of the held-out rows themselves would overfit them. But each metric has a true
-    probability to cut at: for F1, half the best F1 (Lipton, Elkan and Naryanaswamy, 2014). So the
-    probabilities are recalibrated near that point, and cut there.
+    `is_second` marks the rows of the positive class. Picking the best threshold on these rows
+    directly would overfit them. But each metric has a known optimal threshold on calibrated
+    probabilities: for F1, half the best F1 (Lipton, Elkan and Naryanaswamy, 2014). So the
+    probabilities are recalibrated near that point, and the threshold is placed there.
     """
     weights = weights * weights.sum() / np.square(weights).sum()  # to the effective sample size
     if not 0 < (share := float(np.average(is_second, weights=weights))) < 1:

@@ -1,4 +1,4 @@
-"""Bias correction: shifting the scores so that the training rows' predictions add up to y."""
+"""Bias correction: shifting the outputs so that training predictions sum to the targets' total."""
 
 from dataclasses import replace
 from typing import cast
@@ -17,7 +17,10 @@ _SLACK = 0.005  # of the total
 
 
 def correct_bias(fit: Fit) -> None:
-    """Shift the scores, if the loss estimates a mean. Early stopping leaves totals a little off."""
+    """Shift the model's outputs so that its mean training prediction matches the mean target.
+
+    Early stopping leaves a small bias. It is corrected only if the loss estimates a mean.
+    """
     model, training, task = fit.model, fit.training, cast(Regression, fit.model.task)
     are_counts = task.loss.targets == "counts"
     is_mean = task.loss.is_least_squares and task.head.output == "identity"
@@ -43,7 +46,7 @@ def correct_bias(fit: Fit) -> None:
 
 
 def _excess_in_sample(fit: Fit, task: Regression) -> Floats:
-    """Return the mean prediction with in-sample target encodings, less the out-of-fold mean."""
+    """Return the mean prediction with in-sample target encodings, minus that with out-of-fold."""
     model, table, hardware = fit.model, fit.job.rows.table, fit.job.options.hardware
     # A pretrained encoder would take as long again.
     if model.recipe.text_model or not any(b.learns_from_targets for b in model.encoder.blocks):
@@ -56,7 +59,11 @@ def _excess_in_sample(fit: Fit, task: Regression) -> Floats:
 
 
 def _sums(task: Regression, rows: DataSet, scores: Floats) -> Floats:
-    """Return the weighted sums of the targets, the predictions, the rows above the floor, and 1."""
+    """Return four weighted sums over the rows, with shape (4, targets).
+
+    They are the sum of the targets, the sum of the predictions, the weight of the rows whose
+    prediction is not clipped at its lower bound, and the total weight.
+    """
     outputs, least = task.outputs(scores), (task.least - task.centres) / task.divisors
     terms = rows.targets, np.maximum(outputs, least), outputs > least, np.ones_like(outputs)
     return np.asarray(np.einsum("i,kij->kj", rows.row_weights, np.array(terms)))

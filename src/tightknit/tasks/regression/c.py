@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def statements(task: "Regression", source: CSource) -> Lines:
-    """Yield the statements that follow `Regression.predict`."""
+    """Yield the C statements that turn scores into predictions, as `Regression.predict` does."""
     yield apply_output(source, task)
     ranks = task.quantile_ranks
     for k, (scale, centre) in enumerate(zip(task.scales, task.centres, strict=True)):

@@ -1,4 +1,4 @@
-"""The standard deviation of a new target about its prediction."""
+"""The predictive standard deviations that `predict(X, return_std=True)` returns."""
 
 from typing import Any, cast
 
@@ -31,7 +31,7 @@ def uncertainty_of(model: Model) -> Uncertainty:
 
 
 def deviations_of(model: Model, table: Table, hardware: Hardware) -> Floats:
-    """Return (rows, targets) of standard deviations, in the targets' own units."""
+    """Return the predictive standard deviations in y's units, with shape (rows, targets)."""
     uncertainty_of(model)
     starts = range(0, len(table), _ROWS_AT_A_TIME)
     pieces = (table.take(slice(first, first + _ROWS_AT_A_TIME)) for first in starts)
@@ -54,7 +54,11 @@ def _deviations(model: Model, table: Table, hardware: Hardware) -> Floats:
 
 @np.errstate(all="ignore")
 def _out_of_range(model: Model, table: Table) -> Floats:
-    """Return how far each row lies outside the columns' ranges, which soft clipping hides."""
+    """Return how far each row lies outside the numeric columns' training ranges.
+
+    Each column's excess is measured in widths of its range, and the result is their Euclidean norm.
+    This uses the raw values, because the encoder's soft clipping hides extreme ones.
+    """
     if not (model.summary and (block := model.encoder.block(Numbers))):
         return np.zeros(len(table))
     numbers, low, high = dense(table.numbers), model.summary.numbers.low, model.summary.numbers.high
@@ -64,7 +68,11 @@ def _out_of_range(model: Model, table: Table) -> Floats:
 
 
 def _posterior(model: Model, kept: Uncertainty, features: Any, scores: Floats) -> Floats:
-    """Return the variance within the members' Laplace approximations, plus that between them."""
+    """Return the predictive variance that comes from uncertainty in the weights.
+
+    It is the variance under each member's Laplace approximation, plus that between the members. It
+    is zero for a model with no posterior draws, which only a fit by the marginal likelihood keeps.
+    """
     variances = np.zeros_like(scores)
     for member, draws in zip(model.members, kept.draws, strict=False):
         net = ArrayNetwork(member.architecture, model.task.loss, np.dtype(np.float64))

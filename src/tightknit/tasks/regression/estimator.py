@@ -57,18 +57,22 @@ class Regressor(RegressorMixin, RealPredictor, Estimator):
     - `kinds` maps a column's name, or an array's position, to one of the kinds in `columns_`.
     - `decimal` is "point" or "comma", and `date_order` "dmy" or "mdy". They and `missing` also
       take a dict, for single columns.
-    - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp or identity.
+    - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp, identity or
+      a formula of your own.
     - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
     - `monotone` is a guarantee, for every target and quantile.
     - `metric` is rmse, mae, r2, deviance or quantile_loss. mae implies the absolute loss.
     - With `exposure`, y is a total. The model learns a rate, and `predict` multiplies it by that
       column of its rows.
     - `C` turns the preset's dropout and weight decay off.
-    - With `validation_fraction=0`, members train on all rows, once a first run has found how long.
-    - The same `random_state` and thread count give the same bits on the same CPU.
-    - `loss` is squared, absolute, huber, quantile, poisson, gamma or tweedie. `quantiles`, `delta`
-      and `power` imply theirs. `delta` is in the target's units; unset, it is about the target's
-      standard deviation. `power` is 1.5 if unset.
+    - With `validation_fraction=0`, members train on all rows. Under a minibatch solver, a first run
+      on part of them finds the number of epochs, unless `epochs` or `C` is given.
+    - The same `random_state` and thread count give the same bits on the same CPU, unless
+      `time_limit` cuts the run short.
+    - `loss` is squared, absolute, huber, quantile, poisson, gamma, tweedie or a formula of your
+      own. If it is unset, `quantiles` implies quantile, `delta` huber, and `power` tweedie. `delta`
+      is in the target's units; unset, it is about the target's standard deviation. `power` is 1.5
+      if unset.
 
     Examples
     --------
@@ -97,7 +101,9 @@ class Regressor(RegressorMixin, RealPredictor, Estimator):
         return self._partial_fit(X, y, sample_weight)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """Return R^2 or, under the quantile loss, the share of that loss which the model explains.
+        """Return R^2 or, for quantile regression, the mean D^2 pinball score over the quantiles.
+
+        D^2 is the fraction of the quantile loss that the model explains.
 
         Parameters
         ----------

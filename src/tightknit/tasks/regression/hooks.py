@@ -1,4 +1,4 @@
-"""The part that regression plays in training."""
+"""The steps of training that are specific to regression."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -51,7 +51,11 @@ class RealHooks(TaskHooks[Regression]):
         return {name: value for name, value in values.items() if value is not None}
 
     def _head(self, old: Head, inherited: str | None) -> Head:
-        """Return the loss, its parameter and the output function. An unset one is inherited."""
+        """Return the loss, its parameter and the output function that the settings ask for.
+
+        In a warm start, an unset loss is the one named `inherited`, and an unset parameter comes
+        from `old`.
+        """
         given = self.settings
         parameters = old.parameters | self._loss_parameters
         usual = "absolute" if given.metric == "mae" and given.output is None else "squared"
@@ -65,7 +69,11 @@ class RealHooks(TaskHooks[Regression]):
         return Head(name, output, parameters)
 
     def prepared(self, task: Regression, rows: Rows, roles: ColumnRoles, name: str) -> Rows:
-        """Return the rows, with targets that the loss allows. With an exposure, they are rates."""
+        """Check that the loss allows the targets, and return the rows to train on.
+
+        With an exposure column, the targets are divided by it, and rows of zero exposure are
+        dropped.
+        """
 
         def checked(piece: Rows) -> Rows:
             with piece.places.cited():
@@ -119,7 +127,11 @@ class RealHooks(TaskHooks[Regression]):
         return task.scaled_to(values, has_floors=recipe.auto_architecture)
 
     def continued(self, task: Regression, rows: Rows) -> Regression:
-        """Drop the floor of a target that has now been negative, and the old weights' posterior."""
+        """Return the fitted task, updated for further training on `rows`.
+
+        A target that is negative in these rows is no longer clipped at zero. Error bars that rely
+        on posterior samples of the old weights are discarded.
+        """
         least = matched_targets(task.names, rows.y).min(axis=0).tolist()
         floors = tuple(f and value >= 0 for f, value in zip(task.floors, least, strict=False))
         is_stale = task.uncertainty and task.uncertainty.draws

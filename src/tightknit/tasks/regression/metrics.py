@@ -21,12 +21,15 @@ METRICS = {
 
 
 def middle_quantile(levels: Any) -> int:
-    """Return the place of the level nearest 0.5, or 0 if there are no levels."""
+    """Return the index of the quantile level nearest 0.5, or 0 if there are no quantiles."""
     return int(np.abs(np.array(levels or [0.5]) - 0.5).argmin())
 
 
 class RealAccumulator(MetricAccumulator):
-    """Scores (rows, targets, quantiles) of predictions, for targets of about the size `scale`."""
+    """Accumulates regression metrics from predictions of shape (rows, targets, quantiles).
+
+    `scale` is the targets' rough magnitude, which is used to keep squared errors from overflowing.
+    """
 
     def __init__(self, loss: Loss, n_targets: int, scale: float) -> None:
         super().__init__(METRICS, n_targets)

@@ -1,4 +1,4 @@
-"""Fitting what a model needs for its error bars."""
+"""Estimating the noise variance and the other quantities that `return_std` needs."""
 
 from dataclasses import replace
 from typing import cast
@@ -14,7 +14,11 @@ from tightknit.training.fit import Fit
 
 
 def fit_error_bars(fit: Fit) -> None:
-    """Estimate the noise, by the marginal likelihood or else from the held-out rows."""
+    """Give the model the noise variances and the clusters of rows that `return_std` needs.
+
+    The noise comes from the marginal likelihood, or else from the residuals of the held-out rows,
+    or of the training rows if none were held out. A quantile model gets nothing.
+    """
     model, task, data = fit.model, cast(Regression, fit.model.task), fit.training.data
     if task.loss.quantiles or model.importances is None:
         return
@@ -40,7 +44,10 @@ def _estimated_noises(fit: Fit) -> tuple[Noise, ...]:
 
 
 def _held_out_noises(task: Regression, held_out: Evaluation) -> tuple[Noise, ...]:
-    """Return each target's noise, for one unit of any exposure. `held_out` may be a trial's."""
+    """Return each target's noise variance, per unit of any exposure, from held-out residuals.
+
+    `held_out` may come from temporal validation, whose model scales the targets differently.
+    """
     theirs = held_out.model.task
 
     def in_our_units(values: Floats) -> Floats:

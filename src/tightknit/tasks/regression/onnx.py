@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def add_outputs(
     task: "Regression", graph: Graph, scores: Tensor, exposures: Tensor | None
 ) -> dict[str, str]:
-    """Add `prediction`, which follows `Regression.predict`."""
+    """Add the graph's `prediction` output, computed as `Regression.predict` does."""
     values = activate(task.head.output, scores)
     values = values.reshape(0, len(task.names), task.outputs_per_target)
     if task.outputs_per_target > 1:

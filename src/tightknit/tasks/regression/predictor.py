@@ -23,7 +23,9 @@ class RealPredictor(RegressorSettings, AssessingPredictor):
     def predict(self, X: Any, return_std: Literal[True]) -> tuple[Floats, Floats]: ...
 
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
-        """Return predictions shaped like y. Several quantiles add a last axis, in the given order.
+        """Return predictions with the shape of the training targets, one for each row of X.
+
+        Several quantiles add a last axis, in the order in which they were given.
 
         Parameters
         ----------

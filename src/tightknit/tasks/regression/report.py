@@ -1,4 +1,4 @@
-"""The report's sections on real targets: predicted against actual values, and residuals."""
+"""The HTML report's sections for regression: predicted against actual values, and residuals."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -29,7 +29,10 @@ class RealReport(TaskReport):
     task: "Regression"
 
     def expected(self, scores: Floats) -> Floats:
-        """Return each target's prediction, at the quantile nearest 0.5. Exposures are left out."""
+        """Return a point prediction for each row and target, per unit of any exposure.
+
+        A quantile model gives its quantile nearest the median.
+        """
         return self.task.predictions(scores).values[:, :, self.explained_output(0)]
 
     def explained_output(self, output: int) -> int:

@@ -8,12 +8,15 @@ MOST_BENT = 50.0  # so that no prediction overflows
 
 
 def is_non_negative(values: Floats) -> bool:
-    """Return whether a target is like a price or a count: at least 0, and skewed or often 0."""
+    """Return whether a target is like a price or a count.
+
+    It must never be negative, and must either be skewed to the right or be 0 in more than one row.
+    """
     return bool(values.min() >= 0 and (_skewness(values) > 0.3 or np.sum(values == 0) > 1))
 
 
 def best_bend(values: Floats) -> float:
-    """Return the b for which log(1 + y / b) is least skewed, or 0 if every y is 0."""
+    """Return the b for which log(1 + values / b) is least skewed, or 0 if all the values are 0."""
     if not values.any():
         return 0.0
     sample, typical = values[:: 1 + len(values) // 10_000], np.median(values[values > 0])
@@ -22,7 +25,10 @@ def best_bend(values: Floats) -> float:
 
 
 def bent(values: Floats, bends: tuple[float, ...]) -> Floats:
-    """Return log(1 + y / bend) for each target that has a bend, mirrored for a negative y."""
+    """Return `values` with each target column y transformed to sign(y) * log(1 + abs(y) / b).
+
+    `bends` holds each target's b. A target whose b is 0 is left unchanged.
+    """
     if not bends:
         return values
     columns = zip(values.T, bends, strict=True)
@@ -30,7 +36,11 @@ def bent(values: Floats, bends: tuple[float, ...]) -> Floats:
 
 
 def straightened(values: Floats, bends: tuple[float, ...]) -> Floats:
-    """Return the inverse of `bent`. The second axis is the targets'."""
+    """Undo the log transform of skewed targets: return sign(v) * b * (exp(abs(v)) - 1) for each v.
+
+    The targets are on the second axis of `values`, and `bends` holds each one's b. A target whose b
+    is 0 is left unchanged.
+    """
     if not bends:
         return values
     pairs = zip(values.swapaxes(0, 1), bends, strict=True)

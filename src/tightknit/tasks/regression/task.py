@@ -1,4 +1,4 @@
-"""The regression task: how real targets are scaled for a network, and how its scores are read."""
+"""The regression task: scaling the targets for training, and converting outputs to predictions."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -38,9 +38,11 @@ if TYPE_CHECKING:
 @stored("regression", "names head flat centres scales floors bends exposure uncertainty")
 @dataclass(frozen=True)
 class Regression(Task):
-    """Real targets. The network predicts (y - centre) / scale, so a fit is the same in any units.
+    """The regression task, with the fitted transforms of its targets.
 
-    For quantiles, a skewed y first becomes log(1 + y / bend), which moves no quantile.
+    The network predicts (y - centre) / scale, so a fit does not depend on the units of y. For
+    quantile regression, a y whose predictions stop at zero (see `floors`) is first transformed to
+    log(1 + y / b), with b in `bends`. That transform is monotone, so it preserves quantiles.
     """
 
     name = "regression"
@@ -55,7 +57,11 @@ class Regression(Task):
     uncertainty: Uncertainty | None = None  # what `return_std` needs
 
     def scaled_to(self, values: Floats, has_floors: bool) -> Self:
-        """Return the task with its target scaling, floors at 0 and log transforms fitted to y."""
+        """Return a copy of the task, with its target transforms fitted to the targets `values`.
+
+        They are each target's centre and scale, any log transform and, with `has_floors`, whether
+        its predictions are clipped at zero.
+        """
         loss, is_linear = self.head.unscaled_loss, self.head.output == "identity"
         centres, scales = np.zeros(len(self.names)), np.ones(len(self.names))
         floors = tuple(map(is_non_negative, values.T)) if has_floors and is_linear else ()
@@ -82,12 +88,12 @@ class Regression(Task):
 
     @property
     def least(self) -> Floats:
-        """The lowest prediction of each target."""
+        """Each target's lower bound on predictions: 0 if they are clipped there, or else -inf."""
         return np.where(self.floors or [False] * len(self.names), 0.0, -np.inf)
 
     @property
     def divisors(self) -> Floats:
-        """The scales, with 1 in place of a constant target's 0."""
+        """The scale to divide each target by. A constant target has scale 0, and gets 1 here."""
         return np.where(self.scales > 0, self.scales, 1.0)
 
     @cached_property
@@ -101,7 +107,7 @@ class Regression(Task):
 
     @cached_property
     def _scaling(self) -> tuple[Floats, Floats]:
-        """The scales and the centres, with an axis for the quantiles."""
+        """The targets' scales and centres, each shaped (targets, 1) to broadcast on quantiles."""
         return self.scales[:, None], self.centres[:, None]
 
     # The targets
@@ -115,7 +121,7 @@ class Regression(Task):
         return np.repeat(scaled, self.outputs_per_target, axis=1)
 
     def truth(self, encoded: NDArray[Any]) -> Floats:
-        """Return (rows, targets) of the targets, in their own units."""
+        """Convert scaled targets back to their original units, with shape (rows, targets)."""
         values = encoded[:, :: self.outputs_per_target] * self.divisors + self.centres
         return straightened(values, self.bends)
 
@@ -141,7 +147,11 @@ class Regression(Task):
         return [f"{name}_q{level:g}" for name in self.names for level in self.loss.quantiles]
 
     def predict(self, scores: Floats, exposures: Floats | None = None) -> Floats:
-        """Return (rows, targets, quantiles) of predictions, less the axes that are not needed."""
+        """Convert the network's raw outputs to predictions in the targets' original units.
+
+        The shape is (rows, targets, quantiles). The last axis is dropped unless there are several
+        quantiles. A single target's axis is dropped if y was 1-D or there are several quantiles.
+        """
         values = self.outputs(scores).reshape(len(scores), len(self.names), self.outputs_per_target)
         if self.outputs_per_target > 1:
             # Sorting can only lower the quantile loss, and quantiles then never cross.

@@ -1,4 +1,4 @@
-"""What a model stores for its error bars: the noise, and where its training rows lay."""
+"""What a regressor stores for `return_std`: the noise variance, and clusters of training rows."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -40,7 +40,10 @@ class Noise:
 @stored("neighbourhood", "inputs weights centres radius")
 @dataclass(frozen=True)
 class Neighbourhood:
-    """Clusters of the training rows, in the direct inputs that matter most."""
+    """Clusters of the training rows, for measuring how far a new row is from the training data.
+
+    Distances use only the most important encoded inputs, weighted by their importance.
+    """
 
     inputs: NDArray[np.intp]
     weights: Floats
@@ -82,7 +85,7 @@ class Neighbourhood:
 @stored("uncertainty", "noises spreads neighbourhood draws")
 @dataclass(frozen=True)
 class Uncertainty:
-    """The parts of a prediction's variance."""
+    """The fitted quantities from which a regressor computes its predictive variance."""
 
     noises: tuple[Noise, ...]  # of each target
     spreads: Floats  # the encoded targets' standard deviations
@@ -91,7 +94,7 @@ class Uncertainty:
     draws: tuple[Floats, ...] = ()
 
     def is_sound(self, n_targets: int, n_direct: int, sizes: list[int]) -> bool:
-        """Return whether it fits a model whose members have those `sizes`, in parameters."""
+        """Return whether the arrays' shapes match a model whose members have `sizes` parameters."""
         near = self.neighbourhood
         return (
             len(self.noises) == len(self.spreads) == n_targets

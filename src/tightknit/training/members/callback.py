@@ -9,7 +9,7 @@ from tightknit.solvers.driver import Deadline, Iteration, asks_to_stop
 
 
 class SharedCallback:
-    """Calls the user's callback from one member at a time. If it asks to stop, all of them do."""
+    """A thread-safe wrapper of the user's callback. If that asks to stop, every member stops."""
 
     def __init__(self, callback: Callable[[Any], Any], deadline: Deadline, ranks: Ranks) -> None:
         self._callback, self._deadline, self._ranks = callback, deadline, ranks

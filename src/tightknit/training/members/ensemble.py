@@ -1,4 +1,4 @@
-"""Training the members of an ensemble side by side, within one time limit."""
+"""Training the members of an ensemble in parallel, within one time limit."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from tightknit.training.shared.training_set import TrainingSet
 
 
 class _Turn(NamedTuple):
-    """A member's place in the queue, and its threads."""
+    """A member's schedule: how many rounds of members train before it, and its thread counts."""
 
     rounds_before: int
     n_threads: int
@@ -22,7 +22,10 @@ class _Turn(NamedTuple):
 
 
 def train_ensemble(runs: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
-    """Train as many members as there is time for. Targets with their own members share the time."""
+    """Train as many members of the ensemble as the deadline allows.
+
+    If each target has its own members, the time is divided evenly among the targets.
+    """
     options, targets = training.options, list(dict.fromkeys(run.recipe.target for run in runs))
     with showing_progress(options.verbose, len(runs), runs[0].recipe.epochs, deadline) as progress:
         for run in runs:
@@ -44,7 +47,10 @@ def refit_ensemble(runs: list[MemberRun], training: TrainingSet, deadline: Deadl
 
 
 def _abreast(runs: list[MemberRun], training: TrainingSet) -> int:
-    """Return how many members train at once. On a GPU or a stream, they go one at a time."""
+    """Return how many members train at once.
+
+    They go one at a time on a GPU, and when the rows are streamed or spread over MPI ranks.
+    """
     is_parallel = training.options.device == "cpu" and not training.unsampled
     return max(1, min(training.options.n_threads, len(runs)) * is_parallel)
 

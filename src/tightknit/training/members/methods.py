@@ -31,7 +31,7 @@ _USUAL_INPUTS = 128
 
 
 def random_weights(run: MemberRun, training: TrainingSet) -> Vector:
-    """Return random hidden layers, under a last layer that predicts about the best constant."""
+    """Return random initial weights, with which the network predicts about the best constant."""
     generator, architecture = np.random.default_rng(run.seed), run.architecture
     theta = architecture.random_theta(generator, run.recipe.dtype)
     views, last = architecture.views(theta), architecture.n_layers - 1
@@ -47,7 +47,7 @@ def random_weights(run: MemberRun, training: TrainingSet) -> Vector:
 
 
 def given_weights(theta: Vector, run: MemberRun, training: TrainingSet) -> Vector:
-    """Return a copy of `theta`, within any monotone constraints."""
+    """Return a copy of the weights `theta`, clipped to satisfy any monotone constraints."""
     if not training.constraints:
         return theta.copy()
     return np.asarray(np.clip(theta, *training.constraints.bounds(run.architecture)), theta.dtype)
@@ -80,10 +80,10 @@ def configured_solver(run: MemberRun, training: TrainingSet) -> Solver:
 def step_factors(
     architecture: Architecture, density: float = 1.0, embedding_rate: float = 1.0
 ) -> dict[Key, Factors]:
-    """Return the factors on the learning rate and the weight decay of each array of parameters.
+    """Return multipliers of the learning rate and the weight decay for each parameter array.
 
-    Adam moves every weight about as far, so a layer with more inputs takes smaller steps.
-    `density` is the share of the features that a row holds: 1, unless they are sparse.
+    Adam moves every weight by about the same amount, so a layer with more inputs gets a lower rate.
+    `density` is the fraction of the features stored in a row, which is 1 unless they are sparse.
     """
     n_inputs = [architecture.widths[0] * density, *architecture.widths[1:]]
     by_role = _FACTORS | {"levels": Factors(3 * embedding_rate)}

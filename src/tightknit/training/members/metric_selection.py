@@ -1,4 +1,4 @@
-"""Choosing a member's best epoch by the user's `metric`, where the loss would choose otherwise."""
+"""Choosing a member's best epoch by the user's `metric`, instead of by the validation loss."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,11 @@ _MOST_SCORES = 100_000
 
 @dataclass(frozen=True)
 class MetricSelector:
-    """A function from weights to the validation metric, as an error with jackknife replicates."""
+    """A callable that computes the user's metric on the validation rows, for given weights.
+
+    It returns an array in which lower is better: the value on all the rows, followed by its
+    jackknife replicates.
+    """
 
     name: str
     task: Task
@@ -21,7 +25,7 @@ class MetricSelector:
 
     @classmethod
     def of(cls, metric: str | None, task: Task, validation: Problem) -> "MetricSelector | None":
-        """Return the selector for a metric, or None if the loss already ranks epochs by it."""
+        """Return the selector for `metric`, or None if it is unset or the loss can stand for it."""
         name = metric and task.selection_metric(metric)
         return cls(name, task, validation) if name else None
 

@@ -15,7 +15,7 @@ _QUIET_SECONDS = 10.0
 
 
 class Silence:
-    """The interface of a progress display. This class shows nothing."""
+    """The base class of the progress displays, which itself shows nothing."""
 
     def advance(self, member: int, iteration: Iteration) -> None:
         """Show that a member has finished an epoch. It is called from that member's thread."""

@@ -34,14 +34,17 @@ _DIVERGED = 1e3  # a loss this many times the best constant's counts as diverged
 
 
 class Method(NamedTuple):
-    """How a member is trained: its first weights, and its solver."""
+    """The functions that create a member's initial weights and its solver."""
 
     initialiser: Callable[["MemberRun", TrainingSet], Vector]
     solver: Callable[["MemberRun", TrainingSet], Solver]
 
 
 class MemberRun:
-    """A member in training. Its best weights and its history are usable at any moment."""
+    """The training of one network of the ensemble.
+
+    Its best weights so far and its history can be read at any moment.
+    """
 
     def __init__(
         self,
@@ -117,7 +120,10 @@ class MemberRun:
             self.pass_on()
 
     def refit(self, training: TrainingSet, deadline: Deadline, n_threads: int) -> None:
-        """Retrain on all the rows up to the best epoch, unless that diverges or times out."""
+        """Retrain on all the rows, and keep the new weights unless that diverges or times out.
+
+        It trains up to the best epoch or, under the marginal likelihood, for the recipe's epochs.
+        """
         problem = self._problem(training, training.without(None), n_threads)
         run = self.method.solver(self, training).start(problem, self._first_theta(training))
         ceiling = _DIVERGED * (1 + abs(training.baseline.loss))
@@ -187,7 +193,11 @@ class MemberRun:
 
 
 def member_runs(model: Model, method: Method, folds: NDArray[np.bool_]) -> list[MemberRun]:
-    """Return a run for each member of a model's recipe. Every target gets the same seeds."""
+    """Return an untrained `MemberRun` for each member of the model's ensemble.
+
+    `folds` marks each member's validation rows. If each target has its own members, every target
+    uses the same sequence of seeds.
+    """
     seeds = np.random.default_rng(model.seed).integers(2**63, size=len(folds)).tolist()
     runs, counts = [], Counter[int | None]()
     for number, held_out in enumerate(folds):
@@ -200,7 +210,7 @@ def member_runs(model: Model, method: Method, folds: NDArray[np.bool_]) -> list[
 
 
 def members_of(runs: Sequence[MemberRun]) -> tuple[Member, ...]:
-    """Return the runs' best weights as members of equal weight."""
+    """Return a `Member` with the best parameters of each run, all weighted equally."""
     counts, members = Counter(run.recipe.target for run in runs), []
     for run in runs:
         theta, target = np.asarray(run.best.theta, run.recipe.dtype), run.recipe.target
@@ -210,7 +220,10 @@ def members_of(runs: Sequence[MemberRun]) -> tuple[Member, ...]:
 
 
 def history_of(runs: Sequence[MemberRun]) -> Floats:
-    """Return the runs' histories in the form of `Model.history`."""
+    """Return an array with a row for each epoch of each run.
+
+    Its columns are the member, the epoch, the training loss, the validation loss and the seconds.
+    """
     records = [
         (i, epoch, loss, np.nan if held_out is None else held_out, seconds)
         for i, run in enumerate(runs)

@@ -26,15 +26,17 @@ _N_LOOKS = 12  # how often a run evaluates the user's metric, besides at the rev
 class EarlyStopping(KeepLatest):
     """Keeps the weights with the lowest validation loss or, with no validation set, the latest.
 
-    A run is reviewed at the end of each cycle of its schedule. One odd row can make an untrained
-    network look best, so at a review the current weights take over unless they are clearly worse,
-    row for row. That is not done under a log link, where overfitting shows as a few huge losses.
+    Whether to stop is decided at a "review", at the end of each cycle of the learning-rate
+    schedule. One outlier can make an untrained network look best, so at a review the current
+    weights replace the best ones unless a paired test over the rows finds them clearly worse. That
+    is not done under a log link, where overfitting shows as a few huge losses.
 
-    Each cycle costs more than all before it, and gains less. So the run goes on only while a cycle
-    gains `min_gain` of the loss that is left to learn, or of what has been learned if that is less.
+    Each cycle costs more than all the earlier ones together, and gains less. So training continues
+    only while a cycle lowers the loss by the fraction `min_gain` of the distance to the lowest
+    possible loss, or of the improvement so far if that is smaller.
 
-    A `selector` scores some epochs by the user's metric. A metric is noisier than the loss, so its
-    favourite epoch takes over at the end only if it is ahead by more than a standard error.
+    A `selector` scores some epochs by the user's metric. A metric is noisier than the loss, so the
+    best epoch by the metric is chosen at the end only if it leads by more than a standard error.
     """
 
     validation: Problem | None = None
@@ -91,7 +93,11 @@ class EarlyStopping(KeepLatest):
         return self.n_epochs in self.reviews or self.n_epochs % between == 0
 
     def demand_gains(self, min_gain: float, first_theta: Vector) -> None:
-        """Set `min_gain`, and measure the range of the validation loss that it is a share of."""
+        """Set `min_gain`, the relative improvement that each cycle needs for training to continue.
+
+        Also record the range that it is relative to: from the lowest possible validation loss to
+        that of the initial weights `first_theta`.
+        """
         if min_gain and self.validation:
             first = self.ranks.agreed(self.validation.value(first_theta))
             self.min_gain, self.span = min_gain, (_lowest_loss(self.validation), first)
@@ -102,7 +108,10 @@ class EarlyStopping(KeepLatest):
 
 
 def _lowest_loss(problem: Problem) -> float:
-    """Return the loss of perfect predictions. Under a log loss, that is the labels' entropy."""
+    """Return the loss of perfect predictions.
+
+    Under a log loss, that is the entropy of a smoothed label, which is 0 with no label smoothing.
+    """
     loss, n_outputs = problem.backend.loss, problem.backend.architecture.widths[-1]
     if not loss.is_log_loss:
         terms = loss.least(problem.data.targets.astype(np.float64)).sum(axis=1)
@@ -114,7 +123,7 @@ def _lowest_loss(problem: Problem) -> float:
 
 
 def _standard_error(problem: Problem, first: Vector, second: Vector) -> float:
-    """Return the standard error of the difference between two sets of weights' mean losses."""
+    """Return the standard error of the difference in mean loss between two weight vectors."""
     backend, data = problem.backend, problem.data
     row_cells = max(backend.architecture.widths[-1], int(data.values_a_row) // 5)
     stride = 1 + len(data) * row_cells // _MOST_CELLS

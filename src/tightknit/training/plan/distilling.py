@@ -1,4 +1,7 @@
-"""The plan of `distill`: one small network learns a model's scores, on real and mixed rows."""
+"""Knowledge distillation: training one small network to imitate a fitted model.
+
+The student learns the teacher's outputs on the given rows and on augmented copies of them.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -31,7 +34,11 @@ _SOFT_LOGISTIC = "softplus(z) - y * z"
 
 
 def distillation_plan(teacher: Model, job: Job, hidden: tuple[int, ...] | None) -> FitPlan:
-    """Return the plan of a student. The rows need no targets, since the teacher gives them."""
+    """Return the plan for training a student network to imitate `teacher`.
+
+    The job's rows need no targets, since the teacher's predictions are the targets. `hidden` holds
+    the student's hidden widths, or is None to choose them from the teacher's size.
+    """
     if len(table := job.rows.table) < _LEAST_ROWS:
         raise InputError(f"distill needs at least {_LEAST_ROWS} rows; got {len(table)}.")
     generator, hardware = np.random.default_rng(job.options.seed), job.options.hardware
@@ -59,7 +66,10 @@ def distillation_plan(teacher: Model, job: Job, hidden: tuple[int, ...] | None) 
 
 
 def _hidden(teacher: Model) -> tuple[int, int]:
-    """Return the widest layers, down to (32, 16), within a small share of the teacher's size."""
+    """Return the student's two hidden widths: the largest within 4% of the teacher's parameters.
+
+    They are never less than (32, 16), nor more than (256, 128).
+    """
     most = _SHARE * sum(len(member.theta) for member in teacher.members)
     for width in (256, 192, 128, 96, 64, 48, 32):
         recipe = _recipe(teacher.recipe, hidden := (width, width // 2), 1)
@@ -69,7 +79,7 @@ def _hidden(teacher: Model) -> tuple[int, int]:
 
 
 def _recipe(teacher: Recipe, hidden: tuple[int, ...], n_rows: int) -> Recipe:
-    """Return the student's recipe. Its targets have no noise, so it needs next to no penalty."""
+    """Return the student's hyperparameters. Its targets are noiseless, so weight decay is low."""
     return Recipe(
         preset="default" if teacher.preset == "smooth" else teacher.preset,
         hidden=hidden,
@@ -90,9 +100,10 @@ def _recipe(teacher: Recipe, hidden: tuple[int, ...], n_rows: int) -> Recipe:
 
 
 def _augmented(teacher: Model, features: Any, generator: np.random.Generator) -> Any:
-    """Return the encoded rows, followed by copies that are each mixed with another row.
+    """Return the encoded rows, followed by augmented copies of them.
 
-    A copy moves a little towards the other row, and may take a few of its columns whole.
+    Each copy is interpolated a little towards a random other row, as in mixup, and a few of its
+    columns may be replaced by that row's. Sparse rows are not augmented.
     """
     if is_sparse(features):
         return features
@@ -109,7 +120,7 @@ def _augmented(teacher: Model, features: Any, generator: np.random.Generator) ->
 
 
 def _imitation_loss(teacher: Model, scores: Floats) -> tuple[Loss, Floats]:
-    """Return a loss and targets under which the teacher's scores are the minimum."""
+    """Return the student's loss and targets, chosen so that the teacher's `scores` are optimal."""
     task = teacher.task
     if task.gives_probabilities:
         is_joint = task.head.output == "softmax"

@@ -1,4 +1,4 @@
-"""A plan's encoders: the parts that fit an encoder, or reuse one, and encode the training rows."""
+"""The encoding stage of a fit: fitting or reusing an encoder, and encoding the training rows."""
 
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -38,7 +38,7 @@ _MOST_DENSIFIED = 256  # columns
 
 
 def config_of(plan: FitPlan) -> EncoderConfig:
-    """Return the preset's choices about the encoding, with the columns' roles filled in."""
+    """Return the preset's encoder configuration, with the text model, time and exposure added."""
     roles, recipe = plan.job.roles, plan.recipe
     config = replace(recipe.encoder, text_model=recipe.text_model)
     return replace(config, time=roles.time, exposure=roles.exposure)
@@ -63,7 +63,11 @@ def with_target_blocks(
     config: EncoderConfig,
     adjust: Callable[[Supervision], Supervision] = lambda supervision: supervision,
 ) -> Encoded:
-    """Add the blocks that learn from the targets. Each row's inputs come from the other folds."""
+    """Extend `encoder` with the blocks that are fitted to the targets, such as target encodings.
+
+    The training rows get out-of-fold values for these inputs, to avoid leakage. `adjust` may change
+    what those blocks are fitted on, as a warm start does to add priors.
+    """
     rows, training = plan.rows, reuse_encoder(encoder, plan).training
     supervision = cache(lambda: adjust(supervision_of(plan, training, encoder)))
     with blas_threads(plan.job.options.n_threads):
@@ -77,7 +81,10 @@ def with_target_blocks(
 
 
 def reuse_encoder(encoder: Encoder, plan: FitPlan, out_of_fold: Any = NO_INPUTS) -> Encoded:
-    """Encode the rows with a fitted encoder, and with any `out_of_fold` inputs that were kept."""
+    """Encode the plan's rows with an already fitted encoder, and build the training set.
+
+    `out_of_fold` holds any saved out-of-fold target encodings, which replace the encoder's own.
+    """
     rows, task, recipe, job = plan.rows, plan.task, plan.recipe, plan.job
     architecture = recipe.architecture(encoder, task)  # refuses one that is too large
     if rows.unsampled and rows.unsampled.budget:
@@ -101,7 +108,10 @@ def encode_validation_rows(fit: Fit) -> None:
 
 
 def encode_unsampled_rows(fit: Fit) -> None:
-    """Encode the rows that are not in the sample, and add them to the model's filter of rows."""
+    """Encode the rows outside the in-memory sample, and add them to the training set.
+
+    They are also added to the Bloom filter with which the model recognises its training rows.
+    """
     plan, training, encoder = fit.plan, fit.training, fit.encoded.encoder
     block, filters = encoder.block(TargetEncoding), (fit.model.seen or ())[-1:]
 
@@ -150,7 +160,10 @@ def supervision_of(plan: FitPlan, training: TrainingSet, encoder: Encoder) -> Su
 
 
 def _target_codes(training: TrainingSet) -> Callable[[DataSet], Floats]:
-    """Return a function that gives rows' targets or, if those are many, random mixtures of them."""
+    """Return a function from a data set to the target columns that target encoding averages.
+
+    With many targets or classes, these are a few random projections of them.
+    """
     outputs = np.arange(0, training.n_outputs, training.loss.outputs_per_target)
     if len(outputs) <= MOST_OUTPUTS:
         return lambda data: training.real_targets(data, outputs).astype(float)
@@ -167,7 +180,7 @@ def _stream_folds(rows: Rows) -> NDArray[np.intp]:
 
 
 def _write_target_inputs(data: DataSet, encoder: Encoder, inputs: Any) -> None:
-    """Write the inputs that are made from targets into the last columns of the direct inputs."""
+    """Write the target encodings `inputs` into the last columns of the dense inputs, in place."""
     if width := inputs.shape[1]:
         data.features[:, : encoder.n_direct][:, -width:] = inputs
 

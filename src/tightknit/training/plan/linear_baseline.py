@@ -18,7 +18,7 @@ _SHARE_OF_TIME = 0.05  # for each fold
 
 
 def linear_scores(held_out: Evaluation, job: Job) -> Scores:
-    """Return the held-out scores of a network with no hidden layer."""
+    """Train a linear model on each fold of `held_out`, and return its validation metrics."""
     model, generator = held_out.model, np.random.default_rng(0)
     settings = Settings(preset="plain", hidden=(), solver="lbfgs", C=1.0, epochs=60)
     settings = replace(settings, validation_fraction=0.0, precision=model.recipe.dtype.name)

@@ -91,7 +91,11 @@ class FirstBatch(Planner):
         return job.hooks.fitted(job.task, rows, recipe, more_to_come=True)
 
     def encode(self, plan: FitPlan) -> Encoded:
-        """Fit an encoder. One batch is too little for target encodings, unless text needs them."""
+        """Fit an encoder on the first batch, and encode that batch.
+
+        One batch is too small for target encodings, so they are fitted only with a `text_model`,
+        which needs them.
+        """
         with blas_threads(plan.job.options.n_threads):
             encoder = Encoder.fit(plan.rows.table, config := config_of(plan), more_to_come=True)
         if config.text_model:
@@ -109,7 +113,7 @@ class FirstBatch(Planner):
 
 
 class LaterBatch(FirstBatch):
-    """Plans a call of `partial_fit` on a fitted model, whose held-out scores no longer hold."""
+    """Plans a call of `partial_fit` on a fitted model. It discards the stale validation scores."""
 
     earlier: Model
 
@@ -171,7 +175,10 @@ class LaterBatch(FirstBatch):
             run.start_with(partial(given_weights, member.theta))
 
     def _add_to_earlier(self, fit: Fit) -> None:
-        """Keep the earlier members' weights in the mean, their history and their importances."""
+        """Carry over the earlier model's ensemble weights, history and feature importances.
+
+        This epoch is appended to the history, and the importances are averaged with this batch's.
+        """
         old, new = self.earlier, fit.model
         pairs = zip(new.members, old.members, strict=True)
         members = tuple(replace(member, share=earlier.share) for member, earlier in pairs)
@@ -184,7 +191,7 @@ class LaterBatch(FirstBatch):
 
 
 def _slowed(recipe: Recipe, job: Job, share: float) -> Recipe:
-    """Return the recipe with that share of its learning rate, unless the user set the rate."""
+    """Return the recipe with its learning rate multiplied by `share`, unless the user set it."""
     if job.settings.learning_rate or not recipe.learning_rate:
         return recipe
     return replace(recipe, learning_rate=share * recipe.learning_rate)
@@ -205,7 +212,10 @@ def _keep_solver_states(fit: Fit) -> None:
 
 
 def _followed(model: Model, training: TrainingSet) -> Readout | None:
-    """Return the calibration and the linear blend, updated by one epoch of SGD on these rows."""
+    """Return the calibration and the linear blend, updated by one epoch of SGD on these rows.
+
+    Under the quantile loss they are returned unchanged.
+    """
     readout, data = model.readout, training.data
     if not readout or training.loss.quantiles:
         return readout

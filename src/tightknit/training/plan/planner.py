@@ -57,7 +57,10 @@ class Planner:
     def job(
         self, data: TrainingData, hooks: TaskHooks[Task], settings: Settings, options: RunOptions
     ) -> Job:
-        """Return the `Job`: the task, the time, exposure and monotone columns, and the rows."""
+        """Return the `Job` for this data: its task, its prepared rows and its special columns.
+
+        The special columns are the time, the exposure and those with monotone constraints.
+        """
         task = self.task(data.rows, hooks)
         inherited = self.earlier.recipe if self.earlier else settings
         time = inherited.time_column if settings.time_column is None else settings.time_column
@@ -124,7 +127,10 @@ class Planner:
         return ()
 
     def grouped(self, job: Job, recipe: Recipe) -> Rows:
-        """Return the rows with the groups that the folds keep whole."""
+        """Return the rows with group labels, so that related rows stay in the same fold.
+
+        The groups are the user's if given, or else blocks of time or days, where those apply.
+        """
         if job.rows.groups is not None:
             return job.rows
         if job.roles.time is not None:
@@ -170,12 +176,16 @@ class Planner:
 
 
 def listed(*steps: tuple[Step, object]) -> list[Step]:
-    """Return the steps whose conditions are true."""
+    """Return the step of each (step, condition) pair whose condition is true."""
     return [step for step, condition in steps if condition]
 
 
 def summarise_rows(fit: Fit) -> None:
-    """Give the model a summary of the columns, and a filter that recognises the training rows."""
+    """Give the model a summary of the columns, and a filter that recognises the training rows.
+
+    It gets no filter if the rows repeat so much that new ones would match them, or if it continues
+    from a model whose training rows are unknown.
+    """
     rows, earlier = fit.plan.rows, fit.job.earlier
     (new := RowFilter.empty(rows.n_in_all())).add(rows.table)
     before = earlier.seen if earlier else ()

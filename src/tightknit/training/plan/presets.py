@@ -1,4 +1,4 @@
-"""The presets: the one place where unset settings get their values, from a table's profile."""
+"""The presets, which choose a value for each unset setting from a table's size and column types."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ class _Effort(NamedTuple):
 
 
 class _Shape(NamedTuple):
-    """A variant whose hidden layers are given relative to the preset's."""
+    """A member's hyperparameter overrides, its depth, and its width relative to the preset's."""
 
     variant: Variant
     depth: int = 2
@@ -75,7 +75,7 @@ _FEW_ROWS = 2000  # below this, no row can be spared, and training again costs n
 
 
 def choose_recipe(given: Settings, head: Head, table: Profile) -> Recipe:
-    """Return the recipe of the settings that are given, with the preset's choices for the rest."""
+    """Return a fit's hyperparameters: those in `given`, and the preset's choices for the rest."""
     check_limit("members", given.n_members or 1)
     names, is_smooth = model_settings(given), given.preset == "smooth"
     solver = "lm" if is_smooth else given.solver or "adamw"
@@ -133,7 +133,10 @@ def _plain(table: Profile) -> Recipe:
 def _enriched(
     recipe: Recipe, effort: _Effort, given: Settings, head: Head, table: Profile, is_validated: bool
 ) -> Recipe:
-    """Return the recipe with embeddings, input scales, activation mixes and tuned Adam settings."""
+    """Return the recipe with embeddings, input scales, activation mixes and tuned Adam settings.
+
+    `is_validated` says whether the members will have validation rows, and so early stopping.
+    """
     size = (table.n_rows / 10_000) ** 0.5
     # Hundreds of columns or classes make a step costly. Take fewer steps, on more rows each.
     breadth = max(1.0, (table.n_columns + table.n_classes) / 256) ** 0.5
@@ -171,7 +174,10 @@ def _enriched(
 
 
 def _width(effort: _Effort, table: Profile) -> float:
-    """Return a layer's width. It grows with the common classes, with text and with dropout."""
+    """Return the hidden layers' width.
+
+    It grows with the number of common classes, the number of text columns and the dropout rate.
+    """
     n_classes = max(2, table.n_classes * table.balance**0.5)
     width = effort.width * (n_classes / 2) ** 0.22 / (1 - _category_dropout(table)) ** 2
     return float(min(width * (1 + table.n_texts), effort.widest))
@@ -182,7 +188,10 @@ def _category_dropout(table: Profile) -> float:
 
 
 def _varied(recipe: Recipe, given: Settings, table: Profile) -> Recipe:
-    """Return the recipe with members that differ, in nothing that the user has set."""
+    """Return the recipe with different hyperparameters for different members, where that helps.
+
+    Settings that the user has given are never varied.
+    """
     is_small = table.n_rows < _FEW_ROWS and table.n_columns <= _FEW_COLUMNS
     is_cautious = recipe.embedding_rate < 0.5
     shapes = [_VARIANTS[0], _BOLD, *_VARIANTS[1:]] if is_cautious else _VARIANTS
@@ -208,7 +217,7 @@ def _varied(recipe: Recipe, given: Settings, table: Profile) -> Recipe:
 
 
 def _suited_to_solver(recipe: Recipe, given: Settings, solver: str) -> Recipe:
-    """Return a recipe that was chosen for Adam, with what that solver cannot use taken out."""
+    """Adapt a recipe that was tuned for Adam to `solver`, removing settings that do not apply."""
     if given.C:  # Whoever sets C has chosen how to regularise.
         recipe = replace(recipe, dropout=0.0, weight_decay=0.0)
     if "batch_size" not in OPTIONS[solver]:

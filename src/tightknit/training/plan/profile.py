@@ -1,4 +1,4 @@
-"""The size and the types of a table, which are all that a preset may depend on."""
+"""The facts about a table, its targets and the fit from which a preset picks hyperparameters."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from tightknit.training.job import Job
 
 @dataclass(frozen=True)
 class Profile:
-    """What a preset knows about a table and its fit."""
+    """The facts about a table and its fit from which a preset chooses the hyperparameters."""
 
     n_rows: int
     n_columns: int

@@ -1,4 +1,4 @@
-"""Screening very many numeric columns for those on which the targets depend nonlinearly."""
+"""Screening a wide table for the numeric columns that have a nonlinear effect on the targets."""
 
 import numpy as np
 import scipy
@@ -14,9 +14,11 @@ _MOST_TARGETS = 8
 
 
 def nonlinear_columns(rows: Rows, are_classes: bool) -> tuple[int, ...]:
-    """Return the places in `Table.numbers` of the columns that most need a learned curve.
+    """Return the numeric columns that most need a piecewise-linear embedding.
 
-    The test is strict enough that chance seldom picks one, which would inflate the scores.
+    They are given as indices into `Table.numbers`. The test for nonlinearity is strict, because a
+    column picked by chance would inflate the validation scores. A table that is sparse, or has at
+    most `MOST_CURVES` numeric columns, is not screened, and the result is empty.
     """
     numbers = rows.table.numbers
     if is_sparse(numbers) or numbers.shape[1] <= MOST_CURVES or not rows.y.names:

@@ -1,4 +1,4 @@
-"""The members of `smooth`: small networks of several shapes, weighed by marginal likelihood."""
+"""The ensemble of the `smooth` preset: small networks, weighted by their marginal likelihoods."""
 
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ _SHAPES = [
 
 
 def smooth_variants(given: Settings, table: Profile) -> tuple[Variant, ...]:
-    """Return each member's shape.
+    """Return the hidden widths, activations and initialiser of each member of the ensemble.
 
     Unless the user gave `hidden`, each of several targets gets its own members, and so its own
     noise and length scales.

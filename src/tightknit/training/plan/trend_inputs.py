@@ -1,4 +1,7 @@
-"""Masking a time column's trend and seasons in some members, since they may not hold later."""
+"""Hiding the time column's trend and seasonal inputs from some members of the ensemble.
+
+A trend or a seasonal pattern in the training period may not continue after it.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -18,7 +21,11 @@ _YEARS_FOR_SEASONS = 0.77, 0.93  # years of data at which no member, and all, ge
 
 
 def mask_uncertain_inputs(fit: Fit) -> None:
-    """Mask the trend in about half the members, and the seasons until the rows span a year."""
+    """Hide the trend input from some of the members, by zeroing its initial weights.
+
+    About half get the trend, unless temporal validation clearly favours more or fewer. The seasonal
+    inputs are hidden too, from some or all members, if the rows span less than about a year.
+    """
     encoder, column, trend_share = fit.model.encoder, fit.job.roles.time, _trend_share(fit)
     if column is None or not (calendar := encoder.block(Calendar)):
         return
@@ -34,7 +41,7 @@ def mask_uncertain_inputs(fit: Fit) -> None:
 
 
 def _masked(inputs: list[int], run: MemberRun, training: TrainingSet) -> Vector:
-    """Return random weights, with none on those inputs."""
+    """Return random initial weights, with zeros for the first-layer `inputs` to be masked."""
     views = run.architecture.views(theta := random_weights(run, training))
     # While an input's weights and its scale are both zero, neither has a gradient.
     views["weights", 0][inputs] = views["scale", 0][0, inputs] = 0
@@ -42,10 +49,11 @@ def _masked(inputs: list[int], run: MemberRun, training: TrainingSet) -> Vector:
 
 
 def _trend_share(fit: Fit) -> float:
-    """Return the share of members that get the trend input, chosen by temporal validation.
+    """Return the fraction of members that get the trend input, chosen by temporal validation.
 
-    `fit.trial` is reweighted by it: only the first of its two members has the trend. One period
-    says little about the next, so only a large gain moves the share far from a half.
+    The fraction is a half unless `fit.trial` holds a model of two members. Only the first of those
+    has the trend, and `fit.trial` is updated to weight them by the result. One period says little
+    about the next, so the fraction moves far from a half only if that lowers the loss a lot.
     """
     if not ((trial := fit.trial) and len(trial.model.members) == 2):
         return 0.5

@@ -40,9 +40,11 @@ _GENTLER = 0.4  # times a preset's learning rate, so that less is forgotten
 
 
 class WarmStart(Planner):
-    """Plans a fit that goes on from a model, with room for new categories and classes.
+    """Plans a fit that continues from a fitted model, and may add new categories and classes.
 
-    Only rows that the earlier model surely never saw are held out, or the scores would be inflated.
+    Only rows that are new to the earlier model are held out, since others would inflate the scores.
+    With groups, a whole group counts as new if most of its rows appear to be. X_val is used as it
+    is given.
     """
 
     earlier: Model
@@ -133,7 +135,10 @@ class WarmStart(Planner):
             yield Conflict("warm_start", "sparse inputs", reason)
 
     def _new_rows(self, rows: Rows) -> NDArray[np.bool_]:
-        """Mark the rows that the earlier model surely never saw. A group counts as a whole."""
+        """Return a mask of the rows that the earlier model was certainly not trained on.
+
+        With groups, all of a group's rows count as new if most of them appear to be.
+        """
         is_new = are_new(self.earlier.seen, rows.table)
         if rows.groups is None:
             return is_new
@@ -158,7 +163,11 @@ class WarmStart(Planner):
         return with_target_blocks(plan, encoder, config, partial(self._with_priors, plan))
 
     def _with_priors(self, plan: FitPlan, supervision: Supervision) -> Supervision:
-        """Add the earlier target encodings as priors, weighted by the rows not given again."""
+        """Return `supervision` with the earlier model's target encodings added as priors.
+
+        A category's prior is weighted by its number of earlier training rows, less the estimated
+        number that are repeated in this fit, so that no row counts twice.
+        """
         model, table, priors = self.earlier, plan.rows.table, {}
         (seen := Overlap(model.seen)).add(table)
         overlap = 1.0 if model.seen is None else seen.share
@@ -185,5 +194,8 @@ class WarmStart(Planner):
 
 
 def _restarted(constant_scores: Floats, values: Floats, is_bias: bool) -> Floats:
-    """Return a last layer that predicts the best constant, for a new output function."""
+    """Return last-layer biases or weights that make the network predict `constant_scores`.
+
+    A warm start resets the last layer in this way when the output function has changed.
+    """
     return constant_scores if is_bias else np.zeros_like(values)

@@ -25,6 +25,7 @@ def transferred(
 ) -> Vector:
     """Return a member's weights in a new architecture. New inputs start with weights of zero.
 
+    `earlier` is the encoder that the member was trained with, and `encoder` is the new one.
     `move_outputs` rearranges the last layer's weights or, if its second argument is true, biases.
     """
     theta = np.zeros(architecture.n_parameters, member.theta.dtype)
@@ -45,7 +46,7 @@ def transferred(
 
 
 def _input_keys(encoder: Encoder, architecture: Architecture) -> list[Hashable]:
-    """Return a key for each input of the first layer, which is the same under any encoder."""
+    """Return an identifier for each input of the first layer, to match inputs across encoders."""
     direct = [key for block in encoder.blocks for key in _direct_keys(block, encoder)]
     return [*direct, *range(architecture.embeddings.width)]
 
@@ -65,7 +66,10 @@ def _direct_keys(block: Block, encoder: Encoder) -> list[Hashable]:
 
 
 def _level_rows(earlier: Encoder, encoder: Encoder) -> list[int]:
-    """Return the old row of each new row of embeddings. A new category starts as the unknown."""
+    """Return, for each row of the new category embedding table, the old row to copy it from.
+
+    A new category starts from the embedding of its column's unknown category.
+    """
     old, new, rows, first = earlier.block(Levels), encoder.block(Levels), [], 0
     assert old and new
     for known, extended in zip(old.vocabularies.values(), new.vocabularies.values(), strict=True):

@@ -1,7 +1,7 @@
-"""Calibration: fitting the readout to the held-out rows.
+"""Calibrating the ensemble's mean output on the validation rows.
 
-Probabilities get temperature scaling and shifts, and quantiles get shifts. A ridge regression may
-be blended in, which wins where the rows are few or the columns are mostly noise.
+Probabilities get temperature scaling and bias shifts, and quantiles get shifts. A ridge regression
+may be blended in, which helps where the rows are few or the columns are mostly noise.
 """
 
 from dataclasses import replace
@@ -34,7 +34,12 @@ class _Linear(NamedTuple):
 
 
 def calibrate(fit: Fit, blends: bool = False) -> None:
-    """Fit temperature scaling or quantile shifts, and with `blends` a ridge blend, if useful."""
+    """Calibrate the model on the validation rows, and update `fit.model` and `fit.held_out`.
+
+    Log-odds and log rates get a factor and shifts, and quantiles get shifts alone. With `blends`, a
+    ridge regression is also blended into log-odds, log rates or least-squares predictions if that
+    helps. Under any other loss, or with no validation rows, nothing changes.
+    """
     if not (held_out := fit.held_out).is_unseen:
         return
     training, recipe, scores = fit.training, fit.plan.recipe, held_out.scores
@@ -76,7 +81,10 @@ def _quantile_shifts(loss: Loss, held_out: Evaluation) -> Floats:
 
 
 def _linear_model(training: TrainingSet, held_out: Evaluation) -> _Linear | None:
-    """Return a ridge regression without the inputs whose slopes would break a constraint."""
+    """Fit the ridge regression for the blend, or return None if it would cost too much.
+
+    Any input whose coefficient violates a monotone constraint is removed, and the fit is repeated.
+    """
     X = direct_inputs(training.data.features, held_out.model.encoder.n_direct)
     linear, is_kept = _ridge_regression(training, held_out, X), np.ones(X.shape[1], bool)
     while linear and training.constraints:
@@ -110,17 +118,20 @@ def _ridge_regression(training: TrainingSet, held_out: Evaluation, X: Any) -> _L
 
 
 def _degrees_of_freedom(held_out: Evaluation) -> float:
-    """Return the degrees of freedom that the network has already spent on the held-out rows.
+    """Return the effective number of parameters already fitted to the validation rows.
 
-    Each fold chose its epoch there, which counts as two parameters in Akaike's criterion. Each
-    member's weight counts too, but for less, since a prior holds it.
+    Each fold's early stopping chose an epoch on them, which counts as two in Akaike's criterion.
+    Each distinct ensemble weight counts too, but for less, since a prior constrains it.
     """
     n_shares = len({member.share for member in held_out.model.members}) - 1
     return 2.0 * len(held_out.folds) + 1.5 * min(n_shares, 8)
 
 
 def _least_squares_share(held_out: Evaluation, other: Floats) -> float:
-    """Return the other model's share in the blend with the least squared error."""
+    """Return the weight of the predictions `other` in the least-squares blend with the network.
+
+    It lies between 0 and 1. It is raised a little, because the network was tuned on these rows.
+    """
     step, weights = other - held_out.scores, held_out.data.row_weights
     misses = held_out.data.targets - held_out.scores
     mean_square = np.average(np.sum(misses * misses, axis=1), weights=weights)
@@ -129,7 +140,10 @@ def _least_squares_share(held_out: Evaluation, other: Floats) -> float:
 
 
 def _dispersion(loss: Loss, held_out: Evaluation) -> float:
-    """Return the dispersion, which turns the loss into a log likelihood. It is 1 for Poisson."""
+    """Return the estimated dispersion, by which the loss is divided to give a log likelihood.
+
+    It is near 1 for counts that follow a Poisson distribution, under the Poisson loss.
+    """
     arguments = np, held_out.scores, held_out.data.targets.astype(np.float64), loss.parameters[0]
     weights = held_out.data.row_weights[:, None]
     noise = np.square(weights * loss.derivative(*arguments)).sum()
@@ -139,7 +153,10 @@ def _dispersion(loss: Loss, held_out: Evaluation) -> float:
 def _most_likely(
     training: TrainingSet, held_out: Evaluation, linear: _Linear | None
 ) -> tuple[float, float, Floats]:
-    """Return the maximum-likelihood factors of the network and the linear model, and the shifts."""
+    """Return the (gain, share, shifts) that fit the validation rows best, under weak priors.
+
+    The calibrated output is gain * network's output + share * linear model's output + shifts.
+    """
     targets, weights = held_out.data.targets.astype(np.float64), held_out.data.row_weights
     constant = training.baseline.scores * held_out.model.recipe.bias
     loss, least = training.loss, 0.0

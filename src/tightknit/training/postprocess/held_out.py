@@ -19,9 +19,11 @@ _MOST_SCORES_KEPT = 50_000_000  # in `held_out_predictions_`
 
 
 def held_out_evaluation(fit: Fit, places: Sequence[int]) -> Evaluation:
-    """Return those members' scores on their held-out rows, or else on X_val or the training rows.
+    """Return the validation predictions of the members at the indices `places`.
 
-    Each row is scored once, by the members of the first fold that holds it out.
+    Each row is predicted once, by the members of the first fold that holds it out. If no rows are
+    held out, X_val is used, or else the training rows. Of a large table, only a random sample is
+    predicted.
     """
     training, model = fit.training, fit.model
     data, hardware = training.validation or training.data, training.options.hardware
@@ -49,7 +51,7 @@ def held_out_evaluation(fit: Fit, places: Sequence[int]) -> Evaluation:
 
 
 def predict_held_out(fit: Fit) -> None:
-    """Set `fit.held_out`, whose scores later steps calibrate and `scores_` is made from."""
+    """Predict the validation rows into `fit.held_out`, for calibration and for `scores_`."""
     fit.held_out = held_out_evaluation(fit, range(len(fit.runs)))
 
 
@@ -58,7 +60,11 @@ def warn_unless_better_than_constant(fit: Fit) -> None:
 
 
 def record_scores(fit: Fit) -> None:
-    """Store `scores_`, and keep the scores behind `held_out_predictions_`."""
+    """Store the validation metrics (`scores_`) and the raw outputs for `held_out_predictions_`.
+
+    Nothing is stored without validation rows. The raw outputs are left out with X_val, with rows
+    outside the in-memory sample, or if they would be too many.
+    """
     if not fit.held_out.is_unseen:
         return
     results, training = fit.judged.with_settings(fit.job.settings).results(), fit.training
@@ -69,7 +75,7 @@ def record_scores(fit: Fit) -> None:
 
 
 def refit_on_all_rows(fit: Fit) -> None:
-    """Retrain the members on all the rows, each up to its best epoch."""
+    """Retrain on all the rows each member that held some out. See `MemberRun.refit`."""
     with_held_out_rows = [run for run in fit.runs if run.held_out is not None]
     refit_ensemble(with_held_out_rows, fit.training, fit.deadline)
     pairs = zip(fit.model.members, members_of(fit.runs), strict=True)

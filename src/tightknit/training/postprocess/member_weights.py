@@ -1,4 +1,4 @@
-"""Weighing members that differ: by their held-out predictions, or by their marginal likelihoods."""
+"""Choosing the ensemble weights, from validation predictions or from marginal likelihoods."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -21,7 +21,10 @@ _LEAST_SHARE = 0.01  # of the largest, for a member to be kept
 
 
 def weigh_by_evidence(fit: Fit, least_share: float = _LEAST_SHARE) -> None:
-    """Weigh each target's members by their tempered marginal likelihoods, and drop the unlikely."""
+    """Weight each target's members by their tempered marginal likelihoods.
+
+    A member whose weight is below `least_share` times the largest is dropped.
+    """
     model, shares = fit.model, dict[int, float]()
     evidence = np.nan_to_num([run.state["evidence"] for run in fit.runs], nan=-1e300)
     for target in dict.fromkeys(member.target for member in model.members):
@@ -36,7 +39,12 @@ def weigh_by_evidence(fit: Fit, least_share: float = _LEAST_SHARE) -> None:
 
 
 def weigh_variants(fit: Fit) -> None:
-    """Weigh each variant's five members so that the ensemble does best on the held-out rows."""
+    """Set the ensemble weights that minimise the validation loss, under a prior of equal weights.
+
+    A variant is one choice of hyperparameters, trained once on each of five folds. Its five members
+    get the same weight. Nothing changes unless there are validation rows, and at least two variants
+    have all five members.
+    """
     places, scores = defaultdict(list), []
     for place, run in enumerate(fit.runs):
         places[run.number // N_FOLDS].append(place)
@@ -55,9 +63,11 @@ def weigh_variants(fit: Fit) -> None:
 
 
 def _best_shares(scores: Floats, data: DataSet, baseline: Baseline) -> Floats:
-    """Return the variants' weights that minimise the loss. `scores` is (variants, rows, outputs).
+    """Return the weights of the average of `scores` that minimises the loss on `data`.
 
-    Under a log loss, the scores' overall gain is left free, since calibration will set it.
+    `scores` has shape (variants, rows, outputs), with one variant for each choice of
+    hyperparameters. Under a log loss, the overall scale of the logits is left free, since
+    temperature scaling sets it later.
     """
     head, targets, weights = baseline.head, data.targets.astype(np.float64), data.row_weights
     has_gain, unit = head.loss.is_log_loss, 1.0

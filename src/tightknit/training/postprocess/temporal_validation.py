@@ -23,7 +23,10 @@ _PRIOR_ON_GAIN = 2.0
 
 @dataclass(frozen=True)
 class TemporalTrial:
-    """A preparation that trains a quicker model on the earlier rows, and scores it on the rest."""
+    """A step before training that fits a cheaper model on earlier rows, and tests it on later ones.
+
+    The result is stored in `fit.trial`. With too few earlier or later rows, it only warns.
+    """
 
     plan_of: Callable[[Job], FitPlan]
     eligible: NDArray[np.bool_] | bool = True  # marks the rows that it may be scored on
@@ -65,7 +68,10 @@ def _fewer(epochs: int) -> int:
 
 
 def recalibrate(fit: Fit) -> None:
-    """Widen the quantiles, or raise the temperature, as far as temporal validation calls for."""
+    """Make the model less confident, if temporal validation found it overconfident on later rows.
+
+    Quantiles are moved further apart, and probabilities get a higher temperature.
+    """
     model, loss = fit.model, fit.model.task.loss
     if not ((trial := fit.trial) and (loss.quantiles or loss.is_log_loss)):
         return
@@ -84,10 +90,10 @@ def recalibrate(fit: Fit) -> None:
 
 
 def _widening(trial: Evaluation) -> Floats:
-    """Return the shifts that leave few enough of the later rows outside the outer quantiles.
+    """Return a shift for each quantile, so that the outer ones reach their coverage on later rows.
 
-    Each quantile moves out in proportion to its normal score. The level is left alone, since the
-    final model has trained on these rows.
+    Each quantile moves outwards in proportion to its standard normal z-score. No common offset is
+    corrected, since the final model has been trained on these rows.
     """
     quantiles = np.array(trial.model.task.loss.quantiles)
     steps, shape = scipy.special.ndtri(quantiles), (len(trial.scores), -1, len(quantiles))
@@ -105,7 +111,10 @@ def _widening(trial: Evaluation) -> Floats:
 
 
 def _stretch(trial: Evaluation, model: Model) -> Floats:
-    """Return the factors that convert the trial's scaled targets to the model's, at the median."""
+    """Return the factors that convert a shift from the target scale of `trial` to that of `model`.
+
+    The target transform may be nonlinear, so they are measured at the median prediction.
+    """
     theirs, ours = trial.model.task, model.task
     middle = theirs.truth(np.median(trial.scores, axis=0, keepdims=True))
     near = theirs.encode(middle) + np.array([[-0.05], [0.05]])

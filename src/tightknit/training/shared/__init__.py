@@ -1,1 +1,1 @@
-"""What all the members of an ensemble share: the encoded rows, and what follows from them."""
+"""What all the members of an ensemble share, such as the encoded rows and the constant baseline."""

@@ -1,4 +1,4 @@
-"""The best constant prediction: where training starts, and what it must beat."""
+"""The best constant prediction, which initialises the output biases and is a baseline to beat."""
 
 import numpy as np
 
@@ -16,7 +16,10 @@ _LEAST_ROWS = 10
 
 
 class Baseline:
-    """The best constant scores for a data set, and their mean loss."""
+    """The best constant prediction on a data set.
+
+    `scores` holds the constant raw outputs that minimise the loss, and `loss` is their mean loss.
+    """
 
     def __init__(self, n_outputs: int, output: str, loss: Loss, data: DataSet) -> None:
         loss = type(loss)() if loss.is_log_loss else loss  # with no label smoothing
@@ -31,7 +34,11 @@ class Baseline:
         self.loss = float(np.average(self._row_losses(self.scores, targets), weights=weights))
 
     def warn_unless_beaten(self, scores: Floats, data: DataSet) -> None:
-        """Warn unless these scores have a clearly lower loss on `data` than the constant's."""
+        """Warn unless these scores have a clearly lower loss on `data` than the constant's.
+
+        There is no warning if the constant is already perfect, or if, under a log loss, there are
+        enough rows but too few of the minority classes to judge by.
+        """
         stride = 1 + scores.size // (10 * _MOST_CELLS)
         targets, weights = _sample(data, stride)
         gain, error, room = self._gain(scores[::stride], targets, weights)
@@ -59,7 +66,10 @@ class Baseline:
             )
 
     def _gain(self, scores: Floats, targets: Floats, weights: Floats) -> tuple[float, float, float]:
-        """Return the mean gain over the constant's loss, its standard error, and its maximum."""
+        """Return how much lower the mean loss of `scores` is than that of the constant.
+
+        Also return the standard error of that gain, and the gain that perfect predictions give.
+        """
         constant = self._row_losses(self.scores, targets)
         gains = constant - self._row_losses(scores, targets)
         shares = weights / weights.sum()
@@ -68,7 +78,11 @@ class Baseline:
         return gain, error, np.sum(shares * (constant - self.head.loss.least(targets).sum(axis=1)))
 
     def _n_events(self, targets: Floats) -> float:
-        """Return about how many rows are of the rarer classes, or are above the least target."""
+        """Return the approximate number of rare events among the targets.
+
+        Under a log loss, these are the rows of the minority classes. Otherwise they are the rows
+        whose target is above its minimum, such as non-zero counts.
+        """
         if not self.head.loss.is_log_loss:
             return float(np.sum((targets != targets.min(axis=0)).any(axis=1)))
         scores = np.broadcast_to(self.scores, (len(targets), len(self.scores)))

@@ -1,7 +1,7 @@
-"""The Gaussian-process initialiser: first weights that follow each input's length scale.
+"""The Gaussian-process initialiser, which scales the initial weights by input length scales.
 
-A network whose inputs all start at one scale can fit a rough target through the wrong ones, and
-never recover. One that starts from a Gaussian process's length scales does not.
+If all inputs start at the same scale, a network can fit a quickly varying target using the wrong
+inputs, and never recover. Starting from a Gaussian process's length scales avoids this.
 """
 
 from typing import NamedTuple
@@ -53,7 +53,10 @@ class LengthScales(NamedTuple):
         return cls(flat.rates * np.exp(logs[1:]), max(noise, flat.noise))
 
     def first_theta(self, architecture: Architecture, data: DataSet, seed: int) -> Floats:
-        """Return random weights at these scales, with each first-layer unit centred on a row."""
+        """Return random initial weights, with each input's divided by its length scale.
+
+        The biases centre each first-layer unit on a random row of `data`.
+        """
         generator, theta = np.random.default_rng(seed), np.zeros(architecture.n_parameters)
         p, last = architecture.views(theta), architecture.n_layers - 1
         for (role, layer), view in p.items():

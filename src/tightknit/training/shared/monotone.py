@@ -1,8 +1,9 @@
-"""Monotone constraints, which are kept by bounding the signs of the parameters.
+"""Monotone constraints, which are enforced by bounding the signs of the parameters.
 
-Each hidden unit rises with the constrained columns, falls with them, or does not see them. A weight
-from a unit that sees them has the sign that keeps this so. With ReLU, the rising units bend a curve
-up and the falling ones bend it down. Predictions and exports need to know nothing of this.
+Each hidden unit is increasing in the constrained columns, decreasing in them, or independent of
+them. The weights out of a unit that depends on them are restricted to the sign that preserves this.
+With ReLU, the increasing units add convex parts to a curve and the decreasing ones add concave
+parts. Prediction and export need no special handling.
 """
 
 from dataclasses import dataclass
@@ -25,9 +26,10 @@ _FIRST_SIZE = 0.3  # scales the first weights that have a sign, since they add u
 
 @dataclass(frozen=True)
 class MonotoneConstraints:
-    """The sign of each numeric input, curve and output, with 0 for one that is free.
+    """The monotone direction of each numeric input, numeric embedding ("curve") and output.
 
-    Numbers come first among the direct inputs, and among the curves.
+    Each is 1 for increasing, -1 for decreasing, or 0 for unconstrained. The numeric columns come
+    first among the encoded inputs and among the embeddings, so these arrays line up with both.
     """
 
     numbers: Floats
@@ -42,7 +44,10 @@ class MonotoneConstraints:
         return cls(numbers, numbers[list(block.knots)], task.output_signs)
 
     def are_wrong(self, slopes: Floats) -> np.ndarray:
-        """Return a mask of the linear slopes, (direct inputs, outputs), that break a constraint."""
+        """Return a mask of the coefficients of a linear model that violate a constraint.
+
+        `slopes` holds the coefficients, with shape (direct inputs, outputs).
+        """
         signs = np.pad(self.numbers, (0, len(slopes) - len(self.numbers)))
         return slopes * np.outer(signs, self.outputs) < 0
 
@@ -71,7 +76,10 @@ class MonotoneConstraints:
         return flat[0], flat[1]
 
     def first_theta(self, architecture: Architecture, theta: Vector) -> Vector:
-        """Return random weights with their signs turned to lie within the bounds."""
+        """Return the initial weights `theta`, changed to satisfy the constraints.
+
+        A weight whose sign is constrained gets that sign, and is also made smaller.
+        """
         low, high = self.bounds(architecture)
         is_random = {key: float(key[0] in ("weights", "curves")) for key in architecture.parts}
         signs = ((low == 0) * 1.0 - (high == 0)) * architecture.spread(is_random)

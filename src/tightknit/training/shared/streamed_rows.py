@@ -1,4 +1,7 @@
-"""The encoded rows that are not in the sample, where a table is streamed or spread over ranks."""
+"""The encoded training rows that lie outside the in-memory sample.
+
+They exist when a table is streamed from disk or spread over several MPI processes (ranks).
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,7 +19,7 @@ from tightknit.tables.rows import Rows
 
 @dataclass(frozen=True)
 class StreamedRows:
-    """This rank's unsampled rows, as blocks in memory or in a temporary file."""
+    """This MPI process's rows outside the sample, as blocks in memory or in a temporary file."""
 
     ranks: Ranks
     is_local: NDArray[np.bool_]  # marks the sample's rows that this rank trains on
@@ -36,7 +39,12 @@ class StreamedRows:
         n_units: int,
         held_out: NDArray[np.bool_],
     ) -> "StreamedRows":
-        """Encode the unsampled rows. `sample` is `rows` encoded, and `held_out` masks it."""
+        """Encode and store the rows that are outside the in-memory sample.
+
+        `sample` is the encoded form of the sampled `rows`. `held_out` marks each member's
+        validation rows in it, with shape (members, rows). `encode` encodes one chunk of rows.
+        `n_units` is the number of units in the largest member, and is used to estimate memory.
+        """
         assert rows.unsampled and rows.is_local is not None
         ranks, n_rows, read, budget = rows.unsampled
         row_bytes, folds = 8 * int(sample.values_a_row), None
@@ -59,7 +67,10 @@ class StreamedRows:
         return cls(ranks, rows.is_local, spill.finish(), most_sampled, folds)
 
     def with_sample(self, sample: DataSet, held_out: NDArray[np.bool_] | None) -> DataSet:
-        """Return every rank's rows, less those that are held out and the rest of their groups."""
+        """Return one member's training data: the sampled and streamed rows of all MPI processes.
+
+        The sampled rows marked in `held_out` are excluded, as is any row in a group with them.
+        """
         trained = self.is_local if held_out is None else self.is_local & ~held_out
         fetches, blocks = [block.fetch for block in self.blocks], self.blocks
         if self.folds is not None:
@@ -74,7 +85,7 @@ class StreamedRows:
 
 
 def with_targets(data: DataSet, columns: slice) -> DataSet:
-    """Return the data set with those columns of its targets alone."""
+    """Return the data set with only the given `columns` of its targets."""
     return DataSet(data.features, np.ascontiguousarray(data.targets[:, columns]), data.weights)
 
 
@@ -86,7 +97,10 @@ def _marked(data: DataSet, groups: Any, keys: NDArray[Any], folds: NDArray[np.in
 
 
 def _unmarked(fetch: Callable[[], DataSet], barred: Any) -> DataSet:
-    """Load a block without the rows of the `barred` folds, and drop the column of folds."""
+    """Load a block of rows with `fetch`, and drop the rows whose fold is in `barred`.
+
+    The fold numbers are in the last column of the targets, which is removed.
+    """
     data = fetch()
     return with_targets(data.take(np.flatnonzero(~np.isin(data.targets[:, -1], barred))), slice(-1))
 

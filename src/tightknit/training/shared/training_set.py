@@ -21,7 +21,7 @@ from tightknit.training.shared.streamed_rows import StreamedRows, with_targets
 
 @dataclass(frozen=True)
 class RunOptions:
-    """How a fit is run, as opposed to what is fitted."""
+    """The options for running a fit: its seed, threads, time limit, verbosity and device."""
 
     seed: int
     n_threads: int
@@ -62,13 +62,13 @@ class TrainingSet:
         return self.ranks.agreed(LengthScales.fit(self.data))
 
     def without(self, held_out: NDArray[np.bool_] | None) -> DataSet:
-        """Return all the rows to train on, less those of the sample that are held out."""
+        """Return all the training rows, except the in-memory rows marked in `held_out`."""
         if self.unsampled:
             return self.unsampled.with_sample(self.data, held_out)
         return self.data if held_out is None else Subset(self.data, np.flatnonzero(~held_out))
 
     def for_target(self, target: int | None) -> "TrainingSet":
-        """Return the set with that target alone, or the whole set for None."""
+        """Return a training set with only the target at index `target`, or this one if None."""
         if target is None:
             return self
         data = with_targets(self.data, columns := slice(target, target + 1))
@@ -77,10 +77,13 @@ class TrainingSet:
         return replace(self, data=data, baseline=baseline, unsampled=unsampled)
 
     def real_targets(self, data: DataSet, outputs: NDArray[np.intp]) -> NDArray[Any]:
-        """Return the targets of those outputs. Class indices become columns of booleans."""
+        """Return the targets of `data`, with one column for each network output in `outputs`.
+
+        Class indices are one-hot encoded, as booleans.
+        """
         is_indexed = self.loss.targets == "classes"
         return np.asarray(data.targets == outputs if is_indexed else data.targets[:, outputs])
 
     def __sizeof__(self) -> int:
-        """Return the rows' size in bytes, by which Dask knows to send them to each worker once."""
+        """Return the rows' size in bytes, so that Dask sends them to each worker only once."""
         return int(len(self.data) * self.data.values_a_row) * self.data.targets.itemsize

@@ -17,10 +17,11 @@ def held_out_masks(
     classes: Indices = None,
     groups: Indices = None,
 ) -> Iterator[NDArray[np.bool_]]:
-    """Yield masks of held-out rows without end: disjoint folds, and then newly shuffled ones.
+    """Yield an endless sequence of validation masks, each marking about `fraction` of the rows.
 
-    Each class is held out in proportion, each group stays together, and no class loses its last
-    training row.
+    The folds are disjoint until the rows run out, and the rows are then reshuffled. With `groups`,
+    each group stays together. Without them, each of the `classes` is held out in proportion. Either
+    way, no class loses its last training row.
     """
     groups = None if groups is None else np.unique(groups, return_inverse=True)[1]
     while True:
@@ -37,7 +38,7 @@ def held_out_masks(
 def _places(
     n_rows: int, fraction: float, generator: Generator, classes: Indices, groups: Indices
 ) -> NDArray[np.float64]:
-    """Return a number in [0, 1) for each row. A fold is a stretch of that interval."""
+    """Return a random position in [0, 1) for each row. Each fold takes one subinterval."""
     if groups is not None:
         sizes = np.bincount(groups)
         order = generator.permutation(len(sizes))

@@ -1,4 +1,7 @@
-"""A plan's splitters. Each returns a mask of the held-out rows, of shape (members, rows)."""
+"""The functions that split a fit's rows into training and validation rows for each member.
+
+Each returns a mask of the validation rows, of shape (members, rows).
+"""
 
 from itertools import cycle, islice
 
@@ -12,12 +15,15 @@ from tightknit.training.splits.folds import held_out_masks
 
 
 def no_folds(plan: FitPlan) -> NDArray[np.bool_]:
-    """Hold no row out."""
+    """Return an all-false validation mask, so that every member trains on all the rows."""
     return np.zeros((plan.recipe.n_members, len(plan.rows)), bool)
 
 
 def k_fold(plan: FitPlan, eligible: NDArray[np.bool_] | None = None) -> NDArray[np.bool_]:
-    """Hold out a fold for each member, keeping groups whole. Only `eligible` rows are held out."""
+    """Return a mask of each member's validation fold, of shape (members, rows).
+
+    A group is never split between folds. If `eligible` is given, only those rows are held out.
+    """
     recipe, rows, held_out = plan.recipe, plan.rows, no_folds(plan)
     if not (fraction := recipe.holdout_fraction):
         return held_out

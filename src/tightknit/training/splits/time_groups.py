@@ -12,7 +12,10 @@ _LEAST_DATES = 20
 
 
 def in_blocks_of_time(rows: Rows, column: int) -> Rows:
-    """Return the rows with a group for each of 20 equally filled stretches of the time column."""
+    """Return the rows grouped into 20 consecutive periods of the time `column`, of equal counts.
+
+    They are returned unchanged if ties leave fewer than five periods.
+    """
     times = rows.table.number_column(column)
     edges = np.unique(np.quantile(times, np.arange(1, _N_BLOCKS) / _N_BLOCKS, method="lower"))
 
@@ -24,7 +27,10 @@ def in_blocks_of_time(rows: Rows, column: int) -> Rows:
 
 
 def in_days(rows: Rows) -> Rows:
-    """Return the rows with a group for each day, if a date column has many days that rows share."""
+    """Return the rows grouped by day, if a date column has many days with several rows each.
+
+    They are returned unchanged if one day holds an eighth of the rows or more.
+    """
     dates = [i for i, kind in enumerate(rows.table.schema.kinds) if kind == "date"]
     counts = {i: len(np.unique(rows.table.number_column(i) // DAY)) for i in dates}
     shared = [i for i in dates if _LEAST_DATES <= counts[i] <= len(rows) / 2]
