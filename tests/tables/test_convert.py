@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+from tightknit import Regressor
 from tightknit.tables.reading.reader import TableReader
 from tightknit.tables.reading.training_table import training_table
 from tightknit.tables.table import Categories, Schema
@@ -196,3 +197,13 @@ def test_arrows_long_integers_are_rounded_like_any_others():
 def test_a_clean_table_gives_no_warning(make):
     table, _ = training_table(make({"a": [0.5, 1.5, 2.5], "b": ["x", "y", "x"]}))
     assert table.schema.kinds == ("number", "category")
+
+
+@pytest.mark.parametrize("marker", ["inf", "-inf"])
+def test_a_negative_infinity_can_be_declared_missing(marker):
+    table = pd.DataFrame({"x": [-np.inf, *range(29)], "z": np.arange(30.0) % 7})
+    settings = {"preset": "plain", "epochs": 1, "validation_fraction": 0, "random_state": 0}
+    gappy = table.replace(-np.inf, np.nan)
+    declared = Regressor(missing=[marker], **settings).fit(table, table.z**2 % 5)
+    expected = Regressor(**settings).fit(gappy, table.z**2 % 5).predict(gappy)
+    assert (declared.predict(table) == expected).all()

@@ -163,3 +163,10 @@ def test_a_warm_start_may_change_the_loss_or_the_solver(before, change):
 
     model = Regressor(preset="fast", n_jobs=1, random_state=0, **before).fit(*rows(0))
     assert model.set_params(warm_start=True, **change).fit(*rows(1)).score(*rows(2)) > 0.96
+
+
+def test_partial_fit_records_what_it_warned_of_in_reading():
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    with pytest.warns(DataWarning, match="Left out 1 row"):
+        model = Regressor(missing=[-999]).partial_fit(X, np.r_[-999, X[1:, 0]])
+    assert any("Left out 1 row" in said for said in model.describe()["warnings"])

@@ -1,12 +1,11 @@
 """The `check` command, which compares a table's columns with the training data's."""
 
 import datetime as dt
-import json
 from typing import Any
 
 from tightknit.cli.files import load_model
 from tightknit.cli.flags import RUNNING, Data, ModelPath, flag, split, with_flags
-from tightknit.cli.terminal import aligned, show
+from tightknit.cli.terminal import aligned, as_json, show
 
 _HEADER = "column", "missing", "in training", "new", "drift", "range", "in training"
 
@@ -15,14 +14,14 @@ _HEADER = "column", "missing", "in training", "new", "drift", "range", "in train
 def check(
     model: ModelPath,
     data: Data,
-    as_json: bool = flag("", "Print one JSON object.", "--json"),
+    is_json: bool = flag("", "Print one JSON object.", "--json"),
     **flags: Any,
 ) -> None:
     """Compare each column of a table with the one that a model was trained on."""
     files, settings = split(data, flags)
     columns = load_model(model, **settings).check(files)
-    if as_json:
-        show(json.dumps(columns))
+    if is_json:
+        show(as_json(columns))
         return
     findings = [(f"{name}:", text) for name, facts in columns.items() for text in facts["findings"]]
     show(aligned([_HEADER, *(_row(name, facts) for name, facts in columns.items())]))

@@ -225,8 +225,8 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
         planner = LaterBatch(earlier, conflicts) if earlier else FirstBatch(conflicts)
         settings, options = self._checked_settings(), self._options()
         given = FitArguments(X, y, sample_weight)
-        job, n_rows = self._job(planner, given, settings, options, **for_hooks)
         with noting_warnings() as noted, encoding_with(options.n_threads, options.verbose):
+            job, n_rows = self._job(planner, given, settings, options, **for_hooks)
             model = Fit(planner.plan(job)).run()
         n_rows += earlier.record.n_rows if earlier and earlier.record else 0
         self._keep(model, n_rows, noted)

@@ -176,6 +176,7 @@ class Parser:
             formats = {column_format, "point"} if kind == "number" else {column_format}
             marks = [conversion_of(kind).from_texts([word], f) for word in words for f in formats]
             is_gap = np.isin(stored, np.array(marks, np.result_type(stored, np.float32)))
+            is_gap |= np.isinf(values) & np.isinf(marks).any()  # A marker parses without its sign.
             values = np.where(is_gap, np.nan, values)
         if np.isinf(values).any():
             cell = self.sheet.column(name).cite_row(int(np.isinf(values).argmax()))
