@@ -45,7 +45,7 @@ class Head:
 
     @cached_property
     def unscaled_loss(self) -> Loss:
-        """The loss, with any parameter in the targets' own units."""
+        """The loss function, with any parameter (e.g. Huber's delta) in unscaled target units."""
         return make_loss(self.loss, {"output": self.output} | self.parameters)
 
 

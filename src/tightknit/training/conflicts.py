@@ -46,7 +46,7 @@ class ConflictError(InputError):
 
 
 def check_conflicts(job: Job, recipe: Recipe, more: Iterable[Conflict] = ()) -> None:
-    """Raise one error that names every conflict: the general ones, the task's, and `more`."""
+    """Raise one `ConflictError` listing any incompatible settings, including those in `more`."""
     checks = _of_validation, _of_metric, _of_solver, _of_smooth, _of_monotone
     found = [conflict for check in checks for conflict in check(job, recipe)]
     if found := [*found, *job.hooks.conflicts(job, job.task, recipe), *more]:

@@ -31,7 +31,7 @@ _USUAL_INPUTS = 128
 
 
 def random_weights(run: MemberRun, training: TrainingSet) -> Vector:
-    """Return random initial weights, with which the network predicts about the best constant."""
+    """Return random initial weights, with any output bias set to the best constant prediction."""
     generator, architecture = np.random.default_rng(run.seed), run.architecture
     theta = architecture.random_theta(generator, run.recipe.dtype)
     views, last = architecture.views(theta), architecture.n_layers - 1
