@@ -1,15 +1,14 @@
 """The interface of the encoder's blocks: transformers that each make one kind of network input."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.arrays import Floats
-from tightknit.runtime.ranks import Ranks
+from tightknit.encoding.supervision import Supervision
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 
@@ -18,8 +17,7 @@ STRAIGHT = 1e9  # a soft-clipping threshold (`knee`) so high that nothing is cli
 
 @stored(
     "encoder_config",
-    "knee n_knots max_one_hot embed_categories curves_first target_encoded time exposure "
-    "text_model",
+    "knee n_knots max_one_hot embed_categories every_curve time exposure text_model",
 )
 @dataclass(frozen=True)
 class EncoderConfig:
@@ -33,8 +31,7 @@ class EncoderConfig:
     n_knots: int = 0  # knots in each numeric column's learned piecewise-linear curve; 0 for none
     max_one_hot: int = 256  # the most categories that a one-hot column keeps
     embed_categories: bool = False  # a column with more categories than that gets embeddings
-    curves_first: tuple[int, ...] = ()  # numeric columns that have priority when curves are limited
-    target_encoded: tuple[int, ...] = ()  # columns to target-encode, however few their categories
+    every_curve: bool = False  # a wide table keeps all its curves, for a later choice among them
     time: int | None = None  # the time column's position
     exposure: int | None = None  # the position of the exposure column, which is not an input
     text_model: str | None = None
@@ -68,30 +65,39 @@ class BlockInputs(NamedTuple):
             start += piece.shape[1]
 
 
-class Supervision(NamedTuple):
-    """The targets, weights and folds for fitting a supervised block, such as a target encoding.
+class TrainingTable(NamedTuple):
+    """A training table without its targets, with the settings of its supervised blocks."""
 
-    Each array has one row for each row of the table.
+    table: Table
+    config: EncoderConfig
+    folds: NDArray[np.intp]  # A training row is encoded without the targets of its own fold.
+    n_targets: int  # the number of columns in `Supervision.targets`
+    earlier: Mapping[type, Any] = {}  # for a warm start, the earlier model's blocks by type
+    time_limit: float = math.inf  # in seconds, for the whole fit
+    most_cells: float = math.inf  # the most array elements that a block may keep in memory
+
+
+class Learned(NamedTuple):
+    """A fitted supervised block, and its inputs for the rows of the training table.
+
+    A training row's inputs are out-of-fold, so that its own target does not leak into them. A
+    held-out row's are those that the block's `transform` gives.
     """
 
-    direct: NDArray[Any]  # the direct inputs from the unsupervised blocks
-    targets: Floats  # standardised
-    weights: Floats
-    folds: NDArray[np.intp]
-    others: "OtherRows | None" = None
-    # For a warm start, by column and category: the earlier encoding's weight in rows, and values.
-    priors: Mapping[int, Mapping[str | None, tuple[float, Floats]]] = {}
-    earlier: Mapping[type, Any] = {}  # the earlier model's blocks, by type
-    trust: float = 0.0  # those blocks' weight: the share of these rows that they were not fitted on
-    time_limit: float = math.inf  # in seconds, for the whole fit
+    block: "Block"
+    inputs: NDArray[np.floating]
 
 
-class OtherRows(NamedTuple):
-    """The training rows that are not in the in-memory sample, in a streamed or MPI fit."""
+# Fits a supervised block to some of the targets. It returns None if they give it nothing to encode.
+Learner = Callable[[Supervision], Learned | None]
 
-    pieces: Callable[[], Iterator[tuple[Table, Supervision]]]  # one pass over this rank's rows
-    ranks: Ranks
-    most_cells: int  # the most array elements that may be kept in memory about these rows
+
+class Shares(NamedTuple):
+    """How many rows lie behind an earlier model's block and a new one, in a warm start."""
+
+    of_earlier: float  # the earlier rows' share of all the rows
+    # By column, each category's number of earlier rows, and of new rows.
+    categories: Mapping[int, tuple[Mapping[str | None, int], Mapping[str | None, int]]]
 
 
 class Block:
@@ -116,15 +122,20 @@ class Block:
         return None
 
     @classmethod
-    def fit_to_targets(
-        cls, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
-    ) -> tuple[Self, Floats] | None:
-        """Fit the block to the targets, and return it with its encoding of the training rows.
+    def learner(cls, training: TrainingTable) -> Learner | None:
+        """Return the function that fits a supervised block, or None if it applies to no column.
 
-        That encoding is out-of-fold, so that no row's own target leaks into it. The result is None
-        if the block applies to no column.
+        That function is called for each validation fold and then for all the rows, so any work that
+        needs no targets is done here.
         """
         return None
+
+    def merged(self, earlier: Self, shares: Shares) -> Self:
+        """Return the mean of this supervised block and an earlier model's, weighted by their rows.
+
+        It is a mean and not a sum of evidence, since they may have been fitted on the same rows.
+        """
+        raise NotImplementedError
 
     def extended(self, table: Table, config: EncoderConfig) -> Self:
         """Return the block extended for a warm start, to cover what is new in `table`.
@@ -135,6 +146,11 @@ class Block:
 
     def sources(self, schema: Schema) -> Sources:
         raise NotImplementedError
+
+    def input_keys(self, schema: Schema) -> list[Hashable]:
+        """Return an identifier for each direct input, which matches inputs across fits."""
+        n_inputs = len(self.sources(schema).direct)
+        return [(type(self), j, n_inputs) for j in range(n_inputs)]
 
     def transform(self, table: Table, out: BlockInputs) -> None:
         raise NotImplementedError

@@ -3,7 +3,7 @@
 To add a kind of input, write a `Block` and list it in `BLOCKS`.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tightknit.core.architecture import Embeddings
 from tightknit.core.arrays import Floats
 from tightknit.core.data import is_sparse
-from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources, Supervision
+from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources
 from tightknit.encoding.categories import LabelBlock, Levels, OneHot, Vocabulary
 from tightknit.encoding.dates.calendar import Calendar
 from tightknit.encoding.dates.cycles import Cycles
@@ -59,18 +59,12 @@ class Encoder:
         blocks = filter(None, (kind.fit(table, config, more_to_come) for kind in kinds))
         return cls(table.schema, tuple(blocks), config.n_knots, table.numbers.dtype.name)
 
-    def with_targets(
-        self, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
-    ) -> tuple["Encoder", Floats]:
-        """Fit the supervised blocks, such as target encodings, and return an encoder that has them.
+    def with_blocks(self, blocks: Iterable[Block]) -> "Encoder":
+        """Return a copy with these supervised blocks added.
 
-        Also return those blocks' out-of-fold encodings of the rows of `table`. They belong in the
-        last columns of the direct inputs, which are the inputs that are not embedded.
+        Their inputs are the last of the direct inputs, which are the inputs that are not embedded.
         """
-        tried = (kind.fit_to_targets(table, config, supervision) for kind in BLOCKS)
-        fitted = list(filter(None, tried))
-        inputs = np.hstack([np.empty((len(table), 0)), *(inputs for _, inputs in fitted)])
-        return replace(self, blocks=(*self.blocks, *(block for block, _ in fitted))), inputs
+        return replace(self, blocks=(*self.blocks, *blocks))
 
     def transform(self, table: Table, dtype: np.dtype[Any]) -> Any:
         if sparse := self.block(SparseNumbers):

@@ -1,6 +1,6 @@
 """The encoder's blocks for numbers: scaling, piecewise-linear embeddings and missing flags."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Self
@@ -75,11 +75,16 @@ class Numbers(Block):
             if config.n_knots and len(chosen := choose_knots(values, config.n_knots)) > 2:
                 knots[i] = chosen
         centres, factors = np.array(maps).T.copy()
-        if len(knots) > MOST_CURVES:
-            order = sorted(knots, key=lambda i: (i not in config.curves_first, _evenness(knots[i])))
-            n_curves = max(len(config.curves_first), affordable_curves(len(knots)))
-            knots = {i: knots[i] for i in sorted(order[:n_curves])}
-        return cls(centres, factors, config.knee, knots)
+        fitted = cls(centres, factors, config.knee, knots)
+        return fitted if config.every_curve else fitted.with_affordable_curves()
+
+    def with_affordable_curves(self, first: Sequence[int] = ()) -> Self:
+        """Return the block with fewer curves if it has too many. Those of `first` are kept."""
+        if len(knots := self.knots) <= MOST_CURVES:
+            return self
+        order = sorted(knots, key=lambda i: (i not in first, _evenness(knots[i])))
+        n_curves = max(len(first), affordable_curves(len(knots)))
+        return replace(self, knots={i: knots[i] for i in sorted(order[:n_curves])})
 
     def extended(self, table: Table, config: EncoderConfig) -> Self:
         unused = _unused(table, config)

@@ -17,10 +17,11 @@ from tightknit.model.members import Readout
 from tightknit.model.model import Model
 from tightknit.model.settings import Settings
 from tightknit.model.task import Task
-from tightknit.tables.rows import Rows
+from tightknit.tables.rows import Rows, renumbered
 
 _MOST_COLUMNS_TO_SHUFFLE = 2000
 _CELLS_TO_SHUFFLE = 400_000
+_SCORES_FOR_A_PART = 20_000  # With many more, two parts lose nothing, and take less time than five.
 
 
 class Fold(NamedTuple):
@@ -30,6 +31,8 @@ class Fold(NamedTuple):
     trained: NDArray[np.bool_]  # marks the training rows that those members learned from
     predict: Callable[[Any], NDArray[Any]]  # from encoded rows to those members' mean scores
     readout: Readout | None = None  # the calibration, with a linear part fitted without these rows
+    # From the encoded matrix and a choice of its rows to the inputs that those members get.
+    encoded: Callable[[Any, Any], Any] = lambda features, rows: features[rows]
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,34 @@ class Evaluation:
         truth = self.model.task.truth(self.data.targets)
         return truth if self.exposures is None else truth * self.exposures[:, None]
 
+    @cached_property
+    def parts(self) -> list[NDArray[np.bool_]]:
+        """Masks that split the scored rows, for cross-fitting what is tuned on them.
+
+        A calibration, say, is fitted without each part in turn, and that part is scored under it.
+        So no row's score depends on its own target. Groups stay whole, and every part gets a like
+        spread of targets. A single row cannot be split, and gives no parts.
+        """
+        groups = self.source.groups
+        units = renumbered(self.places if groups is None else groups[self.places])
+        units = units if units.max() else renumbered(self.places)
+        means = np.bincount(units, self.data.targets[:, 0]) / np.bincount(units)
+        n_parts = int(np.clip(1 + _SCORES_FOR_A_PART // self.scores.size, 2, 5))
+        shuffled = np.random.default_rng(0).permutation(len(means))
+        part_of = (np.argsort(np.lexsort((shuffled, means))) % n_parts)[units]
+        return [part for k in range(n_parts) if 0 < (part := part_of == k).sum() < len(units)]
+
+    def cross_fitted(self, scores_from: Callable[[NDArray[np.bool_]], Floats]) -> Floats:
+        """Return the raw outputs of each of `parts`, after tuning on the other parts.
+
+        `scores_from` tunes something on the rows that a mask marks, and returns the raw outputs
+        that it gives to all the other rows.
+        """
+        scores = self.scores.copy()
+        for part in self.parts:
+            scores[part] = scores_from(~part)
+        return scores
+
     def accumulated(
         self, scores: Floats, rows: Any = slice(None), sorts: bool = True, task: Task | None = None
     ) -> MetricAccumulator:
@@ -115,7 +146,7 @@ class Evaluation:
             is_left[left] = False
             n_pieces = 1 + int(len(left) * data.values_a_row) // 10**6
             for rows in filter(len, np.array_split(left, n_pieces)):
-                scores[rows] = fold.predict(features := data.features[rows])
+                scores[rows] = fold.predict(features := fold.encoded(data.features, rows))
                 if fold.readout:
                     scores[rows] = fold.readout.apply(scores[rows], features)
         return scores

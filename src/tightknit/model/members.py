@@ -90,6 +90,18 @@ class Readout:
             adjusted += np.einsum("ij,jk", features[:, : len(self.linear)], self.linear)
         return adjusted
 
+    def towards(self, other: "Readout", share: float) -> "Readout":
+        """Return the weighted mean of two readouts, in which `other` has the weight `share`."""
+        pairs = (1 - share, self), (share, other)
+        parts = [
+            weight * each.linear for weight, each in pairs if weight and each.linear is not None
+        ]
+        gain, shifts = (
+            self.gain + share * (other.gain - self.gain),
+            self.shifts + share * (other.shifts - self.shifts),
+        )
+        return Readout(gain, shifts, np.sum(parts, axis=0) if parts else None)
+
     def check(self, n_direct: int, n_outputs: int) -> None:
         fits = self.linear is None or self.linear.shape == (n_direct, n_outputs)
         if not (fits and self.shifts.shape == (n_outputs,)):

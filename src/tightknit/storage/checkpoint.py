@@ -80,7 +80,8 @@ class CheckpointFile(Checkpoint):
             return plan
         if kept["held_out"].shape != (plan.recipe.n_members, len(rows)):
             raise ValueError(f"{self._path} is inconsistent: its folds do not match its rows.")
-        encoder = partial(reuse_encoder, kept["encoder"], out_of_fold=kept["out_of_fold"])
+        inputs = {name: kept.get(name, ()) for name in ("out_of_fold", "fold_inputs")}
+        encoder = partial(reuse_encoder, kept["encoder"], **inputs)
         folds = kept["held_out"]
         return replace(plan, task=kept["task"], encoder=encoder, splitter=lambda _: folds)
 
@@ -94,8 +95,12 @@ class CheckpointFile(Checkpoint):
             self._resume(fit.runs, run, fit.deadline)
         else:
             self._state = {"run": run, "seed": fit.model.seed, "members": [None] * len(fit.runs)}
-        encoded = {"encoder": fit.encoded.encoder, "task": fit.plan.task, "held_out": fit.folds}
-        encoded["out_of_fold"] = fit.encoded.out_of_fold
+        encoded = {
+            "encoder": fit.encoded.encoder,
+            "task": fit.plan.task,
+            "held_out": fit.encoded.folds,
+        }
+        encoded |= {"out_of_fold": fit.encoded.out_of_fold, "fold_inputs": fit.encoded.fold_inputs}
         self._state.update(asked=self._asked, recipe=fit.plan.recipe)
         self._state.update(encoded=encoded, start=self._start)
         self._deadline, self._began = fit.deadline, time.monotonic()

@@ -21,6 +21,7 @@ from tightknit.training.job import Job
 from tightknit.training.members.callback import SharedCallback
 from tightknit.training.members.ensemble import train_ensemble
 from tightknit.training.members.run import MemberRun, Method, history_of, member_runs, members_of
+from tightknit.training.shared.fold_inputs import FoldInputs
 from tightknit.training.shared.training_set import TrainingSet
 
 Step = Callable[["Fit"], None]  # changes the fit's state
@@ -29,11 +30,13 @@ NO_INPUTS = np.empty((0, 0))
 
 
 class Encoded(NamedTuple):
-    """A fitted encoder, the encoded training set, and any out-of-fold target encodings."""
+    """A fitted encoder, the rows that it encoded, and their folds."""
 
     encoder: Encoder
     training: TrainingSet
-    out_of_fold: NDArray[np.floating] = NO_INPUTS  # the inputs made from other rows' targets
+    folds: NDArray[np.bool_]  # a mask of the held-out rows, of shape (members, rows)
+    out_of_fold: NDArray[np.floating] = NO_INPUTS  # the supervised inputs in `training`
+    fold_inputs: tuple[FoldInputs, ...] = ()  # what replaces those, for each distinct fold
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,8 @@ class FitPlan:
     rows: Rows  # the job's rows, grouped for the folds and with outlying targets clipped
     task: Task
     recipe: Recipe
-    encoder: Callable[["FitPlan"], Encoded]
     splitter: Callable[["FitPlan"], NDArray[np.bool_]]  # gives the held-out mask, (members, rows)
+    encoder: Callable[["FitPlan", NDArray[np.bool_]], Encoded]  # is given that mask
     method: Method  # how each member's weights start, and its solver
     preparations: Sequence[Step]
     trainer: Callable[[list[MemberRun], TrainingSet, Deadline], None] = train_ensemble
@@ -60,7 +63,6 @@ class Fit:
     """The state of one execution of a `FitPlan`, which the plan's steps read and update."""
 
     encoded: Encoded
-    folds: NDArray[np.bool_]  # a mask of the held-out rows, of shape (members, rows)
     training: TrainingSet
     model: Model  # It has no members until they are trained.
     held_out: Evaluation  # the members' scores on the rows that they held out
@@ -69,19 +71,21 @@ class Fit:
         self.plan, self.job = plan, plan.job
         self.deadline = Deadline(plan.job.options.time_limit, clock_of(plan.rows.ranks))
         self.runs: list[MemberRun] = []
-        self.trial: Evaluation | None = None  # the result of temporal validation, if any
+        self.trial: Evaluation | None = None  # of another fit that judges this one, if any
         self.row_scores: Floats | None = None  # the held-out scores of the job's rows
         self._untrained: tuple[Model, list[MemberRun]] | None = None
 
     def run(self) -> Model:
-        """Encode, split, prepare, train and postprocess, and return the fitted model."""
+        """Split, encode, prepare, train and postprocess, and return the fitted model."""
         job = self.job
         plan = self.plan = job.checkpoint.resumed(self.plan)
-        self.encoded, self.folds = plan.encoder(plan), plan.splitter(plan)
+        self.encoded = plan.encoder(plan, plan.splitter(plan))
         encoder, self.training = self.encoded.encoder.for_prediction(), self.encoded.training
         parts = plan.recipe, encoder, plan.task, (), self.training.baseline.scores
         self.model = Model(*parts, job.roles, job.origin, seed=job.options.seed)
-        self.runs = member_runs(self.model, plan.method, self.folds)
+        self.runs = member_runs(
+            self.model, plan.method, self.encoded.folds, self.encoded.fold_inputs
+        )
         for step in plan.preparations:
             step(self)
 
@@ -102,7 +106,7 @@ class Fit:
 
     @property
     def judged(self) -> Evaluation:
-        """The evaluation behind `scores_`: temporal validation, or else the held-out rows."""
+        """The evaluation behind `scores_`: the trial's, or else that of the held-out rows."""
         return self.trial or replace(self.held_out, model=self.model)
 
     def best_so_far(self) -> Model | None:

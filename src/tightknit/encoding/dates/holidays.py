@@ -3,8 +3,8 @@
 The days are learned from the table, so no country's list of holidays is needed.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Self
 
@@ -12,9 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources, Supervision
-from tightknit.encoding.target_encoding.blurring import sums_by
-from tightknit.encoding.target_encoding.categories import linear_part
+from tightknit.encoding.block import (
+    Block,
+    BlockInputs,
+    Learned,
+    Learner,
+    Shares,
+    Sources,
+    TrainingTable,
+)
+from tightknit.encoding.supervision import Supervision
+from tightknit.encoding.target_encoding.sums import sums_by
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.clocks import DAY, Zone
 from tightknit.tables.table import Schema, Table
@@ -57,8 +65,14 @@ class DayEncoding:
     way: int  # a row of `day_keys`
     values: Floats  # (keys + 1, outputs); the last row is for a missing date
 
+    @property
+    def key(self) -> Hashable:
+        return DayEncoding, self.column, self.way, self.values.shape[1]
+
     def of(self, table: Table) -> Floats:
-        days = table.local_times(self.column, self.zone) // DAY
+        return self.on(table.local_times(self.column, self.zone) // DAY)
+
+    def on(self, days: Floats) -> Floats:
         keys = day_keys()[self.way, np.nan_to_num(days % CYCLE_DAYS).astype(np.intp)]
         return self.values[np.where(np.isnan(days), N_KEYS, keys)]
 
@@ -82,22 +96,32 @@ class Holidays(Block):
     learns_from_targets = True
 
     @classmethod
-    def fit_to_targets(
-        cls, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
-    ) -> tuple[Self, Floats] | None:
+    def learner(cls, training: TrainingTable) -> Learner | None:
+        table = training.table
         dates = [i for i, kind in enumerate(table.schema.kinds) if kind == "date"]
-        if not (dates and config.embed_categories):
+        if not (dates and training.config.embed_categories):
             return None
-        rows = supervision()
-        if earlier := rows.earlier.get(cls):  # A warm start may have too few days to refit them.
-            return earlier, np.hstack([each.of(table) for each in earlier.effects])
-        residuals = rows.targets - linear_part(rows)(rows.direct)
-        residuals /= np.maximum(residuals.std(axis=0), 0.05)
-        found = [pair for i in dates for pair in _fit(table, i, residuals, rows.weights)]
-        if not found:
-            return None
-        encodings, inputs = zip(*found, strict=True)
-        return cls(encodings), np.hstack(inputs)
+        columns = [_Days(table, i) for i in dates]
+
+        def learn(rows: Supervision) -> Learned | None:
+            if not (found := [pair for days in columns for pair in days.fit(rows)]):
+                return None
+            encodings, inputs = zip(*found, strict=True)
+            return Learned(cls(encodings), np.hstack(inputs))
+
+        return learn
+
+    def merged(self, earlier: Self, shares: Shares) -> Self:
+        """Return the earlier encodings and any new ones. Where both know a day, it gets a mean."""
+        effects = {each.key: each for each in earlier.effects}
+        for new in self.effects:
+            old = effects.setdefault(new.key, new).values
+            share = np.where(old == 0, 0, np.where(new.values == 0, 1, shares.of_earlier))
+            effects[new.key] = replace(new, values=new.values + share * (old - new.values))
+        return replace(self, effects=tuple(effects.values()))
+
+    def input_keys(self, schema: Schema) -> list[Hashable]:
+        return [(each.key, j) for each in self.effects for j in range(each.values.shape[1])]
 
     def sources(self, schema: Schema) -> Sources:
         return Sources([each.column for each in self.effects for _ in each.values.T])
@@ -109,37 +133,43 @@ class Holidays(Block):
         return bool(self.effects) and all(each.is_sound(schema) for each in self.effects)
 
 
-def _fit(
-    table: Table, i: int, residuals: Floats, weights: Floats
-) -> list[tuple[DayEncoding, Floats]]:
-    """Fit holiday target encodings to date column `i`, and return those that help.
+class _Days:
+    """The local day of each training row, in one date column."""
 
-    One is tried for each way of grouping days, and is kept if it clearly lowers the
-    leave-one-day-out error on `residuals`. Each is paired with its leave-one-day-out values for the
-    training rows.
-    """
-    from scipy.ndimage import median_filter
+    def __init__(self, table: Table, column: int) -> None:
+        self._column = column
+        self._zone = Zone.fit(table.number_column(column), table.clocks.get(column))
+        self._days = table.local_times(column, self._zone) // DAY
 
-    zone = Zone.fit(table.number_column(i), table.clocks.get(i))
-    is_known = ~np.isnan(days := table.local_times(i, zone) // DAY)
-    days, codes, n_rows = np.unique(days[is_known], return_inverse=True, return_counts=True)
-    if len(days) < 20:
-        return []
-    sums = sums_by(codes, np.c_[weights, weights[:, None] * residuals][is_known], len(days))
-    means = sums[:, 1:] / sums[:, :1]
-    reach = int(np.clip(_REACH / np.median(np.diff(days)), 3, _REACH))
-    surprises, found = means - median_filter(means, (2 * reach + 1, 1)), []
-    for way, keys in enumerate(day_keys()[:, (days % CYCLE_DAYS).astype(np.intp)]):
-        # An encoding that is based on a single row would disclose that row's target.
-        is_kept = np.bincount(keys, n_rows, N_KEYS + 1) > 1
-        counts = np.bincount(keys, minlength=N_KEYS + 1)[:, None]
-        totals = sums_by(keys, surprises, N_KEYS + 1) * is_kept[:, None]
-        others = (totals[keys] - surprises) * is_kept[keys, None]
-        tried = [others / (counts[keys] - 1 + strength) for strength in _STRENGTHS]
-        errors = [np.sum(np.square(surprises - guesses)) for guesses in tried]
-        best, total = int(np.argmin(errors)), np.sum(np.square(surprises))
-        if total - errors[best] > _LEAST_EVIDENCE * total / len(days):
-            inputs = np.zeros_like(residuals)
-            inputs[is_known] = tried[best][codes]
-            found.append((DayEncoding(i, zone, way, totals / (counts + _STRENGTHS[best])), inputs))
-    return found
+    def fit(self, rows: Supervision) -> Iterator[tuple[DayEncoding, Floats]]:
+        """Yield the holiday target encodings that help, each with its inputs for these rows.
+
+        One is tried for each way of grouping days, and is kept if it clearly lowers the
+        leave-one-day-out error on the residuals. A training row's inputs leave out its own day.
+        """
+        from scipy.ndimage import median_filter
+
+        is_known = rows.is_known & ~np.isnan(self._days)
+        days, codes, n_rows = np.unique(self._days[is_known], False, True, True)
+        if len(days) < 20:
+            return
+        residuals = rows.residuals / np.maximum(rows.residuals[rows.is_known].std(axis=0), 0.05)
+        sums = sums_by(codes, rows.weighted(residuals)[is_known], len(days))
+        means = sums[:, 1:] / sums[:, :1]
+        reach = int(np.clip(_REACH / np.median(np.diff(days)), 3, _REACH))
+        surprises = means - median_filter(means, (2 * reach + 1, 1))
+        for way, keys in enumerate(day_keys()[:, (days % CYCLE_DAYS).astype(np.intp)]):
+            # An encoding that is based on a single row would disclose that row's target.
+            is_kept = np.bincount(keys, n_rows, N_KEYS + 1) > 1
+            counts = np.bincount(keys, minlength=N_KEYS + 1)[:, None]
+            totals = sums_by(keys, surprises, N_KEYS + 1) * is_kept[:, None]
+            others = (totals[keys] - surprises) * is_kept[keys, None]
+            tried = [others / (counts[keys] - 1 + strength) for strength in _STRENGTHS]
+            errors = [np.sum(np.square(surprises - guesses)) for guesses in tried]
+            best, total = int(np.argmin(errors)), np.sum(np.square(surprises))
+            found = DayEncoding(self._column, self._zone, way, totals / (counts + _STRENGTHS[best]))
+            helps = total - errors[best] > _LEAST_EVIDENCE * total / len(days)
+            if helps or (found.key, 0) in rows.required:
+                inputs = found.on(self._days)
+                inputs[is_known] = tried[best][codes]
+                yield found, inputs

@@ -1,7 +1,7 @@
 """Target and count encodings of combinations of high-cardinality columns, such as user and item."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Self
 
@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.encoding.block import BlockInputs, EncoderConfig, Sources, Supervision
+from tightknit.encoding.block import BlockInputs, Learned, Learner, Shares, Sources, TrainingTable
 from tightknit.encoding.categories import LabelBlock, Vocabulary, is_embedded
-from tightknit.encoding.target_encoding.blurring import FOR_LABELS, blurred, sums_by
-from tightknit.encoding.target_encoding.categories import linear_part
+from tightknit.encoding.supervision import Supervision
+from tightknit.encoding.target_encoding.sums import CategorySums, sums_by
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.hashing import mixed
 from tightknit.tables.table import Categories, Schema, Table
@@ -44,13 +44,15 @@ class Combination:
         places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         return self.values[np.where(self.keys[places] == keys, places, -1)] - self.centres
 
-    def sums(self) -> Floats:
-        """Return each key's row count, total weight and sums of residuals, for a warm start.
-
-        They are recovered from the stored encodings, assuming that every row had a weight of 1.
-        """
-        counts = np.expm1(self.values[:-1, -1:] / _COUNT_GAIN)
-        return np.hstack([counts, counts, self.values[:-1, :-1] * (counts + 1)])
+    def merged(self, earlier: "Combination") -> "Combination":
+        """Return the mean of this encoding and an earlier one, weighted by each key's rows."""
+        keys, places = np.unique(np.r_[self.keys, earlier.keys], return_inverse=True)
+        values = np.vstack([self.values[:-1], earlier.values[:-1]])
+        counts = np.expm1(values[:, -1:] / _COUNT_GAIN)
+        means = sums_by(places, counts * values, 0) / sums_by(places, counts, 0)
+        return replace(
+            earlier, keys=keys, values=np.pad(means, ((0, 1), (0, 0))).astype(np.float32)
+        )
 
 
 @stored("combinations", "vocabularies combinations")
@@ -67,32 +69,45 @@ class Combinations(LabelBlock):
     learns_from_targets = True
 
     @classmethod
-    def fit_to_targets(
-        cls, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
-    ) -> tuple[Self, Floats] | None:
+    def learner(cls, training: TrainingTable) -> Learner | None:
+        table, config, earlier = training.table, training.config, training.earlier.get(cls)
         shares = {i: _repeated(c) for i, c in table.categories_at.items() if is_embedded(c, config)}
         columns = [i for i in sorted(shares, key=lambda i: -shares[i]) if shares[i] > 0.25]
-        if len(columns) < 2 and len(config.target_encoded) < 2:
-            return None
-        rows = supervision()
-        width, earlier = 1 + rows.targets.shape[1], rows.earlier.get(cls)
-        if earlier and len(earlier.combinations[0].centres) == width:
-            priors = {combination.columns: combination for combination in earlier.combinations}
+        if earlier:
+            sets = [each.columns for each in earlier.combinations]
             vocabularies = earlier.with_labels(table, len(table), _LEAST_ROWS).vocabularies
         else:
-            most_inputs = min(_MOST_INPUTS, _MOST_CELLS / len(table))
-            priors = dict.fromkeys(_sets(columns, most_inputs / width))
+            sets = _sets(
+                columns, min(_MOST_INPUTS, _MOST_CELLS / len(table)) / (1 + training.n_targets)
+            )
             vocabularies = {
                 i: Vocabulary.fit(table.categories_at[i], len(table), _LEAST_ROWS)
-                for i in sorted(set().union(*priors))
+                for i in sorted(set().union(*sets))
             }
-        residuals = rows.targets - linear_part(rows)(rows.direct)
         codes = _codes(vocabularies, table)
-        tried = (_fit(some, codes, residuals, rows, prior) for some, prior in priors.items())
-        if not (found := list(filter(None, tried))):
-            return None
-        fitted, inputs = zip(*found, strict=True)
-        return cls(vocabularies, fitted), np.hstack(inputs)
+        tried = (_KeyedRows(some, codes, training.folds) for some in sets)
+        recurring = [keyed for keyed in tried if keyed.recurs]
+
+        def learn(rows: Supervision) -> Learned | None:
+            amounts = np.c_[rows.is_known, rows.weighted(rows.residuals)]
+            found = [pair for keyed in recurring if (pair := keyed.fit(amounts, rows.is_known))]
+            if not found:
+                return None
+            fitted, inputs = zip(*found, strict=True)
+            return Learned(cls(vocabularies, fitted), np.hstack(inputs))
+
+        return learn if recurring else None
+
+    def merged(self, earlier: Self, shares: Shares) -> Self:
+        if len(earlier.combinations[0].centres) != len(self.combinations[0].centres):
+            return self
+        new = {each.columns: each for each in self.combinations}
+        both = (new[e.columns].merged(e) if e.columns in new else e for e in earlier.combinations)
+        return replace(self, combinations=tuple(both))
+
+    def input_keys(self, schema: Schema) -> list[Hashable]:
+        widths = {each.columns: len(each.centres) for each in self.combinations}
+        return [(Combinations, some, j, n) for some, n in widths.items() for j in range(n)]
 
     def sources(self, schema: Schema) -> Sources:
         """Return the inputs' source columns, attributing each combination to its first column."""
@@ -154,37 +169,36 @@ def _sets(columns: list[int], most: float) -> list[tuple[int, ...]]:
     return []
 
 
-def _fit(
-    columns: tuple[int, ...],
-    codes: dict[int, Keys],
-    residuals: Floats,
-    rows: Supervision,
-    prior: Combination | None,
-) -> tuple[Combination, NDArray[np.float32]] | None:
-    """Fit the target and count encoding of one set of columns.
+class _KeyedRows:
+    """The training rows, grouped by their combination of the categories of some columns."""
 
-    Return it with its out-of-fold values for the training rows, or return None if too few rows have
-    a combination of categories that recurs. In a warm start, `prior` is the earlier encoding, whose
-    row counts, weights and weighted residuals are added to the new ones.
-    """
-    keys = np.r_[_keys(columns, codes), prior.keys if prior else np.empty(0, np.int64)]
-    keys, places = np.unique(keys, return_inverse=True)
-    places, prior_places = np.split(places, [len(residuals)])
-    amounts = np.c_[np.ones(len(places)), rows.weights, rows.weights[:, None] * residuals]
-    totals = sums_by(places, amounts, len(keys))
-    if prior:
-        totals[prior_places] += rows.trust * prior.sums()
-    cells = np.unique(places * (rows.folds.max() + 1) + rows.folds, return_inverse=True)[1]
-    inputs = _values(totals[places] - sums_by(cells, amounts, 0)[cells])
-    values = _values(totals)
-    is_kept = values[:, -1] > 0
-    if np.mean(inputs[:, -1] > 0) < _LEAST_SHARE and not (prior and is_kept.any()):
-        return None
-    if len(columns) == 1:
-        inputs[:, :-1] = blurred(inputs[:, :-1], places, multiplier(columns[0]), FOR_LABELS)
-    centres = inputs.mean(axis=0, dtype=np.float64)
-    fitted = Combination(columns, keys[is_kept], np.pad(values[is_kept], ((0, 1), (0, 0))), centres)
-    return fitted, inputs - centres.astype(np.float32)
+    def __init__(
+        self, columns: tuple[int, ...], codes: dict[int, Keys], folds: NDArray[np.intp]
+    ) -> None:
+        self._columns = columns
+        self._keys, places = np.unique(_keys(columns, codes), return_inverse=True)
+        self._sums = CategorySums(places, folds)
+
+    @property
+    def recurs(self) -> bool:
+        """Whether enough rows have a combination that recurs in the other folds."""
+        n_others = self._sums(np.ones((len(self._sums.places), 1)), 0)[1]
+        return bool(np.mean(n_others >= _LEAST_ROWS) >= _LEAST_SHARE)
+
+    def fit(
+        self, amounts: Floats, is_known: NDArray[np.bool_]
+    ) -> tuple[Combination, NDArray[np.float32]] | None:
+        """Return the encoding and its inputs for these rows, or None if no combination recurs.
+
+        `amounts` has each row's count, weight and weighted residuals.
+        """
+        values, inputs = map(_values, self._sums(amounts, len(self._keys)))
+        if not (is_kept := values[:, -1] > 0).any():
+            return None
+        centres = inputs.mean(axis=0, dtype=np.float64, where=is_known[:, None])
+        inputs[~is_known] = values[self._sums.places[~is_known]]
+        kept = self._keys[is_kept], np.pad(values[is_kept], ((0, 1), (0, 0)))
+        return Combination(self._columns, *kept, centres), inputs - centres.astype(np.float32)
 
 
 def _values(sums: Floats) -> NDArray[np.float32]:

@@ -3,7 +3,6 @@
 A whole text that repeats is also a category, which the categorical blocks encode.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,9 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources, Supervision
-from tightknit.encoding.target_encoding.blurring import FOR_TEXT, blurred
-from tightknit.encoding.target_encoding.categories import linear_part
+from tightknit.encoding.block import (
+    Block,
+    BlockInputs,
+    EncoderConfig,
+    Learned,
+    Learner,
+    Shares,
+    Sources,
+    TrainingTable,
+)
+from tightknit.encoding.supervision import Supervision
 from tightknit.encoding.text.corpus import Corpus, Terms, bags_of, matrix_of
 from tightknit.encoding.text.stacking import SCORE_GAIN, cross_fitted, n_folds_for
 from tightknit.runtime.stored_names import stored
@@ -40,14 +47,15 @@ class Projection:
     def __call__(self, bag: Bag) -> NDArray[np.float32]:
         return np.asarray(matrix_of(bag, self.terms) @ self.vectors + self.shifts, np.float32)
 
-    def plus(self, other: "Projection", share: float) -> "Projection":
-        """Return `self + share * other`, dropping the lowest-weight terms if there are too many."""
+    def blended(self, other: "Projection", share: float) -> "Projection":
+        """Return the weighted mean in which `other` has `share`, with a limited number of terms."""
         terms = np.union1d(self.terms, other.terms)
         vectors = np.zeros((len(terms), len(self.shifts)), np.float32)
-        vectors[np.searchsorted(terms, self.terms)] = self.vectors
+        vectors[np.searchsorted(terms, self.terms)] = (1 - share) * self.vectors
         vectors[np.searchsorted(terms, other.terms)] += share * other.vectors
         kept = np.sort(np.argsort(-np.abs(vectors).sum(axis=1))[: 2 * _MOST_SCORED_TERMS])
-        return Projection(terms[kept], vectors[kept], self.shifts + share * other.shifts)
+        shifts = self.shifts + share * (other.shifts - self.shifts)
+        return Projection(terms[kept], vectors[kept], shifts)
 
     def is_sound(self) -> bool:
         shape = *self.terms.shape, *self.shifts.shape
@@ -95,18 +103,23 @@ class TextScores(TextBlock):
     learns_from_targets = True
 
     @classmethod
-    def fit_to_targets(
-        cls, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
-    ) -> tuple[Self, Floats] | None:
-        if not (columns := text_columns(table)):
-            return None
-        rows = supervision()
-        residuals = rows.targets - linear_part(rows)(rows.direct)
-        fitted = {
-            i: _scores(column, rows, residuals, _earlier(rows, i)) for i, column in columns.items()
-        }
-        block = cls({i: projections for i, (projections, _) in fitted.items()})
-        return block, np.hstack([inputs for _, inputs in fitted.values()])
+    def learner(cls, training: TrainingTable) -> Learner | None:
+        columns = {i: _Scorer(c, training) for i, c in text_columns(training.table).items()}
+
+        def learn(rows: Supervision) -> Learned:
+            fitted = {i: scorer.fit(rows) for i, scorer in columns.items()}
+            block = cls({i: projections for i, (projections, _) in fitted.items()})
+            return Learned(block, np.hstack([inputs for _, inputs in fitted.values()]))
+
+        return learn if columns else None
+
+    def merged(self, earlier: Self, shares: Shares) -> Self:
+        projections = dict(self.projections)
+        for i, maps in earlier.projections.items():
+            if maps[0].shifts.shape == projections[i][0].shifts.shape:
+                pairs = zip(projections[i], maps, strict=True)
+                projections[i] = tuple(new.blended(old, shares.of_earlier) for new, old in pairs)
+        return type(self)(projections)
 
 
 def text_columns(table: Table) -> dict[int, Categories]:
@@ -127,48 +140,41 @@ def _topics(column: Categories, n_topics: int) -> Projection:
     return Projection(corpus.terms, slopes, -factor * values.mean(axis=0))
 
 
-def _earlier(rows: Supervision, i: int) -> tuple[Projection, ...]:
-    """Return the text regressions that the previous model fitted to column `i`, in a warm start.
+class _Scorer:
+    """One text column's TF-IDF matrices, on which its three ridge regressions are fitted."""
 
-    The result is empty if there are none, or if they have a different number of outputs.
-    """
-    block = rows.earlier.get(TextScores)
-    found: tuple[Projection, ...] = block.projections.get(i, ()) if block else ()
-    return tuple(p for p in found if len(p.shifts) == rows.targets.shape[1])
-
-
-def _scores(
-    column: Categories, rows: Supervision, residuals: Floats, earlier: tuple[Projection, ...]
-) -> tuple[tuple[Projection, ...], Floats]:
-    """Fit one text column's ridge regressions, and return them with their training predictions.
-
-    In a warm start, each regression fits the residuals of its counterpart in `earlier`. The
-    predictions are out-of-fold, except for rows that were not sampled for the fit, whose targets
-    cannot leak.
-    """
-    n_outputs = rows.targets.shape[1]
-    most_work = float(np.clip(_WORK_A_SECOND * rows.time_limit, _MOST_WORK / 50, _MOST_WORK))
-    most_entries = min(_MOST_SCORED_ENTRIES, most_work / n_outputs / n_folds_for(n_outputs))
-    most_entries = min(most_entries, rows.others.most_cells if rows.others else np.inf)
-    corpus = Corpus(column, most_entries, _MOST_SCORED_TERMS // max(1, n_outputs // 4))
-    known, projections, scores = corpus.rows, [], []
-    regressions = ([WORDS, PAIRS], rows.targets), ([RUNS], rows.targets), ([WORDS], residuals)
-    for j, (kinds, wanted) in enumerate(regressions):
-        chosen = np.flatnonzero(np.isin(kinds_of(corpus.terms), kinds))
-        before = rows.trust * _projected((earlier[j],), column)[known] if earlier else 0.0
-        targets = SCORE_GAIN * wanted[known] - before
-        slopes, shifts, out_of_fold = cross_fitted(
-            corpus.matrix[:, chosen], corpus.codes, targets, rows.weights[known], rows.folds[known]
+    def __init__(self, column: Categories, training: TrainingTable) -> None:
+        n_outputs = training.n_targets
+        most_work = float(
+            np.clip(_WORK_A_SECOND * training.time_limit, _MOST_WORK / 50, _MOST_WORK)
         )
-        fitted = Projection(corpus.terms[chosen], slopes * corpus.factors[chosen, None], shifts)
-        projections.append(fitted.plus(earlier[j], rows.trust) if earlier else fitted)
-        scores.append(out_of_fold + before)
-    out_of_fold = blurred(np.hstack(scores), corpus.codes, len(corpus.terms), FOR_TEXT)
-    if len(known) == len(rows.targets):
-        return tuple(projections), out_of_fold
-    inputs = _projected(tuple(projections), column).astype(np.float64)
-    inputs[known] = out_of_fold
-    return tuple(projections), inputs
+        most_entries = min(_MOST_SCORED_ENTRIES, most_work / n_outputs / n_folds_for(n_outputs))
+        most_terms = _MOST_SCORED_TERMS // max(1, n_outputs // 4)
+        corpus = Corpus(column, min(most_entries, training.most_cells), most_terms)
+        self._column, self._rows, self._codes = column, corpus.rows, corpus.codes
+        self._folds = training.folds[corpus.rows]
+        kinds = (np.isin(kinds_of(corpus.terms), some) for some in ([WORDS, PAIRS], RUNS, WORDS))
+        self._parts = [
+            (corpus.terms[k], corpus.factors[k, None], corpus.matrix[:, k]) for k in kinds
+        ]
+
+    def fit(self, rows: Supervision) -> tuple[tuple[Projection, ...], Floats]:
+        """Return the regressions, and their predictions for the table's rows.
+
+        Those are out-of-fold for the rows that the regressions are fitted on.
+        """
+        projections, scores, weights = [], [], rows.weights[self._rows]
+        wanted = rows.targets, rows.targets, rows.residuals
+        for (terms, factors, matrix), targets in zip(self._parts, wanted, strict=True):
+            targets = SCORE_GAIN * targets[self._rows]
+            ridge = cross_fitted(matrix, self._codes, targets, weights, self._folds)
+            projections.append(Projection(terms, ridge.slopes * factors, ridge.shifts))
+            scores.append(ridge.out_of_fold)
+        if len(self._rows) == len(rows.targets):
+            return tuple(projections), np.hstack(scores)
+        inputs = _projected(tuple(projections), self._column).astype(np.float64)
+        inputs[self._rows] = np.hstack(scores)
+        return tuple(projections), inputs
 
 
 def _projected(projections: tuple[Projection, ...], column: Categories) -> NDArray[np.float32]:

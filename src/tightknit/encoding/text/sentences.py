@@ -1,15 +1,22 @@
 """Text features from the embeddings of a pretrained sentence encoder."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources, Supervision
-from tightknit.encoding.target_encoding.blurring import FOR_TEXT, blurred
+from tightknit.encoding.block import (
+    Block,
+    BlockInputs,
+    Learned,
+    Learner,
+    Shares,
+    Sources,
+    TrainingTable,
+)
+from tightknit.encoding.supervision import Supervision
 from tightknit.encoding.text.bag_of_words import TOPIC_DEVIATION, text_columns
 from tightknit.encoding.text.pretrained import SentenceEncoder
 from tightknit.encoding.text.stacking import SCORE_GAIN, cross_fitted
@@ -38,37 +45,39 @@ class Sentences(Block):
     learns_from_targets = True
 
     @classmethod
-    def fit_to_targets(
-        cls, table: Table, config: EncoderConfig, supervision: Callable[[], Supervision]
-    ) -> tuple[Self, Floats] | None:
-        if not config.text_model:
+    def learner(cls, training: TrainingTable) -> Learner | None:
+        if not (name := training.config.text_model):
             return None
-        if not (columns := text_columns(table)):
+        if not (columns := text_columns(training.table)):
             raise InputError(
                 f"{option('text_model')} is given, but no column is text. Leave it out, or name "
                 f"one, as in {option('kinds', {'title': 'text'})}."
             )
-        rows, maps, inputs = supervision(), {}, []
-        earlier, n_scores = rows.earlier.get(cls), rows.targets.shape[1]
-        encoder = earlier.encoder if earlier else SentenceEncoder.fetch(config.text_model)
+        earlier, embedded = training.earlier.get(cls), {}
+        encoder = earlier.encoder if earlier else SentenceEncoder.fetch(name)
         for i, column in columns.items():
             vectors = encoder([*column.labels, ""])
             codes = column.codes % len(vectors)
             if len(vectors) < _MANY_TEXTS:  # The stored maps would disclose a unique row's text.
                 vectors[np.bincount(codes, minlength=len(vectors)) == 1] = vectors[-1]
-            directions = (
-                earlier.maps[i][:, : -earlier.n_scores] if earlier else _directions(vectors)
-            )
-            scores = np.zeros((len(directions), n_scores))
-            if earlier and earlier.n_scores == n_scores:
-                scores = rows.trust * earlier.maps[i][:, -n_scores:]
-            before = _mapped(vectors, scores)[codes]
-            rest = SCORE_GAIN * rows.targets - before
-            ridge = cross_fitted(vectors, codes, rest, rows.weights, rows.folds)
-            maps[i] = np.hstack([directions, scores + np.vstack([ridge.slopes, ridge.shifts])])
-            inputs.append(_mapped(vectors, directions)[codes])
-            inputs.append(blurred(before + ridge.out_of_fold, codes, 2**21 + i, FOR_TEXT))
-        return cls(encoder, maps, n_scores), np.hstack(inputs)
+            axes = earlier.maps[i][:, : -earlier.n_scores] if earlier else _directions(vectors)
+            embedded[i] = vectors, codes, axes
+
+        def learn(rows: Supervision) -> Learned:
+            maps, inputs, targets = {}, [], SCORE_GAIN * rows.targets
+            for i, (vectors, codes, axes) in embedded.items():
+                ridge = cross_fitted(vectors, codes, targets, rows.weights, training.folds)
+                maps[i] = np.hstack([axes, np.vstack([ridge.slopes, ridge.shifts])])
+                inputs += [_mapped(vectors, axes)[codes], ridge.out_of_fold]
+            return Learned(cls(encoder, maps, training.n_targets), np.hstack(inputs))
+
+        return learn
+
+    def merged(self, earlier: Self, shares: Shares) -> Self:
+        if earlier.n_scores != self.n_scores:
+            return self
+        maps = {i: m + shares.of_earlier * (earlier.maps[i] - m) for i, m in self.maps.items()}
+        return replace(self, maps=maps)
 
     def sources(self, schema: Schema) -> Sources:
         return Sources([i for i, matrix in self.maps.items() for _ in matrix.T])

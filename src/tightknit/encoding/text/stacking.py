@@ -36,8 +36,16 @@ def cross_fitted(
 
     One is fitted with each fold left out, and their coefficients are averaged. The penalty is the
     one with the least out-of-fold error. The features of row i are `features[codes[i]]`, so rows
-    with the same text share them.
+    with the same text share them. Rows of weight zero play no part, and get the usual predictions.
     """
+    if not (is_known := weights > 0).all():
+        texts, known = np.unique(codes[is_known], return_inverse=True)
+        ridge = cross_fitted(
+            features[texts], known, *(x[is_known] for x in (targets, weights, folds))
+        )
+        scores = (features @ ridge.slopes)[codes] + ridge.shifts
+        scores[is_known] = ridge.out_of_fold
+        return ridge._replace(out_of_fold=scores)
     (n_rows, n_outputs), rows = targets.shape, np.arange(len(codes))
     folds = folds % n_folds_for(n_outputs)
     gather = scipy.sparse.csr_array(

@@ -18,8 +18,8 @@ from tightknit.encoding.dates.cycles import Cycles, waves_of
 from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.numbers import MissingFlags, Numbers, sampled_rows
 from tightknit.encoding.sparse import SparseNumbers, column_scales
-from tightknit.encoding.target_encoding.blurring import sums_by
 from tightknit.encoding.target_encoding.categories import TargetEncoding
+from tightknit.encoding.target_encoding.sums import sums_by
 from tightknit.files.options import Files
 from tightknit.inputs.training_rows import FitArguments, TrainingData, TrainingReader
 from tightknit.model.recipe import Recipe
@@ -119,18 +119,18 @@ def _split(plan: FitPlan) -> Any:
     return np.array(list(islice(masks, recipe.n_members)))
 
 
-def _encode(plan: FitPlan) -> Encoded:
+def _encode(plan: FitPlan, folds: Any) -> Encoded:
     table, config = plan.rows.table, plan.recipe.encoder
     blocks = _blocks(table, config)
     encoder = Encoder(table.schema, blocks, config.n_knots, table.numbers.dtype.name)
-    encoded = reuse_encoder(encoder, plan)
+    encoded = reuse_encoder(encoder, plan, folds)
     columns = {i: c for i, c in table.categories_at.items() if len(c.labels) >= 100}
     columns = {i: c for i, c in columns.items() if is_embedded(c, config)}
     if not columns:
         return encoded
     block, out_of_fold = _target_encoding(plan, encoded, columns)
     whole = plan.rows.ranks.agreed(replace(encoder, blocks=(*encoder.blocks, block)))
-    return reuse_encoder(whole, plan, out_of_fold.astype(plan.recipe.dtype))
+    return reuse_encoder(whole, plan, folds, out_of_fold.astype(plan.recipe.dtype))
 
 
 def _blocks(table: Table, config: EncoderConfig) -> tuple[Block, ...]:

@@ -47,7 +47,11 @@ def random_weights(run: MemberRun, training: TrainingSet) -> Vector:
 
 
 def given_weights(theta: Vector, run: MemberRun, training: TrainingSet) -> Vector:
-    """Return a copy of the weights `theta`, clipped to satisfy any monotone constraints."""
+    """Return a copy of the weights `theta`, clipped to satisfy any monotone constraints.
+
+    They are given in the model's architecture.
+    """
+    theta = run.inputs.narrowed(theta, run.model_architecture) if run.inputs else theta
     if not training.constraints:
         return theta.copy()
     return np.asarray(np.clip(theta, *training.constraints.bounds(run.architecture)), theta.dtype)

@@ -26,6 +26,7 @@ from tightknit.solvers.evidence import EvidenceRun
 from tightknit.training.members.metric_selection import MetricSelector
 from tightknit.training.members.progress import Silence
 from tightknit.training.members.stopping import EarlyStopping
+from tightknit.training.shared.fold_inputs import FoldInputs
 from tightknit.training.shared.training_set import TrainingSet
 
 Snapshot = dict[str, Any]  # a run's state as plain data, which is never changed once it is taken
@@ -54,9 +55,11 @@ class MemberRun:
         architecture: Architecture,
         method: Method,
         held_out: NDArray[np.bool_],
+        inputs: FoldInputs | None = None,
     ) -> None:
+        """`inputs` are those of the member's fold. Without them, it trains on the model's own."""
         self.number, self.seed, self.recipe = number, seed, recipe
-        self.architecture, self.method = architecture, method
+        self.model_architecture, self.method, self.inputs = architecture, method, inputs
         self.held_out = held_out if held_out.any() else None
         self.best = EarlyStopping()
         self.history: list[Iteration] = []
@@ -65,6 +68,18 @@ class MemberRun:
         self.progress = Silence()
         self.keep: Callable[[int, Snapshot], None] | None = None  # is given each epoch's snapshot
         self.callback: Callable[[int, Iteration], bool] | None = None  # returns True to stop
+
+    @property
+    def architecture(self) -> Architecture:
+        """The architecture that is trained, which lacks any inputs that the member's fold does."""
+        whole = self.model_architecture
+        return self.inputs.architecture(whole) if self.inputs else whole
+
+    @property
+    def theta(self) -> Vector:
+        """The best parameters so far, in the model's architecture."""
+        theta = np.asarray(self.best.theta, self.recipe.dtype)
+        return self.inputs.widened(theta, self.model_architecture) if self.inputs else theta
 
     def start_with(self, initialiser: Callable[["MemberRun", TrainingSet], Vector]) -> None:
         self.method = self.method._replace(initialiser=initialiser)
@@ -97,6 +112,7 @@ class MemberRun:
 
     def train(self, training: TrainingSet, deadline: Deadline, n_threads: int) -> None:
         """Train with early stopping, from the start or from a restored snapshot."""
+        training = training.for_fold(self.inputs) if self.inputs else training
         recipe, validation = self.recipe, training.validation
         if self.held_out is not None:
             validation = Subset(training.data, np.flatnonzero(self.held_out))
@@ -107,7 +123,7 @@ class MemberRun:
             self.best.reviews = resting_points(recipe.schedule, recipe.epochs)
             self.best.selector = MetricSelector.of(recipe.metric, training.task, watched)
         theta = self._first_theta(training)
-        self.best.demand_gains(recipe.min_gain, theta)
+        self.best.begin(recipe.min_gain, theta)
         run, first_penalty = self._started(training, problem, theta), problem.penalty(theta)
         del theta  # the run has its own copy, and a sparse table's first layer is large
         self._drive(training, run, problem, recipe.epochs, first_penalty, deadline)
@@ -124,12 +140,13 @@ class MemberRun:
 
         It trains up to the best epoch or, under the marginal likelihood, for the recipe's epochs.
         """
+        training = training.for_fold(self.inputs.for_all_rows()) if self.inputs else training
         problem = self._problem(training, training.without(None), n_threads)
         run = self.method.solver(self, training).start(problem, self._first_theta(training))
         ceiling = _DIVERGED * (1 + abs(training.baseline.loss))
         # The marginal likelihood needs no early stopping, and its noise estimate must converge.
         n_epochs = self.recipe.epochs if self.recipe.by_evidence else self.best.epoch
-        driver = Driver(n_epochs := n_epochs or len(self.history), deadline, ceiling=ceiling)
+        driver = Driver(n_epochs, deadline, ceiling=ceiling)
         is_sound = driver.drive(run, problem) not in ("diverged", "time_limit")
         if is_sound and n_epochs and is_finite(run.theta):
             self.best.theta = run.theta
@@ -192,11 +209,13 @@ class MemberRun:
         return Problem.penalised(backend, data, recipe.C and recipe.C * training.weight_unit)
 
 
-def member_runs(model: Model, method: Method, folds: NDArray[np.bool_]) -> list[MemberRun]:
+def member_runs(
+    model: Model, method: Method, folds: NDArray[np.bool_], inputs: Sequence[FoldInputs]
+) -> list[MemberRun]:
     """Return an untrained `MemberRun` for each member of the model's ensemble.
 
-    `folds` marks each member's validation rows. If each target has its own members, every target
-    uses the same sequence of seeds.
+    `folds` marks each member's validation rows, and `inputs` has each distinct fold's inputs. If
+    each target has its own members, every target uses the same sequence of seeds.
     """
     seeds = np.random.default_rng(model.seed).integers(2**63, size=len(folds)).tolist()
     runs, counts = [], Counter[int | None]()
@@ -204,7 +223,8 @@ def member_runs(model: Model, method: Method, folds: NDArray[np.bool_]) -> list[
         recipe = model.recipe.for_member(number)
         architecture = recipe.architecture(model.encoder, model.task)
         seed = seeds[counts[recipe.target]]
-        runs.append(MemberRun(number, seed, recipe, architecture, method, held_out))
+        own = next((each for each in inputs if np.array_equal(each.held_out, held_out)), None)
+        runs.append(MemberRun(number, seed, recipe, architecture, method, held_out, own))
         counts[recipe.target] += 1
     return runs
 
@@ -213,9 +233,9 @@ def members_of(runs: Sequence[MemberRun]) -> tuple[Member, ...]:
     """Return a `Member` with the best parameters of each run, all weighted equally."""
     counts, members = Counter(run.recipe.target for run in runs), []
     for run in runs:
-        theta, target = np.asarray(run.best.theta, run.recipe.dtype), run.recipe.target
+        target = run.recipe.target
         share = 1.0 if target is None else 1 / counts[target]
-        members.append(Member(run.architecture, theta, share, target=target))
+        members.append(Member(run.model_architecture, run.theta, share, target=target))
     return tuple(members)
 
 

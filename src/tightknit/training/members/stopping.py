@@ -48,6 +48,7 @@ class EarlyStopping(KeepLatest):
     epoch: int = 0  # of the weights that are kept
     least_at_review: float = math.inf
     n_epochs: int = 0
+    may_keep_start: bool = False  # the starting weights are a candidate too, as epoch 0
     selector: MetricSelector | None = None
     favourite: tuple[Vector, int, float] | None = None  # best by the metric: weights, epoch, error
 
@@ -72,7 +73,7 @@ class EarlyStopping(KeepLatest):
         if self.n_epochs not in self.reviews:
             return loss, None
         goes_on = self.least_at_review - self.least > self._gain_needed()
-        if loss > self.least and self.validation.backend.loss.targets != "counts":
+        if loss > self.least and self.epoch and self.validation.backend.loss.targets != "counts":
             error = self.ranks.agreed(_standard_error(self.validation, theta, self.theta))
             if loss - self.least < _CLEAR * error:
                 self.theta, self.least, self.epoch = theta, loss, self.n_epochs
@@ -92,15 +93,16 @@ class EarlyStopping(KeepLatest):
         between = max(1, self.reviews[-1] // _N_LOOKS)
         return self.n_epochs in self.reviews or self.n_epochs % between == 0
 
-    def demand_gains(self, min_gain: float, first_theta: Vector) -> None:
-        """Set `min_gain`, the relative improvement that each cycle needs for training to continue.
+    def begin(self, min_gain: float, first_theta: Vector) -> None:
+        """Take note of the starting weights, and of the relative gain that each cycle needs.
 
-        Also record the range that it is relative to: from the lowest possible validation loss to
-        that of the initial weights `first_theta`.
+        That gain is relative to the range from the lowest possible validation loss to the first.
         """
-        if min_gain and self.validation:
+        if self.validation and (min_gain or self.may_keep_start):
             first = self.ranks.agreed(self.validation.value(first_theta))
             self.min_gain, self.span = min_gain, (_lowest_loss(self.validation), first)
+            if self.may_keep_start and self.theta is None:
+                self.theta, self.least = first_theta.copy(), first
 
     def _gain_needed(self) -> float:
         room = min(self.least - self.span[0], self.span[1] - self.least)

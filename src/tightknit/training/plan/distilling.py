@@ -57,7 +57,7 @@ def distillation_plan(teacher: Model, job: Job, hidden: tuple[int, ...] | None) 
         job.rows,
         teacher.task,
         recipe,
-        encoder=lambda _: Encoded(teacher.encoder, training),
+        encoder=lambda _, folds: Encoded(teacher.encoder, training, folds),
         splitter=no_folds,
         method=BY_RECIPE,
         preparations=[],

@@ -1,39 +1,37 @@
 """The encoding stage of a fit: fitting or reusing an encoder, and encoding the training rows."""
 
-from collections.abc import Callable, Iterator
-from copy import copy
+from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import replace
-from functools import cache
-from itertools import islice
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet, is_sparse
-from tightknit.encoding.block import EncoderConfig, OtherRows, Supervision
+from tightknit.encoding.block import EncoderConfig
 from tightknit.encoding.encoder import Encoder
+from tightknit.encoding.numbers import MOST_CURVES, Numbers
 from tightknit.encoding.target_encoding.categories import (
-    MOST_OUTPUTS,
-    N_STREAM_FOLDS,
     TargetEncoding,
-    output_codes,
 )
-from tightknit.runtime.budget import Budget
 from tightknit.runtime.threads import blas_threads
-from tightknit.tables.hashing import mixed
 from tightknit.tables.rows import Rows
 from tightknit.tables.table import Table
 from tightknit.training.fit import NO_INPUTS, Encoded, Fit, FitPlan
 from tightknit.training.plan.screening import nonlinear_columns
+from tightknit.training.plan.supervised_inputs import (
+    SupervisedFitter,
+    SupervisedInputs,
+    stream_folds,
+)
 from tightknit.training.shared.baseline import Baseline
+from tightknit.training.shared.fold_inputs import FoldInputs
 from tightknit.training.shared.monotone import MonotoneConstraints
 from tightknit.training.shared.streamed_rows import StreamedRows
 from tightknit.training.shared.training_set import TrainingSet
-from tightknit.training.splits.folds import held_out_masks
 
-_ENCODING_FOLDS = 20
+Mask = NDArray[np.bool_]
+
 _MOST_DENSIFIED = 256  # columns
 
 
@@ -44,43 +42,77 @@ def config_of(plan: FitPlan) -> EncoderConfig:
     return replace(config, time=roles.time, exposure=roles.exposure)
 
 
-def fit_encoder(plan: FitPlan) -> Encoded:
+def fit_encoder(plan: FitPlan, folds: Mask) -> Encoded:
     """Fit a new encoder: first the blocks that need no targets, and then those that do."""
     rows, config = plan.rows, config_of(plan)
-    if config.n_knots:
-        are_classes = plan.job.hooks.strata(plan.task, rows) is not None
-        config = replace(config, curves_first=nonlinear_columns(rows, are_classes))
     table = _densified(rows.table) if plan.recipe.enriched else rows.table
+    config = replace(config, every_curve=not is_sparse(table.numbers))
     with blas_threads(plan.job.options.n_threads):
         # A column that is constant in a sample may vary in the other rows.
         encoder = rows.ranks.agreed(Encoder.fit(table, config, more_to_come=bool(rows.unsampled)))
-    return with_target_blocks(plan, encoder, config)
+    if rows.n_in_all() > len(rows) and _has_too_many_curves(encoder):
+        folds = _first_for_all(folds)
+    encoder, unused_curves = _with_screened_curves(plan, folds, encoder)
+    return with_supervised_blocks(plan, folds, encoder, unused_curves=unused_curves)
 
 
-def with_target_blocks(
+def with_supervised_blocks(
     plan: FitPlan,
+    folds: Mask,
     encoder: Encoder,
-    config: EncoderConfig,
-    adjust: Callable[[Supervision], Supervision] = lambda supervision: supervision,
+    earlier: Mapping[type, Any] = {},
+    adjust: Callable[[SupervisedInputs, Mask], SupervisedInputs] = lambda inputs, _: inputs,
+    unused_curves: Mapping[bytes, NDArray[np.intp]] = {},
 ) -> Encoded:
-    """Extend `encoder` with the blocks that are fitted to the targets, such as target encodings.
+    """Extend `encoder` with the blocks that learn from targets, such as target encodings.
 
-    The training rows get out-of-fold values for these inputs, to avoid leakage. `adjust` may change
-    what those blocks are fitted on, as a warm start does to add priors.
+    They are fitted once for each fold without its targets, and then on all the rows for the model.
+    In a warm start, `earlier` has the earlier model's blocks by type, and `adjust` merges them with
+    each fit's. `unused_curves` has the curves that each fold lacks, by the bytes of its mask.
     """
-    rows, training = plan.rows, reuse_encoder(encoder, plan).training
-    supervision = cache(lambda: adjust(supervision_of(plan, training, encoder)))
+    rows, schema, training = plan.rows, encoder.schema, reuse_encoder(encoder, plan, folds).training
     with blas_threads(plan.job.options.n_threads):
-        whole, out_of_fold = encoder.with_targets(rows.table, config, supervision)
-    whole, out_of_fold = rows.ranks.agreed(whole), out_of_fold.astype(plan.recipe.dtype)
-    if out_of_fold.size:
+        fitter = SupervisedFitter(plan, encoder, training, config_of(plan), earlier)
+
+        def fitted(held_out: Mask, required: Container[Hashable] = ()) -> SupervisedInputs:
+            return rows.ranks.agreed(adjust(fitter(held_out, required), held_out))
+
+        if fitter.has_other_rows:
+            # Each fold with its own inputs would need its own passes over the rows, and its own
+            # encoded copy of them. So one fold serves all the members, and gives the model's too.
+            whole = fitted(folds[0])
+            folds = _first_for_all(folds) if whole.blocks else folds
+            own = [FoldInputs(held_out) for held_out in _distinct(folds)]
+        else:
+            tried = [(mask, fitted(mask)) for mask in _distinct(folds)]
+            required = {key for _, inputs in tried for key in inputs.keys(schema)}
+            whole, own = fitted(np.zeros(len(rows), bool), required), []
+            keys, start = whole.keys(schema), encoder.n_direct
+            while tried:  # Each fold's blocks are freed as it is done.
+                held_out, inputs = tried.pop(0)
+                known = set(inputs.keys(schema))
+                dropped = [start + j for j, key in enumerate(keys) if key not in known]
+                dropped += [
+                    start + len(keys) + j for j in unused_curves.get(held_out.tobytes(), ())
+                ]
+                values = inputs.arranged(keys, schema)
+                own.append(FoldInputs(held_out, start, values, np.array(dropped, np.intp)))
+    if whole.blocks:
         direct, rest = np.hsplit(training.data.features, [encoder.n_direct])
-        data = replace(training.data, features=np.hstack([direct, out_of_fold, rest]))
-        training = replace(training, data=data)
-    return Encoded(whole, training, out_of_fold)
+        data = replace(training.data, features=np.hstack([direct, whole.values, rest]))
+        encoder = encoder.with_blocks(whole.blocks)
+        constraints = MonotoneConstraints.of(plan.job.roles, encoder, plan.task)
+        training = replace(training, data=data, constraints=constraints)
+    return Encoded(encoder, training, folds, whole.values, tuple(own))
 
 
-def reuse_encoder(encoder: Encoder, plan: FitPlan, out_of_fold: Any = NO_INPUTS) -> Encoded:
+def reuse_encoder(
+    encoder: Encoder,
+    plan: FitPlan,
+    folds: Mask,
+    out_of_fold: Any = NO_INPUTS,
+    fold_inputs: tuple[FoldInputs, ...] = (),
+) -> Encoded:
     """Encode the plan's rows with an already fitted encoder, and build the training set.
 
     `out_of_fold` holds any saved out-of-fold target encodings, which replace the encoder's own.
@@ -98,7 +130,7 @@ def reuse_encoder(encoder: Encoder, plan: FitPlan, out_of_fold: Any = NO_INPUTS)
     baseline = Baseline(task.n_outputs, output, loss, data)
     constraints = MonotoneConstraints.of(job.roles, encoder, task)
     parts = task, loss, output, data, baseline, constraints, job.options
-    return Encoded(encoder, TrainingSet(*parts, rows.mean_weight), out_of_fold)
+    return Encoded(encoder, TrainingSet(*parts, rows.mean_weight), folds, out_of_fold, fold_inputs)
 
 
 def encode_validation_rows(fit: Fit) -> None:
@@ -122,61 +154,50 @@ def encode_unsampled_rows(fit: Fit) -> None:
         clipped, unit = plan.clipper.clip(piece), training.weight_unit
         data = plan.task.data_set(clipped, encoder, plan.recipe.dtype, "y", unit)
         if block and block.by_fold:
-            inputs = block.out_of_fold(piece.table, _stream_folds(piece), piece.places.numbers)
+            inputs = block.out_of_fold(piece.table, stream_folds(piece))
             _write_target_inputs(data, encoder, inputs)
         return data
 
     n_units = max(sum(run.architecture.widths[1:]) for run in fit.runs)
-    streamed = StreamedRows.of(plan.rows, training.data, encode, n_units, fit.folds)
+    streamed = StreamedRows.of(plan.rows, training.data, encode, n_units, fit.encoded.folds)
     fit.training = replace(training, unsampled=streamed)
     plan.clipper.warn()
     for seen in filters:
         seen.bits[:] = np.bitwise_or.reduce(plan.rows.ranks.gathered(seen.bits))
 
 
-def supervision_of(plan: FitPlan, training: TrainingSet, encoder: Encoder) -> Supervision:
-    """Return the standardised targets and the folds that target encodings are fitted on."""
-    rows, data, options, code = plan.rows, training.data, plan.job.options, _target_codes(training)
-    mean, deviation = (targets := code(data)).mean(axis=0), np.maximum(targets.std(axis=0), 1e-9)
-
-    def of(data: DataSet, folds: NDArray[np.intp]) -> Supervision:
-        direct, targets = data.features[:, : encoder.n_direct], (code(data) - mean) / deviation
-        return Supervision(direct, targets, data.row_weights, folds, time_limit=options.time_limit)
-
-    def pieces() -> Iterator[tuple[Table, Supervision]]:
-        assert rows.unsampled
-        unsampled = rows.unsampled.pieces(8 * int(data.values_a_row) + 24 * len(mean))
-        for piece in map(copy(plan.clipper).clip, unsampled):  # The copy avoids a second warning.
-            coded = plan.task.data_set(piece, encoder, plan.recipe.dtype, "y", training.weight_unit)
-            yield piece.table, of(coded, _stream_folds(piece))
-
-    generator = np.random.default_rng([options.seed, 2])
-    masks = held_out_masks(len(rows), 1 / _ENCODING_FOLDS, generator, None, rows.groups)
-    folds = np.argmax(list(islice(masks, _ENCODING_FOLDS)), axis=0)
-    if not rows.unsampled:
-        return of(data, folds)
-    others = OtherRows(pieces, rows.ranks, (rows.unsampled.budget or Budget(4e9)).block // 7)
-    return of(data, folds if rows.groups is None else _stream_folds(rows))._replace(others=others)
+def _distinct(folds: Mask) -> list[Mask]:
+    """Return each different mask of held-out rows once, leaving out any that is empty."""
+    return [mask for mask in {mask.tobytes(): mask for mask in folds}.values() if mask.any()]
 
 
-def _target_codes(training: TrainingSet) -> Callable[[DataSet], Floats]:
-    """Return a function from a data set to the target columns that target encoding averages.
+def _first_for_all(folds: Mask) -> Mask:
+    return np.repeat(folds[:1], len(folds), axis=0)
 
-    With many targets or classes, these are a few random projections of them.
+
+def _has_too_many_curves(encoder: Encoder) -> bool:
+    numbers = encoder.block(Numbers)
+    return numbers is not None and len(numbers.knots) > MOST_CURVES
+
+
+def _with_screened_curves(
+    plan: FitPlan, folds: Mask, encoder: Encoder
+) -> tuple[Encoder, dict[bytes, NDArray[np.intp]]]:
+    """Let each fold choose a wide table's curves, and return an encoder with all those chosen.
+
+    Also return the indices of those that each fold did not choose, by the bytes of its mask.
     """
-    outputs = np.arange(0, training.n_outputs, training.loss.outputs_per_target)
-    if len(outputs) <= MOST_OUTPUTS:
-        return lambda data: training.real_targets(data, outputs).astype(float)
-    codes = output_codes(training.task.output_keys)
-    if training.loss.targets == "classes":
-        return lambda data: codes[data.targets[:, 0].astype(np.intp)]
-    return lambda data: training.real_targets(data, outputs) @ codes
-
-
-def _stream_folds(rows: Rows) -> NDArray[np.intp]:
-    """Return folds for target encoding that are the same in every pass over a stream."""
-    keys = rows.places.numbers if rows.groups is None else rows.groups
-    return (mixed(keys) % N_STREAM_FOLDS).astype(np.intp)
+    if not _has_too_many_curves(encoder):
+        return encoder, {}
+    numbers, chosen = cast(Numbers, encoder.blocks[0]), {}
+    are_classes = plan.job.hooks.strata(plan.task, plan.rows) is not None
+    for held_out in _distinct(folds) or folds[:1]:
+        first = nonlinear_columns(plan.rows, ~held_out, are_classes)
+        chosen[held_out.tobytes()] = list(numbers.with_affordable_curves(first).knots)
+    columns = sorted(set().union(*chosen.values()))
+    numbers = replace(numbers, knots={i: numbers.knots[i] for i in columns})
+    unused = {key: np.flatnonzero(~np.isin(columns, own)) for key, own in chosen.items()}
+    return replace(encoder, blocks=(numbers, *encoder.blocks[1:])), unused
 
 
 def _write_target_inputs(data: DataSet, encoder: Encoder, inputs: Any) -> None:

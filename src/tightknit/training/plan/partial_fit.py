@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tightknit.core.data import direct_inputs
 from tightknit.data_checks.drift import DriftWatch
@@ -32,7 +33,7 @@ from tightknit.training.plan.encoders import (
     config_of,
     encode_unsampled_rows,
     reuse_encoder,
-    with_target_blocks,
+    with_supervised_blocks,
 )
 from tightknit.training.plan.planner import Planner, listed
 from tightknit.training.plan.profile import Profile
@@ -90,7 +91,7 @@ class FirstBatch(Planner):
     def fitted_task(self, job: Job, rows: Rows, recipe: Recipe) -> Task:
         return job.hooks.fitted(job.task, rows, recipe, more_to_come=True)
 
-    def encode(self, plan: FitPlan) -> Encoded:
+    def encode(self, plan: FitPlan, folds: NDArray[np.bool_]) -> Encoded:
         """Fit an encoder on the first batch, and encode that batch.
 
         One batch is too small for target encodings, so they are fitted only with a `text_model`,
@@ -99,8 +100,8 @@ class FirstBatch(Planner):
         with blas_threads(plan.job.options.n_threads):
             encoder = Encoder.fit(plan.rows.table, config := config_of(plan), more_to_come=True)
         if config.text_model:
-            return with_target_blocks(plan, encoder, config)
-        return reuse_encoder(encoder, plan)
+            return with_supervised_blocks(plan, folds, encoder)
+        return reuse_encoder(encoder, plan, folds)
 
     def preparations(self, job: Job, recipe: Recipe) -> list[Step]:
         return listed((self.start_model, True), (encode_unsampled_rows, job.rows.unsampled))
@@ -151,8 +152,8 @@ class LaterBatch(FirstBatch):
     def fitted_task(self, job: Job, rows: Rows, recipe: Recipe) -> Task:
         return job.hooks.continued(job.task, rows)
 
-    def encode(self, plan: FitPlan) -> Encoded:
-        return reuse_encoder(self.earlier.encoder, plan)
+    def encode(self, plan: FitPlan, folds: NDArray[np.bool_]) -> Encoded:
+        return reuse_encoder(self.earlier.encoder, plan, folds)
 
     def postprocessors(self, job: Job, recipe: Recipe) -> list[Step]:
         return [_keep_solver_states, self._add_to_earlier]
@@ -171,7 +172,7 @@ class LaterBatch(FirstBatch):
             seen=None,
         )
         for run, member in zip(fit.runs, old.members, strict=True):
-            run.architecture, run.state = member.architecture, member.solver_state
+            run.model_architecture, run.state = member.architecture, member.solver_state
             run.start_with(partial(given_weights, member.theta))
 
     def _add_to_earlier(self, fit: Fit) -> None:

@@ -150,8 +150,20 @@ class Planner:
             (summarise_rows, True),
             (encode_validation_rows, job.validation is not None),
             (encode_unsampled_rows, job.rows.unsampled),
-            (TemporalTrial(self.plan), has_time and recipe.holdout_fraction),
+            *((step, recipe.holdout_fraction) for step in filter(None, [self.trial(job, recipe)])),
             (mask_uncertain_inputs, has_time and recipe.enriched and not job.earlier),
+        )
+
+    def trial(self, job: Job, recipe: Recipe) -> Step | None:
+        """Return the step that judges the fit by another one, if its held-out rows cannot."""
+        return None if job.roles.time is None else TemporalTrial(self.plan)
+
+    def tuning(self, job: Job, recipe: Recipe) -> list[Step]:
+        """Return the steps that fit the members' weights and the calibration to held-out rows."""
+        return listed(
+            (weigh_variants, recipe.variants and not recipe.by_evidence),
+            (calibrate_and_blend if recipe.auto_architecture else calibrate, recipe.is_calibrated),
+            (recalibrate, job.roles.time is not None and recipe.is_calibrated and recipe.bias),
         )
 
     def postprocessors(self, job: Job, recipe: Recipe) -> list[Step]:
@@ -161,11 +173,9 @@ class Planner:
         return listed(
             (weigh_by_evidence, recipe.by_evidence and not recipe.refit),
             (partial(weigh_by_evidence, least_share=0.0), recipe.by_evidence and recipe.refit),
-            (weigh_variants, recipe.variants and not recipe.by_evidence),
             (held_out.predict_held_out, True),
-            (calibrate_and_blend if recipe.auto_architecture else calibrate, recipe.is_calibrated),
+            *((step, True) for step in self.tuning(job, recipe)),
             (held_out.warn_unless_better_than_constant, True),
-            (recalibrate, job.roles.time is not None and recipe.is_calibrated and recipe.bias),
             *((step, True) for step in job.hooks.steps_before_scoring(recipe)),
             (held_out.record_scores, is_scored),
             (held_out.refit_on_all_rows, recipe.refit),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
 from tightknit.core.data import is_sparse
 from tightknit.encoding.numbers import MOST_CURVES, affordable_curves
@@ -13,20 +14,24 @@ _MOST_CELLS = 1_000_000
 _MOST_TARGETS = 8
 
 
-def nonlinear_columns(rows: Rows, are_classes: bool) -> tuple[int, ...]:
+def nonlinear_columns(
+    rows: Rows, is_known: NDArray[np.bool_], are_classes: bool
+) -> tuple[int, ...]:
     """Return the numeric columns that most need a piecewise-linear embedding.
 
-    They are given as indices into `Table.numbers`. The test for nonlinearity is strict, because a
-    column picked by chance would inflate the validation scores. A table that is sparse, or has at
-    most `MOST_CURVES` numeric columns, is not screened, and the result is empty.
+    They are given as indices into `Table.numbers`. Only the targets of the rows marked in
+    `is_known` are used. A table that is sparse, or has at most `MOST_CURVES` numeric columns, is
+    not screened, and the result is empty.
     """
     numbers = rows.table.numbers
     if is_sparse(numbers) or numbers.shape[1] <= MOST_CURVES or not rows.y.names:
         return ()
-    n_rows = min(len(rows), max(1000, _MOST_CELLS // numbers.shape[1])) // _N_BINS * _N_BINS
+    n_rows = (
+        min(int(is_known.sum()), max(1000, _MOST_CELLS // numbers.shape[1])) // _N_BINS * _N_BINS
+    )
     if not n_rows:
         return ()
-    chosen = np.random.default_rng(0).permutation(len(rows))[:n_rows]
+    chosen = np.random.default_rng(0).permutation(np.flatnonzero(is_known))[:n_rows]
     targets = np.column_stack([renumbered(c) for c in rows.y.values[chosen, :_MOST_TARGETS].T])
     if are_classes:
         commonest = np.argsort(-np.bincount(targets[:, 0]))

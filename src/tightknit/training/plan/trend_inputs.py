@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tightknit.core.problem import Vector
 from tightknit.encoding.dates.calendar import YEAR, Calendar
@@ -63,16 +64,22 @@ def _trend_share(fit: Fit) -> float:
         for predict in model.predictors("scores", hardware)
     )
     head, targets = fit.training.baseline.head, data.targets.astype(np.float64)
+    tried = np.linspace(0, 1, 11)
+    terms = (head.losses(second + share * (first - second), targets)[0] for share in tried)
+    losses = (
+        np.array([(t - head.loss.least(targets)).sum(axis=1) for t in terms]) * data.row_weights
+    )
 
-    def loss(share: float) -> float:
-        terms = head.losses(second + share * (first - second), targets)[0]
-        return float(np.einsum("i,ij->", data.row_weights, terms - head.loss.least(targets)))
+    def share_from(is_used: NDArray[np.bool_]) -> float:
+        totals = losses @ is_used
+        gain = 1 - totals.min() / max(totals[len(tried) // 2], 1e-300)
+        step = (tried[totals.argmin()] - 0.5) * gain**2 / (gain**2 + _TELLING_GAIN**2)
+        return float(np.clip(0.5 + step, 0.01, 0.99))
 
-    best = min(np.linspace(0, 1, 11).tolist(), key=loss)
-    gain = 1 - loss(best) / max(loss(0.5), 1e-300)
-    share = float(np.clip(0.5 + (best - 0.5) * gain**2 / (gain**2 + _TELLING_GAIN**2), 0.01, 0.99))
+    share = share_from(np.ones(len(data), bool))
+    scores = trial.cross_fitted(lambda used: (second + share_from(used) * (first - second))[~used])
     pairs = zip(model.members, (share, 1 - share), strict=True)
     model = replace(model, members=tuple(replace(member, share=s) for member, s in pairs))
     fold = trial.folds[0]._replace(predict=partial(model.mean_scores, hardware=hardware))
-    fit.trial = replace(trial, model=model, scores=second + share * (first - second), folds=[fold])
+    fit.trial = replace(trial, model=model, scores=scores, folds=[fold])
     return share

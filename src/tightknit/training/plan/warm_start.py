@@ -5,46 +5,39 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.core.data import dense
-from tightknit.encoding.block import Supervision
-from tightknit.encoding.encoder import BLOCKS, Encoder
-from tightknit.encoding.numbers import MissingFlags
-from tightknit.encoding.target_encoding.categories import TargetEncoding
 from tightknit.encoding.text.sentences import Sentences
 from tightknit.model.model import Model
-from tightknit.model.recipe import Recipe
-from tightknit.model.seen_rows import Overlap, are_new
+from tightknit.model.recipe import N_FOLDS, Recipe
+from tightknit.model.seen_rows import are_new
 from tightknit.model.task import Task
-from tightknit.runtime.diagnostics import option, warn
+from tightknit.runtime.diagnostics import option, without_warnings
 from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rows import Rows, renumbered
 from tightknit.training.conflicts import SMOOTH, Conflict
-from tightknit.training.fit import Encoded, Fit, FitPlan
+from tightknit.training.fit import Fit, FitPlan, Step
 from tightknit.training.job import Job
 from tightknit.training.members.methods import given_weights
-from tightknit.training.plan.encoders import config_of, with_target_blocks
-from tightknit.training.plan.planner import Planner
+from tightknit.training.plan.encoder_transfer import extended_encoder, merged_encoder
+from tightknit.training.plan.planner import Planner, listed
 from tightknit.training.plan.presets import choose_recipe
 from tightknit.training.plan.profile import Profile
-from tightknit.training.plan.weight_transfer import transferred
-from tightknit.training.postprocess.temporal_validation import TemporalTrial
+from tightknit.training.plan.weight_transfer import transferred, transferred_readout
+from tightknit.training.postprocess import held_out
 from tightknit.training.splits.splitters import k_fold
 from tightknit.training.task_hooks import TaskHooks
 
-_LEAST_NEW_ROWS = 10
+_LEAST_ELIGIBLE = 250  # rows, or groups
+_SHARE_OF_TIME = 0.4  # for the trial
 _GENTLER = 0.4  # times a preset's learning rate, so that less is forgotten
 
 
-class WarmStart(Planner):
-    """Plans a fit that continues from a fitted model, and may add new categories and classes.
+class FromScratch(Planner):
+    """Plans a fit from random weights, with an earlier model's task, encoder and architectures.
 
-    Only rows that are new to the earlier model are held out, since others would inflate the scores.
-    With groups, a whole group counts as new if most of its rows appear to be. X_val is used as it
-    is given.
+    Nothing that the earlier model learned from its targets is used.
     """
 
     earlier: Model
@@ -53,15 +46,7 @@ class WarmStart(Planner):
         self.earlier = earlier
 
     def plan(self, job: Job) -> FitPlan:
-        self._is_new = self._new_rows(job.rows)
-        plan, trial = super().plan(job), TemporalTrial(WarmStart(self.earlier).plan, self._is_new)
-        steps = [trial if isinstance(step, TemporalTrial) else step for step in plan.preparations]
-        return replace(
-            plan,
-            encoder=self._extend_encoder,
-            splitter=partial(k_fold, eligible=self._is_new),
-            preparations=[*steps, self._transfer_weights],
-        )
+        return replace(super().plan(job), encoder=partial(extended_encoder, self.earlier))
 
     def task(self, rows: Rows, hooks: TaskHooks[Task]) -> Task:
         return hooks.warm_task(self.earlier, rows)
@@ -78,17 +63,6 @@ class WarmStart(Planner):
         n_members = old.n_members if old.by_evidence else given.n_members or old.n_members
         settings = replace(given, solver=given.solver or old.solver, n_members=n_members)
         recipe = choose_recipe(settings, head, profile)
-        needs_new_rows = recipe.holdout_fraction or recipe.preset != "smooth"
-        if needs_new_rows and self._is_new.sum() < _LEAST_NEW_ROWS and not profile.has_validation:
-            warn(
-                "Hardly any of these rows are known to be new to the model, so none can be held "
-                f"out, and there are no held-out scores. {option('X_val')} would give some."
-            )
-            epochs = given.epochs or max(1, recipe.epochs // 10)
-            brief = replace(settings, epochs=epochs, validation_fraction=0.0)
-            recipe = choose_recipe(brief, head, profile)
-        if recipe.learning_rate and not given.learning_rate:
-            recipe = replace(recipe, learning_rate=_GENTLER * recipe.learning_rate)
         sentences = self.earlier.encoder.block(Sentences)
         if sentences and given.text_model != old.text_model:
             sentences.encoder.check(recipe.text_model)  # the same encoder, in another place
@@ -113,6 +87,28 @@ class WarmStart(Planner):
             auto_architecture=old.auto_architecture,
         )
 
+
+class WarmStart(FromScratch):
+    """Plans a fit that continues from a fitted model, and may add new categories and classes.
+
+    That model may have been trained on any of these rows, perhaps with some cells changed, so none
+    of them can judge it. Unless X_val is given, a trial ensemble is trained from scratch, and gives
+    the scores, the threshold, the error bars and a calibration.
+
+    Held-out rows still choose each member's epoch, with its starting weights as a candidate. A row
+    that it has seen favours those weights, and so cannot make it worse.
+    """
+
+    def plan(self, job: Job) -> FitPlan:
+        plan, splitter = super().plan(job), partial(k_fold, eligible=self._eligible(job.rows))
+        return replace(plan, encoder=partial(merged_encoder, self.earlier), splitter=splitter)
+
+    def recipe(self, job: Job, profile: Profile) -> Recipe:
+        recipe = super().recipe(job, profile)
+        if job.settings.learning_rate or not recipe.learning_rate:
+            return recipe
+        return replace(recipe, learning_rate=_GENTLER * recipe.learning_rate)
+
     def conflicts(self, job: Job, recipe: Recipe) -> Iterator[Conflict]:
         old, given, warm = self.earlier.recipe, job.settings, option("warm_start")
         for name in ("hidden", "activation", "bias"):
@@ -134,53 +130,83 @@ class WarmStart(Planner):
             reason = f"{warm} cannot give a role to a column of a model whose inputs are sparse"
             yield Conflict("warm_start", "sparse inputs", reason)
 
-    def _new_rows(self, rows: Rows) -> NDArray[np.bool_]:
-        """Return a mask of the rows that the earlier model was certainly not trained on.
+    def preparations(self, job: Job, recipe: Recipe) -> list[Step]:
+        return [*super().preparations(job, recipe), self._transfer_weights]
 
-        With groups, all of a group's rows count as new if most of them appear to be.
+    def trial(self, job: Job, recipe: Recipe) -> Step | None:
+        return self._train_from_scratch
+
+    def tuning(self, job: Job, recipe: Recipe) -> list[Step]:
+        if not recipe.holdout_fraction:
+            return super().tuning(job, recipe)
+        return listed(
+            (self._keep_shares, not recipe.by_evidence), (self._mix_readouts, recipe.is_calibrated)
+        )
+
+    def postprocessors(self, job: Job, recipe: Recipe) -> list[Step]:
+        return [*super().postprocessors(job, recipe), self._keep_trial_predictions]
+
+    def _eligible(self, rows: Rows) -> NDArray[np.bool_]:
+        """Return a mask of the rows that may be held out, which are new ones as far as is known.
+
+        New rows let a member move further than those that it has seen. If they are too few to
+        choose an epoch by, others are added. With groups, a whole group counts as new if most of
+        its rows appear to be.
         """
         is_new = are_new(self.earlier.seen, rows.table)
-        if rows.groups is None:
-            return is_new
-        codes = renumbered(rows.groups)
+        codes = np.arange(len(rows)) if rows.groups is None else renumbered(rows.groups)
         can_tell = min((seen.share for seen in self.earlier.seen or ()), default=1.0)
-        return np.asarray((np.bincount(codes, is_new) / np.bincount(codes) > 0.6 * can_tell)[codes])
+        is_new = np.bincount(codes, is_new) / np.bincount(codes) > 0.6 * can_tell
+        order = np.lexsort((np.random.default_rng(0).random(len(is_new)), ~is_new))
+        is_new[order[:_LEAST_ELIGIBLE]] = True
+        return np.asarray(is_new[codes])
 
-    def _extend_encoder(self, plan: FitPlan) -> Encoded:
-        """Extend the earlier encoder to these rows, and refit its target encodings."""
-        old, table, config = self.earlier.encoder, plan.rows.table, config_of(plan)
-        blocks = {type(block): block for block in old.blocks if not block.learns_from_targets}
-        if old.is_sparse:
-            sparse = replace(table, numbers=scipy.sparse.csr_array(table.numbers))
-            encoder: Encoder = replace(old, blocks=(old.blocks[0].extended(sparse, config),))
-        else:
-            table = replace(table, numbers=dense(table.numbers))
-            blocks.setdefault(MissingFlags, MissingFlags(()))
-            extended = (blocks[kind].extended(table, config) for kind in BLOCKS if kind in blocks)
-            encoder = replace(old, blocks=tuple(b for b in extended if any(b.sources(old.schema))))
-        block = old.block(TargetEncoding)
-        config = replace(config, target_encoded=tuple(block.values) if block else ())
-        return with_target_blocks(plan, encoder, config, partial(self._with_priors, plan))
+    def _train_from_scratch(self, fit: Fit) -> None:
+        job, recipe = fit.job, fit.plan.recipe
+        settings = replace(job.settings, validation_fraction=recipe.holdout_fraction)
+        settings = replace(settings, n_members=min(recipe.n_members, N_FOLDS))
+        side_job = replace(job.side_job(job.rows, settings, _SHARE_OF_TIME), earlier=None)
+        with without_warnings():  # The real fit gives them.
+            (trial := Fit(FromScratch(self.earlier).plan(side_job))).run()
+        fit.trial = trial.judged
+        self._scratch, self._row_scores = trial.model, trial.row_scores
 
-    def _with_priors(self, plan: FitPlan, supervision: Supervision) -> Supervision:
-        """Return `supervision` with the earlier model's target encodings added as priors.
+    def _keep_shares(self, fit: Fit) -> None:
+        shares = (
+            self.earlier.members[run.number % len(self.earlier.members)].share for run in fit.runs
+        )
+        members = tuple(replace(m, share=s) for m, s in zip(fit.model.members, shares, strict=True))
+        fit.model = replace(fit.model, members=members)
+        held_out.predict_held_out(fit)
 
-        A category's prior is weighted by its number of earlier training rows, less the estimated
-        number that are repeated in this fit, so that no row counts twice.
+    def _mix_readouts(self, fit: Fit) -> None:
+        """Give the model the mean of the earlier calibration and the trial's that fits best.
+
+        Both were fitted honestly. One that was fitted to the held-out rows would be overconfident,
+        if the members have seen those.
         """
-        model, table, priors = self.earlier, plan.rows.table, {}
-        (seen := Overlap(model.seen)).add(table)
-        overlap = 1.0 if model.seen is None else seen.share
-        block, summary = model.encoder.block(TargetEncoding), model.summary
-        for i, known in block.vocabularies.items() if block and summary else ():
-            assert block and summary
-            present = set(table.categories_at[i].labels)
-            shares = 1 - overlap * np.array([label in present for label in known.labels])
-            values = plan.job.hooks.moved_encodings(model.task, plan.task, block.values[i][:-1])
-            pairs = zip(summary.labels[i].counts * shares, values, strict=True)
-            priors[i] = dict(zip(known.labels, pairs, strict=True))
-        blocks = {type(block): block for block in model.encoder.blocks}
-        return supervision._replace(priors=priors, earlier=blocks, trust=1 - overlap)
+        old, new, scored = self.earlier, fit.model, fit.held_out
+        is_alike = (old.task.head, old.n_outputs) == (new.task.head, new.n_outputs)
+        first, last = (
+            transferred_readout(m, new.encoder)
+            for m in (old if is_alike else self._scratch, self._scratch)
+        )
+        targets, head = scored.data.targets.astype(np.float64), fit.training.baseline.head
+        ends = [each.apply(scored.scores, scored.data.features) for each in (first, last)]
+        tried = {
+            share: ends[0] + share * (ends[1] - ends[0]) for share in np.linspace(0, 1, 11).tolist()
+        }
+        losses = {
+            k: np.sum(scored.data.row_weights @ head.losses(s, targets)[0])
+            for k, s in tried.items()
+        }
+        share = min(losses, key=losses.__getitem__)
+        fit.model = replace(new, readout=first.towards(last, share))
+        fit.held_out = replace(scored, scores=tried[share])
+
+    def _keep_trial_predictions(self, fit: Fit) -> None:
+        if fit.row_scores is not None:
+            fit.row_scores = self._row_scores
 
     def _transfer_weights(self, fit: Fit) -> None:
         old, new = self.earlier, fit.model
@@ -189,8 +215,9 @@ class WarmStart(Planner):
             move = partial(_restarted, new.constant_scores)
         for run in fit.runs:
             member = old.members[run.number % len(old.members)]
-            theta = transferred(member, old.encoder, run.architecture, new.encoder, move)
+            theta = transferred(member, old.encoder, run.model_architecture, new.encoder, move)
             run.start_with(partial(given_weights, theta.astype(run.recipe.dtype, copy=False)))
+            run.best.may_keep_start = True
 
 
 def _restarted(constant_scores: Floats, values: Floats, is_bias: bool) -> Floats:

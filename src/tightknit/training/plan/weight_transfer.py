@@ -1,6 +1,7 @@
 """Carrying a member's weights over to a network with more inputs, categories or outputs."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from itertools import chain, repeat
 from typing import Any
 
@@ -12,8 +13,8 @@ from tightknit.encoding.block import Block
 from tightknit.encoding.categories import Levels, OneHot
 from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.numbers import MissingFlags
-from tightknit.encoding.target_encoding.categories import TargetEncoding
-from tightknit.model.members import Member
+from tightknit.model.members import Member, Readout
+from tightknit.model.model import Model
 
 
 def transferred(
@@ -45,24 +46,36 @@ def transferred(
     return theta
 
 
+def transferred_readout(model: Model, encoder: Encoder) -> Readout:
+    """Return a model's calibration and linear blend, for the inputs of another `encoder`."""
+    readout = model.readout or Readout(1.0, np.zeros(model.n_outputs))
+    if readout.linear is None:
+        return readout
+    place = {key: i for i, key in enumerate(_all_direct_keys(model.encoder))}
+    inputs = [place.get(key, -1) for key in _all_direct_keys(encoder)]
+    return replace(readout, linear=np.pad(readout.linear, ((0, 1), (0, 0)))[inputs])
+
+
 def _input_keys(encoder: Encoder, architecture: Architecture) -> list[Hashable]:
     """Return an identifier for each input of the first layer, to match inputs across encoders."""
-    direct = [key for block in encoder.blocks for key in _direct_keys(block, encoder)]
-    return [*direct, *range(architecture.embeddings.width)]
+    return [*_all_direct_keys(encoder), *range(architecture.embeddings.width)]
+
+
+def _all_direct_keys(encoder: Encoder) -> list[Hashable]:
+    return [key for block in encoder.blocks for key in _direct_keys(block, encoder)]
 
 
 def _direct_keys(block: Block, encoder: Encoder) -> list[Hashable]:
     if isinstance(block, OneHot):
         return [(i, label) for i, known in block.vocabularies.items() for label in known.labels]
-    if isinstance(block, TargetEncoding):
-        return [(i, j, v.shape[1]) for i, v in block.values.items() for j in range(v.shape[1])]
+    if block.learns_from_targets:
+        return block.input_keys(encoder.schema)
     if isinstance(block, MissingFlags):
         return [(MissingFlags, i) for i in block.columns]
     # A column that was constant has weights that were never trained.
     is_live = chain(np.not_equal(getattr(block, "factors", ()), 0), repeat(True))
     places = range(len(block.sources(encoder.schema).direct))
-    name = type(block).__name__, block.learns_from_targets and len(places)
-    return list(zip(repeat(name), places, is_live))
+    return list(zip(repeat(type(block).__name__), places, is_live))
 
 
 def _level_rows(earlier: Encoder, encoder: Encoder) -> list[int]:

@@ -7,12 +7,14 @@ from functools import partial
 
 import numpy as np
 
+from tightknit.core.data import stacked
 from tightknit.evaluation.evaluation import Evaluation, Fold
 from tightknit.inspection.importances import importances_on
 from tightknit.runtime.threads import blas_threads
 from tightknit.training.fit import Fit
 from tightknit.training.members.ensemble import refit_ensemble
 from tightknit.training.members.run import members_of
+from tightknit.training.shared.fold_inputs import FoldInputs
 
 _MOST_SCORES, _MOST_ROWS, _MOST_CELLS = 2_000_000, 100_000, 5_000_000  # limits on one evaluation
 _MOST_SCORES_KEPT = 50_000_000  # in `held_out_predictions_`
@@ -42,11 +44,17 @@ def held_out_evaluation(fit: Fit, places: Sequence[int]) -> Evaluation:
     for key, some in by_fold.items():
         if len(rows := np.flatnonzero((held_out := np.frombuffer(key, bool)) & unused)):
             unused[rows] = False
-            folds.append(Fold(rows, ~held_out, predictor(some)))
+            inputs = fit.runs[some[0]].inputs or FoldInputs(held_out)
+            folds.append(Fold(rows, ~held_out, predictor(some), encoded=inputs.written))
     is_unseen, everything = bool(folds or training.validation), np.ones(len(training.data), bool)
     folds = folds or [Fold(np.flatnonzero(unused), everything, predictor(places))]
-    scores = np.vstack([f.predict(data.features[f.rows]) for f in folds], dtype=np.float64)
-    scored = data.take(np.hstack([fold.rows for fold in folds]))
+    features = [fold.encoded(data.features, fold.rows) for fold in folds]
+    scores = np.vstack(
+        [f.predict(x) for f, x in zip(folds, features, strict=True)], dtype=np.float64
+    )
+    scored = replace(
+        data.take(np.hstack([fold.rows for fold in folds])), features=stacked(features)
+    )
     return Evaluation(model, fit.job.validation or fit.job.rows, folds, scored, scores, is_unseen)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
@@ -43,7 +44,7 @@ def weigh_variants(fit: Fit) -> None:
 
     A variant is one choice of hyperparameters, trained once on each of five folds. Its five members
     get the same weight. Nothing changes unless there are validation rows, and at least two variants
-    have all five members.
+    have all five members. The held-out scores are cross-fitted, so the weights do not flatter them.
     """
     places, scores = defaultdict(list), []
     for place, run in enumerate(fit.runs):
@@ -55,11 +56,27 @@ def weigh_variants(fit: Fit) -> None:
             return
         stride = 1 + len(whole) * held_out.scores.size // _MOST_SCORES
         scores.append(held_out.scores[::stride].copy())
-    data = held_out.data.take(np.arange(0, len(held_out.data), stride))
-    shares, baseline = np.ones(len(fit.runs)), fit.training.baseline
-    shares[whole] = len(whole) * _best_shares(np.array(scores), data, baseline)[:, None]
+    sampled, tried, baseline = (
+        np.arange(0, len(held_out.data), stride),
+        np.array(scores),
+        fit.training.baseline,
+    )
+
+    def shares_from(is_used: NDArray[np.bool_]) -> Floats:
+        used = is_used[sampled]
+        return _best_shares(tried[:, used], held_out.data.take(sampled[used]), baseline)
+
+    shares = np.ones(len(fit.runs))
+    shares[whole] = len(whole) * shares_from(np.ones(len(held_out.data), bool))[:, None]
     pairs = zip(fit.model.members, shares.tolist(), strict=True)
     fit.model = replace(fit.model, members=tuple(replace(m, share=share) for m, share in pairs))
+
+    by_row = np.full((len(whole), len(held_out.data), 1), 1 / len(whole))
+    for part in held_out.parts:
+        by_row[:, part] = shares_from(~part)[:, None, None]
+    each = scores if stride == 1 else (held_out_evaluation(fit, some).scores for some in whole)
+    mixed = sum(share * own for share, own in zip(by_row, each, strict=True))
+    fit.held_out = replace(held_out_evaluation(fit, range(len(fit.runs))), scores=np.asarray(mixed))
 
 
 def _best_shares(scores: Floats, data: DataSet, baseline: Baseline) -> Floats:

@@ -8,6 +8,7 @@ import scipy
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
+from tightknit.core.data import DataSet
 from tightknit.evaluation.evaluation import Evaluation, Fold
 from tightknit.model.members import Readout
 from tightknit.model.model import Model
@@ -29,7 +30,6 @@ class TemporalTrial:
     """
 
     plan_of: Callable[[Job], FitPlan]
-    eligible: NDArray[np.bool_] | bool = True  # marks the rows that it may be scored on
 
     def __call__(self, fit: Fit) -> None:
         job, recipe, rows = fit.job, fit.plan.recipe, replace(fit.job.rows, unsampled=None)
@@ -37,7 +37,7 @@ class TemporalTrial:
         times = rows.table.number_column(job.roles.time)
         cut = np.quantile(times, 1 - recipe.holdout_fraction, method="lower")
         is_earlier = (times <= cut) & (times < times.max())
-        is_later = ~is_earlier & self.eligible
+        is_later = ~is_earlier
         if rows.groups is not None:  # Then the model is for new groups.
             is_later &= ~np.isin(rows.groups, rows.groups[is_earlier])
         later, earlier = np.flatnonzero(is_later), rows.take(np.flatnonzero(is_earlier))
@@ -50,7 +50,7 @@ class TemporalTrial:
             )
             return
         settings = replace(job.settings, validation_fraction=recipe.holdout_fraction)
-        if recipe.n_members > 2 and not job.earlier:
+        if recipe.n_members > 2:
             epochs = settings.epochs or _fewer(recipe.epochs)
             settings = replace(settings, epochs=epochs, n_members=2)
         with without_warnings():  # The real fit gives them.
@@ -75,8 +75,19 @@ def recalibrate(fit: Fit) -> None:
     model, loss = fit.model, fit.model.task.loss
     if not ((trial := fit.trial) and (loss.quantiles or loss.is_log_loss)):
         return
-    spread = _widening(trial) if loss.quantiles else np.zeros(model.n_outputs)
-    gain = 1.0 if loss.quantiles else _softening(trial, fit.training.baseline)
+
+    def fitted(is_used: NDArray[np.bool_]) -> tuple[float, Floats]:
+        rows = trial.scores[is_used], trial.data.take(np.flatnonzero(is_used))
+        if loss.quantiles:
+            return 1.0, _widening(loss.quantiles, *rows)
+        softening = _softening(fit.training.baseline, trial.model.constant_scores, *rows)
+        return softening, np.zeros(model.n_outputs)
+
+    def scores_from(is_used: NDArray[np.bool_]) -> Floats:
+        gain, spread = fitted(is_used)
+        return gain * trial.scores[~is_used] + (1 - gain) * trial.model.constant_scores + spread
+
+    gain, spread = fitted(np.ones(len(trial.scores), bool))
 
     def changed(model: Model, spread: Floats) -> Model:
         old = model.readout or Readout(1.0, np.zeros(model.n_outputs))
@@ -84,28 +95,28 @@ def recalibrate(fit: Fit) -> None:
         linear = None if old.linear is None else gain * old.linear
         return replace(model, readout=Readout(gain * old.gain, shifts, linear))
 
-    scores = gain * trial.scores + (1 - gain) * trial.model.constant_scores + spread
+    scores = trial.cross_fitted(scores_from)
     fit.trial = replace(trial, model=changed(trial.model, spread), scores=scores)
     fit.model = changed(model, spread * _stretch(fit.trial, model) if loss.quantiles else spread)
 
 
-def _widening(trial: Evaluation) -> Floats:
+def _widening(levels: tuple[float, ...], scores: Floats, data: DataSet) -> Floats:
     """Return a shift for each quantile, so that the outer ones reach their coverage on later rows.
 
     Each quantile moves outwards in proportion to its standard normal z-score. No common offset is
     corrected, since the final model has been trained on these rows.
     """
-    quantiles = np.array(trial.model.task.loss.quantiles)
-    steps, shape = scipy.special.ndtri(quantiles), (len(trial.scores), -1, len(quantiles))
+    quantiles = np.array(levels)
+    steps, shape = scipy.special.ndtri(quantiles), (len(scores), -1, len(quantiles))
     outer = [j for j in {quantiles.argmin(), quantiles.argmax()} if steps[j]]
     if not outer:
-        return np.zeros(trial.model.n_outputs)
-    misses = (trial.data.targets - trial.scores).reshape(shape)
+        return np.zeros(scores.shape[1])
+    misses = (data.targets - scores).reshape(shape)
     needs = (misses[:, :, outer] / steps[outer]).max(axis=2)
     inside = 1 - sum(min(quantiles[j], 1 - quantiles[j]) for j in outer)
     if len(outer) == 2 and steps[outer].prod() > 0:  # both on one side
         inside = 1 - max(min(quantiles[j], 1 - quantiles[j]) for j in outer)
-    weights = trial.data.row_weights
+    weights = data.row_weights
     sizes = [np.quantile(n, inside, weights=weights, method="inverted_cdf") for n in needs.T]
     return np.outer(np.maximum(sizes, 0), steps).ravel()
 
@@ -121,12 +132,12 @@ def _stretch(trial: Evaluation, model: Model) -> Floats:
     return np.asarray(np.diff(ours.encode(theirs.truth(near)), axis=0)[0] / 0.1)
 
 
-def _softening(trial: Evaluation, baseline: Baseline) -> float:
+def _softening(baseline: Baseline, constant: Floats, scores: Floats, data: DataSet) -> float:
     """Return the inverse temperature, at most 1, that fits the later rows best."""
-    constant, targets = trial.model.constant_scores, trial.data.targets.astype(np.float64)
+    targets = data.targets.astype(np.float64)
 
     def loss(gain: float) -> float:
-        terms = baseline.head.losses(constant + gain * (trial.scores - constant), targets)[0]
-        return float(np.sum(trial.data.row_weights @ terms) + _PRIOR_ON_GAIN * (1 - gain) ** 2)
+        terms = baseline.head.losses(constant + gain * (scores - constant), targets)[0]
+        return float(np.sum(data.row_weights @ terms) + _PRIOR_ON_GAIN * (1 - gain) ** 2)
 
     return float(scipy.optimize.minimize_scalar(loss, bounds=(0.25, 1)).x)

@@ -6,9 +6,10 @@ With ReLU, the increasing units add convex parts to a curve and the decreasing o
 parts. Prediction and export need no special handling.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tightknit.core.activations import activation_named
 from tightknit.core.architecture import Architecture
@@ -35,13 +36,20 @@ class MonotoneConstraints:
     numbers: Floats
     curves: Floats
     outputs: Floats
+    n_direct: int  # the encoded matrix's columns before those of the curves
 
     @classmethod
     def of(cls, roles: ColumnRoles, encoder: Encoder, task: Task) -> "MonotoneConstraints | None":
         if not (roles.monotone and (block := encoder.block(Numbers))):
             return None
         numbers = np.array([roles.monotone.get(i, 0.0) for i in encoder.schema.numeric])
-        return cls(numbers, numbers[list(block.knots)], task.output_signs)
+        return cls(numbers, numbers[list(block.knots)], task.output_signs, encoder.n_direct)
+
+    def without_columns(self, columns: NDArray[np.intp]) -> "MonotoneConstraints":
+        """Return the constraints for a fold that lacks some `columns` of the encoded matrix."""
+        return replace(
+            self, curves=np.delete(self.curves, columns[columns >= self.n_direct] - self.n_direct)
+        )
 
     def are_wrong(self, slopes: Floats) -> np.ndarray:
         """Return a mask of the coefficients of a linear model that violate a constraint.

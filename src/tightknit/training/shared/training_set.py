@@ -1,8 +1,7 @@
 """The encoded rows that an ensemble trains on, and the options of the run."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from tightknit.core.losses import Loss
 from tightknit.model.task import Task
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.training.shared.baseline import Baseline
+from tightknit.training.shared.fold_inputs import FoldInputs
 from tightknit.training.shared.gaussian_process import LengthScales
 from tightknit.training.shared.monotone import MonotoneConstraints
 from tightknit.training.shared.streamed_rows import StreamedRows, with_targets
@@ -48,6 +48,8 @@ class TrainingSet:
     weight_unit: float = 1.0  # what the rows' weights were divided by
     validation: DataSet | None = None  # X_val, in place of held-out rows
     unsampled: StreamedRows | None = None  # more rows to train on, of which `data` is a sample
+    held_out: NDArray[np.bool_] | None = None  # in one fold's set, the rows that are not trained on
+    _length_scales: dict[bytes, LengthScales] = field(default_factory=dict)  # by held-out rows
 
     @property
     def ranks(self) -> Ranks:
@@ -57,9 +59,28 @@ class TrainingSet:
     def n_outputs(self) -> int:
         return len(self.baseline.scores)
 
-    @cached_property
+    @property
     def length_scales(self) -> LengthScales:
-        return self.ranks.agreed(LengthScales.fit(self.data))
+        """A Gaussian process's length scales, fitted once for each fold to its training rows."""
+        key = b"" if self.held_out is None else self.held_out.tobytes()
+        if key not in self._length_scales:
+            self._length_scales[key] = self.ranks.agreed(LengthScales.fit(self._trained_rows()))
+        return self._length_scales[key]
+
+    def for_fold(self, fold: FoldInputs) -> "TrainingSet":
+        """Return the training set of the members that hold out one fold.
+
+        Its inputs and its best constant come from the targets of the other rows alone.
+        """
+        data = replace(self.data, features=fold.matrix(self.data.features))
+        own = replace(self, data=data, held_out=fold.held_out if fold.held_out.any() else None)
+        if self.constraints:
+            own = replace(own, constraints=self.constraints.without_columns(fold.dropped))
+        if own.held_out is None:
+            return own
+        return replace(
+            own, baseline=Baseline(self.n_outputs, self.output, self.loss, own._trained_rows())
+        )
 
     def without(self, held_out: NDArray[np.bool_] | None) -> DataSet:
         """Return all the training rows, except the in-memory rows marked in `held_out`."""
@@ -74,7 +95,7 @@ class TrainingSet:
         data = with_targets(self.data, columns := slice(target, target + 1))
         unsampled = self.unsampled and replace(self.unsampled, targets=columns)
         baseline = Baseline(1, self.output, self.loss, data)
-        return replace(self, data=data, baseline=baseline, unsampled=unsampled)
+        return replace(self, data=data, baseline=baseline, unsampled=unsampled, _length_scales={})
 
     def real_targets(self, data: DataSet, outputs: NDArray[np.intp]) -> NDArray[Any]:
         """Return the targets of `data`, with one column for each network output in `outputs`.
@@ -83,6 +104,13 @@ class TrainingSet:
         """
         is_indexed = self.loss.targets == "classes"
         return np.asarray(data.targets == outputs if is_indexed else data.targets[:, outputs])
+
+    def _trained_rows(self) -> DataSet:
+        return (
+            self.data
+            if self.held_out is None
+            else Subset(self.data, np.flatnonzero(~self.held_out))
+        )
 
     def __sizeof__(self) -> int:
         """Return the rows' size in bytes, so that Dask sends them to each worker only once."""

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Indices = NDArray[Any] | None
 
+_N_INNER_FOLDS = 20
+
 
 def held_out_masks(
     n_rows: int,
@@ -33,6 +35,13 @@ def held_out_masks(
             if groups is not None:
                 stranded = np.isin(groups, groups[stranded])
             yield held & ~stranded
+
+
+def inner_folds(n_rows: int, generator: Generator, groups: Indices = None) -> NDArray[np.intp]:
+    """Return each row's fold for out-of-fold target encodings. Each group stays together."""
+    groups = None if groups is None else np.unique(groups, return_inverse=True)[1]
+    places = _places(n_rows, 1 / _N_INNER_FOLDS, generator, None, groups)
+    return (places * _N_INNER_FOLDS).astype(np.intp)
 
 
 def _places(
