@@ -39,7 +39,9 @@ def test_counts_are_the_tables_and_leave_single_rows_out(model):
     ]
     counts = ratings()[0].groupby(["user", "item"]).size()
     assert counts.min() == 1
-    assert_allclose(np.sort(pair.sums()[:, 0]), np.sort(counts[counts > 1]), rtol=1e-5)
+    assert_allclose(
+        np.sort(np.expm1(pair.values[:-1, -1] / 0.3)), np.sort(counts[counts > 1]), rtol=1e-5
+    )
 
 
 @pytest.mark.filterwarnings("ignore::tightknit.DataWarning")

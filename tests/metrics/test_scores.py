@@ -211,4 +211,7 @@ def test_validation_rows_have_weights(tmp_path):
     ):
         X_given = X_val if hasattr(model, "feature_names_in_") else X[1000:]
         expected = model.evaluate(X_given, watched.y, watched.w.to_numpy())
-        assert model.scores_ == pytest.approx(expected, rel=1e-4)
+        # They differ a little, since no row is scored under a calibration that was fitted to it.
+        assert model.scores_ == pytest.approx(expected, abs=0.03)
+        assert model.scores_["log_loss"] > expected["log_loss"]
+        assert model.scores_["precision"] > model.evaluate(X_given, watched.y)["precision"] + 0.3

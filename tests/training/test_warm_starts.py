@@ -86,8 +86,8 @@ def test_a_warm_start_on_overlapping_rows_scores_honestly(random, run):
     flags = "--start-from", "old", "--validation-fraction", "0.2", "--epochs", "15"
     run("train", "t.csv", *flags, "-o", "new")
     assert load("new").scores_["accuracy"] < 0.6 and not load("new").warm_start
-    assert "no held-out scores" in run("train", "same.csv", *flags, "-o", "same").err
-    assert load("same").scores_ is None
+    run("train", "same.csv", *flags, "-o", "same")
+    assert load("same").scores_["accuracy"] < 0.6
 
 
 @pytest.mark.parametrize("n_before", [2, 3])

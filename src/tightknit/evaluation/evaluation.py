@@ -131,7 +131,21 @@ class Evaluation:
         The baseline is the constant prediction that was best on the training rows.
         """
         constant = np.broadcast_to(self.model.constant_scores, self.scores.shape)
-        return {"network": self.accumulated(self.scores), "constant": self.accumulated(constant)}
+        (network := self.accumulated(self.scores)).design_effect = self._design_effect
+        return {"network": network, "constant": self.accumulated(constant)}
+
+    @property
+    def _design_effect(self) -> float:
+        """A bound on the factor by which cross-validation raises the variance of a score.
+
+        Two rows in different folds each help to predict the other, so their luck is counted twice.
+        Where the model has learned only noise, that doubles the variance if every row is scored.
+        """
+        if len(self.folds) < 2:
+            return 1.0
+        unsampled = self.source.unsampled
+        n_trained = self.folds[0].trained.sum() + (unsampled.n_rows if unsampled else 0)
+        return 1 + min(1.0, float(self.folds[0].trained[self.places].sum() / n_trained))
 
     def results(self) -> dict[str, Scores]:
         return {name: each.results() for name, each in self.accumulators().items()}

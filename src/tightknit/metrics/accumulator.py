@@ -43,6 +43,7 @@ class MetricAccumulator:
 
     def __init__(self, metrics: Mapping[str, Metric], width: int) -> None:
         self.metrics, self.n_rows = metrics, 0
+        self.design_effect = 1.0  # the scores' variance, over what it is with independent errors
         self.n_groups = int(np.clip(_MOST_SUMS // width, 8, _MOST_GROUPS))
         self.sums: dict[str, Any] = defaultdict(float)  # each is (groups, columns)
 
@@ -109,6 +110,7 @@ class MetricAccumulator:
         replicates = replicates or self.replicates()
         results = {"rows": self.n_rows} | {name: float(r[0]) for name, r in replicates.items()}
         for name, values in replicates.items():
-            ends = self.metrics[name].interval(values, self.n_trials(name))
+            widened = values[0] + self.design_effect**0.5 * (values - values[0])
+            ends = self.metrics[name].interval(widened, self.n_trials(name))
             results[f"{name}_low"], results[f"{name}_high"] = ends
         return results

@@ -72,7 +72,10 @@ class TrainingSet:
 
         Its inputs and its best constant come from the targets of the other rows alone.
         """
-        data = replace(self.data, features=fold.matrix(self.data.features))
+        features = fold.matrix(self.data.features)
+        # A GPU keeps one copy of each data set, so the folds share this one if they can.
+        is_shared = features is self.data.features
+        data = self.data if is_shared else replace(self.data, features=features)
         own = replace(self, data=data, held_out=fold.held_out if fold.held_out.any() else None)
         if self.constraints:
             own = replace(own, constraints=self.constraints.without_columns(fold.dropped))
