@@ -137,7 +137,8 @@ def test_one_date_does_not_flip_a_file(run, flags):
     pd.DataFrame({"day": days.strftime("%d/%m/%Y"), "y": np.arange(90.0)}).sample(
         frac=1, random_state=0
     ).to_csv("t.csv", index=False)
-    run("train", "t.csv", "--target", "y", *LINEAR_FLAGS, *flags, "-o", "m")
+    with warnings.catch_warnings(action="default"):  # The target drifts with the date.
+        run("train", "t.csv", "--target", "y", *LINEAR_FLAGS, *flags, "-o", "m")
     pd.DataFrame({"day": ["01/02/2023", "03/02/2023", "02/13/2023"]}).to_csv("u.csv", index=False)
     assert "line 4: column 'day' holds '02/13/2023'" in run("predict", "m", "u.csv", status=2).err
     predicted = run("predict", "m", "u.csv", "--date-order", "mdy").out.split()[1:]

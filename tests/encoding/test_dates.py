@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tightknit
-from tightknit import DataWarning, Regressor
+from tightknit import Regressor
 from tightknit.encoding.block import EncoderConfig
 from tightknit.encoding.dates.holidays import CYCLE_DAYS, Holidays, day_keys
 from tightknit.encoding.encoder import Encoder
@@ -107,8 +107,7 @@ def test_a_days_luck_is_not_learned_by_heart():
     days, x = np.sort(random.integers(500, size=5000)), random.normal(size=5000)
     X = pd.DataFrame({"when": pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D"), "x": x})
     y = x + random.normal(size=500)[days]
-    with pytest.warns(DataWarning, match="in order of column 'when'.*time_column='when'"):
-        model = Regressor(**FAST).fit(X[:4000], y[:4000])
+    model = Regressor(**FAST).fit(X[:4000], y[:4000])
     assert model._fitted.encoder.block(Holidays) is None
     assert np.sqrt(np.mean(np.square(model.predict(X[4000:]) - x[4000:]))) < 0.4
     with warnings.catch_warnings(action="error"):

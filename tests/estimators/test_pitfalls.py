@@ -153,7 +153,8 @@ def test_text_dates_and_gaps_just_work(preset):
         }
     )
     target = (table.colour == "red") * 1.0 + (days % 7 >= 5) + gaps + table.flag + days / 700
-    model = Regressor(preset=preset, random_state=0).fit(table[:500], target[:500])
+    with pytest.warns(DataWarning, match="drifts with column .day."):
+        model = Regressor(preset=preset, random_state=0).fit(table[:500], target[:500])
     assert model.score(table[500:], target[500:]) > 0.95
 
 

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from promises.stored import NEW, QUESTIONS, SINCE_FORMAT_2
 
 from tightknit import load
+from tightknit.data_checks.entity_search import EntitySearch
 from tightknit.runtime.stored_names import RECORDS
 from tightknit.storage import format as storage
 from tightknit.storage.migrations import MIGRATIONS
@@ -67,6 +68,13 @@ def test_a_checkpoint_outlives_a_change_in_the_presets(answers, monkeypatch, cap
     name = "run.checkpoint"
     assert_allclose(QUESTIONS[name](name), answers[name], rtol=1e-4)
     assert "of member 2/2" in capsys.readouterr().err
+
+
+def test_a_checkpoint_keeps_its_folds_whatever_entities_its_rows_have(answers, monkeypatch):
+    monkeypatch.setattr(EntitySearch, "entities", lambda _: pytest.fail("The folds could change."))
+    for _ in range(2):  # the second finds it in today's format
+        name = "run.checkpoint"
+        assert_allclose(QUESTIONS[name](name), answers[name], rtol=1e-4)
 
 
 def test_pickles_name_no_private_module(answers):

@@ -94,8 +94,6 @@ def visits(random, n_customers=400):
 def test_repeated_visits_get_a_warning_and_groups_settle_it(random, small_samples):
     table, later = visits(random), visits(random)
     X = table.drop(columns="y")
-    with pytest.warns(DataWarning, match="repeated visits of about 400.*groups='customer'"):
-        Classifier(**FAST).fit(X, table.y)
     with pytest.warns(DataWarning, match="repeated visits"):
         Classifier(**FAST, epochs=1).fit(X.drop(columns="customer").round(1), table.y)
     table.to_csv("t.csv", index=False)

@@ -1,91 +1,94 @@
-"""Detecting repeated observations of the same entities, such as a customer in several months."""
+"""The entities that a table's rows belong to, and the groups that keep each within one fold."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+import scipy
+from numpy.typing import NDArray
 
-from tightknit.core.data import is_sparse
-from tightknit.data_checks.duplicates import recur_by_nature
-from tightknit.runtime.diagnostics import option, warn
-from tightknit.tables.hashing import column_hashes, mixed
-from tightknit.tables.rows import Rows, renumbered
+from tightknit.data_checks.entity_keys import Key
+from tightknit.runtime.diagnostics import listing, option, warn
+from tightknit.tables.hashing import Hashes, mixed
+from tightknit.tables.identifiers import BLANK
+from tightknit.tables.rows import Rows
 
-_MOST_CELLS, _MOST_COLUMNS = 400_000, 200
-_LEAST_ENTITIES = 30
-_MOST_KEYS = 8  # the most single columns that are tried as the entity's identifier
-# How alike the targets of an entity's rows must be for a warning: 0 is chance, and 1 is identical.
-_LEAST_AGREEMENT = 0.5
+_COMMON = 20  # A value with this many times the usual rows is a placeholder, such as "unknown".
 
 
-def warn_of_repeated_visits(rows: Rows, are_classes: bool) -> None:
-    """Warn if the rows look like repeated observations of the same entities, and suggest `groups`.
+class _Index(NamedTuple):
+    """The group of each value that a key has in the sampled rows."""
 
-    With a random split, validation scores would measure how well known entities are memorised.
-    `are_classes` means that the targets are class labels.
-    """
-    table, n_columns = rows.table, len(rows.table.schema.kinds)
-    if is_sparse(table.numbers) or not 3 <= n_columns <= _MOST_COLUMNS or len(rows) < 60:
-        return
-    most = 0.55  # the highest ratio of entities to rows
-    if len(rows) > _MOST_CELLS // n_columns:
-        most = 0.8  # A sample has fewer rows for each entity.
-        order = np.random.default_rng(0).permutation(len(rows))
-        rows = rows.take(order[: _MOST_CELLS // n_columns])
-    columns = np.array([column_hashes(column) for _, column in rows.table.columns()])
-    columns *= mixed(np.arange(n_columns))[:, None] | np.uint64(1)
-    n_values = np.count_nonzero(np.diff(np.sort(columns)), axis=1) + 1
-    richest = [int(i) for i in np.argsort(-n_values, kind="stable")]
-    # An entity is identified by one high-cardinality column, or by all the columns but a few.
-    singles = [i for i in richest if _LEAST_ENTITIES <= n_values[i] <= most * len(rows)]
-    whole, few = columns.sum(axis=0), richest[: min(3, n_columns // 2)]
-    keys = [columns[i] for i in singles[:_MOST_KEYS]]
-    keys += [whole - columns[few[:n]].sum(axis=0) for n in range(1, len(few) + 1)]
-    keys += [whole - column for column in columns[richest[1:30]]]
-    for key in keys:
-        n_entities = np.count_nonzero(np.diff(np.sort(key))) + 1
-        may_be = _LEAST_ENTITIES <= n_entities <= most * len(rows)
-        if may_be and (fixed := _fixed_columns(rows, columns, key, are_classes)):
-            names = [name for i in fixed if n_values[i] == n_entities and (name := _name(rows, i))]
-            remedy = option("groups", names[0]) if names else f"{option('groups')} a label for each"
+    key: Key
+    values: Hashes  # sorted
+    groups: Hashes
+    placeholders: Hashes
+
+
+@dataclass(frozen=True)
+class Entities:
+    """The entities of a table: the values that a few rows share, along with their target."""
+
+    indexes: tuple[_Index, ...]
+    labels: tuple[str, ...]  # the features that only name the entities, and say nothing of new ones
+
+    @classmethod
+    def of(
+        cls, rows: Rows, keys: Sequence[Key], groups: NDArray[np.intp], labels: Sequence[str]
+    ) -> "Entities":
+        """Return the entities that `keys` tell apart, and that put these rows in `groups`."""
+        indexes = []
+        for key in keys:
+            values, firsts, sizes = np.unique(key.hashes(rows), True, return_counts=True)
+            placeholders = np.r_[values[are_placeholders(values, sizes)], BLANK]
+            indexes.append(_Index(key, values, mixed(groups[firsts], 1), placeholders))
+        return cls(tuple(indexes), tuple(labels))
+
+    def grouped(self, rows: Rows) -> Rows:
+        """Return the rows with a group for each entity. A row with none keeps any group it has.
+
+        The rows may be any chunk of the table. One that is linked to the sample joins its group.
+        """
+        groups = mixed(rows.places.numbers) if rows.groups is None else rows.groups
+        is_linked = np.zeros(len(rows), bool)
+        for index in reversed(self.indexes):  # The first key has the last word.
+            hashes = index.key.hashes(rows)
+            places = np.searchsorted(index.values[:-1], hashes)
+            is_entity = ~np.isin(hashes, index.placeholders)
+            is_known = is_entity & (index.values[places] == hashes)
+            groups = np.where(is_entity & ~is_linked, hashes, groups)
+            groups = np.where(is_known, index.groups[places], groups)
+            is_linked |= is_known
+        return replace(rows, groups=groups)
+
+    def warn(self, are_held_out: bool) -> None:
+        """Say what the fit does about the entities, if anything, and how to overrule it."""
+        done = ["they are held out together"] * are_held_out
+        if self.labels:
+            verb = "is" if len(self.labels) == 1 else "are"
+            done.append(f"{listing(self.labels)} {verb} left out of the features")
+        if done:
+            shared = " or ".join(index.key.description for index in self.indexes)
             warn(
-                f"The rows look like repeated visits of about {n_entities:,} entities: they agree "
-                f"in {len(fixed)} of {n_columns} columns, and mostly in the target. Held-out "
-                f"scores then flatter. If the model is for new ones, give {remedy}."
+                f"Rows that share {shared} nearly always share the target, so {', and '.join(done)}"
+                ". The model is then for new entities. If it is for those in this table, give "
+                f"{option('known_entities', True)}."
             )
-            return
 
 
-def _fixed_columns(rows: Rows, columns: Any, key: Any, are_classes: bool) -> list[int]:
-    """Return the positions of the columns that are constant within each entity, such as a customer.
-
-    Rows with the same value of `key` are taken as one entity. `columns` holds the hashed values of
-    each column. The list is empty if the key does not appear to identify entities.
-    """
-    order = np.argsort(key)
-    is_same = key[order[1:]] == key[order[:-1]]
-    firsts, seconds = order[:-1][is_same], order[1:][is_same]
-    is_fixed = np.mean(columns[:, firsts] == columns[:, seconds], axis=1) > 0.98
-    target = renumbered(rows.y.values[:, 0]).astype(float)
-    distance = np.not_equal if are_classes else lambda a, b: np.square(a - b)
-    by_chance = distance(target, np.random.default_rng(0).permutation(target)).mean()
-    if distance(target[firsts], target[seconds]).mean() >= (1 - _LEAST_AGREEMENT) * by_chance:
-        return []
-    if is_fixed.sum() < max(2, len(columns) / 2):
-        return []
-    typed = [column for column, fixed in zip(rows.table.columns(), is_fixed, strict=True) if fixed]
-    starts = np.flatnonzero(np.r_[True, ~is_same])
-    entities = rows.table.of(typed, None).take(order[starts])
-    n_repeats = np.diff(starts, append=len(key)) - 1
-    is_natural = np.average(recur_by_nature(entities), weights=n_repeats) > 0.5
-    return [] if is_natural else np.flatnonzero(is_fixed).tolist()
+def are_placeholders(values: Hashes, sizes: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Return a mask of the values that stand for no entity, given each one's number of rows."""
+    is_blank = values == BLANK
+    repeated = sizes[(sizes > 1) & ~is_blank]
+    return np.asarray(is_blank | (sizes > _COMMON * (np.median(repeated) if len(repeated) else 1)))
 
 
-def _name(rows: Rows, i: int) -> str | None:
-    """Return the name of column `i` if it could hold identifiers, or else None.
-
-    Identifiers are categories or whole numbers.
-    """
-    names, (kind, column) = rows.table.schema.names, rows.table.columns()[i]
-    values: Any = column
-    is_key = kind == "category" or (kind == "number" and not (values % 1).any())
-    return names[i] if names and is_key else None
+def connected(groups: NDArray[np.intp], hashes: Hashes) -> NDArray[np.intp]:
+    """Return the rows' group codes, after merging the groups that share an entity's value."""
+    values, firsts, codes, sizes = np.unique(hashes, True, True, True)
+    is_entity, n_groups = ~are_placeholders(values, sizes)[codes], groups.max() + 1
+    ends = groups[is_entity], groups[firsts[codes[is_entity]]]
+    links = scipy.sparse.coo_array((np.ones(len(ends[0])), ends), (n_groups, n_groups))
+    components = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
+    return np.asarray(components[groups], np.intp)

@@ -111,6 +111,7 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
             checkpoint: Checkpoint = NO_CHECKPOINT
             if path := settings.checkpoint:
                 checkpoint = stack.enter_context(CheckpointFile.opened(Path(path), ranks))
+            settings = replace(settings, **checkpoint.implied_settings)
             stored_seed = checkpoint.seed if self.random_state is None else None
             seed = options.seed if stored_seed is None else stored_seed
             options = replace(options, seed=ranks.agreed(seed))

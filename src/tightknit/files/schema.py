@@ -14,7 +14,7 @@ from tightknit.files.source import Source
 from tightknit.runtime.diagnostics import counted, listing, option, warn, without_warnings
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.arrays import numeric_table
-from tightknit.tables.hashing import column_hashes
+from tightknit.tables.hashing import column_hashes, text_hashes
 from tightknit.tables.kinds import KINDS
 from tightknit.tables.notation.numbers import MISSING
 from tightknit.tables.origin import Notes
@@ -40,6 +40,7 @@ class RowReader:
     group: str | None = None  # a column's name
     is_spread: bool = False
     may_lack_weight: bool = False
+    identifiers: Sequence[str] = ()  # the names of the columns for `Rows.identifiers`
 
     def __post_init__(self) -> None:
         self.n_rows = self.n_lacking = 0
@@ -82,7 +83,10 @@ class RowReader:
         if not kept.all():
             X, y = X.take(kept), y.take(kept)
         order = Order(self.n_rows - len(kept) + np.flatnonzero(kept), self.n_rows)
-        return Rows.of(X, read_targets(y), weights, groups, sheet.places.take(kept), order)
+        rows = Rows.of(X, read_targets(y), weights, groups, sheet.places.take(kept), order)
+        columns = {name: sheet.column(sheet.find(name)) for name in self.identifiers}
+        hashes = {name: text_hashes(c.texts)[c.codes[kept]] for name, c in columns.items()}
+        return replace(rows, identifiers=hashes)
 
     def warn(self, source: str) -> None:
         if self.n_lacking:

@@ -23,6 +23,7 @@ from tightknit.runtime.diagnostics import (
 )
 from tightknit.runtime.ranks import Ranks
 from tightknit.tables.arrays import numeric_table
+from tightknit.tables.identifiers import left_out_identifiers
 from tightknit.tables.inference.features import choose_features, origin_of, why_useless
 from tightknit.tables.inference.guessing import guess
 from tightknit.tables.kinds import KINDS
@@ -170,6 +171,11 @@ def _read(parser: Parser, name: str, kind: str) -> tuple[str, Column]:
     return kind, parser.read(name, kind)
 
 
+def _has_repeats(sheet: Sheet, name: str) -> bool:
+    """Return whether the sheet has a column of this name, in which some cell occurs twice."""
+    return (own := sheet.lookup(name)) is not None and len(sheet.column(own).raw) < len(sheet)
+
+
 class Survey(InFiles):
     """A training table in files, with its schema inferred from a sample of its rows.
 
@@ -199,7 +205,7 @@ class Survey(InFiles):
         self._is_spread = not sample.is_whole or ranks.size > 1
         parser = self._parser(sample.sheet)
         sheet, reader = parser.sheet, RowReader(files.weight, files.group, self._is_spread)
-        self.name = sheet.source
+        self.name, self.group = sheet.source, files.group
         if schema:
             self.target_type, y = target_type, schema.read_targets(parser)
         else:
@@ -209,6 +215,10 @@ class Survey(InFiles):
         if not (kept := reader.has_targets(y, sheet)).any():
             refuse_no_targets(self.name, self._roles.target)
         X, left_out = self._features(parser, len(sheet) / sample.n_in_all)
+        if not files.group:
+            names = left_out_identifiers(schema.origin.left_out if schema else left_out)
+            reader.identifiers = [name for name in names if _has_repeats(sheet, name)]
+        self._identifiers = reader.identifiers
         self.rows, self._formats = reader.rows(parser, X, y, kept), parser.notes.formats
         if self.rows.weights is not None and not self.rows.weights.any():
             raise ValueError(f"Every weight in {self.name} is zero.")
@@ -251,8 +261,9 @@ class Survey(InFiles):
 
         `extra` is the number of bytes that each row will need later, besides its cells.
         """
-        reader, n_read, source = RowReader(*self._roles[1:], is_spread=True), 0, self._source
-        expected = self.schema.expected(self._roles.others)._replace(names=self._roles.target)
+        reader = RowReader(*self._roles[1:], is_spread=True, identifiers=self._identifiers)
+        n_read, source, others = 0, self._source, [*self._roles.others, *self._identifiers]
+        expected = self.schema.expected(others)._replace(names=self._roles.target)
         notes = Notes(dict(self._formats))
         self._check_unchanged(self._n_local)
         for sheet in filter(len, source.sheets(expected, extra)):

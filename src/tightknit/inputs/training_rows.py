@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +13,8 @@ from tightknit.inputs.pooling import pooled
 from tightknit.inputs.reader import InputReader, column_of
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.arrays import check_shape
-from tightknit.tables.hashing import text_hashes
+from tightknit.tables.hashing import Hashes, text_hashes
+from tightknit.tables.identifiers import identifier_hashes, left_out_identifiers
 from tightknit.tables.kinds import label_of
 from tightknit.tables.origin import Notes, Origin
 from tightknit.tables.reading.training_table import training_table
@@ -44,6 +45,7 @@ class TrainingData(NamedTuple):
     rows: Rows
     origin: Origin  # how the table was written
     validation: Rows | None = None
+    group_column: str | None = None  # the column that holds the groups, and so is no feature
 
 
 class TrainingReader(NamedTuple):
@@ -114,8 +116,12 @@ class TrainingReader(NamedTuple):
         if ranks.size > 1 and groups is not None:  # A group must be the same one on every rank.
             hashes = text_hashes(map(label_of, np.asarray(column_of(X, groups))))
             rows = replace(rows, groups=hashes[rows.places.numbers])
+        if groups is None:
+            found = _identifiers(X, left_out_identifiers(origin.left_out), ranks)
+            rows = replace(rows, identifiers={k: v[rows.places.numbers] for k, v in found.items()})
         rows = pooled(rows, ranks, has_classes=reader.target_type == "labels")
-        return TrainingData(rows, origin), self.schema
+        group_column = groups if _is_name(groups) else None
+        return TrainingData(rows, origin, group_column=group_column), self.schema
 
     def _in_files(self, given: FitArguments) -> tuple[TrainingData, "InputSchema"]:
         from tightknit.files.survey import Survey
@@ -129,7 +135,8 @@ class TrainingReader(NamedTuple):
         if not self.schema:  # The model keeps this warning, even if the user has been told.
             with warnings.catch_warnings(action="ignore") if survey is X else nullcontext():
                 warn_of_left_out(survey.schema.origin.left_out)
-        return TrainingData(survey.rows.changed(self._checked), survey.schema.origin), survey.schema
+        rows = survey.rows.changed(self._checked)
+        return TrainingData(rows, survey.schema.origin, group_column=survey.group), survey.schema
 
     def _target_columns(self, y: Any) -> list[str]:
         if self.schema:
@@ -147,6 +154,22 @@ class TrainingReader(NamedTuple):
     def _checked(self, rows: Rows, name: str = "y") -> Rows:
         with rows.places.cited():
             return replace(rows, y=self.reader.read_y(rows.y, name)).without_absent()
+
+
+def _identifiers(X: Any, names: list[str], ranks: Ranks) -> dict[str, Hashes]:
+    """Return the hashed cells of those of the named columns of X in which some cell repeats."""
+    found = {}
+    for name in names:
+        values = None
+        # A column that is left out may be absent, or hold cells of any type.
+        with suppress(TypeError, ValueError):
+            values = column_of(X, name)
+        if not all(ranks.gathered(values is not None)) or values is None:
+            continue
+        # An entity's rows may lie on different ranks, so no rank can rule repeats out.
+        if ranks.size > 1 or len(set(values.tolist())) < len(values):
+            found[name] = identifier_hashes(values)
+    return found
 
 
 def _is_name(given: Any) -> bool:

@@ -165,6 +165,9 @@ class Settings:
     text_model: str | os.PathLike[str] | None = setting(
         None, "NAME", "A pretrained encoder for text: its name on Hugging Face, or its folder.",
         _check_text_model)
+    known_entities: bool = setting(
+        False, "", "Whether the model is for the entities in the table, and not for new ones.",
+        check_flag, bool, scope="run")
     kinds: Mapping[Any, str] | None = setting(
         None, "", "Some columns' kinds, in place of the guess.", check_kinds, flags=(), scope="run")
     decimal: GivenFormats = setting(None, *DECIMAL._replace(scope="run"))

@@ -43,6 +43,7 @@ class CheckpointFile(Checkpoint):
         self._path, self._ranks, self._is_writer = path, ranks, ranks.rank == 0
         self._state: dict[str, Any] = ranks.agreed(self._read() if self._is_writer else {})
         self.planner, self.seed = self._state.get("planner"), self._state.get("seed")
+        self.implied_settings = self._state.get("implied_settings", {})
         self._digests = Digests()
         self._lock, self._due, self._is_stale = threading.Lock(), 0.0, False
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,6 +110,8 @@ class Rows:
     is_local: NDArray[np.bool_] | None = None  # in a sample, which rows came from this MPI rank
     order: Order | None = None
     scoring_weights: NDArray[np.float64] | None = None  # without class weights or exposure
+    # The hashed cells of the identifier columns that are no features and have repeats, by name.
+    identifiers: dict[str, NDArray[np.uint64]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -144,6 +146,10 @@ class Rows:
             Places.concatenated([piece.places for piece in pieces], ""),
             joined([piece.weights for piece in pieces]),
             joined([piece.groups for piece in pieces]),
+            identifiers={
+                name: joined([p.identifiers[name] for p in pieces])
+                for name in pieces[0].identifiers
+            },
         )
 
     def __len__(self) -> int:
@@ -182,6 +188,7 @@ class Rows:
             None if self.is_local is None else self.is_local[kept],
             self.order and self.order._replace(positions=self.order.positions[kept]),
             None if self.scoring_weights is None else self.scoring_weights[kept],
+            {name: hashes[kept] for name, hashes in self.identifiers.items()},
         )
 
     def changed(self, change: Callable[["Rows"], "Rows"]) -> "Rows":

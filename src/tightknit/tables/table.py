@@ -1,7 +1,7 @@
 """`Table`, the typed columns that every file, array and data frame is converted to."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -138,6 +138,19 @@ class Table:
         numbers, categories = iter(self.numbers.T), iter(self.categories)
         stores = [numbers if KINDS[kind].conversion else categories for kind in self.schema.kinds]
         return list(zip(self.schema.kinds, map(next, stores), strict=True))
+
+    def column(self, position: int) -> Column:
+        """Return one column of a dense table, without copying its values."""
+        if position in self.categories_at:
+            return self.categories_at[position]
+        return self.numbers[:, self.schema.numeric.index(position)]
+
+    def select(self, positions: Sequence[int]) -> "Table":
+        """Return some of a dense table's columns."""
+        kinds, names = self.schema.kinds, self.schema.names
+        typed = [(kinds[i], self.column(i)) for i in positions]
+        clocks = {j: self.clocks[i] for j, i in enumerate(positions) if i in self.clocks}
+        return replace(self.of(typed, names and [names[i] for i in positions]), clocks=clocks)
 
     @cached_property
     def categories_at(self) -> dict[int, Categories]:

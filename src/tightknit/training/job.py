@@ -1,10 +1,11 @@
 """What a fit is asked to do: its rows, its task and the user's settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from tightknit.data_checks.entities import Entities
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
 from tightknit.model.settings import Settings
@@ -25,6 +26,7 @@ class Checkpoint:
     """The base class of checkpoints, which saves nothing. `CheckpointFile` saves to disk."""
 
     planner: "Planner | None" = None  # the planner that an old-format checkpoint needs, if any
+    implied_settings: Mapping[str, Any] = {}  # those that keep an old-format run as it was
     seed: int | None = None  # of the stored run
 
     def stored_recipe(self, job: "Job", profile: "Profile") -> Recipe | None:
@@ -59,6 +61,7 @@ class Job:
     options: RunOptions
     validation: Rows | None = None  # X_val
     earlier: Model | None = None  # the model that training goes on from
+    entities: Entities | None = None  # those that the rows were found to belong to
     checkpoint: Checkpoint = NO_CHECKPOINT
     callback: Callable[[dict[str, Any]], Any] | None = None
 

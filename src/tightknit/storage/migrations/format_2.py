@@ -39,6 +39,7 @@ def finish(contents: dict[str, Any]) -> dict[str, Any]:
             state["encoded"] |= {"out_of_fold": plan.out_of_fold, "held_out": plan.held_out}
         if state.pop("is_literal", False):
             state["planner"] = Format1Planner()
+        state["implied_settings"] = {"known_entities": True}  # No entities were held out.
         state["recipe"] = _recipe(state["recipe"])
     return contents
 

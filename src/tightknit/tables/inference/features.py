@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tightknit.runtime.diagnostics import InputError, listing, option, warn
+from tightknit.tables.identifiers import IDENTIFIERS, names_identifiers
 from tightknit.tables.inference.guessing import guess
 from tightknit.tables.inference.prose import is_text
 from tightknit.tables.origin import AS_ASKED, INDEX, Origin, Spelling
@@ -17,15 +18,6 @@ from tightknit.tables.table import Categories, Column, Table, is_missing
 
 _MANY = 20  # Enough rows or categories to tell identifiers from a small table's ordinary values.
 _MOST_SINGLE = 0.6  # share of rows with a unique category, past which few new rows would match one
-_THINGS = (
-    "account|application|booking|card|case|claim|client|customer|employee|invoice|item|lead|loan|"
-    "member|order|patient|phone|policy|record|ref|reference|row|sample|serial|sl?|sr|student|"
-    "ticket|transaction|user"
-)
-_IDENTIFIER = re.compile(
-    rf"(?i:(.*[ _.-])?(id|identifier|index|key)|id[ _.-].*|row ?(names?)?|no\.?|nr\.?|#"
-    rf"|(.*[ _.-])?({_THINGS})[ _.-]*(number|num|no\.?|nr\.?|#|code|id))|.*[a-z]I[dD]"
-)
 _TIME = re.compile(r"(?i)t|(.*[ _.-])?(time|step|period|second|minute|hour|day|week|month|year)s?")
 _POSTCODE = re.compile(r"(?i)(.*[ _.-])?(zip|plz|fips)5?|.*(zip|post|postal|pin)[ _.-]?code.*")
 _DATE = re.compile(
@@ -133,19 +125,19 @@ def why_useless(
         share_single = (n_single / n_present) ** (1 / share)
         if len(column.labels) <= _MANY or share_single < (1 if more_to_come else _MOST_SINGLE):
             return None
-        return "identifiers"
+        return IDENTIFIERS
     values = column[is_present]
     if kind != "number" or (values != values.round()).any():
         return None
     # Allow some duplicates: rows may repeat, and floats cannot tell very long numbers apart.
-    if _IDENTIFIER.fullmatch(name) and len(np.unique(values)) > max(1, 0.95 * n_present):
-        return "identifiers"
+    if names_identifiers(name) and len(np.unique(values)) > max(1, 0.95 * n_present):
+        return IDENTIFIERS
     counts_rows = n_present >= _MANY and values[0] in (0, 1) and (np.diff(values) == 1).all()
     return "row numbers" if counts_rows and not _TIME.fullmatch(name) else None
 
 
 def _holds_text(name: str, column: Column) -> bool:
-    is_code = _IDENTIFIER.fullmatch(name) or _POSTCODE.fullmatch(name)
+    is_code = names_identifiers(name) or _POSTCODE.fullmatch(name)
     return isinstance(column, Categories) and not is_code and is_text(column)
 
 

@@ -67,6 +67,9 @@ class FirstBatch(Planner):
     def training_rows(self, job: Job) -> Rows:
         return job.hooks.prepared(job.task, job.rows, job.roles, "y")
 
+    def with_entities(self, job: Job) -> Job:
+        return job
+
     def recipe(self, job: Job, profile: Profile) -> Recipe:
         recipe = _slowed(super().recipe(job, profile), job, _STEADY_SHARE)
         n_members = job.settings.n_members or min(recipe.n_members, N_FOLDS)

@@ -8,11 +8,10 @@ from dataclasses import replace
 from functools import partial
 
 from tightknit.core.data import is_sparse
+from tightknit.data_checks.drift_in_time import warn_of_drift_in_time
 from tightknit.data_checks.duplicates import fills_a_grid, with_copies_merged
-from tightknit.data_checks.entities import warn_of_repeated_visits
 from tightknit.data_checks.leaks import warn_of_leaks
 from tightknit.data_checks.outliers import TargetClipper, warn_of_sentinels
-from tightknit.data_checks.time_order import warn_of_order_in_time
 from tightknit.inputs.training_rows import FitArguments, TrainingData, TrainingReader
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
@@ -20,6 +19,7 @@ from tightknit.model.seen_rows import RowFilter
 from tightknit.model.settings import Settings
 from tightknit.model.summary import Summary
 from tightknit.model.task import Task
+from tightknit.runtime.diagnostics import option, warn
 from tightknit.tables.arrays import as_dense
 from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rows import Rows
@@ -32,6 +32,7 @@ from tightknit.training.plan.encoders import (
     encode_validation_rows,
     fit_encoder,
 )
+from tightknit.training.plan.entity_columns import with_entities
 from tightknit.training.plan.presets import choose_recipe
 from tightknit.training.plan.profile import Profile
 from tightknit.training.plan.trend_inputs import mask_uncertain_inputs
@@ -69,13 +70,16 @@ class Planner:
         if monotone or time is not None or task.exposure_column is not None:
             rows = rows.changed(_dense)
         roles = ColumnRoles.find(rows, data.origin, time, task.exposure_column, monotone)
+        if data.group_column and time is not None:
+            _warn_of_groups_in_time(data.group_column)
         job = Job(
             rows, task, hooks, settings, roles, data.origin, options, validation, self.earlier
         )
         if validation is not None:
             validation = replace(validation, scoring_weights=validation.weights)
             validation = hooks.prepared(task, validation, roles, "y_val")
-        return replace(job, rows=self.training_rows(job), validation=validation)
+        prepared = replace(job, rows=self.training_rows(job), validation=validation)
+        return self.with_entities(prepared) if _splits_at_random(job) else prepared
 
     def plan(self, job: Job) -> FitPlan:
         """Resolve the settings, check them against each other, and list the fit's parts."""
@@ -104,20 +108,21 @@ class Planner:
     def training_rows(self, job: Job) -> Rows:
         """Return the rows with duplicates merged and targets prepared, and warn of leakage."""
         rows, are_classes = job.rows, job.task.target_type == "labels"
-        folds_at_random = job.validation is None and rows.groups is None and job.roles.time is None
-        merged = self.deduplicated(rows, folds_at_random)
+        merged = self.deduplicated(rows, _splits_at_random(job))
         warn_of_sentinels(merged.y)
         rows = replace(merged, scoring_weights=None if rows.weights is None else merged.weights)
         rows = job.hooks.prepared(job.task, rows, job.roles, "y")
-        if folds_at_random and job.settings.validation_fraction != 0:
-            warn_of_repeated_visits(rows, are_classes)
-            warn_of_order_in_time(rows)
+        if _splits_at_random(job) and job.settings.validation_fraction != 0:
+            warn_of_drift_in_time(rows, are_classes)
         if job.task.target_type != "none":  # A task's own targets are meant to follow the columns.
             warn_of_leaks(rows, are_classes)
         return rows
 
     def deduplicated(self, rows: Rows, may_group: bool) -> Rows:
         return with_copies_merged(rows, may_group)
+
+    def with_entities(self, job: Job) -> Job:
+        return with_entities(job)
 
     def recipe(self, job: Job, profile: Profile) -> Recipe:
         return choose_recipe(job.preset_settings, job.task.head, profile)
@@ -129,8 +134,13 @@ class Planner:
     def grouped(self, job: Job, recipe: Recipe) -> Rows:
         """Return the rows with group labels, so that related rows stay in the same fold.
 
-        The groups are the user's if given, or else blocks of time or days, where those apply.
+        The groups are the user's if given, or else blocks of time, entities or days, where those
+        apply.
         """
+        if job.entities:
+            job.entities.warn(are_held_out=bool(recipe.holdout_fraction))
+            if recipe.holdout_fraction:
+                return in_days(job.rows.changed(job.entities.grouped))
         if job.rows.groups is not None:
             return job.rows
         if job.roles.time is not None:
@@ -203,6 +213,18 @@ def summarise_rows(fit: Fit) -> None:
     if fills_a_grid(rows.table):  # Then a known row is as good a test as a new one.
         seen = ()
     fit.model = replace(fit.model, summary=Summary.fit(rows.table, fit.model.encoder), seen=seen)
+
+
+def _splits_at_random(job: Job) -> bool:
+    return job.validation is None and job.rows.groups is None and job.roles.time is None
+
+
+def _warn_of_groups_in_time(name: str) -> None:
+    warn(
+        f"With {option('groups', name)}, column {name!r} is no longer a feature, and the model is "
+        f"for new series. For later rows of the series in this table, give {option('time_column')} "
+        f"without {option('groups')}."
+    )
 
 
 def _dense(rows: Rows) -> Rows:

@@ -100,7 +100,8 @@ class WarmStart(FromScratch):
     """
 
     def plan(self, job: Job) -> FitPlan:
-        plan, splitter = super().plan(job), partial(k_fold, eligible=self._eligible(job.rows))
+        rows = job.entities.grouped(job.rows) if job.entities else job.rows
+        plan, splitter = super().plan(job), partial(k_fold, eligible=self._eligible(rows))
         return replace(plan, encoder=partial(merged_encoder, self.earlier), splitter=splitter)
 
     def recipe(self, job: Job, profile: Profile) -> Recipe:

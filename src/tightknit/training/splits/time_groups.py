@@ -29,18 +29,24 @@ def in_blocks_of_time(rows: Rows, column: int) -> Rows:
 def in_days(rows: Rows) -> Rows:
     """Return the rows grouped by day, if a date column has many days with several rows each.
 
-    They are returned unchanged if one day holds an eighth of the rows or more.
+    A group that they already have stays whole, and joins the day of its first row. They are
+    returned unchanged if they are a sample with groups, or if one day holds an eighth of the rows
+    or more.
     """
     dates = [i for i, kind in enumerate(rows.table.schema.kinds) if kind == "date"]
     counts = {i: len(np.unique(rows.table.number_column(i) // DAY)) for i in dates}
     shared = [i for i in dates if _LEAST_DATES <= counts[i] <= len(rows) / 2]
-    if not shared:
+    if not shared or (rows.unsampled and rows.groups is not None):
         return rows
 
     def grouped(piece: Rows) -> Rows:
         days = piece.table.number_column(min(shared, key=counts.__getitem__)) // DAY
         alone = -(2**40) - piece.places.numbers
-        return replace(piece, groups=np.where(np.isnan(days), alone, days).astype(np.int64))
+        groups = np.where(np.isnan(days), alone, days).astype(np.int64)
+        if piece.groups is not None:
+            _, firsts, codes = np.unique(piece.groups, return_index=True, return_inverse=True)
+            groups = groups[firsts[codes]]
+        return replace(piece, groups=groups)
 
     # A day that fills much of the table is probably a placeholder, and is too large to hold out.
     largest = np.unique(np.asarray(grouped(rows).groups), return_counts=True)[1].max()
