@@ -138,7 +138,7 @@ def test_scores_are_those_of_ridge_without_the_rows_fold(n_outputs, monkeypatch)
     random = np.random.default_rng(0)
     features = (random.normal(size=(80, 12)) / 3).astype(np.float32)
     codes, weights = random.integers(80, size=200), random.uniform(0.5, 2, 200)
-    X, folds = features[codes], np.arange(200) % stacking.n_folds_for(n_outputs)
+    X, folds = features[codes], np.arange(200) % stacking.N_STACKING_FOLDS
     y = X @ random.normal(size=(12, n_outputs)) + 3 * random.normal(size=(200, n_outputs))
     expected = np.zeros((len(stacking._STRENGTHS), *y.shape))
     for scores, strength in zip(expected, stacking._STRENGTHS, strict=True):

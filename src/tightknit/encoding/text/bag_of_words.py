@@ -22,7 +22,7 @@ from tightknit.encoding.block import (
 )
 from tightknit.encoding.supervision import Supervision
 from tightknit.encoding.text.corpus import Corpus, Terms, bags_of, matrix_of
-from tightknit.encoding.text.stacking import SCORE_GAIN, cross_fitted, n_folds_for
+from tightknit.encoding.text.stacking import N_STACKING_FOLDS, SCORE_GAIN, cross_fitted
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.inference.words import PAIRS, RUNS, WORDS, Bag, kinds_of
 from tightknit.tables.table import Categories, Schema, Table
@@ -148,7 +148,7 @@ class _Scorer:
         most_work = float(
             np.clip(_WORK_A_SECOND * training.time_limit, _MOST_WORK / 50, _MOST_WORK)
         )
-        most_entries = min(_MOST_SCORED_ENTRIES, most_work / n_outputs / n_folds_for(n_outputs))
+        most_entries = min(_MOST_SCORED_ENTRIES, most_work / n_outputs / N_STACKING_FOLDS)
         most_terms = _MOST_SCORED_TERMS // max(1, n_outputs // 4)
         corpus = Corpus(column, min(most_entries, training.most_cells), most_terms)
         self._column, self._rows, self._codes = column, corpus.rows, corpus.codes

@@ -1,6 +1,5 @@
 """Stacking: ridge regressions whose out-of-fold predictions become inputs to the network."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +10,11 @@ from tightknit.core.arrays import Floats
 
 # The ridge predictions from a text are strong inputs, so they are scaled up by this factor.
 SCORE_GAIN = 2.0
+N_STACKING_FOLDS = 5
 
 _STRENGTHS: Floats = np.exp2(np.arange(-2.0, 9, 2))  # ridge penalties, for rows of norm about 1
 _MOST_STEPS, _TOLERANCE = 25, 1e-2
-_COLUMNS_AT_A_TIME = 32
+_SYSTEMS_AT_A_TIME = 16
 
 
 class Stacked(NamedTuple):
@@ -23,10 +23,6 @@ class Stacked(NamedTuple):
     slopes: NDArray[np.float32]  # (features, outputs): the mean of the folds' fits
     shifts: Floats
     out_of_fold: Floats  # (rows, outputs)
-
-
-def n_folds_for(n_outputs: int) -> int:
-    return 10 if n_outputs <= 3 else 5
 
 
 def cross_fitted(
@@ -38,76 +34,83 @@ def cross_fitted(
     one with the least out-of-fold error. The features of row i are `features[codes[i]]`, so rows
     with the same text share them. Rows of weight zero play no part, and get the usual predictions.
     """
-    if not (is_known := weights > 0).all():
-        texts, known = np.unique(codes[is_known], return_inverse=True)
-        ridge = cross_fitted(
-            features[texts], known, *(x[is_known] for x in (targets, weights, folds))
-        )
-        scores = (features @ ridge.slopes)[codes] + ridge.shifts
-        scores[is_known] = ridge.out_of_fold
-        return ridge._replace(out_of_fold=scores)
-    (n_rows, n_outputs), rows = targets.shape, np.arange(len(codes))
-    folds = folds % n_folds_for(n_outputs)
-    gather = scipy.sparse.csr_array(
-        (np.ones(n_rows, np.float32), (codes, rows)), (features.shape[0], n_rows)
-    )
-    duals = np.zeros((len(_STRENGTHS), features.shape[0], n_outputs), np.float32)
-    scores = np.zeros((len(_STRENGTHS), n_rows, n_outputs))
+    is_known = weights > 0
+    texts, places = np.unique(codes[is_known], return_inverse=True)
+    known = features if len(texts) == features.shape[0] else features[texts]
+    rows = _Rows(known, places, targets[is_known].T, weights[is_known])
+    folds = folds[is_known] % N_STACKING_FOLDS
     present = np.unique(folds)
-    for some in np.array_split(present, -(-len(present) * n_outputs // _COLUMNS_AT_A_TIME)):
-        # Solve one column for each fold and output, giving that fold's own rows zero weight.
-        is_own = np.repeat(folds[:, None] == some, n_outputs, axis=1)
-        roots = np.sqrt(weights[:, None] * ~is_own).astype(np.float32)
-        shares = np.square(roots) / np.maximum(np.square(roots).sum(axis=0), 1e-30)
+    duals, scores = np.zeros((2, len(_STRENGTHS), *rows.targets.shape), np.float32)
+    for some in np.array_split(present, -(-len(present) * len(rows.targets) // _SYSTEMS_AT_A_TIME)):
+        if len(some):
+            more_duals, more_scores = rows.solved(folds == some[:, None])
+            duals += more_duals
+            scores += more_scores
+    best = int(np.argmin(np.square(rows.targets - scores).sum(axis=1) @ rows.weights))
+    slopes = np.asarray(rows.slopes(duals[best]) / len(present), np.float32)
+    inputs = (features @ slopes)[codes].astype(np.float64)
+    inputs += (shifts := -np.average(inputs, axis=0, weights=weights))
+    inputs[is_known] = scores[best].T
+    return Stacked(slopes, shifts, inputs)
 
-        def centred(values: Any, shares: Any = shares) -> Any:
-            return values - np.einsum("ij,ij->j", shares, values)
 
-        def predicted(dual: Any, roots: Any = roots) -> Any:
-            return centred((features @ (features.T @ (gather @ (roots * dual))))[codes])
+class _Rows:
+    """The rows of a ridge regression, which is solved in its dual form, with a value for each row.
 
-        def product(dual: Any, roots: Any = roots) -> Any:
-            return roots * predicted(dual)
+    Every array has the rows as its last axis. `targets` has shape (outputs, rows).
+    """
+
+    def __init__(self, features: Any, codes: NDArray[np.intp], targets: Floats, weights: Floats):
+        self._features, self._codes, self.targets, self.weights = features, codes, targets, weights
+        ones, rows = np.ones(len(codes), np.float32), np.arange(len(codes))
+        self._by_text = scipy.sparse.csr_array((ones, (codes, rows)))
+
+    def slopes(self, duals: Any) -> Any:
+        """Return the coefficients, of shape (features, systems), that dual solutions stand for."""
+        return self._features.T @ (self._by_text @ duals.T)
+
+    def solved(self, is_left_out: NDArray[np.bool_]) -> tuple[Any, Any]:
+        """Fit without each fold, and return the sums of the dual solutions and of the predictions.
+
+        `is_left_out` has shape (folds, rows), and a fit predicts only the rows that it left out.
+        Both results have shape (strengths, outputs, rows). There is one linear system for each fold
+        and output. The Lanczos method gives it a Krylov basis that serves every strength.
+        """
+        is_own = np.repeat(is_left_out, len(self.targets), axis=0)
+        roots = np.sqrt(self.weights * ~is_own).astype(np.float32)
+        shares = np.square(roots) / np.maximum(np.vecdot(roots, roots), 1e-30)[:, None]
+
+        def centred(values: Any) -> Any:
+            return values - np.vecdot(shares, values)[:, None]
 
         # Centre twice to remove rounding error, since the products assume a mean of exactly zero.
-        wanted = roots * centred(centred(np.tile(targets, len(some)).astype(np.float32)))
-        solutions = _shifted_solutions(product, wanted, _STRENGTHS)
-        for k, dual in enumerate(solutions):
-            scores[k] += (predicted(dual) * is_own).reshape(n_rows, len(some), -1).sum(axis=1)
-            duals[k] += gather @ (roots * dual).reshape(n_rows, len(some), -1).sum(axis=1)
-    errors = [weights @ np.square(targets - tried).sum(axis=1) for tried in scores]
-    best = int(np.argmin(errors))
-    slopes = features.T @ duals[best] / len(present)
-    shifts = -np.average((features @ slopes)[codes], axis=0, weights=weights)
-    return Stacked(np.asarray(slopes, np.float32), shifts, scores[best])
-
-
-def _shifted_solutions(product: Callable[[Any], Any], wanted: Any, shifts: Floats) -> Any:
-    """Solve the linear system (A + shift * I) x = wanted, for several shifts at once.
-
-    `product` multiplies by the matrix A, and each column of `wanted` is a separate right-hand side.
-    The shifts must be in ascending order. Conjugate gradients run on the smallest, and the others
-    reuse its matrix products (multi-shift CG; Jegerlehner, 1996).
-    """
-    extra = (shifts - shifts[0]).astype(np.float32)[:, None, None]
-    residual, solutions = wanted.copy(), np.zeros((len(shifts), *wanted.shape), np.float32)
-    directions, square = solutions + wanted, np.einsum("ij,ij->j", wanted, wanted)
-    # Each shift's residual is `scales` times the first's. `ratios` is that scale's latest factor.
-    scales = ratios = np.ones((len(shifts), 1, wanted.shape[1]), np.float32)
-    beta_over_alpha = np.zeros_like(square)
-    # The floor is for a target that is constant outside a fold, which leaves only rounding error.
-    enough = np.maximum(_TOLERANCE**2 * square, 1e-8 * len(wanted))
-    for _ in range(_MOST_STEPS):
-        if not (is_open := square > enough).any():
-            break
-        image = product(directions[0]) + np.float32(shifts[0]) * directions[0]
-        alpha = is_open * square / np.maximum(np.einsum("ij,ij->j", directions[0], image), 1e-30)
-        ratios = 1 / (1 + extra * alpha + alpha * beta_over_alpha * (1 - ratios))
-        solutions += alpha * ratios * directions
-        residual -= alpha * image
-        before, square, scales = square, np.einsum("ij,ij->j", residual, residual), scales * ratios
-        beta = is_open * square / np.maximum(before, 1e-30)
-        directions *= beta * ratios * ratios
-        directions += scales * residual
-        beta_over_alpha = beta / np.maximum(alpha, 1e-30)
-    return solutions
+        wanted = np.tile(self.targets, (len(is_left_out), 1)).astype(np.float32, order="C")
+        vector = roots * centred(centred(wanted))
+        first = size = np.sqrt(np.vecdot(vector, vector))
+        # The floor is for a target that is constant outside a fold, and leaves only rounding error.
+        enough = np.maximum(_TOLERANCE * first, 1e-4 * len(self._codes) ** 0.5)
+        # The basis is zero on the rows that are left out, so their predictions are kept there.
+        bases = np.empty((len(roots), _MOST_STEPS, len(self._codes)), np.float32)
+        tridiagonals = np.zeros((len(roots), _MOST_STEPS, _MOST_STEPS))
+        previous, misses, n_steps = 0.0, first, 0
+        coefficients = np.zeros((len(_STRENGTHS), len(roots), 0))
+        while n_steps < _MOST_STEPS and (is_open := misses > enough).any():
+            size, step, n_steps = size * is_open, n_steps, n_steps + 1
+            vector *= (is_open / np.maximum(size, 1e-30))[:, None]
+            by_text = np.ascontiguousarray((self._features @ self.slopes(roots * vector)).T)
+            predicted = centred(by_text.take(self._codes, axis=1))
+            bases[:, step] = np.where(is_own, predicted, vector)
+            image = roots * predicted - size[:, None] * previous
+            tridiagonals[:, step, step] = along = np.vecdot(image, vector)
+            if step:
+                tridiagonals[:, step, step - 1] = tridiagonals[:, step - 1, step] = size
+            previous, vector = vector, (image - along[:, None] * vector) * is_open[:, None]
+            size = np.sqrt(np.vecdot(vector, vector))
+            shifts = _STRENGTHS[:, None, None, None] * np.eye(n_steps)
+            inverses = np.linalg.inv(tridiagonals[:, :n_steps, :n_steps] + shifts)
+            coefficients = first[:, None] * inverses[..., 0]
+            misses = size * np.abs(coefficients[0, :, -1])  # the residual at the least strength
+        both = coefficients.swapaxes(0, 1).astype(np.float32) @ bases[:, :n_steps]
+        shape = len(is_left_out), len(self.targets), len(_STRENGTHS), -1
+        duals, scores = ((both * f[:, None]).reshape(shape).sum(axis=0) for f in (roots, is_own))
+        return duals.swapaxes(0, 1), scores.swapaxes(0, 1)
