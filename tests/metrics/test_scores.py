@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from tightknit import Classifier, Files, Regressor
 from tightknit.metrics.comparison import differences
 from tightknit.model.task import Head
 from tightknit.tasks.classification.task import Classification
+from tightknit.tasks.classification.threshold import best_threshold
 
 FAST = {"preset": "fast", "random_state": 0}
 BINARY = Classification(("y",), Head("logistic", "sigmoid"), np.arange(2))
@@ -215,3 +217,75 @@ def test_validation_rows_have_weights(tmp_path):
         assert model.scores_ == pytest.approx(expected, abs=0.03)
         assert model.scores_["log_loss"] > expected["log_loss"]
         assert model.scores_["precision"] > model.evaluate(X_given, watched.y)["precision"] + 0.3
+
+
+@pytest.mark.parametrize("n_positives", [5, 20])
+def test_intervals_cover_the_truth_with_few_positives(n_positives):
+    random, task = np.random.default_rng(0), replace(BINARY, threshold=n_positives / 200)
+
+    def scored(n_copies):
+        y = 1 * (random.random(500 * n_copies) < n_positives / 500)
+        log_odds = 1.5 * random.normal(1.5 * y - 0.75) + np.log(n_positives / 500)
+        return task.accumulator().add(task.predictions(log_odds[:, None]), y).results()
+
+    truth, trials = scored(1000), [scored(1) for _ in range(500)]
+    for name in truth.keys() & task.metrics.keys():
+        covers = [t[f"{name}_low"] <= truth[name] <= t[f"{name}_high"] for t in trials]
+        assert np.mean(covers) >= 0.93, name
+    assert np.nanmedian([t["auc_high"] - t["auc_low"] for t in trials]) < 1.2 / n_positives**0.5
+
+
+class TrueModel:
+    """The probabilities behind `rare_events`, with a threshold."""
+
+    classes_ = np.arange(2)
+
+    def __init__(self, threshold):
+        self.threshold = threshold
+
+    def predict_proba(self, X):
+        chances = expit(X[:, 0] + X[:, 1] * X[:, 2] - 3.6)
+        return np.c_[1 - chances, chances]
+
+    def predict(self, X):
+        return 1 * (self.predict_proba(X)[:, 1] >= self.threshold)
+
+
+@pytest.mark.parametrize("metric", ["f1", "balanced_accuracy"])
+def test_a_tuned_threshold_does_not_beat_the_true_model(metric):
+    (X, y), (new, truth) = rare_events(3000), rare_events(20_000, seed=1)
+    model = Classifier(metric=metric, **FAST).fit(X, y)
+    found = model.evaluate(new, truth, against=TrueModel(0.5))
+    assert "worse than the other" in found["verdict"] and "as many rows" in found["verdict"]
+    assert found["against"][metric]["other"] > found[metric]
+
+    tuned = TrueModel(0.15)  # Each has its own threshold, so each keeps it.
+    found = model.evaluate(new, truth, against=tuned)["against"]["f1"]
+    assert found["other"] == pytest.approx(metrics.f1_score(truth, tuned.predict(new)))
+
+    found = Classifier(**FAST).fit(X, y).evaluate(new, truth, against=model)
+    assert abs(found["against"][metric]["difference"]) < 0.03
+
+
+def test_a_row_is_scored_at_a_threshold_that_never_saw_it(monkeypatch, fits):
+    tuned = []
+
+    def noting(metric, log_odds, *others):
+        tuned.append((log_odds, best_threshold(metric, log_odds, *others)))
+        return tuned[-1][1]
+
+    monkeypatch.setattr("tightknit.tasks.classification.threshold.best_threshold", noting)
+    model = Classifier(metric="f1", **FAST).fit(*rare_events(1500))
+    log_odds, truth = tuned[0][0], fits[0].judged.truth
+    cuts = [next(cut for seen, cut in tuned if value not in seen) for value in log_odds]
+    assert model.threshold_ == tuned[0][1] not in cuts
+    assert model.scores_["f1"] == pytest.approx(metrics.f1_score(truth, expit(log_odds) >= cuts))
+
+
+@pytest.mark.parametrize("metric", ["f1", "balanced_accuracy"])
+def test_scores_at_a_tuned_threshold_are_those_of_fresh_rows(metric):
+    fresh, gaps = rare_events(20_000, seed=99), []
+    for seed in range(12):
+        model = Classifier(metric=metric, **FAST).fit(*rare_events(1000, seed))
+        gaps.append(model.scores_[metric] - model.evaluate(*fresh)[metric])
+    assert np.mean(gaps) < 0.03

@@ -52,7 +52,13 @@ def test_the_fixtures_hold_nearly_every_record():
     paths = [path for folder in FOLDERS for path in folder.glob("*.safetensors")]
     stored = b"".join(storage.to_bytes(storage.read(path)[0]) for path in paths)
     absent = {name for name in our_records() if f'"record": "{name}"'.encode() not in stored}
-    assert absent == {"sentences", "sentence_encoder", "format_1_planner", "fold_inputs"}
+    assert absent == {
+        "sentences",
+        "sentence_encoder",
+        "format_1_planner",
+        "format_2_planner",
+        "fold_inputs",
+    }
 
 
 def test_a_model_opens_whole(answers):

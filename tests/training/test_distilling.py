@@ -68,3 +68,25 @@ def test_the_command(run, frame):
     assert tightknit.load("model.small.safetensors").score(frame, frame.amount) > 0.8
     again = run("distill", "model.safetensors", "data.csv", "-o", "model.safetensors", status=2)
     assert "also an input" in again.err
+
+
+@pytest.mark.parametrize(
+    "teacher",
+    [
+        *(Classifier(preset=name) for name in ("fast", "plain")),
+        Classifier(preset="fast", metric="f1", monotone={0: 1}, dropout=0.1, precision="float64"),
+        Regressor(preset="fast", metric="mae"),
+        Regressor(preset="fast", quantiles=(0.1, 0.9)),
+        Regressor(preset="smooth"),
+    ],
+    ids=repr,
+)
+def test_a_student_goes_on_with_partial_fit(teacher):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y = X[:, 0] > 0.5 if isinstance(teacher, Classifier) else X[:, 0]
+    student = teacher.set_params(random_state=0).fit(X, y).distill(X)
+    before, threshold = student.evaluate(X, y), getattr(student, "threshold_", None)
+    after = student.partial_fit(X, y).partial_fit(X, y).evaluate(X, y)
+    name = "accuracy" if threshold else "r2"
+    assert after != before and after[name] > before[name] - 0.02
+    assert getattr(student, "threshold_", None) == threshold

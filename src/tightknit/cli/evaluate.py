@@ -50,6 +50,8 @@ def as_lines(results: dict[str, Any]) -> str:
     for name in (name for name in results if f"{name}_low" in results):
         low, high = results[f"{name}_low"], results[f"{name}_high"]
         rows.append([name, f"{results[name]:.6g}", f"({low:.4g} to {high:.4g})" * (low <= high)])
+    if "positive" in results:
+        rows.append(["positive", str(results["positive"]), ""])
     if "against" not in results:
         return aligned(rows)
     compared = [["", "the other", "difference", "95% interval", ""]]

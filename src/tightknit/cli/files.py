@@ -21,8 +21,18 @@ def load_model(path: Path, **settings: Any) -> Any:
     if not isinstance(model := load_predictor(path, settings.pop("text_model", None)), Predictor):
         raise ValueError(f"{path} holds a function's approximation. Open it with tightknit.load.")
     check_applies(settings, entry_of(model))
+    if "positive" in settings and "threshold" not in settings:
+        _check_keeps_threshold(model, settings["positive"])
     vars(model).update(settings)
     return model
+
+
+def _check_keeps_threshold(model: Any, positive: str) -> None:
+    """Raise an error if `--positive` would apply the file's own `threshold` to the other class."""
+    if model.threshold is not None:
+        stored, model.positive = model.positive_, positive
+        if model.positive_ != stored:
+            raise ValueError(f"The model's threshold is for {stored!r}. Give --threshold too.")
 
 
 def check_output(path: Path, inputs: Iterable[Path], tables: Iterable[Files] = ()) -> None:

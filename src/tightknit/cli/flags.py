@@ -18,8 +18,8 @@ SETTINGS, FILE_FLAGS = all_settings(), settings_of(Files)
 # The flags of every command that runs a model on files.
 RUNNING = {name: SETTINGS[name] for name in ("n_jobs", "device", "text_model")}
 RUNNING |= {name: row for name, row in FILE_FLAGS.items() if row.scope != "training"}
-# The flag of the commands that turn probabilities into classes.
-DECIDING = {"threshold": SETTINGS["threshold"]}
+# The flags of the commands that turn probabilities into classes.
+DECIDING = {name: SETTINGS[name] for name in ("positive", "threshold")}
 
 Data = Annotated[
     list[Path], Argument(metavar="DATA", help="A table's files or folder, or - for standard input.")

@@ -37,4 +37,6 @@ def held_out_summary(estimator: Any) -> str:
 
     results = {"network": estimator.scores_} | estimator.baseline_scores_
     table = aligned(table_of(results, entry_of(estimator).task_type.metrics), "  ")
-    return f"On {counted(estimator.scores_['rows'], 'held-out row')}:\n{table}"
+    summary = f"On {counted(estimator.scores_['rows'], 'held-out row')}:\n{table}"
+    positive = estimator.scores_.get("positive")
+    return summary if positive is None else f"{summary}\n  The positive class is {positive!r}."

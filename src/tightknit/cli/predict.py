@@ -9,7 +9,7 @@ from typing import Any
 
 from tightknit.cli.files import check_output, load_model
 from tightknit.cli.flags import DECIDING, RUNNING, Data, ModelPath, flag, split, with_flags
-from tightknit.cli.terminal import inert
+from tightknit.cli.terminal import inert, tell
 from tightknit.runtime.atomic_files import replacing
 
 _OTHER_FORMATS = re.compile(r"\.(xlsx?|jsonl?|np[yz]|arff|tsv|feather|parquet\.gz)(\.gz)?$", re.I)
@@ -39,6 +39,9 @@ def predict(
             )
     loaded = load_model(model, **settings)
     pieces = loaded.predict_batches(files, proba=proba, keep=keep, explain=explain, return_std=std)
+    is_about_a_class = explain or "threshold" in settings
+    if is_about_a_class and (positive := loaded.describe()["overview"].get("positive class")):
+        tell(f"The {'reasons are' if explain else 'threshold is'} for the class {positive}.")
     if out and out.suffix.lower() in (".parquet", ".pq"):
         with replacing(out) as file:
             write_parquet(pieces, file)

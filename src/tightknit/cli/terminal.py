@@ -71,7 +71,7 @@ def flag_of(name: str, assignment: str) -> str:
     if not assignment[1:]:
         return flag
     if not isinstance(value := ast.literal_eval(assignment[1:]), dict):
-        return f"{flag} {value}"
+        return f"{flag} {shlex.quote(str(value)) if name == 'positive' else value}"
     [(column, value)] = value.items()
     if name == "kinds":
         return f"{_KIND_FLAGS[value]} {_quoted(str(column))}"

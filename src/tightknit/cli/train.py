@@ -13,7 +13,16 @@ from typing import Any
 
 from tightknit.cli.evaluate import as_lines
 from tightknit.cli.files import check_output, load_model
-from tightknit.cli.flags import FILE_FLAGS, SETTINGS, Data, check_applies, flag, split, with_flags
+from tightknit.cli.flags import (
+    DECIDING,
+    FILE_FLAGS,
+    SETTINGS,
+    Data,
+    check_applies,
+    flag,
+    split,
+    with_flags,
+)
 from tightknit.cli.inspect import held_out_summary
 from tightknit.cli.terminal import MISTAKES, Warnings, show, tell
 from tightknit.files.options import Files
@@ -161,7 +170,8 @@ def _warm_estimator(path: Path, settings: dict[str, Any], task: str | None) -> A
     from tightknit.loading import as_estimator, entry_of
 
     text_model = settings.pop("text_model", None)
-    model = as_estimator(load_model(path, warm_start=True, text_model=text_model))
+    deciding = {name: settings[name] for name in settings.keys() & DECIDING.keys()}
+    model = as_estimator(load_model(path, warm_start=True, text_model=text_model, **deciding))
     if task not in (None, (entry := entry_of(model)).name):
         raise ValueError(f"The model in {path} is not for {task}.")
     check_applies(settings, entry, f" That is the task of the model in {path}.")

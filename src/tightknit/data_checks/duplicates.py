@@ -87,14 +87,6 @@ def recur_by_nature(distinct: Table) -> NDArray[np.bool_]:
     return grid_cover(distinct) >= _LEAST_COVER
 
 
-def fills_a_grid(table: Table) -> bool:
-    """Return whether the rows repeat so much that a new row will probably match a known one."""
-    some = table.take(np.arange(0, len(table), 1 + len(table) // 5000))
-    _, firsts, counts = np.unique(row_hashes(some), return_index=True, return_counts=True)
-    is_repeated = np.sum(counts == 1) < 0.2 * len(some)
-    return bool(is_repeated and np.median(grid_cover(some.take(firsts))) >= _FULL_COVER)
-
-
 def _are_natural(distinct: Rows, cover: NDArray[np.float64], counts: Any) -> NDArray[np.bool_]:
     """Return a mask of the distinct rows whose repeats are separate observations, and not copies.
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tightknit.backends.choice import Hardware
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet, is_sparse
-from tightknit.metrics.accumulator import MetricAccumulator
+from tightknit.metrics.accumulator import MetricAccumulator, Predictions
 from tightknit.metrics.intervals import Scores
 from tightknit.model.members import Readout
 from tightknit.model.model import Model
@@ -45,6 +45,8 @@ class Evaluation:
     data: DataSet  # the scored rows, encoded
     scores: Floats
     is_unseen: bool = True  # False if these are training rows, since none were held out
+    # For each of `parts`, the task with a threshold, say, that was tuned without that part.
+    part_tasks: tuple[Task, ...] = ()
 
     @classmethod
     def on_rows(cls, model: Model, rows: Rows, hardware: Hardware) -> "Evaluation":
@@ -54,7 +56,8 @@ class Evaluation:
         return cls(model, rows, [fold], data, model.scores_of(data.features, hardware))
 
     def with_settings(self, settings: Settings) -> "Evaluation":
-        return replace(self, model=self.model.with_settings(settings))
+        tasks = tuple(task.with_settings(settings) for task in self.part_tasks)
+        return replace(self, model=self.model.with_settings(settings), part_tasks=tasks)
 
     @cached_property
     def places(self) -> NDArray[np.intp]:
@@ -109,6 +112,18 @@ class Evaluation:
             scores[part] = scores_from(~part)
         return scores
 
+    def predictions(self, scores: Floats, rows: Any = slice(None)) -> Predictions:
+        """Return the predictions for the raw outputs `scores` of the given `rows`.
+
+        Each row is decided by its entry of `part_tasks`, if there are any.
+        """
+        exposures = None if self.exposures is None else self.exposures[rows]
+        predicted = self.model.task.predictions(scores, exposures)
+        for i, task in enumerate(self.part_tasks):
+            is_its = self.parts[i][rows]
+            predicted.values[is_its] = task.predictions(scores, exposures).values[is_its]
+        return predicted
+
     def accumulated(
         self, scores: Floats, rows: Any = slice(None), sorts: bool = True, task: Task | None = None
     ) -> MetricAccumulator:
@@ -117,13 +132,13 @@ class Evaluation:
         `task` converts the outputs to predictions, and defaults to the model's. If `sorts` is
         false, the metrics that need sorting, such as the AUC, are skipped for speed.
         """
-        task, groups = task or self.model.task, self.source.groups
+        groups = self.source.groups
         exposures = None if self.exposures is None else self.exposures[rows]
-        predicted = task.predictions(scores, exposures)
+        predicted = task.predictions(scores, exposures) if task else self.predictions(scores, rows)
         predicted = predicted if sorts else predicted._replace(ranking=None)
         related = None if groups is None else groups[self.places][rows]
         truth, weights = self.truth[rows], self.weights[rows]
-        return task.accumulator().add(predicted, truth, weights, exposures, related)
+        return self.model.task.accumulator().add(predicted, truth, weights, exposures, related)
 
     def accumulators(self) -> dict[str, MetricAccumulator]:
         """Return metric accumulators for the model ("network") and its baseline ("constant").

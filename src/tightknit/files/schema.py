@@ -15,7 +15,7 @@ from tightknit.runtime.diagnostics import counted, listing, option, warn, withou
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.arrays import numeric_table
 from tightknit.tables.hashing import column_hashes, text_hashes
-from tightknit.tables.kinds import KINDS
+from tightknit.tables.kinds import KINDS, label_of
 from tightknit.tables.notation.numbers import MISSING
 from tightknit.tables.origin import Notes
 from tightknit.tables.parsing.parser import Parser
@@ -83,7 +83,10 @@ class RowReader:
         if not kept.all():
             X, y = X.take(kept), y.take(kept)
         order = Order(self.n_rows - len(kept) + np.flatnonzero(kept), self.n_rows)
-        rows = Rows.of(X, read_targets(y), weights, groups, sheet.places.take(kept), order)
+        targets = read_targets(y)
+        ranked = sheet.orders.get(targets.names[0], ()) if targets.names else ()
+        targets = targets._replace(order=tuple(map(label_of, ranked)))
+        rows = Rows.of(X, targets, weights, groups, sheet.places.take(kept), order)
         columns = {name: sheet.column(sheet.find(name)) for name in self.identifiers}
         hashes = {name: text_hashes(c.texts)[c.codes[kept]] for name, c in columns.items()}
         return replace(rows, identifiers=hashes)

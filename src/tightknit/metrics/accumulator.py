@@ -105,9 +105,9 @@ class MetricAccumulator:
         found = self.from_means({name: values / sums["weight"] for name, values in sums.items()})
         return {name: found[name] for name in self.metrics if name in found}
 
-    def results(self, replicates: Replicates | None = None) -> Scores:
+    def results(self) -> Scores:
         """Return a dict of the row count, each metric, and its confidence interval's bounds."""
-        replicates = replicates or self.replicates()
+        replicates = self.replicates()
         results = {"rows": self.n_rows} | {name: float(r[0]) for name, r in replicates.items()}
         for name, values in replicates.items():
             widened = values[0] + self.design_effect**0.5 * (values - values[0])

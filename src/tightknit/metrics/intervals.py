@@ -17,6 +17,7 @@ Replicates = dict[str, Floats]  # by the metric's name
 Scores = dict[str, float]  # "rows", each metric, and the ends of its interval
 
 CONFIDENCE = 0.95
+_PRIOR_TRIALS = 3  # see `_share_interval`
 
 
 class Metric(NamedTuple):
@@ -33,21 +34,42 @@ class Metric(NamedTuple):
     def interval(self, replicates: Floats, n_trials: float) -> tuple[float, float]:
         """Return a confidence interval that stays within the metric's range.
 
-        A proportion of exactly 0 or 1 has a jackknife error of zero, so its interval is that of
-        `n_trials` Bernoulli trials.
+        `n_trials` is the number of rows that a proportion rests on, such as the positive ones.
         """
         value, error = float(replicates[0]), standard_error(replicates)
+        if self.is_share:
+            return _share_interval(value, error, _t(len(replicates) - 2), n_trials)
         reach = t_quantile(replicates)
-        if self.is_share:  # Wilson's interval, for as many trials as give that standard error
-            trials = value * (1 - value) / error**2 if not error < 1e-12 else n_trials
-            pull = reach**2 / max(trials, 1e-9)
-            half = math.sqrt(max(pull * value * (1 - value) + pull**2 / 4, 0.0))
-            low, high = ((value + pull / 2 + side * half) / (1 + pull) for side in (-1, 1))
-            return min(max(low, 0.0), value), max(min(high, 1.0), value)
         size = self.as_error(value)
         factor = math.exp(min(reach * error / size, 50)) if size > 0 else 1.0
         low, high = sorted(self.as_error(end) for end in (size / factor, size * factor))
         return low, high
+
+
+def _share_interval(
+    value: float, error: float, reach: float, n_trials: float
+) -> tuple[float, float]:
+    """Return Clopper and Pearson's interval, for as many trials as would give the standard error.
+
+    That is Korn and Graubard's (1998) method, and `reach` is its critical value of Student's t. A
+    few trials often agree by luck, as when five positive rows all rank high, and the jackknife then
+    finds next to no error. So its variance is pooled with a few trials' worth of the Bernoulli
+    variance, which is the most that a mean of values between 0 and 1 can have.
+    """
+    if math.isnan(value + error + reach):
+        return math.nan, math.nan
+    if not n_trials > 0:
+        return 0.0, 1.0
+    share = min(max(value, 0.0), 1.0)
+    bernoulli = share * (1 - share) / n_trials
+    ratio = error**2 / bernoulli if min(error, bernoulli) > 1e-12 else 1.0
+    ratio = max(ratio, (n_trials * ratio + _PRIOR_TRIALS) / (n_trials + _PRIOR_TRIALS))
+    tail = (1 - CONFIDENCE) / 2
+    trials = n_trials / ratio * (scipy.special.ndtri(tail) / reach) ** 2
+    hits, misses = trials * share, trials * (1 - share)
+    low = scipy.special.betaincinv(hits, misses + 1, tail) if hits > 0 else 0.0
+    high = scipy.special.betaincinv(hits + 1, misses, 1 - tail) if misses > 0 else 1.0
+    return min(float(low), value), max(float(high), value)
 
 
 def standard_error(replicates: Floats) -> float:
@@ -59,5 +81,17 @@ def standard_error(replicates: Floats) -> float:
 
 
 def t_quantile(replicates: Floats) -> float:
-    """Return the critical value of Student's t for a 95% interval from these replicates."""
-    return float(scipy.special.stdtrit(len(replicates) - 2, (1 + CONFIDENCE) / 2))
+    """Return the critical value of Student's t for a 95% interval from these replicates.
+
+    If a few groups make up most of the variance, as those with a rare class do, it is less sure.
+    So the degrees of freedom are Satterthwaite's, from the replicates' kurtosis.
+    """
+    degrees = len(replicates) - 2.0
+    if (error := standard_error(replicates)) > 0:
+        squares = np.square((replicates[1:] - replicates[1:].mean()) / error)
+        degrees = 2 * (degrees + 1) / max(np.var(squares / squares.mean()), 2 + 2 / degrees)
+    return _t(degrees)
+
+
+def _t(degrees_of_freedom: float) -> float:
+    return float(scipy.special.stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2))

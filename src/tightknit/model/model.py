@@ -23,6 +23,7 @@ from tightknit.model.seen_rows import RowFilter
 from tightknit.model.settings import Settings
 from tightknit.model.summary import Summary
 from tightknit.model.task import Task
+from tightknit.runtime.diagnostics import InputError, listing, option
 from tightknit.runtime.stored_names import stored
 from tightknit.runtime.threads import resolve_threads
 from tightknit.tables.origin import Origin
@@ -120,9 +121,24 @@ class Model:
         return 4 * n_features + 16 * self.n_outputs
 
     def with_settings(self, settings: Settings) -> "Model":
-        """Return the model updated with settings that may change after a fit, like `threshold`."""
-        task = self.task.with_settings(settings)
-        return self if task is self.task else replace(self, task=task)
+        """Return the model updated with settings that may change after a fit, like `threshold`.
+
+        If they make another class the positive one, the held-out scores no longer apply.
+        """
+        if (task := self.task.with_settings(settings)) is self.task:
+            return self
+        if task.score_notes == self.task.score_notes:
+            return replace(self, task=task)
+        self.check_keeps_directions(task)
+        return replace(self, task=task, held_out_scores={})
+
+    def check_keeps_directions(self, task: Task) -> None:
+        """Raise an error if the monotone constraints would mean their opposite under `task`."""
+        if self.roles.monotone and task.score_notes != self.task.score_notes:
+            raise InputError(
+                f"{option('positive')} cannot change, since the model's directions are about "
+                f"{listing(self.task.output_names)}. Train a new model."
+            )
 
     def check(self) -> None:
         """Raise a ValueError if the parts of a model loaded from a file are inconsistent."""

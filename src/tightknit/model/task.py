@@ -190,6 +190,17 @@ class Task:
         """Return the predictions of another model, `rival`, on X, for computing its metrics."""
         return Predictions(np.reshape(rival.predict(X), (-1, self.n_outputs)))
 
+    def like_for_like(
+        self, ours: Predictions, theirs: Predictions, weights: Floats
+    ) -> tuple[Predictions, Predictions, str]:
+        """Return our predictions and a rival's on equal terms, and a sentence on any change."""
+        return ours, theirs, ""
+
+    @property
+    def score_notes(self) -> dict[str, Any]:
+        """Any entries of `scores_` and `evaluate` that say what the metrics are about."""
+        return {}
+
     def accumulator(self) -> MetricAccumulator:
         """Return a new, empty accumulator of the task's `metrics`. A subclass must define it."""
         raise NotImplementedError

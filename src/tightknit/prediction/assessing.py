@@ -13,11 +13,10 @@ from tightknit.core.arrays import Floats
 from tightknit.data_checks.column_comparison import Comparison
 from tightknit.data_checks.drift import DriftWatch
 from tightknit.evaluation.evaluation import Evaluation
-from tightknit.evaluation.rivals import check_rival
+from tightknit.evaluation.rivals import Contest, check_rival
 from tightknit.inspection.derivatives import jacobian_of
 from tightknit.inspection.shapley import Explainer
 from tightknit.metrics.accumulator import Predictions
-from tightknit.metrics.comparison import differences, in_words
 from tightknit.model.model import Model
 from tightknit.model.seen_rows import Overlap
 from tightknit.prediction.explanation import Explanation
@@ -38,7 +37,7 @@ from tightknit.tables.roles import as_rates, with_any_exposure
 from tightknit.tables.rows import Rows
 from tightknit.tables.targets import Targets, matched_targets
 
-_FLATTERY = ", which it was trained on, and which flatter it"
+_FLATTERY = ", including training rows, which flatter it"
 
 
 class AssessingPredictor(Predictor):
@@ -73,38 +72,36 @@ class AssessingPredictor(Predictor):
             `precision`, `recall`, `f1` and `balanced_accuracy`, and for several labels
             `label_accuracy`. For numbers: `rmse`, `mae`, `r2`, and any `quantile_loss` or
             `deviance`. Each has a 95% interval, as in `auc_low` and `auc_high`. A classifier that
-            gives no probabilities has no `log_loss`.
+            gives no probabilities has no `log_loss`. Of two classes, `positive` is the one that
+            the scores are about.
 
             With `against`, `verdict` says which model is better. For each score, `against` then
             has the `other` model's, the `difference` from it, the difference's interval from
-            `low` to `high`, and a `verdict`: "better", "worse" or "within noise".
+            `low` to `high`, and a `verdict`: "better", "worse" or "within noise". If only one of
+            two binary classifiers has a threshold of its own, the other is made to flag as many
+            rows for the comparison, and `verdict` says so.
         """
-        model, task = self._fitted, self._fitted.task.with_settings(self)
-        rival = None if against is None else self._rival_predictions(against, X)
-        ours, theirs, overlap = task.accumulator(), task.accumulator(), Overlap(model.seen)
+        model, task = self._fitted, self._current.task
+        contest = None if against is None else Contest(task, self._rival_predictions(against, X))
+        ours, overlap = task.accumulator(), Overlap(model.seen)
         for rows, truth, _ in self._with_truth(X, y, sample_weight):
             scores = model.scores(overlap.add(rows.table), self._hardware)
             exposures = model.exposures(rows.table)
-            ours.add(task.predictions(scores, exposures), truth, rows.weights, exposures)
-            if rival and rows.order:
-                places = rows.order.positions
-                some = Predictions._make(None if part is None else part[places] for part in rival)
-                theirs.add(some, truth, rows.weights, exposures)
+            predicted = task.predictions(scores, exposures)
+            ours.add(predicted, truth, rows.weights, exposures)
+            if contest:
+                contest.add(rows, predicted, truth, exposures)
         overlap.warn()
-        results: dict[str, Any] = ours.results(replicates := ours.replicates())
-        if rival:
-            results["against"] = found = differences(replicates, theirs.replicates(), task.metrics)
-            name = task.main_metric(model.recipe.metric, found)
-            results["verdict"] = in_words(task.metrics[name], found[name])
-        return results
+        comparison = contest.results(model.recipe.metric) if contest else {}
+        return ours.results() | task.score_notes | comparison
 
     def explain(self, X: Any, background: Any = None) -> Explanation:
         """Return Shapley values: each column's contribution to each row's prediction.
 
         With the base value, they add up to `predict` for regression, and to the log-odds for
-        classification. A binary model explains the second class. A multiclass model has one output
-        for each class, and the softmax of those is `predict_proba`. For a classifier that gives no
-        probabilities, they add up to `decision_function`.
+        classification. A binary model explains `positive_`. A multiclass model has one output for
+        each class, and the softmax of those is `predict_proba`. For a classifier that gives no
+        probabilities, they add up to the margin of `positive_`, or else to `decision_function`.
 
         Parameters
         ----------
@@ -118,7 +115,7 @@ class AssessingPredictor(Predictor):
         Explanation
             With `values`, `base_values`, `data`, `feature_names` and `to_shap()`.
         """
-        model, table, places = self._fitted, self._table(X), self._input_places
+        model, table, places = self._current, self._table(X), self._input_places
         if background is not None and not len(background := self._table(background)):
             raise InputError(f"{option('background')} has no rows.")
         outputs = model.task.output_names
@@ -208,7 +205,7 @@ class AssessingPredictor(Predictor):
         require("report")
         from tightknit.report.page import Context, write_report
 
-        model, comparison = self._fitted.with_settings(self), None
+        model, comparison = self._current, None
         if X is None and not (sample_weight is None and against is None):
             raise ValueError("A report's sample_weight and against need X and y.")
         evaluation = self._held_out and self._held_out.with_settings(self)
@@ -245,7 +242,7 @@ class AssessingPredictor(Predictor):
             `scores` and `baseline_scores`, and of the last fit: `trained_at`, `n_rows` and its
             `warnings`. What is not known is None.
         """
-        model, record = self._fitted.with_settings(self), self._fitted.record
+        model, record = self._current, self._fitted.record
         return {
             "overview": description.overview(model),
             "columns": description.columns(model),
@@ -292,9 +289,8 @@ class AssessingPredictor(Predictor):
             X = rival._reader.table(theirs, X, watch := DriftWatch(theirs))
             watch.warn(" That is for the other model.")
             (overlap := Overlap(theirs.seen)).add(X)
-            if overlap.is_large:
-                warn("The other model was trained on these rows, or most, and they flatter it.")
-        return self._fitted.task.rival_predictions(rival, X)
+            overlap.warn("the other model")
+        return self._current.task.rival_predictions(rival, X)
 
 
 def warn_of_unknown_classes(counts: Counter[str]) -> None:

@@ -26,6 +26,7 @@ class Explanation:
         The cells as they were read: numbers, or objects if there are labels or dates.
     feature_names : list of str
     output_names : list of str
+        What each output is about. Of two classes, that is the positive one.
     """
 
     values: Floats

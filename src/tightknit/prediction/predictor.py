@@ -87,7 +87,7 @@ class Predictor(Settings, PickledByPublicName):
         if return_std:
             self._check_has_std()
         predict = partial(self._batch_columns, proba=proba, std=return_std)
-        model, source = self._fitted, self._reader.source(X)
+        model, source = self._current, self._reader.source(X)
         return prediction_batches(model, self._hardware, source, predict, each(keep), n_reasons)
 
     def save(self, path: storage.PathOrFile) -> None:
@@ -117,7 +117,7 @@ class Predictor(Settings, PickledByPublicName):
         require("onnx")
         from tightknit.export.onnx.model import write_onnx
 
-        write_onnx(path, self._fitted.with_settings(self))
+        write_onnx(path, self._current)
 
     def to_c(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model as one C99 file, which needs only `math.h`.
@@ -130,7 +130,7 @@ class Predictor(Settings, PickledByPublicName):
         from tightknit.export.c.model import write_c
 
         names = self._input_names or list(self._schema.by_name())
-        write_c(path, self._fitted.with_settings(self), names, self._input_places.tolist())
+        write_c(path, self._current, names, self._input_places.tolist())
 
     # The fitted attributes
 
@@ -178,13 +178,14 @@ class Predictor(Settings, PickledByPublicName):
         return self._fitted.stop_reason
 
     @property
-    def scores_(self) -> dict[str, float] | None:
+    def scores_(self) -> dict[str, Any] | None:
         """The validation metrics, with the keys of `evaluate`. None if no rows were held out.
 
         It is also None after `partial_fit`, and if rows were held out only to find the number of
         epochs.
         """
-        return deepcopy(self._fitted.held_out_scores.get("network"))
+        scores = (model := self._current).held_out_scores.get("network")
+        return None if scores is None else scores | model.task.score_notes
 
     @property
     def baseline_scores_(self) -> dict[str, dict[str, float]]:
@@ -192,7 +193,7 @@ class Predictor(Settings, PickledByPublicName):
 
         "constant" is the best constant prediction. `fit(..., assess=True)` adds "linear".
         """
-        return {k: dict(v) for k, v in self._fitted.held_out_scores.items() if k != "network"}
+        return {k: dict(v) for k, v in self._current.held_out_scores.items() if k != "network"}
 
     @property
     def held_out_predictions_(self) -> NDArray[np.floating] | None:
@@ -293,6 +294,11 @@ class Predictor(Settings, PickledByPublicName):
 
             check_is_fitted(self)
         return self._model
+
+    @property
+    def _current(self) -> Model:
+        """The fitted model, under any settings that may change after a fit, like `threshold`."""
+        return self._fitted.with_settings(self)
 
     @property
     def _reader(self) -> InputReader:

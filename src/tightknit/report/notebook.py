@@ -17,7 +17,10 @@ def notebook_view(name: str, facts: dict[str, Any], metrics: Mapping[str, Metric
     columns, sections = facts["columns"], []
     if scores := facts["scores"]:
         rows = table_of({"network": scores} | facts["baseline_scores"], metrics)
-        sections.append(_section(f"Scores on {counted(scores['rows'], 'held-out row')}", rows))
+        title = f"Scores on {counted(scores['rows'], 'held-out row')}"
+        if positive := facts["overview"].get("positive class"):
+            title += f", with {escape(positive)} as the positive class"
+        sections.append(_section(title, rows))
     if facts["warnings"]:
         sections.append(_section("Warnings about the data", zip(facts["warnings"])))
     shown = islice(columns.items(), _MOST_COLUMNS)

@@ -26,6 +26,7 @@ class Targets(NamedTuple):
     names: tuple[str, ...]
     values: NDArray[Any]
     flat: bool  # y was one-dimensional, or a table of one column
+    order: tuple[str, ...] = ()  # the labels of an ordered categorical, from first to last
 
 
 def no_targets(n_rows: int) -> Targets:
@@ -38,7 +39,7 @@ def read_labels(y: Any, name: str = "y", may_be_fractions: bool = False) -> Targ
     `y` is either one column of class labels, all of the same type, or several columns of 0 and 1
     for multilabel classification. With `may_be_fractions`, a label need not be a whole number.
     """
-    names, values, flat = read_targets(y, name)
+    names, values, flat, order = read_targets(y, name)
     is_categorical = _is_categorical(y)
     if values.dtype.kind == "T":
         values = values.astype(object)
@@ -68,12 +69,12 @@ def read_labels(y: Any, name: str = "y", may_be_fractions: bool = False) -> Targ
         refuse_cells(name, values, fractional, reason)
     if values.dtype == object and not isinstance(values[0, 0], str):
         raise ValueError(f"Unknown label type: {type(values[0, 0]).__name__}. Use text or numbers.")
-    return Targets(names, values, True)
+    return Targets(names, values, True, order or _order(y))
 
 
 def read_reals(y: Any, name: str = "y") -> Targets:
     """Read regression targets as finite float64 values."""
-    names, values, flat = read_targets(y, name)
+    names, values, flat, _ = read_targets(y, name)
     if values.dtype.kind in "OUST":
         is_number = np.vectorize(lambda cell: isinstance(cell, Real) or hasattr(cell, "is_finite"))
         reason = "a Regressor predicts numbers. Classifier predicts labels"
@@ -158,6 +159,23 @@ def _is_categorical(y: Any) -> bool:
     if isinstance(held, nw.DataFrame):
         return all(dtype in (nw.Categorical, nw.Enum) for dtype in held.schema.values())
     return isinstance(held, nw.Series) and held.dtype in (nw.Categorical, nw.Enum)
+
+
+def _order(y: Any) -> tuple[str, ...]:
+    """Return the labels of an ordered categorical in their order, or none if y is not one."""
+    held = nw.from_native(y, pass_through=True, allow_series=True)
+    if isinstance(held, nw.DataFrame):
+        held = held[:, 0]
+    column: Any = held.to_native() if isinstance(held, nw.Series) else y
+    labels: Any = ()
+    if getattr(getattr(column, "dtype", None), "ordered", False):  # pandas
+        labels = column.dtype.categories.to_numpy()
+    elif getattr(getattr(column, "type", None), "ordered", False):  # Arrow
+        chunks = getattr(column, "chunks", [column])
+        labels = [label for chunk in chunks for label in chunk.dictionary.to_pylist()]
+    elif isinstance(held, nw.Series) and isinstance(held.dtype, nw.Enum):
+        labels = held.dtype.categories
+    return tuple(map(label_of, labels))
 
 
 def _series_cells(series: "nw.Series[Any]") -> NDArray[Any]:

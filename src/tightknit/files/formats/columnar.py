@@ -31,6 +31,7 @@ _PERIODS: dict[str, Callable[[int], Any]] = {
 }
 _INTERVAL = b"pandas.interval"
 _DETAILS = b"ARROW:extension:metadata"
+_MOST_ORDERED = 1000  # labels. An order matters only in a target of two classes.
 _SPILLED = "the unpacked columns"
 _MOST_ROWS = 1_000_000
 # Arrow holds a page and a dictionary of each column that it is reading: about 2 MB.
@@ -145,7 +146,13 @@ def _sheets(
         for noted_range in ranges:
             values = noted_range["start"] + noted_range["step"] * rows
             columns.setdefault(tidy(str(noted_range["name"])), pa.array(values))
-        yield Sheet(columns, Places(rows + 1, source), index=index, twins=twins, nominal=nominal)
+        orders = {
+            name: array.dictionary.to_pylist()
+            for name, array in zip(names, arrays, strict=True)
+            if getattr(array.type, "ordered", False) and len(array.dictionary) <= _MOST_ORDERED
+        }
+        sheet = Sheet(columns, Places(rows + 1, source), index=index, twins=twins, nominal=nominal)
+        yield replace(sheet, orders=orders)
         n_rows += len(rows)
 
 

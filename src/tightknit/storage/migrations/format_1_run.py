@@ -25,13 +25,13 @@ from tightknit.inputs.training_rows import FitArguments, TrainingData, TrainingR
 from tightknit.model.recipe import Recipe
 from tightknit.model.task import Head, Task
 from tightknit.runtime.stored_names import stored
+from tightknit.storage.migrations.format_2_run import Format2Planner
 from tightknit.tables.origin import Origin
 from tightknit.tables.rows import Rows, renumbered
 from tightknit.tables.table import Categories, Schema, Table
 from tightknit.training.fit import Encoded, FitPlan
 from tightknit.training.job import Job
 from tightknit.training.plan.encoders import reuse_encoder
-from tightknit.training.plan.planner import Planner
 from tightknit.training.postprocess.calibration import calibrate, calibrate_and_blend
 from tightknit.training.splits.folds import held_out_masks
 from tightknit.training.splits.splitters import no_folds
@@ -54,7 +54,7 @@ def verbatim(origin: Origin, schema: Schema, targets: tuple[str, ...] = ()) -> O
 
 @stored("format_1_planner", "")
 @dataclass
-class Format1Planner(Planner):
+class Format1Planner(Format2Planner):
     """Plans a fit as format 1 did, to resume a checkpoint of that format.
 
     The checkpoint keeps a reference to this planner until its run has ended.

@@ -16,6 +16,7 @@ from tightknit.model.recipe import Recipe, Variant
 from tightknit.model.task import Head
 from tightknit.runtime.stored_names import from_stored
 from tightknit.storage.migrations.format_1_run import Format1Planner, verbatim
+from tightknit.storage.migrations.format_2_run import Format2Planner
 from tightknit.tables.origin import AS_ASKED, INDEX
 from tightknit.tables.roles import ColumnRoles
 
@@ -29,6 +30,8 @@ def record(name: str, fields: dict[str, Any]) -> Any:
         return SimpleNamespace(record_name=name, **fields)
     if name == "spelling":
         fields["format"] = fields.pop("way")
+    if name == "row_filter":  # It was not measured, and only a majority of seen rows was reported.
+        fields["recurrence"] = 0.5
     return _model(**fields) if name == "model" else from_stored(name, fields)
 
 
@@ -37,8 +40,7 @@ def finish(contents: dict[str, Any]) -> dict[str, Any]:
         if plan := state.pop("plan", None):
             state["encoded"] = {"encoder": plan.encoder, "task": _task(plan.task, state["recipe"])}
             state["encoded"] |= {"out_of_fold": plan.out_of_fold, "held_out": plan.held_out}
-        if state.pop("is_literal", False):
-            state["planner"] = Format1Planner()
+        state["planner"] = Format1Planner() if state.pop("is_literal", False) else Format2Planner()
         state["implied_settings"] = {"known_entities": True}  # No entities were held out.
         state["recipe"] = _recipe(state["recipe"])
     return contents

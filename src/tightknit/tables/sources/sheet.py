@@ -124,6 +124,7 @@ class Sheet:
     index: tuple[str, ...] = ()  # the unnamed index columns that pandas or R added
     twins: dict[str, str] = field(default_factory=dict)  # each duplicate column's original name
     nominal: frozenset[str] = frozenset()  # the columns that the source declares as categorical
+    orders: dict[str, list[Any]] = field(default_factory=dict)  # each ordered categorical's labels
     targets: tuple[str, ...] = ()  # the target columns, by the file format's convention
     array_widths: tuple[tuple[str, int], ...] = ()  # of the arrays that became columns, by name
     matrix: Any = None  # a sparse matrix of features, in place of named columns

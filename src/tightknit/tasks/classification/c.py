@@ -1,5 +1,6 @@
 """A classifier's outputs in a C file."""
 
+import re
 from typing import TYPE_CHECKING
 
 from tightknit.export.c.encoder import Lines
@@ -20,7 +21,10 @@ def outputs(task: "Classification", source: CSource) -> tuple[list[str], Lines]:
     names = task.output_names
     if not task.multilabel:
         source.strings("classes", classes := list(map(label_of, task.classes)), True)
-        names = classes if task.gives_probabilities else names
+        # As in `decision_function`, a binary task's margin is the second class's.
+        names = classes if task.gives_probabilities else classes[task.is_binary :]
+        if task.is_binary:
+            source.define(_positive_class(task))
         source.define(function("long $class(const double *y)", _choice(task, len(names))))
     return names, _statements(task, source)
 
@@ -45,9 +49,18 @@ def _statements(task: "Classification", source: CSource) -> Lines:
         yield f"$softmax(y, {n_outputs});"
 
 
+def _positive_class(task: "Classification") -> str:
+    """Return the C definition of the positive class's index, under a comment that names it."""
+    name = re.sub(r"[^\w .,:;=+()<>-]", "_", task.output_names[0][:60], flags=re.ASCII)
+    rule = f", which is predicted from a probability of {task.threshold or 0.5:.4g} up"
+    comment = f'/* The positive class is "{name}"{rule * task.has_threshold}. */'
+    return f"{comment}\nconst long $positive = {task.positive};"
+
+
 def _choice(task: "Classification", n_values: int) -> list[str]:
     if task.threshold is not None:
-        return [f"return y[1] >= {number(task.threshold)};"]
+        comparison = f"y[{task.positive}] >= {number(task.threshold)}"
+        return [f"return {comparison};" if task.positive else f"return !({comparison});"]
     if n_values == 1:
         return ["return y[0] > 0;"]
     return ["long best = 0;", each(n_values, "if (y[j] > y[best]) best = j;"), "return best;"]

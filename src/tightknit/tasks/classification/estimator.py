@@ -37,8 +37,10 @@ class Classifier(ClassifierMixin, ClassPredictor, Estimator):
         Model files and pickles leave it out.
     feature_importances_ : ndarray of shape (n_features_in_,)
         They add up to 1.
+    positive_ : object
+        Of two classes, the one that scores, the threshold, directions and reasons are about.
     threshold_ : float
-        Of two classes, the probability from which the second is predicted.
+        Of two classes, the probability from which the positive one is predicted.
     columns_ : dict
         Each column's kind: "number", "boolean", "date", "category", "text", or "ignore" if it was
         left out.
@@ -63,7 +65,10 @@ class Classifier(ClassifierMixin, ClassPredictor, Estimator):
     - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp, identity or
       a formula of your own.
     - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
-    - `monotone` is a guarantee, for the second of two classes or for every label.
+    - `positive` is by default the affirmative one of a pair such as no and yes, or the last of an
+      ordered categorical. Otherwise it is the clearly rarer class, or else the second. Where that
+      gives the first of `classes_`, `monotone` and `threshold` need `positive` to be given.
+    - `monotone` is a guarantee, for the positive one of two classes or for every label.
     - `metric` is accuracy, log_loss, auc, average_precision, f1, balanced_accuracy or, for
       several labels, label_accuracy. For two classes, accuracy, f1 and balanced_accuracy also set
       `threshold_`. `threshold` overrules that, and may be set after the fit.

@@ -21,6 +21,7 @@ from tightknit.tables.rows import Rows
 from tightknit.tables.targets import read_labels
 from tightknit.tasks.classification.class_weights import weighted_by_class
 from tightknit.tasks.classification.metrics import THRESHOLDED
+from tightknit.tasks.classification.positive_class import usual_positive
 from tightknit.tasks.classification.settings import ClassifierSettings
 from tightknit.tasks.classification.task import Classification
 from tightknit.tasks.classification.threshold import choose_threshold
@@ -38,15 +39,16 @@ class ClassHooks(TaskHooks[Classification]):
     listed: Any = None  # the `classes` that `partial_fit` is given
 
     def new_task(self, rows: Rows) -> Classification:
-        names, values, _ = rows.y
-        if len(names) > 1:
-            return self._task(names, np.arange(len(names)))
-        labels = values if self.listed is None else read_labels(self.listed, "classes").values
-        if len(classes := np.unique(labels)) < 2:
+        if len(names := rows.y.names) > 1:
+            return self._task(names, np.arange(len(names))).with_positive(self.settings.positive)
+        labels = rows.y if self.listed is None else read_labels(self.listed, "classes")
+        if len(classes := np.unique(labels.values)) < 2:
             raise ValueError(
                 f"y holds only one class, {classes.tolist()[0]!r}; it needs two or more."
             )
-        return self._task(names, classes)
+        if (task := self._task(names, classes)).is_binary:
+            task = replace(task, positive=usual_positive(task, rows, labels.order or rows.y.order))
+        return task.with_positive(self.settings.positive)
 
     def warm_task(self, earlier: Model, rows: Rows) -> Classification:
         old, values = earlier.task, rows.y.values
@@ -57,9 +59,15 @@ class ClassHooks(TaskHooks[Classification]):
                 f"y has {new.tolist()[0]!r}, but the model's classes are {old.classes.tolist()}."
             )
         task = self._task(old.names, np.union1d(old.classes, new) if len(new) else old.classes)
-        # With no new rows to choose a threshold on, the earlier one stands.
-        keeps_threshold = task.has_threshold and self.settings.metric in THRESHOLDED
-        return replace(task, threshold=old.threshold) if keeps_threshold else task
+        if not task.is_binary:
+            return task.with_positive(self.settings.positive)
+        task = replace(task, positive=old.positive)
+        # The earlier threshold stands until another is chosen, unless its metric has been given up.
+        # A distilled model has a threshold and no metric.
+        if task.has_threshold and self.settings.metric in (*THRESHOLDED, earlier.recipe.metric):
+            task = replace(task, threshold=old.threshold)
+        earlier.check_keeps_directions(task := task.with_positive(self.settings.positive))
+        return task
 
     def _task(self, names: tuple[str, ...], classes: NDArray[Any]) -> Classification:
         """Return the task with a loss and an output function that suit each other."""
@@ -76,6 +84,10 @@ class ClassHooks(TaskHooks[Classification]):
     def prepared(self, task: Classification, rows: Rows, roles: ColumnRoles, name: str) -> Rows:
         if name == "y_val" and not task.multilabel and len(np.unique(rows.y.values)) < 2:
             raise InputError(f"{option('X_val')} has only one class, so it cannot judge the model.")
+        if self.settings.threshold is not None:
+            task.check_is_unambiguous("threshold", self.settings)
+        if any((self.settings.monotone or {}).values()):
+            task.check_is_unambiguous("monotone", self.settings)
         if self.settings.class_weight is None or task.multilabel:  # `conflicts` refuses the pair
             return rows
         return weighted_by_class(rows, self.settings.class_weight, task)

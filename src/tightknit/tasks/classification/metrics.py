@@ -32,15 +32,18 @@ class ClassAccumulator(MetricAccumulator):
     """Accumulates classification metrics over chunks of rows.
 
     The targets are class indices, with -1 for an unknown class, or a multilabel array of 0s and 1s.
-    The rows, or a sample of them, are also kept for the AUC and the average precision.
+    The rows, or a sample of them, are also kept for the AUC and the average precision. Of two
+    classes, `positive` is the index of the one that is scored, and that the ranking is for.
     """
 
-    def __init__(self, n_classes: int, multilabel: bool) -> None:
+    def __init__(self, n_classes: int, multilabel: bool, positive: int = 1) -> None:
         super().__init__(METRICS, n_classes)
-        self._n_classes, self._multilabel = n_classes, multilabel
+        self._n_classes, self._multilabel, self._positive = n_classes, multilabel, positive
         self._is_binary = n_classes == 2 and not multilabel
         self._ranked: list[list[NDArray[Any]]] = []  # draws, groups, weights, truth and ranking
         self._ranked_share = 1.0
+        # For each class, the sum of its rows' weights, and that of their squares.
+        self._moments = {name: np.zeros((2, n_classes)) for name in ("actual", "called")}
 
     def terms(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
         (choices, ranking, logs), truth, weights, _, groups, hashes = chunk
@@ -54,6 +57,11 @@ class ClassAccumulator(MetricAccumulator):
             self.add_sums("actual", groups * width + truth % width, weights, width)
             self.add_sums("called", groups * width + choices % width, weights, width)
             self.add_sums("hits", groups * width + truth % width, weights * right, width)
+        for name, classes in ("actual", truth), ("called", choices):
+            rows = np.flatnonzero(classes >= 0)
+            rows, known = np.nonzero(classes) if self._multilabel else (rows, classes[rows])
+            for power, sums in enumerate(self._moments[name], 1):
+                sums += np.bincount(known, weights[rows] ** power, self._n_classes)
         if logs is not None:
             if self._multilabel:
                 logs = np.where(truth, logs, np.log(-np.expm1(logs)))
@@ -72,12 +80,19 @@ class ClassAccumulator(MetricAccumulator):
     def n_trials(self, name: str) -> float:
         """Return the sample size for the confidence interval of the metric `name`.
 
-        It is the number of rows for an accuracy, and the size of the rarest class otherwise.
+        It is the number of rows for an accuracy. Precision rests on the rows that were given a
+        class, and the other metrics on those that have it. A mean over the classes rests mostly on
+        the rarest, whose luck counts for less the more classes there are.
         """
-        actual = self.sums["actual"].sum(axis=0)
-        rarest = self.n_rows * actual[actual > 0].min(initial=np.inf) / self.sums["weight"].sum()
-        is_of_all = name in ("accuracy", "label_accuracy")
-        return self.n_rows if is_of_all else min(float(rarest), self.n_rows)
+        if name in ("accuracy", "label_accuracy"):
+            return self.n_rows
+        sums, squares = self._moments["called" if name == "precision" else "actual"]
+        sizes = sums * (sums / np.where(squares > 0, squares, np.inf))  # Kish's effective sizes
+        if self._is_binary and name not in ("auc", "balanced_accuracy"):
+            return float(sizes[self._positive])
+        if not len(sizes := sizes[sizes > 0]):
+            return 0.0
+        return float(max(1, len(sizes) - 1) / np.linalg.norm(1 / sizes))
 
     def _of_confusion(self, hits: Floats, called: Floats, actual: Floats) -> Replicates:
         """Return the jackknife replicates of precision, recall, F1 and balanced accuracy.
@@ -96,7 +111,7 @@ class ClassAccumulator(MetricAccumulator):
         counts: Any = (actual + called)[0] > 0
         balanced = recalls[:, actual[0] > 0]
         if self._is_binary:
-            counts = [1]
+            counts = [self._positive]
         elif self._multilabel:
             specificities = ratio(1 - actual - called + hits, 1 - actual)
             n_sides = 1.0 * (actual > 1e-14) + (1 - actual > 1e-14)
@@ -123,7 +138,8 @@ class ClassAccumulator(MetricAccumulator):
         _, groups, weights, truth, ranking = map(np.concatenate, zip(*self._ranked, strict=True))
         values, influences = [], np.zeros((2, len(truth)))
         for j, column in enumerate(ranking.T):
-            is_positive = truth[:, j] > 0 if truth.ndim == 2 else truth == j + self._is_binary
+            label = self._positive if self._is_binary else j
+            is_positive = truth[:, j] > 0 if truth.ndim == 2 else truth == label
             if is_positive.any() and not is_positive.all():
                 areas, of_rows = _areas(column, is_positive, weights)
                 values.append(areas)

@@ -19,7 +19,8 @@ def add_outputs(
 ) -> dict[str, str]:
     """Add the `label` output to the ONNX graph, and `probabilities` if the loss gives them.
 
-    Return the metadata to store with the graph, which lists the classes.
+    Return the metadata to store with the graph, which lists the classes. Of two, it also has the
+    positive one and any threshold.
     """
     output, n_classes = task.head.output, len(task.classes)
     decisions = scores
@@ -34,7 +35,9 @@ def add_outputs(
         graph.output("label", (decisions > 0).astype(np.int64), n_classes)
     else:
         if task.threshold is not None:
-            indices = (probabilities.take([1], 1) >= task.threshold).astype(np.int64).reshape(0)
+            is_flagged = probabilities.take([task.positive], 1) >= task.threshold
+            by_flag = graph.constant([1 - task.positive, task.positive], np.int64)
+            indices = by_flag.take(is_flagged.astype(np.int64).reshape(0), 0)
         elif is_lone:
             indices = (decisions > 0).astype(np.int64).reshape(0)
         else:
@@ -44,4 +47,9 @@ def add_outputs(
         graph.output("label", graph.constant(labels, kind).take(indices, 0))
     if task.gives_probabilities:
         graph.output("probabilities", probabilities, n_classes)
-    return {"classes": json.dumps(task.classes.tolist(), default=str)}
+    facts = {"classes": (classes := task.classes.tolist())}
+    if task.is_binary:
+        facts["positive"] = classes[task.positive]
+    if task.has_threshold:
+        facts["threshold"] = task.threshold or 0.5
+    return {name: json.dumps(value, default=str) for name, value in facts.items()}

@@ -76,7 +76,8 @@ class ClassPredictor(ClassifierSettings, AssessingPredictor):
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Return each class's decision value, with shape (rows, classes).
 
-        A binary model returns only the margin of the second class, with shape (rows,).
+        A binary model returns only the margin of `classes_[1]`, with shape (rows,), whichever class
+        is the positive one.
 
         Parameters
         ----------
@@ -91,8 +92,16 @@ class ClassPredictor(ClassifierSettings, AssessingPredictor):
         return cast(Classification, self._fitted.task).classes
 
     @property
+    def positive_(self) -> Any:
+        """The one of two classes that scores, the threshold, directions and reasons are about."""
+        if not (task := cast(Classification, self._fitted.task)).is_binary:
+            raise AttributeError("positive_ needs two classes.")
+        label = task.classes[task.with_positive(self.positive).positive]
+        return label.item() if task.classes.dtype.kind in "biufUS" else label
+
+    @property
     def threshold_(self) -> float:
-        """The decision threshold: the least probability at which `classes_[1]` is predicted."""
+        """The decision threshold: the least probability at which `positive_` is predicted."""
         if not (task := self._task).has_threshold:
             raise AttributeError("threshold_ needs two classes, and a loss with probabilities.")
         return task.threshold or 0.5

@@ -27,6 +27,11 @@ class ClassReport(TaskReport):
 
     task: "Classification"
 
+    @property
+    def _shown(self) -> list[int] | slice:
+        """The columns of the classes that the report is about: of two, the positive one."""
+        return [self.task.positive] if self.task.is_binary else slice(None)
+
     def expected(self, scores: Floats) -> Floats:
         """Return each class's probability or, if the loss gives none, its decision value.
 
@@ -34,7 +39,7 @@ class ClassReport(TaskReport):
         """
         if not self.task.gives_probabilities:
             return self.task.explained(scores)
-        return np.exp(self.task.log_probabilities(scores))[:, self.task.is_binary :]
+        return np.exp(self.task.log_probabilities(scores))[:, self._shown]
 
     def subject(self, output: int) -> str:
         kind = "chance of" if self.task.gives_probabilities else "score for"
@@ -42,9 +47,11 @@ class ClassReport(TaskReport):
 
     def outcomes(self, evaluation: Evaluation) -> Outcomes:
         task, truth, scores = self.task, evaluation.truth, evaluation.scores
-        is_wrong = (task.choices(scores) != truth).reshape(len(truth), -1).any(axis=1)
+        is_wrong = (
+            (evaluation.predictions(scores).values != truth).reshape(len(truth), -1).any(axis=1)
+        )
         actual = truth > 0 if task.multilabel else truth[:, None] == np.arange(len(task.classes))
-        happened = actual[:, task.is_binary :].astype(float)
+        happened = actual[:, self._shown].astype(float)
         return Outcomes(self.expected(scores), happened, 1.0 * is_wrong, evaluation.weights)
 
     def findings(self, ours: Scores, constant: Scores, pooled: Outcomes) -> list[str]:
@@ -65,10 +72,12 @@ class ClassReport(TaskReport):
         drawn = [plots.roc(outcomes.actual > 0, outcomes.predicted, outcomes.weights)]
         drawn += [plots.calibration(pooled)] if task.gives_probabilities else []
         threshold = (task.threshold or 0.5) if task.has_threshold else None
+        choices = evaluation.predictions(evaluation.scores).values
         return {
             "plots": [plot for plot in drawn if plot],
-            "confusion": _confusion(task, evaluation.truth, task.choices(evaluation.scores)),
+            "confusion": _confusion(task, evaluation.truth, choices),
             "thresholds": _thresholds(pooled, threshold),
+            "positive": task.output_names[0] if task.is_binary else None,
             "has_odds": task.gives_probabilities,
         }
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tightknit.core.arrays import Floats
 from tightknit.evaluation.rivals import AGAINST, by_target
 from tightknit.metrics.accumulator import Predictions
 from tightknit.runtime.diagnostics import InputError, listing
@@ -11,6 +12,8 @@ from tightknit.tables.kinds import label_of
 
 if TYPE_CHECKING:
     from tightknit.tasks.classification.task import Classification
+
+_ROUNDING = 1e-5  # log-odds this near to zero may go with either class
 
 
 def predictions_of(rival: Any, X: Any, task: "Classification") -> Predictions:
@@ -32,12 +35,55 @@ def predictions_of(rival: Any, X: Any, task: "Classification") -> Predictions:
     if theirs is None:
         are_same = places.tolist() == list(range(len(task.classes)))
         if are_same and hasattr(rival, "decision_function"):
-            return Predictions(choices, rival.decision_function(X).reshape(len(choices), -1))
+            margins = rival.decision_function(X).reshape(len(choices), -1)
+            return Predictions(choices, task.positive_sign * margins)
         return Predictions(choices)
     chances = np.zeros((len(choices), len(task.classes)))
     chances[:, places[is_shared]] = np.asarray(theirs)[:, is_shared]
     logs = _logs(chances)
-    return Predictions(choices, np.diff(logs) if task.is_binary else logs, logs)
+    return Predictions(
+        choices, task.positive_sign * np.diff(logs) if task.is_binary else logs, logs
+    )
+
+
+def like_for_like(
+    task: "Classification", ours: Predictions, theirs: Predictions, weights: Floats
+) -> tuple[Predictions, Predictions, str]:
+    """Return both models' predictions on equal terms, and a sentence on any change.
+
+    A threshold that was tuned or given is worth more in F1 or recall than most differences between
+    models. So if only one of two binary classifiers has one, the other is made to flag as many
+    rows. Unlike a shared threshold, that is fair to a model whose probabilities are not calibrated,
+    and unlike tuning, it does not see the true classes. A rival that gives only classes cannot be
+    changed, so it sets the number.
+    """
+    we_have_one = task.threshold is not None
+    if not task.is_binary or we_have_one == _has_own_threshold(task, theirs):
+        return ours, theirs, ""
+    if we_have_one and theirs.ranking is not None:
+        note = "The other is scored at a threshold that flags as many rows as this model's does."
+        return ours, _flagging_as_many(task, theirs, ours, weights), note
+    note = "For the comparison, this model flags as many rows as the other does."
+    return _flagging_as_many(task, ours, theirs, weights), theirs, note
+
+
+def _has_own_threshold(task: "Classification", predicted: Predictions) -> bool:
+    """Return whether a binary classifier ever predicts the class that it thinks is less likely."""
+    if predicted.ranking is None:
+        return False
+    signs = np.where(predicted.values == task.positive, 1, -1)
+    return bool((signs * predicted.ranking[:, 0] < -_ROUNDING).any())
+
+
+def _flagging_as_many(
+    task: "Classification", changed: Predictions, other: Predictions, weights: Floats
+) -> Predictions:
+    """Return `changed` with its highest rows flagged, to as near `other`'s weight as ties allow."""
+    assert changed.ranking is not None
+    ranks = np.unique(-changed.ranking[:, 0], return_inverse=True)[1]
+    flagged = np.r_[0, np.bincount(ranks, weights).cumsum()]
+    n_ranks = np.abs(flagged - weights[other.values == task.positive].sum()).argmin()
+    return changed._replace(values=np.where(ranks < n_ranks, task.positive, 1 - task.positive))
 
 
 def _logs(chances: Any) -> Any:

@@ -27,8 +27,11 @@ def _parse_class_weight(text: str) -> str | dict[str, float]:
 class ClassifierSettings(Settings):
     class_weight: dict[Any, float] | str | None = setting(
         None, "balanced|A=X,B=X", "Each class's weight.", None, _parse_class_weight, scope="run")
+    positive: Any = setting(
+        None, "CLASS", "The class that scores, thresholds, directions and reasons are about.",
+        scope="run")
     threshold: float | None = setting(
-        None, "P", "The probability from which the second class is predicted.", check_threshold,
+        None, "P", "The probability from which the positive class is predicted.", check_threshold,
         float, scope="run")
 # fmt: on
 

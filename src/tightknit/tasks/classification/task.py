@@ -30,9 +30,10 @@ if TYPE_CHECKING:
     from tightknit.report.task_report import TaskReport
 
 _SIGNS = np.array([1.0, -1.0])
+_POSITIVE = option("positive")
 
 
-@stored("classification", "names head classes threshold")
+@stored("classification", "names head classes threshold positive")
 @dataclass(frozen=True)
 class Classification(Task):
     """The classification task: binary, multiclass or, with several target columns, multilabel."""
@@ -42,7 +43,10 @@ class Classification(Task):
     metrics: ClassVar[dict[str, Metric]] = METRICS
 
     classes: NDArray[Any]  # sorted. For several labels, their numbers.
-    threshold: float | None = None  # the probability from which the second class is predicted
+    threshold: float | None = None  # the probability from which the positive class is predicted
+    # Of two classes, the index of the one that scores, the threshold, monotone constraints and
+    # explanations are about. The network's outputs follow the order of `classes`, whichever it is.
+    positive: int = 1
 
     @property
     def multilabel(self) -> bool:
@@ -59,6 +63,11 @@ class Classification(Task):
     @property
     def has_threshold(self) -> bool:
         return self.is_binary and self.gives_probabilities
+
+    @property
+    def positive_sign(self) -> int:
+        """The factor that turns the second class's log-odds or margin into the positive class's."""
+        return 1 if self.positive else -1
 
     # The targets
 
@@ -133,12 +142,14 @@ class Classification(Task):
 
     @property
     def output_signs(self) -> Floats:
-        return -_SIGNS[-self.n_outputs :] if self.is_binary else np.ones(self.n_outputs)
+        if not self.is_binary:
+            return np.ones(self.n_outputs)
+        return -self.positive_sign * _SIGNS[-self.n_outputs :]
 
     @property
     def output_names(self) -> list[str]:
         names = list(self.names if self.multilabel else map(label_of, self.classes))
-        return names[1:] if self.is_binary else names
+        return [names[self.positive]] if self.is_binary else names
 
     def probabilities(self, scores: Floats) -> Floats:
         if self.head.output == "softmax":
@@ -162,7 +173,8 @@ class Classification(Task):
     def decisions(self, scores: Floats) -> Floats:
         """Return a decision value for each output, which is higher the likelier its class or label.
 
-        In a multilabel task, or a binary one with one output, a value above zero means positive.
+        In a multilabel task, or a binary one with one output, a value above zero means that the
+        label applies, or that the second class is predicted.
         """
         if self.gives_probabilities:
             return scores
@@ -171,13 +183,13 @@ class Classification(Task):
     def explained(self, scores: Floats, exposures: Floats | None = None) -> Floats:
         """Return the values that Shapley values add up to: log-odds, or else decision values.
 
-        A binary task has one column. In a multiclass task, each class's log-odds are against the
-        geometric mean of all the classes' probabilities.
+        A binary task has one column, for the positive class. In a multiclass task, each class's
+        log-odds are against the geometric mean of all the classes' probabilities.
         """
         is_joint = self.gives_probabilities and not self.multilabel and scores.shape[1] > 1
         values = self.log_probabilities(scores) if is_joint else self.decisions(scores)
-        if self.is_binary and values.shape[1] == 2:
-            return np.diff(values)
+        if self.is_binary:
+            return self.positive_sign * (np.diff(values) if values.shape[1] == 2 else values)
         return values - values.mean(axis=1, keepdims=True) if is_joint else values
 
     def choices(self, scores: Floats) -> NDArray[np.int64]:
@@ -186,7 +198,8 @@ class Classification(Task):
         A multilabel task gives 0s and 1s, of shape (rows, labels).
         """
         if self.threshold is not None:
-            return (self.probabilities(scores)[:, 1] >= self.threshold).astype(np.int64)
+            is_flagged = self.probabilities(scores)[:, self.positive] >= self.threshold
+            return (is_flagged == self.positive).astype(np.int64)
         decisions = self.decisions(scores)
         if self.multilabel:
             return (decisions > 0).astype(np.int64)
@@ -195,10 +208,14 @@ class Classification(Task):
         return (decisions[:, 0] > 0.0).astype(np.int64)
 
     def predict(self, scores: Floats, exposures: Floats | None = None) -> Floats:
-        """Return the class probabilities or, if the loss gives none, the decision values."""
+        """Return the class probabilities or, if the loss gives none, the decision values.
+
+        As in scikit-learn, a binary task's decision value is the second class's.
+        """
         if self.gives_probabilities:
             return self.probabilities(scores)
-        return self.explained(scores)[:, 0] if self.is_binary else self.explained(scores)
+        values = self.explained(scores)
+        return self.positive_sign * values[:, 0] if self.is_binary else values
 
     def jacobian(self, scores: Floats, of_scores: Floats) -> Floats:
         if self.head.output == "sigmoid" and not self.multilabel:
@@ -220,8 +237,13 @@ class Classification(Task):
     def rival_predictions(self, rival: Any, X: Any) -> Predictions:
         return rivals.predictions_of(rival, X, self)
 
+    def like_for_like(
+        self, ours: Predictions, theirs: Predictions, weights: Floats
+    ) -> tuple[Predictions, Predictions, str]:
+        return rivals.like_for_like(self, ours, theirs, weights)
+
     def accumulator(self) -> ClassAccumulator:
-        return ClassAccumulator(len(self.classes), self.multilabel)
+        return ClassAccumulator(len(self.classes), self.multilabel, self.positive)
 
     @property
     def metric_choices(self) -> list[str]:
@@ -235,11 +257,60 @@ class Classification(Task):
 
     # The model around it
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        # So that a checkpoint notices another positive class. Left out, it is the second.
+        return super().settings | ({} if self.positive else self.score_notes)
+
+    @property
+    def score_notes(self) -> dict[str, Any]:
+        return {"positive": self._plain_classes[self.positive]} if self.is_binary else {}
+
+    @property
+    def _plain_classes(self) -> list[Any]:
+        """The classes as Python's numbers, booleans or text."""
+        are_numbers = self.classes.dtype.kind in "biuf"
+        return list(self.classes.tolist() if are_numbers else map(label_of, self.classes))
+
     def with_settings(self, settings: Any) -> Self:
+        task = self.with_positive(getattr(settings, "positive", None))
         if (given := getattr(settings, "threshold", None)) is None:
+            return task
+        task.check_has_threshold()
+        task.check_is_unambiguous("threshold", settings)
+        return replace(task, threshold=check_threshold("threshold", given))
+
+    def with_positive(self, label: Any) -> Self:
+        """Return the task with `label`, unless that is None, as its positive class.
+
+        Any threshold is converted, so that the same rows get the same classes.
+        """
+        if label is None:
             return self
-        self.check_has_threshold()
-        return replace(self, threshold=check_threshold("threshold", given))
+        if not self.is_binary:
+            raise InputError(f"{_POSITIVE} needs two classes, and one label a row.")
+        classes = self._plain_classes
+        found = [i for i in (0, 1) if np.isscalar(label) and classes[i] == label]
+        # A flag gives text, such as "true" or "1.0".
+        wanted, *spelled = (without_zeros(label_of(each)).lower() for each in (label, *classes))
+        if len(found := found or [i for i in (0, 1) if spelled[i] == wanted]) != 1:
+            raise InputError(f"{_POSITIVE} names {label!r}, but the classes are {classes}.")
+        if found[0] == self.positive:
+            return self
+        return replace(self, positive=found[0], threshold=self.threshold and 1 - self.threshold)
+
+    def check_is_unambiguous(self, name: str, settings: Any) -> None:
+        """Raise an error if the setting `name` could be meant for either class.
+
+        That is so if the first class was chosen as the positive one, since scikit-learn's
+        conventions, and programs that follow them, take the second.
+        """
+        if self.positive == 0 and getattr(settings, "positive", None) is None:
+            first, second = (option("positive", label) for label in self._plain_classes)
+            raise InputError(
+                f"{option(name)} could be about either class. Give {first} for the one that this "
+                f"table suggests, or {second} for the second in sorted order."
+            )
 
     def check_has_threshold(self) -> None:
         if not self.has_threshold:
@@ -250,11 +321,15 @@ class Classification(Task):
         if self.multilabel:
             return {"task": "multilabel classification"}
         facts = {"task": self.name, "classes": listing(map(label_of, self.classes))}
+        if self.is_binary:
+            facts["positive class"] = listing(self.output_names)
         return facts if self.threshold is None else facts | {"threshold": shown(self.threshold)}
 
     def check(self, model: Model) -> None:
         if self.classes.ndim != 1 or (self.multilabel and len(self.classes) != len(self.names)):
             raise ValueError("its classes do not match its targets.")
+        if type(self.positive) is not int or self.positive not in (1, 1 - self.is_binary):
+            raise ValueError("its positive class is not one of two.")
         if self.threshold is not None:
             self.check_has_threshold()
 

@@ -14,47 +14,68 @@ _PRIOR = np.array([2.0, 0.1])  # on a slope of 1 and a shift of 0, against the r
 
 
 def choose_threshold(fit: Fit) -> None:
-    """Tune a binary classifier's decision threshold for `metric`, on the held-out rows."""
+    """Tune a binary classifier's decision threshold for `metric`, on the held-out rows.
+
+    So that it does not flatter their scores, each is scored at a threshold tuned without it.
+    """
     judged, task = fit.judged, cast(Any, fit.model.task)
     if not (task.has_threshold and judged.is_unseen):
         return
     log_odds, metric = task.explained(judged.scores)[:, 0], str(fit.plan.recipe.metric)
-    task = replace(task, threshold=best_threshold(metric, log_odds, judged.truth, judged.weights))
-    fit.model = replace(fit.model, task=task)
-    fit.trial = fit.trial and replace(fit.trial, model=replace(fit.trial.model, task=task))
+    is_positive = 1.0 * (judged.truth == task.positive)
+
+    def tuned_on(rows: Any) -> Any:
+        best = best_threshold(metric, log_odds[rows], is_positive[rows], judged.weights[rows])
+        return replace(task, threshold=best)
+
+    fit.model = replace(fit.model, task=tuned_on(slice(None)))
+    model = replace(judged.model, task=fit.model.task)
+    judged = replace(judged, model=model, part_tasks=tuple(tuned_on(~p) for p in judged.parts))
+    fit.held_out, fit.trial = (fit.held_out, judged) if fit.trial else (judged, None)
 
 
-def best_threshold(metric: str, log_odds: Floats, is_second: Floats, weights: Floats) -> float:
+def best_threshold(metric: str, log_odds: Floats, is_positive: Floats, weights: Floats) -> float:
     """Return the threshold on the positive class's probability that is best for `metric`.
 
-    `is_second` marks the rows of the positive class. Picking the best threshold on these rows
+    `is_positive` marks the rows of the positive class. Picking the best threshold on these rows
     directly would overfit them. But each metric has a known optimal threshold on calibrated
     probabilities: for F1, half the best F1 (Lipton, Elkan and Naryanaswamy, 2014). So the
     probabilities are recalibrated near that point, and the threshold is placed there.
     """
     weights = weights * weights.sum() / np.square(weights).sum()  # to the effective sample size
-    if not 0 < (share := float(np.average(is_second, weights=weights))) < 1:
+    if not 0 < (share := float(np.average(is_positive, weights=weights))) < 1:
         return 0.5
-    order = np.argsort(-log_odds)
-    hits, called = (np.cumsum(values[order]) for values in (weights * is_second, weights))
-    worth = {"f1": np.max(hits / (called + hits[-1])), "balanced_accuracy": share, "accuracy": 0.5}
-    wanted = scipy.special.logit(worth[metric])
+    if metric == "f1":
+        wanted = scipy.special.logit(_best_expected_f1(log_odds, is_positive, weights) / 2)
+    else:
+        wanted = scipy.special.logit(share if metric == "balanced_accuracy" else 0.5)
     cut, nearness = 0.0, np.ones(len(weights))
     for _ in range(2):
-        slope, shift = _recalibration(log_odds, is_second, weights * nearness)
+        slope, shift = _recalibration(log_odds, is_positive, weights * nearness)
         cut = np.clip((wanted - shift) / slope, log_odds.min() - 1, log_odds.max() + 1)
         nearness = np.exp(-np.square((log_odds - cut) * slope / _BANDWIDTH) / 2)
     return float(scipy.special.expit(np.clip(cut, -30, 30)))
 
 
-def _recalibration(log_odds: Floats, is_second: Floats, weights: Floats) -> Floats:
+def _best_expected_f1(log_odds: Floats, is_positive: Floats, weights: Floats) -> float:
+    """Return the best F1 that the recalibrated probabilities promise at any threshold.
+
+    The best that these rows show is partly luck, and would set the threshold too high.
+    """
+    slope, shift = _recalibration(log_odds, is_positive, weights)
+    order, chances = np.argsort(-log_odds), scipy.special.expit(slope * log_odds + shift)
+    hits, called = (np.cumsum(values[order]) for values in (weights * chances, weights))
+    return float(np.max(2 * hits / (called + hits[-1])))
+
+
+def _recalibration(log_odds: Floats, is_positive: Floats, weights: Floats) -> Floats:
     """Return the slope and the shift of a logistic regression on the log-odds."""
     start = np.array([1.0, 0.0])
 
     def objective(p: Floats) -> tuple[float, Floats]:
         sums, pull = p[0] * log_odds + p[1], _PRIOR * (p - start)
-        value = np.sum(weights * (np.logaddexp(0, sums) - is_second * sums))
-        misses = weights * (scipy.special.expit(sums) - is_second)
+        value = np.sum(weights * (np.logaddexp(0, sums) - is_positive * sums))
+        misses = weights * (scipy.special.expit(sums) - is_positive)
         gradient = np.array([np.sum(misses * log_odds), misses.sum()])
         return value + pull @ (p - start) / 2, gradient + pull
 

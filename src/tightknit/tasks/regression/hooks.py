@@ -37,7 +37,7 @@ class RealHooks(TaskHooks[Regression]):
     settings: RegressorSettings
 
     def new_task(self, rows: Rows) -> Regression:
-        (names, _, flat), exposure = rows.y, self.settings.exposure
+        names, flat, exposure = rows.y.names, rows.y.flat, self.settings.exposure
         centres, scales = np.zeros(len(names)), np.ones(len(names))
         return Regression(names, self._head(Head(), None), flat, centres, scales, exposure=exposure)
 

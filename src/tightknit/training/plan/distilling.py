@@ -140,6 +140,7 @@ def _compare(teacher: Model, unseen: Any, fit: Fit) -> None:
         constant_scores=teacher.constant_scores,
         history=student.history[-1:],
         summary=teacher.summary and teacher.summary.thinned(),
+        seen=teacher.seen,
         record=teacher.record,
         distillation={"rows": len(ours)} | facts,
     )

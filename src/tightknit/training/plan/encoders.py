@@ -14,6 +14,7 @@ from tightknit.encoding.numbers import MOST_CURVES, Numbers
 from tightknit.encoding.target_encoding.categories import (
     TargetEncoding,
 )
+from tightknit.model.seen_rows import keys_of
 from tightknit.runtime.threads import blas_threads
 from tightknit.tables.rows import Rows
 from tightknit.tables.table import Table
@@ -149,7 +150,7 @@ def encode_unsampled_rows(fit: Fit) -> None:
 
     def encode(piece: Rows) -> DataSet:
         for seen in filters:
-            seen.add(piece.table)
+            seen.add(keys_of(piece.table))
         fit.job.checkpoint.note_rows(piece)
         clipped, unit = plan.clipper.clip(piece), training.weight_unit
         data = plan.task.data_set(clipped, encoder, plan.recipe.dtype, "y", unit)
@@ -164,6 +165,7 @@ def encode_unsampled_rows(fit: Fit) -> None:
     plan.clipper.warn()
     for seen in filters:
         seen.bits[:] = np.bitwise_or.reduce(plan.rows.ranks.gathered(seen.bits))
+        seen.add_decoys()
 
 
 def _distinct(folds: Mask) -> list[Mask]:

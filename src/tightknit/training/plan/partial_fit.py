@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tightknit.core.data import direct_inputs
 from tightknit.data_checks.drift import DriftWatch
 from tightknit.data_checks.outliers import TargetClipper
+from tightknit.data_checks.recurrence import filters_with_batch
 from tightknit.encoding.encoder import Encoder
 from tightknit.inputs.training_rows import FitArguments, TrainingData, TrainingReader
 from tightknit.model.members import Readout
@@ -107,13 +108,22 @@ class FirstBatch(Planner):
         return reuse_encoder(encoder, plan, folds)
 
     def preparations(self, job: Job, recipe: Recipe) -> list[Step]:
-        return listed((self.start_model, True), (encode_unsampled_rows, job.rows.unsampled))
+        return listed(
+            (self.start_model, True),
+            (self._remember_rows, True),
+            (encode_unsampled_rows, job.rows.unsampled),
+        )
 
     def postprocessors(self, job: Job, recipe: Recipe) -> list[Step]:
         return [_keep_solver_states, measure_importances]
 
     def start_model(self, fit: Fit) -> None:
         fit.model = replace(fit.model, summary=Summary.fit(fit.plan.rows.table, fit.model.encoder))
+
+    def _remember_rows(self, fit: Fit) -> None:
+        """Add the batch to the filters that recognise training rows, unless those are unknown."""
+        if (before := self.earlier.seen if self.earlier else ()) is not None:
+            fit.model = replace(fit.model, seen=filters_with_batch(before, fit.plan.rows))
 
 
 class LaterBatch(FirstBatch):
@@ -172,7 +182,6 @@ class LaterBatch(FirstBatch):
             readout=_followed(old, fit.training),
             summary=old.summary and old.summary.including(table),
             held_out_scores={},
-            seen=None,
         )
         for run, member in zip(fit.runs, old.members, strict=True):
             run.model_architecture, run.state = member.architecture, member.solver_state

@@ -9,13 +9,13 @@ from functools import partial
 
 from tightknit.core.data import is_sparse
 from tightknit.data_checks.drift_in_time import warn_of_drift_in_time
-from tightknit.data_checks.duplicates import fills_a_grid, with_copies_merged
+from tightknit.data_checks.duplicates import with_copies_merged
 from tightknit.data_checks.leaks import warn_of_leaks
 from tightknit.data_checks.outliers import TargetClipper, warn_of_sentinels
+from tightknit.data_checks.recurrence import row_filter
 from tightknit.inputs.training_rows import FitArguments, TrainingData, TrainingReader
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
-from tightknit.model.seen_rows import RowFilter
 from tightknit.model.settings import Settings
 from tightknit.model.summary import Summary
 from tightknit.model.task import Task
@@ -203,15 +203,11 @@ def listed(*steps: tuple[Step, object]) -> list[Step]:
 def summarise_rows(fit: Fit) -> None:
     """Give the model a summary of the columns, and a filter that recognises the training rows.
 
-    It gets no filter if the rows repeat so much that new ones would match them, or if it continues
-    from a model whose training rows are unknown.
+    It gets no filter if it continues from a model whose training rows are unknown.
     """
     rows, earlier = fit.plan.rows, fit.job.earlier
-    (new := RowFilter.empty(rows.n_in_all())).add(rows.table)
     before = earlier.seen if earlier else ()
-    seen = None if before is None else (*before, new)
-    if fills_a_grid(rows.table):  # Then a known row is as good a test as a new one.
-        seen = ()
+    seen = None if before is None else (*before, row_filter(rows))
     fit.model = replace(fit.model, summary=Summary.fit(rows.table, fit.model.encoder), seen=seen)
 
 
