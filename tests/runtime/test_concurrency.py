@@ -5,6 +5,7 @@ import multiprocessing
 import sys
 import threading
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -15,6 +16,7 @@ from tightknit import Regressor
 from tightknit.backends.cpu import memory
 from tightknit.kernels.locking import using_numba
 from tightknit.runtime import threads
+from tightknit.training.fit import Fit
 
 X, y = smooth_table(400)
 
@@ -109,3 +111,12 @@ def test_a_spawned_process_fits_and_predicts_the_same():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert (pool.submit(model.predict, X).result() == model.predict(X)).all()
         assert (pool.submit(model.fit, X, y).result().predict(X) == model.predict(X)).all()
+
+
+def test_fits_in_threads_leave_the_warning_filters_alone(monkeypatch):
+    seen, run, before = [], Fit.run, list(warnings.filters)
+    monkeypatch.setattr(Fit, "run", lambda fit: seen.append(list(warnings.filters)) or run(fit))
+    models = [Regressor(preset="fast", time_column=0, n_jobs=1, random_state=0) for _ in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda model: model.fit(X, y), models))
+    assert seen == [before] * 4 and warnings.filters == before  # in each fit, and in its trial

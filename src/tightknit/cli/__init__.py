@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         _spare_the_collector()
         atexit.register(drop_unwritten_messages)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings():  # noqa: TID251 (a command has the process to itself)
         warnings.showwarning = Warnings()
         try:
             # On Windows, Typer would otherwise expand `--missing "*"` into a list of files.

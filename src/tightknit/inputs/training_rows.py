@@ -1,8 +1,7 @@
 """Reading the arguments of `fit` as training rows and validation rows."""
 
-import warnings
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 from tightknit.files.options import Files, InFiles, rules_of
 from tightknit.inputs.pooling import pooled
 from tightknit.inputs.reader import InputReader, column_of
+from tightknit.runtime.diagnostics import muting_warnings
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.arrays import check_shape
 from tightknit.tables.hashing import Hashes, text_hashes
@@ -133,7 +133,7 @@ class TrainingReader(NamedTuple):
             source, targets = self.reader.source(X), self._target_columns(given.y)
             survey = Survey(source, targets, self.reader.target_type, self.ranks, self.schema)
         if not self.schema:  # The model keeps this warning, even if the user has been told.
-            with warnings.catch_warnings(action="ignore") if survey is X else nullcontext():
+            with muting_warnings(survey is X):
                 warn_of_left_out(survey.schema.origin.left_out)
         rows = survey.rows.changed(self._checked)
         return TrainingData(rows, survey.schema.origin, group_column=survey.group), survey.schema

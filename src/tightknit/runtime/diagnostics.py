@@ -16,6 +16,7 @@ from typing import Any
 _MARKED = re.compile(r"\0(\w+)(=[^\0]*|)\0")  # no path or repr of users' text can hold a NUL
 _QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1).)*\1""")
 _noted: ContextVar[list["DataWarning"] | None] = ContextVar("noted", default=None)
+_is_muted: ContextVar[bool] = ContextVar("is_muted", default=False)
 
 
 def option(name: str, value: Any = None) -> str:
@@ -75,7 +76,8 @@ def warn(message: str) -> None:
         frame, level = frame.f_back, level + 1
     if (noted := _noted.get()) is not None:
         noted.append(DataWarning(message))
-    warnings.warn(DataWarning(message), stacklevel=level)
+    if not _is_muted.get():
+        warnings.warn(DataWarning(message), stacklevel=level)
 
 
 @contextmanager
@@ -93,8 +95,22 @@ def noting_warnings(is_apart: bool = False) -> Iterator[list[DataWarning]]:
 
 
 @contextmanager
+def muting_warnings(is_muted: bool = True) -> Iterator[None]:
+    """Within the block, note this thread's `DataWarning`s as usual, but do not issue them.
+
+    Unlike `warnings.catch_warnings`, it leaves the filters alone, which all threads share.
+    """
+    token = _is_muted.set(is_muted or _is_muted.get())
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
+
+
+@contextmanager
 def without_warnings() -> Iterator[None]:
-    with warnings.catch_warnings(action="ignore"), noting_warnings(is_apart=True):
+    """Within the block, neither issue nor note this thread's `DataWarning`s."""
+    with muting_warnings(), noting_warnings(is_apart=True):
         yield
 
 
