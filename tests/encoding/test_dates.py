@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tightknit
-from tightknit import Regressor
+from tightknit import DataWarning, Regressor
 from tightknit.encoding.block import EncoderConfig
 from tightknit.encoding.dates.holidays import CYCLE_DAYS, Holidays, day_keys
 from tightknit.encoding.encoder import Encoder
@@ -144,3 +144,23 @@ def test_a_date_column_may_be_so_empty_that_its_sample_has_no_date():
     inputs = encoder.transform(table.take(np.r_[rows, -1]), np.dtype(np.float64))
     trend = inputs[:, encoder.timeline_start(0)]
     assert np.isfinite(inputs).all() and trend[0] < trend[1] < trend[2]
+
+
+@pytest.mark.parametrize("form", [lambda X: X, spelled], ids=["stored", "spelled"])
+@pytest.mark.parametrize("zone", ["Asia/Kolkata", "America/New_York"])
+def test_times_without_a_zone_are_local_times(form, zone, tmp_path):
+    (X, y), (later, _) = rush_hours("2023-01-01", 400, zone), rush_hours("2023-02-01", 200, zone)
+    model = Regressor(**FAST).fit(form(X), y)
+    expected, naive = model.predict(later), later.assign(when=later.when.dt.tz_localize(None))
+    naive.to_csv(tmp_path / "t.csv", index=False)
+    for rows in (form(naive), tightknit.Files(tmp_path / "t.csv"), naive[:3]):
+        with pytest.warns(DataWarning, match="taken as local time"):
+            predicted = model.predict(rows)
+        assert_allclose(predicted, expected[: len(predicted)], atol=1e-5)
+
+
+def test_training_times_that_lack_their_zone_are_local_times():
+    X, y = rush_hours("2023-01-01", 60, "Asia/Kolkata")
+    mixed = spelled(X)
+    mixed.loc[::2, "when"] = mixed.when[::2].str.removesuffix("+05:30")
+    assert Regressor(**FAST).fit(mixed, y).score(X, y) > 0.95

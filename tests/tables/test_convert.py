@@ -207,3 +207,27 @@ def test_a_negative_infinity_can_be_declared_missing(marker):
     declared = Regressor(missing=[marker], **settings).fit(table, table.z**2 % 5)
     expected = Regressor(**settings).fit(gappy, table.z**2 % 5).predict(gappy)
     assert (declared.predict(table) == expected).all()
+
+
+@pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
+@pytest.mark.parametrize("has_text_index", [False, True])
+@pytest.mark.parametrize("orient", ["dict", "list", "series", "split", "tight", "records", "index"])
+def test_every_orientation_of_to_dict_is_the_frame(orient, has_text_index):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"size": random.normal(size=60), "colour": ["red", "blue", None] * 20})
+    frame.index = frame.index.map("row {}".format) if has_text_index else frame.index[::-1]
+    y, settings = frame["size"].to_numpy(), {"preset": "plain", "epochs": 2, "random_state": 0}
+    model = Regressor(**settings).fit(frame, y)
+    for rows in (frame[:5], frame[:2], frame[:1]):
+        assert_array_equal(model.predict(rows.to_dict(orient)), model.predict(rows))
+    if not (has_text_index and orient == "index"):  # Only a fitted model can tell that from "dict".
+        again = Regressor(**settings).fit(frame.to_dict(orient), y)
+        assert_array_equal(again.predict(frame), model.predict(frame))
+
+
+def test_a_dict_of_dicts_may_be_one_row_of_nested_cells():
+    values = np.random.default_rng(0).normal(size=(60, 4))
+    rows = [{"home": {"x": a, "y": b}, "work": {"x": c, "y": d}} for a, b, c, d in values.tolist()]
+    model = Regressor(preset="plain", random_state=0).fit(rows, values[:, 0])
+    assert_array_equal(model.predict(rows[0]), model.predict(rows[:1]))
+    assert_array_equal(model.predict(pd.DataFrame(rows[:5]).to_dict()), model.predict(rows[:5]))

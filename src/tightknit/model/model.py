@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tightknit.backends.choice import Hardware, make_backend
 from tightknit.core.arrays import Floats
 from tightknit.core.backend import Depth, Predictor
+from tightknit.encoding.dates.calendar import Calendar
 from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.text.pretrained import encoding_with
 from tightknit.metrics.intervals import Scores
@@ -108,7 +109,10 @@ class Model:
         from tightknit.files.schema import InputSchema  # loads Arrow
 
         labels, kinds = self.task.target_labels | self._known_labels(), self.task.target_kinds
-        return InputSchema(self.encoder.schema, self.origin, labels, kinds, self._with_gaps())
+        schema, calendar = self.encoder.schema, self.encoder.block(Calendar)
+        names, lines = list(schema.by_name()), calendar.timelines if calendar else {}
+        zones = {names[i]: line.zone for i, line in lines.items()}
+        return InputSchema(schema, self.origin, labels, kinds, self._with_gaps(), zones)
 
     @cached_property
     def fast_reader(self) -> FastReader:

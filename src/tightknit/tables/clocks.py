@@ -86,6 +86,11 @@ class Zone:
         holds = (np.abs(own - usual) <= self.tolerance) & ((own != 0) | self.is_many)
         return np.asarray(seconds + np.where(holds, own, usual))
 
+    def offsets_at(self, local: Floats) -> Floats:
+        """Return the UTC offset at each local time. A repeated hour counts as the first."""
+        local_changes = self.changes + np.maximum(self.offsets[:-1], self.offsets[1:])
+        return self.offsets[np.searchsorted(local_changes, local, "right")]
+
     def is_sound(self) -> bool:
         """Return whether the arrays' shapes are consistent, as a check on a loaded model."""
         return self.changes.ndim == 1 and self.offsets.shape == (len(self.changes) + 1,)
@@ -167,7 +172,7 @@ def zone_change(found: tuple[int, ...], usual: tuple[int, ...] | None) -> str | 
             "If training had local times, remove the zone"
         )
     if any(usual) and not found:
-        return f"has no time zone, and was in {_offset_name(usual)}. It is taken as UTC"
+        return f"has no time zone, and was in {_offset_name(usual)}. It is taken as local time"
     # Daylight saving moves a zone by an hour, and programs often write times in UTC.
     if any(usual) and any(found) and np.abs(np.subtract.outer(usual, found)).min() > _HOUR:
         return f"is in the time zone {_offset_name(found)}, and was in {_offset_name(usual)}"

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.runtime.diagnostics import InputError, counted, option, warn
-from tightknit.tables.clocks import Clock, zone_change
+from tightknit.tables.clocks import Clock, Zone, zone_change
 from tightknit.tables.kinds import KINDS, conversion_of, notations_of
 from tightknit.tables.notation.dates import parse_zones
 from tightknit.tables.notation.numbers import MISSING
@@ -36,8 +36,8 @@ _MOST_PADDINGS = 50
 class Parser:
     """A parser for the raw columns of one table or chunk, which records the formats it finds.
 
-    At prediction time, `origin` holds the training table's formats and `known` its categories. In
-    training they are None and empty.
+    At prediction time, `origin` holds the training table's formats, `known` its categories and
+    `zones` the time zones of its dates. In training they are None and empty.
     """
 
     sheet: Sheet
@@ -45,6 +45,7 @@ class Parser:
     origin: Origin | None = None
     known: Mapping[str, KnownLabels] = field(default_factory=dict)
     notes: Notes = field(default_factory=Notes)
+    zones: Mapping[str, Zone | None] = field(default_factory=dict)
     spellings: dict[str, Spelling] = field(default_factory=dict, init=False)  # found in training
     clocks: dict[str, Clock] = field(default_factory=dict, init=False)
 
@@ -166,7 +167,7 @@ class Parser:
     def _checked(self, name: str, kind: str, stored: NDArray[Any], zones: Any = math.nan) -> Floats:
         """Return the values as floats, with NaN for those that equal a missing-value marker.
 
-        An infinite value is an error. For dates, the time zones are recorded.
+        An infinite value is an error. Dates are returned in UTC.
         """
         keeps_float32 = self.sheet.is_in_memory and stored.dtype == np.float32
         values = stored if keeps_float32 else stored.astype(np.float64, copy=False)
@@ -181,9 +182,7 @@ class Parser:
         if np.isinf(values).any():
             cell = self.sheet.column(name).cite_row(int(np.isinf(values).argmax()))
             raise InputError(f"{cell}, which is infinite. {self._remedy(name, 'inf')}.")
-        if kind == "date":
-            self._note_zones(name, values, zones)
-        return values
+        return self._in_utc(name, values, zones) if kind == "date" else values
 
     def _handle_strays(self, attempt: Attempt, is_lenient: bool, advice: str) -> None:
         """Handle the cells that failed to parse: treat them as missing, or raise an error.
@@ -255,14 +254,25 @@ class Parser:
         if self.origin and (doubt := unit_change(unit, currency, self._spelling(name))):
             self.notes.doubts[name] = doubt
 
-    def _note_zones(self, name: str, seconds: Floats, zones: Any) -> None:
-        is_present = ~np.isnan(seconds)
-        zones = np.broadcast_to(zones, seconds.shape)
-        if found := tuple(np.unique(zones[is_present & ~np.isnan(zones)]).astype(int).tolist()):
-            self.clocks[name] = Clock(zones, getattr(self.sheet.columns[name].type, "tz", None))
+    def _in_utc(self, name: str, seconds: Floats, offsets: Any) -> Floats:
+        """Return a column's dates in UTC, and record their UTC offsets.
+
+        A date without an offset is a local time in the zone of the training dates, if they had one.
+        """
+        is_present, offsets = ~np.isnan(seconds), np.broadcast_to(offsets, seconds.shape)
+        is_naive = is_present & np.isnan(offsets)
+        if found := tuple(np.unique(offsets[is_present & ~is_naive]).astype(int).tolist()):
+            self.clocks[name] = Clock(offsets, getattr(self.sheet.columns[name].type, "tz", None))
         self._note(name, zones=found)
         if is_present.any() and (doubt := zone_change(found, self._spelling(name).zones)):
             self.notes.doubts[name] = doubt
+        if not is_naive.any():
+            return seconds
+        zone = self.zones.get(name) if self.origin else Zone.fit(seconds, self.clocks.get(name))
+        if zone is None:
+            return seconds
+        self.clocks[name] = clock = Clock(np.where(is_naive, zone.offsets_at(seconds), offsets))
+        return np.where(is_naive, seconds - clock.offsets, seconds)
 
     def _follow(self, name: str, kind: str, column_format: str | None) -> None:
         if column_format:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tightknit.core.data import dense
 from tightknit.runtime.diagnostics import listing, suggestion, warn
 from tightknit.tables import arrays
+from tightknit.tables.clocks import Zone
 from tightknit.tables.origin import Notes, Origin
 from tightknit.tables.parsing.labels import KnownLabels
 from tightknit.tables.parsing.parser import Parser
@@ -32,6 +33,7 @@ class TableReader:
     labels: Mapping[str, Collection[str | None]] = field(default_factory=dict)  # categories
     targets: Mapping[str, str] = field(default_factory=dict)  # each target's kind
     with_gaps: Collection[str] = ()  # the columns that had missing values in training
+    zones: Mapping[str, Zone | None] = field(default_factory=dict)  # of the columns of dates
 
     @classmethod
     def of(cls, table: Table, origin: Origin, y: Table | None = None) -> Self:
@@ -40,7 +42,9 @@ class TableReader:
         for part in [table] if y is None else [table, y]:
             names = list(part.schema.by_name())
             labels |= {names[i]: set(column.labels) for i, column in part.categories_at.items()}
-        return cls(table.schema, origin, labels, {} if y is None else y.schema.by_name())
+        names, targets = list(table.schema.by_name()), {} if y is None else y.schema.by_name()
+        zones = {names[i]: Zone.fit(table.number_column(i), c) for i, c in table.clocks.items()}
+        return cls(table.schema, origin, labels, targets, zones=zones)
 
     @cached_property
     def features(self) -> dict[str, str]:
@@ -82,7 +86,7 @@ class TableReader:
         if table is not None and not arrays.has_infinity(table.numbers):
             return table
         if (array := arrays.as_array(X)) is None:
-            frame = Frame.of(X)
+            frame = Frame.of(X, self.features)
         elif array.shape == (0,):
             return self.empty()
         else:
@@ -114,7 +118,7 @@ class TableReader:
                 return names.lookup(name) or sheet.lookup_any(name) or names.lookup_any(name)
 
             rules = replace(rules, kinds=()).found(lambda n: lookup(n) or sheet.find(n), lookup)
-        return Parser(sheet, rules, self.origin, self.known, notes)
+        return Parser(sheet, rules, self.origin, self.known, notes, self.zones)
 
     def read_features(self, parser: Parser) -> Table:
         return replace(self.read_columns(parser, self.features), schema=self.schema)

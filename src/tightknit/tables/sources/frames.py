@@ -1,6 +1,6 @@
 """Conversion of data frames, arrays and lists to Arrow columns, fetching only those needed."""
 
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -14,6 +14,8 @@ from tightknit.tables.arrays import as_array
 from tightknit.tables.rows import Places
 from tightknit.tables.sources.cells import CellTypeError, are_numbers, column_cells
 from tightknit.tables.sources.sheet import PANDAS_INDEX, Sheet, distinct_names
+
+_SPLIT_KEYS = {"columns", "data", "index", "index_names", "column_names"}
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,13 @@ class Frame:
     has_keys: bool = False  # the rows are dicts, so each names its own columns
 
     @classmethod
-    def of(cls, X: Any) -> "Frame":
-        """Wrap a data frame, a dict or a list of dicts. For an array, use `of_array`."""
+    def of(cls, X: Any, expected: Collection[str] = ()) -> "Frame":
+        """Wrap a data frame, a dict or a list of dicts. For an array, use `of_array`.
+
+        The names of any `expected` columns show which way round a dict of dicts is.
+        """
         if isinstance(X, Mapping):
-            return _from_mapping(X)
+            return _from_mapping(X, expected)
         if isinstance(X, list | tuple):
             return _from_records(X)
         if nw.dependencies.is_pandas_dataframe(X):
@@ -92,11 +97,11 @@ class Frame:
 
 
 def has_column(X: Any, name: str) -> bool:
-    return _frame_of(X).outline().lookup_any(name) is not None
+    return _frame_of(X, name).outline().lookup_any(name) is not None
 
 
-def _frame_of(X: Any) -> Frame:
-    return Frame.of(X) if (array := as_array(X)) is None else Frame.of_array(array)
+def _frame_of(X: Any, name: str) -> Frame:
+    return Frame.of(X, [name]) if (array := as_array(X)) is None else Frame.of_array(array)
 
 
 def named_column(X: Any, name: str) -> NDArray[Any]:
@@ -105,7 +110,7 @@ def named_column(X: Any, name: str) -> NDArray[Any]:
     They are numbers if the column is stored as numbers, and otherwise text, with None for missing
     values.
     """
-    outline = (frame := _frame_of(X)).outline()
+    outline = (frame := _frame_of(X, name)).outline()
     outline.check_single(name := outline.find(name))
     sheet = frame.filled(outline, {name: outline.names.index(name)})
     if are_numbers(cells := sheet.columns[name]):
@@ -124,16 +129,46 @@ def _unsupported(sheet: Sheet, name: str, row: int, kind: type) -> Exception:
     )
 
 
-def _from_mapping(X: Mapping[Any, Any]) -> Frame:
-    """Return a `Frame` for a dict of columns, or for a dict that is a single row.
-
-    The dict is taken as a single row if any of its values is a scalar or another dict.
-    """
+def _from_mapping(X: Mapping[Any, Any], expected: Collection[str]) -> Frame:
+    """Return a `Frame` for a dict that is one row, or a table as pandas' `to_dict` gives it."""
+    if X and all(isinstance(value, Mapping) for value in X.values()):
+        return _from_dict_of_dicts(X, expected)
+    if _is_split(X):
+        return Frame(len(X["data"]), X["columns"], lambda i: [row[i] for row in X["data"]])
     if any(isinstance(v, str | bytes | Mapping) or not isinstance(v, Sized) for v in X.values()):
         return _from_records([X])
     if len(lengths := set(map(len, columns := list(X.values())))) > 1:
         raise ValueError(f"The dictionary's columns differ in length: {sorted(lengths)}.")
     return Frame(max(lengths, default=0), list(X), lambda i: columns[i])
+
+
+def _is_split(X: Mapping[Any, Any]) -> bool:
+    """Return whether a dict holds a list of column names and a list of rows of that length."""
+    names, rows = X.get("columns"), X.get("data")
+    if not (X.keys() <= _SPLIT_KEYS and isinstance(names, list) and isinstance(rows, list)):
+        return False
+    return all(isinstance(row, list | tuple) and len(row) == len(names) for row in rows)
+
+
+def _from_dict_of_dicts(X: Mapping[Any, Mapping[Any, Any]], expected: Collection[str]) -> Frame:
+    """Return a `Frame` for a dict of columns, a dict of rows, or one row of nested cells.
+
+    Where the `expected` names do not settle which it is, a table's inner dicts have equal keys, and
+    its columns' names are text.
+    """
+    inner = {key: None for value in X.values() for key in value}
+    # The feature "home.city" may come from a nested column "home".
+    stems = {name[:i] for name in expected for i, letter in enumerate(f"{name}.") if letter in ".["}
+    n_outer, n_inner = (sum(str(key) in stems for key in keys) for keys in (X, inner))
+    is_ragged = any(len(value) < len(inner) for value in X.values())
+    is_nested = any(f"{key}.{part}" in stems for key in X if str(key) in stems for part in X[key])
+    if is_nested or (is_ragged and not (n_outer or n_inner)):
+        return _from_records([X])
+    outer_is_text, inner_is_text = (all(isinstance(k, str) for k in keys) for keys in (X, inner))
+    if inner and (n_inner, inner_is_text) > (n_outer, outer_is_text):
+        return _from_records(list(X.values()))
+    columns = list(X.values())
+    return Frame(len(inner), list(X), lambda i: [columns[i].get(key) for key in inner])
 
 
 def _from_records(rows: Sequence[Any]) -> Frame:
