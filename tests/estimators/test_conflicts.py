@@ -34,6 +34,7 @@ FEATURES = {
     "poisson": {"task": NUMBERS, "loss": "poisson"},
     "exposure": {"task": NUMBERS, "exposure": 1},
     "rmse": {"task": NUMBERS, "metric": "rmse"},
+    "mae": {"task": NUMBERS, "metric": "mae"},
     "silu output": {"task": NUMBERS, "loss": "squared", "output": "silu"},
     "smooth": {"preset": "smooth"},
     "plain": {"preset": "plain"},

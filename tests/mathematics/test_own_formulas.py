@@ -190,3 +190,19 @@ def test_a_term_that_is_used_again_is_written_once():
         return s
 
     assert len(Network([1, 2, 1], nested).activation[0]) < 15_000
+
+
+def far_targets(spread):
+    X = np.random.default_rng(0).normal(size=(600, 3))
+    return X, 200 + spread * X[:, 0]
+
+
+@pytest.mark.parametrize("loss", ["log(cosh(z - y))", "log(exp(z - y) + exp(y - z))"])
+def test_the_log_of_exponentials_does_not_overflow(loss):
+    X, y = far_targets(100)
+    assert Regressor(preset="fast", loss=loss, random_state=0).fit(X, y).score(X, y) > 0.99
+
+
+def test_a_loss_that_overflows_is_named():
+    with pytest.raises(ValueError, match=r"loss='exp.* its 'exp' overflows .* in float32"):
+        Regressor(preset="fast", loss="exp(abs(z - y))", random_state=0).fit(*far_targets(100))

@@ -139,3 +139,16 @@ def test_the_flags(run):
     X.assign(years=X.years.where(X.index != 3, -2)).to_csv("new.csv", index=False)
     said = run("predict", "model.safetensors", "new.csv", status=2).err
     assert "new.csv, line 5: The column 'years' has -2" in said
+
+
+def test_quantiles_cover_at_short_and_long_exposures():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"x": random.normal(size=20_000), "days": 10 ** random.uniform(-1, 1, 20_000)})
+    y = random.gamma(10 * np.exp(0.4 * X.x) * X.days, 2)
+    model = Regressor(**FAST, quantiles=(0.05, 0.95), exposure="days", n_jobs=1)
+    low, high = model.fit(X[:4000], y[:4000]).predict(X[4000:]).T
+    is_inside = pd.Series((low <= y[4000:]) & (y[4000:] <= high), X.index[4000:])
+    assert is_inside.groupby(pd.qcut(X.days, 5), observed=True).mean().between(0.86, 0.94).all()
+    later = X[:200].assign(days=X.days * 1.001)
+    slopes = (model.predict(later) - model.predict(X[:200])) / X.days.to_numpy()[:200, None] / 0.001
+    assert np.median(np.abs(model.jacobian(X[:200])[:, 1, 1] / slopes[:, 1] - 1)) < 0.01

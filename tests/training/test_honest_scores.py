@@ -60,7 +60,7 @@ def test_xor_is_learned_or_says_why_not():
     X, y = XOR
     assert Classifier(**FAST).fit(np.tile(X, (100, 1)), np.tile(y, 100)).score(X, y) == 1
     with pytest.warns(DataWarning, match="could not be shown.*validation_fraction=0"):
-        Classifier(random_state=0).fit(X, y)
+        Classifier(random_state=0).fit(np.c_[X, [0, 0, 0, 1]], y)
     assert Classifier(random_state=0, validation_fraction=0).fit(X, y).score(X, y) == 1
 
 

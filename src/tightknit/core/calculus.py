@@ -33,6 +33,19 @@ def evaluator(root: Any, zero_wins: bool = False) -> Callable[..., Array]:
     return partial(_evaluate, root, in_order(root), operations)
 
 
+def failing_term(root: Any, **variables: Array) -> Term | None:
+    """Return the subexpression that makes a formula infinite or NaN on these arrays, if any.
+
+    It is the innermost one that is not finite in the elements where the whole formula is not.
+    """
+    is_bad = ~np.isfinite(evaluator(root, zero_wins=True)(np, **variables))
+    if not is_bad.any():
+        return None
+    bad = {name: np.broadcast_to(x, is_bad.shape)[is_bad] for name, x in variables.items()}
+    failures = (t for t in in_order(root) if not np.isfinite(evaluator(t)(np, **bad)).all())
+    return next(failures, None)
+
+
 @np.errstate(all="ignore")  # Both branches of a `where` are computed, even the invalid one.
 def _evaluate(
     root: Any, terms: list[Term], operations: Mapping[str, Any], xp: Namespace, **variables: Array

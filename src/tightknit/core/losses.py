@@ -67,6 +67,10 @@ class Loss:
         """
         return np.zeros_like(y)
 
+    def linearised(self, y: Floats) -> Floats:
+        """Return the targets on the scale that target encodings and linear models should fit."""
+        return y
+
     def error(self, predicted: Floats, y: Floats) -> Floats:
         """Return the loss's own evaluation metric, such as the deviance, for each prediction.
 
@@ -118,6 +122,47 @@ class Squared(Loss):
 
     def second_derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
         return 2 * xp.ones_like(u)
+
+
+class SoftFloored(Loss):
+    """The squared loss, for predictions that approach a floor and never reach it.
+
+    The prediction is `soft_floor(u, p)`, whose floor is -p. This is that function's matching loss:
+    its derivative is twice the prediction's error, so it estimates the mean. It equals the squared
+    loss for u above 0, and the Poisson loss below, where errors count relative to the height above
+    the floor. Regression chooses it, and users cannot name it.
+    """
+
+    name = "soft_floored"
+
+    def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        below = xp.where(p > 0, xp.where(u < 0, u, 0.0), 0.0)
+        error = u - below - y
+        return error * error + 2 * (p * soft_floor(xp, below, p) - (p + y) * below)
+
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return 2 * (soft_floor(xp, u, p) - y)
+
+    def second_derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return 2 * soft_floor_slope(xp, u, p)
+
+    def least(self, y: Floats) -> Floats:
+        return self.value(np, self.linearised(y), y, self.per_output(y.shape[-1]))
+
+    def linearised(self, y: Floats) -> Floats:
+        """Return the u at which the prediction is y, or is just above the floor if y is not."""
+        p = self.per_output(y.shape[-1])
+        heights = np.clip(1 + y / np.where(p > 0, p, 1), 1e-4, 1)
+        return np.where((y < 0) & (p > 0), p * np.log(heights), y)
+
+
+def soft_floor(xp: Namespace, u: Array, p: Array) -> Array:
+    """Return u where it is positive, and p (exp(u / p) - 1) elsewhere. If p is 0, return u."""
+    return xp.where(p > 0, xp.where(u < 0, p * (soft_floor_slope(xp, u, p) - 1), u), u)
+
+
+def soft_floor_slope(xp: Namespace, u: Array, p: Array) -> Array:
+    return xp.exp(xp.where(p > 0, xp.where(u < 0, u, 0.0), 0.0) / xp.where(p > 0, p, 1.0))
 
 
 class Logistic(Loss):

@@ -9,9 +9,9 @@ import numpy as np
 import scipy
 
 from tightknit.core.arrays import Array, Floats, Namespace
-from tightknit.core.calculus import derivative, evaluator
+from tightknit.core.calculus import derivative, evaluator, failing_term
 from tightknit.core.formulas import formula_text, is_formula, parse, text_of
-from tightknit.core.losses import LOSSES, Loss
+from tightknit.core.losses import LOSSES, Loss, SoftFloored
 from tightknit.core.terms import Term, apply, is_number, where
 from tightknit.runtime.checks import check_choice
 from tightknit.runtime.diagnostics import InputError, option
@@ -44,6 +44,12 @@ class OwnLoss(Loss):
         u = np.clip(scipy.special.logit(y), -40, 40) if self.output else y
         return np.nan_to_num(self.value(np, u, y, self.per_output(y.shape[-1])), posinf=0, neginf=0)
 
+    def failing_operation(self, u: Array, y: Array) -> str | None:
+        """Return the operation, such as "exp", that makes the loss or its slope not finite."""
+        value, p = _parsed(self.name), self.per_output(y.shape[-1]).astype(y.dtype)
+        terms = (failing_term(term, u=u, y=y, p=p) for term in (value, derivative(value, "u")))
+        return next((term.op for term in terms if term is not None), None)
+
     def check_output(self, output: str) -> None:
         if output == "softmax":
             raise InputError(
@@ -72,15 +78,19 @@ class OwnLoss(Loss):
 @lru_cache(256)
 def loss_named(name: str) -> type[Loss]:
     """Return the built-in loss class of this name, or else build one from a formula's text."""
-    if name in LOSSES:
-        return LOSSES[name]
-    value = parse(name, {"s": (u := Term("u")), "z": u, "y": Term("y"), "p": Term("p")})
+    if built_in := (LOSSES | {SoftFloored.name: SoftFloored}).get(name):
+        return built_in
+    value = _parsed(name)
     second = derivative(first := derivative(value, "u"), "u")
     # 0 times infinity must be 0, as in y log(y / z) where y is 0.
     functions = [evaluator(term, zero_wins=True) for term in (value, first, second)]
     members = {"name": name, "functions": functions, "piecewise_linear": is_number(second, 0)}
     members["output"] = "sigmoid" if re.search(r"\bs\b", name) else None
     return type("OwnLoss", (OwnLoss,), members)
+
+
+def _parsed(text: str) -> Any:
+    return parse(text, {"s": (u := Term("u")), "z": u, "y": Term("y"), "p": Term("p")})
 
 
 def check_loss(setting: str, given: Any, names: Any = LOSSES) -> str:

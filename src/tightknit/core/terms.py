@@ -95,7 +95,10 @@ def power(a: Any, b: Any) -> Any:
 def log(a: Any) -> Any:
     if getattr(a, "op", "") == "sigmoid":
         return negative(apply("softplus", negative(*a.operands)))
-    return apply("log", a) if (x := _exponent_beside_one(a)) is None else apply("softplus", x)
+    if (x := _exponent_beside_one(a)) is not None:
+        return apply("softplus", x)
+    exponent = _exponent(a) if isinstance(a, Term) else None
+    return apply("log", a) if exponent is None else exponent
 
 
 def log1p(a: Any) -> Any:
@@ -134,6 +137,27 @@ def _exponent_beside_one(term: Any) -> Any:
             if is_number(one, 1) and other.op == "exp":
                 return other.operands[0]
     return None
+
+
+def _exponent(term: Any, depth: int = 4) -> Any:
+    """Return the logarithm of a sum, product or quotient of exponentials, or else None.
+
+    The result holds none of those exponentials, so log(cosh(x)) stays finite where cosh(x) does
+    not. The search ends `depth` operations down.
+    """
+    if not isinstance(term, Term):
+        return math.log(term) if term > 0 else None
+    if term.op == "exp":
+        return term.operands[0]
+    combine = {"+": _logaddexp, "*": add, "/": subtract}.get(term.op)
+    if not (combine and depth):
+        return None
+    a, b = (_exponent(operand, depth - 1) for operand in term.operands)
+    return None if a is None or b is None else combine(a, b)
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    return a + apply("softplus", b - a)
 
 
 class Term:
@@ -296,7 +320,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log1p": log1p,
     "log2": lambda x: log(x) / math.log(2),
     "log10": lambda x: log(x) / math.log(10),
-    "logaddexp": lambda a, b: a + apply("softplus", b - a),
+    "logaddexp": _logaddexp,
     "tan": lambda x: apply("sin", x) / apply("cos", x),
     "sinh": lambda x: (apply("expm1", x) - apply("expm1", -x)) / 2,
     "cosh": _cosh,

@@ -30,7 +30,7 @@ def _of_predictions(model: Model, table: Table, hardware: Hardware) -> Floats:
     jacobian = model.task.jacobian(scores, _of_scores(model, table))
     if (exposures := model.exposures(table)) is not None:
         jacobian *= exposures[:, None, None]
-        jacobian[:, :, model.roles.exposure] = model.task.explained(scores, None)
+        jacobian[:, :, model.roles.exposure] += model.task.explained(scores, None)
     return jacobian
 
 

@@ -136,10 +136,10 @@ def with_any_exposure(rows: Rows, column: int) -> Rows:
     return rows if exposures.all() else rows.take(np.flatnonzero(exposures))
 
 
-def as_rates(rows: Rows, column: int) -> Rows:
-    """Return the rows with targets divided by their exposure, and weights multiplied by it."""
+def as_rates(rows: Rows, column: int, power: float = 1.0) -> Rows:
+    """Return the rows with targets divided by the exposure, and weights times its `power`."""
     rows = with_any_exposure(rows, column)
     exposures = rows.table.number_column(column)
-    weights = exposures if rows.weights is None else exposures * rows.weights
+    weights = exposures**power * (1.0 if rows.weights is None else rows.weights)
     rates = rows.y._replace(values=rows.y.values / exposures[:, None])
     return replace(rows, y=rates, weights=weights)

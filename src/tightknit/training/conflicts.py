@@ -76,7 +76,7 @@ def _of_metric(job: Job, recipe: Recipe) -> Iterator[Conflict]:
     name, task = job.settings.metric, job.task
     if name is not None and name not in task.metric_choices:
         reason = (
-            f"{option('metric', name)} does not suit {task.name} under the {task.loss.name} loss, "
+            f"{option('metric', name)} does not suit {task.name} under the {task.head.loss} loss, "
             f"where {option('metric')} must be one of {', '.join(task.metric_choices)}"
         )
         yield Conflict("metric", "loss", reason)
@@ -136,7 +136,8 @@ def _of_monotone(job: Job, recipe: Recipe) -> Iterator[Conflict]:
 
     if "batch_size" not in OPTIONS[recipe.solver]:
         is_given = {"solver": given.solver, "preset": recipe.preset == "smooth"}
-        cause = f"{option('solver', recipe.solver)}, which does not project onto the constraints"
+        solver = SMOOTH if is_given["preset"] else option("solver", recipe.solver)
+        cause = f"{solver}, which does not project onto the constraints"
         yield broken_by("solver", cause, *filter(is_given.get, is_given))
     activations: list[Any] = (
         list(np.ravel(recipe.activation)) if given.activation or job.earlier else []

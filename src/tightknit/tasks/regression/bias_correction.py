@@ -23,7 +23,7 @@ def correct_bias(fit: Fit) -> None:
     """
     model, training, task = fit.model, fit.training, cast(Regression, fit.model.task)
     are_counts = task.loss.targets == "counts"
-    is_mean = task.loss.is_least_squares and task.head.output == "identity"
+    is_mean = task.head.unscaled_loss.is_least_squares and task.head.output == "identity"
     if not (are_counts or (is_mean and (task.floors or model.recipe.is_calibrated))):
         return
     data, sums = training.without(None), np.zeros((4, model.n_outputs))
@@ -65,5 +65,5 @@ def _sums(task: Regression, rows: DataSet, scores: Floats) -> Floats:
     prediction is not clipped at its lower bound, and the total weight.
     """
     outputs, least = task.outputs(scores), (task.least - task.centres) / task.divisors
-    terms = rows.targets, np.maximum(outputs, least), outputs > least, np.ones_like(outputs)
+    terms = rows.targets, np.maximum(outputs, least), task.slopes(scores), np.ones_like(outputs)
     return np.asarray(np.einsum("i,kij->kj", rows.row_weights, np.array(terms)))

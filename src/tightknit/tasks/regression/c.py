@@ -21,6 +21,9 @@ def statements(task: "Regression", source: CSource) -> Lines:
             yield f"$sort(s + {first}, {len(ranks)});"
         for j, rank in enumerate(ranks, first):
             yield f"t = s[{first + rank}] * {number(scale)} + {number(centre)};"
+            if task.floor_depths[k]:
+                knee = number(centre)
+                yield f"if (t < {knee}) t = {knee} * exp(t / {knee} - 1);"
             if task.bends and task.bends[k]:
                 size = f"expm1(fmin(fabs(t), {MOST_BENT}))"
                 yield f"t = {number(task.bends[k])} * copysign({size}, t);"

@@ -61,7 +61,8 @@ class Regressor(RegressorMixin, RealPredictor, Estimator):
       a formula of your own.
     - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
     - `monotone` is a guarantee, for every target and quantile.
-    - `metric` is rmse, mae, r2, deviance or quantile_loss. mae implies the absolute loss.
+    - `metric` is rmse, mae, r2, deviance or quantile_loss. mae implies the absolute loss, except
+      under `smooth`.
     - With `exposure`, y is a total. The model learns a rate, and `predict` multiplies it by that
       column of its rows.
     - `C` turns the preset's dropout and weight decay off.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import and_
 from typing import Any, cast
 
 import numpy as np
@@ -28,6 +29,12 @@ from tightknit.training.job import Job
 from tightknit.training.task_hooks import TaskHooks
 
 _OWNERS = {kind.setting: name for name, kind in LOSSES.items() if kind.setting}  # parameter: loss
+_STRAY_NEGATIVES = 0.05  # the share of further rows that may be negative under a soft floor
+
+
+def _may_soften(head: Head, solver: str | None) -> bool:
+    """Return whether a soft floor is possible: for means, but not under Levenberg-Marquardt."""
+    return head.unscaled_loss.is_least_squares and head.output == "identity" and solver != "lm"
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,9 @@ class RealHooks(TaskHooks[Regression]):
 
     def warm_task(self, earlier: Model, rows: Rows) -> Regression:
         old = cast(Regression, earlier.task)
-        return replace(old, head=self._head(old.head, old.head.loss), uncertainty=None)
+        head = self._head(old.head, old.head.loss)
+        soft_floors = old.soft_floors if _may_soften(head, self.settings.solver) else ()
+        return replace(old, head=head, uncertainty=None, soft_floors=soft_floors)
 
     @property
     def _loss_parameters(self) -> dict[str, Any]:
@@ -58,7 +67,8 @@ class RealHooks(TaskHooks[Regression]):
         """
         given = self.settings
         parameters = old.parameters | self._loss_parameters
-        usual = "absolute" if given.metric == "mae" and given.output is None else "squared"
+        needs_squared = given.output is not None or given.preset == "smooth"
+        usual = "absolute" if given.metric == "mae" and not needs_squared else "squared"
         implied = max(map(_OWNERS.__getitem__, parameters), default=usual)
         name = check_loss("for regression, loss", given.loss or inherited or implied, REAL_LOSSES)
         # Another loss's parameter is dropped here. If the user gave it, it is a conflict.
@@ -85,7 +95,9 @@ class RealHooks(TaskHooks[Regression]):
         rows = rows.changed(partial(with_any_exposure, column=column)).changed(checked)
         if not len(rows):
             raise InputError(f"Every row's {option('exposure')} is 0.")
-        return rows.changed(partial(as_rates, column=column))
+        # A rate's variance falls as 1 / exposure, and the quantile loss goes with its square root.
+        power = 0.5 if task.head.unscaled_loss.quantiles else 1.0
+        return rows.changed(partial(as_rates, column=column, power=power))
 
     def target_profile(self, task: Regression, rows: Rows) -> dict[str, Any]:
         return {"zeros": float(np.mean(rows.y.values == 0))}
@@ -124,18 +136,24 @@ class RealHooks(TaskHooks[Regression]):
         # In column order, a target with its own members rounds exactly as in a single-target fit.
         is_apart = recipe.for_member(0).target is not None
         values = np.asfortranarray(rows.y.values) if is_apart else rows.y.values
-        return task.scaled_to(values, has_floors=recipe.auto_architecture)
+        may_soften = _may_soften(task.head, recipe.solver)
+        return task.scaled_to(values, recipe.auto_architecture, may_soften)
 
     def continued(self, task: Regression, rows: Rows) -> Regression:
         """Return the fitted task, updated for further training on `rows`.
 
-        A target that is negative in these rows is no longer clipped at zero. Error bars that rely
-        on posterior samples of the old weights are discarded.
+        A target that is negative in these rows is no longer clipped at zero. Lifting a soft floor
+        changes every small prediction, so a few refunds do not. Error bars that rely on posterior
+        samples of the old weights are discarded.
         """
-        least = matched_targets(task.names, rows.y).min(axis=0).tolist()
-        floors = tuple(f and value >= 0 for f, value in zip(task.floors, least, strict=False))
+        is_negative = matched_targets(task.names, rows.y) < 0
+        strays = np.where(task.floor_depths, max(1, _STRAY_NEGATIVES * len(is_negative)), 0)
+        holds = (is_negative.sum(axis=0) <= strays).tolist()
+        floors = tuple(map(and_, task.floors, holds))
+        soft_floors = tuple(map(and_, task.soft_floors, holds))
+        task = replace(task, floors=floors, soft_floors=soft_floors * any(soft_floors))
         is_stale = task.uncertainty and task.uncertainty.draws
-        return replace(task, floors=floors, uncertainty=None if is_stale else task.uncertainty)
+        return replace(task, uncertainty=None if is_stale else task.uncertainty)
 
     def final_steps(self, recipe: Recipe) -> list[Step]:
         # Under the marginal likelihood, the error may be far smaller than any shift.

@@ -22,6 +22,11 @@ def add_outputs(
         values = values.op("TopK", count, n_outputs=2, axis=2, largest=0)
         values = values.take(task.quantile_ranks, 2)
     values = values * task.scales[:, None] + task.centres[:, None]
+    if task.soft_floors:
+        is_soft = np.array(task.soft_floors)[:, None]
+        knees = np.where(is_soft, task.centres[:, None], 1.0)
+        below = (values - knees).op("Min", 0) * is_soft
+        values = values.op("Max", np.where(is_soft, knees, -np.inf)) * (below / knees).op("Exp")
     if task.bends:
         bends = np.array(task.bends)[:, None]
         rises = [(values * sign).op("Clip", 0, MOST_BENT).op("Exp") for sign in (1, -1)]

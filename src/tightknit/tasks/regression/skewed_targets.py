@@ -15,6 +15,24 @@ def is_non_negative(values: Floats) -> bool:
     return bool(values.min() >= 0 and (_skewness(values) > 0.3 or np.sum(values == 0) > 1))
 
 
+def knee_of(values: Floats) -> float:
+    """Return the value below which a target is better predicted on a log scale, or else 0.
+
+    That is so if it is never negative, and its values crowd towards zero, as sales of very
+    different sizes do. The knee rises from 0 to the mean, as the crowding goes from that of an
+    exponential distribution to twice as much.
+    """
+    if values.min() < 0 or not values.any():
+        return 0.0
+    sizes = np.sort(values[values > 0]) / values.max()
+    small = sizes[sizes < sizes.mean() / 2]
+    # The number of values up to each size, less what chance could add.
+    counts = np.arange(1, len(small) + 1)
+    expected = len(sizes) * np.maximum(small, 1e-12) / sizes.mean()
+    crowding = np.max((counts - 3 * np.sqrt(counts)) / expected, initial=0)
+    return float(np.clip(crowding - 1, 0, 1) * sizes.sum() / len(values) * values.max())
+
+
 def best_bend(values: Floats) -> float:
     """Return the b for which log(1 + values / b) is least skewed, or 0 if all the values are 0."""
     if not values.any():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.array_checks import is_finite
 from tightknit.core.arrays import Floats
-from tightknit.core.losses import Loss
+from tightknit.core.losses import Loss, SoftFloored, soft_floor, soft_floor_slope
 from tightknit.core.own_losses import OwnLoss
 from tightknit.evaluation.rivals import by_target
 from tightknit.metrics.accumulator import Predictions
@@ -24,6 +24,7 @@ from tightknit.tasks.regression.skewed_targets import (
     bent,
     best_bend,
     is_non_negative,
+    knee_of,
     straightened,
     winsorised,
 )
@@ -35,7 +36,9 @@ if TYPE_CHECKING:
     from tightknit.report.task_report import TaskReport
 
 
-@stored("regression", "names head flat centres scales floors bends exposure uncertainty")
+@stored(
+    "regression", "names head flat centres scales floors bends exposure uncertainty soft_floors"
+)
 @dataclass(frozen=True)
 class Regression(Task):
     """The regression task, with the fitted transforms of its targets.
@@ -43,6 +46,9 @@ class Regression(Task):
     The network predicts (y - centre) / scale, so a fit does not depend on the units of y. For
     quantile regression, a y whose predictions stop at zero (see `floors`) is first transformed to
     log(1 + y / b), with b in `bends`. That transform is monotone, so it preserves quantiles.
+
+    A mean cannot be transformed so. Under the squared loss, such a y may instead have a soft floor:
+    its centre is then a knee, below which predictions fall exponentially towards zero.
     """
 
     name = "regression"
@@ -55,21 +61,24 @@ class Regression(Task):
     bends: tuple[float, ...] = ()  # each target's b in log(1 + y / b), or 0 for no transform
     exposure: ColumnName | None = None
     uncertainty: Uncertainty | None = None  # what `return_std` needs
+    soft_floors: tuple[bool, ...] = ()  # whether each target's predictions only approach zero
 
-    def scaled_to(self, values: Floats, has_floors: bool) -> Self:
+    def scaled_to(self, values: Floats, has_floors: bool, may_soften: bool = False) -> Self:
         """Return a copy of the task, with its target transforms fitted to the targets `values`.
 
         They are each target's centre and scale, any log transform and, with `has_floors`, whether
-        its predictions are clipped at zero.
+        its predictions are clipped at zero. With `may_soften` too, that floor may be a soft one.
         """
         loss, is_linear = self.head.unscaled_loss, self.head.output == "identity"
         centres, scales = np.zeros(len(self.names)), np.ones(len(self.names))
         floors = tuple(map(is_non_negative, values.T)) if has_floors and is_linear else ()
+        knees = tuple(map(knee_of, values.T)) if floors and may_soften else (0.0,) * len(floors)
+        floors = tuple(floor or knee > 0 for floor, knee in zip(floors, knees, strict=True))
         floors, bends = floors * any(floors), tuple[float, ...]()
         if loss.quantiles and floors:
             bends = tuple(best_bend(c) if f else 0.0 for c, f in zip(values.T, floors, strict=True))
             values = bent(values, bends)
-        task = replace(self, floors=floors, bends=bends, uncertainty=None)
+        task = replace(self, floors=floors, bends=bends, uncertainty=None, soft_floors=())
         if are_counts := loss.targets == "counts":
             scales = values.mean(axis=0)
         elif is_linear:  # Any other output function has its own range, which y is meant to be in.
@@ -77,6 +86,9 @@ class Regression(Task):
             size = np.maximum(np.abs(usual).max(axis=0), 1e-300)  # so that no square overflows
             shrunk = usual / size
             centres, scales = shrunk.mean(axis=0) * size, shrunk.std(axis=0) * size
+            if any(knees):
+                task = replace(task, soft_floors=tuple(knee > 0 for knee in knees))
+                centres = np.where(task.soft_floors, knees, centres)
             if loss.is_own:  # Powers of 2 lose no digit, and let tables share compiled kernels.
                 scales = np.ldexp(0.5, np.frexp(np.where(scales > 0, scales, size))[1])
                 centres = np.round(centres / scales) * scales * (np.abs(centres) > 4 * scales)
@@ -95,6 +107,11 @@ class Regression(Task):
     def divisors(self) -> Floats:
         """The scale to divide each target by. A constant target has scale 0, and gets 1 here."""
         return np.where(self.scales > 0, self.scales, 1.0)
+
+    @cached_property
+    def floor_depths(self) -> Floats:
+        """How far each soft floor lies below its target's centre, in scaled units, or else 0."""
+        return np.where(self.soft_floors or False, self.centres / self.divisors, 0.0)
 
     @cached_property
     def outputs_per_target(self) -> int:
@@ -130,6 +147,8 @@ class Regression(Task):
     @cached_property
     def loss(self) -> Loss:
         loss = self.head.unscaled_loss
+        if self.soft_floors:
+            return SoftFloored(tuple(self.floor_depths.tolist()))
         if isinstance(loss, OwnLoss) and not loss.output:
             return loss.standardised(self.centres, self.divisors)
         if loss.has_units and loss.setting in self.head.parameters:
@@ -145,6 +164,17 @@ class Regression(Task):
         if self.outputs_per_target == 1:
             return list(self.names)
         return [f"{name}_q{level:g}" for name in self.names for level in self.loss.quantiles]
+
+    def outputs(self, scores: Floats) -> Floats:
+        if self.soft_floors:
+            return np.asarray(soft_floor(np, scores, self.floor_depths))
+        return super().outputs(scores)
+
+    def slopes(self, scores: Floats) -> Floats:
+        """Return the factor by which a floor, hard or soft, damps a change in each raw output."""
+        least = np.repeat((self.least - self.centres) / self.divisors, self.outputs_per_target)
+        soft = soft_floor_slope(np, scores, self.floor_depths) if self.soft_floors else 1.0
+        return np.asarray(soft * (self.outputs(scores) > least))
 
     def predict(self, scores: Floats, exposures: Floats | None = None) -> Floats:
         """Convert the network's raw outputs to predictions in the targets' original units.
@@ -173,7 +203,7 @@ class Regression(Task):
     def jacobian(self, scores: Floats, of_scores: Floats) -> Floats:
         shape = len(scores), len(self.names), self.outputs_per_target
         values = self.outputs(scores).reshape(shape) * self.scales[:, None] + self.centres[:, None]
-        slopes = self.scales[:, None] * (values > self.least[:, None])
+        slopes = self.scales[:, None] * self.slopes(scores).reshape(shape)
         if self.bends:
             bends = np.array(self.bends)[:, None]
             slopes *= np.where(bends, bends * np.exp(np.minimum(np.abs(values), MOST_BENT)), 1)
@@ -213,7 +243,7 @@ class Regression(Task):
         return super().settings | {"exposure": self.exposure}
 
     def check(self, model: Model) -> None:
-        misfits = {len(self.floors), len(self.bends)} - {0, len(self.names)}
+        misfits = {len(self.floors), len(self.bends), len(self.soft_floors)} - {0, len(self.names)}
         if misfits or not self.centres.shape == self.scales.shape == (len(self.names),):
             raise ValueError("its targets' scales do not match its targets.")
         if not (is_finite(self.centres) and is_finite(self.scales)):

@@ -20,9 +20,9 @@ from tightknit.core.schedules import resting_points
 from tightknit.model.members import Member
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
-from tightknit.runtime.diagnostics import InputError, option
 from tightknit.solvers.driver import Deadline, Driver, Iteration, Run, Solver, State
 from tightknit.solvers.evidence import EvidenceRun
+from tightknit.training.members.divergence import divergence_error
 from tightknit.training.members.metric_selection import MetricSelector
 from tightknit.training.members.progress import Silence
 from tightknit.training.members.stopping import EarlyStopping
@@ -192,13 +192,7 @@ class MemberRun:
         self.stop_reason = driver.drive(run, problem)
         self.progress.finish(self.number)
         if self.stop_reason == "diverged" or not is_finite(run.theta):
-            rate = self.recipe.learning_rate
-            remedy = (
-                f"Lower {option('learning_rate')}, which is {rate:g}"
-                if rate
-                else "Try another solver"
-            )
-            raise InputError(f"Training diverged in epoch {len(self.history) + 1}. {remedy}.")
+            raise divergence_error(training, self.recipe, len(self.history) + 1)
 
     def _problem(self, training: TrainingSet, data: DataSet, n_threads: int) -> Problem:
         recipe, architecture = self.recipe, self.architecture

@@ -37,10 +37,14 @@ _MOST_DENSIFIED = 256  # columns
 
 
 def config_of(plan: FitPlan) -> EncoderConfig:
-    """Return the preset's encoder configuration, with the text model, time and exposure added."""
+    """Return the preset's encoder configuration, with the text model, time and exposure added.
+
+    The exposure is no input, except to quantiles: a rate varies less over a longer exposure.
+    """
     roles, recipe = plan.job.roles, plan.recipe
     config = replace(recipe.encoder, text_model=recipe.text_model)
-    return replace(config, time=roles.time, exposure=roles.exposure)
+    exposure = None if plan.task.loss.quantiles else roles.exposure
+    return replace(config, time=roles.time, exposure=exposure)
 
 
 def fit_encoder(plan: FitPlan, folds: Mask) -> Encoded:

@@ -77,15 +77,20 @@ _FEW_ROWS = 2000  # below this, no row can be spared, and training again costs n
 def choose_recipe(given: Settings, head: Head, table: Profile) -> Recipe:
     """Return a fit's hyperparameters: those in `given`, and the preset's choices for the rest."""
     check_limit("members", given.n_members or 1)
+    needs_holdout = bool(given.metric or given.time_column is not None or table.has_groups)
+    wants_validation = needs_holdout or table.has_validation or given.validation_fraction
+    is_memorised = table.is_truth_table and not wants_validation
     names, is_smooth = model_settings(given), given.preset == "smooth"
     solver = "lm" if is_smooth else given.solver or "adamw"
     recipe = replace(_plain(table), auto_architecture=given.bias and _SHAPES.isdisjoint(names))
     # Without early stopping, a run overfits. So even with validation_fraction=0, rows are first
     # held out to choose the number of epochs.
-    is_open = not (given.epochs or given.C) and "batch_size" in OPTIONS[solver]
+    is_open = not (given.epochs or given.C or is_memorised) and "batch_size" in OPTIONS[solver]
     is_unvalidated = given.validation_fraction == 0 and not table.has_validation
     finds_length = is_unvalidated and is_open and table.n_rows >= _LEAST_ROWS_TO_HOLD_OUT
-    if effort := _EFFORTS.get(given.preset):
+    if is_memorised:  # There are no other rows to generalise to.
+        recipe = replace(recipe, dropout=0.0, weight_decay=0.0, validation_fraction=0.0)
+    elif effort := _EFFORTS.get(given.preset):
         recipe = replace(recipe, n_members=max(effort.n_members, 5 * (table.n_rows < _FEW_ROWS)))
         # The enriched recipe was chosen under Adam, and its steps suit no other solver.
         if issubclass(RULES.get(solver, Rule), Adam):
@@ -93,7 +98,6 @@ def choose_recipe(given: Settings, head: Head, table: Profile) -> Recipe:
             recipe = _enriched(recipe, effort, given, head, table, is_validated)
             recipe = _varied(recipe, given, table)
     recipe = _suited_to_solver(recipe, given, solver)
-    needs_holdout = bool(given.metric or given.time_column is not None or table.has_groups)
     is_gaussian = (head.loss, head.output) == ("squared", "identity") and not table.n_classes
     is_unguided = not (needs_holdout or given.C) and given.validation_fraction is None
     if is_smooth:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from tightknit.backends.choice import has_quick_bfloat16
+from tightknit.data_checks.truth_tables import is_truth_table
 from tightknit.runtime.checks import check_limit
 from tightknit.training.job import Job
 
@@ -20,6 +21,7 @@ class Profile:
     n_classes: int = 0  # 0 for real targets
     balance: float = 1.0  # 1 if the classes are equally common, and near 0 if one is rare
     zeros: float = 0.0  # the share of the real targets that are 0
+    is_truth_table: bool = False  # it gives a small function's value for every input
     has_validation: bool = False  # the user gave X_val
     has_time: bool = False
     has_groups: bool = False
@@ -37,6 +39,7 @@ class Profile:
             len(rows.y.names),
             kinds.count("category"),
             kinds.count("text"),
+            is_truth_table=is_truth_table(rows),
             has_validation=job.validation is not None,
             has_time=job.roles.time is not None,
             has_groups=rows.groups is not None,

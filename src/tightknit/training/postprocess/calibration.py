@@ -96,8 +96,8 @@ def _method(training: TrainingSet, recipe: Recipe) -> Callable[[_Rows], _Calibra
     loss = training.loss
     if loss.quantiles:
         return partial(_quantile_shifts, loss) if recipe.bias else None
-    if loss.is_least_squares and training.output == "identity":
-        return _least_squares_blend
+    if training.task.head.unscaled_loss.is_least_squares and training.output == "identity":
+        return partial(_least_squares_blend, loss)
     is_rate = loss.targets == "counts" and recipe.auto_architecture
     return partial(_most_likely, training, recipe.bias) if loss.is_log_loss or is_rate else None
 
@@ -109,18 +109,20 @@ def _quantile_shifts(loss: Loss, rows: _Rows) -> _Calibration:
     return _Calibration(1.0, 0.0, np.array(list(map(quantile, residuals.T, levels))))
 
 
-def _least_squares_blend(rows: _Rows) -> _Calibration:
+def _least_squares_blend(loss: Loss, rows: _Rows) -> _Calibration:
     """Return the least-squares blend of the network and the linear model.
 
     The linear model's share lies between 0 and 1. It is raised a little, because the network was
-    tuned on these rows.
+    tuned on these rows. Under a soft floor, it is one step of Newton's method.
     """
-    share, weights, misses = 0.0, rows.weights, rows.targets - rows.scores
+    arguments = np, rows.scores, rows.targets, loss.per_output(rows.scores.shape[1])
+    share, weights, misses = 0.0, rows.weights, -loss.derivative(*arguments) / 2
     if rows.linear is not None:
         step = rows.linear - rows.scores
         mean_square = np.average(np.sum(misses * misses, axis=1), weights=weights)
         along = np.sum(weights @ (step * misses)) + rows.degrees_of_freedom * mean_square
-        share = float(np.clip(along / max(np.sum(weights @ (step * step)), 1e-300), 0, 1))
+        curvature = np.sum(weights @ (step * step * loss.second_derivative(*arguments))) / 2
+        share = float(np.clip(along / max(curvature, 1e-300), 0, 1))
     return _Calibration(1 - share, share, np.zeros(misses.shape[1]))
 
 

@@ -105,8 +105,9 @@ class TrainingSet:
 
         Class indices are one-hot encoded, as booleans.
         """
-        is_indexed = self.loss.targets == "classes"
-        return np.asarray(data.targets == outputs if is_indexed else data.targets[:, outputs])
+        if self.loss.targets == "classes":
+            return np.asarray(data.targets == outputs)
+        return np.asarray(self.loss.linearised(data.targets)[:, outputs])
 
     def _trained_rows(self) -> DataSet:
         return (
