@@ -24,6 +24,12 @@ def category(random, n_labels=40):
     return {f"of {n_labels}": [f"v{code}" for code in codes]}, random.normal(size=n_labels)[codes]
 
 
+def integer_codes(random):
+    codes = random.integers((80, 30), size=(N_ROWS, 2)).T
+    effects = 2 * random.normal(size=80)[codes[0]] + random.normal(size=30)[codes[1]] / 2
+    return {"store": codes[0], "aisle": codes[1]}, effects
+
+
 def categories(random):
     columns, effects = zip(*(category(random, n) for n in (3, 20, 30, 400)), strict=True)
     return {k: v for column in columns for k, v in column.items()}, sum(effects)
@@ -53,6 +59,7 @@ def mixed(random):
 KINDS = {
     "category": (category, TargetEncoding),
     "categories": (categories, Combinations),
+    "integer codes": (integer_codes, TargetEncoding),
     "text": (text, TextScores),
     "repeated text": (lambda random: text(random, 400), TextScores),
     "dates": (dates, Holidays),
@@ -131,7 +138,7 @@ def test_the_gaussian_process_that_starts_a_smooth_model():
 
 
 @pytest.mark.parametrize("has_groups", [False, True])
-@pytest.mark.parametrize("kind", [categories, mixed, wide])
+@pytest.mark.parametrize("kind", [categories, integer_codes, mixed, wide])
 def test_streams(run, monkeypatch, kind, has_groups):
     monkeypatch.setattr("tightknit.runtime.budget.SAMPLE_ROWS", 900)
     X, y = table_of(kind, 0)

@@ -17,7 +17,7 @@ STRAIGHT = 1e9  # a soft-clipping threshold (`knee`) so high that nothing is cli
 
 @stored(
     "encoder_config",
-    "knee n_knots max_one_hot embed_categories every_curve time exposure text_model",
+    "knee n_knots max_one_hot embed_categories every_curve time exposure text_model monotone",
 )
 @dataclass(frozen=True)
 class EncoderConfig:
@@ -35,6 +35,7 @@ class EncoderConfig:
     time: int | None = None  # the time column's position
     exposure: int | None = None  # the position of the exposure column, which is not an input
     text_model: str | None = None
+    monotone: tuple[int, ...] = ()  # the positions of the columns with a monotone constraint
 
 
 class Sources(NamedTuple):

@@ -134,7 +134,14 @@ class Encoder:
         the target encoding's, if there is one.
         """
         blocks = [block for block in self.blocks if isinstance(block, LabelBlock)]
-        return {i: known for block in blocks for i, known in block.vocabularies.items()}
+        found = {i: known for block in blocks for i, known in block.vocabularies.items()}
+        return {i: known for i, known in found.items() if i not in self.codes}
+
+    @cached_property
+    def codes(self) -> dict[int, Vocabulary]:
+        """The vocabulary of each numeric column that is also target-encoded, as codes."""
+        block = self.block(TargetEncoding) or TargetEncoding({}, {})
+        return {i: block.vocabularies[i] for i in block.codes}
 
     def embeddings(self, curve_width: int, category_width: int) -> Embeddings:
         _, curves, categories = self._widths

@@ -17,6 +17,7 @@ from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.numbers import MissingFlags, Numbers, Unscaled
 from tightknit.encoding.sparse import N_KNOTS, SparseNumbers
 from tightknit.encoding.target_encoding.categories import TargetEncoding
+from tightknit.encoding.target_encoding.codes import NO_CODE
 from tightknit.encoding.target_encoding.combinations import Combinations, multiplier
 from tightknit.export.c.source import CSource, encoded, number
 from tightknit.export.spellings import missing_words, refuse_many_zones, refuse_text, spelled_places
@@ -216,4 +217,10 @@ def _levels(block: Levels, columns: Columns) -> Lines:
 @_export.register
 def _target_encoding(block: TargetEncoding, columns: Columns) -> Lines:
     for i, known in block.vocabularies.items():
-        yield columns.put_row(block.values[i], columns.place(i, known))
+        if not (index := block.code_indexes.get(i)):
+            yield columns.put_row(block.values[i], columns.place(i, known))
+            continue
+        yield f"t = {columns.number(i)};"
+        key = f"t == floor(t) && fabs(t) < {NO_CODE}.0 ? (long long)t : {NO_CODE}LL"
+        keys = f"{columns.source.table('keys', index.keys, 'long long')}, {len(index.keys)}"
+        yield columns.put_row(block.values[i][index.places], f"$find({key}, {keys})")

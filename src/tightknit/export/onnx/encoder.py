@@ -16,6 +16,7 @@ from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.numbers import REACH, MissingFlags, Numbers, Unscaled, gap_tables
 from tightknit.encoding.sparse import N_KNOTS, SparseNumbers
 from tightknit.encoding.target_encoding.categories import TargetEncoding
+from tightknit.encoding.target_encoding.codes import NO_CODE, CodeIndex
 from tightknit.encoding.target_encoding.combinations import Combinations, multiplier
 from tightknit.export.onnx.graph import Graph, Tensor
 from tightknit.export.spellings import missing_words, refuse_many_zones, refuse_text, spelled_places
@@ -71,6 +72,15 @@ class _Columns:
         table = {"keys_strings": list(places), "values_int64s": list(places.values())}
         options = {"domain": "ai.onnx.ml", "default_int64": len(vocabulary), **table}
         return self.at[column].op("LabelEncoder", dtype=np.int64, **options)
+
+    def code_places(self, column: int, index: CodeIndex) -> Tensor:
+        """Return the index of each row's integer code, or the number of codes if it is unknown."""
+        numbers = self.numbers_at((column,)).where_nan(NO_CODE).op("Clip", -NO_CODE, NO_CODE)
+        is_whole = (numbers <= numbers.op("Floor")).astype(np.int64)
+        keys = (numbers.astype(np.int64) - NO_CODE) * is_whole + NO_CODE
+        *places, unknown = index.places.tolist()
+        table = {"keys_int64s": index.keys.tolist(), "values_int64s": places}
+        return keys.op("LabelEncoder", domain="ai.onnx.ml", default_int64=unknown, **table)
 
     def _with_gaps(self, numbers: Tensor) -> Tensor:
         """Return the numbers with NaN in place of the user's missing-value codes."""
@@ -219,7 +229,9 @@ def _target_encoding(block: TargetEncoding, columns: _Columns) -> Encoded:
     pieces = []
     for i, known in block.vocabularies.items():
         values = columns.graph.constant(block.values[i], np.float64)
-        pieces.append(values.take(columns.places(i, known).reshape(0), 0))
+        index = block.code_indexes.get(i)
+        places = columns.code_places(i, index) if index else columns.places(i, known)
+        pieces.append(values.take(places.reshape(0), 0))
     return Encoded(columns.graph.side_by_side(pieces))
 
 

@@ -12,6 +12,7 @@ from tightknit.encoding.block import Block, Shares
 from tightknit.encoding.encoder import BLOCKS, Encoder
 from tightknit.encoding.numbers import MissingFlags
 from tightknit.encoding.target_encoding.categories import TargetEncoding
+from tightknit.encoding.target_encoding.codes import as_categories
 from tightknit.model.model import Model
 from tightknit.tables.table import Categories, Table
 from tightknit.training.fit import Encoded, FitPlan
@@ -32,7 +33,8 @@ def merged_encoder(earlier: Model, plan: FitPlan, folds: NDArray[np.bool_]) -> E
     or a member would learn to trust them too far.
     """
     blocks = {type(block): block for block in earlier.encoder.blocks}
-    if isinstance(old := blocks.get(TargetEncoding), TargetEncoding):
+    old = blocks.pop(TargetEncoding, None)
+    if isinstance(old, TargetEncoding) and (old := old.without(plan.job.roles.monotone)).values:
         move = partial(plan.job.hooks.moved_encodings, earlier.task, plan.task)
         blocks[TargetEncoding] = replace(old, values={i: move(v) for i, v in old.values.items()})
     encoder = _unsupervised(earlier.encoder, plan)
@@ -85,12 +87,14 @@ def _shares(earlier: Model, table: Table, n_rows: int) -> Shares:
         labels = None, *column.labels
         return dict(zip(labels, np.bincount(column.codes + 1, minlength=len(labels)), strict=True))
 
-    categories = {}
+    categories, n_before = {}, earlier.record.n_rows if earlier.record else n_rows
     for i, known in earlier.encoder.vocabularies.items():
         before = earlier.summary.labels[i].counts if earlier.summary else ()
         categories[i] = (
             dict(zip(known.labels, before, strict=False)),
             counts(table.categories_at[i]),
         )
-    n_before = earlier.record.n_rows if earlier.record else n_rows
+    for i, known in earlier.encoder.codes.items():  # Their earlier counts are not stored.
+        even = dict.fromkeys(known.labels, n_before // max(len(known), 1))
+        categories[i] = even, counts(as_categories(table, i))
     return Shares(n_before / (n_before + n_rows), categories)

@@ -37,12 +37,12 @@ _MOST_DENSIFIED = 256  # columns
 
 
 def config_of(plan: FitPlan) -> EncoderConfig:
-    """Return the preset's encoder configuration, with the text model, time and exposure added.
+    """Return the preset's encoder configuration, with the text model and column roles added.
 
     The exposure is no input, except to quantiles: a rate varies less over a longer exposure.
     """
     roles, recipe = plan.job.roles, plan.recipe
-    config = replace(recipe.encoder, text_model=recipe.text_model)
+    config = replace(recipe.encoder, text_model=recipe.text_model, monotone=tuple(roles.monotone))
     exposure = None if plan.task.loss.quantiles else roles.exposure
     return replace(config, time=roles.time, exposure=exposure)
 
@@ -91,7 +91,9 @@ def with_supervised_blocks(
         else:
             tried = [(mask, fitted(mask)) for mask in _distinct(folds)]
             required = {key for _, inputs in tried for key in inputs.keys(schema)}
-            whole, own = fitted(np.zeros(len(rows), bool), required), []
+            # If no fold found anything to encode, no member would use what all the rows give.
+            is_idle = bool(tried) and not required
+            whole, own = tried[0][1] if is_idle else fitted(np.zeros(len(rows), bool), required), []
             keys, start = whole.keys(schema), encoder.n_direct
             while tried:  # Each fold's blocks are freed as it is done.
                 held_out, inputs = tried.pop(0)

@@ -66,7 +66,8 @@ class SupervisedFitter:
         n_targets = self._code(training.data.take(np.arange(1))).shape[1]
         limits = options.time_limit, most_cells
         table = TrainingTable(rows.table, config, folds, n_targets, earlier, *limits)
-        self._learners: list[Learner] = list(filter(None, (k.learner(table) for k in BLOCKS)))
+        kinds = [] if encoder.is_sparse else BLOCKS  # A sparse matrix's block is its only one.
+        self._learners: list[Learner] = list(filter(None, (k.learner(table) for k in kinds)))
 
     def __call__(
         self, held_out: NDArray[np.bool_], required: Container[Hashable] = ()
