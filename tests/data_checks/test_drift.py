@@ -1,6 +1,7 @@
 """Prediction names the column that has changed, once, and is quiet otherwise."""
 
 import json
+import re
 import warnings
 
 import numpy as np
@@ -165,3 +166,76 @@ def test_the_summary_holds_no_value_of_a_row(model):
     numbers = model._fitted.summary.numbers
     kept = np.r_[numbers.low, numbers.high, numbers.deciles.ravel()]
     assert not np.isin(kept, TRAINING[["minutes", "celsius", "wealth"]]).any()
+
+
+def findings(model, rows):
+    return {
+        name: facts["findings"] for name, facts in model.check(rows).items() if facts["findings"]
+    }
+
+
+@pytest.mark.parametrize("n_rows", [1, 15, 300])
+@pytest.mark.parametrize(("was", "now"), [(3.0, 30.0), (0.0, 1.0), (2023, 2024), (False, True)])
+def test_a_change_in_a_constant_column_is_named(n_rows, was, now):
+    names = ["minutes", "celsius"]
+    for form in (pd.DataFrame, lambda rows: rows.to_numpy(float)):
+        model = Regressor(**LINEAR).fit(form(TRAINING[names].assign(x2=was)), Y)
+        assert not said(model, form(LATER[names][:n_rows].assign(x2=was)))
+        changed = form(LATER[names][:n_rows].assign(x2=now))
+        assert said(model, changed).startswith("Column 'x2': it was always")
+        assert list(findings(model, changed)) == ["x2"]
+
+
+def test_a_changed_constant_widens_the_error_bars():
+    X = np.c_[np.linspace(0, 1, 40), np.full(40, 0.3)]
+    model = Regressor(preset="smooth", hidden=4, n_members=1, random_state=0, n_jobs=1)
+    model.fit(X, np.sin(4 * X[:, 0]))
+    assert model.predict(X.astype(np.float32), return_std=True)[1].max() < 0.01
+    with pytest.warns(DataWarning, match="'x1': it was always 0.3"):
+        assert model.predict(X * [1, 10], return_std=True)[1].min() > 0.1
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_column_that_varied_between_fits_is_no_constant(method):
+    model = Regressor(preset="fast", hidden=4, epochs=2, random_state=0, warm_start=True)
+    for rate in (1.0, np.linspace(1, 2, 2000), 2.0):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            getattr(model, method)(TRAINING[["celsius"]].assign(rate=rate), Y)
+        assert not [each for each in caught if "'rate'" in str(each.message)]
+    assert not said(model, LATER[["celsius"]].assign(rate=1.5))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"minutes": 0}, {"celsius": 0.0}, {"celsius": 14.2}, {"answer": "no"}, {"town": "t1"}],
+)
+def test_a_stuck_column_is_named(model, tmp_path, change):
+    (name,) = change
+    LATER.assign(**change).to_csv(tmp_path / "t.csv", index=False)
+    for rows in (LATER.assign(**change), TRAINING.assign(**change), Files(tmp_path / "t.csv")):
+        assert re.fullmatch(f"Column '{name}': all .* Is it stuck\\?", said(model, rows))
+        assert list(findings(model, rows)) == [name]
+    assert not any(said(model, LATER[:n_rows].assign(**change)) for n_rows in (1, 5, 19))
+
+
+def test_arrays_are_watched_for_stuck_columns_but_grids_are_spared():
+    random = np.random.default_rng(0)
+    X, new = (np.c_[random.normal(size=(n, 2)), random.random(n) < 0.2] for n in (2000, 400))
+    model = Regressor(**LINEAR).fit(X, X.sum(axis=1))
+    assert "'x0': all 400 values are 0" in said(model, new * [0, 1, 1])
+    assert "'x2': all 400 values are 0" in said(model, new * [1, 1, 0])
+    assert not any(said(model, rows) for size in (20, 50) for rows in np.split(new, 400 // size))
+    axis = np.linspace(-1, 1, 20)
+    assert not said(model, np.c_[np.repeat(axis, 20), np.tile(axis, 20), np.ones(400)])
+    assert not said(model, new * [1, 0, 0])
+
+
+def test_the_next_period_of_a_sorted_table_is_not_stuck():
+    def periods(seed, months):
+        rows = table(seed, 300 * len(months))[["minutes", "celsius"]]
+        stores = np.tile(np.repeat(["a", "b", "c"], 100), len(months))
+        return rows.assign(month=np.repeat(months, 300), store=stores)
+
+    rows = periods(0, range(1, 13))
+    model, later = Regressor(**LINEAR).fit(rows, rows.minutes + rows.celsius**2), periods(1, [1])
+    assert not any(said(model, rows) for rows in (later, later[:100], later[100:200]))

@@ -198,7 +198,7 @@ def test_held_out_predictions_follow_the_rows_given(most_scored, monkeypatch, tm
 
 
 def test_validation_rows_have_weights(tmp_path):
-    X, y = rare_events(1500)
+    X, y = rare_events(3000)
     table = pd.DataFrame(X, columns=list("abcde")).assign(w=1 + 9 * y, y=y)
     rows, watched = table[:1000], table[1000:]
     rows.to_csv(tmp_path / "t.csv", index=False), watched.to_csv(tmp_path / "v.csv", index=False)

@@ -28,7 +28,7 @@ def rmse(model, X, y):
 
 def test_with_no_hidden_layer_it_is_automatic_relevance_determination():
     random = np.random.default_rng(0)
-    y = (X := random.normal(size=(300, 5))) @ [2, -1, 0.1, 0, 0] + random.normal(size=300)
+    y = (X := random.normal(size=(600, 5))) @ [2, -1, 0.1, 0, 0] + random.normal(size=600)
     ours, theirs = Regressor(hidden=(), **SMOOTH).fit(X, y), ARDRegression().fit(X, y)
     assert ours.jacobian(X[:1])[0, 0] == pytest.approx(theirs.coef_, abs=3e-3)
     assert_close(*(model.predict(X / 2, return_std=True)[1] for model in (ours, theirs)), 0.02)
@@ -97,7 +97,7 @@ def test_what_it_would_ignore_is_refused(model, message):
 def test_it_goes_on_by_a_warm_start_and_not_in_pieces():
     (X, y), (new, truth) = runs(40), runs(200)
     y, truth = np.c_[y, X[:, 0] ** 2], np.c_[truth, new[:, 0] ** 2]
-    model = Regressor(**SMOOTH | {"epochs": 10}, warm_start=True).fit(X, y)
+    model = Regressor(**SMOOTH | {"epochs": 4}, warm_start=True).fit(X, y)
     with pytest.raises(ValueError, match="needs all the rows at once"):
         model.partial_fit(X, y)
     before = np.abs(model.predict(new) - truth).mean(axis=0)

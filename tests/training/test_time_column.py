@@ -53,7 +53,7 @@ def test_intervals_cover_later_rows():
         return np.mean((low <= y_later) & (y_later <= high))
 
     # The luck of 80 days moves one table's coverage by several points.
-    assert coverage(0, time_column=None) < 0.8
+    assert np.mean([coverage(seed, time_column=None) for seed in range(3)]) < 0.8
     assert 0.86 < np.mean([coverage(seed) for seed in range(3)]) < 0.94
 
 

@@ -3,7 +3,8 @@
 Unseen categories, missing values and unusual numbers are reported only if a sizeable fraction of
 the rows have them. The thresholds are set so that a subset of the training rows does not cause a
 warning. A change of unit, currency or time zone is reported however few rows show it, and so is an
-unparsable cell in a column that had none in training.
+unparsable cell in a column that had none in training. `stuck_columns.py` adds the columns that no
+longer vary.
 """
 
 from collections import Counter, defaultdict
@@ -16,10 +17,11 @@ import scipy
 from numpy.typing import NDArray
 
 from tightknit.core.data import is_sparse
+from tightknit.data_checks.stuck_columns import StuckWatch, may_be_stuck
 from tightknit.encoding.categories import OneHot
 from tightknit.model.model import Model
 from tightknit.model.summary import LEAST_ROWS, N_OCTAVES, count_outside, count_sizes, spread_rows
-from tightknit.runtime.diagnostics import counted, listing, warn
+from tightknit.runtime.diagnostics import cell, counted, listing, warn
 from tightknit.tables.origin import Notes
 from tightknit.tables.table import Categories, Table
 
@@ -28,6 +30,16 @@ _MOST_FINDINGS = 6  # listed in one warning
 _FEW_ROWS = 10  # In a table this small, even a single unusual row is reported.
 _BY_CHANCE = 1e-6  # the significance level of the binomial test
 _FAR = 3  # how far outside the training range, in its widths, even one value is suspect
+_ROUNDING = 1e-6  # a relative change that a round trip through float32 could make
+
+
+def changes_of_constants(model: Model, numbers: NDArray[Any]) -> NDArray[np.bool_]:
+    """Return a mask of the cells that have changed, in the columns that were constant."""
+    assert model.summary
+    before = model.summary.numbers.low[model.constant_columns]
+    with np.errstate(over="ignore"):
+        changes = np.abs(numbers[:, model.constant_columns] - before)
+    return np.asarray(changes > _ROUNDING * np.abs(before))
 
 
 def looks_usual(model: Model, numbers: NDArray[Any]) -> bool:
@@ -40,29 +52,32 @@ def looks_usual(model: Model, numbers: NDArray[Any]) -> bool:
     low, high = summary.numbers.usual_bounds
     if is_large := len(numbers) >= LEAST_ROWS:
         numbers = spread_rows(numbers, 2000, LEAST_ROWS)
+    if len(model.constant_columns) and changes_of_constants(model, numbers).any():
+        return False
     if np.count_nonzero(is_usual := (numbers >= low) & (numbers <= high)) < numbers.size:
         is_usual |= np.isnan(numbers) & (summary.n_missing > 0)
         return not is_large and bool(is_usual.all())
     if not is_large:
         return True
     sizes, usual = np.abs(numbers).mean(axis=0, dtype=float), summary.numbers.mean_sizes
-    return not ((sizes > 3 * usual) | (3 * sizes < usual)).any()
+    return not (((sizes > 3 * usual) | (3 * sizes < usual)).any() or may_be_stuck(summary, numbers))
 
 
 class DriftWatch:
     """A monitor that compares new rows with the training data, one chunk at a time, to find drift.
 
-    It counts every categorical value, but only a sample of the numbers. Dates outside the training
-    range are reported only with `watches_dates`.
+    It counts every categorical value, but only a sample of the numbers. With `for_training`, dates
+    outside the training range are reported, and stuck columns are not.
     """
 
     _n_cells_watched = 30_000  # the numeric values sampled from each piece
 
-    def __init__(self, model: Model, watches_dates: bool = False) -> None:
+    def __init__(self, model: Model, for_training: bool = False) -> None:
         self.notes, self.n_rows = Notes(), 0  # The table's reader fills in the notes.
         self._encoder, self._summary = model.encoder, model.summary
         self._schema, self._spellings = model.encoder.schema, model.origin.spellings
-        self._kinds = ("number", "date") if watches_dates else ("number",)
+        self._kinds = ("number", "date") if for_training else ("number",)
+        self._model, self._stuck = model, None if for_training else StuckWatch(model)
         self._counts: dict[str, Any] = defaultdict(int)  # arrays, with a row per numeric column
         self._unseen: dict[int, Counter[str]] = defaultdict(Counter)
         self._n_unseen, self._n_gaps = Counter[int](), Counter[int]()
@@ -73,6 +88,8 @@ class DriftWatch:
             self._add_labels(i, column)
         if len(table) and table.numbers.shape[1] and not is_sparse(table.numbers):
             self._add_numbers(table.numbers)
+        if self._stuck:
+            self._stuck.add(table)
         return table
 
     def warn(self, advice: str = "") -> None:
@@ -104,6 +121,7 @@ class DriftWatch:
         if self._summary:
             usual = self._summary.numbers
             counts["outside"] = count_outside(sample, *usual.usual_bounds)
+            counts["changed"] = changes_of_constants(self._model, sample).sum(axis=0)
             if self.n_rows < LEAST_ROWS:
                 counts["far"] = count_outside(sample, *usual.bounds(_FAR))
             else:
@@ -118,7 +136,10 @@ class DriftWatch:
         return +self._n_gaps | Counter(numeric)
 
     def _findings(self) -> dict[str, list[str]]:
-        found = sorted([*self._new_labels(), *self._new_gaps(), *self._new_ranges()])
+        # A column's values get one finding, the most specific, and its gaps another.
+        stuck = self._stuck.findings(self._gaps()) if self._stuck else {}
+        of_values = dict(self._new_ranges()) | stuck | dict(self._new_labels())
+        found = sorted([*of_values.items(), *self._changed_constants(), *self._new_gaps()])
         names, findings = list(self._schema.by_name() if found else ()), defaultdict(list)
         for name, doubt in self.notes.doubts.items():
             findings[name].append(f"it {doubt}")
@@ -176,6 +197,18 @@ class DriftWatch:
                 before = f"{share:.1%} were" if n_before else "none was"
                 n_values = counted(self.n_rows, "value")
                 yield i, f"{count:,} of {n_values} missing, where {before} in training"
+
+    def _changed_constants(self) -> Iterator[tuple[int, str]]:
+        if not (self._summary and self._counts):
+            return
+        least = min(max(3, self.n_rows / 10), self.n_rows / 2)
+        for j, count in zip(self._model.constant_columns, self._counts["changed"], strict=True):
+            if count >= least:
+                i, value = self._schema.numeric[j], self._summary.numbers.low[j]
+                n_rows = counted(round(count), "row")
+                was = cell(bool(value) if self._schema.kinds[i] == "boolean" else f"{value:g}")
+                how = f"it was always {was} in training, and differs in {n_rows}"
+                yield i, f"{how}. The model cannot know its effect"
 
     def _new_ranges(self) -> Iterator[tuple[int, str]]:
         if not (self._summary and (counts := self._counts)):

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.data import dense, is_sparse
+from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.hashing import Hashes, mixed, row_hashes, text_hashes
 from tightknit.tables.rows import Rows, renumbered
 from tightknit.tables.table import Table
@@ -159,9 +160,13 @@ def _spelled_out(rows: Rows) -> Rows:
     """Return the rows with each one repeated as often as its integer weight says.
 
     If that would give too many rows, each is repeated fewer times, and its weight is shared evenly.
+    A row with a cell of its own stays one row, or that cell would seem shared, and be stored.
     """
     assert rows.weights is not None
     unit = max(1.0, rows.weights.sum() / max(_MOST_REPEATED, len(rows)))
     n_parts = np.ceil(rows.weights / unit).astype(np.intp)
+    for values, _ in _columns(rows.table):
+        _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+        n_parts[counts[codes] < LEAST_HOLDERS] = 1
     parts = replace(rows, weights=rows.weights / n_parts)
     return parts.take(np.repeat(np.arange(len(rows)), n_parts))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.runtime.diagnostics import option, warn
+from tightknit.runtime.diagnostics import cell, option, warn
 from tightknit.tables.rows import Rows
 from tightknit.tables.targets import Targets
 
@@ -33,7 +33,8 @@ class TargetClipper:
         if not (self.is_active and (wild := (values < self._low) | (values > self._high)).any()):
             return rows
         row, column = np.argwhere(wild)[0]
-        self._first = self._first or f"{values[row, column]:g} in row {rows.places.numbers[row]}"
+        value = cell(f"{values[row, column]:g}")
+        self._first = self._first or f"{value} in row {rows.places.numbers[row]}"
         self._count += int(wild.sum())
         clipped = np.where(wild, np.clip(values, *self._ordinary), values)
         return replace(rows, y=rows.y._replace(values=clipped))
@@ -56,9 +57,9 @@ def warn_of_lone_values(rows: Rows) -> None:
         if 0 < len(far := np.flatnonzero((column < low) | (column > high))) <= 2:
             value = float(column[far[0]])
             warn(
-                f"The target {name!r} is {value:g} on {rows.places.describe(far[0])}, over "
-                f"{_FAR:,.0f} times the other values' range away from them, and sways the whole "
-                f"fit. If it stands for no value, give {option('missing', {name: value})}."
+                f"The target {name!r} is {cell(f'{value:g}')} on {rows.places.describe(far[0])}, "
+                f"over {_FAR:,.0f} times the other values' range away from them, and sways the "
+                f"whole fit. If it stands for no value, give {option('missing', {name: value})}."
             )
 
 
@@ -77,9 +78,9 @@ def warn_of_sentinels(y: Targets) -> None:
             is_apart = abs(value - near) > 2 * abs(near - values[farthest])
             if is_code and is_apart and counts[end] >= max(3, len(column) / 200):
                 warn(
-                    f"The target {name!r} is {value:g} in {counts[end] / len(column):.0%} of the "
-                    f"rows, far from its other values. If that stands for no value, give "
-                    f"{option('missing', {name: int(value)})}."
+                    f"The target {name!r} is {cell(f'{value:g}')} in "
+                    f"{counts[end] / len(column):.0%} of the rows, far from its other values. If "
+                    f"that stands for no value, give {option('missing', {name: int(value)})}."
                 )
 
 

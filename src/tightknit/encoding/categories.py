@@ -10,11 +10,14 @@ from numpy.typing import NDArray
 
 from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources
 from tightknit.runtime.stored_names import stored
+from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.table import Categories, Schema, Table
 
 _MOST_LEVELS = 1024  # embeddings for one column, limited since each is updated at every step
 _LEAST_ROWS_A_LEVEL = 10  # Rarer categories would overfit. They still get a target encoding.
-_FEW_LABELS = 16  # With more categories, storing one that has a single row may disclose that row.
+_MOST_ADDED = 64  # one-hot categories that a warm start considers for each column
+_MOST_SPARE = 16  # one-hot inputs that `partial_fit` keeps free for each column
+_SPARE = "\ufffdspare "  # opens the label of such an input
 
 
 @stored("vocabulary", "labels")
@@ -25,15 +28,17 @@ class Vocabulary:
     labels: tuple[str | None, ...]  # None stands for a missing value
 
     @classmethod
-    def fit(cls, column: Categories, most: int, least_rows: int = 1) -> "Vocabulary":
+    def fit(cls, column: Categories, most: int, least_rows: int = 0) -> "Vocabulary":
         """Return a vocabulary of the column's most frequent categories.
 
-        It has at most `most` of them, and none that occurs in fewer than `least_rows` rows.
+        It has at most `most` of them, and none that occurs in fewer than `least_rows` rows. It
+        never has a single row's label, which would disclose that row.
         """
         labels = (None, *column.labels)
         counts = np.bincount(column.codes + 1, minlength=len(labels))
         commonest = np.sort(np.argsort(-counts, kind="stable")[:most])
-        return cls(tuple(labels[i] for i in commonest[counts[commonest] >= least_rows]))
+        is_kept = counts[commonest] >= max(least_rows, LEAST_HOLDERS)
+        return cls(tuple(labels[i] for i in commonest[is_kept]))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -53,6 +58,11 @@ class Vocabulary:
     def place(self) -> dict[str | None, int]:
         return {label: i for i, label in enumerate(self.labels)}
 
+    @cached_property
+    def spare_places(self) -> list[int]:
+        """The indices that are kept free for categories that a later batch may bring."""
+        return [i for i, label in enumerate(self.labels) if label and label.startswith(_SPARE)]
+
 
 @dataclass(frozen=True)
 class LabelBlock(Block):
@@ -63,7 +73,7 @@ class LabelBlock(Block):
     def is_sound(self, schema: Schema) -> bool:
         return set(self.vocabularies) <= set(schema.labelled)
 
-    def with_labels(self, table: Table, most: int, least_rows: int) -> Self:
+    def with_labels(self, table: Table, most: int, least_rows: int = 0) -> Self:
         """Return a copy with the new categories in `table` appended to its vocabularies.
 
         Only each column's `most` most frequent categories are considered, and each needs
@@ -81,14 +91,44 @@ class OneHot(LabelBlock):
     @classmethod
     def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
         vocabularies = {
-            i: Vocabulary.fit(column, config.max_one_hot + 1, least_rows(column))
+            i: Vocabulary.fit(column, config.max_one_hot + 1)
             for i, column in table.categories_at.items()
             if not is_embedded(column, config)
         }
+        unused = Vocabulary((f"{_SPARE}none",))  # A network needs an input, if only a blank one.
+        vocabularies = {i: known or unused for i, known in vocabularies.items()}
         return cls(vocabularies) if vocabularies else None
 
     def extended(self, table: Table, config: EncoderConfig) -> Self:
-        return self.with_labels(table, 4 * _FEW_LABELS, 2)
+        return self.with_labels(table, _MOST_ADDED)
+
+    def with_spare_inputs(self, table: Table) -> Self:
+        """Return a copy with a nameless input for each category of `table` that it may not store.
+
+        A small first batch has many categories of one row, which later batches will repeat.
+        """
+        vocabularies = {}
+        for i, known in self.vocabularies.items():
+            n_left_out = len(np.unique(table.categories_at[i].codes)) - len(known)
+            spares = (f"{_SPARE}{n}" for n in range(min(n_left_out, _MOST_SPARE)))
+            vocabularies[i] = Vocabulary((*known.labels, *spares))
+        return replace(self, vocabularies=vocabularies)
+
+    @property
+    def has_spare_inputs(self) -> bool:
+        return any(known.spare_places for known in self.vocabularies.values())
+
+    def with_spares_filled(self, table: Table) -> Self:
+        """Return a copy whose spare inputs stand for the new categories that repeat in `table`."""
+        vocabularies = dict(self.vocabularies)
+        for i, known in self.vocabularies.items():
+            if known.spare_places:
+                found = Vocabulary.fit(table.categories_at[i], len(known)).labels
+                new = (label for label in found if label not in known.place)
+                labels = dict(enumerate(known.labels))
+                labels.update(zip(known.spare_places, new, strict=False))
+                vocabularies[i] = Vocabulary(tuple(labels.values()))
+        return replace(self, vocabularies=vocabularies)
 
     def sources(self, schema: Schema) -> Sources:
         return Sources([i for i, known in self.vocabularies.items() for _ in known.labels])
@@ -119,7 +159,7 @@ class Levels(LabelBlock):
     @classmethod
     def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
         vocabularies = {
-            i: Vocabulary.fit(column, _MOST_LEVELS, 2 if more_to_come else _LEAST_ROWS_A_LEVEL)
+            i: Vocabulary.fit(column, _MOST_LEVELS, 0 if more_to_come else _LEAST_ROWS_A_LEVEL)
             for i, column in table.categories_at.items()
             if is_embedded(column, config)
         }
@@ -140,11 +180,6 @@ class Levels(LabelBlock):
         for j, (i, vocabulary) in enumerate(self.vocabularies.items()):
             out.levels[:, j] = vocabulary.places(table.categories_at[i], start)
             start += len(vocabulary) + 1
-
-
-def least_rows(column: Categories) -> int:
-    """Return the number of rows that a category needs in order to be stored in the model."""
-    return 1 if len(column.labels) <= _FEW_LABELS else 2
 
 
 def is_embedded(column: Categories, config: EncoderConfig) -> bool:

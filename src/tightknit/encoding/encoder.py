@@ -102,6 +102,11 @@ class Encoder:
         """
         return self._spans[list(map(type, self.blocks)).index(kind)]
 
+    def replacing(self, block: Block) -> "Encoder":
+        """Return a copy with `block` in place of the block of its type."""
+        blocks = (block if type(old) is type(block) else old for old in self.blocks)
+        return replace(self, blocks=tuple(blocks))
+
     def without(self, *kinds: type[Block]) -> "Encoder":
         return replace(self, blocks=tuple(b for b in self.blocks if type(b) not in kinds))
 

@@ -12,6 +12,7 @@ from tightknit.core.arrays import Floats
 from tightknit.core.data import dense
 from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources
 from tightknit.runtime.stored_names import stored
+from tightknit.tables.disclosure import coarsened
 from tightknit.tables.table import Schema, Table
 
 REACH = 3.0  # how far a softly clipped value can exceed the clipping threshold, `knee`
@@ -53,11 +54,11 @@ class Numbers(Block):
     ) -> Self:
         """Return a block with each column's centre, scale factor and embedding knots fitted.
 
-        `more_to_come` means that these rows are only the first batch, so a column that is constant
-        so far still gets a non-zero factor.
+        None of them discloses a row's value. `more_to_come` means that these rows are only the
+        first batch, so a column that is constant so far still gets a non-zero factor.
         """
-        present = (np.sort(column[~np.isnan(column)]) for column in columns)
-        return cls.fit_sorted(map(_without_rounding, present), config, more_to_come)
+        present = (_without_rounding(np.sort(column[~np.isnan(column)])) for column in columns)
+        return cls.fit_sorted((coarsened(each).values for each in present), config, more_to_come)
 
     @classmethod
     def fit_sorted(
@@ -65,7 +66,7 @@ class Numbers(Block):
     ) -> Self:
         """Return a block with each column's centre, scale factor and embedding knots fitted.
 
-        The columns must be sorted, and have no missing values.
+        The columns must be sorted, and have no missing values. The block stores some of the values.
         """
         maps, knots = [], {}
         for i, column in enumerate(columns):
@@ -201,7 +202,7 @@ def scaled(numbers: NDArray[Any], centres: Floats | float, factors: Floats, knee
 def sampled_rows(table: Table) -> NDArray[np.intp] | slice:
     if len(table) <= _SAMPLE_ROWS:
         return slice(None)
-    return np.sort(np.random.default_rng(0).choice(len(table), _SAMPLE_ROWS))
+    return np.sort(np.random.default_rng(0).choice(len(table), _SAMPLE_ROWS, replace=False))
 
 
 def chunks(table: Table) -> Iterator[tuple[slice, NDArray[Any]]]:
@@ -292,10 +293,12 @@ def choose_knots(values: Floats, n_knots: int) -> Floats:
         return distinct
     weights = counts.astype(np.float64)
     for _ in range(20):
-        weights = np.minimum(weights, weights.sum() / n_knots)
+        if weights.max() <= (most := weights.sum() / n_knots):
+            break
+        weights = np.minimum(weights, most)
     middles = np.cumsum(weights) - weights / 2
     wanted = np.linspace(middles[0], middles[-1], n_knots)
-    nearest = np.rint(np.interp(wanted, middles, range(len(distinct)))).astype(int)
+    nearest = np.rint(np.interp(wanted, middles, np.arange(len(distinct)))).astype(int)
     return distinct[np.unique(nearest)]
 
 

@@ -11,6 +11,7 @@ from tightknit.core.arrays import Floats
 from tightknit.encoding.block import Block, EncoderConfig, Sources
 from tightknit.encoding.numbers import Numbers, positions, sampled_rows, scaled
 from tightknit.runtime.stored_names import stored
+from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.table import Schema, Table
 
 N_KNOTS = 16
@@ -39,7 +40,7 @@ class SparseNumbers(Block):
     @classmethod
     def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self:
         matrix: Any = table.numbers
-        factors, counts, variances = column_scales(matrix, more_to_come)
+        factors, counts, variances = _stored_scales(matrix, more_to_come)
         # Values such as years vary so little for their size that they need centring too.
         is_offset = (counts >= 20) & (variances > 1e-9) & (variances < 0.01) & bool(config.n_knots)
         filled = np.flatnonzero((counts > len(table) / 2) | is_offset)[:_MOST_CENTRED]
@@ -53,7 +54,7 @@ class SparseNumbers(Block):
         return cls(factors, config.knee, tuple(filled.tolist()), numbers)
 
     def extended(self, table: Table, config: EncoderConfig) -> Self:
-        fresh = column_scales(table.numbers, False)[0]
+        fresh = _stored_scales(table.numbers, False)[0]
         return replace(self, factors=np.where(self.factors == 0, fresh, self.factors))
 
     @cached_property
@@ -113,6 +114,14 @@ def column_scales(matrix: Any, more_to_come: bool) -> tuple[Floats, Floats, Floa
     if not more_to_come:  # Shrink rare columns, by which a network could memorise rows.
         factors *= counts / (counts + _ENTRIES_FOR_HALF_WEIGHT)
     variances = squares / np.maximum(counts, 1) - np.square(logs / np.maximum(counts, 1))
+    return factors, counts, variances
+
+
+def _stored_scales(matrix: Any, more_to_come: bool) -> tuple[Floats, Floats, Floats]:
+    """Return `column_scales`, with a power of 2 for any factor that would disclose a lone entry."""
+    factors, counts, variances = column_scales(matrix, more_to_come)
+    is_lone = (counts > 0) & (counts < LEAST_HOLDERS)
+    factors[is_lone] = np.exp2(np.round(np.log2(factors[is_lone])))
     return factors, counts, variances
 
 

@@ -104,6 +104,18 @@ class Model:
         )
 
     @cached_property
+    def constant_columns(self) -> NDArray[np.intp]:
+        """The indices in `Table.numbers` of the columns that never varied in training.
+
+        The model cannot know their effects. Dates, the time and the exposure are not among them.
+        """
+        schema, roles = self.encoder.schema, (self.roles.time, self.roles.exposure)
+        constant = np.flatnonzero(self.summary.numbers.are_constant if self.summary else ())
+        positions = ((j, schema.numeric[j]) for j in constant)
+        kept = [j for j, i in positions if schema.kinds[i] != "date" and i not in roles]
+        return np.array(kept, np.intp)
+
+    @cached_property
     def reader(self) -> "InputSchema":
         """The reader of new tables, in memory or in files, which parses them as in training."""
         from tightknit.files.schema import InputSchema  # loads Arrow

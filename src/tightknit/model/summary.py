@@ -11,7 +11,9 @@ from tightknit.core.arrays import Floats
 from tightknit.core.data import is_sparse
 from tightknit.encoding.categories import Vocabulary
 from tightknit.encoding.encoder import Encoder
+from tightknit.encoding.numbers import Numbers
 from tightknit.runtime.stored_names import stored
+from tightknit.tables.disclosure import coarsened
 from tightknit.tables.table import Categories, Schema, Table, is_missing
 
 N_OCTAVES = 8  # histogram bins, each a factor of 2, on each side of a column's median magnitude
@@ -27,9 +29,11 @@ def spread_rows(numbers: NDArray[Any], n_cells: int, least: int) -> NDArray[Any]
     The rows are chosen by a golden-ratio sequence, so no period in the table lines up with them.
     """
     n_rows = max(least, n_cells // max(1, numbers.shape[1]))
-    if len(numbers) <= n_rows:
-        return numbers
-    return numbers[(np.arange(n_rows) * _GOLDEN_RATIO % 1 * len(numbers)).astype(np.intp)]
+    return numbers if len(numbers) <= n_rows else numbers[_spread(n_rows, len(numbers))]
+
+
+def _spread(n_chosen: int, n_rows: int) -> NDArray[np.intp]:
+    return (np.arange(n_chosen) * _GOLDEN_RATIO % 1 * n_rows).astype(np.intp)
 
 
 def n_typical_rows(schema: Schema) -> int:
@@ -48,9 +52,12 @@ def equal_shares(n_shares: int) -> Floats:
 @stored("number_summary", "low high deciles below mean_sizes octaves sizes quantiles")
 @dataclass(frozen=True)
 class NumberSummary:
-    """Summary statistics of each column of `Table.numbers`. A "size" is an absolute value."""
+    """Summary statistics of each column of `Table.numbers`. A "size" is an absolute value.
 
-    low: Floats  # The range is rounded outwards, so that it does not disclose any row's value.
+    None of them discloses a row's value.
+    """
+
+    low: Floats  # NaN where the range is not known
     high: Floats
     deciles: Floats  # (columns, 9)
     below: Floats  # the share of the values that is at or below each decile
@@ -62,14 +69,17 @@ class NumberSummary:
     @classmethod
     @np.errstate(all="ignore")
     def fit(cls, table: Table) -> "NumberSummary":
-        sample = np.sort(spread_rows(table.numbers, 300_000, 200).T.astype(np.float64))
+        actual, n_rows = table.numbers, max(200, 300_000 // max(1, table.numbers.shape[1]))
+        if len(actual) > n_rows:  # A row that was drawn twice would seem to share its values.
+            actual = actual[np.unique(_spread(n_rows, len(actual)))]
+        sample, low, high = _coarsened_sample(actual, table.numbers)
         counts = np.count_nonzero(sample == sample, axis=1)[:, None]
         places = np.arange(1, 10) / 10 * np.maximum(counts - 1, 0)
         ends = (
             np.take_along_axis(sample, end(places).astype(int), 1) for end in (np.floor, np.ceil)
         )
         deciles = np.mean([half / 2 for half in ends], axis=0) * 2
-        below = count_below(sample.T, deciles) / np.maximum(counts, 1)
+        below = count_below(actual, deciles) / np.maximum(counts, 1)
         sizes = np.abs(sample)
         n_sized = np.count_nonzero(sizes > 0, axis=1)[:, None]
         middle = np.take_along_axis(np.sort(np.where(sizes > 0, sizes, np.inf)), n_sized // 2, 1)
@@ -77,10 +87,23 @@ class NumberSummary:
         is_number = np.array(table.schema.kinds)[table.schema.numeric] == "number"
         is_measured = is_number & (np.count_nonzero(np.diff(sample) > 0, axis=1) >= _LEAST_VALUES)
         mean_sizes = np.where(is_measured, np.nansum(sizes, axis=1) / sample.shape[1], np.nan)
-        shares = count_sizes(sample.T, octaves) / np.maximum(n_sized, 1)
+        shares = count_sizes(actual, octaves) / np.maximum(np.sum(abs(actual) > 0, 0), 1)[:, None]
         small = below.astype(np.float32), mean_sizes, octaves, shares.astype(np.float32)
         middles = equal_shares(n_typical_rows(table.schema)) * sample.shape[1]
-        return cls(*_rounded_range(table.numbers), deciles, *small, sample[:, middles.astype(int)])
+        return cls(low, high, deciles, *small, sample[:, middles.astype(int)])
+
+    @cached_property
+    def are_constant(self) -> NDArray[np.bool_]:
+        return np.asarray(self.low == self.high)
+
+    def beside(self, low: Floats, high: Floats | float) -> "NumberSummary":
+        """Return a copy for a model that has also learned from rows with these ranges.
+
+        A column that is constant here, but not across both, no longer has a known range.
+        """
+        has_varied = self.are_constant & ((low < self.low) | (high > self.high))
+        low, high = (np.where(has_varied, np.nan, end) for end in (self.low, self.high))
+        return replace(self, low=low, high=high)
 
     @np.errstate(all="ignore")
     def bounds(self, n_spans: float) -> tuple[Floats, Floats]:
@@ -90,7 +113,7 @@ class NumberSummary:
         constant has infinite bounds.
         """
         span = np.maximum(self.high - self.low, np.maximum(abs(self.low), abs(self.high)) / 5)
-        margin = np.where(self.high > self.low, n_spans * span, np.inf)  # Constants are ignored.
+        margin = np.where(self.high > self.low, n_spans * span, np.inf)
         return np.fmax(self.low - margin, -np.inf), np.fmin(self.high + margin, np.inf)
 
     @cached_property
@@ -143,7 +166,7 @@ class LabelSummary:
         return cls(known, int(rare.sum()), len(rare), int(rare.max(initial=0)))
 
 
-@stored("summary", "n_rows n_missing longest_gaps numbers labels")
+@stored("summary", "n_rows n_missing longest_gaps numbers labels longest_runs")
 @dataclass(frozen=True)
 class Summary:
     """Summary statistics of all the columns of a training table."""
@@ -153,6 +176,7 @@ class Summary:
     longest_gaps: NDArray[np.int64]  # each column's longest run of consecutive missing values
     numbers: NumberSummary
     labels: dict[int, LabelSummary]  # by the column's position
+    longest_runs: NDArray[np.int64] | None = None  # each column's longest run of one value
 
     @classmethod
     def fit(cls, table: Table, encoder: Encoder) -> "Summary | None":
@@ -163,10 +187,27 @@ class Summary:
         labels = {
             i: LabelSummary.fit(column, known[i]) for i, column in table.categories_at.items()
         }
-        return cls(len(table), *_gaps(table), NumberSummary.fit(table), labels)
+        numbers = NumberSummary.fit(table)
+        return cls(len(table), *_gaps(table), numbers, labels, _longest_runs(table))
 
-    def including(self, table: Table) -> "Summary":
-        """Return a copy whose counts of rows and missing values also include `table`.
+    def after(self, earlier: "Summary | None") -> "Summary":
+        """Return a copy for a warm start, in which a constant column was so in `earlier` too."""
+        if not earlier:
+            return self
+        low = np.nan_to_num(earlier.numbers.low, nan=-np.inf)  # An unknown range may have varied.
+        return replace(self, numbers=self.numbers.beside(low, earlier.numbers.high))
+
+    def with_constants_revised(self, table: Table, encoder: Encoder) -> "Summary":
+        """Return a copy in which no column is constant that `table` teaches the model otherwise."""
+        block = encoder.block(Numbers)
+        if not (block and self.numbers.are_constant.any()) or is_sparse(table.numbers):
+            return self
+        ends = (end.reduce(table.numbers) for end in (np.fmin, np.fmax))
+        low, high = (np.where(block.factors > 0, end, np.nan) for end in ends)
+        return replace(self, numbers=self.numbers.beside(low, high))
+
+    def including(self, table: Table, encoder: Encoder) -> "Summary":
+        """Return a copy whose counts of rows, known categories, gaps and runs include `table`.
 
         The other statistics still describe only the original rows.
         """
@@ -174,7 +215,12 @@ class Summary:
             return self
         n_missing, longest = _gaps(table)
         gaps = self.n_missing + n_missing, np.maximum(self.longest_gaps, longest)
-        return Summary(self.n_rows + len(table), *gaps, self.numbers, self.labels)
+        labels, runs = dict(self.labels), _longest_runs(table)
+        for i, column in table.categories_at.items():
+            counts = LabelSummary.fit(column, encoder.vocabularies[i]).counts
+            labels[i] = replace(labels[i], counts=labels[i].counts + counts)
+        runs = runs if self.longest_runs is None else np.maximum(runs, self.longest_runs)
+        return Summary(self.n_rows + len(table), *gaps, self.numbers, labels, runs)
 
     def thinned(self) -> "Summary":
         """Return a smaller copy with a quarter of the quantiles, which take most of the space."""
@@ -185,6 +231,7 @@ class Summary:
         sizes = {i: (len(known),) for i, known in encoder.vocabularies.items()}
         if not (
             self.n_missing.shape == self.longest_gaps.shape == (len(encoder.schema.kinds),)
+            and (self.longest_runs is None or self.longest_runs.shape == self.n_missing.shape)
             and self.numbers.is_sound(len(encoder.schema.numeric))
             and {i: labels.counts.shape for i, labels in self.labels.items()} == sizes
         ):
@@ -211,12 +258,37 @@ def count_sizes(numbers: NDArray[Any], octaves: NDArray[np.int32]) -> NDArray[np
     return np.bincount(bins, minlength=n_bins * len(octaves)).reshape(-1, n_bins)
 
 
-@np.errstate(all="ignore")
-def _rounded_range(numbers: NDArray[Any]) -> tuple[Floats, Floats]:
-    """Return each column's range, rounded outwards to the second significant digit of its width."""
-    low, high = (end.reduce(numbers, axis=0).astype(np.float64) for end in (np.fmin, np.fmax))
-    step = 10 ** (np.floor(np.log10(high - low)) - 1)
-    return np.fmin(np.floor(low / step) * step, low), np.fmax(np.ceil(high / step) * step, high)
+def _coarsened_sample(sample: NDArray[Any], numbers: NDArray[Any]) -> tuple[Floats, Floats, Floats]:
+    """Return the sorted columns of a sample of `numbers`, and their bounds, all safe to store.
+
+    The first has shape (columns, rows), with the missing values last.
+    """
+    columns = np.sort(sample.T.astype(np.float64))
+    low, high = (end.reduce(numbers).astype(np.float64) for end in (np.fmin, np.fmax))
+    for j, values in enumerate(columns):
+        n_values = np.count_nonzero(values == values)
+        if n_values < 2:
+            values[:] = low[j] = high[j] = np.nan
+            continue
+        values[0], values[n_values - 1] = low[j], high[j]  # The sample may have missed them.
+        stand_ins, low[j], high[j] = coarsened(values)
+        values[:n_values] = np.minimum(np.maximum(stand_ins, low[j]), high[j])
+    return columns, low, high
+
+
+def _longest_runs(table: Table) -> NDArray[np.int64]:
+    """Return each column's longest run of consecutive rows that hold one value."""
+    longest = np.ones(len(table.schema.kinds), np.int64)
+    for i, (_, column) in enumerate(table.columns()):
+        values = column.codes if isinstance(column, Categories) else np.ascontiguousarray(column)
+        if (repeats := values[1:] == values[:-1]).any():
+            longest[i] += _longest_run(repeats & ~is_missing(column)[1:])
+    return longest
+
+
+def _longest_run(marks: NDArray[np.bool_]) -> int:
+    changes = np.flatnonzero(np.diff(marks, prepend=False, append=False))
+    return int(np.diff(changes)[::2].max(initial=0))
 
 
 def _gaps(table: Table) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -226,6 +298,5 @@ def _gaps(table: Table) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     numeric = {table.schema.numeric[j]: table.numbers[:, j] for j in has_gaps}
     for i, column in (numeric | table.categories_at).items():
         is_gap = is_missing(column)
-        changes = np.flatnonzero(np.diff(is_gap, prepend=False, append=False))
-        n_missing[i], longest[i] = is_gap.sum(), np.diff(changes)[::2].max(initial=0)
+        n_missing[i], longest[i] = is_gap.sum(), _longest_run(is_gap)
     return n_missing, longest

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tightknit.backends.choice import Hardware, unpickled_device
 from tightknit.core.arrays import Floats
-from tightknit.data_checks.drift import DriftWatch, looks_usual
+from tightknit.data_checks.drift import DriftWatch, changes_of_constants, looks_usual
 from tightknit.files.options import Files
 from tightknit.inputs.reader import InputReader
 from tightknit.model.model import Model
@@ -343,6 +343,8 @@ def _may_have_drifted(model: Model, X: Any, table: Table, n_unusual: float | Non
     `n_unusual` is the compiled pipeline's count of values that are out of range or unexpectedly
     missing. It counts them only in small batches, and gives None otherwise.
     """
+    if len(model.constant_columns) and n_unusual == 0:  # The pipeline does not count those.
+        n_unusual = float(changes_of_constants(model, table.numbers).any())
     if table.numbers is X:
         return n_unusual != 0 and not looks_usual(model, X)
     return n_unusual != 0 or (len(table) > 1 and bool(np.isnan(table.numbers).any()))

@@ -17,6 +17,7 @@ from tightknit.report.description import cells_of
 from tightknit.report.outcomes import Outcomes
 from tightknit.report.task_report import TaskReport
 from tightknit.runtime.wording import shown
+from tightknit.tables.disclosure import LEAST_HOLDERS, coarsened, with_stand_ins
 from tightknit.tables.table import Categories, Column, Table
 
 _N_EFFECTS, _N_POINTS, _N_LABELS, _ROWS_FOR_EFFECTS = 6, 25, 10, 200
@@ -38,7 +39,7 @@ def partial_dependence(
     main = [i for i in order if kinds[i] != "text" and i != model.roles.exposure]
     sample = np.random.default_rng(0).permutation(len(table))[:_ROWS_FOR_EFFECTS]
     for i in [] if is_sparse(table.numbers) else main[:_N_EFFECTS]:
-        if len(values := _grid(column := table.columns()[i][1])) < 2:
+        if len(values := _grid(kinds[i], column := table.columns()[i][1])) < 2:
             continue
         changed = _with_values(table.take(np.tile(sample, len(values))), i, column, values)
         means = report.expected(model.scores(changed, hardware))
@@ -56,12 +57,17 @@ def partial_dependence(
     return found
 
 
-def _grid(column: Column) -> NDArray[Any]:
-    """Return the values to try for a column: its commonest categories' codes, or quantiles."""
+def _grid(kind: str, column: Column) -> NDArray[Any]:
+    """Return the values to try for a column: its commonest categories' codes, or quantiles.
+
+    None of them is a cell that one row alone holds.
+    """
     if isinstance(column, Categories):
         codes, counts = np.unique(column.codes, return_counts=True)
-        return codes[np.argsort(-counts, kind="stable")[:_N_LABELS]]
-    if not len(known := column[~np.isnan(column)]):
+        commonest = np.argsort(-counts, kind="stable")[:_N_LABELS]
+        return codes[commonest[counts[commonest] >= LEAST_HOLDERS]]
+    known = coarsened(column).values
+    if not len(known := known[known % 1 == 0] if kind == "boolean" else known):
         return known
     levels = np.linspace(0.01, 0.99, _N_POINTS)
     values = np.unique(np.quantile(known, levels, method="nearest"))
@@ -116,7 +122,7 @@ def _segments(kind: str, column: Column, least: float) -> Iterator[tuple[str, ND
     """Split the rows by one column, and yield the name and the row mask of each group.
 
     The groups are categories or, for numbers, quintiles and the missing values. A group with fewer
-    than `least` rows is skipped.
+    than `least` rows is skipped, and no name has a cell that one row alone holds.
     """
     if isinstance(column, Categories):
         codes = column.codes
@@ -125,11 +131,10 @@ def _segments(kind: str, column: Column, least: float) -> Iterator[tuple[str, ND
         fifths = [0.2, 0.4, 0.6, 0.8]
         edges = np.unique(np.quantile(known, fifths, method="lower")) if len(known) else known
         codes = np.where(np.isnan(column), -1, np.searchsorted(edges, column)).astype(np.int32)
+        safe = with_stand_ins(column[:, None])[:, 0]
     for code in np.flatnonzero(np.bincount(codes + 1) >= least) - 1:
         rows = codes == code
-        ends = (
-            [code] if isinstance(column, Categories) else [column[rows].min(), column[rows].max()]
-        )
+        ends = [code] if isinstance(column, Categories) else [safe[rows].min(), safe[rows].max()]
         yield " to ".join(dict.fromkeys(_label(kind, column, end) for end in ends)), rows
 
 

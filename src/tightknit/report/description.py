@@ -60,7 +60,8 @@ def columns(model: Model) -> dict[str, str]:
         has_gaps = i in flagged
         if (known := encoder.vocabularies.get(i)) is not None:
             has_gaps = None in known.place
-            text += f", {len(known) - has_gaps:,} {'that repeat' if text == 'text' else 'known'}"
+            n_known = len(known) - has_gaps - len(known.spare_places)
+            text += f", {n_known:,} {'that repeat' if text == 'text' else 'known'}"
         if codes := encoder.codes.get(i):
             text += f", also taken as {counted(len(codes) - (None in codes.place), 'code')}"
         text += {1: ", increasing", -1: ", decreasing", 0: ""}[model.roles.monotone.get(i, 0)]

@@ -140,8 +140,9 @@ def against_actual(name: str, truth: Floats, predicted: Floats) -> list[Plot]:
     both.axline((np.median(truth),) * 2, slope=1, ls="--", color=_GRAY)
     residuals.plot(predicted, truth - predicted, **dots)
     residuals.axhline(0, ls="--", color=_GRAY)
+    caption = "Each dot shows one row's target. Exact predictions lie on the line."
     return [
-        _finished(both, f"Predicted against actual: {name}", "Exact ones lie on the line."),
+        _finished(both, f"Predicted against actual: {name}", caption),
         _finished(residuals, f"Residuals: {name}", "A trend here is something that was missed."),
     ]
 

@@ -15,6 +15,7 @@ from typing import Any
 
 _MARKED = re.compile(r"\0(\w+)(=[^\0]*|)\0")  # no path or repr of users' text can hold a NUL
 _QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1).)*\1""")
+_CELL = "_cell"  # marks a value as an option's name does
 _noted: ContextVar[list["DataWarning"] | None] = ContextVar("noted", default=None)
 _is_muted: ContextVar[bool] = ContextVar("is_muted", default=False)
 
@@ -27,6 +28,14 @@ def option(name: str, value: Any = None) -> str:
     """
     assignment = "" if value is None else "=" if value is ... else f"={value!r}"
     return f"\0{name}{assignment}\0"
+
+
+def cell(text: object) -> str:
+    """Return a placeholder for a cell's value that a message shows without quotes.
+
+    It is shown as `text`, and is blanked wherever the message is stored, as quoted cells are.
+    """
+    return f"\0{_CELL}={text}\0"
 
 
 class Diagnostic(Exception):
@@ -48,7 +57,10 @@ class Diagnostic(Exception):
         The assignment is `=value` in Python's syntax, `=` alone where the user should supply the
         value, or an empty string.
         """
-        return _MARKED.sub(lambda match: spell(*match.groups()), "".join(self.parts))
+        return _MARKED.sub(
+            lambda match: match[2][1:] if match[1] == _CELL else spell(*match.groups()),
+            "".join(self.parts),
+        )
 
 
 class InputError(Diagnostic, ValueError):
@@ -115,13 +127,17 @@ def without_warnings() -> Iterator[None]:
 
 
 def without_cells(warning: DataWarning, names: Iterable[str]) -> str:
-    """Return a warning's text for storing, with the quoted data values redacted.
+    """Return a warning's text for storing, with the data values redacted.
 
     Quoted text is kept only if it is one of `names`, such as the columns' names, or is an option's
-    value. Text outside quotes, such as a number, is always kept.
+    value. Whatever `cell` marks is blanked, and so is the value of `missing`, which is a cell's.
     """
     kept, pieces = set(map(repr, names)), "".join(warning.parts).split("\0")
     pieces[::2] = [_QUOTED.sub(lambda m: m[0] if m[0] in kept else "'…'", p) for p in pieces[::2]]
+    for i in range(1, len(pieces), 2):
+        name, _, value = pieces[i].partition("=")
+        if name == _CELL or (name == "missing" and value):
+            pieces[i] = "…" if name == _CELL else "missing=…"
     return "".join(pieces)
 
 

@@ -14,6 +14,7 @@ from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources
 from tightknit.encoding.numbers import Numbers, sampled_rows, time_columns
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.clocks import DAY, Zone
+from tightknit.tables.disclosure import coarsened
 from tightknit.tables.table import Schema, Table
 
 YEAR = 365.2425 * DAY
@@ -51,8 +52,8 @@ class Timeline:
         usual = _without_strays(known)
         # Outside the time column, a placeholder date may be informative.
         ends = usual if i == config.time else known
-        line = cls(ends.min(), ends.max(), trend)
-        if table.schema.kinds[i] != "date" or line.first == line.last:
+        line = cls(*coarsened(ends)[1:], trend)
+        if table.schema.kinds[i] != "date" or not np.ptp(ends):
             return line
         line = replace(line, zone=Zone.fit(seconds, table.clocks.get(i)))
         local = table.local_times(i, line.zone)[rows]
@@ -68,8 +69,9 @@ class Timeline:
 
     def reaching(self, seconds: Floats) -> "Timeline":
         """Return a copy whose trend's range is widened to include these dates."""
-        known = np.r_[seconds[~np.isnan(seconds)], self.first, self.last]
-        return replace(self, first=known.min(), last=known.max())
+        _, low, high = coarsened(seconds)
+        first = low if (seconds < self.first).any() else self.first
+        return replace(self, first=first, last=high if (seconds > self.last).any() else self.last)
 
     @property
     def n_direct(self) -> int:

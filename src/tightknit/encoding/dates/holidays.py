@@ -25,6 +25,7 @@ from tightknit.encoding.supervision import Supervision
 from tightknit.encoding.target_encoding.sums import sums_by
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.clocks import DAY, Zone
+from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.table import Schema, Table
 
 CYCLE_DAYS = 28 * 365 + 7  # Dates and weekdays repeat with this period, from 1901 to 2099.
@@ -160,7 +161,7 @@ class _Days:
         surprises = means - median_filter(means, (2 * reach + 1, 1))
         for way, keys in enumerate(day_keys()[:, (days % CYCLE_DAYS).astype(np.intp)]):
             # An encoding that is based on a single row would disclose that row's target.
-            is_kept = np.bincount(keys, n_rows, N_KEYS + 1) > 1
+            is_kept = np.bincount(keys, n_rows, N_KEYS + 1) >= LEAST_HOLDERS
             counts = np.bincount(keys, minlength=N_KEYS + 1)[:, None]
             totals = sums_by(keys, surprises, N_KEYS + 1) * is_kept[:, None]
             others = (totals[keys] - surprises) * is_kept[keys, None]

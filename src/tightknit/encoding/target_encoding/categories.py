@@ -26,6 +26,7 @@ from tightknit.encoding.target_encoding.sums import CategorySums
 from tightknit.runtime.diagnostics import option, warn
 from tightknit.runtime.ranks import Ranks
 from tightknit.runtime.stored_names import stored
+from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.hashing import mixed, text_hashes
 from tightknit.tables.kinds import label_of
 from tightknit.tables.table import Categories, Schema, Table
@@ -36,7 +37,6 @@ N_STREAM_FOLDS = 10
 MOST_OUTPUTS = 32  # With more outputs than this, that many random projections of them are encoded.
 
 _STRENGTHS: Floats = np.exp2(np.arange(-7.0, 12))  # shrinkage, as pseudo-counts of rows
-_LEAST_ROWS = 2  # A category of one row is not stored, since it would disclose that row's target.
 _ROWS_FOR_STRENGTH = 100_000
 _N_SWEEPS = 3  # backfitting passes over several columns, whose encodings confound each other
 _LEAST_WEIGHT = 1e-6  # for codes that only some fold had evidence for
@@ -83,7 +83,7 @@ class TargetEncoding(LabelBlock):
             sums = np.zeros((len(known) + 1, 1 + values[i].shape[1]))
             for block, counts in zip((earlier, self), shares.categories[i], strict=True):
                 labels = block.vocabularies[i].labels
-                n_rows = np.array([max(counts.get(label, 0), _LEAST_ROWS) for label in labels])
+                n_rows = np.array([max(counts.get(label, 0), LEAST_HOLDERS) for label in labels])
                 places = [known.place[label] for label in labels]
                 sums[places] += np.c_[n_rows, n_rows[:, None] * block.values[i][:-1]]
             vocabularies[i], values[i] = known, _means(sums, 1e-9)
@@ -304,7 +304,7 @@ class _ColumnEncoding:
         factors = 1 / (np.maximum(counts, 0) + _STRENGTHS[:, None])
         errors = np.vecdot(factors, factors * squares - 2 * along)  # up to a constant
         strength = float(_STRENGTHS[np.argmin(errors)])
-        self._is_kept = is_kept = self._counts >= _LEAST_ROWS
+        self._is_kept = is_kept = self._counts >= LEAST_HOLDERS
         self.inputs = _means(others, strength)
         if self.weight < 1:
             n_encoded = int(np.ceil(self.weight * is_kept.sum()))

@@ -14,13 +14,13 @@ from tightknit.encoding.categories import LabelBlock, Vocabulary, is_embedded
 from tightknit.encoding.supervision import Supervision
 from tightknit.encoding.target_encoding.sums import CategorySums, sums_by
 from tightknit.runtime.stored_names import stored
+from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.hashing import mixed
 from tightknit.tables.table import Categories, Schema, Table
 
 Keys = NDArray[np.int64]
 
 _MOST_COLUMNS, _MOST_INPUTS, _MOST_CELLS = 10, 160, 4e7
-_LEAST_ROWS = 2  # Storing a combination that only one row has would disclose that row.
 _LEAST_SHARE = 0.02  # the share of rows whose combination must recur in other folds
 _COUNT_GAIN = 0.3
 
@@ -75,13 +75,13 @@ class Combinations(LabelBlock):
         columns = [i for i in sorted(shares, key=lambda i: -shares[i]) if shares[i] > 0.25]
         if earlier:
             sets = [each.columns for each in earlier.combinations]
-            vocabularies = earlier.with_labels(table, len(table), _LEAST_ROWS).vocabularies
+            vocabularies = earlier.with_labels(table, len(table)).vocabularies
         else:
             sets = _sets(
                 columns, min(_MOST_INPUTS, _MOST_CELLS / len(table)) / (1 + training.n_targets)
             )
             vocabularies = {
-                i: Vocabulary.fit(table.categories_at[i], len(table), _LEAST_ROWS)
+                i: Vocabulary.fit(table.categories_at[i], len(table))
                 for i in sorted(set().union(*sets))
             }
         codes = _codes(vocabularies, table)
@@ -152,8 +152,8 @@ def _keys(columns: tuple[int, ...], codes: dict[int, Keys]) -> Keys:
 
 
 def _repeated(column: Categories) -> float:
-    """Return the fraction of rows whose category occurs more than `_LEAST_ROWS` times."""
-    return float(np.mean(np.bincount(column.codes + 1)[column.codes + 1] > _LEAST_ROWS))
+    """Return the fraction of rows whose category occurs more than `LEAST_HOLDERS` times."""
+    return float(np.mean(np.bincount(column.codes + 1)[column.codes + 1] > LEAST_HOLDERS))
 
 
 def _sets(columns: list[int], most: float) -> list[tuple[int, ...]]:
@@ -183,7 +183,7 @@ class _KeyedRows:
     def recurs(self) -> bool:
         """Whether enough rows have a combination that recurs in the other folds."""
         n_others = self._sums(np.ones((len(self._sums.places), 1)), 0)[1]
-        return bool(np.mean(n_others >= _LEAST_ROWS) >= _LEAST_SHARE)
+        return bool(np.mean(n_others >= LEAST_HOLDERS) >= _LEAST_SHARE)
 
     def fit(
         self, amounts: Floats, is_known: NDArray[np.bool_]
@@ -204,4 +204,4 @@ class _KeyedRows:
 def _values(sums: Floats) -> NDArray[np.float32]:
     counts, means = sums[:, :1], sums[:, 2:] / (np.maximum(sums[:, 1:2], 0) + 1)
     values = np.hstack([means, _COUNT_GAIN * np.log1p(counts)])
-    return np.asarray(values * (counts > _LEAST_ROWS - 0.5), np.float32)
+    return np.asarray(values * (counts > LEAST_HOLDERS - 0.5), np.float32)

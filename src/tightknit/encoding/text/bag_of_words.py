@@ -130,7 +130,9 @@ def _topics(column: Categories, n_topics: int) -> Projection:
     from sklearn.utils.extmath import randomized_svd
 
     corpus = Corpus(column, _MOST_TOPIC_ENTRIES, _MOST_TOPIC_TERMS)
-    n_topics = min(n_topics, *corpus.matrix.shape, 1 + len(corpus.rows) // 20)
+    # With about as many topics as filled cells, the topics would span each cell's words.
+    n_filled = np.count_nonzero(column.codes[corpus.rows] >= 0)
+    n_topics = min(n_topics, *corpus.matrix.shape, 1 + int(n_filled) // 20)
     if not n_topics:
         return Projection(corpus.terms, np.zeros((0, 1), np.float32), np.zeros(1))
     vectors = randomized_svd(corpus.matrix, n_topics, n_iter=2, random_state=0)[2].T

@@ -9,6 +9,7 @@ import scipy
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
+from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.inference.words import Bag, bags, kinds_of, n_terms_about
 from tightknit.tables.table import Categories
 
@@ -35,7 +36,7 @@ class Corpus:
         pieces = zip(found, starts, strict=True)
         terms, counts = _totals((bag.terms, n_rows[start + bag.texts]) for bag, start in pieces)
         kept = np.sort(np.argsort(-counts, kind="stable")[:most_terms])
-        kept = kept[counts[kept] > 1]  # Storing a term that only one row has would disclose it.
+        kept = kept[counts[kept] >= LEAST_HOLDERS]
         self.terms, idf = terms[kept], 1 + np.log((1 + len(self.rows)) / (1 + counts[kept]))
         self.matrix = scipy.sparse.vstack(
             [matrix_of(found.pop(0), self.terms) for _ in starts], "csr"

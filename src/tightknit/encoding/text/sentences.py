@@ -22,6 +22,7 @@ from tightknit.encoding.text.pretrained import SentenceEncoder
 from tightknit.encoding.text.stacking import SCORE_GAIN, cross_fitted
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.stored_names import stored
+from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.table import Categories, Schema, Table
 
 _N_DIRECTIONS = 32
@@ -59,7 +60,7 @@ class Sentences(Block):
             vectors = encoder([*column.labels, ""])
             codes = column.codes % len(vectors)
             if len(vectors) < _MANY_TEXTS:  # The stored maps would disclose a unique row's text.
-                vectors[np.bincount(codes, minlength=len(vectors)) == 1] = vectors[-1]
+                vectors[np.bincount(codes, minlength=len(vectors)) < LEAST_HOLDERS] = vectors[-1]
             axes = earlier.maps[i][:, : -earlier.n_scores] if earlier else _directions(vectors)
             embedded[i] = vectors, codes, axes
 

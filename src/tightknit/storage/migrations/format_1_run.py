@@ -16,7 +16,7 @@ from tightknit.encoding.block import Block, EncoderConfig
 from tightknit.encoding.categories import Levels, OneHot, Vocabulary, is_embedded
 from tightknit.encoding.dates.cycles import Cycles, waves_of
 from tightknit.encoding.encoder import Encoder
-from tightknit.encoding.numbers import MissingFlags, Numbers, sampled_rows
+from tightknit.encoding.numbers import MissingFlags, Numbers
 from tightknit.encoding.sparse import SparseNumbers, column_scales
 from tightknit.encoding.target_encoding.categories import TargetEncoding
 from tightknit.encoding.target_encoding.sums import sums_by
@@ -140,7 +140,9 @@ def _blocks(table: Table, config: EncoderConfig) -> tuple[Block, ...]:
     def numbers(values: Any) -> Numbers:
         return Numbers.fit_sorted((np.sort(c[~np.isnan(c)]) for c in values.T), config, False)
 
-    schema, sample = table.schema, table.numbers[sampled_rows(table)]
+    schema, sample = table.schema, table.numbers
+    if len(table) > 100_000:
+        sample = sample[np.sort(np.random.default_rng(0).choice(len(table), 100_000))]
     blocks: list[Block | None] = [numbers(sample)] if schema.numeric else []
     dates = [j for j, i in enumerate(schema.numeric) if schema.kinds[i] == "date"]
     if cycles := [(j, p) for j in dates for p in _PERIODS if _repeats(sample[:, j], p)]:
@@ -149,9 +151,17 @@ def _blocks(table: Table, config: EncoderConfig) -> tuple[Block, ...]:
         blocks.append(Cycles(tuple(schema.numeric[j] for j in places), periods, waves))
     blocks.append(MissingFlags.fit(Table(schema, sample), config, False))
     columns = {i: c for i, c in table.categories_at.items() if not is_embedded(c, config)}
-    one_hot = {i: Vocabulary.fit(column, config.max_one_hot + 1) for i, column in columns.items()}
+    one_hot = {i: _vocabulary(column, config.max_one_hot + 1) for i, column in columns.items()}
     blocks += [OneHot(one_hot) if one_hot else None, Levels.fit(table, config, False)]
     return tuple(filter(None, blocks))
+
+
+def _vocabulary(column: Categories, most: int) -> Vocabulary:
+    """Return the column's `most` most frequent categories, including those of a single row."""
+    labels = (None, *column.labels)
+    counts = np.bincount(column.codes + 1, minlength=len(labels))
+    commonest = np.sort(np.argsort(-counts, kind="stable")[:most])
+    return Vocabulary(tuple(labels[i] for i in commonest if counts[i]))
 
 
 def _repeats(seconds: Any, period: float) -> bool:
@@ -186,7 +196,7 @@ def _target_encoding(plan: FitPlan, encoded: Encoded, columns: dict[int, Categor
 
     vocabularies, values, inputs = {}, {}, []
     for i, column in columns.items():
-        places = (known := Vocabulary.fit(column, len(rows))).places(column)
+        places = (known := _vocabulary(column, len(rows))).places(column)
         weighted = np.column_stack([weights, weights[:, None] * residuals])
         totals, cells = sums_by(places, weighted, len(known)), renumbered(places * 20 + folds)
         others = totals[places] - sums_by(cells, weighted, 0)[cells]

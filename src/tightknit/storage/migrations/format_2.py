@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from tightknit.encoding.block import EncoderConfig
+from tightknit.encoding.numbers import Numbers
 from tightknit.model.members import Member
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe, Variant
+from tightknit.model.summary import Summary
 from tightknit.model.task import Head
 from tightknit.runtime.stored_names import from_stored
 from tightknit.storage.migrations.format_1_run import Format1Planner, verbatim
@@ -97,12 +99,26 @@ def _model(
     if uncertainty:
         kept = "noises", "spreads", "neighbourhood", "draws"
         uncertainty = from_stored("uncertainty", {key: getattr(uncertainty, key) for key in kept})
+    if summary := same.get("summary"):
+        same["summary"] = _summary(summary, same["encoder"].block(Numbers))
     return Model(
         new,
         task=_task(task, recipe, threshold, uncertainty),
         roles=ColumnRoles(recipe.style.time, recipe.style.exposure, recipe.directions),
         origin=_origin(origin, same["encoder"].schema, task.names),
         **same | {"members": members},
+    )
+
+
+def _summary(old: Summary, block: Numbers | None) -> Summary:
+    """Return a summary in which no column is constant that the model may have seen vary.
+
+    Format 2 summarised only a stream's sample, the first batch, or the last warm start.
+    """
+    if not block:
+        return old
+    return replace(
+        old, numbers=old.numbers.beside(np.where(block.factors, -np.inf, np.nan), np.nan)
     )
 
 

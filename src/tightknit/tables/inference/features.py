@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tightknit.runtime.diagnostics import InputError, listing, option, warn
+from tightknit.runtime.diagnostics import InputError, cell, listing, option, warn
 from tightknit.tables.identifiers import IDENTIFIERS, names_identifiers
 from tightknit.tables.inference.guessing import guess
 from tightknit.tables.inference.prose import is_text
@@ -178,8 +178,8 @@ def _by_name(parser: Parser, name: str, kind: str, column: Column) -> tuple[str,
         )
     elif is_date and any(low <= least <= most < high for low, high in _DATES_AS_NUMBERS):
         warn(
-            f"Column {name!r} is read as numbers, such as {values[0]:.0f}, which may stand for "
-            f"dates. If they do, give {option('kinds', {name: 'date'})}."
+            f"Column {name!r} is read as numbers, such as {cell(f'{values[0]:.0f}')}, which may "
+            f"stand for dates. If they do, give {option('kinds', {name: 'date'})}."
         )
     return kind, column
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tightknit.core.arrays import Floats
-from tightknit.runtime.diagnostics import InputError, listing, option, warn
+from tightknit.runtime.diagnostics import InputError, cell, listing, option, warn
 from tightknit.tables.notation.units import NO_UNIT, units_in
 from tightknit.tables.parsing.attempts import Attempt, all_match
 from tightknit.tables.parsing.labels import folded
@@ -146,8 +146,8 @@ def _are_codes(numbers: Floats, cells: Cells, name: str) -> bool:
     cells = cells.filter(np.isfinite(numbers))
     if all_match(cells, _CLOCK) and len(np.unique(finite)) > _FEW and most >= 1300:
         warn(
-            f"Column {name!r} seems to hold times of day, such as {cells[0]}. They are read "
-            "as numbers."
+            f"Column {name!r} seems to hold times of day, such as {cell(cells[0])}. They are "
+            "read as numbers."
         )
         return False
     padded = cells.filter(pc.match_substring_regex(cells, _PADDED))

@@ -57,13 +57,16 @@ def _out_of_range(model: Model, table: Table) -> Floats:
     """Return how far each row lies outside the numeric columns' training ranges.
 
     Each column's excess is measured in widths of its range, and the result is their Euclidean norm.
-    This uses the raw values, because the encoder's soft clipping hides extreme ones.
+    A column that was constant counts its relative change. This uses the raw values, because the
+    encoder's soft clipping hides extreme ones.
     """
     if not (model.summary and (block := model.encoder.block(Numbers))):
         return np.zeros(len(table))
     numbers, low, high = dense(table.numbers), model.summary.numbers.low, model.summary.numbers.high
-    excess = np.maximum(np.maximum(low - numbers, numbers - high), 0) / (high - low)
-    is_used = (block.factors > 0) & (high > low)
+    widths = np.where(high > low, high - low, np.maximum(np.abs(numbers), np.abs(low)))
+    excess = np.maximum(np.maximum(low - numbers, numbers - high), 0) / widths
+    is_used = block.factors > 0
+    is_used[model.constant_columns] = True
     return np.sqrt(np.nansum(np.square(excess[:, is_used]), axis=1))
 
 

@@ -16,6 +16,7 @@ from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
 from tightknit.model.task import Head
 from tightknit.runtime.diagnostics import InputError, option
+from tightknit.tables.disclosure import safe_to_average
 from tightknit.tables.roles import ColumnRoles, as_rates, with_any_exposure
 from tightknit.tables.rows import Rows
 from tightknit.tables.targets import matched_targets
@@ -128,7 +129,7 @@ class RealHooks(TaskHooks[Regression]):
         self, task: Regression, rows: Rows, recipe: Recipe, more_to_come: bool = False
     ) -> Regression:
         if more_to_come:  # A target that is constant so far still gets a scale.
-            task = task.scaled_to(rows.y.values, has_floors=False)
+            task = task.scaled_to(safe_to_average(rows.y.values), has_floors=False)
             scales = np.where(task.scales > 0, task.scales, abs(task.centres) + 1)
             return replace(task, scales=scales)
         if task.head.unscaled_loss.is_least_squares:
@@ -137,7 +138,7 @@ class RealHooks(TaskHooks[Regression]):
         is_apart = recipe.for_member(0).target is not None
         values = np.asfortranarray(rows.y.values) if is_apart else rows.y.values
         may_soften = _may_soften(task.head, recipe.solver)
-        return task.scaled_to(values, recipe.auto_architecture, may_soften)
+        return task.scaled_to(safe_to_average(values), recipe.auto_architecture, may_soften)
 
     def continued(self, task: Regression, rows: Rows) -> Regression:
         """Return the fitted task, updated for further training on `rows`.

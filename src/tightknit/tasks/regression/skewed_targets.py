@@ -3,6 +3,7 @@
 import numpy as np
 
 from tightknit.core.arrays import Floats
+from tightknit.tables.disclosure import coarsened
 
 MOST_BENT = 50.0  # so that no prediction overflows
 
@@ -37,7 +38,8 @@ def best_bend(values: Floats) -> float:
     """Return the b for which log(1 + values / b) is least skewed, or 0 if all the values are 0."""
     if not values.any():
         return 0.0
-    sample, typical = values[:: 1 + len(values) // 10_000], np.median(values[values > 0])
+    sample = values[:: 1 + len(values) // 10_000]
+    typical = abs(np.median(coarsened(values[values > 0]).values))
     bends = (typical * 2.0 ** np.arange(6, -8, -1)).tolist()
     return float(min(bends, key=lambda bend: abs(_skewness(np.log1p(sample / bend)))))
 

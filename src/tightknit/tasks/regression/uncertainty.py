@@ -13,6 +13,8 @@ from tightknit.runtime.stored_names import stored
 
 _MOST_ROWS, _MOST_INPUTS, _MOST_CENTRES = 2000, 32, 32
 _LEAST_ROWS_A_CENTRE = 5  # so that no cluster centre discloses a single row
+# Centres and the radius are rounded, or they could be solved for a mostly empty column's one value.
+_CENTRE_STEP, _RADIUS_STEP = 1 / 32, 1 / 256
 _ROWS_A_LEVEL, _MOST_LEVELS = 300, 8
 
 
@@ -66,9 +68,11 @@ class Neighbourhood:
                 counts = np.bincount(nearest)
                 kept = np.flatnonzero(counts >= min(_LEAST_ROWS_A_CENTRE, counts.max()))
                 centres = np.array([points[nearest == k].mean(axis=0) for k in kept])
+            steps = _CENTRE_STEP * np.where(weights > 0, weights, 1)
+            centres = np.round(centres / steps) * steps
         centres = centres.astype(np.float32)
         radius = np.quantile(cls(inputs, weights, centres).beyond(sample), 0.99)
-        return cls(inputs, weights, centres, float(radius))
+        return cls(inputs, weights, centres, float(np.ceil(radius / _RADIUS_STEP) * _RADIUS_STEP))
 
     def beyond(self, features: Any) -> Floats:
         """Return how far each row lies outside the clusters."""

@@ -157,6 +157,9 @@ def encode_unsampled_rows(fit: Fit) -> None:
     def encode(piece: Rows) -> DataSet:
         for seen in filters:
             seen.add(keys_of(piece.table))
+        if summary := fit.model.summary:
+            summary = summary.with_constants_revised(piece.table, encoder)
+            fit.model = replace(fit.model, summary=summary)
         fit.job.checkpoint.note_rows(piece)
         clipped, unit = plan.clipper.clip(piece), training.weight_unit
         data = plan.task.data_set(clipped, encoder, plan.recipe.dtype, "y", unit)

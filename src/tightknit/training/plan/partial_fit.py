@@ -12,6 +12,7 @@ from tightknit.core.data import direct_inputs
 from tightknit.data_checks.drift import DriftWatch
 from tightknit.data_checks.outliers import TargetClipper
 from tightknit.data_checks.recurrence import filters_with_batch
+from tightknit.encoding.categories import OneHot
 from tightknit.encoding.encoder import Encoder
 from tightknit.inputs.training_rows import FitArguments, TrainingData, TrainingReader
 from tightknit.model.members import Readout
@@ -103,6 +104,8 @@ class FirstBatch(Planner):
         """
         with blas_threads(plan.job.options.n_threads):
             encoder = Encoder.fit(plan.rows.table, config := config_of(plan), more_to_come=True)
+        if one_hot := encoder.block(OneHot):
+            encoder = encoder.replacing(one_hot.with_spare_inputs(plan.rows.table))
         if config.text_model:
             return with_supervised_blocks(plan, folds, encoder)
         return reuse_encoder(encoder, plan, folds)
@@ -166,21 +169,26 @@ class LaterBatch(FirstBatch):
         return job.hooks.continued(job.task, rows)
 
     def encode(self, plan: FitPlan, folds: NDArray[np.bool_]) -> Encoded:
-        return reuse_encoder(self.earlier.encoder, plan, folds)
+        encoder = self.earlier.encoder
+        if (one_hot := encoder.block(OneHot)) and one_hot.has_spare_inputs:
+            encoder = encoder.replacing(one_hot.with_spares_filled(plan.rows.table))
+        return reuse_encoder(encoder, plan, folds)
 
     def postprocessors(self, job: Job, recipe: Recipe) -> list[Step]:
         return [_keep_solver_states, self._add_to_earlier]
 
     def start_model(self, fit: Fit) -> None:
-        old, table = self.earlier, fit.plan.rows.table
-        (watch := DriftWatch(old, watches_dates=True)).add(table)
+        table, encoder, summary = fit.plan.rows.table, fit.model.encoder, self.earlier.summary
+        summary = summary and summary.with_constants_revised(table, encoder)
+        old = replace(self.earlier, encoder=encoder, summary=summary)
+        (watch := DriftWatch(old, for_training=True)).add(table)
         watch.warn(f" partial_fit cannot follow that. A fit with {option('warm_start', True)} can.")
         fit.model = replace(
             old,
             recipe=fit.plan.recipe,
             task=fit.plan.task,
-            readout=_followed(old, fit.training),
-            summary=old.summary and old.summary.including(table),
+            readout=_followed(self.earlier, fit.training),
+            summary=summary and summary.including(table, encoder),
             held_out_scores={},
         )
         for run, member in zip(fit.runs, old.members, strict=True):

@@ -208,7 +208,9 @@ def summarise_rows(fit: Fit) -> None:
     rows, earlier = fit.plan.rows, fit.job.earlier
     before = earlier.seen if earlier else ()
     seen = None if before is None else (*before, row_filter(rows))
-    fit.model = replace(fit.model, summary=Summary.fit(rows.table, fit.model.encoder), seen=seen)
+    if (summary := Summary.fit(rows.table, fit.model.encoder)) and earlier:
+        summary = summary.after(earlier.summary)
+    fit.model = replace(fit.model, summary=summary, seen=seen)
 
 
 def _splits_at_random(job: Job) -> bool:

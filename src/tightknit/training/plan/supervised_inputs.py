@@ -18,6 +18,7 @@ from tightknit.encoding.target_encoding.categories import (
     output_codes,
 )
 from tightknit.runtime.budget import Budget
+from tightknit.tables.disclosure import with_stand_ins
 from tightknit.tables.hashing import mixed
 from tightknit.tables.rows import Rows
 from tightknit.tables.table import Schema, Table
@@ -89,14 +90,17 @@ class SupervisedFitter:
     ) -> Supervision:
         """Return the standardised targets, with those of the held-out rows erased.
 
-        This is the only way by which a target reaches an encoder's block.
+        This is the only way by which a target reaches an encoder's block. A target that one row
+        alone holds gets a stand-in, since the difference of two stored means could give it back.
         """
         plan, rows, sample = self._plan, self._plan.rows, self._training.data
         known = self._code(sample)[~held_out]
         mean, deviation = known.mean(axis=0), np.maximum(known.std(axis=0), 1e-9)
 
         def erased(data: DataSet, is_held_out: NDArray[np.bool_]) -> tuple[Any, Floats, Floats]:
-            targets = np.where(is_held_out[:, None], 0, (self._code(data) - mean) / deviation)
+            targets = np.zeros((len(data), len(mean)))
+            targets[~is_held_out] = with_stand_ins(self._code(data)[~is_held_out]) - mean
+            targets /= deviation
             weights = np.where(is_held_out, 0, data.row_weights)
             return data.features[:, : self._encoder.n_direct], targets, weights
 

@@ -8,6 +8,7 @@ from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss
 from tightknit.runtime.diagnostics import option, warn
+from tightknit.tables.disclosure import with_stand_ins
 
 _MOST_CELLS = 200_000
 _LEAST_EVENTS = 5
@@ -26,11 +27,12 @@ class Baseline:
         # A last layer alone is enough to turn scores into losses.
         self.head = ArrayNetwork(Architecture((1, n_outputs), (), output), loss, np.dtype(float))
         stride = 1 + len(data) * n_outputs // _MOST_CELLS
+        targets, weights = _sample(data, stride)
         if output == "softmax":
             self.scores = _log_shares(data, n_outputs)
-        else:
-            self.scores = self._bisect(*_sample(data, stride))
-        targets, weights = _sample(data, stride)
+        else:  # The best constant of such a loss is a quantile, and so one row's target.
+            is_quantile = loss.piecewise_linear and loss.targets == "real"
+            self.scores = self._bisect(with_stand_ins(targets) if is_quantile else targets, weights)
         self.loss = float(np.average(self._row_losses(self.scores, targets), weights=weights))
 
     def warn_unless_beaten(self, scores: Floats, data: DataSet) -> None:
