@@ -61,7 +61,7 @@ class StuckWatch:
             for i, count in counts.items()
             if self._is_stuck(i, count)
         }
-        return {} if found and self._overlap.share > 0.999 else found
+        return {} if found and self._overlap.may_be_whole else found
 
     def _suspects(self) -> list[int]:
         """Return the columns that have held one value, apart from those that well might."""

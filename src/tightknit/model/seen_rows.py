@@ -160,6 +160,12 @@ class Overlap:
     def is_large(self) -> bool:
         return sum(rows.least_overlap(self._keys) for rows in self._filters) > _LEAST_OVERLAP
 
+    @property
+    def may_be_whole(self) -> bool:
+        """Whether every row may be a training row, though fresh rows would seldom be."""
+        filters = [rows for rows in self._filters if rows.recurrence <= _MOST_RECURRENCE]
+        return bool(filters) and bool(np.any([f.may_hold(self._keys) for f in filters], 0).all())
+
     def warn(self, whose: str = "the model") -> None:
         if self.is_large:
             warn(f"Some or all of these are {whose}'s training rows, and their scores flatter it.")
