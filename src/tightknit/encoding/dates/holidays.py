@@ -34,7 +34,7 @@ N_KEYS = 12 * 7 * 5
 _STRENGTHS = 2.0 ** np.arange(-2, 6)  # shrinkage strengths to try, as pseudo-counts of days
 _REACH = 21  # days on each side in the running median that a day is compared with
 # An encoding is kept if it lowers the total squared error by this many times the mean for one day.
-_LEAST_EVIDENCE = 12.0
+_LEAST_EVIDENCE = 4.0
 
 
 @cache
