@@ -57,7 +57,7 @@ class Supervision:
 
     def weighted(self, values: Floats) -> Floats:
         """Return each row's weight, followed by its `values` times that weight."""
-        return np.column_stack([self.weights, self.weights[:, None] * values])
+        return np.vstack([self.weights, self.weights * values.T]).T
 
 
 class OtherRows(NamedTuple):

@@ -31,7 +31,9 @@ def text_hashes(texts: Iterable[str]) -> Hashes:
 
 def column_hashes(column: Column) -> Hashes:
     if isinstance(column, Categories):
-        return text_hashes([*column.labels, ""])[column.codes]
+        if "hashes" not in column.memo:
+            column.memo["hashes"] = text_hashes([*column.labels, ""])
+        return np.asarray(column.memo["hashes"][column.codes])
     return mixed(_bits(column))
 
 

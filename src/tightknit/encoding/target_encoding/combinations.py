@@ -12,7 +12,7 @@ from tightknit.core.arrays import Floats
 from tightknit.encoding.block import BlockInputs, Learned, Learner, Shares, Sources, TrainingTable
 from tightknit.encoding.categories import LabelBlock, Vocabulary, is_embedded
 from tightknit.encoding.supervision import Supervision
-from tightknit.encoding.target_encoding.sums import CategorySums, sums_by
+from tightknit.encoding.target_encoding.sums import CategorySums, rows_at, sums_by
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.hashing import mixed
@@ -89,7 +89,7 @@ class Combinations(LabelBlock):
         recurring = [keyed for keyed in tried if keyed.recurs]
 
         def learn(rows: Supervision) -> Learned | None:
-            amounts = np.c_[rows.is_known, rows.weighted(rows.residuals)]
+            amounts = np.asfortranarray(np.c_[rows.is_known, rows.weighted(rows.residuals)])
             found = [pair for keyed in recurring if (pair := keyed.fit(amounts, rows.is_known))]
             if not found:
                 return None
@@ -195,13 +195,15 @@ class _KeyedRows:
         values, inputs = map(_values, self._sums(amounts, len(self._keys)))
         if not (is_kept := values[:, -1] > 0).any():
             return None
-        centres = inputs.mean(axis=0, dtype=np.float64, where=is_known[:, None])
-        inputs[~is_known] = values[self._sums.places[~is_known]]
-        kept = self._keys[is_kept], np.pad(values[is_kept], ((0, 1), (0, 0)))
+        centres, held_out = amounts[:, 0] @ inputs / is_known.sum(), np.flatnonzero(~is_known)
+        inputs[held_out] = rows_at(values, self._sums.places[held_out])
+        kept = self._keys[is_kept], np.vstack([values[is_kept], np.zeros_like(values[:1])])
         return Combination(self._columns, *kept, centres), inputs - centres.astype(np.float32)
 
 
 def _values(sums: Floats) -> NDArray[np.float32]:
-    counts, means = sums[:, :1], sums[:, 2:] / (np.maximum(sums[:, 1:2], 0) + 1)
-    values = np.hstack([means, _COUNT_GAIN * np.log1p(counts)])
-    return np.asarray(values * (counts > LEAST_HOLDERS - 0.5), np.float32)
+    values, counts = np.empty_like(sums[:, 1:], np.float32), sums[:, :1].astype(np.float32)
+    values[:, :-1] = sums[:, 2:] / (np.maximum(sums[:, 1:2], 0) + 1)
+    values[:, -1:] = _COUNT_GAIN * np.log1p(counts)
+    values *= counts > LEAST_HOLDERS - 0.5
+    return values

@@ -39,6 +39,8 @@ class SupervisedInputs(NamedTuple):
     def arranged(self, keys: list[Hashable], schema: Schema) -> NDArray[np.floating]:
         """Return the values of the inputs that `keys` names, with zeros for those that it lacks."""
         place = {key: j for j, key in enumerate(self.keys(schema))}
+        if list(place) == keys:
+            return self.values
         return np.pad(self.values, ((0, 0), (0, 1)))[:, [place.get(key, -1) for key in keys]]
 
 
