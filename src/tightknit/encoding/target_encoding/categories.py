@@ -303,8 +303,8 @@ class _ColumnEncoding:
         terms = [weights * np.einsum("ij,ij->i", sums, x) for x in (residuals[some], sums)]
         # Rows whose categories have nearly the same weight are shrunk alike, so add them up first.
         bins = (32 * np.log2(1 + np.maximum(counts, 0) / _STRENGTHS[0])).astype(np.intp)
-        along, squares, counts, n_rows = (np.bincount(bins, x) for x in (*terms, counts, None))
-        factors = 1 / (np.maximum(counts, 0) / np.maximum(n_rows, 1) + _STRENGTHS[:, None])
+        along, squares, sizes, n_rows = (np.bincount(bins, x) for x in (*terms, counts, None))
+        factors = 1 / (np.maximum(sizes, 0) / np.maximum(n_rows, 1) + _STRENGTHS[:, None])
         errors = np.vecdot(factors, factors * squares - 2 * along)  # up to a constant
         strength = float(_STRENGTHS[np.argmin(errors)])
         self._is_kept = is_kept = self._counts >= LEAST_HOLDERS

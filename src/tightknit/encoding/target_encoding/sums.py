@@ -37,4 +37,4 @@ def sums_by(places: NDArray[np.integer], values: Any, n_places: int) -> Floats:
     `places` has each row's group index. The result has one row for each group, and at least
     `n_places` rows.
     """
-    return np.array([np.bincount(places, column, n_places) for column in values.T]).T
+    return np.array([np.bincount(places, column, n_places) for column in values.T], float).T
