@@ -197,6 +197,8 @@ def our_score(preset: str, case: Case, seed: int) -> float:
     X, y, weights, X_test, truth = draw(case, seed)
     model = (Classifier if case.classes else Regressor)(preset=preset, n_jobs=1, random_state=seed)
     model.set_params(time_column="when" if case.days and case.named else None)
+    # Where a label decides the class, the new rows have the same labels.
+    model.set_params(known_entities=bool(case.labels and case.classes))
     if case.form == "sparse":
         X, X_test = (sparse.csr_array(pd.get_dummies(rows, dtype=float)) for rows in (X, X_test))
     if case.form != "stream":

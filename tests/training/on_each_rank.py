@@ -4,9 +4,11 @@ import signal
 import sys
 from unittest import mock
 
+import honesty
 import numpy as np
 import pandas as pd
 import pytest
+from isolation import assert_isolated, held_out_rows, trained
 from mpi4py import MPI
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -118,6 +120,21 @@ def groups_and_rare_labels():
     y, rows = effects[codes] + 0.1 * random.normal(size=7500), own(7500)
     assert_agreed(model := Regressor(**QUICK).fit(table[rows], y[rows], comm=comm))
     assert model.score(table, effects[codes]) > 0.97
+
+
+@mock.patch.object(budget, "SAMPLE_ROWS", 900)
+def isolated_folds():
+    random = np.random.default_rng(0)
+    table, effects, _ = honesty.mixed(random, 0)
+    X, y = table[own(2000)], (effects + random.normal(size=len(table)))[own(2000)]
+
+    def train(y):
+        Regressor(**QUICK | {"epochs": 2}).fit(X, y, comm=comm)
+
+    before = trained(train, y)
+    is_changed = held_out_rows(before, X)
+    assert comm.allreduce(is_changed.sum()) == before.runs[0].held_out.sum() > 0
+    assert_isolated(before, trained(train, np.where(is_changed, -y, y), before))
 
 
 def failing_at(owner, name, call, fail):

@@ -1,6 +1,7 @@
 """Real MPI ranks, and a real Dask cluster, on this machine."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -31,11 +32,12 @@ def mpiexec(n_ranks, *command, status=0):
     ("n_ranks", "checks"),
     [
         (1, "objectives"),
-        (2, "objectives split_by_class errors checkpoints"),
+        (2, "objectives split_by_class isolated_folds errors checkpoints"),
         (3, "objectives other_inputs groups_and_rare_labels text_and_time errors"),
     ],
 )
-def test_ranks(run, n_ranks, checks):
+def test_ranks(run, monkeypatch, pytestconfig, n_ranks, checks):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, pytestconfig.getini("pythonpath"))))
     # Under -m mpi4py, a failed assertion ends the other ranks too.
     script = sys.executable, "-m", "mpi4py", Path(__file__).with_name("on_each_rank.py")
     done = mpiexec(n_ranks, *script, *checks.split())

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import f1_score, roc_auc_score
 
 from tightknit import Classifier, DataWarning, Regressor, load
 
@@ -122,8 +122,8 @@ def test_a_warm_start_keeps_the_effects_of_absent_labels(random, n_labels, n_cla
         np.arange(2400) % 300,
         np.r_[np.arange(800) % n_labels, [300] * 80 * (n_classes > 5)].astype(int),
     )
-    model = Classifier(**FAST, warm_start=True).fit(*rows(old)).fit(*rows(new))
-    assert model.score(*rows(old)) > 0.97
+    model = Classifier(**FAST, warm_start=True, known_entities=True)
+    assert model.fit(*rows(old)).fit(*rows(new)).score(*rows(old)) > 0.97
 
 
 def test_a_warm_start_holds_out_new_groups(random):
@@ -170,3 +170,15 @@ def test_partial_fit_records_what_it_warned_of_in_reading():
     with pytest.warns(DataWarning, match="Left out 1 row"):
         model = Regressor(missing=[-999]).partial_fit(X, np.r_[-999, X[1:, 0]])
     assert any("Left out 1 row" in said for said in model.describe()["warnings"])
+
+
+@pytest.mark.parametrize("is_distilled", [False, True])
+@pytest.mark.parametrize("rows", [slice(3000), slice(3000, 3300)], ids=["same", "a few new"])
+def test_a_warm_start_keeps_a_good_threshold(random, is_distilled, rows):
+    X = random.normal(size=(13_000, 4))
+    y, fresh = random.random(len(X)) < expit(1.2 * X[:, 0] - 3), slice(3300, None)
+    model = Classifier(**FAST, metric="f1").fit(X[:3000], y[:3000])
+    model = model.distill(X[:3000]) if is_distilled else model
+    before = f1_score(y[fresh], model.predict(X[fresh]))
+    model.set_params(warm_start=True).fit(X[rows], y[rows])
+    assert model.threshold_ < 0.3 and f1_score(y[fresh], model.predict(X[fresh])) > before - 0.01

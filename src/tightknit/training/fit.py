@@ -73,6 +73,7 @@ class Fit:
         self.runs: list[MemberRun] = []
         self.trial: Evaluation | None = None  # of another fit that judges this one, if any
         self.row_scores: Floats | None = None  # the held-out scores of the job's rows
+        self.renewal = 1.0  # how far these rows overrule an earlier model, from 0 to 1
         self._untrained: tuple[Model, list[MemberRun]] | None = None
 
     def run(self) -> Model:

@@ -16,7 +16,8 @@ _PRIOR = np.array([2.0, 0.1])  # on a slope of 1 and a shift of 0, against the r
 def choose_threshold(fit: Fit) -> None:
     """Tune a binary classifier's decision threshold for `metric`, on the held-out rows.
 
-    So that it does not flatter their scores, each is scored at a threshold tuned without it.
+    So that it does not flatter their scores, each is scored at a threshold tuned without it. A
+    warm start moves the earlier threshold only as far as it moves the rest of the model.
     """
     judged, task = fit.judged, cast(Any, fit.model.task)
     if not (task.has_threshold and judged.is_unseen):
@@ -28,7 +29,11 @@ def choose_threshold(fit: Fit) -> None:
         best = best_threshold(metric, log_odds[rows], is_positive[rows], judged.weights[rows])
         return replace(task, threshold=best)
 
-    fit.model = replace(fit.model, task=tuned_on(slice(None)))
+    tuned, earlier = tuned_on(slice(None)), fit.job.earlier
+    if task.threshold is not None and earlier and earlier.recipe.metric == metric:
+        change = fit.renewal * (tuned.threshold - task.threshold)
+        tuned = replace(task, threshold=task.threshold + change)
+    fit.model = replace(fit.model, task=tuned)
     model = replace(judged.model, task=fit.model.task)
     judged = replace(judged, model=model, part_tasks=tuple(tuned_on(~p) for p in judged.parts))
     fit.held_out, fit.trial = (fit.held_out, judged) if fit.trial else (judged, None)

@@ -41,7 +41,7 @@ def correct_bias(fit: Fit) -> None:
     with np.errstate(all="ignore"):
         shifts = np.log(true / predicted) if are_counts else (true - predicted) / movable
     readout = model.readout or Readout(1.0, np.zeros(model.n_outputs))
-    shifts = readout.shifts + np.where(np.isfinite(shifts), shifts, 0)
+    shifts = readout.shifts + fit.renewal * np.where(np.isfinite(shifts), shifts, 0)
     fit.model = replace(model, readout=replace(readout, shifts=shifts))
 
 

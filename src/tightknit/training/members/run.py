@@ -62,6 +62,9 @@ class MemberRun:
         self.model_architecture, self.method, self.inputs = architecture, method, inputs
         self.held_out = held_out if held_out.any() else None
         self.best = EarlyStopping()
+        # In a warm start, the earlier weights, and how much of the change from them is kept.
+        self.earlier_theta: Vector | None = None
+        self.share_of_change = 1.0
         self.history: list[Iteration] = []
         self.stop_reason, self.is_finished = "interrupted", False
         self.state: State = {}  # the solver's, while it is not running
@@ -79,7 +82,10 @@ class MemberRun:
     def theta(self) -> Vector:
         """The best parameters so far, in the model's architecture."""
         theta = np.asarray(self.best.theta, self.recipe.dtype)
-        return self.inputs.widened(theta, self.model_architecture) if self.inputs else theta
+        theta = self.inputs.widened(theta, self.model_architecture) if self.inputs else theta
+        if self.earlier_theta is None or self.share_of_change == 1:
+            return theta
+        return self.earlier_theta + self.share_of_change * (theta - self.earlier_theta)
 
     def start_with(self, initialiser: Callable[["MemberRun", TrainingSet], Vector]) -> None:
         self.method = self.method._replace(initialiser=initialiser)
@@ -123,7 +129,7 @@ class MemberRun:
             self.best.reviews = resting_points(recipe.schedule, recipe.epochs)
             self.best.selector = MetricSelector.of(recipe.metric, training.task, watched)
         theta = self._first_theta(training)
-        self.best.begin(recipe.min_gain, theta)
+        self.best.begin(recipe.min_gain, theta, is_candidate=self.earlier_theta is not None)
         run, first_penalty = self._started(training, problem, theta), problem.penalty(theta)
         del theta  # the run has its own copy, and a sparse table's first layer is large
         self._drive(training, run, problem, recipe.epochs, first_penalty, deadline)

@@ -48,7 +48,6 @@ class EarlyStopping(KeepLatest):
     epoch: int = 0  # of the weights that are kept
     least_at_review: float = math.inf
     n_epochs: int = 0
-    may_keep_start: bool = False  # the starting weights are a candidate too, as epoch 0
     selector: MetricSelector | None = None
     favourite: tuple[Vector, int, float] | None = None  # best by the metric: weights, epoch, error
 
@@ -93,15 +92,16 @@ class EarlyStopping(KeepLatest):
         between = max(1, self.reviews[-1] // _N_LOOKS)
         return self.n_epochs in self.reviews or self.n_epochs % between == 0
 
-    def begin(self, min_gain: float, first_theta: Vector) -> None:
+    def begin(self, min_gain: float, first_theta: Vector, is_candidate: bool) -> None:
         """Take note of the starting weights, and of the relative gain that each cycle needs.
 
         That gain is relative to the range from the lowest possible validation loss to the first.
+        With `is_candidate`, the starting weights may be kept, as epoch 0.
         """
-        if self.validation and (min_gain or self.may_keep_start):
+        if self.validation and (min_gain or is_candidate):
             first = self.ranks.agreed(self.validation.value(first_theta))
             self.min_gain, self.span = min_gain, (_lowest_loss(self.validation), first)
-            if self.may_keep_start and self.theta is None:
+            if is_candidate and self.theta is None:
                 self.theta, self.least = first_theta.copy(), first
 
     def _gain_needed(self) -> float:

@@ -21,11 +21,12 @@ from tightknit.training.fit import Fit, FitPlan, Step
 from tightknit.training.job import Job
 from tightknit.training.members.methods import given_weights
 from tightknit.training.plan.encoder_transfer import extended_encoder, merged_encoder
-from tightknit.training.plan.planner import Planner, listed
+from tightknit.training.plan.planner import Planner
 from tightknit.training.plan.presets import choose_recipe
 from tightknit.training.plan.profile import Profile
 from tightknit.training.plan.weight_transfer import transferred, transferred_readout
 from tightknit.training.postprocess import held_out
+from tightknit.training.postprocess.interpolation import interpolate, set_readout
 from tightknit.training.splits.splitters import k_fold
 from tightknit.training.task_hooks import TaskHooks
 
@@ -95,8 +96,8 @@ class WarmStart(FromScratch):
     of them can judge it. Unless X_val is given, a trial ensemble is trained from scratch, and gives
     the scores, the threshold, the error bars and a calibration.
 
-    Held-out rows still choose each member's epoch, with its starting weights as a candidate. A row
-    that it has seen favours those weights, and so cannot make it worse.
+    Held-out rows still choose how far the model moves. A row that it has seen favours the earlier
+    weights, and so cannot make it worse.
     """
 
     def plan(self, job: Job) -> FitPlan:
@@ -140,9 +141,7 @@ class WarmStart(FromScratch):
     def tuning(self, job: Job, recipe: Recipe) -> list[Step]:
         if not recipe.holdout_fraction:
             return super().tuning(job, recipe)
-        return listed(
-            (self._keep_shares, not recipe.by_evidence), (self._mix_readouts, recipe.is_calibrated)
-        )
+        return [] if recipe.by_evidence else [self._keep_shares, self._interpolate]
 
     def postprocessors(self, job: Job, recipe: Recipe) -> list[Step]:
         return [*super().postprocessors(job, recipe), self._keep_trial_predictions]
@@ -180,30 +179,19 @@ class WarmStart(FromScratch):
         fit.model = replace(fit.model, members=members)
         held_out.predict_held_out(fit)
 
-    def _mix_readouts(self, fit: Fit) -> None:
-        """Give the model the mean of the earlier calibration and the trial's that fits best.
+    def _interpolate(self, fit: Fit) -> None:
+        """Take the trial's calibration, and then go back towards the earlier model if that is wise.
 
-        Both were fitted honestly. One that was fitted to the held-out rows would be overconfident,
-        if the members have seen those.
+        A calibration that was fitted to the held-out rows would be overconfident, if the members
+        have seen those. There is no going back to a model of other outputs or constraints.
         """
-        old, new, scored = self.earlier, fit.model, fit.held_out
-        is_alike = (old.task.head, old.n_outputs) == (new.task.head, new.n_outputs)
-        first, last = (
-            transferred_readout(m, new.encoder)
-            for m in (old if is_alike else self._scratch, self._scratch)
-        )
-        targets, head = scored.data.targets.astype(np.float64), fit.training.baseline.head
-        ends = [each.apply(scored.scores, scored.data.features) for each in (first, last)]
-        tried = {
-            share: ends[0] + share * (ends[1] - ends[0]) for share in np.linspace(0, 1, 11).tolist()
-        }
-        losses = {
-            k: np.sum(scored.data.row_weights @ head.losses(s, targets)[0])
-            for k, s in tried.items()
-        }
-        share = min(losses, key=losses.__getitem__)
-        fit.model = replace(new, readout=first.towards(last, share))
-        fit.held_out = replace(scored, scores=tried[share])
+        old, new = self.earlier, fit.model
+        earlier, later = (transferred_readout(m, new.encoder) for m in (old, self._scratch))
+        before, after = ((m.task.head, m.n_outputs, m.roles.monotone) for m in (old, new))
+        if before == after:
+            interpolate(fit, earlier, later)
+        else:
+            set_readout(fit, later)
 
     def _keep_trial_predictions(self, fit: Fit) -> None:
         if fit.row_scores is not None:
@@ -217,8 +205,8 @@ class WarmStart(FromScratch):
         for run in fit.runs:
             member = old.members[run.number % len(old.members)]
             theta = transferred(member, old.encoder, run.model_architecture, new.encoder, move)
-            run.start_with(partial(given_weights, theta.astype(run.recipe.dtype, copy=False)))
-            run.best.may_keep_start = True
+            run.earlier_theta = theta.astype(run.recipe.dtype, copy=False)
+            run.start_with(partial(given_weights, run.earlier_theta))
 
 
 def _restarted(constant_scores: Floats, values: Floats, is_bias: bool) -> Floats:

@@ -1,0 +1,63 @@
+"""Moving a warm start only as far from the earlier model as its held-out rows support.
+
+The weights are interpolated between the earlier and the trained ones, as Wortsman and others (2022)
+do for fine-tuning, and so is the calibration.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tightknit.core.arrays import Floats
+from tightknit.model.members import Readout
+from tightknit.tables.rows import renumbered
+from tightknit.training.fit import Fit
+from tightknit.training.postprocess.held_out import predict_held_out
+
+_SHARES = 0.0, 0.25, 0.5, 0.75, 1.0
+_CLEAR = 1.5  # standard errors, by which a gain is discounted
+
+
+def interpolate(fit: Fit, earlier: Readout, later: Readout) -> None:
+    """Set the weights and the readout that most surely improve on the earlier model's.
+
+    That is the pair of shares with the best lower confidence bound on its gain in held-out loss.
+    The earlier model has a gain of exactly zero, so it stays unless something is clearly better. A
+    held-out row that it was trained on only counts in its favour.
+    """
+    data, groups = fit.held_out.data, fit.held_out.source.groups
+    units = np.arange(len(data)) if groups is None else renumbered(groups[fit.held_out.places])
+    targets, shares = data.targets.astype(np.float64), data.row_weights / data.row_weights.sum()
+    losses: dict[tuple[float, float], Floats] = {}
+    for of_weights in _SHARES:
+        _move_weights(fit, of_weights)
+        first, last = (r.apply(fit.held_out.scores, data.features) for r in (earlier, later))
+        for of_readout in _SHARES:
+            terms = fit.training.baseline.head.losses(first + of_readout * (last - first), targets)
+            losses[of_weights, of_readout] = terms[0].sum(axis=1)
+
+    def sure_gain(pair: tuple[float, float]) -> float:
+        gain = shares @ (gains := losses[0, 0] - losses[pair])
+        return float(gain - _CLEAR * np.linalg.norm(np.bincount(units, shares * (gains - gain))))
+
+    of_weights, of_readout = max(losses, key=sure_gain)
+    _move_weights(fit, of_weights)
+    set_readout(fit, earlier.towards(later, of_readout))
+    fit.renewal = max(of_weights, of_readout)
+
+
+def set_readout(fit: Fit, readout: Readout) -> None:
+    """Give the model a calibration that was fitted elsewhere, and apply it to the held-out rows."""
+    scores = readout.apply(fit.held_out.scores, fit.held_out.data.features)
+    fit.model, fit.held_out = (
+        replace(fit.model, readout=readout),
+        replace(fit.held_out, scores=scores),
+    )
+
+
+def _move_weights(fit: Fit, share: float) -> None:
+    for run in fit.runs:
+        run.share_of_change = share
+    pairs = zip(fit.model.members, fit.runs, strict=True)
+    fit.model = replace(fit.model, members=tuple(replace(m, theta=run.theta) for m, run in pairs))
+    predict_held_out(fit)
