@@ -22,7 +22,12 @@ from tightknit.encoding.target_encoding.codes import (
     possible_codes,
 )
 from tightknit.encoding.target_encoding.roughness import Evidence, Roughness
-from tightknit.encoding.target_encoding.sums import CategorySums
+from tightknit.encoding.target_encoding.sums import (
+    N_STREAM_FOLDS,
+    CategorySums,
+    are_common,
+    are_spread,
+)
 from tightknit.runtime.diagnostics import option, warn
 from tightknit.runtime.ranks import Ranks
 from tightknit.runtime.stored_names import stored
@@ -33,7 +38,6 @@ from tightknit.tables.table import Categories, Schema, Table
 
 Indices = NDArray[np.intp]
 
-N_STREAM_FOLDS = 10
 MOST_OUTPUTS = 32  # With more outputs than this, that many random projections of them are encoded.
 
 _STRENGTHS: Floats = np.exp2(np.arange(-7.0, 12))  # shrinkage, as pseudo-counts of rows
@@ -50,8 +54,8 @@ class TargetEncoding(LabelBlock):
     """A block that target-encodes each category, as the shrunken mean of its rows' residuals.
 
     It covers the columns that have embeddings, and any that an earlier model encoded. The residuals
-    are those of a linear model of the targets on the unsupervised inputs. Training rows get
-    out-of-fold encodings, since their own targets would otherwise leak to the network.
+    are those of a linear model of the targets on the unsupervised inputs. Training rows are
+    encoded so that their own targets do not leak to the network, as `sums.py` explains.
 
     It also covers columns of whole numbers that behave as codes. Such a column is still a number,
     and only its values' effects beyond a curve are encoded. Codes and categories are in one block
@@ -59,7 +63,7 @@ class TargetEncoding(LabelBlock):
     """
 
     values: dict[int, Floats]  # (categories + 1, outputs); the last row is for unknown categories
-    # Only for streamed training: `values` with each fold left out.
+    # Only for streamed training: `values` as each fold's training rows get them.
     by_fold: dict[int, Floats] = field(default_factory=dict)
     # For each numeric column, the weight of evidence that it holds codes, from 0 to 1.
     codes: dict[int, float] = field(default_factory=dict)
@@ -196,7 +200,8 @@ class _ColumnEncoding:
         self._column, self._sums, self._rows = column, sums, rows
         self._labels: Collection[str | None] = None, *column.labels
         self._counts = np.bincount(sums.places[rows.is_known], minlength=len(self._labels))
-        self.inputs = np.zeros_like(rows.targets)
+        self._places = sums.places
+        self.inputs = np.zeros_like(rows.targets)  # out of fold
         self.by_fold: Floats | None = None
         self.weight = 1.0  # the share of the categories that are encoded, commonest first
 
@@ -210,8 +215,8 @@ class _ColumnEncoding:
         The rows' out-of-fold encodings are subtracted from `residuals`, both before and after.
         """
         residuals = residuals + self.inputs
-        sums = self._sums(self._rows.weighted(residuals), len(self._labels))
-        self._shrink(*sums, residuals, self._sums.places)
+        self._amounts = self._rows.weighted(residuals)
+        self._shrink(*self._sums.out_of_fold(self._amounts, len(self._labels)), residuals)
         return residuals - self.inputs
 
     def of(self, column: Categories) -> Floats:
@@ -222,13 +227,17 @@ class _ColumnEncoding:
         return 0.0
 
     def of_all_rows(self) -> Floats:
-        """Return the training rows' out-of-fold encodings, and the held-out rows' usual ones."""
-        is_known = self._rows.is_known[:, None]
-        return (
-            self.inputs
-            if is_known.all()
-            else np.where(is_known, self.inputs, self.of(self._column))
-        )
+        """Return each row's input, which is out-of-fold for a rarer category's training rows."""
+        if self.by_fold is not None:
+            inputs = self.by_fold[
+                self._sums.folds % N_STREAM_FOLDS, self.vocabulary.places(self._column)
+            ]
+            return np.where(self._rows.is_known[:, None], inputs, self.of(self._column))
+        sums, places = self._sums, self._sums.places
+        inputs = _means(sums.out_of_half(self._amounts, len(self._labels))[1], self._strength)
+        is_usual = are_common(sums.is_halved, self._counts[places], self._strength)
+        is_usual |= ~self._rows.is_known | (~self._is_kept[places] & (self.weight < 1))
+        return np.where(is_usual[:, None], self.of(self._column), inputs)
 
     @property
     def is_full(self) -> bool:
@@ -271,8 +280,13 @@ class _ColumnEncoding:
         self._counts, sums = counts + sums[:, :, -1].sum(axis=0).astype(np.intp), sums[:, :, :-1]
         np.add.at(sums, (folds, self._places), self._rows.weighted(residuals))
         without = (totals := sums.sum(axis=0)) - sums
-        strength = self._shrink(totals, without[folds, self._places], residuals, self._places)
-        by_fold = _means(without[:, self._is_kept], strength).astype(np.float32)
+        self._shrink(totals, without[folds, self._places], residuals)
+        is_spread = are_spread(sums[:, :, 0] > 0)
+        for half in (0, 1):
+            without[half::2, is_spread] = sums[1 - half :: 2, is_spread].sum(axis=0)
+        is_common = are_common(is_spread, self._counts, self._strength)
+        without[:, is_common] = totals[is_common]
+        by_fold = _means(without[:, self._is_kept], self._strength).astype(np.float32)
         self.by_fold = np.pad(by_fold, ((0, 0), (0, 1), (0, 0)))
 
     def _admitted(self, labels: list[str | None]) -> Indices:
@@ -289,14 +303,11 @@ class _ColumnEncoding:
             self._stream = np.pad(self._stream, ((0, 0), (0, n_more), (0, 0)))
         return np.array([1 + self._index.get(label, -1) for label in labels])
 
-    def _shrink(
-        self, totals: Floats, others: Floats, residuals: Floats, places: NDArray[np.integer]
-    ) -> float:
-        """Choose the shrinkage strength with the least out-of-fold error, and return it.
+    def _shrink(self, totals: Floats, others: Floats, residuals: Floats) -> None:
+        """Set the encodings, under the shrinkage strength with the least out-of-fold error.
 
-        The encodings are then set with that strength. `totals` has each category's total weight and
-        weighted residuals. `others` has the same sums for each row's category, without that row's
-        fold. `places` has each row's category.
+        `totals` has each category's total weight and weighted residuals. `others` has the same sums
+        for each row's category, without that row's fold.
         """
         some = slice(None, None, 1 + len(residuals) // _ROWS_FOR_STRENGTH)
         weights, counts, sums = self._rows.weights[some], others[some, 0], others[some, 1:]
@@ -306,16 +317,15 @@ class _ColumnEncoding:
         along, squares, sizes, n_rows = (np.bincount(bins, x) for x in (*terms, counts, None))
         factors = 1 / (np.maximum(sizes, 0) / np.maximum(n_rows, 1) + _STRENGTHS[:, None])
         errors = np.vecdot(factors, factors * squares - 2 * along)  # up to a constant
-        strength = float(_STRENGTHS[np.argmin(errors)])
+        self._strength = strength = float(_STRENGTHS[np.argmin(errors)])
         self._is_kept = is_kept = self._counts >= LEAST_HOLDERS
         self.inputs = _means(others, strength)
         if self.weight < 1:
             n_encoded = int(np.ceil(self.weight * is_kept.sum()))
             is_kept[np.argsort(-self._counts, kind="stable")[n_encoded:]] = False
-            self.inputs[~is_kept[places]] = 0
+            self.inputs[~is_kept[self._places]] = 0
         self.vocabulary = Vocabulary(tuple(compress(self._labels, is_kept)))
         self.values = np.pad(_means(totals[is_kept], strength), ((0, 1), (0, 0)))
-        return strength
 
 
 class _CodeEncoding(_ColumnEncoding):

@@ -12,7 +12,7 @@ from tightknit.core.arrays import Floats
 from tightknit.encoding.block import BlockInputs, Learned, Learner, Shares, Sources, TrainingTable
 from tightknit.encoding.categories import LabelBlock, Vocabulary, is_embedded
 from tightknit.encoding.supervision import Supervision
-from tightknit.encoding.target_encoding.sums import CategorySums, rows_at, sums_by
+from tightknit.encoding.target_encoding.sums import CategorySums, are_common, rows_at, sums_by
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.hashing import mixed
@@ -23,6 +23,7 @@ Keys = NDArray[np.int64]
 _MOST_COLUMNS, _MOST_INPUTS, _MOST_CELLS = 10, 160, 4e7
 _LEAST_SHARE = 0.02  # the share of rows whose combination must recur in other folds
 _COUNT_GAIN = 0.3
+_STRENGTH = 2  # the shrinkage, as a pseudo-count of rows
 
 
 @stored("combination", "columns keys values centres")
@@ -31,7 +32,7 @@ class Combination:
     """The target and count encoding of one set of categorical columns, taken together.
 
     Each combination of their categories is hashed to a key. A key is encoded as the mean residuals
-    of its rows, shrunk with a pseudo-count of one, followed by the logarithm of its row count.
+    of its rows, shrunk a little, followed by the logarithm of its row count.
     """
 
     columns: tuple[int, ...]
@@ -182,7 +183,7 @@ class _KeyedRows:
     @property
     def recurs(self) -> bool:
         """Whether enough rows have a combination that recurs in the other folds."""
-        n_others = self._sums(np.ones((len(self._sums.places), 1)), 0)[1]
+        n_others = self._sums.out_of_half(np.ones((len(self._sums.places), 1)), 0)[1]
         return bool(np.mean(n_others >= LEAST_HOLDERS) >= _LEAST_SHARE)
 
     def fit(
@@ -192,18 +193,24 @@ class _KeyedRows:
 
         `amounts` has each row's count, weight and weighted residuals.
         """
-        values, inputs = map(_values, self._sums(amounts, len(self._keys)))
-        if not (is_kept := values[:, -1] > 0).any():
+        (totals, others), is_halved = (
+            self._sums.out_of_half(amounts, len(self._keys)),
+            self._sums.is_halved,
+        )
+        if not (is_kept := (values := _values(totals))[:, -1] > 0).any():
             return None
-        centres, held_out = amounts[:, 0] @ inputs / is_known.sum(), np.flatnonzero(~is_known)
-        inputs[held_out] = rows_at(values, self._sums.places[held_out])
+        counts = totals[:, 0].take(self._sums.places)
+        others[:, 0] = np.where(is_halved, counts - 1, others[:, 0])
+        is_usual = are_common(is_halved, counts, _STRENGTH) | ~is_known
+        inputs = np.where(is_usual[:, None], rows_at(values, self._sums.places), _values(others))
+        centres = amounts[:, 0] @ inputs / is_known.sum()
         kept = self._keys[is_kept], np.vstack([values[is_kept], np.zeros_like(values[:1])])
         return Combination(self._columns, *kept, centres), inputs - centres.astype(np.float32)
 
 
 def _values(sums: Floats) -> NDArray[np.float32]:
     values, counts = np.empty_like(sums[:, 1:], np.float32), sums[:, :1].astype(np.float32)
-    values[:, :-1] = sums[:, 2:] / (np.maximum(sums[:, 1:2], 0) + 1)
+    values[:, :-1] = sums[:, 2:] / (np.maximum(sums[:, 1:2], 0) + _STRENGTH)
     values[:, -1:] = _COUNT_GAIN * np.log1p(counts)
     values *= counts > LEAST_HOLDERS - 0.5
     return values

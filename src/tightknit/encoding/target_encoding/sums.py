@@ -1,8 +1,18 @@
-"""Sums over the rows of each category, with and without each row's own fold.
+"""Sums over the rows of each category, from which its training rows' encodings are made.
+
+A training row's input must not give its target away, in either of two ways. The mean of a few rows
+does so directly. The mean of all but one fold does so to a network that has memorised the category:
+it is lower where that fold's targets are higher, so the network learns to use it with the wrong
+sign. A training row is therefore encoded by:
+
+- the other folds, if its category is too rare to memorise;
+- the other half of the folds, which says next to nothing of any one target, if it is not;
+- all the rows, as a new row is, if they are so many that its own hardly counts.
 
 The results are in column-major order, in which NumPy is several times quicker on a few columns.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,20 +20,58 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 
+Mask = NDArray[np.bool_]
+
+N_STREAM_FOLDS = 10
+
+_LEAST_FOLDS = 5  # of `N_STREAM_FOLDS`, which takes about seven independent rows
+_MANY_ROWS = 30
+
 
 class CategorySums:
     """Adds up per-row values by category. `places` has each row's category, counting from 0."""
 
     def __init__(self, places: NDArray[np.integer], folds: NDArray[np.intp]) -> None:
         self.places = places.astype(np.intp)
-        self._cells = np.unique(places * (folds.max() + 1) + folds, return_inverse=True)[1]
+        is_present = np.zeros((N_STREAM_FOLDS, self.places.max() + 1), bool)
+        is_present[folds % N_STREAM_FOLDS, places] = True
+        self.is_halved = are_spread(is_present)[places]  # for each row
+        self.folds = folds
 
-    def __call__(self, values: Floats, n_categories: int) -> tuple[Floats, Floats]:
+    def out_of_fold(self, values: Floats, n_categories: int) -> tuple[Floats, Floats]:
         """Return each category's sum, and for each row that of its category in the other folds."""
-        totals = sums_by(self.places, values, n_categories)
+        return self._sums(values, n_categories, self._by_fold)
+
+    def out_of_half(self, values: Floats, n_categories: int) -> tuple[Floats, Floats]:
+        """Return the same, but from the other half of the folds for a row that `is_halved`."""
+        return self._sums(values, n_categories, self._by_half)
+
+    @cached_property
+    def _by_fold(self) -> NDArray[np.intp]:
+        return self._cells(self.folds)
+
+    @cached_property
+    def _by_half(self) -> NDArray[np.intp]:
+        return self._cells(np.where(self.is_halved, self.folds % 2, self.folds))
+
+    def _cells(self, folds: NDArray[np.intp]) -> NDArray[np.intp]:
+        return np.unique(self.places * (folds.max() + 1) + folds, return_inverse=True)[1]
+
+    def _sums(self, values: Floats, n: int, cells: NDArray[np.intp]) -> tuple[Floats, Floats]:
+        totals = sums_by(self.places, values, n)
         others = rows_at(totals, self.places)
-        others -= rows_at(sums_by(self._cells, values, 0), self._cells)
+        others -= rows_at(sums_by(cells, values, 0), cells)
         return totals, others
+
+
+def are_spread(is_present: Mask) -> Mask:
+    """Return which categories are in enough folds to be halved, from a (folds, categories) mask."""
+    return np.asarray(is_present.sum(axis=0) >= _LEAST_FOLDS)
+
+
+def are_common(is_spread: Mask, n_rows: NDArray[Any], strength: float) -> Mask:
+    """Return which categories are encoded by all their rows, under a shrinkage of `strength`."""
+    return is_spread & (n_rows + strength >= _MANY_ROWS)
 
 
 def rows_at(values: NDArray[Any], places: NDArray[np.integer]) -> NDArray[Any]:

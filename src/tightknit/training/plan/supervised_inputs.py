@@ -14,9 +14,9 @@ from tightknit.encoding.encoder import BLOCKS, Encoder
 from tightknit.encoding.supervision import OtherRows, Supervision
 from tightknit.encoding.target_encoding.categories import (
     MOST_OUTPUTS,
-    N_STREAM_FOLDS,
     output_codes,
 )
+from tightknit.encoding.target_encoding.sums import N_STREAM_FOLDS
 from tightknit.runtime.budget import Budget
 from tightknit.tables.disclosure import with_stand_ins
 from tightknit.tables.hashing import mixed
