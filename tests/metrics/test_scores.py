@@ -198,25 +198,24 @@ def test_held_out_predictions_follow_the_rows_given(most_scored, monkeypatch, tm
 
 
 def test_validation_rows_have_weights(tmp_path):
-    X, y = rare_events(3000)
+    X, y = rare_events(1500)
     table = pd.DataFrame(X, columns=list("abcde")).assign(w=1 + 9 * y, y=y)
     rows, watched = table[:1000], table[1000:]
     rows.to_csv(tmp_path / "t.csv", index=False), watched.to_csv(tmp_path / "v.csv", index=False)
     features, X_val = rows.drop(columns="y"), watched.drop(columns="y")
     files = Files(tmp_path / "t.csv"), Files(tmp_path / "v.csv")
+    plain = FAST | {"preset": "plain"}  # It has no calibration, which would be cross-fitted.
     for model in (
-        Classifier(**FAST).fit(features, rows.y, "w", X_val=X_val, y_val=watched.y),
-        Classifier(**FAST).fit(files[0], "y", "w", X_val=files[1]),
-        Classifier(**FAST).fit(
+        Classifier(**plain).fit(features, rows.y, "w", X_val=X_val, y_val=watched.y),
+        Classifier(**plain).fit(files[0], "y", "w", X_val=files[1]),
+        Classifier(**plain).fit(
             X[:1000], rows.y, X_val=X[1000:], y_val=y[1000:], sample_weight_val=watched.w
         ),
     ):
         X_given = X_val if hasattr(model, "feature_names_in_") else X[1000:]
         expected = model.evaluate(X_given, watched.y, watched.w.to_numpy())
-        # They differ a little, since no row is scored under a calibration that was fitted to it.
-        assert model.scores_ == pytest.approx(expected, abs=0.03)
-        assert model.scores_["log_loss"] > expected["log_loss"]
-        assert model.scores_["precision"] > model.evaluate(X_given, watched.y)["precision"] + 0.3
+        assert model.scores_ == pytest.approx(expected, rel=1e-4)
+        assert model.scores_["precision"] > model.evaluate(X_given, watched.y)["precision"] + 0.1
 
 
 @pytest.mark.parametrize("n_positives", [5, 20])

@@ -133,11 +133,15 @@ def test_ridge_matches_scikit_learns(shape):
 def test_a_cycle_must_earn_the_next_unless_the_length_is_given():
     X = np.random.default_rng(0).normal(size=(3000, 3))
     y = np.sin(3 * X[:, 0]) + 0.3 * np.random.default_rng(1).normal(size=3000)
-    settings = {"n_members": 1, "random_state": 0}
-    free = Regressor(**settings).fit(X, y)
-    patient = Regressor(epochs=free.settings_["epochs"], **settings).fit(X, y)
-    assert free.stop_reason_ == "early_stopping" and len(free.history_) < len(patient.history_)
-    assert free.scores_["rmse"] < 1.01 * patient.scores_["rmse"]
+    results = []
+    for seed in range(4):
+        settings = {"n_members": 1, "random_state": seed}
+        free = Regressor(**settings).fit(X, y)
+        patient = Regressor(epochs=free.settings_["epochs"], **settings).fit(X, y)
+        assert free.stop_reason_ == "early_stopping"
+        results.append([(len(model.history_), model.scores_["rmse"]) for model in (free, patient)])
+    n_epochs, rmse = np.mean(results, axis=0).T
+    assert n_epochs[0] < n_epochs[1] and rmse[0] < 1.01 * rmse[1]
 
 
 @pytest.mark.parametrize(

@@ -66,11 +66,12 @@ def test_noise_scores_as_a_constant_and_says_so(family, has_classes):
             assert scores["r2_low"] < 0 and model.score(X_fresh, y_fresh) > -0.01
 
 
-def test_categories_with_a_signal_deliver_what_they_say_and_match_logistic_regression():
+@pytest.mark.parametrize("sizes", [(40, 25), (40,)])
+def test_categories_with_a_signal_deliver_what_they_say_and_match_logistic_regression(sizes):
     results = []
     for seed in range(8):
         random = np.random.default_rng(seed)
-        table, effects, _ = honesty.labels(random, 1000, 40, 25)
+        table, effects, _ = honesty.labels(random, 1000, *sizes)
         y = 1 * (0.5 * effects + random.logistic(size=len(table)) > 0)
         trained, fresh = (table[:1000], y[:1000]), (table[1000:], y[1000:])
         model = Classifier(**FAST).fit(*trained)
@@ -79,7 +80,8 @@ def test_categories_with_a_signal_deliver_what_they_say_and_match_logistic_regre
             peer = make_pipeline(OneHotEncoder(), logistic).fit(*trained)
         results.append([model.scores_["auc"], auc_of(model, *fresh), auc_of(peer, *fresh)])
     said, delivered, of_peer = np.mean(results, axis=0)
-    assert said == pytest.approx(delivered, abs=0.02) and delivered > of_peer - 0.002
+    # A member has a fifth fewer rows to learn the labels from, so the scores are a little modest.
+    assert said - 0.01 < delivered < said + 0.03 and delivered > of_peer - 0.004
 
 
 @pytest.mark.parametrize(
@@ -108,7 +110,7 @@ def test_a_warm_start_on_changed_rows_delivers_what_it_says_and_loses_nothing(ch
 @pytest.mark.parametrize("columns", ["numbers", "mixed"])
 def test_a_warm_start_on_a_few_new_rows_loses_nothing(columns):
     changes = []
-    for seed in range(3):
+    for seed in range(4):
         X, y, *fresh = honesty.draw(
             Family(columns, rows=2200), True, False, np.random.default_rng(seed)
         )

@@ -18,7 +18,7 @@ from tightknit.tables.table import Categories, Table
 
 NO_CODE = 2**53  # the key of a missing or fractional number. Beyond it, every float is whole.
 
-_MOST_HINGES, _HINGES_A_COLUMN, _ROWS_A_HINGE, _MOST_ROWS = 160, 12, 20, 16_000
+_MOST_HINGES, _HINGES_A_COLUMN, _ROWS_A_HINGE, _MOST_ROWS = 160, 24, 20, 16_000
 _MOST_RISES, _CODES_A_RISE = 32, 4
 _PENALTIES = 2.0 ** np.arange(-30, 5)  # for a curve's rises, times the largest eigenvalue
 

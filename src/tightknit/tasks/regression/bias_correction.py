@@ -13,6 +13,7 @@ from tightknit.training.fit import Fit
 
 _ROWS_AT_A_TIME = 1 << 16
 _ROWS_TO_ENCODE_AGAIN = 20_000
+_MOST_PASSES = 6
 _SLACK = 0.005  # of the total
 
 
@@ -21,28 +22,38 @@ def correct_bias(fit: Fit) -> None:
 
     Early stopping leaves a small bias. It is corrected only if the loss estimates a mean.
     """
-    model, training, task = fit.model, fit.training, cast(Regression, fit.model.task)
+    model, task = fit.model, cast(Regression, fit.model.task)
     are_counts = task.loss.targets == "counts"
     is_mean = task.head.unscaled_loss.is_least_squares and task.head.output == "identity"
     if not (are_counts or (is_mean and (task.floors or model.recipe.is_calibrated))):
         return
-    data, sums = training.without(None), np.zeros((4, model.n_outputs))
+    readout = model.readout or Readout(1.0, np.zeros(model.n_outputs))
+    excess, shifts = _excess_in_sample(fit, task), np.zeros(model.n_outputs)
+    for _ in range(_MOST_PASSES):  # Newton's method, since a floor bends the outputs
+        true, predicted, movable = _means(fit, task, shifts)
+        # Make the out-of-fold total right, but keep the in-sample total within `slack`.
+        slack = _SLACK * np.abs(true + task.centres / task.divisors)
+        predicted += excess - np.clip(excess, -slack, slack)
+        with np.errstate(all="ignore"):
+            steps = np.log(true / predicted) if are_counts else (true - predicted) / movable
+        shifts += np.where(np.isfinite(steps), steps, 0)
+        if are_counts or not task.floors or np.all(np.abs(true - predicted) <= 4 * slack):
+            break  # What is left after so small a step is far smaller.
+    shifts = readout.shifts + fit.renewal * shifts
+    fit.model = replace(model, readout=replace(readout, shifts=shifts))
+
+
+def _means(fit: Fit, task: Regression, shifts: Floats) -> Floats:
+    """Return the first three of `_sums` as means over all the rows, with the outputs shifted."""
+    data, sums = fit.training.without(None), np.zeros((4, fit.model.n_outputs))
     for part in data.parts():
         for first in range(0, len(part), _ROWS_AT_A_TIME):
             rows = part.take(np.arange(first, min(first + _ROWS_AT_A_TIME, len(part))))
-            sums += _sums(task, rows, model.scores_of(rows.features, training.options.hardware))
+            scores = fit.model.scores_of(rows.features, fit.training.options.hardware)
+            sums += _sums(task, rows, scores + shifts)
     if data.exchange:
         data.exchange(sums)
-    true, predicted, movable = sums[:3] / sums[3]
-    # Make the out-of-fold total right, but keep the in-sample total within `slack`.
-    slack = _SLACK * np.abs(true + task.centres / task.divisors)
-    excess = _excess_in_sample(fit, task)
-    predicted += excess - np.clip(excess, -slack, slack)
-    with np.errstate(all="ignore"):
-        shifts = np.log(true / predicted) if are_counts else (true - predicted) / movable
-    readout = model.readout or Readout(1.0, np.zeros(model.n_outputs))
-    shifts = readout.shifts + fit.renewal * np.where(np.isfinite(shifts), shifts, 0)
-    fit.model = replace(model, readout=replace(readout, shifts=shifts))
+    return np.asarray(sums[:3] / sums[3])
 
 
 def _excess_in_sample(fit: Fit, task: Regression) -> Floats:

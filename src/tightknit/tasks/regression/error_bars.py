@@ -17,7 +17,9 @@ from tightknit.tasks.regression.uncertainty import Uncertainty
 
 _ROWS_AT_A_TIME = 8192
 _STEEPNESS = 3.0  # A third of a column's range past its end, the added std is about the target's.
-_STEP = 1e-4  # the finite-difference step, as a share of a posterior draw
+# The finite-difference step, as a share of a posterior draw. A draw can be far larger than the
+# weights, in directions whose linear effects cancel and whose higher-order ones do not.
+_STEP = 1e-6
 
 
 def uncertainty_of(model: Model) -> Uncertainty:

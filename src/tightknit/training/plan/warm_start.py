@@ -30,7 +30,7 @@ from tightknit.training.postprocess.interpolation import interpolate, set_readou
 from tightknit.training.splits.splitters import k_fold
 from tightknit.training.task_hooks import TaskHooks
 
-_LEAST_ELIGIBLE = 250  # rows, or groups
+_LEAST_ELIGIBLE = 2500  # rows, or groups
 _SHARE_OF_TIME = 0.4  # for the trial
 _GENTLER = 0.4  # times a preset's learning rate, so that less is forgotten
 
@@ -170,6 +170,7 @@ class WarmStart(FromScratch):
             (trial := Fit(FromScratch(self.earlier).plan(side_job))).run()
         fit.trial = trial.judged
         self._scratch, self._row_scores = trial.model, trial.row_scores
+        self._scratch_folds = [(fold.rows, fold.readout) for fold in trial.held_out.folds]
 
     def _keep_shares(self, fit: Fit) -> None:
         shares = (
@@ -183,15 +184,18 @@ class WarmStart(FromScratch):
         """Take the trial's calibration, and then go back towards the earlier model if that is wise.
 
         A calibration that was fitted to the held-out rows would be overconfident, if the members
-        have seen those. There is no going back to a model of other outputs or constraints.
+        have seen those.
         """
         old, new = self.earlier, fit.model
         earlier, later = (transferred_readout(m, new.encoder) for m in (old, self._scratch))
-        before, after = ((m.task.head, m.n_outputs, m.roles.monotone) for m in (old, new))
-        if before == after:
-            interpolate(fit, earlier, later)
-        else:
+        if not _are_alike(old, new):
             set_readout(fit, later)
+            return
+        by_fold = [
+            (rows, transferred_readout(replace(self._scratch, readout=readout), new.encoder))
+            for rows, readout in self._scratch_folds
+        ]
+        interpolate(fit, earlier, later, by_fold)
 
     def _keep_trial_predictions(self, fit: Fit) -> None:
         if fit.row_scores is not None:
@@ -200,18 +204,32 @@ class WarmStart(FromScratch):
     def _transfer_weights(self, fit: Fit) -> None:
         old, new = self.earlier, fit.model
         move = partial(fit.job.hooks.moved_outputs, old.task, new.task)
-        if old.task.head.output != new.task.head.output and old.n_outputs == new.n_outputs:
+        if _outputs_and_text(old) != _outputs_and_text(new) and old.n_outputs == new.n_outputs:
             move = partial(_restarted, new.constant_scores)
         for run in fit.runs:
             member = old.members[run.number % len(old.members)]
             theta = transferred(member, old.encoder, run.model_architecture, new.encoder, move)
-            run.earlier_theta = theta.astype(run.recipe.dtype, copy=False)
-            run.start_with(partial(given_weights, run.earlier_theta))
+            theta = theta.astype(run.recipe.dtype, copy=False)
+            run.start_with(partial(given_weights, theta))
+            run.earlier_theta = theta if _are_alike(old, new) else None
+
+
+def _are_alike(old: Model, new: Model) -> bool:
+    """Return whether the earlier model is still what the user asks for, and so may be kept."""
+    before, after = (
+        (m.task.head, m.n_outputs, m.roles.monotone, _outputs_and_text(m)) for m in (old, new)
+    )
+    return before == after
+
+
+def _outputs_and_text(model: Model) -> tuple[str, bool]:
+    return model.task.head.output, model.encoder.block(Sentences) is None
 
 
 def _restarted(constant_scores: Floats, values: Floats, is_bias: bool) -> Floats:
     """Return last-layer biases or weights that make the network predict `constant_scores`.
 
-    A warm start resets the last layer in this way when the output function has changed.
+    A warm start resets the last layer in this way when the output function has changed. It also
+    does on gaining a text model, since a network that already fits its rows would not take it up.
     """
     return constant_scores if is_bias else np.zeros_like(values)

@@ -25,6 +25,7 @@ from tightknit.training.shared.training_set import TrainingSet
 # Gaussian priors, against the sum of the rows' losses. They matter only on a few rows, which
 # might otherwise be separated with unbounded confidence.
 _PRIOR_ON_GAINS, _PRIOR_ON_SHIFTS = 0.5, 4.0
+_NEWTON_STEPS = 6  # under a soft floor, where the loss is not quadratic
 
 
 class _Rows(NamedTuple):
@@ -113,17 +114,19 @@ def _least_squares_blend(loss: Loss, rows: _Rows) -> _Calibration:
     """Return the least-squares blend of the network and the linear model.
 
     The linear model's share lies between 0 and 1. It is raised a little, because the network was
-    tuned on these rows. Under a soft floor, it is one step of Newton's method.
+    tuned on these rows.
     """
-    arguments = np, rows.scores, rows.targets, loss.per_output(rows.scores.shape[1])
-    share, weights, misses = 0.0, rows.weights, -loss.derivative(*arguments) / 2
+    share, weights, floors = 0.0, rows.weights, loss.per_output(rows.scores.shape[1])
     if rows.linear is not None:
         step = rows.linear - rows.scores
-        mean_square = np.average(np.sum(misses * misses, axis=1), weights=weights)
-        along = np.sum(weights @ (step * misses)) + rows.degrees_of_freedom * mean_square
-        curvature = np.sum(weights @ (step * step * loss.second_derivative(*arguments))) / 2
-        share = float(np.clip(along / max(curvature, 1e-300), 0, 1))
-    return _Calibration(1 - share, share, np.zeros(misses.shape[1]))
+        for _ in range(1 if loss.is_least_squares else _NEWTON_STEPS):
+            arguments = np, rows.scores + share * step, rows.targets, floors
+            misses = -loss.derivative(*arguments) / 2
+            mean_square = np.average(np.sum(misses * misses, axis=1), weights=weights)
+            along = np.sum(weights @ (step * misses)) + rows.degrees_of_freedom * mean_square
+            curvature = np.sum(weights @ (step * step * loss.second_derivative(*arguments))) / 2
+            share = float(np.clip(share + along / max(curvature, 1e-300), 0, 1))
+    return _Calibration(1 - share, share, np.zeros(rows.scores.shape[1]))
 
 
 def _dispersion(loss: Loss, rows: _Rows) -> float:

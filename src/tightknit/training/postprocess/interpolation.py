@@ -4,9 +4,11 @@ The weights are interpolated between the earlier and the trained ones, as Wortsm
 do for fine-tuning, and so is the calibration.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.model.members import Readout
@@ -15,15 +17,22 @@ from tightknit.training.fit import Fit
 from tightknit.training.postprocess.held_out import predict_held_out
 
 _SHARES = 0.0, 0.25, 0.5, 0.75, 1.0
-_CLEAR = 1.5  # standard errors, by which a gain is discounted
+# A gain is discounted by so many standard errors, and by more for the luck in each fold's choice of
+# an epoch, which was made on the same rows.
+_CLEAR, _LUCK_OF_A_FOLD = 1.5, 0.8
 
 
-def interpolate(fit: Fit, earlier: Readout, later: Readout) -> None:
+def interpolate(
+    fit: Fit, earlier: Readout, later: Readout, by_fold: Sequence[tuple[NDArray[np.intp], Readout]]
+) -> None:
     """Set the weights and the readout that most surely improve on the earlier model's.
 
     That is the pair of shares with the best lower confidence bound on its gain in held-out loss.
     The earlier model has a gain of exactly zero, so it stays unless something is clearly better. A
     held-out row that it was trained on only counts in its favour.
+
+    The linear part of `later` was fitted to these rows, so they cannot judge it. `by_fold` has some
+    of their positions, each set with the same readout as fitted without it.
     """
     data, groups = fit.held_out.data, fit.held_out.source.groups
     units = np.arange(len(data)) if groups is None else renumbered(groups[fit.held_out.places])
@@ -31,14 +40,20 @@ def interpolate(fit: Fit, earlier: Readout, later: Readout) -> None:
     losses: dict[tuple[float, float], Floats] = {}
     for of_weights in _SHARES:
         _move_weights(fit, of_weights)
-        first, last = (r.apply(fit.held_out.scores, data.features) for r in (earlier, later))
+        first = earlier.apply(fit.held_out.scores, data.features)
+        last = first.copy()
+        for positions, readout in by_fold:
+            rows = np.flatnonzero(np.isin(fit.held_out.places, positions))
+            last[rows] = readout.apply(fit.held_out.scores[rows], data.features[rows])
         for of_readout in _SHARES:
             terms = fit.training.baseline.head.losses(first + of_readout * (last - first), targets)
             losses[of_weights, of_readout] = terms[0].sum(axis=1)
 
+    n_errors = _CLEAR + _LUCK_OF_A_FOLD * len(fit.held_out.folds) ** 0.5
+
     def sure_gain(pair: tuple[float, float]) -> float:
         gain = shares @ (gains := losses[0, 0] - losses[pair])
-        return float(gain - _CLEAR * np.linalg.norm(np.bincount(units, shares * (gains - gain))))
+        return float(gain - n_errors * np.linalg.norm(np.bincount(units, shares * (gains - gain))))
 
     of_weights, of_readout = max(losses, key=sure_gain)
     _move_weights(fit, of_weights)
