@@ -76,7 +76,7 @@ def dates(random, n_rows: int) -> Columns:
     """Return six years of training rows and two later ones. Some days of the month matter."""
     days = np.r_[random.integers(2190, size=n_rows), random.integers(2190, 2920, N_FRESH)]
     when = pd.Timestamp("2012-01-01") + pd.to_timedelta(days, "D")
-    effects = 1.0 * (when.dayofweek > 4) + 2 * when.day.isin([1, 15, 25])
+    effects = 1.0 * (when.day_of_week > 4) + 2 * when.day.isin([1, 15, 25])
     return Columns(pd.DataFrame({"when": when, "x": random.normal(size=len(days))}), effects)
 
 

@@ -6,6 +6,7 @@ do for fine-tuning, and so is the calibration.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +18,8 @@ from tightknit.training.fit import Fit
 from tightknit.training.postprocess.held_out import predict_held_out
 
 _SHARES = 0.0, 0.25, 0.5, 0.75, 1.0
-# A gain is discounted by so many standard errors, and by more for the luck in each fold's choice of
-# an epoch, which was made on the same rows.
+# A clear gain has so many standard errors, and more for the luck in each fold's choice of an epoch,
+# which was made on the same rows.
 _CLEAR, _LUCK_OF_A_FOLD = 1.5, 0.8
 
 
@@ -27,9 +28,9 @@ def interpolate(
 ) -> None:
     """Set the weights and the readout that most surely improve on the earlier model's.
 
-    That is the pair of shares with the best lower confidence bound on its gain in held-out loss.
-    The earlier model has a gain of exactly zero, so it stays unless something is clearly better. A
-    held-out row that it was trained on only counts in its favour.
+    The earlier model stays unless some pair of shares clearly lowers the held-out loss. The pair
+    with the best lower confidence bound is then taken. A held-out row that the earlier model was
+    trained on only counts in its favour.
 
     The linear part of `later` was fitted to these rows, so they cannot judge it. `by_fold` has some
     of their positions, each set with the same readout as fitted without it.
@@ -49,13 +50,13 @@ def interpolate(
             terms = fit.training.baseline.head.losses(first + of_readout * (last - first), targets)
             losses[of_weights, of_readout] = terms[0].sum(axis=1)
 
-    n_errors = _CLEAR + _LUCK_OF_A_FOLD * len(fit.held_out.folds) ** 0.5
-
-    def sure_gain(pair: tuple[float, float]) -> float:
+    def sure_gain(n_errors: float, pair: tuple[float, float]) -> float:
         gain = shares @ (gains := losses[0, 0] - losses[pair])
         return float(gain - n_errors * np.linalg.norm(np.bincount(units, shares * (gains - gain))))
 
-    of_weights, of_readout = max(losses, key=sure_gain)
+    needed = _CLEAR + _LUCK_OF_A_FOLD * len(fit.held_out.folds) ** 0.5
+    has_gained = any(sure_gain(needed, pair) > 0 for pair in losses)
+    of_weights, of_readout = max(losses, key=partial(sure_gain, 1)) if has_gained else (0, 0)
     _move_weights(fit, of_weights)
     set_readout(fit, earlier.towards(later, of_readout))
     fit.renewal = max(of_weights, of_readout)
