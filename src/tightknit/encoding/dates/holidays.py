@@ -35,6 +35,8 @@ _STRENGTHS = 2.0 ** np.arange(-2, 6)  # shrinkage strengths to try, as pseudo-co
 _REACH = 21  # days on each side in the running median that a day is compared with
 # An encoding is kept if it lowers the total squared error by this many times the mean for one day.
 _LEAST_EVIDENCE = 4.0
+_SPIKE = 4.0  # times the upper quartile of the surprises' sizes, or about 4.6 standard deviations
+_BY_WEEKDAY = 1, 2  # the rows of `day_keys` under which a week recurs
 
 
 @cache
@@ -147,6 +149,10 @@ class _Days:
 
         One is tried for each way of grouping days, and is kept if it clearly lowers the
         leave-one-day-out error on the residuals. A training row's inputs leave out its own day.
+
+        In weekly rows, a spike in a week that has been seen only once is expected again next year,
+        and is its own rows' input. Otherwise it would bend the seasons around it. With daily rows,
+        one year cannot show whether a spike follows the date or the weekday.
         """
         from scipy.ndimage import median_filter
 
@@ -157,8 +163,9 @@ class _Days:
         residuals = rows.residuals / np.maximum(rows.residuals[rows.is_known].std(axis=0), 0.05)
         sums = sums_by(codes, rows.weighted(residuals)[is_known], len(days))
         means = sums[:, 1:] / sums[:, :1]
-        reach = int(np.clip(_REACH / np.median(np.diff(days)), 3, _REACH))
+        reach = int(np.clip(_REACH / (spacing := np.median(np.diff(days))), 3, _REACH))
         surprises = means - median_filter(means, (2 * reach + 1, 1))
+        spikes = _spikes(surprises) * (spacing >= 7)
         for way, keys in enumerate(day_keys()[:, (days % CYCLE_DAYS).astype(np.intp)]):
             # An encoding that is based on a single row would disclose that row's target.
             is_kept = np.bincount(keys, n_rows, N_KEYS + 1) >= LEAST_HOLDERS
@@ -168,9 +175,20 @@ class _Days:
             tried = [others / (counts[keys] - 1 + strength) for strength in _STRENGTHS]
             errors = [np.sum(np.square(surprises - guesses)) for guesses in tried]
             best, total = int(np.argmin(errors)), np.sum(np.square(surprises))
-            found = DayEncoding(self._column, self._zone, way, totals / (counts + _STRENGTHS[best]))
             helps = total - errors[best] > _LEAST_EVIDENCE * total / len(days)
-            if helps or (found.key, 0) in rows.required:
+            is_lone = (counts[keys] == 1) & is_kept[keys, None] & (way in _BY_WEEKDAY)
+            own = spikes * is_lone
+            values = (
+                totals / (counts + _STRENGTHS[best]) if helps else sums_by(keys, own, N_KEYS + 1)
+            )
+            found = DayEncoding(self._column, self._zone, way, values)
+            if helps or own.any() or (found.key, 0) in rows.required:
                 inputs = found.on(self._days)
-                inputs[is_known] = tried[best][codes]
+                inputs[is_known] = (helps * tried[best] + own)[codes]
                 yield found, inputs
+
+
+def _spikes(surprises: Floats) -> Floats:
+    """Return the surprises that lie far beyond the usual spread, with zeros for the others."""
+    bound = _SPIKE * np.quantile(np.abs(surprises), 0.75, axis=0)
+    return np.asarray(surprises * (np.abs(surprises) > bound))
