@@ -33,6 +33,12 @@ def test_a_pairs_effect_is_learned_and_scored_honestly(model):
     assert score > 0.95 and model.scores_["r2"] == pytest.approx(score, abs=0.03)
 
 
+def test_labels_with_no_joint_effect_get_no_combinations():
+    X, _ = ratings()
+    y = X.user.str.len() + X.x + np.random.default_rng(1).normal(size=len(X))
+    assert Regressor(**FAST, epochs=1).fit(X, y)._fitted.encoder.block(Combinations) is None
+
+
 def test_counts_are_the_tables_and_leave_single_rows_out(model):
     [pair] = [
         c for c in model._fitted.encoder.block(Combinations).combinations if len(c.columns) > 1
@@ -40,7 +46,7 @@ def test_counts_are_the_tables_and_leave_single_rows_out(model):
     counts = ratings()[0].groupby(["user", "item"]).size()
     assert counts.min() == 1
     assert_allclose(
-        np.sort(np.expm1(pair.values[:-1, -1] / 0.3)), np.sort(counts[counts > 1]), rtol=1e-5
+        np.sort(np.expm1(pair.values[:-1, -1] / 0.9)), np.sort(counts[counts > 1]), rtol=1e-5
     )
 
 

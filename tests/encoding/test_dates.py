@@ -164,3 +164,12 @@ def test_training_times_that_lack_their_zone_are_local_times():
     mixed = spelled(X)
     mixed.loc[::2, "when"] = mixed.when[::2].str.removesuffix("+05:30")
     assert Regressor(**FAST).fit(mixed, y).score(X, y) > 0.95
+
+
+def test_a_spike_in_weekly_rows_is_expected_again_a_year_later():
+    weeks = pd.date_range("2021-01-08", periods=104, freq="7D").repeat(20)
+    is_peak = (weeks.month == 11) & (weeks.day > 21) & (weeks.day < 29)
+    X, y = pd.DataFrame({"week": weeks}), 5 * is_peak + np.random.default_rng(0).normal(size=2080)
+    model = Regressor(**FAST | {"preset": "default"}, time_column="week").fit(X[:1400], y[:1400])
+    predicted, is_peak = model.predict(X[1400:]), is_peak[1400:]
+    assert predicted[is_peak].mean() > 3 and np.abs(predicted[~is_peak]).mean() < 0.2

@@ -32,7 +32,9 @@ def integer_codes(random):
 
 def categories(random):
     columns, effects = zip(*(category(random, n) for n in (3, 20, 30, 400)), strict=True)
-    return {k: v for column in columns for k, v in column.items()}, sum(effects)
+    table = {k: v for column in columns for k, v in column.items()}
+    pairs = pd.DataFrame(table).groupby(["of 20", "of 30"]).ngroup()
+    return table, sum(effects) + 3 * random.normal(size=600)[pairs]
 
 
 def text(random, n_texts=N_ROWS):

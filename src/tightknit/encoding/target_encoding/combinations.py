@@ -1,6 +1,6 @@
 """Target and count encodings of combinations of high-cardinality columns, such as user and item."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Self
@@ -12,7 +12,7 @@ from tightknit.core.arrays import Floats
 from tightknit.encoding.block import BlockInputs, Learned, Learner, Shares, Sources, TrainingTable
 from tightknit.encoding.categories import LabelBlock, Vocabulary, is_embedded
 from tightknit.encoding.supervision import Supervision
-from tightknit.encoding.target_encoding.sums import CategorySums, are_common, rows_at, sums_by
+from tightknit.encoding.target_encoding.sums import CategorySums, sums_by
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.hashing import mixed
@@ -22,7 +22,8 @@ Keys = NDArray[np.int64]
 
 _MOST_COLUMNS, _MOST_INPUTS, _MOST_CELLS = 10, 160, 4e7
 _LEAST_SHARE = 0.02  # the share of rows whose combination must recur in other folds
-_COUNT_GAIN = 0.3
+_COUNT_GAIN = 0.9
+_LEAST_EVIDENCE, _ROWS_FOR_EVIDENCE = 5.0, 10_000  # standard deviations of the test statistic
 _STRENGTH = 2  # the shrinkage, as a pseudo-count of rows
 
 
@@ -45,18 +46,18 @@ class Combination:
         places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         return self.values[np.where(self.keys[places] == keys, places, -1)] - self.centres
 
-    def merged(self, earlier: "Combination") -> "Combination":
+    def merged(self, earlier: "Combination", count_gain: float) -> "Combination":
         """Return the mean of this encoding and an earlier one, weighted by each key's rows."""
         keys, places = np.unique(np.r_[self.keys, earlier.keys], return_inverse=True)
         values = np.vstack([self.values[:-1], earlier.values[:-1]])
-        counts = np.expm1(values[:, -1:] / _COUNT_GAIN)
+        counts = np.expm1(values[:, -1:] / count_gain)
         means = sums_by(places, counts * values, 0) / sums_by(places, counts, 0)
         return replace(
             earlier, keys=keys, values=np.pad(means, ((0, 1), (0, 0))).astype(np.float32)
         )
 
 
-@stored("combinations", "vocabularies combinations")
+@stored("combinations", "vocabularies combinations count_gain")
 @dataclass(frozen=True)
 class Combinations(LabelBlock):
     """A block of target and count encodings for combinations of categorical columns.
@@ -66,6 +67,7 @@ class Combinations(LabelBlock):
     """
 
     combinations: tuple[Combination, ...]
+    count_gain: float = 0.3  # the factor on the log counts
 
     learns_from_targets = True
 
@@ -86,16 +88,17 @@ class Combinations(LabelBlock):
                 for i in sorted(set().union(*sets))
             }
         codes = _codes(vocabularies, table)
-        tried = (_KeyedRows(some, codes, training.folds) for some in sets)
+        gain = earlier.count_gain if earlier else _COUNT_GAIN
+        tried = (_KeyedRows(some, codes, training.folds, gain) for some in sets)
         recurring = [keyed for keyed in tried if keyed.recurs]
 
         def learn(rows: Supervision) -> Learned | None:
             amounts = np.asfortranarray(np.c_[rows.is_known, rows.weighted(rows.residuals)])
-            found = [pair for keyed in recurring if (pair := keyed.fit(amounts, rows.is_known))]
-            if not found:
-                return None
+            found = (keyed.fit(amounts, rows.is_known) for keyed in recurring)
             fitted, inputs = zip(*found, strict=True)
-            return Learned(cls(vocabularies, fitted), np.hstack(inputs))
+            block, values = cls(vocabularies, fitted, gain), np.hstack(inputs)
+            is_needed = earlier or block.input_keys(table.schema)[0] in rows.required
+            return Learned(block, values) if is_needed or _helps(fitted, values, rows) else None
 
         return learn if recurring else None
 
@@ -103,7 +106,10 @@ class Combinations(LabelBlock):
         if len(earlier.combinations[0].centres) != len(self.combinations[0].centres):
             return self
         new = {each.columns: each for each in self.combinations}
-        both = (new[e.columns].merged(e) if e.columns in new else e for e in earlier.combinations)
+        both = (
+            new[e.columns].merged(e, self.count_gain) if e.columns in new else e
+            for e in earlier.combinations
+        )
         return replace(self, combinations=tuple(both))
 
     def input_keys(self, schema: Schema) -> list[Hashable]:
@@ -152,6 +158,26 @@ def _keys(columns: tuple[int, ...], codes: dict[int, Keys]) -> Keys:
     return np.asarray(sum(codes[i] * multiplier(i) for i in columns), np.int64)
 
 
+def _helps(fitted: Sequence[Combination], inputs: NDArray[np.float32], rows: Supervision) -> bool:
+    """Return whether the inputs clearly explain more than the single columns' means among them.
+
+    Those columns have target encodings anyway, and idle inputs cost a small table accuracy. This is
+    an F-test of two nested linear regressions.
+    """
+    known = np.flatnonzero(rows.is_known)
+    known = known[:: 1 + len(known) // _ROWS_FOR_EVIDENCE]
+    roots = np.sqrt(rows.weights[known, None])
+    X, Y = roots * inputs[known], roots * rows.residuals[known]
+    gram, moments = X.T @ X + 1e-3 * np.eye(X.shape[1]), X.T @ Y
+    is_mean = np.hstack([[len(each.columns) == 1] * Y.shape[1] + [False] for each in fitted])
+    by_means, by_all = (
+        np.sum(moments[some] * np.linalg.solve(gram[np.ix_(some, some)], moments[some]))
+        for some in (is_mean, np.ones_like(is_mean))
+    )
+    n_extra, noise = np.sum(~is_mean) * Y.shape[1], (np.sum(Y * Y) - by_means) / Y.size
+    return bool(by_all - by_means > noise * (n_extra + _LEAST_EVIDENCE * (2 * n_extra) ** 0.5))
+
+
 def _repeated(column: Categories) -> float:
     """Return the fraction of rows whose category occurs more than `LEAST_HOLDERS` times."""
     return float(np.mean(np.bincount(column.codes + 1)[column.codes + 1] > LEAST_HOLDERS))
@@ -174,43 +200,42 @@ class _KeyedRows:
     """The training rows, grouped by their combination of the categories of some columns."""
 
     def __init__(
-        self, columns: tuple[int, ...], codes: dict[int, Keys], folds: NDArray[np.intp]
+        self, columns: tuple[int, ...], codes: dict[int, Keys], folds: NDArray[np.intp], gain: float
     ) -> None:
         self._columns = columns
         self._keys, places = np.unique(_keys(columns, codes), return_inverse=True)
         self._sums = CategorySums(places, folds)
+        # Counts need no targets, so those of the held-out rows are used too.
+        totals, others = self._sums.out_of_fold(np.ones((len(places), 1)), 0)
+        self._counts, self._row_counts = gain * _log_counts(totals), gain * _log_counts(others)
 
     @property
     def recurs(self) -> bool:
         """Whether enough rows have a combination that recurs in the other folds."""
-        n_others = self._sums.out_of_half(np.ones((len(self._sums.places), 1)), 0)[1]
-        return bool(np.mean(n_others >= LEAST_HOLDERS) >= _LEAST_SHARE)
+        return bool(np.mean(self._row_counts > 0) >= _LEAST_SHARE)
 
     def fit(
         self, amounts: Floats, is_known: NDArray[np.bool_]
-    ) -> tuple[Combination, NDArray[np.float32]] | None:
-        """Return the encoding and its inputs for these rows, or None if no combination recurs.
+    ) -> tuple[Combination, NDArray[np.float32]]:
+        """Return the encoding and its inputs for these rows.
 
         `amounts` has each row's count, weight and weighted residuals.
         """
-        (totals, others), is_halved = (
-            self._sums.out_of_half(amounts, len(self._keys)),
-            self._sums.is_halved,
-        )
-        if not (is_kept := (values := _values(totals))[:, -1] > 0).any():
-            return None
-        counts = totals[:, 0].take(self._sums.places)
-        others[:, 0] = np.where(is_halved, counts - 1, others[:, 0])
-        is_usual = are_common(is_halved, counts, _STRENGTH) | ~is_known
-        inputs = np.where(is_usual[:, None], rows_at(values, self._sums.places), _values(others))
+        sums, is_kept = self._sums, self._counts[:, 0] > 0
+        totals, others = sums.out_of_half(amounts, len(self._keys))
+        means, held_out = _means(totals), np.flatnonzero(~is_known)
+        inputs = np.hstack([_means(others), self._row_counts])
+        inputs[held_out, :-1] = means[sums.places[held_out]]
         centres = amounts[:, 0] @ inputs / is_known.sum()
-        kept = self._keys[is_kept], np.vstack([values[is_kept], np.zeros_like(values[:1])])
-        return Combination(self._columns, *kept, centres), inputs - centres.astype(np.float32)
+        values = np.pad(np.hstack([means, self._counts])[is_kept], ((0, 1), (0, 0)))
+        fitted = Combination(self._columns, self._keys[is_kept], values, centres)
+        return fitted, inputs - centres.astype(np.float32)
 
 
-def _values(sums: Floats) -> NDArray[np.float32]:
-    values, counts = np.empty_like(sums[:, 1:], np.float32), sums[:, :1].astype(np.float32)
-    values[:, :-1] = sums[:, 2:] / (np.maximum(sums[:, 1:2], 0) + _STRENGTH)
-    values[:, -1:] = _COUNT_GAIN * np.log1p(counts)
-    values *= counts > LEAST_HOLDERS - 0.5
-    return values
+def _means(sums: Floats) -> NDArray[np.float32]:
+    means = sums[:, 2:] / (np.maximum(sums[:, 1:2], 0) + _STRENGTH)
+    return np.asarray(means * (sums[:, :1] > LEAST_HOLDERS - 0.5), np.float32)
+
+
+def _log_counts(counts: Floats) -> NDArray[np.float32]:
+    return np.log1p(counts * (counts > LEAST_HOLDERS - 0.5)).astype(np.float32)

@@ -55,7 +55,10 @@ class CategorySums:
         return self._cells(np.where(self.is_halved, self.folds % 2, self.folds))
 
     def _cells(self, folds: NDArray[np.intp]) -> NDArray[np.intp]:
-        return np.unique(self.places * (folds.max() + 1) + folds, return_inverse=True)[1]
+        """Return an index for each row's pair of category and fold."""
+        cells = self.places * (folds.max() + 1) + folds
+        is_compact = cells.max() < 4 * len(cells)  # It then needs no sort.
+        return cells if is_compact else np.unique(cells, return_inverse=True)[1]
 
     def _sums(self, values: Floats, n: int, cells: NDArray[np.intp]) -> tuple[Floats, Floats]:
         totals = sums_by(self.places, values, n)
