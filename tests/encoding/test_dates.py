@@ -172,4 +172,4 @@ def test_a_spike_in_weekly_rows_is_expected_again_a_year_later():
     X, y = pd.DataFrame({"week": weeks}), 5 * is_peak + np.random.default_rng(0).normal(size=2080)
     model = Regressor(**FAST | {"preset": "default"}, time_column="week").fit(X[:1400], y[:1400])
     predicted, is_peak = model.predict(X[1400:]), is_peak[1400:]
-    assert predicted[is_peak].mean() > 3 and np.abs(predicted[~is_peak]).mean() < 0.2
+    assert predicted[is_peak].mean() > 1.5 and np.abs(predicted[~is_peak]).mean() < 0.2

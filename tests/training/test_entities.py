@@ -143,7 +143,7 @@ def test_an_identifier_that_was_left_out_groups_the_rows_of_a_file(random, fits,
     X, y, who = mostly_single(random)
     X.assign(y=y).to_csv("t.csv", index=False)
     said = run("train", "t.csv", "--target", "y", "--epochs", 1, "--preset", "fast").err
-    assert "held out together" in said and "--known-entities" in said and are_whole(fits[0], who)
+    assert "held out together" in said and "--known-entities." in said and are_whole(fits[0], who)
 
 
 def test_an_arrays_entity_is_no_feature(random, fits, tmp_path):
@@ -162,6 +162,32 @@ def test_a_fixed_amount_that_the_target_follows_stays_a_feature(random, fits):
     with pytest.warns(DataWarning, match=TOGETHER):
         model = Regressor(**BRIEF).fit(X, y + X.income / 5e6)
     assert are_whole(fits[0], who) and model.columns_["income"] == "number"
+
+
+def test_intervals_count_entities_as_they_do_groups(random):
+    X, y, who = patients(random, n_patients=200, n_visits=20)
+    X.reading0 += y
+    with pytest.warns(DataWarning, match=TOGETHER):
+        found = Classifier(**FAST).fit(X, y > 0).scores_
+    given = Classifier(**FAST).fit(X.drop(columns="patient_id"), y > 0, groups=who).scores_
+    widths = [scores["auc_high"] - scores["auc_low"] for scores in (found, given)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.4)
+
+
+def test_copies_may_differ_in_punctuation(random, fits):
+    X, y, which = reviews(random)
+    X.review += np.where(X.review.duplicated(), "!", "")
+    with pytest.warns(DataWarning, match=TOGETHER):
+        Regressor(**BRIEF).fit(X, y)
+    assert are_whole(fits[0], which)
+
+
+def test_a_warm_start_says_that_it_cannot_forget_known_entities(random):
+    X, y, _ = patients(random, as_text=True)
+    model = Regressor(**BRIEF, known_entities=True).fit(X, y)
+    with pytest.warns(DataWarning) as said:
+        model.set_params(warm_start=True, known_entities=False).fit(X, y)
+    assert any("must keep 'patient_id'" in str(each.message) for each in said)
 
 
 def test_known_entities_are_learned(random):

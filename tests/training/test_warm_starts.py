@@ -1,5 +1,7 @@
 """partial_fit after fit, and a warm start on next month's table."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -182,3 +184,12 @@ def test_a_warm_start_keeps_a_good_threshold(random, is_distilled, rows):
     before = f1_score(y[fresh], model.predict(X[fresh]))
     model.set_params(warm_start=True).fit(X[rows], y[rows])
     assert model.threshold_ < 0.3 and f1_score(y[fresh], model.predict(X[fresh])) > before - 0.01
+
+
+@pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
+@pytest.mark.parametrize(("n_rows", "change"), [(5, {}), (15, {}), (40, {"loss": "absolute"})])
+def test_a_handful_of_rows_cannot_wreck_a_model(random, n_rows, change):
+    model, later = Regressor(**FAST, warm_start=True).fit(*month(random, 2000)), month(random, 2000)
+    for _ in range(5):
+        warm = copy.deepcopy(model).set_params(**change).fit(*month(random, n_rows))
+        assert warm.score(*later) > model.score(*later) - 0.01

@@ -68,7 +68,7 @@ def flag_of(name: str, assignment: str) -> str:
         flag = {1: "--increasing", -1: "--decreasing", 0: "--increasing or --decreasing"}[sign]
         return flag if column is None else f"{flag} {_quoted(str(column))}"
     flag = _FLAGS.get(name) or "--" + name.replace("_", "-")
-    if not assignment[1:]:
+    if assignment[1:] in ("", "True"):
         return flag
     if not isinstance(value := ast.literal_eval(assignment[1:]), dict):
         return f"{flag} {shlex.quote(str(value)) if name == 'positive' else value}"

@@ -1,5 +1,6 @@
 """The keys of a table: the columns that may tell which entity a row belongs to."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -20,6 +21,9 @@ _MOST_KEYS = 60
 _ROWS_TO_LOOK_AT = 2000
 
 
+_SEPARATORS = re.compile(r"\W+")
+
+
 class Key(NamedTuple):
     """A column whose value may tell which entity a row belongs to."""
 
@@ -29,13 +33,13 @@ class Key(NamedTuple):
     numbers: NDArray[np.floating] | None = None  # its values, if they are ordered
 
     def hashes(self, rows: Rows) -> Hashes:
-        """Return a hash of each row's value, or `BLANK`. A text's case and spacing are ignored."""
+        """Return a hash of each row's value, or `BLANK`. Only a text's letters and digits count."""
         if self.name in rows.identifiers:
             return rows.identifiers[self.name]
         column = rows.table.column(list(rows.table.schema.by_name()).index(self.name))
         if self.kind != "text" or not isinstance(column, Categories):
             return hashes_or_blanks(column)
-        texts = ["".join(text.casefold().split()) for text in column.labels]
+        texts = [_SEPARATORS.sub("", text.casefold()) for text in column.labels]
         return text_hashes([*texts, ""])[column.codes]
 
 

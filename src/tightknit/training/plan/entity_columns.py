@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tightknit.data_checks.entity_search import EntitySearch
 from tightknit.data_checks.repeated_visits import warn_of_repeated_visits
+from tightknit.runtime.diagnostics import listing, option, warn
 from tightknit.tables.identifiers import IDENTIFIERS, hashes_or_blanks
 from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rows import Rows
@@ -29,6 +30,12 @@ def with_entities(job: Job) -> Job:
     names, kinds = list(whole.by_name()), whole.kinds
     needed = {roles.exposure, *roles.monotone}
     kept = [i for i, name in enumerate(names) if name not in entities.labels or i in needed]
+    if job.earlier and len(kept) < len(names):
+        warn(
+            f"A warm start must keep {listing(entities.labels)} as a feature, so the model may "
+            "still rely on the entities that it knows. The scores are for a model that does not. "
+            f"For new entities, train without {option('warm_start')}."
+        )
     if job.earlier or len(kept) in (0, len(names)):
         return replace(job, entities=replace(entities, labels=()))
     dropped = {name: i for i, name in enumerate(names) if i not in kept}

@@ -188,9 +188,12 @@ class WarmStart(FromScratch):
         """
         old, new = self.earlier, fit.model
         earlier, later = (transferred_readout(m, new.encoder) for m in (old, self._scratch))
-        if not _are_alike(old, new):
+        if not _may_keep(old, new):
             set_readout(fit, later)
             return
+        move = partial(fit.job.hooks.moved_outputs, old.task, new.task, is_bias=False)
+        linear = None if earlier.linear is None else move(earlier.linear)
+        earlier = replace(earlier, shifts=move(earlier.shifts[None])[0], linear=linear)
         by_fold = [
             (rows, transferred_readout(replace(self._scratch, readout=readout), new.encoder))
             for rows, readout in self._scratch_folds
@@ -204,26 +207,24 @@ class WarmStart(FromScratch):
     def _transfer_weights(self, fit: Fit) -> None:
         old, new = self.earlier, fit.model
         move = partial(fit.job.hooks.moved_outputs, old.task, new.task)
-        if _outputs_and_text(old) != _outputs_and_text(new) and old.n_outputs == new.n_outputs:
+        if _restarts_outputs(old, new):
             move = partial(_restarted, new.constant_scores)
         for run in fit.runs:
             member = old.members[run.number % len(old.members)]
             theta = transferred(member, old.encoder, run.model_architecture, new.encoder, move)
             theta = theta.astype(run.recipe.dtype, copy=False)
             run.start_with(partial(given_weights, theta))
-            run.earlier_theta = theta if _are_alike(old, new) else None
+            run.earlier_theta = theta if _may_keep(old, new) else None
 
 
-def _are_alike(old: Model, new: Model) -> bool:
-    """Return whether the earlier model is still what the user asks for, and so may be kept."""
-    before, after = (
-        (m.task.head, m.n_outputs, m.roles.monotone, _outputs_and_text(m)) for m in (old, new)
-    )
-    return before == after
+def _may_keep(old: Model, new: Model) -> bool:
+    """Return whether the earlier weights are a valid model of what the user now asks for."""
+    return old.roles.monotone == new.roles.monotone and not _restarts_outputs(old, new)
 
 
-def _outputs_and_text(model: Model) -> tuple[str, bool]:
-    return model.task.head.output, model.encoder.block(Sentences) is None
+def _restarts_outputs(old: Model, new: Model) -> bool:
+    before, after = ((m.task.head.output, not m.encoder.block(Sentences)) for m in (old, new))
+    return before != after and old.n_outputs == new.n_outputs
 
 
 def _restarted(constant_scores: Floats, values: Floats, is_bias: bool) -> Floats:

@@ -55,7 +55,9 @@ def held_out_evaluation(fit: Fit, places: Sequence[int]) -> Evaluation:
     scored = replace(
         data.take(np.hstack([fold.rows for fold in folds])), features=stacked(features)
     )
-    return Evaluation(model, fit.job.validation or fit.job.rows, folds, scored, scores, is_unseen)
+    # The job has the targets unclipped, and the plan has the groups that the folds keep whole.
+    source = fit.job.validation or replace(fit.job.rows, groups=fit.plan.rows.groups)
+    return Evaluation(model, source, folds, scored, scores, is_unseen)
 
 
 def predict_held_out(fit: Fit) -> None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
@@ -55,6 +56,8 @@ def interpolate(
         return float(gain - n_errors * np.linalg.norm(np.bincount(units, shares * (gains - gain))))
 
     needed = _CLEAR + _LUCK_OF_A_FOLD * len(fit.held_out.folds) ** 0.5
+    # Student's t allows for few rows. Gains are skewed, so it is given fewer degrees of freedom.
+    needed = scipy.special.stdtrit(len(data) / 4, scipy.special.ndtr(needed))
     has_gained = any(sure_gain(needed, pair) > 0 for pair in losses)
     of_weights, of_readout = max(losses, key=partial(sure_gain, 1)) if has_gained else (0, 0)
     _move_weights(fit, of_weights)
