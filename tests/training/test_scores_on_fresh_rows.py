@@ -118,3 +118,9 @@ def test_a_warm_start_on_a_few_new_rows_loses_nothing(columns):
         before = model.score(*fresh)
         changes.append(model.fit(X[2000:], y[2000:]).score(*fresh) - before)
     assert np.mean(changes) > -0.003
+
+
+def test_idle_encodings_are_not_magnified():
+    """With this seed, some folds shrink a column's encodings 16 times as hard as the model does."""
+    outcome = honesty.outcome(Family("rare labels"), has_signal=False, has_classes=True, seed=8)
+    assert outcome.excess_loss < honesty.MOST_EXCESS_LOSS

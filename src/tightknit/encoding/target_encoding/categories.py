@@ -41,6 +41,7 @@ Indices = NDArray[np.intp]
 MOST_OUTPUTS = 32  # With more outputs than this, that many random projections of them are encoded.
 
 _STRENGTHS: Floats = np.exp2(np.arange(-7.0, 12))  # shrinkage, as pseudo-counts of rows
+_LEAST_RELIABILITY = 0.15  # the share of its mean that the typical row's category keeps
 _ROWS_FOR_STRENGTH = 100_000
 _N_SWEEPS = 3  # backfitting passes over several columns, whose encodings confound each other
 _LEAST_WEIGHT = 1e-6  # for codes that only some fold had evidence for
@@ -317,8 +318,13 @@ class _ColumnEncoding:
         along, squares, sizes, n_rows = (np.bincount(bins, x) for x in (*terms, counts, None))
         factors = 1 / (np.maximum(sizes, 0) / np.maximum(n_rows, 1) + _STRENGTHS[:, None])
         errors = np.vecdot(factors, factors * squares - 2 * along)  # up to a constant
-        self._strength = strength = float(_STRENGTHS[np.argmin(errors)])
+        strength = float(_STRENGTHS[np.argmin(errors)])
         self._is_kept = is_kept = self._counts >= LEAST_HOLDERS
+        # A member would magnify encodings that are shrunk to almost nothing, and then overrate the
+        # model's, which may be shrunk less. So they are made exactly zero.
+        kept = self._counts[is_kept]
+        is_idle = kept @ (kept / (kept + strength)) < _LEAST_RELIABILITY * kept.sum()
+        self._strength = strength = np.inf if is_idle else strength
         self.inputs = _means(others, strength)
         if self.weight < 1:
             n_encoded = int(np.ceil(self.weight * is_kept.sum()))
