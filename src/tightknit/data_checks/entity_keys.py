@@ -19,8 +19,6 @@ KeyKind = Literal["label", "text", "integer", "number"]
 
 _MOST_KEYS = 60
 _ROWS_TO_LOOK_AT = 2000
-
-
 _SEPARATORS = re.compile(r"\W+")
 
 

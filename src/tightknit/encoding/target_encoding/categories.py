@@ -41,7 +41,7 @@ Indices = NDArray[np.intp]
 MOST_OUTPUTS = 32  # With more outputs than this, that many random projections of them are encoded.
 
 _STRENGTHS: Floats = np.exp2(np.arange(-7.0, 12))  # shrinkage, as pseudo-counts of rows
-_LEAST_RELIABILITY = 0.15  # the share of its mean that the typical row's category keeps
+_LEAST_RELIABILITY = 0.15  # the mean factor on a column's category means, below which it is idle
 _ROWS_FOR_STRENGTH = 100_000
 _N_SWEEPS = 3  # backfitting passes over several columns, whose encodings confound each other
 _LEAST_WEIGHT = 1e-6  # for codes that only some fold had evidence for
@@ -230,9 +230,8 @@ class _ColumnEncoding:
     def of_all_rows(self) -> Floats:
         """Return each row's input, which is out-of-fold for a rarer category's training rows."""
         if self.by_fold is not None:
-            inputs = self.by_fold[
-                self._sums.folds % N_STREAM_FOLDS, self.vocabulary.places(self._column)
-            ]
+            folds = self._sums.folds % N_STREAM_FOLDS
+            inputs = self.by_fold[folds, self.vocabulary.places(self._column)]
             return np.where(self._rows.is_known[:, None], inputs, self.of(self._column))
         sums, places = self._sums, self._sums.places
         inputs = _means(sums.out_of_half(self._amounts, len(self._labels))[1], self._strength)

@@ -1,7 +1,6 @@
 """Moving a warm start only as far from the earlier model as its held-out rows support.
 
-The weights are interpolated between the earlier and the trained ones, as Wortsman and others (2022)
-do for fine-tuning, and so is the calibration.
+The weights are interpolated between the earlier and the trained ones, and so is the calibration.
 """
 
 from collections.abc import Sequence
@@ -68,10 +67,8 @@ def interpolate(
 def set_readout(fit: Fit, readout: Readout) -> None:
     """Give the model a calibration that was fitted elsewhere, and apply it to the held-out rows."""
     scores = readout.apply(fit.held_out.scores, fit.held_out.data.features)
-    fit.model, fit.held_out = (
-        replace(fit.model, readout=readout),
-        replace(fit.held_out, scores=scores),
-    )
+    fit.model = replace(fit.model, readout=readout)
+    fit.held_out = replace(fit.held_out, scores=scores)
 
 
 def _move_weights(fit: Fit, share: float) -> None:
