@@ -14,6 +14,7 @@ from tightknit.training.fit import Fit
 _ROWS_AT_A_TIME = 1 << 16
 _ROWS_TO_ENCODE_AGAIN = 20_000
 _MOST_PASSES = 6
+_CLEAR = 2.5  # standard errors
 _SLACK = 0.005  # of the total
 
 
@@ -29,18 +30,28 @@ def correct_bias(fit: Fit) -> None:
         return
     readout = model.readout or Readout(1.0, np.zeros(model.n_outputs))
     excess, shifts = _excess_in_sample(fit, task), np.zeros(model.n_outputs)
+    gaps = []
     for _ in range(_MOST_PASSES):  # Newton's method, since a floor bends the outputs
         true, predicted, movable = _means(fit, task, shifts)
         # Make the out-of-fold total right, but keep the in-sample total within `slack`.
         slack = _SLACK * np.abs(true + task.centres / task.divisors)
         predicted += excess - np.clip(excess, -slack, slack)
+        gaps.append(true - predicted)
         with np.errstate(all="ignore"):
-            steps = np.log(true / predicted) if are_counts else (true - predicted) / movable
+            steps = np.log(true / predicted) if are_counts else gaps[-1] / movable
         shifts += np.where(np.isfinite(steps), steps, 0)
-        if are_counts or not task.floors or np.all(np.abs(true - predicted) <= 4 * slack):
+        if are_counts or not task.floors or np.all(np.abs(gaps[-1]) <= 4 * slack):
             break  # What is left after so small a step is far smaller.
-    shifts = readout.shifts + fit.renewal * shifts
-    fit.model = replace(model, readout=replace(readout, shifts=shifts))
+    if fit.job.earlier:
+        shifts *= fit.renewal * _share_beyond_chance(fit, task, gaps[0])
+    fit.model = replace(model, readout=replace(readout, shifts=readout.shifts + shifts))
+
+
+def _share_beyond_chance(fit: Fit, task: Regression, gaps: Floats) -> Floats:
+    """Return how much of the `gaps` to correct in a warm start, whose rows may be a few of many."""
+    residuals = fit.held_out.data.targets - task.outputs(fit.held_out.scores)
+    by_chance = _CLEAR**2 * residuals.var(axis=0) / fit.job.rows.n_in_all()
+    return np.asarray(np.maximum(1 - by_chance / np.maximum(gaps**2, 1e-300), 0))
 
 
 def _means(fit: Fit, task: Regression, shifts: Floats) -> Floats:
