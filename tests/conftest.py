@@ -1,6 +1,9 @@
+from contextlib import contextmanager
+
 import numpy as np
 import pandas as pd
 import pytest
+from advice import follow_at_the_command_line, follow_in_python
 
 from tightknit.cli import main
 from tightknit.training.fit import Fit
@@ -12,6 +15,19 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.fixture(autouse=True)
+def advice_is_followed(monkeypatch):
+    raises = pytest.raises
+
+    @contextmanager
+    def raises_and_follows(*kinds, **ways):
+        with raises(*kinds, **ways) as caught:
+            yield caught
+        follow_in_python(caught.value)
+
+    monkeypatch.setattr(pytest, "raises", raises_and_follows)
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """Runs a command in an empty folder, checks its status, and gives its two streams."""
@@ -19,9 +35,10 @@ def run(tmp_path, monkeypatch, capsys):
 
     def run(*arguments, status=0):
         with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
+            main(arguments := [str(argument) for argument in arguments])
         streams = capsys.readouterr()
         assert stop.value.code == status, streams.err
+        follow_at_the_command_line(stop.value.__context__, arguments, capsys)
         return streams
 
     return run

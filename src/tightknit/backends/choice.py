@@ -15,7 +15,7 @@ from tightknit.core.architecture import Architecture
 from tightknit.core.backend import Backend
 from tightknit.core.losses import Loss
 from tightknit.runtime.checks import check_choice, refuse_setting, require
-from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.diagnostics import InputError, advice, option
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.runtime.threads import resolve_threads
 
@@ -93,7 +93,7 @@ def clock_of(ranks: Ranks) -> Callable[[], float]:
 def check_bfloat16(device: str) -> None:
     from tightknit.kernels.targets import current_target, has_bfloat16
 
-    asked, other = option("precision", "bfloat16"), option("precision", "float32")
+    asked, other = option("precision", "bfloat16"), advice("precision", "float32")
     if device != "cpu":
         raise InputError(f"{asked} is for the CPU. On a GPU, use {other}.")
     if not has_bfloat16(current_target()):

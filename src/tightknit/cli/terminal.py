@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from tightknit.runtime.diagnostics import Diagnostic
+from tightknit.runtime.wording import shown
 
 # The errors that are reported as a message, without a traceback.
 MISTAKES = OSError, ValueError, FloatingPointError, ModuleNotFoundError, MemoryError
@@ -25,12 +26,17 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 _FLAGS = {"y": "--target", "X_val": "--validation", "sample_weight": "--weight", "C": "-C"}
 _FLAGS |= {"groups": "--group", "comm": "--distributed", "random_state": "--seed"}
 _FLAGS |= {"n_jobs": "--threads", "warm_start": "--start-from", "return_std": "--std"}
-_KIND_FLAGS = {
-    "category": "--categorical",
-    "number": "--numeric",
-    "date": "--date",
-    "text": "--text",
-    "ignore": "--drop",
+_FLAGS |= {"monotone": "--increasing or --decreasing"}
+# The keywords that take a dict of columns, and have a flag for each value.
+_FLAGS_BY_VALUE: dict[str, dict[Any, str]] = {
+    "kinds": {
+        "category": "--categorical",
+        "number": "--numeric",
+        "date": "--date",
+        "text": "--text",
+        "ignore": "--drop",
+    },
+    "monotone": {1: "--increasing", -1: "--decreasing", 0: _FLAGS["monotone"]},
 }
 
 
@@ -63,24 +69,38 @@ def drop_unwritten_messages() -> None:
 
 def flag_of(name: str, assignment: str) -> str:
     """Return the command-line form of a Python keyword and its optional `=value`."""
-    if name == "monotone":
-        [(column, sign)] = (ast.literal_eval(assignment[1:] or "{None: 0}")).items()
-        flag = {1: "--increasing", -1: "--decreasing", 0: "--increasing or --decreasing"}[sign]
-        return flag if column is None else f"{flag} {_quoted(str(column))}"
-    flag = _FLAGS.get(name) or "--" + name.replace("_", "-")
     if assignment[1:] in ("", "True"):
-        return flag
-    if not isinstance(value := ast.literal_eval(assignment[1:]), dict):
-        return f"{flag} {shlex.quote(str(value)) if name == 'positive' else value}"
-    [(column, value)] = value.items()
-    if name == "kinds":
-        return f"{_KIND_FLAGS[value]} {_quoted(str(column))}"
-    return f"{flag} {_quoted(f'{column}={value}')}"
+        return _flag(name)
+    value = ast.literal_eval(assignment[1:])
+    if not isinstance(value, dict):
+        return " ".join(f"{_flag(name)} {_quoted(text)}" for text in _arguments(value))
+    flags = []
+    for key, item in value.items():
+        if name in _FLAGS_BY_VALUE:
+            flags.append(f"{_FLAGS_BY_VALUE[name][item]} {_quoted(str(key), always=True)}")
+        else:
+            texts = (_quoted(f"{key}={text}", always=True) for text in _arguments(item))
+            flags += [f"{_flag(name)} {text}" for text in texts]
+    return " ".join(flags)
 
 
-def _quoted(text: str) -> str:
-    """Return the text quoted for a shell, since users paste hints into one."""
-    return quoted if (quoted := shlex.quote(text)) != text else f"'{text}'"
+def _flag(name: str) -> str:
+    return _FLAGS.get(name) or "--" + name.replace("_", "-")
+
+
+def _arguments(value: Any) -> list[str]:
+    """Return a setting's value as text. A list repeats its flag, and a tuple is one argument."""
+    if isinstance(value, list):
+        return list(map(str, value))
+    return ["none" if value is False else shown(value) if isinstance(value, tuple) else str(value)]
+
+
+def _quoted(text: str, always: bool = False) -> str:
+    """Return the text quoted for a shell, since users paste advice into one."""
+    if _UNPRINTABLE.search(text):  # Only this form of quoting can spell such characters out.
+        return "$'" + inert(text.replace("\\", "\\\\").replace("'", "\\'")) + "'"
+    quoted = shlex.quote(text)
+    return f"'{text}'" if always and quoted == text else quoted
 
 
 def worded(message: object) -> str:

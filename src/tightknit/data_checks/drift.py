@@ -75,7 +75,7 @@ class DriftWatch:
     def __init__(self, model: Model, for_training: bool = False) -> None:
         self.notes, self.n_rows = Notes(), 0  # The table's reader fills in the notes.
         self._encoder, self._summary = model.encoder, model.summary
-        self._schema, self._spellings = model.encoder.schema, model.origin.spellings
+        self._schema, self._origin = model.encoder.schema, model.origin
         self._kinds = ("number", "date") if for_training else ("number",)
         self._model, self._stuck = model, None if for_training else StuckWatch(model)
         self._counts: dict[str, Any] = defaultdict(int)  # arrays, with a row per numeric column
@@ -144,7 +144,7 @@ class DriftWatch:
         for name, doubt in self.notes.doubts.items():
             findings[name].append(f"it {doubt}")
         for name, count in self.notes.unreadable.items():
-            n_before, n_rows = self._spellings[name].unreadable or (0, 1)
+            n_before, n_rows = self._origin.spelling(name).unreadable or (0, 1)
             is_all = count == self.n_rows >= 5
             is_more = n_before and count > n_before and self._is_many(count, n_before / n_rows)
             if not n_before or is_all or is_more:

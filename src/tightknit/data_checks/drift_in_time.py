@@ -8,7 +8,7 @@ import scipy
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.runtime.diagnostics import option, warn
+from tightknit.runtime.diagnostics import advice, warn
 from tightknit.tables.clocks import DAY
 from tightknit.tables.rows import Rows, renumbered
 from tightknit.tables.table import Table
@@ -38,7 +38,7 @@ def warn_of_drift_in_time(rows: Rows, are_classes: bool) -> None:
         if len(some) and _drifts(some.table, i, _as_numbers(some.y.values, are_classes)):
             warn(
                 f"The target drifts with {schema.describe(i)}. If the model is for later rows, "
-                f"give {option('time_column', names[i] if schema.names else i)}, or the held-out "
+                f"give {advice('time_column', names[i] if schema.names else i)}, or the held-out "
                 "scores will flatter it."
             )
             return

@@ -9,7 +9,7 @@ import scipy
 from numpy.typing import NDArray
 
 from tightknit.data_checks.entity_keys import Key
-from tightknit.runtime.diagnostics import listing, option, warn
+from tightknit.runtime.diagnostics import advice, listing, warn
 from tightknit.tables.hashing import Hashes, mixed
 from tightknit.tables.identifiers import BLANK
 from tightknit.tables.rows import Rows
@@ -73,7 +73,7 @@ class Entities:
             warn(
                 f"Rows that share {shared} nearly always share the target, so {', and '.join(done)}"
                 ". The model is then for new entities. If it is for those in this table, give "
-                f"{option('known_entities', True)}."
+                f"{advice('known_entities', True)}."
             )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tightknit.core.data import is_sparse
-from tightknit.runtime.diagnostics import option, warn
+from tightknit.runtime.diagnostics import advice, warn
 from tightknit.tables.rows import Rows, renumbered
 from tightknit.tables.table import Table
 
@@ -40,7 +40,7 @@ def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
             name = schema.names[i] if schema.names else int(i)
             warn(
                 f"Column {name!r} alone all but gives {target!r} away. If it will not be known "
-                f"when you predict, give {option('kinds', {name: 'ignore'})}."
+                f"when you predict, give {advice('kinds', {name: 'ignore'})}."
             )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.runtime.diagnostics import cell, option, warn
+from tightknit.runtime.diagnostics import advice, cell, warn
 from tightknit.tables.rows import Rows
 from tightknit.tables.targets import Targets
 
@@ -59,7 +59,7 @@ def warn_of_lone_values(rows: Rows) -> None:
             warn(
                 f"The target {name!r} is {cell(f'{value:g}')} on {rows.places.describe(far[0])}, "
                 f"over {_FAR:,.0f} times the other values' range away from them, and sways the "
-                f"whole fit. If it stands for no value, give {option('missing', {name: value})}."
+                f"whole fit. If it stands for no value, give {advice('missing', {name: value})}."
             )
 
 
@@ -80,7 +80,7 @@ def warn_of_sentinels(y: Targets) -> None:
                 warn(
                     f"The target {name!r} is {cell(f'{value:g}')} in "
                     f"{counts[end] / len(column):.0%} of the rows, far from its other values. If "
-                    f"that stands for no value, give {option('missing', {name: int(value)})}."
+                    f"that stands for no value, give {advice('missing', {name: int(value)})}."
                 )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tightknit.core.data import is_sparse
 from tightknit.data_checks.duplicates import recur_by_nature
-from tightknit.runtime.diagnostics import option, warn
+from tightknit.runtime.diagnostics import advice, option, warn
 from tightknit.tables.hashing import column_hashes, mixed
 from tightknit.tables.rows import Rows, renumbered
 
@@ -50,7 +50,7 @@ def warn_of_repeated_visits(rows: Rows, are_classes: bool) -> None:
         may_be = _LEAST_ENTITIES <= n_entities <= most * len(rows)
         if may_be and (fixed := _fixed_columns(rows, columns, key, are_classes)):
             names = [name for i in fixed if n_values[i] == n_entities and (name := _name(rows, i))]
-            remedy = option("groups", names[0]) if names else f"{option('groups')} a label for each"
+            remedy = advice("groups", names[0]) if names else f"{option('groups')} a label for each"
             warn(
                 f"The rows look like repeated visits of about {n_entities:,} entities: they agree "
                 f"in {len(fixed)} of {n_columns} columns, and mostly in the target. The scores "

@@ -1,8 +1,8 @@
-"""Extraction of the header, data rows and footer from the cells of a text file or a workbook."""
+"""Extraction of the rows of data from the cells of a text file or a workbook."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from dataclasses import replace
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,23 +10,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tightknit.files.layout import Line, find_start, holds_units
+from tightknit.core.arrays import Floats
+from tightknit.files.edges import WINDOW, Edge, without_gaps
+from tightknit.files.header import Header
+from tightknit.files.layout import Line, is_value
+from tightknit.files.options import FIXED
 from tightknit.files.reading import Reading
-from tightknit.runtime.diagnostics import InputError, counted, option, warn
-from tightknit.tables.notation.numbers import MISSING, parse_numbers
+from tightknit.files.skipping import skip_advice, spelled_lines
+from tightknit.runtime.diagnostics import InputError, advice, counted, option, warn
 from tightknit.tables.rows import Places
 from tightknit.tables.sources.cells import TEXT, Cells, joined, texts_and_numbers
-from tightknit.tables.sources.sheet import PANDAS_INDEX, NoRowsError, Sheet, distinct_names, tidied
+from tightknit.tables.sources.sheet import PANDAS_INDEX, NoRowsError, Sheet, distinct_names
 
 _CELLS_AT_ONCE = 20_000  # Few enough to stay in the CPU cache while rows are transposed.
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
-_ROWS_ABOVE_TOTALS = 1000  # the most rows that a possible totals row is compared with
+_MOST_UNDER = 3  # rows under a header that may be repeated with it
+_LONGEST_UNIT = 12
+_MOST_TO_SKIP = 30  # lines, in advice
 
 
 class GridPiece(NamedTuple):
     """A chunk of rows, stored as columns, with each row's line number."""
 
     lines: NDArray[np.intp]
+    misfits: NDArray[np.intp]  # each row's number of cells if that is wrong, or else 0
     columns: list[Cells]
 
     @classmethod
@@ -34,45 +40,48 @@ class GridPiece(NamedTuple):
         filled = [block for block in blocks if len(block.lines)] or blocks[:1]
         if len(filled) == 1:
             return filled[0]
-        columns = zip(*(block.columns for block in filled), strict=True)
-        return cls(np.concatenate([b.lines for b in filled]), [joined(list(c)) for c in columns])
+        lines, misfits, columns = zip(*filled, strict=True)
+        cells = [joined(list(column)) for column in zip(*columns, strict=True)]
+        return cls(np.concatenate(lines), np.concatenate(misfits), cells)
 
     def cut(self, rows: slice) -> "GridPiece":
-        return GridPiece(self.lines[rows], [cells[rows] for cells in self.columns])
+        return GridPiece(self.lines[rows], self.misfits[rows], [c[rows] for c in self.columns])
 
 
 class Grid:
     """The layout of the table in a CSV file or worksheet: its header, and which rows are data.
 
-    It turns records (rows of raw cells) into `Sheet`s of data rows. The layout is inferred from
-    `head`, the first records. Those of them that may hold data are kept in `first_rows`.
+    It turns records (rows of raw cells) into `Sheet`s of data rows. The header is found in `head`,
+    the first records. Those of them that may hold data are kept in `first_rows`.
     """
 
     def __init__(self, head: list[Line], reading: Reading, delimiter: str = "") -> None:
         self._reading, self._delimiter, self._source = reading, delimiter, reading.source
+        self._skip, self._said = reading.skip, set[str]()
         filled = [record for record in head if not _is_empty(record.cells)]
         if not filled:
             raise NoRowsError(f"{self._source} is empty.")
-        self._first, self.has_header = self._start(filled)
-        cells = self._first.cells
-        self.titles = tidied(cells, {""}) if self.has_header else [""] * len(cells)
-        start = self._first.line + self.has_header
+        self._header = header = Header.of(filled, reading)
+        self.titles, self.has_header = header.titles, bool(header.rows)
+        if header.lines[0] > filled[0].line and reading.options.header is None:
+            self._skipped("top", f"the text above line {header.lines[0]}")
+        self.first_rows = [record for record in head if record.line >= header.start]
         # Concatenated files repeat everything that stands above the data.
-        above = [record for record in filled if record.line < start]
-        below = [record for record in filled if record.line >= start]
-        labels, first_cells = reading.expected.labels, below[0].cells if below else []
-        pairs = zip(self.titles, map(str.strip, first_cells), strict=False)
-        is_data = not below or any(cell in labels.get(title, ()) for title, cell in pairs)
-        if self.has_header and not is_data and holds_units(below[0], below[1:]):
-            warn(f"{self._source}: skipped the units on line {below[0].line}.")
-            above, start = [*above, below[0]], below[0].line + 1
+        above = [record for record in filled if record.line < header.start]
         self._above = {_key(record.cells) for record in above}
         self._openings = {record.cells[0].strip() for record in above}
-        self.first_rows = [record for record in head if record.line >= start]
+        under = islice(filled, len(above), len(above) + _MOST_UNDER)
+        has_values = any(any(map(is_value, record.cells)) for record in filled[len(above) :])
+        self._under = {_key(r.cells) for r in under if has_values > any(map(is_value, r.cells))}
+        self._follows_header = False
+        # A row may leave off the last columns, if those are empty. Between spaces, a name may
+        # instead have been split in two.
+        widths = [_filled_width(record.cells) for record in filled[len(above) :]]
+        named = _filled_width(self.titles) or len(self.titles)
+        self._least_width = min(named, max(widths)) if widths[1:] and delimiter != " " else named
         self._gap: int | None = None
         # 1 if a blank line skipped in a one-column table needs a warning, as it may be a row.
         self._lone = int(reading.expected.needs_every_row)
-        self._said: set[str] = set()
 
     def block(
         self, records: Iterable[Line], make: Callable[[Any], Cells] = lambda c: pa.array(c, TEXT)
@@ -82,10 +91,12 @@ class Grid:
         Empty rows and repeated headers are skipped. `make` builds a column from its cells.
         """
         rows, size = self._rows(records), max(200, _CELLS_AT_ONCE // len(self.titles))
-        blocks = [GridPiece(np.empty(0, np.intp), [pa.array([], TEXT)] * len(self.titles))]
+        none = np.empty(0, np.intp)
+        blocks = [GridPiece(none, none, [pa.array([], TEXT)] * len(self.titles))]
         while chunk := list(islice(rows, size)):
-            lines, cells = zip(*chunk, strict=True)
-            blocks.append(GridPiece(np.array(lines), list(map(make, zip(*cells, strict=True)))))
+            lines, misfits, cells = zip(*chunk, strict=True)
+            columns = list(map(make, zip(*cells, strict=True)))
+            blocks.append(GridPiece(np.array(lines), np.array(misfits), columns))
         return GridPiece.concatenated(blocks)
 
     def is_clean(self, columns: list[Cells]) -> bool:
@@ -93,11 +104,11 @@ class Grid:
 
         False is not conclusive, and means that the rows must be checked one by one.
         """
-        if self._gap and "gap" not in self._said:
+        if self._follows_header or (self._gap and "gap" not in self._said):
             return False
-        odd = [{"", *self._openings}, *({"", title} for title in self.titles[1:])]
         suspects = pa.scalar(True)
-        for cells, texts in zip(columns, odd, strict=True):
+        for i, cells in enumerate(columns):
+            texts = {"", *(key[i] for key in self._above if i < len(key))}
             is_text, words = cells.type == TEXT, pa.array(sorted(texts), TEXT)
             is_odd = pc.is_in(pc.utf8_trim_whitespace(cells), words) if is_text else cells.is_null()
             if not (suspects := pc.and_(suspects, is_odd)).true_count:
@@ -107,170 +118,165 @@ class Grid:
     def sheets(self, blocks: Iterator[GridPiece]) -> Iterator[Sheet]:
         """Yield a sheet for each chunk that has rows, or one empty sheet if none has.
 
-        A final row of totals is dropped.
+        Rows at either end that are not data are dropped. Enough rows are held back for that to be
+        decided in the same way, whatever the size of the chunks.
         """
-        block = next(blocks)
-        above, names = block.cut(slice(0)), self._names(block)
-        for following in (b for b in blocks if len(b.lines)):
-            if len(block.lines):
-                above = _last_rows([above, block])
-                yield self._sheet(block, names)
-            block = following
+        held, names, n_last = list[GridPiece](), list[str](), self._skip.n_last
+        for block in blocks:
+            held.append(block)
+            while _length(held[1:]) > 2 * WINDOW + n_last:
+                if not names:
+                    names = self._names(held := self._trimmed(held, is_top=True))
+                self._check_widths(held[:1], chain(held, blocks))
+                if len((piece := held.pop(0)).lines):
+                    yield self._sheet(piece, names)
+        held = self._trimmed(_part(held, 0, _length(held) - n_last), is_top=False)
+        if not names:
+            names = self._names(held := self._trimmed(held, is_top=True))
+        self._check_widths(held, held)
         if self._gap and self._lone:
-            self._warn_once("gap", f"skipped empty rows, the first on line {self._gap}")
-        if len(block.lines) and self._ends_in_totals(above, block, names):
-            warn(f"{self._source}: skipped the totals on line {block.lines[-1]}.")
-            block = block.cut(slice(-1))
-        if len(block.lines) or not len(above.lines):
-            yield self._sheet(block, names)
+            self._skipped("gap", f"empty rows, the first on line {self._gap}")
+        for piece in [piece for piece in held if len(piece.lines)] or held[:1]:
+            yield self._sheet(piece, names)
 
-    def _start(self, filled: list[Line]) -> tuple[Line, bool]:
-        """Return the table's first record, and whether it is a header."""
-        if (header := self._reading.options.header) is None:
-            first, has_header = find_start(filled, self._reading.expected.names)
-            first = next(record for record in filled if record.line == first.line)
-            if first.line > filled[0].line:
-                warn(f"{self._source}: skipped the text above line {first.line}.")
-            return first, has_header
-        first = next((record for record in filled if record.line >= header), filled[0])
-        if header and first.line != header:
-            raise InputError(
-                f"{self._source} has no column names on line {header} ({option('header', ...)})."
-            )
-        return first, header > 0
+    def _trimmed(self, held: list[GridPiece], is_top: bool) -> list[GridPiece]:
+        """Return the chunks without the headers, notes and totals at one end of the table."""
+        is_given = is_top and self._reading.options.header is False  # The first row is data.
+        steps, edge = [("notes", Edge.n_notes), ("totals", Edge.n_totals)], None
+        for noun, count in steps if self._skip.allows_guesses and not is_given else ():
+            if n_odd := count(edge := edge or self._edge(held, is_top)):
+                middle, edge = n_odd if is_top else _length(held) - n_odd, None
+                parts = _part(held, 0, middle), _part(held, middle, _length(held))
+                odd, held = parts if is_top else parts[::-1]
+                lines = np.concatenate([piece.lines for piece in odd]).tolist()
+                place = f"line{'s' * (n_odd > 1)} {spelled_lines(lines)}"
+                if is_top and noun == "notes":
+                    noun = "units" if _are_short(odd) else "text under the header"
+                self._skipped(place, f"the {noun} on {place}", is_guess=True)
+        return held
 
-    def _names(self, block: GridPiece) -> list[str]:
+    def _edge(self, held: list[GridPiece], is_top: bool) -> Edge:
+        n_rows, step, expected = _length(held), 1 if is_top else -1, self._reading.expected
+        window = _part(held, 0, WINDOW) if is_top else _part(held, n_rows - WINDOW, n_rows)
+
+        def column(i: int) -> tuple[list[str], Floats]:
+            texts, numbers = zip(*(texts_and_numbers(p.columns[i]) for p in window), strict=True)
+            cells = without_gaps(pa.concat_arrays(texts).to_pylist(), expected.missing)
+            return cells[::step], np.concatenate(numbers)[::step]
+
+        misfits = np.concatenate([piece.misfits for piece in window])[::step] > 0
+        known = [expected.labels.get(title, ()) for title in self.titles]
+        return Edge(column, known, misfits.tolist(), is_whole=n_rows <= WINDOW)
+
+    def _names(self, held: list[GridPiece]) -> list[str]:
         names = [title or f"column{position}" for position, title in enumerate(self.titles, 1)]
         # Trailing delimiters create columns with neither a name nor a value.
-        for title, cells in zip(reversed(self.titles), reversed(block.columns), strict=True):
-            if title or not self.has_header or _first_filled(cells) >= 0:
+        while self.has_header and names[1:] and not self.titles[last := len(names) - 1]:
+            if any(_first_filled(piece.columns[last]) >= 0 for piece in held):
                 break
             names.pop()
         return names
 
     def _sheet(self, block: GridPiece, titles: list[str]) -> Sheet:
         for cells in block.columns[len(titles) :]:
-            if (row := _first_filled(cells)) >= 0:
-                raise ValueError(
-                    f"{self._source}, line {block.lines[row]} has a cell past the last column."
+            if (row := _first_filled(cells)) >= 0 and not self._reading.options.ragged:
+                raise InputError(
+                    f"{self._source}, line {block.lines[row]} has a cell past the last column. To "
+                    f"ignore such cells, give {advice('ragged', True)}."
                 )
         names, twins = distinct_names(titles)
+        twins = {} if self._reading.options.header else twins  # The user vouches for the names.
         is_index = self.has_header and (not self.titles[0] or PANDAS_INDEX.fullmatch(titles[0]))
         columns = dict(zip(names, block.columns, strict=False))
         places = Places(block.lines, self._source, "line")
         index = (names[0],) if is_index else ()
-        return Sheet(columns, places, self._delimiter, self.has_header, False, index, twins)
+        sheet = Sheet(columns, places, self._delimiter, self.has_header, False, index, twins)
+        return replace(sheet, aliases=self._header.aliases, header_lines=self._header.lines)
 
-    def _rows(self, records: Iterable[Line]) -> Iterator[Line]:
-        """Yield the records that hold data, each with a cell for every column."""
+    def _rows(self, records: Iterable[Line]) -> Iterator[tuple[int, int, list[str]]]:
+        """Yield the line, the entry of `misfits` and the cells of each record that may be data."""
         width = len(self.titles)
         for record in records:
             line, cells = record
             if _is_empty(cells) and not (width == 1 and cells == [""]):
                 self._gap = self._gap or (line if width in (len(cells), self._lone) else None)
-            elif not (cells[0].strip() in self._openings and self._is_repeated(record)):
+            elif not self._is_repeated(record):
                 if self._gap:  # The skipped row may have been data with every value missing.
-                    self._warn_once("gap", f"skipped empty rows, the first on line {self._gap}")
-                yield record if len(cells) == width else self._fitted(record)
+                    self._skipped("gap", f"empty rows, the first on line {self._gap}")
+                yield (line, 0, cells) if len(cells) == width else (line, *self._fitted(cells))
 
     def _is_repeated(self, record: Line) -> bool:
+        if not (self._follows_header or record.cells[0].strip() in self._openings):
+            return False
+        key = _key(record.cells)
+        is_repeated = key in self._above or (self._follows_header and key in self._under)
         # With only one column, a repeat of its name could just as well be a value.
-        if is_repeated := len(self.titles) > 1 and _key(record.cells) in self._above:
-            self._warn_once("header", f"skipped a repeated header, first on line {record.line}")
-        return is_repeated
+        self._follows_header = is_repeated and len(self.titles) > 1
+        if self._follows_header:
+            self._skipped("header", f"a repeated header, first on line {record.line}")
+        return self._follows_header
 
-    def _fitted(self, record: Line) -> Line:
-        """Return a row of cells padded or trimmed to the table's number of columns.
-
-        Raise an error if the row lacks a named column, or if trimming it would lose a value.
-        """
-        (line, cells), width = record, len(self.titles)
-        named = max((i for i, title in enumerate(self.titles, 1) if title), default=width)
+    def _fitted(self, cells: list[str]) -> tuple[int, list[str]]:
+        """Return a row's entry of `misfits`, and its cells padded or cut to the table's width."""
+        width = len(self.titles)
         if self._delimiter == "\t" and len(filled := list(filter(None, cells))) == width:
-            return Line(line, filled)  # a tab was doubled
-        if len(cells) >= named and _is_empty(cells[width:]):
-            return Line(line, (cells + [""] * width)[:width])
+            return 0, filled  # a tab was doubled
+        fits = len(cells) >= self._least_width and _is_empty(cells[width:])
+        return 0 if fits else len(cells), (cells + [""] * width)[:width]
+
+    def _check_widths(self, blocks: list[GridPiece], rest: Iterable[GridPiece]) -> None:
+        """Raise an error if a row has the wrong number of cells. `rest` is searched for more."""
+        if self._reading.options.ragged or not any(block.misfits.any() for block in blocks):
+            return
+        found = ((b.lines[i], b.misfits[i]) for b in rest for i in np.flatnonzero(b.misfits))
+        misfits = dict(islice(found, _MOST_TO_SKIP + 1))
+        line, n_cells = next(iter(misfits.items()))
+        cures, is_short = [], n_cells < len(self.titles)
+        if len(misfits) <= _MOST_TO_SKIP:
+            cures.append(f"{skip_advice(self._reading.file, misfits)} to leave such rows out")
+        if self._delimiter == " " and is_short:  # Padding could shift the cells.
+            cures = [f"{advice('delimiter', FIXED)} if its columns line up"]
+        elif n_cells > 1 or not cures:
+            cures.append(f"{advice('ragged', True)} to pad short rows with gaps and cut long ones")
         raise InputError(
-            f"{self._source}, line {line} has {counted(len(cells), 'cell')}, but line "
-            f"{self._first.line} has {width}. Correct the line or, if the layout was misjudged, "
-            f"give {option('delimiter', ...)} or {option('header', ...)}."
+            f"{self._source}, line {line} has {counted(n_cells, 'cell')}, but line "
+            f"{self._header.first.line} has {len(self.titles)}. Correct the file, or give "
+            f"{', or '.join(cures)}. A misjudged layout is overruled by {option('delimiter')} and "
+            f"{option('header')}."
         )
 
-    def _warn_once(self, topic: str, deed: str) -> None:
+    def _skipped(self, topic: str, rows: str, is_guess: bool = False) -> None:
+        """Say once, and note for the summary, that some rows were skipped."""
         if topic not in self._said:
             self._said.add(topic)
-            warn(f"{self._source}: {deed}.")
-
-    def _ends_in_totals(self, above: GridPiece, block: GridPiece, names: list[str]) -> bool:
-        """Return whether the last row of `block` is a row of totals, and not data.
-
-        It must start with a word like "Total", and be unlike the other rows, for example by holding
-        their sums. `above` holds the rows just before `block`.
-        """
-        last = [_texts(cells[-1:])[0] for cells in block.columns]
-        first = next((i for i, text in enumerate(last) if text), 0)
-        known = self._reading.expected.labels.get(names[min(first, len(names) - 1)], ())
-        if not _TOTAL.fullmatch(last[first]) or last[first] in known:
-            return False
-        earlier = _last_rows([above, block.cut(slice(-1))])
-        rows = GridPiece.concatenated([earlier, block.cut(slice(-1, None))])
-        columns = [_texts(cells)[:-1] for cells in rows.columns]
-        if not columns[0] or last[first] in columns[first]:
-            return False
-        if any(all(texts) and not text for texts, text in zip(columns, last, strict=True)):
-            return True
-        are_sums, is_whole = [], len(columns[0]) < _ROWS_ABOVE_TOTALS
-        for i, cells in enumerate(rows.columns):
-            if (readings := _readings(cells)) and i == first:
-                return True  # The word is in a numeric column, so it cannot be data.
-            if readings and last[i]:
-                are_sums.append(any(_is_sum(numbers, is_whole) for numbers in readings))
-        if not (is_footer := 2 * sum(are_sums) >= len(are_sums) > 0):
-            warn(
-                f"{self._source}: line {block.lines[-1]} starts with {last[first]!r}, but is "
-                "taken as a row."
-            )
-        return is_footer
+            self._reading.on_skip(rows)
+            cure = f" To keep every row, give {advice('skip', False)}." * is_guess
+            warn(f"{self._source}: skipped {rows}.{cure}")
 
 
-def _readings(cells: Cells) -> list[NDArray[np.float64]]:
-    """Return the ways to read a column as numbers: with a decimal point, a decimal comma, or both.
-
-    The result has an array for each mark with which all the cells parse, apart from the last, which
-    may be a label such as "Total". Missing values count as zeros.
-    """
-    texts = [text if text not in MISSING else "0" for text in _texts(cells)]
-    stored = texts_and_numbers(cells)[1]
-    parsed = (parse_numbers(texts, decimal) for decimal in ("point", "comma"))
-    readings = (np.where(np.isnan(stored), numbers, stored) for numbers in parsed)
-    return [x for x in readings if x[:-1].any() and not np.isnan(x[:-1]).any()]
+def _length(blocks: Iterable[GridPiece]) -> int:
+    return sum(len(block.lines) for block in blocks)
 
 
-def _is_sum(numbers: NDArray[np.float64], is_whole: bool) -> bool:
-    """Return whether the last number is plausibly the total of its column.
-
-    `is_whole` means that `numbers` is the whole column, so the last must equal the sum of the
-    others. Otherwise they are only part of the column, and it need only be much larger than any of
-    them.
-    """
-    *items, total = numbers
-    if is_whole:
-        return bool(np.isclose(total, sum(items), rtol=1e-3))
-    return bool(abs(total) > 2 * np.abs(items).max())
+def _are_short(blocks: list[GridPiece]) -> bool:
+    texts = (texts_and_numbers(cells)[0] for block in blocks for cells in block.columns)
+    return all(len(text or "") <= _LONGEST_UNIT for cells in texts for text in cells.to_pylist())
 
 
-def _last_rows(blocks: list[GridPiece]) -> GridPiece:
-    tail = slice(-_ROWS_ABOVE_TOTALS, None)
-    blocks = blocks[-1:] if len(blocks[-1].lines) >= _ROWS_ABOVE_TOTALS else blocks
-    return GridPiece.concatenated([block.cut(tail) for block in blocks]).cut(tail)
+def _part(blocks: list[GridPiece], first: int, stop: int) -> list[GridPiece]:
+    """Return the chunks, cut so that together they hold only the rows from `first` to `stop`."""
+    starts = np.cumsum([0, *(len(block.lines) for block in blocks)]).tolist()
+    cuts = (slice(max(0, first - start), max(0, stop - start)) for start in starts)
+    return [block.cut(rows) for block, rows in zip(blocks, cuts, strict=False)]
 
 
 def _key(cells: list[str]) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, cells)))
+    return tuple(map(str.strip, cells[: _filled_width(cells)]))
 
 
-def _texts(cells: Cells) -> list[str]:
-    return [(text or "").strip() for text in texts_and_numbers(cells)[0].to_pylist()]
+def _filled_width(cells: list[str]) -> int:
+    """Return the number of cells up to the last that is not blank."""
+    return next((i for i in range(len(cells), 0, -1) if cells[i - 1].strip()), 0)
 
 
 def _first_filled(cells: Cells) -> int:

@@ -1,10 +1,11 @@
-"""Inference of a file's delimiter, header and any row of units from its first lines."""
+"""Inference of a file's delimiter, and of where its table starts, from its first lines."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,12 @@ HEAD = 100  # The number of lines from which the layout is inferred.
 
 # Ties go to the earliest: commas also occur inside the numbers and text of the other formats.
 _DELIMITERS = "\t;|,"
-_HEADER_CANDIDATES = 10
+_RUN = 3  # rows
 _DECIMAL_COMMA = re.compile(r"(-?\d+(,\d+)?)?\s*")
 _PLAIN = re.compile(r"[-+]?\.?\d[-+\d.eE]*|NA|nan|\?")
+_DATE = re.compile(r"\d+([-/.])\d\d?\1\d")
+_YEAR = re.compile(r"(18|19|20)\d\d")
 _VALUE = re.compile(r"[-+\u2212($€£]*[.,]?\d[-+\d\s.,:/'%)$€£eETZ]*|true|false", re.IGNORECASE)
-_UNIT = re.compile(r"[(\[].*[)\]]|\S{1,8}( \S{1,8})?")
 
 
 class Line(NamedTuple):
@@ -48,8 +50,12 @@ def find_delimiter(lines: Sequence[str]) -> str:
     best = max(_DELIMITERS, key=agreement)
     if best == "," and "," not in lines[0] and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])):
         return ";"  # One column, whose commas are decimal marks.
-    if not agreement(best):
-        return " " if _are_spaced_numbers(spaced[1:] or spaced) else ","
+    if 2 * agreement(best) < agreement(" ") or not agreement(best):  # Prose above may have commas.
+        width = _usual_width([line.split() for line in spaced])
+        usual = [line for line in spaced if len(line.split()) == width]
+        if width > 1 and _are_spaced_numbers(usual[len(usual) // 3 + 1 :] or usual):
+            return " "
+        return best if agreement(best) else ","
     # Tabs may be just part of the whitespace that aligns the columns.
     if best == "\t" and agreement(" ") >= agreement(best):
         widest = [max(row, key=lambda cell: len(cell.split())) for row in _split(lines, best)]
@@ -67,18 +73,6 @@ def has_doubled_tabs(head: Sequence[Line]) -> bool:
     return len(set(map(len, filled))) == 1 < len(set(map(len, rows)))
 
 
-def holds_units(record: Line, below: Sequence[Line]) -> bool:
-    """Return whether the record under the header gives the units of the numeric columns."""
-    cells = list(map(tidy, record.cells))
-    numeric = [i for i in range(len(cells)) if _holds_values(below, i, is_strict=True)]
-    words = [cells[i] for i in numeric if _is_word(cells[i])]
-    if not words or any(_VALUE.fullmatch(cells[i]) for i in numeric):
-        return False
-    # A single word could as well be a mistake in the first row.
-    is_alone = sum(cell not in ("", "-") for cell in cells) == 1 < len(cells)
-    return all(map(_UNIT.fullmatch, words)) and (len(words) > 1 or is_alone or words[0][0] in "([")
-
-
 def _split(lines: Sequence[str], delimiter: str) -> list[list[str]]:
     rows: list[list[str]] = []
     with suppress(csv.Error):
@@ -91,28 +85,82 @@ def find_start(head: Sequence[Line], expected: Collection[str]) -> tuple[Line, b
 
     `head` must have no empty records. `expected` are names that the header is likely to hold.
     """
+    ends = [line + "".join(cells).count("\n") for line, cells in head]
+    gaps = [end for end, below in zip(ends, head[1:], strict=False) if below.line > end + 1]
     head = [Line(line, [unwrapped(tidy(cell)) for cell in cells]) for line, cells in head]
-    used = max(map(_filled, head))
+    width = _usual_width([record.cells for record in head if _filled(record) > 1]) or 1
+    used = max((_filled(record) for record in head if len(record.cells) == width), default=1)
     full = [record for record in head if 2 * _filled(record) > used]
-    width = _usual_width([record.cells for record in full])
-    numeric = [column for column in range(width) if _holds_values(full, column)]
+    usual = [record for record in head if len(record.cells) == width]
+    rows = [record for record in usual if not record.cells[0].startswith("#")] or usual
+    numeric = [column for column in range(width) if _holds_values(rows, column)]
     # A small number may be a column's position, and could match a data cell by chance.
     names = {tidy(n).casefold() for n in expected if not (n.isdecimal() and int(n) <= width)}
 
-    def words_over_values(record: Line) -> int:
-        return sum(_is_word(record.cells[c]) for c in numeric if c < len(record.cells))
+    def share_of_words(record: Line) -> float:
+        n_words = sum(_is_word(record.cells[c]) for c in numeric if c < len(record.cells))
+        return 1 if has_numbers_for_names(record, full) else n_words / max(1, len(numeric))
 
     def has_names(record: Line) -> bool:
         return 2 * len(names.intersection(map(str.casefold, record.cells))) > len(names)
 
-    wordy = [r for r in full[:_HEADER_CANDIDATES] if 2 * words_over_values(r) > len(numeric)]
-    first = max([full[0], *wordy], key=lambda r: (has_names(r), r in wordy, _filled(r)))
-    if has_names(first) or words_over_values(first) or not _is_like_data(first, full):
+    def is_data(record: Line) -> bool:
+        return any(map(is_value, record.cells)) and share_of_words(record) <= 0.5
+
+    # The table's body starts with the first run of rows that have numbers and the usual width.
+    runs = (head[i : i + _RUN] for i in range(len(head)))
+    run = next((r for r in runs if all(len(x.cells) == width and is_data(x) for x in r)), None)
+    body = run[0].line if run and numeric else full[min(len(full), _RUN) - 1].line
+    above = [record for record in head if record.line <= body]
+
+    def may_be_header(record: Line) -> bool:
+        n_extra = len(record.cells) - width
+        is_near = abs(n_extra) <= 1
+        if record.cells[0].partition(" ")[0] == "#":  # A comment, unless it is just above the rows.
+            is_near = n_extra in (0, 1) and record in above[-_RUN - 1 :]
+        is_wider = n_extra > 0 and record in above[-2:] and not any(map(is_value, record.cells))
+        return has_names(record) or is_near or is_wider
+
+    def merit(record: Line) -> tuple[int, ...]:
+        last_gap = max((gap for gap in gaps if record.line <= gap < body), default=0)
+        has_own_rows = any(record.line < r.line <= last_gap and is_data(r) for r in full)
+        is_wordy, is_exact = share_of_words(record) > 0.5, len(record.cells) == width
+        if not is_wordy:
+            return has_names(record), False, record == candidates[0]
+        is_comment = record.cells[0].startswith("#")
+        fit = not has_own_rows, is_exact, _filled(record), not last_gap, not is_comment
+        return has_names(record), True, *fit
+
+    candidates = list(filter(may_be_header, (r for r in full if r.line <= body))) or usual or full
+    first = max(candidates, key=merit)
+    if has_names(first) or share_of_words(first) or not _is_like_data(first, full):
         return first, True
-    for record in head:
-        if len(record.cells) == width and any(map(_VALUE.fullmatch, record.cells)):
-            return min(record, first), False
-    return first, False
+    with_values = (record for record in usual if any(map(is_value, record.cells)))
+    return min(next(with_values, first), first), False
+
+
+def has_numbers_for_names(record: Line, records: Sequence[Line]) -> bool:
+    """Return whether a row's numbers are names: years, dates or a series, unlike any below it."""
+    cells = {i: text for i, cell in enumerate(record.cells) if is_value(text := cell.strip())}
+    below = [r.cells for r in records if r.line > record.line and r.cells != record.cells][:20]
+
+    def are_names(texts: list[str]) -> bool:
+        if len(texts) > 1 and any(all(map(fits, texts)) for fits in (_YEAR.fullmatch, is_date)):
+            return True
+        is_series = len(texts) > 2 and all(text.isdecimal() and len(text) < 10 for text in texts)
+        steps = set(np.diff(list(map(int, texts))).tolist()) if is_series else set()
+        return len(steps) == 1 and steps != {0} and (len(texts) > 3 or texts == ["0", "1", "2"])
+
+    if not (below and are_names(list(cells.values()))):
+        return False
+    return not any(are_names([row[i].strip() for i in cells if row[i:]]) for row in below)
+
+
+def fixed_columns(lines: Sequence[str]) -> list[tuple[int, int]]:
+    """Return where each column of aligned text starts and stops, as the gaps in all lines show."""
+    columns = zip_longest(*(line.expandtabs() for line in lines), fillvalue=" ")
+    outline = "".join("x" if "".join(column).strip() else " " for column in columns)
+    return [found.span() for found in re.finditer("x+", outline)]
 
 
 def _are_spaced_numbers(lines: Sequence[str]) -> bool:
@@ -143,25 +191,28 @@ def _filled(record: Line) -> int:
     return 1 + sum(map(bool, record.cells[1:]))
 
 
+def is_value(cell: str) -> bool:
+    """Return whether a cell looks like a number, a date, a time or a boolean."""
+    return bool(_VALUE.fullmatch(cell))
+
+
+def is_date(cell: str) -> bool:
+    """Return whether a cell that `is_value` accepts starts with a day, a month and a year."""
+    return bool(_DATE.match(cell))
+
+
 def _is_word(cell: str) -> bool:
     return cell.lower() not in NO_VALUE and not _VALUE.fullmatch(cell)
 
 
-def _holds_values(records: Sequence[Line], column: int, is_strict: bool = False) -> bool:
-    """Return whether a column holds mostly numbers, dates or booleans, and not words.
-
-    With `is_strict`, it must hold at least two such values and no words at all.
-    """
+def _holds_values(records: Sequence[Line], column: int) -> bool:
+    """Return whether a column holds mostly numbers, dates or booleans, and not words."""
     cells = [record.cells[column].strip() for record in records if column < len(record.cells)]
     values = sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
-    n_words = sum(map(_is_word, cells))
-    return values > 1 and not n_words if is_strict else values >= max(1, n_words)
+    return values >= max(1, sum(map(_is_word, cells)))
 
 
 def _is_like_data(first: Line, records: Sequence[Line]) -> bool:
-    counted = first.cells[1:] if not first.cells[0] else first.cells
-    if len(counted) > 2 and counted == [str(number) for number in range(len(counted))]:
-        return False  # The names that pandas gives to an array's columns.
     recurs = any(
         cell and cell == below
         for record in records

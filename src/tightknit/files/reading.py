@@ -1,10 +1,11 @@
 """The options and hints that are passed to the reader of one file."""
 
 import math
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from typing import NamedTuple
 
 from tightknit.files.options import Files
+from tightknit.files.skipping import Skip
 
 
 class Expected(NamedTuple):
@@ -15,6 +16,7 @@ class Expected(NamedTuple):
     verbatim: Collection[str] = ()  # names or positions of columns not to parse or expand early
     labels: Mapping[str, Container[str]] = {}  # a model's known categories, by column
     widths: Mapping[str, int] = {}  # the lengths of a model's numeric lists, by column
+    missing: Collection[str] = ()  # the words for no value, in any column
     needs_every_row: bool = False  # warn even of empty rows that are skipped at the end of the file
 
 
@@ -34,3 +36,9 @@ class Reading(NamedTuple):
     expected: Expected = Expected()
     portion: Portion = Portion()
     use_threads: bool = True
+    file: str = ""  # its path as the user gave it
+    on_skip: Callable[[str], object] = str  # is told of any rows that are skipped unasked
+
+    @property
+    def skip(self) -> Skip:
+        return Skip.of(self.options.skip, self.file)

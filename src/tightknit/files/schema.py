@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tightknit.files.reading import Expected
 from tightknit.files.sampling import Sample
 from tightknit.files.source import Source
-from tightknit.runtime.diagnostics import counted, listing, option, warn, without_warnings
+from tightknit.runtime.diagnostics import advice, counted, listing, warn, without_warnings
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.arrays import numeric_table
 from tightknit.tables.hashing import column_hashes, text_hashes
@@ -56,7 +56,7 @@ class RowReader:
             for name, kind in y.schema.by_name().items():
                 texts = sheet.column(name).texts if kind == "category" else []
                 if words := MISSING.intersection(texts) - {""}:
-                    setting = option("kinds", {name: "category"})
+                    setting = advice("kinds", {name: "category"})
                     self._advice = f" If {min(words)!r} is a class, {setting} keeps it."
         self.n_rows += len(kept)
         self.n_lacking += int(np.count_nonzero(~kept))
@@ -139,15 +139,31 @@ class InputSchema(TableReader):
         expected = self.expected(kept)._replace(labels=self.known, needs_every_row=may_be_empty)
         if source.can_be_reread:
             notes.look_ahead = cache(partial(self._format_further_on, source))
-        for sheet in source.sheets(expected, extra, may_be_empty):
-            yield self.parser(self.renamed(sheet, kept), source.rules, notes)
+        sheets = source.sheets(expected, extra, may_be_empty)
+        parsers = (self.parser(self.renamed(sheet, kept), source.rules, notes) for sheet in sheets)
+        return self.refusing_all_at_once(parsers, notes)
+
+    def refusing_all_at_once(self, parsers: Iterator[Parser], notes: Notes) -> Iterator[Parser]:
+        """Yield the parsers. If one refuses a cell, all are run, so that one error names all."""
+
+        def read_rest() -> None:
+            for parser in parsers:
+                self.read_rows(parser) if notes.has_targets else self.read_features(parser)
+
+        notes.refusals.read_rest = read_rest
+        try:
+            yield from parsers
+        finally:
+            notes.refusals.read_rest = lambda: None
 
     def expected(self, kept: Sequence[str] = ()) -> Expected:
         kinds = self.features | dict(self.targets)
         # Only a categorical feature can have come from a list or struct that was not expanded.
         verbatim = [*kept, *(name for name, kind in kinds.items() if not KINDS[kind].conversion)]
         numeric = {name for name, kind in kinds.items() if kind == "number"}
-        return Expected(self.features, numeric, verbatim, {}, self.origin.array_widths)
+        spellings = self.origin.spellings.values()
+        words = {*self.origin.missing, *(word for s in spellings for word in s.missing)}
+        return Expected(self.features, numeric, verbatim, {}, self.origin.array_widths, words)
 
     def read_features(self, parser: Parser) -> Table:
         if parser.sheet.matrix is not None:
@@ -157,6 +173,12 @@ class InputSchema(TableReader):
 
     def read_targets(self, parser: Parser) -> Table:
         return self.read_columns(parser, self.targets)
+
+    def read_rows(self, parser: Parser) -> tuple[Table, Table]:
+        """Return a chunk's features and its targets."""
+        parser.notes.has_targets = True
+        with parser.notes.refusals.gathered():
+            return self.read_features(parser), self.read_targets(parser)
 
     def rows(
         self, source: Source, notes: Notes, extra: int = 0, weight: Any = None
@@ -234,7 +256,7 @@ class InputSchema(TableReader):
 
     def _rows(self, parsers: Iterable[Parser], name: str, reader: RowReader) -> Iterator[Rows]:
         for parser in parsers:
-            X, y = self.read_features(parser), self.read_targets(parser)
+            X, y = self.read_rows(parser)
             if (kept := reader.has_targets(y, parser.sheet)).any():
                 yield reader.rows(parser, X, y, kept)
         if reader.n_lacking == reader.n_rows:

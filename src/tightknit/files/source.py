@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -36,6 +36,8 @@ class Source:
     rules: Rules
     use_threads: bool
     turn: tuple[int, int] = 0, 1  # (remainder, divisor) of the line numbers that this rank takes
+    # The rows that were found not to be data, in words, by file.
+    skipped: dict[str, dict[str, None]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, files: Files, rules: Rules | None = None, n_jobs: int | None = None) -> "Source":
@@ -110,10 +112,15 @@ class Source:
         If no file has any, raise an error or, with `may_be_empty`, yield one empty chunk.
         """
         widths, has_rows = dict(expected.widths), False
+        words = (word.rpartition("=")[2] for _, word in self.rules.missing)
+        expected = expected._replace(missing={*expected.missing, *words})
         empty: Sheet | NoRowsError | None = None
         for path, constants in self.paths:
             name = "standard input" if str(path) == STANDARD_INPUT else str(path)
-            reading = Reading(name, self.files, expected, portion, self.use_threads)
+            note = self.skipped.setdefault(name, {}).setdefault
+            reading = Reading(
+                name, self.files, expected, portion, self.use_threads, str(path), note
+            )
             try:
                 for sheet in open_sheets(path, reading):
                     sheet = _with_constants(sheet, constants).flattened(expected.verbatim, widths)

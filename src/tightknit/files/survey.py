@@ -1,8 +1,9 @@
 """The first pass over training files, which infers their schema from a sample of the rows."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from tightknit.files.source import Source
 from tightknit.runtime.checks import check_limit
 from tightknit.runtime.diagnostics import (
     InputError,
+    advice,
     counted,
     listing,
     option,
@@ -27,15 +29,17 @@ from tightknit.tables.identifiers import left_out_identifiers
 from tightknit.tables.inference.features import choose_features, origin_of, why_useless
 from tightknit.tables.inference.guessing import guess
 from tightknit.tables.kinds import KINDS
+from tightknit.tables.notation.numbers import parse_numbers
 from tightknit.tables.origin import Notes, Spelling
 from tightknit.tables.parsing.parser import Parser
 from tightknit.tables.rows import Rows, UnsampledRows
 from tightknit.tables.rules import IGNORE
 from tightknit.tables.sources.sheet import Sheet
-from tightknit.tables.table import Categories, Column, Schema, Table, is_missing
+from tightknit.tables.table import Categories, Column, Schema, Table, is_missing, is_sorted_by_class
 from tightknit.tables.targets import TargetType
 
 _MOST_CLASSES = 20  # an integer target with more distinct values is taken as regression
+_MANY_CLASSES = 100
 
 
 class Roles(NamedTuple):
@@ -50,9 +54,10 @@ class Roles(NamedTuple):
         target = (self.target or sheet.targets) if needs_target else ()
         if needs_target and not target:
             held = listing(sheet.names) or "features alone"
-            raise InputError(
-                f"Give the column to predict with {option('y', ...)}. {sheet.source} has {held}."
+            cure = (
+                f"{advice('y', sheet.names[-1])}, for example" if sheet.names else option("y", ...)
             )
+            raise InputError(f"Give the column to predict with {cure}. {sheet.source} has {held}.")
         weight, group = (name and sheet.find(name) for name in (self.weight, self.group))
         return Roles(list(map(sheet.find, target)), weight, group)
 
@@ -109,8 +114,12 @@ def guess_targets(
             raise InputError(
                 f"The target {names[0]!r} is text with {len(column.labels):,} different values in "
                 f"{len(column.codes):,} rows. If they are classes, give "
-                f"{option('task', 'classification')}."
+                f"{advice('task', 'classification')}.{_if_numbers(names[0], column)}"
             )
+        if not is_declared and len(column.labels) > _MOST_CLASSES:
+            hint = _if_numbers(names[0], column)
+            if hint or len(column.labels) >= _MANY_CLASSES:
+                warn(f"The target {names[0]!r} is taken as {len(column.labels):,} classes.{hint}")
         return "labels", Table.of(typed, names)
     values = column[~np.isnan(column)]
     whole, n_distinct = not (values % 1).any(), len(np.unique(values))
@@ -121,9 +130,16 @@ def guess_targets(
     if classify and not given and _are_counts(values):
         warn(
             f"The target {names[0]!r} is taken as {n_distinct} classes, but looks like counts. For "
-            f"their mean, give {option('loss', 'poisson')}."
+            f"their mean, give {advice('loss', 'poisson')}."
         )
     return "labels" if classify else "numbers", Table.of(typed, names)
+
+
+def _if_numbers(name: str, column: Categories) -> str:
+    """Return the advice to read a target as numbers, if some of its labels are, or else ""."""
+    if np.isnan(parse_numbers(column.labels, "point")).all():
+        return ""
+    return f" If it holds amounts, give {advice('kinds', {name: 'number'})}."
 
 
 def _are_counts(values: Any) -> bool:
@@ -171,6 +187,11 @@ def _read(parser: Parser, name: str, kind: str) -> tuple[str, Column]:
     return kind, parser.read(name, kind)
 
 
+def _is_sorted_by_class(y: Table) -> bool:
+    column = y.column(0)
+    return is_sorted_by_class(column.codes if isinstance(column, Categories) else column)
+
+
 def _has_repeats(sheet: Sheet, name: str) -> bool:
     """Return whether the sheet has a column of this name, in which some cell occurs twice."""
     return (own := sheet.lookup(name)) is not None and len(sheet.column(own).raw) < len(sheet)
@@ -206,20 +227,21 @@ class Survey(InFiles):
         parser = self._parser(sample.sheet)
         sheet, reader = parser.sheet, RowReader(files.weight, files.group, self._is_spread)
         self.name, self.group = sheet.source, files.group
-        if schema:
-            self.target_type, y = target_type, schema.read_targets(parser)
-        else:
-            self._roles = self._roles.found_in(sheet, target_type != "none")
-            self._roles.check(parser)
-            self.target_type, y = guess_targets(parser, self._roles, target_type)
+        self._formats, self._identifiers = parser.notes.formats, reader.identifiers
+        with (refusals := parser.notes.refusals).gathered():
+            y = self._targets(parser, target_type)
+            X, left_out = self._features(parser, y, len(sheet) / sample.n_in_all)
+            self.schema = schema or InputSchema.of(X, origin_of(parser, left_out), y)
+            if refusals.has_only_strays and not sample.is_whole:  # Other rows may hold more.
+                refusals.clear()
+                deque(self._unsampled(0), 0)
         if not (kept := reader.has_targets(y, sheet)).any():
             refuse_no_targets(self.name, self._roles.target)
-        X, left_out = self._features(parser, len(sheet) / sample.n_in_all)
         if not files.group:
             names = left_out_identifiers(schema.origin.left_out if schema else left_out)
             reader.identifiers = [name for name in names if _has_repeats(sheet, name)]
         self._identifiers = reader.identifiers
-        self.rows, self._formats = reader.rows(parser, X, y, kept), parser.notes.formats
+        self.rows = reader.rows(parser, X, y, kept)
         if self.rows.weights is not None and not self.rows.weights.any():
             raise ValueError(f"Every weight in {self.name} is zero.")
         self.n_rows = len(self.rows) if sample.is_whole else sample.n_in_all
@@ -231,7 +253,10 @@ class Survey(InFiles):
             if sample.is_whole:
                 unsampled = UnsampledRows(ranks, 0, lambda extra: iter(()))
             self.rows = replace(self.rows, unsampled=unsampled, is_local=sample.is_local[kept])
-        self.schema = schema or InputSchema.of(X, origin_of(parser, left_out), y)
+
+    @property
+    def files(self) -> Files:
+        return self._source.files
 
     def source_of(self, files: Files) -> Source:
         """Return a source for other files, to be parsed under the same rules as these."""
@@ -253,6 +278,10 @@ class Survey(InFiles):
             groups[f"left out ({reason})"].append(name)
         size = f"{counted(self.n_rows, 'row')}, {counted(len(schema.kinds), 'feature')}"
         lines = [f"{self.name}: {size}", f"target ({task}): {listing(targets)}"]
+        for file, skipped in self._source.skipped.items():
+            lines += [
+                f"skipped{f' in {file}' * bool(self._source.paths[1:])}: {rows}" for rows in skipped
+            ]
         lines += [f"{title}: {listing(names)}" for title, names in groups.items()]
         return "\n  ".join(lines)
 
@@ -264,12 +293,13 @@ class Survey(InFiles):
         reader = RowReader(*self._roles[1:], is_spread=True, identifiers=self._identifiers)
         n_read, source, others = 0, self._source, [*self._roles.others, *self._identifiers]
         expected = self.schema.expected(others)._replace(names=self._roles.target)
-        notes = Notes(dict(self._formats))
+        notes = Notes(dict(self._formats), guessed=() if self._known else self.schema.features)
         self._check_unchanged(self._n_local)
-        for sheet in filter(len, source.sheets(expected, extra)):
-            renamed = self._known.renamed(sheet) if self._known else sheet
-            parser = self.schema.parser(renamed, source.rules, notes)
-            X, y = self.schema.read_features(parser), self.schema.read_targets(parser)
+        sheets: Iterator[Sheet] = filter(len, source.sheets(expected, extra))
+        sheets = map(self._known.renamed, sheets) if self._known else sheets
+        parsers = (self.schema.parser(sheet, source.rules, notes) for sheet in sheets)
+        for parser in self.schema.refusing_all_at_once(parsers, notes):
+            (X, y), sheet = self.schema.read_rows(parser), parser.sheet
             unsampled = np.ones(len(sheet), bool)
             places = self._sampled - n_read
             unsampled[places[(places >= 0) & (places < len(sheet))]] = False
@@ -291,14 +321,25 @@ class Survey(InFiles):
             return known.parser(known.renamed(sheet), self._source.rules, Notes())
         return Parser(sheet, self._source.rules.found(sheet.find, sheet.lookup_any))
 
-    def _features(self, parser: Parser, sampled_share: float) -> tuple[Table, dict[str, str]]:
+    def _targets(self, parser: Parser, target_type: TargetType | None) -> Table:
+        if self._known:
+            self.target_type = target_type
+            return self._known.read_targets(parser)
+        self._roles = self._roles.found_in(parser.sheet, target_type != "none")
+        self._roles.check(parser)
+        self.target_type, y = guess_targets(parser, self._roles, target_type)
+        return y
+
+    def _features(
+        self, parser: Parser, y: Table, sampled_share: float
+    ) -> tuple[Table, dict[str, str]]:
         """Return the features, and the reason for leaving out each of the other columns."""
         if self._known:
             return self._known.read_features(parser), {}
         if (sheet := parser.sheet).matrix is None:
-            return choose_features(
-                parser, [*self._roles.target, *self._roles.others], sampled_share
-            )
+            others = [*self._roles.target, *self._roles.others]
+            is_sorted = partial(_is_sorted_by_class, y) if self.target_type == "labels" else bool
+            return choose_features(parser, others, sampled_share, is_sorted=is_sorted)
         check_limit("columns", sheet.matrix.shape[1] - sheet.first_index)
         return numeric_table(sheet.matrix[:, sheet.first_index :]), {}
 
@@ -319,9 +360,11 @@ class Survey(InFiles):
         if sample.is_whole or not (target := class_column(sample.sheet)):
             return sample
         if target_type is None:
-            with without_warnings():  # they are given when the sample is parsed again
-                roles = self._roles.found_in(sample.sheet)
-                target_type, _ = guess_targets(self._parser(sample.sheet), roles, None)
+            parser = self._parser(sample.sheet)
+            # Warnings and refusals are given when the sample is parsed again.
+            with without_warnings(), (refusals := parser.notes.refusals).gathered():
+                target_type, _ = guess_targets(parser, self._roles.found_in(sample.sheet), None)
+                refusals.clear()
         if target_type == "labels":
             sample.add_every_value(target)
         return sample

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ import numpy as np
 from tightknit.files.options import Files, InFiles, rules_of
 from tightknit.inputs.pooling import pooled
 from tightknit.inputs.reader import InputReader, column_of
-from tightknit.runtime.diagnostics import muting_warnings
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.arrays import check_shape
 from tightknit.tables.hashing import Hashes, text_hashes
@@ -20,7 +20,8 @@ from tightknit.tables.origin import Notes, Origin
 from tightknit.tables.reading.training_table import training_table
 from tightknit.tables.rows import Rows
 from tightknit.tables.rules import IGNORE, Rules, each
-from tightknit.tables.targets import column_kind, target_names
+from tightknit.tables.table import is_sorted_by_class
+from tightknit.tables.targets import column_kind, read_targets, target_names
 
 if TYPE_CHECKING:
     from tightknit.files.schema import InputSchema
@@ -111,7 +112,9 @@ class TrainingReader(NamedTuple):
             only_in_y = set(target_names(y)).difference(map(str, getattr(X, "columns", ())))
             roles = Rules(tuple((name, IGNORE) for name in (weight, groups) if _is_name(name)))
             rules = reader.rules.without(only_in_y) + roles
-            table, origin = training_table(X, rules, ranks, self.more_to_come, self.make_parser)
+            is_sorted = partial(self._is_sorted_by_class, y)
+            ways = self.more_to_come, self.make_parser, is_sorted
+            table, origin = training_table(X, rules, ranks, *ways)
         rows = reader.paired(X, table, y, weight, groups)
         if ranks.size > 1 and groups is not None:  # A group must be the same one on every rank.
             hashes = text_hashes(map(label_of, np.asarray(column_of(X, groups))))
@@ -123,18 +126,19 @@ class TrainingReader(NamedTuple):
         group_column = groups if _is_name(groups) else None
         return TrainingData(rows, origin, group_column=group_column), self.schema
 
+    def _is_sorted_by_class(self, y: Any) -> bool:
+        if self.reader.target_type != "labels":
+            return False
+        return all(self.ranks.gathered(is_sorted_by_class(read_targets(y).values[:, 0])))
+
     def _in_files(self, given: FitArguments) -> tuple[TrainingData, "InputSchema"]:
         from tightknit.files.survey import Survey
-        from tightknit.tables.inference.features import warn_of_left_out
 
         # The command line gives a survey, which it has made already to find the task.
         survey = X = _with_roles(given.X, given.sample_weight, given.groups)
         if isinstance(X, Files):
             source, targets = self.reader.source(X), self._target_columns(given.y)
             survey = Survey(source, targets, self.reader.target_type, self.ranks, self.schema)
-        if not self.schema:  # The model keeps this warning, even if the user has been told.
-            with muting_warnings(survey is X):
-                warn_of_left_out(survey.schema.origin.left_out)
         rows = survey.rows.changed(self._checked)
         return TrainingData(rows, survey.schema.origin, group_column=survey.group), survey.schema
 

@@ -25,7 +25,15 @@ from tightknit.runtime.checks import (
     refuse_setting,
 )
 from tightknit.runtime.settings import listed, setting, settings_of
-from tightknit.tables.rules import DATE_ORDER, DECIMAL, IGNORE, MISSING_WORDS, GivenFormats, Words
+from tightknit.tables.rules import (
+    DATE_FORMAT,
+    DATE_ORDER,
+    DECIMAL,
+    IGNORE,
+    MISSING_WORDS,
+    GivenFormats,
+    Words,
+)
 
 if TYPE_CHECKING:
     from numpy.random import RandomState
@@ -172,6 +180,7 @@ class Settings:
         None, "", "Some columns' kinds, in place of the guess.", check_kinds, flags=(), scope="run")
     decimal: GivenFormats = setting(None, *DECIMAL._replace(scope="run"))
     date_order: GivenFormats = setting(None, *DATE_ORDER._replace(scope="run"))
+    date_format: GivenFormats = setting(None, *DATE_FORMAT._replace(scope="run"))
     missing: Words = setting(None, *MISSING_WORDS._replace(scope="run"))
     time_limit: float | None = setting(
         None, "SECONDS", "The most seconds to train for.", check_number, float, scope="run")

@@ -1,12 +1,13 @@
 """The division of the `max_memory` limit between reading, sampling and training."""
 
+import math
 import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 from tightknit.runtime.checks import refuse_setting
-from tightknit.runtime.diagnostics import InputError, option, warn
+from tightknit.runtime.diagnostics import InputError, advice, option, warn
 
 SAMPLE_ROWS = 100_000  # enough to estimate any quantile that we use, and for a validation set
 
@@ -64,10 +65,11 @@ class Budget:
         `n_bytes` covers the encoded sample, the weights and the solver's state.
         """
         if n_bytes > self._room / 2:
+            size = f"{math.ceil((_LIBRARIES + 2.5 * n_bytes) / 1e6)}MB"
             raise InputError(
                 f"The network and the encoded sample need a {option('max_memory')} of about "
-                f"{(_LIBRARIES + 2.2 * n_bytes) / 1000000.0:,.0f}MB. Raise it, or use fewer "
-                "members, narrower layers or fewer columns."
+                f"{size}. Give {advice('max_memory', size)}, or use fewer members, narrower layers "
+                "or fewer columns."
             )
 
     @property

@@ -1,9 +1,11 @@
 """Errors and warnings whose text adapts to the Python API or to the command line.
 
 A message marks each option that it mentions. Python users then see `date_order='dmy'`, and
-command-line users see `--date-order dmy`.
+command-line users see `--date-order dmy`. An option that a message advises is marked with its whole
+value, so that it can be pasted, and so that the tests can follow it.
 """
 
+import ast
 import re
 import sys
 import warnings
@@ -13,7 +15,8 @@ from contextvars import ContextVar
 from difflib import get_close_matches
 from typing import Any
 
-_MARKED = re.compile(r"\0(\w+)(=[^\0]*|)\0")  # no path or repr of users' text can hold a NUL
+_MARKED = re.compile(r"\0!?(\w+)(=[^\0]*|)\0")  # no path or repr of users' text can hold a NUL
+_ADVISED = re.compile(r"\0!(\w+)=([^\0]*)\0")
 _QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1).)*\1""")
 _CELL = "_cell"  # marks a value as an option's name does
 _noted: ContextVar[list["DataWarning"] | None] = ContextVar("noted", default=None)
@@ -24,10 +27,25 @@ def option(name: str, value: Any = None) -> str:
     """Return a placeholder for an option, and any value, to put in an error or a warning.
 
     It is later shown as `name=value` in Python, or as `--name value` on the command line. The value
-    `...` shows the option as one that the user should give a value for.
+    `...` shows the option as one whose value only the user knows. To give a cure, use `advice`.
     """
-    assignment = "" if value is None else "=" if value is ... else f"={value!r}"
+    assignment = "" if value is None else "=" if value is ... else f"={_literal(value)!r}"
     return f"\0{name}{assignment}\0"
+
+
+def advice(name: str, value: Any) -> str:
+    """Return a placeholder for an option and a value that cure the problem which a message names.
+
+    Those on one line of a message are alternatives. Each line with any is for another problem.
+    """
+    return f"\0!{name}={_literal(value)!r}\0"
+
+
+def _literal(value: Any) -> Any:
+    """Return a value with NumPy's scalars as Python's, so that its `repr` can be pasted."""
+    if isinstance(value, dict):
+        return {_literal(key): _literal(item) for key, item in value.items()}
+    return value.item() if getattr(value, "shape", None) == () else value
 
 
 def cell(text: object) -> str:
@@ -50,6 +68,12 @@ class Diagnostic(Exception):
 
     def __reduce__(self) -> Any:
         return type(self), self.parts, vars(self)
+
+    @property
+    def advised(self) -> list[list[tuple[str, Any]]]:
+        """For each problem that has advice, the options and values that each would cure it."""
+        lines = map(_ADVISED.findall, "".join(self.parts).split("\n"))
+        return [[(name, ast.literal_eval(text)) for name, text in line] for line in lines if line]
 
     def worded(self, spell: Callable[[str, str], str]) -> str:
         """Return the message, with each marked option replaced by `spell(name, assignment)`.
@@ -107,23 +131,17 @@ def noting_warnings(is_apart: bool = False) -> Iterator[list[DataWarning]]:
 
 
 @contextmanager
-def muting_warnings(is_muted: bool = True) -> Iterator[None]:
-    """Within the block, note this thread's `DataWarning`s as usual, but do not issue them.
+def without_warnings() -> Iterator[None]:
+    """Within the block, neither issue nor note this thread's `DataWarning`s.
 
     Unlike `warnings.catch_warnings`, it leaves the filters alone, which all threads share.
     """
-    token = _is_muted.set(is_muted or _is_muted.get())
+    token = _is_muted.set(True)
     try:
-        yield
+        with noting_warnings(is_apart=True):
+            yield
     finally:
         _is_muted.reset(token)
-
-
-@contextmanager
-def without_warnings() -> Iterator[None]:
-    """Within the block, neither issue nor note this thread's `DataWarning`s."""
-    with muting_warnings(), noting_warnings(is_apart=True):
-        yield
 
 
 def without_cells(warning: DataWarning, names: Iterable[str]) -> str:
@@ -135,6 +153,7 @@ def without_cells(warning: DataWarning, names: Iterable[str]) -> str:
     kept, pieces = set(map(repr, names)), "".join(warning.parts).split("\0")
     pieces[::2] = [_QUOTED.sub(lambda m: m[0] if m[0] in kept else "'…'", p) for p in pieces[::2]]
     for i in range(1, len(pieces), 2):
+        pieces[i] = pieces[i].removeprefix("!")
         name, _, value = pieces[i].partition("=")
         if name == _CELL or (name == "missing" and value):
             pieces[i] = "…" if name == _CELL else "missing=…"

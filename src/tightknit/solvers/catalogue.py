@@ -8,7 +8,7 @@ from typing import Any
 from tightknit.core.schedules import SCHEDULES
 from tightknit.core.updates import RULES
 from tightknit.runtime.checks import check_choice, check_count, check_number
-from tightknit.runtime.diagnostics import InputError, option, suggestion
+from tightknit.runtime.diagnostics import InputError, advice, option, suggestion
 from tightknit.solvers.descent import Descent
 from tightknit.solvers.driver import Solver
 from tightknit.solvers.lbfgs import Lbfgs
@@ -54,7 +54,7 @@ def check_options(name: Any, options: dict[str, Any]) -> dict[str, Any]:
         # Zero dropout or weight decay is accepted by every solver, since it asks for nothing.
         elif value is not None and not (key in ("dropout", "weight_decay") and value == 0):
             taker = next((other for other in ("adam", *OPTIONS) if key in OPTIONS[other]), None)
-            remedy = taker and f" Use {option('solver', taker)}, or leave it unset."
+            remedy = taker and f" Use {advice('solver', taker)}, or leave it unset."
             refusal = f"{option('solver', name)} takes no {option(key)}."
             raise InputError(refusal + (remedy or suggestion(key, accepted)))
     return checked

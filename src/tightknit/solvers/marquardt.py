@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from tightknit.core.problem import Problem, Vector
-from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.diagnostics import InputError, advice, option
 from tightknit.solvers.driver import Progress
 from tightknit.solvers.full_batch import FullBatchRun
 
@@ -32,7 +32,7 @@ class Marquardt:
     def check(self, problem: Problem, theta: Vector) -> None:
         loss = problem.backend.loss
         if not (loss.is_least_squares or loss.is_own) or loss.piecewise_linear:
-            other = option("solver", "lbfgs" if loss.piecewise_linear else "newton")
+            other = advice("solver", "lbfgs" if loss.piecewise_linear else "newton")
             raise InputError(
                 f"{option('solver', 'lm')} needs {option('loss', 'squared')}. "
                 f"For {option('loss', loss.name)}, use {other}."
@@ -40,7 +40,7 @@ class Marquardt:
         if len(theta) > MOST_PARAMETERS:
             raise InputError(
                 f"{option('solver', 'lm')} takes at most {MOST_PARAMETERS:,} parameters, and the "
-                f"network has {len(theta):,}. Use {option('solver', 'newton')}, or narrower layers."
+                f"network has {len(theta):,}. Use {advice('solver', 'newton')}, or narrower layers."
             )
 
 

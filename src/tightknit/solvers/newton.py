@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tightknit.core.problem import Problem, Vector
-from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.diagnostics import InputError, advice, option
 from tightknit.solvers.driver import Progress
 from tightknit.solvers.full_batch import FullBatchRun, backtrack, dot
 
@@ -27,7 +27,7 @@ class Newton:
     def start(self, problem: Problem, theta: Vector) -> "NewtonRun":
         if (loss := problem.backend.loss).piecewise_linear:
             lack = f"needs curvature, and {option('loss', loss.name)} has none"
-            remedy = f"Use {option('solver', 'lbfgs')} or 'adam'."
+            remedy = f"Use {advice('solver', 'lbfgs')} or 'adam'."
             raise InputError(f"{option('solver', 'newton')} {lack}. {remedy}")
         return NewtonRun(self, problem, theta)
 

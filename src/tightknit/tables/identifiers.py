@@ -27,6 +27,12 @@ _SUBJECTS = re.compile(
     r"(?i)(participant|patient|respondent|speaker|subject)"
     r"[ _.-]*(id|number|num|no\.?|nr\.?|#)?"
 )
+POSTCODE = re.compile(r"(?i)(.*[ _.-])?(zip|plz|fips)5?|.*(zip|post|postal|pin)[ _.-]?code.*")
+
+
+def names_codes(name: str) -> bool:
+    """Return whether a column's name says that it holds identifiers or postcodes."""
+    return names_identifiers(name) or bool(POSTCODE.fullmatch(name))
 
 
 def names_identifiers(name: str) -> bool:

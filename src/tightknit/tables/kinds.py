@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from tightknit.core.arrays import Floats
-from tightknit.runtime.diagnostics import option
 from tightknit.tables.notation.dates import dates_of_numbers, parse_dates
 from tightknit.tables.notation.numbers import parse_numbers
 from tightknit.tables.rules import FORMAT_OPTIONS
@@ -27,16 +26,11 @@ class Notations(NamedTuple):
     option: str
     telltales: str  # text with none of these characters parses the same in both formats
     doubt: str  # the part of the error message that explains why a text is ambiguous
+    request: str  # the words that ask for the option
 
     @property
     def formats(self) -> tuple[str, str]:
         return FORMAT_OPTIONS[self.option][1]
-
-    @property
-    def question(self) -> str:
-        """The end of the error message for an ambiguous value, which asks for its format."""
-        choices = " or ".join(option(self.option, choice) for choice in self.formats)
-        return f"{self.doubt}{choices}."
 
 
 class Conversion(NamedTuple):
@@ -98,9 +92,9 @@ def _truths_of_numbers(numbers: Floats) -> Floats:
     return np.where((numbers == 0) | (numbers == 1), numbers, math.nan)
 
 
-_ORDERS = Notations("date_order", "/-", "which may start with the day or the month. Give ")
-_MARK_DOUBT = "whose mark may separate decimals or thousands. Give the decimal mark: "
-_MARKS = Notations("decimal", ".,\uff0e\uff0c", _MARK_DOUBT)
+_ORDERS = Notations("date_order", "/-", "which may start with the day or the month.", "Give")
+_MARK_DOUBT = "whose mark may separate decimals or thousands."
+_MARKS = Notations("decimal", ".,\uff0e\uff0c", _MARK_DOUBT, "Give the decimal mark:")
 KINDS = {
     "boolean": Kind("booleans", Conversion("true or false", _truths, _truths_of_numbers)),
     "date": Kind("dates", Conversion("a date", parse_dates, dates_of_numbers, _ORDERS)),

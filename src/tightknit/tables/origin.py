@@ -1,18 +1,21 @@
 """A model's record of its training table's format, used to parse later tables the same way."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from tightknit.runtime.stored_names import stored
+from tightknit.tables.refusals import Refusals
 
-AS_ASKED, INDEX = "as asked", "unnamed index"  # two of the reasons for leaving a column out
+# Some of the reasons for leaving a column out.
+AS_ASKED, INDEX, EMPTY, ROW_NUMBERS = "as asked", "unnamed index", "empty", "row numbers"
 
 
 @stored(
     "spelling",
-    "format is_given missing unit has_magnitudes currency zones unreadable paddings is_verbatim",
+    "format is_given missing unit has_magnitudes currency zones unreadable paddings is_verbatim "
+    "pattern",
 )
 @dataclass(frozen=True)
 class Spelling:
@@ -29,6 +32,7 @@ class Spelling:
     unreadable: tuple[int, int] | None = None
     paddings: tuple[tuple[str, str], ...] = ()  # the prefixes and suffixes stripped from categories
     is_verbatim: bool = False  # categories match only in their exact spelling
+    pattern: str | None = None  # its dates' spelling, in the codes of strptime
 
 
 @stored(
@@ -76,5 +80,10 @@ class Notes:
     doubts: dict[str, str] = field(default_factory=dict)  # changes since training, by column
     unreadable: Counter[str] = field(default_factory=Counter)  # unparsable cells, by column
     first_unreadable: dict[str, str] = field(default_factory=dict)
+    units: dict[tuple[str, str], tuple[str, bool]] = field(default_factory=dict)  # as `formats`
+    currencies: dict[str, str] = field(default_factory=dict)  # by column
+    guessed: Collection[str] = ()  # in a training table, the columns whose kinds may yet be given
+    has_targets: bool = False  # they are being read too
+    refusals: Refusals = field(default_factory=Refusals)
     # Given a column and its kind, searches the rest of the table for the column's format.
     look_ahead: Callable[[str, str], str | None] = lambda name, kind: None

@@ -8,9 +8,9 @@ import numpy as np
 
 from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Floats
-from tightknit.runtime.diagnostics import InputError, option, suggestion
+from tightknit.runtime.diagnostics import InputError, advice, option, suggestion
 from tightknit.runtime.stored_names import stored
-from tightknit.tables.origin import Origin
+from tightknit.tables.origin import AS_ASKED, EMPTY, ROW_NUMBERS, Origin
 from tightknit.tables.rows import MOST_WEIGHT, Rows
 from tightknit.tables.table import Schema
 
@@ -46,18 +46,20 @@ class ColumnRoles:
 
 
 def _find_feature(
-    setting: str, given: ColumnName, schema: Schema, origin: Origin
+    setting: str, given: ColumnName, schema: Schema, origin: Origin, kind: str = "number"
 ) -> tuple[int, str]:
     """Return the position and name of the feature that a setting refers to, or raise an error.
 
     `given` is the name or position that the user gave. `setting` names the setting in messages.
+    `kind` is the one to advise for a column that is left out.
     """
     features, name = list(schema.by_name()), _name(str(given), schema, origin)
     if name in origin.left_out:
-        raise InputError(
-            f"{setting} names a column that is left out ({origin.left_out[name]}). Give its "
-            f"kind, as in {option('kinds', {name: 'number'})}."
+        why = origin.left_out[name]
+        cure = f" Give its kind, as in {advice('kinds', {name: kind})}." * (
+            why not in (AS_ASKED, EMPTY)
         )
+        raise InputError(f"{setting} names a column that is left out ({why}).{cure}")
     if name not in features:
         raise InputError(f"{setting} names no feature.{suggestion(name, features)}")
     return features.index(name), name
@@ -77,11 +79,12 @@ def _name(given: str, schema: Schema, origin: Origin) -> str:
 
 def _find_time(given: ColumnName, rows: Rows, origin: Origin) -> int:
     schema, setting = rows.table.schema, option("time_column", given)
-    i, name = _find_feature(setting, given, schema, origin)
+    is_count = origin.left_out.get(_name(str(given), schema, origin)) == ROW_NUMBERS
+    i, name = _find_feature(setting, given, schema, origin, "number" if is_count else "date")
     if schema.kinds[i] not in ("date", "number"):
         raise InputError(
             f"{setting} needs dates or numbers, but that column's kind is {schema.kinds[i]}. If "
-            f"they are dates, give {option('kinds', {name: 'date'})}."
+            f"they are dates, give {advice('kinds', {name: 'date'})}."
         )
     times = rows.table.number_column(i)
     with rows.places.cited():
@@ -94,7 +97,7 @@ def _find_exposure(given: ColumnName, schema: Schema, origin: Origin) -> int:
     if (kind := schema.kinds[i]) != "number":
         raise InputError(
             f"{setting} needs numbers, but that column's kind is {kind}. If they are numbers, "
-            f"give {option('kinds', {name: 'number'})}."
+            f"give {advice('kinds', {name: 'number'})}."
         )
     return i
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tightknit.runtime.checks import check_choice
+from tightknit.runtime.checks import check_choice, refuse_setting
 from tightknit.runtime.diagnostics import InputError
 from tightknit.runtime.settings import Setting
 
@@ -22,7 +22,7 @@ Scoped = tuple[tuple[str | None, str], ...]  # (column, value) pairs; None means
 
 @dataclass(frozen=True)
 class Rules:
-    """The column kinds, decimal marks, date orders and missing-value markers that a user gave.
+    """The column kinds, formats and missing-value markers that a user gave.
 
     A format for one column overrides a format for all columns. Otherwise, the later format wins.
     Missing-value markers add up, and two different kinds for one column are an error.
@@ -32,6 +32,7 @@ class Rules:
     decimal: Scoped = ()
     date_order: Scoped = ()
     missing: Scoped = ()
+    date_format: Scoped = ()
 
     @classmethod
     def of(cls, holder: Any, kinds: Iterable[tuple[Any, str]] = ()) -> Rules:
@@ -42,7 +43,10 @@ class Rules:
         decimal = check_formats("decimal", holder.decimal)
         date_order = check_formats("date_order", holder.date_order)
         named = tuple((str(column), kind) for column, kind in kinds)
-        return cls(named, decimal, date_order, check_missing("missing", holder.missing))
+        missing = check_missing("missing", holder.missing)
+        return cls(
+            named, decimal, date_order, missing, check_patterns("date_format", holder.date_format)
+        )
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -61,17 +65,19 @@ class Rules:
             return tuple((column and find(column), value) for column, value in rules)
 
         def split(column: str | None, text: str) -> tuple[str | None, str]:
-            """Return a missing-value rule as (column, marker), splitting "column=marker".
+            """Return a marker or a date pattern as (column, text), splitting "column=text".
 
-            The text is split only if its first part names a column, since a marker may itself
+            The text is split only if its first part names a column, since the text may itself
             contain "=".
             """
-            name, is_pair, word = text.rpartition("=")
-            is_scoped = column is None and is_pair and lookup(name)
-            return (name, word) if is_scoped else (column, text)
+            signs = (i for i, letter in enumerate(text) if letter == "=" and column is None)
+            pairs = ((text[:i], text[i + 1 :]) for i in signs if lookup(text[:i]))
+            return next(pairs, (column, text))
 
-        missing = renamed(split(*rule) for rule in self.missing)
-        rules = Rules(renamed(self.kinds), renamed(self.decimal), renamed(self.date_order), missing)
+        given = vars(self) | {
+            name: [split(*rule) for rule in vars(self)[name]] for name in ("missing", "date_format")
+        }
+        rules = Rules(*map(renamed, given.values()))
         kinds = dict(rules.kinds)
         for column, kind in rules.kinds:
             if kinds[column] != kind:
@@ -110,6 +116,22 @@ def check_formats(name: str, value: Any) -> Scoped:
     return tuple((column, check_choice(name, choice, choices)) for column, choice in pairs)
 
 
+def check_patterns(name: str, value: Any) -> Scoped:
+    """Validate the `date_format` option, and return it as (column, pattern) pairs.
+
+    The value may be one pattern, a dict from columns to patterns, or texts such as "start=%d%m%Y".
+    """
+    if not value:
+        return ()
+    from tightknit.tables.notation.patterns import Pattern
+
+    pairs = check_missing(name, value)
+    for _, pattern in pairs:
+        if not Pattern(pattern).is_valid:
+            refuse_setting(name, "use the codes of strptime, as in '%d/%m/%Y %H:%M'", pattern)
+    return pairs
+
+
 def check_missing(name: str, value: Any) -> Scoped:
     """Validate the `missing` option, and return it as (column, marker) pairs.
 
@@ -136,4 +158,7 @@ def each(given: Any) -> list[str]:
 # The settings that `Files` and the estimators share.
 DECIMAL = Setting("[COLUMN=]point|comma", "The decimal mark in text.", check_formats, list)
 DATE_ORDER = Setting("[COLUMN=]dmy|mdy", "How to read 01/02/2024.", check_formats, list)
+DATE_FORMAT = Setting(
+    "[COLUMN=]FORMAT", "How dates are spelled, as in %d%m%Y.", check_patterns, list
+)
 MISSING_WORDS = Setting("[COLUMN=]TEXT", "A word or number for no value.", check_missing, list)

@@ -58,6 +58,13 @@ def is_missing(column: Column) -> NDArray[np.bool_]:
     return column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
 
 
+def is_sorted_by_class(targets: NDArray[Any]) -> bool:
+    """Return whether the rows of each class lie together, given a target with a few values."""
+    labels = targets.astype(str).ravel()
+    n_runs, n_classes = 1 + np.count_nonzero(labels[1:] != labels[:-1]), len(np.unique(labels))
+    return bool(1 < n_classes <= len(labels) / 5 and n_runs <= 2 * n_classes)
+
+
 @stored("schema", "kinds names")
 @dataclass(frozen=True)
 class Schema:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
-from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.diagnostics import InputError, advice, option
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ def find_card(name: str) -> torch.device:
         reason = f"the last GPU is cuda:{n_cards - 1}. Name one of them"
     else:
         return torch.device("cuda", int(number) if number else torch.cuda.current_device())
-    remedy = f"{reason}, or use {option('device', 'cpu')}"
+    remedy = f"{reason}, or use {advice('device', 'cpu')}"
     raise InputError(f"{option('device', name)} cannot be used: {remedy}.")
 
 

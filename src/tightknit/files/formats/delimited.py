@@ -12,10 +12,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from tightknit.files.formats.lines import Lines, Text, count
+from tightknit.files.formats.lines import Lines, Text, count, has_hexadecimal
 from tightknit.files.formats.records import Splitter
 from tightknit.files.grid import Grid, GridPiece
-from tightknit.files.layout import HEAD, Line, find_delimiter, has_doubled_tabs
+from tightknit.files.header import Header
+from tightknit.files.layout import (
+    HEAD,
+    Line,
+    find_delimiter,
+    fixed_columns,
+    has_doubled_tabs,
+    is_value,
+)
+from tightknit.files.options import FIXED, header_lines
 from tightknit.files.reading import Reading
 from tightknit.runtime.threads import ahead
 from tightknit.tables.notation.numbers import MISSING
@@ -24,33 +33,56 @@ from tightknit.tables.sources.cells import TEXT
 from tightknit.tables.sources.sheet import Sheet
 
 _MOST_HEAD, _MOST_BLOCK = 4_000_000, 32_000_000  # bytes
+_MOST_COMMENTS = 2000  # lines
 _ARROW_BLOCK = 1 << 20
 
 
 def read_csv(text: Text, reading: Reading) -> Iterator[Sheet]:
-    header, lines, size = reading.options.header or 0, list[str](), 0
-    while len(lines) < header + (HEAD if size < _MOST_HEAD else 3) and (line := text.next_line()):
-        lines.append(text.counted(line))
-        size += len(line)
-    delimiter = reading.options.delimiter or find_delimiter(lines[max(0, header - 1) :])
+    lines, kept = _first_lines(text, reading)
+    size = sum(map(len, kept))
+    delimiter = reading.options.delimiter or find_delimiter(kept or [""])
+    splitter = Splitter(text, " " if delimiter == FIXED else delimiter, reading)
     text.n_lines = 0  # They are counted again as they are split.
-    head = list(Splitter(text, delimiter).records("".join(lines)))
+    head = list(splitter.records("".join(lines)))
+    if delimiter == FIXED and (filled := [record for record in head if record.cells]):
+        header = Header.of(filled, reading)
+        rows = [r.line for r in filled if r.line >= header.start and any(map(is_value, r.cells))]
+        shown = [lines[line - 1] for line in (*header.lines, *rows) if line <= len(lines)]
+        splitter.fixed, text.n_lines = fixed_columns(shown), (n_above := header.lines[0] - 1)
+        head = [record for record in head if record.line <= n_above]
+        head += splitter.records("".join(lines[n_above:]))
     if delimiter == "\t" and has_doubled_tabs(head):
         head = [Line(line, list(filter(None, cells))) for line, cells in head]
     grid = Grid(head, reading, delimiter)
-    portion, line_size = reading.portion, size / len(lines)
+    portion, line_size = reading.portion, (size or 1) / (len(kept) or 1)
     n_rows = portion.n_bytes / (line_size + 8 * len(grid.titles) + portion.extra)
     block_size = int(min(_MOST_BLOCK, 1 + n_rows * line_size))
-    blocks = _Blocks(text, grid, delimiter, reading).of_size(block_size)
+    blocks = _Blocks(text, grid, splitter, delimiter, reading).of_size(block_size)
     with closing(ahead(blocks) if reading.use_threads else blocks) as coming:
         yield from grid.sheets(coming)
+
+
+def _first_lines(text: Text, reading: Reading) -> tuple[list[str], list[str]]:
+    """Return enough lines to show the layout, and those of them that are likely to be rows."""
+    first, skip = max(header_lines(reading.options.header), default=0), reading.skip
+    lines, rows, comments, size = list[str](), list[str](), list[str](), 0
+    while len(rows) < (HEAD if size < _MOST_HEAD else 3) and (line := text.next_line()):
+        lines.append(line := text.counted(line))
+        if text.n_lines >= first and not skip.has(text.n_lines, line):
+            is_comment = line.startswith("#") and len(comments) < _MOST_COMMENTS
+            (comments if is_comment else rows).append(line)
+            size += len(line)
+    return lines, rows if len(rows) > 1 else comments + rows
 
 
 class _Blocks:
     """A reader of a delimited file's data rows, one block of lines at a time."""
 
-    def __init__(self, text: Text, grid: Grid, delimiter: str, reading: Reading) -> None:
+    def __init__(
+        self, text: Text, grid: Grid, splitter: Splitter, delimiter: str, reading: Reading
+    ) -> None:
         self._text, self._grid, self._delimiter = text, grid, delimiter
+        self._splitter, self._skip = splitter, reading.skip
         self._use_threads, expected = reading.use_threads, reading.expected
         verbatim = {name.casefold() for name in expected.verbatim}
         self._numeric = [
@@ -78,8 +110,8 @@ class _Blocks:
     def _next(self, size: int) -> GridPiece | None:
         if not (lines := self._text.next_block(size)).data:
             return None
-        splitter = Splitter(self._text, self._delimiter)
-        return self._by_arrow(lines) or self._grid.block(splitter.records(str(lines.data, "utf-8")))
+        piece = self._by_arrow(lines)
+        return piece or self._grid.block(self._splitter.records(str(lines.data, "utf-8")))
 
     def _by_arrow(self, lines: Lines) -> GridPiece | None:
         """Parse a block of lines with Arrow's fast CSV reader, or return None if that is unsafe.
@@ -87,17 +119,20 @@ class _Blocks:
         It is unsafe if the slower Python parser, `Splitter`, might split the lines differently.
         """
         data, has_quotes, has_marks = lines
-        if has_marks or self._delimiter == " " or not self._delimiter.isascii():
+        if has_marks or self._delimiter in (" ", FIXED) or not self._delimiter.isascii():
+            return None
+        n_lines = count(data, "\n")
+        if self._skip.may_have(self._text.n_lines + 1, self._text.n_lines + n_lines + 1):
             return None
         if has_quotes and not self._is_well_quoted(data):
             return None
         columns = self._columns(data, has_quotes)
-        if self._types and not (columns and self._are_finite(columns)):
+        if self._types and not (columns and self._are_plain(columns, data)):
             self._types = {}
             columns = self._columns(data, has_quotes)
         if not (columns and self._grid.is_clean(columns)):
             return None
-        tail, n_lines = bytes(data[-100:]), count(data, "\n")
+        tail = bytes(data[-100:])
         n_ending = tail[len(tail.rstrip(b"\r\n")) :].count(b"\n")
         spans = np.ones(len(columns[0]), np.intp)
         if has_quotes and len(spans) != n_lines - n_ending + 1:  # cells hold line breaks
@@ -107,7 +142,7 @@ class _Blocks:
             return None
         starts = self._text.n_lines + 1 + np.cumsum(spans) - spans
         self._text.n_lines += n_lines
-        return GridPiece(starts, columns)
+        return GridPiece(starts, np.zeros_like(starts), columns)
 
     def _columns(self, data: memoryview, has_quotes: bool) -> list[Any] | None:
         names, mark = list(map(str, range(len(self._grid.titles)))), self._mark
@@ -134,12 +169,14 @@ class _Blocks:
         whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
         return bool(pc.match_substring_regex(whole, rf"\A{cell}(?:[{ends}]{cell})*\z")[0].as_py())
 
-    def _are_finite(self, columns: list[Any]) -> bool:
-        """Return whether the columns that Arrow parsed as numbers have no infinite values.
+    def _are_plain(self, columns: list[Any], data: memoryview) -> bool:
+        """Return whether the cells that Arrow parsed as numbers are numbers to our parser too.
 
-        If they have one, the block is read again as text, so that the error can quote the cell.
+        Arrow also takes inf, nan(1) and 0x1F. A block that may have those is read again as text.
         """
-        return not any(pc.is_inf(columns[i]).true_count for i in self._types)
+        if any(pc.is_finite(columns[i]).false_count for i in self._types):
+            return False
+        return not (pa.int64() in self._types.values() and has_hexadecimal(data))
 
     def _choose_types(self, block: GridPiece) -> None:
         """Choose the columns that Arrow will parse directly as numbers in later blocks.

@@ -119,6 +119,13 @@ def count(data: memoryview, character: str) -> int:
     return sum(int(np.count_nonzero(part == ord(character))) for part in parts)
 
 
+def has_hexadecimal(data: memoryview) -> bool:
+    """Return whether the text holds 0x or 0X."""
+    codes = np.frombuffer(data, np.uint8)
+    parts = (codes[first : first + (1 << 16) + 1] for first in range(0, len(codes), 1 << 16))
+    return any(((part[:-1] == ord("0")) & (part[1:] | 0x20 == ord("x"))).any() for part in parts)
+
+
 def split_lines(text: str) -> Iterator[str]:
     """Split text into lines, keeping their line endings.
 

@@ -1,5 +1,6 @@
 """Detection of a file's format and compression, and dispatch to the reader for that format."""
 
+import codecs
 import lzma
 import re
 import shutil
@@ -20,13 +21,14 @@ from tightknit.files.formats.lines import Text, split_lines
 from tightknit.files.options import STANDARD_INPUT, Files
 from tightknit.files.reading import Reading
 from tightknit.runtime.atomic_files import blaming_tmpdir
-from tightknit.runtime.diagnostics import InputError, listing, option, warn
+from tightknit.runtime.diagnostics import InputError, advice, listing, option, warn
 from tightknit.tables.sources.sheet import Sheet
 
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"(\xb5/\xfd": "zstd", b'\x04"M\x18': "lz4"}
 _CODECS |= {b"\xfd7zXZ": "xz", _ZIP: "zip"}
 _FEATHER = b"ARROW1", b"FEA1", b"\xff\xff\xff\xff"
+_UTF_16_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 _DAMAGE = OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\]\s*\Z')
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
@@ -54,7 +56,7 @@ def open_sheets(path: Path, reading: Reading) -> Iterator[Sheet]:
         elif start.startswith(_OLD_EXCEL) or {"[Content_Types].xml", "mimetype"} & set(members):
             from tightknit.files.formats.workbooks import read_workbook
 
-            _check_options(reading, "a workbook", "sheet", "header")
+            _check_options(reading, "a workbook", "sheet", "header", "skip")
             yield read_workbook(local, reading)
         elif start.startswith(b"PAR1") and start[4:5] == b"\x15":
             from tightknit.files.formats.columnar import read_parquet
@@ -68,7 +70,7 @@ def open_sheets(path: Path, reading: Reading) -> Iterator[Sheet]:
             yield from read_feather(local, source, reading.portion)
         else:
             codec = next((name for magic, name in _CODECS.items() if start.startswith(magic)), None)
-            with _opened_text(local, reading, codec, members) as text:
+            with _opened_text(local, reading, codec, members, start) as text:
                 yield from _read_text(text, reading)
 
 
@@ -90,7 +92,7 @@ def _read_text(text: Text, reading: Reading) -> Iterator[Sheet]:
         _check_options(reading, "LIBSVM", "encoding")
         yield read_libsvm(text.lines(), text.source)
     else:
-        _check_options(reading, "CSV", "encoding", "delimiter", "header")
+        _check_options(reading, "CSV", "encoding", "delimiter", "header", "skip", "ragged")
         yield from read_csv(text, reading)
 
 
@@ -106,7 +108,7 @@ def _check_options(reading: Reading, form: str, *used: str) -> None:
             f"{option('max_memory')}, save it as CSV or Parquet."
         )
     # Not an error, since a command's other files may be of another format.
-    for name in ("delimiter", "header", "sheet", "encoding"):
+    for name in ("delimiter", "header", "skip", "ragged", "sheet", "encoding"):
         if name not in used and getattr(reading.options, name) != getattr(Files, name):
             warn(f"{option(name)} does not apply to {reading.source}, which is {form}.")
 
@@ -155,7 +157,7 @@ def _on_disk(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def _opened_text(
-    path: Path, reading: Reading, codec: str | None, members: list[str]
+    path: Path, reading: Reading, codec: str | None, members: list[str], start: bytes
 ) -> Iterator[Text]:
     source, encoding = reading.source, reading.options.encoding
     if codec == "zip" and len(members) != 1:
@@ -165,10 +167,12 @@ def _opened_text(
             stream = _unpacked(file, codec, members)
             yield Text(pa.transcoding_input_stream(stream, encoding, "utf-8"), source)
         except UnicodeError:
-            advice = " Any other format must be unpacked first." if codec else ""
+            packed = " Any other format must be unpacked first." if codec else ""
+            likely = advice("encoding", "utf-16" if start[:2] in _UTF_16_MARKS else "cp1252")
+            example = f", such as {likely}" if encoding == Files.encoding else ""
             raise InputError(
-                f"{source} is not {encoding} text. If it is a CSV file, give its encoding, such as "
-                f"{option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}.{advice}"
+                f"{source} is not {encoding} text. If it is a CSV file, give its "
+                f"encoding{example}.{packed}"
             ) from None
         except _DAMAGE as error:
             raise ValueError(f"{source} is a damaged {codec or 'text'} file: {error}.") from None

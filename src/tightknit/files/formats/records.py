@@ -1,12 +1,16 @@
 """The slow, pure-Python CSV parser, for the lines that Arrow's reader cannot be trusted with."""
 
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from tightknit.files.formats.lines import LONGEST, WIDEST, Text, split_lines
 from tightknit.files.layout import Line
+from tightknit.files.reading import Reading
+from tightknit.files.skipping import skip_advice
 from tightknit.runtime.checks import LIMITS, refuse_past_limit
+from tightknit.runtime.diagnostics import InputError
 
 _OPENING = re.compile(r' *"')
 _TO_CLOSING = re.compile(r'(?:[^"]++|"")*+"')
@@ -15,7 +19,9 @@ _TO_CLOSING = re.compile(r'(?:[^"]++|"")*+"')
 class Splitter:
     """A parser that splits delimited text into records, keeping count of the lines."""
 
-    def __init__(self, text: Text, delimiter: str) -> None:
+    def __init__(self, text: Text, delimiter: str, reading: Reading) -> None:
+        self.fixed: Sequence[tuple[int, int]] = ()  # where the columns are, if they line up
+        self._skip, self._file = reading.skip, reading.file
         self._text, self._delimiter, self._blanks = text, delimiter, " \t" * (delimiter == " ")
         self._separator = re.compile("[ \t]+" if self._blanks else re.escape(delimiter))
 
@@ -23,9 +29,14 @@ class Splitter:
         """Yield the records that start in the block. A quoted cell may continue past its end."""
         text, blanks = self._text, self._blanks
         lines = map(text.counted, split_lines(block))
+        may_skip = self._skip.may_have(text.n_lines, sys.maxsize)
         for line in lines:
             number = text.n_lines
-            if '"' in line:
+            if may_skip and self._skip.has(number, line):
+                continue
+            if self.fixed:
+                yield Line(number, self._aligned_cells(line.expandtabs()))
+            elif '"' in line:
                 more = chain(lines, map(text.counted, iter(text.next_line, "")))
                 yield Line(number, self._quoted_cells(line.lstrip(blanks), more))
             elif line := line.rstrip("\r\n").strip(blanks):
@@ -33,6 +44,14 @@ class Splitter:
                 yield Line(number, cells)
             else:
                 yield Line(number, [])
+
+    def _aligned_cells(self, line: str) -> list[str]:
+        """Return the words under each column. One that is between columns goes to the nearest."""
+        cells = [""] * len(self.fixed) * bool(line.strip())
+        for word in re.finditer(r"\S+", line):
+            distances = [max(a - word.end(), word.start() - b) for a, b in self.fixed]
+            cells[distances.index(min(distances))] += f" {word[0]}"
+        return [cell.lstrip() for cell in cells]
 
     def _quoted_cells(self, line: str, more: Iterator[str]) -> list[str]:
         cells, place, number = list[str](), 0, self._text.n_lines
@@ -69,7 +88,8 @@ class Splitter:
         return "".join([*parts, closing[0][:-1]]).replace('""', '"'), line, closing.end()
 
     def _open_quote(self, number: int, cause: str) -> ValueError:
-        return ValueError(
+        return InputError(
             f"{self._text.source}, line {number}: a quoted cell does not end where it should "
-            f'({cause}). A quote inside a quoted cell is written twice: "".'
+            f'({cause}). A quote inside a quoted cell is written twice: "". If the line is no row, '
+            f"give {skip_advice(self._file, [number])}."
         )

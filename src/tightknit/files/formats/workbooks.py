@@ -4,7 +4,7 @@ import datetime as dt
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ from python_calamine import CalamineError, CalamineWorkbook, PasswordError, Shee
 from tightknit.files.formats.xlsx_outline import check_size, uncomputed_cells
 from tightknit.files.grid import Grid
 from tightknit.files.layout import HEAD, Line
+from tightknit.files.options import header_lines
 from tightknit.files.reading import Reading
-from tightknit.runtime.diagnostics import InputError, counted, listing, option, suggestion, warn
+from tightknit.runtime.diagnostics import InputError, advice, counted, listing, suggestion, warn
 from tightknit.tables.sources.cells import Cells, object_cells, text_of
 from tightknit.tables.sources.sheet import Sheet, tidy
 
@@ -45,7 +46,7 @@ def read_workbook(path: Path, reading: Reading) -> Sheet:
                 f"first in {uncomputed[0]}. They are read as empty. Open and save the workbook in "
                 "a spreadsheet first."
             )
-        sheet = workbook.get_sheet_by_name(name)
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=not _is_open_document(path))
         rows, (top, left) = sheet.to_python(), sheet.start or (0, 0)
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         if isinstance(error, PasswordError) or _ENCRYPTED in path.read_bytes():
@@ -54,11 +55,14 @@ def read_workbook(path: Path, reading: Reading) -> Sheet:
 
     def records(first: int, stop: int) -> Iterator[Line]:
         for i in range(first, min(stop, len(rows))):
-            yield Line(top + 1 + i, list(map(_text, rows[i])))
+            cells = list(map(_text, rows[i]))
+            if not skip.has(top + 1 + i, next(filter(None, cells), "")):
+                yield Line(top + 1 + i, cells)
 
-    head = list(records(0, HEAD + (reading.options.header or 0)))
+    skip, n_head = reading.skip, HEAD + max(header_lines(reading.options.header), default=0)
+    head = list(islice(records(0, len(rows)), n_head))
     grid = Grid(head, reading._replace(source=source))
-    first = grid.first_rows[0].line - top - 1 if grid.first_rows else len(head)
+    first = grid.first_rows[0].line - top - 1 if grid.first_rows else len(rows)
     # A merged value fills each of its cells, unless it is a title or a total.
     for (a, b), (c, d) in sheet.merged_cell_ranges or ():
         row, column, last_row, last_column = a - top, b - left, c - top, d - left
@@ -68,6 +72,10 @@ def read_workbook(path: Path, reading: Reading) -> Sheet:
                 span = slice(column, last_column + 1)
                 cells[span] = [rows[row][column]] * len(cells[span])
     return next(grid.sheets(iter([grid.block(records(first, len(rows)), _column)])))
+
+
+def _is_open_document(path: Path) -> bool:
+    return zipfile.is_zipfile(path) and zipfile.Path(path, "mimetype").exists()
 
 
 def _text(value: Any) -> str:
@@ -91,8 +99,8 @@ def _find(workbook: Any, reading: Reading) -> str:
             return title
     if name.isdecimal() and 1 <= int(name) <= len(names):
         return names[int(name) - 1]
-    advice = suggestion(name, names) or f" Its sheets are {listing(names)}."
-    raise ValueError(f"{source} has no sheet {name!r}.{advice}")
+    hint = suggestion(name, names) or f" Its sheets are {listing(names)}."
+    raise ValueError(f"{source} has no sheet {name!r}.{hint}")
 
 
 def _choose(workbook: Any, path: Path, reading: Reading) -> str:
@@ -108,12 +116,12 @@ def _choose(workbook: Any, path: Path, reading: Reading) -> str:
         return str(names[0])
     for name in names:
         uncomputed_cells(path, name, f"{source}, sheet {name!r}")  # checks the size before loading
-        if rows := workbook.get_sheet_by_name(name).to_python(nrows=HEAD):
+        if rows := workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=HEAD):
             fits[name] = wanted <= {tidy(text_of(cell)).casefold() for cell in chain(*rows)}
     candidates = [name for name in fits if fits[name]] or list(fits) or names[:1]
     if len(candidates) != 1:
         raise InputError(
             f"{source} has the sheets {listing(candidates)}. Choose one with "
-            f"{option('sheet', ...)}."
+            f"{' or '.join(advice('sheet', name) for name in candidates[:3])}."
         )
     return str(candidates[0])

@@ -52,7 +52,7 @@ def verbatim(origin: Origin, schema: Schema, targets: tuple[str, ...] = ()) -> O
     return replace(origin, spellings=spellings, ignored=(), numbers_are_positions=True)
 
 
-@stored("format_1_planner", "")
+@stored("format_1_planner", "kinds")
 @dataclass
 class Format1Planner(Format2Planner):
     """Plans a fit as format 1 did, to resume a checkpoint of that format.

@@ -42,7 +42,8 @@ def finish(contents: dict[str, Any]) -> dict[str, Any]:
         if plan := state.pop("plan", None):
             state["encoded"] = {"encoder": plan.encoder, "task": _task(plan.task, state["recipe"])}
             state["encoded"] |= {"out_of_fold": plan.out_of_fold, "held_out": plan.held_out}
-        state["planner"] = Format1Planner() if state.pop("is_literal", False) else Format2Planner()
+        is_literal, kinds = state.pop("is_literal", False), plan and plan.encoder.schema.by_name()
+        state["planner"] = Format1Planner() if is_literal else Format2Planner(kinds=kinds or {})
         state["implied_settings"] = {"known_entities": True}  # No entities were held out.
         state["recipe"] = _recipe(state["recipe"])
     return contents

@@ -31,7 +31,7 @@ _TIME = (
     rf" ?(?P<half>[ap]m)? ?{_ZONE})?"
 )
 _COMPACT = re.compile(
-    r"(?P<year>\d{4})-?(?P<month>\d\d)-?(?P<day>\d\d)[t_ -](?P<hour>\d\d)(?P<half>):?"
+    r"(?P<year>\d{4})-?(?P<month>\d\d)-?(?P<day>\d\d)[t_ :-](?P<hour>\d\d)(?P<half>):?"
     rf"(?P<minute>\d\d):?(?P<second>\d\d(?:[.,]\d+)?)?{_ZONE}"
 )
 _MAY_HAVE_ZONE = re.compile(r"(?im)(?:z|utc|gmt|[:t]\d[\d.,: apm]*[-+]\d\d(?::?\d\d)?)$")

@@ -15,7 +15,7 @@ MISSING = frozenset(
 # Markers for number, date and boolean columns, which match in any letter case.
 NO_VALUE = frozenset(
     [text.lower() for text in MISSING]
-    + ["none", "nat", "n.a.", ".", "-", "--", "\u2013", "\u2014"]
+    + ["-nan", "-nan(ind)", "none", "nat", "n.a.", ".", "-", "--", "\u2013", "\u2014"]
     + ["#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"]
 )
 

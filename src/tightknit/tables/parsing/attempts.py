@@ -15,6 +15,7 @@ from tightknit.core.arrays import Floats
 from tightknit.tables.kinds import Conversion, conversion_of
 from tightknit.tables.notation.dates import ISO_DATE, ISO_ZONE
 from tightknit.tables.notation.numbers import MISSING, NO_VALUE, parse_numbers
+from tightknit.tables.notation.patterns import Pattern
 from tightknit.tables.notation.units import NO_UNIT, Unit, parse_quantities
 from tightknit.tables.sources.cells import TEXT, Cells, matches, seconds_of
 from tightknit.tables.sources.sheet import TextColumn
@@ -38,6 +39,7 @@ class Attempt:
     present: NDArray[np.bool_]
     values: Floats
     format: str | None = None  # the format that was given, or that fits better than the other
+    pattern: Pattern | None = None
     rival: Floats | None = None  # the values in the second format, if it fits equally and differs
 
     @classmethod
@@ -48,17 +50,20 @@ class Attempt:
         missing: frozenset[str],
         column_format: str | None,
         unit: Unit,
+        pattern: Pattern | None = None,
     ) -> "Attempt":
         """Try to parse a column's texts as `kind`, and return the result.
 
         `column_format` is the decimal mark or the date order. If it is None, the format that parses
         more of the texts is used. `missing` holds extra missing-value markers. `unit` is the unit
-        that may follow each number, or `NO_UNIT`.
+        that may follow each number, or `NO_UNIT`. `pattern` is a spelling to try first on dates.
         """
         conversion, texts = conversion_of(kind), column.texts
         present = np.array([not (t.lower() in NO_VALUE or t in missing) for t in texts], bool)
-        values = conversion.from_numbers(np.where(present, column.stored, math.nan))
-        is_text = present & np.isnan(column.stored)
+        is_text = present & (np.isnan(column.stored) | _takes_numbers(pattern))
+        values = conversion.from_numbers(np.where(present & ~is_text, column.stored, math.nan))
+        if pattern:
+            conversion = conversion._replace(from_texts=pattern.seconds)
         if unit != NO_UNIT:
             conversion = conversion._replace(from_texts=partial(parse_quantities, unit=unit))
 
@@ -70,7 +75,9 @@ class Attempt:
         unparsed = list(compress(texts, is_text))
         column_format, parsed, rival = _best_reading(unparsed, conversion, column_format)
         rival = None if rival is None else beside_stored(rival)
-        return cls(column, kind, unit, present, beside_stored(parsed), column_format, rival)
+        return cls(
+            column, kind, unit, present, beside_stored(parsed), column_format, pattern, rival
+        )
 
     @property
     def stray(self) -> NDArray[np.bool_]:
@@ -83,11 +90,17 @@ class Attempt:
         They are converted as if they had been stored as numbers, so in a date column "45000" is a
         spreadsheet's serial date. The attempt is updated in place.
         """
-        numbers = parse_numbers(list(compress(self.column.texts, stray := self.stray)), "point")
+        stray = self.stray & (not _takes_numbers(self.pattern))
+        numbers = parse_numbers(list(compress(self.column.texts, stray)), "point")
         for values in (self.values, self.rival):
             if values is not None:
                 values[stray] = conversion_of(self.kind).from_numbers(numbers)
         return self
+
+
+def _takes_numbers(pattern: Pattern | None) -> bool:
+    """Return whether dates in this pattern look like numbers, which then have no other meaning."""
+    return pattern is not None and pattern.example.replace(".", "", 1).isdecimal()
 
 
 def shows_decimals(cells: Cells, decimal: str) -> bool:
@@ -115,7 +128,7 @@ def plain_numbers(cells: Cells) -> tuple[str | None, Floats] | None:
     with suppress(pa.ArrowInvalid):
         pointed = pc.replace_substring(present, ",", ".") if decimal == "comma" else present
         values = pointed.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        if not np.isinf(values).any():
+        if np.count_nonzero(~np.isfinite(values)) == present.null_count:  # no inf or nan(1)
             return decimal if matches(present, f"[{MARKS[decimal]}]") else None, values
     return None
 

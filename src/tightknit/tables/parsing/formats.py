@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tightknit.runtime.diagnostics import warn
+from tightknit.runtime.diagnostics import advice, warn
 from tightknit.tables.kinds import conversion_of, notations_of
+from tightknit.tables.notation.patterns import Pattern
 from tightknit.tables.notation.units import NO_UNIT
 from tightknit.tables.origin import Notes, Origin
 from tightknit.tables.parsing.attempts import Attempt, iso_dates, plain_numbers, shows_decimals
@@ -29,6 +30,7 @@ class FormatResolver:
     notes: Notes
     missing: Callable[[str], frozenset[str]]  # returns a column's missing-value markers
     followed: dict[str, str] = field(default_factory=dict, init=False)  # first format used, by kind
+    inferred: dict[str, str] = field(default_factory=dict, init=False)  # date patterns, by column
     _shown: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
 
     def shown(self, kind: str) -> dict[str, str]:
@@ -51,9 +53,10 @@ class FormatResolver:
         if cells.type == TEXT and iso_dates(cells):
             return None
         column, missing = self.sheet.column(name), self.missing(name)
-        if Attempt.of(column.first(20), kind, missing, None, NO_UNIT).stray.any():
+        pattern = self.pattern(name) if kind == "date" else None
+        if Attempt.of(column.first(20), kind, missing, None, NO_UNIT, pattern).stray.any():
             return None
-        attempt = Attempt.of(column, kind, missing, None, NO_UNIT)
+        attempt = Attempt.of(column, kind, missing, None, NO_UNIT, pattern)
         return None if attempt.stray.any() else attempt.format
 
     def is_plainly(self, name: str, decimal: str) -> bool:
@@ -95,6 +98,22 @@ class FormatResolver:
         given = self.rules.format_for(name, kind) or trained
         earlier = self.notes.formats.get((self.sheet.source, name))
         return given or (earlier if earlier in notations.formats else None)
+
+    def pattern(self, name: str) -> Pattern | None:
+        """Return the spelling of a column's dates that was given or found in training, if any."""
+        given = dict(self.rules.date_format)
+        trained = self.origin.spelling(name).pattern if self.origin else self.inferred.get(name)
+        text = given.get(name) or given.get(None) or trained
+        return Pattern(text) if text else None
+
+    def question(self, name: str, kind: str) -> str:
+        """Return the sentence that asks for the format of an ambiguous column.
+
+        The advice is for all the columns, unless it would be wrong for another one.
+        """
+        notations, key = notations_of(kind), self.sheet.key(name)
+        values = [{key: f} if self.shown(kind) else f for f in notations.formats]
+        return f"{notations.request} {' or '.join(advice(notations.option, v) for v in values)}."
 
     def usual(self, name: str, kind: str) -> str | None:
         """Return the decimal mark or date order that a column had in training, or None.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any
 
@@ -11,17 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.runtime.diagnostics import InputError, counted, option, warn
+from tightknit.runtime.diagnostics import advice, counted, option, warn
 from tightknit.tables.clocks import Clock, Zone, zone_change
 from tightknit.tables.kinds import KINDS, conversion_of, notations_of
 from tightknit.tables.notation.dates import parse_zones
 from tightknit.tables.notation.numbers import MISSING
+from tightknit.tables.notation.patterns import digit_patterns
 from tightknit.tables.notation.units import NO_UNIT, Unit, find_unit
 from tightknit.tables.origin import Notes, Origin, Spelling
 from tightknit.tables.parsing.attempts import Attempt, iso_dates, plain_numbers
 from tightknit.tables.parsing.changes import sign_of, unit_change
 from tightknit.tables.parsing.formats import FormatResolver
 from tightknit.tables.parsing.labels import KnownLabels, first_labels
+from tightknit.tables.refusals import Strays
 from tightknit.tables.rules import Rules
 from tightknit.tables.sources.cells import TEXT, stored_values, zones_of
 from tightknit.tables.sources.sheet import Sheet, TextColumn
@@ -64,7 +66,10 @@ class Parser:
             self.allow_strays(name)
         if found := self.at_once(name, kind):
             return found[1]
-        attempt = self.attempt(self.sheet.column(name), kind)
+        column = self.sheet.column(name)
+        if kind == "date" and not (self.origin or self.formats.pattern(name)):
+            self._infer_pattern(column)
+        attempt = self.attempt(column, kind)
         return self.finish(attempt.with_numbers() if kind == "date" else attempt, is_lenient)
 
     def allow_strays(self, name: str) -> None:
@@ -91,6 +96,8 @@ class Parser:
                 return None
             self._follow(name, "number", decimal)
             return "number", self._checked(name, "number", values)
+        if (pattern := self.formats.pattern(name)) and pattern.looks_like_iso:
+            return None
         if wanted in (None, "date") and (dates := iso_dates(cells)):
             return "date", self._checked(name, "date", *dates)
         return None
@@ -125,38 +132,42 @@ class Parser:
         """
         name, spelling = column.name, self._spelling(column.name)
         column_format = column_format or self.formats.binding(name, kind)
-        missing = self.missing(name)
-        unit = Unit(spelling.unit, spelling.has_magnitudes) if kind == "number" else NO_UNIT
-        attempt = Attempt.of(column, kind, missing, column_format, unit)
-        if kind == "number" and unit == NO_UNIT and attempt.stray.any():
+        parse = partial(Attempt.of, column, kind, self.missing(name), column_format)
+        if kind != "number":
+            return parse(NO_UNIT, self.formats.pattern(name) if kind == "date" else None)
+        earlier = self.notes.units.get((self.sheet.source, name))
+        attempt = parse(Unit(*earlier or (spelling.unit, spelling.has_magnitudes)))
+        if attempt.unit == NO_UNIT and attempt.stray.any() and not earlier:
             unit = find_unit(list(compress(column.texts, attempt.present))[:_UNIT_SAMPLE])
-            if unit != NO_UNIT:
-                return Attempt.of(column, kind, missing, column_format, unit)
+            return attempt if unit == NO_UNIT else parse(unit)
         return attempt
 
-    def finish(self, attempt: Attempt, is_lenient: bool = False, advice: str = "") -> Floats:
+    def finish(self, attempt: Attempt, is_lenient: bool = False, is_guess: bool = False) -> Floats:
         """Turn a trial parse of a column's distinct texts into the final value of each row.
 
         An ambiguous format is resolved here. A cell that failed to parse either becomes missing or
-        is an error, as `_handle_strays` decides. With `is_lenient` it becomes missing, provided
-        that some other cell parsed. `advice` is appended to the message about such a cell.
+        is refused, as `_handle_strays` decides. `is_guess` means that the kind was only guessed.
         """
         attempt = self._held_to_training(attempt)
         column, kind, values = attempt.column, attempt.kind, attempt.values
-        name = column.name
+        name, pattern = column.name, attempt.pattern
         if attempt.stray.any():
-            self._handle_strays(attempt, is_lenient, advice)
+            self._handle_strays(attempt, is_lenient, is_guess or name in self.notes.guessed)
         column_format = attempt.format
         if attempt.rival is not None:
             only_points = kind == "number" and "," not in "".join(column.texts)
             if not (column_format := self.formats.settle(name, kind, only_points)):
-                differing = np.abs(attempt.values - attempt.rival) > 0
-                raise InputError(f"{column.cite(differing)}, {notations_of(kind).question}")
+                cell = column.cite(np.abs(attempt.values - attempt.rival) > 0)
+                finding = f"{cell}, {notations_of(kind).doubt}"
+                self._refuse(name, finding, self.formats.question(name, kind))
             values = values if column_format == notations_of(kind).formats[0] else attempt.rival
         self._follow(name, kind, column_format)
+        zones: Any = math.nan
         if kind == "number":
             self._note_unit(attempt)
-        zones = parse_zones(column.texts)[column.codes] if kind == "date" else math.nan
+        elif kind == "date":
+            self._note(name, pattern=pattern and pattern.text)
+            zones = (pattern.zones if pattern else parse_zones)(column.texts)[column.codes]
         return self._checked(name, kind, values[column.codes], zones)
 
     def missing(self, name: str) -> frozenset[str]:
@@ -179,52 +190,74 @@ class Parser:
             is_gap = np.isin(stored, np.array(marks, np.result_type(stored, np.float32)))
             is_gap |= np.isinf(values) & np.isinf(marks).any()  # A marker parses without its sign.
             values = np.where(is_gap, np.nan, values)
-        if np.isinf(values).any():
-            cell = self.sheet.column(name).cite_row(int(np.isinf(values).argmax()))
-            raise InputError(f"{cell}, which is infinite. {self._remedy(name, 'inf')}.")
+        if (is_infinite := np.isinf(values)).any():
+            cell = self.sheet.column(name).cite_row(int(is_infinite.argmax()))
+            strays = Strays(f"{cell}, which is infinite", None, int(is_infinite.sum()), ["inf"])
+            self.notes.refusals.add_strays(self.sheet.key(name), strays)
+            values = np.where(is_infinite, np.nan, values)
         return self._in_utc(name, values, zones) if kind == "date" else values
 
-    def _handle_strays(self, attempt: Attempt, is_lenient: bool, advice: str) -> None:
-        """Handle the cells that failed to parse: treat them as missing, or raise an error.
+    def _handle_strays(self, attempt: Attempt, is_lenient: bool, is_guess: bool) -> None:
+        """Handle the cells that failed to parse: treat them as missing, or refuse them.
 
-        They count as missing if the column allowed that in training, unless they seem to be written
-        in another format or unit. They also do, with a warning, if `is_lenient` is set and some
-        other cell parsed. `advice` is appended to the message.
+        They count as missing if the column allowed that in training or the user declares its kind,
+        unless they seem to be written in another format or unit. They also do, with a warning, if
+        `is_lenient` is set and some other cell parsed.
         """
-        column, name = attempt.column, attempt.column.name
-        count = column.count(attempt.stray)
-        noun = conversion_of(attempt.kind).noun
+        column, name, kind = attempt.column, attempt.column.name, attempt.kind
+        count, key = column.count(attempt.stray), self.sheet.key(name)
+        noun = conversion_of(kind).noun
         noun += f" in {attempt.unit.name!r}" * (attempt.unit.name not in ("", "+"))
+        noun += f" such as {attempt.pattern.example!r}" if attempt.pattern else ""
         finding = f"{column.cite(attempt.stray)}, which is not {noun}"
-        word = column.texts[column.codes[attempt.stray[column.codes].argmax()]]
-        other = self._attempt_other_format(attempt) if attempt.format and not is_lenient else None
-        if other and not other.stray[column.texts.index(word)]:
-            raise InputError(
-                f"{finding} in the column's way of writing, {attempt.format!r}. Give "
-                f"{option(notations_of(attempt.kind).option, ...)} if the whole column is "
-                "written otherwise."
-            )
-        none_parsed = np.isnan(attempt.values).all()
-        is_other_unit = attempt.unit != NO_UNIT and none_parsed and word[0].isdigit()
+        first = column.codes[attempt.stray[column.codes].argmax()]
+        none_parsed, is_declared = np.isnan(attempt.values).all(), self._declared.get(name) == kind
         n_unreadable = self._spelling(name).unreadable
-        if n_unreadable and (n_unreadable[0] or not is_other_unit):
+        is_allowed = bool(n_unreadable) or (is_declared and not is_lenient)
+        other = self._attempt_other_format(attempt) if attempt.format and not is_lenient else None
+        if other and not other.stray[first]:
+            finding += f" in the column's way of writing, {attempt.format!r}"
+            if not other.stray.any() and not self.rules.format_for(name, kind):
+                cure = advice(notations_of(kind).option, {key: other.format})
+                self._refuse(name, f"{finding}.", f"Give {cure} if it is all written so.")
+                return
+            is_allowed = is_declared and bool(other.stray.any())
+        is_other_unit = attempt.unit != NO_UNIT and none_parsed and column.texts[first][0].isdigit()
+        if is_other_unit and not (n_unreadable and n_unreadable[0]):
+            self._refuse(name, f"{finding}.", "Convert it to the unit that the model knows.")
+        elif is_allowed:
             self.notes.unreadable[name] += count
             self.notes.first_unreadable.setdefault(name, finding)
-        elif is_lenient and not none_parsed:
+        elif is_lenient and none_parsed:
+            remedy = f"Give the spelling with {option('date_format', ...)}, or another kind."
+            finding += ", and nor is any other cell."
+            self._refuse(name, finding, remedy if kind == "date" else "Give it another kind.")
+        elif is_lenient:
             self._note(name, unreadable=(count, len(self.sheet)))
-            warn(f"{finding}. Taken as missing: {counted(count, 'such cell')}.{advice}")
+            cure = f" If the column holds categories, give {advice('kinds', {key: 'category'})}."
+            warn(f"{finding}. Taken as missing: {counted(count, 'such cell')}.{cure * is_guess}")
         else:
-            finding += f" (the first of {count} such cells)" * (count > 1)
-            raise InputError(
-                f"{finding}. {self._remedy(name, word)} if it stands for no value.{advice}"
-            )
+            words = list(compress(column.texts, attempt.stray))
+            strays = Strays(finding, None if kind == "boolean" else kind, count, words, is_guess)
+            self.notes.refusals.add_strays(key, strays)
+
+    def _refuse(self, name: str, finding: str, remedy: str) -> None:
+        self.notes.refusals.add(self.sheet.key(name), finding, remedy)
 
     def _attempt_other_format(self, attempt: Attempt) -> Attempt:
         [other] = set(notations_of(attempt.kind).formats) - {attempt.format}
-        return self.attempt(attempt.column, attempt.kind, other)
+        return replace(self.attempt(attempt.column, attempt.kind, other), format=other)
 
-    def _remedy(self, name: str, word: str) -> str:
-        return f"Correct it, or give {option('missing', {self.sheet.key(name): word[:60]})}"
+    def _infer_pattern(self, column: TextColumn) -> None:
+        """Find the spelling of dates that are digits alone, and refuse them if it is unclear."""
+        name, key = column.name, self.sheet.key(column.name)
+        sample = column.texts[:: 1 + len(column.texts) // _UNIT_SAMPLE]
+        if patterns := digit_patterns(sample, self.rules.format_for(name, "date")):
+            self.formats.inferred[name] = patterns[0]
+        if len(patterns) > 1:
+            finding = f"{column.cite([text.isdecimal() for text in column.texts])}, which could be"
+            cures = " or ".join(advice("date_format", {key: pattern}) for pattern in patterns)
+            self._refuse(name, f"{finding} more than one date.", f"Give {cures}.")
 
     def _held_to_training(self, attempt: Attempt) -> Attempt:
         """Return the column parsed in its training format, unless enough cells show a new format.
@@ -253,6 +286,16 @@ class Parser:
         self._note(name, unit=unit, has_magnitudes=has_magnitudes, currency=currency)
         if self.origin and (doubt := unit_change(unit, currency, self._spelling(name))):
             self.notes.doubts[name] = doubt
+        if not self.origin or np.isnan(attempt.values).all():
+            return
+        self.notes.units.setdefault((self.sheet.source, name), attempt.unit)
+        if (
+            currency not in ("", "%")
+            and self.notes.currencies.setdefault(name, currency) != currency
+        ):
+            cell = attempt.column.cite([currency in text for text in attempt.column.texts])
+            finding = f"{cell}, and earlier rows are in {self.notes.currencies[name]}."
+            self._refuse(name, finding, "Convert the column to one currency.")
 
     def _in_utc(self, name: str, seconds: Floats, offsets: Any) -> Floats:
         """Return a column's dates in UTC, and record their UTC offsets.

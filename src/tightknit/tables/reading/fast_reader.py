@@ -17,6 +17,7 @@ import numpy as np
 from tightknit.tables.clocks import Clock, zone_change
 from tightknit.tables.kinds import label_of
 from tightknit.tables.notation.dates import ISO_DATE, ISO_ZONE
+from tightknit.tables.notation.patterns import Pattern
 from tightknit.tables.origin import Origin
 from tightknit.tables.table import Categories, Schema, Table
 
@@ -56,11 +57,13 @@ class FastReader:
             readers.get(kind) or partial(_label, labels.get(name, ()))
             for name, kind in kinds.items()
         ]
-        words = [*origin.missing, *(w for s in origin.spellings.values() for w in s.missing)]
+        spellings = origin.spellings.values()
+        words = [*origin.missing, *(word for spelling in spellings for word in spelling.missing)]
         self._reads_few_rows = (
             bool(schema.names)
             and origin.has_header
             and not any(origin.spelling(name).is_verbatim for name in kinds)
+            and not any(s.pattern and Pattern(s.pattern).looks_like_iso for s in spellings)
             and not any(re.search(r"\d", word) for word in words)  # such as -999
         )
         self._last_header: tuple[Any, list[int] | None] | None = None

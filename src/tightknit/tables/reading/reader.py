@@ -22,6 +22,7 @@ from tightknit.tables.sources.sheet import Sheet, tidy
 from tightknit.tables.table import Categories, Schema, Table
 
 _NO_RULES = Rules()
+_LENIENT = "number", "date"
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class TableReader:
         """
         if isinstance(X, Table):
             return X
-        table = None if rules.missing else self.fast_reader.read(X)
+        table = None if rules.missing or rules.date_format else self.fast_reader.read(X)
         if table is not None and not arrays.has_infinity(table.numbers):
             return table
         if (array := arrays.as_array(X)) is None:
@@ -117,7 +118,9 @@ class TableReader:
             def lookup(name: str) -> str | None:
                 return names.lookup(name) or sheet.lookup_any(name) or names.lookup_any(name)
 
-            rules = replace(rules, kinds=()).found(lambda n: lookup(n) or sheet.find(n), lookup)
+            # Here, a declared kind only allows cells that do not fit it.
+            kinds = tuple(rule for rule in rules.kinds if lookup(rule[0]) and rule[1] in _LENIENT)
+            rules = replace(rules, kinds=kinds).found(lambda n: lookup(n) or sheet.find(n), lookup)
         return Parser(sheet, rules, self.origin, self.known, notes, self.zones)
 
     def read_features(self, parser: Parser) -> Table:
@@ -136,7 +139,8 @@ class TableReader:
             parser.sheet = replace(sheet, columns=sheet.columns | nulls)
         for name in kinds:
             sheet.check_single(name)
-        typed = [(kind, parser.read(name, kind)) for name, kind in kinds.items()]
+        with parser.notes.refusals.gathered():
+            typed = [(kind, parser.read(name, kind)) for name, kind in kinds.items()]
         return Table.of(typed, list(kinds), parser.clocks)
 
     def _may_be_left_out(self, name: str, sheet: Sheet) -> bool:

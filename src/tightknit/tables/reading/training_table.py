@@ -28,12 +28,13 @@ def training_table(
     ranks: Ranks = ALONE,
     more_to_come: bool = False,
     make_parser: "Callable[[Sheet, Rules], Parser] | None" = None,
+    is_sorted: Callable[[], bool] = bool,
 ) -> tuple[Table, Origin]:
     """Return X's features as a `Table`, with an `Origin` that records how they were parsed.
 
     Under MPI, the ranks infer the column types together, as if their shards were one table.
     `more_to_come` means that X is only the first batch. `make_parser` is called in place of
-    `Parser`, if it is given.
+    `Parser`, if it is given. `is_sorted` tells whether the rows are sorted by class.
     """
     array = arrays.as_array(X)
     if array is not None:
@@ -46,7 +47,7 @@ def training_table(
     if is_sparse(array):
         array = arrays.as_dense(array)
 
-    from tightknit.tables.inference.features import choose_features, origin_of, warn_of_left_out
+    from tightknit.tables.inference.features import choose_features, origin_of
     from tightknit.tables.parsing.parser import Parser
     from tightknit.tables.reading.reader import TableReader
     from tightknit.tables.sources.cells import are_numbers
@@ -61,8 +62,7 @@ def training_table(
         kinds = dict.fromkeys(others, "number") | kinds  # no column of a numeric array is dropped
     parser = (make_parser or Parser)(sample, replace(rules, kinds=tuple(kinds.items())))
     share = len(sample) / sum(ranks.gathered(len(sheet)))
-    table, left_out = choose_features(parser, (), share, more_to_come)
-    warn_of_left_out(left_out)
+    table, left_out = choose_features(parser, (), share, more_to_come, is_sorted)
     origin = origin_of(parser, left_out)
     if not (sheet.has_header or left_out):
         table = replace(table, schema=Schema(table.schema.kinds))

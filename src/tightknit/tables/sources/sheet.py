@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tightknit.core.data import stacked
 from tightknit.runtime.checks import check_limit
-from tightknit.runtime.diagnostics import InputError, listing, option, suggestion
+from tightknit.runtime.diagnostics import InputError, advice, listing, option, suggestion
 from tightknit.tables.notation.numbers import MISSING
 from tightknit.tables.rows import Places
 from tightknit.tables.sources.cells import (
@@ -130,6 +130,8 @@ class Sheet:
     matrix: Any = None  # a sparse matrix of features, in place of named columns
     has_keys: bool = False  # each row names its own columns, and may omit missing values
     first_index: int = 0  # the matrix's column that seems to be the first feature
+    aliases: dict[str, str] = field(default_factory=dict)  # short names, from a header's rows
+    header_lines: tuple[int, ...] = ()  # in a text file or a workbook; else, its first line
 
     @classmethod
     def typed(cls, source: str, columns: dict[str, Cells], n_rows: int, **more: Any) -> "Sheet":
@@ -235,21 +237,26 @@ class Sheet:
         """
         if (found := self.lookup_any(name)) is not None:
             return found
-        advice = suggestion(name, self.names) or f" Its columns are {listing(self.names)}."
+        hint = suggestion(name, self.names) or f" Its columns are {listing(self.names)}."
         if not (self.has_header or self.is_in_memory):
-            advice = f" It seems to have no header: give a position from 1 to {len(self.columns)}"
-            advice += f", or the line of the names with {option('header', ...)}."
+            hint = f" It seems to have no header: give a position from 1 to {len(self.columns)}"
+            hint += f", or the line of the names with {option('header', ...)}."
         if self.delimiter and len(self.columns) == 1:
-            advice += f" If its lines hold several cells, give {option('delimiter', ...)}."
-        raise InputError(f"{self.source} has no column {name!r}.{advice}")
+            cut = re.search(rf"(?i)(\W){re.escape(name)}|{re.escape(name)}(\W)", self.names[0])
+            cure = advice("delimiter", cut[1] or cut[2]) if cut else option("delimiter", ...)
+            hint += f" If its lines hold several cells, give {cure}."
+        raise InputError(f"{self.source} has no column {name!r}.{hint}")
 
     def check_single(self, name: str) -> None:
         """Raise an error if the source has more than one column with this name."""
         if name in self.twins:
-            advice = f" or, if the names are on another line, give {option('header', ...)}"
+            cure = "leave them out"
+            if lines := self.header_lines:
+                header = advice("header", lines if lines[1:] else lines[0])
+                cure = f"give {header} to call the second {self.twins[name] + '.1'!r}"
             raise InputError(
                 f"{self.source}: more than one column is named {self.twins[name]!r}. Rename one, "
-                f"or leave them out{advice * (not self.has_nulls)}."
+                f"or {cure}."
             )
 
     def check_alike(self, other: "Sheet") -> None:
@@ -323,7 +330,7 @@ class Sheet:
         names: dict[str, list[str]] = {}
         for name in self.columns:
             names.setdefault(tidy(name).casefold(), []).append(name)
-        return names
+        return {a.casefold(): [n] for a, n in self.aliases.items() if n in self.columns} | names
 
 
 def distinct_names(titles: Sequence[str]) -> tuple[list[str], dict[str, str]]:

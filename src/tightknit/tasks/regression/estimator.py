@@ -55,8 +55,8 @@ class Regressor(RegressorMixin, RealPredictor, Estimator):
     The preset fills in each setting that is left at None, from the table's size and types.
 
     - `kinds` maps a column's name, or an array's position, to one of the kinds in `columns_`.
-    - `decimal` is "point" or "comma", and `date_order` "dmy" or "mdy". They and `missing` also
-      take a dict, for single columns.
+    - `decimal` is "point" or "comma", `date_order` "dmy" or "mdy", and `date_format` a pattern for
+      `strptime`. They and `missing` also take a dict, for single columns.
     - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp, identity or
       a formula of your own.
     - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.

@@ -7,7 +7,7 @@ from tightknit.core.architecture import Architecture
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss
-from tightknit.runtime.diagnostics import option, warn
+from tightknit.runtime.diagnostics import advice, option, warn
 from tightknit.tables.disclosure import with_stand_ins
 
 _MOST_CELLS = 200_000
@@ -51,7 +51,7 @@ class Baseline:
             warn(
                 f"With {len(targets)} held-out rows, the model could not be shown to beat a "
                 "constant prediction, and may be one. To fit so few rows exactly, give "
-                f"{option('validation_fraction', 0)}."
+                f"{advice('validation_fraction', 0)}."
             )
         elif self.head.loss.is_log_loss and n_events < _LEAST_EVENTS:
             return  # With so few events, one confident error could hide any gain.
