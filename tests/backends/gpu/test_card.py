@@ -1,5 +1,8 @@
 """A full card, and PyTorch's global settings."""
 
+import itertools
+from contextlib import ExitStack
+
 import pytest
 import torch
 
@@ -35,3 +38,40 @@ def test_tf32_is_off_during_our_work_alone(request):
     with naming("Lower it"):
         assert products.fp32_precision == "ieee"
     assert products.fp32_precision == "tf32"
+
+
+@pytest.fixture
+def levels():
+    """The settings for everything, for CUDA and for its products. Each inherits from the last."""
+    yield (levels := (torch.backends, torch.backends.cudnn, torch.backends.cuda.matmul))
+    for level in levels:
+        level.fp32_precision = "none"
+
+
+@pytest.mark.parametrize("given", list(itertools.product(["none", "tf32", "ieee"], repeat=3)))
+def test_later_settings_act_as_if_we_had_never_run(given, levels):
+    def seen_later(work):
+        for level, value in zip(levels, given, strict=True):
+            level.fp32_precision = value
+        work()
+        watched, seen = (*levels, torch.backends.cudnn.conv), []
+        for level, value in itertools.product(levels[:2], ["ieee", "tf32", "none"]):
+            seen.append([each.fp32_precision for each in watched])
+            level.fp32_precision = value
+        return seen
+
+    def ours():
+        with naming("Lower it"):
+            assert levels[2].fp32_precision != "tf32"
+
+    assert seen_later(ours) == seen_later(lambda: None)
+
+
+def test_tf32_stays_off_until_the_last_of_two_overlapping_fits_ends(levels):
+    levels[0].fp32_precision = "tf32"
+    with ExitStack() as first:
+        first.enter_context(naming("Lower it"))
+        with naming("Lower it"):
+            first.close()
+            assert levels[2].fp32_precision == "ieee"
+    assert levels[2].fp32_precision == "tf32"

@@ -1,7 +1,8 @@
 """Selecting the GPU, copying arrays to it, and handling out-of-memory errors."""
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -53,7 +54,7 @@ def naming(cure: str) -> Iterator[None]:
     The error's message suggests `cure`. All work on the GPU should run in this context.
     """
     try:
-        with _full_precision():
+        with _FULL_PRECISION:
             yield
     except RuntimeError as error:
         if not _is_full(error):
@@ -70,18 +71,45 @@ def _is_full(error: RuntimeError) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """Disable TF32 matrix products within the block, even if the user's program enabled them."""
-    products = torch.backends.cuda.matmul
-    is_new = hasattr(products, "fp32_precision")  # PyTorch 2.9+ rejects mixing the two APIs
-    name, rounded, full = (
-        ("fp32_precision", "tf32", "ieee") if is_new else ("allow_tf32", True, False)
-    )
-    if is_rounded := getattr(products, name) == rounded:
-        setattr(products, name, full)
-    try:
-        yield
-    finally:
-        if is_rounded:
-            setattr(products, name, rounded)
+class _FullPrecision:
+    """A context without TF32 matrix products, even if the user's program enabled them.
+
+    The setting belongs to the whole process, so the last thread to leave puts it back.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._n_inside, self._undo = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        products = torch.backends.cuda.matmul
+        with self._lock:
+            if not hasattr(products, "fp32_precision"):  # PyTorch 2.9+ rejects mixing the two APIs.
+                if products.allow_tf32:
+                    before = torch.get_float32_matmul_precision()
+                    self._undo.callback(torch.set_float32_matmul_precision, before)
+                    products.allow_tf32 = False
+            elif products.fp32_precision == "tf32":
+                self._undo.callback(setattr, products, "fp32_precision", _own_precision())
+                products.fp32_precision = "ieee"
+            self._n_inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._n_inside -= 1
+            if not self._n_inside:
+                self._undo.close()
+
+
+_FULL_PRECISION = _FullPrecision()
+
+
+def _own_precision() -> str:
+    """Return the setting of CUDA's matrix products themselves, which is "none" if they inherit it.
+
+    PyTorch reports only the setting in force, so the two above it are cleared for a moment.
+    """
+    cuda = torch.backends.cudnn  # Despite its name, this holds the setting for all of CUDA.
+    with torch.backends.flags(fp32_precision="none"):
+        before, cuda.fp32_precision = cuda.fp32_precision, "none"
+        own, cuda.fp32_precision = torch.backends.cuda.matmul.fp32_precision, before
+    return str(own)
