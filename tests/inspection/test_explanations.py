@@ -156,6 +156,30 @@ def test_shap_draws_them(mixed):
     plt.close("all")
 
 
+def test_shap_draws_missing_labels_and_dates(mixed):
+    import matplotlib.pyplot as plt
+    import shap
+
+    plt.switch_backend("Agg")
+    X, signal = mixed
+    model, X = Regressor(**QUICK).fit(X, signal), X[:12].copy()
+    X.loc[0, ["x", "shop", "day"]] = None
+    found = model.explain(X).to_shap()
+    for plot, shown, options in [
+        ("force", found[0], {"matplotlib": True, "contribution_threshold": 0}),
+        ("bar", found[0], {}),
+        ("waterfall", found[0], {}),
+        ("scatter", found[:, "shop"], {"color": found[:, "day"]}),
+        ("heatmap", found, {}),
+    ]:
+        getattr(shap.plots, plot)(shown, show=False, **options)
+        plt.gcf().canvas.draw()
+        words = " ".join(text.get_text() for text in plt.gcf().findobj(plt.Text))
+        assert "None" not in words and ("missing" in words or plot in ("scatter", "heatmap"))
+        plt.close("all")
+    assert "missing" in shap.plots.force(found).html()
+
+
 def test_the_command_writes_reasons_and_shows_progress(run, frame, monkeypatch):
     run("train", "data.csv", "--target", "amount", "--preset", "fast", "--drop", "word")
     monkeypatch.setattr(progress, "_PATIENCE", 0)

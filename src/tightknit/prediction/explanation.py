@@ -40,10 +40,12 @@ class Explanation:
         require("shap")
         import shap
 
-        # shap colours and places points by `data`, so categories become their ranks.
+        # shap colours and places points by `data`, so categories become their ranks. It
+        # prints `labels`, which must be numbers or text.
         numbers, labels = self.data, None
         if self.data.dtype == object:
-            numbers, labels = np.column_stack(list(map(_as_numbers, self.data.T))), self.data
+            numbers = np.column_stack(list(map(_as_numbers, self.data.T)))
+            labels = np.where(np.equal(self.data, np.array(None)), "missing", self.data)
         outputs = self.output_names if self.values.ndim == 3 else None
         parts = self.values, self.base_values, numbers, labels
         return shap.Explanation(*parts, feature_names=self.feature_names, output_names=outputs)
