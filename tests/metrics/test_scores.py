@@ -1,5 +1,6 @@
 """Scores, their intervals, comparisons, thresholds and held-out predictions."""
 
+import copy
 import json
 import pickle
 from dataclasses import replace
@@ -195,6 +196,21 @@ def test_held_out_predictions_follow_the_rows_given(most_scored, monkeypatch, tm
     model.save(tmp_path / "model")
     assert tightknit.load(tmp_path / "model").held_out_predictions_ is None
     assert pickle.loads(pickle.dumps(model)).held_out_predictions_ is None
+
+
+@pytest.mark.parametrize("copier", [copy.copy, copy.deepcopy])
+def test_a_copy_keeps_the_held_out_rows_and_its_pickle_does_not(copier):
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    assert vars(copier(Regressor(**FAST))) == vars(Regressor(**FAST))
+    model = Regressor(**FAST).fit(X, X[:, 0], assess=True)
+    twin, held_out, predicted = copier(model), model.held_out_predictions_, model.predict(X)
+    assert (twin.held_out_predictions_ == held_out).all()
+    assert np.shares_memory(twin.held_out_predictions_, held_out) == (copier is copy.copy)
+    assert twin._held_out is model._held_out is not None  # which the report needs
+    assert pickle.loads(pickle.dumps(twin)).held_out_predictions_ is None
+    assert len(pickle.dumps(twin)) < len(pickle.dumps(model)) + len(X)
+    twin.partial_fit(X, -X[:, 0])
+    assert model.held_out_predictions_ is held_out and (model.predict(X) == predicted).all()
 
 
 def test_validation_rows_have_weights(tmp_path):

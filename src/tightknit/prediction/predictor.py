@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -239,6 +239,26 @@ class Predictor(Settings, PickledByPublicName):
             data = self.__dict__.pop(_PICKLED_MODEL)
             self._model = storage.from_bytes(data, "The pickle")["model"]
             self.device = unpickled_device(self.device)
+
+    def __copy__(self) -> Self:
+        return self._copy(None)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self._copy(memo)
+
+    def _copy(self, memo: dict[int, Any] | None) -> Self:
+        """Return a copy, which is deep if there is a `memo`, with what a pickle leaves out."""
+        make, arguments, state = self.__reduce_ex__(2)[:3]
+        twin: Self = make(*arguments)
+        rows = {name: value for name, value in vars(self).items() if name in _NEVER_STORED}
+        if memo is not None:
+            memo[id(self)] = twin
+            state = deepcopy(state, memo)
+            # The evaluation is frozen, and holds all the training rows, so it is shared.
+            rows |= deepcopy({k: v for k, v in rows.items() if k != "_held_out"}, memo)
+        twin.__setstate__(state)
+        vars(twin).update(rows)
+        return twin
 
     def _formulas_as_text(self) -> dict[str, Any]:
         """Return the settings that hold functions, with each replaced by its formula's text."""
