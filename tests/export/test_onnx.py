@@ -69,6 +69,8 @@ def assert_agrees(model, X, inputs, tmp_path):
         assert len(outputs) == 1 + hasattr(model, "predict_proba")
         if len(outputs) == 2:
             assert_allclose(outputs[1], model.predict_proba(X[rows]), rtol=1e-4)
+    of_no_rows = session.run(None, {name: values[:0] for name, values in inputs.items()})
+    assert [each.shape for each in of_no_rows] == [each[:0].shape for each in outputs]
 
 
 TASKS = {

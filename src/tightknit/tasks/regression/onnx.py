@@ -19,7 +19,10 @@ def add_outputs(
     values = values.reshape(0, len(task.names), task.outputs_per_target)
     if task.outputs_per_target > 1:
         count = graph.integers([task.outputs_per_target])
-        values = values.op("TopK", count, n_outputs=2, axis=2, largest=0)
+        # Older versions of ONNX Runtime crash if an axis before the sorted one is empty.
+        values = values.op("Transpose", perm=[2, 0, 1])
+        values = values.op("TopK", count, n_outputs=2, axis=0, largest=0)
+        values = values.op("Transpose", perm=[1, 2, 0])
         values = values.take(task.quantile_ranks, 2)
     values = values * task.scales[:, None] + task.centres[:, None]
     if task.soft_floors:
