@@ -55,6 +55,7 @@ def test_the_fixtures_hold_nearly_every_record():
     assert absent == {
         "sentences",
         "sentence_encoder",
+        "embedding_rules",
         "format_1_planner",
         "format_2_planner",
         "fold_inputs",

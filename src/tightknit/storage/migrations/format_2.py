@@ -11,6 +11,7 @@ import numpy as np
 
 from tightknit.encoding.block import EncoderConfig
 from tightknit.encoding.numbers import Numbers
+from tightknit.encoding.text.embedding_rules import EmbeddingRules
 from tightknit.model.members import Member
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe, Variant
@@ -32,6 +33,9 @@ def record(name: str, fields: dict[str, Any]) -> Any:
         return SimpleNamespace(record_name=name, **fields)
     if name == "spelling":
         fields["format"] = fields.pop("way")
+    if name == "sentence_encoder":
+        pooling = ("cls" if fields.pop("pools_first") else "mean",)
+        fields |= {"weights_digest": None, "rules": EmbeddingRules(pooling)}
     if name == "row_filter":  # It was not measured, and only a majority of seen rows was reported.
         fields["recurrence"] = 0.5
     return _model(**fields) if name == "model" else from_stored(name, fields)
