@@ -1,44 +1,115 @@
-"""Atomic file writes, so that a failure leaves the previous file intact."""
+"""Atomic file writes, so that a failure leaves the previous file intact.
+
+A file is written as a hidden draft, and then renamed. Meanwhile its writer locks a claim, which is
+a small file beside the draft. A claim that outlives its lock marks a killed writer's draft.
+"""
 
 import errno
 import math
 import os
 import secrets
 import shutil
+import socket
 import tempfile
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+_ABANDONED_SECONDS = 24 * 3600  # Where no lock can tell, a draft that is idle so long is dead.
+
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Yield a temporary file that atomically replaces `path` once it is complete and on disk."""
-    final, is_complete = Path(path).resolve(), False
+def replacing(path: str | os.PathLike[str], keep_finished: bool = True) -> Iterator[BinaryIO]:
+    """Yield a temporary file that atomically replaces `path` once it is complete and on disk.
+
+    If only the renaming fails, the file is kept and the error names it, unless `keep_finished` is
+    false. The drafts that killed writers of `path` have left are deleted first.
+    """
+    final, is_complete, is_kept = Path(path).resolve(), False, False
     draft = final.with_name(_draft_name(final, secrets.token_hex(6)))
+    claim = draft.with_suffix(".claim")
     try:
         if final.exists() and not final.is_file():  # never replace a device or a pipe
             raise OSError(errno.EISDIR if final.is_dir() else errno.EINVAL, "Not a regular file")
-        with draft.open("xb") as file:
-            with suppress(OSError):  # keep the old file's permissions
-                shutil.copymode(final, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        is_complete = True
-        draft.replace(final)
+        remove_dead_drafts(final)
+        with _claiming(claim):
+            try:
+                with draft.open("xb") as file:
+                    with suppress(OSError):  # keep the old file's permissions
+                        shutil.copymode(final, draft)
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+                is_complete = True
+                draft.replace(final)
+            except OSError:
+                is_kept = keep_finished and is_complete and draft.exists()
+                raise
+            finally:
+                if not is_kept:
+                    with suppress(OSError):
+                        draft.unlink()
     except OSError as error:
-        if not error.errno or error.filename not in (None, str(draft), str(final)):
+        if not error.errno or error.filename not in (None, *map(str, (draft, claim, final))):
             raise  # the error is about something else, such as the caller's input
-        cause = error.strerror or ""
-        cause += f". The finished file is kept as {draft}" * is_complete
+        cause = (error.strerror or "") + f". The finished file is kept as {draft}" * is_kept
         raise type(error)(error.errno, cause, os.fspath(path)) from None
+
+
+def remove_dead_drafts(path: Path, is_only_writer: bool = False) -> None:
+    """Delete the drafts of `path` whose writers were killed. A kept draft has no claim, and stays.
+
+    A free lock proves a writer dead only if it ran on this host, since some cluster file systems
+    keep separate locks for each host. Other drafts go once they are long idle, or at once if the
+    caller `is_only_writer`.
+    """
+    final = path.resolve()
+    for claim in final.parent.glob(_draft_name(final, "*", "claim")):
+        with suppress(OSError):
+            with claim.open("r+b") as file:
+                if (is_free := _try_lock(file)) is False:
+                    continue
+                owner = file.read()
+            draft = claim.with_suffix(".tmp")
+            idle = time.time() - (draft if draft.exists() else claim).stat().st_mtime
+            if not owner:
+                claim.unlink()
+            elif is_only_writer or (is_free and owner == _host()) or idle > _ABANDONED_SECONDS:
+                draft.unlink(missing_ok=True)
+                claim.unlink()
+
+
+@contextmanager
+def _claiming(claim: Path) -> Iterator[None]:
+    """Hold a new claim, which names this host if it could be locked. An empty claim is void."""
+    try:
+        with claim.open("xb", buffering=0) as file:
+            file.write(_host() if _try_lock(file) else b"not locked")
+            try:
+                yield
+            finally:
+                with suppress(OSError):  # This works even if the folder has become read-only.
+                    file.truncate(0)
     finally:
-        if not is_complete:
-            with suppress(OSError):
-                draft.unlink()
+        with suppress(OSError):
+            claim.unlink()
+
+
+def _try_lock(file: BinaryIO) -> bool | None:
+    """Return whether the file could be locked until it closes, or None if there are no locks."""
+    from filelock import lock_descriptor
+
+    try:
+        return lock_descriptor(file.fileno(), blocking=False)
+    except OSError:  # ENOSYS, ENOLCK, EOPNOTSUPP, or a number of the file system's own
+        return None
+
+
+def _host() -> bytes:
+    return os.fsencode(f"locked on {socket.gethostname()}")
 
 
 @contextmanager
@@ -63,23 +134,31 @@ def locked(path: Path, name: str) -> Iterator[None]:
     """Hold an exclusive lock for `path`, or raise an error if another run holds it.
 
     The error refers to the path as `name`. The operating system releases the lock if the process is
-    killed.
+    killed. Nothing is held on a file system that has no locks, because a marker file in their
+    place would outlive a killed run, and shut out the run that resumes it.
     """
     from filelock import FileLock, Timeout
 
     final = path.resolve()
-    lock = FileLock(final.with_name(_draft_name(final, "")).with_suffix(".lock"), blocking=False)
+    lock_file = final.with_name(_draft_name(final, "", "lock"))
+    lock = FileLock(lock_file, blocking=False, fallback_to_soft=False)
     try:
         lock.acquire()
     except Timeout:
         raise ValueError(
             f"Another run is using {name}. Let it end, or give another path."
         ) from None
+    except OSError as error:
+        if error.filename:  # The file could not be opened. A failure of flock itself names none.
+            raise ValueError(
+                f"Cannot lock {name}: {error.strerror}. If no other run is using it, delete "
+                f"{lock_file}."
+            ) from None
     try:
         yield
     finally:
         with suppress(OSError):
-            Path(lock.lock_file).unlink()
+            lock_file.unlink()
         lock.release()
 
 
@@ -103,12 +182,5 @@ def try_writing_in(folder: Path) -> None:
     trial.unlink()
 
 
-def remove_drafts(path: str | os.PathLike[str]) -> None:
-    """Delete the temporary files left by any process that was killed while writing `path`."""
-    final = Path(path).resolve()
-    for draft in final.parent.glob(_draft_name(final, "*")):
-        draft.unlink(missing_ok=True)
-
-
-def _draft_name(final: Path, mark: str) -> str:
-    return f".tightknit-{zlib.crc32(os.fsencode(final.name)):08x}-{mark}.tmp"
+def _draft_name(final: Path, mark: str, ending: str = "tmp") -> str:
+    return f".tightknit-{zlib.crc32(os.fsencode(final.name)):08x}-{mark}.{ending}"

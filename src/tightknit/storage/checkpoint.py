@@ -13,7 +13,7 @@ from typing import Any
 
 from tightknit.model.recipe import Recipe
 from tightknit.model.settings import model_settings
-from tightknit.runtime.atomic_files import check_folder, locked, remove_drafts, replacing
+from tightknit.runtime.atomic_files import check_folder, locked, remove_dead_drafts, replacing
 from tightknit.runtime.diagnostics import InputError, say
 from tightknit.runtime.ranks import Ranks
 from tightknit.runtime.signals import catching_signals, uninterrupted
@@ -118,7 +118,7 @@ class CheckpointFile(Checkpoint):
                     self._state = {}
 
     def _read(self) -> dict[str, Any]:
-        remove_drafts(self._path)
+        remove_dead_drafts(self._path, is_only_writer=True)
         if not self._path.exists():
             return {}
         contents = storage.read(self._path, "checkpoint")[0]
@@ -158,9 +158,8 @@ class CheckpointFile(Checkpoint):
 
     def _write(self) -> None:
         data = storage.to_bytes({"checkpoint": self._state})
-        remove_drafts(self._path)  # any that a failed write has left
         try:
-            with replacing(self._path) as file:
+            with replacing(self._path, keep_finished=False) as file:
                 file.write(data)
             self._is_stale = False
         except OSError as error:  # Stopping would lose more than going on.
