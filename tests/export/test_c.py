@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from cases import assert_close, smooth_table
-from compiled import Compiled, needs_compiler
+from compiled import BUILDS, Compiled, needs_compiler, predicted_by_program
 from promises.stored import NEW
 
 import tightknit
@@ -27,7 +27,9 @@ def assert_agrees(model, X, folder):
     model.to_c(folder / "m.c")
     y = (compiled := Compiled(folder / "m.c")).predict(X)
     method = next(m for m in ("predict_proba", "decision_function", "predict") if hasattr(model, m))
-    assert_close(y, getattr(model, method)(X).reshape(y.shape), 1e-4)
+    assert_close(y, expected := getattr(model, method)(X).reshape(y.shape), 1e-4)
+    for build in BUILDS:
+        assert_close(predicted_by_program(folder, X, build), expected, 1e-4)
     if hasattr(model, "classes_") and model.predict(X).ndim == 1:
         choices = [compiled.library.m_class(row.ctypes) for row in y]
         assert (model.classes_[choices] == model.predict(X)).all()

@@ -1,9 +1,10 @@
-"""Export of the encoder as C statements that fill the feature array `f`.
+"""Export of the encoder as C statements that add each feature to the first layers in `p`.
 
-Each type of block has its own export function.
+No feature is stored, so the stack does not grow with the table's width. Each type of block has its
+own export function, whose statements share no variables. Numbers are finite, and `$GAP` is missing.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import singledispatch
 
 import numpy as np
@@ -19,7 +20,7 @@ from tightknit.encoding.sparse import N_KNOTS, SparseNumbers
 from tightknit.encoding.target_encoding.categories import TargetEncoding
 from tightknit.encoding.target_encoding.codes import NO_CODE
 from tightknit.encoding.target_encoding.combinations import Combinations, multiplier
-from tightknit.export.c.source import CSource, encoded, number
+from tightknit.export.c.source import CSource, compound, encoded, number
 from tightknit.export.spellings import missing_words, refuse_many_zones, refuse_text, spelled_places
 from tightknit.tables.clocks import DAY, Zone
 from tightknit.tables.notation.numbers import parse_numbers
@@ -31,7 +32,7 @@ Lines = Iterator[str]
 class Columns:
     """A builder of the C expressions that read the input columns.
 
-    It also assigns each encoded feature its index in the C feature array `f`.
+    It also assigns each encoded feature its index among the features of its kind.
     """
 
     def __init__(
@@ -45,31 +46,36 @@ class Columns:
 
     def statements(self, encoder: Encoder) -> Lines:
         refuse_text(self.schema, "a C file")
+        firsts = 0, encoder.n_direct, encoder.n_direct + encoder.embeddings(1, 1).n_curves
         for block in encoder.blocks:
-            starts = (span.start for span in encoder.spans(type(block)))
-            self._next = dict(zip(self._next, starts, strict=True))
+            parts = zip(self._next, encoder.spans(type(block)), firsts, strict=True)
+            self._next = {kind: span.start - first for kind, span, first in parts}
             yield from _export(block, self)
 
     def take(self, kind: str, count: int = 1) -> int:
-        """Reserve `count` elements of the C feature array `f`, and return the first one's index.
+        """Reserve `count` features, and return the first one's index among those of its kind.
 
-        `kind` names the part of the array: "direct" for features with no embedding, "curves" for
-        the inputs of numeric embeddings, or "levels" for those of categorical embeddings.
+        `kind` is "direct" for features with no embedding, "curves" for the inputs of numeric
+        embeddings, or "levels" for those of categorical embeddings.
         """
         self._next[kind] += count
         return self._next[kind] - count
 
-    def put(self, kind: str, value: str) -> str:
-        return f"f[{self.take(kind)}] = {value};"
+    def put(self, value: str) -> str:
+        """Return a C statement that gives `value` to the next feature that has no embedding."""
+        return f"$direct(p, {self.take('direct')}, {value});"
+
+    def put_curve(self, position: str) -> str:
+        return f"$curve(p, {self.take('curves')}, {position}, {self.n_knots});"
 
     def put_row(self, table: np.ndarray, row: str) -> str:
-        """Return a C statement that copies one row of `table` into the next unembedded features.
+        """Return a C statement that gives one row of `table` to the next unembedded features.
 
         `table` is written to the file as a constant array. `row` is a C expression for the row's
         index.
         """
         name, width = self.source.table("effects", table), table.shape[1]
-        return f"$copy_row({name}, {row}, {width}, f + {self.take('direct', width)});"
+        return f"$direct_row(p, {self.take('direct', width)}, {name}, {row}, {width});"
 
     def level(self, column: int, vocabulary: Vocabulary) -> str:
         """Return a C expression for a category's row in the shared embedding table.
@@ -81,21 +87,22 @@ class Columns:
         return f"{self._first_level - len(vocabulary) - 1} + {self.place(column, vocabulary)}"
 
     def number(self, column: int) -> str:
-        """Return a C expression for a numeric column's value, or NaN at a missing-value code."""
-        cell, is_number = f"x[{self.slots[column]}]", self.schema.kinds[column] == "number"
+        """Return a C expression for a numeric column's value, or `$GAP` if it is missing."""
+        cell = f"$number(x + {self.slots[column]})"
+        is_number = self.schema.kinds[column] == "number"
         words = missing_words(self._origin, self._names[column]) * is_number
         marks = np.array([parse_numbers([word], "point")[0] for word in words])
         marks = np.unique(np.r_[marks, marks.astype(np.float32)])
-        tests = " || ".join(f"{cell} == {number(mark)}" for mark in marks[np.isfinite(marks)])
-        return f"({tests} ? NAN : {cell})" if tests else cell
+        if not len(marks := marks[np.isfinite(marks)]):
+            return cell
+        return f"$unless({cell}, {self.source.table('missing', marks)}, {len(marks)})"
 
     def local_time(self, column: int, zone: Zone | None) -> str:
         refuse_many_zones(self.schema, column, zone)
         if not zone:
             return self.number(column)
         changes, offsets = (self.source.table("zone", v) for v in (zone.changes, zone.offsets))
-        era = f"$count_up_to({changes}, {len(zone.changes)}, {self.number(column)})"
-        return f"{self.number(column)} + {offsets}[{era}]"
+        return f"$local_time({self.number(column)}, {changes}, {len(zone.changes)}, {offsets})"
 
     def place(self, column: int, vocabulary: Vocabulary) -> str:
         """Return a C expression for a category's index, or `len(vocabulary)` if it is unknown."""
@@ -121,7 +128,7 @@ def _export(block: Block, columns: Columns) -> Lines:
 
 @_export.register
 def _unscaled(block: Unscaled, columns: Columns) -> Lines:
-    yield f"for (long i = 0; i < {len(columns.slots)}; i++) f[i] = x[i];"
+    yield f"for (long i = 0; i < {len(columns.slots)}; i++) $direct(p, i, x[i]);"
 
 
 @_export.register
@@ -129,89 +136,98 @@ def _numbers(block: Numbers, columns: Columns, values: Sequence[str] = ()) -> Li
     values = values or list(map(columns.number, columns.schema.numeric))
     yield from _scaled(block, columns, values)
     for j in block.knots:
-        yield columns.put("curves", columns.position(values[j], block, j, columns.n_knots))
+        yield columns.put_curve(columns.position(values[j], block, j, columns.n_knots))
 
 
 def _scaled(block: Numbers | SparseNumbers, columns: Columns, values: Sequence[str]) -> Lines:
     for value, *scaling in zip(values, block.centres, block.factors, strict=True):
         arguments = ", ".join([value, *map(number, [*scaling, block.knee])])
-        yield columns.put("direct", f"$scaled({arguments})")
+        yield columns.put(f"$scaled({arguments})")
 
 
 @_export.register
 def _sparse_numbers(block: SparseNumbers, columns: Columns) -> Lines:
     centres, factors = (columns.source.table("scaling", v) for v in (block.centres, block.factors))
-    value = f"$scaled(x[i], {centres}[i], {factors}[i], {number(block.knee)})"
+    value = f"$scaled($number(x + i), {centres}[i], {factors}[i], {number(block.knee)})"
     columns.take("direct", len(block.factors))
-    yield f"for (long i = 0; i < {len(block.factors)}; i++) f[i] = {value};"
+    yield f"for (long i = 0; i < {len(block.factors)}; i++) $direct(p, i, {value});"
     for j in block.numbers.knots if block.numbers else ():
         assert block.numbers
-        yield f"t = {columns.position(columns.number(block.filled[j]), block.numbers, j, N_KNOTS)};"
-        first = columns.take("direct", N_KNOTS)
-        yield f"for (long i = 0; i < {N_KNOTS}; i++) f[{first} + i] = fmax(0, 1 - fabs(t - i));"
+        position = columns.position(columns.number(block.filled[j]), block.numbers, j, N_KNOTS)
+        share = f"$direct(p, {columns.take('direct', N_KNOTS)} + i, fmax(0, 1 - fabs(t - i)));"
+        yield _given(position, [f"for (long i = 0; i < {N_KNOTS}; i++) {share}"])
+
+
+def _given(value: str, lines: Iterable[str]) -> str:
+    """Return a compound statement that runs the lines with the C variable `t` set to `value`."""
+    return compound([f"double t = {value};", *lines])
 
 
 @_export.register
 def _cycles(block: Cycles, columns: Columns) -> Lines:
     waves = [
-        f"floor($wave($modulo({columns.number(i)} / {period}, 1) + {shift}) * {WAVE_STEPS} + 0.5)"
+        f"$rounded_wave({columns.number(i)}, {number(period)}, {shift}, {WAVE_STEPS})"
         for shift in (0, 0.25)
         for i, period in zip(block.columns, block.periods, strict=True)
     ]
-    return _numbers(block.waves, columns, [f"{wave} / {WAVE_STEPS}" for wave in waves])
+    return _numbers(block.waves, columns, waves)
 
 
 @_export.register
 def _calendar(block: Calendar, columns: Columns) -> Lines:
     for i, line in block.timelines.items():
-        held = f"$clip({columns.number(i)}, {number(line.first)}, {number(line.last)})"
-        yield from _numbers(line.trend, columns, [held])
-        yield f"t = {columns.local_time(i, line.zone)};"
-        turns = [f"$modulo(t / {number(period)}, 1)" for period in line.periods]
-        for wave in (f"$wave({each} + {shift})" for shift in (0, 0.25) for each in turns):
-            yield columns.put("direct", f"isnan(t) ? 0 : {WAVE_HEIGHT} * {wave}")
-        for weekday in line.weekdays:
-            yield columns.put("direct", f"$modulo(floor(t / {DAY}), 7) == {weekday}")
+        held = f"$is_gap(t) ? t : $clip(t, {number(line.first)}, {number(line.last)})"
+        yield _given(columns.number(i), _numbers(line.trend, columns, [held]))
+        local_time = columns.local_time(i, line.zone)
+        waves = (f"$wave(t, {number(p)}, {shift})" for shift in (0, 0.25) for p in line.periods)
+        values = [f"{WAVE_HEIGHT} * {wave}" for wave in waves]
+        values += [f"$day(t, 7) == {weekday}" for weekday in line.weekdays]
+        lines = [columns.put(f"$is_gap(t) ? 0 : {value}") for value in values]
         if line.has_hours:
-            yield columns.put("curves", f"isnan(t) ? 0 : {turns[0]} * {columns.n_knots - 1}")
+            hours = f"$modulo(t, {DAY}) / {DAY} * {columns.n_knots - 1}"
+            lines.append(columns.put_curve(f"$is_gap(t) ? 0 : {hours}"))
+        if lines:
+            yield _given(local_time, lines)
 
 
 @_export.register
 def _holidays(block: Holidays, columns: Columns) -> Lines:
     for effects in block.effects:
         keys = columns.source.table("days", day_keys()[effects.way], "short")
-        yield f"t = {columns.local_time(effects.column, effects.zone)};"
-        day = f"(long)$clip($modulo(floor(t / {DAY}), {CYCLE_DAYS}), 0, {CYCLE_DAYS - 1})"
-        yield columns.put_row(effects.values, f"isfinite(t) ? {keys}[{day}] : {N_KEYS}")
+        row = f"$is_gap(t) ? {N_KEYS} : {keys}[$day(t, {CYCLE_DAYS})]"
+        local_time = columns.local_time(effects.column, effects.zone)
+        yield _given(local_time, [columns.put_row(effects.values, row)])
 
 
 @_export.register
 def _combinations(block: Combinations, columns: Columns) -> Lines:
+    lines = []
     for i in sorted({i for each in block.combinations for i in each.columns}):
         code = f"({columns.place(i, known := block.vocabularies[i])} + 1) % {len(known) + 1}"
-        yield f"long long term{i} = {code} * {multiplier(i)}LL;"
+        lines.append(f"long long term{i} = {code} * {multiplier(i)}LL;")
     for each in block.combinations:
         key = " + ".join(f"term{i}" for i in each.columns)
         keys = f"{columns.source.table('keys', each.keys, 'long long')}, {len(each.keys)}"
-        yield columns.put_row(each.values - each.centres, f"$find({key}, {keys})")
+        lines.append(columns.put_row(each.values - each.centres, f"$find({key}, {keys})"))
+    yield compound(lines)
 
 
 @_export.register
 def _missing_flags(block: MissingFlags, columns: Columns) -> Lines:
-    return (columns.put("direct", f"isnan({columns.number(i)}) ? 1 : 0") for i in block.columns)
+    return (columns.put(f"$is_gap({columns.number(i)})") for i in block.columns)
 
 
 @_export.register
 def _one_hot(block: OneHot, columns: Columns) -> Lines:
     for i, known in block.vocabularies.items():
-        yield f"t = {columns.place(i, known)};"
         first = columns.take("direct", len(known))
-        yield f"for (long i = 0; i < {len(known)}; i++) f[{first} + i] = t == i;"
+        yield f"$one_hot(p, {first}, {columns.place(i, known)}, {len(known)});"
 
 
 @_export.register
 def _levels(block: Levels, columns: Columns) -> Lines:
-    return (columns.put("levels", columns.level(*pair)) for pair in block.vocabularies.items())
+    for i, known in block.vocabularies.items():
+        yield f"$level(p, {columns.take('levels')}, {columns.level(i, known)});"
 
 
 @_export.register
@@ -220,7 +236,7 @@ def _target_encoding(block: TargetEncoding, columns: Columns) -> Lines:
         if not (index := block.code_indexes.get(i)):
             yield columns.put_row(block.values[i], columns.place(i, known))
             continue
-        yield f"t = {columns.number(i)};"
         key = f"t == floor(t) && fabs(t) < {NO_CODE}.0 ? (long long)t : {NO_CODE}LL"
         keys = f"{columns.source.table('keys', index.keys, 'long long')}, {len(index.keys)}"
-        yield columns.put_row(block.values[i][index.places], f"$find({key}, {keys})")
+        row = columns.put_row(block.values[i][index.places], f"$find({key}, {keys})")
+        yield _given(columns.number(i), [row])

@@ -24,8 +24,9 @@ def outputs(task: "Classification", source: CSource) -> tuple[list[str], Lines]:
         # As in `decision_function`, a binary task's margin is the second class's.
         names = classes if task.gives_probabilities else classes[task.is_binary :]
         if task.is_binary:
-            source.define(_positive_class(task))
-        source.define(function("long $class(const double *y)", _choice(task, len(names))))
+            source.publish("const long $positive", _positive_class(task))
+        head = "long $class(const double *y)"
+        source.publish(head, function(head, _choice(task, len(names))))
     return names, _statements(task, source)
 
 
@@ -39,9 +40,9 @@ def _statements(task: "Classification", source: CSource) -> Lines:
         else:
             yield each(n_outputs, f"y[j] = s[j] - {0.5 * (task.loss.targets == 'real')};")
     elif n_outputs == 1:
-        yield "y[0] = 1 / (1 + exp(s[0])), y[1] = 1 / (1 + exp(-s[0]));"
+        yield "y[0] = $sigmoid(-s[0]), y[1] = $sigmoid(s[0]);"
     elif task.multilabel:
-        yield each(n_outputs, "y[j] = 1 / (1 + exp(-s[j]));")
+        yield each(n_outputs, "y[j] = $sigmoid(s[j]);")
     else:  # A sigmoid sets each class against the rest.
         log_sigmoid = "fmin(s[j], 0) - log1p(exp(-fabs(s[j])))"
         logs = "s[j]" if task.head.output == "softmax" else log_sigmoid
