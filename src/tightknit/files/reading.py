@@ -36,6 +36,7 @@ class Reading(NamedTuple):
     expected: Expected = Expected()
     portion: Portion = Portion()
     use_threads: bool = True
+    may_use_range: bool = True  # whether the other files leave pandas' range index credible
     file: str = ""  # its path as the user gave it
     on_skip: Callable[[str], object] = str  # is told of any rows that are skipped unasked
 

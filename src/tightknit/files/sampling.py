@@ -1,5 +1,6 @@
 """A uniform sample of a table's rows, drawn in one pass and in bounded memory."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
@@ -37,13 +38,15 @@ class Sample:
             self.positions, self.is_local = np.arange(self.n_rows), np.ones(self.n_rows, bool)
             return
         first = next(sheets := source.sheets(expected))
-        size = (source.budget or Budget()).sample_size(first.n_bytes, len(first))
+        budget, size, n_bytes = source.budget or Budget(), math.inf, 0
         self._watched, self._seen = watch and watch(first), set[object]()
         generator, kept, self.n_rows = np.random.default_rng([0, ranks.rank]), list[Sheet](), 0
         sheets, first = chain([first], sheets), first.take(np.arange(0))
         # Each row draws a number in [0, 1), and is kept while that is below the sampling fraction.
         for sheet in sheets:
             first.check_alike(sheet)
+            n_bytes += sheet.n_bytes  # Later rows may be larger than the first.
+            size = min(size, budget.sample_size(n_bytes, self.n_rows + len(sheet)))
             positions, draws = self.n_rows + np.arange(len(sheet)), generator.random(len(sheet))
             marks = {_POSITION: pa.array(positions), _DRAW: pa.array(draws)}
             sheet = replace(sheet, columns=sheet.columns | marks)
@@ -78,7 +81,7 @@ class Sample:
         is_kept = sheet.columns[_DRAW].to_numpy() < share
         return sheet if is_kept.all() else sheet.take(np.flatnonzero(is_kept))
 
-    def _note_exemplars(self, sheet: Sheet, most: int) -> None:
+    def _note_exemplars(self, sheet: Sheet, most: float) -> None:
         """Remember the first row with each class, so that rare classes can be added to the sample.
 
         The classes are the values of the column that the constructor's `watch` function chose. If

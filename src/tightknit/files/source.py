@@ -35,6 +35,7 @@ class Source:
     paths: list[tuple[Path, dict[str, str]]]  # each with the partition columns from its folders
     rules: Rules
     use_threads: bool
+    may_use_range: bool  # whether pandas' range index is credible, across the files
     turn: tuple[int, int] = 0, 1  # (remainder, divisor) of the line numbers that this rank takes
     # The rows that were found not to be data, in words, by file.
     skipped: dict[str, dict[str, None]] = field(default_factory=dict)
@@ -50,7 +51,11 @@ class Source:
         name += f" and {counted(len(others), 'other path')}" * bool(others)
         paths = [found for path in given for found in _found(Path(path))]
         rules = (rules or Rules()) + rules_of(files)
-        return cls(files, name, paths, rules, resolve_threads(n_jobs) > 1)
+        if not (may_use_range := len(paths) == 1):
+            from tightknit.files.formats.columnar import have_own_ranges
+
+            may_use_range = have_own_ranges([path for path, _ in paths])
+        return cls(files, name, paths, rules, resolve_threads(n_jobs) > 1, may_use_range)
 
     @property
     def budget(self) -> Budget | None:
@@ -117,10 +122,9 @@ class Source:
         empty: Sheet | NoRowsError | None = None
         for path, constants in self.paths:
             name = "standard input" if str(path) == STANDARD_INPUT else str(path)
-            note = self.skipped.setdefault(name, {}).setdefault
             reading = Reading(
-                name, self.files, expected, portion, self.use_threads, str(path), note
-            )
+                name, self.files, expected, portion, self.use_threads, self.may_use_range
+            )._replace(file=str(path), on_skip=self.skipped.setdefault(name, {}).setdefault)
             try:
                 for sheet in open_sheets(path, reading):
                     sheet = _with_constants(sheet, constants).flattened(expected.verbatim, widths)

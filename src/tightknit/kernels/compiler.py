@@ -99,7 +99,7 @@ class _CheckedFile:
 
     def save(self, key: Any, data: Any) -> None:
         payload = dumps(data)
-        with suppress(OSError), replacing(self._path) as file:
+        with suppress(OSError), replacing(self._path, keep_finished=False) as file:
             file.write(self._digest(payload) + payload)
 
     def _digest(self, payload: bytes) -> bytes:

@@ -35,6 +35,8 @@ def prediction_batches(
     """
     import pyarrow as pa
 
+    from tightknit.tables.sources.cells import text_of
+
     reader, watch = model.reader, DriftWatch(model)
     explainer = Explainer(model, hardware) if n_reasons else None
     names, as_text = list[str](), set[str]()
@@ -51,15 +53,25 @@ def prediction_batches(
         taken = {name.lower() for name, _ in columns}
         names_given = [name + "_given" * (name.lower() in taken) for name in kept]
         columns[:0] = zip(names_given, kept.values(), strict=True)
-        arrays = [
-            pa.array(c, pa.string(), mask=c == "") if c.dtype == object else c for _, c in columns
-        ]
-        yield pa.table(arrays, [name for name, _ in columns])
+        arrays = [_texts(c) if c.dtype == object else c for _, c in columns]
+        yield pa.table(arrays, [text_of(name) for name, _ in columns])
     watch.warn()
 
 
 def named_columns(names: Sequence[str], values: Any) -> Columns:
     return list(zip(names, values.reshape(len(values), len(names)).T, strict=True))
+
+
+def _texts(cells: NDArray[Any]) -> Any:
+    """Return text as an Arrow array, with nulls for empty cells and escapes for lone surrogates."""
+    import pyarrow as pa
+
+    from tightknit.tables.sources.cells import text_of
+
+    try:
+        return pa.array(cells, pa.string(), mask=cells == "")
+    except UnicodeError:
+        return _texts(np.array(list(map(text_of, cells)), object))
 
 
 def _copy(sheet: "Sheet", name: str, as_text: bool) -> NDArray[Any]:

@@ -1,9 +1,10 @@
 """Time zones, which recover the local time of dates that a table stores in UTC."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cache
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
@@ -94,6 +95,19 @@ class Zone:
     def is_sound(self) -> bool:
         """Return whether the arrays' shapes are consistent, as a check on a loaded model."""
         return self.changes.ndim == 1 and self.offsets.shape == (len(self.changes) + 1,)
+
+
+def standard_zone(zone: tzinfo) -> tzinfo | None:
+    """Return any library's time zone as a fixed offset or a named zone, or None if it is neither.
+
+    Arrow fails on some others, and misnames others by an abbreviation, such as CET.
+    """
+    if (offset := zone.utcoffset(None)) is not None:
+        return timezone(offset)
+    try:  # dateutil shows its file, as in tzfile('/usr/share/zoneinfo/Asia/Tokyo').
+        return ZoneInfo(re.split("'|zoneinfo/", str(zone).removesuffix("')"))[-1])
+    except (KeyError, OSError, ValueError):
+        return None
 
 
 def offsets_in(zone: str, seconds: Floats) -> Floats:

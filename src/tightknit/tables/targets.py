@@ -95,7 +95,7 @@ def read_targets(y: Any, name: str = "y") -> Targets:
     if isinstance(y, Table):
         names, columns = y.schema.names, [_cells(*column) for column in y.columns()]
         values = np.column_stack(columns) if len(columns) > 1 else columns[0]
-    elif isinstance(held := nw.from_native(y, pass_through=True, allow_series=True), nw.Series):
+    elif isinstance(held := _held(y), nw.Series):
         names, values = [held.name] if held.name else None, _series_cells(held)
     elif isinstance(held, nw.DataFrame):
         names = held.columns
@@ -152,33 +152,52 @@ def warn_of_another_order(X: Any, y: Any) -> None:
         )
 
 
+def _held(y: Any) -> Any:
+    """Return a series or a data frame of any library as narwhals', and anything else as it is."""
+    if (pa := nw.dependencies.get_pyarrow()) and isinstance(y, pa.Array):
+        y = pa.chunked_array([y])
+    return nw.from_native(y, pass_through=True, allow_series=True)
+
+
+def _chunks(series: "nw.Series[Any]") -> list[Any]:
+    """Return the arrays of a series that has an Arrow type, in Arrow or in pandas, or else none."""
+    column = series.to_native()
+    if hasattr(getattr(column, "dtype", None), "pyarrow_dtype"):
+        column = column.array.__arrow_array__()
+    return list(getattr(column, "chunks", ()))
+
+
 def _is_categorical(y: Any) -> bool:
     if getattr(getattr(y, "dtype", None), "name", "") == "category":
         return True
-    held = nw.from_native(y, pass_through=True, allow_series=True)
-    if isinstance(held, nw.DataFrame):
-        return all(dtype in (nw.Categorical, nw.Enum) for dtype in held.schema.values())
+    if isinstance(held := _held(y), nw.DataFrame):
+        return all(_is_categorical(column.to_native()) for column in held.iter_columns())
+    if isinstance(held, nw.Series) and (chunks := _chunks(held)):
+        return hasattr(chunks[0], "dictionary")
     return isinstance(held, nw.Series) and held.dtype in (nw.Categorical, nw.Enum)
 
 
 def _order(y: Any) -> tuple[str, ...]:
     """Return the labels of an ordered categorical in their order, or none if y is not one."""
-    held = nw.from_native(y, pass_through=True, allow_series=True)
-    if isinstance(held, nw.DataFrame):
+    if isinstance(held := _held(y), nw.DataFrame):
         held = held[:, 0]
     column: Any = held.to_native() if isinstance(held, nw.Series) else y
     labels: Any = ()
     if getattr(getattr(column, "dtype", None), "ordered", False):  # pandas
         labels = column.dtype.categories.to_numpy()
-    elif getattr(getattr(column, "type", None), "ordered", False):  # Arrow
-        chunks = getattr(column, "chunks", [column])
-        labels = [label for chunk in chunks for label in chunk.dictionary.to_pylist()]
+    elif isinstance(held, nw.Series) and (chunks := _chunks(held)):
+        if getattr(chunks[0].type, "ordered", False):  # Some chunks may lack labels.
+            labels = max((chunk.dictionary for chunk in chunks), key=len).to_pylist()
     elif isinstance(held, nw.Series) and isinstance(held.dtype, nw.Enum):
         labels = held.dtype.categories
     return tuple(map(label_of, labels))
 
 
 def _series_cells(series: "nw.Series[Any]") -> NDArray[Any]:
+    if chunks := _chunks(series):
+        from tightknit.tables.arrow_types import plain
+
+        series = _held(nw.dependencies.get_pyarrow().chunked_array(map(plain, chunks)))
     if series.null_count():
         cells = np.array(series.to_list(), object)
         cells[series.is_null().to_numpy()] = None

@@ -62,12 +62,12 @@ def open_sheets(path: Path, reading: Reading) -> Iterator[Sheet]:
             from tightknit.files.formats.columnar import read_parquet
 
             _check_options(reading, "Parquet")
-            yield from read_parquet(local, source, reading.portion)
+            yield from read_parquet(local, source, reading.portion, reading.may_use_range)
         elif start.startswith(_FEATHER):
             from tightknit.files.formats.columnar import read_feather
 
             _check_options(reading, "Feather")
-            yield from read_feather(local, source, reading.portion)
+            yield from read_feather(local, source, reading.portion, reading.may_use_range)
         else:
             codec = next((name for magic, name in _CODECS.items() if start.startswith(magic)), None)
             with _opened_text(local, reading, codec, members, start) as text:

@@ -105,7 +105,7 @@ class FastReader:
                 return self._of_pandas(X) if 0 < len(X) <= _MOST_ROWS else None
             if nw.dependencies.is_polars_dataframe(X) and 0 < len(X) <= _MOST_ROWS:
                 return self._of_rows(self._polars_rows(X))
-        except (_UnusualError, KeyError, OverflowError, ValueError):
+        except (_UnusualError, KeyError, NotImplementedError, OverflowError, ValueError):
             pass
         return None
 

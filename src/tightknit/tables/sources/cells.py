@@ -18,10 +18,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tightknit.tables.clocks import offsets_in
+from tightknit.tables.arrow_types import TEXT, plain
+from tightknit.tables.clocks import offsets_in, standard_zone
 from tightknit.tables.kinds import label_of
 
-TEXT = pa.large_string()
 # The type of a column that mixes numbers and text: each cell's text, and its number if it has one.
 MIXED = pa.struct({"\0text": TEXT, "\0number": pa.float64()})
 
@@ -63,12 +63,16 @@ def typed_cells(array: Any) -> Cells:
 
     Those are text, numbers, a mixture of the two, booleans, dates, times of day, lists and structs.
     """
+    types = pa.types
     if isinstance(array, pa.ChunkedArray):
-        is_text = pa.types.is_string(array.type)  # more than 2 GB of it needs the large type
+        if not (types.is_primitive(array.type) or array.type in (pa.string(), TEXT)):
+            # Arrow cannot always unify the chunks' dictionaries, so each chunk is decoded first.
+            return joined(list(map(typed_cells, array.chunks or [pa.nulls(0, array.type)])))
+        is_text = types.is_string(array.type)  # more than 2 GB of it needs the large type
         array = (array.cast(TEXT) if is_text else array).combine_chunks()
-    kind, types = array.type, pa.types
-    if types.is_dictionary(kind):
+    if types.is_dictionary(array.type):
         return typed_cells(array.dictionary).take(array.indices)
+    kind = (array := plain(array)).type
     if types.is_time(kind):
         return array.cast(pa.time64("us"), safe=False)
     if types.is_timestamp(kind) and kind.unit == "ns":
@@ -82,8 +86,6 @@ def typed_cells(array: Any) -> Cells:
         return numbers if kind.scale > 0 else _mixed(digits, numbers)
     if types.is_float16(kind):
         return pa.array(array.to_numpy(zero_copy_only=False).astype(np.float32))
-    if kind in (pa.string(), pa.string_view()):
-        return array.cast(TEXT)
     is_kept = types.is_primitive(kind) and not types.is_interval(kind)
     if is_kept or kind in (TEXT, pa.null()) or is_list(array) or types.is_struct(kind):
         return array
@@ -99,8 +101,8 @@ def array_cells(values: NDArray[Any]) -> Cells:
     if kind == "m":
         return pa.array(values.astype("timedelta64[us]") / np.timedelta64(1, "s"))
     if kind in "biufM":
-        plain = "datetime64[us]" if kind == "M" else float if dtype.itemsize > 8 else dtype
-        return typed_cells(pa.array(values.astype(plain, copy=False)))
+        usual = "datetime64[us]" if kind == "M" else float if dtype.itemsize > 8 else dtype
+        return typed_cells(pa.array(values.astype(usual, copy=False)))
     return object_cells(values.tolist())
 
 
@@ -114,8 +116,10 @@ def object_cells(cells: Sequence[Any]) -> Cells:
         cells = [None if is_blank(cell) else cell for cell in cells]
     types = set(map(type, cells)) - {type(None)}
     is_zoned = types == {dt.datetime} and any(cell and cell.tzinfo for cell in cells)
-    is_uniform = len(types) == 1 and types <= {bool, dt.date, dt.datetime, np.float32, dict}
+    is_uniform = len(types) == 1 and types <= {bool, dt.date, dt.datetime, np.float32}
     with suppress(*_REFUSALS):
+        if types == {dict}:
+            return _struct_cells(cells)
         if types <= {int, float} or (is_uniform and not is_zoned):
             return typed_cells(pa.array(cells))
         if types <= {list, tuple, np.ndarray} and has_numbers(lists := pa.array(cells)):
@@ -235,7 +239,7 @@ def is_list(cells: Cells) -> bool:
 
 def has_numbers(cells: Cells) -> bool:
     """Return whether the cells are lists of numbers."""
-    return is_list(cells) and are_numbers(cells.values)
+    return is_list(cells) and (are_numbers(cells.values) or pa.types.is_decimal(cells.values.type))
 
 
 def matches(cells: Cells, pattern: str) -> bool:
@@ -258,6 +262,10 @@ def _pandas_cells(series: Any) -> tuple[Cells, bool]:
         return cells.take(pa.array(codes, mask=codes < 0)), True
     if isinstance(dtype, np.dtype):
         return _numpy_cells(series.to_numpy(), may_nest=True), False
+    if zone := getattr(dtype, "tz", None):
+        if not (zone := standard_zone(zone)):  # Each cell then gives its own offset.
+            return object_cells(series.tolist()), False
+        series = series.dt.tz_convert(zone)
     if not dtype.name.startswith(("period", "interval")):
         with suppress(pa.ArrowException, TypeError):
             return column_cells(pa.array(series.array))
@@ -284,6 +292,20 @@ def _checked_cells(cells: list[Any], may_nest: bool = True) -> Cells:
         row = next(row for row, cell in enumerate(cells) if type(cell) in odd)
         raise CellTypeError(row, type(cells[row]))
     return object_cells(cells)
+
+
+def _struct_cells(cells: Sequence[Any]) -> Cells:
+    """Convert dicts to a struct array, field by field if they hold zones or lone surrogates."""
+    try:
+        if "tz=" not in str((structs := pa.array(cells)).type):
+            return typed_cells(structs)
+    except (AttributeError, TypeError, UnicodeError) as error:
+        if isinstance(error, pa.ArrowException):  # Dicts that fit no one struct are labels.
+            raise
+    keys = list({key: None for cell in cells for key in cell or ()})
+    parts = [object_cells([(cell or {}).get(key) for cell in cells]) for key in keys]
+    is_null = pa.array([cell is None for cell in cells])
+    return pa.StructArray.from_arrays(parts, list(map(text_of, keys)), mask=is_null)
 
 
 def _is_nested(kind: type) -> bool:

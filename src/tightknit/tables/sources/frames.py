@@ -91,6 +91,12 @@ class Frame:
                 columns[name], is_nominal = column_cells(column)
             except CellTypeError as error:
                 raise _unsupported(outline, name, *error.args) from None
+            except UnicodeEncodeError as error:
+                row = next(i for i, cell in enumerate(column) if repr(error.object) in repr(cell))
+                raise ValueError(
+                    f"{outline.locate(name, row)} holds {error.object[error.start]!r}, a lone "
+                    "surrogate, which is not text. Replace it, or give the column dtype object."
+                ) from None
             if is_nominal:
                 nominal.add(name)
         return replace(outline, columns=columns, nominal=frozenset(nominal))

@@ -153,6 +153,7 @@ class Sheet:
         return replace(
             first,
             columns={name: joined([s.columns[name] for s in filled]) for name in first.columns},
+            orders={n: max((s.orders.get(n, []) for s in sheets), key=len) for n in first.orders},
             places=Places.concatenated([sheet.places for sheet in sheets], source),
             matrix=None if first.matrix is None else _stacked([sheet.matrix for sheet in sheets]),
             first_index=min(sheet.first_index for sheet in sheets),
@@ -178,6 +179,8 @@ class Sheet:
         """The estimated memory use in bytes: the text, a float per cell, and any sparse matrix."""
         texts = [cells for cells in self.columns.values() if cells.type == TEXT]
         n_bytes = sum(len(self) + (pc.sum(pc.binary_length(cells)).as_py() or 0) for cells in texts)
+        nested = (c for c in self.columns.values() if pa.types.is_nested(c.type))
+        n_bytes += sum(cells.nbytes for cells in nested)
         entries = 0 if self.matrix is None else self.matrix.nnz
         return int(n_bytes + 8 * len(self) * len(self.columns) + 12 * entries)
 
