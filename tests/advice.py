@@ -11,9 +11,10 @@ import shutil
 import tempfile
 import traceback
 import warnings
-from contextlib import chdir
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 from tightknit import Files
 from tightknit.cli import main
@@ -38,7 +39,7 @@ def as_arguments(cures, printed):
 def follow_at_the_command_line(error, arguments, capsys):
     printed = error.worded(flag_of) if hasattr(error, "worded") else ""
     for cures in choices(error) if "-" not in arguments else ():
-        with tempfile.TemporaryDirectory() as folder, chdir(_copy_of_files(folder)):
+        with tempfile.TemporaryDirectory() as folder, chdir(_copy_of_files(folder)), _no_training():
             try:
                 main([*arguments, *as_arguments(cures, printed)])
             except SystemExit as stop:
@@ -64,11 +65,23 @@ def follow_in_python(error):
             else:
                 assert isinstance(given["X"], Files)
                 given["X"] = replace(given["X"], **{name: value})
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), _no_training():
             try:
                 method(**given)
             except ValueError as other:
                 assert _finding(str(error)) not in str(other), f"{cures} did not help: {other}"
+
+
+class _TrainingBegan(BaseException):
+    pass
+
+
+@contextmanager
+def _no_training():
+    """Ends a fit once it has passed its checks, since it may be a very long one."""
+    patched = mock.patch("tightknit.training.fit.MemberRun", side_effect=_TrainingBegan)
+    with patched, suppress(_TrainingBegan):
+        yield
 
 
 def _finding(message):

@@ -118,6 +118,11 @@ def test_a_layout_that_is_refused_is_cured(refusal, change):
     refusal(*TRAIN)
 
 
+def test_a_stray_weight_gets_no_advice_that_would_fail(run):
+    save({"w": among(V, "bad")})
+    assert run(*TRAIN, "--weight", "w", status=2).err.endswith("a weight must be 0 or more.\n")
+
+
 def test_lines_to_skip_are_of_one_file(run):
     save({}), save({}, "u.csv")
     lines = Path("u.csv").read_text().splitlines(keepends=True)

@@ -99,6 +99,7 @@ def test_dates_of_digits_need_only_be_declared(pattern, dates, source):
         ("%Y%m%d:%H%M", HOURS),
         ("%d%m%Y", DAYS),
         ("%y%m%d", DAYS),
+        ("%Y%m", DAYS - pd.to_timedelta(DAYS.dt.day - 1, "D")),
         ("%Y-%d-%m", DAYS),
         ("%m.%d.%Y", DAYS),
         ("%a %b %d %H:%M:%S %Y", HOURS),
@@ -108,7 +109,11 @@ def test_dates_of_digits_need_only_be_declared(pattern, dates, source):
     ],
 )
 def test_any_spelling_of_a_date_can_be_given(run, pattern, dates, is_scoped):
-    others = {"year": 2011 + V % 9, "iso": DAYS.dt.strftime("%d %b %Y"), "amount": 1000 + abs(V)}
+    others = {
+        "year": 2011 + V % 9,
+        "iso": DAYS.dt.strftime("%d %b %Y"),
+        "amount": 10001 + 29 * abs(V),
+    }
     saved(v=(cells := dates.dt.strftime(pattern)), **others)
     flag = f"v={pattern}" if is_scoped else pattern
     run("train", "t.csv", "--target", "y", *LINEAR_FLAGS, "--date-format", flag)

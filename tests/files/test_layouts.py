@@ -56,6 +56,7 @@ def read(text, name="t.csv", **options):
         ",{x},{y}",
         "Total,,{y}\nAverage,,45",
         "Total,{x},{y}\n\nSource: a survey\n* provisional, and rounded",
+        "Total,{x},{y}\nMean,0,45\nMin,-3,1\nMax,3,89",
         "Source: a survey,,",
         "\nNotes,,\nAll amounts are in thousands,,\nOffice,,",
         "(40 rows)",
@@ -100,6 +101,57 @@ def test_a_survey_of_words_alone_loses_its_questions():
 def test_an_unusual_row_of_data_is_kept(row, is_first):
     rows = [row.split(","), *ROWS] if is_first else [*ROWS, row.split(",")]
     assert read(HEADER + as_text(rows))[1:] == (rows, "")
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+@pytest.mark.parametrize(
+    ("usual", "row"),
+    [
+        (lambda i: ["Paris" if i % 2 else "Rome", "a"], ["New York", "first class"]),
+        (lambda i: ["Paris" if i % 2 else "Rome", "a"], ["Oslo", ""]),
+        (lambda i: [str(i), "a fine film"], ["12b", "Wow!"]),
+        (lambda i: [str(i + 800), str(i % 7)], ["1.2M", "45k"]),
+        (lambda i: [str(i + 800), str(i % 7)], ["USD 5", "<1"]),
+        (lambda i: [str(38 + i % 3), ""], ["S", ""]),
+        (lambda i: [f"n{i}", str(i % 7), "pass"], ["Bob", "NA", "fail"]),
+        (lambda i: [f"Land {i}", str(100 + i % 900), "a"], ["China", "1.4e9", "a"]),
+        (lambda i: ["card" if i % 2 else "cash", str(100 + i % 900)], ["wire", "9e6"]),
+        (lambda i: ["Good" if i % 2 else "Poor", str(i), str(i % 7)], ["Average", "", "47.5"]),
+    ],
+)
+@pytest.mark.parametrize("n_rows", [12, 3000])
+def test_a_row_with_new_labels_or_spellings_is_kept(usual, row, is_first, n_rows):
+    rows = list(map(usual, range(n_rows)))
+    rows = [row, *rows] if is_first else [*rows, row]
+    assert read(as_text([list("pqr")[: len(row)], *rows]))[1:] == (rows, "")
+
+
+def test_totals_of_other_kinds():
+    rows = [["US", *row] for row in ROWS]
+    x = sum(float(row[1]) for row in ROWS)
+    for last in (
+        f"US,Total,{x:.2f},{SUM}",
+        f"Total,,{x / 40:.2f},{SUM}",
+        f"Mean,,{x / 40},{SUM / 40}",
+    ):
+        assert read(f"land,{HEADER}{as_text(rows)}{last}")[1] == rows
+    numbers = [row[1:] for row in ROWS]
+    assert read(f"x,y\n{as_text(numbers)}{x:.2f},{SUM}")[1] == numbers
+    _, found, said = read(f"{HEADER}{BODY}Total,1,5")
+    assert len(found) == 41 and "taken as a row. If it is none, give skip={'t.csv': '42'}" in said
+
+
+@pytest.mark.parametrize("first", ["1,2,3,4,a", "1999,2004,1,1,a"])
+def test_a_first_row_that_looks_like_a_series_is_data(first):
+    rows = [[*map(str, np.random.default_rng(i).integers(1, 6, 4)), "b"] for i in range(50)]
+    rows[9][0] = "1990"
+    assert len(read(f"{first}\n{as_text(rows)}")[1]) == 51
+
+
+def test_a_survey_that_lists_its_answers_under_a_question():
+    rows = [[str(i), "yes", "Apple" * (i % 2), "Pear" * (i % 3 > 0)] for i in range(30)]
+    names, found, _ = read("ID,Smoke?,Fruit?,\n,Response,Apple,Pear\n" + as_text(rows))
+    assert (names, found) == (["ID", "Smoke? Response", "Fruit? Apple", "Fruit? Pear"], rows)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -176,6 +228,7 @@ def test_a_workbook_with_merged_headers_and_notes():
 )
 @pytest.mark.parametrize("piece", [200, 10**6])
 def test_any_rows_can_be_skipped(monkeypatch, skip, piece):
+    Path("t.csv").touch(), Path("other.csv").touch()
     monkeypatch.setattr(budget.Budget, "piece", piece)
     monkeypatch.setattr("tightknit.files.formats.delimited.HEAD", 8)
     rows = [["1", "2", "3"], *ROWS[:10], ["Subtotal", "1", "2"], *ROWS[10:20], ['"Subtotal']]
@@ -183,7 +236,9 @@ def test_any_rows_can_be_skipped(monkeypatch, skip, piece):
     assert read(text, skip=skip) == (["town", "x", "y"], ROWS, "")
 
 
-@pytest.mark.parametrize("bad", [{"skip": 0}, {"skip": "5-2"}, {"skip": ""}, {"header": (2, 1)}])
+@pytest.mark.parametrize(
+    "bad", [{"skip": 0}, {"skip": "5-2"}, {"skip": ""}, {"skip": len}, {"header": (2, 1)}]
+)
 def test_bad_lines_are_refused(bad):
     with pytest.raises(ValueError, match=f"{next(iter(bad))} must be"):
         Files("t.csv", **bad)
@@ -198,7 +253,9 @@ def test_rows_may_leave_off_columns_that_are_empty():
 
 def test_row_names_as_r_writes_them():
     rows = [[f"r{i}", *row] for i, row in enumerate(ROWS)]
-    assert read(HEADER + as_text(rows))[:2] == (["column1", "town", "x", "y"], rows)
+    names, found, said = read(HEADER + as_text(rows))
+    assert (names, found) == (["column1", "town", "x", "y"], rows) and "ragged=True" in said
+    assert read(None, ragged=True)[1] == [row[:3] for row in rows]
 
 
 def test_a_header_in_a_comment_as_numpy_writes_it():

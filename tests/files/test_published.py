@@ -366,3 +366,11 @@ def test_arff_rows(row):
     rows = [row.format("1/2/2024", "'a b'", 1.5), row.format("11/3/2024", "c", 2.5)]
     days = [pd.Timestamp(day).timestamp() for day in ("2024-01-02", "2024-11-03")]
     assert read(written(head + "\n".join(rows), "t.arff")) == ({"d": days, "c": ["a b", "c"]}, "")
+
+
+def test_a_nested_column_can_be_both_used_and_kept(run):
+    cells = {"e": np.c_[X, V].tolist(), "s": [{"v": v} for v in V.tolist()], "y": Y}
+    parquet.write_table(pa.table(cells), "t.csv")
+    train(run)
+    kept = run("predict", MODEL, "t.csv", "--keep", "e", "--keep", "s").out.splitlines()
+    assert kept[0] == "e,s,y" and kept[1].startswith(f'"[{X[0]}, {V[0]}.0]",')

@@ -135,8 +135,10 @@ def test_mistakes_are_named():
     for table, words in [
         (X.rename(columns={"when": "whence"}), "names no feature. Did you mean 'whence'"),
         (X.assign(when=np.where(X.x > 0, "a", "b")), "needs dates or numbers"),
-        (X.assign(when=range(len(X))), "left out .row numbers."),
+        (X.assign(when=[f"day {i}" for i in range(len(X))]), "left out .identifiers."),
         (gap, "row 7.*every row needs a time"),
     ]:
         with pytest.raises(ValueError, match=words):
             Regressor(**FAST).fit(table, y)
+    with pytest.raises(ValueError, match=r"left out .row numbers."):
+        Regressor(**FAST | {"time_column": "row"}).fit(X.assign(row=range(len(X))), y)

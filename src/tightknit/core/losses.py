@@ -9,7 +9,7 @@ from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Array, Floats, Namespace, indicator
 from tightknit.core.elementary import sigmoid
 from tightknit.runtime.checks import check_number, refuse_setting
-from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.diagnostics import InputError, advice, option
 
 
 @dataclass(frozen=True)
@@ -355,7 +355,7 @@ class Gamma(_LogLinked):
     @classmethod
     def check_targets(cls, name: str, y: Array) -> None:
         needs = f"{option('loss', cls.name)} needs targets above 0"
-        refuse_cells(name, y, y <= 0, f"{needs}. For zeros, use {option('loss', 'tweedie')}")
+        refuse_cells(name, y, y <= 0, f"{needs}. For zeros, use {advice('loss', 'tweedie')}")
 
     def least(self, y: Floats) -> Floats:
         return 1 + np.log(np.maximum(y, 1e-300))

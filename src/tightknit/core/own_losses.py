@@ -14,7 +14,7 @@ from tightknit.core.formulas import formula_text, is_formula, parse, text_of
 from tightknit.core.losses import LOSSES, Loss, SoftFloored
 from tightknit.core.terms import Term, apply, is_number, where
 from tightknit.runtime.checks import check_choice
-from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.diagnostics import InputError, advice, option
 
 
 class OwnLoss(Loss):
@@ -54,7 +54,7 @@ class OwnLoss(Loss):
         if output == "softmax":
             raise InputError(
                 f"Your own loss is of one output, and softmax joins them. Give "
-                f"{option('output', 'sigmoid')}."
+                f"{advice('output', 'sigmoid')}."
             )
 
     def standardised(self, centres: Floats, scales: Floats) -> Loss:

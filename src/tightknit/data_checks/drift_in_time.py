@@ -36,10 +36,11 @@ def warn_of_drift_in_time(rows: Rows, are_classes: bool) -> None:
         dated = np.flatnonzero(~np.isnan(rows.table.number_column(i)))
         some = rows.take(np.random.default_rng(0).permutation(dated)[:_MOST_ROWS])
         if len(some) and _drifts(some.table, i, _as_numbers(some.y.values, are_classes)):
+            first = "leave out the rows with no date and " * (len(dated) < len(rows))
             warn(
                 f"The target drifts with {schema.describe(i)}. If the model is for later rows, "
-                f"give {advice('time_column', names[i] if schema.names else i)}, or the held-out "
-                "scores will flatter it."
+                f"{first}give {advice('time_column', names[i] if schema.names else i)}, or the "
+                "held-out scores will flatter it."
             )
             return
 

@@ -1,7 +1,7 @@
 """The strings that an exported model accepts for each category and for a missing value."""
 
 from tightknit.encoding.categories import Vocabulary
-from tightknit.runtime.diagnostics import InputError, advice, listing
+from tightknit.runtime.diagnostics import InputError, listing, option
 from tightknit.tables.clocks import Zone
 from tightknit.tables.origin import Origin
 from tightknit.tables.table import Schema
@@ -29,7 +29,7 @@ def refuse_text(schema: Schema, form: str) -> None:
         keys = (
             texts if schema.names else [i for i, kind in enumerate(schema.kinds) if kind == "text"]
         )
-        cures = (advice("kinds", dict.fromkeys(keys, kind)) for kind in ("category", "ignore"))
+        cures = (option("kinds", dict.fromkeys(keys, kind)) for kind in ("category", "ignore"))
         raise InputError(
             f"The model reads {listing(texts)} as text, and {form} cannot normalise and hash words "
             f"as it does. To export, train with {' or '.join(cures)}."

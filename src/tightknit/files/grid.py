@@ -1,51 +1,32 @@
 """Extraction of the rows of data from the cells of a text file or a workbook."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.files.edges import WINDOW, Edge, without_gaps
+from tightknit.files.edges import WINDOW, Edge, marked
 from tightknit.files.header import Header
 from tightknit.files.layout import Line, is_value
 from tightknit.files.options import FIXED
+from tightknit.files.pieces import GridPiece, n_rows_in, part_of
 from tightknit.files.reading import Reading
 from tightknit.files.skipping import skip_advice, spelled_lines
+from tightknit.files.totals import doubtful_total, n_totals
 from tightknit.runtime.diagnostics import InputError, advice, counted, option, warn
 from tightknit.tables.rows import Places
-from tightknit.tables.sources.cells import TEXT, Cells, joined, texts_and_numbers
+from tightknit.tables.sources.cells import TEXT, Cells, texts_and_numbers
 from tightknit.tables.sources.sheet import PANDAS_INDEX, NoRowsError, Sheet, distinct_names
 
 _CELLS_AT_ONCE = 20_000  # Few enough to stay in the CPU cache while rows are transposed.
 _MOST_UNDER = 3  # rows under a header that may be repeated with it
 _LONGEST_UNIT = 12
 _MOST_TO_SKIP = 30  # lines, in advice
-
-
-class GridPiece(NamedTuple):
-    """A chunk of rows, stored as columns, with each row's line number."""
-
-    lines: NDArray[np.intp]
-    misfits: NDArray[np.intp]  # each row's number of cells if that is wrong, or else 0
-    columns: list[Cells]
-
-    @classmethod
-    def concatenated(cls, blocks: Sequence["GridPiece"]) -> "GridPiece":
-        filled = [block for block in blocks if len(block.lines)] or blocks[:1]
-        if len(filled) == 1:
-            return filled[0]
-        lines, misfits, columns = zip(*filled, strict=True)
-        cells = [joined(list(column)) for column in zip(*columns, strict=True)]
-        return cls(np.concatenate(lines), np.concatenate(misfits), cells)
-
-    def cut(self, rows: slice) -> "GridPiece":
-        return GridPiece(self.lines[rows], self.misfits[rows], [c[rows] for c in self.columns])
 
 
 class Grid:
@@ -65,6 +46,12 @@ class Grid:
         self.titles, self.has_header = header.titles, bool(header.rows)
         if header.lines[0] > filled[0].line and reading.options.header is None:
             self._skipped("top", f"the text above line {header.lines[0]}")
+        if header.rows and len(self.titles) > max(len(row.cells) for row in header.rows):
+            warn(
+                f"{self._source} has one name too few, so the first cell of each row is taken as "
+                "its name, as R writes it. If the last cell is the extra one, give "
+                f"{advice('ragged', True)}."
+            )
         self.first_rows = [record for record in head if record.line >= header.start]
         # Concatenated files repeat everything that stands above the data.
         above = [record for record in filled if record.line < header.start]
@@ -121,16 +108,17 @@ class Grid:
         Rows at either end that are not data are dropped. Enough rows are held back for that to be
         decided in the same way, whatever the size of the chunks.
         """
-        held, names, n_last = list[GridPiece](), list[str](), self._skip.n_last
+        held, names, n_rows, n_last = list[GridPiece](), list[str](), 0, self._skip.n_last
         for block in blocks:
-            held.append(block)
-            while _length(held[1:]) > 2 * WINDOW + n_last:
+            held, n_rows = [*held, block], n_rows + len(block.lines)
+            while n_rows_in(held[1:]) > 2 * WINDOW + n_last:
                 if not names:
                     names = self._names(held := self._trimmed(held, is_top=True))
                 self._check_widths(held[:1], chain(held, blocks))
                 if len((piece := held.pop(0)).lines):
                     yield self._sheet(piece, names)
-        held = self._trimmed(_part(held, 0, _length(held) - n_last), is_top=False)
+        n_given = n_rows - n_rows_in(held)
+        held = self._trimmed(part_of(held, 0, n_rows_in(held) - n_last), False, n_given)
         if not names:
             names = self._names(held := self._trimmed(held, is_top=True))
         self._check_widths(held, held)
@@ -139,34 +127,52 @@ class Grid:
         for piece in [piece for piece in held if len(piece.lines)] or held[:1]:
             yield self._sheet(piece, names)
 
-    def _trimmed(self, held: list[GridPiece], is_top: bool) -> list[GridPiece]:
-        """Return the chunks without the headers, notes and totals at one end of the table."""
-        is_given = is_top and self._reading.options.header is False  # The first row is data.
-        steps, edge = [("notes", Edge.n_notes), ("totals", Edge.n_totals)], None
-        for noun, count in steps if self._skip.allows_guesses and not is_given else ():
-            if n_odd := count(edge := edge or self._edge(held, is_top)):
-                middle, edge = n_odd if is_top else _length(held) - n_odd, None
-                parts = _part(held, 0, middle), _part(held, middle, _length(held))
-                odd, held = parts if is_top else parts[::-1]
-                lines = np.concatenate([piece.lines for piece in odd]).tolist()
-                place = f"line{'s' * (n_odd > 1)} {spelled_lines(lines)}"
-                if is_top and noun == "notes":
-                    noun = "units" if _are_short(odd) else "text under the header"
-                self._skipped(place, f"the {noun} on {place}", is_guess=True)
+    def _trimmed(self, held: list[GridPiece], is_top: bool, n_given: int = 0) -> list[GridPiece]:
+        """Return the chunks without the headers, notes and totals at one end of the table.
+
+        `n_given` is the number of rows that came before them.
+        """
+        if not self._skip.allows_guesses or (is_top and self._reading.options.header is False):
+            return held
+        if n_notes := (edge := self._edge(held, is_top)).n_notes():
+            held = self._without(held, n_notes, is_top, None if is_top else "notes")
+            edge = self._edge(held, is_top)
+        n_rows = n_given + n_rows_in(held)
+        if count := n_totals(edge, None if is_top and n_rows > WINDOW else n_rows):
+            return self._without(held, count, is_top, "totals")
+        if label := doubtful_total(edge):
+            line = np.concatenate([piece.lines for piece in held])[0 if is_top else -1]
+            warn(
+                f"{self._source}: line {line} starts with {label!r}, but is taken as a row. If it "
+                f"is none, give {skip_advice(self._reading.file, [line])}."
+            )
+        return held
+
+    def _without(
+        self, held: list[GridPiece], n_odd: int, is_top: bool, noun: str | None
+    ) -> list[GridPiece]:
+        """Return the chunks without `n_odd` rows at one end, and say which lines those are."""
+        middle = n_odd if is_top else n_rows_in(held) - n_odd
+        parts = part_of(held, 0, middle), part_of(held, middle, n_rows_in(held))
+        odd, held = parts if is_top else parts[::-1]
+        lines = np.concatenate([piece.lines for piece in odd]).tolist()
+        place = f"line{'s' * (n_odd > 1)} {spelled_lines(lines)}"
+        noun = noun or ("units" if _are_short(odd) else "text under the header")
+        self._skipped(place, f"the {noun} on {place}", is_guess=True)
         return held
 
     def _edge(self, held: list[GridPiece], is_top: bool) -> Edge:
-        n_rows, step, expected = _length(held), 1 if is_top else -1, self._reading.expected
-        window = _part(held, 0, WINDOW) if is_top else _part(held, n_rows - WINDOW, n_rows)
+        n_rows, step, expected = n_rows_in(held), 1 if is_top else -1, self._reading.expected
+        window = part_of(held, 0, WINDOW) if is_top else part_of(held, n_rows - WINDOW, n_rows)
 
         def column(i: int) -> tuple[list[str], Floats]:
             texts, numbers = zip(*(texts_and_numbers(p.columns[i]) for p in window), strict=True)
-            cells = without_gaps(pa.concat_arrays(texts).to_pylist(), expected.missing)
+            cells = marked(pa.concat_arrays(texts).to_pylist(), expected.missing)
             return cells[::step], np.concatenate(numbers)[::step]
 
         misfits = np.concatenate([piece.misfits for piece in window])[::step] > 0
         known = [expected.labels.get(title, ()) for title in self.titles]
-        return Edge(column, known, misfits.tolist(), is_whole=n_rows <= WINDOW)
+        return Edge(column, known, misfits.tolist())
 
     def _names(self, held: list[GridPiece]) -> list[str]:
         names = [title or f"column{position}" for position, title in enumerate(self.titles, 1)]
@@ -254,20 +260,9 @@ class Grid:
             warn(f"{self._source}: skipped {rows}.{cure}")
 
 
-def _length(blocks: Iterable[GridPiece]) -> int:
-    return sum(len(block.lines) for block in blocks)
-
-
 def _are_short(blocks: list[GridPiece]) -> bool:
     texts = (texts_and_numbers(cells)[0] for block in blocks for cells in block.columns)
     return all(len(text or "") <= _LONGEST_UNIT for cells in texts for text in cells.to_pylist())
-
-
-def _part(blocks: list[GridPiece], first: int, stop: int) -> list[GridPiece]:
-    """Return the chunks, cut so that together they hold only the rows from `first` to `stop`."""
-    starts = np.cumsum([0, *(len(block.lines) for block in blocks)]).tolist()
-    cuts = (slice(max(0, first - start), max(0, stop - start)) for start in starts)
-    return [block.cut(rows) for block, rows in zip(blocks, cuts, strict=False)]
 
 
 def _key(cells: list[str]) -> tuple[str, ...]:

@@ -47,7 +47,7 @@ class Header(NamedTuple):
             usual = widest if reading.options.ragged else first
             return cls([""] * len(usual.cells), [], first, first.line)
         titles = _joined(rows)
-        if _lacks_name_of_index(titles, below):
+        if _lacks_name_of_index(titles, below) and not reading.options.ragged:
             titles = ["", *titles]
         elif titles[0] == "#" and below and len(below[0].cells) == len(titles) - 1:
             titles = titles[1:]  # The header is written as a comment.
@@ -104,12 +104,17 @@ def _spans(row: Line, width: int) -> bool:
 
 
 def _is_names(filled: Sequence[Line], place: int) -> bool:
-    """Return whether a row holds only names, and has nothing in common with the numbers below."""
-    cells = filled[place].cells
+    """Return whether a row holds only names, and is unlike the rows of numbers below it.
+
+    Under a name that spans several columns, a survey repeats the answers that those can hold.
+    """
+    above, cells = filled[place - 1].cells, filled[place].cells
     if any(is_value(cell.strip()) for cell in cells):
         return has_numbers_for_names(filled[place], filled)
     below = {pair for record in filled[place + 1 :] for pair in enumerate(record.cells)}
-    is_new = below.isdisjoint(pair for pair in enumerate(cells) if pair[1])
+    named = [(i, cell) for i, cell in enumerate(cells) if cell]
+    own = [pair for pair in named if all(above[pair[0] : pair[0] + 2])]
+    is_new = below.isdisjoint(own) and not below.issuperset(named)
     return is_new and any(is_value(cell.strip()) for _, cell in below)
 
 
@@ -137,7 +142,9 @@ def _lacks_name_of_index(titles: list[str], below: Sequence[Line]) -> bool:
     """Return whether each row starts with a name of its own, for which R writes no header cell."""
     if not below[1:] or any(len(row.cells) != len(titles) + 1 for row in below):
         return False
-    names = {
-        row.cells[0] for row in below if row.cells[0].isdecimal() or not is_value(row.cells[0])
-    }
-    return len(names) == len(below) and any(row.cells[-1].strip() for row in below)
+    names = [row.cells[0] for row in below]
+    numbers = [int(name) for name in names if name.isdecimal() and len(name) < 10]
+    are_names = numbers == sorted(numbers) and len(numbers) == sum(map(is_value, names))
+    return (
+        are_names and len(set(names)) == len(below) and any(row.cells[-1].strip() for row in below)
+    )

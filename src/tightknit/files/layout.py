@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ HEAD = 100  # The number of lines from which the layout is inferred.
 
 # Ties go to the earliest: commas also occur inside the numbers and text of the other formats.
 _DELIMITERS = "\t;|,"
+_LEAST_SERIES = 4
 _RUN = 3  # rows
 _DECIMAL_COMMA = re.compile(r"(-?\d+(,\d+)?)?\s*")
 _PLAIN = re.compile(r"[-+]?\.?\d[-+\d.eE]*|NA|nan|\?")
@@ -144,16 +145,22 @@ def has_numbers_for_names(record: Line, records: Sequence[Line]) -> bool:
     cells = {i: text for i, cell in enumerate(record.cells) if is_value(text := cell.strip())}
     below = [r.cells for r in records if r.line > record.line and r.cells != record.cells][:20]
 
-    def are_names(texts: list[str]) -> bool:
-        if len(texts) > 1 and any(all(map(fits, texts)) for fits in (_YEAR.fullmatch, is_date)):
-            return True
-        is_series = len(texts) > 2 and all(text.isdecimal() and len(text) < 10 for text in texts)
-        steps = set(np.diff(list(map(int, texts))).tolist()) if is_series else set()
-        return len(steps) == 1 and steps != {0} and (len(texts) > 3 or texts == ["0", "1", "2"])
-
-    if not (below and are_names(list(cells.values()))):
+    texts = list(cells.values())
+    under = [[row[i].strip() for row in below if row[i:]] for i in cells]
+    if len(texts) < 2 or not below:
         return False
-    return not any(are_names([row[i].strip() for i in cells if row[i:]]) for row in below)
+    if texts == [str(i) for i in range(max(3, len(texts)))]:  # as pandas names an array's columns
+        return True
+    for is_name in (_YEAR.fullmatch, is_date):
+        if all(map(is_name, texts)):
+            return not any(map(is_name, chain(*under)))
+    if len(texts) < _LEAST_SERIES or len(below) < _LEAST_SERIES:
+        return False
+    if any(not t.isdecimal() or len(t) > 9 or t in c for t, c in zip(texts, under, strict=True)):
+        return False
+    are_whole = all(cell.isdecimal() and len(cell) <= len(texts[-1]) for cell in chain(*under))
+    steps = set(np.diff(list(map(int, texts))).tolist())
+    return len(steps) == 1 and steps != {0} and not are_whole
 
 
 def fixed_columns(lines: Sequence[str]) -> list[tuple[int, int]]:

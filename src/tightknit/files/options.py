@@ -26,8 +26,8 @@ def _parse_delimiter(text: str) -> str:
     delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
     if delimiter != FIXED and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise ValueError(
-            "expected the word tab, space or fixed, or one character that is not a double quote "
-            f"or a line break; got {text!r}."
+            "expected the word fixed, the word tab, the word space, or one character that is not a "
+            f"double quote or a line break; got {text!r}."
         )
     return delimiter
 
@@ -53,7 +53,9 @@ def _check_header(name: str, value: Any) -> None:
         isinstance(n, Integral) and n is not True and 0 < int(n) <= 10**6 for n in lines
     )
     if not (value is False or (lines and are_lines and list(lines) == sorted(set(lines)))):
-        refuse_setting(name, "be a line counted from 1, several in order, or False for none", value)
+        refuse_setting(
+            name, "be a line counted from 1, or False for none, or several lines in order", value
+        )
 
 
 def _check_encoding(name: str, value: str) -> None:

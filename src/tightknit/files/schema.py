@@ -40,6 +40,7 @@ class RowReader:
     group: str | None = None  # a column's name
     is_spread: bool = False
     may_lack_weight: bool = False
+    may_add_classes: bool = False  # the rows are for a new model
     identifiers: Sequence[str] = ()  # the names of the columns for `Rows.identifiers`
 
     def __post_init__(self) -> None:
@@ -55,7 +56,7 @@ class RowReader:
             self._source, self._place = sheet.source, sheet.places.describe(int(kept.argmin()))
             for name, kind in y.schema.by_name().items():
                 texts = sheet.column(name).texts if kind == "category" else []
-                if words := MISSING.intersection(texts) - {""}:
+                if self.may_add_classes and (words := MISSING.intersection(texts) - {""}):
                     setting = advice("kinds", {name: "category"})
                     self._advice = f" If {min(words)!r} is a class, {setting} keeps it."
         self.n_rows += len(kept)
@@ -71,7 +72,10 @@ class RowReader:
                 raise ValueError(f"{sheet.column(name).cite_row(int(bad.argmax()))}, but {rule}.")
 
         if self.weight and (sheet.lookup_any(self.weight) or not self.may_lack_weight):
-            weights = np.asarray(parser.read(name := sheet.find(self.weight), "number"))
+            with (refusals := parser.notes.refusals).gathered():
+                weights = np.asarray(parser.read(name := sheet.find(self.weight), "number"))
+                if refusals.has_only_strays:  # They are refused below, as no flag could help.
+                    refusals.clear()
             refuse(name, ~(weights >= 0), "a weight must be 0 or more")
             refuse(name, weights > MOST_WEIGHT, f"the limit for a weight is {MOST_WEIGHT:g}")
             weights = weights[kept]

@@ -4,11 +4,12 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tightknit.runtime.checks import refuse_setting
-from tightknit.runtime.diagnostics import advice
+from tightknit.runtime.diagnostics import advice, option, warn
 
 _SPAN = r"-\d+|\d+(?:-\d*)?"
 _SPANS = re.compile(rf"(?s)(?:(.+)=)?((?:{_SPAN})(?:, ?(?:{_SPAN}))*)")
@@ -29,7 +30,7 @@ class Skip(NamedTuple):
         spans, openings, n_last, allows_guesses = list[range](), list[str](), 0, True
         for file, item in _items(given):
             match = _SPANS.fullmatch(item)
-            if (file := (match and match[1]) or file) and not _is_file(file, source):
+            if file and Path(file).resolve() != Path(source).resolve():
                 continue
             if item in ("False", "none"):
                 allows_guesses = False
@@ -59,6 +60,8 @@ class Skip(NamedTuple):
 
 def check_skip(name: str, value: Any) -> None:
     for file in {file for file, _ in _items(value)}:
+        if file and file != "-" and not Path(file).exists():
+            warn(f"{option(name)} names the file {file!r}, which does not exist.")
         Skip.of(value, file)
 
 
@@ -83,14 +86,8 @@ def _items(given: Any, file: str = "") -> Iterator[tuple[str, str]]:
     elif isinstance(given, Iterable) and not isinstance(given, str):
         for item in given:
             yield from _items(item, file)
+    elif isinstance(given, str | Integral):
+        match = _SPANS.fullmatch(text := str(given))
+        yield (match[1], match[2]) if match and match[1] else (file, text)
     elif given is not None:
-        yield file, str(given)
-
-
-def _is_file(named: str, source: str) -> bool:
-    """Return whether a path, or the end of one, is that of the file `source`."""
-    parts = Path(named).parts
-    return (
-        Path(source).parts[-len(parts) :] == parts
-        or Path(named).resolve() == Path(source).resolve()
-    )
+        refuse_setting("skip", _RULE, given)

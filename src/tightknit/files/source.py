@@ -127,7 +127,8 @@ class Source:
             )._replace(file=str(path), on_skip=self.skipped.setdefault(name, {}).setdefault)
             try:
                 for sheet in open_sheets(path, reading):
-                    sheet = _with_constants(sheet, constants).flattened(expected.verbatim, widths)
+                    sheet = _with_constants(sheet, constants)
+                    sheet = sheet.flattened(expected.verbatim, widths, expected.names)
                     if len(sheet):
                         has_rows = True
                         yield self._local_rows(sheet)

@@ -226,6 +226,7 @@ class Survey(InFiles):
         self._is_spread = not sample.is_whole or ranks.size > 1
         parser = self._parser(sample.sheet)
         sheet, reader = parser.sheet, RowReader(files.weight, files.group, self._is_spread)
+        reader.may_add_classes = not schema
         self.name, self.group = sheet.source, files.group
         self._formats, self._identifiers = parser.notes.formats, reader.identifiers
         with (refusals := parser.notes.refusals).gathered():

@@ -46,19 +46,21 @@ class ColumnRoles:
 
 
 def _find_feature(
-    setting: str, given: ColumnName, schema: Schema, origin: Origin, kind: str = "number"
+    setting: str, given: ColumnName, schema: Schema, origin: Origin
 ) -> tuple[int, str]:
     """Return the position and name of the feature that a setting refers to, or raise an error.
 
     `given` is the name or position that the user gave. `setting` names the setting in messages.
-    `kind` is the one to advise for a column that is left out.
     """
     features, name = list(schema.by_name()), _name(str(given), schema, origin)
     if name in origin.left_out:
         why = origin.left_out[name]
-        cure = f" Give its kind, as in {advice('kinds', {name: kind})}." * (
-            why not in (AS_ASKED, EMPTY)
+        as_numbers, as_dates = ({name: kind} for kind in ("number", "date"))
+        cure = (
+            f" Give its kind, as in {option('kinds', as_numbers)} or {option('kinds', as_dates)}."
         )
+        if why in (ROW_NUMBERS, AS_ASKED, EMPTY):
+            cure = f" To keep it, give {advice('kinds', as_numbers)}." * (why == ROW_NUMBERS)
         raise InputError(f"{setting} names a column that is left out ({why}).{cure}")
     if name not in features:
         raise InputError(f"{setting} names no feature.{suggestion(name, features)}")
@@ -79,8 +81,7 @@ def _name(given: str, schema: Schema, origin: Origin) -> str:
 
 def _find_time(given: ColumnName, rows: Rows, origin: Origin) -> int:
     schema, setting = rows.table.schema, option("time_column", given)
-    is_count = origin.left_out.get(_name(str(given), schema, origin)) == ROW_NUMBERS
-    i, name = _find_feature(setting, given, schema, origin, "number" if is_count else "date")
+    i, name = _find_feature(setting, given, schema, origin)
     if schema.kinds[i] not in ("date", "number"):
         raise InputError(
             f"{setting} needs dates or numbers, but that column's kind is {schema.kinds[i]}. If "

@@ -20,7 +20,7 @@ from tightknit.encoding.supervision import Supervision
 from tightknit.encoding.text.bag_of_words import TOPIC_DEVIATION, text_columns
 from tightknit.encoding.text.pretrained import SentenceEncoder
 from tightknit.encoding.text.stacking import SCORE_GAIN, cross_fitted
-from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.diagnostics import InputError, advice, option
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.table import Categories, Schema, Table
@@ -50,9 +50,12 @@ class Sentences(Block):
         if not (name := training.config.text_model):
             return None
         if not (columns := text_columns(training.table)):
+            schema, sizes = training.table.schema, training.table.categories_at
+            i = max(sizes, key=lambda i: len(sizes[i].labels), default=None)
+            key = i if i is None or not schema.names else schema.names[i]
+            cure = f", or name one, as in {advice('kinds', {key: 'text'})}" * (i is not None)
             raise InputError(
-                f"{option('text_model')} is given, but no column is text. Leave it out, or name "
-                f"one, as in {option('kinds', {'title': 'text'})}."
+                f"{option('text_model')} is given, but no column is text. Leave it out{cure}."
             )
         earlier, embedded = training.earlier.get(cls), {}
         encoder = earlier.encoder if earlier else SentenceEncoder.fetch(name)

@@ -14,7 +14,7 @@ from pyarrow import csv
 
 from tightknit.files.formats.lines import Lines, Text, count, has_hexadecimal
 from tightknit.files.formats.records import Splitter
-from tightknit.files.grid import Grid, GridPiece
+from tightknit.files.grid import Grid
 from tightknit.files.header import Header
 from tightknit.files.layout import (
     HEAD,
@@ -25,6 +25,7 @@ from tightknit.files.layout import (
     is_value,
 )
 from tightknit.files.options import FIXED, header_lines
+from tightknit.files.pieces import GridPiece
 from tightknit.files.reading import Reading
 from tightknit.runtime.threads import ahead
 from tightknit.tables.notation.numbers import MISSING

@@ -22,9 +22,9 @@ _MANY = 20  # Enough rows or categories to tell identifiers from a small table's
 _MOST_SINGLE = 0.6  # share of rows with a unique category, past which few new rows would match one
 _TIME = re.compile(r"(?i)t|(.*[ _.-])?(time|step|period|second|minute|hour|day|week|month|year)s?")
 _COUNTER = re.compile(
-    r"(?i)[inx]|(_c|col|column|[vx])\d+|id?x|(.*[ _.-])?(row|line|obs|observation|seq|sequence"
-    r"|order|place|position|rank|counter|s?num|number|s?no|nr|case|record|entry|sample"
-    r"|item|serial)s?\.?"
+    r"X|(?i:[in]|(_c|col|column|[vx])\d+|id?x|(.*[ _.-])?(row|line|obs|observation|seq|sequence"
+    r"|order|place|position|rank|counter|s?num|number|s?no|nr|case|record|entry|sample|item"
+    r"|serial)s?\.?)"
 )
 _DATE = re.compile(
     r"(?i:(.*[ _.-])?(date|yyyymm\w*|datetime|timestamp|datum|dob|day)([ _.-].*)?|.*[ _](at|on))"

@@ -17,7 +17,7 @@ _DIGITS = re.compile(r"\d+")
 # The ways to write a date as digits alone, apart from 20240131, which its size gives away.
 _DAY_FIRST, _MONTH_FIRST = ("%d%m%Y", "%d%m%y"), ("%m%d%Y", "%m%d%y")
 _YEAR_FIRST = "%Y%m%d%H%M%S", "%Y%m%d%H%M", "%Y%m%d%H", "%Y%j", "%Y%m", "%y%m%d"
-_YEARS_1900_TO_2099 = -2.21e9, 4.11e9
+_YEAR_1900, _YEAR_2100 = -2.21e9, 4.11e9  # in seconds
 
 
 class Pattern:
@@ -55,8 +55,11 @@ class Pattern:
 
     def fits(self, texts: Sequence[str]) -> bool:
         """Return whether nine in ten of the texts are dates in this spelling."""
-        if self.example.isdecimal() and max(map(len, texts), default=0) < len(self.example) - 1:
-            return False  # strptime would find a day, a month and a year in almost any number.
+        if self.example.isdecimal():  # strptime would find a date in almost any number.
+            seconds = self.seconds([text.zfill(len(self.example)) for text in texts], "")
+            is_long = max(map(len, texts), default=0) >= len(self.example) - 1
+            fit = (seconds > _YEAR_1900) & (seconds < _YEAR_2100) & is_long
+            return bool(len(texts) and (fit & list(map(str.isdecimal, texts))).mean() >= 0.9)
         return 10 * sum(self._moment(text) is not None for text in texts) >= 9 * len(texts) > 0
 
     def seconds(self, texts: Sequence[str], order: str) -> Floats:
@@ -100,12 +103,7 @@ def digit_patterns(texts: Sequence[str], order: str | None) -> list[str]:
     in_order = {"dmy": _DAY_FIRST, "mdy": _MONTH_FIRST}.get(order or "", _DAY_FIRST + _MONTH_FIRST)
     for pattern in map(Pattern, in_order + _YEAR_FIRST):
         width = len(pattern.example)
-        if longest == width or (longest, width) == (7, 8):
-            seconds = pattern.seconds([text.zfill(width) for text in texts], "")
-            if (
-                np.mean((seconds > _YEARS_1900_TO_2099[0]) & (seconds < _YEARS_1900_TO_2099[1]))
-                > 0.9
-            ):
-                found.setdefault(seconds.tobytes(), pattern.text)
+        if (longest == width or (longest, width) == (7, 8)) and pattern.fits(texts):
+            found.setdefault(pattern.seconds(texts, "").tobytes(), pattern.text)
     ordered = [text for text in found.values() if order and text in in_order]
     return ordered or list(found.values())

@@ -276,16 +276,23 @@ class Sheet:
                 "The files of one table must be written alike."
             )
 
-    def flattened(self, whole: Collection[str], widths: dict[str, int]) -> "Sheet":
+    def flattened(
+        self, whole: Collection[str], widths: dict[str, int], wanted: Collection[str] = ()
+    ) -> "Sheet":
         """Return the sheet with structs and fixed-length numeric lists expanded into columns.
 
-        The columns named in `whole` are not expanded. `widths` gives the length that each column's
+        The columns named in `whole` stay too, and are expanded only for a part that is `wanted`.
+        `widths` gives the length that each column's
         lists must have, and is updated with the lengths that are found.
         """
         if not (widths or any(pa.types.is_nested(c.type) for c in self.columns.values())):
             return self
         kept = {self.lookup_any(name) or name for name in whole}
         parts = [part for item in self.columns.items() for part in self._parts(*item, kept, widths)]
+        for name in kept & {part.partition("[")[0].partition(".")[0] for part in wanted}:
+            if name in self.columns and name not in wanted:
+                inner = self._parts(name, self.columns[name], kept - {name}, widths)
+                parts += [part for part in inner if part[0] != name]
         check_limit("columns", len(parts))
         if len(columns := dict(parts)) < len(parts):
             raise ValueError(f"{self.source}: a nested column's part has another column's name.")

@@ -15,7 +15,7 @@ from tightknit.metrics.accumulator import Predictions
 from tightknit.metrics.intervals import Metric
 from tightknit.model.model import Model
 from tightknit.model.task import Task
-from tightknit.runtime.diagnostics import InputError, listing, option
+from tightknit.runtime.diagnostics import InputError, advice, listing, option
 from tightknit.runtime.stored_names import stored
 from tightknit.runtime.wording import shown
 from tightknit.tables.kinds import label_of, without_zeros
@@ -306,7 +306,7 @@ class Classification(Task):
         conventions, and programs that follow them, take the second.
         """
         if self.positive == 0 and getattr(settings, "positive", None) is None:
-            first, second = (option("positive", label) for label in self._plain_classes)
+            first, second = (advice("positive", label) for label in self._plain_classes)
             raise InputError(
                 f"{option(name)} could be about either class. Give {first} for the one that this "
                 f"table suggests, or {second} for the second in sorted order."
