@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from enum import IntEnum
 from functools import cache, cached_property
-from itertools import islice
 
 from tightknit.core.arrays import Floats
 from tightknit.files.layout import is_date, is_value
@@ -79,14 +78,14 @@ class Profile:
 class Edge:
     """The rows at one end of a table, from the outermost inwards.
 
-    `cells` gives a column's texts, as `marked` returns them, and any numbers that they were stored
-    as. `known` has the labels that a model knows each column to have. `misfits` marks the rows with
-    too few or too many cells.
+    Given a column and a number of rows, `cells` returns their texts, as `marked` does, and any
+    numbers that they were stored as. `known` has the labels that a model knows each column to have.
+    `misfits` marks the rows with too few or too many cells.
     """
 
     def __init__(
         self,
-        cells: Callable[[int], tuple[list[str], Floats]],
+        cells: Callable[[int, int], tuple[list[str], Floats]],
         known: Sequence[Container[str]],
         misfits: Sequence[bool],
     ) -> None:
@@ -96,23 +95,21 @@ class Edge:
 
     def row(self, row: int) -> dict[int, str]:
         """Return a row's filled cells, by their columns."""
-        return {i: cell for i in self.columns if (cell := self.cells(i)[0][row])}
+        n_rows = _ENOUGH if row < _ENOUGH else WINDOW  # Most columns are never needed further in.
+        return {i: cell for i in self.columns if (cell := self.cells(i, n_rows)[0][row])}
 
     def n_gaps(self, row: int, first: int) -> int:
         """Return the number of a row's empty cells in columns that seldom have any."""
-        gaps = (i for i in self.columns if not self.cells(i)[0][row])
-        return sum(self.profile(i, first).is_full for i in gaps)
+        return sum(self.profile(i, first).is_full for i in self.columns - self.row(row).keys())
 
     def n_notes(self) -> int:
         """Return the number of rows from the edge to the innermost that is a header or a note."""
         # In a single column, a cell that does not fit may as well be a mistake.
-        if len(self.columns) < 2 or all(self._misfits):
+        if len(self.columns) < 2 or all(self._misfits) or self._is_plainly_data():
             return 0
         inner = next((row for row in range(self.n_rows) if self._has_value(row)), None)
         inner, n_notes = min(_MOST_DOUBTED, self.n_rows // 3) if inner is None else inner, 0
         for row in range(min(inner + _MOST_DOUBTED, self.n_rows - 1)):
-            if row == inner and self._has_value(row, at_least=2):
-                break
             first, cells = max(row + 1, inner), self.row(row)
             fits = [self.profile(i, first).fit(cell) for i, cell in cells.items()]
             is_lone = len(fits) == 1 and fits[0] < Fit.SEEN
@@ -129,14 +126,20 @@ class Edge:
                 break
         return n_notes
 
-    def _has_value(self, row: int, at_least: int = 1) -> bool:
-        values = ((i, cell) for i in self.columns if is_value(cell := self.cells(i)[0][row]))
-        fitting = (i for i, cell in values if self.profile(i, 0).fit(cell) == Fit.VALUE)
-        return not self._misfits[row] and len(list(islice(fitting, at_least))) == at_least
+    def _is_plainly_data(self) -> bool:
+        """Return whether the outermost rows all have a number in one column. This is quick."""
+        columns = (self.cells(i, _ENOUGH)[0] for i in self.columns)
+        numeric = (c for c in columns if all(is_value(x) and not is_date(x) for x in c))
+        return not self._misfits[0] and any(numeric)
+
+    def _has_value(self, row: int) -> bool:
+        values = ((i, cell) for i, cell in self.row(row).items() if is_value(cell))
+        fits = (self.profile(i, 0).fit(cell) for i, cell in values)
+        return not self._misfits[row] and Fit.VALUE in fits
 
     def _profile(self, i: int, first: int) -> Profile:
         """Return the profile of column `i`, from row `first` inwards."""
-        cells = zip(self.cells(i)[0][first:], self._misfits[first:], strict=True)
+        cells = zip(self.cells(i, WINDOW)[0][first:], self._misfits[first:], strict=True)
         return Profile([cell for cell, is_misfit in cells if not is_misfit], self._known[i])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import chain, islice
 from typing import Any
 
@@ -163,14 +164,18 @@ class Grid:
 
     def _edge(self, held: list[GridPiece], is_top: bool) -> Edge:
         n_rows, step, expected = n_rows_in(held), 1 if is_top else -1, self._reading.expected
-        window = part_of(held, 0, WINDOW) if is_top else part_of(held, n_rows - WINDOW, n_rows)
 
-        def column(i: int) -> tuple[list[str], Floats]:
-            texts, numbers = zip(*(texts_and_numbers(p.columns[i]) for p in window), strict=True)
+        @cache
+        def window(size: int) -> list[GridPiece]:
+            return part_of(held, 0, size) if is_top else part_of(held, n_rows - size, n_rows)
+
+        def column(i: int, size: int) -> tuple[list[str], Floats]:
+            pairs = (texts_and_numbers(piece.columns[i]) for piece in window(size))
+            texts, numbers = zip(*pairs, strict=True)
             cells = marked(pa.concat_arrays(texts).to_pylist(), expected.missing)
             return cells[::step], np.concatenate(numbers)[::step]
 
-        misfits = np.concatenate([piece.misfits for piece in window])[::step] > 0
+        misfits = np.concatenate([piece.misfits for piece in window(WINDOW)])[::step] > 0
         known = [expected.labels.get(title, ()) for title in self.titles]
         return Edge(column, known, misfits.tolist())
 

@@ -94,7 +94,9 @@ def find_start(head: Sequence[Line], expected: Collection[str]) -> tuple[Line, b
     full = [record for record in head if 2 * _filled(record) > used]
     usual = [record for record in head if len(record.cells) == width]
     rows = [record for record in usual if not record.cells[0].startswith("#")] or usual
-    numeric = [column for column in range(width) if _holds_values(rows, column)]
+    numeric = [
+        column for column in range(width) if _holds_values(rows[:: 1 + len(rows) // 30], column)
+    ]
     # A small number may be a column's position, and could match a data cell by chance.
     names = {tidy(n).casefold() for n in expected if not (n.isdecimal() and int(n) <= width)}
 

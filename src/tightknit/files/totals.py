@@ -6,13 +6,14 @@ from itertools import islice
 import numpy as np
 
 from tightknit.core.arrays import Floats
-from tightknit.files.edges import MARKED, Edge, Fit
+from tightknit.files.edges import MARKED, WINDOW, Edge, Fit
 from tightknit.files.layout import is_value
 from tightknit.tables.notation.numbers import parse_numbers
 
 _MOST_ROWS = 6  # such as the totals, and then the means
 _MOST_COLUMNS = 10  # whose sums are checked
 _LEAST_ITEMS = 8  # in a sum that no label announces
+_DECIMAL_POINT = re.compile(r"\.(\d\d?|\d{4,})\b")
 _TOTAL = re.compile(r"(?i)\b((sub-?)?totals?|sum)\b")
 _ONLY_TOTAL = re.compile(r"(?i)(grand |sub-?)?totals?:?|sum:?")
 _STATISTIC = re.compile(
@@ -98,8 +99,9 @@ def _is_mean(edge: Edge, i: int, row: int) -> bool:
 
 def _readings(edge: Edge, i: int, row: int) -> list[tuple[float, Floats]]:
     """Return a cell's number and those further in, under each decimal mark that gives any."""
-    texts, stored = edge.cells(i)[0][row:], edge.cells(i)[1][row:]
-    parsed = (parse_numbers(texts, decimal) for decimal in ("point", "comma"))
-    readings = (np.where(np.isnan(stored), numbers, stored) for numbers in parsed)
+    texts, stored = edge.cells(i, WINDOW)
+    decimals = ("point",) if _DECIMAL_POINT.search(" ".join(texts)) else ("point", "comma")
+    parsed = (parse_numbers(texts, decimal) for decimal in decimals)
+    readings = (np.where(np.isnan(stored), numbers, stored)[row:] for numbers in parsed)
     pairs = ((numbers[0], numbers[1:][np.isfinite(numbers[1:])]) for numbers in readings)
     return [(total, items) for total, items in pairs if items.any()]

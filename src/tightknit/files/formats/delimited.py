@@ -119,7 +119,7 @@ class _Blocks:
 
         It is unsafe if the slower Python parser, `Splitter`, might split the lines differently.
         """
-        data, has_quotes, has_marks = lines
+        data, has_quotes, has_marks, _ = lines
         if has_marks or self._delimiter in (" ", FIXED) or not self._delimiter.isascii():
             return None
         n_lines = count(data, "\n")
@@ -128,7 +128,7 @@ class _Blocks:
         if has_quotes and not self._is_well_quoted(data):
             return None
         columns = self._columns(data, has_quotes)
-        if self._types and not (columns and self._are_plain(columns, data)):
+        if self._types and not (columns and self._are_plain(columns, lines)):
             self._types = {}
             columns = self._columns(data, has_quotes)
         if not (columns and self._grid.is_clean(columns)):
@@ -170,14 +170,15 @@ class _Blocks:
         whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
         return bool(pc.match_substring_regex(whole, rf"\A{cell}(?:[{ends}]{cell})*\z")[0].as_py())
 
-    def _are_plain(self, columns: list[Any], data: memoryview) -> bool:
+    def _are_plain(self, columns: list[Any], lines: Lines) -> bool:
         """Return whether the cells that Arrow parsed as numbers are numbers to our parser too.
 
         Arrow also takes inf, nan(1) and 0x1F. A block that may have those is read again as text.
         """
-        if any(pc.is_finite(columns[i]).false_count for i in self._types):
+        floats = [i for i, kind in self._types.items() if kind == pa.float64()]
+        if any(pc.is_finite(columns[i]).false_count for i in floats):
             return False
-        return not (pa.int64() in self._types.values() and has_hexadecimal(data))
+        return len(floats) == len(self._types) or not has_hexadecimal(lines)
 
     def _choose_types(self, block: GridPiece) -> None:
         """Choose the columns that Arrow will parse directly as numbers in later blocks.

@@ -22,6 +22,7 @@ class Lines(NamedTuple):
     data: memoryview
     has_quotes: bool
     has_marks: bool  # it has NULs, or byte-order marks from concatenated files
+    has_x: bool  # it has that letter, in either case
 
 
 class Text:
@@ -72,7 +73,8 @@ class Text:
                 n_quotes += self._buffer.count(b'"', self._first + before, self._first + size)
         has_order_mark = self._holds(b"\xef", size) and self._holds(b"\xef\xbb\xbf", size)
         has_marks = has_order_mark or self._holds(b"\0", size)
-        return Lines(self._taken(size), has_quotes, has_marks)
+        has_x = self._holds(b"x", size) or self._holds(b"X", size)
+        return Lines(self._taken(size), has_quotes, has_marks, has_x)
 
     def _holds(self, part: bytes, size: int) -> bool:
         return self._buffer.find(part, self._first, self._first + size) >= 0
@@ -119,9 +121,9 @@ def count(data: memoryview, character: str) -> int:
     return sum(int(np.count_nonzero(part == ord(character))) for part in parts)
 
 
-def has_hexadecimal(data: memoryview) -> bool:
-    """Return whether the text holds 0x or 0X."""
-    codes = np.frombuffer(data, np.uint8)
+def has_hexadecimal(lines: Lines) -> bool:
+    """Return whether the lines hold 0x or 0X."""
+    codes = np.frombuffer(lines.data if lines.has_x else b"", np.uint8)
     parts = (codes[first : first + (1 << 16) + 1] for first in range(0, len(codes), 1 << 16))
     return any(((part[:-1] == ord("0")) & (part[1:] | 0x20 == ord("x"))).any() for part in parts)
 

@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -115,13 +115,15 @@ def _check_options(reading: Reading, form: str, *used: str) -> None:
 
 def _text_format(text: Text) -> str:
     every = (line for line in split_lines(text.start) if line.strip())
-    lines = list(islice((line for line in every if not line.lstrip().startswith(("%", "#"))), 1000))
+    rest = (line for line in every if not line.lstrip().startswith(("%", "#")))
+    lines = list(islice(rest, 3))
     if lines and lines[0].lstrip().lower().startswith("@relation"):
         return "arff"
     if _JSON.match("".join(lines[:3])) or (lines and _JSON_NAME.search(text.source)):
         return "json"
     # A LIBSVM row whose features are all zero is just a label, which does not show the format.
-    filled = next((line for line in lines if not re.fullmatch(r"[-+\d.eE]+\s*", line)), "")
+    first = chain(lines, islice(rest, 997))
+    filled = next((line for line in first if not re.fullmatch(r"[-+\d.eE]+\s*", line)), "")
     # Drop the last entry of a very long line, since `text.start` may end in the middle of it.
     uncut = filled if len(filled) < 100_000 else filled.rpartition(" ")[0]
     is_libsvm = not _CSV_NAME.search(text.source) and _LIBSVM.fullmatch(uncut)

@@ -245,9 +245,9 @@ def has_numbers(cells: Cells) -> bool:
 def matches(cells: Cells, pattern: str) -> bool:
     """Return whether the regular expression is found in any cell.
 
-    The first hundred cells are tried first, since they usually decide it.
+    In a long column, the first hundred cells are tried first, since they usually decide it.
     """
-    parts = cells[:100], cells
+    parts = [cells[:100], cells] if len(cells) > 1000 else [cells]
     return any(pc.any(pc.match_substring_regex(part, pattern)).as_py() for part in parts)
 
 
