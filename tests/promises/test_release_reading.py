@@ -1,4 +1,4 @@
-"""A model of format 1 reads its columns as it did, where a new one would type them otherwise."""
+"""A stored model reads its columns as it did, where a new one would type them otherwise."""
 
 import json
 import shutil
@@ -66,3 +66,17 @@ def test_a_checkpoint_of_a_frame(answers, capsys):
         model = Regressor(**SMALL, checkpoint="run.checkpoint").fit(TABLE, Y)
         assert "resuming" in capsys.readouterr().err
         assert_allclose(model.predict(LATER), answers["frame"], rtol=1e-3)
+
+
+# Format 2 left the doses out as row numbers, and took the padded numbers as codes.
+GUESSED = pd.DataFrame({"x": ROW % 7, "dose": ROW, "padded": [f"{i % 9 - 2:04}" for i in ROW]})
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_checkpoint_keeps_the_kinds_that_were_guessed(tmp_path, capsys):
+    path = shutil.copy(Path(__file__).parent / "format_2/reading/run.checkpoint", tmp_path)
+    for _ in range(2):
+        model = Regressor(**SMALL, checkpoint=path).fit(GUESSED, Y)
+        assert "resuming" in capsys.readouterr().err
+        assert model.columns_ == {"x": "number", "dose": "ignore", "padded": "category"}
+    assert set(Regressor(**SMALL).fit(GUESSED, Y).columns_.values()) == {"number"}
