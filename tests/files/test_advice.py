@@ -146,6 +146,7 @@ WARNED = {
     "a sentinel": {"y": np.where(np.arange(N) % 6, Y, -200)},
     "counts": {"y": RANDOM.poisson(0.6, N)},
     "a leak": {"copy": Y},
+    "subtotals": {"x": np.where(np.arange(N) % 20 == 9, "Subtotal", np.where(X > 0, "a", "b"))},
 }
 
 

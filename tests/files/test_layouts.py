@@ -78,6 +78,7 @@ def test_notes_and_totals_below_are_skipped(monkeypatch, n_rows, footer):
         'Where do you live?,"How far,\nroughly?",How much?\n{"ImportId":"A"},{"ImportId":"B"},{}\n',
         "Ticker,AAPL,AAPL\nDate,,\n",
         "5s,15s,20d\n",
+        "Unit:,m,kg\nThe month of collection,3,3\nSeries:,A1K,A2K\n",
         f"Total,,{SUM}\n",
         "Released,31-01-2024,31-01-2024\n",
     ],
@@ -188,6 +189,8 @@ GROUPED = ["Men young", "Men old", "Women young", "Women old", "y"]
         ("400,402,404,406,y\n", ["400", "402", "404", "406", "y"]),
         ("# a, b, c, d, e\n" * 150 + "a,b,c,d,y\n", list("abcdy")),
         ("p,q,r,s,t,u\n1,2,3,4,5,6\n\na,b,c,d,y\n", list("abcdy")),
+        ("k,l,m,n,o\nA note\na,b,c,d,y\n", list("abcdy")),
+        ("k,l,m,n,o\n" + "A note\n" * 5, [f"column{i}" for i in range(1, 6)]),
         ("A title,with,a,few,more,commas\na,b,c,d,y\n", list("abcdy")),
     ],
 )

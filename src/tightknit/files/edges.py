@@ -122,7 +122,7 @@ class Edge:
                 is_note = sum(fits) - n_gaps <= _NOTE
             if is_note:
                 n_notes = row + 1
-            elif not is_lone:  # A lone cell may lie among notes.
+            elif not (is_lone or fits[:1] == [Fit.ODD]):  # Such a row may lie among notes.
                 break
         return n_notes
 

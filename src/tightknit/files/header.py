@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
-from tightknit.files.layout import Line, find_start, has_numbers_for_names, is_value
+from tightknit.files.layout import Line, is_value
 from tightknit.files.options import header_lines
 from tightknit.files.reading import Reading
+from tightknit.files.start import Head, has_numbers_for_names
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.tables.sources.sheet import tidied
 
@@ -26,7 +27,7 @@ class Header(NamedTuple):
     def of(cls, filled: Sequence[Line], reading: Reading) -> "Header":
         """Find the header among a file's first records, none of which may be empty."""
         if (given := reading.options.header) is None:
-            first, has_header = find_start(filled, reading.expected.names)
+            first, has_header = Head(filled, reading.expected.names).start()
             place = [record.line for record in filled].index(first.line)
             rows = _rows_around(filled, place, reading.expected.names) if has_header else []
             first = filled[place]

@@ -13,6 +13,7 @@ from tightknit.files.reading import Expected
 from tightknit.files.sampling import Sample
 from tightknit.files.schema import InputSchema, RowReader, refuse_no_targets
 from tightknit.files.source import Source
+from tightknit.files.totals import warn_of_subtotals
 from tightknit.runtime.checks import check_limit
 from tightknit.runtime.diagnostics import (
     InputError,
@@ -238,6 +239,8 @@ class Survey(InFiles):
                 deque(self._unsampled(0), 0)
         if not (kept := reader.has_targets(y, sheet)).any():
             refuse_no_targets(self.name, self._roles.target)
+        if sheet.header_lines and not schema:
+            warn_of_subtotals(sheet, X)
         if not files.group:
             names = left_out_identifiers(schema.origin.left_out if schema else left_out)
             reader.identifiers = [name for name in names if _has_repeats(sheet, name)]

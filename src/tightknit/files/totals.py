@@ -8,7 +8,10 @@ import numpy as np
 from tightknit.core.arrays import Floats
 from tightknit.files.edges import MARKED, WINDOW, Edge, Fit
 from tightknit.files.layout import is_value
+from tightknit.runtime.diagnostics import advice, option, warn
 from tightknit.tables.notation.numbers import parse_numbers
+from tightknit.tables.sources.sheet import Sheet
+from tightknit.tables.table import Categories, Table
 
 _MOST_ROWS = 6  # such as the totals, and then the means
 _MOST_COLUMNS = 10  # whose sums are checked
@@ -38,6 +41,19 @@ def n_totals(edge: Edge, n_rows: int | None) -> int:
         elif not (is_unlabelled or any(map(_STATISTIC.fullmatch, labels.values()))):
             break
     return count
+
+
+def warn_of_subtotals(sheet: Sheet, table: Table) -> None:
+    """Warn if rows among those of a text file or a workbook are labelled as totals."""
+    for name, (kind, column) in zip(table.schema.by_name(), table.columns(), strict=True):
+        if kind == "category" and isinstance(column, Categories):
+            for label in islice(filter(_ONLY_TOTAL.fullmatch, column.labels), 1):
+                rows = column.codes == column.labels.index(label)
+                cure = advice("skip", label) if name == sheet.names[0] else option("skip")
+                warn(
+                    f"{sheet.locate(name, int(rows.argmax()))} holds {label!r}. Such rows are "
+                    f"trained on. If they sum others, leave them out with {cure}."
+                )
 
 
 def doubtful_total(edge: Edge) -> str | None:

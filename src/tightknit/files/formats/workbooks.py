@@ -122,6 +122,6 @@ def _choose(workbook: Any, path: Path, reading: Reading) -> str:
     if len(candidates) != 1:
         raise InputError(
             f"{source} has the sheets {listing(candidates)}. Choose one with "
-            f"{' or '.join(advice('sheet', name) for name in candidates[:3])}."
+            f"{' or '.join(advice('sheet', name) for name in candidates[:12])}."
         )
     return str(candidates[0])

@@ -28,7 +28,7 @@ _COUNTER = re.compile(
 )
 _DATE = re.compile(
     r"(?i:(.*[ _.-])?(date|yyyymm\w*|datetime|timestamp|datum|dob|day)([ _.-].*)?|.*[ _](at|on))"
-    r"|.*[a-z]Date"
+    r"|.*[a-z](Date|date)"
 )
 
 
