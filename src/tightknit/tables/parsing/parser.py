@@ -217,7 +217,8 @@ class Parser:
         other = self._attempt_other_format(attempt) if attempt.format and not is_lenient else None
         if other and not other.stray[first]:
             finding += f" in the column's way of writing, {attempt.format!r}"
-            if not other.stray.any() and not self.rules.format_for(name, kind):
+            has_own_rule = name in dict(self.rules.decimal + self.rules.date_order)
+            if not other.stray.any() and not has_own_rule:
                 cure = advice(notations_of(kind).option, {key: other.format})
                 self._refuse(name, f"{finding}.", f"Give {cure} if it is all written so.")
                 return
