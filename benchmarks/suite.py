@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.base import clone
+from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 from threadpoolctl import threadpool_limits
 
 _LEAST_TEST_ROWS = 100  # with fewer, one row would move the whole score
@@ -69,10 +70,20 @@ def measure(model: Any, split: Split) -> Measure:
         probabilities = model.predict_proba(split.X_test)
     truth = split.y_test[:, None] == model.classes_
     error = np.mean(model.classes_[probabilities.argmax(axis=1)] != split.y_test)
-    log_loss = -np.mean(np.log(np.maximum(np.sum(probabilities * truth, axis=1), 1e-15)))
+    surprise = -np.mean(np.log(np.maximum(np.sum(probabilities * truth, axis=1), 1e-15)))
     is_binary = truth.shape[1] == 2
     calibration = calibration_error(probabilities[:, 1], truth[:, 1]) if is_binary else np.nan
-    return Measure(error, log_loss, calibration, seconds)
+    return Measure(error, surprise, calibration, seconds)
+
+
+def error_of(model: Any, split: Split) -> float:
+    """RMSE, 1 - AUC for two classes, or the log loss for more."""
+    if split.is_regression:
+        return root_mean_squared_error(split.y_test, model.predict(split.X_test))
+    probabilities = model.predict_proba(split.X_test)
+    if len(model.classes_) == 2:
+        return 1 - roc_auc_score(split.y_test == model.classes_[1], probabilities[:, 1])
+    return log_loss(split.y_test, probabilities, labels=model.classes_)
 
 
 def calibration_error(probabilities: np.ndarray, happened: np.ndarray) -> float:

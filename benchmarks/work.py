@@ -19,27 +19,17 @@ import numpy as np
 import pandas as pd
 from harness import describe_machine, print_table
 from scipy.stats import gmean
-from sklearn.metrics import log_loss, mean_tweedie_deviance, roc_auc_score, root_mean_squared_error
+from sklearn.metrics import mean_tweedie_deviance
 from sklearn.model_selection import KFold
-from suite import Split, read_split, run_jobs, scored_tables, warm_up
+from suite import Split, error_of, read_split, run_jobs, scored_tables, warm_up
 from threadpoolctl import threadpool_limits
 
 from tightknit import Classifier, Regressor
 
 TEXT_MODEL = "Xenova/all-MiniLM-L6-v2"
 BAGGED = {"text": "lightgbm", "time": "lightgbm", "arena": "catboost", "large": "lightgbm"}
-BAGGED["pricing"] = "lightgbm"
+BAGGED |= {"pricing": "lightgbm", "development": "catboost", "untouched": "catboost"}
 POWERS = {"poisson": 1, "tweedie": 1.5}
-
-
-def error_of(model, split: Split) -> float:
-    """RMSE, 1 - AUC for two classes, or the log loss for more."""
-    if split.is_regression:
-        return root_mean_squared_error(split.y_test, model.predict(split.X_test))
-    probabilities = model.predict_proba(split.X_test)
-    if len(model.classes_) == 2:
-        return 1 - roc_auc_score(split.y_test == model.classes_[1], probabilities[:, 1])
-    return log_loss(split.y_test, probabilities, labels=model.classes_)
 
 
 def deviance_of(model, split: Split, table: dict, is_of_rates: bool) -> float:
