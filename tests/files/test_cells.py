@@ -104,7 +104,7 @@ def test_dates_of_digits_need_only_be_declared(pattern, dates, source):
         ("%m.%d.%Y", DAYS),
         ("%a %b %d %H:%M:%S %Y", HOURS),
         ("%Hh, day %j of %Y", HOURS),
-        ("%G-W%V", DAYS - pd.to_timedelta(DAYS.dt.weekday, "D")),
+        ("%G-W%V", DAYS - DAYS.dt.weekday * pd.Timedelta(days=1)),
         ("t=%d/%b/%Y:%I%p", HOURS),
     ],
 )

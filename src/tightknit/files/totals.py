@@ -96,7 +96,8 @@ def _is_sum(edge: Edge, i: int, row: int, n_rows: int | None, is_named: bool) ->
     """
     for total, items in _readings(edge, i, row):
         if n_rows == edge.n_rows:
-            is_sum = abs(total - items.sum()) <= (1e-3 if is_named else 1e-4) * abs(total)
+            error = max(1e-3 * abs(total), _rounding(total)) if is_named else 1e-4 * abs(total)
+            is_sum = abs(total - items.sum()) <= error
             is_sum &= is_named or np.count_nonzero(items) >= _LEAST_ITEMS
         elif is_named:
             is_sum = abs(total) > 2 * np.abs(items).max()
@@ -106,6 +107,11 @@ def _is_sum(edge: Edge, i: int, row: int, n_rows: int | None, is_named: bool) ->
         if is_sum:
             return True
     return False
+
+
+def _rounding(number: float) -> float:
+    """Return half a unit in a number's last decimal place."""
+    return 0.5 / 10.0 ** len(np.format_float_positional(number).partition(".")[2])
 
 
 def _is_mean(edge: Edge, i: int, row: int) -> bool:
