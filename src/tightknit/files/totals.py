@@ -1,7 +1,7 @@
 """The rows at the top or the bottom of a table that hold totals or other statistics."""
 
 import re
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 
@@ -122,7 +122,8 @@ def _is_mean(edge: Edge, i: int, row: int) -> bool:
 def _readings(edge: Edge, i: int, row: int) -> list[tuple[float, Floats]]:
     """Return a cell's number and those further in, under each decimal mark that gives any."""
     texts, stored = edge.cells(i, WINDOW)
-    decimals = ("point",) if _DECIMAL_POINT.search(" ".join(texts)) else ("point", "comma")
+    written = " ".join(compress(texts, np.isnan(stored)))  # The others were given a point by us.
+    decimals = ("point",) if _DECIMAL_POINT.search(written) else ("point", "comma")
     parsed = (parse_numbers(texts, decimal) for decimal in decimals)
     readings = (np.where(np.isnan(stored), numbers, stored)[row:] for numbers in parsed)
     pairs = ((numbers[0], numbers[1:][np.isfinite(numbers[1:])]) for numbers in readings)
