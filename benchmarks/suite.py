@@ -19,6 +19,7 @@ from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 from threadpoolctl import threadpool_limits
 
 _LEAST_TEST_ROWS = 100  # with fewer, one row would move the whole score
+_DAY_FIRST = {"walmart_sales"}
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,19 @@ def scored_tables(folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def read_split(folder: Path, name: str, fold: int | None = None) -> Split:
-    """With a `fold`, that fifth of the training file stands in for the test file."""
+    """With a `fold`, that fifth of the training file stands in for the test file.
+
+    In a table with a time column, fold 0 is the latest fifth, and each other one ends a tenth
+    earlier. The rows after it are left out.
+    """
     table = scored_tables(folder)[name]
     train = pd.read_csv(folder / name / "train.csv.gz")
     if fold is None:
         test = pd.read_csv(folder / name / "test.csv.gz")
+    elif "time" in table:
+        times = pd.to_datetime(train[table["time"]], format="mixed", dayfirst=name in _DAY_FIRST)
+        shares = times.rank(method="min", pct=True) + fold / 10
+        train, test = train[shares <= 0.8], train[shares.between(0.8, 1, inclusive="right")]
     else:
         test = train.iloc[np.random.default_rng(0).permutation(len(train))[fold % 5 :: 5]]
         train = train.drop(index=test.index)

@@ -50,9 +50,9 @@ def coverage_of(model, split: Split) -> float:
     return float(np.mean((low <= split.y_test) & (split.y_test <= high)))
 
 
-def run(folder: Path, name: str, table: str, seed: int) -> dict:
+def run(folder: Path, name: str, table: str, seed: int, fold: int | None = None) -> dict:
     warnings.simplefilter("ignore")
-    split, (preset, _, extra) = read_split(folder, table), name.partition("+")
+    split, (preset, _, extra) = read_split(folder, table, fold), name.partition("+")
     settings = {"preset": preset, "n_jobs": 1, "random_state": seed}
     facts = scored_tables(folder)[table]
     settings["time_column"] = facts.get("time")

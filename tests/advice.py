@@ -79,7 +79,9 @@ class _TrainingBegan(BaseException):
 @contextmanager
 def _no_training():
     """Ends a fit once it has passed its checks, since it may be a very long one."""
-    patched = mock.patch("tightknit.training.members.ensemble._share_out", side_effect=_TrainingBegan)
+    patched = mock.patch(
+        "tightknit.training.members.ensemble._share_out", side_effect=_TrainingBegan
+    )
     with patched, suppress(_TrainingBegan):
         yield
 

@@ -16,9 +16,24 @@ from tightknit.runtime.stored_names import stored
 N_FOLDS = 5
 
 
+@stored("input_rates", "scales scale_decay curves")
+@dataclass(frozen=True)
+class InputRates:
+    """How the parts that read the inputs learn. Each rate multiplies the recipe's learning rate.
+
+    The first layer's weights decay, so a decay of the input scales too acts as a group lasso: it
+    switches off the inputs that do not earn their place. Quick scales need a rate that is annealed.
+    """
+
+    scales: float = 50
+    scale_decay: float = 0.0  # in the units of `weight_decay`
+    curves: float = 6
+
+
 @stored(
     "variant",
-    "hidden activation learning_rate dropout weight_decay embedding_rate gp_init target",
+    "hidden activation learning_rate dropout weight_decay embedding_rate gp_init target "
+    "input_rates",
 )
 @dataclass(frozen=True)
 class Variant:
@@ -32,6 +47,7 @@ class Variant:
     embedding_rate: float | None = None
     gp_init: bool | None = None
     target: int | None = None
+    input_rates: InputRates | None = None
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -46,7 +62,8 @@ class Variant:
     "preset hidden activation bias solver C epochs batch_size learning_rate schedule dropout "
     "weight_decay validation_fraction n_members metric monotone time_column text_model precision "
     "encoder curve_width category_width enriched auto_architecture holdout_fraction refit "
-    "label_smoothing min_gain embedding_rate by_evidence gp_init target variants",
+    "label_smoothing min_gain embedding_rate by_evidence gp_init target variants "
+    "input_rates finishes",
 )
 @dataclass(frozen=True)
 class Recipe:
@@ -88,6 +105,8 @@ class Recipe:
     gp_init: bool = False  # the first weights follow a Gaussian process's length scales
     target: int | None = None  # the one target that a member predicts, if not all of them
     variants: tuple[Variant, ...] = ()  # one for each member, or none
+    input_rates: InputRates = InputRates()  # It is frozen.
+    finishes: bool = False  # once they are scored, members train briefly on all the rows
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from tightknit.backends.cpu import engine
 from tightknit.backends.reference.backend import Reference
 from tightknit.core.problem import Problem
 from tightknit.core.updates import AdamW
+from tightknit.model.recipe import Recipe
 from tightknit.solvers.minibatch import MiniBatch
 from tightknit.training.members.methods import step_factors
 
@@ -27,7 +28,7 @@ def test_the_engine_trains_as_the_reference_does(target, dtype, tolerance, n_dir
     monkeypatch.setenv("TIGHTKNIT_TARGET", target)
     monkeypatch.setattr(engine.Engine, "threads_for", lambda self, *_: self.max_threads)
     network, data, theta = recipe_case("all", dtype, 900, n_direct)
-    factors = step_factors(network[0])
+    factors = step_factors(network[0], Recipe())
     solver = MiniBatch(AdamW(), 1e-3, 450, weight_decay=0.3, dropout=0.2, factors=factors)
 
     def trained(backend):

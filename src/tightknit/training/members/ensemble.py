@@ -1,6 +1,6 @@
 """Training the members of an ensemble in parallel, within one time limit."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from joblib import Parallel, delayed, effective_n_jobs
@@ -39,11 +39,24 @@ def train_ensemble(runs: list[MemberRun], training: TrainingSet, deadline: Deadl
 
 def refit_ensemble(runs: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
     """Train each member again, on all the rows."""
+    sets = {run.recipe.target: training.for_target(run.recipe.target) for run in runs}
+
+    def refit(run: MemberRun, n_threads: int) -> None:
+        run.refit(sets[run.recipe.target], deadline, n_threads)
+
+    side_by_side(refit, runs, training, deadline)
+
+
+def side_by_side(
+    work: Callable[[MemberRun, int], None],
+    runs: list[MemberRun],
+    training: TrainingSet,
+    deadline: Deadline,
+) -> None:
+    """Call `work` with each member and its share of the threads."""
     abreast = _abreast(runs, training)
     n_threads = training.options.n_threads // abreast
-    sets = {run.recipe.target: training.for_target(run.recipe.target) for run in runs}
-    refits = (delayed(run.refit)(sets[run.recipe.target], deadline, n_threads) for run in runs)
-    _in_threads(refits, abreast, deadline)
+    _in_threads((delayed(work)(run, n_threads) for run in runs), abreast, deadline)
 
 
 def _abreast(runs: list[MemberRun], training: TrainingSet) -> int:

@@ -10,6 +10,7 @@ from tightknit.core.architecture import Architecture, Key, Role
 from tightknit.core.backend import Factors
 from tightknit.core.data import is_sparse
 from tightknit.core.problem import Vector
+from tightknit.model.recipe import Recipe
 from tightknit.solvers.catalogue import OPTIONS, make_solver
 from tightknit.solvers.driver import Solver
 from tightknit.solvers.evidence import Evidence
@@ -20,12 +21,7 @@ from tightknit.training.shared.training_set import TrainingSet
 
 BETAS = 0.9, 0.95
 
-_FACTORS: dict[Role, Factors] = {
-    "bias": Factors(1, shrinkage=0),
-    "scale": Factors(50, shrinkage=0),  # fast enough to switch a useless column off
-    "mix": Factors(3, shrinkage=0),
-    "curves": Factors(6, shrinkage=2),
-}
+_MOST_SCALE_STEP = 2.5  # however high a learning rate the user gives
 _DEVIATIONS: dict[Role, float] = {"curves": 0.2, "levels": 0.1}
 _USUAL_INPUTS = 128
 
@@ -73,7 +69,7 @@ def configured_solver(run: MemberRun, training: TrainingSet) -> Solver:
     density = training.data.density
     return replace(
         solver,
-        factors=step_factors(architecture, density, recipe.embedding_rate) if is_tuned else {},
+        factors=step_factors(architecture, recipe, density) if is_tuned else {},
         # C's penalty is on every weight, and ranks cannot know which weights the others touched.
         lazy=is_sparse(training.data.features) and recipe.C is None and training.ranks.size == 1,
         bfloat16=recipe.precision == "bfloat16" and bfloat16_pays(architecture, solver.batch_size),
@@ -82,15 +78,24 @@ def configured_solver(run: MemberRun, training: TrainingSet) -> Solver:
 
 
 def step_factors(
-    architecture: Architecture, density: float = 1.0, embedding_rate: float = 1.0
+    architecture: Architecture, recipe: Recipe, density: float = 1.0
 ) -> dict[Key, Factors]:
     """Return multipliers of the learning rate and the weight decay for each parameter array.
 
     Adam moves every weight by about the same amount, so a layer with more inputs gets a lower rate.
     `density` is the fraction of the features stored in a row, which is 1 unless they are sparse.
     """
+    rates = recipe.input_rates
     n_inputs = [architecture.widths[0] * density, *architecture.widths[1:]]
-    by_role = _FACTORS | {"levels": Factors(3 * embedding_rate)}
+    limit = _MOST_SCALE_STEP / max(_MOST_SCALE_STEP, rates.scales * (recipe.learning_rate or 0))
+    scale_decay = rates.scale_decay / recipe.weight_decay if recipe.weight_decay else 0.0
+    by_role = {
+        "bias": Factors(1, shrinkage=0),
+        "scale": Factors(limit * rates.scales, limit * scale_decay),
+        "mix": Factors(3, shrinkage=0),
+        "curves": Factors(rates.curves, shrinkage=2),
+        "levels": Factors(3 * recipe.embedding_rate),
+    }
     return {
         (role, layer): by_role.get(role, Factors((_USUAL_INPUTS / n_inputs[layer]) ** 0.5))
         for role, layer in architecture.parts

@@ -22,6 +22,7 @@ from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
 from tightknit.solvers.driver import Deadline, Driver, Iteration, Run, Solver, State
 from tightknit.solvers.evidence import EvidenceRun
+from tightknit.solvers.minibatch import MiniBatch
 from tightknit.training.members.divergence import divergence_error
 from tightknit.training.members.metric_selection import MetricSelector
 from tightknit.training.members.progress import Silence
@@ -138,6 +139,8 @@ class MemberRun:
         self._keep_posterior(run, problem)
         self.is_finished = not deadline.cancelled
         if self.is_finished:
+            if recipe.finishes:
+                self.best.measure_gap(problem)
             self.best.settle()
             self.pass_on()
 
@@ -149,14 +152,31 @@ class MemberRun:
         training = training.for_fold(self.inputs.for_all_rows()) if self.inputs else training
         problem = self._problem(training, training.without(None), n_threads)
         run = self.method.solver(self, training).start(problem, self._first_theta(training))
-        ceiling = _DIVERGED * (1 + abs(training.baseline.loss))
         # The marginal likelihood needs no early stopping, and its noise estimate must converge.
         n_epochs = self.recipe.epochs if self.recipe.by_evidence else self.best.epoch
-        driver = Driver(n_epochs, deadline, ceiling=ceiling)
-        is_sound = driver.drive(run, problem) not in ("diverged", "time_limit")
-        if is_sound and n_epochs and is_finite(run.theta):
-            self.best.theta = run.theta
-            self._keep_posterior(run, problem)
+        self._retrain(training, run, problem, n_epochs, deadline)
+
+    def finish(
+        self,
+        training: TrainingSet,
+        rows: NDArray[np.intp],
+        rate: float,
+        deadline: Deadline,
+        n_threads: int,
+    ) -> None:
+        """Go on from the best weights for one annealed pass over `rows`, which may repeat.
+
+        The learning rate is multiplied by `rate`. The inputs are those that the model will have.
+        """
+        training = training.for_fold(self.inputs.for_all_rows()) if self.inputs else training
+        problem = self._problem(training, training.data, n_threads)
+        problem = replace(problem, data=Subset(training.data, rows))
+        solver = self.method.solver(self, training)
+        assert isinstance(solver, MiniBatch) and self.recipe.learning_rate
+        assert self.best.theta is not None
+        rate *= self.recipe.learning_rate
+        solver = replace(solver, n_epochs=1, schedule="one_cycle", learning_rate=rate)
+        self._retrain(training, solver.start(problem, self.best.theta), problem, 1, deadline)
 
     def train_one_epoch(self, training: TrainingSet, n_threads: int) -> None:
         """Train for one epoch at a constant rate, and keep the solver's state for the next."""
@@ -166,6 +186,15 @@ class MemberRun:
         # New rows may have a high loss, so divergence is judged against their initial loss.
         self._drive(training, run, problem, 1, abs(problem.value(theta)), Deadline())
         self.best.theta, self.state, self.is_finished = run.theta, run.state(), True
+
+    def _retrain(
+        self, training: TrainingSet, run: Run, problem: Problem, n_epochs: int, deadline: Deadline
+    ) -> None:
+        driver = Driver(n_epochs, deadline, ceiling=_DIVERGED * (1 + abs(training.baseline.loss)))
+        is_sound = driver.drive(run, problem) not in ("diverged", "time_limit")
+        if is_sound and n_epochs and is_finite(run.theta):
+            self.best.theta = run.theta
+            self._keep_posterior(run, problem)
 
     def _first_theta(self, training: TrainingSet) -> Vector:
         return training.ranks.agreed(self.method.initialiser(self, training))

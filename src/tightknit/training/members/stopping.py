@@ -19,6 +19,7 @@ _CLEAR = 1.5  # standard errors
 _TOO_ROUGH = 0.03  # a standard error above this share of the loss makes a review inconclusive
 _MOST_CELLS = 1_000_000
 _STORED = "theta", "least", "epoch", "least_at_review", "n_epochs"  # their names in a checkpoint
+_ROWS_FOR_THE_GAP = 5000
 _N_LOOKS = 12  # how often a run evaluates the user's metric, besides at the reviews
 
 
@@ -50,12 +51,14 @@ class EarlyStopping(KeepLatest):
     n_epochs: int = 0
     selector: MetricSelector | None = None
     favourite: tuple[Vector, int, float] | None = None  # best by the metric: weights, epoch, error
+    gap: float = 0.0  # see `measure_gap`
 
     def state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*_STORED, "favourite")}
+        return {name: getattr(self, name) for name in (*_STORED, "favourite", "gap")}
 
     def restore(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state[name] for name in _STORED}, favourite=state.get("favourite"))
+        self.gap = state.get("gap", 0.0)
 
     def watch(self, run: Run, value: float) -> tuple[float | None, str | None]:
         if self.validation is None:
@@ -87,6 +90,17 @@ class EarlyStopping(KeepLatest):
             if self.ranks.agreed(bool(gains[0] > standard_error(gains))):
                 self.theta, self.epoch, _ = self.favourite
         self.validation = self.selector = self.favourite = None
+
+    def measure_gap(self, trained: Problem) -> None:
+        """Set `gap` to the share of the validation loss that the training rows do not have.
+
+        That is the generalisation gap. Both losses are counted from the lowest that is possible.
+        """
+        if self.validation and self.theta is not None:
+            rows = trained.data.sample(_ROWS_FOR_THE_GAP, np.random.default_rng(0))
+            problems = Problem(trained.backend, rows), self.validation
+            seen, unseen = (each.value(self.theta) - _lowest_loss(each) for each in problems)
+            self.gap = 1 - seen / unseen if 0 <= seen < unseen else 0.0
 
     def _is_look_due(self) -> bool:
         between = max(1, self.reviews[-1] // _N_LOOKS)

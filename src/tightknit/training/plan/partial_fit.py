@@ -17,7 +17,7 @@ from tightknit.encoding.encoder import Encoder
 from tightknit.inputs.training_rows import FitArguments, TrainingData, TrainingReader
 from tightknit.model.members import Readout
 from tightknit.model.model import Model
-from tightknit.model.recipe import N_FOLDS, Recipe
+from tightknit.model.recipe import N_FOLDS, InputRates, Recipe
 from tightknit.model.settings import model_settings
 from tightknit.model.summary import Summary
 from tightknit.model.task import Task
@@ -77,7 +77,7 @@ class FirstBatch(Planner):
         n_members = job.settings.n_members or min(recipe.n_members, N_FOLDS)
         # No held-out rows will undo any label smoothing, or weigh members that differ.
         recipe = replace(recipe, label_smoothing=0.0, variants=(), by_evidence=False)
-        return replace(recipe, n_members=n_members)
+        return replace(recipe, n_members=n_members, input_rates=InputRates())
 
     def conflicts(self, job: Job, recipe: Recipe) -> Iterator[Conflict]:
         yield from self._conflicts

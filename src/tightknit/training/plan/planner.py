@@ -38,6 +38,7 @@ from tightknit.training.plan.profile import Profile
 from tightknit.training.plan.trend_inputs import mask_uncertain_inputs
 from tightknit.training.postprocess import held_out
 from tightknit.training.postprocess.calibration import calibrate, calibrate_and_blend
+from tightknit.training.postprocess.finishing import finish_on_all_rows
 from tightknit.training.postprocess.member_weights import weigh_by_evidence, weigh_variants
 from tightknit.training.postprocess.temporal_validation import TemporalTrial, recalibrate
 from tightknit.training.shared.training_set import RunOptions
@@ -189,6 +190,7 @@ class Planner:
             *((step, True) for step in job.hooks.steps_before_scoring(recipe)),
             (held_out.record_scores, is_scored),
             (held_out.refit_on_all_rows, recipe.refit),
+            (finish_on_all_rows, recipe.finishes),
             (weigh_by_evidence, recipe.by_evidence and recipe.refit),
             (held_out.measure_importances, True),
             *((step, True) for step in job.hooks.final_steps(recipe)),

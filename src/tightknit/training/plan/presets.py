@@ -1,13 +1,14 @@
 """The presets, which choose a value for each unset setting from a table's size and column types."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tightknit.core.updates import RULES, Adam, Rule
 from tightknit.encoding.block import STRAIGHT, EncoderConfig
-from tightknit.model.recipe import N_FOLDS, Recipe, Variant
+from tightknit.model.recipe import N_FOLDS, InputRates, Recipe, Variant
 from tightknit.model.settings import Settings, model_settings
 from tightknit.model.task import Head
 from tightknit.runtime.checks import check_limit
@@ -25,7 +26,7 @@ class _Effort(NamedTuple):
     n_steps: int  # at most, on 10,000 rows
     batch_size: int = 172  # on 10,000 rows
     learning_rate: float = 6e-3
-    weight_decay: float = 0.45
+    weight_decay: float = 0.3
     min_gain: float = 0.02  # see `EarlyStopping`
 
 
@@ -37,10 +38,13 @@ class _Shape(NamedTuple):
     width: float = 1
 
 
+_SELECTIVE = InputRates(scales=250, scale_decay=6.6, curves=15)
+_rates = partial(replace, _SELECTIVE)
+_LENIENT = _rates(scale_decay=2.2)
 _EFFORTS = {
     "fast": _Effort(2, 54, 128, 2000),
     "default": _Effort(5, 96, 192, 3333),
-    "best": _Effort(5, 192, 192, 5000, 115, 5e-3, 0.3, 0.0),
+    "best": _Effort(5, 96, 192, 3333),
 }
 # Second-order solvers need smooth activations. Levenberg-Marquardt is for small networks, and for
 # more digits than float32 has.
@@ -53,10 +57,12 @@ _FULL_BATCH: dict[str, dict[str, Any]] = {
 # The variants, ordered so that each adds the most to an ensemble of those before it.
 _VARIANTS = [
     _Shape(Variant()),
-    _Shape(Variant(dropout=0.0, weight_decay=0.03)),
+    _Shape(Variant(dropout=0.0, weight_decay=0.03, input_rates=InputRates())),
+    _Shape(Variant(activation="tanh", dropout=0.1, weight_decay=0.1, input_rates=_LENIENT)),
+    _Shape(Variant(weight_decay=0.15, input_rates=_rates(scale_decay=3.3, curves=1))),
+    _Shape(Variant(weight_decay=0.2, input_rates=_rates(scales=400, scale_decay=24))),
     _Shape(Variant(dropout=0.15, weight_decay=0.1), depth=3),
     _Shape(Variant(dropout=0.3)),
-    _Shape(Variant(activation="tanh", dropout=0.1, weight_decay=0.1)),
     _Shape(Variant(learning_rate=2e-3, weight_decay=0.05)),
     _Shape(Variant(learning_rate=0.012, dropout=0.1, weight_decay=0.1), width=2 / 3),
     _Shape(Variant(activation="relu", dropout=0.15, weight_decay=0.1)),
@@ -64,7 +70,7 @@ _VARIANTS = [
     _Shape(Variant(), depth=3, width=5 / 3),
 ]
 # A variant at the usual rates, for when rare events have lowered the other members' rates.
-_BOLD = _Shape(Variant(learning_rate=6e-3, weight_decay=0.45, embedding_rate=1.0))
+_BOLD = _Shape(Variant(learning_rate=6e-3, weight_decay=0.3, embedding_rate=1.0))
 _MOST_VARIANTS = 40  # the most variants under a time limit. They repeat, with other seeds.
 _HELD_OUT = 0.2
 _SHAPES = {"hidden", "activation", "output"}
@@ -116,7 +122,9 @@ def choose_recipe(given: Settings, head: Head, table: Profile) -> Recipe:
     # A lone member would miss rows that cannot be spared: a small table's, or perhaps the newest.
     is_short = table.has_time or (is_small and given.validation_fraction is None)
     refit = finds_length or is_smooth or (is_short and recipe.n_members == 1)
-    return replace(recipe, holdout_fraction=holdout, refit=refit and holdout > 0)
+    # Of a stream, only a share of the sample is held out.
+    finishes = recipe.enriched and holdout > 0 and not (refit or table.is_streamed)
+    return replace(recipe, holdout_fraction=holdout, refit=refit and holdout > 0, finishes=finishes)
 
 
 def _plain(table: Profile) -> Recipe:
@@ -164,12 +172,13 @@ def _enriched(
         schedule="cycles" if has_cycles else "one_cycle",
         # Dropout helps only with few rows, or with enough categorical columns to identify a row.
         dropout=max(0.1 * (table.n_rows < _FEW_ROWS), _category_dropout(table)),
-        weight_decay=effort.weight_decay * 4.5**caution,
+        weight_decay=effort.weight_decay * 6.75**caution,
         embedding_rate=0.1**caution,
         # Whoever sets the length or the schedule is ready to wait for it.
         min_gain=0.0 if given.epochs or given.schedule else effort.min_gain,
         encoder=EncoderConfig(knee=1.5, n_knots=64, max_one_hot=16, embed_categories=True),
         enriched=True,
+        input_rates=InputRates() if given.schedule == "constant" else _SELECTIVE,
         # Label smoothing would drown a rare class, and only calibration can undo it.
         label_smoothing=0.1 * table.balance * (loss.is_log_loss and is_validated),
         # bfloat16 costs classifiers no accuracy, but adds up to 12% error on noiseless regression.

@@ -23,6 +23,7 @@ class Profile:
     zeros: float = 0.0  # the share of the real targets that are 0
     is_truth_table: bool = False  # it gives a small function's value for every input
     has_validation: bool = False  # the user gave X_val
+    is_streamed: bool = False  # some rows are outside the in-memory sample, or on other ranks
     has_time: bool = False
     has_groups: bool = False
     has_time_limit: bool = False
@@ -41,6 +42,7 @@ class Profile:
             kinds.count("text"),
             is_truth_table=is_truth_table(rows),
             has_validation=job.validation is not None,
+            is_streamed=bool(rows.unsampled),
             has_time=job.roles.time is not None,
             has_groups=rows.groups is not None,
             has_time_limit=job.options.time_limit < math.inf,

@@ -106,7 +106,8 @@ class WarmStart(FromScratch):
         return replace(plan, encoder=partial(merged_encoder, self.earlier), splitter=splitter)
 
     def recipe(self, job: Job, profile: Profile) -> Recipe:
-        recipe = super().recipe(job, profile)
+        # Finishing would move the weights further than the held-out rows were found to support.
+        recipe = replace(super().recipe(job, profile), finishes=False)
         if job.settings.learning_rate or not recipe.learning_rate:
             return recipe
         return replace(recipe, learning_rate=_GENTLER * recipe.learning_rate)

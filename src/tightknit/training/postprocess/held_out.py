@@ -88,6 +88,11 @@ def refit_on_all_rows(fit: Fit) -> None:
     """Retrain on all the rows each member that held some out. See `MemberRun.refit`."""
     with_held_out_rows = [run for run in fit.runs if run.held_out is not None]
     refit_ensemble(with_held_out_rows, fit.training, fit.deadline)
+    take_new_weights(fit)
+
+
+def take_new_weights(fit: Fit) -> None:
+    """Give the model's members the weights that their runs now have, and keep their shares."""
     pairs = zip(fit.model.members, members_of(fit.runs), strict=True)
     members = tuple(replace(member, theta=refitted.theta) for member, refitted in pairs)
     fit.model = replace(fit.model, members=members)

@@ -1,0 +1,43 @@
+"""Finishing: a short, last run of each member on all the rows, once it has been scored."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tightknit.training.fit import Fit
+from tightknit.training.members.ensemble import side_by_side
+from tightknit.training.members.run import MemberRun
+from tightknit.training.postprocess.held_out import take_new_weights
+
+_SHARE_OF_STEPS = 0.2  # of those that led to the member's best epoch
+_LEAST_EPOCHS = 0.6  # enough to see each held-out row once
+_REPEATS = 3  # of a held-out row, for each pass over the others
+_MOST_RATE = 0.4  # of the recipe's learning rate
+_FULL_GAP, _LEAST_GAP = 0.5, 0.01
+
+
+def finish_on_all_rows(fit: Fit) -> None:
+    """Let each member learn the rows that it held out, unless the fit was cut short.
+
+    How much a member has to learn from new rows shows in its generalisation gap. On a noisy table
+    that is small, and more training would only overfit. So the learning rate follows the gap.
+    """
+    runs = [run for run in fit.runs if run.held_out is not None]
+    if not runs or fit.model.stop_reason == "callback" or fit.deadline.left <= 0:
+        return
+    gap = np.mean([run.best.gap for run in runs])
+    rate = _MOST_RATE * float(np.clip(gap, _LEAST_GAP, _FULL_GAP)) / _FULL_GAP
+
+    def finish(run: MemberRun, n_threads: int) -> None:
+        run.finish(fit.training, _finishing_rows(run), rate, fit.deadline, n_threads)
+
+    side_by_side(finish, runs, fit.training, fit.deadline)
+    take_new_weights(fit)
+
+
+def _finishing_rows(run: MemberRun) -> NDArray[np.intp]:
+    """Return the rows to finish on, as often as each is to be seen."""
+    assert run.held_out is not None
+    rows = np.repeat(np.arange(len(run.held_out)), np.where(run.held_out, _REPEATS, 1))
+    n_epochs = max(_LEAST_EPOCHS, _SHARE_OF_STEPS * run.best.epoch)
+    shuffled = np.random.default_rng([run.seed, 3]).permutation(rows)
+    return np.resize(shuffled, round(n_epochs * len(run.held_out)))
