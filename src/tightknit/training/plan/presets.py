@@ -1,7 +1,6 @@
 """The presets, which choose a value for each unset setting from a table's size and column types."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,16 +17,12 @@ from tightknit.training.plan.smooth_preset import smooth_variants
 
 
 class _Effort(NamedTuple):
-    """The sizes and hyperparameters that differ between `fast`, `default` and `best`."""
+    """The sizes that differ between `fast` and the other presets."""
 
     n_members: int
-    width: int  # for one real target or two classes, with no text or dropout
+    width: int  # with no text or dropout
     widest: int
     n_steps: int  # at most, on 10,000 rows
-    batch_size: int = 172  # on 10,000 rows
-    learning_rate: float = 6e-3
-    weight_decay: float = 0.3
-    min_gain: float = 0.02  # see `EarlyStopping`
 
 
 class _Shape(NamedTuple):
@@ -38,14 +33,13 @@ class _Shape(NamedTuple):
     width: float = 1
 
 
+_EFFORTS = {"fast": _Effort(2, 54, 128, 2000), "default": _Effort(5, 96, 192, 3333)}
+_EFFORTS["best"] = _EFFORTS["default"]  # It has more members, which differ.
+_BEST_OVER_DEFAULT = 7  # in members
+_BATCH_SIZE = 172  # on 10,000 rows
+_LEARNING_RATE, _WEIGHT_DECAY = 6e-3, 0.3
+_MIN_GAIN = 0.02  # see `EarlyStopping`
 _SELECTIVE = InputRates(scales=250, scale_decay=6.6, curves=15)
-_rates = partial(replace, _SELECTIVE)
-_LENIENT = _rates(scale_decay=2.2)
-_EFFORTS = {
-    "fast": _Effort(2, 54, 128, 2000),
-    "default": _Effort(5, 96, 192, 3333),
-    "best": _Effort(5, 96, 192, 3333),
-}
 # Second-order solvers need smooth activations. Levenberg-Marquardt is for small networks, and for
 # more digits than float32 has.
 _FULL_BATCH: dict[str, dict[str, Any]] = {
@@ -58,9 +52,13 @@ _FULL_BATCH: dict[str, dict[str, Any]] = {
 _VARIANTS = [
     _Shape(Variant()),
     _Shape(Variant(dropout=0.0, weight_decay=0.03, input_rates=InputRates())),
-    _Shape(Variant(activation="tanh", dropout=0.1, weight_decay=0.1, input_rates=_LENIENT)),
-    _Shape(Variant(weight_decay=0.15, input_rates=_rates(scale_decay=3.3, curves=1))),
-    _Shape(Variant(weight_decay=0.2, input_rates=_rates(scales=400, scale_decay=24))),
+    _Shape(
+        Variant(
+            activation="tanh", dropout=0.1, weight_decay=0.1, input_rates=InputRates(250, 2.2, 15)
+        )
+    ),
+    _Shape(Variant(weight_decay=0.15, input_rates=InputRates(250, 3.3, curves=1))),
+    _Shape(Variant(weight_decay=0.2, input_rates=InputRates(400, 24, 15))),
     _Shape(Variant(dropout=0.15, weight_decay=0.1), depth=3),
     _Shape(Variant(dropout=0.3)),
     _Shape(Variant(learning_rate=2e-3, weight_decay=0.05)),
@@ -70,7 +68,9 @@ _VARIANTS = [
     _Shape(Variant(), depth=3, width=5 / 3),
 ]
 # A variant at the usual rates, for when rare events have lowered the other members' rates.
-_BOLD = _Shape(Variant(learning_rate=6e-3, weight_decay=0.3, embedding_rate=1.0))
+_BOLD = _Shape(
+    Variant(learning_rate=_LEARNING_RATE, weight_decay=_WEIGHT_DECAY, embedding_rate=1.0)
+)
 _MOST_VARIANTS = 40  # the most variants under a time limit. They repeat, with other seeds.
 _HELD_OUT = 0.2
 _SHAPES = {"hidden", "activation", "output"}
@@ -152,11 +152,10 @@ def _enriched(
     size = (table.n_rows / 10_000) ** 0.5
     # Hundreds of columns or classes make a step costly. Take fewer steps, on more rows each.
     breadth = max(1.0, (table.n_columns + table.n_classes) / 256) ** 0.5
-    batch_size = given.batch_size or int(np.clip(effort.batch_size * size * breadth**0.5, 16, 1024))
+    batch_size = given.batch_size or int(np.clip(_BATCH_SIZE * size * breadth**0.5, 16, 1024))
     # A run with no early stopping must be short enough not to overfit.
-    n_steps = effort.n_steps if is_validated else _UNVALIDATED_ROWS / effort.batch_size
+    n_steps = effort.n_steps if is_validated else _UNVALIDATED_ROWS / _BATCH_SIZE
     n_steps = n_steps * size / breadth
-    n_steps *= 0.7 if table.has_time else 1  # Long training does not carry over to later rows.
     epochs = float(np.clip(n_steps * batch_size / (0.8 * table.n_rows), 3, 900))
     has_cycles, loss = is_validated and (given.epochs or epochs) >= 12, head.unscaled_loss
     # Counts that are mostly zero overfit quickly, so lower the learning rate and raise the decay.
@@ -168,14 +167,13 @@ def _enriched(
         activation="silu",
         epochs=15 * max(1, round(epochs / 15)) if has_cycles else round(epochs),
         batch_size=batch_size,
-        learning_rate=effort.learning_rate / 3**caution,
+        learning_rate=_LEARNING_RATE / 3**caution,
         schedule="cycles" if has_cycles else "one_cycle",
-        # Dropout helps only with few rows, or with enough categorical columns to identify a row.
-        dropout=max(0.1 * (table.n_rows < _FEW_ROWS), _category_dropout(table)),
-        weight_decay=effort.weight_decay * 6.75**caution,
+        dropout=_dropout(table),
+        weight_decay=_WEIGHT_DECAY * 6.75**caution,
         embedding_rate=0.1**caution,
         # Whoever sets the length or the schedule is ready to wait for it.
-        min_gain=0.0 if given.epochs or given.schedule else effort.min_gain,
+        min_gain=0.0 if given.epochs or given.schedule else _MIN_GAIN,
         encoder=EncoderConfig(knee=1.5, n_knots=64, max_one_hot=16, embed_categories=True),
         enriched=True,
         input_rates=InputRates() if given.schedule == "constant" else _SELECTIVE,
@@ -187,16 +185,12 @@ def _enriched(
 
 
 def _width(effort: _Effort, table: Profile) -> float:
-    """Return the hidden layers' width.
-
-    It grows with the number of common classes, the number of text columns and the dropout rate.
-    """
-    n_classes = max(2, table.n_classes * table.balance**0.5)
-    width = effort.width * (n_classes / 2) ** 0.22 / (1 - _category_dropout(table)) ** 2
-    return float(min(width * (1 + table.n_texts), effort.widest))
+    """Return the hidden layers' width, which grows with the text columns and the dropout rate."""
+    return min(effort.width * (1 + table.n_texts) / (1 - _dropout(table)) ** 2, effort.widest)
 
 
-def _category_dropout(table: Profile) -> float:
+def _dropout(table: Profile) -> float:
+    """Return the dropout rate. It helps only with enough categorical columns to identify a row."""
     return min(max(table.n_categories - 10, 0), 6) / 20
 
 
@@ -208,24 +202,19 @@ def _varied(recipe: Recipe, given: Settings, table: Profile) -> Recipe:
     is_small = table.n_rows < _FEW_ROWS and table.n_columns <= _FEW_COLUMNS
     is_cautious = recipe.embedding_rate < 0.5
     shapes = [_VARIANTS[0], _BOLD, *_VARIANTS[1:]] if is_cautious else _VARIANTS
-    if given.preset == "best":  # A large table needs fewer variants.
-        n_variants = int(np.clip(round(5 * (8000 / table.n_rows) ** 0.5), 3, 8))
-        n_members = N_FOLDS * (_MOST_VARIANTS if table.has_time_limit else n_variants)
-    elif given.preset == "default" and (is_small or is_cautious) and not given.n_members:
-        n_members = 2 * N_FOLDS
-    else:
+    n_variants = 2 if is_small or is_cautious else 1
+    if given.preset == "best":
+        n_variants = _MOST_VARIANTS if table.has_time_limit else _BEST_OVER_DEFAULT * n_variants
+    elif given.preset != "default" or n_variants == 1 or given.n_members:
         return recipe
     fixed = set(model_settings(given))
     fixed |= _SHAPES if _SHAPES & fixed else set()
     fixed |= {"dropout", "weight_decay"} if given.C else set()
     variants = []
-    for number in range(given.n_members or n_members):
+    for number in range(given.n_members or N_FOLDS * n_variants):
         variant, depth, width = shapes[number // N_FOLDS % len(shapes)]
         hidden = (16 * round(width * recipe.hidden[0] / 16),) * depth
         variants.append(replace(variant, hidden=hidden).without(fixed))
-    if given.preset == "best" and not table.has_time:  # A tenth of many rows is enough to judge by.
-        share = np.interp(table.n_rows, (_FEW_ROWS, 3 * _FEW_ROWS), (_HELD_OUT, 0.1))
-        recipe = replace(recipe, validation_fraction=round(float(share), 2))
     return replace(recipe, n_members=len(variants), variants=tuple(variants))
 
 
