@@ -8,11 +8,12 @@ import numpy as np
 
 from tightknit.solvers.driver import KeepLatest
 from tightknit.training.fit import Fit
+from tightknit.training.members.run import MemberRun
 from tightknit.training.members.stopping import EarlyStopping
 
 
 def trained(train, y, like=None, keeps_units=True):
-    """Call `train(y)` with no early stopping, and return its `Fit`.
+    """Call `train(y)` with no early stopping, and return its `Fit`, with the members as scored.
 
     It has the folds of the fit `like`. With `keeps_units`, it also has that fit's settings and
     the scale of its targets, which follow from the distribution of all the targets.
@@ -30,6 +31,7 @@ def trained(train, y, like=None, keeps_units=True):
     with ExitStack() as stack:
         stack.enter_context(patch.object(Fit, "run", run_alike))
         stack.enter_context(patch.object(EarlyStopping, "watch", KeepLatest.watch))
+        stack.enter_context(patch.object(MemberRun, "finish"))
         train(y)
     return fits[0]
 

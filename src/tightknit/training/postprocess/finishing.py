@@ -9,7 +9,7 @@ from tightknit.training.members.run import MemberRun
 from tightknit.training.postprocess.held_out import take_new_weights
 
 _SHARE_OF_STEPS = 0.2  # of those that led to the member's best epoch
-_LEAST_EPOCHS = 0.6  # enough to see each held-out row once
+_LEAST_EPOCHS = 0.6
 _REPEATS = 3  # of a held-out row, for each pass over the others
 _MOST_RATE = 0.4  # of the recipe's learning rate
 _FULL_GAP, _LEAST_GAP = 0.5, 0.01
@@ -35,9 +35,11 @@ def finish_on_all_rows(fit: Fit) -> None:
 
 
 def _finishing_rows(run: MemberRun) -> NDArray[np.intp]:
-    """Return the rows to finish on, as often as each is to be seen."""
+    """Return the rows to finish on, as often as each is to be seen. No held-out row is missing."""
     assert run.held_out is not None
-    rows = np.repeat(np.arange(len(run.held_out)), np.where(run.held_out, _REPEATS, 1))
-    n_epochs = max(_LEAST_EPOCHS, _SHARE_OF_STEPS * run.best.epoch)
-    shuffled = np.random.default_rng([run.seed, 3]).permutation(rows)
-    return np.resize(shuffled, round(n_epochs * len(run.held_out)))
+    random = np.random.default_rng([run.seed, 3])
+    new, old = (random.permutation(np.flatnonzero(mask)) for mask in (run.held_out, ~run.held_out))
+    n_rows = max(_LEAST_EPOCHS, _SHARE_OF_STEPS * run.best.epoch) * len(run.held_out)
+    n_passes = max(1 / _REPEATS, n_rows / (len(old) + _REPEATS * len(new)))
+    new = np.resize(new, round(n_passes * _REPEATS * len(new)))
+    return random.permutation(np.r_[new, np.resize(old, round(n_passes * len(old)))])

@@ -1,0 +1,42 @@
+"""Tables that suit trees: few of many columns matter, and the target jumps at thresholds."""
+
+import numpy as np
+import pytest
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+from tightknit import Regressor
+from tightknit.model.recipe import InputRates
+from tightknit.training.plan import presets
+
+SIGNALS = {
+    "steps": lambda X: (X[:, 0] > 0.3) + 1.5 * (X[:, 1] < -0.5) * (X[:, 2] > 0),
+    "a product": lambda X: X[:, 0] * X[:, 1] + np.abs(X[:, 2]),
+}
+
+
+def table(name):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(9000, 50))
+    y = SIGNALS[name](X) + 0.5 * random.normal(size=len(X))
+    return (X[:3000], y[:3000]), X[3000:], y[3000:]
+
+
+@pytest.mark.parametrize("name", SIGNALS)
+def test_three_columns_of_fifty_are_learned_about_as_well_as_by_trees(name):
+    rows, X, y = table(name)
+    trees = HistGradientBoostingRegressor(early_stopping=True, random_state=0)
+    ours, theirs = (np.std(m.fit(*rows).predict(X) - y) for m in (Regressor(random_state=0), trees))
+    assert ours < 1.05 * theirs
+
+
+def test_the_decay_of_the_scales_switches_idle_columns_off(monkeypatch):
+    rows, X, _ = table("steps")
+    other_idle_values = np.c_[X[:, :3], X[::-1, 3:]]
+
+    def idle_effect():
+        model = Regressor(random_state=0).fit(*rows)
+        return np.std(model.predict(X) - model.predict(other_idle_values))
+
+    with_decay = idle_effect()
+    monkeypatch.setattr(presets, "_SELECTIVE", InputRates())
+    assert with_decay < 0.8 * idle_effect()
