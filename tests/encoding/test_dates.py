@@ -103,13 +103,16 @@ def test_holidays_are_learned_from_other_years(tmp_path):
 
 
 def test_a_days_luck_is_not_learned_by_heart():
-    random = np.random.default_rng(0)
-    days, x = np.sort(random.integers(500, size=5000)), random.normal(size=5000)
-    X = pd.DataFrame({"when": pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D"), "x": x})
-    y = x + random.normal(size=500)[days]
-    model = Regressor(**FAST).fit(X[:4000], y[:4000])
+    errors = []
+    for seed in reversed(range(6)):  # One table's error varies fourfold with its last days' luck.
+        random = np.random.default_rng(seed)
+        days, x = np.sort(random.integers(500, size=5000)), random.normal(size=5000)
+        X = pd.DataFrame({"when": pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D"), "x": x})
+        y = x + random.normal(size=500)[days]
+        model = Regressor(**FAST).fit(X[:4000], y[:4000])
+        errors.append(np.sqrt(np.mean(np.square(model.predict(X[4000:]) - x[4000:]))))
+    assert np.mean(errors) < 0.3
     assert model._fitted.encoder.block(Holidays) is None
-    assert np.sqrt(np.mean(np.square(model.predict(X[4000:]) - x[4000:]))) < 0.4
     with warnings.catch_warnings(action="error"):
         order = random.permutation(500)
         Regressor(**FAST).fit(X.iloc[order * 10], y[order * 10])

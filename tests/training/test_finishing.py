@@ -1,6 +1,6 @@
 """Once they are scored, members learn the rows that they held out."""
 
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -71,4 +71,5 @@ def test_a_noisy_table_is_finished_gently():
 
 
 def test_a_fit_that_its_callback_stops_is_not_finished():
-    assert not finishing_calls(Regressor(**FAST), *rugged(300), callback=lambda _: True)
+    stop = Mock(side_effect=StopIteration)
+    assert not finishing_calls(Regressor(**FAST), *rugged(300), callback=stop)

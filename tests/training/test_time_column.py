@@ -141,4 +141,4 @@ def test_mistakes_are_named():
         with pytest.raises(ValueError, match=words):
             Regressor(**FAST).fit(table, y)
     with pytest.raises(ValueError, match=r"left out .row numbers."):
-        Regressor(**FAST | {"time_column": "row"}).fit(X.assign(row=range(len(X))), y)
+        Regressor(**FAST | {"time_column": "position"}).fit(X.assign(position=range(len(X))), y)
