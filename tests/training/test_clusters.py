@@ -70,7 +70,7 @@ def test_the_command_speaks_once_and_saves_one_model(run):
     assert (
         json.loads(run("evaluate", "model.safetensors", PENGUINS, "--json").out)["accuracy"] > 0.97
     )
-    Path("bad.csv").write_text(PENGUINS.read_text() + "one,two\n")
+    Path("bad.csv").write_text(PENGUINS.read_text() + "Gentoo,Biscoe\n")
     said = mpiexec(2, *train, PENGUINS, "bad.csv", status=2).stderr
     assert "On rank 1: bad.csv, line 346 has 2 cells" in said
     assert said.count("Error") == 1 and "Traceback" not in said

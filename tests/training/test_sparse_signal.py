@@ -6,7 +6,10 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 from tightknit import Regressor
 from tightknit.model.recipe import InputRates
+from tightknit.model.settings import Settings
+from tightknit.model.task import Head
 from tightknit.training.plan import presets
+from tightknit.training.plan.profile import Profile
 
 SIGNALS = {
     "steps": lambda X: (X[:, 0] > 0.3) + 1.5 * (X[:, 1] < -0.5) * (X[:, 2] > 0),
@@ -40,3 +43,9 @@ def test_the_decay_of_the_scales_switches_idle_columns_off(monkeypatch):
     with_decay = idle_effect()
     monkeypatch.setattr(presets, "_SELECTIVE", InputRates())
     assert with_decay < 0.8 * idle_effect()
+
+
+@pytest.mark.parametrize("given", [{"weight_decay": 0}, {"C": 1.0}, {"schedule": "constant"}])
+def test_no_member_has_quick_scales_that_nothing_restrains(given):
+    recipe = presets.choose_recipe(Settings(preset="best", **given), Head(), Profile(5000, 10))
+    assert {v.input_rates or recipe.input_rates for v in recipe.variants} == {InputRates()}

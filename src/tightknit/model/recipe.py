@@ -22,7 +22,7 @@ class InputRates:
     """How the parts that read the inputs learn. Each rate multiplies the recipe's learning rate.
 
     The first layer's weights decay, so a decay of the input scales too acts as a group lasso: it
-    switches off the inputs that do not earn their place. Quick scales need a rate that is annealed.
+    switches off the inputs that do not earn their place.
     """
 
     scales: float = 50

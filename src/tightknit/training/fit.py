@@ -75,6 +75,7 @@ class Fit:
         self.row_scores: Floats | None = None  # the held-out scores of the job's rows
         self.renewal = 1.0  # how far these rows overrule an earlier model, from 0 to 1
         self._untrained: tuple[Model, list[MemberRun]] | None = None
+        self._is_trained = False
 
     def run(self) -> Model:
         """Split, encode, prepare, train and postprocess, and return the fitted model."""
@@ -97,7 +98,7 @@ class Fit:
         with job.checkpoint.keeping(self):
             plan.trainer(self.runs, self.training, self.deadline)
         self.runs = [run for run in self.runs if run.is_finished]
-        self.model = _with_members(self.model, self.runs)
+        self.model, self._is_trained = _with_members(self.model, self.runs), True
 
         for step in plan.postprocessors:
             step(self)
@@ -112,6 +113,8 @@ class Fit:
 
     def best_so_far(self) -> Model | None:
         """Return the model of the best weights so far, after Ctrl-C, or None if there are none."""
+        if self._is_trained:  # It keeps whatever calibration and scores it has by now.
+            return replace(self.model, stop_reason="interrupted")
         model, runs = self._untrained or (None, [])
         if not (model and (begun := [run for run in runs if run.best.theta is not None])):
             return None

@@ -12,6 +12,8 @@ from tightknit.training.members.progress import showing_progress
 from tightknit.training.members.run import MemberRun, Snapshot
 from tightknit.training.shared.training_set import TrainingSet
 
+_TIME_TO_FINISH = 0.25  # over the time that the members have taken to train
+
 
 class _Turn(NamedTuple):
     """A member's schedule: how many rounds of members train before it, and its thread counts."""
@@ -101,7 +103,8 @@ def _share_out(runs: list[MemberRun], training: TrainingSet, deadline: Deadline)
 
 def _train(run: MemberRun, training: TrainingSet, deadline: Deadline, turn: _Turn) -> None:
     # Skip a member that has too little time left, since it would only weaken the ensemble.
-    is_late = turn.rounds_before and deadline.left <= 0.7 * deadline.elapsed / turn.rounds_before
+    share_needed = 0.7 / max(1, turn.rounds_before) + _TIME_TO_FINISH * run.recipe.finishes
+    is_late = turn.rounds_before and deadline.left <= share_needed * deadline.elapsed
     if run.history or not is_late:
         with blas_threads(turn.n_blas_threads):  # Apple's BLAS has a limit for each thread.
             run.train(training, deadline, turn.n_threads)

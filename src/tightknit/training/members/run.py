@@ -140,7 +140,7 @@ class MemberRun:
         self.is_finished = not deadline.cancelled
         if self.is_finished:
             if recipe.finishes:
-                self.best.measure_gap(problem)
+                self.best.measure_overfit(problem, run.theta)
             self.best.settle()
             self.pass_on()
 

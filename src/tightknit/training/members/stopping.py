@@ -51,14 +51,15 @@ class EarlyStopping(KeepLatest):
     n_epochs: int = 0
     selector: MetricSelector | None = None
     favourite: tuple[Vector, int, float] | None = None  # best by the metric: weights, epoch, error
-    gap: float = 0.0  # see `measure_gap`
+    gap: float = 0.0  # the generalisation gap: how much lower the training rows' loss is
+    rise: float = 0.0  # how much the validation loss rose from the best epoch to the last
 
     def state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*_STORED, "favourite", "gap")}
+        return {name: getattr(self, name) for name in (*_STORED, "favourite", "gap", "rise")}
 
     def restore(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state[name] for name in _STORED}, favourite=state.get("favourite"))
-        self.gap = state.get("gap", 0.0)
+        self.gap, self.rise = state.get("gap", 0.0), state.get("rise", 0.0)
 
     def watch(self, run: Run, value: float) -> tuple[float | None, str | None]:
         if self.validation is None:
@@ -91,16 +92,19 @@ class EarlyStopping(KeepLatest):
                 self.theta, self.epoch, _ = self.favourite
         self.validation = self.selector = self.favourite = None
 
-    def measure_gap(self, trained: Problem) -> None:
-        """Set `gap` to the share of the validation loss that the training rows do not have.
+    def measure_overfit(self, trained: Problem, last: Vector) -> None:
+        """Set `gap` and `rise`, as shares of the best validation loss above the lowest possible.
 
-        That is the generalisation gap. Both losses are counted from the lowest that is possible.
+        `last` is the weights at which the run ended.
         """
-        if self.validation and self.theta is not None:
-            rows = trained.data.sample(_ROWS_FOR_THE_GAP, np.random.default_rng(0))
-            problems = Problem(trained.backend, rows), self.validation
-            seen, unseen = (each.value(self.theta) - _lowest_loss(each) for each in problems)
-            self.gap = 1 - seen / unseen if 0 <= seen < unseen else 0.0
+        if not self.validation or self.theta is None:
+            return
+        rows = trained.data.sample(_ROWS_FOR_THE_GAP, np.random.default_rng(0))
+        sample, lowest = Problem(trained.backend, rows), _lowest_loss(self.validation)
+        seen = sample.value(self.theta) - _lowest_loss(sample)
+        unseen, at_last = (self.validation.value(theta) - lowest for theta in (self.theta, last))
+        self.gap = 1 - seen / unseen if 0 <= seen < unseen else 0.0
+        self.rise = at_last / unseen - 1 if 0 < unseen < at_last else 0.0
 
     def _is_look_due(self) -> bool:
         between = max(1, self.reviews[-1] // _N_LOOKS)

@@ -122,8 +122,10 @@ def choose_recipe(given: Settings, head: Head, table: Profile) -> Recipe:
     # A lone member would miss rows that cannot be spared: a small table's, or perhaps the newest.
     is_short = table.has_time or (is_small and given.validation_fraction is None)
     refit = finds_length or is_smooth or (is_short and recipe.n_members == 1)
-    # Of a stream, only a share of the sample is held out.
-    finishes = recipe.enriched and holdout > 0 and not (refit or table.is_streamed)
+    # Of a stream, only a share of the sample is held out. The shifts that give quantiles their
+    # coverage hold only for the weights on which they were measured.
+    is_final = refit or table.is_streamed or head.unscaled_loss.quantiles
+    finishes = recipe.enriched and holdout > 0 and not is_final
     return replace(recipe, holdout_fraction=holdout, refit=refit and holdout > 0, finishes=finishes)
 
 
@@ -160,6 +162,8 @@ def _enriched(
     has_cycles, loss = is_validated and (given.epochs or epochs) >= 12, head.unscaled_loss
     # Counts that are mostly zero overfit quickly, so lower the learning rate and raise the decay.
     caution = round(min(1.0, table.zeros / 0.75) ** 2, 2) * (loss.targets == "counts")
+    # Quick scales need both their decay and a rate that is annealed.
+    is_selective = given.weight_decay != 0 and not given.C and given.schedule != "constant"
     n_vectors = round(_width(effort, table) / 16 / breadth**0.5)
     return replace(
         recipe,
@@ -176,7 +180,7 @@ def _enriched(
         min_gain=0.0 if given.epochs or given.schedule else _MIN_GAIN,
         encoder=EncoderConfig(knee=1.5, n_knots=64, max_one_hot=16, embed_categories=True),
         enriched=True,
-        input_rates=InputRates() if given.schedule == "constant" else _SELECTIVE,
+        input_rates=_SELECTIVE if is_selective else InputRates(),
         # Label smoothing would drown a rare class, and only calibration can undo it.
         label_smoothing=0.1 * table.balance * (loss.is_log_loss and is_validated),
         # bfloat16 costs classifiers no accuracy, but adds up to 12% error on noiseless regression.
@@ -210,6 +214,7 @@ def _varied(recipe: Recipe, given: Settings, table: Profile) -> Recipe:
     fixed = set(model_settings(given))
     fixed |= _SHAPES if _SHAPES & fixed else set()
     fixed |= {"dropout", "weight_decay"} if given.C else set()
+    fixed |= set() if recipe.input_rates == _SELECTIVE else {"input_rates"}
     variants = []
     for number in range(given.n_members or N_FOLDS * n_variants):
         variant, depth, width = shapes[number // N_FOLDS % len(shapes)]
