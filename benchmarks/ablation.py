@@ -4,7 +4,8 @@
 
 No test file is read, and no untouched table. A fifth of each training file stands in for the test
 file, and small tables take the mean of three such folds. A part is measured only on the tables
-whose recipe has it. The errors are those of `work.py`.
+whose recipe has it. The errors are those of `work.py`. poker is left out: its loss can change
+tenfold, which would drown the other tables.
 """
 
 import argparse
@@ -78,7 +79,7 @@ PARTS = {
     "finishing on all the rows": recipe(finishes=False),
     "curves": within("encoder", n_knots=0),
     "embeddings": within("encoder", embed_categories=False),
-    "input scales": network(scaled=False),
+    "learning the input scales": within("input_rates", scales=0.0, scale_decay=0.0),
     "the decay of input scales": within("input_rates", scale_decay=0.0),
     "activation mixes": network(mixed=False),
     "cycles, with one cycle instead": recipe(schedule="one_cycle"),
@@ -92,6 +93,7 @@ PARTS = {
     "steps and batches that grow with the rows": Part(with_fixed_steps),
     "more members on few rows": as_if(MEMBERS, n_rows=10_000),
     "dropout for many categories": as_if(f"dropout {WIDTH}", n_categories=0),
+    "width for many classes": as_if(WIDTH, n_classes=lambda table: min(2, table.n_classes)),
     "width for text": as_if(WIDTH, n_texts=0),
     "fewer steps on hundreds of columns": as_if(
         f"epochs batch_size {WIDTH}", n_columns=lambda table: min(200, table.n_columns)
@@ -141,7 +143,7 @@ def main() -> None:
         (folder, arguments.preset, name)
         for folder in arguments.folders
         for name, table in scored_tables(folder).items()
-        if table.get("family") not in ("untouched", "large")
+        if table.get("family") not in ("untouched", "large") and name != "poker"
     ]
     whole: dict[tuple, np.ndarray] = {}
 

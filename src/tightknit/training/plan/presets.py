@@ -20,7 +20,7 @@ class _Effort(NamedTuple):
     """The sizes that differ between `fast` and the other presets."""
 
     n_members: int
-    width: int  # with no text or dropout
+    width: int  # with few classes, and no text or dropout
     widest: int
     n_steps: int  # at most, on 10,000 rows
 
@@ -189,8 +189,13 @@ def _enriched(
 
 
 def _width(effort: _Effort, table: Profile) -> float:
-    """Return the hidden layers' width, which grows with the text columns and the dropout rate."""
-    return min(effort.width * (1 + table.n_texts) / (1 - _dropout(table)) ** 2, effort.widest)
+    """Return the hidden layers' width, which grows with the text columns and the dropout rate.
+
+    Many common classes need a certain width, whatever the effort.
+    """
+    least = _EFFORTS["fast"].width * (table.n_classes * table.balance**0.5 / 2) ** 0.22
+    width = max(effort.width, least) * (1 + table.n_texts) / (1 - _dropout(table)) ** 2
+    return float(min(width, effort.widest))
 
 
 def _dropout(table: Profile) -> float:
