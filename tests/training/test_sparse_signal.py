@@ -37,8 +37,8 @@ def test_the_decay_of_the_scales_switches_idle_columns_off(monkeypatch):
     other_idle_values = np.c_[X[:, :3], X[::-1, 3:]]
 
     def idle_effect():
-        model = Regressor(random_state=0).fit(*rows)
-        return np.std(model.predict(X) - model.predict(other_idle_values))
+        models = (Regressor(random_state=seed).fit(*rows) for seed in range(3))
+        return np.mean([np.std(m.predict(X) - m.predict(other_idle_values)) for m in models])
 
     with_decay = idle_effect()
     monkeypatch.setattr(presets, "_SELECTIVE", InputRates())
