@@ -1,6 +1,7 @@
 """Boosted trees as a careful user runs them: the mean of five folds, each stopped early."""
 
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +23,18 @@ def _catboost(is_regression: bool, trained: tuple, held_out: tuple) -> Any:
     return model.fit(*trained, cat_features=categories, eval_set=held_out, **options)
 
 
-def _lightgbm(is_regression: bool, trained: tuple, held_out: tuple) -> Any:
+def fit_lightgbm(
+    is_regression: bool, trained: tuple, held_out: tuple, weights: tuple = (), **settings: Any
+) -> Any:
+    """One fold's model. `weights` has those of the training rows and of the held-out ones."""
     from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
 
     kind = LGBMRegressor if is_regression else LGBMClassifier
     model = kind(n_estimators=_MOST_TREES, learning_rate=_RATE, colsample_bytree=0.8)
     watch = {"eval_X": held_out[0], "eval_y": held_out[1]}
-    model.set_params(n_jobs=1, random_state=0, verbose=-1)
+    if weights:
+        watch |= {"sample_weight": weights[0], "eval_sample_weight": [weights[1]]}
+    model.set_params(n_jobs=1, verbose=-1, **settings)
     return model.fit(*trained, **watch, callbacks=[early_stopping(_PATIENCE, verbose=False)])
 
 
@@ -36,7 +42,7 @@ class BaggedTrees:
     """Five models of one library, fitted on a split's training rows."""
 
     def __init__(self, library: str, split: Split) -> None:
-        fit = {"catboost": _catboost, "lightgbm": _lightgbm}[library]
+        fit = {"catboost": _catboost, "lightgbm": partial(fit_lightgbm, random_state=0)}[library]
         labels = split.X.select_dtypes(exclude="number").fillna("missing").astype(str)
         self._types = {
             name: pd.CategoricalDtype(sorted({*labels[name], "missing"})) for name in labels

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from bagged_trees import fit_lightgbm
 from harness import describe_machine, print_table
 from scipy.stats import gmean
 from sklearn.metrics import mean_tweedie_deviance
@@ -76,7 +77,7 @@ def run(folder: Path, name: str, table: str, seed: int, fold: int | None = None)
 
 def lightgbm_seconds(folder: Path, table: str) -> float:
     """Of the recorded peer's method, on a table with no text or dates."""
-    from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
+    import lightgbm  # noqa: F401  # Loading it is not timed.
 
     split = read_split(folder, table)
     y = split.y if split.is_regression else pd.factorize(split.y)[0]
@@ -88,16 +89,11 @@ def lightgbm_seconds(folder: Path, table: str) -> float:
         y = y / weights
     labelled = dict.fromkeys(split.X.select_dtypes(exclude="number"), "category")
     X, X_test = (rows.astype(labelled) for rows in (split.X, split.X_test))
-    kind, began = LGBMRegressor if split.is_regression else LGBMClassifier, time.process_time()
-    for trained, held in KFold(5, shuffle=True, random_state=0).split(X):
-        model = kind(n_estimators=2000, learning_rate=0.05, colsample_bytree=0.8, n_jobs=1)
-        watch = {"eval_X": X.iloc[held], "eval_y": y[held]}
-        watch["callbacks"] = [early_stopping(50, verbose=False)]
-        if pricing:
-            watch |= {"sample_weight": weights[trained], "eval_sample_weight": [weights[held]]}
-        model.set_params(verbose=-1, **pricing).fit(X.iloc[trained], y[trained], **watch).predict(
-            X_test
-        )
+    began = time.process_time()
+    for fold in KFold(5, shuffle=True, random_state=0).split(X):
+        trained, held_out = ((X.iloc[rows], y[rows]) for rows in fold)
+        weighted = tuple(weights[rows] for rows in fold) if pricing else ()
+        fit_lightgbm(split.is_regression, trained, held_out, weighted, **pricing).predict(X_test)
     return time.process_time() - began
 
 
