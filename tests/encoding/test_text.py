@@ -43,7 +43,7 @@ def reviews(n_rows=1200, script="latin", seed=0):
 
 def terms_of(text):
     [bag] = bags([text])
-    return dict(zip(bag.terms.tolist(), bag.values.tolist(), strict=True))
+    return dict(zip(bag.terms.tolist(), bag.matrix.data.tolist(), strict=True))
 
 
 @pytest.fixture(scope="module")
@@ -69,9 +69,7 @@ def test_bags_count_what_scikit_learn_counts():
         theirs = CountVectorizer(**how).fit_transform(texts).astype(float)
         theirs.data = 1 + np.log(theirs.data)
         gram = (theirs @ theirs.T).toarray()
-        is_its = kinds_of(bag.terms) == kind
-        columns = np.unique(bag.terms[is_its], return_inverse=True)[1]
-        ours = sparse.csr_array((bag.values[is_its], (bag.texts[is_its], columns)))
+        ours = bag.matrix[:, kinds_of(bag.terms) == kind]
         assert_allclose(
             (ours @ ours.T).toarray(), gram / np.sqrt(np.outer(*[gram.diagonal()] * 2)), atol=1e-6
         )
@@ -80,7 +78,7 @@ def test_bags_count_what_scikit_learn_counts():
 def test_a_bag_ignores_case_spacing_and_neighbours():
     assert terms_of("Caf\u00e9  STRASSE\n") == terms_of("cafe\u0301 stra\u00dfe")
     [bag] = bags(["one two", "", "\0", "three four"])
-    assert set(bag.terms[bag.texts == 3].tolist()) == set(terms_of("three four"))
+    assert set(bag.terms[bag.matrix.toarray()[3] > 0].tolist()) == set(terms_of("three four"))
     words = [{t for t in terms_of(items) if t >> 30 != RUNS} for items in ("a|b c|d", "d|a|b c")]
     assert words[0] == words[1]
 

@@ -85,7 +85,7 @@ def succeeds_in_a_fork(work, lock):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a fork that is safe with threads")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.parametrize("name", ["compiler", "blas", "property", "curvature"])
+@pytest.mark.parametrize("name", ["compiler", "blas", "curvature"])
 def test_a_fork_inherits_no_lock_that_is_held(name):
     f, theta = problem()
     multiply = f._problem.backend.curvature(theta, f._problem.data, False)
@@ -93,7 +93,6 @@ def test_a_fork_inherits_no_lock_that_is_held(name):
     locks = {
         "compiler": using_numba(),
         "blas": threads._blas_lock,
-        "property": getattr(memory.Layout.spans, "lock", threading.Lock()),
         "curvature": next(iter(multiply._locks.values())),
     }
 

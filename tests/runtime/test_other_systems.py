@@ -56,7 +56,7 @@ def test_apples_blas_is_held_to_one_thread_and_let_go(monkeypatch):
     library = SimpleNamespace(BLASSetThreading=modes.append, BLASGetThreading=lambda: modes[-1])
     monkeypatch.setattr(threads, "_accelerate", lambda: library)
     monkeypatch.setattr(threads, "_usable_cores", lambda: 8)
-    with threads.blas_threads(8), threads.blas_threads(2):
+    with threads.thread_limit(8), threads.thread_limit(2):
         assert modes == [0, 1]
     assert modes == [0, 1, 0]
 

@@ -22,7 +22,7 @@ from tightknit.core.arrays import Floats
 from tightknit.mathematics.minimize import minimize
 from tightknit.mathematics.objective import Objective
 from tightknit.runtime.checks import check_count, check_number
-from tightknit.runtime.threads import blas_threads, resolve_threads
+from tightknit.runtime.threads import resolve_threads, thread_limit
 from tightknit.solvers.driver import Deadline
 from tightknit.solvers.marquardt import MOST_PARAMETERS
 
@@ -99,7 +99,7 @@ def approximate(
     widest = bisect(range(MOST_PARAMETERS), MOST_PARAMETERS, key=units.n_parameters) - 1
     if check_count("max_width", max(widest, 1) if max_width is None else max_width) > widest:
         raise ValueError(f"With {n_inputs} input(s), max_width is at most {widest}.")
-    with blas_threads(1):
+    with thread_limit(1):
         search = _Search(target, units, tolerance, np.random.default_rng(seed))
         best = search.run(max_width or widest, deadline, resolve_threads(n_jobs), verbose)
     if best.stop_reason != "converged":

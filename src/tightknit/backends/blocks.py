@@ -7,7 +7,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.data import DataSet, Leg, Walk, joined
 from tightknit.runtime.atomic_files import blaming_tmpdir
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.threads import ahead
 
 

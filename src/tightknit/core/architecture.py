@@ -1,7 +1,7 @@
 """A network's shape, and where each of its arrays lies in the flat parameter vector."""
 
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tightknit.core.activations import check_activation
 from tightknit.core.arrays import Array
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.checks import (
     check_count,
     check_flag,

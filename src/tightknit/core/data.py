@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Array
+from tightknit.runtime.caching import cached_property
 
 _DENSITY_THAT_PAYS = 0.2  # the sparse and the dense kernels break even near 0.3
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.backend import Backend, Depth
 from tightknit.core.data import DataSet, dense
+from tightknit.runtime.caching import cached_property
 
 Vector = NDArray[Any]
 T = TypeVar("T")

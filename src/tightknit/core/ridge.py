@@ -1,5 +1,6 @@
 """Closed-form ridge regression, at many regularisation strengths for the cost of one."""
 
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from tightknit.core.data import is_sparse
 
 _MOST_WORK = 8e9  # multiply-adds, for the Gram matrix and its eigenvectors
 _KRYLOV_STEPS, _MOST_KRYLOV_VALUES = 20, 1e8
-_CELLS_AT_A_TIME = 1 << 19  # bounds the float64 temporaries
+_CELLS_AT_A_TIME, _LEAST_ROWS = 1 << 16, 1024  # keeps the float64 temporaries in cache
 
 
 class Ridge:
@@ -21,26 +22,33 @@ class Ridge:
 
     def __init__(self, features: NDArray[Any], targets: NDArray[Any], weights: Floats) -> None:
         """Decompose the Gram matrix. Rows of weight zero are skipped, and so cost nothing."""
-        rows, width = np.flatnonzero(weights), features.shape[1] + targets.shape[1]
-        pieces = np.array_split(rows, 1 + len(rows) * width // _CELLS_AT_A_TIME)
+        rows, n_features = np.flatnonzero(weights), features.shape[1]
+        is_tall, size = len(rows) >= n_features, _rows_at_a_time(n_features + targets.shape[1])
+        pieces = np.array_split(rows, -(-len(rows) // size) if is_tall else 1)
+        # The first piece's means are near enough to the true ones to avoid cancellation, and the
+        # sums are corrected afterwards. So the rows are read only once.
         self._centres, self._means = (
-            sum(weights[piece] @ values[piece] for piece in pieces) / weights.sum()
-            for values in (features, targets)
+            np.average(values[pieces[0]], 0, weights[pieces[0]]) for values in (features, targets)
         )
 
-        def centred(piece: NDArray[np.intp]) -> tuple[Floats, Floats]:
-            roots = np.sqrt(weights[piece])[:, None]
-            return roots * (features[piece] - self._centres), roots * (targets[piece] - self._means)
+        def centred(piece: NDArray[np.intp]) -> tuple[Floats, Floats, Floats]:
+            roots = np.sqrt(weights[piece])
+            X, Y = features[piece].astype(np.float64), targets[piece] - self._means
+            X -= self._centres
+            X *= roots[:, None]
+            return roots, X, Y * roots[:, None]
 
-        if len(rows) >= features.shape[1]:
-            gram: Any = 0.0
-            moments: Any = 0.0
-            for X, Y in map(centred, pieces):
-                gram, moments = gram + X.T @ X, moments + X.T @ Y
-            values, self._directions = np.linalg.eigh(gram)
-            self._projections = self._directions.T @ moments
+        if is_tall:
+            sums: list[Any] = [0.0] * 4
+            for roots, X, Y in map(centred, pieces):
+                sums = list(map(iadd, sums, (X.T @ X, X.T @ Y, roots @ X, roots @ Y)))
+            gram, moments, x_sums, y_sums = sums
+            x_shift, y_shift = x_sums / weights.sum(), y_sums / weights.sum()
+            self._centres, self._means = self._centres + x_shift, self._means + y_shift
+            values, self._directions = np.linalg.eigh(gram - np.outer(x_sums, x_shift))
+            self._projections = self._directions.T @ (moments - np.outer(x_sums, y_shift))
         else:
-            X, Y = centred(rows)
+            _, X, Y = centred(rows)
             values, vectors = np.linalg.eigh(X @ X.T)
             self._directions, self._projections = X.T @ vectors, vectors.T @ Y
         self._values = np.maximum(values, 0)[:, None]
@@ -52,7 +60,11 @@ class Ridge:
 
     def predict(self, features: NDArray[Any], strength: float) -> Floats:
         slopes, intercepts = self.solve(strength)
-        return np.asarray(features @ slopes + intercepts)
+        size = _rows_at_a_time(len(slopes))
+        pieces = (features[first : first + size] for first in range(0, features.shape[0], size))
+        return np.asarray(
+            np.vstack([slopes[:0], *(piece @ slopes for piece in pieces)]) + intercepts
+        )
 
 
 class KrylovRidge(Ridge):
@@ -89,6 +101,10 @@ class KrylovRidge(Ridge):
         values, rotation = np.linalg.eigh(basis.T @ images)
         self._directions, self._values = basis @ rotation, np.maximum(values, 0)[:, None]
         self._projections = self._directions.T @ first
+
+
+def _rows_at_a_time(width: int) -> int:
+    return max(_LEAST_ROWS, _CELLS_AT_A_TIME // max(1, width))
 
 
 def affordable_ridge(features: Any, n_targets: int) -> type[Ridge] | None:

@@ -4,6 +4,7 @@ Rows that agree in most columns may be a patient's visits, or a store's weeks, o
 Holding them out together would harm the last two, so the user is asked.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ _LEAST_ENTITIES = 30
 _MOST_KEYS = 8  # the most single columns that are tried as the entity's identifier
 # How alike the targets of an entity's rows must be for a warning: 0 is chance, and 1 is identical.
 _LEAST_AGREEMENT = 0.5
+
+_PairTest = Callable[[Any, Any], bool]  # of the pairs' first rows, and their second rows
 
 
 def warn_of_repeated_visits(rows: Rows, are_classes: bool) -> None:
@@ -45,10 +48,11 @@ def warn_of_repeated_visits(rows: Rows, are_classes: bool) -> None:
     keys = [columns[i] for i in singles[:_MOST_KEYS]]
     keys += [whole - columns[few[:n]].sum(axis=0) for n in range(1, len(few) + 1)]
     keys += [whole - column for column in columns[richest[1:30]]]
+    do_agree = _agreement_test(rows, are_classes)
     for key in keys:
         n_entities = np.count_nonzero(np.diff(np.sort(key))) + 1
         may_be = _LEAST_ENTITIES <= n_entities <= most * len(rows)
-        if may_be and (fixed := _fixed_columns(rows, columns, key, are_classes)):
+        if may_be and (fixed := _fixed_columns(rows, columns, key, do_agree)):
             names = [name for i in fixed if n_values[i] == n_entities and (name := _name(rows, i))]
             remedy = advice("groups", names[0]) if names else f"{option('groups')} a label for each"
             warn(
@@ -59,7 +63,16 @@ def warn_of_repeated_visits(rows: Rows, are_classes: bool) -> None:
             return
 
 
-def _fixed_columns(rows: Rows, columns: Any, key: Any, are_classes: bool) -> list[int]:
+def _agreement_test(rows: Rows, are_classes: bool) -> _PairTest:
+    """Return a test of whether pairs of rows have targets that are far more alike than chance."""
+    target = renumbered(rows.y.values[:, 0]).astype(float)
+    distance = np.not_equal if are_classes else lambda a, b: np.square(a - b)
+    by_chance = distance(target, np.random.default_rng(0).permutation(target)).mean()
+    most = (1 - _LEAST_AGREEMENT) * by_chance
+    return lambda firsts, seconds: bool(distance(target[firsts], target[seconds]).mean() < most)
+
+
+def _fixed_columns(rows: Rows, columns: Any, key: Any, do_agree: _PairTest) -> list[int]:
     """Return the positions of the columns that are constant within each entity, such as a customer.
 
     Rows with the same value of `key` are taken as one entity. `columns` holds the hashed values of
@@ -68,12 +81,9 @@ def _fixed_columns(rows: Rows, columns: Any, key: Any, are_classes: bool) -> lis
     order = np.argsort(key)
     is_same = key[order[1:]] == key[order[:-1]]
     firsts, seconds = order[:-1][is_same], order[1:][is_same]
-    is_fixed = np.mean(columns[:, firsts] == columns[:, seconds], axis=1) > 0.98
-    target = renumbered(rows.y.values[:, 0]).astype(float)
-    distance = np.not_equal if are_classes else lambda a, b: np.square(a - b)
-    by_chance = distance(target, np.random.default_rng(0).permutation(target)).mean()
-    if distance(target[firsts], target[seconds]).mean() >= (1 - _LEAST_AGREEMENT) * by_chance:
+    if not do_agree(firsts, seconds):
         return []
+    is_fixed = np.mean(columns[:, firsts] == columns[:, seconds], axis=1) > 0.98
     if is_fixed.sum() < max(2, len(columns) / 2):
         return []
     typed = [column for column, fixed in zip(rows.table.columns(), is_fixed, strict=True) if fixed]

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.table import Categories, Schema, Table

@@ -5,7 +5,6 @@ To add a kind of input, write a `Block` and list it in `BLOCKS`.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -26,6 +25,7 @@ from tightknit.encoding.target_encoding.categories import TargetEncoding
 from tightknit.encoding.target_encoding.combinations import Combinations
 from tightknit.encoding.text.bag_of_words import TextScores, Topics
 from tightknit.encoding.text.sentences import Sentences
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Schema, Table
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +12,24 @@ from tightknit.core.arrays import Floats
 from tightknit.core.data import dense
 from tightknit.encoding.block import Block, BlockInputs, EncoderConfig, Sources
 from tightknit.runtime.stored_names import stored
+from tightknit.runtime.threads import in_parallel
 from tightknit.tables.disclosure import coarsened
 from tightknit.tables.table import Schema, Table
 
 REACH = 3.0  # how far a softly clipped value can exceed the clipping threshold, `knee`
 MOST_CURVES = 100
 
+_COLUMNS_AT_A_TIME = 32  # avoids copying the whole table at once
 _SAMPLE_ROWS = 100_000  # enough for any quantile that we take
 _CELLS_AT_A_TIME = 1 << 16  # keeps the float64 temporaries in cache
+
+
+class _Column(NamedTuple):
+    """What is fitted to one column of numbers."""
+
+    centre: float
+    factor: float
+    knots: Floats
 
 
 @stored("numbers", "centres factors knee knots")
@@ -40,11 +50,17 @@ class Numbers(Block):
     def fit(cls, table: Table, config: EncoderConfig, more_to_come: bool) -> Self | None:
         if not table.numbers.shape[1]:
             return None
-        sampled = (column for slab in _sampled_slabs(table) for column in slab.T)
-        unused = _unused(table, config)
-        varied = map(_varied, sampled, table.numbers.T)
-        columns = (column[:0] if j in unused else column for j, column in enumerate(varied))
-        fitted = cls.fit_columns(columns, config, more_to_come)
+        unused, rows, found = _unused(table, config), sampled_rows(table), list[_Column]()
+
+        def fit_column(pair: tuple[int, NDArray[Any]]) -> _Column:
+            j, sample = pair
+            column = sample[:0] if j in unused else _varied(sample, table.numbers[:, j])
+            return _fit_sorted(_safely_sorted(column), config, more_to_come)
+
+        for first in range(0, table.numbers.shape[1], _COLUMNS_AT_A_TIME):
+            slab = np.ascontiguousarray(table.numbers[rows, first : first + _COLUMNS_AT_A_TIME])
+            found += in_parallel(fit_column, enumerate(slab.T, first), len(slab))
+        fitted = cls._of(found, config)
         fitted.factors[unused] = 0
         return fitted
 
@@ -57,8 +73,7 @@ class Numbers(Block):
         None of them discloses a row's value. `more_to_come` means that these rows are only the
         first batch, so a column that is constant so far still gets a non-zero factor.
         """
-        present = (_without_rounding(np.sort(column[~np.isnan(column)])) for column in columns)
-        return cls.fit_sorted((coarsened(each).values for each in present), config, more_to_come)
+        return cls.fit_sorted(map(_safely_sorted, columns), config, more_to_come)
 
     @classmethod
     def fit_sorted(
@@ -68,14 +83,13 @@ class Numbers(Block):
 
         The columns must be sorted, and have no missing values. The block stores some of the values.
         """
-        maps, knots = [], {}
-        for i, column in enumerate(columns):
-            values = column.astype(np.float64)
-            maps.append(_centre_and_factor(values, keep_constant=more_to_come))
-            # A column with only two distinct values needs no curve.
-            if config.n_knots and len(chosen := choose_knots(values, config.n_knots)) > 2:
-                knots[i] = chosen
-        centres, factors = np.array(maps).T.copy()
+        return cls._of([_fit_sorted(column, config, more_to_come) for column in columns], config)
+
+    @classmethod
+    def _of(cls, columns: list[_Column], config: EncoderConfig) -> Self:
+        centres, factors = np.array([(c.centre, c.factor) for c in columns]).T.copy()
+        # A column with only two distinct values needs no curve.
+        knots = {i: column.knots for i, column in enumerate(columns) if len(column.knots) > 2}
         fitted = cls(centres, factors, config.knee, knots)
         return fitted if config.every_curve else fitted.with_affordable_curves()
 
@@ -100,8 +114,10 @@ class Numbers(Block):
         return Sources(schema.numeric, [schema.numeric[i] for i in self.knots])
 
     def transform(self, table: Table, out: BlockInputs) -> None:
-        for rows, numbers in chunks(table):
-            self.write(numbers, out, rows)
+        def write(rows: slice) -> None:
+            self.write(dense(table.numbers[rows]), out, rows)
+
+        in_parallel(write, _chunk_spans(table), _CELLS_AT_A_TIME)
 
     def write(self, numbers: NDArray[Any], out: BlockInputs, rows: slice) -> None:
         out.direct[rows] = scaled(numbers, self.centres, self.factors, self.knee)
@@ -207,16 +223,23 @@ def sampled_rows(table: Table) -> NDArray[np.intp] | slice:
 
 def chunks(table: Table) -> Iterator[tuple[slice, NDArray[Any]]]:
     """Yield the table's numeric columns in chunks of rows, as (row slice, dense array) pairs."""
+    return ((rows, dense(table.numbers[rows])) for rows in _chunk_spans(table))
+
+
+def _chunk_spans(table: Table) -> Iterator[slice]:
     size = max(256, _CELLS_AT_A_TIME // table.numbers.shape[1])
-    for first in range(0, len(table), size):
-        yield slice(first, first + size), dense(table.numbers[first : first + size])
+    return (slice(first, first + size) for first in range(0, len(table), size))
 
 
-def _sampled_slabs(table: Table) -> Iterator[NDArray[Any]]:
-    """Yield the sampled rows a few columns at a time, to avoid copying the whole table at once."""
-    rows = sampled_rows(table)
-    for first in range(0, table.numbers.shape[1], 32):
-        yield np.ascontiguousarray(table.numbers[rows, first : first + 32])
+def _safely_sorted(column: NDArray[Any]) -> Floats:
+    """Return a column's values in order, without gaps, and with stand-ins for the unshared ones."""
+    return coarsened(_without_rounding(np.sort(column[~np.isnan(column)]))).values
+
+
+def _fit_sorted(column: NDArray[Any], config: EncoderConfig, more_to_come: bool) -> _Column:
+    values = column.astype(np.float64)
+    knots = choose_knots(values, config.n_knots) if config.n_knots else values[:0]
+    return _Column(*_centre_and_factor(values, keep_constant=more_to_come), knots)
 
 
 def _varied(sample: NDArray[Any], column: NDArray[Any]) -> NDArray[Any]:

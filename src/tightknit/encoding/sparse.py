@@ -1,7 +1,6 @@
 """The encoder's block for a sparse matrix, which keeps the network's inputs sparse."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import scipy
 from tightknit.core.arrays import Floats
 from tightknit.encoding.block import Block, EncoderConfig, Sources
 from tightknit.encoding.numbers import Numbers, positions, sampled_rows, scaled
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.table import Schema, Table

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Hashable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.core.ridge import Ridge, is_affordable
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.ranks import Ranks
 from tightknit.tables.table import Table
 

@@ -27,6 +27,7 @@ from tightknit.runtime.checks import refuse_setting
 from tightknit.runtime.diagnostics import DataWarning, noting_warnings, without_cells
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.runtime.settings import checked_settings, settings_of
+from tightknit.runtime.threads import thread_limit
 from tightknit.storage import format as storage
 from tightknit.storage.checkpoint import CheckpointFile
 from tightknit.tables.rows import Rows, check_same_length, row_weights
@@ -107,6 +108,7 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
             shared.remove("random_state")  # The first rank's seed is used.
             ranks.require_same({k: getattr(settings, k) for k in shared} | alike)
             noted = stack.enter_context(noting_warnings())
+            stack.enter_context(thread_limit(options.n_threads))
             stack.enter_context(encoding_with(options.n_threads, options.verbose))
             checkpoint: Checkpoint = NO_CHECKPOINT
             if path := settings.checkpoint:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from tightknit.model.members import Readout
 from tightknit.model.model import Model
 from tightknit.model.settings import Settings
 from tightknit.model.task import Task
+from tightknit.runtime.caching import cached_property
 from tightknit.tables.rows import Rows, renumbered
 
 _MOST_COLUMNS_TO_SHUFFLE = 2000

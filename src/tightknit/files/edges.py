@@ -8,10 +8,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from enum import IntEnum
-from functools import cache, cached_property
+from functools import cache
 
 from tightknit.core.arrays import Floats
 from tightknit.files.layout import is_date, is_value
+from tightknit.runtime.caching import cached_property
 from tightknit.tables.notation.numbers import NO_VALUE
 
 WINDOW = 1000  # the most rows that are looked at, from each edge

@@ -16,7 +16,7 @@ from tightknit.core.arrays import Floats
 from tightknit.mathematics.objective import Objective
 from tightknit.runtime.checks import check_count, check_number, refuse_setting
 from tightknit.runtime.stored_names import PickledByPublicName
-from tightknit.runtime.threads import blas_threads
+from tightknit.runtime.threads import thread_limit
 from tightknit.solvers.catalogue import OPTIONS, make_solver
 from tightknit.solvers.driver import Deadline, Driver, Iteration, KeepLatest, Run, asks_to_stop
 
@@ -164,7 +164,7 @@ def _driven(driver: Driver, run: Run, objective: Objective, start: Floats, solve
     problem, scale = objective._problem, objective._scale
     latest, ceiling = KeepLatest(theta=start), _DIVERGED * (1 + abs(problem.value(start)))
     driver.watcher, driver.ceiling = latest, ceiling
-    with blas_threads(objective._n_threads):
+    with thread_limit(objective._n_threads):
         stop_reason = driver.drive(run, problem)
     end = run.theta
     if stop_reason == "diverged" or not (value := problem.value(end)) <= ceiling:

@@ -3,7 +3,6 @@
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +23,7 @@ from tightknit.model.seen_rows import RowFilter
 from tightknit.model.settings import Settings
 from tightknit.model.summary import Summary
 from tightknit.model.task import Task
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.diagnostics import InputError, listing, option
 from tightknit.runtime.stored_names import stored
 from tightknit.runtime.threads import resolve_threads

@@ -1,7 +1,6 @@
 """Summary statistics of the training columns, which a model keeps to compare with new rows."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from tightknit.core.data import is_sparse
 from tightknit.encoding.categories import Vocabulary
 from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.numbers import Numbers
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.disclosure import coarsened
 from tightknit.tables.table import Categories, Schema, Table, is_missing

@@ -4,7 +4,6 @@ The tasks themselves live in `tightknit.tasks`, which none of the shared code ma
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -21,6 +20,7 @@ from tightknit.encoding.encoder import Encoder
 from tightknit.metrics.accumulator import MetricAccumulator, Predictions
 from tightknit.metrics.intervals import Metric
 from tightknit.model.settings import Settings
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.diagnostics import InputError
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.roles import ColumnName

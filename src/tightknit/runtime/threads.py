@@ -8,10 +8,11 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache, cached_property
+from contextvars import ContextVar, copy_context
+from functools import cache
 from importlib import import_module
 from numbers import Integral
 from queue import SimpleQueue
@@ -24,9 +25,12 @@ from tightknit.runtime.checks import refuse_setting
 from tightknit.runtime.signals import deferring_signals
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 _SINGLE_THREADED = 1
+# On smaller arrays, threads spend longer handing the GIL over than NumPy does without it.
+_ELEMENTS_TO_SHARE = 20_000
 
 
 @cache
@@ -58,19 +62,43 @@ def resolve_threads(n_jobs: Any = None) -> int:
 
 # The BLAS thread limit is process-wide, so the last caller to leave restores the original one.
 _blas_limits: list[Any] = []
+_limit: ContextVar[int] = ContextVar("thread_limit", default=1)
 
 
 @contextmanager
-def blas_threads(n_threads: int) -> Iterator[None]:
-    """Limit NumPy's and SciPy's BLAS to `n_threads` threads within the block."""
+def thread_limit(n_threads: int) -> Iterator[None]:
+    """Let `in_parallel`, and NumPy's and SciPy's BLAS, use `n_threads` threads in the block."""
     with _blas_lock:
         _blas_limits.append(_controller().limit(limits=n_threads, user_api="blas"))
+    token = _limit.set(n_threads)
     try:
         with _accelerate_threads(n_threads):
             yield
     finally:
+        _limit.reset(token)
         with _blas_lock:
             _blas_limits.pop().restore_original_limits()
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T], size: float) -> list[R]:
+    """Return `function` of each item, computed on the threads that `thread_limit` allows.
+
+    `size` is about how many elements the function's arrays have. The calls divide the threads
+    among themselves, so they may nest. They must not warn or meet other ranks, as their order
+    varies.
+    """
+    items, n_threads = list(items), _limit.get()
+    if (n_workers := min(n_threads, len(items))) < 2 or size < _ELEMENTS_TO_SHARE:
+        return list(map(function, items))
+    share = n_threads // n_workers
+
+    def call(item: T) -> R:
+        with _accelerate_threads(share):
+            return function(item)
+
+    with thread_limit(share), ThreadPoolExecutor(n_workers, "tightknit") as pool:
+        contexts = [copy_context() for _ in items]
+        return list(pool.map(lambda context, item: context.run(call, item), contexts, items))
 
 
 @contextmanager
@@ -169,22 +197,8 @@ def ahead(items: Iterator[T]) -> Generator[T, None, None]:
             yield item
 
 
-def _free_cached_properties() -> None:
-    """Replace the lock of each of our cached properties, in the child process after a fork.
-
-    In Python 3.11, a `cached_property` has one lock for all instances, which another thread may
-    have held at the time of the fork.
-    """
-    ours = [module for name, module in sys.modules.items() if name.startswith("tightknit.")]
-    for kind in (k for module in ours for k in vars(module).values() if isinstance(k, type)):
-        for member in vars(kind).values():
-            if isinstance(member, cached_property) and "lock" in vars(member):
-                vars(member)["lock"] = threading.RLock()
-
-
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
-    os.register_at_fork(after_in_child=_free_cached_properties)
     os.register_at_fork(
         before=_blas_lock.acquire,
         after_in_parent=_blas_lock.release,

@@ -5,7 +5,6 @@ Those two lists are the only record of the weights, so users may edit or replace
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 from operator import is_
 from typing import Any
@@ -21,6 +20,7 @@ from tightknit.core.backend import Backend, Predictor, Stepper
 from tightknit.core.data import is_sparse
 from tightknit.core.losses import CrossEntropy, Logistic, Poisson, Squared
 from tightknit.core.problem import Vector
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.threads import resolve_threads
 
 Layers = list[NDArray[Any]]

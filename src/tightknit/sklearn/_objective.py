@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from tightknit.core.backend import Backend
 from tightknit.core.data import DataSet
 from tightknit.core.problem import Problem, Vector
-from tightknit.runtime.threads import blas_threads
+from tightknit.runtime.caching import cached_property
+from tightknit.runtime.threads import thread_limit
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def fit_lbfgs(mlp: Any, objective: TrainingLoss, theta: Vector) -> Vector:
 
     options = {"maxfun": mlp.max_fun, "maxiter": mlp.max_iter, "gtol": mlp.tol}
     start = theta.astype(np.float64)
-    with blas_threads(1):  # idle BLAS threads would spin on the cores that the engine needs
+    with thread_limit(1):  # idle BLAS threads would spin on the cores that the engine needs
         result = minimize(value_and_gradient, start, method="L-BFGS-B", jac=True, options=options)
     mlp.loss_, mlp.n_iter_ = result.fun, min(result.nit, mlp.max_iter)
     if result.status != 0:

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import cached_property
 
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.refusals import Refusals
 

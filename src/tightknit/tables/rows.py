@@ -14,7 +14,7 @@ from tightknit.runtime.diagnostics import InputError
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.tables.kinds import label_of
 from tightknit.tables.table import Table
-from tightknit.tables.targets import Targets, are_missing
+from tightknit.tables.targets import Targets, are_missing, factorized
 
 MOST_WEIGHT = 1e100  # so that no weighted sum overflows
 
@@ -221,7 +221,7 @@ def row_weights(given: Any, n_rows: int) -> NDArray[np.float64] | None:
 
 def renumbered(values: NDArray[Any]) -> NDArray[np.intp]:
     """Return a code from 0 for each value, in the sorted order of the distinct values."""
-    return np.unique(values, return_inverse=True)[1]
+    return factorized(values)[1]
 
 
 def group_codes(groups: Any, n_rows: int) -> NDArray[np.intp]:

@@ -55,7 +55,7 @@ def read_labels(y: Any, name: str = "y", may_be_fractions: bool = False) -> Targ
         from sklearn.exceptions import DataConversionWarning
 
         warnings.warn(message, DataConversionWarning, stacklevel=4)
-    if values.dtype == object:
+    if values.dtype == object and not _are_all_text(values):
         cells = values[:, 0].tolist()
         is_text = np.array([isinstance(cell, str) for cell in cells])[:, None]
         refuse_cells(name, values, is_text != is_text[0], "labels cannot mix text with other types")
@@ -213,7 +213,24 @@ def _cells(kind: str, column: Any) -> NDArray[Any]:
     return np.asarray(column, bool if kind == "boolean" else np.int64)
 
 
+def factorized(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Return a vector's distinct values in sorted order, and each value's index among them."""
+    if values.dtype != object:
+        return np.unique(values, return_inverse=True)
+    # Hashing objects is ten times as quick as sorting them.
+    cells = values.tolist()
+    place = {cell: i for i, cell in enumerate(sorted(set(cells)))}
+    distinct = np.fromiter(place, object, len(place))
+    return distinct, np.fromiter(map(place.__getitem__, cells), np.intp, len(cells))
+
+
+def _are_all_text(values: NDArray[np.object_]) -> bool:
+    return set(map(type, values.ravel().tolist())) == {str}
+
+
 def are_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
+    if values.dtype == object and _are_all_text(values):
+        return np.zeros(values.shape, bool)
     if values.dtype == object:
         # pandas' NA is the one value whose comparison with itself is not a boolean.
         is_gap = np.vectorize(lambda cell: cell is None or str(cell == cell) != "True", [bool])

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from tightknit.core.architecture import Architecture, Key
 from tightknit.core.data import DataSet, is_sparse
 from tightknit.kernels.records import BLOCK_ROWS, MATRIX
 from tightknit.kernels.targets import CACHE_LINE
+from tightknit.runtime.caching import cached_property
 
 _READ_PAST_THE_END = 512  # the most bytes that a kernel may read, and ignore, past an array
 

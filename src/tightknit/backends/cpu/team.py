@@ -1,7 +1,7 @@
 """Programs, which are lists of kernel calls, and the team of threads that runs them."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from tightknit.kernels.loop import compiled_loop
 from tightknit.kernels.records import CALL, JOB, THREAD
 from tightknit.kernels.system import yield_function
 from tightknit.kernels.targets import Target
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.threads import run_together
 
 _yield_function = cache(yield_function)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import array_api_compat.torch
@@ -16,6 +15,7 @@ from tightknit.backends.reference.curvature import ReferenceCurvature
 from tightknit.core.arrays import Array, Namespace
 from tightknit.core.backend import Depth, Stepping
 from tightknit.core.data import DataSet
+from tightknit.runtime.caching import cached_property
 
 CELLS_IN_A_PIECE = 1 << 24  # rows times units in one chunk of a full-batch pass
 

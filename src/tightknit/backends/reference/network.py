@@ -6,7 +6,7 @@ It uses only the array API. Each sample is a row, so a layer computes its pre-ac
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from tightknit.core.arrays import Array, Namespace
 from tightknit.core.data import DataSet, dense
 from tightknit.core.dropout import N_LEVELS, Dropout, row_keys, unit_draws
 from tightknit.core.losses import Loss
+from tightknit.runtime.caching import cached_property
 
 Indices = NDArray[np.int64]
 

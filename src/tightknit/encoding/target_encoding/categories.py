@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +28,7 @@ from tightknit.encoding.target_encoding.roughness import Roughness
 from tightknit.encoding.target_encoding.sums import (
     CategorySums,
 )
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.diagnostics import option, warn
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.disclosure import LEAST_HOLDERS
@@ -152,6 +153,7 @@ class _Learner:
                 residuals = encoding.fit(residuals)
         codes: dict[int, ColumnEncoding] = {}
         curves: NumberCurves | None = None
+        along_curves: Floats | float = 0.0
         for sweep in range(_N_SWEEPS):  # One column's effects may hide another's.
             found = self._screen(rows, residuals) if self._screen else {}
             for i in {*least, *found} - codes.keys():
@@ -165,9 +167,9 @@ class _Learner:
             for encoding in (*codes.values(), *encodings.values()):
                 residuals = encoding.fit(residuals)
             if sweep + 1 < _N_SWEEPS:
-                residuals = residuals + (curves(rows.direct) if curves else 0)
+                residuals = residuals + along_curves
                 curves = NumberCurves(rows, residuals, len(self._training.table.schema.numeric))
-                residuals = residuals - curves(rows.direct)
+                residuals = residuals - (along_curves := curves(rows.direct))
         weights = {i: encoding.weight for i, encoding in codes.items() if encoding.weight}
         if not (encodings := encodings | {i: codes[i] for i in weights}):
             return None

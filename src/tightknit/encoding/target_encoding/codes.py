@@ -1,6 +1,5 @@
 """Columns of whole numbers as categories, and the curves that their encodings leave out."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from tightknit.tables.table import Categories, Table
 NO_CODE = 2**53  # the key of a missing or fractional number. Beyond it, every float is whole.
 
 _MOST_HINGES, _HINGES_A_COLUMN, _ROWS_A_HINGE, _MOST_ROWS = 160, 24, 20, 16_000
+_ROWS_AT_A_TIME = 2048
 _MOST_RISES, _CODES_A_RISE = 32, 4
 _PENALTIES = 2.0 ** np.arange(-30, 5)  # for a curve's rises, times the largest eigenvalue
 
@@ -88,15 +88,19 @@ class NumberCurves:
         some = known[:: 1 + len(known) // _MOST_ROWS]
         levels = np.linspace(0, 1, n_knots, endpoint=False)
         self._knots = np.quantile(rows.direct[some, :n_numbers], levels, axis=0, method="lower")
-        hinges = np.hstack([np.empty((len(some), 0)), *self._hinges(rows.direct[some])])
+        hinges = self._hinges(rows.direct[some])
         self._slopes, self._intercepts = Ridge(hinges, residuals[some], rows.weights[some]).solve(1)
 
     def __call__(self, direct: NDArray[Any]) -> Floats:
-        slopes = self._slopes.reshape(*self._knots.shape, len(self._intercepts))
-        return sum(map(np.matmul, self._hinges(direct), slopes), self._intercepts)
+        slopes = self._slopes.astype(direct.dtype)
+        pieces = np.array_split(direct, 1 + len(direct) // _ROWS_AT_A_TIME)
+        return np.asarray(np.vstack([self._hinges(x) @ slopes for x in pieces]) + self._intercepts)
 
-    def _hinges(self, direct: NDArray[Any]) -> Iterator[NDArray[Any]]:
-        return (np.maximum(direct[:, : len(knots)] - knots, 0) for knots in self._knots)
+    def _hinges(self, direct: NDArray[Any]) -> NDArray[Any]:
+        """Return how far each number lies above each of its knots, with a column for each."""
+        numbers = np.ascontiguousarray(direct[:, : self._knots.shape[1]].T)
+        hinges = (numbers - self._knots[:, :, None]).reshape(-1, len(direct))
+        return np.asarray(np.maximum(hinges, 0, out=hinges).T)
 
 
 class CodeCurve:

@@ -12,13 +12,13 @@ sign. A training row is therefore encoded by:
 The results are in column-major order, in which NumPy is several times quicker on a few columns.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
+from tightknit.runtime.caching import cached_property
 
 Mask = NDArray[np.bool_]
 

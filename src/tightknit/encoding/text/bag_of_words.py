@@ -4,6 +4,7 @@ A whole text that repeats is also a category, which the categorical blocks encod
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -21,9 +22,10 @@ from tightknit.encoding.block import (
     TrainingTable,
 )
 from tightknit.encoding.supervision import Supervision
-from tightknit.encoding.text.corpus import Corpus, Terms, bags_of, matrix_of
+from tightknit.encoding.text.corpus import Corpus, Terms, bags_of, known_terms
 from tightknit.encoding.text.stacking import N_STACKING_FOLDS, SCORE_GAIN, cross_fitted
 from tightknit.runtime.stored_names import stored
+from tightknit.runtime.threads import in_parallel
 from tightknit.tables.inference.words import PAIRS, RUNS, WORDS, Bag, kinds_of
 from tightknit.tables.table import Categories, Schema, Table
 
@@ -45,7 +47,10 @@ class Projection:
     shifts: Floats
 
     def __call__(self, bag: Bag) -> NDArray[np.float32]:
-        return np.asarray(matrix_of(bag, self.terms) @ self.vectors + self.shifts, np.float32)
+        vectors = np.zeros((len(bag.terms), len(self.shifts)), self.vectors.dtype)
+        known, places = known_terms(bag, self.terms)
+        vectors[known] = self.vectors[places]
+        return np.asarray(bag.matrix @ vectors + self.shifts, np.float32)
 
     def blended(self, other: "Projection", share: float) -> "Projection":
         """Return the weighted mean in which `other` has `share`, with a limited number of terms."""
@@ -89,7 +94,8 @@ class Topics(TextBlock):
         if not (columns := text_columns(table)):
             return None
         n_topics = max(8, min(_N_TOPICS, _TOPICS_IN_ALL // len(columns)))
-        return cls({i: (_topics(column, n_topics),) for i, column in columns.items()})
+        found = in_parallel(partial(_topics, n_topics), columns.values(), _size(table))
+        return cls({i: (topics,) for i, topics in zip(columns, found, strict=True)})
 
 
 @stored("text_scores", "projections")
@@ -104,12 +110,12 @@ class TextScores(TextBlock):
 
     @classmethod
     def learner(cls, training: TrainingTable) -> Learner | None:
-        columns = {i: _Scorer(c, training) for i, c in text_columns(training.table).items()}
+        columns, size = text_columns(training.table), _size(training.table)
+        scorers = in_parallel(partial(_Scorer, training), columns.values(), size)
 
         def learn(rows: Supervision) -> Learned:
-            fitted = {i: scorer.fit(rows) for i, scorer in columns.items()}
-            block = cls({i: projections for i, (projections, _) in fitted.items()})
-            return Learned(block, np.hstack([inputs for _, inputs in fitted.values()]))
+            projections, inputs = zip(*(scorer.fit(rows) for scorer in scorers), strict=True)
+            return Learned(cls(dict(zip(columns, projections, strict=True))), np.hstack(inputs))
 
         return learn if columns else None
 
@@ -126,7 +132,12 @@ def text_columns(table: Table) -> dict[int, Categories]:
     return {i: c for i, c in table.categories_at.items() if table.schema.kinds[i] == "text"}
 
 
-def _topics(column: Categories, n_topics: int) -> Projection:
+def _size(table: Table) -> int:
+    """Return the least number of entries that a text column's matrix is likely to have."""
+    return 20 * len(table)
+
+
+def _topics(n_topics: int, column: Categories) -> Projection:
     from sklearn.utils.extmath import randomized_svd
 
     corpus = Corpus(column, _MOST_TOPIC_ENTRIES, _MOST_TOPIC_TERMS)
@@ -145,7 +156,7 @@ def _topics(column: Categories, n_topics: int) -> Projection:
 class _Scorer:
     """One text column's TF-IDF matrices, on which its three ridge regressions are fitted."""
 
-    def __init__(self, column: Categories, training: TrainingTable) -> None:
+    def __init__(self, training: TrainingTable, column: Categories) -> None:
         n_outputs = training.n_targets
         most_work = float(
             np.clip(_WORK_A_SECOND * training.time_limit, _MOST_WORK / 50, _MOST_WORK)
@@ -165,18 +176,20 @@ class _Scorer:
 
         Those are out-of-fold for the rows that the regressions are fitted on.
         """
-        projections, scores, weights = [], [], rows.weights[self._rows]
-        wanted = rows.targets, rows.targets, rows.residuals
-        for (terms, factors, matrix), targets in zip(self._parts, wanted, strict=True):
-            targets = SCORE_GAIN * targets[self._rows]
-            ridge = cross_fitted(matrix, self._codes, targets, weights, self._folds)
-            projections.append(Projection(terms, ridge.slopes * factors, ridge.shifts))
-            scores.append(ridge.out_of_fold)
+        weights, wanted = rows.weights[self._rows], (rows.targets, rows.targets, rows.residuals)
+
+        def fit_part(part: int) -> tuple[Projection, Floats]:
+            (terms, factors, matrix), targets = self._parts[part], wanted[part][self._rows]
+            ridge = cross_fitted(matrix, self._codes, SCORE_GAIN * targets, weights, self._folds)
+            return Projection(terms, ridge.slopes * factors, ridge.shifts), ridge.out_of_fold
+
+        fitted = in_parallel(fit_part, range(len(wanted)), self._parts[0][2].nnz)
+        projections, scores = zip(*fitted, strict=True)
         if len(self._rows) == len(rows.targets):
-            return tuple(projections), np.hstack(scores)
-        inputs = _projected(tuple(projections), self._column).astype(np.float64)
+            return projections, np.hstack(scores)
+        inputs = _projected(projections, self._column).astype(np.float64)
         inputs[self._rows] = np.hstack(scores)
-        return tuple(projections), inputs
+        return projections, inputs
 
 
 def _projected(projections: tuple[Projection, ...], column: Categories) -> NDArray[np.float32]:

@@ -8,7 +8,6 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from tightknit.core.arrays import Floats
 from tightknit.tables.disclosure import LEAST_HOLDERS
 from tightknit.tables.inference.words import Bag, bags, kinds_of, n_terms_about
 from tightknit.tables.table import Categories
@@ -32,15 +31,16 @@ class Corpus:
         self.rows = np.flatnonzero(is_read[column.codes])
         self.codes = (np.cumsum(is_read) - 1)[column.codes[self.rows]]
         n_rows = np.bincount(self.codes, minlength=is_read.sum())  # how many rows have each text
-        starts = np.cumsum([0, *(bag.n_texts for bag in found)])[:-1]
-        pieces = zip(found, starts, strict=True)
-        terms, counts = _totals((bag.terms, n_rows[start + bag.texts]) for bag, start in pieces)
+        starts = np.cumsum([0, *(bag.matrix.shape[0] for bag in found)])[:-1]
+        terms, places = np.unique(np.concatenate([bag.terms for bag in found]), return_inverse=True)
+        counts = np.bincount(
+            places, np.concatenate(list(map(_n_holders, found, np.split(n_rows, starts[1:]))))
+        )
         kept = np.sort(np.argsort(-counts, kind="stable")[:most_terms])
         kept = kept[counts[kept] >= LEAST_HOLDERS]
         self.terms, idf = terms[kept], 1 + np.log((1 + len(self.rows)) / (1 + counts[kept]))
-        self.matrix = scipy.sparse.vstack(
-            [matrix_of(found.pop(0), self.terms) for _ in starts], "csr"
-        )
+        pieces = [_matrix_of(found.pop(0), self.terms) for _ in starts]
+        self.matrix = scipy.sparse.vstack(pieces, "csr")
         kinds = kinds_of(self.terms)
         squares = n_rows.astype(np.float32) @ self.matrix.power(2) * idf * idf / len(self.rows)
         lengths = np.sqrt(np.bincount(kinds, squares))[kinds]
@@ -77,20 +77,23 @@ def bags_of(column: Categories) -> Iterable[Bag]:
     return kept
 
 
-def matrix_of(bag: Bag, terms: Terms) -> Any:
+def known_terms(bag: Bag, terms: Terms) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return the indices of the bag's terms that are among `terms`, and their indices there."""
+    places = np.searchsorted(terms, bag.terms)
+    known = np.flatnonzero(places < len(terms))
+    known = known[terms[places[known]] == bag.terms[known]]
+    return known, places[known]
+
+
+def _matrix_of(bag: Bag, terms: Terms) -> Any:
     """Return a bag of words as a sparse (texts, terms) matrix, dropping terms not in `terms`."""
-    places = np.searchsorted(terms, bag.terms).astype(np.int32)
-    is_known = places < len(terms)
-    is_known[is_known] = terms[places[is_known]] == bag.terms[is_known]
-    entries = bag.values[is_known], (bag.texts[is_known], places[is_known])
-    return scipy.sparse.csr_array(entries, (bag.n_texts, len(terms)))
+    known, places = known_terms(bag, terms)
+    own = bag.matrix[:, known].tocsr()
+    entries = own.data, places.astype(own.indices.dtype)[own.indices], own.indptr
+    return scipy.sparse.csr_array(entries, (own.shape[0], len(terms)))
 
 
-def _totals(pieces: Iterable[tuple[Terms, Any]]) -> tuple[Terms, Floats]:
-    """Return the distinct terms and each one's total count, given (terms, counts) array pairs."""
-
-    def summed(terms: Terms, amounts: Any) -> tuple[Terms, Floats]:
-        distinct, places = np.unique(terms, return_inverse=True)
-        return distinct, np.bincount(places, amounts).astype(np.float64)
-
-    return summed(*map(np.concatenate, zip(*(summed(*piece) for piece in pieces), strict=True)))
+def _n_holders(bag: Bag, n_rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Return how many rows hold each of a bag's terms, given how many hold each of its texts."""
+    totals = np.r_[0, np.cumsum(n_rows[bag.matrix.indices])]
+    return np.diff(totals[bag.matrix.indptr])

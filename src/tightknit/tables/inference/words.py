@@ -6,18 +6,21 @@ Saved models hold these hashes, so every step here is part of the model file for
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
+from tightknit.runtime.threads import in_parallel
 from tightknit.tables.hashing import Hashes, mixed
 
 MOST_CHARACTERS = 8000  # per text. Of a longer text, only the start and the end are read.
 WORDS, PAIRS, RUNS = range(3)  # A term's kind is its two highest bits.
 
 _MOST_RUNS = 1000  # Character n-grams come from only this many characters at a text's start.
-_CHARACTERS_AT_A_TIME = 200_000
+_CHARACTERS_AT_A_TIME, _BATCHES_AT_A_TIME = 100_000, 8
 # A symbol is a word by itself, as is each character of a script that is written without spaces.
 _SPACE, _BREAK, _LETTER, _SIGN = range(4)
 _BREAKS = "\0|;,"  # no bigram spans one of these, so the order of a list does not matter
@@ -28,24 +31,28 @@ _Found = tuple[int, Hashes, NDArray[np.intp]]  # a kind of term, the hashes and 
 
 
 class Bag(NamedTuple):
-    """A sparse document-term matrix in coordinate form, sorted by term."""
+    """A sparse document-term matrix, with a column for each term that its texts have."""
 
-    n_texts: int
-    terms: NDArray[np.uint32]
-    texts: NDArray[np.int32]
-    values: NDArray[np.float32]  # 1 + log(count), L2-normalised per text and kind of term
+    terms: NDArray[np.uint32]  # sorted
+    matrix: Any  # in CSC form: 1 + log(count), L2-normalised per text and kind of term
 
 
 def bags(texts: Sequence[str]) -> Iterator[Bag]:
     """Yield the bag-of-words matrix of the texts, one batch at a time to bound the memory used."""
+    batches = _batches(texts)
+    while some := list(islice(batches, _BATCHES_AT_A_TIME)):
+        yield from in_parallel(_bag, some, _CHARACTERS_AT_A_TIME)
+
+
+def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
     batch, size = list[str](), 0
     for text in texts:
         batch.append(_normalised(text))
         if (size := size + len(batch[-1]) + 1) >= _CHARACTERS_AT_A_TIME:
-            yield _bag(batch)
+            yield batch
             batch, size = [], 0
     if batch:
-        yield _bag(batch)
+        yield batch
 
 
 def kinds_of(terms: NDArray[np.uint32]) -> NDArray[np.intp]:
@@ -83,7 +90,10 @@ def _bag(texts: list[str]) -> Bag:
     terms, holders = (keys >> np.uint64(32)).astype(np.uint32), keys.astype(np.int32)
     values, parts = 1 + np.log(counts), 3 * holders + kinds_of(terms)
     values /= np.sqrt(np.bincount(parts, values * values))[parts]
-    return Bag(len(texts), terms, holders, values.astype(np.float32))
+    starts = np.flatnonzero(np.diff(terms, prepend=-1, append=-1)).astype(np.int32)
+    starts = starts if len(terms) else np.zeros(1, np.int32)
+    entries, shape = (values.astype(np.float32), holders, starts), (len(texts), len(starts) - 1)
+    return Bag(terms[starts[:-1]], scipy.sparse.csc_array(entries, shape))
 
 
 def _words(points: NDArray[np.uint32]) -> Iterator[_Found]:

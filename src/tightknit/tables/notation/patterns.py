@@ -5,11 +5,11 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 
 import numpy as np
 
 from tightknit.core.arrays import Floats
+from tightknit.runtime.caching import cached_property
 from tightknit.tables.notation.dates import parse_dates, parse_zones
 
 _EXAMPLE = dt.datetime(2001, 11, 23, 14, 15, 16, tzinfo=dt.UTC)

@@ -5,10 +5,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
-from functools import cached_property
 
 import numpy as np
 
+from tightknit.runtime.caching import cached_property
 from tightknit.tables.kinds import label_of, without_zeros
 from tightknit.tables.notation.numbers import MISSING
 from tightknit.tables.sources.sheet import TextColumn, tidy, unwrapped

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.diagnostics import advice, counted, option, warn
 from tightknit.tables.clocks import Clock, Zone, zone_change
 from tightknit.tables.kinds import KINDS, conversion_of, notations_of

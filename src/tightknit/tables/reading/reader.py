@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
 
 from tightknit.core.data import dense
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.diagnostics import listing, suggestion, warn
 from tightknit.tables import arrays
 from tightknit.tables.clocks import Zone

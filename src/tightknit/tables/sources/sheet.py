@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from tightknit.core.data import stacked
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.checks import check_limit
 from tightknit.runtime.diagnostics import InputError, advice, listing, option, suggestion
 from tightknit.tables.notation.numbers import MISSING

@@ -18,7 +18,7 @@ from tightknit.runtime.checks import check_limit
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rows import Rows
-from tightknit.tables.targets import read_labels
+from tightknit.tables.targets import factorized, read_labels
 from tightknit.tasks.classification.class_weights import weighted_by_class
 from tightknit.tasks.classification.metrics import THRESHOLDED
 from tightknit.tasks.classification.positive_class import usual_positive
@@ -42,7 +42,7 @@ class ClassHooks(TaskHooks[Classification]):
         if len(names := rows.y.names) > 1:
             return self._task(names, np.arange(len(names))).with_positive(self.settings.positive)
         labels = rows.y if self.listed is None else read_labels(self.listed, "classes")
-        if len(classes := np.unique(labels.values)) < 2:
+        if len(classes := factorized(labels.values[:, 0])[0]) < 2:
             raise ValueError(
                 f"y holds only one class, {classes.tolist()[0]!r}; it needs two or more."
             )

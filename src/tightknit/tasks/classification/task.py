@@ -1,7 +1,7 @@
 """The classification task: encoding labels as targets, and converting outputs to predictions."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -15,11 +15,12 @@ from tightknit.metrics.accumulator import Predictions
 from tightknit.metrics.intervals import Metric
 from tightknit.model.model import Model
 from tightknit.model.task import Task
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.diagnostics import InputError, advice, listing, option
 from tightknit.runtime.stored_names import stored
 from tightknit.runtime.wording import shown
 from tightknit.tables.kinds import label_of, without_zeros
-from tightknit.tables.targets import Targets, column_kind, read_labels
+from tightknit.tables.targets import Targets, column_kind, factorized, read_labels
 from tightknit.tasks.classification import rivals
 from tightknit.tasks.classification.metrics import METRICS, THRESHOLDED, ClassAccumulator
 from tightknit.tasks.classification.settings import check_threshold
@@ -93,7 +94,7 @@ class Classification(Task):
         def spelling(label: Any) -> str:
             return without_zeros(label_of(label))
 
-        distinct, inverse = np.unique(labels[:, 0], return_inverse=True)
+        distinct, inverse = factorized(labels[:, 0])
         place = {label: i for i, label in enumerate(self.classes.tolist())}
         spelled = {spelling(label): i for i, label in enumerate(self.classes)}
         found = [place.get(label, spelled.get(spelling(label), -1)) for label in distinct.tolist()]

@@ -75,7 +75,8 @@ def _excess_in_sample(fit: Fit, task: Regression) -> Floats:
         return np.zeros(model.n_outputs)
     chosen = np.arange(0, len(table), 1 + len(table) // _ROWS_TO_ENCODE_AGAIN)
     rows = fit.training.data.take(chosen)
-    in_sample = _sums(task, rows, model.scores(table.take(chosen), hardware))
+    table = table if len(chosen) == len(table) else table.take(chosen)  # It caches its words.
+    in_sample = _sums(task, rows, model.scores(table, hardware))
     out_of_fold = _sums(task, rows, model.scores_of(rows.features, hardware))
     return np.asarray((in_sample[1] - out_of_fold[1]) / in_sample[3])
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tightknit.core.arrays import Floats
 from tightknit.evaluation.evaluation import Evaluation
-from tightknit.runtime.threads import blas_threads
+from tightknit.runtime.threads import thread_limit
 from tightknit.tasks.regression.task import Regression
 from tightknit.tasks.regression.uncertainty import Neighbourhood, Noise, Uncertainty
 from tightknit.training.fit import Fit
@@ -24,7 +24,7 @@ def fit_error_bars(fit: Fit) -> None:
         return
     sources = model.encoder.sources[: model.encoder.n_direct]
     importances = model.importances[sources] / np.bincount(sources)[sources]
-    with blas_threads(fit.job.options.n_threads):
+    with thread_limit(fit.job.options.n_threads):
         clusters = Neighbourhood.fit(data.features, importances)
     spreads = np.std(data.targets, axis=0, dtype=np.float64)
     if model.recipe.by_evidence:

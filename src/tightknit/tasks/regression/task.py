@@ -1,7 +1,7 @@
 """The regression task: scaling the targets for training, and converting outputs to predictions."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from tightknit.metrics.accumulator import Predictions
 from tightknit.metrics.intervals import Metric
 from tightknit.model.model import Model
 from tightknit.model.task import Task
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.roles import ColumnName
 from tightknit.tasks.regression.metrics import METRICS, RealAccumulator, middle_quantile

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
-from tightknit.runtime.threads import blas_threads
+from tightknit.runtime.threads import thread_limit
 from tightknit.solvers.driver import Deadline
 from tightknit.training.members.progress import showing_progress
 from tightknit.training.members.run import MemberRun, Snapshot
@@ -35,7 +35,7 @@ def train_ensemble(runs: list[MemberRun], training: TrainingSet, deadline: Deadl
         for n_left, target in zip(range(len(targets), 0, -1), targets, strict=True):
             share = deadline if n_left == 1 else Deadline(deadline.left / n_left, deadline.clock)
             its_runs = [run for run in runs if run.recipe.target == target]
-            with blas_threads(max(1, options.n_threads // len(its_runs))):
+            with thread_limit(max(1, options.n_threads // len(its_runs))):
                 _share_out(its_runs, training.for_target(target), share)
 
 
@@ -106,7 +106,7 @@ def _train(run: MemberRun, training: TrainingSet, deadline: Deadline, turn: _Tur
     share_needed = 0.7 / max(1, turn.rounds_before) + _TIME_TO_FINISH * run.recipe.finishes
     is_late = turn.rounds_before and deadline.left <= share_needed * deadline.elapsed
     if run.history or not is_late:
-        with blas_threads(turn.n_blas_threads):  # Apple's BLAS has a limit for each thread.
+        with thread_limit(turn.n_blas_threads):  # Apple's BLAS has a limit for each thread.
             run.train(training, deadline, turn.n_threads)
 
 

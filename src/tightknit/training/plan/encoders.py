@@ -15,7 +15,7 @@ from tightknit.encoding.target_encoding.categories import (
     TargetEncoding,
 )
 from tightknit.model.seen_rows import keys_of
-from tightknit.runtime.threads import blas_threads
+from tightknit.runtime.threads import in_parallel, thread_limit
 from tightknit.tables.rows import Rows
 from tightknit.tables.table import Table
 from tightknit.training.fit import NO_INPUTS, Encoded, Fit, FitPlan
@@ -52,7 +52,7 @@ def fit_encoder(plan: FitPlan, folds: Mask) -> Encoded:
     rows, config = plan.rows, config_of(plan)
     table = _densified(rows.table) if plan.recipe.enriched else rows.table
     config = replace(config, every_curve=not is_sparse(table.numbers))
-    with blas_threads(plan.job.options.n_threads):
+    with thread_limit(plan.job.options.n_threads):
         # A column that is constant in a sample may vary in the other rows.
         encoder = rows.ranks.agreed(Encoder.fit(table, config, more_to_come=bool(rows.unsampled)))
     if rows.n_in_all() > len(rows) and _has_too_many_curves(encoder):
@@ -71,32 +71,36 @@ def with_supervised_blocks(
 ) -> Encoded:
     """Extend `encoder` with the blocks that learn from targets, such as target encodings.
 
-    They are fitted once for each fold without its targets, and then on all the rows for the model.
+    They are fitted once for each fold without its targets, and once on all the rows for the model.
     In a warm start, `earlier` has the earlier model's blocks by type, and `adjust` merges them with
     each fit's. `unused_curves` has the curves that each fold lacks, by the bytes of its mask.
     """
     rows, schema, training = plan.rows, encoder.schema, reuse_encoder(encoder, plan, folds).training
-    with blas_threads(plan.job.options.n_threads):
+    with thread_limit(plan.job.options.n_threads):
         fitter = SupervisedFitter(plan, encoder, training, config_of(plan), earlier)
 
-        def fitted(held_out: Mask, required: Container[Hashable] = ()) -> SupervisedInputs:
-            return rows.ranks.agreed(adjust(fitter(held_out, required), held_out))
+        def fitted(masks: list[Mask], required: Container[Hashable] = ()) -> list[SupervisedInputs]:
+            size = training.data.values_a_row * len(rows) / 8
+            found = in_parallel(lambda mask: fitter(mask, required), masks, size)
+            return [rows.ranks.agreed(adjust(*pair)) for pair in zip(found, masks, strict=True)]
 
         if fitter.has_other_rows:
             # Each fold with its own inputs would need its own passes over the rows, and its own
             # encoded copy of them. So one fold serves all the members, and gives the model's too.
-            whole = fitted(folds[0])
+            [whole] = fitted([folds[0]])
             folds = _first_for_all(folds) if whole.blocks else folds
             own = [FoldInputs(held_out) for held_out in _distinct(folds)]
         else:
-            tried = [(mask, fitted(mask)) for mask in _distinct(folds)]
-            required = {key for _, inputs in tried for key in inputs.keys(schema)}
-            # If no fold found anything to encode, no member would use what all the rows give.
-            is_idle = bool(tried) and not required
-            whole, own = tried[0][1] if is_idle else fitted(np.zeros(len(rows), bool), required), []
+            masks, no_rows, own = _distinct(folds), np.zeros(len(rows), bool), []
+            whole, *tried = fitted([no_rows, *masks])
+            required = {key for inputs in tried for key in inputs.keys(schema)}
+            if tried and not required:  # No member would use what all the rows give.
+                whole = tried[0]
+            elif not required.issubset(whole.keys(schema)):
+                [whole] = fitted([no_rows], required)
             keys, start = whole.keys(schema), encoder.n_direct
-            while tried:  # Each fold's blocks are freed as it is done.
-                held_out, inputs = tried.pop(0)
+            for held_out in masks:
+                inputs = tried.pop(0)  # Each fold's blocks are freed as it is done.
                 known = set(inputs.keys(schema))
                 dropped = [start + j for j, key in enumerate(keys) if key not in known]
                 dropped += [
@@ -202,8 +206,9 @@ def _with_screened_curves(
         return encoder, {}
     numbers, chosen = cast(Numbers, encoder.blocks[0]), {}
     are_classes = plan.job.hooks.strata(plan.task, plan.rows) is not None
-    for held_out in _distinct(folds) or folds[:1]:
-        first = nonlinear_columns(plan.rows, ~held_out, are_classes)
+    masks, size = _distinct(folds) or [folds[0]], plan.rows.table.numbers.size
+    found = in_parallel(lambda mask: nonlinear_columns(plan.rows, ~mask, are_classes), masks, size)
+    for held_out, first in zip(masks, found, strict=True):
         chosen[held_out.tobytes()] = list(numbers.with_affordable_curves(first).knots)
     columns = sorted(set().union(*chosen.values()))
     numbers = replace(numbers, knots={i: numbers.knots[i] for i in columns})

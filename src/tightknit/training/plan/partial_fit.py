@@ -22,7 +22,7 @@ from tightknit.model.settings import model_settings
 from tightknit.model.summary import Summary
 from tightknit.model.task import Task
 from tightknit.runtime.diagnostics import option
-from tightknit.runtime.threads import blas_threads
+from tightknit.runtime.threads import thread_limit
 from tightknit.solvers.driver import Deadline
 from tightknit.tables.rows import Rows
 from tightknit.training.conflicts import SMOOTH, Conflict
@@ -102,7 +102,7 @@ class FirstBatch(Planner):
         One batch is too small for target encodings, so they are fitted only with a `text_model`,
         which needs them.
         """
-        with blas_threads(plan.job.options.n_threads):
+        with thread_limit(plan.job.options.n_threads):
             encoder = Encoder.fit(plan.rows.table, config := config_of(plan), more_to_come=True)
         if one_hot := encoder.block(OneHot):
             encoder = encoder.replacing(one_hot.with_spare_inputs(plan.rows.table))
@@ -219,7 +219,7 @@ def _slowed(recipe: Recipe, job: Job, share: float) -> Recipe:
 
 
 def _train_one_epoch(runs: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
-    with blas_threads(n_threads := training.options.n_threads):
+    with thread_limit(n_threads := training.options.n_threads):
         for run in runs:
             if training.options.verbose:
                 run.progress = Lines(len(runs), 1)

@@ -17,7 +17,7 @@ from tightknit.core.arrays import Floats
 from tightknit.core.losses import Loss
 from tightknit.model.members import Readout
 from tightknit.model.recipe import Recipe
-from tightknit.runtime.threads import blas_threads
+from tightknit.runtime.threads import thread_limit
 from tightknit.training.fit import Fit
 from tightknit.training.postprocess.linear_blend import LinearBlend
 from tightknit.training.shared.training_set import TrainingSet
@@ -74,7 +74,7 @@ def calibrate(fit: Fit, blends: bool = False) -> None:
         scores = gain * held_out.scores + shifts + (0 if linear is None else share * linear)
         return np.asarray(scores[~is_used])
 
-    with blas_threads(training.options.n_threads):
+    with thread_limit(training.options.n_threads):
         blend = LinearBlend.of(training, held_out) if may_blend else None
         (gain, share, shifts), strength, _ = fitted(np.ones(len(data), bool))
         readouts = [Readout(gain, shifts)] * (1 + len(held_out.folds))

@@ -12,6 +12,7 @@ from tightknit.core.arrays import Floats
 from tightknit.core.data import direct_inputs
 from tightknit.core.ridge import Ridge, affordable_ridge
 from tightknit.evaluation.evaluation import Evaluation
+from tightknit.runtime.threads import in_parallel
 from tightknit.training.shared.training_set import TrainingSet
 
 Line = tuple[Floats, Floats]  # slopes and intercepts
@@ -34,12 +35,16 @@ class LinearBlend:
         fits = [partial(fitted, lambda matrix, _: matrix, weights)]
         fits += [partial(fitted, fold.encoded, weights * fold.trained) for fold in held_out.folds]
         self._fits = [_MonotoneRidge(fit, training, n_direct) for fit in fits]
+        size = len(weights) * n_direct / 8
+        in_parallel(lambda fit: fit.solve(1.0), self._fits, size)  # Each keeps its decomposition.
         edges = pairwise(np.cumsum([0, *(len(fold.rows) for fold in held_out.folds)]))
-        inputs = direct_inputs(held_out.data.features, n_direct).astype(np.float64)
+        inputs = direct_inputs(held_out.data.features, n_direct)
         self._unseen = [inputs[first:stop] for first, stop in edges]
         truth = training.real_targets(held_out.data, outputs)
-        misses = (truth - self.scores(strength) for strength in _STRENGTHS)
-        self._errors = np.array([np.vecdot(m, m) for m in misses]) * held_out.data.row_weights
+        truths = np.split(truth, np.cumsum([x.shape[0] for x in self._unseen])[:-1])
+        folds = zip(self._fits[1:], self._unseen, truths, strict=True)
+        errors = in_parallel(lambda fold: _squared_errors(*fold), folds, size)
+        self._errors = np.hstack(errors) * held_out.data.row_weights
 
     @classmethod
     def of(cls, training: TrainingSet, held_out: Evaluation) -> "LinearBlend | None":
@@ -60,6 +65,19 @@ class LinearBlend:
         """Return the predictions for the held-out rows, each from the fit without its fold."""
         lines = (fit.solve(strength) for fit in self._fits[1:])
         return np.vstack([x @ a + b for x, (a, b) in zip(self._unseen, lines, strict=True)])
+
+
+def _squared_errors(fit: "_MonotoneRidge", inputs: Any, truth: Any) -> Floats:
+    """Return each row's squared error under each penalty, with shape (strengths, rows)."""
+    # With few outputs, one product for several penalties takes as long as that for one.
+    n_groups, inputs = min(len(_STRENGTHS), 1 + truth.shape[1] // 4), inputs.astype(np.float64)
+    errors = []
+    for strengths in np.array_split(_STRENGTHS, n_groups):
+        slopes, intercepts = map(np.hstack, zip(*map(fit.solve, strengths), strict=True))
+        misses = (inputs @ slopes + intercepts).reshape(len(truth), len(strengths), -1)
+        misses -= truth[:, None]
+        errors.append(np.einsum("rso,rso->sr", misses, misses))
+    return np.vstack(errors)
 
 
 class _MonotoneRidge:

@@ -97,6 +97,9 @@ class Baseline:
     def _bisect(self, targets: Floats, weights: Floats) -> Floats:
         """Return the constant scores with the least loss, by bisection on its derivative."""
         scores = np.zeros(targets.shape[1])
+        if self.head.loss.targets != "real" and len(scores) == 1:  # Labels and counts repeat.
+            distinct, places = np.unique(targets[:, 0], return_inverse=True)
+            targets, weights = distinct[:, None], np.bincount(places, weights).astype(float)
         for step in 0.5 ** np.arange(-2, 10):
             derivatives = self.head.losses(np.broadcast_to(scores, targets.shape), targets)[1]
             slopes = np.einsum("i,ij", weights, derivatives)
