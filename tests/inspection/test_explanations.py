@@ -84,6 +84,18 @@ def test_sampled_values_are_close_to_exact_ones_and_add_up(mixed, monkeypatch):
     assert_close(model.explain(X[3:4], background=X[50:100]).values, sampled.values[3:4], 1e-5)
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_the_members_own_permutations_add_up_to_the_ensembles_values(case, mixed, monkeypatch):
+    (model, target, predict), (X, signal) = CASES[case], mixed
+    model.set_params(**QUICK | {"n_members": 3}).fit(X, target(signal))
+    exact = model.explain(X[:5], background=X[50:100])
+    monkeypatch.setattr(shapley, "_EXACT_IF_GIVEN", 0)
+    sampled = model.explain(X[:5], background=X[50:100])
+    assert model._model.task.explains_linearly == (case not in ("quantiles", "exposure"))
+    assert_close(sampled.values, exact.values, 0.05)
+    assert_close(sampled.values.sum(axis=1) + sampled.base_values, predict(model, X[:5]), 1e-4)
+
+
 def test_an_additive_function_gives_its_terms():
     X = np.random.default_rng(0).uniform(-2, 2, (4000, 12))
     terms = np.zeros_like(X)
@@ -194,3 +206,26 @@ def test_the_command_writes_reasons_and_shows_progress(run, frame, monkeypatch):
         "--explain must"
         in run("predict", "model.safetensors", "data.csv", "--explain", 0, status=2).err
     )
+
+
+@pytest.mark.parametrize("threshold", [0.5, 0.999999])
+def test_the_command_can_explain_only_the_flagged_rows(run, mixed, threshold):
+    X, signal = mixed
+    model = Classifier(**QUICK, positive="fraud").fit(X, np.where(signal > 0.8, "fraud", "honest"))
+    model.save("model.safetensors")
+    X[:40].to_csv("new.csv", index=False)
+    command = "predict", "model.safetensors", "new.csv", "--threshold", threshold
+    run(*command, "--explain", 2, "-o", "all.csv")
+    run(*command, "--explain", 2, "--flagged-only", "-o", "some.csv")
+    run(*command, "--explain", 2, "--flagged-only", "-o", "some.parquet")
+    every, some = (
+        pd.read_csv(name, dtype=str, na_filter=False) for name in ("all.csv", "some.csv")
+    )
+    is_flagged = every.y == "fraud"
+    assert is_flagged.any() == (threshold == 0.5) and some.y.equals(every.y)
+    assert some[is_flagged].equals(every[is_flagged])
+    assert (some[~is_flagged].iloc[:, 1:] == "").all(axis=None)
+    assert pd.read_parquet("some.parquet").reason_2_effect.notna().tolist() == is_flagged.tolist()
+    assert "needs --explain" in run(*command, "--flagged-only", status=2).err
+    Regressor(**QUICK).fit(X, signal).save("model.safetensors")
+    assert "two classes" in run(*command[:3], "--explain", 1, "--flagged-only", status=2).err

@@ -24,6 +24,7 @@ def predict(
     std: bool = flag("", "Add each prediction's standard deviation.", "--std"),
     keep: list[str] | None = flag("COLUMN", "Copy across. Repeatable."),
     explain: int | None = flag("N", "Add each row's N strongest reasons."),
+    flagged_only: bool = flag("", "Explain only the rows predicted positive.", "--flagged-only"),
     **flags: Any,
 ) -> None:
     """Write a model's predictions for each row of a table, as CSV or Parquet."""
@@ -38,7 +39,9 @@ def predict(
                 f"Predictions are written as .csv, .csv.gz or .parquet, not {other[0]}."
             )
     loaded = load_model(model, **settings)
-    pieces = loaded.predict_batches(files, proba=proba, keep=keep, explain=explain, return_std=std)
+    pieces = loaded.predict_batches(
+        files, proba=proba, keep=keep, explain=explain, return_std=std, flagged_only=flagged_only
+    )
     is_about_a_class = explain or "threshold" in settings
     if is_about_a_class and (positive := loaded.describe()["overview"].get("positive class")):
         tell(f"The {'reasons are' if explain else 'threshold is'} for the class {positive}.")

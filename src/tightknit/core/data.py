@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tightknit.core.arrays import Array
 from tightknit.runtime.caching import cached_property
 
+_ROWS_FOR_ZEROS = 64
 _DENSITY_THAT_PAYS = 0.2  # the sparse and the dense kernels break even near 0.3
 
 
@@ -58,6 +59,12 @@ class DataSet:
     @property
     def density(self) -> float:
         return density_of(self.in_place()[0].features)
+
+    @cached_property
+    def shares_of_zeros(self) -> NDArray[np.float64]:
+        """An estimate of the share of each dense feature's values that are zero."""
+        sample = self.features[:: 1 + len(self) // _ROWS_FOR_ZEROS]
+        return np.asarray(np.count_nonzero(sample == 0, axis=0) / max(1, len(sample)))
 
     @property
     def values_a_row(self) -> float:

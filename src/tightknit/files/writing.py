@@ -52,8 +52,8 @@ def _texts(column: Any, altered: list[str]) -> Any:
     text that had to be escaped is added to it.
     """
     if pa.types.is_primitive(column.type):  # numbers, booleans and times
-        numbers = column.to_numpy(zero_copy_only=False)
-        return pa.array(numbers.astype(np.dtypes.StringDType()).tolist(), pa.string())
+        numbers = column.to_numpy(zero_copy_only=False).astype(np.dtypes.StringDType())
+        return pc.if_else(column.is_null(), "", pa.array(numbers.tolist(), pa.string()))
     if not pa.types.is_string(column.type):  # large strings, dictionaries, bytes and so on
         cells = [None if cell is None else label_of(cell) for cell in column.to_pylist()]
         column = pa.array(cells, pa.string())

@@ -3,11 +3,16 @@
 Each original column is one player, however many encoded inputs it has. Rows are encoded once, and
 coalitions are formed by combining the encoded values of the explained row and a background row.
 Columns in which those two rows agree contribute nothing, and are skipped.
+
+Shapley values are linear in the model. So where the explained output is the members' mean, each
+member gets random permutations of its own, and together they need fewer than the ensemble would.
 """
 
+import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -33,7 +38,17 @@ MOST_BACKGROUND_ROWS = 512
 # are sampled. The limit is higher if the user gave the background.
 _EXACT_IF_TYPICAL, _EXACT_IF_GIVEN = 1 << 12, 1 << 15
 _LEAST_PATHS, _STEPS_A_ROW = 400, 8192  # Wide tables get fewer paths, down to two for each row.
+# The members' interactions partly cancel in their mean, so together they need more paths.
+_PATHS_OVER_PARTS = 1.5
 _CELLS_AT_A_TIME = 1 << 20
+
+
+class _Paths(NamedTuple):
+    """Permutations of the columns, along which background rows turn into the explained row."""
+
+    starts: Indices  # each path's background row
+    orders: Indices  # its columns, in order
+    ranks: Indices  # each column's position in that order
 
 
 class Explainer:
@@ -51,8 +66,11 @@ class Explainer:
         extra += [] if (exposure := model.roles.exposure) is None else [exposure]
         self._owners = np.append(encoder.sources, np.array(extra, np.intp))
         self._background = self._encoded(background)
-        self._starts = self._values(self._background.copy())
-        self.base_values: Floats = self._starts.mean(axis=0)
+        self.base_values: Floats = self._values(model, self._background.copy()).mean(axis=0)
+        self._parts = [
+            (share, part, self._values(part, self._background.copy()))
+            for share, part in _parts(model)
+        ]
 
     def rows(self, table: Table) -> Iterator[tuple[Indices, Floats]]:
         """Yield each row's Shapley values, as (column indices, values).
@@ -78,20 +96,23 @@ class Explainer:
         differs[others, places] = True
         # An input that is equal in all these rows has no effect, so any column may own it.
         owners = np.minimum(np.searchsorted(players, owners), len(players) - 1)
-        game = partial(self._mixed, row, background, owners, live)
-        if len(background) << len(players) <= self._most_exact:
-            return players, _enumerated(game, differs)
-        return players, _sampled(game, differs, self._starts)
+        mix = _mixer(row, background, owners)
 
-    def _mixed(
-        self, row: Any, background: Any, owners: Indices, live: Any, others: Indices, taken: Masks
-    ) -> Floats:
-        mixed = np.where(taken.take(owners, axis=1), row, background.take(others, axis=0))
-        if live is not None:
-            narrow = scipy.sparse.csr_array(mixed)
-            entries = narrow.data, live[narrow.indices], narrow.indptr
-            mixed = scipy.sparse.csr_array(entries, (len(mixed), len(self._owners)))
-        return self._values(mixed)
+        def game(model: Model, others: Indices, taken: Masks) -> Floats:
+            mixed = mix(others, taken)
+            if live is not None:
+                narrow = scipy.sparse.csr_array(mixed)
+                entries = narrow.data, live[narrow.indices], narrow.indptr
+                mixed = scipy.sparse.csr_array(entries, (len(mixed), len(self._owners)))
+            return self._values(model, mixed)
+
+        if len(background) << len(players) <= self._most_exact:
+            return players, _enumerated(partial(game, self._model), differs)
+        values = np.zeros((len(players), len(self.base_values)))
+        every_paths = _paths(*differs.shape, len(self._parts))
+        for (share, part, starts), paths in zip(self._parts, every_paths, strict=True):
+            values += share * _sampled(partial(game, part), differs, starts, paths)
+        return players, values
 
     def _encoded(self, table: Table) -> Any:
         """Return the encoded rows, with extra columns that are needed to evaluate a coalition.
@@ -108,9 +129,9 @@ class Explainer:
             extra.append(exposures)
         return np.column_stack([features, *extra]).astype(features.dtype) if extra else features
 
-    def _values(self, rows: Any) -> Floats:
+    def _values(self, model: Model, rows: Any) -> Floats:
         """Return the predictions that the Shapley values add up to, with shape (rows, outputs)."""
-        model, width = self._model, len(self._model.encoder.sources)
+        width = len(model.encoder.sources)
         features = rows if rows.shape[1] == width else np.ascontiguousarray(rows[:, :width])
         if block := self._combinations:
             codes = dict(zip(block.vocabularies, rows[:, width:].T.astype(np.int64), strict=False))
@@ -118,6 +139,31 @@ class Explainer:
             features[:, model.encoder.spans(Combinations)[0]] = np.hstack(inputs)
         exposures = None if model.roles.exposure is None else rows[:, -1]
         return model.task.explained(model.scores_of(features, self._hardware), exposures)
+
+
+def _parts(model: Model) -> list[tuple[float, Model]]:
+    """Return models whose explained outputs, each times its share, add up to those of `model`."""
+    if not model.task.explains_linearly:
+        return [(1.0, model)]
+    return [(m.share / model.total_share, replace(model, members=(m,))) for m in model.networks]
+
+
+def _mixer(row: Any, background: Any, owners: Indices) -> Callable[[Indices, Masks], Any]:
+    """Return a function that makes mixed rows, from the same arguments as a `Game`.
+
+    `owners` has the player of each input.
+    """
+    # Flipping bits is several times as quick as `np.where`, which branches on every cell.
+    bits = background.view(f"u{background.itemsize}")
+    flips = bits ^ row.view(bits.dtype)
+
+    def mix(others: Indices, taken: Masks) -> Any:
+        mixed = flips.take(others, axis=0)
+        mixed *= np.ascontiguousarray(taken.T).take(owners, axis=0).T
+        mixed ^= bits.take(others, axis=0)
+        return mixed.view(background.dtype)
+
+    return mix
 
 
 def _enumerated(game: Game, differs: Masks) -> Floats:
@@ -145,13 +191,13 @@ def _coalitions(n_players: int) -> tuple[Masks, Floats]:
     return members, (2 * members - 1) / (n_players * scipy.special.comb(n_players - 1, n_others))
 
 
-def _sampled(game: Game, differs: Masks, starts: Floats) -> Floats:
+def _sampled(game: Game, differs: Masks, starts: Floats, permutations: _Paths) -> Floats:
     """Return Shapley values estimated from random permutations of the columns.
 
     `game` and `differs` are as in `_enumerated`. `starts` holds the model's outputs on the
     background rows.
     """
-    others, orders, ranks = _paths(*differs.shape)
+    others, orders, ranks = permutations
     paths, steps = np.nonzero(differs[others[:, None], orders])
     size = max(256, _CELLS_AT_A_TIME // (4 * differs.shape[1]))
     spans = (slice(first, first + size) for first in range(0, len(paths), size))
@@ -164,15 +210,17 @@ def _sampled(game: Game, differs: Masks, starts: Floats) -> Floats:
     return totals / len(others)
 
 
-@lru_cache(16)
-def _paths(n_starts: int, n_players: int) -> tuple[Indices, Indices, Indices]:
-    """Return random permutations of the columns, which are the paths of Shapley sampling.
+@lru_cache(4)
+def _paths(n_starts: int, n_players: int, n_parts: int) -> list[_Paths]:
+    """Return the paths of each of a model's parts, from `n_starts` background rows.
 
-    The arrays hold each path's background row, its columns in order, and each column's position in
-    that order. Each path also appears reversed, which makes pairwise interactions exact. `n_starts`
-    is the number of background rows, and `n_players` the number of columns.
+    Each path also appears reversed, which makes pairwise interactions exact.
     """
-    n_pairs = n_starts * max(1, min(_LEAST_PATHS, _STEPS_A_ROW // n_players) // (2 * n_starts))
-    orders = np.random.default_rng(0).permuted(np.tile(np.arange(n_players), (n_pairs, 1)), axis=1)
-    orders = np.vstack([orders, orders[:, ::-1]])
-    return np.arange(2 * n_pairs) % n_starts, orders, np.argsort(orders, axis=1)
+    n_rounds = max(1, min(_LEAST_PATHS, _STEPS_A_ROW // n_players) // (2 * n_starts))
+    n_pairs = n_starts * min(n_rounds, math.ceil(_PATHS_OVER_PARTS * n_rounds / n_parts))
+    generator, found = np.random.default_rng(0), []
+    for _ in range(n_parts):
+        orders = generator.permuted(np.tile(np.arange(n_players), (n_pairs, 1)), axis=1)
+        orders = np.vstack([orders, orders[:, ::-1]])
+        found.append(_Paths(np.arange(2 * n_pairs) % n_starts, orders, np.argsort(orders, axis=1)))
+    return found

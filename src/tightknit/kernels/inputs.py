@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from tightknit.kernels import vector_math as xp
-from tightknit.kernels.emitter import Emitter, Matrix
-from tightknit.kernels.units import sum_rows
+from tightknit.kernels.emitter import Emitter, Matrix, Variable
 from tightknit.kernels.values import I64, Pointer, Value
 
 
@@ -46,13 +45,16 @@ def scale(e: Emitter, values: Matrix, factors: Matrix, out: Matrix) -> None:
 
 
 def scale_gradient(
-    e: Emitter, values: Matrix, factors: Matrix, deltas: Matrix, out: Matrix
+    e: Emitter, weights: Matrix, factors: Matrix, gradient: Matrix, out: Matrix
 ) -> None:
-    """The factors' gradient goes into `out`, and `deltas` becomes that of the unscaled values."""
+    """Turns `gradient`, that of the factors times the weights, into the weights' own.
 
-    def term(row: Value, j: Value) -> Value:
-        delta = deltas.row(row).vector(j)
-        deltas.row(row).store(j, delta * factors.start.vector(j))
-        return delta * values.row(row).vector(j)
-
-    sum_rows(e, values, term, out)
+    The factors' gradient goes into `out`. This spares a product with every row of the batch.
+    """
+    for i in e.range(0, weights.rows):
+        total, factor = Variable(e.vector(0)), factors.start.scalar(i)
+        for j in e.vectors(weights):
+            of_product = gradient.row(i).vector(j)
+            total.value += of_product * weights.row(i).vector(j)
+            gradient.row(i).store(j, factor * of_product)
+        out.start.store(i, e.sum_of_lanes(total.value).lane(0))

@@ -67,7 +67,7 @@ def _dropout_masks(e: Emitter, layer: Value) -> Callable[[Value], Callable[[Valu
 
 
 def column_sums(e: Emitter, values: Matrix, out: Matrix) -> None:
-    sum_rows(e, values, lambda row, j: values.row(row).vector(j), out)
+    _sum_rows(e, values, lambda row, j: values.row(row).vector(j), out)
 
 
 def mix_gradient(
@@ -80,10 +80,10 @@ def mix_gradient(
         deltas.row(row).store(j, delta * derivatives.row(row).vector(j))
         return delta * gaps.row(row).vector(j)
 
-    sum_rows(e, deltas, term, out)
+    _sum_rows(e, deltas, term, out)
 
 
-def sum_rows(
+def _sum_rows(
     e: Emitter, values: Matrix, term: Callable[[Value, Value], Value], out: Matrix
 ) -> None:
     """Sums term(row, column) over the rows, and adds what earlier blocks left in `out`."""

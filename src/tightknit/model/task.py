@@ -176,6 +176,11 @@ class Task:
         return self.predict(scores, exposures).reshape(len(scores), -1)
 
     @property
+    def explains_linearly(self) -> bool:
+        """Whether `explained` is an affine function of the raw outputs, whatever their values."""
+        return False
+
+    @property
     def output_names(self) -> list[str]:
         """The name of each output, as it appears in explanations."""
         return list(self.names)

@@ -26,12 +26,13 @@ def prediction_batches(
     predict: Callable[[Table], tuple[Columns, Any]],
     keep: Sequence[str],
     n_reasons: int,
+    flagged: Callable[[Table], NDArray[np.bool_]] | None = None,
 ) -> Iterator[Any]:
     """Yield an Arrow table of predictions for each chunk of the files in `source`.
 
     `predict` returns a chunk's output columns, and the output to explain for each row (None for
     all). The input columns named in `keep` are copied in front, and each row's `n_reasons` largest
-    Shapley values are appended.
+    Shapley values are appended: for every row, or for those that `flagged` marks.
     """
     import pyarrow as pa
 
@@ -49,7 +50,8 @@ def prediction_batches(
         with sheet.places.cited():
             columns, explained = predict(table)
         if explainer:
-            columns += _reasons(explainer, model, table, explained, n_reasons)
+            rows = np.flatnonzero(flagged(table)) if flagged else np.arange(len(table))
+            columns += _reasons(explainer, model, table, rows, explained, n_reasons)
         taken = {name.lower() for name, _ in columns}
         names_given = [name + "_given" * (name.lower() in taken) for name in kept]
         columns[:0] = zip(names_given, kept.values(), strict=True)
@@ -94,19 +96,26 @@ def _copy(sheet: "Sheet", name: str, as_text: bool) -> NDArray[Any]:
 
 
 def _reasons(
-    explainer: Explainer, model: Model, table: Table, explained: Any, n_reasons: int
+    explainer: Explainer,
+    model: Model,
+    table: Table,
+    rows: NDArray[np.intp],
+    explained: Any,
+    n_reasons: int,
 ) -> Columns:
     """Return output columns with each row's `n_reasons` largest Shapley values and their features.
 
     `explained` holds the index of the output to explain for each row, or is None to explain all.
+    Rows that are not among `rows` get empty cells.
     """
     outputs = model.task.output_names
     names = np.array([*model.encoder.schema.by_name(), ""], object)
     every_output = np.tile(np.arange(len(outputs)), (len(table), 1))
     shown = every_output if explained is None else explained[:, None]
     shape = len(table), shown.shape[1], min(n_reasons, len(names) - 1)
-    reasons, effects = np.full(shape, -1), np.zeros(shape)
-    for row, (columns, values) in enumerate(explainer.rows(table)):
+    reasons, effects = np.full(shape, -1), np.ma.masked_all(shape)
+    effects[rows] = 0
+    for row, (columns, values) in zip(rows, explainer.rows(table.take(rows)), strict=True):
         order = np.argsort(-np.abs(values := values[:, shown[row]].T), kind="stable")[:, : shape[2]]
         reasons[row, :, : order.shape[1]] = columns[order]
         effects[row, :, : order.shape[1]] = np.take_along_axis(values, order, 1)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
@@ -55,6 +55,7 @@ class Predictor(Settings, PickledByPublicName):
         keep: str | Iterable[str] = (),
         explain: int | None = None,
         return_std: bool = False,
+        flagged_only: bool = False,
     ) -> Iterator[Any]:
         """Yield predictions for files of any size, as one Arrow table for each chunk of rows.
 
@@ -71,6 +72,9 @@ class Predictor(Settings, PickledByPublicName):
             Add that many of each row's reasons: the columns of largest effect, as in `explain`.
         return_std : bool, default=False
             Add a column `<target>_std` for each target.
+        flagged_only : bool, default=False
+            With `explain`, give reasons only for the rows that are predicted to be `positive_`,
+            which is quicker. The other rows get nulls.
 
         Yields
         ------
@@ -86,9 +90,13 @@ class Predictor(Settings, PickledByPublicName):
         n_reasons = 0 if explain is None else check_count("explain", explain)
         if return_std:
             self._check_has_std()
+        if flagged_only and not n_reasons:
+            raise InputError(f"{option('flagged_only')} needs {option('explain', ...)}.")
+        flagged = self._flagger() if flagged_only else None
         predict = partial(self._batch_columns, proba=proba, std=return_std)
         model, source = self._current, self._reader.source(X)
-        return prediction_batches(model, self._hardware, source, predict, each(keep), n_reasons)
+        kept, hardware = each(keep), self._hardware
+        return prediction_batches(model, hardware, source, predict, kept, n_reasons, flagged)
 
     def save(self, path: storage.PathOrFile) -> None:
         """Write the model to one file, which `tightknit.load` opens.
@@ -273,6 +281,10 @@ class Predictor(Settings, PickledByPublicName):
 
     def _check_has_std(self) -> None:
         raise InputError(f"{option('return_std')} is for regression.")
+
+    def _flagger(self) -> Callable[[Table], NDArray[np.bool_]]:
+        """Return a function that marks the rows which the model flags, if it flags any."""
+        raise InputError(f"{option('flagged_only')} needs a classifier of two classes.")
 
     def _batch_columns(self, table: Table, proba: bool, std: bool) -> tuple[Columns, Any]:
         """Return the named output columns of `predict_batches` for one chunk of rows.

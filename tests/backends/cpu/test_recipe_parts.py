@@ -5,7 +5,11 @@ import pytest
 from cases import EVERY_TARGET, PARTS, assert_close, differences, recipe_case
 
 from tightknit.backends.cpu import engine
+from tightknit.backends.cpu.team import Program
 from tightknit.backends.reference.backend import Reference
+from tightknit.core.architecture import Architecture
+from tightknit.core.data import DataSet
+from tightknit.core.losses import Squared
 from tightknit.core.problem import Problem
 from tightknit.core.updates import AdamW
 from tightknit.model.recipe import Recipe
@@ -50,3 +54,35 @@ def test_smoothing_is_the_loss_against_softened_labels():
     softened = np.where(data.targets > 0, 0.9, 0.1)
     expected = -np.sum(softened * np.log(z) + (1 - softened) * np.log(1 - z))
     assert reference.loss_sum(theta, data) == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize("batch_size", [7, 100, 450])
+@pytest.mark.parametrize("target", EVERY_TARGET)
+def test_the_zeros_of_one_hot_inputs_are_skipped(target, batch_size, scaled, monkeypatch):
+    monkeypatch.setenv("TIGHTKNIT_TARGET", target)
+    monkeypatch.setattr(engine.Engine, "threads_for", lambda self, *_: self.max_threads)
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(450, 150)) * (generator.random((450, 150)) < 0.2)
+    data = DataSet(X, generator.normal(size=(450, 2)))
+    architecture = Architecture((150, 125, 2), ("tanh",), scaled=scaled)
+    network, theta = (architecture, Squared(), X.dtype), architecture.random_theta(generator)
+    if scaled:  # A scale of zero hides nothing from its own gradient.
+        architecture.views(theta)["scale", 0][:] = np.arange(150) % 3
+    methods, add = set(), Program.add
+
+    def noting(program, kernel, *arguments, **options):
+        methods.add((kernel.__name__, options.get("method")))
+        add(program, kernel, *arguments, **options)
+
+    def trained(backend):
+        run = MiniBatch(AdamW(), 1e-3, batch_size).start(problem := Problem(backend, data), theta)
+        run.step(problem, 0.0)
+        return np.append(run.theta, problem.value_and_gradient(theta)[1])
+
+    monkeypatch.setattr(Program, "add", noting)
+    for n_threads in (1, 3):
+        assert_close(
+            trained(engine.Engine(*network, n_threads)), trained(Reference(*network)), 1e-10
+        )
+    assert {("forward_product", "skipping"), ("weight_gradient", "skipping")} <= methods

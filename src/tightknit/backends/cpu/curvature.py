@@ -84,7 +84,7 @@ class Curvature:
         layout, n_threads = engine.layout, engine.threads_for(len(data), 4 * self._row_work)
         self._theta, self._direction = layout.planes(2)
         self._products = layout.planes(n_threads)
-        self._data = DataBuffers(layout, Form.of(data))
+        self._data = DataBuffers(layout, Form.of(data, layout.architecture))
         layout.pack(theta, self._theta)
         self._data.point_at(data)
         self._kept = _KeptPass(engine, self._theta, self._data, len(data), exact)

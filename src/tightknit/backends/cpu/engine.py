@@ -40,7 +40,8 @@ class Engine(Planner):
     def _sum(self, theta: NDArray[Any], data: DataSet, with_gradient: bool) -> tuple[float, Any]:
         (whole, rows), work = data.in_place(), self.architecture.row_work(data.density)
         n_threads = self.threads_for(len(data), work * (3 if with_gradient else 1))
-        with self._plans.borrowed(_Sums, self, n_threads, Form.of(whole), with_gradient) as plan:
+        form = Form.of(whole, self.architecture)
+        with self._plans.borrowed(_Sums, self, n_threads, form, with_gradient) as plan:
             self.layout.pack(theta, plan.theta)
             plan.data.point_at(whole)
             plan.team.follow(rows)

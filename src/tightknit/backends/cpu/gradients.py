@@ -64,11 +64,17 @@ class WeightGradient:
 
     `deltas` are the loss's derivatives with respect to the layer's pre-activations. The kernel can
     skip zeros only in its left operand. To skip those in the deltas, the gradient is computed as
-    `(deltas.T @ inputs).T`.
+    `(deltas.T @ inputs).T`. `has_zero_inputs` says that most of the inputs are zeros.
     """
 
     def __init__(
-        self, layout: Layout, inputs: Buffer, deltas: Buffer, most_rows: int, method: Method
+        self,
+        layout: Layout,
+        inputs: Buffer,
+        deltas: Buffer,
+        most_rows: int,
+        method: Method,
+        has_zero_inputs: bool,
     ) -> None:
         self._layout, self._inputs, self._deltas = layout, inputs, deltas
         self._most_rows = most_rows
@@ -78,6 +84,9 @@ class WeightGradient:
         self._skips = self._method == "skipping"
         is_wide = min(inputs.array.shape[1], deltas.array.shape[1]) > 16 * layout.line
         self._compacts = is_deep and is_wide and self._method == "tiles"
+        pays = is_deep and skipping_pays(layout, most_rows, deltas.array.shape[1])
+        if has_zero_inputs and pays and self._method == "tiles":
+            self._method, self._compacts = "skipping", True
         if self._skips:
             self._size = 2 * WIDEST * layout.lanes, 128
         elif is_deep:  # whole register tiles, with long rows to repay fetching the strided inputs

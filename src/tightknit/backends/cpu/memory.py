@@ -15,6 +15,7 @@ from tightknit.kernels.records import BLOCK_ROWS, MATRIX
 from tightknit.kernels.targets import CACHE_LINE
 from tightknit.runtime.caching import cached_property
 
+_ZEROS_TO_SKIP = 0.5  # the share of the inputs from which skipping their zeros pays
 _READ_PAST_THE_END = 512  # the most bytes that a kernel may read, and ignore, past an array
 
 
@@ -174,17 +175,21 @@ def index_bits(features: Any) -> int:
 class Form(NamedTuple):
     """The properties of a data set that a compiled program is specialised for.
 
-    They are the bit width of its sparse indices (0 if dense), its number of target columns, and
-    whether it has sample weights.
+    They are the bit width of its sparse indices (0 if dense), its number of target columns,
+    whether it has sample weights, and whether it is dense but gives the first layer mostly zeros.
     """
 
     index_bits: int
     target_columns: int = 0
     weighted: bool = False
+    mostly_zeros: bool = False
 
     @classmethod
-    def of(cls, data: DataSet) -> "Form":
-        return cls(index_bits(data.features), data.targets.shape[1], data.weights is not None)
+    def of(cls, data: DataSet, architecture: Architecture) -> "Form":
+        bits, n_direct = index_bits(data.features), architecture.n_direct
+        n_zeros = 0 if bits else data.shares_of_zeros[:n_direct].sum()
+        mostly_zeros = bool(n_zeros > _ZEROS_TO_SKIP * architecture.widths[0])
+        return cls(bits, data.targets.shape[1], data.weights is not None, mostly_zeros)
 
 
 class DataBuffers:
@@ -201,7 +206,7 @@ class DataBuffers:
 
         If the program encodes its own rows, `raw` gives their width and dtype before encoding.
         """
-        self.index_bits, self.target_columns, self.weighted = form
+        self.index_bits, self.target_columns, self.weighted, self.mostly_zeros = form
         self._n_features, self._dtype = raw or (layout.architecture.n_features, layout.dtype)
         self.ones = Buffer(np.broadcast_to(np.ones(1, layout.dtype), (1, 1)))  # every row reads 1
         self._buffers = [Buffer(self.ones.array) for _ in range(5)]

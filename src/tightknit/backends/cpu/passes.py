@@ -12,93 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.backends.cpu.gradients import WeightGradient, even_share, skipping_pays
+from tightknit.backends.cpu.input_layer import InputLayer
 from tightknit.backends.cpu.memory import Buffer, DataBuffers, Layout
 from tightknit.backends.cpu.team import Program, Programs
 from tightknit.core.activations import activation_named
-from tightknit.core.architecture import Key, Lookup
+from tightknit.core.architecture import Key
 from tightknit.core.losses import Loss
-from tightknit.kernels import heads, inputs, products, rows, sparse, units
+from tightknit.kernels import heads, products, rows, sparse, units
 from tightknit.kernels.skipping import WIDEST
 from tightknit.kernels.targets import Target
 
 _ROWS_FOR_DOT_PRODUCTS = 2
-
-
-class InputLayer:
-    """A builder of the kernel calls for the embeddings and input scales before the first layer."""
-
-    def __init__(self, layout: Layout, programs: Programs, parameters: dict[Key, Buffer]) -> None:
-        self._layout, self._architecture = layout, layout.architecture
-        self._programs, self._add = programs, programs.each_block.add
-        self._parameters = parameters
-
-    def forward(self, features: Buffer, block: Callable[[int], Buffer]) -> Buffer:
-        """Add the kernel calls that embed and scale the features.
-
-        Return the buffer of the first layer's inputs. `block` allocates a buffer with a given
-        number of columns.
-        """
-        architecture = self._architecture
-        self._features = self._unscaled = features
-        if architecture.lookups:
-            self._unscaled = block(architecture.widths[0])
-        if architecture.lookups and architecture.n_direct:
-            direct = self._unscaled.columns(slice(architecture.n_direct))
-            self._add(rows.copy, features, direct, bits=8 * self._layout.dtype.itemsize)
-        for lookup in architecture.lookups:
-            table = self._parameters[lookup.role, 0]
-            if lookup.role == "curves":
-                terms, table = table, self._curve_table()
-                self._multiply(self._programs.before, architecture.embeddings.basis, terms, table)
-            positions, out = self._features.columns(lookup.positions), self._unscaled
-            arguments = positions, table, out.columns(lookup.inputs), _step(lookup)
-            self._add(inputs.interpolate, *arguments, width=lookup.width)
-        if not architecture.scaled:
-            return self._unscaled
-        scaled = block(architecture.widths[0])
-        self._add(inputs.scale, self._unscaled, self._parameters["scale", 0], scaled)
-        return scaled
-
-    def backward(
-        self, deltas: Buffer, gradient: dict[Key, Buffer], block: Callable[[int], Buffer]
-    ) -> None:
-        """Add the kernel calls for the gradients of the embeddings and the input scales.
-
-        `deltas` are the loss's derivatives with respect to the first layer's pre-activations.
-        """
-        architecture = self._architecture
-        if not (architecture.lookups or architecture.scaled):
-            return
-        below, weights = block(architecture.widths[0]), self._parameters["weights", 0]
-        self._add(products.input_gradient, deltas, weights, below, below, activation="identity")
-        if architecture.scaled:
-            factors = self._parameters["scale", 0]
-            self._add(inputs.scale_gradient, self._unscaled, factors, below, gradient["scale", 0])
-        for lookup in architecture.lookups:
-            table = gradient[lookup.role, 0]
-            if lookup.role == "curves":
-                terms, table = table, self._curve_table()
-                self._multiply(self._programs.after, architecture.embeddings.basis.T, table, terms)
-            positions = self._features.columns(lookup.positions)
-            arguments = positions, below.columns(lookup.inputs), table, _step(lookup)
-            self._add(inputs.table_gradient, *arguments, width=lookup.width)
-
-    def _curve_table(self) -> Buffer:
-        columns = self._architecture.parts["curves", 0].columns
-        return Buffer(self._layout.matrix(self._architecture.embeddings.n_knots, columns))
-
-    def _multiply(self, program: Program, fixed: NDArray[Any], values: Buffer, out: Buffer) -> None:
-        left = Buffer(np.ascontiguousarray(fixed, self._layout.dtype))
-        no_start = left.columns(slice(0))
-        program.add(products.forward_product, left, values, no_start, out, activation="identity")
-
-
-def _step(lookup: Lookup) -> int:
-    """Return how many columns apart successive features lie in their embedding table.
-
-    Each numeric feature has its own columns. Categorical features share theirs, so this is 0.
-    """
-    return lookup.width if lookup.role == "curves" else 0
 
 
 class Hidden(NamedTuple):
@@ -314,8 +238,12 @@ class Pass:
         add(products.input_gradient, *arguments, activation=activation, method=method)
 
     def weight_gradient(self, layer: int, deltas: Buffer, most_rows: int) -> WeightGradient:
-        inputs, method = self.inputs[layer], self._method(layer)
-        return WeightGradient(self.layout, inputs, deltas, most_rows, method)
+        is_scaled = layer == 0 and self.architecture.scaled
+        inputs = self.input_layer.unscaled if is_scaled else self.inputs[layer]
+        are_zeros = layer == 0 and self.data.mostly_zeros
+        return WeightGradient(
+            self.layout, inputs, deltas, most_rows, self._method(layer), are_zeros
+        )
 
     def layer_gradient(
         self, layer: int, deltas: Buffer, gradient: dict[Key, Buffer], with_weights: bool = True
@@ -373,11 +301,13 @@ class Pass:
         """Choose the matrix-product kernel for multiplying a layer's outputs or deltas.
 
         The choice is "bfloat16", "skipping" (which skips zeros, as after ReLU) or the dense
-        "tiles". `shape` is the other operand's shape, if known.
+        "tiles". Layer -1 stands for the inputs. `shape` is the other operand's shape, if known.
         """
         if self.bfloat16:
             return "bfloat16"
         names, mixed = self.architecture.activations, self.architecture.mixed
-        is_half_zero = 0 <= layer < len(names) and activation_named(names[layer]).switches_off
-        pays = is_half_zero and not mixed and (not shape or skipping_pays(self.layout, *shape))
+        is_half_zero = layer < 0 and self.data.mostly_zeros
+        if 0 <= layer < len(names) and not mixed:
+            is_half_zero = activation_named(names[layer]).switches_off
+        pays = is_half_zero and (not shape or skipping_pays(self.layout, *shape))
         return "skipping" if pays else "tiles"

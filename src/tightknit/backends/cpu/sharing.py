@@ -41,6 +41,8 @@ class Sharing(NamedTuple):
             for layer, (n_inputs, n_outputs) in shapes.items()
             if 2 * n_inputs * n_outputs > max(own_rows, 64) * (n_inputs + n_outputs)
         }
+        if engine.architecture.scaled:  # The scales' gradient comes from whole rows of this one's.
+            large -= {0}
         if is_sparse:
             large = large | {0} if is_lazy else large - {0}
         if n_threads == 1:

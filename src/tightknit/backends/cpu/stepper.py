@@ -42,7 +42,7 @@ class EngineStepper:
         self._plans: dict[Form, tuple[int, Pacer, DataBuffers]] = {}
 
     def run(self, data: DataSet, batches: Batches) -> StepSums:
-        form, batch_size = Form.of(data), batches.most_rows
+        form, batch_size = Form.of(data, self._engine.architecture), batches.most_rows
         if form not in self._plans or self._plans[form][0] < batch_size:
             self._plans[form] = batch_size, *self._plan(form, batch_size, data.density)
         _, pacer, buffers = self._plans[form]
@@ -160,7 +160,8 @@ class ExchangingStepper(EngineStepper):
 
     def run(self, data: DataSet, batches: Batches) -> StepSums:
         work = 3 * self._engine.architecture.row_work(data.density)
-        key = Form.of(data), self._engine.threads_for(batches.most_rows, work)
+        form = Form.of(data, self._engine.architecture)
+        key = form, self._engine.threads_for(batches.most_rows, work)
         if key not in self._differentiators:
             self._differentiators[key] = self._plan_gradient(*key)
         team, buffers = self._differentiators[key]

@@ -1,5 +1,6 @@
 """The methods of a fitted classifier that need no scikit-learn."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -109,6 +110,11 @@ class ClassPredictor(ClassifierSettings, AssessingPredictor):
     @property
     def _task(self) -> Classification:
         return cast(Classification, self._fitted.task).with_settings(self)
+
+    def _flagger(self) -> Callable[[Table], NDArray[np.bool_]]:
+        if not (task := self._task).is_binary:
+            return super()._flagger()
+        return lambda table: task.choices(self._scores(table)[0]) == task.positive
 
     def _batch_columns(self, table: Table, proba: bool, std: bool) -> tuple[Columns, Any]:
         task, predicted = self._task, self.predict(table)

@@ -193,6 +193,11 @@ class Classification(Task):
             return self.positive_sign * (np.diff(values) if values.shape[1] == 2 else values)
         return values - values.mean(axis=1, keepdims=True) if is_joint else values
 
+    @property
+    def explains_linearly(self) -> bool:
+        are_log_odds = self.head.output == "sigmoid" and (self.multilabel or self.n_outputs == 1)
+        return are_log_odds or self.head.output in ("softmax", "identity")
+
     def choices(self, scores: Floats) -> NDArray[np.int64]:
         """Return each row's predicted class index, of shape (rows,).
 

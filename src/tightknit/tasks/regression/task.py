@@ -196,6 +196,11 @@ class Regression(Task):
             return values[:, 0, 0] if self.flat else values[:, :, 0]
         return values[:, 0] if len(self.names) == 1 else values
 
+    @property
+    def explains_linearly(self) -> bool:
+        is_bent = self.floors or self.soft_floors or self.bends or self.outputs_per_target > 1
+        return self.head.output == "identity" and not is_bent and self.exposure is None
+
     def rescaled(self, scores: Floats, other: Self) -> Floats:
         ratios = np.repeat(other.divisors / self.divisors, self.outputs_per_target)
         shifts = np.repeat((other.centres - self.centres) / self.divisors, self.outputs_per_target)
