@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tightknit.mathematics.minimize import minimize as minimize
     from tightknit.mathematics.network import Network as Network
     from tightknit.mathematics.objective import Objective as Objective
+    from tightknit.precompiling import precompile as precompile
     from tightknit.tasks.classification.estimator import Classifier as Classifier
     from tightknit.tasks.regression.estimator import Regressor as Regressor
 
@@ -33,6 +34,7 @@ _HOMES = {entry.public_name: entry.estimator for entry in _catalogue.TASKS} | {
     "approximate": "tightknit.approximation.search:approximate",
     "load": "tightknit.loading:load",
     "minimize": "tightknit.mathematics.minimize:minimize",
+    "precompile": "tightknit.precompiling:precompile",
 }
 __all__ = sorted(["DataWarning", *_HOMES])
 

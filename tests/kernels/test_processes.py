@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -50,8 +51,11 @@ def test_two_processes_fill_one_cold_cache(tmp_path):
 @pytest.mark.parametrize(
     ("obstacle", "notice"),
     [
-        ("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))", "compiling"),
-        ("import numba.core.caching as c; c.CacheImpl._locator_classes = []", "NUMBA_CACHE_DIR"),
+        (
+            "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))",
+            "NUMBA_CACHE_DIR",
+        ),
+        ("from tightknit.kernels import cache; cache.cache_folders = list", "NUMBA_CACHE_DIR"),
     ],
     ids=["no room", "no folder"],
 )
@@ -59,6 +63,47 @@ def test_a_cache_that_cannot_be_written_is_done_without(obstacle, notice, tmp_pa
     done = run(f"{obstacle}; {FORWARD}", NUMBA_CACHE_DIR=str(tmp_path), PYTHONDONTWRITEBYTECODE="1")
     assert done.stdout == "[[7.]]\n" and notice in done.stderr
     assert not any(path.is_file() for path in tmp_path.rglob("*"))
+
+
+READ_ONLY = """
+from tightknit.kernels import cache
+def refuse(folder):
+    raise PermissionError(folder)
+cache.try_writing_in = refuse
+"""
+FITS = f"""
+import numpy as np, pandas as pd, warnings, tightknit as t
+warnings.simplefilter("ignore")
+table = pd.read_csv({str(Path(__file__).parents[2] / "examples" / "penguins.csv")!r}).dropna()
+for kind, target in (t.Classifier, "species"), (t.Classifier, "sex"), (t.Regressor, "body_mass_g"):
+    X = table.drop(columns=target)
+    for X in X, X.select_dtypes("number").to_numpy(np.float32):
+        for preset in "fast", "default":
+            model = kind(preset=preset).fit(X, table[target])
+            model.predict(X), model.predict(X[:1]), model.explain(X[:1])
+"""
+
+
+@pytest.mark.slow
+def test_after_the_compile_command_usual_fits_need_only_a_read_only_cache(tmp_path):
+    command = "from tightknit.cli import main; main(['compile'])"
+    done = run(command, NUMBA_CACHE_DIR=str(tmp_path))
+    assert done.returncode == 0 and f"The kernels are in {tmp_path}" in done.stderr
+    done = run(READ_ONLY + FITS, NUMBA_CACHE_DIR=str(tmp_path))
+    assert (done.returncode, done.stderr) == (0, "")
+    refused = run(READ_ONLY + command, NUMBA_CACHE_DIR=str(tmp_path))
+    assert refused.returncode == 2 and "Set NUMBA_CACHE_DIR" in refused.stderr
+
+
+def test_a_models_kernels_can_be_compiled_ahead(tmp_path):
+    rows = [{"size": i / 7, "colour": "rgb"[i % 3]} for i in range(60)]
+    Classifier(epochs=2).fit(rows, [i % 3 for i in range(60)]).save(path := tmp_path / "model")
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
+    assert "compiling" in run(f"import tightknit as t; t.precompile({str(path)!r})", **cache).stderr
+    assert not list(tmp_path.rglob("update_*"))
+    code = f"import tightknit as t; m, X = t.load({str(path)!r}), {rows!r}\n"
+    done = run(READ_ONLY + code + "m.predict(X), m.predict_proba(X[0]), m.explain(X[:1])", **cache)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -1,4 +1,4 @@
-"""What Windows, macOS and a changed Numba do differently, patched in."""
+"""What Windows and macOS do differently, patched in."""
 
 import os
 import tempfile
@@ -6,25 +6,20 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from numba.core import caching
 
 from tightknit import load
 from tightknit.cli import main
-from tightknit.kernels import compiler
+from tightknit.kernels import cache
 from tightknit.runtime import threads
 from tightknit.runtime.atomic_files import check_folder
 
 TRAIN = "train", "data.csv", "--target", "amount", "--preset", "plain", "--epochs", "2"
 
 
-def nothing(first, second):
-    pass
-
-
 def test_folders_are_tried_without_tempfile_which_can_hang_on_windows(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "TemporaryFile", None)
     check_folder(tmp_path / "model", "it")
-    assert compiler.CheckedCache(nothing).cache_path and not list(tmp_path.iterdir())
+    assert cache.writable_folder() and not list(tmp_path.iterdir())
     with pytest.raises(ValueError, match="Cannot write it"):
         check_folder(tmp_path / "absent" / "model", "it")
 
@@ -59,13 +54,3 @@ def test_apples_blas_is_held_to_one_thread_and_let_go(monkeypatch):
     with threads.thread_limit(8), threads.thread_limit(2):
         assert modes == [0, 1]
     assert modes == [0, 1, 0]
-
-
-def test_a_renamed_private_of_numba_is_said_and_nothing_unchecked_is_kept(monkeypatch, caplog):
-    def renamed(self, function, real=caching.Cache.__init__):
-        real(self, function)
-        self._index = vars(self).pop("_cache_file")
-
-    monkeypatch.setattr(caching.Cache, "__init__", renamed)
-    compiled = compiler.compile_function(nothing, "nothing()")
-    assert "has no _cache_file" in caplog.text and isinstance(compiled._cache, caching.NullCache)

@@ -11,6 +11,7 @@ import typer
 
 from tightknit import __version__
 from tightknit.cli.check import check
+from tightknit.cli.compile import compile
 from tightknit.cli.distill import distill
 from tightknit.cli.evaluate import evaluate
 from tightknit.cli.export import export
@@ -74,5 +75,5 @@ def tightknit(
     """Train fully-connected neural networks on tables."""
 
 
-for command in (train, predict, evaluate, check, inspect, export, distill):
+for command in (train, predict, evaluate, check, inspect, export, distill, compile):
     app.command()(command)

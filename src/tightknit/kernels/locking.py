@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from numba import config
 from numba.core.compiler_lock import global_compiler_lock as _lock
 
 from tightknit.runtime.signals import deferring_signals
@@ -19,9 +18,4 @@ if hasattr(os, "register_at_fork"):
 def using_numba() -> Iterator[None]:
     """LLVM calls back into Python, where an exception is lost and the code is left unloaded."""
     with deferring_signals(), _lock:
-        # NUMBA_DISABLE_JIT is for code that also runs as Python, which ours does not.
-        was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
-        try:
-            yield
-        finally:
-            config.DISABLE_JIT = was_disabled
+        yield

@@ -80,7 +80,7 @@ def test_a_cpu_that_has_the_instruction_gets_it(tmp_path):
 import numpy as np
 from tightknit.kernels import compiler, products, targets
 arguments = products.weight_gradient, targets.current_target(), np.dtype(np.float32)
-print(compiler.compile_kernel(*arguments, method="bfloat16")._library.get_asm_str())
+print(compiler.compile_kernel(*arguments, method="bfloat16").library.get_asm_str())
 """
     cpu = {"NUMBA_CPU_NAME": "znver4", "NUMBA_CPU_FEATURES": "+avx512f,+avx512bf16"}
     environment = os.environ | cpu | {"NUMBA_CACHE_DIR": str(tmp_path), "TIGHTKNIT_TARGET": ""}

@@ -58,23 +58,17 @@ class InputLayer:
         first layer's gradient must have been taken against the `unscaled` inputs.
         """
         architecture, weights = self._architecture, self._parameters["weights", 0]
-        factors = self._layout.matrix(1, architecture.widths[0])
-        factors[:] = 1
+        factors = self._layout.ones(architecture.widths[0])
         if architecture.scaled:
-            factors = self._parameters["scale", 0].array
+            factors = self._parameters["scale", 0].repeated()
             both = gradient["weights", 0], gradient["scale", 0]
-            self._programs.after.add(inputs.scale_gradient, weights, Buffer(factors), *both)
+            self._programs.after.add(inputs.scale_gradient, weights, factors, *both)
         if not architecture.lookups:
             return
         # Only the embeddings need their inputs' gradient, and they come last.
         span = slice(architecture.n_direct // self._layout.lanes * self._layout.lanes, None)
-        below, each_row = block(architecture.widths[0]), np.broadcast_to(factors[0], factors.shape)
-        operands = (
-            deltas,
-            Buffer(weights.array[span]),
-            Buffer(each_row[:, span]),
-            below.columns(span),
-        )
+        below = block(architecture.widths[0])
+        operands = deltas, Buffer(weights.array[span]), factors.columns(span), below.columns(span)
         self._add(products.input_gradient, *operands, activation=None)
         for lookup in architecture.lookups:
             table = gradient[lookup.role, 0]

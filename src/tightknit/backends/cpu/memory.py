@@ -59,6 +59,10 @@ class Buffer:
     def columns(self, span: slice) -> "Buffer":
         return Buffer(self.array[:, span], int(self._record[2]), int(self._record[4]))
 
+    def repeated(self) -> "Buffer":
+        """Return a buffer whose every row is this one's first."""
+        return Buffer(np.broadcast_to(self.array[0], (1, self.array.shape[1])))
+
     def release(self) -> None:
         """Drop the reference to the caller's array. Call `point_at` before the next use."""
         self.array = self._record
@@ -154,6 +158,11 @@ class Layout:
         Spare rows follow it, since kernels transpose it in lanes-by-lanes squares.
         """
         return aligned_zeros((rows + self.lanes, self.stride(columns)), self.dtype)[:rows, :columns]
+
+    def ones(self, columns: int) -> Buffer:
+        """Allocate a buffer whose every row reads as ones."""
+        (row := self.matrix(1, columns))[:] = 1
+        return Buffer(row).repeated()
 
     def block(self, most_rows: int, columns: int) -> Buffer:
         """Allocate a buffer for one block of up to `most_rows` rows."""

@@ -29,8 +29,8 @@ class Hidden(NamedTuple):
     """The values that a hidden layer saves in the forward pass, for backpropagation.
 
     `kept` holds the layer's outputs if `activation` is given, and its derivative is then computed
-    from them. It holds the derivatives themselves if `activation` is None, or if the layer blends
-    its activation with the identity. In that last case, `gaps` holds the outputs' derivatives with
+    from them. It holds the derivatives themselves if `activation` is None. If the layer blends
+    its activation with the identity, `gaps` holds the outputs' derivatives with
     respect to the blend's weights.
     """
 
@@ -153,7 +153,7 @@ class Pass:
                 gaps = self.block(self.architecture.widths[layer + 1]) if mixed else self.nothing
                 options = {"activation": activation, "dropout": dropout, "mixed": mixed}
                 self.add(units.activate_for_training, z, derivatives, mixes, gaps, layer, **options)
-                self.hidden.append(Hidden(derivatives, "identity" if mixed else None, gaps))
+                self.hidden.append(Hidden(derivatives, None, gaps))
             else:
                 self.add(units.activate, z, mixes, activation=activation, mixed=mixed)
         return z
@@ -229,6 +229,8 @@ class Pass:
         computes the previous layer's and writes them to `below`.
         """
         kept, activation, _ = self.hidden[layer - 1]
+        if self.architecture.mixed:  # `mix_gradient` applies the derivatives.
+            kept = self.layout.ones(kept.array.shape[1])
         add, span, n_rows = self._share(layer, below)
         weights = Buffer(self.parameters["weights", layer].array[span])
         method = self._method(layer, weights.array.shape[::-1])

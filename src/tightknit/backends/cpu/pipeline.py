@@ -123,7 +123,9 @@ class Pipeline(Runner):
             program.extend(pass_.programs.each_block)
         Team([Programs(once, nothing, nothing)], 1).run_rows(0, 0)
 
-        ending, results = Program(target, _FLOAT64), self._widened(program, total, most_rows)
+        # Tiles of one width are enough for so small a product, and take less time to compile.
+        ending = Program(replace(target, tile_rows=target.tile_rows[:1]), _FLOAT64)
+        results = self._widened(program, total, most_rows)
         # The linear term may explain nearly all of the target, so it is computed in float64, or its
         # rounding would dominate the error.
         if self._linear:

@@ -1,0 +1,77 @@
+"""Compiling kernels ahead of their use, as for a container image."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tightknit.inspection.background import typical_rows
+from tightknit.kernels.cache import writable_folder
+from tightknit.loading import load_predictor
+from tightknit.prediction.predictor import Predictor
+from tightknit.runtime.diagnostics import without_warnings
+from tightknit.tables.table import Table
+
+_N_ROWS = 600
+
+
+def precompile(*models: str | os.PathLike[str]) -> Path:
+    """Compile kernels into the cache now, so that no later process waits for them.
+
+    Parameters
+    ----------
+    *models : path
+        Model files, whose predictions and explanations are compiled. With none, it compiles what
+        `Classifier` and `Regressor` need to fit and predict a table under `default` and `fast`.
+
+    Returns
+    -------
+    pathlib.Path
+        The folder that holds the kernels.
+    """
+    folder = writable_folder()
+    with without_warnings():
+        for path in models:
+            if not isinstance(predictor := load_predictor(path), Predictor):
+                raise ValueError(
+                    f"{path} holds a function's approximation, which needs no kernels."
+                )
+            _predict_in_every_way(predictor)
+        if not models:
+            _fit_every_kind_of_table()
+    return folder
+
+
+def _predict_in_every_way(predictor: Predictor) -> None:
+    model, hardware = predictor._fitted, predictor._hardware
+    rows = typical_rows(model)
+    for dtype in (np.float32, np.float64):
+        table = Table(rows.schema, rows.numbers.astype(dtype), rows.categories)
+        model.scores(table, hardware, softmax=model.task.head.output == "softmax")
+    model.scores_of(model.encoded(rows, hardware), hardware)
+
+
+def _fit_every_kind_of_table() -> None:
+    from tightknit.tasks.classification.estimator import Classifier
+    from tightknit.tasks.regression.estimator import Regressor
+
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=_N_ROWS)
+    days = np.datetime64("2020-01-01") + generator.integers(2000, size=_N_ROWS)
+    mixed: dict[str, Any] = {"x": x, "gaps": np.where(x > 1, np.nan, x[::-1]), "day": days}
+    mixed["shop"] = generator.choice(list("abcdefghijklmnopqrst"), _N_ROWS)
+    # So many categories bring dropout, and inputs that are mostly zeros.
+    labels = {f"c{i}": generator.choice(list("abcdef"), _N_ROWS) for i in range(16)}
+    targets: list[tuple[Any, Any]] = [
+        (Classifier, x > 0),
+        (Classifier, np.digitize(x, [-1, 0, 1])),
+        (Regressor, x),
+        (Regressor, np.exp(3 * x)),  # It gets a soft floor.
+        (Regressor, np.c_[x, -x]),
+    ]
+    for X in (mixed, labels):
+        for kind, y in targets:
+            for batch_size in (16, 64):  # Only the larger may use bfloat16, or skip zeros.
+                model = kind(epochs=1, n_members=1, batch_size=batch_size, random_state=0)
+                _predict_in_every_way(model.fit(X, y))
