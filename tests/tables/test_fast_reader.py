@@ -17,6 +17,7 @@ ODD_CELLS = [
     *(None, np.nan, pd.NA, pd.NaT, True, np.False_, 0, 1, 7, 7.0, -0.0, 7.5, 2**70, 10**400),
     *(np.float32(0.1), np.inf, -999, 1e9, Decimal("1.5"), 1j, b"red", [1], {"a": 1}),
     *("", "NA", "red", "Red ", "pink", "7", "7.0", "1,5", "True", "yes"),
+    *(99, 99.0, "07", "99", " pink ", "'red'", '"pink"', "RED.", "r\u00e9d", "\ud800", "\0", "?"),
     *("2021-03-04", "2021-03-04 05:06", "2021-03-04T05:06:07.25", "2021-13-04", "2021-03-04\n"),
     *("2021-03-04T05:06Z", "2021-07-04T05:06+02:00", "2021-03-04T05:06-08:00", "04/03/2021"),
     *("2021-03-04+02:00", "2021-03-04-05:00", "2021-03-04Z"),
@@ -69,7 +70,8 @@ def assert_as_in_full(model, inputs, monkeypatch):
 def test_any_cell_gives_the_same_result_error_and_warning(column, monkeypatch):
     first, second = table()[0].dropna().head(2).to_dict("records")
     rows = [first | {column: cell} for cell in ODD_CELLS]
-    frames = [pd.DataFrame([row]) for row in rows if row[column] is not ODD_CELLS[13]]
+    unframed = ODD_CELLS[13], "\ud800"
+    frames = [pd.DataFrame([r]) for r in rows if not any(r[column] is cell for cell in unframed)]
     assert_as_in_full(fitted(), [*rows, *frames, *([second, row] for row in rows)], monkeypatch)
 
 
@@ -80,6 +82,11 @@ def test_ordinary_rows_take_the_shortcut(monkeypatch):
     as_json = record | {name: record[name].isoformat() for name in ("day", "moment")}
     inputs = [whole, with_gaps, whole.iloc[:1, ::-1], whole.assign(note="x"), record, as_json]
     inputs += [whole.to_dict("records"), pl.from_pandas(whole), whole.convert_dtypes()]
+    inputs += [record | {"colour": "pink", "shop": 99}, frame[:17], frame[:19], frame[:20], frame]
+    inputs += [
+        frame[:60].assign(colour="pink"),
+        frame[:9].assign(day=frame.day.where(frame.is_new)),
+    ]
     unreadable = pl.Series([10**18] * 16).cast(pl.Datetime("ms"))
     inputs += [pl.from_pandas(whole).with_columns(unused=unreadable)]
     assert all(model._model.fast_reader.read(X) is not None for X in inputs)

@@ -8,8 +8,8 @@ longer vary.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ _FAR = 3  # how far outside the training range, in its widths, even one value is
 _ROUNDING = 1e-6  # a relative change that a round trip through float32 could make
 
 
-def changes_of_constants(model: Model, numbers: NDArray[Any]) -> NDArray[np.bool_]:
+def _changes_of_constants(model: Model, numbers: NDArray[Any]) -> NDArray[np.bool_]:
     """Return a mask of the cells that have changed, in the columns that were constant."""
     assert model.summary
     before = model.summary.numbers.low[model.constant_columns]
@@ -42,7 +42,39 @@ def changes_of_constants(model: Model, numbers: NDArray[Any]) -> NDArray[np.bool
     return np.asarray(changes > _ROUNDING * np.abs(before))
 
 
-def looks_usual(model: Model, numbers: NDArray[Any]) -> bool:
+def warn_of_drift(model: Model, table: Table, n_unusual: float | None, is_array: bool) -> None:
+    """Warn of any drift in a whole table, and skip the checks that quick tests show to be idle.
+
+    `n_unusual` is the compiled pipeline's count of numbers that are out of range or unexpectedly
+    missing, or None if it made none. `is_array` means that the table is the user's own array.
+    """
+    numbers, is_small = table.numbers, len(table) < LEAST_ROWS
+    are_usual = is_small and n_unusual == 0
+    if are_usual and len(model.constant_columns):  # The pipeline does not count those.
+        are_usual = not _changes_of_constants(model, numbers).any()
+    if is_array:
+        are_usual = are_usual or _looks_usual(model, numbers)
+    elif are_usual and len(table) > 1:
+        are_usual = not np.isnan(numbers).any()
+    if not are_usual:
+        (watch := DriftWatch(model)).add(table)
+        watch.warn()
+    elif odd := [
+        i for i, column in table.categories_at.items() if _has_odd_labels(model, i, column)
+    ]:
+        (watch := DriftWatch(model)).add_labels(table, odd)
+        watch.warn()
+
+
+def _has_odd_labels(model: Model, position: int, column: Categories) -> bool:
+    """Return whether a few rows of a column have a label that the model lacks, or new gaps."""
+    if not all(map(model.encoder.vocabularies[position].place.__contains__, column.labels)):
+        return True
+    n_gaps = column.codes.tolist().count(-1)
+    return n_gaps > 1 or bool(n_gaps and model.summary and not model.summary.n_missing[position])
+
+
+def _looks_usual(model: Model, numbers: NDArray[Any]) -> bool:
     """Return whether an all-numeric table passes a quick check for drift.
 
     False is not conclusive, and means that the table needs the full check by `DriftWatch`.
@@ -52,7 +84,7 @@ def looks_usual(model: Model, numbers: NDArray[Any]) -> bool:
     low, high = summary.numbers.usual_bounds
     if is_large := len(numbers) >= LEAST_ROWS:
         numbers = spread_rows(numbers, 2000, LEAST_ROWS)
-    if len(model.constant_columns) and changes_of_constants(model, numbers).any():
+    if len(model.constant_columns) and _changes_of_constants(model, numbers).any():
         return False
     if np.count_nonzero(is_usual := (numbers >= low) & (numbers <= high)) < numbers.size:
         is_usual |= np.isnan(numbers) & (summary.n_missing > 0)
@@ -83,14 +115,18 @@ class DriftWatch:
         self._n_unseen, self._n_gaps = Counter[int](), Counter[int]()
 
     def add(self, table: Table) -> Table:
-        self.n_rows += len(table)
-        for i, column in table.categories_at.items():
-            self._add_labels(i, column)
+        self.add_labels(table, table.categories_at)
         if len(table) and table.numbers.shape[1] and not is_sparse(table.numbers):
             self._add_numbers(table.numbers)
         if self._stuck:
             self._stuck.add(table)
         return table
+
+    def add_labels(self, table: Table, positions: Iterable[int]) -> None:
+        """Count a table's rows, and the labels and gaps of only these categorical columns."""
+        self.n_rows += len(table)
+        for i in positions:
+            self._add_labels(i, table.categories_at[i])
 
     def warn(self, advice: str = "") -> None:
         """Issue a single warning with the findings for all the columns, if there are any."""
@@ -121,7 +157,7 @@ class DriftWatch:
         if self._summary:
             usual = self._summary.numbers
             counts["outside"] = count_outside(sample, *usual.usual_bounds)
-            counts["changed"] = changes_of_constants(self._model, sample).sum(axis=0)
+            counts["changed"] = _changes_of_constants(self._model, sample).sum(axis=0)
             if self.n_rows < LEAST_ROWS:
                 counts["far"] = count_outside(sample, *usual.bounds(_FAR))
             else:
@@ -131,15 +167,16 @@ class DriftWatch:
 
     def _gaps(self) -> dict[int, int]:
         """Return the number of missing values in each column that has any."""
-        counts = np.round(self._counts.get("gaps", []))
-        numeric = {self._schema.numeric[j]: int(counts[j]) for j in np.flatnonzero(counts)}
-        return +self._n_gaps | Counter(numeric)
+        counts = map(round, self._counts["gaps"].tolist()) if self._counts else ()
+        both = chain(self._n_gaps.items(), zip(self._schema.numeric, counts, strict=False))
+        return {i: count for i, count in both if count}
 
     def _findings(self) -> dict[str, list[str]]:
         # A column's values get one finding, the most specific, and its gaps another.
-        stuck = self._stuck.findings(self._gaps()) if self._stuck else {}
+        gaps = self._gaps()
+        stuck = self._stuck.findings(gaps) if self._stuck else {}
         of_values = dict(self._new_ranges()) | stuck | dict(self._new_labels())
-        found = sorted([*of_values.items(), *self._changed_constants(), *self._new_gaps()])
+        found = sorted([*of_values.items(), *self._changed_constants(), *self._new_gaps(gaps)])
         names, findings = list(self._schema.by_name() if found else ()), defaultdict(list)
         for name, doubt in self.notes.doubts.items():
             findings[name].append(f"it {doubt}")
@@ -179,7 +216,7 @@ class DriftWatch:
                 ):
                     continue
                 # Good-Turing estimate: new categories are about as frequent as those seen once.
-                share = (usual.n_rare_rows + int(np.sum(usual.counts == 1))) / n_trained
+                share = (usual.n_rare_rows + np.count_nonzero(usual.counts == 1)) / n_trained
             else:  # A model with no summary has no counts of rare categories.
                 share = 0.0 if one_hot and i in one_hot.vocabularies else 0.2
             if self._is_many(count, share, 0.01 if share else 0.001):
@@ -187,10 +224,10 @@ class DriftWatch:
                 n_rows = counted(count, "row")
                 yield i, f"{n_rows} with a category that was unseen or rare in training: {labels}"
 
-    def _new_gaps(self) -> Iterator[tuple[int, str]]:
+    def _new_gaps(self, gaps: dict[int, int]) -> Iterator[tuple[int, str]]:
         if not (summary := self._summary):
             return
-        for i, count in self._gaps().items():
+        for i, count in gaps.items():
             n_before = int(summary.n_missing[i])
             is_new = count > n_before or count == self.n_rows > summary.longest_gaps[i]
             if is_new and self._is_many(count, share := n_before / summary.n_rows):

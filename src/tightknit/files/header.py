@@ -10,7 +10,7 @@ from tightknit.files.options import header_lines
 from tightknit.files.reading import Reading
 from tightknit.files.start import Head, has_numbers_for_names
 from tightknit.runtime.diagnostics import InputError, option
-from tightknit.tables.sources.sheet import tidied
+from tightknit.tables.notation.texts import tidied
 
 _MOST_ROWS = 3  # in a header that is guessed
 

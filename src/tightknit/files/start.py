@@ -8,7 +8,7 @@ import numpy as np
 
 from tightknit.files.layout import Line, is_date, is_value, usual_width
 from tightknit.tables.notation.numbers import NO_VALUE
-from tightknit.tables.sources.sheet import tidy, unwrapped
+from tightknit.tables.notation.texts import tidy, unwrapped
 
 _RUN = 3  # rows
 _LEAST_SERIES = 4  # numbers

@@ -128,7 +128,7 @@ class Model:
 
     @cached_property
     def fast_reader(self) -> FastReader:
-        return FastReader(self.encoder.schema, self.origin, self._known_labels(), self._with_gaps())
+        return FastReader(self.encoder.schema, self.origin, self._known_labels())
 
     @property
     def row_bytes(self) -> int:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tightknit.backends.choice import Hardware, unpickled_device
 from tightknit.core.arrays import Floats
-from tightknit.data_checks.drift import DriftWatch, changes_of_constants, looks_usual
+from tightknit.data_checks.drift import warn_of_drift
 from tightknit.files.options import Files
 from tightknit.inputs.reader import InputReader
 from tightknit.model.model import Model
@@ -306,9 +306,7 @@ class Predictor(Settings, PickledByPublicName):
             except FloatingPointError:
                 pass  # The full reader names the cell that is infinite.
             else:
-                if _may_have_drifted(model, X, table, n_unusual):
-                    (watch := DriftWatch(model)).add(table)
-                    watch.warn()
+                warn_of_drift(model, table, n_unusual, is_array=table.numbers is X)
                 return scores, model.exposures(table)
         tables = self._reader.tables(model, X)
         pieces = [(model.scores(t, hardware, softmax), model.exposures(t)) for t in tables]
@@ -367,16 +365,3 @@ class Predictor(Settings, PickledByPublicName):
     @property
     def _hardware(self) -> Hardware:
         return Hardware(self.n_jobs, self.device)
-
-
-def _may_have_drifted(model: Model, X: Any, table: Table, n_unusual: float | None) -> bool:
-    """Return whether a quick test suggests drift, so that the rows need the full drift check.
-
-    `n_unusual` is the compiled pipeline's count of values that are out of range or unexpectedly
-    missing. It counts them only in small batches, and gives None otherwise.
-    """
-    if len(model.constant_columns) and n_unusual == 0:  # The pipeline does not count those.
-        n_unusual = float(changes_of_constants(model, table.numbers).any())
-    if table.numbers is X:
-        return n_unusual != 0 and not looks_usual(model, X)
-    return n_unusual != 0 or (len(table) > 1 and bool(np.isnan(table.numbers).any()))

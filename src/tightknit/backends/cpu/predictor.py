@@ -13,7 +13,7 @@ from tightknit.core.backend import Depth
 from tightknit.core.data import density_of
 from tightknit.kernels.rows import scatter
 
-_FEW_ROWS = 16
+_FEW_CELLS = 16_384
 # A plan for a few rows: its team, and its arrays for the rows, compact rows and results.
 _FewRows = tuple[Team, NDArray[Any], NDArray[Any], NDArray[Any]]
 
@@ -37,7 +37,9 @@ class Runner:
         self._n_columns, self._n_results, self._n_compact = n_columns, n_results, n_compact
         self._plans = Plans()
         self._few_plans: list[_FewRows] = []
-        self._few = _FEW_ROWS if engine.threads_for(_FEW_ROWS, self._row_work(1.0)) == 1 else 1
+        self._few = max(1, min(engine.block_rows, _FEW_CELLS // max(1, n_columns + n_results)))
+        while self._few > 1 and engine.threads_for(self._few, self._row_work(1.0)) > 1:
+            self._few //= 2
 
     def __call__(self, rows: Any) -> NDArray[Any]:
         return self.with_loss(rows)[0]

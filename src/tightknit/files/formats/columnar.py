@@ -17,9 +17,10 @@ from tightknit.runtime.atomic_files import blaming_tmpdir
 from tightknit.runtime.diagnostics import listing, warn
 from tightknit.runtime.threads import ahead
 from tightknit.tables.arrow_types import TEXT_COPIES, decoded_sizes, plain
+from tightknit.tables.notation.texts import tidy
 from tightknit.tables.rows import Places
 from tightknit.tables.sources.cells import typed_cells
-from tightknit.tables.sources.sheet import PANDAS_INDEX, NoRowsError, Sheet, distinct_names, tidy
+from tightknit.tables.sources.sheet import PANDAS_INDEX, NoRowsError, Sheet, distinct_names
 
 _MOST_ORDERED = 1000  # labels. An order matters only in a target of two classes.
 _SPILLED = "the unpacked columns"

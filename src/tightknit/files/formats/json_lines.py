@@ -10,9 +10,10 @@ import numpy as np
 from tightknit.files.formats.lines import split_lines
 from tightknit.runtime.checks import LIMITS, check_limit, refuse_past_limit
 from tightknit.runtime.diagnostics import counted
+from tightknit.tables.notation.texts import tidy
 from tightknit.tables.rows import Places
 from tightknit.tables.sources.cells import object_cells, text_of
-from tightknit.tables.sources.sheet import Sheet, tidy
+from tightknit.tables.sources.sheet import Sheet
 
 _DEEPEST = "levels of nesting"
 _MOST_CELLS_A_VALUE = 100  # limits how sparse a table of over ten million cells may be

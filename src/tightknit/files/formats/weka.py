@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from tightknit.runtime.checks import check_limit
+from tightknit.tables.notation.texts import tidy
 from tightknit.tables.rows import Places
 from tightknit.tables.sources.cells import TEXT, Cells, object_cells
-from tightknit.tables.sources.sheet import Sheet, distinct_names, tidy
+from tightknit.tables.sources.sheet import Sheet, distinct_names
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(

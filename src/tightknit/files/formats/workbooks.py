@@ -16,8 +16,9 @@ from tightknit.files.layout import HEAD, Line
 from tightknit.files.options import header_lines
 from tightknit.files.reading import Reading
 from tightknit.runtime.diagnostics import InputError, advice, counted, listing, suggestion, warn
+from tightknit.tables.notation.texts import tidy
 from tightknit.tables.sources.cells import Cells, object_cells, text_of
-from tightknit.tables.sources.sheet import Sheet, tidy
+from tightknit.tables.sources.sheet import Sheet
 
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 

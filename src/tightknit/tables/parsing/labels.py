@@ -5,13 +5,17 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tightknit.runtime.caching import cached_property
 from tightknit.tables.kinds import label_of, without_zeros
 from tightknit.tables.notation.numbers import MISSING
-from tightknit.tables.sources.sheet import TextColumn, tidy, unwrapped
+from tightknit.tables.notation.texts import tidy, unwrapped
+
+if TYPE_CHECKING:  # A few rows are matched without Arrow.
+    from tightknit.tables.sources.sheet import TextColumn
 
 _NUMBER = re.compile(r"[-+]?\d{1,15}(\.\d*)?(e[-+]?\d\d?)?")
 _PADDED = re.compile(r"0\d")
@@ -19,7 +23,7 @@ _TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 
 def first_labels(
-    column: TextColumn, missing: Collection[str], keeps_words: bool
+    column: "TextColumn", missing: Collection[str], keeps_words: bool
 ) -> list[str | None]:
     """Return the category for each distinct text of a training column, or None if it is missing.
 
@@ -35,7 +39,7 @@ def first_labels(
     return shorter if len(set(shorter)) == len(set(labels)) else labels
 
 
-def _spellings(column: TextColumn) -> list[str]:
+def _spellings(column: "TextColumn") -> list[str]:
     """Return a column's distinct texts with whitespace and quotes cleaned up, where that is safe.
 
     Cleaning could merge categories that are meant to differ, such as " a" and "a". In a typed
@@ -56,7 +60,7 @@ def _spellings(column: TextColumn) -> list[str]:
     return [raw if text in are_apart else text for raw, text in zip(column.raw, texts, strict=True)]
 
 
-def verbatim_labels(column: TextColumn, missing: Collection[str]) -> list[str | None]:
+def verbatim_labels(column: "TextColumn", missing: Collection[str]) -> list[str | None]:
     """Return the category for each distinct text, without merging variant spellings.
 
     A missing value gives None. Whitespace is cleaned up only in text that comes from a file. A
@@ -96,7 +100,7 @@ class KnownLabels:
     def __contains__(self, label: object) -> bool:
         return label in self._labels
 
-    def match(self, column: TextColumn, missing: Collection[str]) -> list[str | None]:
+    def match(self, column: "TextColumn", missing: Collection[str]) -> list[str | None]:
         """Return the training category that each of a column's distinct texts matches.
 
         A text that matches none becomes a new category, and a missing value gives None.
@@ -112,9 +116,10 @@ class KnownLabels:
         if not missing and all(map(self._labels.__contains__, column.raw)):
             return list(column.raw)
         cells = zip(column.raw, column.texts, column.stored.tolist(), strict=True)
-        return [self._one(raw, text, number, missing) for raw, text, number in cells]
+        return [self.match_one(raw, text, number, missing) for raw, text, number in cells]
 
-    def _one(self, raw: str, text: str, number: float, missing: Collection[str]) -> str | None:
+    def match_one(self, raw: str, text: str, number: float, missing: Collection[str]) -> str | None:
+        """Return one cell's category, from its raw text, its clean text and any stored number."""
         if raw in missing or text in missing:
             return None
         if raw in self._labels or text in self._labels:

@@ -1,7 +1,7 @@
-"""The fast path for reading rows to predict on: an all-numeric table, or a few rows of any kind.
+"""The fast path for reading rows to predict on: an all-numeric table, or a small one of any kind.
 
-It accepts only cells that are unambiguous and like those seen in training. For anything else it
-gives up, and `TableReader` reads the rows through Arrow, which takes milliseconds.
+It accepts only cells that are unambiguous, whatever the rest of their column holds. For anything
+else it gives up, and `TableReader` reads the rows through Arrow, which takes milliseconds.
 """
 
 import datetime as dt
@@ -18,14 +18,19 @@ from tightknit.tables.clocks import Clock, zone_change
 from tightknit.tables.kinds import label_of
 from tightknit.tables.notation.dates import ISO_DATE, ISO_ZONE
 from tightknit.tables.notation.patterns import Pattern
+from tightknit.tables.notation.texts import tidy, unwrapped
 from tightknit.tables.origin import Origin
+from tightknit.tables.parsing.labels import KnownLabels
 from tightknit.tables.table import Categories, Schema, Table
 
-_MOST_ROWS = 16
+_MOST_ROWS = 512  # From about here, Arrow's speed on each cell repays its cost for each column.
+_EXACT = 2**24  # Every type of number spells the whole ones below this alike.
 
 # A zone is allowed only after a time, since Python would otherwise parse the zone as the time.
 _ISO = re.compile(f"{ISO_DATE}$|(?=.{{10}}[ T]){ISO_DATE}{ISO_ZONE}", re.ASCII)
 _NUMBERS = {int, float, np.int32, np.int64, np.float32, np.float64}
+_TEXT_OR_NUMBERS = {str, type(None), *_NUMBERS}
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _BOOLEANS = {bool, np.bool_}
 _EPOCHS = dt.datetime(1970, 1, 1), dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
@@ -44,17 +49,16 @@ class FastReader:
         schema: Schema,
         origin: Origin,
         labels: Mapping[str, Collection[str | None]],
-        with_gaps: Collection[str],
     ) -> None:
         self._schema, kinds = schema, schema.by_name()
         self._names = list(kinds)
-        self._may_be_empty = [name in with_gaps for name in kinds]
         self._are_numbers = set(schema.kinds) == {"number"}
         self._dates = [i for i, kind in enumerate(schema.kinds) if kind == "date"]
         self._zones = {i: origin.spelling(self._names[i]).zones for i in self._dates}
-        readers = {"number": _number, "boolean": _boolean, "date": _date}
-        self._readers: list[Callable[[Any], Any]] = [
-            readers.get(kind) or partial(_label, labels.get(name, ()))
+        readers: dict[str, Any] = {"number": _numbers, "boolean": _booleans, "date": _dates}
+        missing = {name: {*origin.missing, *origin.spelling(name).missing} for name in kinds}
+        self._readers: list[Callable[[Sequence[Any]], Any]] = [
+            readers.get(kind) or partial(_labels, KnownLabels(labels.get(name, ())), missing[name])
             for name, kind in kinds.items()
         ]
         spellings = origin.spellings.values()
@@ -100,12 +104,13 @@ class FastReader:
     def _of_few_rows(self, X: Any) -> Table | None:
         try:
             if type(X) is dict or (type(X) is list and 0 < len(X) <= _MOST_ROWS):
-                return self._of_rows(list(map(self._cells, [X] if type(X) is dict else X)))
+                rows = map(self._cells, [X] if type(X) is dict else X)
+                return self._of_columns(list(zip(*rows, strict=True)))
             if nw.dependencies.is_pandas_dataframe(X):
                 return self._of_pandas(X) if 0 < len(X) <= _MOST_ROWS else None
             if nw.dependencies.is_polars_dataframe(X) and 0 < len(X) <= _MOST_ROWS:
-                return self._of_rows(self._polars_rows(X))
-        except (_UnusualError, KeyError, NotImplementedError, OverflowError, ValueError):
+                return self._of_columns(self._polars_columns(X))
+        except (_UnusualError, KeyError, NotImplementedError, OverflowError, TypeError, ValueError):
             pass
         return None
 
@@ -114,16 +119,16 @@ class FastReader:
             raise _UnusualError
         return [row[name] for name in self._names]
 
-    def _polars_rows(self, frame: Any) -> list[Sequence[Any]]:
+    def _polars_columns(self, frame: Any) -> list[Sequence[Any]]:
         places = {name: position for position, name in enumerate(frame.columns)}
-        return list(zip(*(frame.to_series(places[n]).to_list() for n in self._names), strict=True))
+        return [frame.to_series(places[name]).to_list() for name in self._names]
 
     def _of_pandas(self, frame: Any) -> Table:
         if (positions := self._positions(frame.columns)) is not None:
             frame = frame.take(positions, axis=1)  # The other columns may hold anything.
         if self._are_numbers and (numbers := frame.to_numpy()).dtype.kind in "iuf":
             return Table(self._schema, numbers.astype(np.float64))
-        return self._of_rows(frame.to_numpy(object).tolist())
+        return self._of_columns(frame.to_numpy(object).T.tolist())
 
     def _positions(self, header: Any) -> list[int] | None:
         """Return the position in `header` of each of the model's columns.
@@ -140,47 +145,43 @@ class FastReader:
             last = self._last_header = header, positions
         return last[1]
 
-    def _of_rows(self, cells: Sequence[Sequence[Any]]) -> Table:
+    def _of_columns(self, columns: Sequence[Sequence[Any]]) -> Table:
         schema = self._schema
-        rows = [
-            [read(cell) for read, cell in zip(self._readers, row, strict=True)] for row in cells
-        ]
-        for row in rows:
-            pairs = zip(row, self._may_be_empty, strict=True)
-            # With several rows, only the full reader can tell if too many values are missing.
-            if None in row and (len(rows) > 1 or any(c is None and not may for c, may in pairs)):
-                raise _UnusualError
-        clocks = {i: clock for i in self._dates if (clock := self._to_seconds(rows, i))}
-        numbers = np.array([[row[i] for i in schema.numeric] for row in rows], np.float64)
-        if len(rows) == 1:
-            categories = [_lone_label(rows[0][i]) for i in schema.labelled]
-        else:
-            codes = np.arange(len(rows))
-            categories = [Categories.of(codes, [row[i] for row in rows]) for i in schema.labelled]
-        return Table(schema, numbers, tuple(categories), clocks)
+        read = [reader(cells) for reader, cells in zip(self._readers, columns, strict=True)]
+        clocks = {i: clock for i in self._dates if (clock := self._to_seconds(read[i], i))}
+        numbers = np.array([read[i] for i in schema.numeric], np.float64)
+        numbers = np.ascontiguousarray(numbers.reshape(-1, len(columns[0])).T)
+        return Table(schema, numbers, tuple([read[i] for i in schema.labelled]), clocks)
 
-    def _to_seconds(self, rows: list[list[Any]], i: int) -> Clock | None:
-        """Replace the dates in column `i` of `rows` with seconds since 1970, in place.
+    def _to_seconds(self, dates: list[Any], i: int) -> Clock | None:
+        """Replace the `dates` of column `i` with seconds since 1970, in place.
 
-        Return the dates' UTC offsets, or None if they have no time zone.
+        Return their UTC offsets, or None if they have no time zone.
         """
-        if rows[0][i] is None:
+        if not (shifts := [date.utcoffset() for date in dates if date is not None]):
             return None
-        shifts = [row[i].utcoffset() for row in rows]
         offsets = [int(shift.total_seconds()) for shift in shifts if shift is not None]
-        if 0 < len(offsets) < len(rows) or zone_change(tuple(sorted(set(offsets))), self._zones[i]):
+        if 0 < len(offsets) < len(dates) or zone_change(
+            tuple(sorted(set(offsets))), self._zones[i]
+        ):
             raise _UnusualError
-        for row in rows:
-            row[i] = dt.datetime.__sub__(row[i], _EPOCHS[bool(offsets)]).total_seconds()
+        epoch = _EPOCHS[bool(offsets)]
+        dates[:] = [date and dt.datetime.__sub__(date, epoch).total_seconds() for date in dates]
         return Clock(np.array(offsets, np.float64)) if offsets else None
 
 
-def _number(cell: Any) -> Any:
-    return cell if type(cell) in _NUMBERS and cell == cell else _gap(cell)
+def _numbers(cells: Sequence[Any]) -> Sequence[Any]:
+    if _NUMBERS.issuperset(map(type, cells)):
+        return cells
+    return [cell if type(cell) in _NUMBERS else _gap(cell) for cell in cells]
 
 
-def _boolean(cell: Any) -> Any:
-    return cell if type(cell) in _BOOLEANS else _gap(cell)
+def _booleans(cells: Sequence[Any]) -> list[Any]:
+    return [cell if type(cell) in _BOOLEANS else _gap(cell) for cell in cells]
+
+
+def _dates(cells: Sequence[Any]) -> list[dt.datetime | None]:
+    return list(map(_date, cells))
 
 
 def _date(cell: Any) -> dt.datetime | None:
@@ -192,14 +193,36 @@ def _date(cell: Any) -> dt.datetime | None:
     return cell if isinstance(cell, dt.datetime) and 0 < cell.year <= dt.MAXYEAR else _gap(cell)
 
 
-def _label(known: Collection[str | None], cell: Any) -> str | None:
-    if type(cell) is not str:
-        if not (type(cell) in _BOOLEANS or (type(cell) in _NUMBERS and cell % 1 == 0)):
-            return _gap(cell)
-        cell = label_of(cell)
-    if cell not in known:
+def _labels(known: KnownLabels, missing: Collection[str], cells: Sequence[Any]) -> Categories:
+    if len(cells) == 1:
+        label = _label(known, missing, cells[0])
+        return Categories(_NO_CODE, ()) if label is None else Categories(_FIRST_CODE, (label,))
+    if len(types := set(map(type, cells))) > 1 and not types <= _TEXT_OR_NUMBERS:
+        # In a set, True or a decimal could stand for the number 1.
+        return Categories.of(np.arange(len(cells)), [_label(known, missing, c) for c in cells])
+    labels = {cell: _label(known, missing, cell) for cell in set(cells)}
+    order = sorted({label for label in labels.values() if label is not None})
+    place: dict[str | None, int] = {label: code for code, label in enumerate(order)}
+    codes = {cell: place.get(label, -1) for cell, label in labels.items()}
+    return Categories(np.fromiter(map(codes.__getitem__, cells), np.int32), tuple(order))
+
+
+def _label(known: KnownLabels, missing: Collection[str], cell: Any) -> str | None:
+    if type(cell) is str:
+        if cell in known:
+            return cell
+        # Quotes are removed only if the whole column has them.
+        if unwrapped(text := tidy(cell)) != text or _SURROGATE.search(cell):
+            raise _UnusualError
+        return known.match_one(cell, text, math.nan, missing)
+    is_whole = type(cell) in _NUMBERS and cell % 1 == 0
+    if not (is_whole or type(cell) in _BOOLEANS):
+        return _gap(cell)
+    if (text := label_of(cell)) in known:
+        return text
+    if not (is_whole and abs(cell) < _EXACT):
         raise _UnusualError
-    return str(cell)
+    return known.match_one(text, text, float(cell), missing)
 
 
 def _gap(cell: Any) -> Any:
@@ -208,7 +231,3 @@ def _gap(cell: Any) -> Any:
     if not (cell is None or is_nan or type(cell).__name__ in ("NAType", "NaTType")):
         raise _UnusualError
     return None
-
-
-def _lone_label(cell: str | None) -> Categories:
-    return Categories(_NO_CODE, ()) if cell is None else Categories(_FIRST_CODE, (cell,))

@@ -12,13 +12,14 @@ from tightknit.runtime.caching import cached_property
 from tightknit.runtime.diagnostics import listing, suggestion, warn
 from tightknit.tables import arrays
 from tightknit.tables.clocks import Zone
+from tightknit.tables.notation.texts import tidy
 from tightknit.tables.origin import Notes, Origin
 from tightknit.tables.parsing.labels import KnownLabels
 from tightknit.tables.parsing.parser import Parser
 from tightknit.tables.reading.fast_reader import FastReader
 from tightknit.tables.rules import Rules
 from tightknit.tables.sources.frames import Frame
-from tightknit.tables.sources.sheet import Sheet, tidy
+from tightknit.tables.sources.sheet import Sheet
 from tightknit.tables.table import Categories, Schema, Table
 
 _NO_RULES = Rules()
@@ -72,7 +73,7 @@ class TableReader:
 
     @cached_property
     def fast_reader(self) -> FastReader:
-        return FastReader(self.schema, self.origin, self.labels, self.with_gaps)
+        return FastReader(self.schema, self.origin, self.labels)
 
     def read(
         self, X: Any, rules: Rules = _NO_RULES, notes: Notes | None = None, owner: str = "the model"

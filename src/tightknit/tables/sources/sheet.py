@@ -1,7 +1,6 @@
 """`Sheet`, the Arrow columns that files and data frames become before their kinds are inferred."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,6 +15,7 @@ from tightknit.runtime.caching import cached_property
 from tightknit.runtime.checks import check_limit
 from tightknit.runtime.diagnostics import InputError, advice, listing, option, suggestion
 from tightknit.tables.notation.numbers import MISSING
+from tightknit.tables.notation.texts import tidied, tidy
 from tightknit.tables.rows import Places
 from tightknit.tables.sources.cells import (
     MIXED,
@@ -28,37 +28,10 @@ from tightknit.tables.sources.cells import (
 )
 
 PANDAS_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
-# Text in quotes, in a Python bytes literal, or in the ="..." that stops Excel from parsing it.
-_WRAPPED = re.compile(r"""(?s)[b=]?(['"`])(.*)\1|[\u2018\u201c\u201e](.*)[\u2019\u201d\u201c]""")
 
 
 class NoRowsError(ValueError):
     """An error for a file that has no rows, which is passed over if other files have some."""
-
-
-def tidy(text: str) -> str:
-    """Strip NULs and surrounding whitespace, and normalise accents and non-breaking spaces."""
-    text = text.replace("\0", "").strip()
-    if text.isascii():
-        return text
-    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
-
-
-def unwrapped(text: str) -> str:
-    """Return the text without any quotes around it."""
-    match = _WRAPPED.fullmatch(text)
-    return match[match.lastindex or 0].strip() if match else text
-
-
-def tidied(texts: Sequence[str], blanks: Collection[str]) -> list[str]:
-    """Return the texts with whitespace and accents normalised, and enclosing quotes removed.
-
-    Quotes are removed only if every text has them, apart from the missing-value markers in
-    `blanks`.
-    """
-    texts = list(map(tidy, texts))
-    is_wrapped = all(text in blanks or _WRAPPED.fullmatch(text) for text in texts)
-    return list(map(unwrapped, texts)) if is_wrapped else texts
 
 
 @dataclass(frozen=True)
