@@ -216,7 +216,7 @@ class DriftWatch:
                 ):
                     continue
                 # Good-Turing estimate: new categories are about as frequent as those seen once.
-                share = (usual.n_rare_rows + np.count_nonzero(usual.counts == 1)) / n_trained
+                share = (usual.n_rare_rows + int(np.count_nonzero(usual.counts == 1))) / n_trained
             else:  # A model with no summary has no counts of rare categories.
                 share = 0.0 if one_hot and i in one_hot.vocabularies else 0.2
             if self._is_many(count, share, 0.01 if share else 0.001):

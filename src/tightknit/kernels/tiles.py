@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from tightknit.kernels.transposing import transpose
 from tightknit.kernels.values import Operand, Pointer, Value
 
 _UNROLL = 4
+_ROWS_TO_PACK = 48
 _LINES_A_ROW = 3  # of the next panel, that each row of A asks for
 
 
@@ -55,7 +56,7 @@ def multiply(e: Emitter, p: Product) -> None:
     widest = len(e.target.tile_rows)
     most_depth = e.target.panel_bytes // (widest * e.target.vector_bytes)
     for k, depth in slices(e, p, most_depth):
-        for panel in panels(e, p, k, depth, most_depth, widest):
+        for panel in panels(e, p, k, depth, most_depth, widest, packs=True):
             for row, height in row_tiles(e, p.out.rows, e.target.tile_rows[panel.width - 1]):
                 with summing(e, p, panel, row, height) as sums:
                     a = p.a + row * p.a_row_stride + k * p.a_depth_stride
@@ -72,9 +73,18 @@ def slices(e: Emitter, p: Product, most_depth: int) -> Iterator[tuple[Value, Val
 
 
 def panels(
-    e: Emitter, p: Product, k: Value, depth: Value, most_depth: int, widest: int
+    e: Emitter,
+    p: Product,
+    k: Value,
+    depth: Value,
+    most_depth: int,
+    widest: int,
+    packs: bool = False,
 ) -> Iterator[Panel]:
-    """The panels of one slice. The caller's code is emitted once for each width."""
+    """The panels of one slice. The caller's code is emitted once for each width.
+
+    With `packs`, those of a large B are first copied together, if enough rows will repay that.
+    """
     packed = e.scratch(most_depth * widest * e.lanes)
     step = widest * e.lanes
     is_far = p.b.rows * p.b.stride * e.itemsize > 4 * e.target.panel_bytes
@@ -88,10 +98,22 @@ def panels(
             coming = p.b.row(next_column) + next_k, p.b.stride, step, most_depth
         else:
             b = Matrix(p.b.row(k) + column, p.b.stride, depth, n_vectors * e.lanes)
+            if packs:
+                b = _packed_if(e, is_far & (p.out.rows >= _ROWS_TO_PACK), b, packed, step)
             coming = p.b.row(next_k) + next_column, p.b.stride, most_depth, step
         for width in range(1, widest + 1):
             with e.when(n_vectors.equals(width)):
                 yield Panel(b, k, column, width, is_far, *coming)
+
+
+def _packed_if(e: Emitter, is_wanted: Value, b: Matrix, room: Pointer, stride: int) -> Matrix:
+    """The panel, or a copy in `room`. In B, each of its rows may lie on a page of its own."""
+    with e.when(is_wanted):
+        for k in e.range(0, b.rows):
+            for j in range(0, stride, e.lanes):
+                room.store(k * stride + j, b.row(k).vector(j))
+    address = xp.where(is_wanted, room.address, b.start.address)
+    return replace(b, start=e.floats(address), stride=xp.where(is_wanted, stride, b.stride))
 
 
 @contextmanager
