@@ -1,53 +1,42 @@
-"""The CPU time and the score of whole fits on the clean tables, beside the release and LightGBM.
+"""The CPU time and the error of whole fits on the clean tables, table by table, beside LightGBM.
 
     python benchmarks/fits.py FOLDER [--seeds N]
 
-Each fit has one thread, and they run one after another.
+Each fit has one thread, and they run one after another. A ratio's typical value is its geometric
+mean, so that no one table decides it.
 """
 
 import argparse
-import json
-import subprocess
-import sys
 from pathlib import Path
 
-import pandas as pd
-from harness import describe_machine, print_table, release
+import accuracy
+from harness import describe_machine, print_table
+from scipy.stats import gmean
 from suite import score, scored_tables
 
-FITS = """
-import json, sys, pathlib, accuracy
-folder, model, seed, *tables = sys.argv[1:]
-print(json.dumps([accuracy.run(pathlib.Path(folder), model, t, int(seed)) for t in tables]))
-"""
+PRESETS = "fast", "default"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=1, help="for our presets; LightGBM gets one")
     arguments = parser.parse_args()
-    folder = arguments.folder.resolve()
+    tables = list(scored_tables(arguments.folder))
+    runs = [("lightgbm", 0), *((p, seed) for p in PRESETS for seed in range(arguments.seeds))]
+    jobs = [(model, table, seed) for table in tables for model, seed in runs]
+    results = accuracy.run_all(arguments.folder, jobs, 1, None)
+    seconds, errors = (results[name].unstack("model").loc[tables] for name in ("seconds", "error"))
+    ratios = seconds[list(PRESETS)].div(seconds.lightgbm, axis=0).sort_values("default")
 
-    def totals(model: str, environment: dict | None = None) -> tuple[float, float]:
-        results = []
-        for seed in range(arguments.seeds):
-            command = [sys.executable, "-c", FITS, folder, model, str(seed), *scored_tables(folder)]
-            printed = subprocess.check_output(command, cwd=Path(__file__).parent, env=environment)
-            results += json.loads(printed)
-        means = pd.DataFrame(results).groupby("table")[["error", "seconds"]].mean()
-        return score(means["error"]), means["seconds"].sum()
-
-    def row(preset: str, rival: str, theirs: tuple[float, float]) -> list[str]:
-        ours = totals(preset)
-        figures = [[f"{error:.4f}", f"{seconds:.1f}"] for error, seconds in (ours, theirs)]
-        return [preset, *figures[0], rival, *figures[1], f"{ours[1] / theirs[1]:.2f}"]
-
-    with release() as environment:
-        rows = [row("default", "the release's default", totals("default", environment))]
-    rows.append(row("fast", "LightGBM", totals("lightgbm")))
+    rows = [
+        [t, f"{seconds.lightgbm[t]:.2f}", *(f"{r:.1f}" for r in ratios.loc[t])]
+        for t in ratios.index
+    ]
+    rows.append(["geometric mean", "", *(f"{gmean(ratios[preset]):.2f}" for preset in PRESETS)])
+    rows.append(["score", *(f"{score(errors[model]):.4f}" for model in ("lightgbm", *PRESETS))])
     print(describe_machine(1))
-    print_table(["preset", "score", "seconds", "beside", "score", "seconds", "time ratio"], rows)
+    print_table(["table", "LightGBM's seconds", *(f"{preset} over it" for preset in PRESETS)], rows)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-RELEASE = "f0bd39a"
+RELEASE = "1291593"
 
 
 @dataclass(frozen=True)

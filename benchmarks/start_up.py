@@ -9,12 +9,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 
-from harness import release
+from harness import print_table, release
 
 PENGUINS = Path(__file__).parent.parent / "examples" / "penguins.csv"
+COMMAND = "from tightknit.cli import main; main()"
 FIT = """
 import numpy as np
 from tightknit import Classifier
@@ -35,30 +35,33 @@ tightknit.load(sys.argv[1]).predict(numpy.array([[40.0, 18.0]]))
 """
 
 
-def main() -> None:
+def waits(environment: Mapping[str, str]) -> dict[str, float]:
+    """The seconds of each wait, with a kernel cache that starts empty."""
     with tempfile.TemporaryDirectory() as folder:
+        model, environment = Path(folder, "model"), {**environment, "NUMBA_CACHE_DIR": folder}
 
-        def run(*command: object, environment: Mapping = os.environ) -> tuple[float, str]:
-            start = time.perf_counter()
-            environment = {**environment, "NUMBA_CACHE_DIR": folder}
-            done = subprocess.run(
-                list(map(str, command)), env=environment, capture_output=True, text=True, check=True
-            )
-            return time.perf_counter() - start, done.stdout
+        def run(*arguments: object) -> tuple[float, str]:
+            start, command = time.perf_counter(), [sys.executable, "-c", *map(str, arguments)]
+            printed = subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL)
+            return time.perf_counter() - start, printed.decode()
 
-        print(f"first fit, compiling kernels: {float(run(sys.executable, '-c', FIT)[1]):.2f} s")
-        loading = min(float(run(sys.executable, "-c", FIT)[1]) for _ in range(3))
-        print(f"later fit, loading kernels: {loading:.2f} s")
-        tightknit = Path(sys.executable).with_name("tightknit")
-        print(f"tightknit --help: {min(run(tightknit, '--help')[0] for _ in range(5)):.2f} s")
-        train = "train", PENGUINS, "--target", "species", "-o", Path(folder) / "model.safetensors"
-        print(f"training on penguins: {min(run(tightknit, *train)[0] for _ in range(4)):.2f} s")
-        with release() as released:
-            for name, environment in (("today", os.environ), ("in the release", released)):
-                python = partial(run, sys.executable, "-c", environment=environment)
-                python(SAVE, PENGUINS, model := Path(folder) / f"{name}.safetensors")
-                seconds = min(python(PREDICT, model)[0] for _ in range(6))
-                print(f"opening a model and predicting one row, {name}: {seconds:.2f} s")
+        def best(*arguments: object) -> float:
+            return min(run(*arguments)[0] for _ in range(3))
+
+        found = {"compiling kernels, in the first fit and prediction": float(run(FIT)[1])}
+        found["loading them, in a later process"] = min(float(run(FIT)[1]) for _ in range(2))
+        found["tightknit --help"] = best(COMMAND, "--help")
+        train = "train", PENGUINS, "--target", "species", "-o", model
+        found["tightknit train on penguins, start to end"] = best(COMMAND, *train)
+        run(SAVE, PENGUINS, model)
+        return found | {"a new process that opens a model and predicts a row": best(PREDICT, model)}
+
+
+def main() -> None:
+    with release() as released:
+        ours, theirs = waits(os.environ), waits(released)
+    rows = ([name, f"{s:.2f}", f"{s / theirs[name]:.2f}"] for name, s in ours.items())
+    print_table(["wait", "seconds", "over the last release's"], rows)
 
 
 if __name__ == "__main__":

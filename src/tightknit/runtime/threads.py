@@ -30,7 +30,7 @@ R = TypeVar("R")
 _ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 _SINGLE_THREADED = 1
 # On smaller arrays, threads spend longer handing the GIL over than NumPy does without it.
-_ELEMENTS_TO_SHARE = 20_000
+ELEMENTS_TO_SHARE = 20_000
 
 
 @cache
@@ -88,7 +88,7 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], size: float) -> 
     varies.
     """
     items, n_threads = list(items), _limit.get()
-    if (n_workers := min(n_threads, len(items))) < 2 or size < _ELEMENTS_TO_SHARE:
+    if (n_workers := min(n_threads, len(items))) < 2 or size < ELEMENTS_TO_SHARE:
         return list(map(function, items))
     share = n_threads // n_workers
 
