@@ -70,7 +70,8 @@ def network(**values) -> Part:
 def with_fixed_steps(given, head, table) -> Recipe:
     usual = choose_recipe(given, head, replace(table, n_rows=10_000))
     epochs = 15 * max(1, round(usual.epochs * 10_000 / table.n_rows / 15))
-    return replace(choose_recipe(given, head, table), batch_size=usual.batch_size, epochs=epochs)
+    steps = {"batch_size": usual.batch_size, "epochs": epochs, "schedule": "cycles"}
+    return replace(choose_recipe(given, head, table), **steps)
 
 
 WIDTH, MEMBERS = "hidden variants", "n_members variants"
@@ -83,7 +84,7 @@ PARTS = {
     "the decay of input scales": within("input_rates", scale_decay=0.0),
     "activation mixes": network(mixed=False),
     "cycles, with one cycle instead": recipe(schedule="one_cycle"),
-    "stopping at a gain under 2%": recipe(min_gain=0.0),
+    "stopping at a small gain": recipe(min_gain=0.0),
     "weight decay": recipe(weight_decay=1e-9),  # At 0, the scales would lose their decay too.
     "label smoothing": recipe(label_smoothing=0.0),
     "less smoothing for rare classes": as_if("label_smoothing", balance=1.0),

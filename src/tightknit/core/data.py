@@ -62,9 +62,7 @@ class DataSet:
 
     @cached_property
     def shares_of_zeros(self) -> NDArray[np.float64]:
-        """An estimate of the share of each dense feature's values that are zero."""
-        sample = self.features[:: 1 + len(self) // _ROWS_FOR_ZEROS]
-        return np.asarray(np.count_nonzero(sample == 0, axis=0) / max(1, len(sample)))
+        return shares_of_zeros(self.features)
 
     @property
     def values_a_row(self) -> float:
@@ -187,6 +185,14 @@ def joined(parts: Sequence[DataSet]) -> DataSet:
 
 def is_sparse(X: Any) -> bool:
     return hasattr(X, "tocsr")
+
+
+def shares_of_zeros(features: Any) -> NDArray[np.float64]:
+    """Estimate the share of zeros in each column of a dense matrix. A sparse one gives none."""
+    if is_sparse(features):
+        return np.zeros(0)
+    sample = features[:: 1 + len(features) // _ROWS_FOR_ZEROS]
+    return np.asarray((sample == 0).sum(axis=0) / max(1, len(sample)))
 
 
 def density_of(features: Array) -> float:

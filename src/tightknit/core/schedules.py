@@ -1,6 +1,7 @@
 """Learning-rate schedules, which map the fraction of training completed to a rate multiplier."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +11,21 @@ from tightknit.runtime.checks import check_number
 LearningRate = float | Callable[[int], float]
 Schedule = Callable[[NDArray[np.float64]], NDArray[np.float64]]
 
+N_CYCLES = {"cycles": 4, "five_cycles": 5}
+
+
+def _cycles(n_cycles: int, t: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the rate in cycles, each twice as long as the one before (Holzmüller et al. 2024)."""
+    return np.asarray((1 - np.cos(2 * np.pi * np.log2(1 + (2**n_cycles - 1) * t))) / 2)
+
+
 SCHEDULES: dict[str, Schedule] = {
     "constant": np.ones_like,
     "linear": lambda t: 1 - t,
     "cosine": lambda t: (1 + np.cos(np.pi * t)) / 2,
     # Linear warm-up from 0.02 over the first tenth of the run, then linear decay to zero.
     "one_cycle": lambda t: np.minimum(0.02 + 9.8 * t, (1 - t) / 0.9),
-    # Four cycles, each twice as long as the one before (Holzmüller et al. 2024).
-    "cycles": lambda t: (1 - np.cos(2 * np.pi * np.log2(1 + 15 * t))) / 2,
+    **{name: partial(_cycles, n_cycles) for name, n_cycles in N_CYCLES.items()},
 }
 
 
@@ -37,8 +45,9 @@ def resting_points(schedule: str | None, n_epochs: int) -> tuple[int, ...]:
     While the learning rate is high and yet to decay, the loss says little about where the run will
     end.
     """
-    if schedule == "cycles":
-        return tuple(round(n_epochs * fifteenths / 15) for fifteenths in (1, 3, 7, 15))
+    if schedule in N_CYCLES:
+        ends = [2**cycle - 1 for cycle in range(1, 1 + N_CYCLES[schedule])]
+        return tuple(round(n_epochs * end / ends[-1]) for end in ends)
     if schedule in (None, "constant"):
         interval = max(10, n_epochs // 10)
         return (*range(interval, n_epochs, interval), n_epochs)

@@ -29,7 +29,7 @@ from tightknit.tables.table import Table
 
 Indices = NDArray[np.intp]
 Masks = NDArray[np.bool_]
-# The value function. Given indices of background rows, and masks of the columns to replace by the
+# The value function. Given indices of background rows, and masks of the inputs to replace by the
 # explained row's, it returns the model's outputs on those mixed rows.
 Game = Callable[[Indices, Masks], Floats]
 
@@ -48,7 +48,7 @@ class _Paths(NamedTuple):
 
     starts: Indices  # each path's background row
     orders: Indices  # its columns, in order
-    ranks: Indices  # each column's position in that order
+    ranks: NDArray[np.unsignedinteger]  # each column's position in that order
 
 
 class Explainer:
@@ -96,10 +96,15 @@ class Explainer:
         differs[others, places] = True
         # An input that is equal in all these rows has no effect, so any column may own it.
         owners = np.minimum(np.searchsorted(players, owners), len(players) - 1)
-        mix = _mixer(row, background, owners)
+        # Flipping bits is several times as quick as `np.where`, which branches on every cell.
+        bits = background.view(f"u{background.itemsize}")
+        flips = bits ^ row.view(bits.dtype)
 
         def game(model: Model, others: Indices, taken: Masks) -> Floats:
-            mixed = mix(others, taken)
+            mixed = flips.take(others, axis=0)
+            mixed *= taken
+            mixed ^= bits.take(others, axis=0)
+            mixed = mixed.view(background.dtype)
             if live is not None:
                 narrow = scipy.sparse.csr_array(mixed)
                 entries = narrow.data, live[narrow.indices], narrow.indptr
@@ -107,11 +112,11 @@ class Explainer:
             return self._values(model, mixed)
 
         if len(background) << len(players) <= self._most_exact:
-            return players, _enumerated(partial(game, self._model), differs)
+            return players, _enumerated(partial(game, self._model), differs, owners)
         values = np.zeros((len(players), len(self.base_values)))
         every_paths = _paths(*differs.shape, len(self._parts))
         for (share, part, starts), paths in zip(self._parts, every_paths, strict=True):
-            values += share * _sampled(partial(game, part), differs, starts, paths)
+            values += share * _sampled(partial(game, part), differs, owners, starts, paths)
         return players, values
 
     def _encoded(self, table: Table) -> Any:
@@ -148,35 +153,17 @@ def _parts(model: Model) -> list[tuple[float, Model]]:
     return [(m.share / model.total_share, replace(model, members=(m,))) for m in model.networks]
 
 
-def _mixer(row: Any, background: Any, owners: Indices) -> Callable[[Indices, Masks], Any]:
-    """Return a function that makes mixed rows, from the same arguments as a `Game`.
-
-    `owners` has the player of each input.
-    """
-    # Flipping bits is several times as quick as `np.where`, which branches on every cell.
-    bits = background.view(f"u{background.itemsize}")
-    flips = bits ^ row.view(bits.dtype)
-
-    def mix(others: Indices, taken: Masks) -> Any:
-        mixed = flips.take(others, axis=0)
-        mixed *= np.ascontiguousarray(taken.T).take(owners, axis=0).T
-        mixed ^= bits.take(others, axis=0)
-        return mixed.view(background.dtype)
-
-    return mix
-
-
-def _enumerated(game: Game, differs: Masks) -> Floats:
+def _enumerated(game: Game, differs: Masks, owners: Indices) -> Floats:
     """Return exact Shapley values, by evaluating `game` on every coalition of columns.
 
-    `differs` marks the columns in which each background row differs from the explained row. A
-    coalition is numbered by the bit mask of its columns.
+    `differs` marks the columns in which each background row differs from the explained row, and
+    `owners` has the column of each input. A coalition is numbered by the bit mask of its columns.
     """
     members, weights = _coalitions(differs.shape[1])
     coalitions = np.arange(len(members))
     effective = coalitions & (differs @ (1 << np.arange(differs.shape[1])))[:, None]
     others, needed = np.nonzero(effective == coalitions)
-    values = game(others, members[needed])
+    values = game(others, members.take(owners, axis=1).take(needed, axis=0))
     places = np.zeros(effective.shape, np.intp)
     places[others, needed] = np.arange(len(others))
     means = values[np.take_along_axis(places, effective, 1)].mean(axis=0)
@@ -191,20 +178,30 @@ def _coalitions(n_players: int) -> tuple[Masks, Floats]:
     return members, (2 * members - 1) / (n_players * scipy.special.comb(n_players - 1, n_others))
 
 
-def _sampled(game: Game, differs: Masks, starts: Floats, permutations: _Paths) -> Floats:
+def _sampled(
+    game: Game, differs: Masks, owners: Indices, starts: Floats, permutations: _Paths
+) -> Floats:
     """Return Shapley values estimated from random permutations of the columns.
 
-    `game` and `differs` are as in `_enumerated`. `starts` holds the model's outputs on the
-    background rows.
+    `starts` holds the model's outputs on the background rows. The rest are as in `_enumerated`.
     """
     others, orders, ranks = permutations
-    paths, steps = np.nonzero(differs[others[:, None], orders])
-    size = max(256, _CELLS_AT_A_TIME // (4 * differs.shape[1]))
-    spans = (slice(first, first + size) for first in range(0, len(paths), size))
-    after = np.vstack([game(others[paths[s]], ranks[paths[s]] <= steps[s, None]) for s in spans])
-    before = np.roll(after, 1, axis=0)
-    is_first = np.diff(paths, prepend=-1) > 0
-    before[is_first] = starts[others[paths[is_first]]]
+    is_step = differs[others[:, None], orders]
+    paths, steps = np.nonzero(is_step)
+    lengths = np.count_nonzero(is_step, axis=1)
+    stops = np.cumsum(lengths)[is_moved := lengths > 0]
+    # Every path ends at the explained row, which is evaluated only at the end of the last.
+    is_needed = np.ones(len(paths), bool)
+    is_needed[stops[:-1] - 1] = False
+    needed, ranks = np.flatnonzero(is_needed), ranks.take(owners, axis=1)
+    after, size = np.empty((len(paths), starts.shape[1])), max(256, _CELLS_AT_A_TIME // len(owners))
+    for first in range(0, len(needed), size):
+        some = needed[first : first + size]
+        taken = ranks.take(paths[some], axis=0) <= steps[some, None].astype(ranks.dtype)
+        after[some] = game(others[paths[some]], taken)
+    after[stops - 1] = after[-1]
+    before = np.concatenate([after[:1], after[:-1]])
+    before[stops - lengths[is_moved]] = starts[others[is_moved]]
     totals = np.zeros((differs.shape[1], starts.shape[1]))
     np.add.at(totals, orders[paths, steps], after - before)
     return totals / len(others)
@@ -222,5 +219,6 @@ def _paths(n_starts: int, n_players: int, n_parts: int) -> list[_Paths]:
     for _ in range(n_parts):
         orders = generator.permuted(np.tile(np.arange(n_players), (n_pairs, 1)), axis=1)
         orders = np.vstack([orders, orders[:, ::-1]])
-        found.append(_Paths(np.arange(2 * n_pairs) % n_starts, orders, np.argsort(orders, axis=1)))
+        ranks = np.argsort(orders, axis=1).astype(np.min_scalar_type(n_players))
+        found.append(_Paths(np.arange(2 * n_pairs) % n_starts, orders, ranks))
     return found

@@ -181,6 +181,11 @@ def index_bits(features: Any) -> int:
     return 8 * features.indices.itemsize if is_sparse(features) else 0
 
 
+def has_mostly_zeros(shares: NDArray[np.float64], architecture: Architecture) -> bool:
+    """Return whether most of the first layer's inputs are zeros, given each feature's share."""
+    return bool(shares[: architecture.n_direct].sum() > _ZEROS_TO_SKIP * architecture.widths[0])
+
+
 class Form(NamedTuple):
     """The properties of a data set that a compiled program is specialised for.
 
@@ -195,9 +200,10 @@ class Form(NamedTuple):
 
     @classmethod
     def of(cls, data: DataSet, architecture: Architecture) -> "Form":
-        bits, n_direct = index_bits(data.features), architecture.n_direct
-        n_zeros = 0 if bits else data.shares_of_zeros[:n_direct].sum()
-        mostly_zeros = bool(n_zeros > _ZEROS_TO_SKIP * architecture.widths[0])
+        bits, mostly_zeros = (
+            index_bits(data.features),
+            has_mostly_zeros(data.shares_of_zeros, architecture),
+        )
         return cls(bits, data.targets.shape[1], data.weights is not None, mostly_zeros)
 
 

@@ -100,9 +100,9 @@ class Pipeline(Runner):
         return sum(layout.architecture.row_work() for layout, _ in self._members)
 
     def _plan(
-        self, n_threads: int, most_rows: int, index_bits: int, dtype: np.dtype[Any]
+        self, n_threads: int, most_rows: int, form: Form, dtype: np.dtype[Any]
     ) -> tuple[Team, DataBuffers]:
-        data = DataBuffers(self._layout, Form(0), (self._n_columns, dtype))
+        data = DataBuffers(self._layout, form, (self._n_columns, dtype))
         programs = [self._plan_thread(data, most_rows, dtype) for _ in range(n_threads)]
         return Team(programs, most_rows), data
 

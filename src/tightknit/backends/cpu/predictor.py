@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.backends.cpu.memory import DataBuffers, Form, index_bits
+from tightknit.backends.cpu.memory import DataBuffers, Form, has_mostly_zeros, index_bits
 from tightknit.backends.cpu.planner import Planner, Plans
 from tightknit.backends.cpu.team import Team
 from tightknit.core.backend import Depth
-from tightknit.core.data import density_of
+from tightknit.core.data import density_of, shares_of_zeros
 from tightknit.kernels.rows import scatter
 
 _FEW_CELLS = 16_384
@@ -70,7 +70,7 @@ class Runner:
         n_rows, work = rows.shape[0], self._row_work(density_of(rows))
         results = np.empty((n_rows, self._n_results), self._dtype)
         n_threads = self._engine.threads_for(n_rows, work)
-        key = n_threads, self._engine.block_rows, index_bits(rows), rows.dtype
+        key = n_threads, self._engine.block_rows, self._form(rows), rows.dtype
         with self._plans.borrowed(type(self)._plan, self, *key) as (team, data):
             data.point_at_features(rows)
             if compact is not None:
@@ -82,7 +82,7 @@ class Runner:
         return results
 
     def _plan_for_few(self) -> _FewRows:
-        team, data = self._plan(1, self._few, 0, self._dtype)
+        team, data = self._plan(1, self._few, Form(0), self._dtype)
         inbox = np.zeros((self._few, self._n_columns), self._dtype)
         outbox = np.zeros((self._few, self._n_results), self._dtype)
         compact_inbox = np.zeros((self._few, self._n_compact), self._engine.dtype)
@@ -94,8 +94,11 @@ class Runner:
     def _row_work(self, density: float) -> int:
         return self._engine.architecture.row_work(density)
 
+    def _form(self, rows: Any) -> Form:
+        return Form(index_bits(rows))
+
     def _plan(
-        self, n_threads: int, most_rows: int, index_bits: int, dtype: np.dtype[Any]
+        self, n_threads: int, most_rows: int, form: Form, dtype: np.dtype[Any]
     ) -> tuple[Team, DataBuffers]:
         raise NotImplementedError
 
@@ -122,10 +125,14 @@ class NetworkPredictor(Runner):
             return np.asarray(rows.toarray())
         return super()._many(rows)
 
+    def _form(self, rows: Any) -> Form:
+        mostly_zeros = has_mostly_zeros(shares_of_zeros(rows), self._engine.architecture)
+        return Form(index_bits(rows), mostly_zeros=mostly_zeros)
+
     def _plan(
-        self, n_threads: int, most_rows: int, index_bits: int, dtype: np.dtype[Any]
+        self, n_threads: int, most_rows: int, form: Form, dtype: np.dtype[Any]
     ) -> tuple[Team, DataBuffers]:
-        data = DataBuffers(self._engine.layout, Form(index_bits))
+        data = DataBuffers(self._engine.layout, form)
         passes = [self._engine.new_pass(self._theta, data, most_rows) for _ in range(n_threads)]
         for pass_ in passes:
             pass_.add(scatter, getattr(pass_, self._depth)(), data.results)

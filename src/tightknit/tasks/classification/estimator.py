@@ -64,7 +64,8 @@ class Classifier(ClassifierMixin, ClassPredictor, Estimator):
       `strptime`. They and `missing` also take a dict, for single columns.
     - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp, identity or
       a formula of your own.
-    - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
+    - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle, cycles
+      or five_cycles.
     - `positive` is by default the affirmative one of a pair such as no and yes, or the last of an
       ordered categorical. Otherwise it is the clearly rarer class, or else the second. Where that
       gives the first of `classes_`, `monotone` and `threshold` need `positive` to be given.

@@ -59,7 +59,8 @@ class Regressor(RegressorMixin, RealPredictor, Estimator):
       `strptime`. They and `missing` also take a dict, for single columns.
     - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp, identity or
       a formula of your own.
-    - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle or cycles.
+    - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle, cycles
+      or five_cycles.
     - `monotone` is a guarantee, for every target and quantile.
     - `metric` is rmse, mae, r2, deviance or quantile_loss. mae implies the absolute loss, except
       under `smooth`.

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tightknit.core.schedules import N_CYCLES
 from tightknit.core.updates import RULES, Adam, Rule
 from tightknit.encoding.block import STRAIGHT, EncoderConfig
 from tightknit.model.recipe import N_FOLDS, InputRates, Recipe, Variant
@@ -17,12 +18,16 @@ from tightknit.training.plan.smooth_preset import smooth_variants
 
 
 class _Effort(NamedTuple):
-    """The sizes that differ between `fast` and the other presets."""
+    """The settings that differ between the presets, for a narrow table of 10,000 rows."""
 
     n_members: int
-    width: int  # with few classes, and no text or dropout
+    width: int  # with at most two classes, and no text or dropout
     widest: int
-    n_steps: int  # at most, on 10,000 rows
+    epochs: int  # at most
+    most_rows: int  # A larger table gets fewer epochs.
+    batch_size: int
+    learning_rate: float
+    min_gain: float  # see `EarlyStopping`
 
 
 class _Shape(NamedTuple):
@@ -33,12 +38,14 @@ class _Shape(NamedTuple):
     width: float = 1
 
 
-_EFFORTS = {"fast": _Effort(2, 54, 128, 2000), "default": _Effort(5, 96, 192, 3333)}
-_EFFORTS["best"] = _EFFORTS["default"]  # It has more members, which differ.
+_EFFORTS = {
+    "fast": _Effort(2, 48, 128, 62, 180_000, 103, 5e-3, 0.12),
+    "default": _Effort(5, 64, 192, 62, 350_000, 103, 4.5e-3, 0.05),
+    "best": _Effort(5, 96, 192, 72, 350_000, 172, 6e-3, 0.02),  # It gets more members.
+}
+_WIDTH_FOR_CLASSES = 96  # the most to which many classes widen a network
 _BEST_OVER_DEFAULT = 7  # in members
-_BATCH_SIZE = 172  # on 10,000 rows
-_LEARNING_RATE, _WEIGHT_DECAY = 6e-3, 0.3
-_MIN_GAIN = 0.02  # see `EarlyStopping`
+_WEIGHT_DECAY = 0.3
 _SELECTIVE = InputRates(scales=250, scale_decay=6.6, curves=15)
 # Second-order solvers need smooth activations. Levenberg-Marquardt is for small networks, and for
 # more digits than float32 has.
@@ -67,16 +74,12 @@ _VARIANTS = [
     _Shape(Variant(dropout=0.4, weight_decay=0.05), width=2),
     _Shape(Variant(), depth=3, width=5 / 3),
 ]
-# A variant at the usual rates, for when rare events have lowered the other members' rates.
-_BOLD = _Shape(
-    Variant(learning_rate=_LEARNING_RATE, weight_decay=_WEIGHT_DECAY, embedding_rate=1.0)
-)
 _MOST_VARIANTS = 40  # the most variants under a time limit. They repeat, with other seeds.
 _HELD_OUT = 0.2
 _SHAPES = {"hidden", "activation", "output"}
 _LEAST_ROWS_TO_HOLD_OUT = 20
 _FEW_COLUMNS = 100
-_UNVALIDATED_ROWS = 172_500  # rows processed by a run with no validation, on a table of 10,000
+_UNVALIDATED_EPOCHS = 21.6  # A run with no early stopping must be short enough not to overfit.
 _FEW_ROWS = 2000  # below this, no row can be spared, and training again costs next to nothing
 
 
@@ -102,7 +105,7 @@ def choose_recipe(given: Settings, head: Head, table: Profile) -> Recipe:
         if issubclass(RULES.get(solver, Rule), Adam):
             is_validated = finds_length or not is_unvalidated
             recipe = _enriched(recipe, effort, given, head, table, is_validated)
-            recipe = _varied(recipe, given, table)
+            recipe = _varied(recipe, effort, given, table)
     recipe = _suited_to_solver(recipe, given, solver)
     is_gaussian = (head.loss, head.output) == ("squared", "identity") and not table.n_classes
     is_unguided = not (needs_holdout or given.C) and given.validation_fraction is None
@@ -154,12 +157,13 @@ def _enriched(
     size = (table.n_rows / 10_000) ** 0.5
     # Hundreds of columns or classes make a step costly. Take fewer steps, on more rows each.
     breadth = max(1.0, (table.n_columns + table.n_classes) / 256) ** 0.5
-    batch_size = given.batch_size or int(np.clip(_BATCH_SIZE * size * breadth**0.5, 16, 1024))
-    # A run with no early stopping must be short enough not to overfit.
-    n_steps = effort.n_steps if is_validated else _UNVALIDATED_ROWS / _BATCH_SIZE
-    n_steps = n_steps * size / breadth
-    epochs = float(np.clip(n_steps * batch_size / (0.8 * table.n_rows), 3, 900))
-    has_cycles, loss = is_validated and (given.epochs or epochs) >= 12, head.unscaled_loss
+    usual_batch = min(effort.batch_size * size * breadth**0.5, 1024)
+    batch_size = given.batch_size or int(max(usual_batch, 16))
+    epochs = (effort.epochs if is_validated else _UNVALIDATED_EPOCHS) / breadth**0.5
+    epochs *= min(1.0, effort.most_rows / breadth / table.n_rows) ** 0.5
+    epochs = float(np.clip(epochs * batch_size / usual_batch, 3, 900))  # as many steps in any case
+    schedule, loss = _schedule(given, epochs, is_validated), head.unscaled_loss
+    unit = 2 ** N_CYCLES.get(schedule, 1) - 1  # so that each cycle ends with an epoch
     # Counts that are mostly zero overfit quickly, so lower the learning rate and raise the decay.
     caution = round(min(1.0, table.zeros / 0.75) ** 2, 2) * (loss.targets == "counts")
     # Quick scales need both their decay and a rate that is annealed.
@@ -169,15 +173,15 @@ def _enriched(
         recipe,
         hidden=(16 * max(min(4, effort.width // 16), n_vectors),) * 2,
         activation="silu",
-        epochs=15 * max(1, round(epochs / 15)) if has_cycles else round(epochs),
+        epochs=unit * max(1, round(epochs / unit)),
         batch_size=batch_size,
-        learning_rate=_LEARNING_RATE / 3**caution,
-        schedule="cycles" if has_cycles else "one_cycle",
+        learning_rate=effort.learning_rate / 3**caution,
+        schedule=schedule,
         dropout=_dropout(table),
         weight_decay=_WEIGHT_DECAY * 6.75**caution,
         embedding_rate=0.1**caution,
         # Whoever sets the length or the schedule is ready to wait for it.
-        min_gain=0.0 if given.epochs or given.schedule else _MIN_GAIN,
+        min_gain=0.0 if given.epochs or given.schedule else effort.min_gain,
         encoder=EncoderConfig(knee=1.5, n_knots=64, max_one_hot=16, embed_categories=True),
         enriched=True,
         input_rates=_SELECTIVE if is_selective else InputRates(),
@@ -188,13 +192,20 @@ def _enriched(
     )
 
 
-def _width(effort: _Effort, table: Profile) -> float:
-    """Return the hidden layers' width, which grows with the text columns and the dropout rate.
+def _schedule(given: Settings, epochs: float, is_validated: bool) -> str:
+    """Return the schedule. More cycles let a run stop sooner, but each needs a few epochs."""
+    if not is_validated or (given.epochs or epochs) < 12:
+        return "one_cycle"
+    can_stop_soon = given.preset != "best" and not given.epochs
+    return "five_cycles" if can_stop_soon and epochs >= 53 else "cycles"
 
-    Many common classes need a certain width, whatever the effort.
-    """
-    least = _EFFORTS["fast"].width * (table.n_classes * table.balance**0.5 / 2) ** 0.22
-    width = max(effort.width, least) * (1 + table.n_texts) / (1 - _dropout(table)) ** 2
+
+def _width(effort: _Effort, table: Profile) -> float:
+    """Return the hidden layers' width, which grows with classes, text columns and dropout."""
+    usual = min(effort.width * max(1, table.n_classes / 2) ** 0.25, _WIDTH_FOR_CLASSES)
+    # Many common classes need a certain width, whatever the effort.
+    least = 54 * (table.n_classes * table.balance**0.5 / 2) ** 0.22
+    width = max(usual, least) * (1 + table.n_texts) / (1 - _dropout(table)) ** 2
     return float(min(width, effort.widest))
 
 
@@ -203,14 +214,17 @@ def _dropout(table: Profile) -> float:
     return min(max(table.n_categories - 10, 0), 6) / 20
 
 
-def _varied(recipe: Recipe, given: Settings, table: Profile) -> Recipe:
+def _varied(recipe: Recipe, effort: _Effort, given: Settings, table: Profile) -> Recipe:
     """Return the recipe with different hyperparameters for different members, where that helps.
 
     Settings that the user has given are never varied.
     """
     is_small = table.n_rows < _FEW_ROWS and table.n_columns <= _FEW_COLUMNS
     is_cautious = recipe.embedding_rate < 0.5
-    shapes = [_VARIANTS[0], _BOLD, *_VARIANTS[1:]] if is_cautious else _VARIANTS
+    # Beside members whose rates rare events have lowered, the next variant has the usual ones.
+    rate, decay = effort.learning_rate, _WEIGHT_DECAY
+    bold = _Shape(Variant(learning_rate=rate, weight_decay=decay, embedding_rate=1.0))
+    shapes = [_VARIANTS[0], bold, *_VARIANTS[1:]] if is_cautious else _VARIANTS
     n_variants = 2 if is_small or is_cautious else 1
     if given.preset == "best":
         n_variants = _MOST_VARIANTS if table.has_time_limit else _BEST_OVER_DEFAULT * n_variants
