@@ -48,7 +48,7 @@ def serial_share(table: Path) -> float:
             parallel_seconds += time.perf_counter() - began
         return result
 
-    def in_parallel(function: Callable, items: object, size: float) -> object:
+    def in_parallel(function: Callable, items: object, size: float, n_bytes: float = 0) -> object:
         is_shared = len(items := list(items)) > 1 and size >= threads.ELEMENTS_TO_SHARE
         return (partial(timed, real) if is_shared else real)(function, items, size)
 

@@ -29,6 +29,16 @@ def precompile(*models: str | os.PathLike[str]) -> Path:
     -------
     pathlib.Path
         The folder that holds the kernels.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from sklearn.datasets import load_wine
+    >>> from tightknit import Classifier, precompile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     Classifier(preset="fast").fit(*load_wine(return_X_y=True)).save(f"{folder}/model")
+    ...     precompile(f"{folder}/model").is_dir()
+    True
     """
     folder = writable_folder()
     with without_warnings():
@@ -45,11 +55,13 @@ def precompile(*models: str | os.PathLike[str]) -> Path:
 
 def _predict_in_every_way(predictor: Predictor) -> None:
     model, hardware = predictor._fitted, predictor._hardware
-    rows = typical_rows(model)
-    for dtype in (np.float32, np.float64):
-        table = Table(rows.schema, rows.numbers.astype(dtype), rows.categories)
-        model.scores(table, hardware, softmax=model.task.head.output == "softmax")
-    model.scores_of(model.encoded(rows, hardware), hardware)
+    typical = typical_rows(model)
+    for n_rows in (1, _N_ROWS):  # A few rows have a program of their own.
+        rows = typical.take(np.arange(n_rows) % len(typical))
+        for dtype in (np.float32, np.float64):
+            table = Table(rows.schema, rows.numbers.astype(dtype), rows.categories)
+            model.scores(table, hardware, softmax=model.task.head.output == "softmax")
+        model.scores_of(model.encoded(rows, hardware), hardware)
 
 
 def _fit_every_kind_of_table() -> None:

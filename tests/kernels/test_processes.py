@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tightknit import Classifier
@@ -95,14 +96,18 @@ def test_after_the_compile_command_usual_fits_need_only_a_read_only_cache(tmp_pa
     assert refused.returncode == 2 and "Set NUMBA_CACHE_DIR" in refused.stderr
 
 
-def test_a_models_kernels_can_be_compiled_ahead(tmp_path):
-    rows = [{"size": i / 7, "colour": "rgb"[i % 3]} for i in range(60)]
-    Classifier(epochs=2).fit(rows, [i % 3 for i in range(60)]).save(path := tmp_path / "model")
+@pytest.mark.parametrize("are_numbers", [True, False])
+def test_a_models_kernels_can_be_compiled_ahead(are_numbers, tmp_path):
+    generator, path = np.random.default_rng(0), str(tmp_path / "model")
+    X = generator.normal(size=(400, 5)).astype(np.float32)
+    X = X if are_numbers else generator.choice(list("abcdef"), (400, 16))
+    np.save(tmp_path / "model.npy", X)
+    Classifier(epochs=2, n_members=1, random_state=0).fit(X, np.arange(400) % 3).save(path)
     cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
-    assert "compiling" in run(f"import tightknit as t; t.precompile({str(path)!r})", **cache).stderr
+    assert "compiling" in run(f"import tightknit as t; t.precompile({path!r})", **cache).stderr
     assert not list(tmp_path.rglob("update_*"))
-    code = f"import tightknit as t; m, X = t.load({str(path)!r}), {rows!r}\n"
-    done = run(READ_ONLY + code + "m.predict(X), m.predict_proba(X[0]), m.explain(X[:1])", **cache)
+    code = f"import numpy as n, tightknit as t; m, X = t.load({path!r}), n.load({path!r} + '.npy');"
+    done = run(READ_ONLY + code + "m.predict(X), m.predict_proba(X[:1]), m.explain(X[:1])", **cache)
     assert (done.returncode, done.stderr) == (0, "")
 
 

@@ -111,3 +111,9 @@ def test_frames_of_numbers(missing, monkeypatch):
     inputs = [few, few.iloc[:, ::-1], few * 1e3, few.astype(np.float32), few.assign(holes=np.nan)]
     inputs += [few.assign(size=np.inf), few.assign(count=True), few.head(1).assign(size=np.nan)]
     assert_as_in_full(model, [*inputs, few.assign(count="3"), few.assign(count=3)], monkeypatch)
+
+
+def test_a_missing_exposure_is_an_error_with_no_warning(monkeypatch):
+    frame = table()[0][["size", "count"]].assign(years=1.5)
+    model = Regressor(epochs=2, loss="poisson", exposure="years").fit(frame, frame["count"])
+    assert_as_in_full(model, [frame[:1].assign(years=np.nan)], monkeypatch)

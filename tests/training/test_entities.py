@@ -154,7 +154,8 @@ def test_an_arrays_entity_is_no_feature(random, fits, tmp_path):
     model = load(tmp_path / "m")
     assert are_whole(fits[0], who) and model.n_features_in_ == 4
     assert_array_equal(model.predict(X), model.predict(X * [0, 1, 1, 1]))
-    assert np.all(model.predict(X + np.array([0, 1, 0, 0])) >= model.predict(X))
+    rises = model.predict(X + np.array([0, 1, 0, 0])) - model.predict(X)
+    assert rises.min() > -1e-8  # Directions hold up to the rounding of float32.
 
 
 def test_a_fixed_amount_that_the_target_follows_stays_a_feature(random, fits):

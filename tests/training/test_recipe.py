@@ -16,6 +16,7 @@ from tightknit.core.data import DataSet
 from tightknit.core.losses import CrossEntropy, Logistic, Poisson
 from tightknit.core.problem import Problem
 from tightknit.core.ridge import Ridge
+from tightknit.core.schedules import SCHEDULES, resting_points
 from tightknit.model.settings import Settings
 from tightknit.model.task import Head
 from tightknit.training.members.stopping import _lowest_loss
@@ -31,6 +32,16 @@ def test_settings_show_the_presets_choices_and_keep_the_users():
     chosen = {"dropout": 0.3, "epochs": 15, "n_members": 10, "schedule": "cycles"}
     assert chosen.items() <= model.settings_.items()
     assert model.get_params()["n_members"] is None
+
+
+@pytest.mark.parametrize("n_rows", [50, 3000, 10**5])
+@pytest.mark.parametrize("preset", ["fast", "default", "best"])
+def test_early_stopping_is_reviewed_where_the_rate_has_fallen_to_zero(preset, n_rows):
+    recipe = choose_recipe(Settings(preset=preset), Head(), Profile(n_rows, 10))
+    reviews = np.array(resting_points(recipe.schedule, recipe.epochs))
+    assert len(reviews) == (4 if preset == "best" else 5) and reviews[-1] == recipe.epochs
+    rates = SCHEDULES[recipe.schedule](reviews / recipe.epochs)
+    assert np.abs(rates).max() < 1e-12
 
 
 def test_plain_adds_nothing_to_the_network():

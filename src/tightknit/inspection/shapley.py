@@ -207,7 +207,7 @@ def _sampled(
     return totals / len(others)
 
 
-@lru_cache(4)
+@lru_cache(16)
 def _paths(n_starts: int, n_players: int, n_parts: int) -> list[_Paths]:
     """Return the paths of each of a model's parts, from `n_starts` background rows.
 

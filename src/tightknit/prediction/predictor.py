@@ -306,8 +306,9 @@ class Predictor(Settings, PickledByPublicName):
             except FloatingPointError:
                 pass  # The full reader names the cell that is infinite.
             else:
+                checked = model.exposures(table)  # Any error comes before a warning.
                 warn_of_drift(model, table, n_unusual, is_array=table.numbers is X)
-                return scores, model.exposures(table)
+                return scores, checked
         tables = self._reader.tables(model, X)
         pieces = [(model.scores(t, hardware, softmax), model.exposures(t)) for t in tables]
         all_scores, exposures = zip(*pieces, strict=True)

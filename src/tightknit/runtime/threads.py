@@ -31,6 +31,7 @@ _ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 _SINGLE_THREADED = 1
 # On smaller arrays, threads spend longer handing the GIL over than NumPy does without it.
 ELEMENTS_TO_SHARE = 20_000
+_SPARE_BYTES = 256e6  # the most memory that working in parallel may add
 
 
 @cache
@@ -80,15 +81,18 @@ def thread_limit(n_threads: int) -> Iterator[None]:
             _blas_limits.pop().restore_original_limits()
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T], size: float) -> list[R]:
+def in_parallel(
+    function: Callable[[T], R], items: Iterable[T], size: float, n_bytes: float = 0
+) -> list[R]:
     """Return `function` of each item, computed on the threads that `thread_limit` allows.
 
-    `size` is about how many elements the function's arrays have. The calls divide the threads
-    among themselves, so they may nest. They must not warn or meet other ranks, as their order
-    varies.
+    `size` is about how many elements the function's arrays have, and `n_bytes` the memory that a
+    call takes while it runs. The calls divide the threads among themselves, so they may nest. They
+    must not warn or meet other ranks, as their order varies.
     """
     items, n_threads = list(items), _limit.get()
-    if (n_workers := min(n_threads, len(items))) < 2 or size < ELEMENTS_TO_SHARE:
+    n_workers = min(n_threads, len(items), 1 + int(_SPARE_BYTES / max(n_bytes, 1)))
+    if n_workers < 2 or size < ELEMENTS_TO_SHARE:
         return list(map(function, items))
     share = n_threads // n_workers
 

@@ -49,7 +49,8 @@ def test_slabs_and_spare_tasks_match_the_reference(name, batch_size, n_threads, 
     network, dropout = (NETWORKS[name], Squared(), FLOAT64), 0.2 * (name == "enriched")
     sharing = Sharing.of(engine := Engine(*network, n_threads), batch_size, 1, False, False)
     assert sharing.n_tasks == 2 * n_threads
-    assert sharing.in_slabs == ({0, 1, 2} if batch_size < 500 else set())
+    layers = {1, 2} if name == "enriched" else {0, 1, 2}  # Input scales keep the first one whole.
+    assert sharing.in_slabs == (layers if batch_size < 500 else set())
     expected = trained(Reference(*network), batch_size, dropout)
     assert_close(trained(engine, batch_size, dropout), expected, 1e-10)
 

@@ -81,13 +81,13 @@ class WeightGradient:
         is_deep = most_rows >= _LEAST_ROWS_TO_SKIP
         pays = is_deep and skipping_pays(layout, most_rows, inputs.array.shape[1])
         self._method = "tiles" if method == "skipping" and not pays else method
-        self._skips = self._method == "skipping"
+        self._is_flipped = self._method == "skipping"
         is_wide = min(inputs.array.shape[1], deltas.array.shape[1]) > 16 * layout.line
         self._compacts = is_deep and is_wide and self._method == "tiles"
-        pays = is_deep and skipping_pays(layout, most_rows, deltas.array.shape[1])
-        if has_zero_inputs and pays and self._method == "tiles":
+        skips_inputs = has_zero_inputs and skipping_pays(layout, most_rows, deltas.array.shape[1])
+        if skips_inputs and is_deep and self._method == "tiles":
             self._method, self._compacts = "skipping", True
-        if self._skips:
+        if self._is_flipped:
             self._size = 2 * WIDEST * layout.lanes, 128
         elif is_deep:  # whole register tiles, with long rows to repay fetching the strided inputs
             self._size = 96, 32 * layout.line
@@ -100,7 +100,7 @@ class WeightGradient:
         They accumulate into `out`, which holds the gradient from earlier blocks of rows.
         """
         whole = Piece(*map(slice, (0, 0), out.array.shape))
-        if self._skips:
+        if self._is_flipped:
             for piece, flipped in self._flipped(program, whole):
                 program.add(transposing.transposed_gradient, flipped, Buffer(out.array[piece]))
         elif self._compacts:
@@ -116,7 +116,7 @@ class WeightGradient:
         so the caller must add the calls that read each piece before taking the next.
         """
         room = self._layout.matrix(*self._size)
-        if self._skips:
+        if self._is_flipped:
             for piece, flipped in self._flipped(program, share):
                 out = Buffer(room[: _length(piece.inputs), : _length(piece.outputs)])
                 program.add(transposing.transposed_gradient, flipped, out)

@@ -169,7 +169,8 @@ class _Learner:
             if sweep + 1 < _N_SWEEPS:
                 residuals = residuals + along_curves
                 curves = NumberCurves(rows, residuals, len(self._training.table.schema.numeric))
-                residuals = residuals - (along_curves := curves(rows.direct))
+                along_curves = curves(rows.direct)
+                residuals = residuals - along_curves
         weights = {i: encoding.weight for i, encoding in codes.items() if encoding.weight}
         if not (encodings := encodings | {i: codes[i] for i in weights}):
             return None

@@ -99,7 +99,7 @@ class NumberCurves:
     def _hinges(self, direct: NDArray[Any]) -> NDArray[Any]:
         """Return how far each number lies above each of its knots, with a column for each."""
         numbers = np.ascontiguousarray(direct[:, : self._knots.shape[1]].T)
-        hinges = (numbers - self._knots[:, :, None]).reshape(-1, len(direct))
+        hinges = (numbers - self._knots[:, :, None]).reshape(self._knots.size, len(direct))
         return np.asarray(np.maximum(hinges, 0, out=hinges).T)
 
 

@@ -81,7 +81,7 @@ def with_supervised_blocks(
 
         def fitted(masks: list[Mask], required: Container[Hashable] = ()) -> list[SupervisedInputs]:
             size = training.data.values_a_row * len(rows) / 8
-            found = in_parallel(lambda mask: fitter(mask, required), masks, size)
+            found = in_parallel(lambda mask: fitter(mask, required), masks, size, fitter.n_bytes)
             return [rows.ranks.agreed(adjust(*pair)) for pair in zip(found, masks, strict=True)]
 
         if fitter.has_other_rows:

@@ -48,7 +48,7 @@ _CHANGEABLE = "learning_rate", "batch_size", "dropout", "weight_decay", "C"
 _WHOLE_RUNS_ONLY = "epochs", "schedule", "validation_fraction"
 # A preset's learning rate is the peak of a schedule, and too high to stay at.
 _STEADY_SHARE = 0.25
-_SETTLED_SHARE = 0.02  # the share of the learning rate after a full `fit`, which has converged
+_SETTLED_SHARE = 0.012  # the share of the learning rate after a full `fit`, which has converged
 _MEMORY = 500  # the weight of the earlier importances, as a number of rows
 _READOUT_ROWS, _READOUT_RATE = 64, 0.02
 

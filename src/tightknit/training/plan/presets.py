@@ -39,7 +39,7 @@ class _Shape(NamedTuple):
 
 
 _EFFORTS = {
-    "fast": _Effort(2, 48, 128, 62, 180_000, 103, 5e-3, 0.12),
+    "fast": _Effort(2, 48, 128, 62, 180_000, 103, 4.5e-3, 0.12),
     "default": _Effort(5, 64, 192, 62, 350_000, 103, 4.5e-3, 0.05),
     "best": _Effort(5, 96, 192, 72, 350_000, 172, 6e-3, 0.02),  # It gets more members.
 }

@@ -69,6 +69,10 @@ class SupervisedFitter:
         n_targets = self._code(training.data.take(np.arange(1))).shape[1]
         limits = options.time_limit, most_cells
         table = TrainingTable(rows.table, config, folds, n_targets, earlier, *limits)
+        # Roughly what one fit takes. Under `max_memory` there is room for only one at a time.
+        n_labelled, n_texts = len(rows.table.categories), rows.table.schema.kinds.count("text")
+        row_bytes = 8 * (1 + n_targets) * (8 + 3 * n_labelled) + 2000 * n_texts
+        self.n_bytes = np.inf if rows.unsampled else len(rows) * row_bytes
         kinds = [] if encoder.is_sparse else BLOCKS  # A sparse matrix's block is its only one.
         self._learners: list[Learner] = list(filter(None, (k.learner(table) for k in kinds)))
 

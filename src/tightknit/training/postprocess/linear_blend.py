@@ -36,14 +36,16 @@ class LinearBlend:
         fits += [partial(fitted, fold.encoded, weights * fold.trained) for fold in held_out.folds]
         self._fits = [_MonotoneRidge(fit, training, n_direct) for fit in fits]
         size = len(weights) * n_direct / 8
-        in_parallel(lambda fit: fit.solve(1.0), self._fits, size)  # Each keeps its decomposition.
+        n_bytes = np.inf if training.unsampled else 8 * len(weights) * training.data.values_a_row
+        # Each fit keeps its decomposition.
+        in_parallel(lambda fit: fit.solve(1.0), self._fits, size, n_bytes)
         edges = pairwise(np.cumsum([0, *(len(fold.rows) for fold in held_out.folds)]))
         inputs = direct_inputs(held_out.data.features, n_direct)
         self._unseen = [inputs[first:stop] for first, stop in edges]
         truth = training.real_targets(held_out.data, outputs)
         truths = np.split(truth, np.cumsum([x.shape[0] for x in self._unseen])[:-1])
         folds = zip(self._fits[1:], self._unseen, truths, strict=True)
-        errors = in_parallel(lambda fold: _squared_errors(*fold), folds, size)
+        errors = in_parallel(lambda fold: _squared_errors(*fold), folds, size, n_bytes)
         self._errors = np.hstack(errors) * held_out.data.row_weights
 
     @classmethod
