@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pytest
+from cases import smooth_table, weights_of
 
 from tightknit import Regressor
+from tightknit.runtime import turns
 from tightknit.runtime.caching import cached_property
 from tightknit.runtime.threads import in_parallel, thread_limit
 
@@ -69,3 +71,31 @@ def test_a_fit_encodes_alike_on_any_number_of_threads():
     models = (Regressor(**settings, n_jobs=n).fit(X, y)._model for n in (1, 4))
     rows = (m.encoder.transform(m.reader.read(X[:50]), np.dtype(float)) for m in models)
     np.testing.assert_allclose(*rows, atol=1e-3)
+
+
+def test_threads_take_turns_in_order(monkeypatch):
+    monkeypatch.setattr(turns, "_TURN_SECONDS", -1.0)
+    queue, order = turns.Turns(1), []
+
+    def work(name):
+        with queue.taken():
+            for _ in range(3):
+                order.append(name)
+                turns.offer_turn()
+
+    threads = [threading.Thread(target=work, args=(name,)) for name in "abc"]
+    with queue.taken():
+        for n_waiting, thread in enumerate(threads, 1):
+            thread.start()
+            while len(queue._waiting) < n_waiting:
+                time.sleep(0.001)
+    for thread in threads:
+        thread.join()
+    assert "".join(order) == "abc" * 3
+
+
+def test_five_members_get_the_same_bits_on_up_to_five_threads():
+    X, y = smooth_table(3000)
+    fits = (Regressor(epochs=4, n_jobs=n, random_state=0).fit(X, y) for n in (1, 2, 3, 5))
+    first, *others = map(weights_of, fits)
+    assert len(first) == 5 and all((weights == first).all() for weights in others)

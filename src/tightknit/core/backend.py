@@ -18,8 +18,8 @@ from tightknit.core.updates import MAX_COEFFICIENTS, Rule
 Depth = Literal["features", "scores", "outputs"]
 
 # The work between checks of the clock, in multiply-adds of the forward pass. With the backward
-# pass, it takes about a tenth of a second on one core.
-WORK_AT_A_TIME = 1_200_000_000
+# pass, it takes about a thirtieth of a second on one core.
+WORK_AT_A_TIME = 400_000_000
 
 # The hyperparameters that may change from one mini-batch step to the next.
 STEP = np.dtype(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 from tightknit.core.problem import Problem, Vector
+from tightknit.runtime.turns import offer_turn
 
 State = dict[str, NDArray[Any]]
 
@@ -131,6 +132,7 @@ class Driver:
                     self.keep(run)
             if stop_reason:
                 return stop_reason
+            offer_turn()
             left = self.deadline.left
             if left <= 0 and len(self.history) < self.max_iter:
                 return "time_limit"

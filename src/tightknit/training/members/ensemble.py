@@ -1,12 +1,14 @@
 """Training the members of an ensemble in parallel, within one time limit."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
 from tightknit.runtime.threads import thread_limit
+from tightknit.runtime.turns import Turns
 from tightknit.solvers.driver import Deadline
 from tightknit.training.members.progress import showing_progress
 from tightknit.training.members.run import MemberRun, Snapshot
@@ -15,7 +17,7 @@ from tightknit.training.shared.training_set import TrainingSet
 _TIME_TO_FINISH = 0.25  # over the time that the members have taken to train
 
 
-class _Turn(NamedTuple):
+class _Slot(NamedTuple):
     """A member's schedule: how many rounds of members train before it, and its thread counts."""
 
     rounds_before: int
@@ -58,7 +60,7 @@ def side_by_side(
     """Call `work` with each member and its share of the threads."""
     abreast = _abreast(runs, training)
     n_threads = training.options.n_threads // abreast
-    _in_threads((delayed(work)(run, n_threads) for run in runs), abreast, deadline)
+    _in_threads([partial(work, run, n_threads) for run in runs], abreast, deadline)
 
 
 def _abreast(runs: list[MemberRun], training: TrainingSet) -> int:
@@ -70,10 +72,19 @@ def _abreast(runs: list[MemberRun], training: TrainingSet) -> int:
     return max(1, min(training.options.n_threads, len(runs)) * is_parallel)
 
 
-def _in_threads(calls: Iterable[Any], abreast: int, deadline: Deadline) -> None:
-    """Run joblib's delayed calls. Threads are enough, since the engine releases the GIL."""
+def _in_threads(calls: Sequence[Callable[[], None]], abreast: int, deadline: Deadline) -> None:
+    """Make the calls, `abreast` at a time. Threads are enough, since the engine releases the GIL.
+
+    Those that would be left over for a last round take turns with the others instead.
+    """
+    turns, n_begun = Turns(abreast), abreast + len(calls) % abreast
+
+    def in_turn(call: Callable[[], None]) -> None:
+        with turns.taken():
+            call()
+
     try:
-        Parallel(abreast, backend="threading", batch_size=1)(calls)
+        Parallel(n_begun, backend="threading", batch_size=1)(map(delayed(in_turn), calls))
     except BaseException:
         deadline.cancelled = True  # joblib cannot stop a thread
         raise
@@ -81,12 +92,9 @@ def _in_threads(calls: Iterable[Any], abreast: int, deadline: Deadline) -> None:
 
 def _share_out(runs: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
     n_threads, abreast = training.options.n_threads, _abreast(runs, training)
-    # A member's threads depend on its place alone, so that a resumed run gives the same bits.
-    last_round = len(runs) % abreast
-    shares = [n_threads // abreast] * (len(runs) - last_round)
-    shares += [n_threads // max(1, last_round)] * last_round
+    shares = n_threads // abreast, max(1, n_threads // len(runs))
     waiting = {
-        run: _Turn(place // abreast, shares[place], max(1, n_threads // len(runs)))
+        run: _Slot(max(0, place - len(runs) % abreast) // abreast, *shares)
         for place, run in enumerate(runs)
         if not run.is_finished
     }
@@ -94,24 +102,24 @@ def _share_out(runs: list[MemberRun], training: TrainingSet, deadline: Deadline)
     if not (training.unsampled or getattr(backend, "supports_sharedmem", False)):
         _train_elsewhere(waiting, training, deadline)
     elif abreast == 1:
-        for run, turn in waiting.items():
-            _train(run, training, deadline, turn)
+        for run, slot in waiting.items():
+            _train(run, training, deadline, slot)
     else:
-        calls = (delayed(_train)(run, training, deadline, turn) for run, turn in waiting.items())
+        calls = [partial(_train, run, training, deadline, slot) for run, slot in waiting.items()]
         _in_threads(calls, abreast, deadline)
 
 
-def _train(run: MemberRun, training: TrainingSet, deadline: Deadline, turn: _Turn) -> None:
+def _train(run: MemberRun, training: TrainingSet, deadline: Deadline, slot: _Slot) -> None:
     # Skip a member that has too little time left, since it would only weaken the ensemble.
-    share_needed = 0.7 / max(1, turn.rounds_before) + _TIME_TO_FINISH * run.recipe.finishes
-    is_late = turn.rounds_before and deadline.left <= share_needed * deadline.elapsed
+    share_needed = 0.7 / max(1, slot.rounds_before) + _TIME_TO_FINISH * run.recipe.finishes
+    is_late = slot.rounds_before and deadline.left <= share_needed * deadline.elapsed
     if run.history or not is_late:
-        with thread_limit(turn.n_blas_threads):  # Apple's BLAS has a limit for each thread.
-            run.train(training, deadline, turn.n_threads)
+        with thread_limit(slot.n_blas_threads):  # Apple's BLAS has a limit for each thread.
+            run.train(training, deadline, slot.n_threads)
 
 
 def _train_elsewhere(
-    waiting: dict[MemberRun, _Turn], training: TrainingSet, deadline: Deadline
+    waiting: dict[MemberRun, _Slot], training: TrainingSet, deadline: Deadline
 ) -> None:
     """Train on the workers of the joblib back end that the user chose, such as Dask's.
 
@@ -119,10 +127,10 @@ def _train_elsewhere(
     """
     backend, n_jobs = get_active_backend()
     n_workers, by_number = effective_n_jobs(n_jobs or -1), {run.number: run for run in waiting}
-    turns = (t._replace(rounds_before=i // n_workers) for i, t in enumerate(waiting.values()))
+    slots = (s._replace(rounds_before=i // n_workers) for i, s in enumerate(waiting.values()))
     calls = (
-        delayed(_trained_copy)(run.detached(), training, deadline, turn)
-        for run, turn in zip(waiting, turns, strict=True)
+        delayed(_trained_copy)(run.detached(), training, deadline, slot)
+        for run, slot in zip(waiting, slots, strict=True)
     )
     form = "generator_unordered" if backend.supports_return_generator else "list"
     workers = Parallel(n_jobs or -1, batch_size=1, pre_dispatch="all", return_as=form)
@@ -139,7 +147,7 @@ def _train_elsewhere(
 
 
 def _trained_copy(
-    run: MemberRun, training: TrainingSet, deadline: Deadline, turn: _Turn
+    run: MemberRun, training: TrainingSet, deadline: Deadline, slot: _Slot
 ) -> tuple[int, Snapshot | None]:
-    _train(run, training, deadline, turn)
+    _train(run, training, deadline, slot)
     return run.number, run.snapshot() if run.is_finished else None
