@@ -70,9 +70,7 @@ def test_a_model_opens_whole(answers):
 
 
 def test_a_checkpoint_outlives_a_change_in_the_presets(answers, monkeypatch, capsys):
-    monkeypatch.setitem(
-        presets._EFFORTS, "default", presets._Effort(3, 32, 32, 10, 100, 50, 0.1, 0.5)
-    )
+    monkeypatch.setitem(presets._EFFORTS, "default", presets._EFFORTS["fast"]._replace(epochs=9))
     monkeypatch.setattr(presets, "_HELD_OUT", 0.4)
     name = "run.checkpoint"
     assert_allclose(QUESTIONS[name](name), answers[name], rtol=1e-4)

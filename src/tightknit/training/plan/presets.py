@@ -24,10 +24,12 @@ class _Effort(NamedTuple):
     width: int  # with at most two classes, and no text or dropout
     widest: int
     epochs: int  # at most
+    epochs_on_few_rows: int  # where they cost little
     most_rows: int  # A larger table gets fewer epochs.
     batch_size: int
     learning_rate: float
     min_gain: float  # see `EarlyStopping`
+    dropout: float  # at most
 
 
 class _Shape(NamedTuple):
@@ -39,9 +41,9 @@ class _Shape(NamedTuple):
 
 
 _EFFORTS = {
-    "fast": _Effort(2, 48, 128, 62, 180_000, 103, 4.5e-3, 0.12),
-    "default": _Effort(5, 64, 192, 62, 350_000, 103, 4.5e-3, 0.05),
-    "best": _Effort(5, 96, 192, 72, 350_000, 172, 6e-3, 0.02),  # It gets more members.
+    "fast": _Effort(2, 48, 128, 62, 62, 180_000, 103, 4.5e-3, 0.12, 0.2),
+    "default": _Effort(5, 64, 192, 62, 93, 350_000, 103, 4.5e-3, 0.05, 0.2),
+    "best": _Effort(5, 96, 192, 72, 72, 350_000, 172, 6e-3, 0.02, 0.3),  # and more members
 }
 _WIDTH_FOR_CLASSES = 96  # the most to which many classes widen a network
 _BEST_OVER_DEFAULT = 7  # in members
@@ -162,6 +164,8 @@ def _enriched(
     epochs = (effort.epochs if is_validated else _UNVALIDATED_EPOCHS) / breadth**0.5
     epochs *= min(1.0, effort.most_rows / breadth / table.n_rows) ** 0.5
     epochs = float(np.clip(epochs * batch_size / usual_batch, 3, 900))  # as many steps in any case
+    if is_validated and table.n_rows < _FEW_ROWS and not given.batch_size:
+        epochs = max(epochs, effort.epochs_on_few_rows / breadth**0.5)
     schedule, loss = _schedule(given, epochs, is_validated), head.unscaled_loss
     unit = 2 ** N_CYCLES.get(schedule, 1) - 1  # so that each cycle ends with an epoch
     # Counts that are mostly zero overfit quickly, so lower the learning rate and raise the decay.
@@ -177,7 +181,7 @@ def _enriched(
         batch_size=batch_size,
         learning_rate=effort.learning_rate / 3**caution,
         schedule=schedule,
-        dropout=_dropout(table),
+        dropout=round(effort.dropout * _need_of_dropout(table), 3),
         weight_decay=_WEIGHT_DECAY * 6.75**caution,
         embedding_rate=0.1**caution,
         # Whoever sets the length or the schedule is ready to wait for it.
@@ -205,13 +209,13 @@ def _width(effort: _Effort, table: Profile) -> float:
     usual = min(effort.width * max(1, table.n_classes / 2) ** 0.25, _WIDTH_FOR_CLASSES)
     # Many common classes need a certain width, whatever the effort.
     least = 54 * (table.n_classes * table.balance**0.5 / 2) ** 0.22
-    width = max(usual, least) * (1 + table.n_texts) / (1 - _dropout(table)) ** 2
+    width = max(usual, least) * (1 + table.n_texts) / (1 - 0.3 * _need_of_dropout(table)) ** 2
     return float(min(width, effort.widest))
 
 
-def _dropout(table: Profile) -> float:
-    """Return the dropout rate. It helps only with enough categorical columns to identify a row."""
-    return min(max(table.n_categories - 10, 0), 6) / 20
+def _need_of_dropout(table: Profile) -> float:
+    """Return a share from 0 to 1. Dropout helps only with enough categories to identify a row."""
+    return min(max(table.n_categories - 10, 0), 6) / 6
 
 
 def _varied(recipe: Recipe, effort: _Effort, given: Settings, table: Profile) -> Recipe:
