@@ -30,6 +30,7 @@ _MOST_FINDINGS = 6  # listed in one warning
 _FEW_ROWS = 10  # In a table this small, even a single unusual row is reported.
 _BY_CHANCE = 1e-6  # the significance level of the binomial test
 _FAR = 3  # how far outside the training range, in its widths, even one value is suspect
+_LEAST_MOVED = 0.4  # the share of a column's values that must show a change of size
 _ROUNDING = 1e-6  # a relative change that a round trip through float32 could make
 
 
@@ -144,6 +145,8 @@ class DriftWatch:
         vocabulary = self._encoder.vocabularies[i]
         n_gaps, *counts = np.bincount(column.codes + 1, minlength=len(column.labels) + 1).tolist()
         self._n_gaps[i] += n_gaps
+        if all(map(vocabulary.place.__contains__, column.labels)):
+            return
         pairs = zip(column.labels, counts, strict=True)
         is_text = self._schema.kinds[i] == "text"  # Unseen texts are normal.
         if unseen := {label: n for label, n in pairs if not (is_text or label in vocabulary.place)}:
@@ -283,11 +286,16 @@ class DriftWatch:
             return factors
         counts, n_trained = self._counts["sizes"], self._summary.n_rows
         n_values = counts.sum(axis=1, keepdims=True)
+        n_far = n_values[:, 0] - counts[:, N_OCTAVES - 1 : N_OCTAVES + 2].sum(axis=1)
+        if not ((n_far >= _LEAST_MOVED * LEAST_ROWS) & (usual.mean_sizes > 0)).any():
+            return factors  # as in most small batches, where the rest would double the time
         for order in (slice(None), slice(None, None, -1)):  # the smallest, and then the largest
             new, old = (
                 np.cumsum(c[:, order], axis=1)[:, : N_OCTAVES - 1] for c in (counts, usual.sizes)
             )
-            is_shown = (new >= n_values * np.maximum(0.4, 3 * old)) & (new > 1.5 * old * n_trained)
+            is_shown = (new >= n_values * np.maximum(_LEAST_MOVED, 3 * old)) & (
+                new > 1.5 * old * n_trained
+            )
             is_shown = is_shown.any(axis=1) & (usual.mean_sizes > 0)
             is_shown &= n_values[:, 0] >= LEAST_ROWS
             middles = np.argmax(np.cumsum(counts, axis=1) >= n_values / 2, axis=1)

@@ -18,7 +18,7 @@ from tightknit.tables.table import Table
 
 _LEAST_DISCRETE_ROWS = 50  # A smaller batch with one label may well be one customer's or one day's.
 _BY_CHANCE = 1e-6
-_ROWS_LOOKED_AT = 2000
+_ROWS_LOOKED_AT, _FIRST_ROWS = 2000, 32
 
 
 def may_be_stuck(summary: Summary, sample: NDArray[Any]) -> bool:
@@ -115,7 +115,9 @@ def _only_values(table: Table) -> Iterator[tuple[int, Any]]:
         if least == least:
             yield i, least if least == most else None
     for i, column in table.categories_at.items():
-        if len(codes := column.codes[column.codes >= 0]):
+        if len(set(column.codes[:_FIRST_ROWS].tolist()) - {-1}) > 1:  # the usual case, and quick
+            yield i, None
+        elif len(codes := column.codes[column.codes >= 0]):
             yield i, column.labels[codes[0]] if (codes == codes[0]).all() else None
 
 

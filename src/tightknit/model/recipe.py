@@ -63,7 +63,7 @@ class Variant:
     "weight_decay validation_fraction n_members metric monotone time_column text_model precision "
     "encoder curve_width category_width enriched auto_architecture holdout_fraction refit "
     "label_smoothing min_gain embedding_rate by_evidence gp_init target variants "
-    "input_rates finishes",
+    "input_rates finishes settled_share",
 )
 @dataclass(frozen=True)
 class Recipe:
@@ -107,6 +107,7 @@ class Recipe:
     variants: tuple[Variant, ...] = ()  # one for each member, or none
     input_rates: InputRates = InputRates()  # It is frozen.
     finishes: bool = False  # once they are scored, members train briefly on all the rows
+    settled_share: float = 0.02  # of the learning rate, for `partial_fit` after a whole fit
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -48,7 +48,6 @@ _CHANGEABLE = "learning_rate", "batch_size", "dropout", "weight_decay", "C"
 _WHOLE_RUNS_ONLY = "epochs", "schedule", "validation_fraction"
 # A preset's learning rate is the peak of a schedule, and too high to stay at.
 _STEADY_SHARE = 0.25
-_SETTLED_SHARE = 0.012  # the share of the learning rate after a full `fit`, which has converged
 _MEMORY = 500  # the weight of the earlier importances, as a number of rows
 _READOUT_ROWS, _READOUT_RATE = 64, 0.02
 
@@ -152,7 +151,7 @@ class LaterBatch(FirstBatch):
         changes |= {"n_members": len(self.earlier.members), "variants": variants}
         recipe = replace(old, **changes, by_evidence=False)
         is_continued = bool(self.earlier.members[0].solver_state)
-        return recipe if is_continued else _slowed(recipe, job, _SETTLED_SHARE)
+        return recipe if is_continued else _slowed(recipe, job, recipe.settled_share)
 
     def conflicts(self, job: Job, recipe: Recipe) -> Iterator[Conflict]:
         yield from super().conflicts(job, recipe)

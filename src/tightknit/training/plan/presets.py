@@ -41,7 +41,7 @@ class _Shape(NamedTuple):
 
 
 _EFFORTS = {
-    "fast": _Effort(2, 48, 128, 62, 62, 180_000, 103, 4.5e-3, 0.12, 0.2),
+    "fast": _Effort(2, 48, 128, 62, 62, 180_000, 103, 5e-3, 0.1, 0.2),
     "default": _Effort(5, 64, 192, 62, 93, 350_000, 103, 4.5e-3, 0.05, 0.2),
     "best": _Effort(5, 96, 192, 72, 72, 350_000, 172, 6e-3, 0.02, 0.3),  # and more members
 }
@@ -184,6 +184,8 @@ def _enriched(
         dropout=round(effort.dropout * _need_of_dropout(table), 3),
         weight_decay=_WEIGHT_DECAY * 6.75**caution,
         embedding_rate=0.1**caution,
+        # Smaller batches take more steps on the same rows.
+        settled_share=Recipe.settled_share * effort.batch_size / _EFFORTS["best"].batch_size,
         # Whoever sets the length or the schedule is ready to wait for it.
         min_gain=0.0 if given.epochs or given.schedule else effort.min_gain,
         encoder=EncoderConfig(knee=1.5, n_knots=64, max_one_hot=16, embed_categories=True),
