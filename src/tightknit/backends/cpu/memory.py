@@ -200,10 +200,8 @@ class Form(NamedTuple):
 
     @classmethod
     def of(cls, data: DataSet, architecture: Architecture) -> "Form":
-        bits, mostly_zeros = (
-            index_bits(data.features),
-            has_mostly_zeros(data.shares_of_zeros, architecture),
-        )
+        bits = index_bits(data.features)
+        mostly_zeros = has_mostly_zeros(data.shares_of_zeros, architecture)
         return cls(bits, data.targets.shape[1], data.weights is not None, mostly_zeros)
 
 

@@ -200,11 +200,9 @@ def _labels(known: KnownLabels, missing: Collection[str], cells: Sequence[Any]) 
     if len(types := set(map(type, cells))) > 1 and not types <= _TEXT_OR_NUMBERS:
         # In a set, True or a decimal could stand for the number 1.
         return Categories.of(np.arange(len(cells)), [_label(known, missing, c) for c in cells])
-    labels = {cell: _label(known, missing, cell) for cell in set(cells)}
-    order = sorted({label for label in labels.values() if label is not None})
-    place: dict[str | None, int] = {label: code for code, label in enumerate(order)}
-    codes = {cell: place.get(label, -1) for cell, label in labels.items()}
-    return Categories(np.fromiter(map(codes.__getitem__, cells), np.int32), tuple(order))
+    place = {cell: i for i, cell in enumerate(set(cells))}
+    codes = np.fromiter(map(place.__getitem__, cells), np.intp)
+    return Categories.of(codes, [_label(known, missing, cell) for cell in place])
 
 
 def _label(known: KnownLabels, missing: Collection[str], cell: Any) -> str | None:
