@@ -58,12 +58,18 @@ def test_a_callback_of_fit_gets_the_history_and_stops_every_member(n_jobs):
     model = Regressor(preset="fast", n_jobs=n_jobs, random_state=0).fit(X, y, callback=seen.append)
     assert sorted(seen, key=lambda entry: entry["member"]) == model.history_
 
+    last_seen = {}
+
     def stop(entry):
+        last_seen[entry["member"]] = entry["epoch"]
         if entry["epoch"] == 20:
             raise StopIteration
 
     assert model.fit(X, y, callback=stop).stop_reason_ == "callback"
-    assert len(model.history_) <= 20 * n_jobs and model.score(X, y) > 0.6
+    # Members that were under way may end their epoch, but none starts another.
+    assert all(e["epoch"] <= min(20, last_seen.get(e["member"], 0) + 1) for e in model.history_)
+    assert len(model.history_) <= sum(last_seen.values()) + 2 * (n_jobs - 1)
+    assert model.score(X, y) > 0.6
     with pytest.raises(ZeroDivisionError):
         model.fit(X, y, callback=lambda entry: 1 / 0)
 
