@@ -53,6 +53,15 @@ class Ridge:
             self._directions, self._projections = X.T @ vectors, vectors.T @ Y
         self._values = np.maximum(values, 0)[:, None]
 
+    def refit(self, features: NDArray[Any], targets: Floats, weights: Floats) -> None:
+        """Change the targets, and keep the decomposition, which must be of these same features.
+
+        There must be at least as many rows as features.
+        """
+        self._means = np.average(targets, 0, weights)
+        moments = features.T @ (weights[:, None] * (targets - self._means))
+        self._projections = self._directions.T @ moments
+
     def solve(self, strength: float) -> tuple[Floats, Floats]:
         """Return the coefficients, of shape (features, targets), and the intercepts."""
         slopes = self._directions @ (self._projections / (self._values + strength))

@@ -168,7 +168,8 @@ class _Learner:
                 residuals = encoding.fit(residuals)
             if sweep + 1 < _N_SWEEPS:
                 residuals = residuals + along_curves
-                curves = NumberCurves(rows, residuals, len(self._training.table.schema.numeric))
+                curves = curves or NumberCurves(rows, len(self._training.table.schema.numeric))
+                curves.fit(residuals)
                 along_curves = curves(rows.direct)
                 residuals = residuals - along_curves
         weights = {i: encoding.weight for i, encoding in codes.items() if encoding.weight}

@@ -81,15 +81,22 @@ class NumberCurves:
     numbers' curves are taken out of its rows' mean, where they would be noise.
     """
 
-    def __init__(self, rows: Supervision, residuals: Floats, n_numbers: int) -> None:
+    def __init__(self, rows: Supervision, n_numbers: int) -> None:
         known = np.flatnonzero(rows.is_known)
         n_hinges = min(_MOST_HINGES, len(known) // _ROWS_A_HINGE)
         n_knots = min(_HINGES_A_COLUMN, n_hinges // n_numbers)
-        some = known[:: 1 + len(known) // _MOST_ROWS]
+        self._some = some = known[:: 1 + len(known) // _MOST_ROWS]
         levels = np.linspace(0, 1, n_knots, endpoint=False)
-        self._knots = np.quantile(rows.direct[some, :n_numbers], levels, axis=0, method="lower")
-        hinges = self._hinges(rows.direct[some])
-        self._slopes, self._intercepts = Ridge(hinges, residuals[some], rows.weights[some]).solve(1)
+        numbers, self._weights = rows.direct[some, :n_numbers], rows.weights[some]
+        knots = np.sort(numbers, axis=0)[(levels * (len(some) - 1)).astype(np.intp)].T
+        is_distinct = np.diff(knots, prepend=-np.inf) > 0
+        self._columns, self._knots = np.nonzero(is_distinct)[0], knots[is_distinct]
+        self._sample = self._hinges(numbers)
+        self._ridge = Ridge(self._sample, np.empty((len(some), 0)), self._weights)
+
+    def fit(self, residuals: Floats) -> None:
+        self._ridge.refit(self._sample, residuals[self._some], self._weights)
+        self._slopes, self._intercepts = self._ridge.solve(1)
 
     def __call__(self, direct: NDArray[Any]) -> Floats:
         slopes = self._slopes.astype(direct.dtype)
@@ -98,9 +105,9 @@ class NumberCurves:
 
     def _hinges(self, direct: NDArray[Any]) -> NDArray[Any]:
         """Return how far each number lies above each of its knots, with a column for each."""
-        numbers = np.ascontiguousarray(direct[:, : self._knots.shape[1]].T)
-        hinges = (numbers - self._knots[:, :, None]).reshape(self._knots.size, len(direct))
-        return np.asarray(np.maximum(hinges, 0, out=hinges).T)
+        hinges = direct.take(self._columns, axis=1)
+        hinges -= self._knots
+        return np.asarray(np.maximum(hinges, 0, out=hinges))
 
 
 class CodeCurve:
