@@ -16,6 +16,7 @@ from tightknit.kernels.targets import CACHE_LINE
 from tightknit.runtime.caching import cached_property
 
 _ZEROS_TO_SKIP = 0.5  # the share of the inputs from which skipping their zeros pays
+_MOST_TO_INDEX = 20_000  # parameters
 _READ_PAST_THE_END = 512  # the most bytes that a kernel may read, and ignore, past an array
 
 
@@ -140,12 +141,28 @@ class Layout:
             views[key] = plane[start : start + rows * stride].reshape(rows, stride)[:, :columns]
         return views
 
+    @cached_property
+    def _places(self) -> NDArray[np.intp] | None:
+        """Each parameter's index in a plane, or None if copying array by array is quicker."""
+        if self.architecture.n_parameters > _MOST_TO_INDEX:
+            return None
+        places = np.empty(self.architecture.n_parameters, np.intp)
+        padded = self.views(np.arange(max(span.stop for span in self.spans.values())))
+        for key, view in self.architecture.views(places).items():
+            view[:] = padded[key]
+        return places
+
     def pack(self, theta: NDArray[Any], plane: NDArray[Any]) -> None:
+        if self._places is not None:
+            plane[self._places] = theta
+            return
         padded = self.views(plane)
         for key, view in self.architecture.views(theta).items():
             padded[key][:] = view
 
     def unpack(self, plane: NDArray[Any]) -> NDArray[Any]:
+        if self._places is not None:
+            return plane.take(self._places)
         theta = np.empty(self.architecture.n_parameters, self.dtype)
         padded = self.views(plane)
         for key, view in self.architecture.views(theta).items():
