@@ -1,7 +1,7 @@
 """Predicting on files in chunks, as Arrow tables with any copied columns and explanations."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,20 +19,27 @@ if TYPE_CHECKING:
 Columns = list[tuple[str, NDArray[Any]]]  # of numbers, or of text as objects
 
 
+class Predicted(NamedTuple):
+    """The predictions for one chunk of rows."""
+
+    columns: Columns
+    explained: NDArray[np.intp] | None = None  # the output to explain for each row; None for all
+    is_flagged: NDArray[np.bool_] | None = None  # for a task that flags rows
+
+
 def prediction_batches(
     model: Model,
     hardware: Hardware,
     source: "Source",
-    predict: Callable[[Table], tuple[Columns, Any]],
+    predict: Callable[[Table], Predicted],
     keep: Sequence[str],
     n_reasons: int,
-    flagged: Callable[[Table], NDArray[np.bool_]] | None = None,
+    flagged_only: bool = False,
 ) -> Iterator[Any]:
     """Yield an Arrow table of predictions for each chunk of the files in `source`.
 
-    `predict` returns a chunk's output columns, and the output to explain for each row (None for
-    all). The input columns named in `keep` are copied in front, and each row's `n_reasons` largest
-    Shapley values are appended: for every row, or for those that `flagged` marks.
+    The input columns named in `keep` are copied in front, and each row's `n_reasons` largest
+    Shapley values are appended: for every row, or for the flagged ones only.
     """
     import pyarrow as pa
 
@@ -48,9 +55,9 @@ def prediction_batches(
         as_text.update(name for name, cells in kept.items() if cells.dtype == object)
         table = watch.add(reader.read_features(parser))
         with sheet.places.cited():
-            columns, explained = predict(table)
+            columns, explained, is_flagged = predict(table)
         if explainer:
-            rows = np.flatnonzero(flagged(table)) if flagged else np.arange(len(table))
+            rows = np.flatnonzero(cast(Any, is_flagged)) if flagged_only else np.arange(len(table))
             columns += _reasons(explainer, model, table, rows, explained, n_reasons)
         taken = {name.lower() for name, _ in columns}
         names_given = [name + "_given" * (name.lower() in taken) for name in kept]

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
@@ -19,7 +19,7 @@ from tightknit.inputs.reader import InputReader
 from tightknit.model.model import Model
 from tightknit.model.settings import Settings, check_kinds, model_setting_names
 from tightknit.model.task import Task
-from tightknit.prediction.batches import Columns, named_columns, prediction_batches
+from tightknit.prediction.batches import Predicted, named_columns, prediction_batches
 from tightknit.runtime.checks import check_count, require
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.settings import settings_of
@@ -92,11 +92,12 @@ class Predictor(Settings, PickledByPublicName):
             self._check_has_std()
         if flagged_only and not n_reasons:
             raise InputError(f"{option('flagged_only')} needs {option('explain', ...)}.")
-        flagged = self._flagger() if flagged_only else None
+        if flagged_only:
+            self._check_flags_rows()
         predict = partial(self._batch_columns, proba=proba, std=return_std)
         model, source = self._current, self._reader.source(X)
         kept, hardware = each(keep), self._hardware
-        return prediction_batches(model, hardware, source, predict, kept, n_reasons, flagged)
+        return prediction_batches(model, hardware, source, predict, kept, n_reasons, flagged_only)
 
     def save(self, path: storage.PathOrFile) -> None:
         """Write the model to one file, which `tightknit.load` opens.
@@ -282,16 +283,12 @@ class Predictor(Settings, PickledByPublicName):
     def _check_has_std(self) -> None:
         raise InputError(f"{option('return_std')} is for regression.")
 
-    def _flagger(self) -> Callable[[Table], NDArray[np.bool_]]:
-        """Return a function that marks the rows which the model flags, if it flags any."""
+    def _check_flags_rows(self) -> None:
         raise InputError(f"{option('flagged_only')} needs a classifier of two classes.")
 
-    def _batch_columns(self, table: Table, proba: bool, std: bool) -> tuple[Columns, Any]:
-        """Return the named output columns of `predict_batches` for one chunk of rows.
-
-        Also return the index of the output to explain for each row, or None to explain them all.
-        """
-        return named_columns(self._fitted.task.output_names, self.predict(table)), None
+    def _batch_columns(self, table: Table, proba: bool, std: bool) -> Predicted:
+        """Return the output columns of `predict_batches` for one chunk of rows."""
+        return Predicted(named_columns(self._fitted.task.output_names, self.predict(table)))
 
     def _scores(self, X: Any, softmax: bool = False) -> tuple[Floats, Floats | None]:
         """Read X, and return the model's raw outputs and each row's exposure, if it has one.

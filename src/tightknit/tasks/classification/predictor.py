@@ -1,6 +1,5 @@
 """The methods of a fitted classifier that need no scikit-learn."""
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 from tightknit.core.formulas import is_formula
 from tightknit.core.losses import LOSSES
 from tightknit.prediction.assessing import AssessingPredictor
-from tightknit.prediction.batches import Columns, named_columns
+from tightknit.prediction.batches import Predicted, named_columns
 from tightknit.prediction.optional_methods import available_if
 from tightknit.tables.kinds import label_of
 from tightknit.tables.table import Table
@@ -111,15 +110,15 @@ class ClassPredictor(ClassifierSettings, AssessingPredictor):
     def _task(self) -> Classification:
         return cast(Classification, self._fitted.task).with_settings(self)
 
-    def _flagger(self) -> Callable[[Table], NDArray[np.bool_]]:
-        if not (task := self._task).is_binary:
-            return super()._flagger()
-        return lambda table: task.choices(self._scores(table)[0]) == task.positive
+    def _check_flags_rows(self) -> None:
+        if not self._task.is_binary:
+            super()._check_flags_rows()
 
-    def _batch_columns(self, table: Table, proba: bool, std: bool) -> tuple[Columns, Any]:
+    def _batch_columns(self, table: Table, proba: bool, std: bool) -> Predicted:
         task, predicted = self._task, self.predict(table)
         # Of many classes, only the predicted one's reasons are shown.
         explained = None if task.multilabel or task.is_binary else task.indices(predicted[:, None])
+        is_flagged = predicted == task.classes[task.positive] if task.is_binary else None
         if task.classes.dtype.kind not in "biu":
             labels = dict(zip(task.classes.tolist(), map(label_of, task.classes), strict=True))
             predicted = np.array([labels[value] for value in predicted.tolist()], object)
@@ -127,4 +126,4 @@ class ClassPredictor(ClassifierSettings, AssessingPredictor):
         if proba:
             names = task.names if task.multilabel else map(label_of, task.classes)
             columns += named_columns([f"p_{name}" for name in names], self.predict_proba(table))
-        return columns, explained
+        return Predicted(columns, explained, is_flagged)

@@ -4,7 +4,7 @@ from typing import Any, Literal, overload
 
 from tightknit.core.arrays import Floats
 from tightknit.prediction.assessing import AssessingPredictor
-from tightknit.prediction.batches import Columns, named_columns
+from tightknit.prediction.batches import Predicted, named_columns
 from tightknit.tables.table import Table
 from tightknit.tasks.regression.error_bars import deviations_of, uncertainty_of
 from tightknit.tasks.regression.settings import RegressorSettings
@@ -44,9 +44,10 @@ class RealPredictor(RegressorSettings, AssessingPredictor):
     def _check_has_std(self) -> None:
         uncertainty_of(self._fitted)
 
-    def _batch_columns(self, table: Table, proba: bool, std: bool) -> tuple[Columns, Any]:
-        columns, explained = super()._batch_columns(table, proba, std)
+    def _batch_columns(self, table: Table, proba: bool, std: bool) -> Predicted:
+        predicted = super()._batch_columns(table, proba, std)
         if std:
             names = [f"{name}_std" for name in self.target_names_]
-            columns += named_columns(names, deviations_of(self._model, table, self._hardware))
-        return columns, explained
+            deviations = deviations_of(self._model, table, self._hardware)
+            predicted.columns.extend(named_columns(names, deviations))
+        return predicted
