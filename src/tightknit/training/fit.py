@@ -15,6 +15,7 @@ from tightknit.evaluation.evaluation import Evaluation
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
 from tightknit.model.task import Task
+from tightknit.runtime.threads import thread_limit
 from tightknit.solvers.driver import Deadline
 from tightknit.tables.rows import Rows
 from tightknit.training.job import Job
@@ -79,6 +80,10 @@ class Fit:
 
     def run(self) -> Model:
         """Split, encode, prepare, train and postprocess, and return the fitted model."""
+        with thread_limit(self.job.options.n_threads):
+            return self._run()
+
+    def _run(self) -> Model:
         job = self.job
         plan = self.plan = job.checkpoint.resumed(self.plan)
         self.encoded = plan.encoder(plan, plan.splitter(plan))

@@ -7,7 +7,6 @@ import numpy as np
 
 from tightknit.core.arrays import Floats
 from tightknit.evaluation.evaluation import Evaluation
-from tightknit.runtime.threads import thread_limit
 from tightknit.tasks.regression.task import Regression
 from tightknit.tasks.regression.uncertainty import Neighbourhood, Noise, Uncertainty
 from tightknit.training.fit import Fit
@@ -24,8 +23,7 @@ def fit_error_bars(fit: Fit) -> None:
         return
     sources = model.encoder.sources[: model.encoder.n_direct]
     importances = model.importances[sources] / np.bincount(sources)[sources]
-    with thread_limit(fit.job.options.n_threads):
-        clusters = Neighbourhood.fit(data.features, importances)
+    clusters = Neighbourhood.fit(data.features, importances)
     spreads = np.std(data.targets, axis=0, dtype=np.float64)
     if model.recipe.by_evidence:
         draws = tuple(run.state["draws"] for run in fit.runs)

@@ -15,7 +15,7 @@ from tightknit.encoding.target_encoding.categories import (
     TargetEncoding,
 )
 from tightknit.model.seen_rows import keys_of
-from tightknit.runtime.threads import in_parallel, thread_limit
+from tightknit.runtime.threads import in_parallel
 from tightknit.tables.rows import Rows
 from tightknit.tables.table import Table
 from tightknit.training.fit import NO_INPUTS, Encoded, Fit, FitPlan
@@ -52,9 +52,8 @@ def fit_encoder(plan: FitPlan, folds: Mask) -> Encoded:
     rows, config = plan.rows, config_of(plan)
     table = _densified(rows.table) if plan.recipe.enriched else rows.table
     config = replace(config, every_curve=not is_sparse(table.numbers))
-    with thread_limit(plan.job.options.n_threads):
-        # A column that is constant in a sample may vary in the other rows.
-        encoder = rows.ranks.agreed(Encoder.fit(table, config, more_to_come=bool(rows.unsampled)))
+    # A column that is constant in a sample may vary in the other rows.
+    encoder = rows.ranks.agreed(Encoder.fit(table, config, more_to_come=bool(rows.unsampled)))
     if rows.n_in_all() > len(rows) and _has_too_many_curves(encoder):
         folds = _first_for_all(folds)
     encoder, unused_curves = _with_screened_curves(plan, folds, encoder)
@@ -76,38 +75,35 @@ def with_supervised_blocks(
     each fit's. `unused_curves` has the curves that each fold lacks, by the bytes of its mask.
     """
     rows, schema, training = plan.rows, encoder.schema, reuse_encoder(encoder, plan, folds).training
-    with thread_limit(plan.job.options.n_threads):
-        fitter = SupervisedFitter(plan, encoder, training, config_of(plan), earlier)
+    fitter = SupervisedFitter(plan, encoder, training, config_of(plan), earlier)
 
-        def fitted(masks: list[Mask], required: Container[Hashable] = ()) -> list[SupervisedInputs]:
-            size = training.data.values_a_row * len(rows) / 8
-            found = in_parallel(lambda mask: fitter(mask, required), masks, size, fitter.n_bytes)
-            return [rows.ranks.agreed(adjust(*pair)) for pair in zip(found, masks, strict=True)]
+    def fitted(masks: list[Mask], required: Container[Hashable] = ()) -> list[SupervisedInputs]:
+        size = training.data.values_a_row * len(rows) / 8
+        found = in_parallel(lambda mask: fitter(mask, required), masks, size, fitter.n_bytes)
+        return [rows.ranks.agreed(adjust(*pair)) for pair in zip(found, masks, strict=True)]
 
-        if fitter.has_other_rows:
-            # Each fold with its own inputs would need its own passes over the rows, and its own
-            # encoded copy of them. So one fold serves all the members, and gives the model's too.
-            [whole] = fitted([folds[0]])
-            folds = _first_for_all(folds) if whole.blocks else folds
-            own = [FoldInputs(held_out) for held_out in _distinct(folds)]
-        else:
-            masks, no_rows, own = _distinct(folds), np.zeros(len(rows), bool), []
-            whole, *tried = fitted([no_rows, *masks])
-            required = {key for inputs in tried for key in inputs.keys(schema)}
-            if tried and not required:  # No member would use what all the rows give.
-                whole = tried[0]
-            elif not required.issubset(whole.keys(schema)):
-                [whole] = fitted([no_rows], required)
-            keys, start = whole.keys(schema), encoder.n_direct
-            for held_out in masks:
-                inputs = tried.pop(0)  # Each fold's blocks are freed as it is done.
-                known = set(inputs.keys(schema))
-                dropped = [start + j for j, key in enumerate(keys) if key not in known]
-                dropped += [
-                    start + len(keys) + j for j in unused_curves.get(held_out.tobytes(), ())
-                ]
-                values = inputs.arranged(keys, schema)
-                own.append(FoldInputs(held_out, start, values, np.array(dropped, np.intp)))
+    if fitter.has_other_rows:
+        # Each fold with its own inputs would need its own passes over the rows, and its own
+        # encoded copy of them. So one fold serves all the members, and gives the model's too.
+        [whole] = fitted([folds[0]])
+        folds = _first_for_all(folds) if whole.blocks else folds
+        own = [FoldInputs(held_out) for held_out in _distinct(folds)]
+    else:
+        masks, no_rows, own = _distinct(folds), np.zeros(len(rows), bool), []
+        whole, *tried = fitted([no_rows, *masks])
+        required = {key for inputs in tried for key in inputs.keys(schema)}
+        if tried and not required:  # No member would use what all the rows give.
+            whole = tried[0]
+        elif not required.issubset(whole.keys(schema)):
+            [whole] = fitted([no_rows], required)
+        keys, start = whole.keys(schema), encoder.n_direct
+        for held_out in masks:
+            inputs = tried.pop(0)  # Each fold's blocks are freed as it is done.
+            known = set(inputs.keys(schema))
+            dropped = [start + j for j, key in enumerate(keys) if key not in known]
+            dropped += [start + len(keys) + j for j in unused_curves.get(held_out.tobytes(), ())]
+            values = inputs.arranged(keys, schema)
+            own.append(FoldInputs(held_out, start, values, np.array(dropped, np.intp)))
     if whole.blocks:
         direct, rest = np.hsplit(training.data.features, [encoder.n_direct])
         data = replace(training.data, features=np.hstack([direct, whole.values, rest]))

@@ -22,7 +22,6 @@ from tightknit.model.settings import model_settings
 from tightknit.model.summary import Summary
 from tightknit.model.task import Task
 from tightknit.runtime.diagnostics import option
-from tightknit.runtime.threads import thread_limit
 from tightknit.solvers.driver import Deadline
 from tightknit.tables.rows import Rows
 from tightknit.training.conflicts import SMOOTH, Conflict
@@ -101,8 +100,7 @@ class FirstBatch(Planner):
         One batch is too small for target encodings, so they are fitted only with a `text_model`,
         which needs them.
         """
-        with thread_limit(plan.job.options.n_threads):
-            encoder = Encoder.fit(plan.rows.table, config := config_of(plan), more_to_come=True)
+        encoder = Encoder.fit(plan.rows.table, config := config_of(plan), more_to_come=True)
         if one_hot := encoder.block(OneHot):
             encoder = encoder.replacing(one_hot.with_spare_inputs(plan.rows.table))
         if config.text_model:
@@ -218,11 +216,10 @@ def _slowed(recipe: Recipe, job: Job, share: float) -> Recipe:
 
 
 def _train_one_epoch(runs: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
-    with thread_limit(n_threads := training.options.n_threads):
-        for run in runs:
-            if training.options.verbose:
-                run.progress = Lines(len(runs), 1)
-            run.train_one_epoch(training, n_threads)
+    for run in runs:
+        if training.options.verbose:
+            run.progress = Lines(len(runs), 1)
+        run.train_one_epoch(training, training.options.n_threads)
 
 
 def _keep_solver_states(fit: Fit) -> None:

@@ -30,6 +30,7 @@ class _Effort(NamedTuple):
     learning_rate: float
     min_gain: float  # see `EarlyStopping`
     dropout: float  # at most
+    schedule: str = "five_cycles"  # for a run that is long enough
 
 
 class _Shape(NamedTuple):
@@ -43,8 +44,9 @@ class _Shape(NamedTuple):
 _EFFORTS = {
     "fast": _Effort(2, 48, 128, 62, 62, 180_000, 103, 5e-3, 0.1, 0.2),
     "default": _Effort(5, 64, 192, 62, 93, 350_000, 103, 4.5e-3, 0.05, 0.2),
-    "best": _Effort(5, 96, 192, 72, 72, 350_000, 172, 6e-3, 0.02, 0.3),  # and more members
+    "best": _Effort(5, 96, 192, 72, 72, 350_000, 172, 6e-3, 0.02, 0.3, "cycles"),
 }
+_SETTLING_BATCH = 172  # the batch size for which `Recipe.settled_share` was chosen
 _WIDTH_FOR_CLASSES = 96  # the most to which many classes widen a network
 _BEST_OVER_DEFAULT = 7  # in members
 _WEIGHT_DECAY = 0.3
@@ -166,7 +168,7 @@ def _enriched(
     epochs = float(np.clip(epochs * batch_size / usual_batch, 3, 900))  # as many steps in any case
     if is_validated and table.n_rows < _FEW_ROWS and not given.batch_size:
         epochs = max(epochs, effort.epochs_on_few_rows / breadth**0.5)
-    schedule, loss = _schedule(given, epochs, is_validated), head.unscaled_loss
+    schedule, loss = _schedule(effort, given, epochs, is_validated), head.unscaled_loss
     unit = 2 ** N_CYCLES.get(schedule, 1) - 1  # so that each cycle ends with an epoch
     # Counts that are mostly zero overfit quickly, so lower the learning rate and raise the decay.
     caution = round(min(1.0, table.zeros / 0.75) ** 2, 2) * (loss.targets == "counts")
@@ -185,7 +187,7 @@ def _enriched(
         weight_decay=_WEIGHT_DECAY * 6.75**caution,
         embedding_rate=0.1**caution,
         # Smaller batches take more steps on the same rows.
-        settled_share=Recipe.settled_share * effort.batch_size / _EFFORTS["best"].batch_size,
+        settled_share=Recipe.settled_share * effort.batch_size / _SETTLING_BATCH,
         # Whoever sets the length or the schedule is ready to wait for it.
         min_gain=0.0 if given.epochs or given.schedule else effort.min_gain,
         encoder=EncoderConfig(knee=1.5, n_knots=64, max_one_hot=16, embed_categories=True),
@@ -198,12 +200,11 @@ def _enriched(
     )
 
 
-def _schedule(given: Settings, epochs: float, is_validated: bool) -> str:
+def _schedule(effort: _Effort, given: Settings, epochs: float, is_validated: bool) -> str:
     """Return the schedule. More cycles let a run stop sooner, but each needs a few epochs."""
     if not is_validated or (given.epochs or epochs) < 12:
         return "one_cycle"
-    can_stop_soon = given.preset != "best" and not given.epochs
-    return "five_cycles" if can_stop_soon and epochs >= 53 else "cycles"
+    return effort.schedule if epochs >= 53 and not given.epochs else "cycles"
 
 
 def _width(effort: _Effort, table: Profile) -> float:

@@ -74,8 +74,7 @@ def calibrate(fit: Fit, blends: bool = False) -> None:
         scores = gain * held_out.scores + shifts + (0 if linear is None else share * linear)
         return np.asarray(scores[~is_used])
 
-    with thread_limit(training.options.n_threads):
-        blend = LinearBlend.of(training, held_out) if may_blend else None
+    blend = LinearBlend.of(training, held_out) if may_blend else None
     with thread_limit(1):  # What is left is too small for BLAS's threads to repay waking them.
         (gain, share, shifts), strength, _ = fitted(np.ones(len(data), bool))
         readouts = [Readout(gain, shifts)] * (1 + len(held_out.folds))

@@ -10,7 +10,6 @@ import numpy as np
 from tightknit.core.data import stacked
 from tightknit.evaluation.evaluation import Evaluation, Fold
 from tightknit.inspection.importances import importances_on
-from tightknit.runtime.threads import thread_limit
 from tightknit.training.fit import Fit
 from tightknit.training.members.ensemble import refit_ensemble
 from tightknit.training.members.run import members_of
@@ -99,6 +98,5 @@ def take_new_weights(fit: Fit) -> None:
 
 
 def measure_importances(fit: Fit) -> None:
-    with thread_limit(fit.job.options.n_threads):
-        importances = importances_on(fit.model, fit.training.data.features)
+    importances = importances_on(fit.model, fit.training.data.features)
     fit.model = replace(fit.model, importances=importances)
