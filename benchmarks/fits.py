@@ -37,6 +37,8 @@ def main() -> None:
     rows.append(["score", *(f"{score(errors[model]):.4f}" for model in ("lightgbm", *PRESETS))])
     print(describe_machine(1))
     print_table(["table", "LightGBM's seconds", *(f"{preset} over it" for preset in PRESETS)], rows)
+    print()
+    accuracy.report(results, tables, None)
 
 
 if __name__ == "__main__":

@@ -42,14 +42,23 @@ def fit(name: str, n_threads: int | None = None) -> None:
     return None
 
 
+def two_separate_fits(name: str) -> None:
+    with mock.patch.dict(os.environ, OMP_NUM_THREADS="1"), ThreadPoolExecutor(2) as callers:
+        list(callers.map(fit, [name] * 2))
+
+
 def threads(rounds: int) -> None:
+    """The limit for two threads is what two separate fits of one thread each gain."""
     counts = sorted({1, 2, resolve_threads()})
 
     def row(name: str) -> list[str]:
-        seconds = best_seconds({str(n): partial(fit, name, n) for n in counts}, 2 * rounds)
-        return [name, *(f"{seconds['1'] / seconds[str(n)]:.2f}" for n in counts[1:])]
+        runs = {str(n): partial(fit, name, n) for n in counts}
+        seconds = best_seconds(runs | {"separate": partial(two_separate_fits, name)}, 2 * rounds)
+        gains = [seconds["1"] / seconds[str(n)] for n in counts[1:]]
+        return [name, *(f"{gain:.2f}" for gain in (*gains, 2 * seconds["1"] / seconds["separate"]))]
 
-    print_table(["shape", *(f"{n} threads, times one" for n in counts[1:])], map(row, SHAPES))
+    header = ["shape", *(f"{n} threads, times one" for n in counts[1:]), "the limit for two"]
+    print_table(header, map(row, SHAPES))
 
 
 def rivals(rounds: int) -> None:
