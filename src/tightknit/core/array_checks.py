@@ -33,7 +33,9 @@ def refuse_cells(name: str, values: NDArray[Any], bad: NDArray[np.bool_], reason
         raise error
 
 
-def finite_array(name: str, given: Any, dtype: DTypeLike | None = None) -> NDArray[np.floating]:
+def finite_array(
+    name: str, given: Any, dtype: DTypeLike | None = None, *, allow_nan: bool = False
+) -> NDArray[np.floating]:
     """Convert `given` to a C-ordered float array, raising an error if it is not all finite.
 
     With no `dtype`, float32 is kept and everything else becomes float64.
@@ -51,7 +53,8 @@ def finite_array(name: str, given: Any, dtype: DTypeLike | None = None) -> NDArr
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of real numbers: {error}.") from None
     if not is_finite(values):
-        refuse_cells(name, source, ~np.isfinite(values), f"it must be finite in {values.dtype}")
+        is_bad = np.isinf(values) if allow_nan else ~np.isfinite(values)
+        refuse_cells(name, source, is_bad, f"it must be finite in {values.dtype}")
     return values
 
 

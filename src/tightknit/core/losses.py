@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from tightknit.core.missing_targets import where_known
 from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Array, Floats, Namespace, indicator
 from tightknit.core.elementary import sigmoid
@@ -66,6 +67,10 @@ class Loss:
         The deviance is twice the excess of the loss over this minimum.
         """
         return np.zeros_like(y)
+
+    def least_by_row(self, y: Floats) -> Floats:
+        """Return the sum of `least` over each row's known targets."""
+        return np.asarray(where_known(self.least(y), y).sum(axis=1))
 
     def linearised(self, y: Floats) -> Floats:
         """Return the targets on the scale that target encodings and linear models should fit."""

@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import where_known
 from tightknit.core.backend import Backend, Depth
 from tightknit.core.data import DataSet, dense
 from tightknit.runtime.caching import cached_property
@@ -95,7 +96,10 @@ class Problem:
         is its Jacobian at theta. The loss must be the squared loss.
         """
         predict = self.backend.predictor(other, "outputs")
-        parts = (DataSet(p.features, predict(p.features), p.weights) for p in self.data.parts())
+        parts = (
+            DataSet(p.features, np.where(np.isnan(p.targets), np.nan, predict(p.features)), p.weights)
+            for p in self.data.parts()
+        )
         return -self.row_scale * self._sum_and_gradient(theta, parts)[1]
 
     def gauss_newton_matrix(self, theta: Vector, pause: T) -> Generator[T, None, Vector]:
@@ -115,12 +119,21 @@ class Problem:
                     block *= np.sqrt(rows.weights, dtype=np.float64)[:, None, None]
                 if not self.backend.loss.is_least_squares:
                     block *= np.sqrt(self._curvatures(theta, rows) / 2)[:, :, None]
+                block[np.isnan(rows.targets)] = 0
                 lines = block.reshape(-1, len(theta))
                 matrix = scipy.linalg.blas.dsyrk(
                     2 * self.row_scale, lines.T, 1.0, matrix, overwrite_c=True
                 )
                 yield pause
         return self.allreduce(matrix)
+
+    def weight_of_known_targets(self) -> float:
+        """Return the rows' total weight, counted once for each target that a row has."""
+        missing = np.zeros(1)
+        for part in self.data.parts():
+            missing += np.sum(part.row_weights * np.isnan(part.targets).sum(axis=1))
+        n_outputs = self.backend.architecture.widths[-1]
+        return self.data.total_weight * n_outputs - float(self.allreduce(missing)[0])
 
     def allreduce(self, sums: Vector) -> Vector:
         """Sum an array over all MPI ranks, in place, and return it."""
@@ -137,7 +150,7 @@ class Problem:
         u = self.backend.predictor(theta, cast(Depth, depth))(rows.features).astype(np.float64)
         B = np.maximum(loss.second_derivative(np, u, rows.targets, loss.per_output(u.shape[1])), 0)
         slopes = scipy.special.expit(u) * scipy.special.expit(-u) if loss.output else 1.0
-        return np.asarray(B / np.maximum(slopes, 1e-100) ** 2)
+        return np.asarray(where_known(B, rows.targets) / np.maximum(slopes, 1e-100) ** 2)
 
     def _sum_and_gradient(self, theta: Vector, parts: Iterator[DataSet]) -> tuple[float, Vector]:
         sums = np.zeros(1 + len(theta))

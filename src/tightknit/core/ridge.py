@@ -1,5 +1,7 @@
 """Closed-form ridge regression, at many regularisation strengths for the cost of one."""
 
+from collections.abc import Callable
+from functools import partial
 from operator import iadd
 from typing import Any
 
@@ -112,17 +114,42 @@ class KrylovRidge(Ridge):
         self._projections = self._directions.T @ first
 
 
+class RidgeByTarget(Ridge):
+    """Ridge regression where some targets are missing. Each is fitted to the rows that have it."""
+
+    def __init__(
+        self, kind: type[Ridge], features: Any, targets: NDArray[Any], weights: Floats
+    ) -> None:
+        self._n_features, self._fits = features.shape[1], list[Ridge | None]()
+        for column in targets.T:
+            own = np.where(np.isnan(column), 0, weights)
+            values = np.nan_to_num(column)[:, None]
+            self._fits.append(kind(features, values, own) if own.any() else None)
+
+    def solve(self, strength: float) -> tuple[Floats, Floats]:
+        flat = np.zeros((self._n_features, 1)), np.zeros(1)
+        lines = [fit.solve(strength) if fit else flat for fit in self._fits]
+        slopes, intercepts = map(np.hstack, zip(*lines, strict=True))
+        return slopes, intercepts
+
+
 def _rows_at_a_time(width: int) -> int:
     return max(_LEAST_ROWS, _CELLS_AT_A_TIME // max(1, width))
 
 
-def affordable_ridge(features: Any, n_targets: int) -> type[Ridge] | None:
+def affordable_ridge(
+    features: Any, n_targets: int, has_gaps: bool = False
+) -> Callable[[Any, NDArray[Any], Floats], Ridge] | None:
     """Return `Ridge` if the features are dense and it is affordable, or else `KrylovRidge`.
 
     Return None if that too would cost too much, or if it does not suit the data: it needs more than
-    100 features, and at most 10 targets.
+    100 features, and at most 10 targets. With `has_gaps`, each target is fitted by itself.
     """
     n_rows, n_features = features.shape
+    if has_gaps:
+        is_cheap = n_targets * n_rows * n_features * min(n_rows, n_features) <= 4 * _MOST_WORK
+        kind: Any = affordable_ridge(features, 1) if is_cheap else None
+        return kind and partial(RidgeByTarget, kind)
     if not is_sparse(features) and is_affordable(n_rows, n_features, n_targets):
         return Ridge
     n_values = features.nnz if is_sparse(features) else n_rows * n_features

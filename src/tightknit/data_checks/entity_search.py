@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import filled
 from tightknit.core.arrays import Floats
 from tightknit.data_checks.entities import Entities, are_placeholders, connected
 from tightknit.data_checks.entity_keys import KEY_KINDS, Key, candidate_keys
@@ -169,7 +170,7 @@ class EntitySearch:
 
 def _comparable(targets: NDArray[Any], are_classes: bool) -> Floats:
     """Return a code for each class, or each number's place from 0 to 1 among the distinct ones."""
-    columns = targets.T[:_MOST_TARGETS]
+    columns = filled(targets[:, :_MOST_TARGETS]).T
     if are_classes:
         return np.column_stack(list(map(renumbered, columns))).astype(float)
     # Exact ranks would set an entity's own values apart, however close they were.

@@ -10,7 +10,7 @@ from tightknit.runtime.diagnostics import advice, warn
 from tightknit.tables.rows import Rows, renumbered
 from tightknit.tables.table import Table
 
-_MOST_ROWS = 4000
+_LEAST_ROWS, _MOST_ROWS = 30, 4000
 _FIRST_LOOK = 200  # rows in a first, quick pass, which rules out nearly every column
 _MOST_TARGETS = 20
 _COLUMNS_AT_A_TIME = 500
@@ -27,12 +27,16 @@ def warn_of_leaks(rows: Rows, are_classes: bool) -> None:
     are checked, and none if the table is sparse, or has one column or under 30 rows.
     """
     table, schema = rows.table, rows.table.schema
-    if len(schema.kinds) < 2 or is_sparse(table.numbers) or len(table) < 30:
+    if len(schema.kinds) < 2 or is_sparse(table.numbers):
         return
-    sample = np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]  # shuffling breaks ties
-    every, few = np.arange(len(schema.kinds)), sample[:_FIRST_LOOK]
-    first_orders = list(_orders(table, few, every))
+    shuffled = np.random.default_rng(0).permutation(len(table))  # Shuffling breaks ties.
+    every, few = np.arange(len(schema.kinds)), np.empty(0, np.intp)
     for target, values in zip(rows.y.names[:_MOST_TARGETS], rows.y.values.T, strict=False):
+        known = shuffled[~np.isnan(values[shuffled])] if len(rows.y.names) > 1 else shuffled
+        if len(sample := known[:_MOST_ROWS]) < _LEAST_ROWS:
+            continue
+        if not np.array_equal(few, sample[:_FIRST_LOOK]):
+            first_orders = list(_orders(table, few := sample[:_FIRST_LOOK], every))
         shares = _shares(first_orders, values[few], are_classes, 0)
         suspects = every[shares < _SUSPECT[not are_classes]]
         shares = _shares(_orders(table, sample, suspects), values[sample], are_classes, 1)

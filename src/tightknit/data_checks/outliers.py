@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import known_values
 from tightknit.runtime.diagnostics import advice, cell, warn
 from tightknit.tables.rows import Rows
 from tightknit.tables.targets import Targets
@@ -71,7 +72,7 @@ def warn_of_sentinels(y: Targets) -> None:
     if y.values.dtype.kind not in "if":
         return
     for name, column in zip(y.names[:20], y.values[:: 1 + len(y.values) // 20_000].T, strict=False):
-        values, counts = np.unique(column.astype(np.float64), return_counts=True)
+        values, counts = np.unique(known_values(column.astype(np.float64)), return_counts=True)
         for end, (nearest, farthest) in ((0, (1, -1)), (-1, (-2, 0))) if len(values) > 5 else ():
             value, near = values[end], values[nearest]
             is_code = value % 1 == 0 and (value < 0 or str(int(value)).startswith("99"))
@@ -90,7 +91,7 @@ def _limits(column: NDArray[np.float64], reach: float) -> list[tuple[float, floa
     The bounds lie `reach` times the width of the central values beyond those values. Both pairs are
     infinite if the column has fewer than 10 distinct values.
     """
-    distinct = np.unique(column)
+    distinct = np.unique(known_values(column))
     if len(distinct) < 10:
         return [(-np.inf, np.inf)] * 2
     few = 1 + len(distinct) // 100

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import filled
 from tightknit.backends.choice import Hardware
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet, is_sparse
@@ -96,7 +97,7 @@ class Evaluation:
         groups = self.source.groups
         units = renumbered(self.places if groups is None else groups[self.places])
         units = units if units.max() else renumbered(self.places)
-        means = np.bincount(units, self.data.targets[:, 0]) / np.bincount(units)
+        means = np.bincount(units, filled(self.data.targets[:, :1])[:, 0]) / np.bincount(units)
         n_parts = int(np.clip(1 + _SCORES_FOR_A_PART // self.scores.size, 2, 5))
         shuffled = np.random.default_rng(0).permutation(len(means))
         part_of = (np.argsort(np.lexsort((shuffled, means))) % n_parts)[units]

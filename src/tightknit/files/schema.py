@@ -48,10 +48,10 @@ class RowReader:
         self._source = self._place = self._advice = ""
 
     def has_targets(self, y: Table, sheet: Sheet) -> NDArray[np.bool_]:
-        """Return a mask of the rows that have every target, and count the others."""
-        kept = np.ones(len(y), bool)
+        """Return a mask of the rows that have any target, and count the others."""
+        kept = np.full(len(y), not y.schema.kinds)
         for _, column in y.columns():
-            kept &= ~is_missing(column)
+            kept |= ~is_missing(column)
         if not (self.n_lacking or kept.all()):
             self._source, self._place = sheet.source, sheet.places.describe(int(kept.argmin()))
             for name, kind in y.schema.by_name().items():

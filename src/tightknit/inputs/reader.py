@@ -20,7 +20,7 @@ from tightknit.tables.table import Table
 from tightknit.tables.targets import (
     Targets,
     TargetType,
-    have_values,
+    are_markers,
     no_targets,
     read_targets,
     warn_of_another_order,
@@ -88,27 +88,32 @@ class InputReader(NamedTuple):
         watch.warn()
 
     def targets(self, y: Any, name: str = "y") -> tuple[Targets, NDArray[np.bool_]]:
-        """Return the parsed targets, and a mask of the rows whose targets are all present.
+        """Return the parsed targets, and a mask of the rows that have at least one.
 
-        A target is absent if it is a marker for a missing value, such as one given in `missing`.
+        A target is absent if it is NaN, or a marker for a missing value, such as one given in `missing`.
         """
         if isinstance(y, Targets):
             return y, np.ones(len(y.values), bool)
-        is_spelled: Any = True
+        is_absent: Any = False
         are_numbers = self.target_type == "numbers"
         is_text = are_numbers and (y := read_targets(y, name)).values.dtype.kind in "OUT"
         if is_text and (y := spelled_targets(y, self.rules)).values.dtype.kind == "f":
-            is_spelled = ~np.isnan(y.values).any(axis=1)
+            is_absent = np.isnan(y.values)
             y = y._replace(values=np.nan_to_num(y.values))
         targets = self.read_y(y, name)
-        return targets, have_values(targets, self.rules) & is_spelled
+        is_absent = is_absent | are_markers(targets, self.rules)
+        if len(targets.names) < 2:
+            return targets, ~is_absent.any(axis=1)
+        if is_absent.any():
+            targets = targets._replace(values=np.where(is_absent, np.nan, targets.values))
+        return targets, ~np.isnan(targets.values).all(axis=1)
 
     def paired(
         self, X: Any, table: Table, y: Any, weight: Any, groups: Any = None, name: str = "y"
     ) -> Rows:
         """Combine an in-memory table with its targets, weights and groups into `Rows`.
 
-        Rows with a missing target or a weight of zero are dropped. `table` is the parsed form of X,
+        Rows with no target or a weight of zero are dropped. `table` is the parsed form of X,
         and `weight` and `groups` may name columns of X.
         """
         given = no_targets(len(table)) if self.target_type == "none" else y
@@ -118,7 +123,7 @@ class InputReader(NamedTuple):
         warn_of_another_order(X, y)
         if not kept.all():
             if not kept.any():
-                raise InputError(f"Every row's target is given to {option('missing')}.")
+                raise InputError(f"Every row's target is NaN, or is given to {option('missing')}.")
             warn(f"Left out {counted(int(np.sum(~kept)), 'row')} whose target stands for no value.")
             rows = rows.take(kept)
         return rows.without_absent()

@@ -58,12 +58,14 @@ def loss_curvatures(
                 curvature += formula.derivative(xp, u, y, p) * function.second_derivative(xp, s, u)
             else:  # A user's loss may not be convex.
                 curvature = xp.maximum(curvature, 0.0)
+            curvature = xp.where(y.equals(y), curvature, 0.0)
             out.row(row).store(j, xp.where(e.lanes_below(out.columns - j), weight * curvature, 0.0))
 
 
 def softmax_curvatures(
     e: Emitter,
     outputs: Matrix,
+    targets: Matrix,
     weights: Matrix,
     deltas: Matrix,
     out: Matrix,
@@ -77,6 +79,9 @@ def softmax_curvatures(
         for j in e.vectors(out):
             z = outputs.row(row).vector(j)
             curvature = weight * (2 * z * z if squared else z)
+            if squared:
+                y = targets.row(row).vector(j)
+                curvature = xp.where(y.equals(y), curvature, 0.0)
             out.row(row).store(
                 j, curvature + deltas.row(row).vector(j) if squared and exact else curvature
             )

@@ -68,12 +68,12 @@ def lone_loss(
 
 
 def _term(loss: str, output: str, s: Value, y: Value, p: Value) -> tuple[Value, Value]:
-    """One output's loss, and its derivative in s."""
+    """One output's loss, and its derivative in s. Both are 0 if the target is missing."""
     formula, function = loss_named(loss)(), activation_named(output)
     u = function.value(xp, s)
-    return formula.value(xp, u, y, p), formula.derivative(xp, u, y, p) * function.derivative(
-        xp, s, u
-    )
+    value = formula.value(xp, u, y, p)
+    derivative = formula.derivative(xp, u, y, p) * function.derivative(xp, s, u)
+    return xp.where(y.equals(y), value, 0.0), xp.where(y.equals(y), derivative, 0.0)
 
 
 def cross_entropy(

@@ -27,7 +27,8 @@ def checked_data(network: Architecture, loss: Loss, X: Any, Y: Any, sample_weigh
 def _checked_targets(Y: Any, loss: Loss, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
     """Validate Y for outputs of this shape, and return it in the form that `DataSet` expects."""
     n_rows, n_outputs = shape
-    targets = checks.finite_array("Y", Y, dtype)
+    may_have_gaps = loss.targets != "classes" and n_outputs > loss.outputs_per_target
+    targets = checks.finite_array("Y", Y, dtype, allow_nan=may_have_gaps)
     if targets.ndim > 2 or len(targets) != n_rows:
         raise ValueError(f"Y must have shape {shape}, to match X; got {targets.shape}.")
     targets = targets.reshape(n_rows, -1)
@@ -42,9 +43,9 @@ def _checked_targets(Y: Any, loss: Loss, shape: tuple[int, int], dtype: DTypeLik
         raise ValueError(f"Y must have shape {shape}, a column an output; got {np.shape(Y)}.")
     if kind == "signs":
         negative = -1 if (targets == -1).any() else 0
-        stray = (targets != 1) & (targets != negative)
+        stray = (targets != 1) & (targets != negative) & ~np.isnan(targets)
         checks.refuse_cells("Y", targets, stray, f"{needs} labels that are -1 and +1, or 0 and 1")
-        return np.where(targets == 1, 1, -1).astype(dtype)
+        return np.where(targets == negative, -1, targets).astype(dtype)
     if kind != "real":
         checks.refuse_cells("Y", targets, targets < 0, f"{needs} targets of at least 0")
     loss.check_targets("Y", targets)

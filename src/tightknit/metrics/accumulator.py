@@ -33,6 +33,19 @@ class Chunk(NamedTuple):
     hashes: NDArray[np.uint64]  # of the rows' positions, for sampling
 
 
+def over_known_targets(means: dict[str, Floats]) -> dict[str, Floats]:
+    """Return means over the rows that have each target, from means over all the rows.
+
+    The term "known" marks those rows, and the other terms are 0 elsewhere. A target that no row has
+    is left out. A term with one value for the whole row is unchanged.
+    """
+    shares, is_scored = means["known"], means["known"][0] > 0
+    return {
+        name: (values / shares)[:, is_scored] if values.shape == shares.shape else values
+        for name, values in means.items()
+    }
+
+
 class MetricAccumulator:
     """Computes metrics and their jackknife intervals from predictions that arrive in chunks.
 

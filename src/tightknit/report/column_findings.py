@@ -106,9 +106,11 @@ def worst_segments(table: Table, outcomes: Outcomes, order: Sequence[int]) -> li
         candidates = []
         for label, rows in _segments(*columns[i], max(_LEAST_ROWS, _LEAST_SHARE * len(table))):
             shares = weights[rows] / weights[rows].sum()
-            miss, predicted, actual = (
-                float(np.sum(shares * values[rows]))
-                for values in (outcomes.misses, outcomes.predicted[:, 0], outcomes.actual[:, 0])
+            miss = float(np.sum(shares * outcomes.misses[rows]))
+            known = rows & ~np.isnan(outcomes.actual[:, 0])
+            predicted, actual = (
+                float(np.average(values[known, 0], weights=weights[known])) if known.any() else np.nan
+                for values in outcomes[:2]
             )
             luck = float(np.linalg.norm(shares * (outcomes.misses[rows] - miss) / (usual or 1)))
             if usual and (excess := miss / usual - 1 - 2 * luck) > 0:

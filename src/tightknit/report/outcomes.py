@@ -21,10 +21,11 @@ class Outcomes(NamedTuple):
     def pooled(self, width: int) -> "Outcomes":
         """Return these outcomes with the first `width` outputs flattened into one vector.
 
-        Each row's error and weight are repeated to match.
+        Each row's error and weight are repeated to match, and missing targets are left out.
         """
-        predicted, actual = (values[:, :width].ravel() for values in self[:2])
-        return Outcomes(predicted, actual, *(np.repeat(values, width) for values in self[2:]))
+        rows, outputs = np.nonzero(~np.isnan(self.actual[:, :width]))
+        predicted, actual = (values[rows, outputs] for values in self[:2])
+        return Outcomes(predicted, actual, self.misses[rows], self.weights[rows])
 
     def gains(self, shares: Any) -> tuple[Floats, Floats]:
         """Return the cumulative gains curves of the predicted and of the actual values.

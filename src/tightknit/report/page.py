@@ -50,6 +50,8 @@ def write_report(
     results = {name: each.results() for name, each in accumulators.items()}
     n_pooled = outcomes.actual.shape[1] if report.pools_outputs else 1
     pooled, tables = outcomes.pooled(n_pooled), {}
+    if not len(pooled.actual):
+        raise ValueError(f"A report needs rows that have a value for {model.task.names[0]!r}.")
     if context.rows_name:
         tables[f"On {context.rows_name} ({len(evaluation.truth):,} rows)"] = results
     if stored := model.held_out_scores:

@@ -47,15 +47,16 @@ def learning_curves(history: Floats) -> Plot:
     return _finished(axes, "Learning curves", caption)
 
 
-def roc(happened: NDArray[np.bool_], evidence: Floats, weights: Floats) -> Plot | None:
+def roc(happened: Floats, evidence: Floats, weights: Floats) -> Plot | None:
     """Plot one-vs-rest ROC curves, or return None if no class has both positives and negatives.
 
-    `happened` has the true classes as indicators, and `evidence` the scores, both (rows, classes).
+    `happened` has the true classes as 0, 1 or NaN, and `evidence` the scores, both (rows, classes).
     """
     axes, areas = _axes("false positive rate", "true positive rate"), list[float]()
     for truth, values in zip(happened.T, evidence.T, strict=True):
-        if truth.any() and not truth.all():
-            false, true, _ = roc_curve(truth, values, sample_weight=weights)
+        if (truth == 0).any() and (truth == 1).any():
+            rows = ~np.isnan(truth)
+            false, true, _ = roc_curve(truth[rows], values[rows], sample_weight=weights[rows])
             areas.append(auc(false, true))
             if len(areas) <= _MOST_CURVES:
                 axes.plot(false, true, color=_BLUE, lw=1.3, alpha=1 if len(happened.T) < 4 else 0.5)
@@ -132,7 +133,9 @@ def calibration(pooled: Outcomes) -> Plot:
 
 
 def against_actual(name: str, truth: Floats, predicted: Floats) -> list[Plot]:
-    rows = np.random.default_rng(0).permutation(len(truth))[:_MOST_POINTS]
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(truth)))[:_MOST_POINTS]
+    if not len(rows):
+        return []
     truth, predicted = truth[rows], predicted[rows]
     dots = {"marker": ".", "ls": "", "color": _BLUE, "alpha": 0.4, "mew": 0}
     both, residuals = _axes("actual", "predicted"), _axes("predicted", "actual - predicted")

@@ -43,7 +43,7 @@ class EvidenceRun(MarquardtRun):
 
     def __init__(self, solver: Evidence, problem: Problem, theta: Vector) -> None:
         architecture, self._seed = problem.backend.architecture, solver.seed
-        self._groups = _groups(architecture)
+        self._groups, self._n_values = _groups(architecture), problem.weight_of_known_targets()
         # The first layer's prior variances start at the mean square of its initial weights.
         squares = np.bincount(self._groups, theta * theta) / np.bincount(self._groups)
         self.precisions = np.ones(len(squares))
@@ -104,8 +104,7 @@ class EvidenceRun(MarquardtRun):
                 break
             self.noise *= _MOST_CHANGE  # Rounding error outweighed the penalties, so raise them.
             self.move_to(problem, self.theta)
-        weight = problem.data.total_weight
-        n_values = weight * problem.backend.architecture.widths[-1]
+        weight, n_values = problem.data.total_weight, self._n_values
         volume = np.sum(2 * np.log(factor.diagonal()) - np.log(penalties))
         evidence = -(weight * self.value / self.noise + volume + n_values * np.log(self.noise)) / 2
         return scipy.linalg.lapack.dtrtri(factor, overwrite_c=True)[0], float(evidence)
@@ -122,7 +121,7 @@ class EvidenceRun(MarquardtRun):
         weight, loss = problem.data.total_weight, self.value - penalised.penalty(self.theta)
         # Each active prior was fitted to the data too, and so costs a degree of freedom.
         used = np.sum(determined + np.minimum(determined, 1))
-        spare = weight * problem.backend.architecture.widths[-1] - used
+        spare = self._n_values - used
         self.noise = max(float(_towards(self.noise, weight * loss / max(spare, 0.5))), _LEAST_NOISE)
 
 

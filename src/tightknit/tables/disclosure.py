@@ -78,9 +78,9 @@ def safe_to_average(columns: Floats) -> Floats:
     """
     safe = columns.copy("K")
     for column in safe.T:
-        if len(np.unique(column)) <= _LEAST_AVERAGED:
+        if np.count_nonzero(~np.isnan(np.unique(column))) <= _LEAST_AVERAGED:
             stand_ins = with_stand_ins(column[:, None])[:, 0]
-            column[:] = np.abs(stand_ins) if column.min() >= 0 else stand_ins
+            column[:] = stand_ins if (column < 0).any() else np.abs(stand_ins)
     return safe
 
 

@@ -134,7 +134,7 @@ def with_any_exposure(rows: Rows, column: int) -> Rows:
     schema, totals = rows.table.schema, rows.y.values
     with rows.places.cited():
         exposures = checked_exposures(rows.table.number_column(column), schema, column)
-        is_impossible = (exposures == 0)[:, None] & (totals != 0)
+        is_impossible = (exposures == 0)[:, None] & (np.abs(totals) > 0)
         reason = f"its exposure, in {schema.describe(column)}, is 0"
         refuse_cells("y", totals, is_impossible, reason)
     return rows if exposures.all() else rows.take(np.flatnonzero(exposures))

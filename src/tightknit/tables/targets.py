@@ -21,7 +21,10 @@ TargetType = Literal["labels", "numbers", "none"]
 
 
 class Targets(NamedTuple):
-    """The targets' names and values. The values have shape (rows, targets), and none is missing."""
+    """The targets' names and values. The values have shape (rows, targets).
+
+    With several targets, NaN marks a missing one.
+    """
 
     names: tuple[str, ...]
     values: NDArray[Any]
@@ -46,10 +49,10 @@ def read_labels(y: Any, name: str = "y", may_be_fractions: bool = False) -> Targ
     elif values.dtype == np.longdouble:
         values = values.astype(np.float64)
     if values.shape[1] > 1:
-        indicators = finite_array(name, values)
-        stray = (indicators != 0) & (indicators != 1)
+        indicators = finite_array(name, values, allow_nan=True)
+        stray = (indicators != 0) & (indicators != 1) & ~(is_missing := np.isnan(indicators))
         refuse_cells(name, values, stray, "several columns of labels must hold only 0 and 1")
-        return Targets(names, indicators.astype(np.int64), flat)
+        return Targets(names, indicators.astype(float if is_missing.any() else np.int64), flat)
     if not flat and isinstance(y, np.ndarray | list):
         message = "A column-vector y was passed when a 1d array was expected. It is read as 1d."
         from sklearn.exceptions import DataConversionWarning
@@ -73,17 +76,17 @@ def read_labels(y: Any, name: str = "y", may_be_fractions: bool = False) -> Targ
 
 
 def read_reals(y: Any, name: str = "y") -> Targets:
-    """Read regression targets as finite float64 values."""
+    """Read regression targets as float64 values, none of which is infinite."""
     names, values, flat, _ = read_targets(y, name)
     if values.dtype.kind in "OUST":
         is_number = np.vectorize(lambda cell: isinstance(cell, Real) or hasattr(cell, "is_finite"))
         reason = "a Regressor predicts numbers. Classifier predicts labels"
         refuse_cells(name, values, ~is_number(values), reason)
-    return Targets(names, finite_array(name, values, np.float64), flat)
+    return Targets(names, finite_array(name, values, np.float64, allow_nan=True), flat)
 
 
 def read_targets(y: Any, name: str = "y") -> Targets:
-    """Convert any supported `y` to `Targets`, raising an error if a value is missing."""
+    """Convert any supported `y` to `Targets`, and raise an error if a lone target has a gap."""
     if isinstance(y, Targets):
         return y
     if isinstance(y, Table) and not y.schema.kinds:
@@ -112,7 +115,11 @@ def read_targets(y: Any, name: str = "y") -> Targets:
         raise ValueError(f"Complex data not supported: {name} holds complex numbers.")
     flat = values.ndim == 1
     values = values.reshape(len(values), -1)
-    refuse_cells(name, values, are_missing(values), "a target cannot be missing (NaN)")
+    is_missing = are_missing(values)
+    if values.shape[1] == 1:
+        refuse_cells(name, values, is_missing, "a target cannot be missing (NaN)")
+    elif values.dtype == object:
+        values = np.where(is_missing, np.nan, values)
     return Targets(tuple(map(str, names or numbered_names(values.shape[1]))), values, flat)
 
 
@@ -125,16 +132,21 @@ def numbered_names(n_targets: int) -> tuple[str, ...]:
     return ("y",) if n_targets == 1 else tuple(f"y{i}" for i in range(n_targets))
 
 
-def have_values(y: Targets, rules: Rules) -> NDArray[np.bool_]:
-    """Return a mask of the rows in which no target is one of the user's missing-value markers."""
-    kept = np.ones(len(y.values), bool)
-    for name, column in zip(y.names, y.values.T, strict=True):
+def check_each_is_known(y: Targets) -> None:
+    """Raise an error if one of several targets is missing in every row."""
+    if len(y.names) > 1 and (is_empty := np.isnan(y.values).all(axis=0)).any():
+        raise ValueError(f"No row has a value for the target {y.names[is_empty.argmax()]!r}.")
+
+
+def are_markers(y: Targets, rules: Rules) -> NDArray[np.bool_]:
+    """Return a mask of the targets that are one of the user's missing-value markers."""
+    found = np.zeros(y.values.shape, bool)
+    for name, column, is_marker in zip(y.names, y.values.T, found.T, strict=True):
         if words := rules.words(name):
             distinct, codes = np.unique(column.astype(str), return_inverse=True)
             words = frozenset(map(without_zeros, words))
-            is_value = [without_zeros(text) not in words for text in distinct.tolist()]
-            kept &= np.array(is_value)[codes]
-    return kept
+            is_marker[:] = np.array([without_zeros(t) in words for t in distinct.tolist()])[codes]
+    return found
 
 
 def warn_of_another_order(X: Any, y: Any) -> None:
@@ -198,6 +210,8 @@ def _series_cells(series: "nw.Series[Any]") -> NDArray[Any]:
         from tightknit.tables.arrow_types import plain
 
         series = _held(nw.dependencies.get_pyarrow().chunked_array(map(plain, chunks)))
+    if series.null_count() and series.dtype.is_float():
+        return series.to_numpy().astype(np.float64)
     if series.null_count():
         cells = np.array(series.to_list(), object)
         cells[series.is_null().to_numpy()] = None

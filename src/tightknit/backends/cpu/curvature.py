@@ -69,7 +69,7 @@ class _KeptPass(Pass):
         if loss.targets == "classes":  # the squared loss has applied softmax already
             self.add(heads.softmax, self.last)
         kinds = {"squared": loss.is_least_squares, "exact": self.exact}
-        self.add(curvature.softmax_curvatures, self.last, weights, deltas, out, **kinds)
+        self.add(curvature.softmax_curvatures, self.last, targets, weights, deltas, out, **kinds)
         return deltas
 
 

@@ -5,6 +5,7 @@ the directional derivative of the gradient as theta moves along v (Pearlmutter, 
 `moved_x` below is the directional derivative of x.
 """
 
+from tightknit.core.missing_targets import where_known
 from tightknit.backends.reference.network import ArrayNetwork
 from tightknit.core.activations import activation_named
 from tightknit.core.architecture import Key
@@ -69,7 +70,7 @@ class ReferenceCurvature:
         net, xp, s, y = self._net, self._net.xp, self._forward.scores, self._targets
         if net.architecture.output == "softmax":
             z = net.apply_output("softmax", s)
-            curvatures = z if net.loss.targets == "classes" else 2 * z * z
+            curvatures = z if net.loss.targets == "classes" else where_known(2 * z * z, y, xp)
             if self._exact and net.loss.is_least_squares:
                 curvatures = curvatures + net.losses(s, y)[1]
             terms = curvatures * (moved - xp.sum(z * moved, axis=1, keepdims=True))
@@ -82,7 +83,7 @@ class ReferenceCurvature:
             curvatures = curvatures + loss.derivative(*point) * output.second_derivative(xp, s, u)
         else:  # A user's loss may not be convex.
             curvatures = xp.where(curvatures < 0, 0.0, curvatures)
-        return curvatures * moved
+        return where_known(curvatures, y, xp) * moved
 
 
 def jacobian(net: ArrayNetwork, p: dict[Key, Array], features: Array) -> Array:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import where_known
 from tightknit.core.activations import activation_named
 from tightknit.core.architecture import Architecture, Key
 from tightknit.core.arrays import Array, Namespace
@@ -97,7 +98,8 @@ class ArrayNetwork:
     def losses(self, s: Array, y: Array) -> tuple[Array, Array]:
         """Return the loss of each row and output, and its derivative with respect to s.
 
-        s holds the last layer's pre-activations, and y the targets.
+        s holds the last layer's pre-activations, and y the targets. Both results are 0 where a
+        target is missing.
         """
         xp, p = self.xp, self.loss_parameters
         if self.loss.targets == "classes":
@@ -108,8 +110,8 @@ class ArrayNetwork:
             return -y * log_z, xp.exp(log_z) - y
         output = self.loss.chained_output(self.architecture.output)
         u = self.apply_output(output, s)
-        terms = self.loss.value(xp, u, y, p)
-        derivative = self.loss.derivative(xp, u, y, p)
+        terms = where_known(self.loss.value(xp, u, y, p), y, xp)
+        derivative = where_known(self.loss.derivative(xp, u, y, p), y, xp)
         if output == "softmax":
             return terms, u * (derivative - xp.sum(u * derivative, axis=1, keepdims=True))
         return terms, derivative * activation_named(output).derivative(xp, s, u)

@@ -136,7 +136,7 @@ class Classifier(ClassifierMixin, ClassPredictor, Estimator):
         """
         predicted, truth, weights = self._predicted_and_true(X, y, sample_weight)
         if self._task.multilabel:
-            is_right = (predicted == truth).all(axis=1)
+            is_right = ((predicted == truth) | np.isnan(truth)).all(axis=1)
         else:
             is_right = (self._task.places(predicted[:, None]) == truth) & (truth >= 0)
         return float(np.average(is_right, weights=weights))

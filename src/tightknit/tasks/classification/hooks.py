@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import known_means
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import CLASS_LOSSES
 from tightknit.core.own_losses import check_loss, make_loss
@@ -96,7 +97,7 @@ class ClassHooks(TaskHooks[Classification]):
         """Return the number of classes, and their balance: 1 if equal, near 0 if one is rare."""
         check_limit("classes", len(task.classes), "Are they amounts, for regression?")
         if task.multilabel:
-            shares = np.mean(rows.y.values != 0, axis=0)
+            shares = known_means(rows.y.values)
             balance = np.mean(4 * shares * (1 - shares))
         else:
             counts = np.unique(task.indices(rows.y.values), return_counts=True)[1]

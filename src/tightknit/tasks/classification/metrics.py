@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import where_known
 from tightknit.core.arrays import Floats
-from tightknit.metrics.accumulator import Chunk, MetricAccumulator
+from tightknit.metrics.accumulator import Chunk, MetricAccumulator, over_known_targets
 from tightknit.metrics.intervals import Metric, Replicates
 
 METRICS = {
@@ -31,8 +32,8 @@ _MOST_RANKED_ROWS, _MOST_RANKED_CELLS = 1_000_000, 4_000_000
 class ClassAccumulator(MetricAccumulator):
     """Accumulates classification metrics over chunks of rows.
 
-    The targets are class indices, with -1 for an unknown class, or a multilabel array of 0s and 1s.
-    The rows, or a sample of them, are also kept for the AUC and the average precision. Of two
+    The targets are class indices, with -1 for an unknown class, or a multilabel array of 0, 1 and
+    NaN. The rows, or a sample of them, are also kept for the AUC and the average precision. Of two
     classes, `positive` is the index of the one that is scored, and that the ranking is for.
     """
 
@@ -48,8 +49,9 @@ class ClassAccumulator(MetricAccumulator):
     def terms(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
         (choices, ranking, logs), truth, weights, _, groups, hashes = chunk
         right = (choices == truth) & (truth >= 0)
-        terms = {"accuracy": right.reshape(len(right), -1).all(axis=1)}
+        terms = {"accuracy": (right | (is_missing := np.isnan(truth))).reshape(len(right), -1).all(1)}
         if self._multilabel:
+            choices, terms["known"] = choices * ~is_missing, ~is_missing
             terms |= {"label_accuracy": right, "actual": truth > 0, "called": choices > 0}
             terms["hits"] = right & (truth > 0)
         else:  # A row adds to one class's sums alone. The last column is for unknown classes.
@@ -59,12 +61,12 @@ class ClassAccumulator(MetricAccumulator):
             self.add_sums("hits", groups * width + truth % width, weights * right, width)
         for name, classes in ("actual", truth), ("called", choices):
             rows = np.flatnonzero(classes >= 0)
-            rows, known = np.nonzero(classes) if self._multilabel else (rows, classes[rows])
+            rows, known = np.nonzero(classes > 0) if self._multilabel else (rows, classes[rows])
             for power, sums in enumerate(self._moments[name], 1):
                 sums += np.bincount(known, weights[rows] ** power, self._n_classes)
         if logs is not None:
             if self._multilabel:
-                logs = np.where(truth, logs, np.log(-np.expm1(logs)))
+                logs = where_known(np.where(truth, logs, np.log(-np.expm1(logs))), truth)
             else:
                 logs = np.where(truth < 0, _LEAST_LOG, logs[np.arange(len(truth)), truth])
             terms["log_loss"] = 0 - np.maximum(logs, _LEAST_LOG)
@@ -73,6 +75,7 @@ class ClassAccumulator(MetricAccumulator):
         return terms
 
     def from_means(self, means: dict[str, Floats]) -> Replicates:
+        means = over_known_targets(means) if self._multilabel else means
         found = super().from_means(means)
         found |= self._of_confusion(means["hits"], means["called"], means["actual"])
         return found | self._of_rankings() if self._ranked else found
@@ -139,11 +142,12 @@ class ClassAccumulator(MetricAccumulator):
         values, influences = [], np.zeros((2, len(truth)))
         for j, column in enumerate(ranking.T):
             label = self._positive if self._is_binary else j
-            is_positive = truth[:, j] > 0 if truth.ndim == 2 else truth == label
+            rows: Any = ~np.isnan(truth[:, j]) if self._multilabel else slice(None)
+            is_positive = truth[rows, j] > 0 if self._multilabel else truth == label
             if is_positive.any() and not is_positive.all():
-                areas, of_rows = _areas(column, is_positive, weights)
+                areas, of_rows = _areas(column[rows], is_positive, weights[rows])
                 values.append(areas)
-                influences += of_rows
+                influences[:, rows] += of_rows
         found = {}
         for i, name in enumerate(("auc", "average_precision")):
             value = np.mean([areas[i] for areas in values]) if values else np.nan

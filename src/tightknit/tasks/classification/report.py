@@ -47,10 +47,9 @@ class ClassReport(TaskReport):
 
     def outcomes(self, evaluation: Evaluation) -> Outcomes:
         task, truth, scores = self.task, evaluation.truth, evaluation.scores
-        is_wrong = (
-            (evaluation.predictions(scores).values != truth).reshape(len(truth), -1).any(axis=1)
-        )
-        actual = truth > 0 if task.multilabel else truth[:, None] == np.arange(len(task.classes))
+        differ = (evaluation.predictions(scores).values != truth) & ~np.isnan(truth)
+        is_wrong = differ.reshape(len(truth), -1).any(axis=1)
+        actual = truth if task.multilabel else truth[:, None] == np.arange(len(task.classes))
         happened = actual[:, self._shown].astype(float)
         return Outcomes(self.expected(scores), happened, 1.0 * is_wrong, evaluation.weights)
 
@@ -69,7 +68,7 @@ class ClassReport(TaskReport):
 
     def sections(self, evaluation: Evaluation, outcomes: Outcomes) -> dict[str, Any]:
         task, pooled = self.task, outcomes.pooled(outcomes.actual.shape[1])
-        drawn = [plots.roc(outcomes.actual > 0, outcomes.predicted, outcomes.weights)]
+        drawn = [plots.roc(outcomes.actual, outcomes.predicted, outcomes.weights)]
         drawn += [plots.calibration(pooled)] if task.gives_probabilities else []
         threshold = (task.threshold or 0.5) if task.has_threshold else None
         choices = evaluation.predictions(evaluation.scores).values
@@ -90,7 +89,7 @@ def _confusion(task: "Classification", truth: Any, choices: Any) -> dict[str, An
     """
     if task.multilabel:
         heads, names = ["no, rightly", "false alarm", "missed", "yes, rightly"], list(task.names)
-        counts = np.array([np.bincount(cell, minlength=4) for cell in (2 * truth + choices).T])
+        counts = np.equal.outer(2 * truth + choices, np.arange(4)).sum(axis=0)
     else:
         n_classes = len(task.classes)
         order = np.argsort(-np.bincount(truth, minlength=n_classes), kind="stable")

@@ -112,15 +112,16 @@ class Classification(Task):
             if self.loss.targets == "classes":
                 return indices
             values = (indices == np.arange(len(self.classes)))[:, -self.n_outputs :]
-        return np.where(values, np.int8(1), np.int8(-1 if self.loss.targets == "signs" else 0))
+        no = np.int8(-1 if self.loss.targets == "signs" else 0)
+        return np.where(values, values, no)  # NaN, for a missing label, counts as true
 
     def truth(self, encoded: NDArray[Any]) -> NDArray[Any]:
         """Convert the loss's encoded targets back to class indices, of shape (rows,).
 
-        A multilabel task gives 0s and 1s, of shape (rows, labels).
+        A multilabel task gives 0, 1 or NaN, of shape (rows, labels).
         """
         if self.multilabel:
-            return (encoded > 0).astype(np.intp)
+            return np.asarray(np.maximum(encoded, 0))
         if self.loss.targets == "classes":
             return encoded[:, 0].astype(np.intp)
         return encoded.argmax(axis=1) if encoded.shape[1] > 1 else 1 * (encoded[:, 0] > 0)

@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from tightknit.core.missing_targets import known_means, where_known
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
 from tightknit.model.members import Readout
@@ -50,7 +51,9 @@ def correct_bias(fit: Fit) -> None:
 def _share_beyond_chance(fit: Fit, task: Regression, gaps: Floats) -> Floats:
     """Return how much of the `gaps` to correct in a warm start, whose rows may be a few of many."""
     residuals = fit.held_out.data.targets - task.outputs(fit.held_out.scores)
-    by_chance = _CLEAR**2 * residuals.var(axis=0) / fit.job.rows.n_in_all()
+    variances = known_means(np.square(residuals - known_means(residuals)))
+    n_known = fit.job.rows.n_in_all() * np.mean(~np.isnan(residuals), axis=0)
+    by_chance = np.where(n_known > 0, _CLEAR**2 * variances / np.maximum(n_known, 1), np.inf)
     return np.asarray(np.maximum(1 - by_chance / np.maximum(gaps**2, 1e-300), 0))
 
 
@@ -64,7 +67,7 @@ def _means(fit: Fit, task: Regression, shifts: Floats) -> Floats:
             sums += _sums(task, rows, scores + shifts)
     if data.exchange:
         data.exchange(sums)
-    return np.asarray(sums[:3] / sums[3])
+    return np.asarray(sums[:3] / np.maximum(sums[3], 1e-300))
 
 
 def _excess_in_sample(fit: Fit, task: Regression) -> Floats:
@@ -78,15 +81,15 @@ def _excess_in_sample(fit: Fit, task: Regression) -> Floats:
     table = table if len(chosen) == len(table) else table.take(chosen)  # It caches its words.
     in_sample = _sums(task, rows, model.scores(table, hardware))
     out_of_fold = _sums(task, rows, model.scores_of(rows.features, hardware))
-    return np.asarray((in_sample[1] - out_of_fold[1]) / in_sample[3])
+    return np.asarray((in_sample[1] - out_of_fold[1]) / np.maximum(in_sample[3], 1e-300))
 
 
 def _sums(task: Regression, rows: DataSet, scores: Floats) -> Floats:
-    """Return four weighted sums over the rows, with shape (4, targets).
+    """Return four weighted sums over the rows that have each target, with shape (4, targets).
 
     They are the sum of the targets, the sum of the predictions, the weight of the rows whose
     prediction is not clipped at its lower bound, and the total weight.
     """
     outputs, least = task.outputs(scores), (task.least - task.centres) / task.divisors
     terms = rows.targets, np.maximum(outputs, least), task.slopes(scores), np.ones_like(outputs)
-    return np.asarray(np.einsum("i,kij->kj", rows.row_weights, np.array(terms)))
+    return np.asarray(np.einsum("i,kij->kj", rows.row_weights, where_known(np.array(terms), rows.targets)))

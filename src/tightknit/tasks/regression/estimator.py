@@ -116,13 +116,17 @@ class Regressor(RegressorMixin, RealPredictor, Estimator):
         """
         predicted, truth, weights = self._predicted_and_true(X, y, sample_weight)
         # In the targets' own units, squares could overflow or vanish.
-        unit = np.ldexp(0.5, np.frexp(np.abs(truth).max(axis=0))[1])
+        unit = np.ldexp(0.5, np.frexp(np.fmax.reduce(np.abs(truth)))[1])
         outputs = predicted.reshape(*truth.shape, -1).transpose(2, 0, 1) / unit
         truth, quantiles = truth / unit, self._fitted.task.loss.quantiles
-        if not quantiles:
-            return float(r2_score(truth, outputs[0], sample_weight=weights))
-        score = partial(d2_pinball_score, truth, sample_weight=weights)
-        return float(np.mean([score(z, alpha=q) for z, q in zip(outputs, quantiles, strict=True)]))
+        metrics = [partial(d2_pinball_score, alpha=level) for level in quantiles] or [r2_score]
+        scores = []
+        for j in np.flatnonzero((is_known := ~np.isnan(truth)).any(axis=0)):
+            rows = is_known[:, j]
+            own = None if weights is None else weights[rows]
+            pairs = zip(metrics, outputs[:, rows, j], strict=True)
+            scores += [metric(truth[rows, j], z, sample_weight=own) for metric, z in pairs]
+        return float(np.mean(scores))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

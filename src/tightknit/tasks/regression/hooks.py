@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from tightknit.core.missing_targets import known_values
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import LOSSES, REAL_LOSSES
 from tightknit.core.own_losses import check_loss, make_loss
@@ -101,7 +102,7 @@ class RealHooks(TaskHooks[Regression]):
         return rows.changed(partial(as_rates, column=column, power=power))
 
     def target_profile(self, task: Regression, rows: Rows) -> dict[str, Any]:
-        return {"zeros": float(np.mean(rows.y.values == 0))}
+        return {"zeros": float(np.mean(known_values(rows.y.values) == 0))}
 
     def conflicts(self, job: Job, task: Regression, recipe: Recipe) -> Iterator[Conflict]:
         if job.roles.exposure is not None and job.roles.exposure == job.roles.time:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import where_known
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import Loss
-from tightknit.metrics.accumulator import Chunk, MetricAccumulator
+from tightknit.metrics.accumulator import Chunk, MetricAccumulator, over_known_targets
 from tightknit.metrics.intervals import Metric, Replicates
 
 METRICS = {
@@ -34,13 +35,15 @@ class RealAccumulator(MetricAccumulator):
     def __init__(self, loss: Loss, n_targets: int, scale: float) -> None:
         super().__init__(METRICS, n_targets)
         self._loss = loss
-        self._origin: Any = None  # one row's targets; variances about it keep their digits
+        self._origin = np.full(n_targets, np.nan)  # Variances about a true value keep their digits.
         # Errors are squared in this unit, so that they neither overflow nor vanish.
         self._unit = math.ldexp(0.5, math.frexp(scale)[1])
 
     def terms(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
         values, truth, loss, unit = chunk.predicted.values, chunk.truth, self._loss, self._unit
-        self._origin = truth[0].astype(float) if self._origin is None else self._origin
+        is_known = ~np.isnan(truth)
+        firsts = truth[is_known.argmax(axis=0), np.arange(truth.shape[1])]
+        self._origin = np.where(np.isnan(self._origin), firsts, self._origin)
         central = values[:, :, middle_quantile(values.shape[2] > 1 and loss.quantiles)]
         errors, offsets = truth - central, (truth - self._origin) / unit
         terms = {"squared": (errors / unit) ** 2, "mae": np.abs(errors)}
@@ -48,11 +51,13 @@ class RealAccumulator(MetricAccumulator):
         if loss.metric and values.shape[2] == loss.outputs_per_target:
             # A deviance is that of the rate, weighted by the exposure.
             size = np.ones(len(truth)) if chunk.exposures is None else chunk.exposures
-            terms["exposure"] = size = size[:, None, None]
-            terms[loss.metric] = size * loss.error(values / size, truth[:, :, None] / size)
-        return terms
+            terms["exposure"] = size = size[:, None]
+            rates = values / size[:, None], (truth / size)[:, :, None]
+            terms[loss.metric] = size * loss.error(*rates).mean(axis=2)
+        return {name: where_known(term, truth) for name, term in terms.items()} | {"known": is_known}
 
     def from_means(self, means: dict[str, Floats]) -> Replicates:
+        means = over_known_targets(means)
         variances = means["square"] - means["offset"] ** 2
         means["r2"] = np.where(variances[0] > 0, 1 - means["squared"] / variances, np.nan)
         means["rmse"] = np.sqrt(means["squared"].mean(axis=1, keepdims=True)) * self._unit

@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from tightknit.core.missing_targets import known_means
 from tightknit.core.arrays import Floats
 from tightknit.evaluation.evaluation import Evaluation
 from tightknit.tasks.regression.task import Regression
@@ -24,7 +25,7 @@ def fit_error_bars(fit: Fit) -> None:
     sources = model.encoder.sources[: model.encoder.n_direct]
     importances = model.importances[sources] / np.bincount(sources)[sources]
     clusters = Neighbourhood.fit(data.features, importances)
-    spreads = np.std(data.targets, axis=0, dtype=np.float64)
+    spreads = np.sqrt(known_means(np.square(data.targets - known_means(data.targets))))
     if model.recipe.by_evidence:
         draws = tuple(run.state["draws"] for run in fit.runs)
         uncertainty = Uncertainty(_estimated_noises(fit), spreads, clusters, draws)

@@ -48,7 +48,7 @@ class RealReport(TaskReport):
         truth, weights = evaluation.truth, evaluation.weights
         if (exposures := evaluation.exposures) is not None:
             truth, weights = truth / exposures[:, None], weights * exposures
-        return Outcomes(predicted, truth, np.abs(predicted - truth).mean(axis=1), weights)
+        return Outcomes(predicted, truth, np.nanmean(np.abs(predicted - truth), axis=1), weights)
 
     def findings(self, ours: Scores, constant: Scores, pooled: Outcomes) -> list[str]:
         name, miss = "mae", "On average it misses by"

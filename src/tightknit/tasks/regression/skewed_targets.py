@@ -70,7 +70,7 @@ def straightened(values: Floats, bends: tuple[float, ...]) -> Floats:
 
 def winsorised(values: Floats) -> Floats:
     """Return the values with far outliers pulled in, to find a scale for a robust loss."""
-    low, high = np.quantile(values, [0.05, 0.95], axis=0)
+    low, high = np.nanquantile(values, [0.05, 0.95], axis=0)
     reach = np.where(high > low, 2 * (high - low), np.inf)
     return np.asarray(np.clip(values, low - reach, high + reach))
 

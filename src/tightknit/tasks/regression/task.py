@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import known_values
 from tightknit.core.array_checks import is_finite
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import Loss, SoftFloored, soft_floor, soft_floor_slope
@@ -72,21 +73,22 @@ class Regression(Task):
         """
         loss, is_linear = self.head.unscaled_loss, self.head.output == "identity"
         centres, scales = np.zeros(len(self.names)), np.ones(len(self.names))
-        floors = tuple(map(is_non_negative, values.T)) if has_floors and is_linear else ()
-        knees = tuple(map(knee_of, values.T)) if floors and may_soften else (0.0,) * len(floors)
+        columns = list(map(known_values, values.T))
+        floors = tuple(map(is_non_negative, columns)) if has_floors and is_linear else ()
+        knees = tuple(map(knee_of, columns)) if floors and may_soften else (0.0,) * len(floors)
         floors = tuple(floor or knee > 0 for floor, knee in zip(floors, knees, strict=True))
         floors, bends = floors * any(floors), tuple[float, ...]()
         if loss.quantiles and floors:
-            bends = tuple(best_bend(c) if f else 0.0 for c, f in zip(values.T, floors, strict=True))
+            bends = tuple(best_bend(c) if f else 0.0 for c, f in zip(columns, floors, strict=True))
             values = bent(values, bends)
         task = replace(self, floors=floors, bends=bends, uncertainty=None, soft_floors=())
         if are_counts := loss.targets == "counts":
-            scales = values.mean(axis=0)
+            scales = np.nanmean(values, axis=0)
         elif is_linear:  # Any other output function has its own range, which y is meant to be in.
             usual = values if loss.is_least_squares else winsorised(values)
-            size = np.maximum(np.abs(usual).max(axis=0), 1e-300)  # so that no square overflows
+            size = np.maximum(np.nanmax(np.abs(usual), axis=0), 1e-300)  # so that no square overflows
             shrunk = usual / size
-            centres, scales = shrunk.mean(axis=0) * size, shrunk.std(axis=0) * size
+            centres, scales = np.nanmean(shrunk, axis=0) * size, np.nanstd(shrunk, axis=0) * size
             if any(knees):
                 task = replace(task, soft_floors=tuple(knee > 0 for knee in knees))
                 centres = np.where(task.soft_floors, knees, centres)
@@ -95,7 +97,8 @@ class Regression(Task):
                 centres = np.round(centres / scales) * scales * (np.abs(centres) > 4 * scales)
                 return replace(task, centres=centres, scales=scales)
         # A constant target is predicted exactly, whatever the network says.
-        scales = np.where(np.ptp(values, axis=0) > 0, scales, scales * are_counts)
+        is_varied = np.nanmax(values, axis=0) > np.nanmin(values, axis=0)
+        scales = np.where(is_varied, scales, scales * are_counts)
         scales = scales if is_linear else np.where(scales > 0, scales, 1.0)
         return replace(task, centres=centres, scales=scales)
 

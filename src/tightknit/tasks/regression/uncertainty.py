@@ -28,6 +28,10 @@ class Noise:
 
     @classmethod
     def fit(cls, predicted: Floats, squares: Floats, weights: Floats) -> "Noise":
+        """Return the noise in these squared residuals. If all are missing, it is a constant's."""
+        if not (is_known := ~np.isnan(squares)).any():
+            return cls(np.zeros(1), np.ones(1))
+        predicted, squares, weights = predicted[is_known], squares[is_known], weights[is_known]
         n_levels = int(np.clip(len(predicted) // _ROWS_A_LEVEL, 1, _MOST_LEVELS))
         runs = np.array_split(np.argsort(predicted), n_levels)
         levels = np.array([np.average(predicted[rows], weights=weights[rows]) for rows in runs])

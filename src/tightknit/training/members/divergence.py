@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tightknit.core.missing_targets import filled
 from tightknit.core.activations import activation_named
 from tightknit.core.own_losses import OwnLoss
 from tightknit.model.recipe import Recipe
@@ -19,7 +20,7 @@ def divergence_error(training: TrainingSet, recipe: Recipe, epoch: int) -> Input
     remedy = f"Lower {option('learning_rate')}, which is {rate:g}" if rate else "Try another solver"
     if not isinstance(loss, OwnLoss):
         return InputError(f"Training diverged in epoch {epoch}. {remedy}.")
-    targets, named = training.data.targets, option("loss", training.task.head.loss)
+    targets, named = filled(training.data.targets), option("loss", training.task.head.loss)
     output = activation_named(loss.chained_output(training.output))
     constant = output.value(np, training.baseline.scores).astype(targets.dtype)
     advice = "write the loss so that it is finite, and not too steep, for every z"

@@ -134,12 +134,14 @@ def _lowest_loss(problem: Problem) -> float:
     """
     loss, n_outputs = problem.backend.loss, problem.backend.architecture.widths[-1]
     if not loss.is_log_loss:
-        terms = loss.least(problem.data.targets.astype(np.float64)).sum(axis=1)
+        terms = loss.least_by_row(problem.data.targets.astype(np.float64))
         return float(np.average(terms, weights=problem.data.row_weights))
     n_classes, n_terms = (n_outputs, 1) if loss.targets == "classes" else (2, n_outputs)
+    n_missing = np.isnan(problem.data.targets).sum(axis=1)
+    n_known = n_terms - float(np.average(n_missing, weights=problem.data.row_weights))
     shares = np.full(n_classes, loss.parameters[0] / n_classes)
     shares[0] += 1 - loss.parameters[0]
-    return -n_terms * float(shares @ np.log(np.maximum(shares, 1e-300)))
+    return -n_known * float(shares @ np.log(np.maximum(shares, 1e-300)))
 
 
 def _standard_error(problem: Problem, first: Vector, second: Vector) -> float:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
+from tightknit.tables.targets import check_each_is_known
 from tightknit.core.data import is_sparse
 from tightknit.data_checks.drift_in_time import warn_of_drift_in_time
 from tightknit.data_checks.duplicates import with_copies_merged
@@ -104,6 +105,7 @@ class Planner:
         )
 
     def task(self, rows: Rows, hooks: TaskHooks[Task]) -> Task:
+        check_each_is_known(rows.y)
         return hooks.new_task(rows)
 
     def training_rows(self, job: Job) -> Rows:

@@ -4,6 +4,7 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import filled
 from tightknit.core.data import is_sparse
 from tightknit.encoding.numbers import MOST_CURVES, affordable_curves
 from tightknit.tables.rows import Rows, renumbered
@@ -32,8 +33,9 @@ def nonlinear_columns(
     if not n_rows:
         return ()
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(is_known))[:n_rows]
-    targets = np.column_stack([renumbered(c) for c in rows.y.values[chosen, :_MOST_TARGETS].T])
-    if are_classes:
+    values = rows.y.values[chosen, :_MOST_TARGETS]
+    targets = np.column_stack([renumbered(c) for c in filled(values).T])
+    if are_classes and values.shape[1] == 1:
         commonest = np.argsort(-np.bincount(targets[:, 0]))
         targets = targets == commonest[: min(_MOST_TARGETS, max(1, len(commonest) - 1))]
     targets = (targets - targets.mean(axis=0)) / np.maximum(targets.std(axis=0), 1e-9)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import filled, known_means
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
 from tightknit.encoding.block import Block, EncoderConfig, Learner, TrainingTable
@@ -98,14 +99,20 @@ class SupervisedFitter:
 
         This is the only way by which a target reaches an encoder's block. A target that one row
         alone holds gets a stand-in, since the difference of two stored means could give it back.
+        A missing target counts as the mean of the others.
         """
         plan, rows, sample = self._plan, self._plan.rows, self._training.data
-        known = self._code(sample)[~held_out]
+        usual = known_means(sample.targets[~held_out])
+
+        def code(data: DataSet) -> Floats:
+            return self._code(DataSet(data.features, filled(data.targets, usual)))
+
+        known = code(sample)[~held_out]
         mean, deviation = known.mean(axis=0), np.maximum(known.std(axis=0), 1e-9)
 
         def erased(data: DataSet, is_held_out: NDArray[np.bool_]) -> tuple[Any, Floats, Floats]:
             targets = np.zeros((len(data), len(mean)))
-            targets[~is_held_out] = with_stand_ins(self._code(data)[~is_held_out]) - mean
+            targets[~is_held_out] = with_stand_ins(code(data)[~is_held_out]) - mean
             targets /= deviation
             weights = np.where(is_held_out, 0, data.row_weights)
             return data.features[:, : self._encoder.n_direct], targets, weights

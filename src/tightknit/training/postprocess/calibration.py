@@ -13,6 +13,7 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import known_quantile, where_known
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import Loss
 from tightknit.model.members import Readout
@@ -106,7 +107,7 @@ def _method(training: TrainingSet, recipe: Recipe) -> Callable[[_Rows], _Calibra
 def _quantile_shifts(loss: Loss, rows: _Rows) -> _Calibration:
     """Return the shifts that put the right share of the targets below each quantile."""
     residuals, levels = rows.targets - rows.scores, loss.per_output(rows.scores.shape[1])
-    quantile = partial(np.quantile, weights=rows.weights, method="inverted_cdf")
+    quantile = partial(known_quantile, weights=rows.weights)
     return _Calibration(1.0, 0.0, np.array(list(map(quantile, residuals.T, levels))))
 
 
@@ -118,10 +119,10 @@ def _least_squares_blend(loss: Loss, rows: _Rows) -> _Calibration:
     """
     share, weights, floors = 0.0, rows.weights, loss.per_output(rows.scores.shape[1])
     if rows.linear is not None:
-        step = rows.linear - rows.scores
+        step = where_known(rows.linear - rows.scores, rows.targets)
         for _ in range(1 if loss.is_least_squares else _NEWTON_STEPS):
             arguments = np, rows.scores + share * step, rows.targets, floors
-            misses = -loss.derivative(*arguments) / 2
+            misses = where_known(-loss.derivative(*arguments) / 2, rows.targets)
             mean_square = np.average(np.sum(misses * misses, axis=1), weights=weights)
             along = np.sum(weights @ (step * misses)) + rows.degrees_of_freedom * mean_square
             curvature = np.sum(weights @ (step * step * loss.second_derivative(*arguments))) / 2
@@ -135,8 +136,11 @@ def _dispersion(loss: Loss, rows: _Rows) -> float:
     It is near 1 for counts that follow a Poisson distribution, under the Poisson loss.
     """
     arguments, weights = (np, rows.scores, rows.targets, loss.parameters[0]), rows.weights[:, None]
-    noise = np.square(weights * loss.derivative(*arguments)).sum()
-    return float(max(noise / np.sum(weights * loss.second_derivative(*arguments)), 1e-9))
+    slopes, curvatures = (
+        weights * where_known(function(*arguments), rows.targets)
+        for function in (loss.derivative, loss.second_derivative)
+    )
+    return float(max(np.square(slopes).sum() / curvatures.sum(), 1e-9))
 
 
 def _most_likely(training: TrainingSet, has_bias: bool, rows: _Rows) -> _Calibration:
@@ -145,7 +149,7 @@ def _most_likely(training: TrainingSet, has_bias: bool, rows: _Rows) -> _Calibra
     constant, loss, least = training.baseline.scores * has_bias, training.loss, 0.0
     if not loss.is_log_loss:
         weights = weights / _dispersion(loss, rows)
-        least = np.average(loss.least(targets).sum(axis=1), weights=weights)
+        least = np.average(loss.least_by_row(targets), weights=weights)
     # Both are centred, so that with gains of zero the model is the best constant.
     network = scores - constant
     other, centres, unit = np.zeros_like(network), np.zeros_like(constant), 1.0

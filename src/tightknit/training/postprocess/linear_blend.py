@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import where_known
 from tightknit.core.arrays import Floats
 from tightknit.core.data import direct_inputs
 from tightknit.core.ridge import Ridge, affordable_ridge
@@ -23,7 +24,7 @@ _STRENGTHS = 10.0 ** np.arange(-2, 6.1, 0.5)
 class LinearBlend:
     """Ridge regressions on the direct inputs: one on all the rows, and one without each fold."""
 
-    def __init__(self, training: TrainingSet, held_out: Evaluation, ridge: type[Ridge]) -> None:
+    def __init__(self, training: TrainingSet, held_out: Evaluation, ridge: Callable[..., Ridge]) -> None:
         n_direct, outputs = held_out.model.encoder.n_direct, np.arange(training.n_outputs)
         features, weights = training.data.features, training.data.row_weights
         targets = training.real_targets(training.data, outputs)
@@ -52,7 +53,7 @@ class LinearBlend:
     def of(cls, training: TrainingSet, held_out: Evaluation) -> "LinearBlend | None":
         """Return the regressions, or None if they would cost too much."""
         X = direct_inputs(training.data.features, held_out.model.encoder.n_direct)
-        ridge = affordable_ridge(X, training.n_outputs)
+        ridge = affordable_ridge(X, training.n_outputs, bool(np.isnan(training.data.targets).any()))
         return cls(training, held_out, ridge) if ridge else None
 
     def best_strength(self, is_used: NDArray[np.bool_]) -> float:
@@ -78,6 +79,8 @@ def _squared_errors(fit: "_MonotoneRidge", inputs: Any, truth: Any) -> Floats:
         slopes, intercepts = map(np.hstack, zip(*map(fit.solve, strengths), strict=True))
         misses = (inputs @ slopes + intercepts).reshape(len(truth), len(strengths), -1)
         misses -= truth[:, None]
+        if np.isnan(truth).any():
+            misses = where_known(misses, truth[:, None])
         errors.append(np.einsum("rso,rso->sr", misses, misses))
     return np.vstack(errors)
 

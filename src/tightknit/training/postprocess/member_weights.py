@@ -89,8 +89,9 @@ def _best_shares(scores: Floats, data: DataSet, baseline: Baseline) -> Floats:
     head, targets, weights = baseline.head, data.targets.astype(np.float64), data.row_weights
     has_gain, unit = head.loss.is_log_loss, 1.0
     if not has_gain:  # Under the squared loss, this makes it a Gaussian log likelihood.
-        excess = head.losses(scores.mean(axis=0), targets)[0] - head.loss.least(targets)
-        unit = max(2 * float(np.average(excess.sum(axis=1), weights=weights)), 1e-30)
+        losses = head.losses(scores.mean(axis=0), targets)[0].sum(axis=1)
+        excess = losses - head.loss.least_by_row(targets)
+        unit = max(2 * float(np.average(excess, weights=weights)), 1e-30)
 
     def objective(logs: Floats) -> tuple[float, Floats]:
         shares = scipy.special.softmax(logs)

@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from tightknit.core.missing_targets import known_quantile
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
 from tightknit.evaluation.evaluation import Evaluation, Fold
@@ -116,8 +117,7 @@ def _widening(levels: tuple[float, ...], scores: Floats, data: DataSet) -> Float
     inside = 1 - sum(min(quantiles[j], 1 - quantiles[j]) for j in outer)
     if len(outer) == 2 and steps[outer].prod() > 0:  # both on one side
         inside = 1 - max(min(quantiles[j], 1 - quantiles[j]) for j in outer)
-    weights = data.row_weights
-    sizes = [np.quantile(n, inside, weights=weights, method="inverted_cdf") for n in needs.T]
+    sizes = [known_quantile(column, inside, data.row_weights) for column in needs.T]
     return np.outer(np.maximum(sizes, 0), steps).ravel()
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tightknit.core.missing_targets import filled
 from tightknit.backends.reference.network import ArrayNetwork
 from tightknit.core.architecture import Architecture
 from tightknit.core.arrays import Floats
@@ -77,7 +78,7 @@ class Baseline:
         shares = weights / weights.sum()
         gain = np.sum(shares * gains)
         error = np.sqrt(np.sum(np.square(shares * (gains - gain))))
-        return gain, error, np.sum(shares * (constant - self.head.loss.least(targets).sum(axis=1)))
+        return gain, error, np.sum(shares * (constant - self.head.loss.least_by_row(targets)))
 
     def _n_events(self, targets: Floats) -> float:
         """Return the approximate number of rare events among the targets.
@@ -86,7 +87,7 @@ class Baseline:
         whose target is above its minimum, such as non-zero counts.
         """
         if not self.head.loss.is_log_loss:
-            return float(np.sum((targets != targets.min(axis=0)).any(axis=1)))
+            return float(np.sum((targets > np.fmin.reduce(targets)).any(axis=1)))
         scores = np.broadcast_to(self.scores, (len(targets), len(self.scores)))
         return float(np.abs(self.head.losses(scores, targets)[1]).sum() / 2)
 
@@ -100,11 +101,12 @@ class Baseline:
         if self.head.loss.targets != "real" and len(scores) == 1:  # Labels and counts repeat.
             distinct, places = np.unique(targets[:, 0], return_inverse=True)
             targets, weights = distinct[:, None], np.bincount(places, weights).astype(float)
+        first = filled(targets)[0]
         for step in 0.5 ** np.arange(-2, 10):
             derivatives = self.head.losses(np.broadcast_to(scores, targets.shape), targets)[1]
             slopes = np.einsum("i,ij", weights, derivatives)
             # A user's loss may have no value there.
-            scores -= step * np.sign(np.where(np.isnan(slopes), scores - targets[0], slopes))
+            scores -= step * np.sign(np.where(np.isnan(slopes), scores - first, slopes))
         return scores
 
 
@@ -116,6 +118,6 @@ def _log_shares(data: DataSet, n_outputs: int) -> Floats:
     if data.targets.shape[1] == 1 and n_outputs > 1:
         totals = np.bincount(data.targets[:, 0].astype(np.intp), data.weights, n_outputs)
     else:
-        totals = np.average(data.targets, axis=0, weights=data.weights) * len(data)
+        totals = np.average(filled(data.targets), axis=0, weights=data.weights) * len(data)
     logs = np.log(np.maximum(totals, 0.5))
     return np.asarray(logs - logs.mean())

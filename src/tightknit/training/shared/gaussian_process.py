@@ -32,6 +32,9 @@ class LengthScales(NamedTuple):
     @classmethod
     def fit(cls, data: DataSet) -> "LengthScales":
         """Maximise a Gaussian process's marginal likelihood for the first target, on a sample."""
+        if not len(known := np.flatnonzero(~np.isnan(data.targets[:, 0]))):
+            return cls.flat(data)
+        data = data if len(known) == len(data) else data.take(known)
         flat, sample = cls.flat(data), _sample(data)
         X, y = sample.features * flat.rates, sample.targets[:, 0] - sample.targets[:, 0].mean()
         gaps, (n_rows, n_inputs) = np.square(X[:, None] - X), X.shape
