@@ -106,3 +106,31 @@ def test_an_operator_stays_at_its_point_and_serves_many_threads(backend):
         assert (np.transpose(list(pool.map(operator.T.dot, np.eye(len(theta))))) == matrix).all()
     with pytest.raises(ValueError, match="NaN"):
         operator @ (theta * np.nan)
+
+
+@backends
+@pytest.mark.parametrize(("loss", "output"), [head for head in HEADS if head[0] != "cross_entropy"])
+def test_a_missing_target_adds_nothing_to_any_derivative(loss, output, backend):
+    whole, theta = problem((4, 5, 3), loss=loss, output=output, weighted=True, backend=backend)
+    data, network = whole._problem.data, whole.network
+    is_missing = np.random.default_rng(0).random(data.targets.shape) < 0.4
+    Y = np.where(is_missing, np.nan, data.targets)
+    f = Objective(network, data.features, Y, loss, sample_weight=data.weights, backend=backend)
+
+    formula = whole._problem.backend.loss
+    inner = Network(network.widths, "tanh", formula.chained_output(output))
+    u, p = inner.forward(theta, data.features), formula.per_output(3)
+    weights = data.weights[:, None] * ~is_missing / data.weights.sum()
+    assert f(theta) == pytest.approx(np.sum(weights * formula.value(np, u, data.targets, p)))
+    assert_close(f.gradient(theta), differences(f, theta), 1e-7)
+    assert_close(explicit(f.hessian(theta)), differences(f.gradient, theta), 1e-7)
+    J = jacobian_of(inner, theta, data.features)
+    B = weights * formula.second_derivative(np, u, data.targets, p)
+    expected = np.einsum("iok,io,iol->kl", J, B, J)
+    assert_close(explicit(f.gauss_newton(theta)), expected, 1e-7)
+    if loss == "squared":  # Levenberg-Marquardt forms the matrix itself.
+        pieces = f._problem.gauss_newton_matrix(theta, None)
+        with pytest.raises(StopIteration) as end:
+            while True:
+                next(pieces)
+        assert_close(np.triu(end.value.value), np.triu(expected), 1e-7)
