@@ -19,7 +19,7 @@ from unittest import mock
 from tightknit import Files
 from tightknit.cli import main
 from tightknit.cli.terminal import flag_of
-from tightknit.prediction.predictor import Predictor
+from tightknit.prediction.fitted import FittedModel
 
 
 def choices(diagnostic):
@@ -50,7 +50,7 @@ def follow_at_the_command_line(error, arguments, capsys):
 
 def follow_in_python(error):
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    frame = next((f for f in frames if isinstance(f.f_locals.get("self"), Predictor)), None)
+    frame = next((f for f in frames if isinstance(f.f_locals.get("self"), FittedModel)), None)
     if not frame or frame.f_code.co_name.startswith("_"):
         return
     for cures in choices(error):

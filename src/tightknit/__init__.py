@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tightknit.mathematics.objective import Objective as Objective
     from tightknit.precompiling import precompile as precompile
     from tightknit.tasks.classification.estimator import Classifier as Classifier
+    from tightknit.tasks.forecasting.estimator import Forecaster as Forecaster
     from tightknit.tasks.regression.estimator import Regressor as Regressor
 
 # Imported on first use, so that `tightknit --help` loads neither LLVM nor scikit-learn.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tightknit.approximation.result import Approximation, rebuilt
 from tightknit.encoding.text.sentences import Sentences
 from tightknit.model.model import Model
-from tightknit.prediction.predictor import Predictor
+from tightknit.prediction.fitted import FittedModel
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.settings import settings_of
 from tightknit.storage import format as storage
@@ -16,12 +16,12 @@ from tightknit.tasks.catalogue import import_tasks
 from tightknit.tasks.entry import TaskEntry
 
 if TYPE_CHECKING:
-    from tightknit import Classifier, Regressor
+    from tightknit import Classifier, Forecaster, Regressor
 
 
 def load(
     path: storage.PathOrFile, *, text_model: str | os.PathLike[str] | None = None
-) -> "Classifier | Regressor | Approximation":
+) -> "Classifier | Regressor | Forecaster | Approximation":
     """Open what `save` wrote, in this release or an earlier one. No code from the file is run.
 
     Parameters
@@ -33,7 +33,7 @@ def load(
 
     Returns
     -------
-    Classifier, Regressor or Approximation
+    Classifier, Regressor, Forecaster or Approximation
 
     Examples
     --------
@@ -46,17 +46,17 @@ def load(
     [0, 1, 2]
     """
     found = load_predictor(path, text_model)
-    if isinstance(found, Predictor):
+    if isinstance(found, FittedModel):
         return as_estimator(found) if "sklearn" in sys.modules else _stand_in(found)
     return found
 
 
 def load_predictor(
     path: storage.PathOrFile, text_model: str | os.PathLike[str] | None = None
-) -> Predictor | Approximation:
+) -> FittedModel | Approximation:
     """Load a saved file without importing scikit-learn.
 
-    A model is returned as a `Predictor`, which cannot be trained, and an approximation as itself.
+    A model is returned as a predictor, which cannot be trained, and an approximation as itself.
     """
     entries = import_tasks()
     contents, name = storage.read(path)
@@ -73,16 +73,16 @@ def load_predictor(
         sentences.encoder.check(None if text_model is None else os.fspath(text_model))
     elif text_model:
         raise InputError(f"{option('text_model')} does not apply: {name} was trained without one.")
-    predictor: Predictor = resolve_name(entry.predictor)(**settings)
+    predictor: FittedModel = resolve_name(entry.predictor)(**settings)
     predictor._model = model
     return predictor
 
 
-def entry_of(predictor: Predictor) -> TaskEntry:
+def entry_of(predictor: FittedModel) -> TaskEntry:
     return import_tasks()[predictor._task_type]
 
 
-def as_estimator(predictor: Predictor) -> Any:
+def as_estimator(predictor: FittedModel) -> Any:
     """Return an estimator that shares the predictor's attributes, so a change reaches both."""
     estimator = object.__new__(resolve_name(entry_of(predictor).estimator))
     estimator.__dict__ = vars(predictor)
@@ -116,7 +116,7 @@ class _EstimatorOnDemand:
         return dir(as_estimator(self))
 
 
-def _stand_in(predictor: Predictor) -> Any:
+def _stand_in(predictor: FittedModel) -> Any:
     doc = {"__doc__": property(lambda self: as_estimator(self).__doc__)}
     kind = type(entry_of(predictor).public_name, (_EstimatorOnDemand, type(predictor)), doc)
     stand_in: Any = object.__new__(kind)

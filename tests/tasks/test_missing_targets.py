@@ -27,7 +27,9 @@ def as_labels(y):
 
 def by_target(metric, y, predicted, weights):
     known = (~np.isnan(y)).T
-    scores = [metric(y[k, j], predicted[k, j], sample_weight=weights[k]) for j, k in enumerate(known)]
+    scores = [
+        metric(y[k, j], predicted[k, j], sample_weight=weights[k]) for j, k in enumerate(known)
+    ]
     return np.mean(scores)
 
 

@@ -19,7 +19,7 @@ def distill(
     **flags: Any,
 ) -> None:
     """Train one small network to imitate a model, on rows that need no targets."""
-    from tightknit.loading import as_estimator
+    from tightknit.loading import as_estimator, entry_of
 
     files, settings = split(data, flags)
     out = out or model.with_stem(f"{model.stem}.small")
@@ -27,6 +27,10 @@ def distill(
     check_output(out, [model], [files, *filter(None, [tested])])
     hidden = settings.pop("hidden", None)
     original = as_estimator(load_model(model, **{"random_state": 0} | settings))
+    if (entry := entry_of(original)).takes_history:
+        raise ValueError(
+            f"A model for {entry.name} cannot be distilled. Train it with --preset fast."
+        )
     (small := original.distill(files, hidden)).save(out)
     tell(f"Saved {out}.")
     for name, value in small.distillation_.items():

@@ -5,6 +5,7 @@ from typing import Any
 
 from tightknit.cli.files import check_output, load_model
 from tightknit.cli.flags import DECIDING, RUNNING, Data, ModelPath, flag, split, with_flags
+from tightknit.cli.forecast import refuse_flags
 from tightknit.cli.terminal import aligned, as_json, show
 from tightknit.files.options import STANDARD_INPUT
 from tightknit.runtime.checks import require
@@ -22,6 +23,8 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Score a model on a table that holds its targets."""
+    from tightknit.loading import entry_of
+
     files, settings = split(data, flags)
     if (against or report) and STANDARD_INPUT in map(str, data):
         raise ValueError("--against and --report read the table twice, so it must be in a file.")
@@ -29,10 +32,18 @@ def evaluate(
         require("report")
         check_output(report, filter(None, [model, against]), [files])
     estimator, other = load_model(model, **settings), None
+    if (entry := entry_of(estimator)).takes_history:
+        refuse_flags(entry, weight=weight, against=against)
+        results = estimator.evaluate(files)
+        show(as_json(results) if is_json else as_lines(results))
+        if report:
+            estimator.report(report, files)
+        return
     targets = estimator.target_names_
     if against:
         hardware = {name: settings[name] for name in ("n_jobs", "device") if name in settings}
-        other = load_model(against, **hardware)
+        if entry_of(other := load_model(against, **hardware)).takes_history:
+            raise ValueError(f"{against} does not predict for each row, so it cannot be compared.")
         if {name.casefold() for name in other.target_names_} != {n.casefold() for n in targets}:
             raise ValueError(
                 f"{against} predicts {listing(other.target_names_)}, and not {listing(targets)}."
@@ -50,6 +61,9 @@ def as_lines(results: dict[str, Any]) -> str:
     for name in (name for name in results if f"{name}_low" in results):
         low, high = results[f"{name}_low"], results[f"{name}_high"]
         rows.append([name, f"{results[name]:.6g}", f"({low:.4g} to {high:.4g})" * (low <= high)])
+    rows += [[name, f"{results[name]:.3g}", ""] for name in results if name.startswith("coverage")]
+    if naive := results.get("seasonal_naive"):
+        rows.append(["seasonal naive's mase", f"{naive['mase']:.6g}", ""])
     if "positive" in results:
         rows.append(["positive", str(results["positive"]), ""])
     if "against" not in results:

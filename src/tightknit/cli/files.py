@@ -15,10 +15,10 @@ def load_model(path: Path, **settings: Any) -> Any:
     """Load a model file's predictor, and override its stored settings with `settings`."""
     from tightknit.backends.choice import check_device
     from tightknit.loading import entry_of, load_predictor
-    from tightknit.prediction.predictor import Predictor
+    from tightknit.prediction.fitted import FittedModel
 
     check_device(settings.get("device", "cpu"))
-    if not isinstance(model := load_predictor(path, settings.pop("text_model", None)), Predictor):
+    if not isinstance(model := load_predictor(path, settings.pop("text_model", None)), FittedModel):
         raise ValueError(f"{path} holds a function's approximation. Open it with tightknit.load.")
     check_applies(settings, entry_of(model))
     if "positive" in settings and "threshold" not in settings:

@@ -4,11 +4,13 @@ import gzip
 import re
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tightknit.cli.files import check_output, load_model
 from tightknit.cli.flags import DECIDING, RUNNING, Data, ModelPath, flag, split, with_flags
+from tightknit.cli.forecast import refuse_flags
 from tightknit.cli.terminal import inert, tell
 from tightknit.runtime.atomic_files import replacing
 
@@ -25,23 +27,30 @@ def predict(
     keep: list[str] | None = flag("COLUMN", "Copy across. Repeatable."),
     explain: int | None = flag("N", "Add each row's N strongest reasons."),
     flagged_only: bool = flag("", "Explain only the rows predicted positive.", "--flagged-only"),
+    future: Path | None = flag("DATA", "For a forecast, the known columns' future values."),
     **flags: Any,
 ) -> None:
-    """Write a model's predictions for each row of a table, as CSV or Parquet."""
+    """Write a model's predictions for a table, or its forecasts, as CSV or Parquet."""
     from tightknit.files.writing import csv_chunks, write_parquet
+    from tightknit.loading import entry_of
 
     files, settings = split(data, flags)
+    ahead = replace(files, paths=future) if future else None
     out = None if str(out) == "-" else out
     if out:
-        check_output(out, [model], [files])
+        check_output(out, [model], list(filter(None, [files, ahead])))
         if other := _OTHER_FORMATS.search(out.name):
             raise ValueError(
                 f"Predictions are written as .csv, .csv.gz or .parquet, not {other[0]}."
             )
     loaded = load_model(model, **settings)
-    pieces = loaded.predict_batches(
-        files, proba=proba, keep=keep, explain=explain, return_std=std, flagged_only=flagged_only
-    )
+    by_row = {"proba": proba, "keep": keep, "explain": explain, "flagged_only": flagged_only}
+    if (entry := entry_of(loaded)).takes_history:
+        refuse_flags(entry, std=std, **by_row)
+        pieces = iter([loaded.predict(files, ahead)])
+    else:
+        refuse_flags(entry, future=future)
+        pieces = loaded.predict_batches(files, return_std=std, **by_row)
     is_about_a_class = explain or "threshold" in settings
     if is_about_a_class and (positive := loaded.describe()["overview"].get("positive class")):
         tell(f"The {'reasons are' if explain else 'threshold is'} for the class {positive}.")

@@ -23,6 +23,7 @@ from tightknit.cli.flags import (
     split,
     with_flags,
 )
+from tightknit.cli.forecast import check_read_twice, refuse_flags, trained_on_history
 from tightknit.cli.inspect import held_out_summary
 from tightknit.cli.terminal import MISTAKES, Warnings, show, tell
 from tightknit.files.options import Files
@@ -41,7 +42,7 @@ def train(
     out: Path | None = flag("MODEL", f"Where to save the model [{_MODEL}].", "-o", "--out"),
     test: Path | None = flag("DATA", "Score the model on this file."),
     report: Path | None = flag("FILE.html", "Write a report on the model."),
-    task: str | None = flag("TASK", " or ".join(entry.name for entry in TASKS) + "."),
+    task: str | None = flag("TASK", ", ".join(entry.name for entry in TASKS) + "."),
     validation: Path | None = flag("DATA", "Validate on this file."),
     increasing: list[str] | None = flag("COLUMN", "Never fall as it rises. Repeatable."),
     decreasing: list[str] | None = flag("COLUMN", "Never rise as it rises. Repeatable."),
@@ -71,12 +72,27 @@ def train(
             outputs = {"model": out, "report": report, "checkpoint": settings.get("checkpoint")}
             _check_outputs(outputs, list(filter(None, [files, test_files, validation_files])))
 
+        if (entry := _given_task(task, settings)) and entry.takes_history:
+            refuse_flags(entry, validation=validation, start_from=start_from)
+            refuse_flags(
+                entry, distributed=distributed, increasing=increasing, decreasing=decreasing
+            )
+            check_read_twice(data if test or report else [])
+            if not is_chosen:
+                _check_replaceable(out, tuple(target or ()))
+            _save(
+                model := trained_on_history(entry, files, target or [], settings, quiet), out, quiet
+            )
+            if test_files:
+                show(as_lines(model.evaluate(files, test_files)))
+            if report:
+                model.report(report, files, test_files)
+            return
         if start_from:
             model, survey = _warm_estimator(start_from, settings, task), None
             target = target or list(model.target_names_)
         else:  # The choice of estimator depends on the targets, so the table is read first.
             source = Source.of(files, n_jobs=settings.get("n_jobs"))
-            entry = _given_task(task, settings)
             survey = Survey(source, target or [], entry and entry.task_type.target_type, ranks)
             entry = entry or next(e for e in TASKS if e.task_type.target_type == survey.target_type)
             model = _new_estimator(entry, {"random_state": 0} | settings, survey.rows.y.values)
@@ -95,14 +111,7 @@ def train(
     if ranks.rank > 0:
         return
 
-    is_replaced = out.exists()
-    model.save(out)
-    if is_replaced:
-        tell(f"Replaced the earlier {out}.")
-    if not quiet:
-        if model.scores_:
-            tell(held_out_summary(model))
-        tell(f"Saved {out} after {counted(len(model.history_), 'epoch')}.")
+    _save(model, out, quiet)
     rows = (tested.table, tested.y) if tested else (test_files, model.target_names_) if test else ()
     if test:
         scored = (test_files, model.target_names_) if files.max_memory else rows
@@ -112,10 +121,22 @@ def train(
         model.report(report, *rows, name=name)
 
 
+def _save(model: Any, out: Path, quiet: bool) -> None:
+    is_replaced = out.exists()
+    model.save(out)
+    if is_replaced:
+        tell(f"Replaced the earlier {out}.")
+    if not quiet:
+        if model.scores_:
+            tell(held_out_summary(model))
+        tell(f"Saved {out} after {counted(len(model.history_), 'epoch')}.")
+
+
 def _given_task(name: str | None, settings: dict[str, Any]) -> TaskEntry | None:
     """Return the task that `--task` names or the other flags imply, if there is one."""
     if name is None:
-        return next((entry for entry in TASKS if entry.is_implied_by(settings)), None)
+        implied = [entry for entry in TASKS if entry.is_implied_by(settings)]
+        return max(implied, key=lambda entry: entry.takes_history, default=None)
     by_name = {entry.name: entry for entry in TASKS}
     return by_name[check_choice("task", name, by_name)]
 

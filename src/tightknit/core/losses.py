@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from tightknit.core.missing_targets import where_known
 from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Array, Floats, Namespace, indicator
 from tightknit.core.elementary import sigmoid
+from tightknit.core.missing_targets import where_known
 from tightknit.runtime.checks import check_number, refuse_setting
 from tightknit.runtime.diagnostics import InputError, advice, option
 

@@ -8,9 +8,9 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from tightknit.core.missing_targets import where_known
 from tightknit.core.backend import Backend, Depth
 from tightknit.core.data import DataSet, dense
+from tightknit.core.missing_targets import where_known
 from tightknit.runtime.caching import cached_property
 
 Vector = NDArray[Any]
@@ -97,7 +97,9 @@ class Problem:
         """
         predict = self.backend.predictor(other, "outputs")
         parts = (
-            DataSet(p.features, np.where(np.isnan(p.targets), np.nan, predict(p.features)), p.weights)
+            DataSet(
+                p.features, np.where(np.isnan(p.targets), np.nan, predict(p.features)), p.weights
+            )
             for p in self.data.parts()
         )
         return -self.row_scale * self._sum_and_gradient(theta, parts)[1]

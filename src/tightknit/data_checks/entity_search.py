@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.missing_targets import filled
 from tightknit.core.arrays import Floats
+from tightknit.core.missing_targets import filled
 from tightknit.data_checks.entities import Entities, are_placeholders, connected
 from tightknit.data_checks.entity_keys import KEY_KINDS, Key, candidate_keys
 from tightknit.tables.hashing import Hashes, mixed

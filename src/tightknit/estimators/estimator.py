@@ -1,40 +1,35 @@
 """The estimators' common base: a predictor that can be fitted, in scikit-learn's conventions."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import check_random_state
+from sklearn.base import TransformerMixin
 
 from tightknit.backends.choice import check_bfloat16, check_device, ranks_of
 from tightknit.encoding.text.pretrained import encoding_with
+from tightknit.estimators.trainable import Trainable
 from tightknit.inputs.reader import column_of, names_targets
 from tightknit.inputs.training_rows import FitArguments, TrainingReader
-from tightknit.model.model import FitRecord, Model
+from tightknit.model.model import Model
 from tightknit.model.settings import Settings, check_hidden, model_setting_names
 from tightknit.prediction.assessing import AssessingPredictor, warn_of_unknown_classes
-from tightknit.report.notebook import notebook_view
 from tightknit.runtime.checks import refuse_setting
-from tightknit.runtime.diagnostics import DataWarning, noting_warnings, without_cells
+from tightknit.runtime.diagnostics import DataWarning, noting_warnings
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.runtime.settings import checked_settings, settings_of
 from tightknit.runtime.threads import thread_limit
 from tightknit.storage import format as storage
-from tightknit.storage.checkpoint import CheckpointFile
 from tightknit.tables.rows import Rows, check_same_length, row_weights
 from tightknit.tables.targets import TARGET_READERS, no_targets, warn_of_another_order
 from tightknit.training.conflicts import Conflict
 from tightknit.training.fit import Fit
-from tightknit.training.job import NO_CHECKPOINT, Checkpoint, Job
+from tightknit.training.job import Job
 from tightknit.training.plan.distilling import distillation_plan
 from tightknit.training.plan.linear_baseline import linear_scores
 from tightknit.training.plan.partial_fit import FirstBatch, LaterBatch
@@ -46,8 +41,8 @@ from tightknit.training.task_hooks import TaskHooks
 _KEPT_BY_STUDENTS = {"loss", "output", "monotone", "time_column", "text_model"}
 
 
-class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
-    """The estimators' base class, which adds `fit`. Each also inherits its task's predictor."""
+class Estimator(TransformerMixin, AssessingPredictor, Trainable):
+    """The base class of estimators that predict for each row. Each also inherits its predictor."""
 
     _hooks_type: ClassVar[Callable[..., TaskHooks[Any]]]  # is called with the checked settings
 
@@ -110,13 +105,8 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
             noted = stack.enter_context(noting_warnings())
             stack.enter_context(thread_limit(options.n_threads))
             stack.enter_context(encoding_with(options.n_threads, options.verbose))
-            checkpoint: Checkpoint = NO_CHECKPOINT
-            if path := settings.checkpoint:
-                checkpoint = stack.enter_context(CheckpointFile.opened(Path(path), ranks))
+            checkpoint, options = self._opened_checkpoint(stack, options, ranks)
             settings = replace(settings, **checkpoint.implied_settings)
-            stored_seed = checkpoint.seed if self.random_state is None else None
-            seed = options.seed if stored_seed is None else stored_seed
-            options = replace(options, seed=ranks.agreed(seed))
 
             earlier = vars(self).get("_model") if settings.warm_start else None
             planner = WarmStart(earlier) if earlier else checkpoint.planner or Planner()
@@ -200,21 +190,6 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    @property
-    def _repr_html_(self) -> Callable[[], str]:
-        """The HTML display in notebooks: scikit-learn's before fitting, then a model summary."""
-        if not self.__sklearn_is_fitted__():
-            return super()._repr_html_
-        return lambda: notebook_view(self._name, self.describe(), self._task_type.metrics)
-
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
-        html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
-        return {"text/plain": repr(self)} | html
-
-    @property
-    def _name(self) -> str:
-        return type(self).__name__
-
     def _partial_fit(
         self,
         X: Any,
@@ -256,11 +231,7 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
     def _keep(
         self, model: Model, n_rows: int, noted: list[DataWarning], ranks: Ranks = ALONE
     ) -> None:
-        """Store `model` as the fitted model, with the time, row count and warnings of its fit."""
-        names = [*model.origin.columns, *model.encoder.schema.by_name(), *model.task.names]
-        said = tuple(dict.fromkeys(without_cells(warning, names) for warning in noted))
-        record = FitRecord(datetime.now(UTC).isoformat(timespec="seconds"), n_rows, said)
-        self._model = replace(model, record=ranks.agreed(record))
+        super()._keep(model, n_rows, noted, ranks)
         self._held_out = self._held_out_predictions = None
 
     def _assess(self, fit: Fit, ranks: Ranks) -> None:
@@ -298,8 +269,3 @@ class Estimator(TransformerMixin, AssessingPredictor, BaseEstimator):
         if self.precision == "bfloat16":
             check_bfloat16(self.device)
         return self._settings_type(**checked)
-
-    def _options(self, ranks: Ranks = ALONE) -> RunOptions:
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        limit, verbose = float(self.time_limit or math.inf), bool(self.verbose) and ranks.rank == 0
-        return RunOptions(seed, ranks.threads(self.n_jobs), limit, verbose, self.device)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.missing_targets import filled
 from tightknit.backends.choice import Hardware
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet, is_sparse
+from tightknit.core.missing_targets import filled
 from tightknit.metrics.accumulator import MetricAccumulator, Predictions
 from tightknit.metrics.intervals import Scores
 from tightknit.model.members import Readout

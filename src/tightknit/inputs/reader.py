@@ -90,7 +90,7 @@ class InputReader(NamedTuple):
     def targets(self, y: Any, name: str = "y") -> tuple[Targets, NDArray[np.bool_]]:
         """Return the parsed targets, and a mask of the rows that have at least one.
 
-        A target is absent if it is NaN, or a marker for a missing value, such as one given in `missing`.
+        A target is absent if it is NaN, or a marker such as one given in `missing`.
         """
         if isinstance(y, Targets):
             return y, np.ones(len(y.values), bool)

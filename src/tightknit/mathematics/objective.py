@@ -31,7 +31,8 @@ class Objective(PickledByPublicName):
     network : Network
     X : array-like or sparse matrix of shape (rows, features)
     Y : array-like of shape (rows, outputs)
-        The targets. The shape may also be (rows,), for one output or for class indices.
+        The targets. The shape may also be (rows,), for one output or for class indices. With
+        several targets, NaN marks a missing one, which adds nothing.
     loss : str or callable, default="squared"
         squared, logistic, cross_entropy, hinge, squared_hinge, perceptron, absolute, huber,
         quantile, poisson, gamma or tweedie. Or your own `g(xp, z, y)`, applied to each output.

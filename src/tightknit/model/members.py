@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.architecture import Architecture
+from tightknit.core.architecture import Architecture, Embeddings
 from tightknit.core.array_checks import is_finite
 from tightknit.core.arrays import Floats
 from tightknit.core.data import is_sparse
@@ -47,11 +47,9 @@ class Member:
 
         This must be checked on loading, because the compiled kernels do no bounds checking.
         """
-        architecture, theta = self.architecture, self.theta
+        architecture = self.architecture
         widths, embeddings = architecture.widths, architecture.embeddings
-        layers = widths, architecture.activations, architecture.output, architecture.bias
-        if Architecture.checked(*layers).activations != architecture.activations:
-            raise ValueError("a member does not list its activations.")
+        self._check_layers()
         if architecture.scaled and encoder.is_sparse:
             raise ValueError("a member scales its inputs, which are sparse.")
         sizes = [
@@ -62,6 +60,24 @@ class Member:
         has_target = self.target is None or 0 <= self.target < n_outputs
         if (embeddings, architecture.n_direct, widths[-1]) != expected or not has_target:
             raise ValueError("a member's architecture does not match its encoder and targets.")
+        self._check_weights(dtype)
+
+    def check_plain(self, n_outputs: int, dtype: np.dtype[Any]) -> None:
+        """Raise a ValueError unless the member has no embeddings, and so many outputs."""
+        self._check_layers()
+        shape = self.architecture.embeddings, self.architecture.widths[-1], self.target
+        if shape != (Embeddings(), n_outputs, None):
+            raise ValueError("a member's architecture does not match its task.")
+        self._check_weights(dtype)
+
+    def _check_layers(self) -> None:
+        own = self.architecture
+        layers = own.widths, own.activations, own.output, own.bias
+        if Architecture.checked(*layers).activations != own.activations:
+            raise ValueError("a member does not list its activations.")
+
+    def _check_weights(self, dtype: np.dtype[Any]) -> None:
+        architecture, theta = self.architecture, self.theta
         if theta.shape != (shape := (architecture.n_parameters,)) or theta.dtype != dtype:
             raise ValueError(f"its weights have shape {theta.shape}, and it needs {shape}.")
         if theta.dtype.char not in "fd" or not (is_finite(theta) and 0 < self.share < np.inf):

@@ -163,10 +163,7 @@ class Model:
         self.task.loss.check_output(self.task.head.output)
         if not self.members or self.constant_scores.shape != (self.task.n_outputs,):
             raise ValueError("its constant prediction does not match its network.")
-        for member in self.members:
-            member.check(self.encoder, self.n_outputs, self.recipe.dtype)
-            if member.architecture.output != self.task.head.output:
-                raise ValueError("a member's output does not match its recipe.")
+        self.task.check_members(self)
         if self.history.shape[1:] != (5,) or not isinstance(self.origin, Origin):
             raise ValueError("its history or its origin has the wrong form.")
         if not all(rows.is_sound() for rows in self.seen or ()):

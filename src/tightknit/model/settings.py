@@ -199,7 +199,12 @@ class Settings:
 # fmt: on
 
 
-def model_setting_names(kind: type[Settings]) -> list[str]:
+def shared_setting(name: str) -> Any:
+    """Return a field of `Settings` again, for a dataclass that has only some of them."""
+    return setting(getattr(Settings, name), *settings_of(Settings)[name])
+
+
+def model_setting_names(kind: type[Any]) -> list[str]:
     """Return the names of the model's hyperparameters, which are the keys of `settings_`."""
     return [name for name, row in settings_of(kind).items() if not row.scope]
 

@@ -241,6 +241,18 @@ class Task:
         """Return the facts about the task that `tightknit inspect` and the report show, by name."""
         return {"task": self.name}
 
+    @property
+    def column_roles(self) -> dict[str, str]:
+        """What the task takes some columns as, in words, by their names."""
+        return {}
+
+    def check_members(self, model: "Model") -> None:
+        """Raise a ValueError if a member of a model from a file does not fit its other parts."""
+        for member in model.members:
+            member.check(model.encoder, model.n_outputs, model.recipe.dtype)
+            if member.architecture.output != self.head.output:
+                raise ValueError("a member's output does not match its recipe.")
+
     def check(self, model: "Model") -> None:
         """Raise a ValueError if the task, which came from a file, does not fit that model."""
 

@@ -1,7 +1,7 @@
 """The methods that assess a fitted model: its scores, explanations, drift checks and report."""
 
 import os
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.data_checks.column_comparison import Comparison
 from tightknit.data_checks.drift import DriftWatch
 from tightknit.evaluation.evaluation import Evaluation
 from tightknit.evaluation.rivals import Contest, check_rival
@@ -160,25 +159,6 @@ class AssessingPredictor(Predictor):
         jacobian[:, :, self._input_places] = found
         return jacobian
 
-    def check(self, X: Any) -> dict[str, dict[str, Any]]:
-        """Return how far each column of these rows has drifted from the training table's.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, data frame or Files
-
-        Returns
-        -------
-        dict
-            For each column: its `kind`, the `rows`, the shares `missing` and `missing_in_training`,
-            `drift` from 0 to 1, and the `findings` that a prediction would warn of. Labels add the
-            share `unseen` and the commonest `unseen_labels`. Other kinds add their `range`, the
-            `range_in_training` and the share `outside` it. What is not known is None.
-        """
-        comparison = Comparison(self._fitted)
-        deque(self._reader.tables(self._fitted, X, comparison), 0)
-        return comparison.columns()
-
     def report(
         self,
         path: str | os.PathLike[str],
@@ -231,28 +211,6 @@ class AssessingPredictor(Predictor):
         said = [without_cells(warning, self._schema.by_name()) for warning in noted]
         context = Context(title, is_unseen, comparison, said, self.settings_, self._hardware)
         write_report(path, model, evaluation, context)
-
-    def describe(self) -> dict[str, Any]:
-        """Return the facts about the model that `tightknit inspect --json` prints.
-
-        Returns
-        -------
-        dict
-            An `overview`, the `columns` and the `settings`, each from a name to text. Then the
-            `scores` and `baseline_scores`, and of the last fit: `trained_at`, `n_rows` and its
-            `warnings`. What is not known is None.
-        """
-        model, record = self._current, self._fitted.record
-        return {
-            "overview": description.overview(model),
-            "columns": description.columns(model),
-            "settings": description.settings(self.settings_),
-            "scores": self.scores_,
-            "baseline_scores": self.baseline_scores_,
-            "trained_at": record and record.time,
-            "n_rows": record and record.n_rows,
-            "warnings": list(record.warnings if record else ()),
-        }
 
     def _with_truth(
         self, X: Any, y: Any, sample_weight: Any = None, sampled: bool = False

@@ -109,7 +109,9 @@ def worst_segments(table: Table, outcomes: Outcomes, order: Sequence[int]) -> li
             miss = float(np.sum(shares * outcomes.misses[rows]))
             known = rows & ~np.isnan(outcomes.actual[:, 0])
             predicted, actual = (
-                float(np.average(values[known, 0], weights=weights[known])) if known.any() else np.nan
+                float(np.average(values[known, 0], weights=weights[known]))
+                if known.any()
+                else np.nan
                 for values in outcomes[:2]
             )
             luck = float(np.linalg.norm(shares * (outcomes.misses[rows] - miss) / (usual or 1)))

@@ -55,6 +55,7 @@ def settings(values: dict[str, Any]) -> dict[str, str]:
 def columns(model: Model) -> dict[str, str]:
     """Return a short description of each column: its inferred type, or why it was left out."""
     encoder, described, missing = model.encoder, {}, model.encoder.block(MissingFlags)
+    roles = model.task.column_roles
     flagged = set(missing.columns if missing else ())
     for i, (name, text) in enumerate(encoder.schema.by_name().items()):
         has_gaps = i in flagged
@@ -66,6 +67,7 @@ def columns(model: Model) -> dict[str, str]:
             text += f", also taken as {counted(len(codes) - (None in codes.place), 'code')}"
         text += {1: ", increasing", -1: ", decreasing", 0: ""}[model.roles.monotone.get(i, 0)]
         text += ", the exposure" * (i == model.roles.exposure)
+        text += f", {roles[name]}" if name in roles else ""
         described[name] = text + ", some missing" * has_gaps
     left_out = model.origin.left_out
     return described | {name: f"left out ({reason})" for name, reason in left_out.items()}
@@ -77,7 +79,7 @@ def table_of(results: dict[str, Scores], metrics: Mapping[str, Metric]) -> list[
     Each row has the metric's name, the network's score, its 95% interval and the baselines' scores.
     """
     network, *baselines = results.values()
-    rows = [["", "network", "95% interval", *list(results)[1:]]]
+    rows = [["", "network", "95% interval", *(n.replace("_", " ") for n in list(results)[1:])]]
     for name in (name for name in metrics if name in network):
         values = [scores.get(name, math.nan) for scores in (network, *baselines)]
         values += [network.get(f"{name}_{end}", math.nan) for end in ("low", "high")]

@@ -1,7 +1,6 @@
 """Writing the model's evaluation report, as one self-contained HTML page."""
 
 import os
-from importlib.resources import files
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -84,12 +83,22 @@ def write_report(
         "columns": dict(islice(columns.items(), _MOST_COLUMNS)),
         "n_columns": len(columns),
         "learning": plots.learning_curves(model.history),
-        "version": __version__,
     }
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    write_page(path, __package__, "report.html", values)
+
+
+def write_page(
+    path: str | os.PathLike[str], package: str, template: str, values: dict[str, Any]
+) -> None:
+    """Fill in a template of `package`, which may use those of this one, and write the page."""
+    loader = jinja2.ChoiceLoader(
+        [jinja2.PackageLoader(name, ".") for name in (package, __package__)]
+    )
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, loader=loader
+    )
     environment.filters |= {"shown": shown, "percent": _percent}
-    template = files(__package__).joinpath("report.html").read_text("utf-8")
-    page = environment.from_string(template).render(values)
+    page = environment.get_template(template).render(values, version=__version__)
     with replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))
 

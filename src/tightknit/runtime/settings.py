@@ -4,7 +4,7 @@ Modules that declare settings import no numerical library, so that `tightknit --
 """
 
 from collections.abc import Callable
-from dataclasses import field, fields
+from dataclasses import MISSING, field, fields
 from functools import cache
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -51,7 +51,9 @@ def documented(table: type[T]) -> type[T]:
     """Replace `{settings}` in a class's docstring with a numpydoc entry for each setting."""
     rows = [row for row in fields(cast(Any, table)) if row.metadata]
     entries = [
-        f"{r.name} : {r.type}, default={r.default!r}\n        {r.metadata['setting'].help}"
+        f"{r.name} : {r.type}"
+        + f", default={r.default!r}" * (r.default is not MISSING)
+        + f"\n        {r.metadata['setting'].help}"
         for r in rows
     ]
     table.__doc__ = (table.__doc__ or "").replace("{settings}", "\n    ".join(entries))

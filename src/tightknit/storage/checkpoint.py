@@ -82,7 +82,7 @@ class CheckpointFile(Checkpoint):
         if kept["held_out"].shape != (plan.recipe.n_members, len(rows)):
             raise ValueError(f"{self._path} is inconsistent: its folds do not match its rows.")
         inputs = {name: kept.get(name, ()) for name in ("out_of_fold", "fold_inputs")}
-        encoder = partial(reuse_encoder, kept["encoder"], **inputs)
+        encoder = plan.resumed_encoder or partial(reuse_encoder, kept["encoder"], **inputs)
         folds = kept["held_out"]
         return replace(plan, task=kept["task"], encoder=encoder, splitter=lambda _: folds)
 

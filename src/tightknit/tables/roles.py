@@ -40,12 +40,12 @@ class ColumnRoles:
     ) -> "ColumnRoles":
         """Look up the columns that the settings name, and check that each suits its role."""
         schema = rows.table.schema
-        time = None if time is None else _find_time(time, rows, origin)
+        time = None if time is None else find_time(time, rows, origin)
         exposure = None if exposure is None else _find_exposure(exposure, schema, origin)
         return cls(time, exposure, _find_monotone(monotone, schema, origin))
 
 
-def _find_feature(
+def find_feature(
     setting: str, given: ColumnName, schema: Schema, origin: Origin
 ) -> tuple[int, str]:
     """Return the position and name of the feature that a setting refers to, or raise an error.
@@ -79,9 +79,9 @@ def _name(given: str, schema: Schema, origin: Origin) -> str:
     return given if given in names else aliases.get(given.casefold(), given)
 
 
-def _find_time(given: ColumnName, rows: Rows, origin: Origin) -> int:
+def find_time(given: ColumnName, rows: Rows, origin: Origin) -> int:
     schema, setting = rows.table.schema, option("time_column", given)
-    i, name = _find_feature(setting, given, schema, origin)
+    i, name = find_feature(setting, given, schema, origin)
     if schema.kinds[i] not in ("date", "number"):
         raise InputError(
             f"{setting} needs dates or numbers, but that column's kind is {schema.kinds[i]}. If "
@@ -94,7 +94,7 @@ def _find_time(given: ColumnName, rows: Rows, origin: Origin) -> int:
 
 
 def _find_exposure(given: ColumnName, schema: Schema, origin: Origin) -> int:
-    i, name = _find_feature(setting := option("exposure", given), given, schema, origin)
+    i, name = find_feature(setting := option("exposure", given), given, schema, origin)
     if (kind := schema.kinds[i]) != "number":
         raise InputError(
             f"{setting} needs numbers, but that column's kind is {kind}. If they are numbers, "
@@ -107,7 +107,7 @@ def _find_monotone(given: Mapping[Any, int], schema: Schema, origin: Origin) -> 
     signs: dict[int, int] = {}
     for column, sign in given.items():
         setting = option("monotone", {column: sign})
-        i, name = _find_feature(setting, column, schema, origin)
+        i, name = find_feature(setting, column, schema, origin)
         if sign and (kind := schema.kinds[i]) not in ("number", "boolean"):
             raise InputError(
                 f"{setting} needs numbers or booleans, but that column's kind is {kind}. "

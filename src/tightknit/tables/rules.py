@@ -33,6 +33,7 @@ class Rules:
     date_order: Scoped = ()
     missing: Scoped = ()
     date_format: Scoped = ()
+    needed: Scoped = ()  # the columns that have a role, and so are never left out; with no values
 
     @classmethod
     def of(cls, holder: Any, kinds: Iterable[tuple[Any, str]] = ()) -> Rules:

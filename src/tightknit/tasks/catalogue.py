@@ -1,16 +1,19 @@
 """The list of tasks. CONTRIBUTING.md gives the steps to add one."""
 
 from tightknit.runtime.settings import Setting, settings_of
-from tightknit.tasks import classification, regression
+from tightknit.tasks import classification, forecasting, regression
 from tightknit.tasks.entry import TaskEntry
 
 # Where the task is guessed from the targets, the first entry that takes their type is chosen.
-TASKS = [classification.ENTRY, regression.ENTRY]
+TASKS = [classification.ENTRY, regression.ENTRY, forecasting.ENTRY]
 
 
 def all_settings() -> dict[str, Setting]:
-    """Return the settings of every task, by name."""
-    return {name: row for entry in TASKS for name, row in settings_of(entry.settings).items()}
+    """Return the settings of every task, by name. Of those that share a name, the first counts."""
+    found: dict[str, Setting] = {}
+    for entry in TASKS:
+        found |= {k: row for k, row in settings_of(entry.settings).items() if k not in found}
+    return found
 
 
 def import_tasks() -> dict[type, TaskEntry]:

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from tightknit.model.settings import Settings
-
 
 class TaskEntry(NamedTuple):
     """How `tightknit`, `load` and the command line find a task's classes.
@@ -15,7 +13,7 @@ class TaskEntry(NamedTuple):
     """
 
     name: str  # the same as `Task.name`
-    settings: type[Settings]
+    settings: type[Any]  # a dataclass
     task: str
     predictor: str
     estimator: str
@@ -23,6 +21,7 @@ class TaskEntry(NamedTuple):
     is_implied_by: Callable[[dict[str, Any]], bool] = lambda flags: False
     # From flags to settings, given an estimator and, for a new model, the targets' values.
     from_flags: Callable[[dict[str, Any], Any, Any], dict[str, Any]] = lambda flags, *_: flags
+    takes_history: bool = False  # It predicts from a whole table, and not for each of its rows.
 
     @property
     def public_name(self) -> str:

@@ -1,7 +1,7 @@
 """The plan of a fit, and the one runner that carries out any plan."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -54,10 +54,13 @@ class FitPlan:
     splitter: Callable[["FitPlan"], NDArray[np.bool_]]  # gives the held-out mask, (members, rows)
     encoder: Callable[["FitPlan", NDArray[np.bool_]], Encoded]  # is given that mask
     method: Method  # how each member's weights start, and its solver
-    preparations: Sequence[Step]
+    members: Callable[["Fit"], list[MemberRun]] = field(default_factory=lambda: _usual_runs)
+    preparations: Sequence[Step] = ()
     trainer: Callable[[list[MemberRun], TrainingSet, Deadline], None] = train_ensemble
     postprocessors: Sequence[Step] = ()
     clipper: TargetClipper = TargetClipper()  # noqa: RUF009  # for streamed rows; this has no state
+    # What replaces `encoder` when a checkpoint is resumed. By default, the stored one is reused.
+    resumed_encoder: Callable[["FitPlan", NDArray[np.bool_]], Encoded] | None = None
 
 
 class Fit:
@@ -90,9 +93,7 @@ class Fit:
         encoder, self.training = self.encoded.encoder.for_prediction(), self.encoded.training
         parts = plan.recipe, encoder, plan.task, (), self.training.baseline.scores
         self.model = Model(*parts, job.roles, job.origin, seed=job.options.seed)
-        self.runs = member_runs(
-            self.model, plan.method, self.encoded.folds, self.encoded.fold_inputs
-        )
+        self.runs = plan.members(self)
         for step in plan.preparations:
             step(self)
 
@@ -125,6 +126,10 @@ class Fit:
             return None
         finished = [run for run in begun if run.stop_reason != "interrupted"]
         return replace(_with_members(model, finished or begun), stop_reason="interrupted")
+
+
+def _usual_runs(fit: Fit) -> list[MemberRun]:
+    return member_runs(fit.model, fit.plan.method, fit.encoded.folds, fit.encoded.fold_inputs)
 
 
 def _with_members(model: Model, runs: list[MemberRun]) -> Model:

@@ -5,12 +5,12 @@ the directional derivative of the gradient as theta moves along v (Pearlmutter, 
 `moved_x` below is the directional derivative of x.
 """
 
-from tightknit.core.missing_targets import where_known
 from tightknit.backends.reference.network import ArrayNetwork
 from tightknit.core.activations import activation_named
 from tightknit.core.architecture import Key
 from tightknit.core.arrays import Array
 from tightknit.core.data import DataSet
+from tightknit.core.missing_targets import where_known
 
 
 class ReferenceCurvature:

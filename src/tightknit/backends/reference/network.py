@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.missing_targets import where_known
 from tightknit.core.activations import activation_named
 from tightknit.core.architecture import Architecture, Key
 from tightknit.core.arrays import Array, Namespace
 from tightknit.core.data import DataSet, dense
 from tightknit.core.dropout import N_LEVELS, Dropout, row_keys, unit_draws
 from tightknit.core.losses import Loss
+from tightknit.core.missing_targets import where_known
 from tightknit.runtime.caching import cached_property
 
 Indices = NDArray[np.int64]

@@ -48,13 +48,16 @@ def choose_features(
     whether the rows are sorted by class.
     """
     sheet, kinds, kept, left_out = parser.sheet, dict(parser.rules.kinds), {}, {}
+    needed = dict(parser.rules.needed)
     with parser.notes.refusals.gathered():
         for name in (name for name in sheet.names if name not in others):
             kind = kinds.get(sheet.twins.get(name, name))
-            if kind == IGNORE or (name in sheet.index and not kind):
+            if kind == IGNORE or (name in sheet.index and not (kind or name in needed)):
                 left_out[name] = AS_ASKED if kind else INDEX
             elif kind:
                 kept[name] = kind, parser.read(name, kind, is_lenient=True)
+            elif name in needed:
+                kept[name] = guess(parser, name)
             else:
                 kept[name] = _by_name(parser, name, *guess(parser, name))
                 if _holds_text(name, kept[name][1]):

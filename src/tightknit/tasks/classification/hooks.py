@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.missing_targets import known_means
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import CLASS_LOSSES
+from tightknit.core.missing_targets import known_means
 from tightknit.core.own_losses import check_loss, make_loss
 from tightknit.encoding.target_encoding.categories import MOST_OUTPUTS, output_codes
 from tightknit.model.model import Model

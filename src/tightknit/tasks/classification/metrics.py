@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.missing_targets import where_known
 from tightknit.core.arrays import Floats
+from tightknit.core.missing_targets import where_known
 from tightknit.metrics.accumulator import Chunk, MetricAccumulator, over_known_targets
 from tightknit.metrics.intervals import Metric, Replicates
 
@@ -49,7 +49,9 @@ class ClassAccumulator(MetricAccumulator):
     def terms(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
         (choices, ranking, logs), truth, weights, _, groups, hashes = chunk
         right = (choices == truth) & (truth >= 0)
-        terms = {"accuracy": (right | (is_missing := np.isnan(truth))).reshape(len(right), -1).all(1)}
+        terms = {
+            "accuracy": (right | (is_missing := np.isnan(truth))).reshape(len(right), -1).all(1)
+        }
         if self._multilabel:
             choices, terms["known"] = choices * ~is_missing, ~is_missing
             terms |= {"label_accuracy": right, "actual": truth > 0, "called": choices > 0}

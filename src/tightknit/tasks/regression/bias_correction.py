@@ -5,9 +5,9 @@ from typing import cast
 
 import numpy as np
 
-from tightknit.core.missing_targets import known_means, where_known
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
+from tightknit.core.missing_targets import known_means, where_known
 from tightknit.model.members import Readout
 from tightknit.tasks.regression.task import Regression
 from tightknit.training.fit import Fit
@@ -92,4 +92,6 @@ def _sums(task: Regression, rows: DataSet, scores: Floats) -> Floats:
     """
     outputs, least = task.outputs(scores), (task.least - task.centres) / task.divisors
     terms = rows.targets, np.maximum(outputs, least), task.slopes(scores), np.ones_like(outputs)
-    return np.asarray(np.einsum("i,kij->kj", rows.row_weights, where_known(np.array(terms), rows.targets)))
+    return np.asarray(
+        np.einsum("i,kij->kj", rows.row_weights, where_known(np.array(terms), rows.targets))
+    )

@@ -8,9 +8,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from tightknit.core.missing_targets import known_values
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import LOSSES, REAL_LOSSES
+from tightknit.core.missing_targets import known_values
 from tightknit.core.own_losses import check_loss, make_loss
 from tightknit.data_checks.outliers import TargetClipper, warn_of_lone_values
 from tightknit.model.model import Model

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.missing_targets import where_known
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import Loss
+from tightknit.core.missing_targets import where_known
 from tightknit.metrics.accumulator import Chunk, MetricAccumulator, over_known_targets
 from tightknit.metrics.intervals import Metric, Replicates
 
@@ -54,7 +54,9 @@ class RealAccumulator(MetricAccumulator):
             terms["exposure"] = size = size[:, None]
             rates = values / size[:, None], (truth / size)[:, :, None]
             terms[loss.metric] = size * loss.error(*rates).mean(axis=2)
-        return {name: where_known(term, truth) for name, term in terms.items()} | {"known": is_known}
+        return {name: where_known(term, truth) for name, term in terms.items()} | {
+            "known": is_known
+        }
 
     def from_means(self, means: dict[str, Floats]) -> Replicates:
         means = over_known_targets(means)

@@ -5,8 +5,8 @@ from typing import cast
 
 import numpy as np
 
-from tightknit.core.missing_targets import known_means
 from tightknit.core.arrays import Floats
+from tightknit.core.missing_targets import known_means
 from tightknit.evaluation.evaluation import Evaluation
 from tightknit.tasks.regression.task import Regression
 from tightknit.tasks.regression.uncertainty import Neighbourhood, Noise, Uncertainty

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.missing_targets import known_values
 from tightknit.core.array_checks import is_finite
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import Loss, SoftFloored, soft_floor, soft_floor_slope
+from tightknit.core.missing_targets import known_values
 from tightknit.core.own_losses import OwnLoss
 from tightknit.evaluation.rivals import by_target
 from tightknit.metrics.accumulator import Predictions
@@ -86,7 +86,9 @@ class Regression(Task):
             scales = np.nanmean(values, axis=0)
         elif is_linear:  # Any other output function has its own range, which y is meant to be in.
             usual = values if loss.is_least_squares else winsorised(values)
-            size = np.maximum(np.nanmax(np.abs(usual), axis=0), 1e-300)  # so that no square overflows
+            size = np.maximum(
+                np.nanmax(np.abs(usual), axis=0), 1e-300
+            )  # so that no square overflows
             shrunk = usual / size
             centres, scales = np.nanmean(shrunk, axis=0) * size, np.nanstd(shrunk, axis=0) * size
             if any(knees):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tightknit.core.missing_targets import filled
 from tightknit.core.activations import activation_named
+from tightknit.core.missing_targets import filled
 from tightknit.core.own_losses import OwnLoss
 from tightknit.model.recipe import Recipe
 from tightknit.runtime.diagnostics import InputError, option

@@ -31,7 +31,8 @@ def train_ensemble(runs: list[MemberRun], training: TrainingSet, deadline: Deadl
     If each target has its own members, the time is divided evenly among the targets.
     """
     options, targets = training.options, list(dict.fromkeys(run.recipe.target for run in runs))
-    with showing_progress(options.verbose, len(runs), runs[0].recipe.epochs, deadline) as progress:
+    n_runs = 1 + runs[-1].number
+    with showing_progress(options.verbose, n_runs, runs[0].recipe.epochs, deadline) as progress:
         for run in runs:
             run.progress = progress
         for n_left, target in zip(range(len(targets), 0, -1), targets, strict=True):

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from tightknit.tables.targets import check_each_is_known
 from tightknit.core.data import is_sparse
 from tightknit.data_checks.drift_in_time import warn_of_drift_in_time
 from tightknit.data_checks.duplicates import with_copies_merged
@@ -24,6 +23,7 @@ from tightknit.runtime.diagnostics import option, warn
 from tightknit.tables.arrays import as_dense
 from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rows import Rows
+from tightknit.tables.targets import check_each_is_known
 from tightknit.training.conflicts import Conflict, check_conflicts
 from tightknit.training.fit import Fit, FitPlan, Step
 from tightknit.training.job import Job

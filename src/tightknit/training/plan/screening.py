@@ -4,8 +4,8 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from tightknit.core.missing_targets import filled
 from tightknit.core.data import is_sparse
+from tightknit.core.missing_targets import filled
 from tightknit.encoding.numbers import MOST_CURVES, affordable_curves
 from tightknit.tables.rows import Rows, renumbered
 

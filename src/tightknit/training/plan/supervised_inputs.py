@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.missing_targets import filled, known_means
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
+from tightknit.core.missing_targets import filled, known_means
 from tightknit.encoding.block import Block, EncoderConfig, Learner, TrainingTable
 from tightknit.encoding.encoder import BLOCKS, Encoder
 from tightknit.encoding.supervision import OtherRows, Supervision

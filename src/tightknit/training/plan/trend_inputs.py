@@ -67,7 +67,8 @@ def _trend_share(fit: Fit) -> float:
     tried = np.linspace(0, 1, 11)
     terms = (head.losses(second + share * (first - second), targets)[0] for share in tried)
     losses = (
-        np.array([t.sum(axis=1) - head.loss.least_by_row(targets) for t in terms]) * data.row_weights
+        np.array([t.sum(axis=1) - head.loss.least_by_row(targets) for t in terms])
+        * data.row_weights
     )
 
     def share_from(is_used: NDArray[np.bool_]) -> float:

@@ -13,9 +13,9 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from tightknit.core.missing_targets import known_quantile, where_known
 from tightknit.core.arrays import Floats
 from tightknit.core.losses import Loss
+from tightknit.core.missing_targets import known_quantile, where_known
 from tightknit.model.members import Readout
 from tightknit.model.recipe import Recipe
 from tightknit.runtime.threads import thread_limit

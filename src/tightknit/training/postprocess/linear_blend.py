@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.missing_targets import where_known
 from tightknit.core.arrays import Floats
 from tightknit.core.data import direct_inputs
+from tightknit.core.missing_targets import where_known
 from tightknit.core.ridge import Ridge, affordable_ridge
 from tightknit.evaluation.evaluation import Evaluation
 from tightknit.runtime.threads import in_parallel
@@ -24,7 +24,9 @@ _STRENGTHS = 10.0 ** np.arange(-2, 6.1, 0.5)
 class LinearBlend:
     """Ridge regressions on the direct inputs: one on all the rows, and one without each fold."""
 
-    def __init__(self, training: TrainingSet, held_out: Evaluation, ridge: Callable[..., Ridge]) -> None:
+    def __init__(
+        self, training: TrainingSet, held_out: Evaluation, ridge: Callable[..., Ridge]
+    ) -> None:
         n_direct, outputs = held_out.model.encoder.n_direct, np.arange(training.n_outputs)
         features, weights = training.data.features, training.data.row_weights
         targets = training.real_targets(training.data, outputs)

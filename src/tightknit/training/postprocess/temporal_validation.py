@@ -7,9 +7,9 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from tightknit.core.missing_targets import known_quantile
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
+from tightknit.core.missing_targets import known_quantile
 from tightknit.evaluation.evaluation import Evaluation, Fold
 from tightknit.model.members import Readout
 from tightknit.model.model import Model

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tightknit.core.missing_targets import filled
 from tightknit.backends.reference.network import ArrayNetwork
 from tightknit.core.architecture import Architecture
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss
+from tightknit.core.missing_targets import filled
 from tightknit.runtime.diagnostics import advice, option, warn
 from tightknit.tables.disclosure import with_stand_ins
 
