@@ -135,7 +135,7 @@ def accuracy(arguments: argparse.Namespace) -> None:
 
 def daily_sales(n_series: int, n_days: int = 730) -> pd.DataFrame:
     random, days = np.random.default_rng(0), pd.date_range("2023-01-01", periods=n_days)
-    rates = np.outer(random.lognormal(2, 1, n_series), 1 + 0.3 * (days.dayofweek > 4))
+    rates = np.outer(random.lognormal(2, 1, n_series), 1 + 0.3 * (days.day_of_week > 4))
     names = pd.Series([f"item {i}" for i in range(n_series)]).repeat(n_days).reset_index(drop=True)
     columns = {"series": names, "date": np.tile(days, n_series), "y": random.poisson(rates).ravel()}
     return pd.DataFrame(columns, copy=False)

@@ -1,7 +1,8 @@
-"""The Python code in the docs runs, page by page. As a script, this redraws the guide's plots."""
+"""The Python code in the docs runs, page by page. As a script, this redraws their plots."""
 
 import re
 import shutil
+import tempfile
 from contextlib import chdir
 from pathlib import Path
 
@@ -37,4 +38,8 @@ def test_links_lead_somewhere(page):
 
 
 if __name__ == "__main__":
-    run(ROOT / "docs" / "guide.md", ROOT / "docs" / "plots")
+    for name in "guide.md", "forecasting.md":
+        with tempfile.TemporaryDirectory() as folder:
+            run(ROOT / "docs" / name, folder)
+            for plot in Path(folder).glob("*.png"):
+                shutil.copy(plot, ROOT / "docs" / "plots")

@@ -92,6 +92,21 @@ def test_known_past_and_constant_columns_are_each_used():
     ]
 
 
+def test_a_known_column_that_began_after_the_cutoff_is_learned():
+    table, random = sales(1, 407, noise=0.02), np.random.default_rng(0)
+    table["offer"] = (table.index > 320) & (random.random(407) < 0.4)
+    history, future = split(table.assign(units=table.units * (1 + 0.6 * table.offer)), 7)
+    model = forecaster(known="offer", preset="default").fit(history, "units")
+    on, off = (model.predict(history, future.assign(offer=flag)).units for flag in (True, False))
+    assert (on / off).mean() > 1.1
+
+
+def test_a_closure_does_not_collapse_the_bands():
+    table = sales(1, 120)
+    model = forecaster().fit(table.assign(units=table.units * (table.index < 80)), "units")
+    assert model.evaluate(sales(30, 120, seed=1))["coverage_95"] > 0.85
+
+
 def test_means_of_intermittent_demand_add_up():
     table, random = sales(150, 150), np.random.default_rng(0)
     rates = np.repeat(random.uniform(0.03, 0.3, 150), 150)

@@ -43,7 +43,7 @@ def test_times_go_on_as_they_began(freq, n_times, words, seasons):
 def test_local_time_keeps_its_habits_when_the_clocks_change(end, freq):
     times = pd.date_range(end=end, periods=500, freq=freq, tz="Europe/Paris")
     times = pd.date_range(times[0], periods=530, freq=freq)
-    units = 10.0 + 50 * (times.hour == 8) + 5 * (times.dayofweek == 0) * (freq == "D")
+    units = 10.0 + 50 * (times.hour == 8) + 5 * (times.day_of_week == 0) * (freq == "D")
     history, truth = split(pd.DataFrame({"shop": "a", "day": times, "units": units}), 30)
     model = forecaster(30).fit(history, "units")
     assert relative_error(model.predict(history), truth) < 0.02
@@ -153,3 +153,76 @@ def test_a_future_must_be_whole():
         model.predict(history.assign(units=history.units.where(history.shop < "shop 002")), future)
     in_one = pd.concat([history, future.assign(units=np.nan)])
     assert model.predict(in_one).equals(model.predict(history, future[::-1]))
+
+
+@pytest.mark.parametrize("freq", ["Q-MAR", "W-WED", "M"])
+def test_periods_go_on_as_periods(freq):
+    periods = pd.period_range("2015-01-01", periods=40, freq=freq)
+    history, truth = split(sales(2, 40, season=1).assign(day=periods.append(periods)), 4)
+    model = forecaster(4).fit(history.set_index("day"), "units")
+    assert relative_error(model.predict(history), truth) < 0.08
+    assert model.check(history.set_index("day"))["day"]["drift"] < 0.1
+
+
+def test_many_new_series_do_not_hide_the_seasons():
+    new = sales(40, 5, start="2023-04-27").assign(shop=lambda table: "new " + table.shop)
+    model = forecaster().fit(pd.concat([sales(5), new]), "units")
+    assert model.seasons_ == (7,) and np.isfinite(model.scores_["mase_by_step"]).all()
+
+
+def test_what_is_off_the_models_frequency_is_refused():
+    with pytest.raises(ValueError, match="every day, but the history's rows are 7 such steps"):
+        forecaster().fit(TABLE, "units").predict(sales(2, 20, "W"))
+    to_date = changed(sales(1, 40, "ME"), 39, day=pd.Timestamp("2026-04-09"))
+    with pytest.raises(ValueError, match=r"on its last day, but .* has 2026-04-09 on row 39"):
+        forecaster().fit(to_date, "units")
+
+
+def test_a_target_is_never_taken_for_another(tmp_path):
+    with pytest.raises(ValueError, match="'units' that differs from y"):
+        forecaster().fit(TABLE, np.log(TABLE.units))
+    model = forecaster(checkpoint=tmp_path / "run").fit(
+        both := TABLE.assign(more=TABLE.units**2), "units"
+    )
+    with pytest.raises(ValueError, match="differs in target"):
+        model.fit(both, "more")
+    TABLE.assign(w=1).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(ValueError, match="weight does not apply"):
+        forecaster().fit(Files(tmp_path / "t.csv", weight="w"), "units")
+
+
+def test_series_keep_their_own_labels(tmp_path):
+    table = TABLE.replace({"shop": {"shop 000": "NA", "shop 001": "EU"}})
+    model = forecaster().fit(table, "units")
+    table.replace({"shop": {"shop 002": "eu"}}).to_csv(tmp_path / "t.csv", index=False)
+    assert model.predict(Files(tmp_path / "t.csv"))["shop"].unique().to_pylist() == [
+        "EU",
+        "NA",
+        "eu",
+    ]
+
+
+def test_hours_as_people_save_them_cross_a_change_of_the_clocks():
+    def hours(start):
+        times = pd.date_range(start, periods=1000, freq="h", tz="Europe/Berlin")
+        return pd.DataFrame(
+            {"shop": "a", "day": times, "units": 9.0 + times.hour, "k": times.day % 2}
+        )
+
+    autumn = hours("2023-10-01").astype({"day": str})
+    model = forecaster(24).fit(autumn[:500], "units")
+    assert model.predict(autumn[:976]).units.to_numpy() == pytest.approx(
+        autumn.units[976:], rel=0.02
+    )
+    spring = hours("2024-03-01").assign(day=lambda table: table.day.dt.tz_localize(None))
+    model = forecaster(24, known="k").fit(spring[:710], "units")
+    assert len(model.predict(spring[:710], spring[710:])) == 24
+
+
+def test_a_future_may_have_more_rows_and_fewer_columns():
+    history, truth = split(sales(2, 60, "B", season=5).assign(k=np.arange(120) % 3, past=1.0), 7)
+    model = forecaster(known="k").fit(history, "units")
+    weekend = changed(truth[:1], 0, day=truth.day[0] + pd.offsets.Week(weekday=5))
+    assert model.predict(history, pd.concat([weekend, truth])).equals(model.predict(history, truth))
+    with_blanks = pd.concat([history, truth.assign(units=np.nan)])
+    assert model.evaluate(with_blanks, truth.drop(columns="past")) == model.evaluate(history, truth)

@@ -52,7 +52,8 @@ def test_the_fixtures_hold_nearly_every_record():
     paths = [path for folder in FOLDERS for path in folder.glob("*.safetensors")]
     stored = b"".join(storage.to_bytes(storage.read(path)[0]) for path in paths)
     absent = {name for name in our_records() if f'"record": "{name}"'.encode() not in stored}
-    assert absent == {
+    unreleased = {"forecasting", "frequency", "covariates", "window", "bands"}
+    assert absent - unreleased == {
         "sentences",
         "sentence_encoder",
         "embedding_rules",

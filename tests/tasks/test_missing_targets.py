@@ -137,10 +137,12 @@ def test_gaps_work_with_categories_streams_and_further_training(tmp_path):
     streamed = Regressor(**FAST).fit(Files(tmp_path / "t.csv", max_memory="1MB"), list("uvw"))
     assert streamed.score(X, truth) > 0.87
     model = Regressor(warm_start=True, **FAST).fit(X[:4000], y[:4000])
-    later = y[4000:].assign(w=np.nan).dropna(how="all")
-    model.fit(X.loc[later.index], later, assess=True).report(tmp_path / "page.html")
+    model.fit(X[4000:], y[4000:], assess=True).report(tmp_path / "page.html")
     assert ">nan" not in (tmp_path / "page.html").read_text("utf-8")
-    assert model.partial_fit(X[:500], y[:500]).score(X, truth) > 0.85
+    assert metrics.r2_score(truth, model.predict(X), multioutput="raw_values").min() > 0.8
+    batch = y[:500].assign(w=np.nan).dropna(how="all")
+    model.set_params(warm_start=False).partial_fit(X.loc[batch.index], batch)
+    assert model.score(X, truth) > 0.85
 
 
 def test_what_has_no_value_at_all_is_named():
@@ -148,7 +150,60 @@ def test_what_has_no_value_at_all_is_named():
     y[:3] = np.nan
     with pytest.warns(DataWarning, match="Left out 3 rows"):
         assert Regressor(**FAST).fit(X, y).scores_["rows"] == 197
-    with pytest.raises(ValueError, match="No row has a value for the target 'y1'"):
+    with pytest.raises(ValueError, match="'y1' has a value in 0 rows"):
         Regressor(**FAST).fit(X, table(200, share=0)[2] * [1, np.nan, 1])
     with pytest.raises(ValueError, match="NaN in row 0, but a target cannot be missing"):
         Regressor(**FAST).fit(X, y[:, 0])
+
+
+def with_few(n_values, y):
+    y = y.copy()
+    y[n_values:, 1] = np.nan
+    return y
+
+
+@pytest.mark.parametrize("n_values", [0, 1])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_target_that_the_judging_rows_lack_is_neither_ruined_nor_disclosed(n_values):
+    (X, _, y), (fresh, truth, _) = table(), table(600, 1)
+    scarce = with_few(n_values, truth)
+    with pytest.warns(DataWarning, match="y_val has next to no values of 'y1'"):
+        judged = Regressor(**FAST).fit(X, y, X_val=fresh, y_val=scarce)
+    assert judged._model.task.uncertainty.noises[1].variances.tolist() == [1]
+    with pytest.raises(ValueError, match=f"'y1' has a value in {n_values} row"):
+        judged.set_params(warm_start=True).fit(fresh, scarce)  # It would forget that target.
+    assert metrics.r2_score(truth[:, 1], judged.predict(fresh)[:, 1]) > 0.75
+    assert np.isfinite([*judged.evaluate(fresh, scarce).values()]).all()
+    assert judged.score(fresh, scarce) == pytest.approx(judged.evaluate(fresh, scarce)["r2"])
+
+
+def test_a_target_that_began_lately_does_not_stop_a_fit_in_time():
+    X, y, _ = table()
+    y[X[:, 3] < 1.4, 1] = np.nan
+    with pytest.warns(DataWarning, match="no values before the latest rows"):
+        assert Regressor(time_column=3, **FAST).fit(X, y).scores_["r2"] > 0.5
+
+
+def test_labels_take_markers_and_a_wider_y():
+    X, _, y = table(400)
+    labels = pd.DataFrame(as_labels(y), columns=list("uvw"))
+    expected = Classifier(**FAST).fit(X, labels).predict_proba(X)
+    for marker in -1, "?":
+        model = Classifier(missing=dict.fromkeys("uvw", marker), **FAST)
+        marked = labels.astype(object).where(labels.notna(), marker)
+        assert np.array_equal(model.fit(X, marked).predict_proba(X), expected)
+    known = labels.v.notna().to_numpy()
+    model = Classifier(warm_start=True, **FAST).fit(X[known], labels.v[known])
+    with pytest.warns(DataWarning):
+        assert model.fit(X, labels).classes_.tolist() == [0, 1]
+        assert model.evaluate(X, labels)["rows"] == known.sum()
+
+
+def test_the_best_constant_sees_targets_that_alternate_by_row():
+    random = np.random.default_rng(0)
+    y = np.where(
+        np.add.outer(np.arange(6000), np.arange(40)) % 2, random.random((6000, 40)) < 0.05, np.nan
+    )
+    with pytest.warns(DataWarning, match="constant"):
+        model = Classifier(preset="plain", epochs=1).fit(random.normal(size=(6000, 2)), y)
+    assert model.baseline_scores_["constant"]["log_loss"] == pytest.approx(0.1985, abs=0.02)

@@ -21,7 +21,6 @@ def trained_on_history(
 ) -> Any:
     """Return the estimator of `entry`, fitted to the files."""
     check_applies(settings, entry)
-    refuse_flags(entry, weight=files.weight, group=files.group)
     for name in (name for name in ("horizon", "time_column") if name not in settings):
         raise ValueError(f"For {entry.name}, give {flag_of(name, '')}.")
     if len(target) != 1:

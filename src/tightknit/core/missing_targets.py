@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Array, Floats, Namespace
 
+LEAST_KNOWN = 4  # A statistic of fewer values would be unreliable, and could give one of them away.
+
 
 def where_known(values: Array, targets: Array, xp: Namespace = np) -> Array:
     """Return `values`, with zeros where the targets are missing."""
@@ -18,6 +20,13 @@ def where_known(values: Array, targets: Array, xp: Namespace = np) -> Array:
 
 def known_values(column: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(column[~np.isnan(column)])
+
+
+def are_scarce(targets: NDArray[Any]) -> NDArray[np.bool_]:
+    """Return a mask of the columns that their gaps leave with too few values."""
+    if targets.dtype.kind != "f":
+        return np.zeros(targets.shape[1:], bool)
+    return np.asarray((~np.isnan(targets)).sum(axis=0) < min(LEAST_KNOWN, len(targets)))
 
 
 def known_means(targets: NDArray[Any]) -> Floats:
@@ -37,8 +46,9 @@ def filled(targets: NDArray[Any], means: Floats | None = None) -> NDArray[Any]:
 
 
 def known_quantile(values: Floats, level: float, weights: Floats) -> float:
-    """Return a weighted quantile of the values that are not NaN, or 0 if there are none."""
-    if not (is_known := ~np.isnan(values)).any():
+    """Return a weighted quantile of the values that are not NaN, or 0 if they are scarce."""
+    if are_scarce(values):
         return 0.0
+    is_known = ~np.isnan(values)
     known, weights = values[is_known], weights[is_known]
     return float(np.quantile(known, level, weights=weights, method="inverted_cdf"))

@@ -221,6 +221,7 @@ class Estimator(TransformerMixin, AssessingPredictor, Trainable):
     ) -> tuple[Job, int]:
         """Read the arguments, and return the job and the number of rows that were given."""
         reader = self._reader._replace(read_y=TARGET_READERS[self._task_type.target_type])
+        reader = reader if planner.earlier else reader._replace(target_names=())
         data = planner.read(TrainingReader(reader, ranks), given)
         make_rows = partial(self._task_type.make_rows, settings=settings)
         validation = data.validation and make_rows(data.validation)

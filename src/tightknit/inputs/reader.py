@@ -21,6 +21,7 @@ from tightknit.tables.targets import (
     Targets,
     TargetType,
     are_markers,
+    narrowed,
     no_targets,
     read_targets,
     warn_of_another_order,
@@ -38,6 +39,7 @@ class InputReader(NamedTuple):
     read_y: Callable[[Any, str], Targets]
     rules: Rules
     n_jobs: int | None
+    target_names: tuple[str, ...] = ()  # the model's, if y is for one that is fitted
 
     def source(self, files: Files) -> "Source":
         from tightknit.files.source import Source
@@ -95,17 +97,21 @@ class InputReader(NamedTuple):
         if isinstance(y, Targets):
             return y, np.ones(len(y.values), bool)
         is_absent: Any = False
-        are_numbers = self.target_type == "numbers"
+        are_numbers, are_several = self.target_type == "numbers", getattr(y, "shape", ())[1:] > (1,)
         is_text = are_numbers and (y := read_targets(y, name)).values.dtype.kind in "OUT"
         if is_text and (y := spelled_targets(y, self.rules)).values.dtype.kind == "f":
             is_absent = np.isnan(y.values)
             y = y._replace(values=np.nan_to_num(y.values))
+        elif are_several and self.rules.missing:  # A marker is no valid label.
+            is_absent = are_markers(y := read_targets(y, name), self.rules)
+            y = y._replace(values=np.where(is_absent, 0, y.values.astype(object)))
         targets = self.read_y(y, name)
         is_absent = is_absent | are_markers(targets, self.rules)
         if len(targets.names) < 2:
             return targets, ~is_absent.any(axis=1)
         if is_absent.any():
             targets = targets._replace(values=np.where(is_absent, np.nan, targets.values))
+        targets = narrowed(targets, self.target_names)
         return targets, ~np.isnan(targets.values).all(axis=1)
 
     def paired(

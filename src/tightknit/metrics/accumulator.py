@@ -40,10 +40,11 @@ def over_known_targets(means: dict[str, Floats]) -> dict[str, Floats]:
     is left out. A term with one value for the whole row is unchanged.
     """
     shares, is_scored = means["known"], means["known"][0] > 0
-    return {
-        name: (values / shares)[:, is_scored] if values.shape == shares.shape else values
-        for name, values in means.items()
-    }
+
+    def own(values: Floats) -> Floats:  # A replicate may leave out a target's only rows.
+        return np.where(shares > 1e-14, values / shares, values[0] / shares[0])[:, is_scored]
+
+    return {name: own(v) if v.shape == shares.shape else v for name, v in means.items()}
 
 
 class MetricAccumulator:

@@ -227,7 +227,11 @@ class FittedModel(PickledByPublicName):
         def read_y(y: Any, name: str) -> Any:
             return self._fitted.task.read_targets(y, name)
 
-        return InputReader(self._name, self._task_type.target_type, read_y, rules, self.n_jobs)
+        kind, names = (
+            self._task_type.target_type,
+            self.__sklearn_is_fitted__() and self.target_names_,
+        )
+        return InputReader(self._name, kind, read_y, rules, self.n_jobs, names or ())
 
     @property
     def _input_names(self) -> tuple[str, ...]:

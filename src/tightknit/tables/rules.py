@@ -33,7 +33,8 @@ class Rules:
     date_order: Scoped = ()
     missing: Scoped = ()
     date_format: Scoped = ()
-    needed: Scoped = ()  # the columns that have a role, and so are never left out; with no values
+    # Columns with a role, with no values. None is left out, and as categories they keep even NA.
+    needed: Scoped = ()
 
     @classmethod
     def of(cls, holder: Any, kinds: Iterable[tuple[Any, str]] = ()) -> Rules:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from tightknit.core.array_checks import finite_array, refuse_cells
 from tightknit.core.data import dense
-from tightknit.runtime.diagnostics import listing, warn
+from tightknit.core.missing_targets import LEAST_KNOWN, are_scarce
+from tightknit.runtime.diagnostics import counted, listing, warn
 from tightknit.tables.kinds import label_of, without_zeros
 from tightknit.tables.rules import Rules
 from tightknit.tables.table import Categories, Table
@@ -133,9 +134,28 @@ def numbered_names(n_targets: int) -> tuple[str, ...]:
 
 
 def check_each_is_known(y: Targets) -> None:
-    """Raise an error if one of several targets is missing in every row."""
-    if len(y.names) > 1 and (is_empty := np.isnan(y.values).all(axis=0)).any():
-        raise ValueError(f"No row has a value for the target {y.names[is_empty.argmax()]!r}.")
+    """Raise an error if one of several targets is missing in all or nearly all the rows."""
+    for j in np.flatnonzero(are_scarce(y.values)):
+        n_rows = counted(int(np.sum(~np.isnan(y.values[:, j]))), "row")
+        raise ValueError(
+            f"The target {y.names[j]!r} has a value in {n_rows}, and needs one in {LEAST_KNOWN}."
+        )
+
+
+def warn_of_scarce_targets(y: Targets, name: str) -> None:
+    """Warn of the targets that the rows which judge a model all but lack."""
+    if scarce := [y.names[j] for j in np.flatnonzero(are_scarce(y.values))]:
+        warn(
+            f"{name} has next to no values of {listing(scarce)}, so the fit cannot tell how well "
+            "it predicts them, and may do so badly."
+        )
+
+
+def narrowed(y: Targets, names: tuple[str, ...]) -> Targets:
+    """Return y without any columns besides the model's targets, `names`, if it has them all."""
+    if not (names and set(names) < set(y.names)) or y.names == numbered_names(len(y.names)):
+        return y
+    return Targets(names, y.values[:, list(map(y.names.index, names))], len(names) == 1)
 
 
 def are_markers(y: Targets, rules: Rules) -> NDArray[np.bool_]:

@@ -62,7 +62,7 @@ class Parser:
         With `is_lenient`, an unparsable cell becomes missing, provided that some other cell parses.
         """
         if not KINDS[kind].conversion:
-            return self.categories(self.sheet.column(name))
+            return self.categories(self.sheet.column(name), name in dict(self.rules.needed))
         if is_lenient:
             self.allow_strays(name)
         if found := self.at_once(name, kind):

@@ -84,7 +84,8 @@ class TableReader:
         """
         if isinstance(X, Table):
             return X
-        table = None if rules.missing or rules.date_format else self.fast_reader.read(X)
+        is_special = rules.missing or rules.date_format or rules.needed
+        table = None if is_special else self.fast_reader.read(X)
         if table is not None and not arrays.has_infinity(table.numbers):
             return table
         if (array := arrays.as_array(X)) is None:

@@ -42,7 +42,7 @@ class ClassAccumulator(MetricAccumulator):
         self._n_classes, self._multilabel, self._positive = n_classes, multilabel, positive
         self._is_binary = n_classes == 2 and not multilabel
         self._ranked: list[list[NDArray[Any]]] = []  # draws, groups, weights, truth and ranking
-        self._ranked_share = 1.0
+        self._ranked_share, self._n_known = 1.0, np.zeros(n_classes)  # each label's rows
         # For each class, the sum of its rows' weights, and that of their squares.
         self._moments = {name: np.zeros((2, n_classes)) for name in ("actual", "called")}
 
@@ -54,6 +54,7 @@ class ClassAccumulator(MetricAccumulator):
         }
         if self._multilabel:
             choices, terms["known"] = choices * ~is_missing, ~is_missing
+            self._n_known += np.sum(~is_missing, axis=0)
             terms |= {"label_accuracy": right, "actual": truth > 0, "called": choices > 0}
             terms["hits"] = right & (truth > 0)
         else:  # A row adds to one class's sums alone. The last column is for unknown classes.
@@ -89,6 +90,8 @@ class ClassAccumulator(MetricAccumulator):
         class, and the other metrics on those that have it. A mean over the classes rests mostly on
         the rarest, whose luck counts for less the more classes there are.
         """
+        if name == "label_accuracy" and (self._n_known < self.n_rows).any():
+            return float(1 / np.mean(1 / self._n_known[self._n_known > 0]))
         if name in ("accuracy", "label_accuracy"):
             return self.n_rows
         sums, squares = self._moments["called" if name == "precision" else "actual"]

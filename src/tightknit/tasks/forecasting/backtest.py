@@ -17,7 +17,7 @@ from tightknit.model.model import Model
 from tightknit.tasks.forecasting.bands import Bands
 from tightknit.tasks.forecasting.forecasts import blend, by_method, floors, spreads
 from tightknit.tasks.forecasting.metrics import actual_values, forecast_scores, naive_errors
-from tightknit.tasks.forecasting.panel import Cells, Panel
+from tightknit.tasks.forecasting.panel import Cells, Panel, usual_length
 from tightknit.tasks.forecasting.task import Forecasting
 from tightknit.tasks.forecasting.windows import WindowMaker
 
@@ -25,6 +25,7 @@ _WINDOWS_WANTED = 30  # horizons to hold out, over all the series
 _MOST_SHARE = 0.3  # of a series' history
 _MOST_STEPS, _STEPS_FOR_WEIGHTS = 150_000, 20_000
 _LEAST_ORIGINS, _MOST_ORIGINS = 4, 60  # of one series
+_LONG_RUN = 10
 _N_REVISIONS = 4  # of the weights, within the backtest
 _MOST_INDEPENDENT = 30  # Series share their period's luck, so more of them soon add little.
 _PRIOR = 12.0  # One period says little about the next, so the weights stay near their prior.
@@ -39,7 +40,7 @@ def cutoff_of(panel: Panel, horizon: int) -> int:
     end = int(np.quantile(panel.last_slots, 0.75, method="higher"))
     lengths = panel.lengths_until(end)[panel.last_slots >= end]
     wanted = horizon * max(1.0, _WINDOWS_WANTED / len(lengths))
-    most = _MOST_SHARE * np.quantile(lengths, 0.75)
+    most = _MOST_SHARE * usual_length(lengths)
     return end - max(1, int(min(wanted, most)))
 
 
@@ -97,6 +98,7 @@ class Backtest(NamedTuple):
             forecasts[slots >= slot] = blend(methods[:, slots >= slot], shares_at(slot))
         forecasts = np.maximum(forecasts, floors(panel, origins, task.is_non_negative))
         scaled = (truth - forecasts) / units
+        scaled[_have_stopped(panel, origins)] = np.nan
         bands = Bands.fit(scaled, task.n_steps, n_windows(~np.isnan(scaled)))
         return cls(origins, forecasts, methods[0], shares_at(np.inf), bands)
 
@@ -113,6 +115,20 @@ class Backtest(NamedTuple):
             for name, forecasts in ("network", self.forecasts), ("seasonal_naive", self.naive):
                 scores[name] = forecast_scores(panel, self.origins, forecasts, scales)
         return replace(model, task=task, members=members, held_out_scores=scores)
+
+
+def _have_stopped(panel: Panel, origins: Cells) -> NDArray[np.bool_]:
+    """Return a mask of the origins in a long constant run that ends a series, as after a closure.
+
+    Their errors are next to 0, and would make the bands of live series far too narrow.
+    """
+    found = np.zeros(len(origins), bool)
+    for series in np.unique(owners := panel.owners[origins]):
+        values = panel.values[panel.starts[series] : panel.lasts[series] + 1]
+        moves = np.flatnonzero(np.abs(values - values[-1]) > 0)
+        if len(moves) and len(values) - moves[-1] > max(_LONG_RUN, 5 * len(values) / len(moves)):
+            found |= (owners == series) & (origins > panel.starts[series] + moves[-1])
+    return found
 
 
 def _prior_shares(task: Forecasting, lengths: Cells) -> Floats:

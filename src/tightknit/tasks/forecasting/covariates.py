@@ -1,7 +1,7 @@
 """The other columns of a table of series, as inputs for each cell."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,16 +49,25 @@ class Covariates:
 
     @classmethod
     def fit(
-        cls, table: Table, panel: Panel, cells: Cells, known: list[int], others: list[int]
+        cls, table: Table, panel: Panel, is_used: Any, known: list[int], others: list[int]
     ) -> "Covariates":
-        """Fit the encoders of the columns at the positions `known` and `others`, on some cells."""
-        rows = panel.rows[cells]
+        """Fit the encoders of the columns at the positions `known` and `others`.
+
+        The others are fitted only on the cells that `is_used` marks.
+        """
+        if not (known or others):
+            return cls()
+        rows = panel.rows[cells := np.flatnonzero(is_used & (panel.rows >= 0))]
         is_next = np.diff(panel.owners[cells]) == 0
         varied = [i for i in others if np.diff(column_hashes(table.column(i))[rows])[is_next].any()]
         static = [i for i in others if i not in varied] if len(panel) > 1 else []
-        sample = table.take(np.random.default_rng(0).permutation(rows)[:_MOST_ROWS])
-        groups = static, varied, known
-        return cls(*(Encoder.fit(sample.select(g), _CONFIG) if g else None for g in groups))
+
+        def fitted(columns: list[int], rows: Any) -> Encoder | None:
+            sample = np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]
+            return Encoder.fit(table.select(columns).take(sample), _CONFIG) if columns else None
+
+        every_row = panel.rows[panel.rows >= 0]
+        return cls(fitted(static, rows), fitted(varied, rows), fitted(known, every_row))
 
     @property
     def encoders(self) -> tuple[Encoder | None, ...]:

@@ -19,7 +19,7 @@ from tightknit.tables.rules import Rules
 from tightknit.tables.targets import read_targets, target_names, warn_of_another_order
 from tightknit.tasks.forecasting.plan import forecasting_plan, new_task
 from tightknit.tasks.forecasting.predictor import SeriesPredictor
-from tightknit.tasks.forecasting.reading import with_index_as_columns
+from tightknit.tasks.forecasting.reading import with_plain_keys
 from tightknit.tasks.forecasting.settings import ForecasterSettings
 from tightknit.training.fit import Fit
 from tightknit.training.job import Job
@@ -71,7 +71,7 @@ class Forecaster(SeriesPredictor, Trainable):
     >>> import pandas as pd
     >>> from tightknit import Forecaster
     >>> days = pd.date_range("2024-01-01", periods=70)
-    >>> sales = pd.DataFrame({"day": days, "units": 20 + 5 * (days.dayofweek == 5)})
+    >>> sales = pd.DataFrame({"day": days, "units": 20 + 5 * (days.day_of_week == 5)})
     >>> model = Forecaster(7, time_column="day", random_state=0).fit(sales, "units")
     >>> model.predict(sales)["units"].round().tolist()
     [20.0, 20.0, 20.0, 20.0, 20.0, 25.0, 20.0]
@@ -93,7 +93,11 @@ class Forecaster(SeriesPredictor, Trainable):
         self
         """
         given, options = ForecasterSettings(**checked_settings(self)), self._options()
-        table = with_index_as_columns(table, [given.time_column, given.series_column])
+        table = with_plain_keys(table, given.time_column, given.series_column)
+        for role in (
+            r for r in ("weight", "group") if isinstance(table, Files) and getattr(table, r)
+        ):
+            raise InputError(f"{option(role)} does not apply to forecasting.")
         table, target = (table, y) if isinstance(y, str) else _with_target(table, y)
         with ExitStack() as stack:
             noted = stack.enter_context(noting_warnings())
@@ -122,6 +126,14 @@ def _with_target(table: Any, y: Any) -> tuple[Any, str]:
         raise ValueError(
             f"y must have one value for each of {len(frame):,} rows; got {np.shape(y)}."
         )
+    if (
+        names[0] in frame.columns
+        and not frame[names[0]].to_numpy().tobytes() == np.ravel(y).tobytes()
+    ):
+        raise InputError(
+            f"The table has a column {names[0]!r} that differs from y, and a history would be read "
+            "from that. Put the values in the table, and give their column's name."
+        )
     warn_of_another_order(table, y)
     column = nw.new_series(names[0], np.ravel(y), backend=frame.implementation)
     return nw.maybe_reset_index(frame).with_columns(column).to_native(), names[0]
@@ -131,7 +143,8 @@ def _rules_of_roles(given: ForecasterSettings, target: str) -> Rules:
     """Return the rules under which no column that has a role is left out, or misjudged."""
     kinds = [(target, "number")]
     kinds += [] if given.series_column is None else [(str(given.series_column), "category")]
-    needed = tuple((str(name), "") for name in (given.time_column, *given.known))
+    roles = given.time_column, given.series_column, *given.known
+    needed = tuple((str(name), "") for name in roles if name is not None)
     return Rules(tuple(kinds), needed=needed)
 
 

@@ -10,7 +10,7 @@ from tightknit.tables.rows import Rows
 from tightknit.tasks.forecasting.forecasts import Forecasts
 from tightknit.tasks.forecasting.frequency import latest_days_of_month
 from tightknit.tasks.forecasting.panel import Cells, Panel
-from tightknit.tasks.forecasting.reading import with_index_as_columns
+from tightknit.tasks.forecasting.reading import is_period, with_plain_keys
 from tightknit.tasks.forecasting.task import Forecasting
 from tightknit.tasks.forecasting.windows import WindowMaker
 
@@ -64,26 +64,32 @@ def forecast_frame(
     The series and the times keep the types that they have in a frame, but times that were text
     become datetimes. Any other history gives an Arrow table.
     """
-    frame = nw.from_native(
-        with_index_as_columns(history, [task.time, task.series]), pass_through=True
-    )
+    history = with_plain_keys(history, task.time, task.series, keeps_periods=True)
+    frame = nw.from_native(history, pass_through=True)
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     if not isinstance(frame, nw.DataFrame):
         frame = nw.from_dict({}, backend="pyarrow")
-    backend, order, found = frame.implementation, np.arange(len(panel)), dict[str, Any]()
+    backend, order, found = frame.implementation, _in_order(panel.keys.labels), dict[str, Any]()
     if task.series is not None and task.series in frame.columns:
-        own = frame[task.series][panel.rows[panel.lasts].astype(np.int64)]
-        if own.dtype.is_numeric():  # so that 10 comes after 9
-            order = np.argsort(own.to_numpy(), kind="stable")
-        found[task.series] = nw.maybe_reset_index(own[np.repeat(order, task.horizon)]).to_native()
+        rows = np.repeat(panel.rows[panel.lasts[order]], task.horizon).astype(np.int64)
+        found[task.series] = nw.maybe_reset_index(frame[task.series][rows]).to_native()
     elif task.series is not None:
-        found[task.series] = np.repeat(np.array(panel.keys.labels, object), task.horizon)
+        found[task.series] = np.repeat(np.array(panel.keys.labels, object)[order], task.horizon)
     kind = frame[task.time].dtype if task.time in frame.columns else None
     found[task.time] = _times(
         schedule.times[order].ravel(), schedule, panel, kind, backend
     ).to_native()
+    if backend.is_pandas() and is_period(history.get(task.time)):
+        found[task.time] = found[task.time].dt.to_period(history[task.time].dt.freq)
     found |= {name: values[order].ravel() for name, values in columns.items()}
     return nw.from_dict(found, backend=backend).to_native()
+
+
+def _in_order(labels: tuple[str, ...]) -> Cells:
+    """Return the order of the sorted labels in which, if all are numbers, 10 comes after 9."""
+    if labels and all(label.isdecimal() for label in labels):
+        return np.argsort(list(map(float, labels)), kind="stable")
+    return np.arange(len(labels) or 1)
 
 
 def _times(times: Floats, schedule: Schedule, panel: Panel, kind: Any, backend: Any) -> Any:

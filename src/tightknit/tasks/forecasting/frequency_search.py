@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
-from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.diagnostics import InputError, advice
 from tightknit.tables.clocks import Zone
 from tightknit.tasks.forecasting.frequency import (
     DAY,
@@ -17,12 +17,14 @@ from tightknit.tasks.forecasting.frequency import (
     day_in_month,
     latest_days_of_month,
 )
-from tightknit.tasks.forecasting.panel import Panel
+from tightknit.tasks.forecasting.panel import Panel, usual_length
 
 _MOST_ROWS, _MOST_SERIES, _MOST_LAGS = 500_000, 100, 1000
 _LEAST_SHARE = 0.1  # of the intervals between rows that are one step long
 _BY_CHANCE = 1e-4
 _MOST_SEASONS = 2
+# What the year is multiplied by, the most that follows it, and the pattern of such a date.
+_DATES_AS_NUMBERS = (10, 4, ""), (100, 12, "%Y%m"), (100, 53, "%G%V"), (10_000, 1231, "%Y%m%d")
 _LEAST_RISE = 0.3  # of the autocorrelation, from its trough to a season's peak
 
 
@@ -65,12 +67,12 @@ def _check_counts_steps(name: str, times: Floats) -> None:
     """Raise an error unless a column of numbers can be taken as a count of steps."""
     if (times % 1).any() or np.abs(times).max() > 2**53:
         raise InputError(f"The times in {name!r} must be dates or whole numbers.")
-    for unit, most, pattern in (100, 53, "%Y%m"), (10_000, 1231, "%Y%m%d"):
+    for unit, most, pattern in _DATES_AS_NUMBERS:
         years, rest = np.divmod(times, unit)
         if years.min() >= 1900 and years.max() <= 2100 and 1 <= rest.min() <= rest.max() <= most:
+            cure = f", or give {advice('date_format', {name: pattern})}" if pattern else ""
             raise InputError(
-                f"The times in {name!r} are numbers that seem to spell dates. Give them as dates, "
-                f"or give their spelling, as in {option('date_format', {name: pattern})}."
+                f"The times in {name!r} are numbers that seem to spell dates. Convert them{cure}."
             )
 
 
@@ -105,7 +107,7 @@ def find_seasons(panel: Panel, frequency: Frequency, cutoff: int) -> tuple[int, 
     """
     if frequency.unit == "number":
         return _repeating_lag(panel, cutoff)
-    length = np.quantile(panel.lengths, 0.75)
+    length = usual_length(panel.lengths)
     return tuple(n for n in frequency.calendar_seasons if n <= length)[:_MOST_SEASONS]
 
 

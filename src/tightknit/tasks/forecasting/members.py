@@ -37,7 +37,7 @@ class Origins:
     def __init__(self, maker: WindowMaker, lengths: Cells) -> None:
         panel = maker.panel
         is_usable = panel.are_within(np.maximum(lengths - 1, 0)) & ~np.isnan(panel.values)
-        self.cells = np.flatnonzero(is_usable & (maker.smoothed.states.scale > 0))
+        self.cells = np.flatnonzero(is_usable & (maker.smoothed.states.scale > 0)).astype(np.int32)
         self.stops = panel.starts[:-1] + lengths
         self._ends = np.searchsorted(self.cells, panel.starts[1:])
         self._counts = np.diff(self._ends, prepend=0)
@@ -48,7 +48,7 @@ class Origins:
         draws = np.sort(generator.random(size)) * self._shares[-1]
         series = np.searchsorted(self._shares, draws, "right")
         back = (self._counts[series] * generator.random(size) ** _RECENCY).astype(np.intp)
-        return self.cells[self._ends[series] - 1 - back], self.stops[series]
+        return self.cells[self._ends[series] - 1 - back].astype(np.intp), self.stops[series]
 
 
 class Windows(DataSet):

@@ -13,11 +13,12 @@ from tightknit.runtime.diagnostics import InputError, cell, option
 from tightknit.tables.clocks import Zone
 from tightknit.tables.rows import Places
 from tightknit.tables.table import Categories, Table
-from tightknit.tasks.forecasting.frequency import HOUR, Frequency, Integers
+from tightknit.tasks.forecasting.frequency import HOUR, Frequency, Integers, day_in_month
 
 Cells = NDArray[np.intp]
 
 _MOST_CELLS_A_ROW, _FEW_CELLS = 30, 100_000
+_DAYS_OF_SLACK = 4
 
 
 class Keys(NamedTuple):
@@ -144,9 +145,16 @@ class Panel:
         return known[np.searchsorted(known, stops) - 1]
 
 
+def usual_length(lengths: Cells) -> float:
+    """Return a length that a quarter of the values' series reach, however many short ones exist."""
+    return float(np.quantile(lengths, 0.75, weights=lengths, method="inverted_cdf"))
+
+
 def checked_slots(keys: Keys, frequency: Frequency) -> Integers:
     """Return each row's slot. Raise an error if a series' rows are not whole steps apart."""
     slots, offsets = frequency.slots(keys.times)
+    if frequency.unit == "month":
+        offsets = np.where(_are_off_rule(keys, frequency), -1, offsets)
     usual = np.zeros(keys.n_series, np.int64)
     usual[keys.series] = offsets
     if (is_odd := (offsets != usual[keys.series]) | (offsets < 0)).any():
@@ -159,6 +167,15 @@ def checked_slots(keys: Keys, frequency: Frequency) -> Integers:
             f"{keys.places.describe(row)}."
         )
     return slots
+
+
+def _are_off_rule(keys: Keys, frequency: Frequency) -> NDArray[np.bool_]:
+    """Return a mask of the monthly rows whose day is too far from the usual one for a holiday."""
+    months, days, rule = frequency.ticks(keys.times), keys.times // 86400, frequency.month_rule
+    days_of_month = days - day_in_month("same day", months, 0)
+    means = np.bincount(keys.series, days_of_month) / np.maximum(np.bincount(keys.series), 1)
+    expected = day_in_month(rule, months, np.rint(means).astype(np.int64)[keys.series])
+    return np.asarray(np.abs(days - expected) > (0 if rule == "last day" else _DAYS_OF_SLACK))
 
 
 def rows_of_cells(
@@ -185,18 +202,28 @@ def rows_of_cells(
 
 def _may_recur(times: Floats, frequency: Frequency) -> NDArray[np.bool_]:
     """Return a mask of the local times that the end of daylight saving may have repeated."""
-    if frequency.unit != "millisecond" or frequency.step > HOUR:
-        return np.zeros(len(times), bool)
-    if zone := frequency.zone:
-        firsts = times - zone.offsets_at(times)
-        return np.asarray(zone.local(firsts + 3600, None) == times)
-    # With no zone, it is early on the last Sunday of October, or the first of November or April.
+    found = are_near_clock_change(times, frequency, {10: 24, 11: 0, 4: 0})
+    if (zone := frequency.zone) and frequency.follows_clock_changes:
+        found |= zone.local(times - zone.offsets_at(times) + 3600, None) == times
+    return found
+
+
+def are_near_clock_change(
+    times: Floats, frequency: Frequency, weeks: dict[int, Any]
+) -> NDArray[np.bool_]:
+    """Return a mask of the local times, of an hourly table or finer, that are early on a Sunday.
+
+    `weeks` has the months in which clocks commonly change, and the day from which that Sunday's
+    week begins in each, counting from 0. This serves where the zone's rules are not known.
+    """
     days = (times // 86400).astype("M8[D]")
-    months, dates = days.astype("M8[M]").astype(int) % 12 + 1, (days - days.astype("M8[M]"))
-    is_week = np.where(dates.astype(int) < 7, np.isin(months, (4, 11)), False)
-    is_week |= (months == 10) & (dates.astype(int) >= 24)
-    is_early = np.isin(times % 86400 // 3600, (1, 2, 3))
-    return np.asarray(is_week & is_early & (days.astype(int) % 7 == 3))
+    months = days.astype("M8[M]")
+    dates, found = (days - months).astype(int), np.zeros(times.shape, bool)
+    for month, firsts in weeks.items():
+        for first in np.ravel(firsts):
+            found |= (months.astype(int) % 12 == month - 1) & (dates >= first) & (dates < first + 7)
+    found &= np.isin(times % 86400 // 3600, (1, 2, 3)) & (days.astype(int) % 7 == 3)
+    return found & (frequency.unit == "millisecond" and frequency.step <= HOUR)
 
 
 def _refuse_longest_gap(keys: Keys, series: int, frequency: Frequency) -> NoReturn:

@@ -23,6 +23,7 @@ from tightknit.tasks.forecasting.frequency_search import find_frequency, find_se
 from tightknit.tasks.forecasting.members import train_in_two_stages, window_runs
 from tightknit.tasks.forecasting.panel import Keys, Panel
 from tightknit.tasks.forecasting.presets import choose_recipe, choose_windows
+from tightknit.tasks.forecasting.reading import warn_of_absent_rows
 from tightknit.tasks.forecasting.settings import ForecasterSettings
 from tightknit.tasks.forecasting.task import Forecasting
 from tightknit.tasks.forecasting.windows import WindowMaker
@@ -36,7 +37,7 @@ from tightknit.training.splits.splitters import no_folds
 
 _LEAST_VALUES = 6
 _ROWS_FOR_SUMMARY = 200_000
-_MANY_GAPS, _MANY_ZEROS = 0.2, 0.5
+_MANY_ZEROS = 0.5
 
 
 def new_task(rows: Rows, origin: Origin, target: str, given: ForecasterSettings) -> Forecasting:
@@ -57,16 +58,16 @@ def new_task(rows: Rows, origin: Origin, target: str, given: ForecasterSettings)
 
 
 def forecasting_plan(job: Job, given: ForecasterSettings) -> FitPlan:
-    """Return the plan. All that the judged members rest on comes from the rows up to the cutoff."""
+    """Return the plan. The judged members see only the known columns after the cutoff."""
     rows, task = job.rows, cast(Forecasting, job.task)
     _check_history(panel := task.panel(rows), task)
     cutoff, known = cutoff_of(panel, task.horizon), _known_columns(job, given)
-    cells = np.flatnonzero(panel.are_within(panel.lengths_until(cutoff)) & (panel.rows >= 0))
+    is_early = panel.are_within(panel.lengths_until(cutoff))
     names = list(rows.table.schema.by_name())
     others = [i for i, name in enumerate(names) if i not in known and name not in task.column_roles]
-    task = replace(task, covariates=Covariates.fit(rows.table, panel, cells, known, others))
+    task = replace(task, covariates=Covariates.fit(rows.table, panel, is_early, known, others))
     task = replace(task, seasons=find_seasons(panel, task.frequency, cutoff))
-    task = replace(task, is_non_negative=not (panel.values[cells] < 0).any())
+    task = replace(task, is_non_negative=not (is_early & (panel.values < 0)).any())
     task = replace(task, windows=choose_windows(given, task, int(panel.lengths.max())))
     check_limit("members", len(task.windows))
     recipe, epoch_rows = choose_recipe(given, task, int(panel.lengths.sum()))
@@ -111,13 +112,7 @@ def _check_history(panel: Panel, task: Forecasting) -> None:
     if n_empty := panel.keys.n_series - len(panel):
         warn(f"Left out {n_empty:,} series with no value of {task.names[0]!r}.")
     values = panel.values[is_known]
-    share_absent = np.mean(panel.rows[panel.are_within(panel.lengths)] < 0)
-    if share_absent > _MANY_GAPS and values.min() > 0:
-        warn(
-            f"The series come {task.frequency}, but {share_absent:.0%} of those times have no row. "
-            f"They are taken as unknown. If {task.names[0]!r} was 0 then, add those rows, or the "
-            "forecasts will be too high."
-        )
+    warn_of_absent_rows(task, panel)
     if task.head.loss == "absolute" and np.mean(values == 0) > _MANY_ZEROS:
         warn(
             f"{task.names[0]!r} is 0 in {np.mean(values == 0):.0%} of the rows, so most forecasts, "

@@ -14,7 +14,13 @@ from tightknit.tasks.forecasting.forecasts import Forecasts
 from tightknit.tasks.forecasting.frames import Outlook, Schedule, forecast_frame
 from tightknit.tasks.forecasting.metrics import actual_values, forecast_scores, naive_errors
 from tightknit.tasks.forecasting.panel import Cells, Panel
-from tightknit.tasks.forecasting.reading import history_panel, read_rows, with_future
+from tightknit.tasks.forecasting.reading import (
+    continued,
+    history_panel,
+    read_rows,
+    with_future,
+    with_plain_keys,
+)
 from tightknit.tasks.forecasting.settings import ForecasterSettings
 from tightknit.tasks.forecasting.task import Forecasting
 from tightknit.tasks.forecasting.windows import WindowMaker
@@ -59,8 +65,8 @@ class SeriesPredictor(ForecasterSettings, FittedModel):
         ----------
         history : data frame or Files
         future : data frame or Files, optional
-            The rows that followed, with their targets. Without it, the last `horizon` times of
-            each series in `history` are forecast from those before.
+            The rows that followed, with their targets and known columns. Without it, the last
+            `horizon` times of each series in `history` are forecast from those before.
 
         Returns
         -------
@@ -73,7 +79,8 @@ class SeriesPredictor(ForecasterSettings, FittedModel):
             panel = history_panel(task, rows)
             origins = panel.latest_values(np.maximum(panel.lengths - task.horizon, 0))
         else:
-            n_earlier, rows = len(rows), Rows.concatenated([rows, self._rows(future)])
+            later = self._rows(future, (task.time, task.series, *task.names, *task.known))
+            rows, n_earlier = continued(task, rows, later)
             panel = history_panel(task, rows)
             earlier = np.flatnonzero((panel.rows < n_earlier) & ~np.isnan(panel.values))
             origins = earlier[np.diff(panel.owners[earlier], append=-1) != 0]
@@ -97,7 +104,7 @@ class SeriesPredictor(ForecasterSettings, FittedModel):
 
         Parameters
         ----------
-        history, future
+        history, future : data frame or Files
             As in `predict`.
         series : str or int, optional
             The series' label. By default, it is the largest.
@@ -120,7 +127,7 @@ class SeriesPredictor(ForecasterSettings, FittedModel):
         Parameters
         ----------
         path : path
-        history, future
+        history, future : data frame or Files
             As in `predict`. If known columns have no future, only the past horizon is plotted.
         """
         require("report")
@@ -134,6 +141,15 @@ class SeriesPredictor(ForecasterSettings, FittedModel):
         origins = panel.latest_values(np.maximum(panel.lengths - task.horizon, 1))
         past = origins, self._forecasts(maker, origins)
         write_report(path, self._fitted, self.describe(), panel, past, outlook)
+
+    def check(self, X: Any) -> dict[str, dict[str, Any]]:
+        """Return how far each column of a history has drifted, as `Regressor.check` does.
+
+        Parameters
+        ----------
+        X : data frame or Files
+        """
+        return super().check(with_plain_keys(X, self._task.time, self._task.series))
 
     def to_onnx(self, path: str | os.PathLike[str]) -> NoReturn:
         """Raise an error, since an exported model could not read a history.

@@ -29,6 +29,7 @@ _SLOW = 0.98  # the decay of the errors' mean sizes
 _SEASON_DECAY = 0.88  # from one cycle to the next
 _PRIOR_TRUST, _PRIOR_VALUES = 0.8, 4  # how far a season is believed, before it has been seen again
 _TINY = 1e-300
+_KNEE, _MOST_INPUT = 4.0, 1e4
 
 
 class States(NamedTuple):
@@ -43,7 +44,7 @@ class States(NamedTuple):
     profiles: Singles  # (cells, seasons): the relative effect of the cell's phase
     tilts: Singles  # (cells, seasons): how much of that a slope of 1 would explain
     gains: Singles  # (cells, seasons): from such a relative effect to an amount
-    summaries: Singles  # (cells, inputs): further inputs for the networks, with no unit
+    summaries: NDArray[np.float16]  # (cells, inputs): further inputs for the networks, with no unit
 
 
 @dataclass(frozen=True)
@@ -181,9 +182,17 @@ def _smooth(given: Floats, ages: Cells, seasons: tuple[int, ...]) -> States:
     summaries += [np.log1p(lag), runs.means(values == 0, 0.9), runs.means(~is_known, 0.8)]
     summaries += [gain / (size + _TINY) for gain in gains]
     seasonal = values - first - adjusted
-    matrices = (np.reshape(each, (-1, len(ages))).T for each in (profiles, tilts, gains, summaries))
-    singles = (each.astype(np.float32) for each in (lag, slope, scale, seasonal, *matrices))
-    return States(values, level + first, *singles)
+    *matrices, inputs = (
+        np.reshape(each, (-1, len(ages))).T for each in (profiles, tilts, gains, summaries)
+    )
+    singles: Any = [each.astype(np.float32) for each in (lag, slope, scale, seasonal, *matrices)]
+    return States._make([values, level + first, *singles, compressed(inputs).astype(np.float16)])
+
+
+def compressed(inputs: NDArray[Any]) -> NDArray[Any]:
+    """Return inputs that are in units of a usual change, with the large ones pulled in."""
+    inputs = np.clip(inputs, -_MOST_INPUT, _MOST_INPUT)
+    return np.asarray(inputs / np.sqrt(1 + np.abs(inputs) / _KNEE))
 
 
 class _Season(NamedTuple):

@@ -74,7 +74,7 @@ class Forecasting(Task):
     def settings(self) -> dict[str, Any]:
         columns = {"time_column": self.time, "series_column": self.series, "known": self.known}
         own = {"horizon": self.horizon, "loss": self.head.loss, "quantiles": self.quantiles or None}
-        return own | columns
+        return own | columns | {"target": self.names[0]}  # so that a checkpoint notices another
 
     def overview(self) -> dict[str, str]:
         facts = {"task": self.name, "frequency": str(self.frequency), "horizon": str(self.horizon)}

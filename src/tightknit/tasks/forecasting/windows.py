@@ -15,9 +15,8 @@ from tightknit.runtime.stored_names import stored
 from tightknit.tables.table import Table
 from tightknit.tasks.forecasting.covariates import CellInputs, Covariates, encoded
 from tightknit.tasks.forecasting.panel import Cells, Panel
-from tightknit.tasks.forecasting.smoothing import Smoothed
+from tightknit.tasks.forecasting.smoothing import Smoothed, compressed
 
-_KNEE = 4.0  # Inputs are compressed beyond about this many usual changes.
 _MOST_TARGET = 50.0  # A series that was nearly constant would otherwise swamp the loss.
 MOST_INPUTS = 96  # for one group of columns
 
@@ -87,8 +86,7 @@ class WindowMaker(NamedTuple):
         amounts += [seasonal, states.seasonal[origins]] * bool(smoothed.seasons)
         scale = states.scale[origins]
         sized = np.hstack(amounts, dtype=np.float32) / np.where(scale, scale, np.inf)
-        sized = np.hstack([sized, states.summaries[origins[:, 0]]])
-        inputs: list[Any] = [sized / np.sqrt(1 + np.abs(sized) / _KNEE), self.static(origins)]
+        inputs = [compressed(sized), states.summaries[origins[:, 0]], self.static(origins)]
         if window.span < self.n_steps:
             inputs += [2 * steps[:, :1] / self.n_steps - 1, 2 / steps[:, :1]]
         for season in window.phases:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
-from tightknit.core.missing_targets import known_means, where_known
+from tightknit.core.missing_targets import are_scarce, known_means, where_known
 from tightknit.model.members import Readout
 from tightknit.tasks.regression.task import Regression
 from tightknit.training.fit import Fit
@@ -53,7 +53,7 @@ def _share_beyond_chance(fit: Fit, task: Regression, gaps: Floats) -> Floats:
     residuals = fit.held_out.data.targets - task.outputs(fit.held_out.scores)
     variances = known_means(np.square(residuals - known_means(residuals)))
     n_known = fit.job.rows.n_in_all() * np.mean(~np.isnan(residuals), axis=0)
-    by_chance = np.where(n_known > 0, _CLEAR**2 * variances / np.maximum(n_known, 1), np.inf)
+    by_chance = np.where(are_scarce(residuals), np.inf, _CLEAR**2 * variances / n_known.clip(1))
     return np.asarray(np.maximum(1 - by_chance / np.maximum(gaps**2, 1e-300), 0))
 
 

@@ -121,7 +121,9 @@ class Regressor(RegressorMixin, RealPredictor, Estimator):
         truth, quantiles = truth / unit, self._fitted.task.loss.quantiles
         metrics = [partial(d2_pinball_score, alpha=level) for level in quantiles] or [r2_score]
         scores = []
-        for j in np.flatnonzero((is_known := ~np.isnan(truth)).any(axis=0)):
+        is_known = ~np.isnan(truth) & (True if weights is None else weights[:, None] > 0)
+        counts = is_known.sum(axis=0)
+        for j in np.flatnonzero(counts >= min(2, counts.max())):
             rows = is_known[:, j]
             own = None if weights is None else weights[rows]
             pairs = zip(metrics, outputs[:, rows, j], strict=True)

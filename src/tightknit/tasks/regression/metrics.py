@@ -59,9 +59,12 @@ class RealAccumulator(MetricAccumulator):
         }
 
     def from_means(self, means: dict[str, Floats]) -> Replicates:
+        has_gaps = means["known"][0][means["known"][0] > 0] < 1
         means = over_known_targets(means)
         variances = means["square"] - means["offset"] ** 2
         means["r2"] = np.where(variances[0] > 0, 1 - means["squared"] / variances, np.nan)
+        if (is_scored := ~has_gaps | (variances[0] > 1e-14 * means["square"][0])).any():
+            means["r2"] = means["r2"][:, is_scored]
         means["rmse"] = np.sqrt(means["squared"].mean(axis=1, keepdims=True)) * self._unit
         if "deviance" in means:
             means["deviance"] /= means["exposure"]

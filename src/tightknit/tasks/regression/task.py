@@ -73,6 +73,8 @@ class Regression(Task):
         """
         loss, is_linear = self.head.unscaled_loss, self.head.output == "identity"
         centres, scales = np.zeros(len(self.names)), np.ones(len(self.names))
+        if (is_empty := np.isnan(values).all(axis=0)).any():  # as in a trial on some of the rows
+            values = np.where(is_empty, 1.0, values)
         columns = list(map(known_values, values.T))
         floors = tuple(map(is_non_negative, columns)) if has_floors and is_linear else ()
         knees = tuple(map(knee_of, columns)) if floors and may_soften else (0.0,) * len(floors)

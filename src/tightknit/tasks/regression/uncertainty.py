@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.core.data import is_sparse
+from tightknit.core.missing_targets import are_scarce
 from tightknit.runtime.stored_names import stored
 
 _MOST_ROWS, _MOST_INPUTS, _MOST_CENTRES = 2000, 32, 32
@@ -28,9 +29,10 @@ class Noise:
 
     @classmethod
     def fit(cls, predicted: Floats, squares: Floats, weights: Floats) -> "Noise":
-        """Return the noise in these squared residuals. If all are missing, it is a constant's."""
-        if not (is_known := ~np.isnan(squares)).any():
+        """Return the noise in these squared residuals. If they are scarce, it is a constant's."""
+        if are_scarce(squares):
             return cls(np.zeros(1), np.ones(1))
+        is_known = ~np.isnan(squares)
         predicted, squares, weights = predicted[is_known], squares[is_known], weights[is_known]
         n_levels = int(np.clip(len(predicted) // _ROWS_A_LEVEL, 1, _MOST_LEVELS))
         runs = np.array_split(np.argsort(predicted), n_levels)

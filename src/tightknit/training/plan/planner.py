@@ -23,7 +23,7 @@ from tightknit.runtime.diagnostics import option, warn
 from tightknit.tables.arrays import as_dense
 from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rows import Rows
-from tightknit.tables.targets import check_each_is_known
+from tightknit.tables.targets import check_each_is_known, warn_of_scarce_targets
 from tightknit.training.conflicts import Conflict, check_conflicts
 from tightknit.training.fit import Fit, FitPlan, Step
 from tightknit.training.job import Job
@@ -64,6 +64,8 @@ class Planner:
 
         The special columns are the time, the exposure and those with monotone constraints.
         """
+        if settings.warm_start or not self.earlier:  # A later batch may lack a target.
+            check_each_is_known(data.rows.y)
         task = self.task(data.rows, hooks)
         inherited = self.earlier.recipe if self.earlier else settings
         time = inherited.time_column if settings.time_column is None else settings.time_column
@@ -78,6 +80,7 @@ class Planner:
             rows, task, hooks, settings, roles, data.origin, options, validation, self.earlier
         )
         if validation is not None:
+            warn_of_scarce_targets(validation.y, "y_val")
             validation = replace(validation, scoring_weights=validation.weights)
             validation = hooks.prepared(task, validation, roles, "y_val")
         prepared = replace(job, rows=self.training_rows(job), validation=validation)
@@ -105,7 +108,6 @@ class Planner:
         )
 
     def task(self, rows: Rows, hooks: TaskHooks[Task]) -> Task:
-        check_each_is_known(rows.y)
         return hooks.new_task(rows)
 
     def training_rows(self, job: Job) -> Rows:

@@ -7,13 +7,14 @@ may be blended in, which helps where the rows are few or the columns are mostly 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
+from tightknit.core.data import DataSet
 from tightknit.core.losses import Loss
 from tightknit.core.missing_targets import known_quantile, where_known
 from tightknit.model.members import Readout
@@ -61,6 +62,7 @@ def calibrate(fit: Fit, blends: bool = False) -> None:
     if not (held_out.is_unseen and (method := _method(training, recipe))):
         return
     data, may_blend = held_out.data, blends and recipe.bias and not training.loss.quantiles
+    evenness = min(_evenness(data), _evenness(training.data))
 
     def fitted(is_used: NDArray[np.bool_]) -> tuple[_Calibration, float, Floats | None]:
         strength = blend.best_strength(is_used) if blend else 0.0
@@ -68,14 +70,19 @@ def calibrate(fit: Fit, blends: bool = False) -> None:
         scores = held_out.scores[is_used], None if linear is None else linear[is_used]
         truth = data.targets[is_used].astype(np.float64), data.row_weights[is_used]
         degrees_of_freedom = 2 * len(held_out.folds) * float(is_used.mean())
-        return method(_Rows(*scores, *truth, degrees_of_freedom)), strength, linear
+        found = method(rows := _Rows(*scores, *truth, degrees_of_freedom))
+        if blend and evenness < 1:
+            pairs = zip(found, method(rows._replace(linear=None)), strict=True)
+            mixed: list[Any] = [evenness * a + (1 - evenness) * b for a, b in cast(Any, pairs)]
+            found = _Calibration(*mixed)
+        return found, strength, linear
 
     def scores_from(is_used: NDArray[np.bool_]) -> Floats:
         (gain, share, shifts), _, linear = fitted(is_used)
         scores = gain * held_out.scores + shifts + (0 if linear is None else share * linear)
         return np.asarray(scores[~is_used])
 
-    blend = LinearBlend.of(training, held_out) if may_blend else None
+    blend = LinearBlend.of(training, held_out) if may_blend and evenness else None
     with thread_limit(1):  # What is left is too small for BLAS's threads to repay waking them.
         (gain, share, shifts), strength, _ = fitted(np.ones(len(data), bool))
         readouts = [Readout(gain, shifts)] * (1 + len(held_out.folds))
@@ -91,6 +98,15 @@ def calibrate(fit: Fit, blends: bool = False) -> None:
 def calibrate_and_blend(fit: Fit) -> None:
     """Calibrate, and blend in a linear model if there is time left."""
     calibrate(fit, blends=fit.deadline.left > 0)
+
+
+def _evenness(data: DataSet) -> float:
+    """Return how many values the rarest target has, over the commonest's.
+
+    All the targets share one blend, which is trusted only as far as they all had a say in it.
+    """
+    counts = np.count_nonzero(~np.isnan(data.targets), axis=0)
+    return float(counts.min() / counts.max())
 
 
 def _method(training: TrainingSet, recipe: Recipe) -> Callable[[_Rows], _Calibration] | None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
-from tightknit.core.missing_targets import known_quantile
+from tightknit.core.missing_targets import are_scarce, known_quantile
 from tightknit.evaluation.evaluation import Evaluation, Fold
 from tightknit.model.members import Readout
 from tightknit.model.model import Model
@@ -43,6 +43,12 @@ class TemporalTrial:
             is_later &= ~np.isin(rows.groups, rows.groups[is_earlier])
         later, earlier = np.flatnonzero(is_later), rows.take(np.flatnonzero(is_earlier))
         has_one_group = earlier.groups is not None and len(np.unique(earlier.groups)) < 2
+        if len(earlier) and are_scarce(earlier.y.values).any():
+            warn(
+                "A target has next to no values before the latest rows, so the model cannot be "
+                "judged on those. Its scores and intervals do not allow for change over time."
+            )
+            return
         if min(len(later), len(earlier)) < _LEAST_ROWS or has_one_group:
             whose = "" if rows.groups is None else " of new groups"
             warn(

@@ -29,6 +29,8 @@ class Baseline:
         self.head = ArrayNetwork(Architecture((1, n_outputs), (), output), loss, np.dtype(float))
         stride = 1 + len(data) * n_outputs // _MOST_CELLS
         targets, weights = _sample(data, stride)
+        if stride > 1 and np.isnan(targets).any():  # Gaps may recur with the stride's period.
+            targets, weights = _sample(data.sample(len(targets), np.random.default_rng(0)), 1)
         if output == "softmax":
             self.scores = _log_shares(data, n_outputs)
         else:  # The best constant of such a loss is a quantile, and so one row's target.
