@@ -101,6 +101,20 @@ def test_a_known_column_that_began_after_the_cutoff_is_learned():
     assert (on / off).mean() > 1.1
 
 
+@pytest.mark.parametrize(("freq", "season"), [("MS", 12), ("W", 52), ("D", 7)])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_launches_steps_and_spikes_give_no_wild_forecast(freq, season):
+    random, tables = np.random.default_rng(0), []
+    for number in range(200):
+        steps = np.arange(random.integers(season + 2, 4 * season))
+        since, noise = steps - random.integers(3, len(steps)), random.lognormal(0, 0.1, len(steps))
+        shapes = 1 / (1 + np.exp(-since)), 1e-3 + (since >= 0), 1e-3 + (since == 0), since >= 0
+        tables.append(one_series(shapes[number % 4] * noise, freq).assign(shop=number))
+    forecast = forecaster().fit(table := pd.concat(tables), "units").predict(table)
+    ratios = forecast.groupby("shop").units.max() / table.groupby("shop").units.max()
+    assert ratios.notna().all() and ratios.max() < 6 and ratios.quantile(0.9) < 2
+
+
 def test_a_closure_does_not_collapse_the_bands():
     table = sales(1, 120)
     model = forecaster().fit(table.assign(units=table.units * (table.index < 80)), "units")

@@ -7,7 +7,7 @@ import pytest
 from series import forecaster, sales
 
 from tightknit.tasks.forecasting.backtest import Backtest
-from tightknit.tasks.forecasting.smoothing import _Runs
+from tightknit.tasks.forecasting.running_sums import Runs
 
 
 def messy(seed=0):
@@ -74,4 +74,4 @@ def test_decayed_sums_match_the_recurrence(decay, stride):
     expected = values.copy()
     for i in np.flatnonzero(ages >= stride):
         expected[i] += decay * expected[i - stride]
-    assert _Runs(ages).sums(values, decay, stride) == pytest.approx(expected, abs=1e-5)
+    assert Runs(ages).sums(values, decay, stride) == pytest.approx(expected, abs=1e-5)

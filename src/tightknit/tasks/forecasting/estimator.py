@@ -94,10 +94,9 @@ class Forecaster(SeriesPredictor, Trainable):
         """
         given, options = ForecasterSettings(**checked_settings(self)), self._options()
         table = with_plain_keys(table, given.time_column, given.series_column)
-        for role in (
-            r for r in ("weight", "group") if isinstance(table, Files) and getattr(table, r)
-        ):
-            raise InputError(f"{option(role)} does not apply to forecasting.")
+        if isinstance(table, Files) and (table.weight or table.group):
+            role = option("weight" if table.weight else "group")
+            raise InputError(f"{role} does not apply to forecasting.")
         table, target = (table, y) if isinstance(y, str) else _with_target(table, y)
         with ExitStack() as stack:
             noted = stack.enter_context(noting_warnings())
@@ -126,10 +125,7 @@ def _with_target(table: Any, y: Any) -> tuple[Any, str]:
         raise ValueError(
             f"y must have one value for each of {len(frame):,} rows; got {np.shape(y)}."
         )
-    if (
-        names[0] in frame.columns
-        and not frame[names[0]].to_numpy().tobytes() == np.ravel(y).tobytes()
-    ):
+    if names[0] in frame.columns and frame[names[0]].to_numpy().tobytes() != np.ravel(y).tobytes():
         raise InputError(
             f"The table has a column {names[0]!r} that differs from y, and a history would be read "
             "from that. Put the values in the table, and give their column's name."

@@ -12,22 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
+from tightknit.runtime.caching import cached_property
 from tightknit.runtime.threads import in_parallel
 from tightknit.tasks.forecasting.panel import Cells, Panel
+from tightknit.tasks.forecasting.running_sums import Runs
 
 Singles = NDArray[np.float32]
 
 _CELLS_AT_A_TIME = 30_000
-_RATES = (
-    1.0,
-    0.5,
-    0.2,
-    0.07,
-    0.02,
-)  # the smoothing constants of the level, among which errors choose
-_SLOW = 0.98  # the decay of the errors' mean sizes
+_RATES = 1.0, 0.5, 0.2, 0.07, 0.02  # the level's smoothing constants, among which errors choose
+_SLOW, _SLOWEST = 0.98, 0.995  # the decays of the errors' sizes, and of the evidence for a season
 _SEASON_DECAY = 0.88  # from one cycle to the next
-_PRIOR_TRUST, _PRIOR_VALUES = 0.8, 4  # how far a season is believed, before it has been seen again
+_PRIOR_TRUST, _PRIOR_VALUES = 0.8, 2  # how far a season is believed, before it has been seen again
+_MOST_GROWTH = 2.0  # of a season's effect with the series' size, since its earlier cycles
 _TINY = 1e-300
 _KNEE, _MOST_INPUT = 4.0, 1e4
 
@@ -41,9 +38,11 @@ class States(NamedTuple):
     slope: Singles  # of a regression on the whole history
     scale: Singles  # the size of a usual change; 0 while the series has been constant
     seasonal: Singles  # the part of each value that the seasons foretold
-    profiles: Singles  # (cells, seasons): the relative effect of the cell's phase
-    tilts: Singles  # (cells, seasons): how much of that a slope of 1 would explain
-    gains: Singles  # (cells, seasons): from such a relative effect to an amount
+    # For each season, as (cells, seasons). See `_season`.
+    deviations: Singles
+    earlier_sizes: Singles
+    sizes: Singles
+    trusts: NDArray[np.float16]
     summaries: NDArray[np.float16]  # (cells, inputs): further inputs for the networks, with no unit
 
 
@@ -68,9 +67,8 @@ class Smoothed:
         def fill(span: tuple[int, int]) -> None:
             cells = np.arange(*span)
             values = panel.values[cells] / units[panel.owners[cells]]
-            for whole, part in zip(
-                states, _smooth(values, panel.ages(cells), seasons), strict=True
-            ):
+            parts = _smooth(values, panel.ages(cells), seasons)
+            for whole, part in zip(states, parts, strict=True):
                 whole[slice(*span)] = part
 
         wanted = np.r_[0:n_cells:_CELLS_AT_A_TIME, n_cells]
@@ -91,62 +89,27 @@ class Smoothed:
     def seasonal(self, origins: Cells, steps: Any) -> Floats:
         """Return the seasons' effect on each step after each origin, as (origins, steps)."""
         total = np.zeros(np.broadcast_shapes(origins.shape, np.shape(steps)))
+        states = self.states
         for k, season in enumerate(self.seasons):
             sources = self.same_phase(origins, steps, season)
-            of_trend = self.states.slope[origins] * self.states.tilts[sources, k]
-            total += (self.states.profiles[sources, k] - of_trend) * self.states.gains[origins, k]
+            of_trend = states.slope[origins] * self._lags[k][self.panel.ages(sources)]
+            growth = _growth(states.sizes[origins, k], states.earlier_sizes[sources, k])
+            total += (states.deviations[sources, k] - of_trend) * growth * states.trusts[origins, k]
         return total
+
+    @cached_property
+    def _lags(self) -> list[Floats]:
+        runs = Runs(np.arange(np.diff(self.panel.starts).max()))
+        return [_by_phase(runs, _lags(runs.ages, season), season) for season in self.seasons]
 
     def drift(self, origins: Cells, steps: Any) -> Floats:
         """Return what the whole trend adds to the level at each step after each origin."""
         return np.asarray(self.states.slope[origins] * (self.states.lag[origins] + steps))
 
 
-class _Runs:
-    """Causal sums and shifts within the series of a flat array, whose cells have the given ages."""
-
-    def __init__(self, ages: Cells) -> None:
-        self.ages, self._longest = ages, int(ages.max())
-
-    def before(self, values: Any, steps: int) -> Any:
-        """Return each cell's value from so many steps earlier, or 0 if the series had not begun."""
-        shifted = np.zeros_like(values)
-        shifted[steps:] = values[: max(0, len(values) - steps)]
-        return np.where(self.ages >= steps, shifted, 0)
-
-    def sums(self, values: Any, decay: float = 1.0, stride: int = 1) -> Floats:
-        """Return the decayed sums of the values up to each cell, of every `stride`th one."""
-        sums = np.array(values, np.float64)
-        while stride <= self._longest and decay > 1e-6:  # Each pass doubles the cells in a sum.
-            sums[stride:] += np.where(self.ages[stride:] >= stride, decay * sums[:-stride], 0)
-            stride, decay = 2 * stride, decay * decay
-        return sums
-
-    def by_age(self, function: Any) -> Floats:
-        """Return `function` of one series' steps 0, 1, 2, ... at each cell's age."""
-        return np.asarray(function(_Runs(steps := np.arange(self._longest + 1)), steps)[self.ages])
-
-    def means(self, values: Any, decay: float) -> Floats:
-        weights = self.by_age(lambda runs, steps: runs.sums(np.ones(len(steps)), decay))
-        return self.sums(values, decay) / weights
-
-    def moving_means(self, values: Floats, width: int) -> Floats:
-        """Return the mean of the last `width` values. A series' first cells all get its first."""
-        sums = self.sums(values)
-        ends = np.arange(len(sums)) + np.maximum(width - 1 - self.ages, 0)
-        return np.asarray((sums - self.before(sums, width)).take(ends, mode="clip") / width)
-
-    def carried_forward(self, values: Floats, stride: int) -> Floats:
-        """Return the values with each gap filled from whole strides earlier, where possible."""
-        while stride <= self._longest and (is_gap := np.isnan(values)).any():
-            values = np.where(is_gap & (self.ages >= stride), self.before(values, stride), values)
-            stride *= 2
-        return values
-
-
 def _smooth(given: Floats, ages: Cells, seasons: tuple[int, ...]) -> States:
     """Return the states of whole series that lie one after another."""
-    runs, is_known, values = _Runs(ages), ~np.isnan(given), given
+    runs, is_known, values = Runs(ages), ~np.isnan(given), given
     for stride in (*seasons[:1], 1):
         values = runs.carried_forward(values, stride)
     first = values[np.arange(len(ages)) - ages]  # Taking it away keeps the digits of the changes.
@@ -157,7 +120,6 @@ def _smooth(given: Floats, ages: Cells, seasons: tuple[int, ...]) -> States:
     for season in seasons:
         found.append(parts := _season(runs, adjusted, np.abs(values), slope, season))
         adjusted = adjusted - parts.foretold
-    profiles, tilts, gains = ([parts[i] for parts in found] for i in range(3))
     # The first cycle is not adjusted, so its errors say little about the later ones.
     counts = np.where(ages > (*seasons, 0)[0], 1, 0.05)
     levels, level, lag = _levels(runs, adjusted, slope, counts)
@@ -175,18 +137,17 @@ def _smooth(given: Floats, ages: Cells, seasons: tuple[int, ...]) -> States:
     amounts = [each - level for each in levels[1:]] + [runs.means(adjusted, 1.0) - level]
     amounts += [4 * slope, noise, usual_size(errors, is_counted, 0.8)]
     summaries = [amount / np.where(scale, scale, np.inf) for amount in amounts]
-    summaries += [
-        np.log((scale + _TINY) / (size + scale + _TINY)) / 2 + 1,
-        2 / np.sqrt(1 + np.minimum(ages, 40)),
-    ]
-    summaries += [np.log1p(lag), runs.means(values == 0, 0.9), runs.means(~is_known, 0.8)]
-    summaries += [gain / (size + _TINY) for gain in gains]
-    seasonal = values - first - adjusted
-    *matrices, inputs = (
-        np.reshape(each, (-1, len(ages))).T for each in (profiles, tilts, gains, summaries)
+    summaries.append(np.log((scale + _TINY) / (size + scale + _TINY)) / 2 + 1)
+    summaries += [2 / np.sqrt(1 + np.minimum(ages, 40)), np.log1p(lag)]
+    summaries += [runs.means(values == 0, 0.9), runs.means(~is_known, 0.8)]
+    *by_season, trusts = (np.reshape([p[i] for p in found], (-1, len(ages))).T for i in range(4))
+    singles = lag, slope, scale, values - first - adjusted, *by_season
+    halves = trusts, compressed(np.column_stack(summaries))
+    return States._make(
+        [values, level + first]
+        + [each.astype(np.float32) for each in singles]
+        + [each.astype(np.float16) for each in halves]
     )
-    singles: Any = [each.astype(np.float32) for each in (lag, slope, scale, seasonal, *matrices)]
-    return States._make([values, level + first, *singles, compressed(inputs).astype(np.float16)])
 
 
 def compressed(inputs: NDArray[Any]) -> NDArray[Any]:
@@ -196,36 +157,59 @@ def compressed(inputs: NDArray[Any]) -> NDArray[Any]:
 
 
 class _Season(NamedTuple):
-    profile: Floats
-    tilt: Floats
-    gain: Floats
-    foretold: Floats  # each cell's effect, as it was forecast one step earlier
+    deviation: Floats  # the decayed mean, over the cell's phase, of the values less the moving mean
+    earlier_size: Floats  # the same mean of `size`
+    size: Floats  # the moving mean of the values' sizes
+    trust: Floats  # from 0 to 1
+    foretold: Floats  # the cell's effect, as it was forecast one step earlier
 
 
-def _season(runs: _Runs, values: Floats, sizes: Floats, slope: Floats, season: int) -> _Season:
+def _season(runs: Runs, values: Floats, sizes: Floats, slope: Floats, season: int) -> _Season:
     """Return one season's part of the states.
 
-    A phase's effect is how far its values have lain from the moving mean, relative to the series'
-    size. The gain is the size now, shrunk as far as earlier cycles have failed to foretell later
-    ones. It is 0 until a cycle is complete, since the first cycle's effects rest on all of it.
+    A phase's effect is its deviation, less what the trend explains, grown with the series' size. It
+    is trusted as far as earlier cycles have foretold later ones, and not at all until a cycle is
+    complete, since the first cycle's deviations rest on all of that cycle.
     """
-    deviations, size = values - runs.moving_means(values, season), runs.moving_means(sizes, season)
-    lags = np.minimum(runs.ages, season - 1) - (season - 1) / 2  # from the moving mean's centre
-    weights = runs.sums(size, _SEASON_DECAY, season)
-    weights = np.where(weights > 0, weights, np.inf)
-    profile, tilt = (runs.sums(x, _SEASON_DECAY, season) / weights for x in (deviations, lags))
-    size = np.where(runs.ages >= season - 1, size, 0)
-    foretold = runs.before(profile, season) - runs.before(slope, 1) * runs.before(tilt, season)
-    foretold, actual = foretold * runs.before(size, 1), deviations - slope * lags
-    is_later = runs.ages >= season
-    noise = runs.sums(np.square(actual - foretold) * is_later, _SLOW)
-    prior = _PRIOR_VALUES * noise / (runs.sums(is_later, _SLOW) + _TINY) + _TINY
-    agreement = runs.sums(foretold * actual, 0.995) + _PRIOR_TRUST * prior
-    trust = np.clip(agreement / (runs.sums(np.square(foretold), 0.995) + prior), 0, 1)
-    return _Season(profile, tilt, size * trust, foretold * runs.before(trust, 1))
+    latest, size = values - runs.moving_means(values, season), runs.moving_means(sizes, season)
+    lag, is_later = _lags(runs.ages, season), runs.ages >= season
+    deviation, earlier_size = (_by_phase(runs, each, season) for each in (latest, size))
+    usual_lag = runs.by_age(lambda own, ages: _by_phase(own, _lags(ages, season), season))
+    foretold = runs.before(deviation, season) - runs.before(slope, 1) * runs.before(
+        usual_lag, season
+    )
+    foretold *= _growth(runs.before(size, 1), runs.before(earlier_size, season))
+    agreement = runs.sums(foretold * (latest - slope * lag), _SLOWEST)
+    # A change of level enters the deviations before it is ever foretold, so both are counted.
+    squares = foretold, (deviation - slope * usual_lag) * is_later
+    variance = np.maximum(*(runs.sums(np.square(each), _SLOWEST) for each in squares))
+    n_seen, seen = (
+        np.maximum(runs.ages - season + 1, 0),
+        np.clip(agreement / (variance + _TINY), 0, 1),
+    )
+    trust = (n_seen * seen + _PRIOR_VALUES * _PRIOR_TRUST) / (n_seen + _PRIOR_VALUES)
+    trust *= runs.ages >= season - 1
+    return _Season(deviation, earlier_size, size, trust, foretold * runs.before(trust, 1))
 
 
-def _slope(runs: _Runs, values: Floats, season: int) -> Floats:
+def _by_phase(runs: Runs, values: Any, season: int) -> Floats:
+    """Return the decayed mean of the values of each cell's phase, up to that cell."""
+    weights = runs.by_age(lambda own, ages: own.sums(np.ones(len(ages)), _SEASON_DECAY, season))
+    return runs.sums(values, _SEASON_DECAY, season) / weights
+
+
+def _lags(ages: Cells, season: int) -> Floats:
+    """Return how far cells of these ages lie after the centres of their moving means."""
+    return np.asarray(np.minimum(ages, season - 1) - (season - 1) / 2)
+
+
+def _growth(size: NDArray[Any], earlier_size: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(
+        np.clip(size, 0, _MOST_GROWTH * earlier_size) / np.maximum(earlier_size, 1e-30)
+    )
+
+
+def _slope(runs: Runs, values: Floats, season: int) -> Floats:
     """Return the slope of the least-squares line through the moving means up to each cell."""
     ages = np.maximum(runs.ages - season + 1.0, 0)
     means = np.where(runs.ages >= season - 1, runs.moving_means(values, season), 0)
@@ -234,7 +218,7 @@ def _slope(runs: _Runs, values: Floats, season: int) -> Floats:
 
 
 def _levels(
-    runs: _Runs, values: Floats, slope: Floats, counts: Floats
+    runs: Runs, values: Floats, slope: Floats, counts: Floats
 ) -> tuple[list[Floats], Floats, Floats]:
     """Return the level under each smoothing constant, and their blend with its lag.
 

@@ -86,7 +86,8 @@ class WindowMaker(NamedTuple):
         amounts += [seasonal, states.seasonal[origins]] * bool(smoothed.seasons)
         scale = states.scale[origins]
         sized = np.hstack(amounts, dtype=np.float32) / np.where(scale, scale, np.inf)
-        inputs = [compressed(sized), states.summaries[origins[:, 0]], self.static(origins)]
+        inputs = [compressed(sized), states.summaries[origins[:, 0]], states.trusts[origins[:, 0]]]
+        inputs.append(self.static(origins))
         if window.span < self.n_steps:
             inputs += [2 * steps[:, :1] / self.n_steps - 1, 2 / steps[:, :1]]
         for season in window.phases:
