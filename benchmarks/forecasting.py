@@ -151,7 +151,7 @@ def one_size(n_series: int) -> None:
     warm_up()
     sales, start = daily_sales(n_series), time.perf_counter()
     Forecaster(28, time_column="date", series_column="series").fit(sales, "y").predict(sales)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
     print(f"{time.perf_counter() - start:.1f} {peak:.0f}")
 
 

@@ -170,6 +170,13 @@ def test_many_new_series_do_not_hide_the_seasons():
     assert model.seasons_ == (7,) and np.isfinite(model.scores_["mase_by_step"]).all()
 
 
+def test_series_of_one_late_row_do_not_move_the_backtest():
+    new = sales(40, 1, start="2024-01-01").assign(shop=lambda table: "new " + table.shop)
+    model = forecaster(quantiles=0.9).fit(table := pd.concat([sales(2), new]), "units")
+    forecast = model.predict(table)
+    assert model.scores_["mase"] < 1 and (forecast["units_q0.9"] > forecast.units).all()
+
+
 def test_what_is_off_the_models_frequency_is_refused():
     with pytest.raises(ValueError, match="every day, but the history's rows are 7 such steps"):
         forecaster().fit(TABLE, "units").predict(sales(2, 20, "W"))

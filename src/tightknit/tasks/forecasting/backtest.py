@@ -29,15 +29,12 @@ _LONG_RUN = 10
 _N_REVISIONS = 4  # of the weights, within the backtest
 _MOST_INDEPENDENT = 30  # Series share their period's luck, so more of them soon add little.
 _PRIOR = 12.0  # One period says little about the next, so the weights stay near their prior.
-_VALUES_FOR_TRUST, _CYCLES_FOR_TRUST = (
-    300,
-    3,
-)  # So short a history halves the networks' prior weight.
+_VALUES_FOR_TRUST, _CYCLES_FOR_TRUST = 300, 3  # So little history halves the networks' prior.
 
 
 def cutoff_of(panel: Panel, horizon: int) -> int:
     """Return the last slot that the judged members train on. It is the same for every series."""
-    end = int(np.quantile(panel.last_slots, 0.75, method="higher"))
+    end = int(np.quantile(panel.last_slots, 0.75, weights=panel.lengths, method="inverted_cdf"))
     lengths = panel.lengths_until(end)[panel.last_slots >= end]
     wanted = horizon * max(1.0, _WINDOWS_WANTED / len(lengths))
     most = _MOST_SHARE * usual_length(lengths)
@@ -48,8 +45,9 @@ def rolling_origins(panel: Panel, cutoff: int, horizon: int) -> Cells:
     """Return evenly spaced origins from the cutoff on, which depend on no value but the gaps."""
     firsts = np.maximum(panel.lengths_until(cutoff) - 1, 0)
     series = np.flatnonzero(firsts < panel.lengths - 1)
-    n_origins = int(np.clip(_MOST_STEPS / horizon / len(series), _LEAST_ORIGINS, _MOST_ORIGINS))
-    series = series[:: 1 + len(series) * n_origins * horizon // (4 * _MOST_STEPS)]
+    n_origins = _MOST_STEPS // horizon // max(1, len(series))
+    n_origins = int(np.clip(n_origins, _LEAST_ORIGINS, _MOST_ORIGINS))
+    series = series[:: 1 + len(series) * n_origins * horizon // (2 * _MOST_STEPS)]
     spans = (panel.lengths - 1 - firsts)[series, None]
     # The steps are uneven, so that the origins do not all share one phase of a season.
     shares = (np.arange(n_origins) + np.arange(n_origins) * 0.618 % 1) / n_origins
@@ -92,13 +90,13 @@ class Backtest(NamedTuple):
             return _best_shares(sample, task.head.loss == "squared", prior, n_windows(is_used))
 
         forecasts = np.empty_like(truth)
-        for slot in np.unique(
-            np.quantile(slots, np.arange(_N_REVISIONS) / _N_REVISIONS, method="lower")
-        ):
+        revisions = np.quantile(slots, np.arange(_N_REVISIONS) / _N_REVISIONS, method="lower")
+        for slot in np.unique(revisions):
             forecasts[slots >= slot] = blend(methods[:, slots >= slot], shares_at(slot))
         forecasts = np.maximum(forecasts, floors(panel, origins, task.is_non_negative))
         scaled = (truth - forecasts) / units
-        scaled[_have_stopped(panel, origins)] = np.nan
+        have_stopped = _have_stopped(panel, origins)
+        scaled[have_stopped] = errors[:, have_stopped] = np.nan
         bands = Bands.fit(scaled, task.n_steps, n_windows(~np.isnan(scaled)))
         return cls(origins, forecasts, methods[0], shares_at(np.inf), bands)
 
@@ -120,7 +118,7 @@ class Backtest(NamedTuple):
 def _have_stopped(panel: Panel, origins: Cells) -> NDArray[np.bool_]:
     """Return a mask of the origins in a long constant run that ends a series, as after a closure.
 
-    Their errors are next to 0, and would make the bands of live series far too narrow.
+    Their errors are next to 0, and would give the live series the wrong blend and bands.
     """
     found = np.zeros(len(origins), bool)
     for series in np.unique(owners := panel.owners[origins]):

@@ -6,7 +6,7 @@ goes on from it with all the history, and is the one that the model keeps.
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,11 +23,9 @@ from tightknit.training.members.ensemble import train_ensemble
 from tightknit.training.members.methods import BY_RECIPE
 from tightknit.training.members.run import MemberRun
 from tightknit.training.shared.baseline import Baseline
-from tightknit.training.shared.training_set import TrainingSet
+from tightknit.training.shared.training_set import RunOptions, TrainingSet
 
-_RECENCY = (
-    2.0  # An origin's share of the way back through its series is a uniform draw to this power.
-)
+_RECENCY = 2.0  # How far back an origin lies in its series is a uniform draw to this power.
 _SECOND_RATE = 0.7  # of the first run's learning rate
 
 
@@ -107,33 +105,30 @@ def window_runs(maker: WindowMaker, cutoff: int, epoch_rows: int, fit: Fit) -> l
     """Return every member's first run, and then every member's second."""
     task, recipe, options = cast(Forecasting, fit.plan.task), fit.plan.recipe, fit.job.options
     seeds = np.random.default_rng(options.seed).integers(2**63, size=recipe.n_members).tolist()
-    runs: list[MemberRun] = []
-    for lengths in maker.panel.lengths_until(cutoff), maker.panel.lengths:
+    slower = replace(recipe, learning_rate=_SECOND_RATE * (recipe.learning_rate or 0))
+    stages = (recipe, maker.panel.lengths_until(cutoff)), (slower, maker.panel.lengths)
+    runs, no_rows = list[MemberRun](), np.zeros(0, bool)
+    for own, lengths in stages:
         origins = Origins(maker, lengths)
         for window in task.windows:
-            windows = Windows(maker, window, origins, epoch_rows)
-            sample = windows.sample(256, np.random.default_rng(0))
-            plain = Architecture.checked(
-                (sample.features.shape[1], *recipe.hidden, window.span),
-                recipe.activation,
-                "identity",
-                True,
-            )
+            training = _training_set(task, Windows(maker, window, origins, epoch_rows), options)
+            widths = training.data.features.shape[1], *recipe.hidden, window.span
+            plain = Architecture.checked(widths, recipe.activation, "identity", True)
             architecture, number = replace(plain, scaled=True, mixed=True), len(runs)
-            run = WindowRun(
-                number, seeds[number], recipe, architecture, BY_RECIPE, np.zeros(0, bool)
+            runs.append(
+                run := WindowRun(number, seeds[number], own, architecture, BY_RECIPE, no_rows)
             )
-            baseline = Baseline(window.span, "identity", task.loss, sample)
-            baseline.scores[:] = 0  # A member starts from the smoothed forecast.
-            parts: Any = task, task.loss, "identity", sample, baseline, None, options
-            run.training = _WindowSet(*parts, windows=windows)
-            if number >= len(task.windows):
-                run.recipe = replace(
-                    recipe, learning_rate=_SECOND_RATE * (recipe.learning_rate or 0)
-                )
-                run.start_with(partial(_weights_of, runs[number - len(task.windows)]))
-            runs.append(run)
+            run.training = training
+    for first, second in zip(runs, runs[len(task.windows) :], strict=False):
+        second.start_with(partial(_weights_of, first))
     return runs
+
+
+def _training_set(task: Forecasting, windows: Windows, options: RunOptions) -> TrainingSet:
+    sample = windows.sample(256, np.random.default_rng(0))
+    baseline = Baseline(sample.targets.shape[1], "identity", task.loss, sample)
+    baseline.scores[:] = 0  # A member starts from the smoothed forecast.
+    return _WindowSet(task, task.loss, "identity", sample, baseline, None, options, windows=windows)
 
 
 def _weights_of(first: MemberRun, run: MemberRun, training: TrainingSet) -> Vector:

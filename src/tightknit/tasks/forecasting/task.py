@@ -68,6 +68,9 @@ class Forecasting(Task):
         return Panel.of(self.keys(rows), values, self.frequency, self.n_steps)
 
     def window_maker(self, rows: Rows, panel: Panel) -> WindowMaker:
+        import pyarrow as pa
+
+        pa.default_memory_pool().release_unused()  # Arrow would keep what reading the table took.
         return WindowMaker.of(rows.table, panel, self.seasons, self.covariates, self.n_steps)
 
     @property
