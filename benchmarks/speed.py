@@ -36,6 +36,7 @@ OTHERS = [
     "own_formulas.py",
     "scaling.py rivals rows columns --rounds 3",
     "memory.py",
+    "forecasting.py --scale",
     "streaming.py",
     "ranks.py --rounds 10",
 ]
