@@ -15,6 +15,7 @@ from tightknit.training.members.run import MemberRun, Snapshot
 from tightknit.training.shared.training_set import TrainingSet
 
 _TIME_TO_FINISH = 0.25  # over the time that the members have taken to train
+_VECTORS, _BYTES_TO_WAIT = 6, 50e6  # A member holds about so many copies of its parameters.
 
 
 class _Slot(NamedTuple):
@@ -61,7 +62,8 @@ def side_by_side(
     """Call `work` with each member and its share of the threads."""
     abreast = _abreast(runs, training)
     n_threads = training.options.n_threads // abreast
-    _in_threads([partial(work, run, n_threads) for run in runs], abreast, deadline)
+    calls = [partial(work, run, n_threads) for run in runs]
+    _in_threads(calls, abreast, _n_taking_turns(runs, training), deadline)
 
 
 def _abreast(runs: list[MemberRun], training: TrainingSet) -> int:
@@ -73,12 +75,26 @@ def _abreast(runs: list[MemberRun], training: TrainingSet) -> int:
     return max(1, min(training.options.n_threads, len(runs)) * is_parallel)
 
 
-def _in_threads(calls: Sequence[Callable[[], None]], abreast: int, deadline: Deadline) -> None:
-    """Make the calls, `abreast` at a time. Threads are enough, since the engine releases the GIL.
+def _n_taking_turns(runs: list[MemberRun], training: TrainingSet) -> int:
+    """Return how many members, that would be left for a last round, take turns with the others.
 
-    Those that would be left over for a last round take turns with the others instead.
+    A member keeps its memory while it waits, so large ones do not.
     """
-    turns, n_begun = Turns(abreast), abreast + len(calls) % abreast
+    first, data = runs[0], training.data
+    n_values = _VECTORS * first.architecture.n_parameters
+    n_values += len(data) * int(data.values_a_row) * bool(first.inputs)  # Its fold may need a copy.
+    n_left_over = len(runs) % _abreast(runs, training)
+    return n_left_over * (n_left_over * n_values * first.recipe.dtype.itemsize <= _BYTES_TO_WAIT)
+
+
+def _in_threads(
+    calls: Sequence[Callable[[], None]], abreast: int, n_waiting: int, deadline: Deadline
+) -> None:
+    """Make the calls, `abreast` at a time, with `n_waiting` more begun and taking turns.
+
+    Threads are enough, since the engine releases the GIL.
+    """
+    turns, n_begun = Turns(abreast), abreast + n_waiting
 
     def in_turn(call: Callable[[], None]) -> None:
         with turns.taken():
@@ -94,8 +110,9 @@ def _in_threads(calls: Sequence[Callable[[], None]], abreast: int, deadline: Dea
 def _share_out(runs: list[MemberRun], training: TrainingSet, deadline: Deadline) -> None:
     n_threads, abreast = training.options.n_threads, _abreast(runs, training)
     shares = n_threads // abreast, max(1, n_threads // len(runs))
+    n_waiting = _n_taking_turns(runs, training)
     waiting = {
-        run: _Slot(max(0, place - len(runs) % abreast) // abreast, *shares)
+        run: _Slot(max(0, place - n_waiting) // abreast, *shares)
         for place, run in enumerate(runs)
         if not run.is_finished
     }
@@ -107,7 +124,7 @@ def _share_out(runs: list[MemberRun], training: TrainingSet, deadline: Deadline)
             _train(run, training, deadline, slot)
     else:
         calls = [partial(_train, run, training, deadline, slot) for run, slot in waiting.items()]
-        _in_threads(calls, abreast, deadline)
+        _in_threads(calls, abreast, n_waiting, deadline)
 
 
 def _train(run: MemberRun, training: TrainingSet, deadline: Deadline, slot: _Slot) -> None:
