@@ -80,6 +80,8 @@ def _n_taking_turns(runs: list[MemberRun], training: TrainingSet) -> int:
 
     A member keeps its memory while it waits, so large ones do not.
     """
+    if not runs:
+        return 0
     first, data = runs[0], training.data
     n_values = _VECTORS * first.architecture.n_parameters
     n_values += len(data) * int(data.values_a_row) * bool(first.inputs)  # Its fold may need a copy.
