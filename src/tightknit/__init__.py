@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tightknit.mathematics.network import Network as Network
     from tightknit.mathematics.objective import Objective as Objective
     from tightknit.precompiling import precompile as precompile
+    from tightknit.tasks.autoencoding.estimator import Autoencoder as Autoencoder
     from tightknit.tasks.classification.estimator import Classifier as Classifier
     from tightknit.tasks.forecasting.estimator import Forecaster as Forecaster
     from tightknit.tasks.regression.estimator import Regressor as Regressor

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.architecture import Architecture, Key
 from tightknit.core.arrays import Array
+from tightknit.core.corruption import Corruption
 from tightknit.core.data import DataSet, Exchange
 from tightknit.core.losses import Loss
 from tightknit.core.updates import MAX_COEFFICIENTS, Rule
@@ -55,6 +56,7 @@ class Stepping(NamedTuple):
     bfloat16: bool = False  # whether matrix products may round their operands to bfloat16
     exchange: Exchange | None = None  # sums each batch's gradient over ranks, before the update
     bounded: bool = False  # whether each update ends by clipping theta; not with `lazy`
+    corruption: Corruption | None = None  # of each batch's rows, which must be dense
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Batches:
     order: NDArray[np.int64]
     bounds: NDArray[np.int64]
     steps: NDArray[np.void]
-    seed: int = 0  # for dropout; below 2^31
+    seed: int = 0  # for dropout and corruption; below 2^31
 
     @property
     def most_rows(self) -> int:

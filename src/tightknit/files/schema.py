@@ -133,14 +133,17 @@ class InputSchema(TableReader):
         extra: int = 0,
         kept: Sequence[str] = (),
         may_be_empty: bool = False,
+        as_written: bool = False,
     ) -> Iterator[Parser]:
         """Yield a parser for each chunk of the files, with its columns matched to the model's.
 
         `extra` is the number of bytes that each row will need besides its cells. `kept` names
         further columns that the caller needs, such as the weights. With `may_be_empty`, a table
-        with no rows may give one empty chunk instead of an error.
+        with no rows may give one empty chunk instead of an error. With `as_written`, the
+        sheets keep a text file's numbers as text.
         """
         expected = self.expected(kept)._replace(labels=self.known, needs_every_row=may_be_empty)
+        expected = expected._replace(numeric=()) if as_written else expected
         if source.can_be_reread:
             notes.look_ahead = cache(partial(self._format_further_on, source))
         sheets = source.sheets(expected, extra, may_be_empty)

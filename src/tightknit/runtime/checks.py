@@ -17,6 +17,8 @@ LIMITS = {
     "cells in a sparse table that is made dense": 250_000_000,
     "members": 1000,
     "steps in a horizon": 10_000,
+    "numbers and labels in an autoencoder's row": 4000,
+    "components": 1000,
     "operations in one formula": 2000,
     "values in one explanation": 500_000_000,
     "columns in a text file": 1_000_000,

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tightknit.core.architecture import Key
 from tightknit.core.backend import STEP, Batches, Factors, Stepper, Stepping, StepSums
+from tightknit.core.corruption import Corruption
 from tightknit.core.data import Walk
 from tightknit.core.problem import Problem, Vector
 from tightknit.core.schedules import SCHEDULES, LearningRate, hurried, step_sizes
@@ -31,6 +32,7 @@ class MiniBatch:
     lazy: bool = False  # `Stepping` describes `lazy` and `bfloat16`
     bfloat16: bool = False
     bounds: tuple[Vector, ...] = ()  # any lower and upper bounds; theta must start within them
+    corruption: Corruption | None = None
 
     def start(self, problem: Problem, theta: Vector) -> "MiniBatchRun":
         return MiniBatchRun(self, problem, theta)
@@ -67,7 +69,7 @@ class MiniBatchRun:
         architecture = problem.backend.architecture
         factors = {key: solver.factors.get(key, Factors()) for key in architecture.parts}
         ways = solver.dropout > 0, solver.lazy, solver.bfloat16, problem.data.exchange
-        stepping = Stepping(solver.rule, factors, *ways, bounded=bool(solver.bounds))
+        stepping = Stepping(solver.rule, factors, *ways, bool(solver.bounds), solver.corruption)
         self.stepper = stepper or problem.backend.stepper(stepping)
         self.stepper.write(0, theta)
         for i, bound in enumerate(solver.bounds, 1 + solver.rule.n_moments):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.backends.cpu.corruption import Corrupter
 from tightknit.backends.cpu.gradients import WeightGradient, even_share, skipping_pays
 from tightknit.backends.cpu.input_layer import InputLayer
 from tightknit.backends.cpu.memory import Buffer, DataBuffers, Layout
@@ -82,6 +83,7 @@ class Pass:
         self.parameters = self.buffers(theta)
         self.nothing = Buffer(np.empty((0, 0), layout.dtype))
         self.input_layer = InputLayer(layout, self.programs, self.parameters)
+        self.corrupter = Corrupter(None, layout, self.add)
         self.inputs: list[Buffer] = []  # each layer's input
         self.hidden: list[Hidden] = []
         # For each slab, its position among the kernel calls, and its program.
@@ -127,6 +129,7 @@ class Pass:
         if self.data.index_bits:
             return self.nothing
         features = self.gathered(self.data.features, self.architecture.n_features)
+        self.corrupter.inputs(features, self.data.features)
         return self.input_layer.forward(features, self.block)
 
     def activated(self, values: Buffer, activation: str) -> Buffer:
@@ -176,6 +179,7 @@ class Pass:
         loss_parameters = self.layout.matrix(1, self.architecture.widths[-1])
         loss_parameters[:] = loss.per_output(self.architecture.widths[-1])
         targets = self.gathered(self.data.targets, self.data.target_columns)
+        self.corrupter.targets(targets)
         weights = self.gathered(self.data.weights, 1) if self.data.weighted else self.data.ones
         return targets, weights, Buffer(loss_parameters)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.backends.cpu.corruption import Corrupter
 from tightknit.backends.cpu.gradients import Piece, even_share, share_of
 from tightknit.backends.cpu.memory import Buffer, DataBuffers, Form, shared_room
 from tightknit.backends.cpu.pacing import Pacer
@@ -34,7 +35,8 @@ class EngineStepper:
 
     def __init__(self, engine: Planner, stepping: Stepping) -> None:
         self._engine, self._layout = engine, engine.layout
-        rule, self._factors, self._dropout, self._lazy, self._bfloat16, _, bounded = stepping
+        rule, self._factors, self._dropout, self._lazy, self._bfloat16, _, bounded = stepping[:7]
+        self._corruption = stepping.corruption
         # Rules that differ only in their coefficients share a kernel.
         self._rule = next(name for name, kind in RULES.items() if kind.direction is rule.direction)
         self._options = {"rule": self._rule, "bounded": bounded}  # of the update kernels
@@ -89,6 +91,7 @@ class EngineStepper:
         gradients of the layers in `leaving` are skipped.
         """
         pass_.bfloat16 = self._bfloat16
+        pass_.corrupter = Corrupter(self._corruption, self._layout, pass_.add)
         scores = pass_.scores(training=True, dropout=self._dropout)
         return pass_.backward(pass_.loss(self._engine.loss, scores), gradient, leaving=leaving)
 

@@ -6,11 +6,13 @@ except to exchange gradients under MPI.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.backends.reference.corruption import corrupted
 from tightknit.backends.reference.curvature import ReferenceCurvature, jacobian
 from tightknit.backends.reference.network import ArrayNetwork
 from tightknit.core.architecture import Key
@@ -37,6 +39,10 @@ class ReferenceStepper:
     def run(self, data: DataSet, batches: Batches) -> StepSums:
         net, sums = self._net, []
         all_rows = net.batches(data, batches.order, batches.bounds)
+        if corruption := self._stepping.corruption:
+            spans = starmap(range, pairwise(batches.bounds.tolist()))
+            each = (corrupted(corruption, data, batches.order, s, batches.seed) for s in spans)
+            all_rows = (rows.converted(net.array) for rows in each)
         for rows, step, first in zip(all_rows, batches.steps, batches.bounds[:-1], strict=True):
             dropout = Dropout(float(step["dropout"]), batches.seed, int(first))
             total, gradient = net.sum_and_gradient(

@@ -101,10 +101,13 @@ class TableReader:
             frame = Frame.of_array(dense(array))
         if not (frame.n_rows or frame.keys):
             return self.empty()
-        outline = frame.outline()
-        positions = self._by_name(frame, outline) or self._by_position(frame, owner)
-        sheet = frame.filled(replace(outline, has_header=self.has_names, twins={}), positions)
+        outline = replace(frame.outline(), has_header=self.has_names, twins={})
+        sheet = frame.filled(outline, self.positions(frame, owner))
         return self.read_sheet(self.flattened(sheet), rules, notes)
+
+    def positions(self, frame: Frame, owner: str = "the model") -> dict[str, int | None]:
+        """Return where each of the model's columns is in a frame, or None if it is left out."""
+        return self._by_name(frame, frame.outline()) or self._by_position(frame, owner)
 
     def read_sheet(self, sheet: Sheet, rules: Rules, notes: Notes | None = None) -> Table:
         return self.read_features(self.parser(sheet, rules, notes or Notes()))

@@ -1,0 +1,150 @@
+"""The estimator that learns a table with no target."""
+
+from contextlib import ExitStack
+from dataclasses import fields
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import OutlierMixin, TransformerMixin
+
+from tightknit.estimators.trainable import Trainable
+from tightknit.inputs.training_rows import FitArguments, TrainingReader
+from tightknit.model.settings import Settings
+from tightknit.runtime.diagnostics import InputError, noting_warnings, option
+from tightknit.runtime.settings import checked_settings, documented
+from tightknit.runtime.threads import thread_limit
+from tightknit.tables.roles import ColumnRoles
+from tightknit.tables.rows import Rows
+from tightknit.tables.targets import read_targets
+from tightknit.tasks.autoencoding.plan import autoencoding_plan
+from tightknit.tasks.autoencoding.predictor import TablePredictor
+from tightknit.tasks.autoencoding.settings import AutoencoderSettings
+from tightknit.training.fit import Fit
+from tightknit.training.job import Job
+from tightknit.training.task_hooks import TaskHooks
+
+
+@documented
+class Autoencoder(OutlierMixin, TransformerMixin, TablePredictor, Trainable):
+    """Learns a table that has no target, to find odd rows, fill gaps and map the rows.
+
+    Numbers, categories, booleans, dates, text and missing values need no preparation.
+
+    Parameters
+    ----------
+    {settings}
+
+    Attributes
+    ----------
+    offset_ : float
+        A row whose `score_samples` is below this is an outlier.
+    n_components_ : int
+    scores_ : dict
+        How well hidden cells of held-out rows are restored: the `rmse` of numbers, in their
+        columns' standard deviations, and the `accuracy` of categories, each with a 95% interval.
+    baseline_scores_ : dict
+        The same for each column's mean or commonest label.
+    columns_ : dict
+        Each column's kind, or "ignore" if it was left out.
+    settings_ : dict
+        The settings that were used.
+    history_ : list of dict
+        For each member and epoch, the losses and the seconds.
+    stop_reason_ : str
+    feature_names_in_ : ndarray of str
+        Only if the columns had names.
+    n_features_in_ : int
+
+    Notes
+    -----
+    - With `contamination="auto"`, 5% of rows like the training rows are outliers. With 0, the
+      training rows are all taken as ordinary, and 1% of new ordinary rows are flagged. Any other
+      share flags that share of the training rows.
+    - Unset, `n_components` is about the square root of the number of columns, from 2 to 16.
+    - With `as_imputer=True`, `transform` is `impute`, for use in a `Pipeline`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tightknit import Autoencoder
+    >>> x = np.random.default_rng(0).uniform(0, 10, 500)
+    >>> model = Autoencoder(random_state=0).fit(np.column_stack([x, 2 * x]))
+    >>> model.predict([[4, 8], [4, 17]]).tolist()
+    [1, -1]
+    >>> model.impute([[4, np.nan]]).round().tolist()
+    [[4.0, 8.0]]
+    """
+
+    def fit(self, X: Any, y: Any = None, *, assess: bool = False) -> Self:
+        """Learn the table.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, list of dicts or Files
+        y : None
+            It is not used. A `Pipeline` passes it.
+        assess : bool, default=False
+            Keep the rows in memory, for `report`. Model files and pickles never have them.
+
+        Returns
+        -------
+        self
+        """
+        given, options = AutoencoderSettings(**checked_settings(self)), self._options()
+        with ExitStack() as stack:
+            noted = stack.enter_context(noting_warnings())
+            stack.enter_context(thread_limit(options.n_threads))
+            checkpoint, options = self._opened_checkpoint(stack, options)
+            reader = TrainingReader(self._reader._replace(read_y=read_targets))
+            rows, origin, *_ = reader.read(FitArguments(X, None))
+            _refuse_roles(rows)
+            names = {field.name for field in fields(Settings)}
+            settings = Settings(**{k: value for k, value in vars(given).items() if k in names})
+            parts = {"hooks": TaskHooks(settings), "settings": settings, "roles": ColumnRoles()}
+            job = partial(Job, origin=origin, options=options, checkpoint=checkpoint, **parts)
+            self._keep(
+                Fit(autoencoding_plan(job, rows, given, options.seed)).run(), len(rows), noted
+            )
+            self._held_out = rows if assess else None
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Return `n_components_` numbers for each row or, with `as_imputer`, what `impute` does.
+
+        The numbers are uncorrelated, and the first varies most.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+        """
+        if self.as_imputer:
+            return self.impute(X)
+        networks, table = self._networks, self._table(X)
+        return networks.over(table, networks.components).astype(table.numbers.dtype)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
+        """Return names for the columns of `transform`.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            The names of X's columns, which an imputer keeps.
+        """
+        if not self.as_imputer:
+            return np.array([f"autoencoder{i}" for i in range(self.n_components_)], object)
+        own = self._input_names or list(self._schema.by_name())
+        return np.array(own if input_features is None else input_features, object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _refuse_roles(rows: Rows) -> None:
+    for name, values in {"weight": rows.weights, "group": rows.groups}.items():
+        if values is not None:
+            raise InputError(f"{option(name)} does not apply to an autoencoder.")
