@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tightknit.tasks.classification.estimator import Classifier as Classifier
     from tightknit.tasks.forecasting.estimator import Forecaster as Forecaster
     from tightknit.tasks.regression.estimator import Regressor as Regressor
+    from tightknit.tasks.survival.estimator import SurvivalRegressor as SurvivalRegressor
 
 # Imported on first use, so that `tightknit --help` loads neither LLVM nor scikit-learn.
 _HOMES = {entry.public_name: entry.estimator for entry in _catalogue.TASKS} | {

@@ -53,6 +53,7 @@ def test_the_fixtures_hold_nearly_every_record():
     stored = b"".join(storage.to_bytes(storage.read(path)[0]) for path in paths)
     absent = {name for name in our_records() if f'"record": "{name}"'.encode() not in stored}
     unreleased = {"forecasting", "frequency", "covariates", "window", "bands"}
+    unreleased |= {"survival", "survival_timeline"}
     assert absent - unreleased == {
         "sentences",
         "sentence_encoder",

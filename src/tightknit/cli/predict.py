@@ -28,6 +28,8 @@ def predict(
     explain: int | None = flag("N", "Add each row's N strongest reasons."),
     flagged_only: bool = flag("", "Explain only the rows predicted positive.", "--flagged-only"),
     future: Path | None = flag("DATA", "For a forecast, the known columns' future values."),
+    at: str | None = flag("T,T", "For survival, add the chance of lasting past each time."),
+    median: bool = flag("", "For survival, add the median time.", "--median"),
     **flags: Any,
 ) -> None:
     """Write a model's predictions for a table, or its forecasts, as CSV or Parquet."""
@@ -45,12 +47,15 @@ def predict(
             )
     loaded = load_model(model, **settings)
     by_row = {"proba": proba, "keep": keep, "explain": explain, "flagged_only": flagged_only}
-    if (entry := entry_of(loaded)).takes_history:
+    entry, of_tasks = entry_of(loaded), {"at": _times(at), "median": median}
+    own = {name: of_tasks.pop(name) for name in entry.prediction_flags}
+    refuse_flags(entry, **of_tasks)
+    if entry.takes_history:
         refuse_flags(entry, std=std, **by_row)
         pieces = iter([loaded.predict(files, ahead)])
     else:
         refuse_flags(entry, future=future)
-        pieces = loaded.predict_batches(files, return_std=std, **by_row)
+        pieces = loaded.predict_batches(files, return_std=std, **by_row, **own)
     is_about_a_class = explain or "threshold" in settings
     if is_about_a_class and (positive := loaded.describe()["overview"].get("positive class")):
         tell(f"The {'reasons are' if explain else 'threshold is'} for the class {positive}.")
@@ -59,6 +64,13 @@ def predict(
             write_parquet(pieces, file)
     else:
         _write(csv_chunks(pieces), out)
+
+
+def _times(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else list(map(float, text.split(",")))
+    except ValueError:
+        raise ValueError(f"--at takes numbers, as in --at 30,365; got {text!r}.") from None
 
 
 def _write(chunks: Iterable[str], out: Path | None) -> None:

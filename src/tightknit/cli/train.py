@@ -39,6 +39,7 @@ _MODEL = "model.safetensors"
 def train(
     data: Data,
     target: list[str] | None = flag("COLUMN", "What to predict. Repeatable."),
+    event: str | None = flag("COLUMN", "Whether the event that ends the target happened."),
     out: Path | None = flag("MODEL", f"Where to save the model [{_MODEL}].", "-o", "--out"),
     test: Path | None = flag("DATA", "Score the model on this file."),
     report: Path | None = flag("FILE.html", "Write a report on the model."),
@@ -72,7 +73,10 @@ def train(
             outputs = {"model": out, "report": report, "checkpoint": settings.get("checkpoint")}
             _check_outputs(outputs, list(filter(None, [files, test_files, validation_files])))
 
-        if (entry := _given_task(task, settings)) and entry.takes_history:
+        columns = {"event": event} if event else {}
+        entry = _given_task(task, settings | columns)
+        target = _all_targets(entry, target, columns)
+        if entry and entry.takes_history:
             refuse_flags(entry, validation=validation, start_from=start_from)
             refuse_flags(
                 entry, distributed=distributed, increasing=increasing, decreasing=decreasing
@@ -139,6 +143,18 @@ def _given_task(name: str | None, settings: dict[str, Any]) -> TaskEntry | None:
         return max(implied, key=lambda entry: entry.takes_history, default=None)
     by_name = {entry.name: entry for entry in TASKS}
     return by_name[check_choice("task", name, by_name)]
+
+
+def _all_targets(
+    entry: TaskEntry | None, target: list[str] | None, columns: dict[str, str]
+) -> list[str] | None:
+    """Return the columns of `--target`, followed by any that other flags name for this task."""
+    if not (entry and columns):
+        return target
+    refuse_flags(entry, **{name: name not in entry.target_flags for name in columns})
+    if len(target or ()) != 1:
+        raise ValueError(f"With --{min(columns)}, give one --target.")
+    return [*(target or ()), *columns.values()]
 
 
 def _test_rows(survey: Any, files: Files) -> Any:

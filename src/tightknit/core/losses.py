@@ -396,8 +396,31 @@ class Tweedie(_LogLinked):
         return np.asarray(np.maximum(y, 0) ** (2 - power) / ((2 - power) * (power - 1)))
 
 
+class Hazard(Loss):
+    """The negative log likelihood of a right-censored duration, in one interval of time.
+
+    u is the log-odds of an event in the interval, for a subject who reaches it. y is positive if
+    the event came in the interval. Otherwise, -y is the share of the interval that the subject is
+    known to have lasted. Survival chooses this loss, and users cannot name it.
+    """
+
+    name = "hazard"
+
+    def value(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        s = xp.where(y > 0, -u, u)
+        return xp.where(y > 0, 1.0, -y) * (_positive_part(xp, s) + xp.log1p(xp.exp(-xp.abs(s))))
+
+    def derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return xp.where(y > 0, -1.0, -y) * sigmoid(xp, xp.where(y > 0, -u, u))
+
+    def second_derivative(self, xp: Namespace, u: Array, y: Array, p: Array) -> Array:
+        return xp.where(y > 0, 1.0, -y) * sigmoid(xp, u) * sigmoid(xp, -u)
+
+
 _ALL: list[type[Loss]] = [Squared, Logistic, CrossEntropy, Hinge, SquaredHinge, Absolute, Huber]
 _ALL += [Quantile, Poisson, Gamma, Tweedie, Perceptron]
 LOSSES: dict[str, type[Loss]] = {loss.name: loss for loss in _ALL}
+# The losses that only a task chooses.
+TASK_LOSSES: dict[str, type[Loss]] = {loss.name: loss for loss in (SoftFloored, Hazard)}
 REAL_LOSSES = [name for name, loss in LOSSES.items() if loss.targets in ("real", "counts")]
 CLASS_LOSSES = [*(name for name in LOSSES if name not in REAL_LOSSES), Squared.name]

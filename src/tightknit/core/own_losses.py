@@ -11,7 +11,7 @@ import scipy
 from tightknit.core.arrays import Array, Floats, Namespace
 from tightknit.core.calculus import derivative, evaluator, failing_term
 from tightknit.core.formulas import formula_text, is_formula, parse, text_of
-from tightknit.core.losses import LOSSES, Loss, SoftFloored
+from tightknit.core.losses import LOSSES, TASK_LOSSES, Loss
 from tightknit.core.terms import Term, apply, is_number, where
 from tightknit.runtime.checks import check_choice
 from tightknit.runtime.diagnostics import InputError, advice, option
@@ -78,7 +78,7 @@ class OwnLoss(Loss):
 @lru_cache(256)
 def loss_named(name: str) -> type[Loss]:
     """Return the built-in loss class of this name, or else build one from a formula's text."""
-    if built_in := (LOSSES | {SoftFloored.name: SoftFloored}).get(name):
+    if built_in := (LOSSES | TASK_LOSSES).get(name):
         return built_in
     value = _parsed(name)
     second = derivative(first := derivative(value, "u"), "u")

@@ -26,7 +26,7 @@ from tightknit.runtime.settings import checked_settings, settings_of
 from tightknit.runtime.threads import thread_limit
 from tightknit.storage import format as storage
 from tightknit.tables.rows import Rows, check_same_length, row_weights
-from tightknit.tables.targets import TARGET_READERS, no_targets, warn_of_another_order
+from tightknit.tables.targets import no_targets, warn_of_another_order
 from tightknit.training.conflicts import Conflict
 from tightknit.training.fit import Fit
 from tightknit.training.job import Job
@@ -220,7 +220,7 @@ class Estimator(TransformerMixin, AssessingPredictor, Trainable):
         **for_hooks: Any,
     ) -> tuple[Job, int]:
         """Read the arguments, and return the job and the number of rows that were given."""
-        reader = self._reader._replace(read_y=TARGET_READERS[self._task_type.target_type])
+        reader = self._reader._replace(read_y=self._task_type.read_training_targets)
         reader = reader if planner.earlier else reader._replace(target_names=())
         data = planner.read(TrainingReader(reader, ranks), given)
         make_rows = partial(self._task_type.make_rows, settings=settings)

@@ -83,7 +83,8 @@ class Evaluation:
     @cached_property
     def truth(self) -> NDArray[Any]:
         """The true targets. With an exposure, they are totals and not rates."""
-        truth = self.model.task.truth(self.data.targets)
+        y = self.source.y._replace(values=self.source.y.values[self.places])
+        truth = self.model.task.scored_truth(self.data.targets, y)
         return truth if self.exposures is None else truth * self.exposures[:, None]
 
     @cached_property
@@ -165,7 +166,9 @@ class Evaluation:
         return 1 + min(1.0, float(self.folds[0].trained[self.places].sum() / n_trained))
 
     def results(self) -> dict[str, Scores]:
-        return {name: each.results() for name, each in self.accumulators().items()}
+        """Return the scores of the model and its baseline, by the names that users see."""
+        network, constant = (each.results() for each in self.accumulators().values())
+        return {"network": network, self.model.task.constant_name: constant}
 
     def out_of_fold(self, data: DataSet) -> Floats:
         """Return the out-of-fold raw outputs for each row of `data`, or NaN if never held out."""

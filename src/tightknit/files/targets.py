@@ -67,8 +67,8 @@ def guess_targets(
 ) -> tuple[TargetType, Table]:
     """Parse the target columns, and decide whether they are class labels or numbers.
 
-    Return that type, "labels", "numbers" or "none", and the targets as a `Table`. The type is
-    inferred only if `given` is None.
+    Return that `TargetType`, and the targets as a `Table`. The type is inferred only if `given` is
+    None.
     """
     if given == "none":
         return given, Table(Schema(()), np.empty((len(parser.sheet), 0)))
@@ -82,8 +82,8 @@ def guess_targets(
             raise ValueError(f"The target {name!r} holds dates, not classes or numbers.")
         if kind == "category" and given == "numbers":
             raise InputError(f"Regression needs numbers, but {name!r} is given as categories.")
-    if given == "numbers":
-        return "numbers", Table.of(typed, names)
+    if given in ("numbers", "columns"):
+        return given, Table.of(typed, names)
 
     if len(names) > 1:
         if given is None and not all(_is_label(column) for _, column in typed):
@@ -157,7 +157,7 @@ def _first_reading(
     if not kind:
         typed = _read(parser, name, "number") if given == "numbers" else guess(parser, name)
         spelling = parser.spellings.get(name, Spelling())
-        if (spelling.unit or spelling.has_magnitudes) and given != "numbers":
+        if (spelling.unit or spelling.has_magnitudes) and given not in ("numbers", "columns"):
             labels = parser.sheet.column(name)
             if given or len(labels.raw) <= _MOST_CLASSES:  # such as 36 months and 60 months
                 del parser.spellings[name]

@@ -102,7 +102,8 @@ class InputReader(NamedTuple):
         if is_text and (y := spelled_targets(y, self.rules)).values.dtype.kind == "f":
             is_absent = np.isnan(y.values)
             y = y._replace(values=np.nan_to_num(y.values))
-        elif are_several and self.rules.missing:  # A marker is no valid label.
+        elif are_several and self.rules.missing and self.target_type != "columns":
+            # A marker is no valid label.
             is_absent = are_markers(y := read_targets(y, name), self.rules)
             y = y._replace(values=np.where(is_absent, 0, y.values.astype(object)))
         targets = self.read_y(y, name)

@@ -14,7 +14,7 @@ from tightknit.backends.reference.sensitivity import through_output
 from tightknit.core.activations import activation_named
 from tightknit.core.arrays import Floats
 from tightknit.core.data import DataSet
-from tightknit.core.losses import Loss
+from tightknit.core.losses import TASK_LOSSES, Loss
 from tightknit.core.own_losses import make_loss
 from tightknit.encoding.encoder import Encoder
 from tightknit.metrics.accumulator import MetricAccumulator, Predictions
@@ -46,6 +46,8 @@ class Head:
     @cached_property
     def unscaled_loss(self) -> Loss:
         """The loss function, with any parameter (e.g. Huber's delta) in unscaled target units."""
+        if self.loss in TASK_LOSSES:
+            return TASK_LOSSES[self.loss]()
         return make_loss(self.loss, {"output": self.output} | self.parameters)
 
 
@@ -61,6 +63,7 @@ class Task:
     name: ClassVar[str]  # as in `--task`
     target_type: ClassVar[TargetType] = "numbers"
     metrics: ClassVar[dict[str, Metric]]  # in the order in which they are shown
+    constant_name: ClassVar[str] = "constant"  # of the best constant, in `baseline_scores_`
 
     names: tuple[str, ...]  # of the targets
     head: Head
@@ -74,6 +77,11 @@ class Task:
         A task may override this to derive its own rows or targets from the table.
         """
         return rows
+
+    @classmethod
+    def read_training_targets(cls, y: Any, name: str) -> Targets:
+        """Validate the `y` that is given to `fit`, and return it as `Targets`."""
+        return TARGET_READERS[cls.target_type](y, name)
 
     def read_targets(self, y: Any, name: str) -> Targets:
         """Validate the `y` that is given for scoring, and return it as `Targets`."""
@@ -101,6 +109,17 @@ class Task:
     def truth(self, encoded: NDArray[Any]) -> NDArray[Any]:
         """Convert encoded targets back to the true values that metrics are computed on."""
         return encoded
+
+    def scored_truth(self, encoded: NDArray[Any], y: Targets) -> NDArray[Any]:
+        """Return the true values of rows that are scored in a fit, given both forms of targets.
+
+        A task whose encoding loses detail takes them from `y`.
+        """
+        return self.truth(encoded)
+
+    def target_summary(self, encoded: NDArray[Any]) -> Floats | None:
+        """Return the columns that target encodings should average, or None for the targets."""
+        return None
 
     def answers(self, y: Targets) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """Return y as the true values for metrics, and a mask of the rows of known classes."""

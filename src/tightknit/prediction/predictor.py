@@ -1,7 +1,7 @@
 """The predictor: a fitted model with its settings, which predicts for rows and exports itself."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from functools import partial
 from typing import Any, cast
@@ -68,6 +68,20 @@ class Predictor(Settings, FittedModel):
         pyarrow.Table
             With a column named after each target.
         """
+        predict = partial(self._batch_columns, proba=proba, std=return_std)
+        return self._batches(X, predict, proba, keep, explain, return_std, flagged_only)
+
+    def _batches(
+        self,
+        X: Files,
+        predict: Callable[[Table], Predicted],
+        proba: bool,
+        keep: str | Iterable[str],
+        explain: int | None,
+        return_std: bool,
+        flagged_only: bool,
+    ) -> Iterator[Any]:
+        """Check the arguments of `predict_batches`, and run `predict` on each chunk."""
         if not isinstance(X, Files):
             raise TypeError("predict_batches takes Files. For rows in memory, use predict.")
         if proba and not hasattr(self, "predict_proba"):
@@ -81,7 +95,6 @@ class Predictor(Settings, FittedModel):
             if not n_reasons:
                 raise InputError(f"{option('flagged_only')} needs {option('explain', ...)}.")
             self._check_flags_rows()
-        predict = partial(self._batch_columns, proba=proba, std=return_std)
         model, source = self._current, self._reader.source(X)
         kept, hardware = each(keep), self._hardware
         return prediction_batches(model, hardware, source, predict, kept, n_reasons, flagged_only)

@@ -44,9 +44,10 @@ def write_report(
     `evaluation` may be of a stand-in for `model`: the quicker fit on the earlier rows that temporal
     validation scores on the later ones.
     """
-    report, scored = model.task.report(model), evaluation.model.task.report(evaluation.model)
+    report, scored = (m.task.report(m).about(evaluation) for m in (model, evaluation.model))
     accumulators, outcomes = evaluation.accumulators(), scored.outcomes(evaluation)
-    results = {name: each.results() for name, each in accumulators.items()}
+    ours, constant = (each.results() for each in accumulators.values())
+    results = {"network": ours, model.task.constant_name: constant}
     n_pooled = outcomes.actual.shape[1] if report.pools_outputs else 1
     pooled, tables = outcomes.pooled(n_pooled), {}
     if not len(pooled.actual):
@@ -59,7 +60,7 @@ def write_report(
     importances, metrics = evaluation.importances(), model.task.metrics
     order = np.argsort(-importances[1], kind="stable").tolist() if importances else []
     said = [*(model.record.warnings if model.record else ()), *context.warnings]
-    findings = report.findings(results["network"], results["constant"], pooled)
+    findings = report.findings(ours, constant, pooled)
     values = scored.sections(evaluation, outcomes) | {
         "targets": model.task.names,
         "rows_name": context.rows_name or "the rows held out in training",
@@ -71,6 +72,7 @@ def write_report(
         "scores": {title: description.table_of(each, metrics) for title, each in tables.items()},
         "subject": report.subject(0),
         "is_pooled": n_pooled > 1,
+        "explained_as": report.explained_as,
         "erring": report.erring,
         "ranking": _ranking(pooled),
         "importances": importances and _importances(model, *importances),

@@ -16,8 +16,13 @@ class TaskReport:
 
     pools_outputs: ClassVar[bool]  # all outputs are ranked together; otherwise only the first is
     erring: ClassVar[str]  # what the model does in its worst segments, as in "misses by most"
+    explained_as: ClassVar[str] = "it"  # what the Shapley values add up to, if not the prediction
 
     model: Model
+
+    def about(self, evaluation: Evaluation) -> "TaskReport":
+        """Return the report for these rows, with any choices that depend on them."""
+        return self
 
     def expected(self, scores: Floats) -> Floats:
         """Convert the model's raw scores into the predictions that the report plots.
@@ -49,5 +54,8 @@ class TaskReport:
         raise NotImplementedError
 
     def sections(self, evaluation: Evaluation, outcomes: Outcomes) -> dict[str, Any]:
-        """Return the task's own variables for the HTML template, including its `plots`."""
+        """Return the task's own variables for the HTML template, including its `plots`.
+
+        An `opening` of a title and some plots comes straight after the verdict.
+        """
         raise NotImplementedError

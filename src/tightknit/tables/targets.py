@@ -17,8 +17,8 @@ from tightknit.tables.kinds import label_of, without_zeros
 from tightknit.tables.rules import Rules
 from tightknit.tables.table import Categories, Table
 
-# What a task takes as y: class labels, real numbers, or nothing.
-TargetType = Literal["labels", "numbers", "none"]
+# What a task takes as y: class labels, real numbers, columns that it reads itself, or nothing.
+TargetType = Literal["labels", "numbers", "columns", "none"]
 
 
 class Targets(NamedTuple):
@@ -301,5 +301,6 @@ def column_kind(labels: NDArray[Any]) -> str:
 TARGET_READERS: dict[TargetType, Callable[[Any, str], Targets]] = {
     "labels": read_labels,
     "numbers": read_reals,
+    "columns": read_targets,
     "none": read_targets,
 }

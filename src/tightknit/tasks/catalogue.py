@@ -1,11 +1,17 @@
 """The list of tasks. CONTRIBUTING.md gives the steps to add one."""
 
 from tightknit.runtime.settings import Setting, settings_of
-from tightknit.tasks import autoencoding, classification, forecasting, regression
+from tightknit.tasks import autoencoding, classification, forecasting, regression, survival
 from tightknit.tasks.entry import TaskEntry
 
 # Where the task is guessed from the targets, the first entry that takes their type is chosen.
-TASKS = [classification.ENTRY, regression.ENTRY, forecasting.ENTRY, autoencoding.ENTRY]
+TASKS = [
+    classification.ENTRY,
+    regression.ENTRY,
+    forecasting.ENTRY,
+    survival.ENTRY,
+    autoencoding.ENTRY,
+]
 
 
 def all_settings() -> dict[str, Setting]:

@@ -22,6 +22,8 @@ class TaskEntry(NamedTuple):
     # From flags to settings, given an estimator and, for a new model, the targets' values.
     from_flags: Callable[[dict[str, Any], Any, Any], dict[str, Any]] = lambda flags, *_: flags
     takes_history: bool = False  # It predicts from a whole table, and not for each of its rows.
+    target_flags: tuple[str, ...] = ()  # those of `train` that name more targets, after `--target`
+    prediction_flags: tuple[str, ...] = ()  # those of `predict` that only this task takes
 
     @property
     def public_name(self) -> str:

@@ -5,7 +5,7 @@ Each task subclasses `TaskHooks` in its own folder.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,9 @@ from tightknit.tables.rows import Rows
 from tightknit.training.conflicts import Conflict
 from tightknit.training.fit import Step
 from tightknit.training.job import Job
+
+if TYPE_CHECKING:
+    from tightknit.training.plan.profile import Profile
 
 T = TypeVar("T", bound=Task)
 
@@ -49,9 +52,20 @@ class TaskHooks(Generic[T]):
         """
         return rows
 
+    def comparable(self, task: T, rows: Rows) -> Rows:
+        """Return the rows with targets that can be compared from one row to another.
+
+        The checks for entities and for drift in time use them, as does the screening of columns.
+        """
+        return rows
+
     def target_profile(self, task: T, rows: Rows) -> dict[str, Any]:
         """Return the fields of `Profile` that describe the targets."""
         return {}
+
+    def adapted(self, recipe: Recipe, given: Settings, table: "Profile") -> Recipe:
+        """Return the preset's recipe, adapted to the task. What is `given` must be kept."""
+        return recipe
 
     def conflicts(self, job: Job, task: T, recipe: Recipe) -> Iterator[Conflict]:
         """Yield the conflicts between the task and the other features of a fit."""
@@ -77,6 +91,10 @@ class TaskHooks(Generic[T]):
 
     def strata(self, task: T, rows: Rows) -> NDArray[np.intp] | None:
         """Return each row's stratum, if the folds are to be stratified."""
+        return None
+
+    def calibration(self, recipe: Recipe) -> Step | None:
+        """Return a step to take the place of the usual calibration and linear blend, if any."""
         return None
 
     def steps_before_scoring(self, recipe: Recipe) -> list[Step]:

@@ -201,9 +201,10 @@ def _with_screened_curves(
     if not _has_too_many_curves(encoder):
         return encoder, {}
     numbers, chosen = cast(Numbers, encoder.blocks[0]), {}
-    are_classes = plan.job.hooks.strata(plan.task, plan.rows) is not None
+    are_classes = plan.task.target_type == "labels"
+    rows = plan.job.hooks.comparable(plan.task, plan.rows)
     masks, size = _distinct(folds) or [folds[0]], plan.rows.table.numbers.size
-    found = in_parallel(lambda mask: nonlinear_columns(plan.rows, ~mask, are_classes), masks, size)
+    found = in_parallel(lambda mask: nonlinear_columns(rows, ~mask, are_classes), masks, size)
     for held_out, first in zip(masks, found, strict=True):
         chosen[held_out.tobytes()] = list(numbers.with_affordable_curves(first).knots)
     columns = sorted(set().union(*chosen.values()))

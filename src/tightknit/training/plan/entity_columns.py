@@ -21,10 +21,10 @@ def with_entities(job: Job) -> Job:
     """
     if job.settings.known_entities or job.task.target_type == "none":
         return job
-    are_classes = job.task.target_type == "labels"
-    if not (entities := EntitySearch(job.rows, are_classes).entities()):
+    are_classes, rows = job.task.target_type == "labels", job.hooks.comparable(job.task, job.rows)
+    if not (entities := EntitySearch(rows, are_classes).entities()):
         if job.settings.validation_fraction != 0 and job.rows.groups is None:
-            warn_of_repeated_visits(job.rows, are_classes)
+            warn_of_repeated_visits(rows, are_classes)
         return job
     whole, roles, origin = job.rows.table.schema, job.roles, job.origin
     names, kinds = list(whole.by_name()), whole.kinds

@@ -118,7 +118,7 @@ class Planner:
         rows = replace(merged, scoring_weights=None if rows.weights is None else merged.weights)
         rows = job.hooks.prepared(job.task, rows, job.roles, "y")
         if _splits_at_random(job) and job.settings.validation_fraction != 0:
-            warn_of_drift_in_time(rows, are_classes)
+            warn_of_drift_in_time(job.hooks.comparable(job.task, rows), are_classes)
         if job.task.target_type != "none":  # A task's own targets are meant to follow the columns.
             warn_of_leaks(rows, are_classes)
         return rows
@@ -130,7 +130,8 @@ class Planner:
         return with_entities(job)
 
     def recipe(self, job: Job, profile: Profile) -> Recipe:
-        return choose_recipe(job.preset_settings, job.task.head, profile)
+        given = job.preset_settings
+        return job.hooks.adapted(choose_recipe(given, job.task.head, profile), given, profile)
 
     def conflicts(self, job: Job, recipe: Recipe) -> Iterable[Conflict]:
         """Return the conflicts that are particular to this kind of fit."""
@@ -175,9 +176,10 @@ class Planner:
 
     def tuning(self, job: Job, recipe: Recipe) -> list[Step]:
         """Return the steps that fit the members' weights and the calibration to held-out rows."""
+        usual = calibrate_and_blend if recipe.auto_architecture else calibrate
         return listed(
             (weigh_variants, recipe.variants and not recipe.by_evidence),
-            (calibrate_and_blend if recipe.auto_architecture else calibrate, recipe.is_calibrated),
+            (job.hooks.calibration(recipe) or usual, recipe.is_calibrated),
             (recalibrate, job.roles.time is not None and recipe.is_calibrated and recipe.bias),
         )
 

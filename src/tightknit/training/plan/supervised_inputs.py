@@ -67,7 +67,8 @@ class SupervisedFitter:
         else:
             folds = inner_folds(len(rows), np.random.default_rng([options.seed, 2]), rows.groups)
         most_cells = (rows.unsampled.budget or Budget(4e9)).block // 7 if rows.unsampled else np.inf
-        n_targets = self._code(training.data.take(np.arange(1))).shape[1]
+        summary = plan.task.target_summary((first := training.data.take(np.arange(1))).targets)
+        n_targets = (self._code(first) if summary is None else summary).shape[1]
         limits = options.time_limit, most_cells
         table = TrainingTable(rows.table, config, folds, n_targets, earlier, *limits)
         # Roughly what one fit takes. Under `max_memory` there is room for only one at a time.
@@ -105,6 +106,8 @@ class SupervisedFitter:
         usual = known_means(sample.targets[~held_out])
 
         def code(data: DataSet) -> Floats:
+            if (summary := plan.task.target_summary(data.targets)) is not None:
+                return summary
             return self._code(DataSet(data.features, filled(data.targets, usual)))
 
         known = code(sample)[~held_out]

@@ -63,7 +63,7 @@ class FromScratch(Planner):
         # The marginal likelihood has dropped members that it would only drop again.
         n_members = old.n_members if old.by_evidence else given.n_members or old.n_members
         settings = replace(given, solver=given.solver or old.solver, n_members=n_members)
-        recipe = choose_recipe(settings, head, profile)
+        recipe = job.hooks.adapted(choose_recipe(settings, head, profile), settings, profile)
         sentences = self.earlier.encoder.block(Sentences)
         if sentences and given.text_model != old.text_model:
             sentences.encoder.check(recipe.text_model)  # the same encoder, in another place
