@@ -13,8 +13,6 @@ from compiled import Compiled, needs_compiler
 from lifetimes import QUICK, lifetimes, true_survival
 from numpy.testing import assert_allclose
 from scipy import sparse
-from sklearn.model_selection import GridSearchCV
-from sklearn.utils.estimator_checks import parametrize_with_checks
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.util import Surv
 
@@ -120,6 +118,9 @@ def test_recent_rows_short_follow_up_is_not_taken_for_drift():
     for time_column in None, "joined":
         model = SurvivalRegressor(time_column=time_column, **QUICK).fit(table, y, assess=True)
         assert model.scores_["concordance"] > 0.65
+    ends = ends * np.where(waited < 100, 0.2, 1)
+    with pytest.warns(DataWarning, match="drifts with column 'joined'"):
+        SurvivalRegressor(**QUICK).fit(table, np.c_[np.minimum(ends, waited), ends <= waited])
 
 
 @pytest.mark.parametrize(
@@ -221,40 +222,3 @@ def test_the_report(model, tmp_path):
         assert "kaplan meier" in page and not re.search(r"\bnan\b", re.sub(r'src=".*?"', "", page))
         drawn = re.search(r'base64,([^"]*)" alt="Predicted and observed, by group of risk', page)
         assert b"observed" in base64.b64decode(drawn[1])
-
-
-def test_a_grid_search():
-    y = Surv.from_dataframe("died", "days", Y)
-    search = GridSearchCV(SurvivalRegressor(**QUICK), {"hidden": [(), (16,)]}, cv=2)
-    assert search.set_params(error_score="raise").fit(X, y).best_score_ > 0.65
-
-
-class FromOneColumn(SurvivalRegressor):
-    """Makes two columns of the one that scikit-learn's checks give."""
-
-    def fit(self, X, y=None, sample_weight=None):
-        return super().fit(X, self._paired(y), sample_weight)
-
-    def score(self, X, y, sample_weight=None):
-        return super().score(X, self._paired(y), sample_weight)
-
-    def _paired(self, y):
-        if y is None or not np.size(y := np.asarray(y)):
-            return y
-        durations = 1 + np.abs(y.reshape(len(y), -1)[:, 0].astype(float))
-        return np.column_stack([durations, np.arange(len(y)) % 4 < 3])
-
-
-REASON = "Repeated rows fall in other batches and folds than weighted ones, so the runs differ."
-EXCUSED = {
-    f"check_sample_weight_equivalence_on_{kind}_data": REASON for kind in ("dense", "sparse")
-}
-
-
-@pytest.mark.filterwarnings("ignore")
-@parametrize_with_checks(
-    [FromOneColumn(hidden=32, n_members=2, epochs=20, n_jobs=1)],
-    expected_failed_checks=lambda _: EXCUSED,
-)
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)

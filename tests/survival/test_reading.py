@@ -65,7 +65,7 @@ MISTAKES = [
     ("days", -3, "'days' has -3.*cannot be negative"),
     ("days", np.nan, "'days' has .*needs a duration"),
     ("died", 2, "'died' has 2.*must be 1"),
-    ("died", "maybe", "'died' has maybe.*must be 1"),
+    ("died", "maybe", "'died' (has maybe.*must be 1|holds 'maybe')"),
     ("died", np.nan, "'died' has .*cannot be missing"),
 ]
 

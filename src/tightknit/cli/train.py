@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import chain, combinations
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
 from tightknit.cli.evaluate import as_lines
 from tightknit.cli.files import check_output, load_model
@@ -93,6 +93,7 @@ def train(
                 model.report(report, files, test_files)
             return
         if start_from:
+            task = entry.name if entry and columns else task
             model, survey = _warm_estimator(start_from, settings, task), None
             target = target or list(model.target_names_)
         else:  # The choice of estimator depends on the targets, so the table is read first.
@@ -109,6 +110,7 @@ def train(
         if ranks.rank == 0 and survey and test_files:
             # Read the test file before training, so that a mistake in it does not waste the fit.
             tested = _test_rows(survey, test_files)
+            cast(TaskEntry, entry).task_type.make_rows(tested, model)  # which may check the targets
         model.set_params(verbose=int(not quiet))
         model.fit(survey or files, target, X_val=validation_files, comm=ranks, assess=True)
         model.set_params(warm_start=False)
@@ -140,7 +142,7 @@ def _given_task(name: str | None, settings: dict[str, Any]) -> TaskEntry | None:
     """Return the task that `--task` names or the other flags imply, if there is one."""
     if name is None:
         implied = [entry for entry in TASKS if entry.is_implied_by(settings)]
-        return max(implied, key=lambda entry: entry.takes_history, default=None)
+        return max(implied, key=lambda entry: (entry.takes_history, entry.target_flags), default=None)
     by_name = {entry.name: entry for entry in TASKS}
     return by_name[check_choice("task", name, by_name)]
 
@@ -149,6 +151,8 @@ def _all_targets(
     entry: TaskEntry | None, target: list[str] | None, columns: dict[str, str]
 ) -> list[str] | None:
     """Return the columns of `--target`, followed by any that other flags name for this task."""
+    if entry and entry.target_flags and not columns and len(target or ()) == 1:
+        raise ValueError(f"For {entry.name}, give --{entry.target_flags[0]} too.")
     if not (entry and columns):
         return target
     refuse_flags(entry, **{name: name not in entry.target_flags for name in columns})

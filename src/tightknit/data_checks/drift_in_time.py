@@ -23,11 +23,12 @@ _CYCLES = DAY, 7 * DAY, 365.2425 * DAY
 _BIRTH = re.compile(r"(?i).*birth.*|(.*[ _.-])?(dob|born)([ _.-].*)?")  # Its effect is that of age.
 
 
-def warn_of_drift_in_time(rows: Rows, are_classes: bool) -> None:
+def warn_of_drift_in_time(rows: Rows, are_classes: bool, slopes: bool = True) -> None:
     """Warn if the target drifts with a date column, and suggest setting `time_column`.
 
     The model may be meant to predict later rows, and a random validation split would then be
-    optimistic. `are_classes` means that the targets are class labels.
+    optimistic. `are_classes` means that the targets are class labels. Without `slopes`, only the
+    target's level is compared, and not how it depends on other columns.
     """
     schema = rows.table.schema
     names = list(schema.by_name())
@@ -35,7 +36,7 @@ def warn_of_drift_in_time(rows: Rows, are_classes: bool) -> None:
     for i in dates if rows.y.values.size else ():
         dated = np.flatnonzero(~np.isnan(rows.table.number_column(i)))
         some = rows.take(np.random.default_rng(0).permutation(dated)[:_MOST_ROWS])
-        if len(some) and _drifts(some.table, i, _as_numbers(some.y.values, are_classes)):
+        if len(some) and _drifts(some.table, i, _as_numbers(some.y.values, are_classes), slopes):
             first = "leave out the rows with no date and " * (len(dated) < len(rows))
             warn(
                 f"The target drifts with {schema.describe(i)}. If the model is for later rows, "
@@ -45,7 +46,7 @@ def warn_of_drift_in_time(rows: Rows, are_classes: bool) -> None:
             return
 
 
-def _drifts(table: Table, column: int, targets: Floats) -> bool:
+def _drifts(table: Table, column: int, targets: Floats, slopes: bool) -> bool:
     """Return whether a target's level, or its slope on a number, differs between long periods.
 
     This is a nested analysis of variance. Rows from the same day are correlated, so the periods are
@@ -63,7 +64,7 @@ def _drifts(table: Table, column: int, targets: Floats) -> bool:
     # A column that follows the time itself, such as a year or an invoice number, would hide it.
     numbers = [x for x in numbers if np.var(_means(x, periods)) < _MOST_TIMED][: len(table) // 10]
     levels = list(_residuals(table, numbers, times, periods, targets).T)
-    series = levels + [levels[0] * (x - _means(x, periods)) for x in numbers]
+    series = levels + [levels[0] * (x - _means(x, periods)) for x in numbers if slopes]
     degrees = _N_PERIODS - 1, n_spells - _N_PERIODS
     ratio = scipy.special.fdtri(*degrees, 1 - _SIGNIFICANCE / len(series))
     critical = ratio * degrees[0] / degrees[1]

@@ -83,7 +83,9 @@ class TrainingReader(NamedTuple):
         from tightknit.tables.sources.frames import has_column
 
         X, X_val, weight, reader = given.X, given.X_val, given.sample_weight_val, self.reader
-        kinds = dict.fromkeys(data.rows.y.names, column_kind(data.rows.y.values))
+        # Columns that the task reads itself keep their spelling.
+        kind = "category" if reader.target_type == "columns" else column_kind(data.rows.y.values)
+        kinds = dict.fromkeys(data.rows.y.names, kind)
         schema = schema or replace(InputSchema.of(data.rows.table, data.origin), targets=kinds)
         if not isinstance(X_val, Files):
             table = schema.read(X_val, reader.rules, owner=reader.owner)

@@ -5,7 +5,7 @@ Each task subclasses `TaskHooks` in its own folder.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,9 @@ class TaskHooks(Generic[T]):
 
     A subclass must define `new_task`. The other methods have defaults.
     """
+
+    # Whether a column's slope on the `comparable` targets changes over time only by drift.
+    compares_slopes: ClassVar[bool] = True
 
     settings: Settings  # the estimator's, checked
 

@@ -93,6 +93,5 @@ class SurvivalRegressor(SurvivalPredictor, Estimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.required = tags.target_tags.multi_output = True
-        tags.target_tags.single_output = False
+        tags.target_tags.required = True
         return tags

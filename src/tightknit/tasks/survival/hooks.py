@@ -33,6 +33,8 @@ from tightknit.training.task_hooks import TaskHooks
 class SurvivalHooks(TaskHooks[Survival]):
     """Survival's training hooks: the timeline, the folds' strata and the calibration."""
 
+    compares_slopes = False  # Recent rows have had less time to show a column's effect.
+
     def new_task(self, rows: Rows) -> Survival:
         check_has_events(rows.y, "y")
         return Survival(rows.y.names, Head(Hazard.name), Timeline.fit(rows.y.values, rows.weights))

@@ -10,9 +10,8 @@ from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Floats
 from tightknit.runtime.diagnostics import InputError, counted, listing
 from tightknit.tables.notation.numbers import parse_numbers
-from tightknit.tables.targets import Targets, are_missing, narrowed, numbered_names, read_targets
+from tightknit.tables.targets import Targets, are_missing, narrowed, read_targets
 
-_UNNAMED = "duration", "event"
 _WORDS = dict.fromkeys(("yes", "y", "true", "t"), 1.0)
 _WORDS |= dict.fromkeys(("no", "n", "false", "f"), 0.0)
 _EVENTS = "an event must be 1 (true, yes) if it happened, and 0 (false, no) if it has not yet"
@@ -29,8 +28,7 @@ def read_outcomes(y: Any, name: str, known: tuple[str, ...] = ()) -> Targets:
             f"{name} must be two columns, the duration and then whether the event happened, but it "
             f"has {counted(len(y.names), 'column')}: {listing(y.names)}."
         )
-    names = _UNNAMED if y.names == numbered_names(2) else y.names
-    cells = list(y.values.T)
+    names, cells = y.names, [y.values[:, :1], y.values[:, 1:]]
     if names[::-1] == known:
         names, cells = known, cells[::-1]
     if _seem_swapped(*map(_as_events, cells)):
@@ -39,7 +37,7 @@ def read_outcomes(y: Any, name: str, known: tuple[str, ...] = ()) -> Targets:
             f"1, and {y.names[1]!r} has more. Give the duration first, and then the event."
         )
     durations, events = _as_numbers(cells[0]), _as_events(cells[1])
-    first, second = (f"{name}'s column {each!r}" for each in names)
+    first, second = (f"{'Column' if name == 'y' else name + ', column'} {each!r}" for each in names)
     unknown = "For a subject who is still waiting, give the time so far and an event of 0"
     refuse_cells(first, cells[0], are_missing(cells[0]), f"every row needs a duration. {unknown}")
     refuse_cells(first, cells[0], np.isnan(durations), "a duration must be a number, as of days")
@@ -47,8 +45,6 @@ def read_outcomes(y: Any, name: str, known: tuple[str, ...] = ()) -> Targets:
     refuse_cells(first, cells[0], np.isinf(durations), f"a duration must be finite. {unknown}")
     refuse_cells(second, cells[1], are_missing(cells[1]), f"it cannot be missing: {_EVENTS}")
     refuse_cells(second, cells[1], ~np.isin(events, (0, 1)), _EVENTS)
-    # Unnamed columns are matched by position.
-    names = known if known and y.names == numbered_names(2) else names
     return Targets(names, np.column_stack([durations, events]), False)
 
 
@@ -70,7 +66,7 @@ def _columns(y: Any, name: str) -> Targets:
         fields = sorted(fields, key=lambda field: y.dtype[field].kind == "b")
         _refuse_spans([y.dtype[field] for field in fields], name)
         y = Targets(tuple(fields), np.column_stack([y[field] for field in fields]), False)
-    _refuse_spans(list(getattr(y, "dtypes", [getattr(y, "dtype", None)])), name)
+    _refuse_spans([y.dtype] if hasattr(y, "dtype") else list(getattr(y, "dtypes", ())), name)
     return read_targets(y, name)
 
 
@@ -86,7 +82,7 @@ def _as_numbers(cells: NDArray[Any]) -> Floats:
     """Return the cells as floats, with NaN for any that is no number."""
     if cells.dtype.kind in "biuf":
         return cells.astype(np.float64)
-    if all(isinstance(cell, Real | np.bool_) for cell in cells):
+    if all(isinstance(cell, Real | np.bool_) for cell in cells.flat):
         return cells.astype(np.float64)
     texts, codes = np.unique(cells.astype(str), return_inverse=True)
     return np.asarray(parse_numbers(texts.tolist(), "point")[codes])

@@ -12,7 +12,7 @@ from tightknit.model.settings import Settings
 from tightknit.prediction.assessing import AssessingPredictor
 from tightknit.prediction.batches import Predicted, named_columns
 from tightknit.runtime.checks import refuse_setting
-from tightknit.runtime.diagnostics import counted, warn
+from tightknit.runtime.diagnostics import InputError, counted, option, warn
 from tightknit.tables.table import Table
 from tightknit.tasks.survival.task import Survival
 from tightknit.tasks.survival.timeline import survival_name
@@ -99,6 +99,8 @@ class SurvivalPredictor(AssessingPredictor):
         pyarrow.Table
             With a column `risk`. What is unknown is null.
         """
+        if proba:
+            raise InputError(f"{option('proba')} is for classes. Give times with {option('at')}.")
         task, n_unreached = self._task, 0
         times = np.empty(0) if at is None else self._checked_times("at", at)
         times = np.array(list(dict.fromkeys(times.tolist())))

@@ -50,7 +50,7 @@ class SurvivalReport(TaskReport):
         return 1 - self.task.survival(scores, np.array([self.horizon]))
 
     def subject(self, output: int) -> str:
-        return f"chance of “{self.task.names[1]}” by “{self.task.names[0]}” {self.horizon:g}"
+        return f"chance of the event by time {self.horizon:g}"
 
     def outcomes(self, evaluation: Evaluation) -> Outcomes:
         """Return the outcomes at the horizon, with the rows that were censored by then left out.

@@ -1,6 +1,6 @@
 """The survival task: from durations to the targets of the loss, and from outputs to curves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -12,9 +12,11 @@ from tightknit.evaluation.rivals import AGAINST
 from tightknit.metrics.accumulator import Predictions
 from tightknit.metrics.intervals import Metric
 from tightknit.model.model import Model
+from tightknit.model.settings import Settings
 from tightknit.model.task import Task
 from tightknit.runtime.diagnostics import InputError, without_warnings
 from tightknit.runtime.stored_names import stored
+from tightknit.tables.rows import Rows
 from tightknit.tables.targets import Targets, matched_targets
 from tightknit.tasks.survival.metrics import METRICS, SurvivalAccumulator
 from tightknit.tasks.survival.outcomes import read_outcomes
@@ -42,6 +44,12 @@ class Survival(Task):
     timeline: Timeline
 
     # The targets
+
+    @classmethod
+    def make_rows(cls, rows: Rows, settings: Settings) -> Rows:
+        """Return the rows with their outcomes checked, which those from a file are not yet."""
+        with rows.places.cited():
+            return replace(rows, y=read_outcomes(rows.y, "y"))
 
     @classmethod
     def read_training_targets(cls, y: Any, name: str) -> Targets:

@@ -118,7 +118,8 @@ class Planner:
         rows = replace(merged, scoring_weights=None if rows.weights is None else merged.weights)
         rows = job.hooks.prepared(job.task, rows, job.roles, "y")
         if _splits_at_random(job) and job.settings.validation_fraction != 0:
-            warn_of_drift_in_time(job.hooks.comparable(job.task, rows), are_classes)
+            comparable = job.hooks.comparable(job.task, rows)
+            warn_of_drift_in_time(comparable, are_classes, job.hooks.compares_slopes)
         if job.task.target_type != "none":  # A task's own targets are meant to follow the columns.
             warn_of_leaks(rows, are_classes)
         return rows
