@@ -66,17 +66,11 @@ def peer(train: pd.DataFrame, test: pd.DataFrame, model) -> Predicted:
     """Fit one of scikit-survival's models to one-hot, standardised columns with no gaps."""
     both = pd.get_dummies(pd.concat([train, test]).drop(columns=TARGETS), dtype=float)
     both = both.fillna(both[: len(train)].median()).to_numpy(float)
-    both = (both - both[: len(train)].mean(axis=0)) / np.maximum(
-        both[: len(train)].std(axis=0), 1e-2
-    )
-    X = both[len(train) :]
-    model.fit(both[: len(train)], outcomes(train))
-    steps = np.pad(
-        model.predict_survival_function(X, return_array=True), ((0, 0), (1, 0)), constant_values=1
-    )
-    return steps[
-        :, np.searchsorted(model.unique_times_, scored_times(test), "right")
-    ], lambda: model.predict(X)
+    means, deviations = both[: len(train)].mean(axis=0), both[: len(train)].std(axis=0)
+    X_train, X = np.split((both - means) / np.maximum(deviations, 1e-2), [len(train)])
+    curves = model.fit(X_train, outcomes(train)).predict_survival_function(X, return_array=True)
+    places = np.searchsorted(model.unique_times_, scored_times(test), "right")
+    return np.where(places > 0, curves[:, places - 1], 1.0), lambda: model.predict(X)
 
 
 def measure(folder: Path, arguments: argparse.Namespace) -> pd.DataFrame:

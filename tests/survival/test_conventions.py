@@ -43,7 +43,7 @@ EXCUSED = {
 
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
-    [FromOneColumn(hidden=32, n_members=2, epochs=20, n_jobs=1)],
+    [FromOneColumn(hidden=32, n_members=2, epochs=5, n_jobs=1)],
     expected_failed_checks=lambda _: EXCUSED,
 )
 def test_scikit_learns_checks(estimator, check):

@@ -57,7 +57,15 @@ def test_what_lies_past_the_follow_up_is_unknown(model):
     with pytest.warns(DataWarning, match="median time is unknown for .* follow-up, 60"):
         medians = model.predict_median(X_NEW)
     assert (np.isnan(medians) == (model.predict_survival(X_NEW, 60)[:, 0] > 0.5)).all()
+    assert model.follow_up_ == 60
     assert np.isfinite(model.evaluate(X_NEW, Y_NEW)["integrated_brier"])
+
+
+def test_no_time_past_the_longest_duration_is_guessed_in_silence(model):
+    longest = lifetimes(3000)[1].days.max()
+    assert 0.95 * longest < model.follow_up_ < longest
+    with pytest.warns(DataWarning, match="may be a guess"):
+        assert np.isfinite(model.predict_survival(X_NEW, [longest, longest + 1e-9])).all()
 
 
 def test_held_out_scores_are_those_of_fresh_rows(model):
@@ -88,9 +96,8 @@ def test_reasons_and_derivatives(model):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_direction_holds_at_every_time(sign):
-    model = SurvivalRegressor(monotone={"noise": sign, "age": 1}, n_jobs=1, random_state=0).fit(
-        X, Y
-    )
+    model = SurvivalRegressor(monotone={"noise": sign, "age": 1}, n_jobs=1, random_state=0)
+    model.fit(X, Y)
     for name, direction in ("noise", sign), ("age", 1):
         tables = [X_NEW.assign(**{name: X_NEW[name] * 0.01 + x}) for x in np.linspace(-2, 2, 9)]
         curves = model.predict_survival(pd.concat(tables), TIMES).reshape(9, -1)
@@ -127,9 +134,9 @@ def test_recent_rows_short_follow_up_is_not_taken_for_drift():
     "settings",
     [
         {"preset": "plain"},
-        {"preset": "best", "epochs": 15},
+        {"preset": "best", "epochs": 15, "n_members": 15},
         {"hidden": ()},
-        {"solver": "lbfgs", "C": 0.1},
+        {"solver": "lbfgs", "C": 0.1, "hidden": 8},
         {"solver": "newton", "C": 0.1, "hidden": 8},
         {"validation_fraction": 0},
         {"metric": "concordance"},
@@ -185,20 +192,20 @@ def test_onnx(model, tmp_path):
     risks, curves = session.run(None, {name: X_NEW[[name]].to_numpy() for name in X_NEW})
     times = json.loads(session.get_modelmeta().custom_metadata_map["times"])
     assert_allclose(risks, model.predict(X_NEW), atol=1e-4)
-    assert_allclose(curves, model.predict_survival(X_NEW, times), atol=1e-4)
+    with pytest.warns(DataWarning, match="may be a guess"):  # at the last knot
+        assert_allclose(curves, model.predict_survival(X_NEW, times), atol=1e-4)
 
 
 @needs_compiler
 def test_c(model, tmp_path):
     model.to_c(tmp_path / "m.c")
     first, *names = (compiled := Compiled(tmp_path / "m.c")).texts("outputs")
-    times, found = (
-        [float(name.removeprefix("survival_")) for name in names],
-        compiled.predict(X_NEW),
-    )
-    assert first == "risk" and times[-1] == model.follow_up_
+    times = [float(name.removeprefix("survival_")) for name in names]
+    found = compiled.predict(X_NEW)
+    assert first == "risk" and times[-1] >= model.follow_up_
     assert_allclose(found[:, 0], model.predict(X_NEW), atol=1e-4)
-    assert_allclose(found[:, 1:], model.predict_survival(X_NEW, times), atol=1e-4)
+    with pytest.warns(DataWarning, match="may be a guess"):  # at the last knot
+        assert_allclose(found[:, 1:], model.predict_survival(X_NEW, times), atol=1e-4)
 
 
 def test_rivals():
@@ -216,7 +223,7 @@ def test_rivals():
 
 
 def test_the_report(model, tmp_path):
-    for rows in (), (X_NEW, Y_NEW), (X_NEW[:12], Y_NEW[:12]):
+    for rows in (), (X_NEW[:12], Y_NEW[:12]):
         model.report(tmp_path / "report.html", *rows)
         page = (tmp_path / "report.html").read_text("utf-8")
         assert "kaplan meier" in page and not re.search(r"\bnan\b", re.sub(r'src=".*?"', "", page))

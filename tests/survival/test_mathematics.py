@@ -65,7 +65,18 @@ def test_the_timeline_is_the_kaplan_meier_curve(step):
 
 def test_the_timeline_holds_no_rows_duration():
     y = outcomes()
-    assert not np.isclose(Timeline.fit(y, None).times[:, None], y[:, 0], rtol=1e-7).any()
+    timeline = Timeline.fit(y, None)
+    stored = np.r_[timeline.times, timeline.follow_up]
+    assert not np.isclose(stored[:, None], y[:, 0], rtol=1e-7).any()
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 5, 30, 1000])
+def test_the_follow_up_and_the_end_enclose_the_longest_duration(n_rows):
+    for seed in range(20):
+        durations = 1 + np.random.default_rng(seed).lognormal(3, 2, n_rows).round(seed % 3)
+        timeline = Timeline.fit(np.column_stack([durations, np.ones(n_rows)]), None)
+        assert timeline.follow_up <= durations.max() <= timeline.end and timeline.is_sound()
+        assert (durations == timeline.follow_up).sum() != 1
 
 
 @pytest.mark.parametrize("step", [None, 40])

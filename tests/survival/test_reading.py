@@ -14,9 +14,10 @@ from tightknit import DataWarning, Files, SurvivalRegressor, load
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
+QUICK = QUICK | {"n_members": 2}  # A small table would get five.
 X, Y = lifetimes(300)
 X, Y = X.round(3), Y.assign(days=Y.days.round())
-TRAIN = "train", "rows.csv", "--target", "days", "--event", "died", "--preset", "fast", "-o", "m"
+TRAIN = "train", "rows.csv", "--target", "days", "--event", "died", "--n-members", 2, "-o", "m"
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +89,7 @@ def test_a_bad_cell_is_named(model, name, value, said, tmp_path):
         (Y.assign(days=0), "Every duration"),
         (Y[["died", "days"]], "swapped"),
         (Y.days, "must be two columns"),
+        ((Y.days, Y.died), "column_stack"),
         (Y.assign(more=1), "must be two columns"),
         (changed("days", np.inf), "row 7.*finite"),
         (changed("days", "long"), "row 7.*must be a number"),
@@ -98,6 +100,12 @@ def test_a_bad_cell_is_named(model, name, value, said, tmp_path):
 def test_a_bad_y_is_refused(y, said):
     with pytest.raises(ValueError, match=said):
         SurvivalRegressor().fit(X, y)
+
+
+def test_rows_with_no_events_are_not_scored(model):
+    for method in model.evaluate, model.score:
+        with pytest.raises(ValueError, match=r"no events.*'died'.*300 rows"):
+            method(X, Y.assign(died=0))
 
 
 @pytest.mark.parametrize("times", [-1, np.nan, "soon", [[1, 2]], None])
@@ -144,11 +152,11 @@ def test_the_command_line(run):
     X.join(FORMS["yes and no"]).to_csv("rows.csv", index=False)
     said = run(*TRAIN, "--increasing", "age", "--test", "rows.csv", "--report", "report.html")
     assert "target (survival)" in said.err and "kaplan meier" in said.err
-    said = run("predict", "m", "rows.csv", "--at", "30,365.5,9000", "--median", "--explain", 1)
+    said = run("predict", "m", "rows.csv", "--at", "30,182.5,9000", "--median", "--explain", 1)
     found, model = pd.read_csv(io.StringIO(said.out)), load("m")
-    curves = ["survival_30", "survival_365.5", "survival_9000"]
+    curves = ["survival_30", "survival_182.5", "survival_9000"]
     assert list(found) == ["risk", *curves, "median", "reason_1", "reason_1_effect"]
-    assert_allclose(found[curves[:2]], model.predict_survival(X, [30, 365.5]), atol=1e-5)
+    assert_allclose(found[curves[:2]], model.predict_survival(X, [30, 182.5]), atol=1e-5)
     assert_allclose(found.risk, model.predict(X), atol=1e-5)
     assert found.survival_9000.isna().all() and "9000 is unknown" in said.err
     scores = json.loads(run("evaluate", "m", "rows.csv", "--json").out)

@@ -44,12 +44,7 @@ def coarsened(column: NDArray[Any]) -> Coarsened:
     low, high = float(values[0]), float(values[-1])
     if not (is_lone := counts < LEAST_HOLDERS).any():
         return Coarsened(values, low, high)
-    origin, unit = _origin_and_unit(distinct, is_lone)
-    places = (distinct - origin) / unit
-    if not (math.isfinite(places[-1] - places[0]) and (places[1:] > places[:-1]).all()):
-        origin, unit, places = 0.0, 1.0, distinct  # They span too many orders of magnitude.
-    widths = _bin_widths(places)[is_lone]
-    bins = np.floor(places[is_lone] / widths)
+    origin, unit, bins, widths = _binned(distinct, is_lone)
     ends = (bins[0] - 0.01) * widths[0], (bins[-1] + 1.01) * widths[-1]
     found = origin + unit * np.concatenate([_spread_over_bins(bins, widths), ends])
     found = np.maximum(np.minimum(found, _LARGEST), -_LARGEST)
@@ -59,6 +54,16 @@ def coarsened(column: NDArray[Any]) -> Coarsened:
     if is_lone[-1]:
         high = float(found[-1] if high > 0 else min(found[-1], 0))
     return Coarsened(np.sort(distinct.repeat(counts)), low, high)
+
+
+@np.errstate(all="ignore")
+def maximum_rounded_down(column: Floats) -> float:
+    """Return a number that is safe to store, and at most the greatest value. None may be NaN."""
+    distinct, counts = _runs(np.sort(column))
+    if not (is_lone := counts < LEAST_HOLDERS)[-1]:
+        return float(distinct[-1])
+    origin, unit, bins, widths = _binned(distinct, is_lone)
+    return float(np.r_[origin + unit * ((bins - 0.01) * widths), distinct[~is_lone]].max())
 
 
 def with_stand_ins(columns: NDArray[Any]) -> Floats:
@@ -82,6 +87,16 @@ def safe_to_average(columns: Floats) -> Floats:
             stand_ins = with_stand_ins(column[:, None])[:, 0]
             column[:] = stand_ins if (column < 0).any() else np.abs(stand_ins)
     return safe
+
+
+def _binned(distinct: Floats, is_lone: NDArray[np.bool_]) -> tuple[float, float, Floats, Floats]:
+    """Return an origin and a unit, and in those terms each lone value's bin and the bin's width."""
+    origin, unit = _origin_and_unit(distinct, is_lone)
+    places = (distinct - origin) / unit
+    if not (math.isfinite(places[-1] - places[0]) and (places[1:] > places[:-1]).all()):
+        origin, unit, places = 0.0, 1.0, distinct  # They span too many orders of magnitude.
+    widths = _bin_widths(places)[is_lone]
+    return origin, unit, np.floor(places[is_lone] / widths), widths
 
 
 def _spread_over_bins(bins: Floats, widths: Floats) -> Floats:

@@ -92,11 +92,8 @@ def calibrate_hazards(fit: Fit) -> None:
 def _linear_models(fit: Fit) -> tuple[list[Line], Floats]:
     """Return the linear model of all the rows and that without each fold, and held-out scores."""
     training, folds, n_direct = fit.training, fit.held_out.folds, fit.model.encoder.n_direct
-    data, signs = (
-        training.data,
-        training.constraints.numbers if training.constraints else np.empty(0),
-    )
-    others = n_direct, training.baseline.scores, signs
+    signs = training.constraints.numbers if training.constraints else np.empty(0)
+    data, others = training.data, (n_direct, training.baseline.scores, signs)
     lines = [linear_hazards(data, np.ones(len(data), bool), *others)]
     inputs, scores, first = direct_inputs(fit.held_out.data.features, n_direct), [], 0
     for fold in folds:

@@ -9,6 +9,7 @@ from tightknit.estimators.estimator import Estimator
 from tightknit.runtime.settings import documented
 from tightknit.tasks.survival.concordance import concordance_terms
 from tightknit.tasks.survival.hooks import SurvivalHooks
+from tightknit.tasks.survival.outcomes import refuse_no_events
 from tightknit.tasks.survival.predictor import SurvivalPredictor
 
 
@@ -31,7 +32,7 @@ class SurvivalRegressor(SurvivalPredictor, Estimator):
     baseline_scores_ : dict
         Those of the "kaplan_meier" curve and, after `fit(..., assess=True)`, of a linear model.
     follow_up_ : float
-        The last time that the model knows about.
+        The longest training duration, which is rounded down if one row alone has it.
     held_out_predictions_ : ndarray or None
         For each training row, its risk score from the members that held it out, or NaN. Model
         files and pickles leave it out.
@@ -88,6 +89,8 @@ class SurvivalRegressor(SurvivalPredictor, Estimator):
             A pair of rows counts as the product of their weights.
         """
         risks, outcomes, weights = self._predicted_and_true(X, y, sample_weight)
+        if not outcomes[:, 1].any():
+            refuse_no_events("y", self.target_names_[1], len(outcomes))
         weights = np.ones(len(risks)) if weights is None else weights
         return float(np.average(concordance_terms(outcomes, risks, weights), weights=weights))
 

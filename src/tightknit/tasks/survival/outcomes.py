@@ -1,7 +1,7 @@
 """Reading and checking the targets of survival analysis: a duration and an event for each row."""
 
 from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,16 +52,25 @@ def check_has_events(y: Targets, name: str) -> None:
     """Raise an error unless the rows can tell something about the time until the event."""
     durations, events = y.values.T
     if not events.any():
-        raise InputError(
-            f"{name} has no events: its column {y.names[1]!r} says that none has happened in any "
-            f"of {counted(len(events), 'row')}. It must be 1 (true, yes) where the event was seen."
-        )
+        refuse_no_events(name, y.names[1], len(events))
     if not durations.any():
         raise InputError(f"Every duration in {name}'s column {y.names[0]!r} is 0.")
 
 
+def refuse_no_events(name: str, column: str, n_rows: int) -> NoReturn:
+    raise InputError(
+        f"{name} has no events: its column {column!r} says that none has happened in any of "
+        f"{counted(n_rows, 'row')}. It must be 1 (true, yes) where the event was seen."
+    )
+
+
 def _columns(y: Any, name: str) -> Targets:
     """Return y's columns as they are. Of a structured array's, a boolean one comes last."""
+    if isinstance(y, tuple) and len(y) == 2 and all(np.ndim(c) == 1 and len(c) > 2 for c in y):
+        raise InputError(
+            f"{name} is a pair of arrays, but must be one table with a row for each subject, such "
+            "as np.column_stack([durations, events])."
+        )
     if fields := getattr(getattr(y, "dtype", None), "names", None):
         fields = sorted(fields, key=lambda field: y.dtype[field].kind == "b")
         _refuse_spans([y.dtype[field] for field in fields], name)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.files.options import Files
@@ -13,7 +13,9 @@ from tightknit.prediction.assessing import AssessingPredictor
 from tightknit.prediction.batches import Predicted, named_columns
 from tightknit.runtime.checks import refuse_setting
 from tightknit.runtime.diagnostics import InputError, counted, option, warn
+from tightknit.tables.rows import Rows
 from tightknit.tables.table import Table
+from tightknit.tasks.survival.outcomes import refuse_no_events
 from tightknit.tasks.survival.task import Survival
 from tightknit.tasks.survival.timeline import survival_name
 
@@ -42,7 +44,8 @@ class SurvivalPredictor(AssessingPredictor):
         ----------
         X : array, sparse matrix, data frame or Files
         times : number or array-like of shape (times,)
-            In the durations' units. One past `follow_up_` gives NaN, with a warning.
+            In the durations' units. A time past `follow_up_` gives a warning, and NaN if it is
+            certain that no training row was followed for so long.
 
         Returns
         -------
@@ -54,7 +57,7 @@ class SurvivalPredictor(AssessingPredictor):
     def predict_median(self, X: Any) -> Floats:
         """Return the time by which each row has an even chance of having had its event.
 
-        It is NaN, with a warning, if that time lies past `follow_up_`.
+        It is NaN, with a warning, if that time lies past the last follow-up.
 
         Parameters
         ----------
@@ -125,24 +128,38 @@ class SurvivalPredictor(AssessingPredictor):
 
     @property
     def follow_up_(self) -> float:
-        """The last time that the model knows about: the longest training duration, rounded up."""
-        return self._task.timeline.end
+        """The longest training duration, which is rounded down if one row alone has it."""
+        return self._task.timeline.follow_up
 
     @property
     def _task(self) -> Survival:
         return cast(Survival, self._fitted.task)
 
+    def _with_truth(
+        self, X: Any, y: Any, sample_weight: Any = None, sampled: bool = False
+    ) -> Iterator[tuple[Rows, NDArray[Any], NDArray[np.bool_]]]:
+        """Yield the chunks of rows to score, and raise an error if none of them has an event."""
+        n_rows, has_events = 0, False
+        for rows, truth, is_known in super()._with_truth(X, y, sample_weight, sampled):
+            n_rows, has_events = n_rows + len(rows), has_events or bool(truth[:, 1].any())
+            yield rows, truth, is_known
+        if not has_events:
+            refuse_no_events("y", self._task.names[1], n_rows)
+
     def _checked_times(self, name: str, given: Any) -> Floats:
         """Return the times as a vector, and warn of any that lie past the last follow-up."""
-        end, times = self.follow_up_, np.atleast_1d(given)
+        end, times = self._task.timeline.end, np.atleast_1d(given)
         if times.ndim != 1 or times.dtype.kind not in "iuf" or not (times >= 0).all():
             refuse_setting(name, "be numbers of at least 0, in the durations' units", given)
         if len(late := times[times > end]):
-            which = (
-                f"{late[0]:g}" if len(late) == 1 else f"{len(late)} times from {late.min():g} on"
-            )
             warn(
-                f"Survival at {which} is unknown, since no training row was followed past {end:g}."
+                f"Survival at {_listed(late)} is unknown, since no training row was followed past "
+                f"{end:g}."
+            )
+        if len(doubtful := times[(times > self.follow_up_) & (times <= end)]):
+            warn(
+                f"Survival at {_listed(doubtful)} may be a guess, since the last follow-up in "
+                f"training lies somewhere from {self.follow_up_:g} to {end:g}."
             )
         return times.astype(np.float64)
 
@@ -150,5 +167,9 @@ class SurvivalPredictor(AssessingPredictor):
         if n_unreached:
             warn(
                 f"The median time is unknown for {counted(n_unreached, 'row')}, whose chance of "
-                f"lasting is still over a half at the last follow-up, {self.follow_up_:g}."
+                f"lasting is still over a half at the last follow-up, {self._task.timeline.end:g}."
             )
+
+
+def _listed(times: Floats) -> str:
+    return f"{times[0]:g}" if len(times) == 1 else f"{len(times)} times from {times.min():g} on"

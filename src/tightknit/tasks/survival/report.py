@@ -111,10 +111,8 @@ class SurvivalReport(TaskReport):
         truth, weights = evaluation.truth, evaluation.weights
         if len(times := brier_times(truth, self.task.timeline.end)) < 2:
             return []
-        factors, axes = (
-            censoring_weights(truth, weights, times),
-            plots.new_axes("time", "Brier score"),
-        )
+        factors = censoring_weights(truth, weights, times)
+        axes = plots.new_axes("time", "Brier score")
         for scores, colour, name in (
             (evaluation.scores, plots.BLUE, "the model"),
             (self.model.constant_scores[None], plots.GRAY, "Kaplan-Meier"),

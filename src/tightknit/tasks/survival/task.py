@@ -158,8 +158,8 @@ class Survival(Task):
         return {}
 
     def overview(self) -> dict[str, str]:
-        timeline = {"follow-up": f"0 to {self.timeline.end:g}", "intervals": str(self.n_outputs)}
-        return super().overview() | timeline
+        follow_up = f"0 to {self.timeline.follow_up:g}"
+        return super().overview() | {"follow-up": follow_up, "intervals": str(self.n_outputs)}
 
     def check(self, model: Model) -> None:
         if len(self.names) != 2 or not self.timeline.is_sound():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tightknit.core.arrays import Floats
 from tightknit.runtime.caching import cached_property
 from tightknit.runtime.stored_names import stored
-from tightknit.tables.disclosure import coarsened, with_stand_ins
+from tightknit.tables.disclosure import coarsened, maximum_rounded_down, with_stand_ins
 from tightknit.tasks.survival.kaplan_meier import RiskSets
 
 _N_KNOTS, _MOST_INTERVALS = 64, 20
@@ -17,7 +17,7 @@ _INTERVALS_A_ROOT = 0.9  # times the cube root of the number of events
 _LEAST_SHARE = 1e-6  # of its interval that an event's cell holds, so that the cell is positive
 
 
-@stored("survival_timeline", "times hazards edges")
+@stored("survival_timeline", "times hazards edges follow_up")
 @dataclass(frozen=True)
 class Timeline:
     """The training rows' Kaplan-Meier curve, cut into the intervals that a network predicts for.
@@ -26,9 +26,11 @@ class Timeline:
     outputs give curves with all its detail, such as the steps of durations in whole months.
     """
 
-    times: Floats  # the knots, from 0 to the last follow-up. One is repeated where the curve jumps.
+    times: Floats  # the knots, from 0 to `end`. One is repeated where the curve jumps.
     hazards: Floats  # the cumulative hazard at each knot, which is linear between them
     edges: NDArray[np.int64]  # the index of the knot that ends each interval
+    # The longest duration lies from here to `end`. If one row alone has it, it may not be stored.
+    follow_up: float
 
     @classmethod
     def fit(cls, outcomes: Floats, weights: Floats | None) -> "Timeline":
@@ -47,11 +49,12 @@ class Timeline:
         edges = np.searchsorted(times, cuts, "right") - 1
         edges = edges[(hazards[edges] > 0) & (hazards[edges] < hazards[-1])]
         edges = edges[np.unique(hazards[edges], return_index=True)[1]]
-        return cls(times, hazards, np.r_[edges, len(times) - 1].astype(np.int64))
+        edges = np.r_[edges, len(times) - 1].astype(np.int64)
+        return cls(times, hazards, edges, max(maximum_rounded_down(durations), 0.0))
 
     @property
     def end(self) -> float:
-        """The last follow-up, after which nothing is known."""
+        """The longest duration, rounded up. Nothing is known after it."""
         return float(self.times[-1])
 
     @cached_property
@@ -124,7 +127,8 @@ class Timeline:
             return False
         rising = (np.diff(values, prepend=0) for values in (times, hazards, edges))
         is_ordered = all((np.isfinite(steps) & (steps >= 0)).all() for steps in rising)
-        return is_ordered and edges.dtype.kind == "i" and edges[-1] == len(times) - 1
+        ends_last = edges.dtype.kind == "i" and edges[-1] == len(times) - 1
+        return is_ordered and ends_last and 0 <= self.follow_up <= self.end
 
     def _passed(self, hazards: Floats) -> Floats:
         starts = np.r_[0, self.hazards[self.edges[:-1]]]
