@@ -117,7 +117,8 @@ def main() -> None:
         errors = errors.join(peers.pivot(index="dataset", columns="model", values="error"))
     errors.loc["geometric mean"] = gmean(errors)
     errors["over the best peer"] = errors.ours / errors.drop(columns="ours").min(axis=1)
-    concordances.loc["mean"], seconds.loc["all"] = concordances.mean(), seconds.sum()
+    concordances.loc["mean"] = concordances.mean()
+    seconds.loc["all"], seconds.loc["geometric mean"] = seconds.sum(), gmean(seconds)
     seconds["over the forest's"] = seconds.ours / seconds["forest here"]
     print(describe_machine(1))
     for title, frame in ("Brier", errors), ("concordance", concordances), ("seconds", seconds):

@@ -63,6 +63,14 @@ def test_the_timeline_is_the_kaplan_meier_curve(step):
     assert timeline.is_sound() and timeline.end >= y[:, 0].max()
 
 
+def test_the_risk_weighs_each_interval_by_the_pairs_that_it_decides():
+    durations = np.random.default_rng(0).exponential(size=1000)
+    timeline = Timeline.fit(np.column_stack([durations, np.ones(1000)]), None)
+    firsts = np.minimum.outer(durations, durations).ravel()
+    counts = np.bincount(np.searchsorted(timeline.times[timeline.edges], firsts))
+    assert_allclose(timeline.risk_weights, counts / counts.sum(), atol=1e-6)
+
+
 def test_the_timeline_holds_no_rows_duration():
     y = outcomes()
     timeline = Timeline.fit(y, None)

@@ -14,7 +14,6 @@ from tightknit import DataWarning, Files, SurvivalRegressor, load
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
-QUICK = QUICK | {"n_members": 2}  # A small table would get five.
 X, Y = lifetimes(300)
 X, Y = X.round(3), Y.assign(days=Y.days.round())
 TRAIN = "train", "rows.csv", "--target", "days", "--event", "died", "--n-members", 2, "-o", "m"

@@ -17,7 +17,7 @@ def outputs(timeline: Timeline, source: CSource) -> tuple[list[str], Lines]:
 def _statements(timeline: Timeline, times: np.ndarray, source: CSource) -> Lines:
     n_intervals, n_times = len(timeline.edges), len(times)
     usual = source.table("log_odds", timeline.log_odds)
-    weights = source.table("event_shares", timeline.event_shares)
+    weights = source.table("risk_weights", timeline.risk_weights)
     shares = source.table("shares", timeline.shares(times))
     yield each(1 + n_times, "y[j] = 0;")
     yield each(n_intervals, f"y[0] += {weights}[j] * (s[j] - {usual}[j]);")

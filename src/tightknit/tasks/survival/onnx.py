@@ -12,7 +12,7 @@ def add_outputs(
     timeline: Timeline, graph: Graph, scores: Tensor, exposures: Tensor | None
 ) -> dict[str, str]:
     """Add the outputs `prediction`, the risk, and `survival`, the curve at the metadata's times."""
-    risks = (scores - timeline.log_odds) @ timeline.event_shares[:, None]
+    risks = (scores - timeline.log_odds) @ timeline.risk_weights[:, None]
     graph.output("prediction", risks.reshape(-1))
     xp, times = Namespace(scores), np.unique(timeline.times)
     hazards = xp.maximum(scores, 0) + xp.log1p(xp.exp(-xp.abs(scores)))

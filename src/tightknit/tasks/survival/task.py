@@ -94,7 +94,7 @@ class Survival(Task):
     def predict(self, scores: Floats, exposures: Floats | None = None) -> Floats:
         """Return the risk scores: the mean log of the odds ratio against the Kaplan-Meier curve."""
         # A matrix product could round equal rows differently, and so break their tie.
-        return np.asarray(((scores - self.timeline.log_odds) * self.timeline.event_shares).sum(1))
+        return np.asarray(((scores - self.timeline.log_odds) * self.timeline.risk_weights).sum(1))
 
     def cumulative_hazards(self, scores: Floats, shares: Floats) -> Floats:
         """Return minus the log of the survival curves, given `shares` of shape (intervals, times).
@@ -121,7 +121,7 @@ class Survival(Task):
         return True
 
     def jacobian(self, scores: Floats, of_scores: Floats) -> Floats:
-        return np.asarray(np.einsum("k,ikj->ij", self.timeline.event_shares, of_scores)[:, None])
+        return np.asarray(np.einsum("k,ikj->ij", self.timeline.risk_weights, of_scores)[:, None])
 
     # The metrics
 

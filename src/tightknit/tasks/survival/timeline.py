@@ -68,9 +68,13 @@ class Timeline:
         return np.asarray(self.widths + np.log(-np.expm1(-self.widths)))
 
     @cached_property
-    def event_shares(self) -> Floats:
-        """The share of the Kaplan-Meier curve's whole fall that comes in each interval."""
-        falls = np.exp(self.widths - self.widths.cumsum()) * -np.expm1(-self.widths)
+    def risk_weights(self) -> Floats:
+        """Each interval's weight in the risk score: the share of pairs whose first event is in it.
+
+        The concordance counts pairs in the same way. Both rows of a pair last with the square of
+        the Kaplan-Meier curve, so the weights are the falls of that square.
+        """
+        falls = np.exp(2 * (self.widths - self.widths.cumsum())) * -np.expm1(-2 * self.widths)
         return np.asarray(falls / falls.sum())
 
     @cached_property
