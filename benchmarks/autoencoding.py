@@ -99,9 +99,15 @@ def imputation(arguments: argparse.Namespace) -> None:
         centres, scales = train.mean(axis=0), np.where(np.ptp(train, axis=0), train.std(axis=0), 1)
         runs = []
         for seed, model in enumerate(models(arguments)):
-            whole, generator = [(x - centres) / scales for x in (train, test)], np.random.default_rng(seed)
+            whole, generator = (
+                [(x - centres) / scales for x in (train, test)],
+                np.random.default_rng(seed),
+            )
             holed = [np.where(generator.random(x.shape) < 0.2, np.nan, x) for x in whole]
-            both = timed(lambda a, b, m=model: m.fit(a).impute(b), *holed), timed(lightgbm_fills, *holed)
+            both = (
+                timed(lambda a, b, m=model: m.fit(a).impute(b), *holed),
+                timed(lightgbm_fills, *holed),
+            )
             errors = [np.sqrt(np.mean((x - whole[1])[np.isnan(holed[1])] ** 2)) for x, _ in both]
             runs.append([*errors, *(seconds for _, seconds in both)])
         found[name] = np.mean(runs, axis=0)
@@ -124,7 +130,9 @@ def corrupted(table: pd.DataFrame, way: str, generator) -> tuple[pd.DataFrame, p
     changed = {}
     for name, column in table.items():
         known = column.dropna()
-        others = generator.choice((known if way == "swap" else known.drop_duplicates()).to_numpy(), len(column))
+        others = generator.choice(
+            (known if way == "swap" else known.drop_duplicates()).to_numpy(), len(column)
+        )
         if way == "slip" and column.dtype.kind in "if" and known.nunique() > 2:
             sizes = generator.uniform(2, 5, len(column)) * generator.choice([-1, 1], len(column))
             others = (column + sizes * known.std()).to_numpy()
@@ -142,12 +150,27 @@ def reasons(arguments: argparse.Namespace) -> None:
             runs = []
             for seed, model in enumerate(models(arguments)):
                 generator = np.random.default_rng(seed)
-                (train, _), (test, is_wrong) = (corrupted(part[:20_000], way, generator) for part in parts)
-                is_flagged, has_error = model.fit(train).predict(test) < 0, is_wrong.any(axis=1).to_numpy()
+                (train, _), (test, is_wrong) = (
+                    corrupted(part[:20_000], way, generator) for part in parts
+                )
+                is_flagged, has_error = (
+                    model.fit(train).predict(test) < 0,
+                    is_wrong.any(axis=1).to_numpy(),
+                )
                 cells = model.explain(test[is_flagged])
-                is_first = is_wrong[cells.feature_names].to_numpy()[is_flagged, cells.values.argmax(axis=1)]
-                runs.append([is_first[has_error[is_flagged]].mean(), has_error[is_flagged].mean(), is_flagged[has_error].mean()])
-            for key, value in zip(("first", "precision", "recall"), np.mean(runs, axis=0), strict=True):
+                is_first = is_wrong[cells.feature_names].to_numpy()[
+                    is_flagged, cells.values.argmax(axis=1)
+                ]
+                runs.append(
+                    [
+                        is_first[has_error[is_flagged]].mean(),
+                        has_error[is_flagged].mean(),
+                        is_flagged[has_error].mean(),
+                    ]
+                )
+            for key, value in zip(
+                ("first", "precision", "recall"), np.mean(runs, axis=0), strict=True
+            ):
                 found.setdefault(name, {})[f"{way}: {key}"] = value
     table = pd.DataFrame(found).T
     table.loc["mean"] = table.mean()
@@ -171,7 +194,9 @@ def scoring(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {name: lambda given, name=name: detection(given, name) for name in ("anomaly", "novelty")}
+    parts = {
+        name: lambda given, name=name: detection(given, name) for name in ("anomaly", "novelty")
+    }
     parts |= {"imputation": imputation, "reasons": reasons, "scoring": scoring}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)

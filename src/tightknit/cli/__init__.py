@@ -15,6 +15,7 @@ from tightknit.cli.compile import compile
 from tightknit.cli.distill import distill
 from tightknit.cli.evaluate import evaluate
 from tightknit.cli.export import export
+from tightknit.cli.impute import impute
 from tightknit.cli.inspect import inspect
 from tightknit.cli.predict import predict
 from tightknit.cli.terminal import MISTAKES, Warnings, drop_unwritten_messages, show, tell, worded
@@ -75,5 +76,5 @@ def tightknit(
     """Train fully-connected neural networks on tables."""
 
 
-for command in (train, predict, evaluate, check, inspect, export, distill, compile):
+for command in (train, predict, impute, evaluate, check, inspect, export, distill, compile):
     app.command()(command)

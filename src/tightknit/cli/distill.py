@@ -27,10 +27,9 @@ def distill(
     check_output(out, [model], [files, *filter(None, [tested])])
     hidden = settings.pop("hidden", None)
     original = as_estimator(load_model(model, **{"random_state": 0} | settings))
-    if (entry := entry_of(original)).takes_history:
-        raise ValueError(
-            f"A model for {entry.name} cannot be distilled. Train it with --preset fast."
-        )
+    if not hasattr(original, "distill"):
+        task = entry_of(original).name
+        raise ValueError(f"A model for {task} cannot be distilled. Train it with --preset fast.")
     (small := original.distill(files, hidden)).save(out)
     tell(f"Saved {out}.")
     for name, value in small.distillation_.items():

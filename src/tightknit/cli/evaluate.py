@@ -4,10 +4,18 @@ from pathlib import Path
 from typing import Any
 
 from tightknit.cli.files import check_output, load_model
-from tightknit.cli.flags import DECIDING, RUNNING, Data, ModelPath, flag, split, with_flags
-from tightknit.cli.forecast import refuse_flags
+from tightknit.cli.flags import (
+    DECIDING,
+    RUNNING,
+    Data,
+    ModelPath,
+    flag,
+    given_flags,
+    split,
+    with_flags,
+)
 from tightknit.cli.terminal import aligned, as_json, show
-from tightknit.files.options import STANDARD_INPUT
+from tightknit.files.options import STANDARD_INPUT, Files
 from tightknit.runtime.checks import require
 from tightknit.runtime.diagnostics import listing
 
@@ -22,7 +30,7 @@ def evaluate(
     report: Path | None = flag("FILE.html", "Write a report on the model."),
     **flags: Any,
 ) -> None:
-    """Score a model on a table that holds its targets."""
+    """Score a model on a table, which must hold any targets."""
     from tightknit.loading import entry_of
 
     files, settings = split(data, flags)
@@ -31,28 +39,30 @@ def evaluate(
     if report:
         require("report")
         check_output(report, filter(None, [model, against]), [files])
-    estimator, other = load_model(model, **settings), None
-    if (entry := entry_of(estimator)).takes_history:
-        refuse_flags(entry, weight=weight, against=against)
-        results = estimator.evaluate(files)
-        show(as_json(results) if is_json else as_lines(results))
-        if report:
-            estimator.report(report, files)
-        return
-    targets = estimator.target_names_
+    entry = entry_of(estimator := load_model(model, **settings))
+    given = given_flags(estimator.evaluate, entry, sample_weight=weight, against=against)
     if against:
         hardware = {name: settings[name] for name in ("n_jobs", "device") if name in settings}
-        if entry_of(other := load_model(against, **hardware)).takes_history:
+        given["against"] = other = load_model(against, **hardware)
+        if entry_of(other).takes_history or not other.target_names_:
             raise ValueError(f"{against} does not predict for each row, so it cannot be compared.")
-        if {name.casefold() for name in other.target_names_} != {n.casefold() for n in targets}:
-            raise ValueError(
-                f"{against} predicts {listing(other.target_names_)}, and not {listing(targets)}."
-            )
-    results = estimator.evaluate(files, targets, weight, against=other)
+        ours, theirs = estimator.target_names_, other.target_names_
+        if set(map(str.casefold, ours)) != set(map(str.casefold, theirs)):
+            raise ValueError(f"{against} predicts {listing(theirs)}, and not {listing(ours)}.")
+    rows = with_targets(files, estimator)
+    results = estimator.evaluate(*rows, **given)
     show(as_json(results) if is_json else as_lines(results))
     if report:
-        name = ", ".join(path.name for path in data)
-        estimator.report(report, files, targets, name=name, sample_weight=weight, against=other)
+        name = {} if entry.takes_history else {"name": ", ".join(path.name for path in data)}
+        estimator.report(report, *rows, **name, **given)
+
+
+def with_targets(files: Files, model: Any) -> tuple[Any, ...]:
+    """Return the arguments for scoring files: those, and the targets if the model takes a y."""
+    from tightknit.loading import entry_of
+
+    task = entry_of(model).task_type
+    return (files,) if task.target_type == "none" else (files, model.target_names_)
 
 
 def as_lines(results: dict[str, Any]) -> str:
@@ -61,7 +71,8 @@ def as_lines(results: dict[str, Any]) -> str:
     for name in (name for name in results if f"{name}_low" in results):
         low, high = results[f"{name}_low"], results[f"{name}_high"]
         rows.append([name, f"{results[name]:.6g}", f"({low:.4g} to {high:.4g})" * (low <= high)])
-    rows += [[name, f"{results[name]:.3g}", ""] for name in results if name.startswith("coverage")]
+    shares = (name for name in results if name.startswith(("coverage", "outliers")))
+    rows += [[name, f"{results[name]:.3g}", ""] for name in shares]
     if naive := results.get("seasonal_naive"):
         rows.append(["seasonal naive's mase", f"{naive['mase']:.6g}", ""])
     if "positive" in results:

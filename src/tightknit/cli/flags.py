@@ -82,6 +82,17 @@ def _expanded(path: Path) -> list[Path]:
     return sorted(path.parent.glob(path.name) if is_pattern else ()) or [path]
 
 
+def given_flags(method: Callable[..., Any], entry: TaskEntry, **flags: Any) -> dict[str, Any]:
+    """Return the flags that were given, as keywords for a method of the task `entry`.
+
+    The method's signature says which flags apply to the task, and any other is an error.
+    """
+    given = {k: v for k, v in flags.items() if v is not None and v is not False and v != []}
+    if foreign := [name for name in given if name not in signature(method).parameters]:
+        raise ValueError(f"{flag_of(foreign[0], '')} does not apply to {entry.name}.")
+    return given
+
+
 def check_applies(settings: Iterable[str], entry: TaskEntry, advice: str = "") -> None:
     """Raise an error if one of the named settings does not apply to the task `entry`."""
     if foreign := set(settings) - settings_of(entry.settings).keys():

@@ -9,9 +9,9 @@ from dataclasses import replace
 from itertools import chain, combinations
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, cast
+from typing import Any
 
-from tightknit.cli.evaluate import as_lines
+from tightknit.cli.evaluate import as_lines, with_targets
 from tightknit.cli.files import check_output, load_model
 from tightknit.cli.flags import (
     DECIDING,
@@ -20,6 +20,7 @@ from tightknit.cli.flags import (
     Data,
     check_applies,
     flag,
+    given_flags,
     split,
     with_flags,
 )
@@ -52,10 +53,11 @@ def train(
     quiet: bool = flag("", "Print no progress.", "-q", "--quiet"),
     **flags: Any,
 ) -> None:
-    """Train a model to predict columns of a table from the others. The seed is 0 unless given."""
+    """Train a model on a table, and save it. The seed is 0 unless given."""
     from tightknit.backends.choice import check_device
     from tightknit.files.source import Source
     from tightknit.files.survey import Survey
+    from tightknit.loading import entry_of
 
     is_chosen, out = out is not None, out or Path(_MODEL)
     with _launched(distributed) as ranks, noting_warnings():
@@ -92,6 +94,10 @@ def train(
             if report:
                 model.report(report, files, test_files)
             return
+        given = {"X_val": validation_files, "comm": ranks if distributed else None}
+        if entry:
+            given_flags(resolve_name(entry.estimator).fit, entry, **given)
+            refuse_flags(entry, target=entry.task_type.target_type == "none" and target)
         if start_from:
             task = entry.name if entry and columns else task
             model, survey = _warm_estimator(start_from, settings, task), None
@@ -110,21 +116,24 @@ def train(
         if ranks.rank == 0 and survey and test_files:
             # Read the test file before training, so that a mistake in it does not waste the fit.
             tested = _test_rows(survey, test_files)
-            cast(TaskEntry, entry).task_type.make_rows(tested, model)  # which may check the targets
+            entry_of(model).task_type.make_rows(tested, model)  # which may check the targets
         model.set_params(verbose=int(not quiet))
-        model.fit(survey or files, target, X_val=validation_files, comm=ranks, assess=True)
-        model.set_params(warm_start=False)
+        given = given_flags(model.fit, entry_of(model), **given)
+        model.fit(survey or files, target, assess=True, **given)
+        if start_from:
+            model.set_params(warm_start=False)
     if ranks.rank > 0:
         return
 
     _save(model, out, quiet)
-    rows = (tested.table, tested.y) if tested else (test_files, model.target_names_) if test else ()
+    rows = in_files = with_targets(test_files, model) if test_files else ()
+    if tested:
+        rows = (tested.table, tested.y)[: len(in_files)]
     if test:
-        scored = (test_files, model.target_names_) if files.max_memory else rows
-        show(as_lines(model.evaluate(*scored)))
+        show(as_lines(model.evaluate(*(in_files if files.max_memory else rows))))
     if report:
         name = "standard input" if str(test) == "-" else test and test.name
-        model.report(report, *rows, name=name)
+        model.report(report, *rows, **{"name": name} if name else {})
 
 
 def _save(model: Any, out: Path, quiet: bool) -> None:
@@ -142,7 +151,9 @@ def _given_task(name: str | None, settings: dict[str, Any]) -> TaskEntry | None:
     """Return the task that `--task` names or the other flags imply, if there is one."""
     if name is None:
         implied = [entry for entry in TASKS if entry.is_implied_by(settings)]
-        return max(implied, key=lambda entry: (entry.takes_history, entry.target_flags), default=None)
+        return max(
+            implied, key=lambda entry: (entry.takes_history, entry.target_flags), default=None
+        )
     by_name = {entry.name: entry for entry in TASKS}
     return by_name[check_choice("task", name, by_name)]
 
@@ -196,10 +207,10 @@ def _check_replaceable(path: Path, targets: tuple[str, ...]) -> None:
             pass
     except (OSError, SafetensorError):
         return
-    theirs = ()
+    theirs = None
     with suppress(ValueError):
         theirs = load_model(path).target_names_
-    if set(theirs) != set(targets):
+    if theirs is None or set(theirs) != set(targets):
         held = f"a model of {listing(theirs)}" if theirs else "another kind of model"
         raise ValueError(
             f"{path} holds {held}. Give another path with -o, or -o {path} to replace it."

@@ -162,6 +162,8 @@ class Estimator(TransformerMixin, AssessingPredictor, Trainable):
     def transform(self, X: Any) -> NDArray[np.floating]:
         """Return the learned features: every member's last hidden layer, side by side.
 
+        If the model was fitted with `n_components`, they are that many principal components.
+
         Parameters
         ----------
         X : array, sparse matrix, data frame or Files

@@ -127,7 +127,7 @@ class Survey(InFiles):
         for name, reason in self.schema.origin.left_out.items():
             groups[f"left out ({reason})"].append(name)
         size = f"{counted(self.n_rows, 'row')}, {counted(len(schema.kinds), 'feature')}"
-        lines = [f"{self.name}: {size}", f"target ({task}): {listing(targets)}"]
+        lines = [f"{self.name}: {size}", f"target ({task}): {listing(targets) or 'none'}"]
         for file, skipped in self._source.skipped.items():
             lines += [
                 f"skipped{f' in {file}' * bool(self._source.paths[1:])}: {rows}" for rows in skipped

@@ -61,7 +61,7 @@ def _rows(e: Emitter, block: Matrix) -> Iterator[tuple[Value, Draw, Value]]:
 
         def draw(stream: int, units: Operand, position: Value = first + row) -> Value:
             key: Value = row_keys(seed, stream, position)
-            return unit_draws(key, units)  # type: ignore[no-any-return]
+            return unit_draws(key, units)
 
         yield row, draw, _uniform(e, draw(kinds.INTENSITIES, 0))
 

@@ -18,6 +18,7 @@ from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.text.pretrained import encoding_with
 from tightknit.metrics.intervals import Scores
 from tightknit.model.members import Member, Readout
+from tightknit.model.projection import Projection
 from tightknit.model.recipe import Recipe
 from tightknit.model.seen_rows import RowFilter
 from tightknit.model.settings import Settings
@@ -52,7 +53,7 @@ class FitRecord:
 @stored(
     "model",
     "recipe encoder task members constant_scores roles origin history stop_reason seed readout "
-    "held_out_scores summary seen importances record distillation",
+    "held_out_scores summary seen importances record distillation projection",
 )
 @dataclass(frozen=True)
 class Model:
@@ -76,6 +77,7 @@ class Model:
     importances: NDArray[np.floating] | None = None  # of the encoder's columns
     record: FitRecord | None = None
     distillation: dict[str, float] | None = None  # how it compares with the model that it imitates
+    projection: Projection | None = None  # of the learned features
 
     @property
     def n_outputs(self) -> int:
@@ -83,7 +85,7 @@ class Model:
 
     @property
     def n_learned_features(self) -> int:
-        return sum(member.architecture.widths[-2] for member in self.members)
+        return self.projection.axes.shape[1] if self.projection else self._n_last_units
 
     @property
     def total_share(self) -> float:
@@ -177,6 +179,8 @@ class Model:
             self.summary.check(self.encoder)
         if self.readout:
             self.readout.check(self.encoder.n_direct, self.n_outputs)
+        if self.projection:
+            self.projection.check(self._n_last_units)
 
     def scores(self, table: Table, hardware: Hardware, softmax: bool = False) -> Floats:
         """Return the ensemble's calibrated raw outputs, such as logits, with shape (rows, outputs).
@@ -250,11 +254,12 @@ class Model:
         return checked_exposures(table.number_column(column), self.encoder.schema, column)
 
     def features(self, table: Table, hardware: Hardware) -> NDArray[np.floating]:
-        """Return the members' last hidden layers, side by side."""
+        """Return the members' last hidden layers, side by side, or else their projection."""
         if not len(table):
             return np.empty((0, self.n_learned_features), self.recipe.dtype)
         inputs = self.encoded(table, hardware)
-        return np.hstack([predict(inputs) for predict in self.predictors("features", hardware)])
+        units = np.hstack([predict(inputs) for predict in self.predictors("features", hardware)])
+        return self.projection(units) if self.projection else units
 
     def predictors(self, depth: Depth, hardware: Hardware) -> list[Predictor]:
         """Return a function for each member that runs it on encoded rows.
@@ -283,6 +288,10 @@ class Model:
 
     def _backend(self, member: Member, hardware: Hardware) -> Any:
         return make_backend(member.architecture, self.task.loss, self.recipe.dtype, *hardware)
+
+    @property
+    def _n_last_units(self) -> int:
+        return sum(member.architecture.widths[-2] for member in self.members)
 
     @cached_property
     def _is_dense(self) -> bool:

@@ -173,6 +173,8 @@ class Settings:
     text_model: str | os.PathLike[str] | None = setting(
         None, "NAME", "A pretrained encoder for text: its name on Hugging Face, or its folder.",
         _check_text_model)
+    n_components: int | None = setting(
+        None, "N", "How many numbers transform gives for a row.", check_count, int, scope="run")
     known_entities: bool = setting(
         False, "", "Whether the model is for the entities in the table, and not for new ones.",
         check_flag, bool, scope="run")
@@ -202,6 +204,13 @@ class Settings:
 def shared_setting(name: str) -> Any:
     """Return a field of `Settings` again, for a dataclass that has only some of them."""
     return setting(getattr(Settings, name), *settings_of(Settings)[name])
+
+
+def shared_settings(given: Any) -> Settings:
+    """Return a `Settings` with those of its values that another dataclass of settings has too."""
+    return Settings(
+        **{name: vars(given)[name] for name in vars(given).keys() & settings_of(Settings)}
+    )
 
 
 def model_setting_names(kind: type[Any]) -> list[str]:

@@ -23,7 +23,6 @@ class TaskEntry(NamedTuple):
     from_flags: Callable[[dict[str, Any], Any, Any], dict[str, Any]] = lambda flags, *_: flags
     takes_history: bool = False  # It predicts from a whole table, and not for each of its rows.
     target_flags: tuple[str, ...] = ()  # those of `train` that name more targets, after `--target`
-    prediction_flags: tuple[str, ...] = ()  # those of `predict` that only this task takes
 
     @property
     def public_name(self) -> str:

@@ -1,4 +1,4 @@
-"""Autoencoding: odd rows, filled gaps and a few numbers for each row, from a table with no target."""
+"""Autoencoding: odd rows, filled gaps and a few numbers for each row, with no target."""
 
 from tightknit.tasks.autoencoding.settings import AutoencoderSettings
 from tightknit.tasks.entry import TaskEntry

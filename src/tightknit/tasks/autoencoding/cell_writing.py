@@ -113,7 +113,7 @@ def _spelled_dates(
     order: str | None,
     is_zoned: bool,
 ) -> list[Any]:
-    """Return dates in a pattern that writes the date `seconds` as `example`, or else in ISO form."""
+    """Return dates in a pattern that writes the date `seconds` as `example`, or in ISO form."""
     known, is_text = _EPOCH + timedelta(seconds=seconds), isinstance(example, str)
     days = *_DAYS_BY_ORDER.get(order or "mdy", ()), *_DAYS, "%Y"
     patterns = [*filter(None, [spelling.pattern]), *map("".join, product(days, _TIMES))]

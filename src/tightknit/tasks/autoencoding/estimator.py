@@ -1,8 +1,7 @@
 """The estimator that learns a table with no target."""
 
 from contextlib import ExitStack
-from dataclasses import fields
-from functools import partial
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +10,8 @@ from sklearn.base import OutlierMixin, TransformerMixin
 
 from tightknit.estimators.trainable import Trainable
 from tightknit.inputs.training_rows import FitArguments, TrainingReader
-from tightknit.model.settings import Settings
+from tightknit.model.settings import shared_settings
+from tightknit.model.task import Task
 from tightknit.runtime.diagnostics import InputError, noting_warnings, option
 from tightknit.runtime.settings import checked_settings, documented
 from tightknit.runtime.threads import thread_limit
@@ -100,13 +100,16 @@ class Autoencoder(OutlierMixin, TransformerMixin, TablePredictor, Trainable):
             reader = TrainingReader(self._reader._replace(read_y=read_targets))
             rows, origin, *_ = reader.read(FitArguments(X, None))
             _refuse_roles(rows)
-            names = {field.name for field in fields(Settings)}
-            settings = Settings(**{k: value for k, value in vars(given).items() if k in names})
-            parts = {"hooks": TaskHooks(settings), "settings": settings, "roles": ColumnRoles()}
-            job = partial(Job, origin=origin, options=options, checkpoint=checkpoint, **parts)
-            self._keep(
-                Fit(autoencoding_plan(job, rows, given, options.seed)).run(), len(rows), noted
-            )
+            settings = shared_settings(given)
+
+            def job(rows: Rows, task: Task) -> Job:
+                made = Job(
+                    rows, task, TaskHooks(settings), settings, ColumnRoles(), origin, options
+                )
+                return replace(made, checkpoint=checkpoint)
+
+            model = Fit(autoencoding_plan(job, rows, given, options.seed)).run()
+            self._keep(model, len(rows), noted)
             self._held_out = rows if assess else None
         return self
 

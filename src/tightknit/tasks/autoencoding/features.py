@@ -95,7 +95,7 @@ class Features:
     @cached_property
     def hidden_inputs(self) -> NDArray[np.float32]:
         """The inputs of a row that has only gaps."""
-        return np.repeat(np.float32([0, 1]), [sum(self._input_widths), self.n_columns])
+        return np.repeat(np.array([0, 1], np.float32), [sum(self._input_widths), self.n_columns])
 
     @cached_property
     def judged_inputs(self) -> NDArray[np.intp] | slice:
@@ -241,4 +241,6 @@ def _least_variance(variable: Variable) -> float:
             _LEAST_VARIANCE_OF_A_LABEL
             * float(np.ptp(variable.robustly_scaled(variable.knots))) ** 2
         )
-    return _LEAST_VARIANCE
+    # If most rows hold one value, such as 0, the central rows may all hold it. The rest are not
+    # therefore absurd.
+    return _LEAST_VARIANCE + (variable.tied**2 * variable.deviation / variable.spread) ** 2 / 2

@@ -31,11 +31,8 @@ def gaps_of(table: Table, networks: Networks) -> list[Gaps]:
     pieces, found = zip(*map(networks.fills, networks.chunks(table)), strict=True), []
     for i, (name, fills) in enumerate(zip(table.schema.by_name(), pieces, strict=True)):
         column, values = table.column(i), np.concatenate(fills)
-        rows, is_known = (
-            np.flatnonzero(is_missing(column)),
-            ~are_missing(values) if len(values) else [],
-        )
-        if np.any(is_known):
+        rows = np.flatnonzero(is_missing(column))
+        if len(rows) and (is_known := ~are_missing(values)).any():
             kind, is_zoned = table.schema.kinds[i], i in table.clocks
             found.append(Gaps(name, kind, column, rows[is_known], values[is_known], is_zoned))
     return found

@@ -5,20 +5,21 @@ from typing import Any, cast
 
 import numpy as np
 
-from tightknit.core.arrays import Floats
 from tightknit.model.members import Member
 from tightknit.model.model import Model
+from tightknit.model.projection import Projection
+from tightknit.tasks.autoencoding.blend import SignalBlend
 from tightknit.tasks.autoencoding.features import Cells
 from tightknit.tasks.autoencoding.members import CorruptedRun
 from tightknit.tasks.autoencoding.networks import Networks
-from tightknit.tasks.autoencoding.task import Autoencoding, task_of
+from tightknit.tasks.autoencoding.presets import signal_weights
+from tightknit.tasks.autoencoding.task import task_of
 from tightknit.training.fit import Fit
 
 FLAGGED_UNDER_AUTO, FALSE_ALARMS = 0.05, 0.01  # shares of the held-out rows
 
 _MOST_ROWS = 4000  # that set the scales
 _ENCODING_LAYERS = 3
-_LEAST_SPREAD = 0.1  # of a signal, in case most rows are alike
 
 
 def finish_model(cells: Cells, fit: Fit) -> None:
@@ -35,7 +36,8 @@ def finish_model(cells: Cells, fit: Fit) -> None:
         np.random.default_rng(0).permutation(np.flatnonzero(~folds[0]))[:_MOST_ROWS]
     )
     members[place] = _on_principal_axes(members[place], networks.components(sample))
-    task = _with_signal_weights(task, networks.signals(sample))
+    weights = signal_weights(task.contamination, task.features.share_of_labels)
+    task = replace(task, blend=SignalBlend.fit(networks.signals(sample), weights))
     pieces = ((cells.take(folds[i]), [i]) for i in task.members_with("imputer"))
     model = replace(
         model, task=task, members=tuple(members), held_out_scores=networks.fill_scores(pieces)
@@ -61,27 +63,13 @@ def _encoding_half(member: Member) -> Member:
 
 def _on_principal_axes(member: Member, components: Any) -> Member:
     """Return the member with its outputs centred and uncorrelated, from the most varied down."""
-    centre = components.mean(axis=0, dtype=np.float64)
-    offsets = components - centre
-    variances, axes = np.linalg.eigh(offsets.T @ offsets / len(offsets))
-    axes = axes[:, ::-1] / np.sqrt(max(variances.mean(), 1e-12))
-    axes *= np.where(np.sum((offsets @ axes) ** 3, axis=0) < 0, -1, 1)
+    projection = Projection.fit(components, components.shape[1])
+    size = np.sqrt(max(components.var(axis=0).mean(), 1e-12))
+    centre, axes = projection.centre, projection.axes / size
     views, last = member.architecture.views(theta := member.theta.copy()), _ENCODING_LAYERS - 1
     views["weights", last][:] = views["weights", last] @ axes
     views["bias", last][:] = (views["bias", last] - centre) @ axes
     return replace(member, theta=theta)
-
-
-def _with_signal_weights(task: Autoencoding, signals: Floats) -> Autoencoding:
-    """Return the task with the signals on one scale, on which a typical row's oddness is 0.
-
-    Noise and distance suit numbers, and the surprise of single cells suits categories.
-    """
-    labels = task.features.share_of_labels
-    shares = np.array([1.0, 0.5, 0.5, 0.15 + 3 * labels])
-    low, high = np.quantile(signals, [0.1, 0.75], axis=0)  # Anomalies cannot widen this range.
-    weights = shares / shares.sum() / (high - low + _LEAST_SPREAD)
-    return replace(task, signal_weights=weights, usual_oddness=float(np.median(signals @ weights)))
 
 
 def _threshold(model: Model, fit: Fit, cells: Cells, is_held_out: Any) -> float:

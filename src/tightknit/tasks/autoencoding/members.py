@@ -30,7 +30,7 @@ from tightknit.training.members.run import MemberRun
 from tightknit.training.shared.baseline import Baseline
 from tightknit.training.shared.training_set import TrainingSet
 
-_MOST_HIDDEN, _MOST_HIDDEN_FROM_BOTTLENECK = 0.45, 0.2  # of a row's cells
+_MOST_HIDDEN, _MOST_HIDDEN_FROM_BOTTLENECK = 0.4, 0.2  # of a row's cells
 _NOISE = Jitter(least=0.03, most=3.0)
 _ROWS_TO_VALIDATE = 1500
 _MOST_COORDINATES = 20_000_000  # of the rows that the noise detectors train on

@@ -25,7 +25,7 @@ MOST_SWAPPED = 0.3  # of a row's cells, in training. Half as many are swapped on
 _INPUTS_AT_A_TIME = 400_000
 _PRIOR_LOG_ODDS = float(np.log(MOST_SWAPPED / (2 - MOST_SWAPPED)))
 _HIDDEN_TO_SCORE = 0.2  # of the cells
-_SHARE_OF_RARITY = 0.75
+_SHARE_OF_RARITY = 0.25  # of a cell's rarity in its own column, which its surprise includes
 _MOST_LOG_RATIO = 12.0
 
 
@@ -53,12 +53,7 @@ class Networks:
         return self._mean("bottleneck", cells.inputs)
 
     def oddness(self, cells: Cells) -> Floats:
-        return self.oddness_of(self.signals(cells))
-
-    def oddness_of(self, signals: Floats) -> Floats:
-        return np.asarray(
-            (signals * self._task.signal_weights).sum(axis=1) - self._task.usual_oddness
-        )
+        return self._task.blend(self.signals(cells))
 
     def signals(self, cells: Cells) -> Floats:
         """Return four signs that a row is odd, which each catch what the others miss.
@@ -80,7 +75,7 @@ class Networks:
         return np.column_stack([noise / len(whitened), distance, rarity, surprise])
 
     def coordinates(self, cells: Cells) -> Floats:
-        """Return the rows as points. Only the imputer that shares the detectors' rows fills gaps."""
+        """Return the rows as points. Gaps are filled by the imputer of the detectors' rows."""
         first = self._task.members_with("imputer")[0]
         guesses = self._run(first, cells.inputs[cells.gaps.any(axis=1)])
         return self._features.coordinates(cells, guesses)

@@ -1,19 +1,16 @@
 """The plan of an autoencoder's fit: from a table to members, an anomaly score and its threshold."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightknit.core.data import DataSet, is_sparse
-from tightknit.encoding.block import EncoderConfig
-from tightknit.encoding.encoder import Encoder
+from tightknit.core.data import is_sparse
 from tightknit.encoding.text.bag_of_words import Topics
-from tightknit.model.summary import Summary
-from tightknit.model.task import Head
+from tightknit.model.task import Head, Task
 from tightknit.runtime.checks import check_limit
 from tightknit.runtime.diagnostics import InputError, counted, option
 from tightknit.tables.arrays import as_dense
@@ -24,12 +21,11 @@ from tightknit.tasks.autoencoding.finishing import finish_model
 from tightknit.tasks.autoencoding.members import member_runs, train_members
 from tightknit.tasks.autoencoding.settings import AutoencoderSettings
 from tightknit.tasks.autoencoding.task import Autoencoding
-from tightknit.training.fit import Encoded, Fit, FitPlan
+from tightknit.training.fit import FitPlan
 from tightknit.training.job import Job
 from tightknit.training.members.methods import BY_RECIPE
+from tightknit.training.plan.own_inputs import column_encoder, summarise_columns, without_rows
 from tightknit.training.plan.profile import Profile
-from tightknit.training.shared.baseline import Baseline
-from tightknit.training.shared.training_set import TrainingSet
 from tightknit.training.splits.folds import held_out_masks
 
 _LEAST_ROWS = 10
@@ -38,7 +34,7 @@ _TO_NARROW = f"Leave some columns out with {option('kinds')}."
 
 
 def autoencoding_plan(
-    make_job: partial[Job], rows: Rows, given: AutoencoderSettings, seed: int
+    make_job: Callable[[Rows, Task], Job], rows: Rows, given: AutoencoderSettings, seed: int
 ) -> FitPlan:
     """Return the plan. `make_job` makes the job from the rows and the task.
 
@@ -46,15 +42,14 @@ def autoencoding_plan(
     rows are scored exactly as new ones will be, and can set the threshold.
     """
     if len(rows) < _LEAST_ROWS:
-        raise InputError(
-            f"An autoencoder needs {_LEAST_ROWS} rows, and the table has {counted(len(rows), 'sample')}."
-        )
+        size = counted(len(rows), "sample")
+        raise InputError(f"An autoencoder needs {_LEAST_ROWS} rows, and the table has {size}.")
     check_limit(_WIDTH, len(rows.table.schema.kinds), _TO_NARROW)
     if is_sparse(rows.table.numbers):
         rows = replace(rows, table=replace(rows.table, numbers=as_dense(rows.table.numbers)))
     table, duties = rows.table, presets.choose_duties(given.preset)
     folds = _folds(len(rows), duties, seed)
-    encoder = Encoder.fit(table, EncoderConfig(max_one_hot=16, embed_categories=True))
+    encoder = column_encoder(table)
     topics = (block := encoder.block(Topics)) and replace(encoder, blocks=(block,))
     features = Features.fit(table.take(~folds[0]), topics or None)
     if not features.judged:
@@ -65,7 +60,7 @@ def autoencoding_plan(
     task = Autoencoding((), Head(), features, n_components, given.contamination, duties)
     job, recipe = make_job(rows, task), presets.shared_recipe(given.preset)
     recipe = job.checkpoint.stored_recipe(job, Profile(len(rows), features.n_columns)) or recipe
-    cells, describe = features.encode(table), partial(_described, encoder.without(Topics))
+    cells, describe = features.encode(table), partial(without_rows, encoder.without(Topics))
     return FitPlan(
         job,
         rows,
@@ -74,7 +69,7 @@ def autoencoding_plan(
         splitter=lambda _: folds,
         encoder=describe,
         method=BY_RECIPE,
-        preparations=[_summarise],
+        preparations=[summarise_columns],
         members=partial(member_runs, cells),
         trainer=partial(train_members, cells, folds[0]),
         postprocessors=[partial(finish_model, cells)],
@@ -88,15 +83,3 @@ def _folds(n_rows: int, duties: tuple[str, ...], seed: int) -> NDArray[np.bool_]
     masks = held_out_masks(n_rows, presets.held_out_share(n_rows), generator, None, None)
     own = list(islice(masks, duties.count("imputer")))
     return np.array([own[i] if duty == "imputer" else own[0] for i, duty in enumerate(duties)])
-
-
-def _described(encoder: Encoder, plan: FitPlan, folds: Any) -> Encoded:
-    """Return the encoder, which only describes the columns, and a training set with no rows."""
-    data, loss = DataSet(np.zeros((1, 1), np.float32), np.zeros((1, 1), np.float32)), plan.task.loss
-    baseline = Baseline(1, "identity", loss, data)
-    training = TrainingSet(plan.task, loss, "identity", data, baseline, None, plan.job.options)
-    return Encoded(encoder, training, folds)
-
-
-def _summarise(fit: Fit) -> None:
-    fit.model = replace(fit.model, summary=Summary.fit(fit.plan.rows.table, fit.model.encoder))

@@ -48,8 +48,9 @@ def member_recipe(
     """Return the hyperparameters of a member, and the rows in each of its epochs."""
     size = min(n_rows, _MOST_ROWS) / 3000
     n_steps = _STEPS[duty] * _EFFORTS[recipe.preset].steps
+    most = round(7 * max(1, size) ** 0.15)
     breadth = task.widths(duty)[0] ** 0.5
-    width = 16 * int(np.clip(round(0.85 * breadth * max(1, size) ** 0.125), 3, 16))
+    width = 16 * int(np.clip(round(0.85 * breadth * max(1, size) ** 0.125), 3, most))
     recipe = replace(recipe, hidden=(width, width), activation="silu", enriched=True)
     if duty == "noise detector":
         width = 16 * int(np.clip(round(0.6 * breadth), 4, 16))
@@ -83,6 +84,20 @@ def trimming(contamination: str | float, place: int) -> tuple[float, float]:
     must leave out more rows than there are anomalies. The detectors differ, so that rows which are
     only unusual are known to some of them.
     """
-    share = _USUAL_CONTAMINATION if isinstance(contamination, str) else contamination
+    share = _share_of_anomalies(contamination)
     trimmed = min(2.5 * share, share + 0.15, 0.5)
     return trimmed * (1.0, 1.0, 0.6)[place % 3], (0.5, 0.25)[place % 2]
+
+
+def signal_weights(contamination: str | float, share_of_labels: float) -> list[float]:
+    """Return the weights of a row's noise, distance, rarity and surprise in its oddness.
+
+    Noise and distance suit numbers. The surprise of single cells suits categories, but the cell
+    detector trains on every row, so it is trusted less when some of them are anomalies.
+    """
+    cleanness = max(0, 1 - _share_of_anomalies(contamination) / _USUAL_CONTAMINATION)
+    return [1.0, 0.5, 0.5, 0.25 + 0.6 * cleanness + 12 * share_of_labels]
+
+
+def _share_of_anomalies(contamination: str | float) -> float:
+    return _USUAL_CONTAMINATION if isinstance(contamination, str) else contamination

@@ -59,9 +59,10 @@ def write_report(
         np.random.default_rng(0).permutation(len(table))[:_MOST_POINTS], order[:_N_ROWS]
     )
     points = networks.over(table.take(shown), networks.components)
+    share = f"{is_outlier.sum():,} of {counted(len(table), 'row')}"
     values = facts | {
         "targets": [name],
-        "headline": f"{is_outlier.sum():,} of {counted(len(table), 'row')} ({is_outlier.mean():.1%}) are outliers.",
+        "headline": f"{share} ({is_outlier.mean():.1%}) are outliers.",
         "oddest": oddest,
         "first_reasons": [
             (list(kinds)[i], f"{counts[i]:,}", counts[i] / counts.max()) for i in commonest

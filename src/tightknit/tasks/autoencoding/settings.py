@@ -9,9 +9,9 @@ from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-from tightknit.model.settings import shared_setting
-from tightknit.runtime.checks import check_choice, check_count, check_flag, refuse_setting
-from tightknit.runtime.settings import Setting, setting
+from tightknit.model.settings import Settings, shared_setting
+from tightknit.runtime.checks import check_choice, check_flag, refuse_setting
+from tightknit.runtime.settings import Setting, setting, settings_of
 from tightknit.tables.rules import GivenFormats, Words
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def _parse_contamination(text: str) -> str | float:
     return text if text == "auto" else float(text)
 
 
-_N_COMPONENTS = Setting("N", "How many numbers transform gives for a row.", check_count, int)
+_N_COMPONENTS = settings_of(Settings)["n_components"]._replace(scope="")
 _CONTAMINATION = Setting(
     "X", "The share of anomalies in the training rows.", _check_contamination, _parse_contamination
 )

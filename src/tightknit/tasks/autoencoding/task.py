@@ -5,12 +5,12 @@ from typing import ClassVar, Literal, cast
 
 import numpy as np
 
-from tightknit.core.arrays import Floats
 from tightknit.metrics.intervals import Metric
 from tightknit.model.model import Model
 from tightknit.model.task import Task
 from tightknit.runtime.diagnostics import InputError
 from tightknit.runtime.stored_names import stored
+from tightknit.tasks.autoencoding.blend import SignalBlend
 from tightknit.tasks.autoencoding.features import Features
 from tightknit.tasks.autoencoding.metrics import METRICS
 from tightknit.tasks.autoencoding.whitening import Whitening
@@ -21,13 +21,11 @@ from tightknit.tasks.autoencoding.whitening import Whitening
 Duty = Literal["imputer", "cell detector", "noise detector", "bottleneck"]
 
 N_NOISE_LEVELS = 7
-N_SIGNALS = 4
 
 
 @stored(
     "autoencoding",
-    "names head features n_components contamination duties whitenings signal_weights "
-    "usual_score threshold",
+    "names head features n_components contamination duties whitenings blend threshold",
 )
 @dataclass(frozen=True)
 class Autoencoding(Task):
@@ -42,9 +40,7 @@ class Autoencoding(Task):
     contamination: str | float
     duties: tuple[Duty, ...]  # one for each member
     whitenings: tuple[Whitening, ...] = ()  # one for each noise detector
-    # A row's oddness is its signals times these, less `usual_oddness`.
-    signal_weights: Floats = field(default_factory=lambda: np.zeros(N_SIGNALS))
-    usual_oddness: float = 0.0
+    blend: SignalBlend = field(default_factory=SignalBlend)
     threshold: float = 0.0  # A row that is odder than this is an outlier.
 
     @property
@@ -85,13 +81,13 @@ class Autoencoding(Task):
     def check(self, model: Model) -> None:
         if self.features.schema != model.encoder.schema or not self.features.is_sound():
             raise ValueError("its variables do not match its columns.")
-        width, numbers = len(self.features.least_variances), [self.usual_oddness, self.threshold]
+        width = len(self.features.least_variances)
         if not (
             len(set(self.duties)) == 4
             and len(self.whitenings) == len(self.members_with("noise detector"))
             and all(whitening.is_sound(width) for whitening in self.whitenings)
-            and self.signal_weights.shape == (N_SIGNALS,)
-            and np.isfinite([*self.signal_weights, *numbers]).all()
+            and self.blend.is_sound()
+            and np.isfinite(self.threshold)
         ):
             raise ValueError("its anomaly score does not match its members.")
 

@@ -20,7 +20,7 @@ _FARTHEST = 1e6  # in spreads, so that no square overflows
 _RARITY_OUTSIDE = 4.0  # for each factor of e in the distance from the training range
 
 
-@stored("number_variable", "knots normal_scores rarities mean deviation median spread step")
+@stored("number_variable", "knots normal_scores rarities mean deviation median spread step tied")
 @dataclass(frozen=True)
 class NumberVariable:
     """A number's distribution in training. It discloses no row's value."""
@@ -33,6 +33,7 @@ class NumberVariable:
     median: float
     spread: float  # a deviation that outliers raise less
     step: float  # every value was a multiple of it, or 0
+    tied: float  # the share of the rows that hold the commonest value
 
     width = 1
 
@@ -56,9 +57,10 @@ class NumberVariable:
             spread = unit * 1.25 * np.abs(shrunk - median / unit).mean()
         known = column[~np.isnan(column)]
         step = next((s for s in (DAY, 1.0)[not is_date :] if not (known % s).any()), float(is_date))
-        return cls(
-            knots, scores, rarities, float(mean), float(deviation), median, float(spread), step
+        sizes = map(
+            float, (mean, deviation, median, spread, step, (up_to - below).max() / n_values)
         )
+        return cls(knots, scores, rarities, *sizes)
 
     def standardised(self, column: Floats) -> Floats:
         return _scaled(column, self.mean, self.deviation)
@@ -82,7 +84,7 @@ class NumberVariable:
         return np.asarray(_RARITY_OUTSIDE * np.log1p(2 * np.abs(distances)))
 
     def decoded(self, outputs: NDArray[Any]) -> Floats:
-        """Convert standardised outputs, of shape (rows, 1), to values that the column could hold."""
+        """Convert standardised outputs, of shape (rows, 1), to values that the column can hold."""
         values = self.mean + self.deviation * outputs[:, 0].astype(np.float64)
         values = np.clip(values, self.knots[0], self.knots[-1])
         return np.round(values / self.step) * self.step + 0.0 if self.step else values

@@ -1,7 +1,7 @@
 """The estimator that forecasts series."""
 
 from contextlib import ExitStack
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import narwhals as nw
@@ -10,7 +10,7 @@ import numpy as np
 from tightknit.estimators.trainable import Trainable
 from tightknit.files.options import Files
 from tightknit.inputs.training_rows import FitArguments, TrainingReader
-from tightknit.model.settings import Settings
+from tightknit.model.settings import shared_settings
 from tightknit.runtime.diagnostics import InputError, noting_warnings, option
 from tightknit.runtime.settings import checked_settings, documented
 from tightknit.runtime.threads import thread_limit
@@ -109,7 +109,7 @@ class Forecaster(SeriesPredictor, Trainable):
                 raise InputError(
                     f"A forecaster needs whole series, which {option('max_memory')} cannot hold."
                 )
-            task, settings = new_task(rows, origin, target, given), _shared_settings(given)
+            task, settings = new_task(rows, origin, target, given), shared_settings(given)
             job = Job(rows, task, TaskHooks(settings), settings, ColumnRoles(), origin, options)
             model = Fit(forecasting_plan(replace(job, checkpoint=checkpoint), given)).run()
             self._keep(model, len(rows), noted)
@@ -142,8 +142,3 @@ def _rules_of_roles(given: ForecasterSettings, target: str) -> Rules:
     roles = given.time_column, given.series_column, *given.known
     needed = tuple((str(name), "") for name in roles if name is not None)
     return Rules(tuple(kinds), needed=needed)
-
-
-def _shared_settings(given: ForecasterSettings) -> Settings:
-    names = {field.name for field in fields(Settings)}
-    return Settings(**{name: value for name, value in vars(given).items() if name in names})

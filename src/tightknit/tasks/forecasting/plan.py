@@ -6,10 +6,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from tightknit.core.data import DataSet
-from tightknit.encoding.block import EncoderConfig
-from tightknit.encoding.encoder import Encoder
-from tightknit.model.summary import Summary
 from tightknit.model.task import Head
 from tightknit.runtime.checks import check_limit
 from tightknit.runtime.diagnostics import InputError, advice, counted, option, warn
@@ -30,9 +26,8 @@ from tightknit.tasks.forecasting.windows import WindowMaker
 from tightknit.training.fit import Encoded, Fit, FitPlan
 from tightknit.training.job import Job
 from tightknit.training.members.methods import BY_RECIPE
+from tightknit.training.plan.own_inputs import column_encoder, summarise_columns, without_rows
 from tightknit.training.plan.profile import Profile
-from tightknit.training.shared.baseline import Baseline
-from tightknit.training.shared.training_set import TrainingSet
 from tightknit.training.splits.splitters import no_folds
 
 _LEAST_VALUES = 6
@@ -84,7 +79,7 @@ def forecasting_plan(job: Job, given: ForecasterSettings) -> FitPlan:
         splitter=no_folds,
         encoder=_describe_columns,
         method=BY_RECIPE,
-        preparations=[_summarise],
+        preparations=[summarise_columns],
         members=partial(window_runs, maker, cutoff, epoch_rows),
         trainer=train_in_two_stages,
         postprocessors=[partial(_backtest, maker, cutoff)],
@@ -121,16 +116,7 @@ def _check_history(panel: Panel, task: Forecasting) -> None:
 
 
 def _describe_columns(plan: FitPlan, folds: Any) -> Encoded:
-    """Return the encoder of the table's columns, with a training set that holds no rows of them."""
-    encoder = Encoder.fit(plan.rows.table, EncoderConfig(max_one_hot=16, embed_categories=True))
-    data, loss = DataSet(np.zeros((1, 1), np.float32), np.zeros((1, 1), np.float32)), plan.task.loss
-    baseline = Baseline(1, "identity", loss, data)
-    training = TrainingSet(plan.task, loss, "identity", data, baseline, None, plan.job.options)
-    return Encoded(encoder, training, folds)
-
-
-def _summarise(fit: Fit) -> None:
-    fit.model = replace(fit.model, summary=Summary.fit(fit.plan.rows.table, fit.model.encoder))
+    return without_rows(column_encoder(plan.rows.table), plan, folds)
 
 
 def _backtest(maker: WindowMaker, cutoff: int, fit: Fit) -> None:

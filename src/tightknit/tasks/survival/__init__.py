@@ -11,5 +11,4 @@ ENTRY = TaskEntry(
     estimator=f"{__name__}.estimator:SurvivalRegressor",
     is_implied_by=lambda flags: "event" in flags,
     target_flags=("event",),
-    prediction_flags=("at", "median"),
 )

@@ -20,6 +20,7 @@ from tightknit.training.fit import Encoded, Fit, FitPlan
 from tightknit.training.job import Job
 from tightknit.training.members.methods import BY_RECIPE
 from tightknit.training.postprocess.held_out import measure_importances
+from tightknit.training.postprocess.narrowing import narrowing
 from tightknit.training.shared.baseline import Baseline
 from tightknit.training.shared.monotone import MonotoneConstraints
 from tightknit.training.shared.training_set import TrainingSet
@@ -61,7 +62,7 @@ def distillation_plan(teacher: Model, job: Job, hidden: tuple[int, ...] | None) 
         splitter=no_folds,
         method=BY_RECIPE,
         preparations=[],
-        postprocessors=[measure_importances, partial(_compare, teacher, unseen)],
+        postprocessors=[measure_importances, partial(_compare, teacher, unseen), *narrowing(job)],
     )
 
 

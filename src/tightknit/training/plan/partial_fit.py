@@ -84,6 +84,9 @@ class FirstBatch(Planner):
         if job.settings.checkpoint:
             reason = "partial_fit keeps no checkpoint, since each call has other rows"
             yield Conflict("checkpoint", "partial_fit", reason)
+        if job.settings.n_components:
+            reason = "partial_fit cannot narrow transform, since each call would give other axes"
+            yield Conflict("n_components", "partial_fit", reason)
         if job.settings.metric and not job.earlier:
             reason = f"partial_fit cannot begin with {option('metric')}, as it holds no rows out"
             yield Conflict("metric", "partial_fit", reason)
@@ -184,6 +187,7 @@ class LaterBatch(FirstBatch):
             old,
             recipe=fit.plan.recipe,
             task=fit.plan.task,
+            projection=None,
             readout=_followed(self.earlier, fit.training),
             summary=summary and summary.including(table, encoder),
             held_out_scores={},
