@@ -179,13 +179,18 @@ def reasons(arguments: argparse.Namespace) -> None:
 
 
 def scoring(arguments: argparse.Namespace) -> None:
-    """Time the scoring of 100,000 rows, which are a table's rows with a little noise."""
+    """Time the scoring of 100,000 rows, which are a table's rows with a little noise.
+
+    The five nearest neighbours are found by a k-d tree or by brute force, whichever is quicker.
+    """
     found, generator = {}, np.random.default_rng(0)
     for name, train, *_ in anomaly_tables(arguments):
         train = (train - train.mean(axis=0)) / np.where(np.ptp(train, axis=0), train.std(axis=0), 1)
         old, new = (generator.choice(train, 100_000) for _ in range(2))
         old, new = (rows + generator.normal(0, 0.05, rows.shape) for rows in (old, new))
-        model, index = models(arguments)[0].fit(old), NearestNeighbors(n_neighbors=5).fit(old)
+        model = models(arguments)[0].fit(old)
+        indices = [NearestNeighbors(algorithm=name).fit(old) for name in ("kd_tree", "brute")]
+        index = min(indices, key=lambda each: timed(each.kneighbors, new[:500])[1])
         seconds = timed(model.score_samples, new)[1], timed(index.kneighbors, new)[1]
         found[f"{name} ({train.shape[1]} columns)"] = *seconds, seconds[1] / seconds[0]
     table = pd.DataFrame(found, ["our seconds", "neighbours' seconds", "times as fast"]).T

@@ -38,7 +38,7 @@ def test_links_lead_somewhere(page):
 
 
 if __name__ == "__main__":
-    for name in "guide.md", "forecasting.md", "survival.md":
+    for name in "guide.md", "forecasting.md", "survival.md", "autoencoder.md":
         with tempfile.TemporaryDirectory() as folder:
             run(ROOT / "docs" / name, folder)
             for plot in Path(folder).glob("*.png"):

@@ -69,6 +69,7 @@ FEATURES = {
         "warm_start": True,
         "earlier": {"quantiles": (0.4, 0.6)},
     },
+    "n_components": {"n_components": 2},
     "partial_fit": {"partial_fit": "first"},
     "partial_fit after fit": {"partial_fit": "later"},
 }

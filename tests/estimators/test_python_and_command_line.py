@@ -12,7 +12,7 @@ import pytest
 from cases import smooth_table, without_intervals
 from sklearn import metrics
 
-from tightknit import Classifier, DataWarning, Files, Forecaster, Regressor, load
+from tightknit import Autoencoder, Classifier, DataWarning, Files, Forecaster, Regressor, load
 from tightknit.cli.flags import SETTINGS
 
 QUICK = {"hidden": (16,), "epochs": 15, "n_members": 2, "n_jobs": 1, "random_state": 0}
@@ -107,11 +107,12 @@ def test_each_door_words_a_mistake_in_its_own_terms(run, text, settings, in_pyth
 
 
 def test_every_setting_is_a_keyword_and_a_flag(run):
-    estimators = Classifier(), Regressor(), Forecaster(1, time_column=0)
+    estimators = Classifier(), Regressor(), Forecaster(1, time_column=0), Autoencoder()
     assert set(SETTINGS) == {name for each in estimators for name in each.get_params()}
     text = run("train", "--help").out
     absent = [name for name in SETTINGS if f"--{name.replace('_', '-')}" not in text]
-    assert absent == ["monotone", "kinds", "warm_start", "verbose"]  # their flags have other names
+    # Their flags have other names, and the command `impute` stands for the last.
+    assert absent == ["monotone", "kinds", "warm_start", "verbose", "as_imputer"]
 
 
 def test_a_report_needs_rows_or_an_assessed_fit(tmp_path):

@@ -53,7 +53,7 @@ def test_the_fixtures_hold_nearly_every_record():
     stored = b"".join(storage.to_bytes(storage.read(path)[0]) for path in paths)
     absent = {name for name in our_records() if f'"record": "{name}"'.encode() not in stored}
     unreleased = {"forecasting", "frequency", "covariates", "window", "bands"}
-    unreleased |= {"survival", "survival_timeline", "projection", "autoencoding", "whitening"}
+    unreleased |= {"survival", "survival_timeline", "principal_axes", "autoencoding", "whitening"}
     unreleased |= {"autoencoder_features", "number_variable", "label_variable", "signal_blend"}
     assert absent - unreleased == {
         "sentences",

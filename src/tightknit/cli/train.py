@@ -128,7 +128,7 @@ def train(
     _save(model, out, quiet)
     rows = in_files = with_targets(test_files, model) if test_files else ()
     if tested:
-        rows = (tested.table, tested.y)[: len(in_files)]
+        rows = (tested.table, tested.y) if in_files[1:] else (tested,)
     if test:
         show(as_lines(model.evaluate(*(in_files if files.max_memory else rows))))
     if report:

@@ -18,7 +18,7 @@ from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.text.pretrained import encoding_with
 from tightknit.metrics.intervals import Scores
 from tightknit.model.members import Member, Readout
-from tightknit.model.projection import Projection
+from tightknit.model.principal_axes import PrincipalAxes
 from tightknit.model.recipe import Recipe
 from tightknit.model.seen_rows import RowFilter
 from tightknit.model.settings import Settings
@@ -77,7 +77,7 @@ class Model:
     importances: NDArray[np.floating] | None = None  # of the encoder's columns
     record: FitRecord | None = None
     distillation: dict[str, float] | None = None  # how it compares with the model that it imitates
-    projection: Projection | None = None  # of the learned features
+    projection: PrincipalAxes | None = None  # of the learned features
 
     @property
     def n_outputs(self) -> int:

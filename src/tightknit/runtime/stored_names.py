@@ -20,6 +20,8 @@ def stored(name: str, field_names: str) -> Callable[[type[T]], type[T]]:
     """
 
     def register(kind: Any) -> Any:
+        if name in RECORDS and RECORDS[name][0].__module__ != kind.__module__:
+            raise TypeError(f"Two classes are stored as {name!r}.")
         attributes = [field.name for field in fields(kind)]
         RECORDS[name] = kind, dict(zip(field_names.split(), attributes, strict=True))
         RECORD_NAMES[kind] = name

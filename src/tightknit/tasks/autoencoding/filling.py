@@ -25,6 +25,13 @@ from tightknit.tasks.autoencoding.networks import Networks
 Placed = dict[int, Gaps]  # by the column's position in the user's table
 
 
+class FillingWatch(DriftWatch):
+    """A watch for drift in a table whose gaps are to be filled, and so are no cause for warning."""
+
+    def _new_gaps(self, gaps: dict[int, int]) -> Iterator[tuple[int, str]]:
+        return iter(())
+
+
 def gaps_of(table: Table, networks: Networks) -> list[Gaps]:
     """Return the gaps that can be filled, for each column that has any."""
     table = replace(table, numbers=as_dense(table.numbers)) if is_sparse(table.numbers) else table
@@ -60,7 +67,7 @@ def filled_table(X: Any, gaps: list[Gaps], model: Model) -> Any:
 
 def filled_files(source: Source, model: Model, networks: Networks) -> Iterator[Any]:
     """Yield each chunk of the files as an Arrow table, with every column and its gaps filled."""
-    reader, watch = model.reader, DriftWatch(model)
+    reader, watch = model.reader, FillingWatch(model)
     for parser in reader.parsers(
         source, watch.notes, model.row_bytes, may_be_empty=True, as_written=True
     ):

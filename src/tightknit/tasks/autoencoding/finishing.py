@@ -7,7 +7,7 @@ import numpy as np
 
 from tightknit.model.members import Member
 from tightknit.model.model import Model
-from tightknit.model.projection import Projection
+from tightknit.model.principal_axes import PrincipalAxes
 from tightknit.tasks.autoencoding.blend import SignalBlend
 from tightknit.tasks.autoencoding.features import Cells
 from tightknit.tasks.autoencoding.members import CorruptedRun
@@ -63,7 +63,7 @@ def _encoding_half(member: Member) -> Member:
 
 def _on_principal_axes(member: Member, components: Any) -> Member:
     """Return the member with its outputs centred and uncorrelated, from the most varied down."""
-    projection = Projection.fit(components, components.shape[1])
+    projection = PrincipalAxes.fit(components, components.shape[1])
     size = np.sqrt(max(components.var(axis=0).mean(), 1e-12))
     centre, axes = projection.centre, projection.axes / size
     views, last = member.architecture.views(theta := member.theta.copy()), _ENCODING_LAYERS - 1

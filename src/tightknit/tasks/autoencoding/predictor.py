@@ -89,11 +89,13 @@ class TablePredictor(AutoencoderSettings, FittedModel):
         """
         import pyarrow as pa
 
-        from tightknit.tasks.autoencoding.filling import filled_table, gaps_of
+        from tightknit.tasks.autoencoding.filling import FillingWatch, filled_table, gaps_of
 
         if isinstance(X, Files):
             return pa.concat_tables(self.impute_batches(X), promote_options="permissive")
-        return filled_table(X, gaps_of(self._table(X), self._networks), self._fitted)
+        table = self._reader.table(model := self._fitted, X, watch := FillingWatch(model))
+        watch.warn()
+        return filled_table(X, gaps_of(table, self._networks), model)
 
     def impute_batches(self, X: Files) -> Iterator[Any]:
         """Yield files of any size with their gaps filled, as one Arrow table for each chunk.
@@ -162,7 +164,7 @@ class TablePredictor(AutoencoderSettings, FittedModel):
         return scores["network"] | {"outliers": float(np.mean(self.predict(table) < 0))}
 
     def report(
-        self, path: str | os.PathLike[str], X: Any = None, *, name: str = "the rows given"
+        self, path: str | os.PathLike[str], X: Any = None, *, name: str = "the table"
     ) -> None:
         """Write an HTML report: the oddest rows with their reasons, and a map of the table.
 
@@ -173,7 +175,7 @@ class TablePredictor(AutoencoderSettings, FittedModel):
         path : path
         X : array, sparse matrix, data frame or Files, optional
             After `fit(X, assess=True)` it may be left out, and the page is about the training rows.
-        name : str, default="the rows given"
+        name : str, default="the table"
             The name of X on the page.
         """
         require("report")
@@ -182,6 +184,8 @@ class TablePredictor(AutoencoderSettings, FittedModel):
         model, rows = self._fitted, self._held_out
         if isinstance(X, Files):  # The page cites each row's line.
             rows = Rows.concatenated(list(self._reader.scored_rows(model, X, None, None, True)))
+        elif isinstance(X, Rows):  # from the command line, which has read the file
+            rows = X
         elif X is not None:
             rows = Rows.of(table := self._table(X), no_targets(len(table)))
         if rows is None or not len(rows):
@@ -221,7 +225,7 @@ class TablePredictor(AutoencoderSettings, FittedModel):
         return Networks(self._fitted, self._hardware)
 
     def _table(self, X: Any) -> Table:
-        return self._reader.table(self._fitted, X)
+        return self._reader.table(self._fitted, X.table if isinstance(X, Rows) else X)
 
     def _batch_columns(self, n_reasons: int, flagged_only: bool, table: Table) -> Predicted:
         networks, scores = self._networks, self.score_samples(table)

@@ -22,7 +22,7 @@ class OddCells:
     Attributes
     ----------
     values : ndarray of shape (rows, columns)
-        Each cell's surprise, given the rest of its row. It is 0 for a gap.
+        Each cell's surprise, given the rest of its row. It is 0 for a gap, or an expected value.
     expected : ndarray of shape (rows, columns)
         What `impute` would put in each cell, if it alone were missing.
     data : ndarray of shape (rows, columns)
@@ -60,19 +60,25 @@ def odd_cells(table: Table, networks: Networks, n_wanted: int | None = None) -> 
     """Return the odd cells of a table. With `n_wanted`, only so many a row get expected values."""
     table = replace(table, numbers=dense(table.numbers))
     surprises, data = networks.over(table, networks.surprises), cells_of(table)
-    is_wanted = np.argsort(np.argsort(-surprises, axis=1, kind="stable"), axis=1) < (
-        n_wanted or np.inf
-    )
     expected, first = np.full_like(data, np.nan), 0
     for cells in networks.chunks(table):
-        for i, kind in enumerate(table.schema.kinds):
-            rows = np.flatnonzero(is_wanted[first : first + len(cells.gaps), i])
-            values = networks.expected(cells.inputs[rows], i)
-            if kind == "date":
-                values = cells_of(Table.of([(kind, values)], None))[:, 0]
-            expected[first + rows, i] = values
-        first += len(cells.gaps)
+        span, first = slice(first, stop := first + len(cells.gaps)), stop
+        is_done = np.zeros(cells.gaps.shape, bool)
+        while (is_due := _are_oddest(surprises[span], n_wanted) & ~is_done).any():
+            for i in np.flatnonzero(is_due.any(axis=0)).tolist():
+                values = networks.expected(cells.inputs[is_due[:, i]], i)
+                if table.schema.kinds[i] == "date":
+                    values = cells_of(Table.of([("date", values)], None))[:, 0]
+                expected[span][is_due[:, i], i] = values
+            # The very value that was expected is no reason, and the next oddest takes its place.
+            surprises[span][is_due & (expected[span] == data[span])] = 0
+            is_done |= is_due
     return OddCells(surprises, expected, data, list(table.schema.by_name()))
+
+
+def _are_oddest(surprises: Floats, n_cells: int | None) -> NDArray[np.bool_]:
+    ranks = np.argsort(np.argsort(-surprises, axis=1, kind="stable"), axis=1)
+    return ranks < (n_cells or np.inf)
 
 
 def reason_columns(

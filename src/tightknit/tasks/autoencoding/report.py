@@ -51,9 +51,8 @@ def write_report(
             (rows.places.describe(row), f"{-oddness[row]:.3g}", bool(is_outlier[row]), cells)
         )
     flagged = table.take(order[: min(int(is_outlier.sum()), _MOST_EXPLAINED)])
-    counts = np.bincount(
-        networks.over(flagged, networks.surprises).argmax(axis=1), minlength=len(kinds)
-    )
+    surprises = odd_cells(flagged, networks, 1).values
+    counts = np.bincount(surprises[surprises.any(axis=1)].argmax(axis=1), minlength=len(kinds))
     commonest = [i for i in np.argsort(-counts, kind="stable")[:_MOST_BARS] if counts[i]]
     shown = np.union1d(
         np.random.default_rng(0).permutation(len(table))[:_MOST_POINTS], order[:_N_ROWS]

@@ -32,7 +32,7 @@ def train_ensemble(runs: list[MemberRun], training: TrainingSet, deadline: Deadl
     If each target has its own members, the time is divided evenly among the targets.
     """
     options, targets = training.options, list(dict.fromkeys(run.recipe.target for run in runs))
-    n_runs = 1 + runs[-1].number
+    n_runs = max(1 + runs[-1].number, runs[0].recipe.n_members)  # Some may be in a later stage.
     with showing_progress(options.verbose, n_runs, runs[0].recipe.epochs, deadline) as progress:
         for run in runs:
             run.progress = progress

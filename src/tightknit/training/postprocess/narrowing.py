@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tightknit.model.projection import Projection
+from tightknit.model.principal_axes import PrincipalAxes
 from tightknit.runtime.checks import check_limit
 from tightknit.training.fit import Fit, Step
 from tightknit.training.job import Job
@@ -22,6 +22,6 @@ def narrowing(job: Job) -> list[Step]:
         table = fit.plan.rows.table
         sample = table.take(np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS])
         features = fit.model.features(sample, job.options.hardware)
-        fit.model = replace(fit.model, projection=Projection.fit(features, n_components))
+        fit.model = replace(fit.model, projection=PrincipalAxes.fit(features, n_components))
 
     return [narrow]

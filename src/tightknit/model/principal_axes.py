@@ -10,16 +10,16 @@ from tightknit.core.arrays import Floats
 from tightknit.runtime.stored_names import stored
 
 
-@stored("projection", "centre axes")
+@stored("principal_axes", "centre axes")
 @dataclass(frozen=True)
-class Projection:
+class PrincipalAxes:
     """A map of points onto their principal axes, from the one along which they vary most."""
 
     centre: Floats
     axes: Floats  # (features, components)
 
     @classmethod
-    def fit(cls, points: NDArray[Any], n_components: int) -> "Projection":
+    def fit(cls, points: NDArray[Any], n_components: int) -> "PrincipalAxes":
         """Return the projection. Components beyond the rows or columns of `points` are always 0."""
         centre = points.mean(axis=0, dtype=np.float64)
         axes = np.linalg.svd(offsets := points - centre, full_matrices=False).Vh[:n_components].T
