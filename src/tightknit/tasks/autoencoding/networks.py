@@ -118,7 +118,7 @@ class Networks:
         # The odds that a cell was swapped are its chance in any row, over its chance in this one.
         log_odds = self._mean("cell detector", cells.inputs[:, self._features.judged_inputs])
         log_ratios = np.minimum(log_odds - _PRIOR_LOG_ODDS, _MOST_LOG_RATIO)
-        softened = np.logaddexp(0, log_ratios + _SHARE_OF_RARITY * inside)
+        softened = np.log1p(np.exp(log_ratios + _SHARE_OF_RARITY * inside, dtype=np.float32))
         return np.where(cells.gaps, 0, softened + outside)
 
     def _decoded(self, outputs: NDArray[Any], column: int) -> NDArray[Any]:
