@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tightknit.mathematics.network import Network as Network
     from tightknit.mathematics.objective import Objective as Objective
     from tightknit.precompiling import precompile as precompile
+    from tightknit.serving import asgi_app as asgi_app
     from tightknit.tasks.autoencoding.estimator import Autoencoder as Autoencoder
     from tightknit.tasks.classification.estimator import Classifier as Classifier
     from tightknit.tasks.forecasting.estimator import Forecaster as Forecaster
@@ -35,6 +36,7 @@ _HOMES = {entry.public_name: entry.estimator for entry in _catalogue.TASKS} | {
     "Objective": "tightknit.mathematics.objective:Objective",
     "Result": "tightknit.mathematics.minimize:Result",
     "approximate": "tightknit.approximation.search:approximate",
+    "asgi_app": "tightknit.serving:asgi_app",
     "load": "tightknit.loading:load",
     "minimize": "tightknit.mathematics.minimize:minimize",
     "precompile": "tightknit.precompiling:precompile",

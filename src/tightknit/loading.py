@@ -16,12 +16,12 @@ from tightknit.tasks.catalogue import import_tasks
 from tightknit.tasks.entry import TaskEntry
 
 if TYPE_CHECKING:
-    from tightknit import Classifier, Forecaster, Regressor, SurvivalRegressor
+    from tightknit import Autoencoder, Classifier, Forecaster, Regressor, SurvivalRegressor
 
 
 def load(
     path: storage.PathOrFile, *, text_model: str | os.PathLike[str] | None = None
-) -> "Classifier | Regressor | Forecaster | SurvivalRegressor | Approximation":
+) -> "Classifier | Regressor | Forecaster | SurvivalRegressor | Autoencoder | Approximation":
     """Open what `save` wrote, in this release or an earlier one. No code from the file is run.
 
     Parameters
@@ -33,7 +33,7 @@ def load(
 
     Returns
     -------
-    Classifier, Regressor, Forecaster, SurvivalRegressor or Approximation
+    Classifier, Regressor, Forecaster, SurvivalRegressor, Autoencoder or Approximation
 
     Examples
     --------

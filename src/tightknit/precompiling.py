@@ -9,6 +9,7 @@ import numpy as np
 from tightknit.inspection.background import typical_rows
 from tightknit.kernels.cache import writable_folder
 from tightknit.loading import load_predictor
+from tightknit.prediction.fitted import FittedModel
 from tightknit.prediction.predictor import Predictor
 from tightknit.runtime.diagnostics import without_warnings
 from tightknit.tables.table import Table
@@ -43,18 +44,26 @@ def precompile(*models: str | os.PathLike[str]) -> Path:
     folder = writable_folder()
     with without_warnings():
         for path in models:
-            if not isinstance(predictor := load_predictor(path), Predictor):
+            if not isinstance(predictor := load_predictor(path), FittedModel):
                 raise ValueError(
                     f"{path} holds a function's approximation, which needs no kernels."
                 )
-            _predict_in_every_way(predictor)
+            compile_predictions(predictor)
         if not models:
             _fit_every_kind_of_table()
     return folder
 
 
-def _predict_in_every_way(predictor: Predictor) -> None:
+def compile_predictions(predictor: FittedModel) -> None:
+    """Run a model in every way that has its own kernels."""
     model, hardware = predictor._fitted, predictor._hardware
+    if not isinstance(predictor, Predictor):  # Its task makes the members' inputs.
+        for member, predict in zip(
+            model.members, model.predictors("scores", hardware), strict=True
+        ):
+            for n_rows in (1, _N_ROWS):
+                predict(np.zeros((n_rows, member.architecture.n_features), model.recipe.dtype))
+        return
     typical = typical_rows(model)
     for n_rows in (1, _N_ROWS):  # A few rows have a program of their own.
         rows = typical.take(np.arange(n_rows) % len(typical))
@@ -86,4 +95,4 @@ def _fit_every_kind_of_table() -> None:
         for kind, y in targets:
             for batch_size in (16, 64):  # Only the larger may use bfloat16, or skip zeros.
                 model = kind(epochs=1, n_members=1, batch_size=batch_size, random_state=0)
-                _predict_in_every_way(model.fit(X, y))
+                compile_predictions(model.fit(X, y))

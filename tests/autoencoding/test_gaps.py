@@ -1,12 +1,15 @@
 """Filling gaps: the right values, in the table's own form, with no other cell changed."""
 
+import datetime as dt
 import io
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from orders import autoencoder, fitted, orders, with_gaps
 from sklearn.linear_model import LinearRegression
@@ -140,3 +143,94 @@ def test_it_is_an_imputer_in_a_pipeline():
     assert 1 - pipeline.score(X, y) < (1 - by_means.score(means, y)) / 2
     assert pipeline[:1].get_feature_names_out().tolist() == list(X)
     assert pipeline[0].set_output(transform="pandas").transform(X).columns.equals(X.columns)
+
+
+def test_an_imputers_columns_come_in_the_order_of_their_names():
+    X = HOLED[["price", "units", "total"]]
+    model = autoencoder(as_imputer=True).set_output(transform="pandas").fit(X)
+    assert model.transform(HOLED[HOLED.columns[::-1]]).equals(model.transform(X))
+
+
+def test_several_files_are_aligned_by_name_or_refused(run):
+    fitted().save("m")
+    HOLED.to_csv("a.csv", index=False)
+    HOLED[HOLED.columns[::-1]].to_csv("b.csv", index=False)
+    header, *rows = run("impute", "m", "a.csv", "b.csv").out.splitlines()
+    assert header.split(",") == list(HOLED) and rows[:300] == rows[300:]
+    HOLED.assign(note="x").to_csv("c.csv", index=False)
+    assert "differ in the columns 'note'" in run("impute", "m", "a.csv", "c.csv", status=2).err
+    HOLED.to_parquet("d.parquet")
+    assert "one at a time" in run("impute", "m", "a.csv", "d.parquet", status=2).err
+
+
+def test_columns_of_any_type_are_copied_exactly(run):
+    noon = dt.datetime(2024, 1, 1, 12, tzinfo=dt.UTC)
+    others = {
+        "id": [2**60 + 1, None],
+        "sum": [Decimal("12345678901234567.89"), None],
+        "at": pa.array([noon, None], pa.timestamp("ms", "Europe/Paris")),
+        "took": [dt.timedelta(days=1), None],
+        "bytes": [b"\xff", None],
+        "nested": [{"a": 1}, None],
+        "change": ["-$23.02", "-4.6%"],
+    }
+    table = pa.table(pa.Table.from_pandas(HOLED[:2]).to_pydict() | others)
+    pq.write_table(table, "in.parquet")
+    fitted().save("m")
+    run("impute", "m", "in.parquet", "-o", "out.parquet")
+    assert (
+        pq.read_table("out.parquet")
+        .select(others)
+        .equals(pq.read_table("in.parquet").select(others))
+    )
+    text = run("impute", "m", "in.parquet").out
+    assert f",{2**60 + 1},12345678901234567.89,2024-01-01 13:00:00.000+0100," in text
+    assert ",-$23.02\n" in text and ",-4.6%\n" in text
+    pl.from_arrow(table.select([*HOLED, "id"])).write_ndjson("in.jsonl")
+    assert f",{2**60 + 1}\n" in run("impute", "m", "in.jsonl").out
+
+
+X_VALUES = np.random.default_rng(0).uniform(1, 9, 300)
+SPELLINGS = {
+    "percent": (lambda x: f"{10 * x:.1f}%", r"[\d.]+%"),
+    "area": (lambda x: f"{10 * x:.1f} m2", r"[\d.]+ m2"),
+    "clock": (lambda x: f"{int(x):02}:{int(x % 1 * 60):02}", r"0\d:\d\d"),
+    "duration": (lambda x: f"{int(x)}h {int(x % 1 * 60)}m", r"\dh \d+m \d+s"),
+    "long date": (
+        lambda x: f"{dt.date(2024, 1, 1) + dt.timedelta(int(30 * x)):%B %d, %Y}",
+        r"\w+ \d+, 2024",
+    ),
+    "time": (lambda x: dt.time(int(x), int(x % 1 * 60)), None),
+    "timedelta": (lambda x: dt.timedelta(milliseconds=round(50 * x)), None),
+    "decimal": (lambda x: Decimal(f"{x / 10:.2f}"), None),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_a_fill_is_read_back_as_the_value_that_was_meant(name):
+    spell, pattern = SPELLINGS[name]
+    table = pl.DataFrame({"x": X_VALUES, "cell": list(map(spell, X_VALUES))})
+    model = autoencoder().fit(table)
+    holed = table.with_columns(cell=pl.when(pl.int_range(300) >= 20).then("cell"))
+    for rows in holed, holed[:20]:  # The second has no cell to be like.
+        filled = model.impute(rows)[:20]
+        assert filled.schema == table.schema and not filled["cell"].has_nulls()
+        found, truth = (model._table(each).numbers[:, 1] for each in (filled, table[:20]))
+        assert np.abs(found - truth).mean() < 0.15 * truth.std()
+    assert not pattern or model.impute(holed)["cell"][:20].str.contains(f"^{pattern}$").all()
+
+
+def test_a_cell_that_cannot_be_read_is_kept():
+    table = pd.DataFrame({"x": X_VALUES, "cell": ["<0.5", *map(str, X_VALUES[1:])]})
+    model = autoencoder(kinds={"cell": "number"}).fit(table)
+    filled = model.impute(pd.DataFrame({"x": 5.0, "cell": [">1000", None, "4.9"]})).cell
+    assert filled[0] == ">1000" and float(filled[1]) == pytest.approx(5, abs=0.5)
+
+
+def test_a_fill_keeps_its_columns_sign_and_must_fit_its_type():
+    x = np.random.default_rng(0).uniform(0, 10, 200)
+    model = autoencoder().fit(pl.DataFrame({"x": x, "y": 100 * x}))
+    assert model.impute({"x": -50.0, "y": None})["y"] >= 0
+    narrow = pl.DataFrame({"x": [7.0, 1.0], "y": pl.Series([None, 100], dtype=pl.UInt8)})
+    with pytest.raises(ValueError, match="uint8, which cannot hold"):
+        model.impute(narrow)

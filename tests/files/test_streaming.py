@@ -15,7 +15,7 @@ from sklearn import metrics
 import tightknit
 from tightknit import Classifier, Files, Regressor
 from tightknit.files.formats.columnar import read_parquet
-from tightknit.files.reading import Portion
+from tightknit.files.reading import Reading
 from tightknit.runtime import budget
 from tightknit.training.members.run import MemberRun
 
@@ -124,7 +124,7 @@ def test_parquet_types_mean_what_they_do_in_a_data_frame(unit):
 def test_a_period_in_a_parquet_file_is_spelled_as_pandas_does(unit):
     periods = pd.period_range("1969-12-29", periods=6, freq=unit) - 2
     path = Path(save(pd.DataFrame({"when": [*periods, pd.NaT]}), "data.parquet"))
-    [sheet] = read_parquet(path, "data.parquet", Portion())
+    [sheet] = read_parquet(path, Reading("data.parquet", Files(path)))
     assert sheet.columns["when"].to_pylist() == [*map(str, periods), None]
 
 

@@ -18,6 +18,7 @@ from tightknit.cli.export import export
 from tightknit.cli.impute import impute
 from tightknit.cli.inspect import inspect
 from tightknit.cli.predict import predict
+from tightknit.cli.serve import serve
 from tightknit.cli.terminal import MISTAKES, Warnings, drop_unwritten_messages, show, tell, worded
 from tightknit.cli.train import train
 
@@ -76,5 +77,5 @@ def tightknit(
     """Train fully-connected neural networks on tables."""
 
 
-for command in (train, predict, impute, evaluate, check, inspect, export, distill, compile):
+for command in (train, predict, impute, evaluate, check, serve, inspect, export, distill, compile):
     app.command()(command)

@@ -1,9 +1,12 @@
 """The `check` command, which compares a table's columns with the training data's."""
 
 import datetime as dt
+from pathlib import Path
 from typing import Any
 
-from tightknit.cli.files import load_model
+from typer import Exit
+
+from tightknit.cli.files import check_output, load_model
 from tightknit.cli.flags import RUNNING, Data, ModelPath, flag, split, with_flags
 from tightknit.cli.terminal import aligned, as_json, show
 
@@ -15,17 +18,24 @@ def check(
     model: ModelPath,
     data: Data,
     is_json: bool = flag("", "Print one JSON object.", "--json"),
+    report: Path | None = flag("FILE.html", "Write a page with charts."),
+    fail_on_change: bool = flag("", "Exit with status 1 on any finding.", "--fail-on-change"),
     **flags: Any,
 ) -> None:
-    """Compare each column of a table with the one that a model was trained on."""
+    """Compare a table's columns, and a model's predictions for it, with those of training."""
     files, settings = split(data, flags)
-    columns = load_model(model, **settings).check(files)
-    if is_json:
-        show(as_json(columns))
-        return
+    if report:
+        check_output(report, [model], [files])
+    columns = load_model(model, **settings).check(files, report=report)
+    show(as_json(columns) if is_json else _as_text(columns))
+    if fail_on_change and any(facts["findings"] for facts in columns.values()):
+        raise Exit(1)
+
+
+def _as_text(columns: dict[str, dict[str, Any]]) -> str:
     findings = [(f"{name}:", text) for name, facts in columns.items() for text in facts["findings"]]
-    show(aligned([_HEADER, *(_row(name, facts) for name, facts in columns.items())]))
-    show("\n" + (aligned(findings) or "No column has changed enough for a warning."))
+    table = aligned([_HEADER, *(_row(name, facts) for name, facts in columns.items())])
+    return f"{table}\n\n{aligned(findings) or 'No column has changed enough for a warning.'}"
 
 
 def _row(name: str, facts: dict[str, Any]) -> list[str]:

@@ -67,6 +67,17 @@ def warn_of_drift(model: Model, table: Table, n_unusual: float | None, is_array:
         watch.warn()
 
 
+def count_unusual(model: Model, numbers: NDArray[Any]) -> int | None:
+    """Return `n_unusual` for `warn_of_drift`, where no compiled pipeline has counted it."""
+    if not (summary := model.summary):
+        return None
+    low, high = summary.numbers.usual_bounds
+    is_usual = (numbers >= low) & (numbers <= high)
+    if np.count_nonzero(is_usual) < numbers.size:
+        is_usual |= np.isnan(numbers) & (summary.n_missing[model.encoder.schema.numeric] > 0)
+    return int(numbers.size - np.count_nonzero(is_usual))
+
+
 def _has_odd_labels(model: Model, position: int, column: Categories) -> bool:
     """Return whether a few rows of a column have a label that the model lacks, or new gaps."""
     if not all(map(model.encoder.vocabularies[position].place.__contains__, column.labels)):
@@ -218,8 +229,10 @@ class DriftWatch:
                     and max(unseen.values()) <= usual.most_of_a_rare
                 ):
                     continue
-                # Good-Turing estimate: new categories are about as frequent as those seen once.
-                share = (usual.n_rare_rows + int(np.count_nonzero(usual.counts == 1))) / n_trained
+                # Good-Turing estimate: the categories that were too rare to keep, or unseen, are as
+                # frequent as the rare ones were, together with those that were seen once more.
+                least = usual.most_of_a_rare + 1
+                share = (usual.n_rare_rows + least * int(np.sum(usual.counts == least))) / n_trained
             else:  # A model with no summary has no counts of rare categories.
                 share = 0.0 if one_hot and i in one_hot.vocabularies else 0.2
             if self._is_many(count, share, 0.01 if share else 0.001):

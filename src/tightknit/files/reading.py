@@ -18,6 +18,7 @@ class Expected(NamedTuple):
     widths: Mapping[str, int] = {}  # the lengths of a model's numeric lists, by column
     missing: Collection[str] = ()  # the words for no value, in any column
     needs_every_row: bool = False  # warn even of empty rows that are skipped at the end of the file
+    as_written: bool = False  # keep what is needed to copy the table exactly
 
 
 class Portion(NamedTuple):

@@ -140,10 +140,10 @@ class InputSchema(TableReader):
         `extra` is the number of bytes that each row will need besides its cells. `kept` names
         further columns that the caller needs, such as the weights. With `may_be_empty`, a table
         with no rows may give one empty chunk instead of an error. With `as_written`, the
-        sheets keep a text file's numbers as text.
+        sheets keep a text file's numbers as text, and other files' columns in `written`.
         """
         expected = self.expected(kept)._replace(labels=self.known, needs_every_row=may_be_empty)
-        expected = expected._replace(numeric=()) if as_written else expected
+        expected = expected._replace(numeric=(), as_written=True) if as_written else expected
         if source.can_be_reread:
             notes.look_ahead = cache(partial(self._format_further_on, source))
         sheets = source.sheets(expected, extra, may_be_empty)

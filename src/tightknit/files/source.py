@@ -19,7 +19,7 @@ from tightknit.runtime.ranks import Ranks
 from tightknit.runtime.threads import resolve_threads
 from tightknit.tables.rules import Rules, each
 from tightknit.tables.sources.cells import TEXT
-from tightknit.tables.sources.sheet import NoRowsError, Sheet
+from tightknit.tables.sources.sheet import NoRowsError, Sheet, Written
 
 _TABLE_NAME = re.compile(
     r"\.([ct]sv(\.(gz|bz2|zst|lz4|xz|zip))?|parquet|parq|pq|feather|arrow)$", re.IGNORECASE
@@ -196,7 +196,8 @@ def _partition(path: Path) -> dict[str, str]:
 def _with_constants(sheet: Sheet, constants: dict[str, str]) -> Sheet:
     added = {k: pa.repeat(pa.scalar(text, TEXT), len(sheet)) for k, text in constants.items()}
     lacking = {name: cells for name, cells in added.items() if name not in sheet.columns}
-    return replace(sheet, columns=sheet.columns | lacking)
+    written = sheet.written and [*sheet.written, *map(Written, lacking, *[lacking.values()] * 2)]
+    return replace(sheet, columns=sheet.columns | lacking, written=written)
 
 
 def _mark(path: Path) -> tuple[int, int]:

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from tightknit.runtime.diagnostics import option, warn
 from tightknit.tables.kinds import label_of
 
-# Spreadsheets run such a cell as a formula, unless it is a number or the sign alone.
+# Spreadsheets run such a cell as a formula, unless it is the sign alone or a number, with any unit.
 _FORMULA = r"(?s)^\s*[-+=@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}].|^[\t\r]."
-_NUMBER = r"^\s*[-+][\d.,]+([eE][-+]?\d+)?\s*$"
+_NUMBER = r"^\s*[-+]\p{Sc}?[\d.,][\d., ]*([eE][-+]?\d+)?(%|\p{Sc}|°?\p{L}{1,8})?\s*$"
 # A semicolon or a tab separates cells for some spreadsheets, even in this file.
 _NEEDS_QUOTES = r'[",;\t\r\n]'
 _ROWS_AT_A_TIME = 65_536
@@ -51,7 +51,9 @@ def _texts(column: Any, altered: list[str]) -> Any:
     Each number gets the fewest digits that round-trip exactly. If `altered` is empty, the first
     text that had to be escaped is added to it.
     """
-    if pa.types.is_primitive(column.type):  # numbers, booleans and times
+    if pa.types.is_integer(column.type) or getattr(column.type, "tz", None):
+        return column.cast(pa.string()).fill_null("")  # NumPy would round them, or drop the zone.
+    if pa.types.is_primitive(column.type):  # floats, booleans and times
         numbers = column.to_numpy(zero_copy_only=False).astype(np.dtypes.StringDType())
         return pc.if_else(column.is_null(), "", pa.array(numbers.tolist(), pa.string()))
     if not pa.types.is_string(column.type):  # large strings, dictionaries, bytes and so on

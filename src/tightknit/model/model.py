@@ -18,6 +18,7 @@ from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.text.pretrained import encoding_with
 from tightknit.metrics.intervals import Scores
 from tightknit.model.members import Member, Readout
+from tightknit.model.prediction_summary import PredictionSummary
 from tightknit.model.principal_axes import PrincipalAxes
 from tightknit.model.recipe import Recipe
 from tightknit.model.seen_rows import RowFilter
@@ -53,7 +54,8 @@ class FitRecord:
 @stored(
     "model",
     "recipe encoder task members constant_scores roles origin history stop_reason seed readout "
-    "held_out_scores summary seen importances record distillation projection",
+    "held_out_scores summary seen importances record distillation projection "
+    "prediction_summary",
 )
 @dataclass(frozen=True)
 class Model:
@@ -78,6 +80,7 @@ class Model:
     record: FitRecord | None = None
     distillation: dict[str, float] | None = None  # how it compares with the model that it imitates
     projection: PrincipalAxes | None = None  # of the learned features
+    prediction_summary: PredictionSummary | None = None
 
     @property
     def n_outputs(self) -> int:
@@ -179,6 +182,8 @@ class Model:
             self.summary.check(self.encoder)
         if self.readout:
             self.readout.check(self.encoder.n_direct, self.n_outputs)
+        if self.prediction_summary:
+            self.prediction_summary.check()
         if self.projection:
             self.projection.check(self._n_last_units)
 

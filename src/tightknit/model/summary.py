@@ -36,6 +36,11 @@ def _spread(n_chosen: int, n_rows: int) -> NDArray[np.intp]:
     return (np.arange(n_chosen) * _GOLDEN_RATIO % 1 * n_rows).astype(np.intp)
 
 
+def n_summarised_rows(n_columns: int) -> int:
+    """Return the most rows that the statistics of so many numeric columns are taken from."""
+    return max(200, 300_000 // max(1, n_columns))
+
+
 def n_typical_rows(schema: Schema) -> int:
     """Return the number of background rows that represent the training data in an explanation.
 
@@ -69,7 +74,7 @@ class NumberSummary:
     @classmethod
     @np.errstate(all="ignore")
     def fit(cls, table: Table) -> "NumberSummary":
-        actual, n_rows = table.numbers, max(200, 300_000 // max(1, table.numbers.shape[1]))
+        actual, n_rows = table.numbers, n_summarised_rows(table.numbers.shape[1])
         if len(actual) > n_rows:  # A row that was drawn twice would seem to share its values.
             actual = actual[np.unique(_spread(n_rows, len(actual)))]
         sample, low, high = _coarsened_sample(actual, table.numbers)

@@ -194,6 +194,10 @@ class Task:
         """Return the predictions that Shapley values add up to, with shape (rows, outputs)."""
         return self.predict(scores, exposures).reshape(len(scores), -1)
 
+    def monitored(self, scores: Floats) -> Floats:
+        """Return the predictions whose drift `check` reports, a column for each output name."""
+        return self.explained(scores, None)
+
     @property
     def explains_linearly(self) -> bool:
         """Whether `explained` is an affine function of the raw outputs, whatever their values."""

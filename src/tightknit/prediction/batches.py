@@ -10,6 +10,8 @@ from tightknit.backends.choice import Hardware
 from tightknit.data_checks.drift import DriftWatch
 from tightknit.inspection.shapley import Explainer
 from tightknit.model.model import Model
+from tightknit.runtime.checks import check_count
+from tightknit.runtime.diagnostics import InputError, option
 from tightknit.tables.table import Table
 
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from tightknit.tables.sources.sheet import Sheet
 
 Columns = list[tuple[str, NDArray[Any]]]  # of numbers, or of text as objects
+RowPredictor = Callable[[Table], Columns]  # gives the columns that `tightknit predict` writes
 
 
 class Predicted(NamedTuple):
@@ -27,26 +30,34 @@ class Predicted(NamedTuple):
     is_flagged: NDArray[np.bool_] | None = None  # for a task that flags rows
 
 
-def prediction_batches(
+def with_reasons(
+    predict: Callable[[Table], Predicted],
     model: Model,
     hardware: Hardware,
-    source: "Source",
-    predict: Callable[[Table], Predicted],
-    keep: Sequence[str],
     n_reasons: int,
-    flagged_only: bool = False,
+    flagged_only: bool,
+) -> RowPredictor:
+    """Return `predict`, with the `n_reasons` largest Shapley values of every row or flagged row."""
+    explainer = Explainer(model, hardware) if n_reasons else None
+
+    def predict_with_reasons(table: Table) -> Columns:
+        columns, explained, is_flagged = predict(table)
+        if explainer:
+            rows = np.flatnonzero(cast(Any, is_flagged)) if flagged_only else np.arange(len(table))
+            columns += _reasons(explainer, model, table, rows, explained, n_reasons)
+        return columns
+
+    return predict_with_reasons
+
+
+def prediction_batches(
+    model: Model, source: "Source", predict: RowPredictor, keep: Sequence[str]
 ) -> Iterator[Any]:
     """Yield an Arrow table of predictions for each chunk of the files in `source`.
 
-    The input columns named in `keep` are copied in front, and each row's `n_reasons` largest
-    Shapley values are appended: for every row, or for the flagged ones only.
+    The input columns named in `keep` are copied in front.
     """
-    import pyarrow as pa
-
-    from tightknit.tables.sources.cells import text_of
-
     reader, watch = model.reader, DriftWatch(model)
-    explainer = Explainer(model, hardware) if n_reasons else None
     names, as_text = list[str](), set[str]()
     for parser in reader.parsers(source, watch.notes, model.row_bytes, keep, may_be_empty=True):
         sheet = parser.sheet
@@ -55,16 +66,26 @@ def prediction_batches(
         as_text.update(name for name, cells in kept.items() if cells.dtype == object)
         table = watch.add(reader.read_features(parser))
         with sheet.places.cited():
-            columns, explained, is_flagged = predict(table)
-        if explainer:
-            rows = np.flatnonzero(cast(Any, is_flagged)) if flagged_only else np.arange(len(table))
-            columns += _reasons(explainer, model, table, rows, explained, n_reasons)
+            columns = predict(table)
         taken = {name.lower() for name, _ in columns}
         names_given = [name + "_given" * (name.lower() in taken) for name in kept]
-        columns[:0] = zip(names_given, kept.values(), strict=True)
-        arrays = [_texts(c) if c.dtype == object else c for _, c in columns]
-        yield pa.table(arrays, [text_of(name) for name, _ in columns])
+        yield arrow_table([*zip(names_given, kept.values(), strict=True), *columns])
     watch.warn()
+
+
+def arrow_table(columns: Columns) -> Any:
+    import pyarrow as pa
+
+    from tightknit.tables.sources.cells import text_of
+
+    arrays = [_texts(values) if values.dtype == object else values for _, values in columns]
+    return pa.table(arrays, [text_of(name) for name, _ in columns])
+
+
+def checked_n_reasons(explain: int | None, flagged_only: bool) -> int:
+    if flagged_only and explain is None:
+        raise InputError(f"{option('flagged_only')} needs {option('explain', ...)}.")
+    return 0 if explain is None else check_count("explain", explain)
 
 
 def named_columns(names: Sequence[str], values: Any) -> Columns:

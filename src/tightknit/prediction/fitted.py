@@ -3,6 +3,7 @@
 import math
 import os
 from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any, ClassVar, Self, cast
@@ -11,17 +12,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightknit.backends.choice import Hardware, unpickled_device
+from tightknit.core.arrays import Floats
 from tightknit.data_checks.column_comparison import Comparison
+from tightknit.data_checks.drift import count_unusual, warn_of_drift
+from tightknit.files.options import Files
 from tightknit.inputs.reader import InputReader
 from tightknit.model.model import Model
 from tightknit.model.settings import Settings, check_kinds, model_setting_names
 from tightknit.model.task import Task
+from tightknit.prediction.batches import RowPredictor, prediction_batches
 from tightknit.report import description
+from tightknit.runtime.checks import require
 from tightknit.runtime.settings import settings_of
 from tightknit.runtime.stored_names import PickledByPublicName
 from tightknit.storage import format as storage
-from tightknit.tables.rules import IGNORE, Rules
-from tightknit.tables.table import Schema
+from tightknit.tables.arrays import has_infinity
+from tightknit.tables.rules import IGNORE, Rules, each
+from tightknit.tables.table import Schema, Table
 
 _NEVER_STORED = "_held_out", "_held_out_predictions"
 _PICKLED_MODEL = "_model"  # the key of the model file's bytes, in a pickle
@@ -35,6 +42,7 @@ class FittedModel(PickledByPublicName):
     _model: Model
     # The settings that this class reads.
     kinds: Any
+    missing: Any
     n_jobs: int | None
     random_state: Any
     device: str = "cpu"
@@ -55,24 +63,36 @@ class FittedModel(PickledByPublicName):
         settings |= {k: os.fspath(v) for k, v in settings.items() if isinstance(v, os.PathLike)}
         storage.write({"model": self._fitted, "settings": settings}, path)
 
-    def check(self, X: Any) -> dict[str, dict[str, Any]]:
-        """Return how far each column of these rows has drifted from the training table's.
+    def check(
+        self, X: Any, *, report: str | os.PathLike[str] | None = None
+    ) -> dict[str, dict[str, Any]]:
+        """Return how far these rows' columns and predictions have drifted since training.
 
         Parameters
         ----------
         X : array, sparse matrix, data frame or Files
+        report : path, optional
+            Also write an HTML page with charts. It needs the optional extra `report`.
 
         Returns
         -------
         dict
             For each column: its `kind`, the `rows`, the shares `missing` and `missing_in_training`,
-            `drift` from 0 to 1, and the `findings` that a prediction would warn of. Labels add the
-            share `unseen` and the commonest `unseen_labels`. Other kinds add their `range`, the
-            `range_in_training` and the share `outside` it. What is not known is None.
+            `drift` from 0 to 1, the `findings`, and `bins`, which each have a name and its shares
+            in training and now. Labels add the share `unseen` and the commonest `unseen_labels`.
+            Other kinds add their `range`, the `range_in_training` and the share `outside` it. What
+            is not known is None. Entries of the kind "prediction" follow, for the model's outputs.
         """
-        comparison = Comparison(self._fitted)
+        if report:
+            require("report")
+        comparison = self._comparison()
         deque(self._reader.tables(self._fitted, X, comparison), 0)
-        return comparison.columns()
+        columns = comparison.columns()
+        if report:
+            from tightknit.report.drift_page import write_drift_page
+
+            write_drift_page(report, columns)
+        return columns
 
     def describe(self) -> dict[str, Any]:
         """Return the facts about the model that `tightknit inspect --json` prints.
@@ -200,6 +220,30 @@ class FittedModel(PickledByPublicName):
         return twin
 
     # For subclasses
+
+    def _table(self, X: Any) -> Table:
+        return self._reader.table(self._fitted, X)
+
+    def _checked_table(self, X: Any) -> Table:
+        """Return what `_table` does, more quickly for a few rows."""
+        model = self._fitted
+        table = model.fast_reader.read(X) if self.missing is None else None
+        if table is None or has_infinity(table.numbers):
+            return self._table(X)
+        warn_of_drift(model, table, count_unusual(model, table.numbers), is_array=False)
+        return table
+
+    def _batches(self, X: Files, keep: str | Iterable[str], predict: RowPredictor) -> Iterator[Any]:
+        if not isinstance(X, Files):
+            raise TypeError("predict_batches takes Files. For rows in memory, use predict.")
+        return prediction_batches(self._current, self._reader.source(X), predict, each(keep))
+
+    def _comparison(self) -> Comparison:
+        return Comparison(self._fitted, self._monitored)
+
+    def _monitored(self, table: Table) -> Floats:
+        """Return the predictions that the model's `prediction_summary` describes."""
+        return self._fitted.task.monitored(self._fitted.scores(table, self._hardware))
 
     def _formulas_as_text(self) -> dict[str, Any]:
         """Return the settings that hold functions, with each replaced by its formula's text."""

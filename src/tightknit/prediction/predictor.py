@@ -1,7 +1,7 @@
 """The predictor: a fitted model with its settings, which predicts for rows and exports itself."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from functools import partial
 from typing import Any, cast
@@ -13,12 +13,17 @@ from tightknit.core.arrays import Floats
 from tightknit.data_checks.drift import warn_of_drift
 from tightknit.files.options import Files
 from tightknit.model.settings import Settings
-from tightknit.prediction.batches import Predicted, named_columns, prediction_batches
+from tightknit.prediction.batches import (
+    Predicted,
+    RowPredictor,
+    checked_n_reasons,
+    named_columns,
+    with_reasons,
+)
 from tightknit.prediction.fitted import FittedModel
-from tightknit.runtime.checks import check_count, require
+from tightknit.runtime.checks import require
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.settings import settings_of
-from tightknit.tables.rules import each
 from tightknit.tables.table import Table
 
 
@@ -68,36 +73,7 @@ class Predictor(Settings, FittedModel):
         pyarrow.Table
             With a column named after each target.
         """
-        predict = partial(self._batch_columns, proba=proba, std=return_std)
-        return self._batches(X, predict, proba, keep, explain, return_std, flagged_only)
-
-    def _batches(
-        self,
-        X: Files,
-        predict: Callable[[Table], Predicted],
-        proba: bool,
-        keep: str | Iterable[str],
-        explain: int | None,
-        return_std: bool,
-        flagged_only: bool,
-    ) -> Iterator[Any]:
-        """Check the arguments of `predict_batches`, and run `predict` on each chunk."""
-        if not isinstance(X, Files):
-            raise TypeError("predict_batches takes Files. For rows in memory, use predict.")
-        if proba and not hasattr(self, "predict_proba"):
-            task = self._fitted.task
-            cause = f"the {task.loss.name} loss" if task.target_type == "labels" else task.name
-            raise InputError(f"{option('proba')} does not apply: {cause} gives no probabilities.")
-        n_reasons = 0 if explain is None else check_count("explain", explain)
-        if return_std:
-            self._check_has_std()
-        if flagged_only:
-            if not n_reasons:
-                raise InputError(f"{option('flagged_only')} needs {option('explain', ...)}.")
-            self._check_flags_rows()
-        model, source = self._current, self._reader.source(X)
-        kept, hardware = each(keep), self._hardware
-        return prediction_batches(model, hardware, source, predict, kept, n_reasons, flagged_only)
+        return self._batches(X, keep, self._row_predictor(proba, explain, return_std, flagged_only))
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model as an ONNX graph, from columns to predictions.
@@ -163,6 +139,26 @@ class Predictor(Settings, FittedModel):
 
     # For subclasses
 
+    def _row_predictor(
+        self,
+        proba: bool = False,
+        explain: int | None = None,
+        return_std: bool = False,
+        flagged_only: bool = False,
+    ) -> RowPredictor:
+        """Check the options of `predict_batches`, and return what predicts for each chunk."""
+        if proba and not hasattr(self, "predict_proba"):
+            task = self._fitted.task
+            cause = f"the {task.loss.name} loss" if task.target_type == "labels" else task.name
+            raise InputError(f"{option('proba')} does not apply: {cause} gives no probabilities.")
+        n_reasons = checked_n_reasons(explain, flagged_only)
+        if return_std:
+            self._check_has_std()
+        if flagged_only:
+            self._check_flags_rows()
+        predict = partial(self._batch_columns, proba=proba, std=return_std)
+        return with_reasons(predict, self._current, self._hardware, n_reasons, flagged_only)
+
     def _check_has_std(self) -> None:
         raise InputError(f"{option('return_std')} is for regression.")
 
@@ -180,6 +176,8 @@ class Predictor(Settings, FittedModel):
         """
         model, hardware = self._fitted, self._hardware
         is_fast = self.missing is None and model.is_compiled_on(hardware)
+        if isinstance(X, Table):  # It has been checked already.
+            return model.scores(X, hardware, softmax), model.exposures(X)
         if is_fast and (table := model.fast_reader.read(X)) is not None:
             try:
                 scores, n_unusual = model.compiled_scores(table, hardware, softmax)
@@ -194,9 +192,6 @@ class Predictor(Settings, FittedModel):
         all_scores, exposures = zip(*pieces, strict=True)
         whole = all_scores[0] if len(pieces) == 1 else np.vstack(all_scores)
         return whole, None if exposures[0] is None else np.concatenate(exposures)
-
-    def _table(self, X: Any) -> Table:
-        return self._reader.table(self._fitted, X)
 
     @property
     def _input_places(self) -> NDArray[np.intp]:

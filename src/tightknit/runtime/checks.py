@@ -32,6 +32,7 @@ _EXTRAS = {
     "mpi": ("mpi4py",),
     "onnx": ("onnx",),
     "report": ("jinja2", "matplotlib"),
+    "serve": ("starlette", "uvicorn", "prometheus_client"),
     "shap": ("shap",),
     "text": ("huggingface_hub", "onnxruntime", "tokenizers"),
 }
@@ -79,7 +80,7 @@ def check_flag(setting: str, value: Any) -> bool:
 def check_limit(things: str, count: int, advice: str = "") -> None:
     """Raise an error if `count` exceeds `LIMITS[things]`."""
     if count > LIMITS[things]:
-        raise ValueError(
+        raise InputError(
             f"There are {count:,} {things}, and the limit is {LIMITS[things]:,}. {advice}".rstrip()
         )
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import Any
 
 from tightknit.runtime.caching import cached_property
 from tightknit.runtime.stored_names import stored
@@ -80,6 +81,7 @@ class Notes:
     doubts: dict[str, str] = field(default_factory=dict)  # changes since training, by column
     unreadable: Counter[str] = field(default_factory=Counter)  # unparsable cells, by column
     first_unreadable: dict[str, str] = field(default_factory=dict)
+    unreadable_rows: dict[str, Any] = field(default_factory=dict)  # a mask, in the latest chunk
     units: dict[tuple[str, str], tuple[str, bool]] = field(default_factory=dict)  # as `formats`
     currencies: dict[str, str] = field(default_factory=dict)  # by column
     guessed: Collection[str] = ()  # in a training table, the columns whose kinds may yet be given

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import feather, parquet
 
-from tightknit.files.reading import Portion
+from tightknit.files.reading import Portion, Reading
 from tightknit.runtime.atomic_files import blaming_tmpdir
 from tightknit.runtime.diagnostics import listing, warn
 from tightknit.runtime.threads import ahead
@@ -20,7 +20,7 @@ from tightknit.tables.arrow_types import TEXT_COPIES, decoded_sizes, plain
 from tightknit.tables.notation.texts import tidy
 from tightknit.tables.rows import Places
 from tightknit.tables.sources.cells import typed_cells
-from tightknit.tables.sources.sheet import PANDAS_INDEX, NoRowsError, Sheet, distinct_names
+from tightknit.tables.sources.sheet import PANDAS_INDEX, NoRowsError, Sheet, Written, distinct_names
 
 _MOST_ORDERED = 1000  # labels. An order matters only in a target of two classes.
 _SPILLED = "the unpacked columns"
@@ -29,9 +29,8 @@ _MOST_ROWS, _ROWS_A_PROBE = 1_000_000, 1000
 _PIECE_BYTES_A_COLUMN, _LEAST_COLUMNS = 250_000, 40
 
 
-def read_parquet(
-    path: Path, source: str, portion: Portion, may_use_range: bool = True
-) -> Iterator[Sheet]:
+def read_parquet(path: Path, reading: Reading) -> Iterator[Sheet]:
+    source, portion, may_use_range = reading.source, reading.portion, reading.may_use_range
     with _refusing(source, "Parquet"), pa.OSFile(str(path)) as stream:
         file, unread = _opened(stream)
         if unread:
@@ -43,22 +42,22 @@ def read_parquet(
         batches = ahead(_cut(_batches(file, size, max(abreast, _LEAST_COLUMNS)), portion))
         intervals = {leaf.path for leaf in file.schema if leaf.converted_type == "INTERVAL"}
         ranges = _ranges(file.schema_arrow, path, may_use_range)
-        for sheet in _sheets(file.schema_arrow, batches, source, ranges, intervals):
+        for sheet in _sheets(file.schema_arrow, batches, reading, ranges, intervals):
             columns = {name: cells for name, cells in sheet.columns.items() if name not in unread}
             yield replace(sheet, columns=columns)
 
 
-def read_feather(
-    path: Path, source: str, portion: Portion, may_use_range: bool = True
-) -> Iterator[Sheet]:
+def read_feather(path: Path, reading: Reading) -> Iterator[Sheet]:
     """Yield the chunks of a Feather file or an Arrow IPC stream.
 
     Each record batch is decompressed whole, at the size that it was written in.
     """
-    with _refusing(source, "Feather"), pa.OSFile(str(path)) as stream:
+    with _refusing(reading.source, "Feather"), pa.OSFile(str(path)) as stream:
         schema, written = _feather(stream)
-        batches = _cut(_sliced(written, portion), portion)
-        yield from _sheets(schema, batches, source, _ranges(schema, path, may_use_range), set())
+        batches = _cut(_sliced(written, reading.portion), reading.portion)
+        yield from _sheets(
+            schema, batches, reading, _ranges(schema, path, reading.may_use_range), set()
+        )
 
 
 def have_own_ranges(paths: Sequence[Path]) -> bool:
@@ -199,7 +198,7 @@ def _opened(stream: Any) -> tuple[Any, list[str]]:
 def _sheets(
     schema: Any,
     batches: Iterator[list[Any]],
-    source: str,
+    reading: Reading,
     ranges: dict[str, range],
     intervals: set[str],
 ) -> Iterator[Sheet]:
@@ -208,6 +207,7 @@ def _sheets(
     `intervals` names the columns of Parquet's INTERVAL type, which are converted to seconds.
     """
     fields, notes, n_rows = list(schema), schema.pandas_metadata or {}, 0
+    source = reading.source
     if not fields:
         raise NoRowsError(f"{source} has no columns.")
     names, twins = distinct_names([tidy(field.name) for field in fields])
@@ -227,6 +227,10 @@ def _sheets(
             if getattr(array.type, "ordered", False) and len(array.dictionary) <= _MOST_ORDERED
         }
         sheet = Sheet(columns, Places(rows + 1, source), index=index, twins=twins, nominal=nominal)
+        if reading.expected.as_written:
+            written = list(map(Written, schema.names, arrays, columns.values()))
+            written += [Written(name, columns[name], columns[name]) for name in ranges]
+            sheet = replace(sheet, written=written)
         yield replace(sheet, orders=orders)
         n_rows += len(rows)
 

@@ -6,20 +6,21 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tightknit.files.formats.lines import split_lines
 from tightknit.runtime.checks import LIMITS, check_limit, refuse_past_limit
 from tightknit.runtime.diagnostics import counted
 from tightknit.tables.notation.texts import tidy
 from tightknit.tables.rows import Places
-from tightknit.tables.sources.cells import object_cells, text_of
-from tightknit.tables.sources.sheet import Sheet
+from tightknit.tables.sources.cells import Cells, object_cells, text_of
+from tightknit.tables.sources.sheet import Sheet, Written
 
 _DEEPEST = "levels of nesting"
 _MOST_CELLS_A_VALUE = 100  # limits how sparse a table of over ten million cells may be
 
 
-def read_json(text: str, source: str) -> Sheet:
+def read_json(text: str, source: str, as_written: bool = False) -> Sheet:
     """Read JSON text as a sheet.
 
     An absent key is a missing value. The keys of a nested object become columns `outer.inner`.
@@ -53,7 +54,17 @@ def read_json(text: str, source: str) -> Sheet:
         for name, column in cells.items()
         if name not in stems or any(cell is not None for cell in column)
     }
-    return Sheet(columns, Places(np.array(list(objects), np.intp), source, unit), has_keys=True)
+    places = Places(np.array(list(objects), np.intp), source, unit)
+    written = [_written(name, cells[name], columns[name]) for name in columns if as_written]
+    return Sheet(columns, places, has_keys=True, written=written)
+
+
+def _written(name: str, values: list[Any], cells: Cells) -> Written:
+    """Return a column with its integers exact, which floats would round beside a null."""
+    if {type(value) for value in values} - {type(None)} != {int}:
+        return Written(name, cells, cells)
+    fits = all(abs(value or 0) < 2**63 for value in values)
+    return Written(name, pa.array(values if fits else [text_of(v) or None for v in values]), cells)
 
 
 def _rows(document: Any, source: str) -> list[Any]:

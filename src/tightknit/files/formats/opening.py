@@ -62,16 +62,21 @@ def open_sheets(path: Path, reading: Reading) -> Iterator[Sheet]:
             from tightknit.files.formats.columnar import read_parquet
 
             _check_options(reading, "Parquet")
-            yield from read_parquet(local, source, reading.portion, reading.may_use_range)
+            yield from read_parquet(local, reading)
         elif start.startswith(_FEATHER):
             from tightknit.files.formats.columnar import read_feather
 
             _check_options(reading, "Feather")
-            yield from read_feather(local, source, reading.portion, reading.may_use_range)
+            yield from read_feather(local, reading)
         else:
             codec = next((name for magic, name in _CODECS.items() if start.startswith(magic)), None)
             with _opened_text(local, reading, codec, members, start) as text:
                 yield from _read_text(text, reading)
+
+
+def is_binary(start: bytes) -> bool:
+    """Return whether a file that starts so is compressed, or is not a text format."""
+    return start.startswith((*_CODECS, *_FEATHER, _OLD_EXCEL, b"\x93NUMPY", b"PAR1\x15"))
 
 
 def _read_text(text: Text, reading: Reading) -> Iterator[Sheet]:
@@ -80,7 +85,7 @@ def _read_text(text: Text, reading: Reading) -> Iterator[Sheet]:
         from tightknit.files.formats.json_lines import read_json
 
         _check_options(reading, "JSON", "encoding")
-        yield read_json(text.whole(), text.source)
+        yield read_json(text.whole(), text.source, reading.expected.as_written)
     elif form == "arff":
         from tightknit.files.formats.weka import read_arff
 

@@ -229,6 +229,7 @@ class Parser:
             self._refuse(name, f"{finding}.", "Convert it to the unit that the model knows.")
         elif is_allowed:
             self.notes.unreadable[name] += count
+            self.notes.unreadable_rows[name] = attempt.stray[column.codes]
             self.notes.first_unreadable.setdefault(name, finding)
         elif is_lenient and none_parsed:
             remedy = f"Give the spelling with {option('date_format', ...)}, or another kind."

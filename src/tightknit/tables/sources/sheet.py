@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -82,6 +82,14 @@ class TextColumn:
         return f"{self.sheet.locate(self.name, row)} holds {shown!r}"
 
 
+class Written(NamedTuple):
+    """A column exactly as its file holds it, for a command that copies the table."""
+
+    name: str
+    stored: Any  # an Arrow array of any type
+    cells: Cells  # the same column, as it is in the sheet
+
+
 @dataclass(frozen=True)
 class Sheet:
     """A table, or a chunk of one, as raw Arrow columns whose types have not been inferred yet.
@@ -105,6 +113,7 @@ class Sheet:
     first_index: int = 0  # the matrix's column that seems to be the first feature
     aliases: dict[str, str] = field(default_factory=dict)  # short names, from a header's rows
     header_lines: tuple[int, ...] = ()  # in a text file or a workbook; else, its first line
+    written: Sequence[Written] = ()  # only if asked for, and only where `columns` loses detail
 
     @classmethod
     def typed(cls, source: str, columns: dict[str, Cells], n_rows: int, **more: Any) -> "Sheet":

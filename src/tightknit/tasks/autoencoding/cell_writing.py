@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import product
 from numbers import Integral, Real
@@ -12,13 +12,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tightknit.tables.clocks import DAY
 from tightknit.tables.origin import Origin, Spelling
 from tightknit.tables.table import Categories, Column, is_missing
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _AFFIXES = re.compile(r"([^\d(+-]*)[-+]?[\d.,' ]*\d([^\d)+-]*)")  # as in "$1,200" or "74 bhp"
-_DAYS = "%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d.%m.%Y", "%d %b %Y", "%b %d, %Y", "%d-%b-%Y"
-_DAYS_BY_ORDER = {"dmy": ("%d/%m/%Y", "%d-%m-%Y"), "mdy": ("%m/%d/%Y", "%m-%d-%Y")}
+_CLOCK = re.compile(r"-?\d+(:\d\d){1,2}(\.\d+)?")
+_DAYS: tuple[str, ...] = (
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y%m%d",
+    "%d.%m.%Y",
+    "%d %b %Y",
+    "%b %d, %Y",
+    "%d-%b-%Y",
+)
+_DAYS += "%B %d, %Y", "%d %B %Y", "%d-%b-%y", "%d.%m.%y", "%Y-%m", "%b %Y"
+_DAYS_BY_ORDER = {
+    "dmy": ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"),
+    "mdy": ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"),
+}
 _TIMES = "", " %H:%M", " %H:%M:%S", "T%H:%M:%S", "T%H:%M:%SZ"
 
 
@@ -61,19 +75,36 @@ class Gaps(NamedTuple):
 
 def _number_like(example: Any, value: float, spelling: Spelling, decimal: str | None) -> Any:
     if isinstance(example, str):
-        match = None if spelling.has_magnitudes else _AFFIXES.fullmatch(example.strip())
-        # A duration may mix its units, and a bare number is read as seconds.
-        before, after = match.groups() if match and spelling.unit != "s" else ("", "")
-        value *= 100 if "%" in after else 1
-        digits = np.format_float_positional(abs(value), _decimals(value), trim="-")
-        return "-" * (value < 0) + before + digits.replace(".", ".,"[decimal == "comma"]) + after
+        return _spelled_number(example.strip(), value, spelling, decimal)
     if isinstance(example, timedelta | np.timedelta64):
-        return timedelta(seconds=round(value))
+        return timedelta(seconds=value)
+    if isinstance(example, time):
+        return (_EPOCH + timedelta(seconds=min(value, DAY - 1))).time()
     if isinstance(example, Decimal):
-        return Decimal(value).quantize(example)
+        return Decimal(_digits(value))
     if isinstance(example, bool | np.bool_):
         return value > 0.5
     return round(value) if isinstance(example, Integral) and value % 1 == 0 else value
+
+
+def _spelled_number(example: str, value: float, spelling: Spelling, decimal: str | None) -> str:
+    """Return a number with the example's currency or unit, or else with that of training."""
+    sign, unit, currency = "-" * (value < 0), spelling.unit.strip("+"), spelling.currency or ""
+    if _CLOCK.fullmatch(example) or (unit == "s" and value >= 60):
+        hours, (minutes, seconds) = round(abs(value)) // 3600, divmod(round(abs(value)) % 3600, 60)
+        if ":" in example:
+            return f"{sign}{hours:02}:{minutes:02}" + f":{seconds:02}" * (example.count(":") > 1)
+        return f"{sign}{hours}h {minutes}m {seconds}s"
+    if not (unit == "s" or spelling.has_magnitudes) and (match := _AFFIXES.fullmatch(example)):
+        before, after = match.groups()
+    else:
+        before, after = ("", "%") if currency == "%" else (currency, f" {unit}".rstrip())
+    digits = _digits(abs(value) * (100 if "%" in after else 1))
+    return sign + before + digits.replace(".", ".,"[decimal == "comma"]) + after
+
+
+def _digits(value: float) -> str:
+    return np.format_float_positional(value, _decimals(value), trim="-")
 
 
 def _decimals(value: float) -> int:

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import OutlierMixin, TransformerMixin
@@ -15,6 +16,7 @@ from tightknit.model.task import Task
 from tightknit.runtime.diagnostics import InputError, noting_warnings, option
 from tightknit.runtime.settings import checked_settings, documented
 from tightknit.runtime.threads import thread_limit
+from tightknit.tables.reading.reader import refuse_absent
 from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rows import Rows
 from tightknit.tables.targets import read_targets
@@ -123,7 +125,7 @@ class Autoencoder(OutlierMixin, TransformerMixin, TablePredictor, Trainable):
         X : array, sparse matrix, data frame or Files
         """
         if self.as_imputer:
-            return self.impute(X)
+            return self._in_training_order(self.impute(X))
         networks, table = self._networks, self._table(X)
         return networks.over(table, networks.components).astype(table.numbers.dtype)
 
@@ -139,6 +141,18 @@ class Autoencoder(OutlierMixin, TransformerMixin, TablePredictor, Trainable):
             return np.array([f"autoencoder{i}" for i in range(self.n_components_)], object)
         own = self._input_names or list(self._schema.by_name())
         return np.array(own if input_features is None else input_features, object)
+
+    def _in_training_order(self, table: Any) -> Any:
+        """Return a frame with the columns of `get_feature_names_out`, as a later step needs."""
+        frame, names = nw.from_native(table, pass_through=True), list(self._input_names)
+        if not (isinstance(frame, nw.DataFrame) and hasattr(self, "feature_names_in_")):
+            return table
+        keys = {str(key): key for key in frame.columns}
+        if list(keys) == list(map(str, range(len(names)))) and keys.keys() != set(names):
+            return table  # They were matched by position.
+        if absent := [name for name in names if name not in keys]:
+            refuse_absent("The table", absent, list(keys))
+        return frame[:, [list(keys).index(name) for name in names]].to_native()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

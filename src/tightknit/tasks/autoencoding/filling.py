@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from datetime import time, timedelta
+from decimal import Decimal
 from typing import Any
 
 import narwhals as nw
@@ -10,12 +12,10 @@ import pyarrow as pa
 
 from tightknit.core.data import is_sparse
 from tightknit.data_checks.drift import DriftWatch
-from tightknit.files.source import Source
 from tightknit.model.model import Model
 from tightknit.runtime.diagnostics import listing, warn
 from tightknit.tables.arrays import as_array, as_dense
 from tightknit.tables.origin import Origin
-from tightknit.tables.sources.cells import MIXED, text_of, texts_and_numbers
 from tightknit.tables.sources.frames import Frame
 from tightknit.tables.table import Table, is_missing
 from tightknit.tables.targets import are_missing
@@ -23,6 +23,10 @@ from tightknit.tasks.autoencoding.cell_writing import Gaps
 from tightknit.tasks.autoencoding.networks import Networks
 
 Placed = dict[int, Gaps]  # by the column's position in the user's table
+
+# By the start of a type's name, in NumPy, pandas or Arrow.
+_BLANKS = {"str": "", "float": 0.0, "double": 0.0, "int": 0, "uint": 0, "decimal": Decimal()}
+_BLANKS |= {"timedelta": timedelta(), "duration": timedelta(), "time32": time(), "time64": time()}
 
 
 class FillingWatch(DriftWatch):
@@ -32,14 +36,18 @@ class FillingWatch(DriftWatch):
         return iter(())
 
 
-def gaps_of(table: Table, networks: Networks) -> list[Gaps]:
-    """Return the gaps that can be filled, for each column that has any."""
+def gaps_of(table: Table, networks: Networks, watch: DriftWatch) -> list[Gaps]:
+    """Return the gaps that can be filled, for each column that has any.
+
+    A cell that could not be read, such as "<0.5", is missing to the model, but is no gap.
+    """
     table = replace(table, numbers=as_dense(table.numbers)) if is_sparse(table.numbers) else table
     pieces, found = zip(*map(networks.fills, networks.chunks(table)), strict=True), []
     for i, (name, fills) in enumerate(zip(table.schema.by_name(), pieces, strict=True)):
         column, values = table.column(i), np.concatenate(fills)
         rows = np.flatnonzero(is_missing(column))
-        if len(rows) and (is_known := ~are_missing(values)).any():
+        is_unread = watch.notes.unreadable_rows.pop(name, np.zeros(len(table), bool))
+        if len(rows) and (is_known := ~(are_missing(values) | is_unread[rows])).any():
             kind, is_zoned = table.schema.kinds[i], i in table.clocks
             found.append(Gaps(name, kind, column, rows[is_known], values[is_known], is_zoned))
     return found
@@ -56,42 +64,32 @@ def filled_table(X: Any, gaps: list[Gaps], model: Model) -> Any:
         filled = _pandas(X, placed, model.origin)
     elif array is not None:
         filled = _array(array, placed, model.origin)
+        filled = filled.tolist() if isinstance(X, list) else filled
+    elif isinstance(X, pa.RecordBatch):
+        filled = filled_table(pa.table(X), gaps, model).combine_chunks()
+        return pa.record_batch([cells.combine_chunks() for cells in filled.columns], filled.schema)
     elif isinstance(X, Mapping | list | tuple):
         return _records(X, gaps, model.origin)
     else:
         filled = _frame(nw.from_native(X), placed, model.origin)
-    if nested := [each.name for each in gaps if positions.get(each.name) is None]:
-        warn(f"The gaps in {listing(nested)} are inside nested cells, and were not filled.")
+    warn_of_nested_gaps([each.name for each in gaps if positions.get(each.name) is None])
     return filled
 
 
-def filled_files(source: Source, model: Model, networks: Networks) -> Iterator[Any]:
-    """Yield each chunk of the files as an Arrow table, with every column and its gaps filled."""
-    reader, watch = model.reader, FillingWatch(model)
-    for parser in reader.parsers(
-        source, watch.notes, model.row_bytes, may_be_empty=True, as_written=True
-    ):
-        sheet, table = parser.sheet, watch.add(reader.read_features(parser))
-        if sheet.matrix is not None:
-            raise ValueError(f"{sheet.source} is sparse: what it leaves out is 0, and not a gap.")
-        # A column that the model knows by another name is in the sheet under both.
-        owners = {
-            id(sheet.columns[each.name]): each
-            for each in gaps_of(table, networks)
-            if each.name in sheet.columns
-        }
-        columns: dict[int, tuple[str, Any]] = {}
-        for name, cells in sheet.columns.items():
-            gaps, plain = (
-                owners.get(id(cells)),
-                texts_and_numbers(cells)[0] if cells.type == MIXED else cells,
-            )
-            columns.setdefault(
-                id(cells), (text_of(name), _arrow(plain, gaps, model.origin) if gaps else plain)
-            )
-        names, arrays = zip(*columns.values(), strict=True) if columns else ((), ())
-        yield pa.table(list(arrays), list(names))
-    watch.warn()
+def warn_of_nested_gaps(names: list[str]) -> None:
+    if names:
+        warn(f"The gaps in {listing(names)} are inside nested cells, and were not filled.")
+
+
+def _whole(gaps: Gaps, dtype: Any) -> Any:
+    """Return the values for a column of integers, whose type must hold them."""
+    values, limits = np.round(gaps.values), np.iinfo(dtype)
+    if len(beyond := values[(values < limits.min) | (values > limits.max)]):
+        raise ValueError(
+            f"Column {gaps.name!r} is {limits.dtype}, which cannot hold the value {beyond[0]:g} "
+            "that is expected in a gap. Give it a wider type."
+        )
+    return values
 
 
 def _array(array: Any, placed: Placed, origin: Origin) -> Any:
@@ -100,7 +98,7 @@ def _array(array: Any, placed: Placed, origin: Origin) -> Any:
         array = array.astype(object)
     for i, gaps in placed.items():
         if array.dtype.kind in "iu" and gaps.kind == "number":
-            array[gaps.rows, i] = np.round(gaps.values)
+            array[gaps.rows, i] = _whole(gaps, array.dtype)
         elif array.dtype.kind == "f" and gaps.kind == "number":
             array[gaps.rows, i] = gaps.values
         else:
@@ -114,7 +112,8 @@ def _pandas(frame: Any, placed: Placed, origin: Origin) -> Any:
     for i, gaps in placed.items():
         column = frame.iloc[:, i].copy()
         if column.dtype.kind in "iuf" and gaps.kind == "number":
-            cells: Any = gaps.values if column.dtype.kind == "f" else np.round(gaps.values)
+            plain = getattr(column.dtype, "numpy_dtype", column.dtype)
+            cells: Any = gaps.values if plain.kind == "f" else _whole(gaps, plain)
         else:
             cells = gaps.cells(column.iloc.__getitem__, origin, _blank(column.dtype))
         if column.dtype == "category":
@@ -134,24 +133,27 @@ def _frame(frame: Any, placed: Placed, origin: Origin) -> Any:
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     for i, gaps in placed.items():
         old = frame[name := frame.columns[i]]
-        table = pa.table([_arrow(old.to_arrow(), gaps, origin)], [name])
+        table = pa.table([filled_arrow(old.to_arrow(), gaps, origin)], [name])
         new = nw.from_arrow(table, backend=frame.implementation)[name]
         is_labelled = old.dtype in (nw.Categorical, nw.Enum) and new.dtype != old.dtype
         frame = frame.with_columns(new.cast(old.dtype) if is_labelled else new)
     return frame.to_native()
 
 
-def _arrow(cells: Any, gaps: Gaps, origin: Origin) -> Any:
+def filled_arrow(cells: Any, gaps: Gaps, origin: Origin) -> Any:
     """Return an Arrow column with its gaps filled. It keeps its type, if that holds the values."""
     kind = cells.type
     if pa.types.is_dictionary(kind):
-        return _arrow(
-            cells.cast(pa.string() if "string" in str(kind) else kind.value_type), gaps, origin
-        ).dictionary_encode()
-    is_text, is_whole = "string" in str(kind), pa.types.is_integer(kind)
-    if is_whole and gaps.kind == "number":
-        gaps = gaps._replace(values=np.round(gaps.values))
-    new = pa.array(gaps.cells(lambda row: cells[row].as_py(), origin, "" if is_text else None))
+        filled = filled_arrow(
+            cells.cast(kind.value_type if "view" not in str(kind) else pa.string()), gaps, origin
+        )
+        return filled.dictionary_encode()
+    is_text = "string" in str(kind)
+    if gaps.kind == "number" and pa.types.is_integer(kind):
+        gaps = gaps._replace(values=_whole(gaps, kind.to_pandas_dtype()))
+    elif gaps.kind == "number" and pa.types.is_decimal(kind):
+        gaps = gaps._replace(values=np.round(gaps.values, kind.scale))
+    new = pa.array(gaps.cells(lambda row: cells[row].as_py(), origin, _blank(kind)))
     if len(gaps.rows) == len(cells) and not is_text and new.type in (pa.string(), pa.bool_()):
         return new  # A column of gaps alone may have any type.
     kind = new.type if kind == pa.null() else kind
@@ -189,4 +191,7 @@ def _records(X: Any, gaps: list[Gaps], origin: Origin) -> Any:
 
 def _blank(dtype: Any) -> Any:
     """Return a cell of this type, for a column that has only gaps to be like."""
-    return {"f": 0.0, "i": 0, "u": 0}.get(dtype.kind, "" if "str" in str(dtype) else None)
+    name = str(dtype).lower()
+    if "string" in name:
+        return ""
+    return next((cell for start, cell in _BLANKS.items() if name.startswith(start)), None)

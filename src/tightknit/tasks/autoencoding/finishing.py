@@ -5,15 +5,17 @@ from typing import Any, cast
 
 import numpy as np
 
+from tightknit.core.arrays import Floats
 from tightknit.model.members import Member
-from tightknit.model.model import Model
+from tightknit.model.prediction_summary import PredictionSummary
 from tightknit.model.principal_axes import PrincipalAxes
+from tightknit.tables.table import Table
 from tightknit.tasks.autoencoding.blend import SignalBlend
 from tightknit.tasks.autoencoding.features import Cells
 from tightknit.tasks.autoencoding.members import CorruptedRun
 from tightknit.tasks.autoencoding.networks import Networks
 from tightknit.tasks.autoencoding.presets import signal_weights
-from tightknit.tasks.autoencoding.task import task_of
+from tightknit.tasks.autoencoding.task import Autoencoding, task_of
 from tightknit.training.fit import Fit
 
 FLAGGED_UNDER_AUTO, FALSE_ALARMS = 0.05, 0.01  # shares of the held-out rows
@@ -42,9 +44,11 @@ def finish_model(cells: Cells, fit: Fit) -> None:
     model = replace(
         model, task=task, members=tuple(members), held_out_scores=networks.fill_scores(pieces)
     )
-    fit.model = replace(
-        model, task=replace(task, threshold=_threshold(model, fit, cells, folds[0]))
-    )
+    networks = Networks(model, hardware)
+    trained, held_out = networks.oddness(sample), networks.oddness(cells.take(folds[0]))
+    summary = PredictionSummary.fit(["score"], [-trained[:, None], -held_out[:, None]])
+    task = replace(task, threshold=_threshold(task, networks, fit.plan.rows.table, held_out))
+    fit.model = replace(model, task=task, prediction_summary=summary)
 
 
 def _encoding_half(member: Member) -> Member:
@@ -72,19 +76,16 @@ def _on_principal_axes(member: Member, components: Any) -> Member:
     return replace(member, theta=theta)
 
 
-def _threshold(model: Model, fit: Fit, cells: Cells, is_held_out: Any) -> float:
+def _threshold(task: Autoencoding, networks: Networks, table: Table, held_out: Floats) -> float:
     """Return the oddness above which a row is an outlier.
 
     A given share of anomalies is a fact about the training rows, so that share of them is flagged,
     as in scikit-learn. Otherwise the held-out rows set it, as in split conformal prediction.
     """
-    networks, contamination = (
-        Networks(model, fit.job.options.hardware),
-        task_of(model).contamination,
-    )
+    contamination = task.contamination
     if isinstance(contamination, float) and contamination > 0:
-        oddness = networks.over(fit.plan.rows.table, networks.oddness)
+        oddness = networks.over(table, networks.oddness)
         return float(np.quantile(oddness, 1 - contamination))
-    oddness = np.sort(networks.oddness(cells.take(is_held_out)))
+    oddness = np.sort(held_out)
     share = FLAGGED_UNDER_AUTO if contamination == "auto" else FALSE_ALARMS
     return float(oddness[min(int((len(oddness) + 1) * (1 - share) - 1e-9), len(oddness) - 1)])

@@ -10,12 +10,10 @@ from numpy.typing import NDArray
 
 from tightknit.core.arrays import Floats
 from tightknit.files.options import Files
-from tightknit.prediction.batches import Predicted, named_columns, prediction_batches
+from tightknit.prediction.batches import Columns, RowPredictor, checked_n_reasons, named_columns
 from tightknit.prediction.fitted import FittedModel
-from tightknit.runtime.checks import check_count, check_limit, require
-from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.checks import check_limit, require
 from tightknit.tables.rows import Rows
-from tightknit.tables.rules import each
 from tightknit.tables.table import Table
 from tightknit.tables.targets import no_targets
 from tightknit.tasks.autoencoding.networks import Networks
@@ -92,10 +90,10 @@ class TablePredictor(AutoencoderSettings, FittedModel):
         from tightknit.tasks.autoencoding.filling import FillingWatch, filled_table, gaps_of
 
         if isinstance(X, Files):
-            return pa.concat_tables(self.impute_batches(X), promote_options="permissive")
+            return pa.concat_tables(self.impute_batches(X))
         table = self._reader.table(model := self._fitted, X, watch := FillingWatch(model))
         watch.warn()
-        return filled_table(X, gaps_of(table, self._networks), model)
+        return filled_table(X, gaps_of(table, self._networks, watch), model)
 
     def impute_batches(self, X: Files) -> Iterator[Any]:
         """Yield files of any size with their gaps filled, as one Arrow table for each chunk.
@@ -104,7 +102,7 @@ class TablePredictor(AutoencoderSettings, FittedModel):
         ----------
         X : Files
         """
-        from tightknit.tasks.autoencoding.filling import filled_files
+        from tightknit.tasks.autoencoding.filling_files import filled_files
 
         if not isinstance(X, Files):
             raise TypeError("impute_batches takes Files. For rows in memory, use impute.")
@@ -135,14 +133,7 @@ class TablePredictor(AutoencoderSettings, FittedModel):
         pyarrow.Table
             With `outlier`, `score`, and a column such as `component_1` for each component.
         """
-        if not isinstance(X, Files):
-            raise TypeError("predict_batches takes Files. For rows in memory, use predict.")
-        n_reasons = 0 if explain is None else check_count("explain", explain)
-        if flagged_only and not n_reasons:
-            raise InputError(f"{option('flagged_only')} needs {option('explain', ...)}.")
-        predict = partial(self._batch_columns, n_reasons, flagged_only)
-        source = self._reader.source(X)
-        return prediction_batches(self._fitted, self._hardware, source, predict, each(keep), 0)
+        return self._batches(X, keep, self._row_predictor(explain, flagged_only))
 
     def evaluate(self, X: Any) -> dict[str, Any]:
         """Return how well the model restores hidden cells of these rows, which should be new to it.
@@ -224,10 +215,18 @@ class TablePredictor(AutoencoderSettings, FittedModel):
     def _networks(self) -> Networks:
         return Networks(self._fitted, self._hardware)
 
-    def _table(self, X: Any) -> Table:
-        return self._reader.table(self._fitted, X.table if isinstance(X, Rows) else X)
+    def _monitored(self, table: Table) -> Floats:
+        return self.score_samples(table)[:, None]
 
-    def _batch_columns(self, n_reasons: int, flagged_only: bool, table: Table) -> Predicted:
+    def _table(self, X: Any) -> Table:
+        return super()._table(X.table if isinstance(X, Rows) else X)
+
+    def _row_predictor(
+        self, explain: int | None = None, flagged_only: bool = False
+    ) -> RowPredictor:
+        return partial(self._batch_columns, checked_n_reasons(explain, flagged_only), flagged_only)
+
+    def _batch_columns(self, n_reasons: int, flagged_only: bool, table: Table) -> Columns:
         networks, scores = self._networks, self.score_samples(table)
         is_outlier = scores < self.offset_
         names = [f"component_{k + 1}" for k in range(self.n_components_)]
@@ -236,4 +235,4 @@ class TablePredictor(AutoencoderSettings, FittedModel):
         if n_reasons:
             rows = np.flatnonzero(is_outlier) if flagged_only else np.arange(len(table))
             columns += reason_columns(table, networks, rows, n_reasons)
-        return Predicted(columns)
+        return columns

@@ -60,7 +60,7 @@ def write_report(
     points = networks.over(table.take(shown), networks.components)
     share = f"{is_outlier.sum():,} of {counted(len(table), 'row')}"
     values = facts | {
-        "targets": [name],
+        "title": f"Odd rows in {name}",
         "headline": f"{share} ({is_outlier.mean():.1%}) are outliers.",
         "oddest": oddest,
         "first_reasons": [

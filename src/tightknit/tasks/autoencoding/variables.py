@@ -40,7 +40,8 @@ class NumberVariable:
     @classmethod
     def fit(cls, column: NDArray[Any], is_date: bool = False) -> "NumberVariable | None":
         """Return the distribution, or None if the column has no value."""
-        if not len(values := coarsened(column).values):
+        values, low, high = coarsened(column)
+        if not len(values := np.clip(values, low, high)):  # The bounds keep the column's sign.
             return None
         n_values, unit = len(values), float(np.abs(values).max()) or 1.0
         reach = -scipy.special.ndtri(0.5 / (n_values + 1))

@@ -182,6 +182,12 @@ class Classification(Task):
             return scores
         return self.outputs(scores) - (0.5 if self.loss.targets == "real" else 0.0)
 
+    def monitored(self, scores: Floats) -> Floats:
+        if not self.gives_probabilities:
+            return self.explained(scores)
+        chances = np.exp(self.log_probabilities(scores))
+        return chances[:, [self.positive]] if self.is_binary else chances
+
     def explained(self, scores: Floats, exposures: Floats | None = None) -> Floats:
         """Return the values that Shapley values add up to: log-odds, or else decision values.
 

@@ -142,14 +142,17 @@ class SeriesPredictor(ForecasterSettings, FittedModel):
         past = origins, self._forecasts(maker, origins)
         write_report(path, self._fitted, self.describe(), panel, past, outlook)
 
-    def check(self, X: Any) -> dict[str, dict[str, Any]]:
+    def check(
+        self, X: Any, *, report: str | os.PathLike[str] | None = None
+    ) -> dict[str, dict[str, Any]]:
         """Return how far each column of a history has drifted, as `Regressor.check` does.
 
         Parameters
         ----------
         X : data frame or Files
+        report : path, optional
         """
-        return super().check(with_plain_keys(X, self._task.time, self._task.series))
+        return super().check(with_plain_keys(X, self._task.time, self._task.series), report=report)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> NoReturn:
         """Raise an error, since an exported model could not read a history.

@@ -10,7 +10,13 @@ from tightknit.core.arrays import Floats
 from tightknit.files.options import Files
 from tightknit.model.settings import Settings
 from tightknit.prediction.assessing import AssessingPredictor
-from tightknit.prediction.batches import Predicted, named_columns
+from tightknit.prediction.batches import (
+    Predicted,
+    RowPredictor,
+    checked_n_reasons,
+    named_columns,
+    with_reasons,
+)
 from tightknit.runtime.checks import refuse_setting
 from tightknit.runtime.diagnostics import InputError, counted, option, warn
 from tightknit.tables.table import Table
@@ -101,27 +107,11 @@ class SurvivalPredictor(AssessingPredictor):
         """
         if proba:
             raise InputError(f"{option('proba')} is for classes. Give times with {option('at')}.")
-        task, n_unreached = self._task, 0
-        times = np.empty(0) if at is None else self._checked_times("at", at)
-        times = np.array(list(dict.fromkeys(times.tolist())))
-
-        def predict(table: Table) -> Predicted:
-            nonlocal n_unreached
-            scores = self._scores(table)[0]
-            columns = [("risk", task.predict(scores))]
-            columns += named_columns(list(map(survival_name, times)), task.survival(scores, times))
-            if median:
-                columns.append(("median", medians := task.medians(scores)))
-                n_unreached += int(np.isnan(medians).sum())
-            return Predicted([(name, np.ma.masked_invalid(values)) for name, values in columns])
-
-        def with_warning(batches: Iterator[Any]) -> Iterator[Any]:
-            yield from batches
-            self._warn_of_medians(n_unreached)
-
-        return with_warning(
-            self._batches(X, predict, proba, keep, explain, return_std, flagged_only)
-        )
+        if return_std:
+            self._check_has_std()
+        if flagged_only:
+            self._check_flags_rows()
+        return self._batches(X, keep, self._row_predictor(explain, at, median))
 
     @property
     def follow_up_(self) -> float:
@@ -131,6 +121,24 @@ class SurvivalPredictor(AssessingPredictor):
     @property
     def _task(self) -> Survival:
         return cast(Survival, self._fitted.task)
+
+    def _row_predictor(  # type: ignore[override]
+        self, explain: int | None = None, at: ArrayLike | None = None, median: bool = False
+    ) -> RowPredictor:
+        task, times = self._task, np.empty(0) if at is None else self._checked_times("at", at)
+        times = np.array(list(dict.fromkeys(times.tolist())))
+
+        def predict(table: Table) -> Predicted:
+            scores = self._scores(table)[0]
+            columns = [("risk", task.predict(scores))]
+            columns += named_columns(list(map(survival_name, times)), task.survival(scores, times))
+            if median:
+                columns.append(("median", medians := task.medians(scores)))
+                self._warn_of_medians(int(np.isnan(medians).sum()))
+            return Predicted([(name, np.ma.masked_invalid(values)) for name, values in columns])
+
+        n_reasons = checked_n_reasons(explain, False)
+        return with_reasons(predict, self._fitted, self._hardware, n_reasons, False)
 
     def _checked_times(self, name: str, given: Any) -> Floats:
         """Return the times as a vector, and warn of any that lie past the last follow-up."""

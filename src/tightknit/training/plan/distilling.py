@@ -142,6 +142,7 @@ def _compare(teacher: Model, unseen: Any, fit: Fit) -> None:
         history=student.history[-1:],
         summary=teacher.summary and teacher.summary.thinned(),
         seen=teacher.seen,
+        prediction_summary=teacher.prediction_summary,
         record=teacher.record,
         distillation={"rows": len(ours)} | facts,
     )

@@ -188,6 +188,7 @@ class LaterBatch(FirstBatch):
             recipe=fit.plan.recipe,
             task=fit.plan.task,
             projection=None,
+            prediction_summary=None,
             readout=_followed(self.earlier, fit.training),
             summary=summary and summary.including(table, encoder),
             held_out_scores={},

@@ -42,6 +42,7 @@ from tightknit.training.postprocess.calibration import calibrate, calibrate_and_
 from tightknit.training.postprocess.finishing import finish_on_all_rows
 from tightknit.training.postprocess.member_weights import weigh_by_evidence, weigh_variants
 from tightknit.training.postprocess.narrowing import narrowing
+from tightknit.training.postprocess.summarising import summarise_predictions
 from tightknit.training.postprocess.temporal_validation import TemporalTrial, recalibrate
 from tightknit.training.shared.training_set import RunOptions
 from tightknit.training.splits.splitters import k_fold
@@ -201,7 +202,8 @@ class Planner:
             (finish_on_all_rows, recipe.finishes),
             (weigh_by_evidence, recipe.by_evidence and recipe.refit),
             (held_out.measure_importances, True),
-            *((step, True) for step in [*job.hooks.final_steps(recipe), *narrowing(job)]),
+            *((step, True) for step in job.hooks.final_steps(recipe)),
+            *((step, True) for step in [summarise_predictions, *narrowing(job)]),
         )
 
 

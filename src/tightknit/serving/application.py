@@ -1,0 +1,140 @@
+"""The server's HTTP routes."""
+
+import asyncio
+import json
+import re
+import time
+import traceback
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import anyio
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from tightknit.runtime.diagnostics import noting_warnings, without_warnings
+from tightknit.serving import bodies
+from tightknit.serving.access import Access
+from tightknit.serving.metrics import Metrics
+from tightknit.serving.model_file import ModelFile, log
+from tightknit.serving.openapi import openapi
+from tightknit.serving.service import Query, Service
+
+_SECONDS_BETWEEN_LOOKS = 1.0  # at the model file
+_SMALL_BODY = 8192  # is answered at once, since handing it to a thread would take longer
+_N_WORKERS = 2
+_TEMPORARY_NAME = re.compile(r"\S*request\.(csv|json)")
+
+
+class Server:
+    """The handlers of the routes, and what they share."""
+
+    def __init__(self, file: ModelFile, access: Access, max_bytes: int) -> None:
+        self._file, self._access, self._max_bytes = file, access, max_bytes
+        self._metrics, self._workers = Metrics(file), anyio.CapacityLimiter(_N_WORKERS)
+
+    def application(self) -> Starlette:
+        routes = [
+            Route("/predict", self._predict, methods=["POST"]),
+            Route("/health", self._health),
+            Route("/metrics", self._metrics_page),
+            Route("/openapi.json", self._schema),
+        ]
+        handlers: Any = {HTTPException: _refusal}
+        return Starlette(routes=routes, exception_handlers=handlers, lifespan=self._watching)
+
+    async def _predict(self, request: Request) -> Response:
+        began, service = time.perf_counter(), self._file.service
+        try:
+            self._access.check(request)
+            kind, query = bodies.media_type(request), _query(service, request)
+            body = await bodies.read_body(request, self._max_bytes)
+            wants_csv = request.headers.get("accept", "").startswith(bodies.CSV)
+            work = partial(_answer, service, query, body, kind, wants_csv)
+            if query.is_quick and kind == bodies.JSON and len(body) <= _SMALL_BODY:
+                response, n_rows = work()
+            else:
+                response, n_rows = await anyio.to_thread.run_sync(work, limiter=self._workers)
+        except HTTPException as error:
+            self._metrics.count_error(error.status_code)
+            raise
+        except Exception as error:
+            # The message may quote a cell, so the log has only the error's type and place.
+            places = "".join(traceback.format_tb(error.__traceback__))
+            log.error("A request failed with %s:\n%s", type(error).__name__, places)
+            self._metrics.count_error(500)
+            raise HTTPException(500, "The server failed. Its log says where.") from None
+        self._metrics.count_success(n_rows, time.perf_counter() - began)
+        return response
+
+    async def _health(self, request: Request) -> Response:
+        record = self._file.service.model.record
+        facts = {"status": "ok", "trained_at": record and record.time}
+        return _json(facts | {"stale": self._file.is_stale})
+
+    def _metrics_page(self, request: Request) -> Response:
+        self._access.check(request)
+        return Response(generate_latest(self._metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    def _schema(self, request: Request) -> Response:
+        self._access.check(request)
+        return _json(openapi(self._file.service, self._access.has_token))
+
+    @asynccontextmanager
+    async def _watching(self, application: Starlette) -> AsyncIterator[None]:
+        async def watch() -> None:
+            while True:
+                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+                await anyio.to_thread.run_sync(self._file.refresh)
+
+        task = asyncio.create_task(watch())
+        yield
+        task.cancel()
+
+
+def _query(service: Service, request: Request) -> Query:
+    try:
+        return service.query(request.scope["query_string"].decode("latin-1"))
+    except ValueError as error:
+        raise HTTPException(400, str(error)) from None
+
+
+def _answer(
+    service: Service, query: Query, body: bytes, kind: str, wants_csv: bool
+) -> tuple[Response, int]:
+    """Return the response and its number of rows. Warnings quote cells, so only it has them."""
+    is_listed = kind == bodies.JSON and not service.takes_history
+    given: Any = nullcontext(bodies.json_rows(body)) if is_listed else bodies.as_file(body, kind)
+    try:
+        with without_warnings(), noting_warnings() as noted, given as rows:
+            if service.takes_history:
+                columns = service.forecast(rows)
+            else:
+                columns = query.predict(table := service.table(rows, query.most_rows))
+                service.recent.add(table, len(body))
+            text = bodies.csv_answer(columns) if wants_csv else None
+    except (ValueError, TypeError, FloatingPointError) as error:
+        raise HTTPException(422, _worded(error)) from None
+    warnings, n_rows = list(map(_worded, noted)), len(columns[0][1])
+    if text is None:
+        return Response(bodies.json_answer(columns, warnings), media_type=bodies.JSON), n_rows
+    headers = {"Tightknit-Warnings": json.dumps([each[:1000] for each in warnings[:3]])}
+    return Response(text, headers=headers if warnings else None, media_type=bodies.CSV), n_rows
+
+
+def _worded(error: Exception) -> str:
+    return _TEMPORARY_NAME.sub("The body", str(error))
+
+
+def _json(facts: Any, status: int = 200, headers: Any = None) -> Response:
+    return Response(json.dumps(facts), status, headers, bodies.JSON)
+
+
+async def _refusal(request: Request, error: HTTPException) -> Response:
+    return _json({"error": error.detail}, error.status_code, error.headers)

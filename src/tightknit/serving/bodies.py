@@ -1,0 +1,85 @@
+"""The bodies of requests and of answers, as JSON or CSV."""
+
+import asyncio
+import json
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+
+from tightknit.files.formats.opening import is_binary
+from tightknit.files.options import Files
+from tightknit.files.writing import csv_chunks
+from tightknit.prediction.batches import Columns, arrow_table
+
+JSON, CSV = "application/json", "text/csv"
+_MOST_SECONDS = 60
+
+
+def media_type(request: Request) -> str:
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if kind not in (JSON, CSV):
+        raise HTTPException(415, f"Send the header 'Content-Type: {JSON}', or {CSV}.")
+    return kind
+
+
+async def read_body(request: Request, max_bytes: int) -> bytes:
+    """Return a request's body, and stop reading as soon as it is known to be too large."""
+    pieces, n_bytes = [], 0
+    _check_size(int(request.headers.get("content-length", 0)), max_bytes)
+    try:
+        async with asyncio.timeout(_MOST_SECONDS):
+            async for piece in request.stream():
+                _check_size(n_bytes := n_bytes + len(piece), max_bytes)
+                pieces.append(piece)
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, f"The body did not come within {_MOST_SECONDS} seconds.") from None
+    return b"".join(pieces)
+
+
+def _check_size(n_bytes: int, max_bytes: int) -> None:
+    if n_bytes > max_bytes:
+        raise HTTPException(413, f"A request may have {max_bytes:,} bytes. Send fewer rows.")
+
+
+def json_rows(body: bytes) -> list[Any]:
+    try:
+        rows = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"The body is not JSON: {error}") from None
+    rows = [rows] if isinstance(rows, dict) else rows
+    if not (isinstance(rows, list) and {type(row) for row in rows} in ({dict}, {list}, set())):
+        raise HTTPException(400, "The body must be one row, as an object, or a list of rows.")
+    return rows
+
+
+@contextmanager
+def as_file(body: bytes, kind: str) -> Iterator[Files]:
+    """Yield the body as a private temporary file, so that it is read as any other table is."""
+    if is_binary(body):  # Its size would say nothing of the table's.
+        raise HTTPException(415, "The body must be text, and not compressed.")
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / ("request.csv" if kind == CSV else "request.json")).write_bytes(
+            body
+        )
+        yield Files(path)
+
+
+def json_answer(columns: Columns, warnings: list[str]) -> bytes:
+    names, cells = [name for name, _ in columns], (values.tolist() for _, values in columns)
+    rows = [dict(zip(names, map(_plain, row), strict=True)) for row in zip(*cells, strict=True)]
+    answer = {"predictions": rows, "warnings": warnings}
+    return json.dumps(answer, default=lambda moment: moment.isoformat()).encode()
+
+
+def csv_answer(columns: Columns) -> bytes:
+    return "".join(csv_chunks([arrow_table(columns)])).encode()
+
+
+def _plain(cell: Any) -> Any:
+    return None if cell == "" or (type(cell) is float and not math.isfinite(cell)) else cell
