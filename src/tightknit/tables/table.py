@@ -46,9 +46,9 @@ class Categories:
     @classmethod
     def concatenated(cls, pieces: Sequence["Categories"]) -> "Categories":
         starts = np.cumsum([0, *(len(piece.labels) for piece in pieces[:-1])])
-        pairs = zip(pieces, starts, strict=True)
-        codes = [np.where(piece.codes < 0, -1, piece.codes + start) for piece, start in pairs]
-        return cls.of(np.concatenate(codes), [label for piece in pieces for label in piece.labels])
+        codes = np.concatenate([piece.codes for piece in pieces])
+        codes = np.where(codes < 0, -1, codes + starts.repeat([len(p.codes) for p in pieces]))
+        return cls.of(codes, [label for piece in pieces for label in piece.labels])
 
 
 Column = NDArray[np.floating] | Categories
@@ -169,8 +169,8 @@ class Table:
         return np.searchsorted(self.schema.numeric, positions)
 
     def number_column(self, position: int) -> NDArray[np.float64]:
-        column = self.numbers[:, [self.schema.numeric.index(position)]]
-        return np.asarray(dense(column)[:, 0], np.float64)
+        j = self.schema.numeric.index(position)
+        return np.array(dense(self.numbers[:, j : j + 1])[:, 0], np.float64)
 
     def local_times(self, position: int, zone: Zone | None) -> NDArray[np.float64]:
         seconds = self.number_column(position)

@@ -59,8 +59,11 @@ class CodeIndex:
         # An empty vocabulary gets one key, whose place is that of an unknown number.
         keys = np.array([int(label or NO_CODE) for label in vocabulary.labels or (None,)], np.int64)
         self.keys, self.places = np.sort(keys), np.append(np.argsort(keys), len(vocabulary))
+        self._place = dict(zip(self.keys.tolist(), self.places.tolist(), strict=False))
 
     def __call__(self, numbers: Floats) -> NDArray[np.intp]:
+        if len(numbers) == 1 and (place := self._place.get(numbers.item())) is not None:
+            return np.array([place])  # NumPy's calls would take most of one row's time.
         found = self.keys.searchsorted(keys := code_keys(numbers))
         return self.places[np.where(self.keys.take(found, mode="clip") == keys, found, -1)]
 

@@ -10,7 +10,6 @@ from tightknit.core.losses import LOSSES
 from tightknit.prediction.assessing import AssessingPredictor
 from tightknit.prediction.batches import Predicted, named_columns
 from tightknit.prediction.optional_methods import available_if
-from tightknit.tables.kinds import label_of
 from tightknit.tables.table import Table
 from tightknit.tasks.classification.settings import ClassifierSettings
 from tightknit.tasks.classification.task import Classification
@@ -115,15 +114,14 @@ class ClassPredictor(ClassifierSettings, AssessingPredictor):
             super()._check_flags_rows()
 
     def _batch_columns(self, table: Table, proba: bool, std: bool) -> Predicted:
-        task, predicted = self._task, self.predict(table)
-        # Of many classes, only the predicted one's reasons are shown.
-        explained = None if task.multilabel or task.is_binary else task.indices(predicted[:, None])
-        is_flagged = predicted == task.classes[task.positive] if task.is_binary else None
-        if task.classes.dtype.kind not in "biu":
-            labels = dict(zip(task.classes.tolist(), map(label_of, task.classes), strict=True))
-            predicted = np.array([labels[value] for value in predicted.tolist()], object)
+        task, scores = self._task, self._scores(table)[0]
+        predicted = choices = task.choices(scores)
+        if not task.multilabel:
+            predicted = task.written_classes[choices]
         columns = named_columns(task.names, predicted)
         if proba:
-            names = task.names if task.multilabel else map(label_of, task.classes)
-            columns += named_columns([f"p_{name}" for name in names], self.predict_proba(table))
-        return Predicted(columns, explained, is_flagged)
+            names = task.names if task.multilabel else task.written_classes
+            columns += named_columns([f"p_{name}" for name in names], task.predict(scores))
+        # Of many classes, only the predicted one's reasons are shown.
+        explained = None if task.multilabel or task.is_binary else choices
+        return Predicted(columns, explained, choices == task.positive if task.is_binary else None)

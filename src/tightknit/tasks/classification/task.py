@@ -153,6 +153,13 @@ class Classification(Task):
         names = list(self.names if self.multilabel else map(label_of, self.classes))
         return [names[self.positive]] if self.is_binary else names
 
+    @cached_property
+    def written_classes(self) -> NDArray[Any]:
+        """The classes as an output table has them: whole numbers and booleans, or else text."""
+        if self.classes.dtype.kind in "biu":
+            return self.classes
+        return np.array(list(map(label_of, self.classes)), object)
+
     def probabilities(self, scores: Floats) -> Floats:
         if self.head.output == "softmax":
             return self.outputs(scores)
