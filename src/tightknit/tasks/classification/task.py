@@ -153,6 +153,13 @@ class Classification(Task):
         names = list(self.names if self.multilabel else map(label_of, self.classes))
         return [names[self.positive]] if self.is_binary else names
 
+    @cached_property
+    def written_classes(self) -> NDArray[Any]:
+        """The classes as an output table has them: whole numbers and booleans, or else text."""
+        if self.classes.dtype.kind in "biu":
+            return self.classes
+        return np.array(list(map(label_of, self.classes)), object)
+
     def probabilities(self, scores: Floats) -> Floats:
         if self.head.output == "softmax":
             return self.outputs(scores)
@@ -181,6 +188,12 @@ class Classification(Task):
         if self.gives_probabilities:
             return scores
         return self.outputs(scores) - (0.5 if self.loss.targets == "real" else 0.0)
+
+    def monitored(self, scores: Floats) -> Floats:
+        if not self.gives_probabilities:
+            return self.explained(scores)
+        chances = np.exp(self.log_probabilities(scores))
+        return chances[:, [self.positive]] if self.is_binary else chances
 
     def explained(self, scores: Floats, exposures: Floats | None = None) -> Floats:
         """Return the values that Shapley values add up to: log-odds, or else decision values.

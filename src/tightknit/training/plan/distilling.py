@@ -20,6 +20,7 @@ from tightknit.training.fit import Encoded, Fit, FitPlan
 from tightknit.training.job import Job
 from tightknit.training.members.methods import BY_RECIPE
 from tightknit.training.postprocess.held_out import measure_importances
+from tightknit.training.postprocess.narrowing import narrowing
 from tightknit.training.shared.baseline import Baseline
 from tightknit.training.shared.monotone import MonotoneConstraints
 from tightknit.training.shared.training_set import TrainingSet
@@ -61,7 +62,7 @@ def distillation_plan(teacher: Model, job: Job, hidden: tuple[int, ...] | None) 
         splitter=no_folds,
         method=BY_RECIPE,
         preparations=[],
-        postprocessors=[measure_importances, partial(_compare, teacher, unseen)],
+        postprocessors=[measure_importances, partial(_compare, teacher, unseen), *narrowing(job)],
     )
 
 
@@ -141,6 +142,7 @@ def _compare(teacher: Model, unseen: Any, fit: Fit) -> None:
         history=student.history[-1:],
         summary=teacher.summary and teacher.summary.thinned(),
         seen=teacher.seen,
+        prediction_summary=teacher.prediction_summary,
         record=teacher.record,
         distillation={"rows": len(ours)} | facts,
     )
