@@ -75,7 +75,7 @@ class Autoencoder(OutlierMixin, TransformerMixin, TablePredictor, Trainable):
     >>> model = Autoencoder(random_state=0).fit(np.column_stack([x, 2 * x]))
     >>> model.predict([[4, 8], [4, 17]]).tolist()
     [1, -1]
-    >>> model.impute([[4, np.nan]]).round().tolist()
+    >>> model.impute(np.array([[4, np.nan]])).round().tolist()
     [[4.0, 8.0]]
     """
 
