@@ -1,6 +1,6 @@
 # tasks.py does the work, and needs no make.
 PYTHON ?= python3
-TASKS := demo test test-slow test-gpu lint plots benchmark-environment
+TASKS := demo test test-slow test-gpu lint site plots benchmark-environment
 
 .PHONY: $(TASKS) test-all test-windows
 

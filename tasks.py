@@ -12,13 +12,14 @@ from pathlib import Path
 ROOT = Path(__file__).parent.resolve()
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
-DEMO = "build/penguins.safetensors examples/penguins.csv"
+DEMO = "build/penguins.safetensors build/new.csv"
 
 # Each task's extra, and its commands.
 TASKS = {
     "demo": (
         "",
-        "tightknit train examples/penguins.csv --target species -o build/penguins.safetensors",
+        "python examples/split.py examples/penguins.csv build/train.csv build/new.csv",
+        "tightknit train build/train.csv --target species -o build/penguins.safetensors",
         f"tightknit evaluate {DEMO}",
         f"tightknit predict {DEMO} --proba -o build/predictions.csv",
     ),
@@ -27,6 +28,7 @@ TASKS = {
     "test-gpu": ("test", "pytest -q tests/backends/gpu --card", "python benchmarks/gpu.py"),
     "lint": ("test", "ruff check .", "ruff format --check .", "mypy", "lint-imports"),
     "plots": ("test", "python tests/test_docs.py"),
+    "site": ("docs", "sphinx-build -q -W -c docs -d build/doctrees . build/site"),
     "benchmark-environment": ("benchmark",),
 }
 
