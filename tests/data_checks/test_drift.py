@@ -73,7 +73,7 @@ def test_a_change_is_named(model, tmp_path, column, change, message):
         with pytest.warns(DataWarning, match=f"^Column '{column}': .*{message}"):
             model.predict(rows)
         assert said(model, rows).count("Column '") == 1
-    assert [name for name, facts in model.check(changed).items() if facts["findings"]] == [column]
+    assert list(findings(model, changed)) == [column]
 
 
 @pytest.mark.parametrize("change", [{"answer": "maybe"}, {"minutes": None}, {"celsius": 5900}])
@@ -169,9 +169,9 @@ def test_the_summary_holds_no_value_of_a_row(model):
 
 
 def findings(model, rows):
-    return {
-        name: facts["findings"] for name, facts in model.check(rows).items() if facts["findings"]
-    }
+    """The findings about the columns, without those about the predictions."""
+    columns = model.check(rows).items()
+    return {k: f["findings"] for k, f in columns if f["findings"] and f["kind"] != "prediction"}
 
 
 @pytest.mark.parametrize("n_rows", [1, 15, 300])

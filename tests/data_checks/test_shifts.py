@@ -48,11 +48,11 @@ def test_a_shift_is_found_once_there_are_rows_enough(model):
     assert changed(model, table) == {"age", "channel", "prediction: True"}
     [finding] = (facts := model.check(table)["channel"])["findings"]
     assert f"{np.mean(table.channel == '<b>shop'):.0%} are '<b>shop', against" in finding
-    assert facts["bins"][1] == (
+    assert facts["bins"][1] == [
         "'web'",
         pytest.approx(0.3, abs=0.03),
         np.mean(table.channel == "web"),
-    )
+    ]
     assert changed(model, customers(20_000, 1, older=0.1)) == set()  # It is real, but slight.
 
 
@@ -89,3 +89,23 @@ def test_the_command_gives_an_exit_status_and_a_page(run, model):
     page = Path("p.html").read_text("utf-8")
     assert "have shifted" in printed.out and "channel (changed)" in page
     assert "&lt;b&gt;shop" in page and "<b>shop" not in page
+
+
+@pytest.mark.parametrize("kind", [Classifier, Regressor])
+@pytest.mark.parametrize("n_columns", [1, 3, 12])
+def test_tables_of_repeated_rows_have_no_finding(kind, n_columns):
+    random = np.random.default_rng(0)
+    pool = pd.DataFrame(
+        random.choice(list("abcde"), (300, n_columns)), columns=list("mnopqrstuvwx")[:n_columns]
+    )
+    table = pool.assign(size=random.integers(4, size=300)).iloc[random.zipf(1.5, 8000) % 300]
+    y = (table.m < "c").to_numpy() + (random.random(8000) < 0.1) * 1.0
+    assert changed(kind(**QUICK).fit(table[:4000], y[:4000]), table[4000:]) == set()
+
+
+def test_rows_that_were_merged_as_copies_count_as_often_as_they_came():
+    table = customers(3000, 0).drop(columns=["day", "zip"])
+    table.iloc[:1200] = 18.0, 0.0, "web"
+    model = Regressor(**QUICK).fit(table, table.age.to_numpy())
+    assert model.scores_["rows"] <= 1801 and changed(model, table) == set()
+    assert changed(model, table[1200:]) >= {"age", "channel"}

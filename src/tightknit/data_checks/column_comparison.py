@@ -3,6 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -109,7 +110,7 @@ class Comparison(DriftWatch):
         shown = order[:_MOST_BINS]
         bins = list(zip(names, before[shown].tolist(), now[shown].tolist(), strict=False))
         rest = "all others", *(float(np.delete(each, shown).sum()) for each in (before, now))
-        facts["bins"] = bins + [rest] * any(rest[1:])
+        facts["bins"] = list(map(list, bins + [rest] * any(rest[1:])))
         order = order[counts[order] >= _LEAST_COUNT]
         ends = before[order], before[order]
         return facts, Shares(names[: len(order)], now[order], self.n_rows, *ends, counts.sum())
@@ -141,6 +142,7 @@ def _of_edges(edges: Floats, shares: Shares) -> Facts:
     before, now = (
         np.diff(each[places], prepend=0, append=1) for each in (shares.before, shares.now)
     )
-    names = [*(f"up to {edge:.6g}" for edge in edges), f"over {edges[-1]:.6g}"]
-    bins = list(zip(names, before.tolist(), now.tolist(), strict=True))
+    texts = [f"{edge:.6g}" for edge in edges]
+    names = [f"up to {texts[0]}", *map(" to ".join, pairwise(texts)), f"over {texts[-1]}"]
+    bins = list(map(list, zip(names, before.tolist(), now.tolist(), strict=True)))
     return {"drift": float(np.abs(shares.now - shares.before).max()), "bins": bins}

@@ -11,6 +11,7 @@ from tightknit.runtime.stored_names import stored
 from tightknit.tables.disclosure import coarsened
 
 _MOST_OUTPUTS = 100
+_SLACK = 0.02  # of a standard deviation
 _DECILES = np.arange(1, 10) / 10
 
 
@@ -38,9 +39,14 @@ class PredictionSummary:
         samples = [sample[:, :_MOST_OUTPUTS] for sample in samples]
         columns = (coarsened(np.nan_to_num(column)).values for column in samples[0].T)
         edges = np.array([np.quantile(column, _DECILES, method="nearest") for column in columns])
+        spreads = samples[0].std(axis=0)[:, None]
         if are_chances:  # Whether a chance is one in a thousand or in a million matters to nobody.
             edges = np.clip(edges, 0.01, 0.99)
-        below = [count_below(sample, edges) / len(sample) for sample in samples]
+            spreads = np.minimum(spreads, 3 * edges * (1 - edges))
+        # Many rows may share one prediction, which rounding must not move across an edge.
+        slack = _SLACK * spreads + 1e-5 * np.abs(edges)
+        sides = edges - slack, edges + slack
+        below = [count_below(sample, side) / len(sample) for sample in samples for side in sides]
         ends = np.min(below, axis=0), np.max(below, axis=0)
         return cls(tuple(names[:_MOST_OUTPUTS]), edges, *ends, min(map(len, samples)))
 

@@ -14,6 +14,7 @@ from tightknit.encoding.numbers import Numbers
 from tightknit.runtime.caching import cached_property
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.disclosure import coarsened
+from tightknit.tables.rows import Rows
 from tightknit.tables.table import Categories, Schema, Table, is_missing
 
 N_OCTAVES = 8  # histogram bins, each a factor of 2, on each side of a column's median magnitude
@@ -194,6 +195,20 @@ class Summary:
         }
         numbers = NumberSummary.fit(table)
         return cls(len(table), *_gaps(table), numbers, labels, _longest_runs(table))
+
+    @classmethod
+    def of_rows(cls, rows: Rows, encoder: Encoder) -> "Summary | None":
+        """Return the summary of rows as they were given, since new rows will have copies too.
+
+        Its values come from the distinct rows, so that copies do not make one pass for shared.
+        """
+        summary = cls.fit(rows.table, encoder)
+        if not summary or (indices := rows.order and rows.order.unmerged()) is None:
+            return summary
+        given, numbers = rows.table.take(indices), summary.numbers
+        n_values = np.maximum(np.sum(~np.isnan(given.numbers), axis=0), 1)[:, None]
+        below = (count_below(given.numbers, numbers.deciles) / n_values).astype(np.float32)
+        return replace(cls.fit(given, encoder) or summary, numbers=replace(numbers, below=below))
 
     def after(self, earlier: "Summary | None") -> "Summary":
         """Return a copy for a warm start, in which a constant column was so in `earlier` too."""

@@ -96,6 +96,13 @@ class Order(NamedTuple):
         whole[self.positions] = values
         return whole if self.stand_ins is None else whole[self.stand_ins]
 
+    def unmerged(self) -> NDArray[np.intp] | None:
+        """Return the rows' indices with each merged copy put back, or None if none was merged."""
+        if self.stand_ins is None:
+            return None
+        indices = self.restored(np.arange(len(self.positions), dtype=np.float64))
+        return indices[~np.isnan(indices)].astype(np.intp)
+
 
 @dataclass(frozen=True)
 class Rows:

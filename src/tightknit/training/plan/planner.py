@@ -220,7 +220,7 @@ def summarise_rows(fit: Fit) -> None:
     rows, earlier = fit.plan.rows, fit.job.earlier
     before = earlier.seen if earlier else ()
     seen = None if before is None else (*before, row_filter(rows))
-    if (summary := Summary.fit(rows.table, fit.model.encoder)) and earlier:
+    if (summary := Summary.of_rows(rows, fit.model.encoder)) and earlier:
         summary = summary.after(earlier.summary)
     fit.model = replace(fit.model, summary=summary, seen=seen)
 

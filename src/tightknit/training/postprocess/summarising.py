@@ -13,7 +13,8 @@ _MOST_ROWS, _MOST_CELLS = 2000, 500_000
 def summarise_predictions(fit: Fit) -> None:
     model, data, generator = fit.model, fit.training.data, np.random.default_rng(0)
     n_rows = np.clip(_MOST_CELLS // max(data.values_a_row, model.n_outputs), 200, _MOST_ROWS)
-    sample = data.take(generator.permutation(len(data))[: int(n_rows)])
+    given = order.unmerged() if (order := fit.plan.rows.order) else None
+    sample = data.take(generator.permutation(len(data) if given is None else given)[: int(n_rows)])
     trained = model.scores_of(sample.features, fit.job.options.hardware)
     held_out = fit.held_out.scores[generator.permutation(len(fit.held_out.scores))[:_MOST_ROWS]]
     task = model.task
