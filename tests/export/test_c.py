@@ -61,6 +61,7 @@ CASES = [
     (Regressor(loss="tweedie", exposure="years"), lambda s: np.maximum(s, 0)),
     (Regressor(hidden=(), bias=False, precision="float64"), lambda s: s),
     (Regressor(activation=lambda xp, s: xp.erf(s) + xp.sin(s) ** 2 + xp.softplus(s)), lambda s: s),
+    (Regressor(hidden=(8,) * 4, activation=("gelu", "elu", "leaky_relu", "softplus")), lambda s: s),
     (Classifier(metric="f1"), lambda s: s > 2),
     (Classifier(), lambda s: np.digitize(s, [0, 1])),
     (Classifier(loss="logistic", preset="plain"), lambda s: np.digitize(s, [0, 1])),

@@ -103,7 +103,15 @@ def test_init_draws_from_the_stated_distribution():
     network = Network([400, 500, 1])
     (W, b), _ = network.unpack(network.init(seed=0))
     assert W.var() == pytest.approx(2 / 400, rel=0.02) and not b.any()
-    assert (network.init(seed=0) == network.init(seed=0)).all()
+    assert (network.init(seed=0) == network.init(seed=0, scheme="he")).all()
+    assert (np.random.default_rng(0).normal(0, (2 / 400) ** 0.5, (400, 500)) == W.T).all()
+
+
+def test_glorots_initialisation_is_uniform_within_its_bound():
+    network = Network([400, 200, 100])
+    for W, b in network.unpack(network.init(0, "glorot")):
+        assert np.abs(W).max() == pytest.approx((6 / sum(W.shape)) ** 0.5, rel=1e-3)
+        assert W.var() == pytest.approx(2 / sum(W.shape), rel=0.03) and not b.any()
 
 
 def test_scipy_takes_the_objective_as_it_is_and_it_pickles():
@@ -118,6 +126,8 @@ MISTAKES = [
     (lambda: Network([3]), "widths"),
     (lambda: Network([3, 0, 1]), "each width"),
     (lambda: Network([3, 2, 1], "rleu"), "Did you mean 'relu'"),
+    (lambda: Network([3, 2, 1], "mish"), "softplus, or a formula such as"),
+    (lambda: NET.init(0, "xavier"), "scheme must be one of he, glorot"),
     (lambda: Network([3, 2, 1], ["relu", "tanh"]), "one for each of the 1 hidden"),
     (lambda: Objective(NET, np.ones((2, 4)), np.ones((2, 2))), r"X must have shape \(rows, 3\)"),
     (lambda: Objective(NET, X2, np.ones((3, 2))), "Y must have shape"),

@@ -91,6 +91,15 @@ def test_gradients_are_pytorchs(activation, loss, output, backend, dtype):
         assert pickle.loads(pickle.dumps(f)).value(theta) == f.value(theta)
 
 
+def test_a_function_that_has_a_built_in_name_keeps_its_own_meaning():
+    def elu(xp, s):
+        return xp.where(s < 0, 2 * xp.expm1(s), s)
+
+    net = Network([1, 1], output=elu)
+    assert net.output != "elu" and net.forward([1, 0], [[-50.0]]) == pytest.approx(-2)
+    assert check_activation("activation", "softplus(s)") == "softplus(s)"
+
+
 @pytest.mark.parametrize("solver", OPTIONS)
 def test_every_solver_takes_them(solver):
     X, y = smooth_table()

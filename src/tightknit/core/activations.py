@@ -8,11 +8,17 @@ import numpy as np
 
 from tightknit.core.arrays import Array, Namespace, indicator
 from tightknit.core.calculus import derivative, evaluator
-from tightknit.core.elementary import sigmoid
+from tightknit.core.elementary import (
+    exp_of_negative,
+    expm1_of_negative,
+    scaled_erfc,
+    sigmoid,
+    softplus,
+)
 from tightknit.core.formulas import formula_text, is_formula, parse
 from tightknit.core.terms import Term, where
-from tightknit.runtime.checks import check_choice
-from tightknit.runtime.diagnostics import InputError, option
+from tightknit.runtime.checks import refuse_setting
+from tightknit.runtime.diagnostics import InputError, option, suggestion
 
 
 class Activation:
@@ -66,6 +72,49 @@ class Relu(Activation):
         return xp.zeros_like(z)
 
 
+class LeakyRelu(Activation):
+    """The leaky ReLU: s above 0, and 0.01 s elsewhere. Its derivative at 0 is taken to be 0.01."""
+
+    piecewise_linear = True
+    _LEAK = 0.01
+
+    def value(self, xp: Namespace, s: Array) -> Array:
+        return xp.where(s < 0, self._LEAK * s, s)
+
+    def derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return xp.where(z > 0, xp.ones_like(z), self._LEAK)
+
+    def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return xp.zeros_like(z)
+
+
+class Elu(Activation):
+    """The exponential linear unit: s above 0, and exp(s) - 1 elsewhere."""
+
+    def value(self, xp: Namespace, s: Array) -> Array:
+        # Both branches are computed, so the unused one gets -|s|, which cannot overflow.
+        return xp.where(s < 0, expm1_of_negative(xp, -xp.abs(s)), s)
+
+    def derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return xp.where(s < 0, exp_of_negative(xp, -xp.abs(s)), 1.0)
+
+    def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return xp.where(s < 0, exp_of_negative(xp, -xp.abs(s)), 0.0)
+
+
+class Softplus(Activation):
+    """The smooth ReLU, log(1 + exp(s))."""
+
+    def value(self, xp: Namespace, s: Array) -> Array:
+        return softplus(xp, s)
+
+    def derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return sigmoid(xp, s)
+
+    def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
+        return sigmoid(xp, s) * sigmoid(xp, -s)
+
+
 class Sigmoid(Activation):
     def value(self, xp: Namespace, s: Array) -> Array:
         return sigmoid(xp, s)
@@ -103,6 +152,36 @@ class Silu(Activation):
     def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
         gate = sigmoid(xp, s)
         return gate * (1 - gate) * (2 + s * (1 - 2 * gate))
+
+
+class Gelu(Activation):
+    """The Gaussian error linear unit in its exact form, s * (1 + erf(s / sqrt(2))) / 2.
+
+    It is computed from the normal distribution's tail, since 1 + erf cancels for negative s.
+    """
+
+    slopes = -0.13, 1.13
+
+    def value(self, xp: Namespace, s: Array) -> Array:
+        size, _, tail = self._normal(xp, s)
+        return xp.where(s < 0, 0.0, s) - size * tail
+
+    def derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
+        size, density, tail = self._normal(xp, s)
+        on_left = tail - size * density
+        return xp.where(s < 0, on_left, 1 - on_left)
+
+    def second_derivative(self, xp: Namespace, s: Array, z: Array) -> Array:
+        size, density, _ = self._normal(xp, s)
+        return density * (2 - size * size)
+
+    @staticmethod
+    def _normal(xp: Namespace, s: Array) -> tuple[Array, Array, Array]:
+        """Return |s|, the standard normal density there, and the probability of exceeding it."""
+        # Both are 0 from 40 on, even in float64. Stopping there keeps the square finite.
+        size = xp.where(xp.abs(s) > 40, 40.0, xp.abs(s))
+        bell = exp_of_negative(xp, -0.5 * size * size)
+        return size, bell * (2 * math.pi) ** -0.5, 0.5 * bell * scaled_erfc(size * 0.5**0.5)
 
 
 class Exp(Activation):
@@ -150,6 +229,10 @@ ACTIVATIONS: dict[str, Activation] = {
     "tanh": Tanh(),
     "silu": Silu(),
     "exp": Exp(),
+    "gelu": Gelu(),
+    "elu": Elu(),
+    "leaky_relu": LeakyRelu(),
+    "softplus": Softplus(),
 }
 
 # Softmax is not element-wise, so each back end implements it separately.
@@ -169,7 +252,11 @@ def check_activation(setting: str, given: Any) -> str:
     layer's function.
     """
     if not is_formula(given):
-        return check_choice(setting, given, OUTPUTS if setting == "output" else ACTIVATIONS)
+        names = list(OUTPUTS if setting == "output" else ACTIVATIONS)
+        if not isinstance(given, str) or given not in names:
+            rule = f'be one of {", ".join(names)}, or a formula such as "s * tanh(softplus(s))"'
+            refuse_setting(setting, rule, given, suggestion(given, names))
+        return given
     text, points = formula_text(setting, given, "s"), np.array([0, 1, -1, 0.1, -0.1, 3, -3])
     for s, z in zip(points, activation_named(text).value(np, points), strict=True):
         if not np.isfinite(z):

@@ -1,7 +1,8 @@
 """A network's shape, and where each of its arrays lies in the flat parameter vector."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -93,6 +94,20 @@ def _basis(n_knots: int) -> NDArray[np.float64]:
     return steps / np.sqrt(np.mean(np.sum(steps * steps, axis=1)))
 
 
+def _he(generator: np.random.Generator, n_inputs: int, n_outputs: int) -> Callable[..., Array]:
+    """Return the sampler of He et al. (2015): normal, with a variance of 2 / inputs."""
+    return partial(generator.normal, scale=np.sqrt(2 / n_inputs))
+
+
+def _glorot(generator: np.random.Generator, n_inputs: int, n_outputs: int) -> Callable[..., Array]:
+    """Return the sampler of Glorot and Bengio (2010): uniform, of variance 2 / (in + out)."""
+    bound = np.sqrt(6 / (n_inputs + n_outputs))
+    return partial(generator.uniform, -bound, bound)
+
+
+INITIALISERS = {"he": _he, "glorot": _glorot}
+
+
 class Part(NamedTuple):
     """The offset and shape of one row-major array within the flat parameter vector theta."""
 
@@ -160,6 +175,11 @@ class Architecture:
         """The number of leading features that reach the first layer without an embedding."""
         return self.widths[0] - self.embeddings.width
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has weights and biases alone: no embeddings, input scales or mixes."""
+        return not (self.lookups or self.scaled or self.mixed)
+
     @cached_property
     def lookups(self) -> list[Lookup]:
         return self.embeddings.lookups(self.n_direct)
@@ -216,13 +236,15 @@ class Architecture:
         sizes = [part.rows * part.columns for part in self.parts.values()]
         return np.repeat([per_part[key] for key in self.parts], sizes).astype(np.float64)
 
-    def random_theta(self, generator: np.random.Generator, dtype: DTypeLike = float) -> Array:
-        """Return He-initialised parameters: weights from N(0, 2 / inputs), and zero biases."""
+    def random_theta(
+        self, generator: np.random.Generator, dtype: DTypeLike = float, scheme: str = "he"
+    ) -> Array:
+        """Return parameters with random weights, from one of `INITIALISERS`, and zero biases."""
         theta = np.zeros(self.n_parameters, dtype)
         for (role, _), view in self.views(theta).items():
             if role == "weights":
-                deviation = np.sqrt(2 / len(view))
+                draw = INITIALISERS[scheme](generator, *view.shape)
                 # Drawing in chunks gives both precisions the same numbers with no large copy.
                 for rows in np.array_split(view, 1 + view.size // 1_000_000):
-                    rows[:] = generator.normal(scale=deviation, size=rows.shape)
+                    rows[:] = draw(size=rows.shape)
         return theta

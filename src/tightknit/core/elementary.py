@@ -9,9 +9,18 @@ import numpy as np
 from tightknit.core.arrays import Array, Namespace
 
 
+def exp_of_negative(xp: Namespace, x: Array) -> Array:
+    """Return exp(x) for x <= 0. The kernels have a cheaper exp for this case."""
+    return getattr(xp, "exp_of_negative", xp.exp)(x)
+
+
+def expm1_of_negative(xp: Namespace, x: Array) -> Array:
+    """Return exp(x) - 1 for x <= 0. The kernels have a cheaper form for this case."""
+    return xp.expm1_of_negative(x) if hasattr(xp, "expm1_of_negative") else expm1(xp, x)
+
+
 def sigmoid(xp: Namespace, s: Array) -> Array:
-    # The result is at most 1, so nothing overflows. The kernels have a cheaper exp for this case.
-    small = getattr(xp, "exp_of_negative", xp.exp)(-xp.abs(s))
+    small = exp_of_negative(xp, -xp.abs(s))  # at most 1, so nothing overflows
     return xp.where(s < 0, small, 1.0) / (1 + small)
 
 
@@ -63,8 +72,16 @@ def atan(xp: Namespace, x: Array) -> Array:
 
 def erf(xp: Namespace, x: Array) -> Array:
     size = xp.where(xp.abs(x) > 6, 6.0, xp.abs(x))  # beyond 6, erf rounds to 1
-    rest = xp.exp(-size * size) * polynomial((4 * size - 6) / (2 * size + 6), _erfc_series())
+    rest = xp.exp(-size * size) * scaled_erfc(size)
     return xp.where(x < 0, rest - 1, 1 - rest)
+
+
+def scaled_erfc(x: Array) -> Array:
+    """Return exp(x^2) erfc(x) for x >= 0.
+
+    It slowly loses digits beyond 6, where erfc(x) is too small for that to matter.
+    """
+    return polynomial((4 * x - 6) / (2 * x + 6), _erfc_series())
 
 
 def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
@@ -86,5 +103,5 @@ def _erfc_series() -> list[float]:
         x = 3 * (1 + t) / (2 - t)
         return math.exp(x * x) * math.erfc(x)
 
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(scaled), 16)
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(scaled), 19)
     return list(np.polynomial.chebyshev.cheb2poly(series.coef).tolist())

@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 from tightknit.backends.choice import make_backend
 from tightknit.backends.reference.network import ArrayNetwork
 from tightknit.backends.reference.sensitivity import scores_jacobian, through_output
-from tightknit.core.architecture import Architecture
+from tightknit.core.architecture import INITIALISERS, Architecture
 from tightknit.core.array_checks import checked_features, checked_vector
 from tightknit.core.arrays import Floats
 from tightknit.core.data import dense
 from tightknit.core.losses import Squared
 from tightknit.core.own_losses import make_loss
 from tightknit.mathematics.data import checked_data
+from tightknit.runtime.checks import check_choice
 from tightknit.runtime.stored_names import PickledByPublicName
 
 Formula = str | Callable[..., Any]
@@ -40,8 +41,8 @@ class Network(PickledByPublicName):
     widths : sequence of int
         The number of features, each hidden layer's width, and the number of outputs.
     activation : str, callable or a sequence of them, default="relu"
-        relu, silu, tanh, sigmoid, exp, identity, or your own `f(xp, s)`: one for all hidden layers,
-        or one for each.
+        relu, leaky_relu, elu, gelu, silu, softplus, tanh, sigmoid, exp, identity, or your own
+        `f(xp, s)`: one for all hidden layers, or one for each.
     output : str or callable, default="identity"
         "softmax", or any activation.
     bias : bool, default=True
@@ -94,14 +95,19 @@ class Network(PickledByPublicName):
     def n_parameters(self) -> int:
         return self._architecture.n_parameters
 
-    def init(self, seed: int | None = None) -> NDArray[np.float64]:
-        """Return a He-initialised theta: weights from N(0, 2 / inputs), and zero biases.
+    def init(self, seed: int | None = None, scheme: str = "he") -> NDArray[np.float64]:
+        """Return a theta to start training from, with random weights and zero biases.
 
         Parameters
         ----------
         seed : int, optional
+        scheme : {"he", "glorot"}, default="he"
+            He's (Kaiming) initialisation draws a layer's weights from N(0, 2 / inputs), and suits
+            ReLU and its relatives. Glorot's (Xavier) draws them uniformly between plus and minus
+            sqrt(6 / (inputs + outputs)), and suits tanh and the sigmoid.
         """
-        return self._architecture.random_theta(np.random.default_rng(seed))
+        scheme = check_choice("scheme", scheme, INITIALISERS)
+        return self._architecture.random_theta(np.random.default_rng(seed), scheme=scheme)
 
     def unpack(self, theta: ArrayLike) -> list[tuple[NDArray[Any], NDArray[Any] | None]]:
         """Return each layer's weights and biases, (W, b), as views of theta.

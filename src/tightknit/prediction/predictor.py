@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,9 @@ from tightknit.runtime.checks import require
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.settings import settings_of
 from tightknit.tables.table import Table
+
+if TYPE_CHECKING:
+    from tightknit.mathematics.network import Network
 
 
 class Predictor(Settings, FittedModel):
@@ -74,6 +77,20 @@ class Predictor(Settings, FittedModel):
             With a column named after each target.
         """
         return self._batches(X, keep, self._row_predictor(proba, explain, return_std, flagged_only))
+
+    def network_inputs(self, X: Any) -> Any:
+        """Return X scaled and encoded, as the matrix that the networks in `networks_` take.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Files
+
+        Returns
+        -------
+        ndarray or sparse matrix of shape (rows, inputs)
+        """
+        self._check_members_are_plain("network_inputs")
+        return self._fitted.encoded(self._table(X), self._hardware)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model as an ONNX graph, from columns to predictions.
@@ -127,6 +144,30 @@ class Predictor(Settings, FittedModel):
     def distillation_(self) -> dict[str, float] | None:
         """How a model from `distill` compares with the original, or None for any other model."""
         return deepcopy(self._fitted.distillation)
+
+    @property
+    def networks_(self) -> list[tuple["Network", Floats]]:
+        """Each member as a pair of a `Network` and a copy of its theta, if the members are plain.
+
+        The networks take `network_inputs(X)`, and a regressor's predict scaled targets. The model
+        averages their last pre-activations and, under any preset but "plain", may also weight and
+        calibrate them.
+        """
+        from tightknit.mathematics.network import Network
+
+        self._check_members_are_plain("networks_")
+        members = ((member.architecture, member.theta) for member in self._fitted.members)
+        return [
+            (Network(own.widths, own.activations, own.output, own.bias), theta.astype(np.float64))
+            for own, theta in members
+        ]
+
+    def _check_members_are_plain(self, name: str) -> None:
+        if not all(member.architecture.is_plain for member in self._fitted.members):
+            raise AttributeError(
+                f"{name} needs plain members, but this model's have embeddings, input scales or "
+                "activation mixes, which a Network lacks. Fit a new model with preset='plain'."
+            )
 
     def _formulas_as_text(self) -> dict[str, Any]:
         """Return the settings that hold functions, with each replaced by its formula's text."""
