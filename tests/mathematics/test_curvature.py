@@ -31,7 +31,8 @@ def test_the_hessian_is_the_derivative_of_the_gradient(loss, output, activation,
     settings = {"activation": activation, "loss": loss, "output": output, "backend": backend}
     for more in ({"C": 2.0, "weighted": True}, {"bias": False}):
         f, theta = problem(**settings, **more)
-        assert_close(explicit(f.hessian(theta)), differences(f.gradient, theta), 1e-7)
+        # A longer step would cross the leaky ReLU's kink.
+        assert_close(explicit(f.hessian(theta)), differences(f.gradient, theta, 1e-7), 1e-7)
 
 
 @backends
