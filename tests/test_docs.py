@@ -1,13 +1,19 @@
-"""The Python code in the docs runs, page by page. As a script, this redraws their plots."""
+"""The Python code in the docs runs, page by page.
+
+As a script, this redraws their plots, or only those of the pages that are named, as in guide.md.
+"""
 
 import re
 import shutil
+import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
 
 import matplotlib
+import matplotlib.pyplot as plt
 import pytest
+from PIL import Image
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -21,6 +27,7 @@ def code_of(page):
 def run(page, folder):
     with chdir(folder):
         exec(compile("\n".join(code_of(page)), page.name, "exec"), {})
+    plt.close("all")  # Matplotlib warns once 20 figures are open.
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if code_of(p)], ids=lambda page: page.name)
@@ -38,8 +45,11 @@ def test_links_lead_somewhere(page):
 
 
 if __name__ == "__main__":
-    for name in "guide.md", "forecasting.md", "survival.md", "autoencoder.md":
+    with_plots = "course.md", "guide.md", "forecasting.md", "survival.md", "autoencoder.md"
+    for name in sys.argv[1:] or with_plots:
         with tempfile.TemporaryDirectory() as folder:
             run(ROOT / "docs" / name, folder)
             for plot in Path(folder).glob("*.png"):
-                shutil.copy(plot, ROOT / "docs" / "plots")
+                # A palette of 256 colours makes the file less than half as large.
+                small = Image.open(plot).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
+                small.save(ROOT / "docs" / "plots" / plot.name, optimize=True)
