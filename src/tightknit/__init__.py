@@ -1,6 +1,7 @@
 """Fast, accurate fully-connected neural networks for tables and feature vectors.
 
-The names in `__all__` and those of `tightknit.sklearn` are public. Every other module is private.
+The names in `__all__` are public, and so are those of `tightknit.sklearn` and `tightknit.mlflow`.
+Every other module is private.
 """
 
 from pkgutil import resolve_name

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 import tightknit
+import tightknit.mlflow
 import tightknit.sklearn
 
-PUBLIC = [
-    getattr(module, name) for module in (tightknit, tightknit.sklearn) for name in module.__all__
-]
+MODULES = tightknit, tightknit.mlflow, tightknit.sklearn
+PUBLIC = [getattr(module, name) for module in MODULES for name in module.__all__]
 pytestmark = pytest.mark.filterwarnings("ignore")
 each_name = pytest.mark.parametrize("thing", PUBLIC, ids=lambda thing: thing.__name__)
 
@@ -38,6 +38,7 @@ def test_every_parameter_is_described(thing):
 @each_name
 def test_the_example_runs(thing, monkeypatch):
     monkeypatch.chdir(Path(__file__).parents[2])
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     test = doctest.DocTestParser().get_doctest(inspect.getdoc(thing), {}, thing.__name__, None, 0)
     failed, tried = doctest.DocTestRunner(verbose=False).run(test)
     assert tried and not failed

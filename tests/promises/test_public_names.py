@@ -8,6 +8,7 @@ import typer
 from sklearn.base import BaseEstimator, TransformerMixin
 
 import tightknit
+import tightknit.mlflow
 import tightknit.sklearn
 from tightknit.cli import app
 from tightknit.core.activations import OUTPUTS
@@ -32,7 +33,7 @@ def arguments(function):
 def surface():
     found = {"presets": PRESETS, "outputs": OUTPUTS, "losses": LOSSES, "schedules": SCHEDULES}
     found |= {f"solver {name}": options for name, options in OPTIONS.items()}
-    for module in (tightknit, tightknit.sklearn):
+    for module in (tightknit, tightknit.mlflow, tightknit.sklearn):
         for name in module.__all__:
             thing, name = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isclass(thing) and issubclass(thing, Warning):

@@ -29,6 +29,7 @@ LIMITS = {
 }
 _EXTRAS = {
     "gpu": ("torch", "array_api_compat"),
+    "mlflow": ("mlflow", "pandas"),
     "mpi": ("mpi4py",),
     "onnx": ("onnx",),
     "report": ("jinja2", "matplotlib"),
