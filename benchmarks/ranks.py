@@ -23,9 +23,6 @@ WORLD = MPI.COMM_WORLD
 SHAPE = replace(SHAPES["medium"], rough_rows=32_768)
 NETWORK = Network(SHAPE.widths, "relu", "softmax")
 BATCHES = 64, 256, 1024, 4096
-# Assumed, not measured: seconds a message and a byte, and a machine's cores.
-LINKS = {"10 Gbit/s Ethernet": (30e-6, 0.8e-9), "100 Gbit/s InfiniBand": (2e-6, 0.08e-9)}
-CORES = 16
 
 
 def seconds_of(run: Callable[[], Any], is_shared: bool, by_epoch: bool) -> float:
@@ -46,18 +43,12 @@ def exchanges(n_numbers: int) -> None:
         ranks.add_up(values)
 
 
-def least_batch(row: float, weights: int, link: tuple[float, float], n_ranks: int) -> int:
-    """The one at which computing takes as long as the exchange."""
-    exchange = 3 * link[0] * np.log2(n_ranks) + 8 * weights * link[1] * (1 - 1 / n_ranks)
-    return int(float(f"{n_ranks * exchange / (row * weights / CORES):.2g}"))
-
-
 def report(best: dict, n_rows: int) -> None:
     print(describe_machine(1), "\n")
     alone = {batch: best[batch, False] * batch / n_rows for batch in BATCHES}
     row, update = np.polyfit(BATCHES, list(alone.values()), 1, w=1 / np.array(BATCHES))
     update = max(update, 0.0)  # fused with the gradient, it can be too small for the fit to see
-    exchange, weights = best["exchange", True] / 200, NETWORK.n_parameters
+    exchange = best["exchange", True] / 200
     print(f"µs: a row {1e6 * row:.1f}, an update {1e6 * update:.0f}", end=", ")
     print(f"an exchange {1e6 * exchange:.0f}\n")
     lines = [
@@ -68,15 +59,6 @@ def report(best: dict, n_rows: int) -> None:
         measured = best[batch, False] / best[batch, True]
         lines.append([f"adam, batches of {batch:,}", f"{measured:.2f}", f"{foreseen:.2f}"])
     print_table(["solver", "times one rank", "the model says"], lines)
-
-    print("\nProjected: the batch at which half of the time goes to computing.\n")
-    counts = 2, 16, 128, 512
-    lines = [
-        [name, f"{size:,}", *(f"{least_batch(row / weights, size, link, n):,}" for n in counts)]
-        for name, link in LINKS.items()
-        for size in (20_000, 1_000_000)
-    ]
-    print_table(["link", "weights", *(f"{n} ranks" for n in counts)], lines)
 
 
 def main() -> None:

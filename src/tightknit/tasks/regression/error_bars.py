@@ -27,6 +27,8 @@ def uncertainty_of(model: Model) -> Uncertainty:
     if kept := cast(Regression, model.task).uncertainty:
         return kept
     cause = "needs a model from fit, in this release. Fit it again"
+    if model.distillation:
+        cause = "needs the original model, since distilling kept no error bars"
     if model.task.loss.quantiles:
         cause = "does not suit the quantile loss, whose quantiles are the error bars"
     raise InputError(f"{option('return_std')} {cause}.")
