@@ -26,6 +26,10 @@ FEATURES = {
     "several targets": {"task": "targets"},
     "softmax": {"task": CLASSES, "loss": "cross_entropy"},
     "threshold": {"task": CLASSES, "threshold": 0.3},
+    "costs": {"task": CLASSES, "costs": {"false_positive": 1, "false_negative": 3}},
+    "own metric": {
+        "metric": lambda y, predicted, sample_weight: np.mean(np.abs(y.T - predicted.T))
+    },
     "class weights": {"task": CLASSES, "class_weight": "balanced"},
     "log loss": {"task": CLASSES, "metric": "log_loss"},
     "quantiles": {"task": NUMBERS, "quantiles": (0.2, 0.8)},

@@ -55,7 +55,7 @@ def test_the_fixtures_hold_nearly_every_record():
     unreleased = {"forecasting", "frequency", "covariates", "window", "bands"}
     unreleased |= {"survival", "survival_timeline", "principal_axes", "autoencoding", "whitening"}
     unreleased |= {"autoencoder_features", "number_variable", "label_variable", "signal_blend"}
-    unreleased |= {"prediction_summary"}
+    unreleased |= {"prediction_summary", "own_metric"}
     assert absent - unreleased == {
         "sentences",
         "sentence_encoder",

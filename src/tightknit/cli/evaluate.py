@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tightknit.cli.files import check_output, load_model
+from tightknit.cli.files import check_output, holds_model, load_model
 from tightknit.cli.flags import (
     DECIDING,
     RUNNING,
@@ -14,26 +14,30 @@ from tightknit.cli.flags import (
     split,
     with_flags,
 )
+from tightknit.cli.reporting import NAMING, RIVAL_NAMING, naming_flags
 from tightknit.cli.terminal import aligned, as_json, show
 from tightknit.files.options import STANDARD_INPUT, Files
 from tightknit.runtime.checks import require
 from tightknit.runtime.diagnostics import listing
 
 
-@with_flags(DECIDING | RUNNING)
+@with_flags(NAMING | RIVAL_NAMING | DECIDING | RUNNING)
 def evaluate(
     model: ModelPath,
     data: Data,
     is_json: bool = flag("", "Print one JSON object.", "--json"),
     weight: str | None = flag("COLUMN", "Each row's weight in the scores."),
-    against: Path | None = flag("MODEL", "Say whether it beats this other model."),
+    against: Path | None = flag("FILE", "Say whether it beats this model, or these predictions."),
     report: Path | None = flag("FILE.html", "Write a report on the model."),
     **flags: Any,
 ) -> None:
     """Score a model on a table, which must hold any targets."""
     from tightknit.loading import entry_of
 
+    naming = naming_flags(flags, report)
     files, settings = split(data, flags)
+    if "against_name" in naming and not against:
+        raise ValueError("--against-name needs --against.")
     if (against or report) and STANDARD_INPUT in map(str, data):
         raise ValueError("--against and --report read the table twice, so it must be in a file.")
     if report:
@@ -41,7 +45,8 @@ def evaluate(
         check_output(report, filter(None, [model, against]), [files])
     entry = entry_of(estimator := load_model(model, **settings))
     given = given_flags(estimator.evaluate, entry, sample_weight=weight, against=against)
-    if against:
+    given_flags(estimator.report, entry, **naming)
+    if against and holds_model(against):
         hardware = {name: settings[name] for name in ("n_jobs", "device") if name in settings}
         given["against"] = other = load_model(against, **hardware)
         if entry_of(other).takes_history or not other.target_names_:
@@ -54,7 +59,7 @@ def evaluate(
     show(as_json(results) if is_json else as_lines(results))
     if report:
         name = {} if entry.takes_history else {"name": ", ".join(path.name for path in data)}
-        estimator.report(report, *rows, **name, **given)
+        estimator.report(report, *rows, **name, **given, **naming)
 
 
 def with_targets(files: Files, model: Any) -> tuple[Any, ...]:

@@ -21,18 +21,29 @@ def load_model(path: Path, **settings: Any) -> Any:
     if not isinstance(model := load_predictor(path, settings.pop("text_model", None)), FittedModel):
         raise ValueError(f"{path} holds a function's approximation. Open it with tightknit.load.")
     check_applies(settings, entry_of(model))
-    if "positive" in settings and "threshold" not in settings:
-        _check_keeps_threshold(model, settings["positive"])
+    if "costs" in settings:  # They would be overruled by a threshold that the file holds.
+        settings.setdefault("threshold", None)
+    if "positive" in settings:
+        _check_keeps_meaning(model, settings)
     vars(model).update(settings)
     return model
 
 
-def _check_keeps_threshold(model: Any, positive: str) -> None:
-    """Raise an error if `--positive` would apply the file's own `threshold` to the other class."""
-    if model.threshold is not None:
-        stored, model.positive = model.positive_, positive
+def holds_model(path: Path) -> bool:
+    """Return whether a file is meant as a model, by its name or by a safetensors header."""
+    if path.suffix == ".safetensors" or not path.is_file():
+        return path.suffix == ".safetensors"
+    with path.open("rb") as file:
+        return file.read(9)[5:] == b"\0\0\0{"
+
+
+def _check_keeps_meaning(model: Any, settings: dict[str, Any]) -> None:
+    """Raise an error if `--positive` would turn a stored threshold or costs to the other class."""
+    verbs = {"threshold": "is", "costs": "are"}
+    if kept := [name for name in verbs if name not in settings and getattr(model, name)]:
+        name, stored, model.positive = kept[0], model.positive_, settings["positive"]
         if model.positive_ != stored:
-            raise ValueError(f"The model's threshold is for {stored!r}. Give --threshold too.")
+            raise ValueError(f"The model's {name} {verbs[name]} for {stored!r}. Give --{name} too.")
 
 
 def check_output(path: Path, inputs: Iterable[Path], tables: Iterable[Files] = ()) -> None:

@@ -19,7 +19,7 @@ SETTINGS, FILE_FLAGS = all_settings(), settings_of(Files)
 RUNNING = {name: SETTINGS[name] for name in ("n_jobs", "device", "text_model")}
 RUNNING |= {name: row for name, row in FILE_FLAGS.items() if row.scope != "training"}
 # The flags of the commands that turn probabilities into classes.
-DECIDING = {name: SETTINGS[name] for name in ("positive", "threshold")}
+DECIDING = {name: SETTINGS[name] for name in ("positive", "threshold", "costs")}
 
 Data = Annotated[
     list[Path], Argument(metavar="DATA", help="A table's files or folder, or - for standard input.")

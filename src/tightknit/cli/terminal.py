@@ -26,7 +26,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 _FLAGS = {"y": "--target", "X_val": "--validation", "sample_weight": "--weight", "C": "-C"}
 _FLAGS |= {"groups": "--group", "comm": "--distributed", "random_state": "--seed"}
 _FLAGS |= {"n_jobs": "--threads", "warm_start": "--start-from", "return_std": "--std"}
-_FLAGS |= {"monotone": "--increasing or --decreasing"}
+_FLAGS |= {"monotone": "--increasing or --decreasing", "column_names": "--column-name"}
 # The keywords that take a dict of columns, and have a flag for each value.
 _FLAGS_BY_VALUE: dict[str, dict[Any, str]] = {
     "kinds": {

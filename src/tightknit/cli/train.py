@@ -26,6 +26,7 @@ from tightknit.cli.flags import (
 )
 from tightknit.cli.forecast import check_read_twice, refuse_flags, trained_on_history
 from tightknit.cli.inspect import held_out_summary
+from tightknit.cli.reporting import NAMING, naming_flags
 from tightknit.cli.terminal import MISTAKES, Warnings, show, tell
 from tightknit.files.options import Files
 from tightknit.runtime.checks import check_choice, require
@@ -36,7 +37,7 @@ from tightknit.tasks.entry import TaskEntry
 _MODEL = "model.safetensors"
 
 
-@with_flags(SETTINGS | FILE_FLAGS)
+@with_flags(NAMING | SETTINGS | FILE_FLAGS)
 def train(
     data: Data,
     target: list[str] | None = flag("COLUMN", "What to predict. Repeatable."),
@@ -58,9 +59,11 @@ def train(
     from tightknit.files.source import Source
     from tightknit.files.survey import Survey
     from tightknit.loading import entry_of
+    from tightknit.report.naming import check_column_names
 
     is_chosen, out = out is not None, out or Path(_MODEL)
     with _launched(distributed) as ranks, noting_warnings():
+        naming = naming_flags(flags, report)
         files, settings = split(data, flags)
         if both := set(increasing or ()) & set(decreasing or ()):
             raise ValueError(f"--increasing and --decreasing both name {listing(sorted(both))}.")
@@ -79,6 +82,7 @@ def train(
         entry = _given_task(task, settings | columns)
         target = _all_targets(entry, target, columns)
         if entry and entry.takes_history:
+            given_flags(resolve_name(entry.estimator).report, entry, **naming)
             refuse_flags(entry, validation=validation, start_from=start_from)
             refuse_flags(
                 entry, distributed=distributed, increasing=increasing, decreasing=decreasing
@@ -112,6 +116,11 @@ def train(
             _check_replaceable(out, survey.rows.y.names if survey else model.target_names_)
         if ranks.rank == 0 and not quiet and survey:
             tell(summary)
+        given_flags(model.report, entry_of(model), **naming)
+        if survey and "column_names" in naming:  # A misspelling should not waste the fit.
+            origin = survey.schema.origin
+            known = [*survey.rows.table.schema.by_name(), *origin.left_out, *survey.rows.y.names]
+            check_column_names(naming["column_names"], known)
         tested = None
         if ranks.rank == 0 and survey and test_files:
             # Read the test file before training, so that a mistake in it does not waste the fit.
@@ -133,7 +142,7 @@ def train(
         show(as_lines(model.evaluate(*(in_files if files.max_memory else rows))))
     if report:
         name = "standard input" if str(test) == "-" else test and test.name
-        model.report(report, *rows, **{"name": name} if name else {})
+        model.report(report, *rows, **naming, **{"name": name} if name else {})
 
 
 def _save(model: Any, out: Path, quiet: bool) -> None:

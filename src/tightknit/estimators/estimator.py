@@ -267,7 +267,7 @@ class Estimator(TransformerMixin, AssessingPredictor, Trainable):
 
     def _checked_settings(self) -> Settings:
         """Return the estimator's parameters as a new `Settings`, validated and as plain values."""
-        checked = checked_settings(self)
+        checked = checked_settings(self) | self._named_metric()
         check_device(self.device)
         if self.precision == "bfloat16":
             check_bfloat16(self.device)

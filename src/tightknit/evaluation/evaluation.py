@@ -149,8 +149,9 @@ class Evaluation:
         The baseline is the constant prediction that was best on the training rows.
         """
         constant = np.broadcast_to(self.model.constant_scores, self.scores.shape)
+        task = self.model.task.for_constant(self.truth, self.weights)
         (network := self.accumulated(self.scores)).design_effect = self._design_effect
-        return {"network": network, "constant": self.accumulated(constant)}
+        return {"network": network, "constant": self.accumulated(constant, task=task)}
 
     @property
     def _design_effect(self) -> float:
@@ -201,15 +202,15 @@ class Evaluation:
         edges = np.searchsorted(rows, np.cumsum([len(fold.rows) for fold in folds])[:-1])
 
         task, chosen = model.task, model.recipe.metric
-        unranked = self.accumulated(self.scores, sorts=False).replicates() if chosen else {}
+        unranked = self.accumulated(self.scores, sorts=False).estimates() if chosen else {}
         sorts = bool(chosen) and chosen not in unranked
 
         def error(inputs: NDArray[Any]) -> tuple[str, float]:
             pieces = zip(folds, np.split(inputs, edges), strict=True)
             scores = np.vstack([fold.predict(x) for fold, x in pieces if len(x)], dtype=np.float64)
-            results = self.accumulated(model.read_out(scores, inputs), rows, sorts).replicates()
+            results = self.accumulated(model.read_out(scores, inputs), rows, sorts).estimates()
             name = task.main_metric(chosen, results)
-            return name, float(task.metrics[name].as_error(results[name][0]))
+            return name, float(task.all_metrics[name].as_error(results[name]))
 
         (name, base), rises = error(sample), []
         for column in range(n_columns):

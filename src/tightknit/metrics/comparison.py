@@ -1,11 +1,24 @@
 """The paired comparison of two models' scores on the same rows."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tightknit.metrics.intervals import CONFIDENCE, Metric, Replicates, standard_error, t_quantile
+
+
+class ModelNames(NamedTuple):
+    """What the user calls the model and its rival. None means "this model" and "the other"."""
+
+    ours: str | None = None
+    theirs: str | None = None
+
+    def fill(self, template: str) -> str:
+        """Put the names in for `{ours}` and `{theirs}`, or `{Ours}` and `{Theirs}` at the start."""
+        ours, theirs = self.ours or "this model", self.theirs or "the other"
+        first = {"Ours": self.ours or "This model", "Theirs": self.theirs or "The other"}
+        return template.format(ours=ours, theirs=theirs, **first)
 
 
 def differences(
@@ -25,13 +38,15 @@ def differences(
     return found
 
 
-def in_words(metric: Metric, difference: dict[str, Any]) -> str:
+def in_words(metric: Metric, difference: dict[str, Any], names: ModelNames) -> str:
     """Describe the difference between two models on one metric, in two sentences for the user."""
     other, gap, low, high, verdict = difference.values()
-    finding = f"This model is {verdict} than the other, by more than noise."
+    finding, whose = f"{{Ours}} is {verdict} than {{theirs}}, by more than noise.", "Its"
     if verdict == "within noise":
-        finding = "The difference between the two models is within noise."
+        both = "{ours} and {theirs}" if any(names) else "the two models"
+        finding = f"The difference between {both} is within noise."
+        whose = "The former's" if any(names) else whose
     return (
-        f"{finding} Its {metric.words} is {other + gap:.4g} against {other:.4g}, and the "
-        f"{CONFIDENCE:.0%} interval of the difference is {low:+.3g} to {high:+.3g}."
+        f"{names.fill(finding)} {whose} {metric.words} is {other + gap:.4g} against {other:.4g}, "
+        f"and the {CONFIDENCE:.0%} interval of the difference is {low:+.3g} to {high:+.3g}."
     )

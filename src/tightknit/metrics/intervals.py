@@ -26,10 +26,11 @@ class Metric(NamedTuple):
     words: str
     is_share: bool = False  # it lies between 0 and 1
     is_gain: bool = False  # higher is better
+    is_bounded: bool = True  # a gain is at most 1, and any other metric at least 0
 
     def as_error(self, values: Any) -> Any:
-        """Return the metric's values as errors: 1 - value if higher is better, else unchanged."""
-        return 1 - values if self.is_gain else values
+        """Return the metric's values as errors, of which lower is better."""
+        return int(self.is_bounded) - values if self.is_gain else values
 
     def interval(self, replicates: Floats, n_trials: float) -> tuple[float, float]:
         """Return a confidence interval that stays within the metric's range.
@@ -40,10 +41,18 @@ class Metric(NamedTuple):
         if self.is_share:
             return _share_interval(value, error, _t(len(replicates) - 2), n_trials)
         reach = t_quantile(replicates)
+        if not self.is_bounded:
+            return value - reach * error, value + reach * error
         size = self.as_error(value)
         factor = math.exp(min(reach * error / size, 50)) if size > 0 else 1.0
         low, high = sorted(self.as_error(end) for end in (size / factor, size * factor))
         return low, high
+
+
+def without_metrics(scores: Scores, names: set[str]) -> Scores:
+    """Return the scores without the metrics `names` and their intervals."""
+    keys = {name + end for name in names for end in ("", "_low", "_high")}
+    return {key: value for key, value in scores.items() if key not in keys}
 
 
 def _share_interval(

@@ -16,7 +16,7 @@ from tightknit.core.backend import Depth, Predictor
 from tightknit.encoding.dates.calendar import Calendar
 from tightknit.encoding.encoder import Encoder
 from tightknit.encoding.text.pretrained import encoding_with
-from tightknit.metrics.intervals import Scores
+from tightknit.metrics.intervals import Scores, without_metrics
 from tightknit.model.members import Member, Readout
 from tightknit.model.prediction_summary import PredictionSummary
 from tightknit.model.principal_axes import PrincipalAxes
@@ -149,7 +149,9 @@ class Model:
         if (task := self.task.with_settings(settings)) is self.task:
             return self
         if task.score_notes == self.task.score_notes:
-            return replace(self, task=task)
+            outdated = task.outdated_metrics(self.task)
+            scores = {k: without_metrics(v, outdated) for k, v in self.held_out_scores.items()}
+            return replace(self, task=task, held_out_scores=scores)
         self.check_keeps_directions(task)
         return replace(self, task=task, held_out_scores={})
 

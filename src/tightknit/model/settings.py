@@ -76,6 +76,12 @@ def _check_loss(name: str, value: Any) -> Any:
     return formula_text(name, value, "zy") if is_formula(value) else value
 
 
+def _check_metric(name: str, value: Any) -> Any:
+    if not (isinstance(value, str) or callable(value)):
+        refuse_setting(name, "be a score's name, a function or a scikit-learn scorer", value)
+    return value
+
+
 def check_hidden(name: str, value: Any) -> tuple[int, ...]:
     import numpy as np
 
@@ -164,7 +170,8 @@ class Settings:
     validation_fraction: float | None = setting(
         None, "X", "The share of rows held out to decide when to stop.", _check_share, float)
     n_members: int | None = setting(None, "N", "Networks in the ensemble.", check_count, int)
-    metric: str | None = setting(None, "NAME", "The score to aim for, such as auc, f1 or mae.")
+    metric: str | Callable[..., Any] | None = setting(
+        None, "NAME", "The score to aim for, such as auc, f1 or mae.", _check_metric)
     monotone: Mapping[Any, int] | None = setting(
         None, "", "Columns with which the prediction only rises (1) or falls (-1).",
         _check_monotone, flags=())

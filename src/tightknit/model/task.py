@@ -21,13 +21,14 @@ from tightknit.metrics.accumulator import MetricAccumulator, Predictions
 from tightknit.metrics.intervals import Metric
 from tightknit.model.settings import Settings
 from tightknit.runtime.caching import cached_property
-from tightknit.runtime.diagnostics import InputError
+from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.roles import ColumnName
 from tightknit.tables.rows import Rows
 from tightknit.tables.targets import TARGET_READERS, Targets, TargetType, matched_targets
 
 if TYPE_CHECKING:
+    from tightknit.evaluation.given_predictions import GivenPredictions
     from tightknit.export.c.model import COutputs
     from tightknit.export.onnx.model import OnnxOutputs
     from tightknit.model.model import Model
@@ -218,10 +219,17 @@ class Task:
         """Return the predictions of another model, `rival`, on X, for computing its metrics."""
         return Predictions(np.reshape(rival.predict(X), (-1, self.n_outputs)))
 
+    def given_predictions(self, given: "GivenPredictions") -> tuple[Predictions, str]:
+        """Return a rival's predictions from a table of them, and a sentence on any assumption."""
+        raise InputError(f"For {self.name}, {option('against')} must be a fitted model.")
+
     def like_for_like(
         self, ours: Predictions, theirs: Predictions, weights: Floats
     ) -> tuple[Predictions, Predictions, str]:
-        """Return our predictions and a rival's on equal terms, and a sentence on any change."""
+        """Return our predictions and a rival's on equal terms, and a sentence on any change.
+
+        The sentence is a template for `ModelNames.fill`.
+        """
         return ours, theirs, ""
 
     @property
@@ -232,6 +240,30 @@ class Task:
     def accumulator(self) -> MetricAccumulator:
         """Return a new, empty accumulator of the task's `metrics`. A subclass must define it."""
         raise NotImplementedError
+
+    @property
+    def all_metrics(self) -> dict[str, Metric]:
+        """The task's `metrics`, and any of the user's own."""
+        return self.metrics
+
+    def with_metric_function(self, given: Any) -> Self:
+        """Return the task with the function of the user's own metric, which files leave out.
+
+        `given` is the setting `metric`.
+        """
+        return self
+
+    def outdated_metrics(self, earlier: Self) -> set[str]:
+        """Return the metrics that are not defined as they were for the task `earlier`."""
+        return set()
+
+    def for_constant(self, truth: NDArray[Any], weights: Floats) -> Self | None:
+        """Return the task that decides for the constant baseline on these rows, if not this one."""
+        return None
+
+    def for_selection(self, scores: Floats, truth: NDArray[Any], weights: Floats) -> Self:
+        """Return the task under which these raw outputs are scored, to select the best epoch."""
+        return self
 
     @property
     def metric_choices(self) -> list[str]:
@@ -258,7 +290,7 @@ class Task:
 
     def with_settings(self, settings: Settings) -> Self:
         """Return the task updated with settings that may change after a fit, like `threshold`."""
-        return self
+        return self.with_metric_function(getattr(settings, "metric", None))
 
     def overview(self) -> dict[str, str]:
         """Return the facts about the task that `tightknit inspect` and the report show, by name."""

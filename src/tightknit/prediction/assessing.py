@@ -1,10 +1,11 @@
 """The methods that assess a fitted model: its scores, explanations, drift checks and report."""
 
 import os
+import pickle
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,15 +13,17 @@ from numpy.typing import ArrayLike, NDArray
 from tightknit.core.arrays import Floats
 from tightknit.data_checks.drift import DriftWatch
 from tightknit.evaluation.evaluation import Evaluation
-from tightknit.evaluation.rivals import Contest, check_rival
+from tightknit.evaluation.rivals import Contest, check_rival, is_model
 from tightknit.inspection.derivatives import jacobian_of
 from tightknit.inspection.shapley import Explainer
-from tightknit.metrics.accumulator import Predictions
+from tightknit.metrics.comparison import ModelNames
+from tightknit.metrics.own_metric import MetricFunction
 from tightknit.model.model import Model
 from tightknit.model.seen_rows import Overlap
 from tightknit.prediction.explanation import Explanation
 from tightknit.prediction.predictor import Predictor
 from tightknit.report import description
+from tightknit.report.naming import Naming
 from tightknit.runtime.checks import check_limit, require
 from tightknit.runtime.diagnostics import (
     InputError,
@@ -61,8 +64,10 @@ class AssessingPredictor(Predictor):
             With `Files`, it may name the targets. A class that the model lacks counts as wrong.
         sample_weight : array-like of shape (rows,), optional
             It may name a column of X.
-        against : fitted model, optional
-            Another model to compare with, row for row. Any whose `predict` takes X will do.
+        against : fitted model, array-like, data frame, dict, path or Files, optional
+            A rival to compare with, row for row. It is any model whose `predict` takes X, or else
+            its predictions, one for each row of X and in the same order. A classifier's are
+            classes, or probabilities in columns named `p_<class>`.
 
         Returns
         -------
@@ -72,7 +77,8 @@ class AssessingPredictor(Predictor):
             `label_accuracy`. For numbers: `rmse`, `mae`, `r2`, and any `quantile_loss` or
             `deviance`. Each has a 95% interval, as in `auc_low` and `auc_high`. A classifier that
             gives no probabilities has no `log_loss`. Of two classes, `positive` is the one that
-            the scores are about.
+            the scores are about. `costs` adds the mean `cost`, and a function in `metric` adds a
+            score under its own name.
 
             With `against`, `verdict` says which model is better. For each score, `against` then
             has the `other` model's, the `difference` from it, the difference's interval from
@@ -80,19 +86,7 @@ class AssessingPredictor(Predictor):
             two binary classifiers has a threshold of its own, the other is made to flag as many
             rows for the comparison, and `verdict` says so.
         """
-        model, task = self._fitted, self._current.task
-        contest = None if against is None else Contest(task, self._rival_predictions(against, X))
-        ours, overlap = task.accumulator(), Overlap(model.seen)
-        for rows, truth, _ in self._with_truth(X, y, sample_weight):
-            scores = model.scores(overlap.add(rows.table), self._hardware)
-            exposures = model.exposures(rows.table)
-            predicted = task.predictions(scores, exposures)
-            ours.add(predicted, truth, rows.weights, exposures)
-            if contest:
-                contest.add(rows, predicted, truth, exposures)
-        overlap.warn()
-        comparison = contest.results(model.recipe.metric) if contest else {}
-        return ours.results() | task.score_notes | comparison
+        return self._evaluated(X, y, sample_weight, against, ModelNames())
 
     def explain(self, X: Any, background: Any = None) -> Explanation:
         """Return Shapley values: each column's contribution to each row's prediction.
@@ -168,6 +162,10 @@ class AssessingPredictor(Predictor):
         name: str = "the rows given",
         sample_weight: ArrayLike | str | None = None,
         against: Any = None,
+        title: str | None = None,
+        model_name: str | None = None,
+        against_name: str | None = None,
+        column_names: Mapping[str, str] | None = None,
     ) -> None:
         """Write an HTML report of the model's performance. It needs the optional extra `report`.
 
@@ -181,6 +179,12 @@ class AssessingPredictor(Predictor):
             The name of X on the page.
         sample_weight, against : optional
             As in `evaluate`. They need X.
+        title : str, optional
+            The page's heading.
+        model_name, against_name : str, optional
+            What the page calls this model and its rival.
+        column_names : dict, optional
+            What it calls some of the columns or targets, by their names in the table.
         """
         require("report")
         from tightknit.report.page import Context, write_report
@@ -188,9 +192,13 @@ class AssessingPredictor(Predictor):
         model, comparison = self._current, None
         if X is None and not (sample_weight is None and against is None):
             raise ValueError("A report's sample_weight and against need X and y.")
+        if against is None and against_name is not None:
+            raise InputError(f"{option('against_name')} needs {option('against')}.")
+        columns = [*description.columns(model), *model.task.names]
+        naming = Naming.checked(title, model_name, against_name, column_names, columns)
         evaluation = self._held_out and self._held_out.with_settings(self)
         is_unseen = bool(evaluation and evaluation.is_unseen)
-        title = None if is_unseen else "the training rows, which flatter it"
+        rows_name = None if is_unseen else "the training rows, which flatter it"
         with noting_warnings(is_apart=True) as noted:
             chunks = [] if X is None else self._with_truth(X, y, sample_weight, sampled=True)
             for rows, _, is_known in chunks:
@@ -201,16 +209,58 @@ class AssessingPredictor(Predictor):
                         known = as_rates(known, model.roles.exposure)
                     evaluation = Evaluation.on_rows(model, known, self._hardware)
                     is_unseen = not overlap.is_large
-                    title = name if is_unseen else name + _FLATTERY
+                    rows_name = name if is_unseen else name + _FLATTERY
             if against is not None:
-                comparison = self.evaluate(X, y, sample_weight, against=against)
+                comparison = self._evaluated(X, y, sample_weight, against, naming.models)
         if evaluation is None:
             raise ValueError(
                 "A report needs X and y with classes that the model has, or fit(..., assess=True)."
             )
         said = [without_cells(warning, self._schema.by_name()) for warning in noted]
-        context = Context(title, is_unseen, comparison, said, self.settings_, self._hardware)
+        context = Context(
+            rows_name, is_unseen, comparison, said, self.settings_, self._hardware, naming
+        )
         write_report(path, model, evaluation, context)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        # An estimator that is sent to another process to be fitted needs its function.
+        if callable(self.metric) and (not self.__sklearn_is_fitted__() or _pickles(self.metric)):
+            state["metric"] = self.metric
+        return state
+
+    def _copy(self, memo: dict[int, Any] | None) -> Self:
+        twin = super()._copy(memo)
+        twin.metric = self.metric
+        return twin
+
+    def _formulas_as_text(self) -> dict[str, Any]:
+        named = self._named_metric()
+        return super()._formulas_as_text() | {key: str(name) for key, name in named.items()}
+
+    def _named_metric(self) -> dict[str, MetricFunction]:
+        """Return the setting `metric` as a named function, in a dict, if it is a function."""
+        if not callable(self.metric):
+            return {}
+        return {"metric": MetricFunction.of(self.metric, self._task_type.metrics)}
+
+    def _evaluated(
+        self, X: Any, y: Any, sample_weight: Any, against: Any, names: ModelNames
+    ) -> dict[str, Any]:
+        """Return what `evaluate` does, with these names for the models in any verdict."""
+        model, task = self._fitted, self._current.task
+        contest = None if against is None else self._contest(against, X, y)
+        ours, overlap = task.accumulator(), Overlap(model.seen)
+        for rows, truth, _ in self._with_truth(X, y, sample_weight):
+            scores = model.scores(overlap.add(rows.table), self._hardware)
+            exposures = model.exposures(rows.table)
+            predicted = task.predictions(scores, exposures)
+            ours.add(predicted, truth, rows.weights, exposures)
+            if contest:
+                contest.add(rows, predicted, truth, exposures)
+        overlap.warn()
+        comparison = contest.results(model.recipe.metric, names) if contest else {}
+        return ours.results() | task.score_notes | comparison
 
     def _with_truth(
         self, X: Any, y: Any, sample_weight: Any = None, sampled: bool = False
@@ -241,14 +291,28 @@ class AssessingPredictor(Predictor):
             unknown.update(map(label_of, matched_targets(task.names, y)[~is_known, 0].tolist()))
         return truth, is_known
 
-    def _rival_predictions(self, rival: Any, X: Any) -> Predictions:
+    def _contest(self, rival: Any, X: Any, y: Any) -> Contest:
+        """Return the comparison with a rival, which is a fitted model or its predictions."""
+        task = self._current.task
+        if not is_model(rival):
+            from tightknit.evaluation.given_predictions import GivenPredictions  # loads Arrow
+
+            given = GivenPredictions.read(rival, X, y, task.names)
+            return Contest(task, *task.given_predictions(given))
         check_rival(rival, self._task_type.target_type == "labels")
         if isinstance(theirs := getattr(rival, "_model", None), Model):  # one of ours
             X = rival._reader.table(theirs, X, watch := DriftWatch(theirs))
             watch.warn(" That is for the other model.")
             (overlap := Overlap(theirs.seen)).add(X)
             overlap.warn("the other model")
-        return self._current.task.rival_predictions(rival, X)
+        return Contest(task, task.rival_predictions(rival, X))
+
+
+def _pickles(function: Any) -> bool:
+    try:
+        return bool(pickle.dumps(function))
+    except (pickle.PicklingError, AttributeError, TypeError):  # a lambda, or a local function
+        return False
 
 
 def warn_of_unknown_classes(counts: Counter[str]) -> None:

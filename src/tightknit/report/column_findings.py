@@ -11,7 +11,6 @@ from tightknit.backends.choice import Hardware
 from tightknit.core.data import is_sparse
 from tightknit.evaluation.evaluation import Evaluation
 from tightknit.inspection.shapley import Explainer
-from tightknit.model.model import Model
 from tightknit.report import plots
 from tightknit.report.description import cells_of
 from tightknit.report.outcomes import Outcomes
@@ -26,7 +25,7 @@ _N_REASONS = 6
 
 
 def partial_dependence(
-    report: TaskReport, table: Table, order: Sequence[int], hardware: Hardware
+    report: TaskReport, table: Table, names: list[str], order: Sequence[int], hardware: Hardware
 ) -> list[Any]:
     """Return a partial dependence plot or bar chart for each of the most important columns.
 
@@ -45,7 +44,7 @@ def partial_dependence(
         means = report.expected(model.scores(changed, hardware))
         means = means.reshape(len(values), len(sample), -1).mean(axis=1)
         output = int(np.ptp(means, axis=0).argmax()) if report.pools_outputs else 0
-        title, caption = _names(model)[i], f"The mean predicted {report.subject(output)}."
+        title, caption = names[i], f"The mean predicted {report.subject(output)}."
         curve = means[:, output]
         if isinstance(column, Categories) or len(values) == 2:
             shares = (curve - min(0, curve.min())) / (np.ptp(np.r_[0, curve]) or 1)
@@ -90,7 +89,9 @@ def _with_values(table: Table, i: int, column: Column, values: NDArray[Any]) -> 
     return replace(table, numbers=numbers, clocks={j: c for j, c in table.clocks.items() if j != i})
 
 
-def worst_segments(table: Table, outcomes: Outcomes, order: Sequence[int]) -> list[Any]:
+def worst_segments(
+    table: Table, names: list[str], outcomes: Outcomes, order: Sequence[int]
+) -> list[Any]:
     """Return the groups of rows whose error is most clearly above the mean error.
 
     A group, or segment, is a category or a range of values in one column, and each column gives at
@@ -99,7 +100,7 @@ def worst_segments(table: Table, outcomes: Outcomes, order: Sequence[int]) -> li
     """
     if is_sparse(table.numbers):
         return []
-    weights, names, columns = outcomes.weights, list(table.schema.by_name()), table.columns()
+    weights, columns = outcomes.weights, table.columns()
     usual = np.average(outcomes.misses, weights=weights)
     found: list[tuple[float, list[Any]]] = []
     for i in order[:_MOST_COLUMNS]:
@@ -143,7 +144,11 @@ def _segments(kind: str, column: Column, least: float) -> Iterator[tuple[str, ND
 
 
 def explained_rows(
-    report: TaskReport, evaluation: Evaluation, outcomes: Outcomes, hardware: Hardware
+    report: TaskReport,
+    evaluation: Evaluation,
+    names: list[str],
+    outcomes: Outcomes,
+    hardware: Hardware,
 ) -> list[Any]:
     """Return bar charts that explain three rows: a high, a median and a low prediction.
 
@@ -153,7 +158,7 @@ def explained_rows(
     order = np.argsort(outcomes.predicted[np.arange(len(outputs)), outputs], kind="stable")
     chosen = list(dict.fromkeys(order[(np.array([0.99, 0.5, 0.01]) * len(order)).astype(int)]))
     rows, explainer, found = evaluation.rows.take(np.array(chosen)), Explainer(model, hardware), []
-    cells, names = cells_of(rows.table), _names(model)
+    cells = cells_of(rows.table)
     predicted = report.expected(model.scores(rows.table, hardware))
     for k, (columns, values) in enumerate(explainer.rows(rows.table)):
         output = int(outputs[chosen[k]])
@@ -184,7 +189,3 @@ def _cell(value: Any) -> str:
         return "missing"
     text = value if isinstance(value, str) else f"{value:.6g}"
     return text if len(text) <= 60 else text[:59] + "…"
-
-
-def _names(model: Model) -> list[str]:
-    return list(model.encoder.schema.by_name())

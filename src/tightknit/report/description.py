@@ -73,17 +73,22 @@ def columns(model: Model) -> dict[str, str]:
     return described | {name: f"left out ({reason})" for name, reason in left_out.items()}
 
 
-def table_of(results: dict[str, Scores], metrics: Mapping[str, Metric]) -> list[list[str]]:
+def table_of(
+    results: dict[str, Scores], metrics: Mapping[str, Metric], model_name: str | None = None
+) -> list[list[str]]:
     """Return a table of scores as rows of text, with a header and then one row per metric.
 
     Each row has the metric's name, the network's score, its 95% interval and the baselines' scores.
     """
     network, *baselines = results.values()
-    rows = [["", "network", "95% interval", *(n.replace("_", " ") for n in list(results)[1:])]]
-    for name in (name for name in metrics if name in network):
+    others = (name.replace("_", " ") for name in list(results)[1:])
+    rows = [["", model_name or "network", "95% interval", *others]]
+    own = [name for name in network if name not in metrics and f"{name}_low" in network]
+    for name in [name for name in metrics if name in network] + own:
         values = [scores.get(name, math.nan) for scores in (network, *baselines)]
         values += [network.get(f"{name}_{end}", math.nan) for end in ("low", "high")]
-        rounded = (round(value, 4) + 0.0 if metrics[name].is_gain else value for value in values)
+        is_near_1 = name in metrics and metrics[name].is_gain and metrics[name].is_bounded
+        rounded = (round(value, 4) + 0.0 if is_near_1 else value for value in values)
         ours, *theirs, low, high = map(shown, rounded)
         rows.append([name, ours, "-" if "-" in (low, high) else f"{low} to {high}", *theirs])
     return rows

@@ -7,6 +7,26 @@ import numpy as np
 from tightknit.core.arrays import Floats
 
 
+class Decisions(NamedTuple):
+    """The counts of a classifier's decisions at several thresholds, as sums of weights."""
+
+    found: Floats
+    false_alarms: Floats
+    missed: Floats
+    n_rows: float
+
+    @property
+    def flagged(self) -> Floats:
+        return self.found + self.false_alarms
+
+    @np.errstate(invalid="ignore")
+    def precisions_and_recalls(self) -> tuple[Floats, Floats]:
+        return self.found / self.flagged, self.found / (self.found + self.missed)
+
+    def total_costs(self, false_alarm: float, miss: float) -> Floats:
+        return false_alarm * self.false_alarms + miss * self.missed
+
+
 class Outcomes(NamedTuple):
     """The predicted and the actual values of the rows that a report evaluates.
 
@@ -41,11 +61,10 @@ class Outcomes(NamedTuple):
         )
         return np.interp(shares, so_far, sums[0]), np.interp(shares, so_far, sums[1])
 
-    def at_thresholds(self, thresholds: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the fraction predicted positive, precision and recall at each threshold."""
+    def at_thresholds(self, thresholds: Floats) -> "Decisions":
+        """Return the outcomes of flagging the rows from each threshold up."""
         order = np.argsort(-self.predicted)
         n_called = np.searchsorted(-self.predicted[order], -thresholds, "right")
         called, hits = (np.r_[0, (self.weights * v)[order].cumsum()] for v in (1, self.actual))
-        with np.errstate(invalid="ignore"):
-            precisions, recalls = hits[n_called] / called[n_called], hits[n_called] / hits[-1]
-        return called[n_called] / called[-1], precisions, recalls
+        found = hits[n_called]
+        return Decisions(found, called[n_called] - found, hits[-1] - found, called[-1])

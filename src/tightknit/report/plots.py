@@ -107,6 +107,17 @@ def by_threshold(cuts: Floats, precisions: Floats, recalls: Floats, chosen: floa
     return finished(axes, "Precision and recall", caption)
 
 
+def cost_by_threshold(cuts: Floats, costs: Floats, chosen: float | None) -> Plot:
+    axes = new_axes("threshold", "mean cost")
+    axes.plot(cuts, costs, color=BLUE)
+    if chosen is not None:
+        axes.axvline(chosen, ls="--", color=GRAY, label="in use")
+        axes.legend()
+    axes.set_ylim(bottom=0)
+    caption = "The lowest point on these rows is partly luck, so a threshold near it is as good."
+    return finished(axes, "Cost", caption)
+
+
 def effect(title: str, caption: str, values: Floats, means: Floats, are_dates: bool) -> Plot:
     """Plot the partial dependence of the prediction on one numeric or date column."""
     axes = new_axes("", "")

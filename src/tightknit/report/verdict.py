@@ -9,17 +9,18 @@ from tightknit.report.outcomes import Outcomes
 from tightknit.runtime.wording import shown
 
 _HEADLINES = {
-    "better": "The model clearly beats giving every row the same answer.",
-    "within noise": "The model cannot be shown to beat giving every row the same answer.",
-    "worse": "The model is worse than giving every row the same answer. Do not use it.",
+    "better": "{} clearly beats giving every row the same answer.",
+    "within noise": "{} cannot be shown to beat giving every row the same answer.",
+    "worse": "{} is worse than giving every row the same answer. Do not use it.",
 }
 
 
-def headline(model: Model, accumulators: dict[str, MetricAccumulator]) -> str:
+def headline(model: Model, accumulators: dict[str, MetricAccumulator], name: str | None) -> str:
     """Return a sentence on whether the model beats a constant prediction."""
     ours, constant = (accumulators[name].replicates() for name in ("network", "constant"))
-    found = differences(ours, constant, model.task.metrics)
-    return _HEADLINES[found[model.task.main_metric(model.recipe.metric, found)]["verdict"]]
+    found = differences(ours, constant, model.task.all_metrics)
+    verdict = found[model.task.main_metric(model.recipe.metric, found)]["verdict"]
+    return _HEADLINES[verdict].format(name or "The model")
 
 
 def top_tenth(pooled: Outcomes, whole: str, wanted: str) -> list[str]:
@@ -46,7 +47,7 @@ def beside_a_linear_model(model: Model) -> list[str]:
         return []
     ours = model.held_out_scores["network"]
     name = model.task.main_metric(model.recipe.metric, linear)
-    metric = model.task.metrics[name]
+    metric = model.task.all_metrics[name]
     if not np.isfinite(gap := metric.as_error(linear[name]) - metric.as_error(ours[name])):
         return []
     how = "worse" if gap > 0 else "no worse"

@@ -83,8 +83,8 @@ class CheckpointFile(Checkpoint):
             raise ValueError(f"{self._path} is inconsistent: its folds do not match its rows.")
         inputs = {name: kept.get(name, ()) for name in ("out_of_fold", "fold_inputs")}
         encoder = plan.resumed_encoder or partial(reuse_encoder, kept["encoder"], **inputs)
-        folds = kept["held_out"]
-        return replace(plan, task=kept["task"], encoder=encoder, splitter=lambda _: folds)
+        folds, task = kept["held_out"], kept["task"].with_metric_function(plan.job.settings.metric)
+        return replace(plan, task=task, encoder=encoder, splitter=lambda _: folds)
 
     def note_rows(self, rows: Rows) -> None:
         self._digests.add(rows)

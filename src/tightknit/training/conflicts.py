@@ -10,6 +10,7 @@ import numpy as np
 
 from tightknit.core.activations import ACTIVATIONS, activation_named
 from tightknit.core.formulas import is_formula
+from tightknit.metrics.own_metric import MetricFunction
 from tightknit.model.recipe import Recipe
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.solvers.catalogue import OPTIONS
@@ -75,10 +76,13 @@ def _of_validation(job: Job, recipe: Recipe) -> Iterator[Conflict]:
 def _of_metric(job: Job, recipe: Recipe) -> Iterator[Conflict]:
     name, task = job.settings.metric, job.task
     if name is not None and name not in task.metric_choices:
+        given = "A function" if isinstance(name, MetricFunction) else option("metric", name)
         reason = (
-            f"{option('metric', name)} does not suit {task.name} under the {task.head.loss} loss, "
+            f"{given} does not suit {task.name} under the {task.head.loss} loss, "
             f"where {option('metric')} must be one of {', '.join(task.metric_choices)}"
         )
+        if name not in task.metrics and not isinstance(name, MetricFunction):
+            reason += ". A saved model keeps only the name of a function, so give any such again"
         yield Conflict("metric", "loss", reason)
 
 

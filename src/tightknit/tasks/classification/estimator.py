@@ -68,11 +68,17 @@ class Classifier(ClassifierMixin, ClassPredictor, Estimator):
       or five_cycles.
     - `positive` is by default the affirmative one of a pair such as no and yes, or the last of an
       ordered categorical. Otherwise it is the clearly rarer class, or else the second. Where that
-      gives the first of `classes_`, `monotone` and `threshold` need `positive` to be given.
+      gives the first of `classes_`, `monotone`, `threshold` and `costs` need `positive`.
     - `monotone` is a guarantee, for the positive one of two classes or for every label.
     - `metric` is accuracy, log_loss, auc, average_precision, f1, balanced_accuracy or, for
       several labels, label_accuracy. For two classes, accuracy, f1 and balanced_accuracy also set
       `threshold_`. `threshold` overrules that, and may be set after the fit.
+    - `metric` may also be a function `f(y, predicted, sample_weight)` of the predicted classes, or
+      a scikit-learn scorer. It is added to the scores under the function's name.
+    - `costs`, such as `{"false_positive": 1, "false_negative": 20}`, sets `threshold_` to
+      1 / (1 + 20), and adds the mean `cost` to the scores. It may be set after the fit. It
+      overrules the threshold of `metric`, and `threshold` overrules it. With `metric="cost"` or
+      `class_weight`, the threshold is tuned on the held-out rows.
     - `C` turns the preset's dropout and weight decay off.
     - With `validation_fraction=0`, members train on all rows. Under a minibatch solver, a first run
       on part of them finds the number of epochs, unless `epochs` or `C` is given.
@@ -122,6 +128,10 @@ class Classifier(ClassifierMixin, ClassPredictor, Estimator):
         reason = "partial_fit sees too few rows to balance the classes, and takes only a dict"
         is_balanced = isinstance(self.class_weight, str)
         conflicts = [Conflict("class_weight", "partial_fit", reason)] if is_balanced else []
+        is_first = not self.__sklearn_is_fitted__()
+        if is_first and self.costs and self.class_weight is not None and self.threshold is None:
+            reason = "partial_fit holds out no rows, which costs need under class weights"
+            conflicts.append(Conflict("class_weight", "costs", reason))
         return self._partial_fit(X, y, sample_weight, conflicts, listed=classes)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tightknit.core.losses import CLASS_LOSSES
 from tightknit.core.missing_targets import known_means
 from tightknit.core.own_losses import check_loss, make_loss
 from tightknit.encoding.target_encoding.categories import MOST_OUTPUTS, output_codes
+from tightknit.metrics.own_metric import MetricFunction
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
 from tightknit.model.task import Head
@@ -19,9 +21,10 @@ from tightknit.runtime.checks import check_limit
 from tightknit.runtime.diagnostics import InputError, option
 from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rows import Rows
-from tightknit.tables.targets import factorized, read_labels
+from tightknit.tables.targets import factorized, matched_targets, read_labels
 from tightknit.tasks.classification.class_weights import weighted_by_class
 from tightknit.tasks.classification.metrics import THRESHOLDED
+from tightknit.tasks.classification.own_metric import probed
 from tightknit.tasks.classification.positive_class import usual_positive
 from tightknit.tasks.classification.settings import ClassifierSettings
 from tightknit.tasks.classification.task import Classification
@@ -40,6 +43,25 @@ class ClassHooks(TaskHooks[Classification]):
     listed: Any = None  # the `classes` that `partial_fit` is given
 
     def new_task(self, rows: Rows) -> Classification:
+        return self._with_aims(self._task_for(rows), rows)
+
+    def warm_task(self, earlier: Model, rows: Rows) -> Classification:
+        return self._with_aims(self._task_after(earlier, rows), rows)
+
+    def _with_aims(self, task: Classification, rows: Rows) -> Classification:
+        """Return the task with the user's costs and own metric."""
+        task = task.with_costs(self.settings.costs)
+        if not isinstance(given := self.settings.metric, MetricFunction):
+            return task
+        return replace(task, own_metric=probed(task, given, matched_targets(task.names, rows.y)))
+
+    @property
+    def _tunes_for_costs(self) -> bool:
+        """Whether held-out rows place the costs' threshold, as they must under class weights."""
+        given = self.settings
+        return bool(given.costs) and (given.metric == "cost" or given.class_weight is not None)
+
+    def _task_for(self, rows: Rows) -> Classification:
         if len(names := rows.y.names) > 1:
             return self._task(names, np.arange(len(names))).with_positive(self.settings.positive)
         labels = rows.y if self.listed is None else read_labels(self.listed, "classes")
@@ -51,7 +73,7 @@ class ClassHooks(TaskHooks[Classification]):
             task = replace(task, positive=usual_positive(task, rows, labels.order or rows.y.order))
         return task.with_positive(self.settings.positive)
 
-    def warm_task(self, earlier: Model, rows: Rows) -> Classification:
+    def _task_after(self, earlier: Model, rows: Rows) -> Classification:
         old, values = earlier.task, rows.y.values
         assert isinstance(old, Classification)
         new = np.unique(() if old.multilabel else values[old.places(values) < 0])
@@ -65,8 +87,9 @@ class ClassHooks(TaskHooks[Classification]):
         task = replace(task, positive=old.positive)
         # The earlier threshold stands until another is chosen, unless its metric has been given up.
         # A distilled model has a threshold and no metric.
-        if task.has_threshold and self.settings.metric in (*THRESHOLDED, earlier.recipe.metric):
-            task = replace(task, threshold=old.threshold)
+        keeps_metric = self.settings.metric in (*THRESHOLDED, earlier.recipe.metric)
+        if task.has_threshold and (self._tunes_for_costs if old.costs else keeps_metric):
+            task = replace(task, threshold=old.threshold, costs=old.costs)
         earlier.check_keeps_directions(task := task.with_positive(self.settings.positive))
         return task
 
@@ -85,8 +108,9 @@ class ClassHooks(TaskHooks[Classification]):
     def prepared(self, task: Classification, rows: Rows, roles: ColumnRoles, name: str) -> Rows:
         if name == "y_val" and not task.multilabel and len(np.unique(rows.y.values)) < 2:
             raise InputError(f"{option('X_val')} has only one class, so it cannot judge the model.")
-        if self.settings.threshold is not None:
-            task.check_is_unambiguous("threshold", self.settings)
+        for setting in ("threshold", "costs"):
+            if getattr(self.settings, setting) is not None:
+                task.check_is_unambiguous(setting, self.settings)
         if any((self.settings.monotone or {}).values()):
             task.check_is_unambiguous("monotone", self.settings)
         if self.settings.class_weight is None or task.multilabel:  # `conflicts` refuses the pair
@@ -116,16 +140,32 @@ class ClassHooks(TaskHooks[Classification]):
         if job.roles.monotone and not (task.multilabel or task.is_binary):
             reason = f"{monotone} {len(task.classes)} classes, which have no order"
             yield Conflict("monotone", "more than two classes", reason)
-        if getattr(job.settings, "threshold", None) is not None and not task.has_threshold:
-            needed = "a loss that gives probabilities" if task.is_binary else "two classes"
-            other = "loss" if task.is_binary else "more than two classes"
-            yield Conflict("threshold", other, f"{option('threshold')} needs {needed}")
+        for name in ("threshold", "costs"):
+            if getattr(job.settings, name, None) is not None and not task.has_threshold:
+                needed = "a loss that gives probabilities" if task.is_binary else "two classes"
+                other = "loss" if task.is_binary else "more than two classes"
+                yield Conflict(name, other, f"{option(name)} needs {needed}")
+        if job.settings.metric == "cost" and not given.costs:
+            yield Conflict("metric", "loss", f"{option('metric', 'cost')} needs {option('costs')}")
+        # The settings of a side job, such as the linear baseline, have no costs.
+        follows_costs = getattr(job.settings, "costs", None) and given.threshold is None
+        has_held_out_rows = recipe.holdout_fraction or job.validation
+        if follows_costs and given.class_weight is not None and not has_held_out_rows:
+            reason = (
+                f"Under {option('class_weight')}, the probabilities are not the real ones, so "
+                f"{option('costs')} needs held-out rows to set the threshold"
+            )
+            yield Conflict("class_weight", "costs", reason)
 
     def strata(self, task: Classification, rows: Rows) -> NDArray[np.intp] | None:
         return None if task.multilabel else task.indices(rows.y.values)
 
     def steps_before_scoring(self, recipe: Recipe) -> list[Step]:
-        return [choose_threshold] if recipe.metric in THRESHOLDED else []
+        if self.settings.costs:
+            return [partial(choose_threshold, "cost")] if self._tunes_for_costs else []
+        is_own = isinstance(self.settings.metric, MetricFunction)
+        is_tuned = recipe.metric is not None and (is_own or recipe.metric in THRESHOLDED)
+        return [partial(choose_threshold, str(recipe.metric))] if is_tuned else []
 
     def moved_outputs(
         self, old: Classification, new: Classification, values: Floats, is_bias: bool

@@ -10,6 +10,7 @@ from tightknit.core.arrays import Floats
 from tightknit.core.missing_targets import where_known
 from tightknit.metrics.accumulator import Chunk, MetricAccumulator, over_known_targets
 from tightknit.metrics.intervals import Metric, Replicates
+from tightknit.tasks.classification.costs import Costs
 
 METRICS = {
     "accuracy": Metric("accuracy", True, True),
@@ -21,6 +22,7 @@ METRICS = {
     "recall": Metric("recall", True, True),
     "f1": Metric("F1", True, True),
     "balanced_accuracy": Metric("balanced accuracy", True, True),
+    "cost": Metric("mean cost"),
 }
 # The metrics that depend on a threshold, each with one that does not, which picks the epoch.
 THRESHOLDED = {"f1": "average_precision", "balanced_accuracy": "auc", "accuracy": "auc"}
@@ -37,8 +39,11 @@ class ClassAccumulator(MetricAccumulator):
     classes, `positive` is the index of the one that is scored, and that the ranking is for.
     """
 
-    def __init__(self, n_classes: int, multilabel: bool, positive: int = 1) -> None:
+    def __init__(
+        self, n_classes: int, multilabel: bool, positive: int = 1, costs: Costs | None = None
+    ) -> None:
         super().__init__(METRICS, n_classes)
+        self._costs = costs
         self._n_classes, self._multilabel, self._positive = n_classes, multilabel, positive
         self._is_binary = n_classes == 2 and not multilabel
         self._ranked: list[list[NDArray[Any]]] = []  # draws, groups, weights, truth and ranking
@@ -67,6 +72,8 @@ class ClassAccumulator(MetricAccumulator):
             rows, known = np.nonzero(classes > 0) if self._multilabel else (rows, classes[rows])
             for power, sums in enumerate(self._moments[name], 1):
                 sums += np.bincount(known, weights[rows] ** power, self._n_classes)
+        if self._costs:
+            terms["cost"] = ~right * np.where(choices == self._positive, *self._costs)
         if logs is not None:
             if self._multilabel:
                 logs = where_known(np.where(truth, logs, np.log(-np.expm1(logs))), truth)

@@ -12,7 +12,9 @@ from tightknit.report import plots
 from tightknit.report.outcomes import Outcomes
 from tightknit.report.task_report import TaskReport
 from tightknit.report.verdict import top_tenth
+from tightknit.runtime.wording import percent, shown
 from tightknit.tables.kinds import label_of
+from tightknit.tasks.classification.costs import Costs
 
 if TYPE_CHECKING:
     from tightknit.tasks.classification.task import Classification
@@ -64,7 +66,9 @@ class ClassReport(TaskReport):
         recall = f"It finds {ours['recall']:.0%} of the rows that are {name}"
         if ours["recall"] > 0:
             recall += f", and {ours['precision']:.0%} of those that it calls so are"
-        return [accuracy, f"{recall}.", *top_tenth(pooled, "the rows", f"those that are {name}")]
+        # Under costs, the model gives up accuracy on purpose.
+        first = _about_costs(self.task.costs, ours, pooled) if self.task.costs else accuracy
+        return [first, f"{recall}.", *top_tenth(pooled, "the rows", f"those that are {name}")]
 
     def sections(self, evaluation: Evaluation, outcomes: Outcomes) -> dict[str, Any]:
         task, pooled = self.task, outcomes.pooled(outcomes.actual.shape[1])
@@ -75,10 +79,20 @@ class ClassReport(TaskReport):
         return {
             "plots": [plot for plot in drawn if plot],
             "confusion": _confusion(task, evaluation.truth, choices),
-            "thresholds": _thresholds(pooled, threshold),
+            "thresholds": _thresholds(pooled, threshold, task.costs),
             "positive": task.output_names[0] if task.is_binary else None,
             "has_odds": task.gives_probabilities,
         }
+
+
+def _about_costs(costs: Costs, ours: Scores, pooled: Outcomes) -> str:
+    extremes = pooled.at_thresholds(np.array([np.inf, -np.inf]))
+    none, every = map(shown, (extremes.total_costs(*costs) / extremes.n_rows).tolist())
+    return (
+        f"If a false alarm costs {shown(costs[0])} and a missed case costs {shown(costs[1])}, its "
+        f"mistakes cost {shown(ours['cost'])} for each row, on average. Flagging no row would cost "
+        f"{none}, and flagging every row {every}."
+    )
 
 
 def _confusion(task: "Classification", truth: Any, choices: Any) -> dict[str, Any]:
@@ -103,8 +117,8 @@ def _confusion(task: "Classification", truth: Any, choices: Any) -> dict[str, An
     return confusion | {"is_multilabel": task.multilabel, "n_classes": len(task.classes)}
 
 
-def _thresholds(pooled: Outcomes, threshold: float | None) -> dict[str, Any]:
-    """Return a plot and a table of the classifier's performance at several decision thresholds.
+def _thresholds(pooled: Outcomes, threshold: float | None, costs: Costs | None) -> dict[str, Any]:
+    """Return plots and a table of the classifier's performance at several decision thresholds.
 
     The table's thresholds are quantiles of the predictions, so they suit a rare class too.
     """
@@ -112,8 +126,36 @@ def _thresholds(pooled: Outcomes, threshold: float | None) -> dict[str, Any]:
     chosen = [] if threshold is None else [threshold]
     listed = np.unique([*(float(f"{cut:.2g}") for cut in cuts), *chosen])[::-1]
     grid = np.linspace(pooled.predicted.min(), pooled.predicted.max(), 200)
-    return {
-        "plot": plots.by_threshold(grid, *pooled.at_thresholds(grid)[1:], threshold),
-        "rows": list(zip(listed.tolist(), *pooled.at_thresholds(listed), strict=True)),
-        "chosen": threshold,
+    curves, table = pooled.at_thresholds(grid), pooled.at_thresholds(listed)
+    drawn = [plots.by_threshold(grid, *curves.precisions_and_recalls(), threshold)]
+    precisions, recalls = table.precisions_and_recalls()
+    columns = {
+        "threshold": map(shown, listed.tolist()),
+        "flagged": map(_count, table.flagged),
+        "share": map(percent, table.flagged / table.n_rows),
+        "found": map(_count, table.found),
+        "false alarms": map(_count, table.false_alarms),
+        "missed": map(_count, table.missed),
+        "precision": map(percent, precisions),
+        "recall": map(percent, recalls),
     }
+    if costs:
+        means, totals = curves.total_costs(*costs) / curves.n_rows, table.total_costs(*costs)
+        drawn.append(plots.cost_by_threshold(grid, means, threshold))
+        # They come next to the threshold, where a narrow screen shows them without scrolling.
+        priced = {"mean cost": map(shown, (totals / table.n_rows).tolist())}
+        priced["total cost"] = map(_count, totals)
+        columns = {"threshold": columns["threshold"]} | priced | columns
+    return {
+        "plots": drawn,
+        "heads": list(columns),
+        "rows": list(zip(listed == threshold, zip(*columns.values(), strict=True), strict=True)),
+        "has_chosen": threshold is not None,
+        "is_weighted": bool((pooled.weights != 1).any()),
+    }
+
+
+def _count(value: float) -> str:
+    """Return a sum of weights as text, in full if it is large or whole."""
+    is_plain = value >= 100 or abs(value - round(value)) < 1e-9
+    return f"{round(value):,}" if is_plain else f"{value:.3g}"

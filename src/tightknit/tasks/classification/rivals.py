@@ -23,8 +23,7 @@ def predictions_of(rival: Any, X: Any, task: "Classification") -> Predictions:
         choices = by_target(rival, values, task.names)[:, :, 0]
         if not isinstance(theirs, np.ndarray):
             return Predictions(choices)
-        chances = by_target(rival, theirs, task.names)[:, :, 0]
-        return Predictions(choices, chances, _logs(chances))
+        return from_probabilities(task, by_target(rival, theirs, task.names)[:, :, 0], choices)
     choices = task.places(values.reshape(len(values), 1))
     places = task.places(np.asarray(rival.classes_)[:, None])
     if not (is_shared := places >= 0).any():
@@ -40,7 +39,15 @@ def predictions_of(rival: Any, X: Any, task: "Classification") -> Predictions:
         return Predictions(choices)
     chances = np.zeros((len(choices), len(task.classes)))
     chances[:, places[is_shared]] = np.asarray(theirs)[:, is_shared]
+    return from_probabilities(task, chances, choices)
+
+
+def from_probabilities(task: "Classification", chances: Floats, choices: Any = None) -> Predictions:
+    """Return a rival's predictions. Without its own `choices`, it picks the likeliest class."""
     logs = _logs(chances)
+    if task.multilabel:
+        return Predictions(1 * (chances > 0.5) if choices is None else choices, chances, logs)
+    choices = chances.argmax(axis=1) if choices is None else choices
     return Predictions(
         choices, task.positive_sign * np.diff(logs) if task.is_binary else logs, logs
     )
@@ -55,15 +62,18 @@ def like_for_like(
     models. So if only one of two binary classifiers has one, the other is made to flag as many
     rows. Unlike a shared threshold, that is fair to a model whose probabilities are not calibrated,
     and unlike tuning, it does not see the true classes. A rival that gives only classes cannot be
-    changed, so it sets the number.
+    changed, so it sets the number. But this model keeps a threshold that is for the user's costs or
+    own metric, since those say whose decisions are better however many rows they flag.
     """
     we_have_one = task.threshold is not None
     if not task.is_binary or we_have_one == _has_own_threshold(task, theirs):
         return ours, theirs, ""
     if we_have_one and theirs.ranking is not None:
-        note = "The other is scored at a threshold that flags as many rows as this model's does."
+        note = "{Theirs} is scored at a threshold that flags as many rows as {ours}'s does."
         return ours, _flagging_as_many(task, theirs, ours, weights), note
-    note = "For the comparison, this model flags as many rows as the other does."
+    if task.costs or task.own_metric_sets_threshold:
+        return ours, theirs, ""
+    note = "For the comparison, {ours} flags as many rows as {theirs} does."
     return _flagging_as_many(task, ours, theirs, weights), theirs, note
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from tightknit.model.settings import Settings
 from tightknit.runtime.checks import check_number
 from tightknit.runtime.diagnostics import suggestion
 from tightknit.runtime.settings import listed, setting
+from tightknit.tasks.classification.costs import check_costs, parse_costs
 
 check_threshold = partial(check_number, below=1)
 
@@ -33,6 +35,10 @@ class ClassifierSettings(Settings):
     threshold: float | None = setting(
         None, "P", "The probability from which the positive class is predicted.", check_threshold,
         float, scope="run")
+    costs: Mapping[str, float] | None = setting(
+        None, "false_positive=X,false_negative=X",
+        "What each kind of mistake costs, which sets the threshold.", check_costs, parse_costs,
+        scope="run")
 # fmt: on
 
 

@@ -1,5 +1,6 @@
 """The classification task: encoding labels as targets, and converting outputs to predictions."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -13,6 +14,7 @@ from tightknit.core.array_checks import refuse_cells
 from tightknit.core.arrays import Floats
 from tightknit.metrics.accumulator import Predictions
 from tightknit.metrics.intervals import Metric
+from tightknit.metrics.own_metric import OwnMetric
 from tightknit.model.model import Model
 from tightknit.model.task import Task
 from tightknit.runtime.caching import cached_property
@@ -22,19 +24,24 @@ from tightknit.runtime.wording import shown
 from tightknit.tables.kinds import label_of, without_zeros
 from tightknit.tables.targets import Targets, column_kind, factorized, read_labels
 from tightknit.tasks.classification import rivals
+from tightknit.tasks.classification.costs import MISTAKES, Costs, break_even, check_costs
+from tightknit.tasks.classification.given_predictions import predictions_in
 from tightknit.tasks.classification.metrics import METRICS, THRESHOLDED, ClassAccumulator
+from tightknit.tasks.classification.own_metric import answers_of, searched_threshold
 from tightknit.tasks.classification.settings import check_threshold
 
 if TYPE_CHECKING:
+    from tightknit.evaluation.given_predictions import GivenPredictions
     from tightknit.export.c.model import COutputs
     from tightknit.export.onnx.model import OnnxOutputs
     from tightknit.report.task_report import TaskReport
 
 _SIGNS = np.array([1.0, -1.0])
 _POSITIVE = option("positive")
+_CUTS_FOR_AN_EPOCH = 5  # for each class. Every member tries them at about a dozen epochs.
 
 
-@stored("classification", "names head classes threshold positive")
+@stored("classification", "names head classes threshold positive costs own_metric")
 @dataclass(frozen=True)
 class Classification(Task):
     """The classification task: binary, multiclass or, with several target columns, multilabel."""
@@ -48,6 +55,8 @@ class Classification(Task):
     # Of two classes, the index of the one that scores, the threshold, monotone constraints and
     # explanations are about. The network's outputs follow the order of `classes`, whichever it is.
     positive: int = 1
+    costs: Costs | None = None  # which set the threshold, unless the user gives one
+    own_metric: OwnMetric | None = None
 
     @property
     def multilabel(self) -> bool:
@@ -257,21 +266,60 @@ class Classification(Task):
     def rival_predictions(self, rival: Any, X: Any) -> Predictions:
         return rivals.predictions_of(rival, X, self)
 
+    def given_predictions(self, given: "GivenPredictions") -> tuple[Predictions, str]:
+        return predictions_in(given, self)
+
     def like_for_like(
         self, ours: Predictions, theirs: Predictions, weights: Floats
     ) -> tuple[Predictions, Predictions, str]:
         return rivals.like_for_like(self, ours, theirs, weights)
 
     def accumulator(self) -> ClassAccumulator:
-        return ClassAccumulator(len(self.classes), self.multilabel, self.positive)
+        usual = ClassAccumulator(len(self.classes), self.multilabel, self.positive, self.costs)
+        return usual.including(self.own_metric, partial(answers_of, self))
+
+    @property
+    def all_metrics(self) -> dict[str, Metric]:
+        own = self.own_metric
+        return self.metrics | ({str(own.name): own.metric} if own else {})
+
+    def with_metric_function(self, given: Any) -> Self:
+        own = self.own_metric and self.own_metric.bound_to(given, self.metrics)
+        return self if own is self.own_metric else replace(self, own_metric=own)
+
+    def outdated_metrics(self, earlier: Self) -> set[str]:
+        return set() if self.costs == earlier.costs else {"cost"}
+
+    def for_constant(self, truth: NDArray[Any], weights: Floats) -> Self | None:
+        """Under costs, return the task that flags all the rows or none, whichever is cheaper."""
+        if not self.costs:
+            return None
+        share = np.average(truth == self.positive, weights=weights)
+        return replace(self, threshold=0.0 if share >= break_even(self.costs) else np.inf)
+
+    @property
+    def own_metric_sets_threshold(self) -> bool:
+        is_of_classes = self.own_metric is not None and self.own_metric.method == "predict"
+        return is_of_classes and self.has_threshold and not self.costs
+
+    def for_selection(self, scores: Floats, truth: NDArray[Any], weights: Floats) -> Self:
+        if not self.own_metric_sets_threshold:
+            return self
+        log_odds = self.explained(scores)[:, 0]
+        best = searched_threshold(self, log_odds, truth, weights, _CUTS_FOR_AN_EPOCH)
+        return replace(self, threshold=best)
 
     @property
     def metric_choices(self) -> list[str]:
-        names = ["log_loss"] * self.gives_probabilities + ["accuracy", "auc", "average_precision"]
-        return [*names, "f1", "balanced_accuracy"] + ["label_accuracy"] * self.multilabel
+        # Only scores under costs have a cost, and it then comes before all else.
+        names = ["cost"] * self.has_threshold + ["log_loss"] * self.gives_probabilities
+        names += ["accuracy", "auc", "average_precision", "f1", "balanced_accuracy"]
+        own = [self.own_metric.name] if self.own_metric else []
+        return names + ["label_accuracy"] * self.multilabel + own
 
     def selection_metric(self, chosen: str) -> str | None:
-        if chosen == "log_loss" and self.loss.is_log_loss:
+        # The log loss is a sum of the costs at all thresholds, and is far less noisy than one.
+        if chosen == "cost" or (chosen == "log_loss" and self.loss.is_log_loss):
             return None
         return THRESHOLDED.get(chosen, chosen) if self.has_threshold else chosen
 
@@ -279,8 +327,13 @@ class Classification(Task):
 
     @property
     def settings(self) -> dict[str, Any]:
-        # So that a checkpoint notices another positive class. Left out, it is the second.
-        return super().settings | ({} if self.positive else self.score_notes)
+        # So that a checkpoint notices other costs, or another positive class than the second.
+        costs = {"costs": self.named_costs} if self.costs else {}
+        return super().settings | costs | ({} if self.positive else self.score_notes)
+
+    @property
+    def named_costs(self) -> dict[str, float]:
+        return dict(zip(MISTAKES, self.costs or (), strict=False))
 
     @property
     def score_notes(self) -> dict[str, Any]:
@@ -294,16 +347,44 @@ class Classification(Task):
 
     def with_settings(self, settings: Any) -> Self:
         task = self.with_positive(getattr(settings, "positive", None))
+        task = task.with_metric_function(settings.metric)._with_costs_of(settings)
         if (given := getattr(settings, "threshold", None)) is None:
             return task
         task.check_has_threshold()
         task.check_is_unambiguous("threshold", settings)
         return replace(task, threshold=check_threshold("threshold", given))
 
+    def with_costs(self, given: Any) -> Self:
+        """Return the task with the setting `costs`, and with the threshold that follows from them.
+
+        If the costs keep their ratio, so does the threshold, which may have been tuned.
+        """
+        costs = None if given is None else tuple(check_costs("costs", given).values())
+        if costs == self.costs:
+            return self
+        threshold = break_even(costs) if costs else None
+        is_kept = self.costs and threshold and math.isclose(threshold, break_even(self.costs))
+        return replace(self, costs=costs, threshold=self.threshold if is_kept else threshold)
+
+    def _with_costs_of(self, settings: Any) -> Self:
+        """Return a fitted task with the costs in `settings`, if it can follow them."""
+        if (task := self.with_costs(getattr(settings, "costs", None))) is self or not task.costs:
+            return task
+        task.check_has_threshold("costs")
+        task.check_is_unambiguous("costs", settings)
+        is_moved = task.threshold != self.threshold and settings.threshold is None
+        if is_moved and settings.class_weight is not None:
+            raise InputError(
+                f"Under {option('class_weight')}, the probabilities are not the real ones, so new "
+                f"{option('costs')} cannot set the threshold. Train with these costs, or give "
+                f"{option('threshold', ...)} too."
+            )
+        return task
+
     def with_positive(self, label: Any) -> Self:
         """Return the task with `label`, unless that is None, as its positive class.
 
-        Any threshold is converted, so that the same rows get the same classes.
+        Any threshold and costs are converted, so that the same rows get the same classes.
         """
         if label is None:
             return self
@@ -317,7 +398,8 @@ class Classification(Task):
             raise InputError(f"{_POSITIVE} names {label!r}, but the classes are {classes}.")
         if found[0] == self.positive:
             return self
-        return replace(self, positive=found[0], threshold=self.threshold and 1 - self.threshold)
+        threshold, costs = self.threshold and 1 - self.threshold, self.costs and self.costs[::-1]
+        return replace(self, positive=found[0], threshold=threshold, costs=costs)
 
     def check_is_unambiguous(self, name: str, settings: Any) -> None:
         """Raise an error if the setting `name` could be meant for either class.
@@ -332,10 +414,10 @@ class Classification(Task):
                 f"table suggests, or {second} for the second in sorted order."
             )
 
-    def check_has_threshold(self) -> None:
+    def check_has_threshold(self, name: str = "threshold") -> None:
         if not self.has_threshold:
             needed = "a loss that gives probabilities" if self.is_binary else "two classes"
-            raise InputError(f"{option('threshold')} needs {needed}.")
+            raise InputError(f"{option(name)} needs {needed}.")
 
     def overview(self) -> dict[str, str]:
         if self.multilabel:
@@ -343,6 +425,8 @@ class Classification(Task):
         facts = {"task": self.name, "classes": listing(map(label_of, self.classes))}
         if self.is_binary:
             facts["positive class"] = listing(self.output_names)
+        if self.costs:
+            facts["costs"] = shown(self.named_costs)
         return facts if self.threshold is None else facts | {"threshold": shown(self.threshold)}
 
     def check(self, model: Model) -> None:
@@ -352,6 +436,9 @@ class Classification(Task):
             raise ValueError("its positive class is not one of two.")
         if self.threshold is not None:
             self.check_has_threshold()
+        if self.costs is not None:
+            self.check_has_threshold("costs")
+            check_costs("costs", self.named_costs)
 
     def onnx_outputs(self) -> "OnnxOutputs":
         from tightknit.tasks.classification.onnx import add_outputs

@@ -7,30 +7,41 @@ import numpy as np
 import scipy
 
 from tightknit.core.arrays import Floats
+from tightknit.tasks.classification.costs import Costs, break_even
+from tightknit.tasks.classification.own_metric import searched_threshold
 from tightknit.training.fit import Fit
 
+_N_CUTS = 25  # for each class, at which a user's own metric is tried
 _BANDWIDTH = 2.0  # the kernel width, in log-odds, of the recalibration near the threshold
 _PRIOR = np.array([2.0, 0.1])  # on a slope of 1 and a shift of 0, against the rows' log losses
 
 
-def choose_threshold(fit: Fit) -> None:
+def choose_threshold(metric: str, fit: Fit) -> None:
     """Tune a binary classifier's decision threshold for `metric`, on the held-out rows.
 
     So that it does not flatter their scores, each is scored at a threshold tuned without it. A
     warm start moves the earlier threshold only as far as it moves the rest of the model.
     """
     judged, task = fit.judged, cast(Any, fit.model.task)
-    if not (task.has_threshold and judged.is_unseen):
+    is_own = metric not in task.metrics
+    if not (
+        judged.is_unseen and (task.own_metric_sets_threshold if is_own else task.has_threshold)
+    ):
         return
-    log_odds, metric = task.explained(judged.scores)[:, 0], str(fit.plan.recipe.metric)
+    log_odds = task.explained(judged.scores)[:, 0]
     is_positive = 1.0 * (judged.truth == task.positive)
 
     def tuned_on(rows: Any) -> Any:
-        best = best_threshold(metric, log_odds[rows], is_positive[rows], judged.weights[rows])
+        odds, weights = log_odds[rows], judged.weights[rows]
+        if is_own:
+            best = searched_threshold(task, odds, judged.truth[rows], weights, _N_CUTS)
+        else:
+            best = best_threshold(metric, odds, is_positive[rows], weights, task.costs)
         return replace(task, threshold=best)
 
     tuned, earlier = tuned_on(slice(None)), fit.job.earlier
-    if task.threshold is not None and earlier and earlier.recipe.metric == metric:
+    has_same_aim = earlier and earlier.recipe.metric == fit.plan.recipe.metric
+    if task.threshold is not None and has_same_aim and cast(Any, earlier).task.costs == task.costs:
         change = fit.renewal * (tuned.threshold - task.threshold)
         tuned = replace(task, threshold=task.threshold + change)
     fit.model = replace(fit.model, task=tuned)
@@ -39,7 +50,9 @@ def choose_threshold(fit: Fit) -> None:
     fit.held_out, fit.trial = (fit.held_out, judged) if fit.trial else (judged, None)
 
 
-def best_threshold(metric: str, log_odds: Floats, is_positive: Floats, weights: Floats) -> float:
+def best_threshold(
+    metric: str, log_odds: Floats, is_positive: Floats, weights: Floats, costs: Costs | None = None
+) -> float:
     """Return the threshold on the positive class's probability that is best for `metric`.
 
     `is_positive` marks the rows of the positive class. Picking the best threshold on these rows
@@ -48,12 +61,13 @@ def best_threshold(metric: str, log_odds: Floats, is_positive: Floats, weights: 
     probabilities are recalibrated near that point, and the threshold is placed there.
     """
     weights = weights * weights.sum() / np.square(weights).sum()  # to the effective sample size
+    usual = break_even(costs) if costs else 0.5
     if not 0 < (share := float(np.average(is_positive, weights=weights))) < 1:
-        return 0.5
+        return usual
     if metric == "f1":
         wanted = scipy.special.logit(_best_expected_f1(log_odds, is_positive, weights) / 2)
     else:
-        wanted = scipy.special.logit(share if metric == "balanced_accuracy" else 0.5)
+        wanted = scipy.special.logit(share if metric == "balanced_accuracy" else usual)
     cut, nearness = 0.0, np.ones(len(weights))
     for _ in range(2):
         slope, shift = _recalibration(log_odds, is_positive, weights * nearness)

@@ -63,7 +63,8 @@ class Regressor(RegressorMixin, RealPredictor, Estimator):
       or five_cycles.
     - `monotone` is a guarantee, for every target and quantile.
     - `metric` is rmse, mae, r2, deviance or quantile_loss. mae implies the absolute loss, except
-      under `smooth`.
+      under `smooth`. It may also be a function `f(y, predicted, sample_weight)` or a scikit-learn
+      scorer, which is added to the scores under the function's name.
     - With `exposure`, y is a total. The model learns a rate, and `predict` multiplies it by that
       column of its rows.
     - `C` turns the preset's dropout and weight decay off.

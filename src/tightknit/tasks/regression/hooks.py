@@ -13,6 +13,7 @@ from tightknit.core.losses import LOSSES, REAL_LOSSES
 from tightknit.core.missing_targets import known_values
 from tightknit.core.own_losses import check_loss, make_loss
 from tightknit.data_checks.outliers import TargetClipper, warn_of_lone_values
+from tightknit.metrics.own_metric import MetricFunction
 from tightknit.model.model import Model
 from tightknit.model.recipe import Recipe
 from tightknit.model.task import Head
@@ -23,6 +24,7 @@ from tightknit.tables.rows import Rows
 from tightknit.tables.targets import matched_targets
 from tightknit.tasks.regression.bias_correction import correct_bias
 from tightknit.tasks.regression.noise import fit_error_bars
+from tightknit.tasks.regression.own_metric import probed
 from tightknit.tasks.regression.settings import RegressorSettings
 from tightknit.tasks.regression.task import Regression
 from tightknit.training.conflicts import Conflict
@@ -48,13 +50,20 @@ class RealHooks(TaskHooks[Regression]):
     def new_task(self, rows: Rows) -> Regression:
         names, flat, exposure = rows.y.names, rows.y.flat, self.settings.exposure
         centres, scales = np.zeros(len(names)), np.ones(len(names))
-        return Regression(names, self._head(Head(), None), flat, centres, scales, exposure=exposure)
+        task = Regression(names, self._head(Head(), None), flat, centres, scales, exposure=exposure)
+        return self._with_own_metric(task, rows)
 
     def warm_task(self, earlier: Model, rows: Rows) -> Regression:
         old = cast(Regression, earlier.task)
         head = self._head(old.head, old.head.loss)
         soft_floors = old.soft_floors if _may_soften(head, self.settings.solver) else ()
-        return replace(old, head=head, uncertainty=None, soft_floors=soft_floors)
+        task = replace(old, head=head, uncertainty=None, soft_floors=soft_floors)
+        return self._with_own_metric(task, rows)
+
+    def _with_own_metric(self, task: Regression, rows: Rows) -> Regression:
+        if not isinstance(given := self.settings.metric, MetricFunction):
+            return replace(task, own_metric=None)
+        return replace(task, own_metric=probed(task, given, matched_targets(task.names, rows.y)))
 
     @property
     def _loss_parameters(self) -> dict[str, Any]:

@@ -15,12 +15,14 @@ from tightknit.core.own_losses import OwnLoss
 from tightknit.evaluation.rivals import by_target
 from tightknit.metrics.accumulator import Predictions
 from tightknit.metrics.intervals import Metric
+from tightknit.metrics.own_metric import OwnMetric
 from tightknit.model.model import Model
 from tightknit.model.task import Task
 from tightknit.runtime.caching import cached_property
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.roles import ColumnName
 from tightknit.tasks.regression.metrics import METRICS, RealAccumulator, middle_quantile
+from tightknit.tasks.regression.own_metric import answers_of
 from tightknit.tasks.regression.skewed_targets import (
     MOST_BENT,
     bent,
@@ -33,13 +35,15 @@ from tightknit.tasks.regression.skewed_targets import (
 from tightknit.tasks.regression.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
+    from tightknit.evaluation.given_predictions import GivenPredictions
     from tightknit.export.c.model import COutputs
     from tightknit.export.onnx.model import OnnxOutputs
     from tightknit.report.task_report import TaskReport
 
 
 @stored(
-    "regression", "names head flat centres scales floors bends exposure uncertainty soft_floors"
+    "regression",
+    "names head flat centres scales floors bends exposure uncertainty soft_floors own_metric",
 )
 @dataclass(frozen=True)
 class Regression(Task):
@@ -64,6 +68,7 @@ class Regression(Task):
     exposure: ColumnName | None = None
     uncertainty: Uncertainty | None = None  # what `return_std` needs
     soft_floors: tuple[bool, ...] = ()  # whether each target's predictions only approach zero
+    own_metric: OwnMetric | None = None
 
     def scaled_to(self, values: Floats, has_floors: bool, may_soften: bool = False) -> Self:
         """Return a copy of the task, with its target transforms fitted to the targets `values`.
@@ -199,6 +204,10 @@ class Regression(Task):
             values = np.maximum(straightened(values, self.bends), self.least[:, None])
         if exposures is not None:
             values = values * exposures[:, None, None]
+        return self.shaped(values)
+
+    def shaped(self, values: Floats) -> Floats:
+        """Return values of shape (rows, targets, quantiles) in the shape that `predict` gives."""
         if self.outputs_per_target == 1:
             return values[:, 0, 0] if self.flat else values[:, :, 0]
         return values[:, 0] if len(self.names) == 1 else values
@@ -237,12 +246,29 @@ class Regression(Task):
             values = values[:, :, [middle_quantile(levels)]]
         return Predictions(values.astype(np.float64))
 
+    def given_predictions(self, given: "GivenPredictions") -> tuple[Predictions, str]:
+        width = self.outputs_per_target
+        if width > 1 and not given.has_any(self.output_names) and given.width == len(self.names):
+            return Predictions(given.numbers(self.names)[:, :, None]), ""  # as if the medians
+        return Predictions(given.numbers(self.output_names).reshape(len(given), -1, width)), ""
+
     def accumulator(self) -> RealAccumulator:
-        return RealAccumulator(self.loss, len(self.names), self.divisors.max())
+        usual = RealAccumulator(self.loss, len(self.names), self.divisors.max())
+        return usual.including(self.own_metric, partial(answers_of, self))
+
+    @property
+    def all_metrics(self) -> dict[str, Metric]:
+        own = self.own_metric
+        return self.metrics | ({str(own.name): own.metric} if own else {})
+
+    def with_metric_function(self, given: Any) -> Self:
+        own = self.own_metric and self.own_metric.bound_to(given, self.metrics)
+        return self if own is self.own_metric else replace(self, own_metric=own)
 
     @property
     def metric_choices(self) -> list[str]:
-        return [*filter(None, [self.head.unscaled_loss.metric]), "rmse", "mae", "r2"]
+        own = [self.own_metric.name] if self.own_metric else []
+        return [*filter(None, [self.head.unscaled_loss.metric]), "rmse", "mae", "r2", *own]
 
     def selection_metric(self, chosen: str) -> str | None:
         is_squared, is_absolute = self.loss.is_least_squares, self.loss.name == "absolute"

@@ -1,11 +1,13 @@
 """Choosing a member's best epoch by the user's `metric`, instead of by the validation loss."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tightknit.core.arrays import Floats
 from tightknit.core.problem import Problem, Vector
+from tightknit.metrics.accumulator import MetricAccumulator
 from tightknit.model.task import Task
 
 _MOST_SCORES = 100_000
@@ -30,10 +32,21 @@ class MetricSelector:
         return cls(name, task, validation) if name else None
 
     def __call__(self, theta: Vector) -> Floats:
+        return np.asarray(self._as_error(self._scored(theta).replicates()[self.name]))
+
+    def error(self, theta: Vector) -> float:
+        """Return the value on all the rows alone, which is infinite if it is undefined."""
+        error = float(self._as_error(self._scored(theta).estimates()[self.name]))
+        return np.inf if np.isnan(error) else error
+
+    def _as_error(self, values: Any) -> Any:
+        return self.task.all_metrics[self.name].as_error(values)
+
+    def _scored(self, theta: Vector) -> MetricAccumulator:
         backend, data, task = self.validation.backend, self.validation.data, self.task
         stride = 1 + len(data) * backend.architecture.widths[-1] // _MOST_SCORES
         rows = data.take(np.arange(0, len(data), stride))
         scores = backend.predictor(theta, "scores")(rows.features).astype(np.float64)
-        scored, truth = task.accumulator(), task.truth(rows.targets)
-        scored.add(task.predictions(scores), truth, rows.row_weights)
-        return np.asarray(task.metrics[self.name].as_error(scored.replicates()[self.name]))
+        truth, weights = task.truth(rows.targets), rows.row_weights
+        task = task.for_selection(scores, truth, weights)
+        return task.accumulator().add(task.predictions(scores), truth, weights)

@@ -70,7 +70,7 @@ class EarlyStopping(KeepLatest):
         if loss <= self.least or self.theta is None:
             self.theta, self.least, self.epoch = theta, loss, self.n_epochs
         if self.selector and self._is_look_due():
-            error = self.ranks.agreed(float(self.selector(theta)[0]))
+            error = self.ranks.agreed(self.selector.error(theta))
             if self.favourite is None or error < self.favourite[2]:
                 self.favourite = theta, self.n_epochs, error
         if self.n_epochs not in self.reviews:
