@@ -183,7 +183,10 @@ def test_a_report_opens_with_its_verdict_and_ends_with_training(run, crossed):
     places = [texts.index(text) for text in [*order, "Settings", "Learning curves"]]
     assert places == sorted(places)
     assert "No verdict: the model was trained on these rows." in Page("seen.html").texts
-    assert "'id' is left out" in "".join(Page("seen.html").after("Warnings about the data")[:2])
+    assert "training rows" in (
+        warned := "".join(Page("seen.html").after("Warnings about the data")[:2])
+    )
+    assert "'id'" not in warned
 
 
 def test_inspect_and_a_notebook_say_when_and_on_what_but_no_cell(run, frame):

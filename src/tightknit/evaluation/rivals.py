@@ -37,14 +37,15 @@ class Contest:
     def results(self, metric: str | None, names: ModelNames) -> dict[str, Any]:
         """Return the entries `against` and `verdict`, which is on `metric` if that is given."""
         task = self._task
-        if (n_theirs := len(self._theirs.values)) != self._n_rows:
+        is_given = self._assumption is not None
+        if is_given and (n_theirs := len(self._theirs.values)) != self._n_rows:
             raise InputError(
                 f"{AGAINST} has {counted(n_theirs, 'prediction')} for "
                 f"{counted(self._n_rows, 'row')}. It needs one for each, in the same order."
             )
         places, truth, weights, exposures, *ours = joined(self._chunks)
         theirs = Predictions._make(None if part is None else part[places] for part in self._theirs)
-        if self._assumption is not None:
+        if is_given:
             _warn_if_the_truth(theirs, Predictions._make(ours), truth)
         *both, note = task.like_for_like(Predictions._make(ours), theirs, weights)
         first, second = (task.accumulator().add(each, truth, weights, exposures) for each in both)

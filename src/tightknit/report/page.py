@@ -72,7 +72,8 @@ def write_report(
     importances, metrics = evaluation.importances(), model.task.all_metrics
     order = np.argsort(-importances[1], kind="stable").tolist() if importances else []
     said = [*(model.record.warnings if model.record else ()), *context.warnings]
-    findings = report.findings(ours, constant, pooled)
+    own = [metrics[name] for name in metrics if name not in model.task.metrics]
+    findings = verdict.own_scores(own, ours, constant) + report.findings(ours, constant, pooled)
     values = scored.sections(evaluation, outcomes) | {
         "title": naming.title,
         "models": naming.models,
@@ -87,7 +88,7 @@ def write_report(
             title: description.table_of(each, metrics, naming.models.ours)
             for title, each in tables.items()
         },
-        "own_metrics": [metrics[name] for name in metrics if name not in model.task.metrics],
+        "own_metrics": own,
         "subject": report.subject(0),
         "is_pooled": n_pooled > 1,
         "explained_as": report.explained_as,

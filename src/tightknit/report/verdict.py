@@ -4,6 +4,7 @@ import numpy as np
 
 from tightknit.metrics.accumulator import MetricAccumulator
 from tightknit.metrics.comparison import differences
+from tightknit.metrics.intervals import Metric, Scores
 from tightknit.model.model import Model
 from tightknit.report.outcomes import Outcomes
 from tightknit.runtime.wording import shown
@@ -21,6 +22,16 @@ def headline(model: Model, accumulators: dict[str, MetricAccumulator], name: str
     found = differences(ours, constant, model.task.all_metrics)
     verdict = found[model.task.main_metric(model.recipe.metric, found)]["verdict"]
     return _HEADLINES[verdict].format(name or "The model")
+
+
+def own_scores(own: list[Metric], ours: Scores, constant: Scores) -> list[str]:
+    """Return a sentence on each of the user's own metrics that was scored."""
+    return [
+        f"Its {name} is {shown(ours[name])}, against {shown(constant[name])} for the best single "
+        "answer."
+        for name in (metric.words for metric in own)
+        if name in ours
+    ]
 
 
 def top_tenth(pooled: Outcomes, whole: str, wanted: str) -> list[str]:

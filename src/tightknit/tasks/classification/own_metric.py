@@ -61,16 +61,27 @@ def searched_threshold(
     Nothing is known of the function, so it is tried at 0.5 and at `n_cuts` quantiles of each
     class's predictions. Of thresholds that tie, the nearest to 0.5 wins.
     """
-    assert task.own_metric
-    levels, own = np.linspace(0, 1, n_cuts), task.own_metric
+    levels = np.linspace(0, 1, n_cuts)
     by_class = [np.quantile(log_odds[truth == each], levels) for each in np.unique(truth)]
     cuts = np.unique(np.clip(np.hstack([0.0, *by_class]), -30, 30))
     cuts = cuts[np.argsort(np.abs(cuts), kind="stable")]
-    y, (flagged, passed) = task.classes[truth], (task.positive, 1 - task.positive)
+    best = min(cuts, key=lambda cut: _error(task, log_odds >= cut, truth, weights))
+    return float(scipy.special.expit(best))
 
-    def error(cut: float) -> float:
-        predicted = task.classes[np.where(log_odds >= cut, flagged, passed)]
-        value = own(Answers(y, {"predict": predicted}, weights, task.classes))
-        return np.inf if np.isnan(value) else float(own.metric.as_error(value))
 
-    return float(scipy.special.expit(min(cuts, key=error)))
+def prefers_flagging_all(task: "Classification", truth: NDArray[Any], weights: Floats) -> bool:
+    """Return whether the task's own metric is better if every row is flagged than if none is."""
+    every = np.ones(len(truth), bool)
+    return _error(task, every, truth, weights) < _error(task, ~every, truth, weights)
+
+
+def _error(
+    task: "Classification", is_flagged: NDArray[np.bool_], truth: NDArray[Any], weights: Floats
+) -> float:
+    """Return the task's own metric as an error, which is infinite if the metric is undefined."""
+    assert task.own_metric
+    predicted = task.classes[np.where(is_flagged, task.positive, 1 - task.positive)]
+    value = task.own_metric(
+        Answers(task.classes[truth], {"predict": predicted}, weights, task.classes)
+    )
+    return np.inf if np.isnan(value) else float(task.own_metric.metric.as_error(value))

@@ -27,7 +27,11 @@ from tightknit.tasks.classification import rivals
 from tightknit.tasks.classification.costs import MISTAKES, Costs, break_even, check_costs
 from tightknit.tasks.classification.given_predictions import predictions_in
 from tightknit.tasks.classification.metrics import METRICS, THRESHOLDED, ClassAccumulator
-from tightknit.tasks.classification.own_metric import answers_of, searched_threshold
+from tightknit.tasks.classification.own_metric import (
+    answers_of,
+    prefers_flagging_all,
+    searched_threshold,
+)
 from tightknit.tasks.classification.settings import check_threshold
 
 if TYPE_CHECKING:
@@ -291,11 +295,16 @@ class Classification(Task):
         return set() if self.costs == earlier.costs else {"cost"}
 
     def for_constant(self, truth: NDArray[Any], weights: Floats) -> Self | None:
-        """Under costs, return the task that flags all the rows or none, whichever is cheaper."""
-        if not self.costs:
+        """Return the task that flags all rows or none, as suits the user's costs or own metric."""
+        if self.costs:
+            flags_all = np.average(truth == self.positive, weights=weights) >= break_even(
+                self.costs
+            )
+        elif self.own_metric_sets_threshold and self.own_metric and self.own_metric.has_function:
+            flags_all = prefers_flagging_all(self, truth, weights)
+        else:
             return None
-        share = np.average(truth == self.positive, weights=weights)
-        return replace(self, threshold=0.0 if share >= break_even(self.costs) else np.inf)
+        return replace(self, threshold=0.0 if flags_all else np.inf)
 
     @property
     def own_metric_sets_threshold(self) -> bool:
