@@ -27,6 +27,11 @@ FEATURES = {
     "softmax": {"task": CLASSES, "loss": "cross_entropy"},
     "threshold": {"task": CLASSES, "threshold": 0.3},
     "costs": {"task": CLASSES, "costs": {"false_positive": 1, "false_negative": 3}},
+    "costs with class weights": {
+        "task": "binary",
+        "costs": {"false_positive": 1, "false_negative": 3},
+        "class_weight": {1: 2},
+    },
     "own metric": {
         "metric": lambda y, predicted, sample_weight: np.mean(np.abs(y.T - predicted.T))
     },

@@ -151,8 +151,9 @@ class MetricAccumulator:
         return np.asarray(self.sums["weight"][:, 0] > 0)
 
     def estimates(self) -> dict[str, float]:
-        """Return each metric's value on all the rows, without the work that intervals need."""
-        return {name: float(values[0]) for name, values in self._replicates(False).items()}
+        """Return each metric's value on all the rows, with only one call of a user's own metric."""
+        found = self._replicates(False) if self._own_rows else self.replicates()
+        return {name: float(values[0]) for name, values in found.items()}
 
     def replicates(self) -> Replicates:
         """Return each metric's value on all the rows, then with each jackknife group left out."""
