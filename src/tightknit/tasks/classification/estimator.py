@@ -128,8 +128,9 @@ class Classifier(ClassifierMixin, ClassPredictor, Estimator):
         reason = "partial_fit sees too few rows to balance the classes, and takes only a dict"
         is_balanced = isinstance(self.class_weight, str)
         conflicts = [Conflict("class_weight", "partial_fit", reason)] if is_balanced else []
-        is_first = not self.__sklearn_is_fitted__()
-        if is_first and self.costs and self.class_weight is not None and self.threshold is None:
+        needs_tuning = self.costs and self.class_weight is not None and self.threshold is None
+        task: Any = self._model.task if self.__sklearn_is_fitted__() else None
+        if needs_tuning and not (task and task.with_costs(self.costs).is_tuned_for_costs):
             reason = "partial_fit holds out no rows, which costs need under class weights"
             conflicts.append(Conflict("class_weight", "costs", reason))
         return self._partial_fit(X, y, sample_weight, conflicts, listed=classes)

@@ -375,6 +375,10 @@ class Classification(Task):
         is_kept = self.costs and threshold and math.isclose(threshold, break_even(self.costs))
         return replace(self, costs=costs, threshold=self.threshold if is_kept else threshold)
 
+    @property
+    def is_tuned_for_costs(self) -> bool:
+        return self.costs is not None and self.threshold != break_even(self.costs)
+
     def _with_costs_of(self, settings: Any) -> Self:
         """Return a fitted task with the costs in `settings`, if it can follow them."""
         if (task := self.with_costs(getattr(settings, "costs", None))) is self or not task.costs:
