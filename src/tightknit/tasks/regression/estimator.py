@@ -34,7 +34,7 @@ class Regressor(RegressorMixin, RealPredictor, Estimator):
     held_out_predictions_ : ndarray or None
         For each training row, what `predict` gives from the members that held it out, or NaN.
         Model files and pickles leave it out.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (columns,)
         They add up to 1.
     columns_ : dict
         Each column's kind: "number", "boolean", "date", "category", "text", or "ignore" if it was
@@ -43,6 +43,8 @@ class Regressor(RegressorMixin, RealPredictor, Estimator):
         The settings that were used, with the preset's choices.
     history_ : list of dict
         For each member and epoch, the losses and the seconds.
+    networks_ : list of (Network, ndarray)
+        Each member with its theta, if the members are plain.
     stop_reason_ : str
         "early_stopping", "interrupted", or one of `minimize`'s.
     target_names_ : tuple of str
@@ -57,8 +59,8 @@ class Regressor(RegressorMixin, RealPredictor, Estimator):
     - `kinds` maps a column's name, or an array's position, to one of the kinds in `columns_`.
     - `decimal` is "point" or "comma", `date_order` "dmy" or "mdy", and `date_format` a pattern for
       `strptime`. They and `missing` also take a dict, for single columns.
-    - `hidden=()` gives a linear model. `activation` is relu, silu, tanh, sigmoid, exp, identity or
-      a formula of your own.
+    - `hidden=()` gives a linear model. `activation` is relu, leaky_relu, elu, gelu, silu, softplus,
+      tanh, sigmoid, exp, identity or a formula of your own.
     - `solver` is any of `minimize`'s, and `schedule` constant, linear, cosine, one_cycle, cycles
       or five_cycles.
     - `monotone` is a guarantee, for every target and quantile.

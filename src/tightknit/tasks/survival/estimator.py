@@ -36,7 +36,7 @@ class SurvivalRegressor(SurvivalPredictor, Estimator):
     held_out_predictions_ : ndarray or None
         For each training row, its risk score from the members that held it out, or NaN. Model
         files and pickles leave it out.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (columns,)
         They add up to 1.
     columns_ : dict
         Each column's kind, as for `Regressor`.
@@ -44,6 +44,8 @@ class SurvivalRegressor(SurvivalPredictor, Estimator):
         The settings that were used, with the preset's choices.
     history_ : list of dict
         For each member and epoch, the losses and the seconds.
+    networks_ : list of (Network, ndarray)
+        Each member with its theta, if the members are plain.
     stop_reason_ : str
         "early_stopping", "interrupted", or one of `minimize`'s.
     target_names_ : tuple of str
