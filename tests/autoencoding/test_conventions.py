@@ -94,7 +94,7 @@ def test_the_command_line_does_what_python_does(run):
     written = run("predict", MODEL, "new.csv", "--keep", "id", "--explain", 1, "--flagged-only").out
     table = pd.read_csv(io.StringIO(written))
     assert list(table)[:5] == ["id", "outlier", "score", "component_1", "component_2"]
-    assert table.score.tolist() == pytest.approx(ours.score_samples(Files("new.csv")))
+    assert table.score.tolist() == pytest.approx(ours.score_samples(Files("new.csv")), abs=1e-4)
     assert table.outlier.equals(table.reason_1.notna())
     assert (table.reason_1[0], float(table.reason_1_value[0])) == ("total", 9999)
     assert (

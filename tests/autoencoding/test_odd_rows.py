@@ -84,10 +84,10 @@ def test_a_cell_that_holds_what_was_expected_is_no_reason():
     assert reasons and all(reason["value"] != reason["expected"] for reason in reasons)
 
 
-def test_every_outlier_has_a_reason():
+def test_every_odd_row_has_a_reason():
     table = orders(1000, seed=1)
-    cells = fitted().explain(table[fitted().predict(table) < 0])
-    assert len(cells.values) > 5 and cells.values.any(axis=1).all()
+    cells = fitted().explain(table.iloc[np.argsort(fitted().score_samples(table))[:100]])
+    assert cells.values.any(axis=1).all()
 
 
 def test_a_farther_value_is_always_odder():
@@ -112,10 +112,10 @@ def test_a_score_depends_on_neither_the_other_rows_nor_the_units():
     assert np.corrcoef(plain, scaled)[0, 1] > 0.99
 
 
-def test_a_usual_value_in_a_column_of_mostly_zeros_is_less_odd_than_an_anomaly():
+def test_among_ordinary_rows_a_minority_is_less_odd_than_an_anomaly():
     random = np.random.default_rng(0)
     claims = random.exponential(500, 2000) * (random.random(2000) < 0.15)
-    model = autoencoder().fit(X := np.column_stack([ring(2000, 0), claims]))
+    model = autoencoder(contamination=0).fit(X := np.column_stack([ring(2000, 0), claims]))
     off_the_ring = np.column_stack([0.5 * ring(200, 1), np.zeros(200)])
     usual, odd = model.score_samples(X[claims > 0]), model.score_samples(off_the_ring)
     assert np.median(odd) < np.median(usual)

@@ -11,7 +11,7 @@ from tightknit.runtime.stored_names import stored
 from tightknit.tables.disclosure import coarsened
 
 _MOST_OUTPUTS = 100
-_SLACK = 0.02  # of a standard deviation
+_SLACK = 0.015  # of half the range of the deciles
 _DECILES = np.arange(1, 10) / 10
 
 
@@ -39,7 +39,7 @@ class PredictionSummary:
         samples = [sample[:, :_MOST_OUTPUTS] for sample in samples]
         columns = (coarsened(np.nan_to_num(column)).values for column in samples[0].T)
         edges = np.array([np.quantile(column, _DECILES, method="nearest") for column in columns])
-        spreads = samples[0].std(axis=0)[:, None]
+        spreads = edges[:, -1:] / 2 - edges[:, :1] / 2
         if are_chances:  # Whether a chance is one in a thousand or in a million matters to nobody.
             edges = np.clip(edges, 0.01, 0.99)
             spreads = np.minimum(spreads, 3 * edges * (1 - edges))

@@ -15,7 +15,8 @@ def summarise_predictions(fit: Fit) -> None:
     n_rows = np.clip(_MOST_CELLS // max(data.values_a_row, model.n_outputs), 200, _MOST_ROWS)
     given = order.unmerged() if (order := fit.plan.rows.order) else None
     sample = data.take(generator.permutation(len(data) if given is None else given)[: int(n_rows)])
-    trained = model.scores_of(sample.features, fit.job.options.hardware)
+    # So few rows are not worth sending to a GPU for each member.
+    trained = model.scores_of(sample.features, fit.job.options.hardware._replace(device="cpu"))
     held_out = fit.held_out.scores[generator.permutation(len(fit.held_out.scores))[:_MOST_ROWS]]
     task = model.task
     samples = [task.monitored(trained), task.monitored(held_out)]
