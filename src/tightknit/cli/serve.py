@@ -1,5 +1,6 @@
 """The `serve` command, which answers requests for predictions over HTTP."""
 
+import gc
 import logging
 import os
 import socket
@@ -32,6 +33,9 @@ def serve(
         raise ValueError(f"To listen on {host}, set the environment variable {_TOKEN} to a secret.")
     flags |= {} if max_bytes is None else {"max_bytes": max_bytes}
     application = asgi_app(model, token=token, **flags)
+    # Collect garbage as usual, unlike a short command, but never search the libraries for it.
+    gc.freeze()
+    gc.set_threshold(2000)
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("tightknit.serve").setLevel(logging.INFO)
     # An access log would hold whatever a client put in a URL.

@@ -80,8 +80,10 @@ def count_unusual(model: Model, numbers: NDArray[Any]) -> int | None:
 
 def _has_odd_labels(model: Model, position: int, column: Categories) -> bool:
     """Return whether a few rows of a column have a label that the model lacks, or new gaps."""
-    if not all(map(model.encoder.vocabularies[position].place.__contains__, column.labels)):
-        return True
+    known = model.encoder.vocabularies[position].place
+    for label in column.labels:
+        if label not in known:
+            return True
     n_gaps = column.codes.tolist().count(-1)
     return n_gaps > 1 or bool(n_gaps and model.summary and not model.summary.n_missing[position])
 

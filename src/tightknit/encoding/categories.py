@@ -51,6 +51,9 @@ class Vocabulary:
         An unknown category gets the index `other`, which by default is one past the last.
         """
         find, last = self.place.get, len(self.labels) if other is None else other - start
+        if len(column.codes) == 1:  # NumPy's calls would take most of one row's time.
+            code = column.codes.item()
+            return np.array([start + find(column.labels[code] if code >= 0 else None, last)])
         places = [start + find(label, last) for label in (*column.labels, None)]
         return np.array(places).take(column.codes)
 

@@ -89,7 +89,8 @@ def checked_n_reasons(explain: int | None, flagged_only: bool) -> int:
 
 
 def named_columns(names: Sequence[str], values: Any) -> Columns:
-    return list(zip(names, values.reshape(len(values), len(names)).T, strict=True))
+    columns = values.reshape(len(values), len(names))
+    return [(name, columns[:, j]) for j, name in enumerate(names)]
 
 
 def _texts(cells: NDArray[Any]) -> Any:

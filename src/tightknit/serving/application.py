@@ -8,7 +8,7 @@ import traceback
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -25,11 +25,18 @@ from tightknit.serving.metrics import Metrics
 from tightknit.serving.model_file import ModelFile, log
 from tightknit.serving.openapi import openapi
 from tightknit.serving.service import Query, Service
+from tightknit.tables.table import Table
 
 _SECONDS_BETWEEN_LOOKS = 1.0  # at the model file
 _SMALL_BODY = 8192  # is answered at once, since handing it to a thread would take longer
 _N_WORKERS = 2
 _TEMPORARY_NAME = re.compile(r"\S*request\.(csv|json)")
+
+
+class _Answer(NamedTuple):
+    response: Response
+    n_rows: int
+    table: Table | None  # the rows whose drift is watched
 
 
 class Server:
@@ -58,9 +65,9 @@ class Server:
             wants_csv = request.headers.get("accept", "").startswith(bodies.CSV)
             work = partial(_answer, service, query, body, kind, wants_csv)
             if query.is_quick and kind == bodies.JSON and len(body) <= _SMALL_BODY:
-                response, n_rows = work()
+                answer = work()
             else:
-                response, n_rows = await anyio.to_thread.run_sync(work, limiter=self._workers)
+                answer = await anyio.to_thread.run_sync(work, limiter=self._workers)
         except HTTPException as error:
             self._metrics.count_error(error.status_code)
             raise
@@ -70,8 +77,15 @@ class Server:
             log.error("A request failed with %s:\n%s", type(error).__name__, places)
             self._metrics.count_error(500)
             raise HTTPException(500, "The server failed. Its log says where.") from None
-        self._metrics.count_success(n_rows, time.perf_counter() - began)
-        return response
+        # The client need not wait for the records.
+        facts = service, answer, len(body), time.perf_counter() - began
+        asyncio.get_running_loop().call_soon(self._record, *facts)
+        return answer.response
+
+    def _record(self, service: Service, answer: _Answer, n_bytes: int, seconds: float) -> None:
+        self._metrics.count_success(answer.n_rows, seconds)
+        if answer.table is not None:
+            service.recent.add(answer.table, n_bytes)
 
     async def _health(self, request: Request) -> Response:
         record = self._file.service.model.record
@@ -105,27 +119,26 @@ def _query(service: Service, request: Request) -> Query:
         raise HTTPException(400, str(error)) from None
 
 
-def _answer(
-    service: Service, query: Query, body: bytes, kind: str, wants_csv: bool
-) -> tuple[Response, int]:
-    """Return the response and its number of rows. Warnings quote cells, so only it has them."""
+def _answer(service: Service, query: Query, body: bytes, kind: str, wants_csv: bool) -> _Answer:
+    """Return the answer. Warnings quote cells, so they go to the client and never to a log."""
     is_listed = kind == bodies.JSON and not service.takes_history
     given: Any = nullcontext(bodies.json_rows(body)) if is_listed else bodies.as_file(body, kind)
     try:
         with without_warnings(), noting_warnings() as noted, given as rows:
             if service.takes_history:
-                columns = service.forecast(rows)
+                columns, table = service.forecast(rows), None
             else:
                 columns = query.predict(table := service.table(rows, query.most_rows))
-                service.recent.add(table, len(body))
             text = bodies.csv_answer(columns) if wants_csv else None
     except (ValueError, TypeError, FloatingPointError) as error:
         raise HTTPException(422, _worded(error)) from None
     warnings, n_rows = list(map(_worded, noted)), len(columns[0][1])
     if text is None:
-        return Response(bodies.json_answer(columns, warnings), media_type=bodies.JSON), n_rows
+        response = Response(bodies.json_answer(columns, warnings), media_type=bodies.JSON)
+        return _Answer(response, n_rows, table)
     headers = {"Tightknit-Warnings": json.dumps([each[:1000] for each in warnings[:3]])}
-    return Response(text, headers=headers if warnings else None, media_type=bodies.CSV), n_rows
+    response = Response(text, headers=headers if warnings else None, media_type=bodies.CSV)
+    return _Answer(response, n_rows, table)
 
 
 def _worded(error: Exception) -> str:

@@ -19,6 +19,7 @@ from tightknit.prediction.batches import Columns, arrow_table
 
 JSON, CSV = "application/json", "text/csv"
 _MOST_SECONDS = 60
+_ENCODER = json.JSONEncoder(check_circular=False, default=lambda moment: moment.isoformat())
 
 
 def media_type(request: Request) -> str:
@@ -74,7 +75,7 @@ def json_answer(columns: Columns, warnings: list[str]) -> bytes:
     names, cells = [name for name, _ in columns], (values.tolist() for _, values in columns)
     rows = [dict(zip(names, map(_plain, row), strict=True)) for row in zip(*cells, strict=True)]
     answer = {"predictions": rows, "warnings": warnings}
-    return json.dumps(answer, default=lambda moment: moment.isoformat()).encode()
+    return _ENCODER.encode(answer).encode()
 
 
 def csv_answer(columns: Columns) -> bytes:

@@ -1,5 +1,6 @@
 """The model file that is being served, which may be replaced at any time."""
 
+import gc
 import logging
 import os
 from pathlib import Path
@@ -37,6 +38,7 @@ class ModelFile:
             log.warning("Still serving the earlier model. %s", error)
         else:
             log.info("Serving the new model in %s.", self._path)
+            gc.collect()  # A model's compiled programs refer to each other.
 
     def _opened(self) -> Service:
         if not isinstance(predictor := load_predictor(self._path, self._text_model), FittedModel):
