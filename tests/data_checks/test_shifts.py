@@ -84,6 +84,8 @@ def test_the_command_gives_an_exit_status_and_a_page(run, model):
     customers(500, 1).to_csv("same.csv", index=False)
     customers(500, 1, web=0.7).to_csv("moved.csv", index=False)
     run("check", "m", "same.csv", "--fail-on-change")
+    customers(0, 1).to_csv("empty.csv", index=False)
+    assert "no rows" in run("check", "m", "empty.csv", "--fail-on-change", status=2).err
     assert json.loads(run("check", "m", "moved.csv", "--json").out)["channel"]["findings"]
     printed = run("check", "m", "moved.csv", "--fail-on-change", "--report", "p.html", status=1)
     page = Path("p.html").read_text("utf-8")

@@ -71,6 +71,24 @@ def test_json_and_csv_give_the_models_own_answers(serve, model):
     assert client.post("/predict", json=[]).json()["predictions"] == []
 
 
+def test_a_csv_may_state_its_encoding(serve, model):
+    body = X[:1].assign(island="Île").to_csv(index=False).encode("cp1252")
+    headers = {"Content-Type": 'text/csv; charset="windows-1252"'}
+    assert (
+        "'Île'"
+        in serve(model).post("/predict", content=body, headers=headers).json()["warnings"][0]
+    )
+
+
+def test_the_order_of_keys_never_matters_for_a_model_of_an_array(serve):
+    numbers = np.random.default_rng(0).normal(size=(100, 3))
+    client = serve(model := Regressor(hidden=()).fit(numbers, numbers @ [1, 10, 100]))
+    for rows in [[1, 0, 0]], {"x2": 0, "x1": 0, "x0": 1}, {"id": 7, "x0": 1, "x1": 0, "x2": 0}:
+        found = predictions(client.post("/predict", json=rows)).y.tolist()
+        assert found == pytest.approx(model.predict([[1, 0, 0]]))
+    assert "'x2'" in client.post("/predict", json={"id": 7, "x0": 1, "x1": 0}).json()["error"]
+
+
 def test_intervals_and_reasons(serve):
     known = PENGUINS.dropna()
     model = Regressor(**QUICK).fit(rest := known.drop(columns="body_mass_g"), known.body_mass_g)
@@ -132,6 +150,19 @@ BAD_REQUESTS = {
         {"json": without(ROWS[0], "island")},
         422,
         "lacks the column 'island'",
+    ),
+    "a key twice": (
+        "",
+        {"content": '{"year": 1, "year": 2}', "headers": {"Content-Type": "application/json"}},
+        400,
+        "'year' twice",
+    ),
+    "a header alone": ("", {"content": ",".join(X), "headers": CSV}, 422, "--data-binary"),
+    "an unknown charset": (
+        "",
+        {"content": X.to_csv(), "headers": {"Content-Type": "text/csv; charset=none"}},
+        422,
+        "none",
     ),
     "no rows": ("", {"json": "text"}, 400, "a list of rows"),
     "broken JSON": (

@@ -27,6 +27,8 @@ def check(
     if report:
         check_output(report, [model], [files])
     columns = load_model(model, **settings).check(files, report=report)
+    if fail_on_change and not any(facts["rows"] for facts in columns.values()):
+        raise ValueError("The table has no rows, so nothing could be checked.")
     show(as_json(columns) if is_json else _as_text(columns))
     if fail_on_change and any(facts["findings"] for facts in columns.values()):
         raise Exit(1)

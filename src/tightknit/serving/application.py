@@ -30,7 +30,7 @@ from tightknit.tables.table import Table
 _SECONDS_BETWEEN_LOOKS = 1.0  # at the model file
 _SMALL_BODY = 8192  # is answered at once, since handing it to a thread would take longer
 _N_WORKERS = 2
-_TEMPORARY_NAME = re.compile(r"\S*request\.(csv|json)")
+_TEMPORARY_NAME = re.compile(r"[^\s'\"]*request\.(csv|json)")
 
 
 class _Answer(NamedTuple):
@@ -60,11 +60,11 @@ class Server:
         began, service = time.perf_counter(), self._file.service
         try:
             self._access.check(request)
-            kind, query = bodies.media_type(request), _query(service, request)
+            media, query = bodies.media_type(request), _query(service, request)
             body = await bodies.read_body(request, self._max_bytes)
             wants_csv = request.headers.get("accept", "").startswith(bodies.CSV)
-            work = partial(_answer, service, query, body, kind, wants_csv)
-            if query.is_quick and kind == bodies.JSON and len(body) <= _SMALL_BODY:
+            work = partial(_answer, service, query, body, media, wants_csv)
+            if query.is_quick and media.kind == bodies.JSON and len(body) <= _SMALL_BODY:
                 answer = work()
             else:
                 answer = await anyio.to_thread.run_sync(work, limiter=self._workers)
@@ -90,7 +90,9 @@ class Server:
     async def _health(self, request: Request) -> Response:
         record = self._file.service.model.record
         facts = {"status": "ok", "trained_at": record and record.time}
-        return _json(facts | {"stale": self._file.is_stale})
+        return _json(
+            facts | {"loaded_at": self._file.service.loaded_at, "stale": self._file.is_stale}
+        )
 
     def _metrics_page(self, request: Request) -> Response:
         self._access.check(request)
@@ -119,10 +121,12 @@ def _query(service: Service, request: Request) -> Query:
         raise HTTPException(400, str(error)) from None
 
 
-def _answer(service: Service, query: Query, body: bytes, kind: str, wants_csv: bool) -> _Answer:
+def _answer(
+    service: Service, query: Query, body: bytes, media: bodies.MediaType, wants_csv: bool
+) -> _Answer:
     """Return the answer. Warnings quote cells, so they go to the client and never to a log."""
-    is_listed = kind == bodies.JSON and not service.takes_history
-    given: Any = nullcontext(bodies.json_rows(body)) if is_listed else bodies.as_file(body, kind)
+    is_listed = media.kind == bodies.JSON and not service.takes_history
+    given: Any = nullcontext(bodies.json_rows(body)) if is_listed else bodies.as_file(body, media)
     try:
         with without_warnings(), noting_warnings() as noted, given as rows:
             if service.takes_history:

@@ -4,10 +4,11 @@ import asyncio
 import json
 import math
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -22,11 +23,18 @@ _MOST_SECONDS = 60
 _ENCODER = json.JSONEncoder(check_circular=False, default=lambda moment: moment.isoformat())
 
 
-def media_type(request: Request) -> str:
-    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if kind not in (JSON, CSV):
+class MediaType(NamedTuple):
+    kind: str
+    charset: str
+
+
+def media_type(request: Request) -> MediaType:
+    kind, _, rest = request.headers.get("content-type", "").lower().partition(";")
+    if (kind := kind.strip()) not in (JSON, CSV):
         raise HTTPException(415, f"Send the header 'Content-Type: {JSON}', or {CSV}.")
-    return kind
+    return MediaType(
+        kind, rest.partition("charset=")[2].partition(";")[0].strip('" ') or Files.encoding
+    )
 
 
 async def read_body(request: Request, max_bytes: int) -> bytes:
@@ -50,7 +58,7 @@ def _check_size(n_bytes: int, max_bytes: int) -> None:
 
 def json_rows(body: bytes) -> list[Any]:
     try:
-        rows = json.loads(body)
+        rows = json.loads(body, object_pairs_hook=_object)
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"The body is not JSON: {error}") from None
     rows = [rows] if isinstance(rows, dict) else rows
@@ -59,16 +67,23 @@ def json_rows(body: bytes) -> list[Any]:
     return rows
 
 
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise HTTPException(400, f"An object has the key {key!r} twice.")
+    return found
+
+
 @contextmanager
-def as_file(body: bytes, kind: str) -> Iterator[Files]:
+def as_file(body: bytes, media: MediaType) -> Iterator[Files]:
     """Yield the body as a private temporary file, so that it is read as any other table is."""
     if is_binary(body):  # Its size would say nothing of the table's.
         raise HTTPException(415, "The body must be text, and not compressed.")
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder) / ("request.csv" if kind == CSV else "request.json")).write_bytes(
-            body
-        )
-        yield Files(path)
+        (
+            path := Path(folder) / ("request.csv" if media.kind == CSV else "request.json")
+        ).write_bytes(body)
+        yield Files(path, encoding=media.charset)
 
 
 def json_answer(columns: Columns, warnings: list[str]) -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import lru_cache
 from inspect import signature
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from tightknit.prediction.batches import Columns, RowPredictor
 from tightknit.runtime.diagnostics import listing, warn
 from tightknit.serving.options import OPTIONS, parse_options
 from tightknit.serving.recent_rows import RecentRows
+from tightknit.tables.reading.reader import refuse_absent
 from tightknit.tables.table import Table
 
 MOST_ROWS, MOST_EXPLAINED_ROWS = 100_000, 1000
@@ -44,6 +46,7 @@ class Service:
             *predictor.columns_,
         }
         self._features = self.model.encoder.schema.by_name().keys()
+        self.loaded_at = datetime.now(UTC).isoformat(timespec="seconds")
         compile_predictions(predictor)
         # The options that work for this model, and the output columns of each, by their names.
         self.outputs: dict[str, Columns] = {}
@@ -55,10 +58,13 @@ class Service:
         """Return rows, in a list or in a file, as the model's table."""
         if isinstance(rows, list):
             _check_size(len(rows), most_rows)
+            self._check_keys(rows)
         table: Table = self.predictor._checked_table(rows)
         _check_size(len(table), most_rows)
         if isinstance(rows, list):
             self._warn_of_misspelled_names(rows)
+        elif not len(table):
+            raise ValueError("The CSV has no rows. With curl, use --data-binary, and not -d.")
         return table
 
     def forecast(self, history: Files) -> Columns:
@@ -84,6 +90,12 @@ class Service:
                 with suppress(ValueError):
                     self.outputs[name] = self._query(f"{name}={option.example}").predict(row)
         self.options = [name for name in OPTIONS if name in self.outputs]
+
+    def _check_keys(self, rows: list[Any]) -> None:
+        """Refuse objects that would be matched to the columns by the order of their keys."""
+        for row in () if self.model.reader.has_names else rows:
+            if isinstance(row, dict) and (absent := sorted(self._features - row.keys())):
+                refuse_absent("A row", absent, list(row))
 
     def _warn_of_misspelled_names(self, rows: list[Any]) -> None:
         """A column that had gaps in training may be left out, so a wrong key can pass for a gap."""

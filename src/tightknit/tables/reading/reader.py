@@ -189,8 +189,8 @@ class TableReader:
                 return None
             if not (self.has_names and frame.has_names) and self.features.keys() - places.keys():
                 return None
-        elif not self.has_names:
-            return None
+        elif not (self.has_names or (frame.has_keys and self.features.keys() <= places.keys())):
+            return None  # A dict's keys x0, x1 and so on count, in any order.
         found: dict[str, int | None] = {}
         absent, tidied = [], {tidy(name): position for name, position in places.items()}
         for name in self.features:
