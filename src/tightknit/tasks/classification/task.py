@@ -16,7 +16,7 @@ from tightknit.metrics.accumulator import Predictions
 from tightknit.metrics.intervals import Metric
 from tightknit.metrics.own_metric import OwnMetric
 from tightknit.model.model import Model
-from tightknit.model.task import Task
+from tightknit.model.own_metric_task import OwnMetricTask
 from tightknit.runtime.caching import cached_property
 from tightknit.runtime.diagnostics import InputError, advice, listing, option
 from tightknit.runtime.stored_names import stored
@@ -47,7 +47,7 @@ _CUTS_FOR_AN_EPOCH = 5  # for each class. Every member tries them at about a doz
 
 @stored("classification", "names head classes threshold positive costs own_metric")
 @dataclass(frozen=True)
-class Classification(Task):
+class Classification(OwnMetricTask):
     """The classification task: binary, multiclass or, with several target columns, multilabel."""
 
     name = "classification"
@@ -281,15 +281,6 @@ class Classification(Task):
     def accumulator(self) -> ClassAccumulator:
         usual = ClassAccumulator(len(self.classes), self.multilabel, self.positive, self.costs)
         return usual.including(self.own_metric, partial(answers_of, self))
-
-    @property
-    def all_metrics(self) -> dict[str, Metric]:
-        own = self.own_metric
-        return self.metrics | ({str(own.name): own.metric} if own else {})
-
-    def with_metric_function(self, given: Any) -> Self:
-        own = self.own_metric and self.own_metric.bound_to(given, self.metrics)
-        return self if own is self.own_metric else replace(self, own_metric=own)
 
     def outdated_metrics(self, earlier: Self) -> set[str]:
         return set() if self.costs == earlier.costs else {"cost"}

@@ -17,7 +17,7 @@ from tightknit.metrics.accumulator import Predictions
 from tightknit.metrics.intervals import Metric
 from tightknit.metrics.own_metric import OwnMetric
 from tightknit.model.model import Model
-from tightknit.model.task import Task
+from tightknit.model.own_metric_task import OwnMetricTask
 from tightknit.runtime.caching import cached_property
 from tightknit.runtime.stored_names import stored
 from tightknit.tables.roles import ColumnName
@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     "names head flat centres scales floors bends exposure uncertainty soft_floors own_metric",
 )
 @dataclass(frozen=True)
-class Regression(Task):
+class Regression(OwnMetricTask):
     """The regression task, with the fitted transforms of its targets.
 
     The network predicts (y - centre) / scale, so a fit does not depend on the units of y. For
@@ -255,15 +255,6 @@ class Regression(Task):
     def accumulator(self) -> RealAccumulator:
         usual = RealAccumulator(self.loss, len(self.names), self.divisors.max())
         return usual.including(self.own_metric, partial(answers_of, self))
-
-    @property
-    def all_metrics(self) -> dict[str, Metric]:
-        own = self.own_metric
-        return self.metrics | ({str(own.name): own.metric} if own else {})
-
-    def with_metric_function(self, given: Any) -> Self:
-        own = self.own_metric and self.own_metric.bound_to(given, self.metrics)
-        return self if own is self.own_metric else replace(self, own_metric=own)
 
     @property
     def metric_choices(self) -> list[str]:
