@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin
 
 from tightknit.estimators.estimator import Estimator
 from tightknit.runtime.settings import documented
+from tightknit.tasks.classification.decision_settings import is_tuned_for_costs, with_costs
 from tightknit.tasks.classification.hooks import ClassHooks
 from tightknit.tasks.classification.predictor import ClassPredictor
 from tightknit.training.conflicts import Conflict
@@ -132,7 +133,7 @@ class Classifier(ClassifierMixin, ClassPredictor, Estimator):
         conflicts = [Conflict("class_weight", "partial_fit", reason)] if is_balanced else []
         needs_tuning = self.costs and self.class_weight is not None and self.threshold is None
         task: Any = self._model.task if self.__sklearn_is_fitted__() else None
-        if needs_tuning and not (task and task.with_costs(self.costs).is_tuned_for_costs):
+        if needs_tuning and not (task and is_tuned_for_costs(with_costs(task, self.costs))):
             reason = "partial_fit holds out no rows, which costs need under class weights"
             conflicts.append(Conflict("class_weight", "costs", reason))
         return self._partial_fit(X, y, sample_weight, conflicts, listed=classes)

@@ -23,6 +23,11 @@ from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rows import Rows
 from tightknit.tables.targets import factorized, matched_targets, read_labels
 from tightknit.tasks.classification.class_weights import weighted_by_class
+from tightknit.tasks.classification.decision_settings import (
+    check_is_unambiguous,
+    with_costs,
+    with_positive,
+)
 from tightknit.tasks.classification.metrics import THRESHOLDED
 from tightknit.tasks.classification.own_metric import probed
 from tightknit.tasks.classification.positive_class import usual_positive
@@ -50,7 +55,7 @@ class ClassHooks(TaskHooks[Classification]):
 
     def _with_aims(self, task: Classification, rows: Rows) -> Classification:
         """Return the task with the user's costs and own metric."""
-        task = task.with_costs(self.settings.costs)
+        task = with_costs(task, self.settings.costs)
         if not isinstance(given := self.settings.metric, MetricFunction):
             return task
         return replace(task, own_metric=probed(task, given, matched_targets(task.names, rows.y)))
@@ -63,7 +68,7 @@ class ClassHooks(TaskHooks[Classification]):
 
     def _task_for(self, rows: Rows) -> Classification:
         if len(names := rows.y.names) > 1:
-            return self._task(names, np.arange(len(names))).with_positive(self.settings.positive)
+            return with_positive(self._task(names, np.arange(len(names))), self.settings.positive)
         labels = rows.y if self.listed is None else read_labels(self.listed, "classes")
         if len(classes := factorized(labels.values[:, 0])[0]) < 2:
             raise ValueError(
@@ -71,7 +76,7 @@ class ClassHooks(TaskHooks[Classification]):
             )
         if (task := self._task(names, classes)).is_binary:
             task = replace(task, positive=usual_positive(task, rows, labels.order or rows.y.order))
-        return task.with_positive(self.settings.positive)
+        return with_positive(task, self.settings.positive)
 
     def _task_after(self, earlier: Model, rows: Rows) -> Classification:
         old, values = earlier.task, rows.y.values
@@ -83,14 +88,14 @@ class ClassHooks(TaskHooks[Classification]):
             )
         task = self._task(old.names, np.union1d(old.classes, new) if len(new) else old.classes)
         if not task.is_binary:
-            return task.with_positive(self.settings.positive)
+            return with_positive(task, self.settings.positive)
         task = replace(task, positive=old.positive)
         # The earlier threshold stands until another is chosen, unless its metric has been given up.
         # A distilled model has a threshold and no metric.
         keeps_metric = self.settings.metric in (*THRESHOLDED, earlier.recipe.metric)
         if task.has_threshold and (self._tunes_for_costs if old.costs else keeps_metric):
             task = replace(task, threshold=old.threshold, costs=old.costs)
-        earlier.check_keeps_directions(task := task.with_positive(self.settings.positive))
+        earlier.check_keeps_directions(task := with_positive(task, self.settings.positive))
         return task
 
     def _task(self, names: tuple[str, ...], classes: NDArray[Any]) -> Classification:
@@ -110,9 +115,9 @@ class ClassHooks(TaskHooks[Classification]):
             raise InputError(f"{option('X_val')} has only one class, so it cannot judge the model.")
         for setting in ("threshold", "costs"):
             if getattr(self.settings, setting) is not None:
-                task.check_is_unambiguous(setting, self.settings)
+                check_is_unambiguous(task, setting, self.settings)
         if any((self.settings.monotone or {}).values()):
-            task.check_is_unambiguous("monotone", self.settings)
+            check_is_unambiguous(task, "monotone", self.settings)
         if self.settings.class_weight is None or task.multilabel:  # `conflicts` refuses the pair
             return rows
         return weighted_by_class(rows, self.settings.class_weight, task)

@@ -11,6 +11,7 @@ from tightknit.prediction.assessing import AssessingPredictor
 from tightknit.prediction.batches import Predicted, named_columns
 from tightknit.prediction.optional_methods import available_if
 from tightknit.tables.table import Table
+from tightknit.tasks.classification.decision_settings import with_positive
 from tightknit.tasks.classification.settings import ClassifierSettings
 from tightknit.tasks.classification.task import Classification
 
@@ -95,7 +96,7 @@ class ClassPredictor(ClassifierSettings, AssessingPredictor):
         """The one of two classes that scores, the threshold, directions and reasons are about."""
         if not (task := cast(Classification, self._fitted.task)).is_binary:
             raise AttributeError("positive_ needs two classes.")
-        label = task.classes[task.with_positive(self.positive).positive]
+        label = task.classes[with_positive(task, self.positive).positive]
         return label.item() if task.classes.dtype.kind in "biufUS" else label
 
     @property

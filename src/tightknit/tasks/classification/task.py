@@ -1,6 +1,5 @@
 """The classification task: encoding labels as targets, and converting outputs to predictions."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -18,12 +17,12 @@ from tightknit.metrics.own_metric import OwnMetric
 from tightknit.model.model import Model
 from tightknit.model.own_metric_task import OwnMetricTask
 from tightknit.runtime.caching import cached_property
-from tightknit.runtime.diagnostics import InputError, advice, listing, option
+from tightknit.runtime.diagnostics import listing
 from tightknit.runtime.stored_names import stored
 from tightknit.runtime.wording import shown
 from tightknit.tables.kinds import label_of, without_zeros
 from tightknit.tables.targets import Targets, column_kind, factorized, read_labels
-from tightknit.tasks.classification import rivals
+from tightknit.tasks.classification import decision_settings, rivals
 from tightknit.tasks.classification.costs import MISTAKES, Costs, break_even, check_costs
 from tightknit.tasks.classification.given_predictions import predictions_in
 from tightknit.tasks.classification.metrics import METRICS, THRESHOLDED, ClassAccumulator
@@ -32,7 +31,6 @@ from tightknit.tasks.classification.own_metric import (
     prefers_flagging_all,
     searched_threshold,
 )
-from tightknit.tasks.classification.settings import check_threshold
 
 if TYPE_CHECKING:
     from tightknit.evaluation.given_predictions import GivenPredictions
@@ -41,7 +39,6 @@ if TYPE_CHECKING:
     from tightknit.report.task_report import TaskReport
 
 _SIGNS = np.array([1.0, -1.0])
-_POSITIVE = option("positive")
 _CUTS_FOR_AN_EPOCH = 5  # for each class. Every member tries them at about a dozen epochs.
 
 
@@ -233,12 +230,12 @@ class Classification(OwnMetricTask):
         if self.threshold is not None:
             is_flagged = self.probabilities(scores)[:, self.positive] >= self.threshold
             return (is_flagged == self.positive).astype(np.int64)
-        decisions = self.decisions(scores)
+        values = self.decisions(scores)
         if self.multilabel:
-            return (decisions > 0).astype(np.int64)
-        if decisions.shape[1] > 1:
-            return decisions.argmax(axis=1)
-        return (decisions[:, 0] > 0.0).astype(np.int64)
+            return (values > 0).astype(np.int64)
+        if values.shape[1] > 1:
+            return values.argmax(axis=1)
+        return (values[:, 0] > 0.0).astype(np.int64)
 
     def predict(self, scores: Floats, exposures: Floats | None = None) -> Floats:
         """Return the class probabilities or, if the loss gives none, the decision values.
@@ -288,9 +285,8 @@ class Classification(OwnMetricTask):
     def for_constant(self, truth: NDArray[Any], weights: Floats) -> Self | None:
         """Return the task that flags all rows or none, as suits the user's costs or own metric."""
         if self.costs:
-            flags_all = np.average(truth == self.positive, weights=weights) >= break_even(
-                self.costs
-            )
+            share = np.average(truth == self.positive, weights=weights)
+            flags_all = share >= break_even(self.costs)
         elif self.own_metric_sets_threshold and self.own_metric and self.own_metric.has_function:
             flags_all = prefers_flagging_all(self, truth, weights)
         else:
@@ -337,91 +333,19 @@ class Classification(OwnMetricTask):
 
     @property
     def score_notes(self) -> dict[str, Any]:
-        return {"positive": self._plain_classes[self.positive]} if self.is_binary else {}
+        return {"positive": self.plain_classes[self.positive]} if self.is_binary else {}
 
     @property
-    def _plain_classes(self) -> list[Any]:
+    def plain_classes(self) -> list[Any]:
         """The classes as Python's numbers, booleans or text."""
         are_numbers = self.classes.dtype.kind in "biuf"
         return list(self.classes.tolist() if are_numbers else map(label_of, self.classes))
 
     def with_settings(self, settings: Any) -> Self:
-        task = self.with_positive(getattr(settings, "positive", None))
-        task = task.with_metric_function(settings.metric)._with_costs_of(settings)
-        if (given := getattr(settings, "threshold", None)) is None:
-            return task
-        task.check_has_threshold()
-        task.check_is_unambiguous("threshold", settings)
-        return replace(task, threshold=check_threshold("threshold", given))
-
-    def with_costs(self, given: Any) -> Self:
-        """Return the task with the setting `costs`, and with the threshold that follows from them.
-
-        If the costs keep their ratio, so does the threshold, which may have been tuned.
-        """
-        costs = None if given is None else tuple(check_costs("costs", given).values())
-        if costs == self.costs:
-            return self
-        threshold = break_even(costs) if costs else None
-        is_kept = self.costs and threshold and math.isclose(threshold, break_even(self.costs))
-        return replace(self, costs=costs, threshold=self.threshold if is_kept else threshold)
-
-    @property
-    def is_tuned_for_costs(self) -> bool:
-        return self.costs is not None and self.threshold != break_even(self.costs)
-
-    def _with_costs_of(self, settings: Any) -> Self:
-        """Return a fitted task with the costs in `settings`, if it can follow them."""
-        if (task := self.with_costs(getattr(settings, "costs", None))) is self or not task.costs:
-            return task
-        task.check_has_threshold("costs")
-        task.check_is_unambiguous("costs", settings)
-        is_moved = task.threshold != self.threshold and settings.threshold is None
-        if is_moved and settings.class_weight is not None:
-            raise InputError(
-                f"Under {option('class_weight')}, the probabilities are not the real ones, so new "
-                f"{option('costs')} cannot set the threshold. Train with these costs, or give "
-                f"{option('threshold', ...)} too."
-            )
-        return task
-
-    def with_positive(self, label: Any) -> Self:
-        """Return the task with `label`, unless that is None, as its positive class.
-
-        Any threshold and costs are converted, so that the same rows get the same classes.
-        """
-        if label is None:
-            return self
-        if not self.is_binary:
-            raise InputError(f"{_POSITIVE} needs two classes, and one label a row.")
-        classes = self._plain_classes
-        found = [i for i in (0, 1) if np.isscalar(label) and classes[i] == label]
-        # A flag gives text, such as "true" or "1.0".
-        wanted, *spelled = (without_zeros(label_of(each)).lower() for each in (label, *classes))
-        if len(found := found or [i for i in (0, 1) if spelled[i] == wanted]) != 1:
-            raise InputError(f"{_POSITIVE} names {label!r}, but the classes are {classes}.")
-        if found[0] == self.positive:
-            return self
-        threshold, costs = self.threshold and 1 - self.threshold, self.costs and self.costs[::-1]
-        return replace(self, positive=found[0], threshold=threshold, costs=costs)
-
-    def check_is_unambiguous(self, name: str, settings: Any) -> None:
-        """Raise an error if the setting `name` could be meant for either class.
-
-        That is so if the first class was chosen as the positive one, since scikit-learn's
-        conventions, and programs that follow them, take the second.
-        """
-        if self.positive == 0 and getattr(settings, "positive", None) is None:
-            first, second = (advice("positive", label) for label in self._plain_classes)
-            raise InputError(
-                f"{option(name)} could be about either class. Give {first} for the one that this "
-                f"table suggests, or {second} for the second in sorted order."
-            )
-
-    def check_has_threshold(self, name: str = "threshold") -> None:
-        if not self.has_threshold:
-            needed = "a loss that gives probabilities" if self.is_binary else "two classes"
-            raise InputError(f"{option(name)} needs {needed}.")
+        task = decision_settings.with_positive(self, getattr(settings, "positive", None))
+        return decision_settings.with_threshold_of(
+            task.with_metric_function(settings.metric), settings
+        )
 
     def overview(self) -> dict[str, str]:
         if self.multilabel:
@@ -439,9 +363,9 @@ class Classification(OwnMetricTask):
         if type(self.positive) is not int or self.positive not in (1, 1 - self.is_binary):
             raise ValueError("its positive class is not one of two.")
         if self.threshold is not None:
-            self.check_has_threshold()
+            decision_settings.check_has_threshold(self, "threshold")
         if self.costs is not None:
-            self.check_has_threshold("costs")
+            decision_settings.check_has_threshold(self, "costs")
             check_costs("costs", self.named_costs)
 
     def onnx_outputs(self) -> "OnnxOutputs":
