@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tightknit.cli.files import check_output, load_model
-from tightknit.cli.flags import DECIDING, ModelPath, flag, with_flags
+from tightknit.cli.flags import DECIDING, ModelPath, check_one_threshold, flag, with_flags
 
 
 @with_flags(DECIDING)
@@ -18,5 +18,6 @@ def export(
     check_output(out, [model])
     if (ending := out.suffix.lower()) not in (".onnx", ".c"):
         raise ValueError(f"A model is exported as .onnx or .c, and {out} has another ending.")
+    check_one_threshold(flags)
     loaded = load_model(model, **{k: v for k, v in flags.items() if v is not None})
     (loaded.to_c if ending == ".c" else loaded.to_onnx)(out)

@@ -88,9 +88,20 @@ def given_flags(method: Callable[..., Any], entry: TaskEntry, **flags: Any) -> d
     The method's signature says which flags apply to the task, and any other is an error.
     """
     given = {k: v for k, v in flags.items() if v is not None and v is not False and v != []}
-    if foreign := [name for name in given if name not in signature(method).parameters]:
-        raise ValueError(f"{flag_of(foreign[0], '')} does not apply to {entry.name}.")
+    refuse_flags(entry, **{name: name not in signature(method).parameters for name in given})
     return given
+
+
+def refuse_flags(entry: TaskEntry, **flags: Any) -> None:
+    """Raise an error if any of these flags, which do not apply to the task `entry`, was given."""
+    if names := [name for name, value in flags.items() if value]:
+        raise ValueError(f"{flag_of(names[0], '')} does not apply to {entry.name}.")
+
+
+def check_one_threshold(settings: dict[str, Any]) -> None:
+    """Refuse `--costs` beside `--threshold`, in a command that has no score for them to price."""
+    if settings.get("costs") is not None and settings.get("threshold") is not None:
+        raise ValueError("--threshold and --costs both set the threshold. Give only one.")
 
 
 def check_applies(settings: Iterable[str], entry: TaskEntry, advice: str = "") -> None:

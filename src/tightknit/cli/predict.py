@@ -10,6 +10,7 @@ from tightknit.cli.flags import (
     RUNNING,
     Data,
     ModelPath,
+    check_one_threshold,
     flag,
     given_flags,
     split,
@@ -26,7 +27,7 @@ def predict(
     out: Path | None = flag("FILE", "Write here, not to standard output.", "-o", "--out"),
     proba: bool = flag("", "Add each class's probability.", "--proba"),
     std: bool = flag("", "Add each prediction's standard deviation.", "--std"),
-    keep: list[str] | None = flag("COLUMN", "Copy across. Repeatable."),
+    keep: list[str] | None = flag("COLUMN", "Copy this column to the output. Repeatable."),
     explain: int | None = flag("N", "Add each row's N strongest reasons."),
     flagged_only: bool = flag("", "Explain only positive rows, or outliers.", "--flagged-only"),
     future: Path | None = flag("DATA", "For a forecast, the known columns' future values."),
@@ -38,6 +39,7 @@ def predict(
     from tightknit.loading import entry_of
 
     files, settings = split(data, flags)
+    check_one_threshold(settings)
     ahead = replace(files, paths=future) if future else None
     out = checked_destination(out, model, filter(None, [files, ahead]))
     entry = entry_of(loaded := load_model(model, **settings))

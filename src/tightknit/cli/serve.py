@@ -21,7 +21,7 @@ def serve(
     max_bytes: int | None = flag("N", "Refuse a larger request [10000000]."),
     **flags: Any,
 ) -> None:
-    """Serve a model's predictions over HTTP, and take up any new model at the same path."""
+    """Serve a model's predictions over HTTP, and reload the file when it is replaced."""
     require("serve")
     import uvicorn
 

@@ -4,15 +4,15 @@ import sys
 import warnings
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain, combinations
+from itertools import chain
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from tightknit.cli.evaluate import as_lines, with_targets
-from tightknit.cli.files import check_output, load_model
+from tightknit.cli.files import load_model
 from tightknit.cli.flags import (
     DECIDING,
     FILE_FLAGS,
@@ -21,16 +21,17 @@ from tightknit.cli.flags import (
     check_applies,
     flag,
     given_flags,
+    refuse_flags,
     split,
     with_flags,
 )
-from tightknit.cli.forecast import check_read_twice, refuse_flags, trained_on_history
-from tightknit.cli.inspect import held_out_summary
+from tightknit.cli.forecast import train_on_history
 from tightknit.cli.reporting import NAMING, naming_flags
+from tightknit.cli.saving import check_outputs, check_replaceable, save_model
 from tightknit.cli.terminal import MISTAKES, Warnings, show, tell
 from tightknit.files.options import Files
 from tightknit.runtime.checks import check_choice, require
-from tightknit.runtime.diagnostics import counted, listing, noting_warnings, without_warnings
+from tightknit.runtime.diagnostics import listing, noting_warnings, without_warnings
 from tightknit.tasks.catalogue import TASKS
 from tightknit.tasks.entry import TaskEntry
 
@@ -47,8 +48,12 @@ def train(
     report: Path | None = flag("FILE.html", "Write a report on the model."),
     task: str | None = flag("TASK", ", ".join(entry.name for entry in TASKS) + "."),
     validation: Path | None = flag("DATA", "Validate on this file."),
-    increasing: list[str] | None = flag("COLUMN", "Never fall as it rises. Repeatable."),
-    decreasing: list[str] | None = flag("COLUMN", "Never rise as it rises. Repeatable."),
+    increasing: list[str] | None = flag(
+        "COLUMN", "Predictions never fall as it rises. Repeatable."
+    ),
+    decreasing: list[str] | None = flag(
+        "COLUMN", "Predictions never rise as it rises. Repeatable."
+    ),
     start_from: Path | None = flag("MODEL", "Begin from this model's weights."),
     distributed: bool = flag("", "Train on all of mpiexec's ranks.", "--distributed"),
     quiet: bool = flag("", "Print no progress.", "-q", "--quiet"),
@@ -76,27 +81,19 @@ def train(
         check_device(settings.get("device", "cpu"))  # Report a missing GPU before reading data.
         if ranks.rank == 0:
             outputs = {"model": out, "report": report, "checkpoint": settings.get("checkpoint")}
-            _check_outputs(outputs, list(filter(None, [files, test_files, validation_files])))
+            check_outputs(outputs, list(filter(None, [files, test_files, validation_files])))
 
         columns = {"event": event} if event else {}
         entry = _given_task(task, settings | columns)
         target = _all_targets(entry, target, columns)
         if entry and entry.takes_history:
-            given_flags(resolve_name(entry.estimator).report, entry, **naming)
-            refuse_flags(entry, validation=validation, start_from=start_from)
+            refuse_flags(entry, validation=validation, start_from=start_from, **naming)
             refuse_flags(
                 entry, distributed=distributed, increasing=increasing, decreasing=decreasing
             )
-            check_read_twice(data if test or report else [])
             if not is_chosen:
-                _check_replaceable(out, tuple(target or ()))
-            _save(
-                model := trained_on_history(entry, files, target or [], settings, quiet), out, quiet
-            )
-            if test_files:
-                show(as_lines(model.evaluate(files, test_files)))
-            if report:
-                model.report(report, files, test_files)
+                check_replaceable(out, tuple(target or ()))
+            train_on_history(entry, files, target or [], settings, test_files, out, report, quiet)
             return
         given = {"X_val": validation_files, "comm": ranks if distributed else None}
         if entry:
@@ -113,7 +110,7 @@ def train(
             model = _new_estimator(entry, {"random_state": 0} | settings, survey.rows.y.values)
             summary = survey.describe(entry.name)
         if ranks.rank == 0 and not is_chosen:
-            _check_replaceable(out, survey.rows.y.names if survey else model.target_names_)
+            check_replaceable(out, survey.rows.y.names if survey else model.target_names_)
         if ranks.rank == 0 and not quiet and survey:
             tell(summary)
         given_flags(model.report, entry_of(model), **naming)
@@ -134,7 +131,7 @@ def train(
     if ranks.rank > 0:
         return
 
-    _save(model, out, quiet)
+    save_model(model, out, quiet)
     rows = in_files = with_targets(test_files, model) if test_files else ()
     if tested:
         rows = (tested.table, tested.y) if in_files[1:] else (tested,)
@@ -143,17 +140,6 @@ def train(
     if report:
         name = "standard input" if str(test) == "-" else test and test.name
         model.report(report, *rows, **naming, **{"name": name} if name else {})
-
-
-def _save(model: Any, out: Path, quiet: bool) -> None:
-    is_replaced = out.exists()
-    model.save(out)
-    if is_replaced:
-        tell(f"Replaced the earlier {out}.")
-    if not quiet:
-        if model.scores_:
-            tell(held_out_summary(model))
-        tell(f"Saved {out} after {counted(len(model.history_), 'epoch')}.")
 
 
 def _given_task(name: str | None, settings: dict[str, Any]) -> TaskEntry | None:
@@ -191,39 +177,6 @@ def _test_rows(survey: Any, files: Files) -> Any:
     with without_warnings():  # The warnings are issued later, when the file is scored.
         deque(survey.schema.rows(source, Notes()), 0)
         return survey.schema.sampled_rows(source, Notes())
-
-
-def _check_outputs(outputs: dict[str, Path | None], inputs: list[Files]) -> None:
-    """Raise an error if an output cannot be written, or is also an input or another output."""
-    given = {name: path for name, path in outputs.items() if path}
-    if "report" in given:
-        require("report")
-    for path in given.values():
-        check_output(path, [], inputs)
-    for first, second in combinations(given, 2):
-        if given[first].resolve() == given[second].resolve():
-            raise ValueError(
-                f"The {first} and the {second} cannot both be written to {given[first]}."
-            )
-
-
-def _check_replaceable(path: Path, targets: tuple[str, ...]) -> None:
-    """Raise an error if `path` is a safetensors file other than a model of `targets`."""
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(path, "numpy"):
-            pass
-    except (OSError, SafetensorError):
-        return
-    theirs = None
-    with suppress(ValueError):
-        theirs = load_model(path).target_names_
-    if theirs is None or set(theirs) != set(targets):
-        held = f"a model of {listing(theirs)}" if theirs else "another kind of model"
-        raise ValueError(
-            f"{path} holds {held}. Give another path with -o, or -o {path} to replace it."
-        )
 
 
 def _warm_estimator(path: Path, settings: dict[str, Any], task: str | None) -> Any:

@@ -115,14 +115,14 @@ class Files(InFiles, PickledByPublicName):
     # fmt: off
     max_memory: str | int | None = setting(
         None, "SIZE", "Stream the rows, within a size such as 2GB.", _check_memory)
-    drop: str | Iterable[str] = _columns("Leave out.")
+    drop: str | Iterable[str] = _columns("Leave this column out.")
     categorical: str | Iterable[str] = _columns("Read as categories.")
     numeric: str | Iterable[str] = _columns("Read as numbers. Any other cell is missing.", "")
     date: str | Iterable[str] = _columns("Read as dates. Any other cell is missing.", "")
     text: str | Iterable[str] = _columns("Read as text, word by word.")
     weight: str | None = setting(None, "COLUMN", "Each row's weight.", scope="training")
     group: str | None = setting(None, "COLUMN", "Hold out whole groups of rows.", scope="training")
-    encoding: str = setting("utf-8", "NAME", "The text's, if it is not UTF-8.", _check_encoding)
+    encoding: str = setting("utf-8", "NAME", "The encoding, if not UTF-8.", _check_encoding)
     delimiter: str | None = setting(
         None, "CHAR", "What separates cells, such as ';'.", _check_delimiter, _parse_delimiter)
     header: int | Iterable[int] | None = setting(

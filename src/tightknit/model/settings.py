@@ -154,7 +154,7 @@ class Settings:
         None, "N,N", "The hidden layers' widths, or none.", check_hidden, _parse_hidden)
     activation: Formula | Sequence[Formula] | None = setting(
         None, "NAME", "One for all layers, or one each.", _check_activation, _parse_activation)
-    output: Formula | None = setting(None, "NAME", "The last layer's function.", _check_activation)
+    output: Formula | None = setting(None, "NAME", "The output's activation.", _check_activation)
     bias: bool = setting(True, "", "Whether layers have biases.", check_flag, bool)
     loss: Formula | None = setting(None, "NAME", "The loss to minimise.", _check_loss)
     solver: str | None = setting(None, "NAME", "Such as adamw, lbfgs or lm.", _check_solver)
@@ -196,7 +196,7 @@ class Settings:
     warm_start: bool = setting(
         False, "", "Begin fit from the fitted weights.", check_flag, flags=(), scope="run")
     checkpoint: str | os.PathLike[str] | None = setting(
-        None, "FILE", "Keep the run's state here, and go on from it.", _check_path, Path,
+        None, "FILE", "Save the run's state here, and resume from it.", _check_path, Path,
         scope="machine")
     precision: str | None = setting(None, "NAME", "float32, float64 or bfloat16.", _check_precision)
     device: str = setting("cpu", "NAME", "cpu, or cuda for an NVIDIA GPU.", scope="machine")

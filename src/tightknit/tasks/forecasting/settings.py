@@ -40,7 +40,7 @@ class ForecasterSettings:
     time_column: str | int = setting(
         MISSING, "COLUMN", "Each row's date, or its step as a whole number.", check_column)
     series_column: str | int | None = setting(
-        None, "COLUMN", "Which series each row is of.", check_column,
+        None, "COLUMN", "The column that names each row's series.", check_column,
         flags=("--series", "--series-column"))
     known: Sequence[str | int] | str = setting(
         (), "COLUMN", "A column whose future values will be given.", _check_columns, list)
