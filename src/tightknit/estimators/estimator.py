@@ -23,7 +23,6 @@ from tightknit.runtime.checks import refuse_setting
 from tightknit.runtime.diagnostics import DataWarning, noting_warnings
 from tightknit.runtime.ranks import ALONE, Ranks
 from tightknit.runtime.settings import checked_settings, settings_of
-from tightknit.runtime.threads import thread_limit
 from tightknit.storage import format as storage
 from tightknit.tables.rows import Rows, check_same_length, row_weights
 from tightknit.tables.targets import no_targets, warn_of_another_order
@@ -102,10 +101,7 @@ class Estimator(TransformerMixin, AssessingPredictor, Trainable):
             shared = [k for k, row in settings_of(type(settings)).items() if row.scope != "machine"]
             shared.remove("random_state")  # The first rank's seed is used.
             ranks.require_same({k: getattr(settings, k) for k in shared} | alike)
-            noted = stack.enter_context(noting_warnings())
-            stack.enter_context(thread_limit(options.n_threads))
-            stack.enter_context(encoding_with(options.n_threads, options.verbose))
-            checkpoint, options = self._opened_checkpoint(stack, options, ranks)
+            checkpoint, options, noted = self._begin_run(stack, options, ranks)
             settings = replace(settings, **checkpoint.implied_settings)
 
             earlier = vars(self).get("_model") if settings.warm_start else None

@@ -11,11 +11,13 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
+from tightknit.encoding.text.pretrained import encoding_with
 from tightknit.model.model import FitRecord, Model
 from tightknit.prediction.fitted import FittedModel
 from tightknit.report.notebook import notebook_view
-from tightknit.runtime.diagnostics import DataWarning, without_cells
+from tightknit.runtime.diagnostics import DataWarning, noting_warnings, without_cells
 from tightknit.runtime.ranks import ALONE, Ranks
+from tightknit.runtime.threads import thread_limit
 from tightknit.storage.checkpoint import CheckpointFile
 from tightknit.training.job import NO_CHECKPOINT, Checkpoint
 from tightknit.training.shared.training_set import RunOptions
@@ -58,13 +60,19 @@ class Trainable(FittedModel, BaseEstimator):
         limit, verbose = float(self.time_limit or math.inf), bool(self.verbose) and ranks.rank == 0
         return RunOptions(seed, ranks.threads(self.n_jobs), limit, verbose, self.device)
 
-    def _opened_checkpoint(
+    def _begin_run(
         self, stack: ExitStack, options: RunOptions, ranks: Ranks = ALONE
-    ) -> tuple[Checkpoint, RunOptions]:
-        """Open any checkpoint until `stack` closes, and return it with the options of its run."""
+    ) -> tuple[Checkpoint, RunOptions, list[DataWarning]]:
+        """Limit the threads, record warnings and open any checkpoint, until `stack` closes.
+
+        Return the checkpoint, the options of its run, and the list that the warnings go to.
+        """
+        noted = stack.enter_context(noting_warnings())
+        stack.enter_context(thread_limit(options.n_threads))
+        stack.enter_context(encoding_with(options.n_threads, options.verbose))
         checkpoint: Checkpoint = NO_CHECKPOINT
         if self.checkpoint:
             checkpoint = stack.enter_context(CheckpointFile.opened(Path(self.checkpoint), ranks))
         stored_seed = checkpoint.seed if self.random_state is None else None
         seed = options.seed if stored_seed is None else stored_seed
-        return checkpoint, replace(options, seed=ranks.agreed(seed))
+        return checkpoint, replace(options, seed=ranks.agreed(seed)), noted

@@ -13,9 +13,8 @@ from tightknit.estimators.trainable import Trainable
 from tightknit.inputs.training_rows import FitArguments, TrainingReader
 from tightknit.model.settings import shared_settings
 from tightknit.model.task import Task
-from tightknit.runtime.diagnostics import InputError, noting_warnings, option
+from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.settings import checked_settings, documented
-from tightknit.runtime.threads import thread_limit
 from tightknit.tables.reading.reader import refuse_absent
 from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rows import Rows
@@ -96,9 +95,7 @@ class Autoencoder(OutlierMixin, TransformerMixin, TablePredictor, Trainable):
         """
         given, options = AutoencoderSettings(**checked_settings(self)), self._options()
         with ExitStack() as stack:
-            noted = stack.enter_context(noting_warnings())
-            stack.enter_context(thread_limit(options.n_threads))
-            checkpoint, options = self._opened_checkpoint(stack, options)
+            checkpoint, options, noted = self._begin_run(stack, options)
             reader = TrainingReader(self._reader._replace(read_y=read_targets))
             rows, origin, *_ = reader.read(FitArguments(X, None))
             _refuse_roles(rows)

@@ -11,9 +11,8 @@ from tightknit.estimators.trainable import Trainable
 from tightknit.files.options import Files
 from tightknit.inputs.training_rows import FitArguments, TrainingReader
 from tightknit.model.settings import shared_settings
-from tightknit.runtime.diagnostics import InputError, noting_warnings, option
+from tightknit.runtime.diagnostics import InputError, option
 from tightknit.runtime.settings import checked_settings, documented
-from tightknit.runtime.threads import thread_limit
 from tightknit.tables.roles import ColumnRoles
 from tightknit.tables.rules import Rules
 from tightknit.tables.targets import read_targets, target_names, warn_of_another_order
@@ -99,9 +98,7 @@ class Forecaster(SeriesPredictor, Trainable):
             raise InputError(f"{role} does not apply to forecasting.")
         table, target = (table, y) if isinstance(y, str) else _with_target(table, y)
         with ExitStack() as stack:
-            noted = stack.enter_context(noting_warnings())
-            stack.enter_context(thread_limit(options.n_threads))
-            checkpoint, options = self._opened_checkpoint(stack, options)
+            checkpoint, options, noted = self._begin_run(stack, options)
             reader = self._reader._replace(read_y=read_targets)
             reader = reader._replace(rules=reader.rules + _rules_of_roles(given, target))
             rows, origin, *_ = TrainingReader(reader).read(FitArguments(table, None))
