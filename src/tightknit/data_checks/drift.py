@@ -95,16 +95,16 @@ def _looks_usual(model: Model, numbers: NDArray[Any]) -> bool:
     """
     if not (summary := model.summary):
         return True
-    low, high = summary.numbers.usual_bounds
     if is_large := len(numbers) >= LEAST_ROWS:
         numbers = spread_rows(numbers, 2000, LEAST_ROWS)
     if len(model.constant_columns) and _changes_of_constants(model, numbers).any():
         return False
-    if np.count_nonzero(is_usual := (numbers >= low) & (numbers <= high)) < numbers.size:
-        is_usual |= np.isnan(numbers) & (summary.n_missing > 0)
-        return not is_large and bool(is_usual.all())
+    if count_unusual(model, numbers):
+        return False
     if not is_large:
         return True
+    if np.isnan(numbers).any():  # Only the full check compares the shares of gaps.
+        return False
     sizes, usual = np.abs(numbers).mean(axis=0, dtype=float), summary.numbers.mean_sizes
     return not (((sizes > 3 * usual) | (3 * sizes < usual)).any() or may_be_stuck(summary, numbers))
 
@@ -200,7 +200,7 @@ class DriftWatch:
             n_before, n_rows = self._origin.spelling(name).unreadable or (0, 1)
             is_all = count == self.n_rows >= 5
             is_more = n_before and count > n_before and self._is_many(count, n_before / n_rows)
-            if not n_before or is_all or is_more:
+            if not n_before or is_all or is_more or self.n_rows <= _FEW_ROWS:
                 first = self.notes.first_unreadable[name]
                 findings[name].append(f"{counted(count, 'cell')} taken as missing. {first}")
         for i, text in found:

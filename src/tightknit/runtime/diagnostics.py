@@ -75,6 +75,10 @@ class Diagnostic(Exception):
         lines = map(_ADVISED.findall, "".join(self.parts).split("\n"))
         return [[(name, ast.literal_eval(text)) for name, text in line] for line in lines if line]
 
+    @property
+    def names_options(self) -> bool:
+        return any(name != _CELL for name, _ in _MARKED.findall("".join(self.parts)))
+
     def worded(self, spell: Callable[[str, str], str]) -> str:
         """Return the message, with each marked option replaced by `spell(name, assignment)`.
 

@@ -18,7 +18,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from tightknit.runtime.diagnostics import noting_warnings, without_warnings
+from tightknit.runtime.diagnostics import Diagnostic, noting_warnings, without_warnings
 from tightknit.serving import bodies
 from tightknit.serving.access import Access
 from tightknit.serving.metrics import Metrics
@@ -31,6 +31,7 @@ _SECONDS_BETWEEN_LOOKS = 1.0  # at the model file
 _SMALL_BODY = 8192  # is answered at once, since handing it to a thread would take longer
 _N_WORKERS = 2
 _TEMPORARY_NAME = re.compile(r"[^\s'\"]*request\.(csv|json)")
+_NO_SETTINGS = " A request cannot give settings: change its rows, or train the model with them."
 
 
 class _Answer(NamedTuple):
@@ -146,7 +147,8 @@ def _answer(
 
 
 def _worded(error: Exception) -> str:
-    return _TEMPORARY_NAME.sub("The body", str(error))
+    text = _TEMPORARY_NAME.sub("The body", str(error))
+    return text + _NO_SETTINGS * (isinstance(error, Diagnostic) and error.names_options)
 
 
 def _json(facts: Any, status: int = 200, headers: Any = None) -> Response:

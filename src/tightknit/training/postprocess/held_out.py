@@ -65,7 +65,8 @@ def predict_held_out(fit: Fit) -> None:
 
 
 def warn_unless_better_than_constant(fit: Fit) -> None:
-    fit.training.baseline.warn_unless_beaten(fit.held_out.scores, fit.held_out.data)
+    held_out = fit.held_out
+    fit.training.baseline.warn_unless_beaten(held_out.scores, held_out.data, held_out.is_unseen)
 
 
 def record_scores(fit: Fit) -> None:

@@ -38,7 +38,7 @@ class Baseline:
             self.scores = self._bisect(with_stand_ins(targets) if is_quantile else targets, weights)
         self.loss = float(np.average(self._row_losses(self.scores, targets), weights=weights))
 
-    def warn_unless_beaten(self, scores: Floats, data: DataSet) -> None:
+    def warn_unless_beaten(self, scores: Floats, data: DataSet, is_held_out: bool) -> None:
         """Warn unless these scores have a clearly lower loss on `data` than the constant's.
 
         There is no warning if the constant is already perfect, or if, under a log loss, there are
@@ -50,7 +50,7 @@ class Baseline:
         if room <= 1e-9 or gain >= min(0.2 * room, 2.5 * error + 1e-4 * room):
             return  # The gain is large, or too steady to be chance.
         n_events = self._n_events(targets)
-        if len(targets) < _LEAST_ROWS:
+        if is_held_out and len(targets) < _LEAST_ROWS:
             warn(
                 f"With {len(targets)} held-out rows, the model could not be shown to beat a "
                 "constant prediction, and may be one. To fit so few rows exactly, give "
@@ -60,8 +60,9 @@ class Baseline:
             return  # With so few events, one confident error could hide any gain.
         elif gain > 1.5 * error or n_events < _RARE * len(targets):
             warn(
-                "The model could not be shown to beat a constant prediction: on the held-out rows, "
-                "the difference is within chance. Any signal is weak, or the events are too few."
+                "The model could not be shown to beat a constant prediction: on the "
+                f"{'held-out' if is_held_out else 'training'} rows, the difference is within "
+                "chance. Any signal is weak, or the events are too few."
             )
         else:
             warn(
