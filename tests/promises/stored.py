@@ -6,10 +6,12 @@ As a script, this writes them to a new folder, with their answers. Do that once 
 """
 
 import json
+import operator
 import pickle
 import sys
 import warnings
 from contextlib import chdir, suppress
+from itertools import accumulate
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,7 +19,19 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tightknit import Classifier, Files, Network, Objective, Regressor, approximate, load, minimize
+from tightknit import (
+    Autoencoder,
+    Classifier,
+    Files,
+    Forecaster,
+    Network,
+    Objective,
+    Regressor,
+    SurvivalRegressor,
+    approximate,
+    load,
+    minimize,
+)
 from tightknit.cli import main
 from tightknit.sklearn import MLPClassifier, MLPRegressor
 from tightknit.training.members.progress import Silence
@@ -46,6 +60,16 @@ NOTES = pd.DataFrame({"note": [f"kind{i % 7} of thing{i % 11}, größe {i % 13}"
 DAYS = pd.DataFrame(
     {"x": NUMBERS[:, 0], "day": TABLE.when.dt.tz_localize("UTC").dt.tz_convert("Europe/Paris")}
 )
+SALES = pd.DataFrame(
+    {
+        "shop": np.array(["a", "b"])[ROW % 2],
+        "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(ROW // 2, "D"),
+        "offer": ROW % 9 == 0,
+        "units": AMOUNT + 3 * (ROW // 2 % 7 == 0),
+    }
+)
+STORES = pd.DataFrame({"store": ROW % 25, "x": NUMBERS[:, 0]})
+PLAIN = ["x", "far", "colour", "town", "flag"]
 SMALL = {"hidden": (5, 4), "epochs": 15, "n_members": 2, "random_state": 0, "n_jobs": 1}
 # Ambiguous unless the model remembers how its training file was written.
 LATER_FILE = "x;day\n1,250;01/02/2021\nnil;03/04/2021\n"
@@ -114,6 +138,62 @@ SINCE_FORMAT_2 = {
     "sparse.safetensors": lambda name: load(name).predict(SPARSE[:8]),
     "surface.safetensors": lambda name: load(name)(NUMBERS[:8, [0, 1, 2, 0]]),
 }
+
+
+def forecast(model):
+    return model.predict(SALES[:-10], SALES[-10:].drop(columns="units")).select_dtypes("float")
+
+
+def curves(model):
+    return [*model.predict(NEW), *model.predict_survival(NEW, [10, 12]).ravel()]
+
+
+def oddness(model):
+    filled = model.impute(NEW[PLAIN].assign(far=np.nan))
+    return [*model.score_samples(NEW[PLAIN]), *model.transform(NEW[PLAIN]).ravel(), *filled.far]
+
+
+def decided(model):
+    scores = [model.threshold_, model.scores_["cost"], model.scores_["hits"]]
+    return [*scores, *model.predict(NEW), *model.transform(NEW).ravel()]
+
+
+def hits(y, predicted, sample_weight):
+    return np.average(y == predicted, weights=sample_weight)
+
+
+SINCE_FORMAT_3 = {
+    "forecaster.safetensors": lambda name: forecast(load(name)),
+    "survival.safetensors": lambda name: curves(load(name)),
+    "autoencoder.safetensors": lambda name: oddness(load(name)),
+    "costs.safetensors": lambda name: decided(load(name)),
+    "codes.safetensors": lambda name: load(name).predict(STORES[:8]),
+    "forecaster.pickle": lambda name: forecast(unpickled(name)),
+    "survival.pickle": lambda name: curves(unpickled(name)),
+    "autoencoder.pickle": lambda name: oddness(unpickled(name)),
+}
+# The questions that each format's folder answers, from format 1 on.
+BY_FORMAT = list(accumulate([QUESTIONS, SINCE_FORMAT_2, SINCE_FORMAT_3], operator.or_))
+
+
+def write_other_tasks():
+    small = {"preset": "fast", "random_state": 0, "n_jobs": 1}
+    series = {"time_column": "day", "series_column": "shop", "known": ["offer"]}
+    outcomes = pd.DataFrame({"time": AMOUNT.round(1), "event": ROW % 4 > 0})
+    deciding = {"costs": {"false_positive": 1, "false_negative": 3}, "positive": False}
+    models = {
+        "forecaster": Forecaster(5, **series, **small, quantiles=(0.1, 0.9)).fit(SALES, "units"),
+        "survival": SurvivalRegressor(**SMALL).fit(TABLE, outcomes),
+        "autoencoder": Autoencoder(**small).fit(TABLE[PLAIN]),
+        "costs": Classifier(**SMALL, **deciding, metric=hits, n_components=2).fit(
+            TABLE, AMOUNT > 11
+        ),
+        "codes": Regressor(**SMALL, activation="gelu").fit(STORES, np.sin(STORES.store**2)),
+    }
+    for name, model in models.items():
+        model.save(f"{name}.safetensors")
+        if f"{name}.pickle" in SINCE_FORMAT_3:
+            Path(f"{name}.pickle").write_bytes(pickle.dumps(model))
 
 
 def write_newer_models():
@@ -199,13 +279,11 @@ if __name__ == "__main__":
     with chdir(folder):
         write_models()
         write_newer_models()
+        write_other_tasks()
         write_from_file()
         write_checkpoint()
         unfinished = Path("run.checkpoint").read_bytes()
-        answers = {
-            name: np.asarray(ask(name)).tolist()
-            for name, ask in (QUESTIONS | SINCE_FORMAT_2).items()
-        }
+        answers = {name: np.asarray(ask(name)).tolist() for name, ask in BY_FORMAT[-1].items()}
         Path("run.checkpoint").write_bytes(unfinished)
         Path("answers.json").write_text(json.dumps(answers) + "\n")
         for scrap in Path().glob("*.csv"):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from numpy.testing import assert_allclose
-from promises.stored import NEW, QUESTIONS, SINCE_FORMAT_2
+from promises.stored import BY_FORMAT, NEW, QUESTIONS
 
 from tightknit import load
 from tightknit.data_checks.entity_search import EntitySearch
@@ -29,15 +29,14 @@ def answers(request, tmp_path, monkeypatch):
     return json.loads(Path("answers.json").read_text())
 
 
-@pytest.mark.parametrize("name", QUESTIONS)
+@pytest.mark.parametrize(
+    ("answers", "name"),
+    [(folder, name) for folder, names in zip(FOLDERS, BY_FORMAT, strict=True) for name in names],
+    ids=lambda value: getattr(value, "name", value),
+    indirect=["answers"],
+)
 def test_the_answers_stand(name, answers):
-    assert_allclose(QUESTIONS[name](name), answers[name], rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.parametrize("name", SINCE_FORMAT_2)
-@pytest.mark.parametrize("answers", FOLDERS[1:], ids=lambda folder: folder.name, indirect=True)
-def test_the_newer_answers_stand(name, answers):
-    assert_allclose(SINCE_FORMAT_2[name](name), answers[name], rtol=1e-4, atol=1e-5)
+    assert_allclose(BY_FORMAT[-1][name](name), answers[name], rtol=1e-4, atol=1e-5)
 
 
 def our_records():
@@ -52,11 +51,7 @@ def test_the_fixtures_hold_nearly_every_record():
     paths = [path for folder in FOLDERS for path in folder.glob("*.safetensors")]
     stored = b"".join(storage.to_bytes(storage.read(path)[0]) for path in paths)
     absent = {name for name in our_records() if f'"record": "{name}"'.encode() not in stored}
-    unreleased = {"forecasting", "frequency", "covariates", "window", "bands"}
-    unreleased |= {"survival", "survival_timeline", "principal_axes", "autoencoding", "whitening"}
-    unreleased |= {"autoencoder_features", "number_variable", "label_variable", "signal_blend"}
-    unreleased |= {"prediction_summary", "own_metric"}
-    assert absent - unreleased == {
+    assert absent == {
         "sentences",
         "sentence_encoder",
         "embedding_rules",
@@ -81,7 +76,8 @@ def test_a_checkpoint_outlives_a_change_in_the_presets(answers, monkeypatch, cap
     assert "of member 2/2" in capsys.readouterr().err
 
 
-def test_a_checkpoint_keeps_its_folds_whatever_entities_its_rows_have(answers, monkeypatch):
+@pytest.mark.parametrize("answers", FOLDERS[:2], ids=lambda folder: folder.name, indirect=True)
+def test_a_checkpoint_from_before_the_search_for_entities_keeps_its_folds(answers, monkeypatch):
     monkeypatch.setattr(EntitySearch, "entities", lambda _: pytest.fail("The folds could change."))
     for _ in range(2):  # the second finds it in today's format
         name = "run.checkpoint"
@@ -96,16 +92,15 @@ def test_pickles_name_no_private_module(answers):
 
 
 def test_every_released_format_has_its_fixtures():
-    formats = [f"format_{number}" for number in range(1, storage.FORMAT_VERSION)]
-    assert formats == [folder.name for folder in FOLDERS] == [f"format_{n}" for n in MIGRATIONS]
+    formats = [f"format_{number}" for number in range(1, storage.FORMAT_VERSION + 1)]
+    assert formats == [folder.name for folder in FOLDERS]
+    assert formats[:-1] == [f"format_{number}" for number in MIGRATIONS]
 
 
 def test_what_was_migrated_can_be_stored_again(answers):
     for name in (name for name in answers if name.endswith(".safetensors")):
         load(name).save(name)
-        assert_allclose(
-            (QUESTIONS | SINCE_FORMAT_2)[name](name), answers[name], rtol=1e-4, atol=1e-5
-        )
+        assert_allclose(BY_FORMAT[-1][name](name), answers[name], rtol=1e-4, atol=1e-5)
     assert set(load("from_file.safetensors").baseline_scores_) == {"linear", "constant"}
 
 
