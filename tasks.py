@@ -13,6 +13,7 @@ ROOT = Path(__file__).parent.resolve()
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 DEMO = "build/penguins.safetensors build/new.csv"
+IN_PARALLEL = "pytest -q -n auto --dist worksteal"
 
 # Each task's extra, and its commands.
 TASKS = {
@@ -23,8 +24,8 @@ TASKS = {
         f"tightknit evaluate {DEMO}",
         f"tightknit predict {DEMO} --proba -o build/predictions.csv",
     ),
-    "test": ("test", "pytest -q -n auto --dist worksteal -m not(slow)"),
-    "test-slow": ("test", "pytest -q -m slow"),
+    "test": ("test", f"{IN_PARALLEL} -m not(slow)"),
+    "test-slow": ("test", f"{IN_PARALLEL} -m (slow)and(not(alone))", "pytest -q -m alone"),
     "test-gpu": ("test", "pytest -q tests/backends/gpu --card", "python benchmarks/gpu.py"),
     "lint": ("test", "ruff check .", "ruff format --check .", "mypy", "lint-imports"),
     "plots": ("test", "python tests/test_docs.py"),

@@ -18,6 +18,7 @@ from PIL import Image
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 matplotlib.use("Agg")
+QUICK = "README.md", "first-model.md", "estimators.md", "files.md"
 
 
 def code_of(page):
@@ -30,7 +31,13 @@ def run(page, folder):
     plt.close("all")  # Matplotlib warns once 20 figures are open.
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if code_of(p)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[] if page.name in QUICK else [pytest.mark.slow])
+        for page in filter(code_of, PAGES)
+    ],
+)
 def test_the_code_runs(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     run(page, tmp_path)

@@ -11,6 +11,7 @@ def runge(X):
     return 1 / (1 + 25 * X[:, 0] ** 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("g", "bounds", "tolerance"),
     [
@@ -40,6 +41,7 @@ def test_a_result_repeats_and_comes_back_from_a_file_and_a_pickle(tmp_path):
         assert (other(x) == fit(x[:, None])).all() and repr(other) == repr(fit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [{"max_width": 2}, {"time_limit": 0.01}])
 def test_a_missed_tolerance_gives_the_best_network_and_a_warning(limit):
     (name,) = limit
@@ -50,6 +52,7 @@ def test_a_missed_tolerance_gives_the_best_network_and_a_warning(limit):
     assert np.abs(fit(X) - runge(X)).max() == pytest.approx(fit.max_error, rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize(
     ("g", "bounds", "message"),
@@ -103,6 +106,7 @@ def test_with_no_time_it_evaluates_little_but_every_corner():
     assert np.abs(fit(corners) - g(corners)).max() <= fit.max_error * (1 + 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The tolerance")
 @pytest.mark.parametrize(("n_inputs", "budget"), [(1, 20), (1, 300), (2, 2000), (4, 80), (4, 700)])
 def test_a_budget_of_evaluations_is_kept(n_inputs, budget):
@@ -113,6 +117,7 @@ def test_a_budget_of_evaluations_is_kept(n_inputs, budget):
     assert fit.stop_reason == ("converged" if fit.max_error <= 1e-3 else "max_evaluations")
 
 
+@pytest.mark.slow
 def test_a_slow_function_is_given_the_points_that_the_time_allows(monkeypatch):
     """On a clock that only g moves, by a second for a hundred points."""
     g = Counted(lambda X: np.sin(30 * X[:, 0] * X[:, 1]))

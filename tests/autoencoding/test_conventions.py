@@ -22,11 +22,13 @@ NEW = with_gaps(orders(100, seed=1))
 MODEL = "model.safetensors"
 
 
+@pytest.mark.slow
 @parametrize_with_checks([autoencoder()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_a_stored_model_gives_the_same_answers(tmp_path):
     fitted().save(tmp_path / MODEL)
     for model in load(tmp_path / MODEL), pickle.loads(pickle.dumps(fitted())):
@@ -52,6 +54,7 @@ def test_a_seed_gives_the_same_bits_on_several_threads():
     assert np.array_equal(one, two)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_epochs", [5, 35])
 def test_a_checkpoint_resumes_to_the_same_bits(n_epochs, tmp_path):
     expected, walk, calls = autoencoder().fit(NEW).score_samples(NEW), Draws.walk, []
@@ -81,6 +84,7 @@ def test_a_time_limit_leaves_a_member_for_each_duty():
     assert copy.impute(NEW).notna().all(axis=None) and np.isfinite(copy.score_samples(NEW)).all()
 
 
+@pytest.mark.slow
 def test_the_command_line_does_what_python_does(run):
     orders().assign(id=range(1000)).to_csv("old.csv", index=False)
     NEW.assign(id=range(100), total=[9999, *NEW.total[1:]]).to_csv("new.csv", index=False)

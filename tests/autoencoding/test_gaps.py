@@ -206,6 +206,7 @@ SPELLINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_a_fill_is_read_back_as_the_value_that_was_meant(name):
     spell, pattern = SPELLINGS[name]

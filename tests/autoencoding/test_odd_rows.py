@@ -39,6 +39,7 @@ def test_a_cluster_of_anomalies_in_the_training_rows_is_not_learned_as_usual():
     assert (flags < 0).sum() == 60 and (flags[:60] < 0).mean() > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("contamination", "share"), [("auto", 0.05), (0, 0.01)])
 def test_the_threshold_holds_on_new_rows_where_the_training_rows_are_overfitted(
     contamination, share

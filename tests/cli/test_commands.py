@@ -26,6 +26,7 @@ def table_of(text):
     return pd.read_csv(io.StringIO(text), dtype={"code": str})
 
 
+@pytest.mark.slow
 def test_train_evaluate_and_predict_agree(run):
     trained = run("train", PENGUINS, "--target", "Species", "--test", PENGUINS, "--threads", 1)
     assert "target (classification, 3 classes): 'species'" in trained.err
@@ -42,6 +43,7 @@ def test_train_evaluate_and_predict_agree(run):
     assert_allclose(scores["log_loss"], metrics.log_loss(penguins.species, in_python), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "task", "header"),
     [

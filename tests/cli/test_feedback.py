@@ -49,6 +49,7 @@ def crossed(run):
     return table
 
 
+@pytest.mark.slow
 def test_the_summary_and_the_importances_tell_signal_from_noise(run, crossed):
     trained = run("train", "crossed.csv", "--target", "y", "--preset", "fast", "--report", "r.html")
     results = tightknit.load(MODEL)._model.held_out_scores
@@ -66,6 +67,7 @@ def test_the_linear_rival_is_a_good_one(run, frame):
     assert tightknit.load(MODEL)._model.held_out_scores["linear"]["r2"] > 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "headings"),
     [
@@ -83,6 +85,7 @@ def test_each_task_gets_a_self_contained_report(run, frame, flags, headings):
     assert all(address.startswith("data:") for address in page.addresses)
 
 
+@pytest.mark.slow
 def test_a_report_from_python_counts_what_predict_gives(tmp_path):
     table = pd.read_csv(PENGUINS).dropna()
     y = table.pop("sex")
@@ -94,6 +97,7 @@ def test_a_report_from_python_counts_what_predict_gives(tmp_path):
     assert counts == [str(n) for n in pd.crosstab(y[1::2], predicted).to_numpy().flat if n]
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(run, frame):
     frame.assign(word=np.where(frame.x > 0, MARKUP, "\x1b[2J")).rename(
         columns={"other": MARKUP + "\x1b[2J\nx", "word": "<b>"}
@@ -173,6 +177,7 @@ def test_export_writes_beside_the_model(run, frame):
     assert "also an input" in run("export", MODEL, "-o", MODEL, status=2).err
 
 
+@pytest.mark.slow
 def test_a_report_opens_with_its_verdict_and_ends_with_training(run, crossed):
     crossed.assign(y=crossed.y > 1005, id=range(1500)).to_csv("t.csv", index=False)
     run("train", "t.csv", "--target", "y", "--preset", "fast", "--report", "r.html")

@@ -24,6 +24,7 @@ def table(run):
     return table[400:]
 
 
+@pytest.mark.slow
 def test_the_page_has_the_users_words_as_text_and_counts_the_decisions(run, table):
     trained = run("train", "train.csv", *QUICK, "--costs", "false_positive=2,false_negative=7")
     assert "'customer_id' is left out" in trained.err

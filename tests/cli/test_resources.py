@@ -59,6 +59,7 @@ def test_export_names_its_formats(run, frame):
     assert not Path("model.txt").exists()
 
 
+@pytest.mark.slow
 @on_linux
 @pytest.mark.parametrize("ending", ["2>&1 | head -1", "2>/dev/full"])
 def test_training_outlives_standard_error(frame, ending):
@@ -125,6 +126,7 @@ def measured(*arguments):
     return done, int(done.stdout.split()[-1]) * 1024 / 1e6
 
 
+@pytest.mark.slow
 @on_linux
 @pytest.mark.parametrize(
     ("write", "command", "message"),
@@ -148,6 +150,7 @@ def test_input_past_a_limit_is_refused_cheaply(tmp_path, monkeypatch, write, com
 
 @on_linux
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_streamed_run_stays_within_its_limit(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(10_000, 30))).add_prefix("x")

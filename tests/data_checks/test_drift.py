@@ -132,6 +132,7 @@ def test_zones_units_and_currencies_are_compared():
         model.predict(frame.replace("bhp", "kW", regex=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--date-order", "dmy"], ["--date-order", "day=dmy"]])
 def test_one_date_does_not_flip_a_file(run, flags):
     days = pd.date_range("2023-01-01", periods=90)
@@ -174,6 +175,7 @@ def findings(model, rows):
     return {k: f["findings"] for k, f in columns if f["findings"] and f["kind"] != "prediction"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [1, 15, 300])
 @pytest.mark.parametrize(("was", "now"), [(3.0, 30.0), (0.0, 1.0), (2023, 2024), (False, True)])
 def test_a_change_in_a_constant_column_is_named(n_rows, was, now):

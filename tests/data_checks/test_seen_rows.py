@@ -64,6 +64,7 @@ def small(monkeypatch):
     monkeypatch.setattr("tightknit.training.plan.distilling._ROWS_SEEN", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["fit", "copies", "stream", "distill", "partial_fit", "batches"])
 def test_training_rows_are_noticed_among_fresh_ones(way, tmp_path):
     old, new = measurements(1000, 0), measurements(5000, 1)
@@ -73,6 +74,7 @@ def test_training_rows_are_noticed_among_fresh_ones(way, tmp_path):
     assert not any(is_warned(model, new[:n_rows]) for n_rows in (5, 30, 300, 5000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["even", "uneven", "dependent", "numbers"])
 @pytest.mark.parametrize(
     ("way", "n_rows"),
@@ -87,6 +89,7 @@ def test_training_rows_are_noticed_where_some_repeat_by_chance(tmp_path):
     assert is_warned(trained("fit", table := categories(1000, 0), tmp_path), table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["fit", "stream", "batches"])
 def test_trying_every_value_of_a_cell_does_not_single_one_out(way, tmp_path):
     for table in (

@@ -93,6 +93,7 @@ def test_the_command_gives_an_exit_status_and_a_page(run, model):
     assert "&lt;b&gt;shop" in page and "<b>shop" not in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Classifier, Regressor])
 @pytest.mark.parametrize("n_columns", [1, 3, 12])
 def test_tables_of_repeated_rows_have_no_finding(kind, n_columns):

@@ -27,6 +27,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("preset", ["default", "plain"])
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -36,6 +37,7 @@ def test_a_complete_function_is_learned(name, preset):
     assert_allclose(Regressor(preset=preset, **SEEDED).fit(X, y).predict(X), y, atol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "X", [grid(2, 2, 2, 2, 2, 2), grid(8, 8), np.random.default_rng(1).normal(size=(40, 2))]
 )

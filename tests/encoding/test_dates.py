@@ -37,6 +37,7 @@ def in_onnx(model, dates, path):
     return onnxruntime.InferenceSession(path).run(None, {"when": seconds})[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [lambda X: X, spelled], ids=["stored", "spelled"])
 @pytest.mark.parametrize("zone", ["America/New_York", "Europe/London"])
 def test_summer_time_does_not_move_rush_hour(form, zone):
@@ -45,6 +46,7 @@ def test_summer_time_does_not_move_rush_hour(form, zone):
     assert tightknit.load(io.BytesIO(file.getvalue())).score(form(summer), y_summer) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [lambda X: X, spelled], ids=["stored", "spelled"])
 def test_the_same_moments_in_utc_get_the_same_answers(form, tmp_path):
     (X, y), (later, _) = rush_hours("2023-01-01", 400), rush_hours("2025-01-01", 365)
@@ -102,6 +104,7 @@ def test_holidays_are_learned_from_other_years(tmp_path):
     assert_allclose(in_onnx(model, later.when, tmp_path / "m.onnx"), expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_days_luck_is_not_learned_by_heart():
     errors = []
     for seed in reversed(range(6)):  # One table's error varies fourfold with its last days' luck.
@@ -149,6 +152,7 @@ def test_a_date_column_may_be_so_empty_that_its_sample_has_no_date():
     assert np.isfinite(inputs).all() and trend[0] < trend[1] < trend[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [lambda X: X, spelled], ids=["stored", "spelled"])
 @pytest.mark.parametrize("zone", ["Asia/Kolkata", "America/New_York"])
 def test_times_without_a_zone_are_local_times(form, zone, tmp_path):
@@ -169,6 +173,7 @@ def test_training_times_that_lack_their_zone_are_local_times():
     assert Regressor(**FAST).fit(mixed, y).score(X, y) > 0.95
 
 
+@pytest.mark.slow
 def test_a_spike_in_weekly_rows_is_expected_again_a_year_later():
     weeks = pd.date_range("2021-01-08", periods=104, freq="7D").repeat(20)
     is_peak = (weeks.month == 11) & (weeks.day > 21) & (weeks.day < 29)

@@ -66,6 +66,7 @@ def test_each_stores_level_is_learned_and_scored_honestly(model):
     assert codes_of(model) == ["store_id"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "n_stores, n_rows, preset", [(45, 450, "fast"), (400, 6000, "default"), (5000, 75_000, "fast")]
 )
@@ -81,6 +82,7 @@ def test_a_narrow_sparse_matrix_has_codes_too():
     assert rmse(model, scipy.sparse.csr_array(X_new.to_numpy()), y_new) < 2.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_classes_are_learned_as_well_as_from_a_category(n_classes, random):
     X = sales(16_000)[0]
@@ -131,6 +133,7 @@ def test_amounts_are_not_codes(noise, random):
     assert not codes_of(model)
 
 
+@pytest.mark.slow
 def test_more_codes_are_encoded_as_the_evidence_grows(random):
     X, noise, counts = sales()[0], random.normal(size=8000), []
     for size in np.linspace(0.12, 0.32, 11):
@@ -169,6 +172,7 @@ def test_a_monotone_column_is_never_a_code(model):
         assert not codes_of(each) and np.diff(each.predict(rows)).min() > -1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows, n_stores", [(100, 400), (8000, 450)])
 def test_a_warm_start_keeps_and_adds_stores_as_it_does_categories(model, n_rows, n_stores):
     labelled = Regressor(**FAST, kinds={"store_id": "category"}).fit(*sales())

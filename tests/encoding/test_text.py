@@ -51,6 +51,7 @@ def model():
     return Regressor(**FAST).fit(*reviews())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", ALPHABETS)
 def test_words_are_learned_in_any_script(script):
     model = Regressor(**FAST).fit(*reviews(script=script))
@@ -162,6 +163,7 @@ def test_a_class_of_one_row_is_no_obstacle():
     assert Classifier(**FAST).fit(X, classes).score(X, classes) > 0.85
 
 
+@pytest.mark.slow
 def test_a_word_of_one_row_is_not_stored():
     X, y = reviews()
     X.loc[7, "note"] += " Zwxyq"
@@ -172,6 +174,7 @@ def test_a_word_of_one_row_is_not_stored():
     assert b"Zwxyq" not in file.getvalue()
 
 
+@pytest.mark.slow
 def test_a_row_gets_the_same_answer_however_it_comes(model, tmp_path):
     X = reviews(30, seed=1)[0]
     X.loc[3, "note"], X.loc[4, "note"] = None, "?! \U0001f600"
@@ -196,6 +199,7 @@ def test_long_text_takes_no_more_memory(model):
     assert peak(100_000) < 1.5 * peak(1000)
 
 
+@pytest.mark.slow
 def test_rows_past_the_room_for_bags_are_scored_honestly(monkeypatch):
     monkeypatch.setattr(text, "_MOST_SCORED_ENTRIES", 30_000)
     monkeypatch.setattr(text, "_MOST_TOPIC_ENTRIES", 30_000)
@@ -204,6 +208,7 @@ def test_rows_past_the_room_for_bags_are_scored_honestly(monkeypatch):
     assert model.scores_["r2"] > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["plain", "fast"])
 def test_text_alone_tells_classes(preset):
     (X, y), (X_new, y_new) = reviews(), reviews(seed=1)
@@ -212,6 +217,7 @@ def test_text_alone_tells_classes(preset):
     assert model.score(X_new[["note"]], np.digitize(y_new - X_new.x, edges)) > 0.65
 
 
+@pytest.mark.slow
 def test_text_is_streamed_resumed_and_reported(run, monkeypatch):
     monkeypatch.setattr("tightknit.runtime.budget.SAMPLE_ROWS", 1000)
     for name, (X, y) in {"t.csv": reviews(4000), "u.csv": reviews(seed=1)}.items():
@@ -226,12 +232,14 @@ def test_text_is_streamed_resumed_and_reported(run, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_column_of_text_has_its_importance():
     X, y = reviews()
     _, rises = Regressor(**FAST).fit(X, y, assess=True)._held_out.importances()
     assert rises[0] > rises[1] > 0
 
 
+@pytest.mark.slow
 def test_a_warm_start_keeps_the_words_that_it_knew(model):
     warm = pickle.loads(pickle.dumps(model)).set_params(warm_start=True)
     assert warm.fit(*reviews(100, seed=2)).score(*reviews(seed=1)) > 0.88
@@ -242,6 +250,7 @@ def test_a_warm_start_keeps_the_words_that_it_knew(model):
     assert warm.scores_["r2"] == pytest.approx(warm.score(*reviews(seed=1)), abs=0.04)
 
 
+@pytest.mark.slow
 def test_partial_fit_learns_from_topics():
     model, rows = Regressor(**FAST), reviews()
     for _ in range(15):

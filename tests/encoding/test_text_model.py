@@ -63,6 +63,7 @@ def block_of(model):
     )
 
 
+@pytest.mark.slow
 def test_it_knows_words_that_training_never_saw(model):
     assert model.score(*UNSEEN) > 0.85
 
@@ -74,12 +75,14 @@ def test_vectors_are_the_published_ones_and_need_no_neighbours(model):
     assert_allclose(block_of(model)(texts[:1])[0], vectors[0], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_loading_needs_no_network(model, offline, tmp_path):
     model.save(tmp_path / "m")
     for loaded in (tightknit.load(tmp_path / "m"), pickle.loads(pickle.dumps(model))):
         assert_array_equal(loaded.predict_proba(UNSEEN[0]), model.predict_proba(UNSEEN[0]))
 
 
+@pytest.mark.slow
 def test_loading_checks_the_encoder(model, folder, offline, tmp_path, monkeypatch):
     model.save(path := tmp_path / "m")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
@@ -93,6 +96,7 @@ def test_loading_checks_the_encoder(model, folder, offline, tmp_path, monkeypatc
         tightknit.load(path, text_model=folder)
 
 
+@pytest.mark.slow
 def test_the_command_line_takes_a_folder_and_shows_progress(folder, offline, run):
     SEEN[0].assign(kind=SEEN[1]).to_csv("t.csv", index=False)
     flags = "--target", "kind", "--preset", "fast", "--text-model", "encoder", "-o", "m"
@@ -112,6 +116,7 @@ def test_mistakes_are_named(offline, tmp_path):
         Classifier(text_model=tmp_path / "absent", **FAST).fit(*SEEN)
 
 
+@pytest.mark.slow
 def test_partial_fit_and_a_warm_start_can_begin_with_it(offline):
     pieces = Classifier(text_model=NAME, **FAST)
     for _ in range(20):

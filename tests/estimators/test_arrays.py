@@ -54,6 +54,7 @@ WAYS_IN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("way", WAYS_IN)
 def test_dense_arrays(way, dtype, tmp_path):
@@ -70,6 +71,7 @@ def test_dense_arrays(way, dtype, tmp_path):
         np.testing.assert_equal(given, arrays)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS_IN)
 def test_the_parts_of_a_sparse_matrix(way, tmp_path):
     X, y = smooth_table(60)

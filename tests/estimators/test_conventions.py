@@ -16,6 +16,7 @@ EXCUSED = {
 SMALL = {"hidden": 32, "n_members": 2, "epochs": 60}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
     [Classifier(**SMALL), Regressor(**SMALL)], expected_failed_checks=lambda _: EXCUSED
@@ -31,6 +32,7 @@ def test_scikit_learns_checks_at_the_defaults(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Classifier, Regressor])
 def test_a_pipeline_in_a_parallel_grid_search(kind):
     X, y = smooth_table()

@@ -22,6 +22,7 @@ def test_the_components_are_those_of_pca_and_change_no_prediction():
     assert np.array_equal(pickle.loads(pickle.dumps(narrow)).transform(X), ours)
 
 
+@pytest.mark.slow
 def test_later_training_never_keeps_stale_axes():
     model = Regressor(n_components=40, **QUICK).fit(X, y)
     assert not model.transform(X)[:, 32:].any()

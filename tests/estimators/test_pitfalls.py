@@ -17,6 +17,7 @@ X_new, y_new = smooth_table(seed=1)
 presets = pytest.mark.parametrize("preset", ["plain", "fast"])
 
 
+@pytest.mark.slow
 @presets
 @pytest.mark.parametrize("unit", [1e-4, 1e9, 1e-200])
 def test_the_fit_is_the_same_in_any_units(unit, preset):
@@ -29,6 +30,7 @@ def test_the_fit_is_the_same_in_any_units(unit, preset):
     assert np.std(other.predict(restated(X_new)) / unit - usual.predict(X_new)) < 0.1 * y.std()
 
 
+@pytest.mark.slow
 @presets
 def test_one_huge_cell_barely_moves_the_fit(preset):
     spoiled = X.copy()
@@ -73,6 +75,7 @@ def test_ctrl_c_keeps_the_best_weights_and_is_raised_again(n_epochs, monkeypatch
     assert (model.stop_reason_ == "interrupted") == bool(n_epochs)
 
 
+@pytest.mark.slow
 @presets
 def test_a_row_of_weight_zero_is_absent(preset):
     weights = np.arange(len(X)) % 3 * 1.0
@@ -168,6 +171,7 @@ def test_log_probabilities_are_finite(n_classes):
     assert np.isfinite(logs).all() and logs.min() < -100
 
 
+@pytest.mark.slow
 @presets
 @pytest.mark.parametrize("kind", [Classifier, Regressor])
 def test_a_model_no_better_than_a_constant_warns(kind, preset):
@@ -178,3 +182,10 @@ def test_a_model_no_better_than_a_constant_warns(kind, preset):
             kind(preset=preset, random_state=seed).fit(X, y_new > 0)
         verdicts.append("no better than a constant" in str(caught[0].message))
     assert sum(verdicts) >= 3
+
+
+def test_a_fit_that_holds_out_no_rows_does_not_speak_of_them():
+    model = Regressor(preset="plain", validation_fraction=0, epochs=1, learning_rate=1e-6)
+    with pytest.warns(UserWarning, match="a constant prediction") as caught:
+        model.set_params(random_state=0).fit(X[:12], y_new[:12])
+    assert not any("held-out" in str(warning.message) for warning in caught)

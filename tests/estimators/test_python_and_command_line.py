@@ -20,6 +20,7 @@ FLAGS = "--hidden", "16", "--epochs", "15", "--n-members", "2", "--threads", "1"
 MODEL = "model.safetensors"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("kind", "target"), [(Classifier, "grade"), (Regressor, "amount")])
 def test_both_doors_give_one_model_and_the_same_scores(run, frame, kind, target):
@@ -115,6 +116,7 @@ def test_every_setting_is_a_keyword_and_a_flag(run):
     assert absent == ["monotone", "kinds", "warm_start", "verbose", "as_imputer"]
 
 
+@pytest.mark.slow
 def test_a_report_needs_rows_or_an_assessed_fit(tmp_path):
     model = Regressor(**QUICK).fit(*smooth_table(), assess=True)
     model.report(tmp_path / "r.html")

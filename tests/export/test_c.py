@@ -71,6 +71,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "target"), CASES)
 def test_it_agrees_with_predict(model, target, tmp_path):
     (X, signal), new = mixed(300 if model.preset == "smooth" else 2500, 0), mixed(300, 1)[0]
@@ -79,6 +80,7 @@ def test_it_agrees_with_predict(model, target, tmp_path):
     assert assert_agrees(model, new, tmp_path).texts("columns") == list(X)
 
 
+@pytest.mark.slow
 def test_names_and_labels_stay_text(tmp_path):
     codes = np.random.default_rng(0).integers(5, size=300)
     X = pd.DataFrame({ODD[0]: np.take(ODD, codes), ODD[1]: codes % 2 * 0.5})
@@ -87,6 +89,7 @@ def test_names_and_labels_stay_text(tmp_path):
     assert compiled.texts("columns") == ODD[:2] and compiled.texts("classes") == sorted(ODD)
 
 
+@pytest.mark.slow
 def test_a_sparse_model_takes_dense_rows(tmp_path):
     X = scipy.sparse.random_array((300, 400), density=0.02, random_state=0).toarray()
     X[:, 7] = np.random.default_rng(0).normal(2000, 5, 300)
@@ -100,6 +103,7 @@ def test_a_released_model_is_exported(tmp_path):
     assert_agrees(model, NEW, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "target"),
     [
@@ -119,6 +123,7 @@ def test_the_drop_in_exports_to_both(model, target, tmp_path):
     assert len(outputs) == 1 or (outputs[0] == model.predict(X)).all()
 
 
+@pytest.mark.slow
 def test_the_command_names_it_after_its_file_and_refuses_text(run, frame):
     X, y = smooth_table()
     Regressor(**QUICK).fit(X, y).save("model")

@@ -31,6 +31,7 @@ def complaint(folder, *command):
     return done.stderr
 
 
+@pytest.mark.slow
 def test_gaps_codes_and_extremes(tmp_path):
     random = np.random.default_rng(0)
     X = pd.DataFrame(random.normal(size=(1500, 3)), columns=["tiny", "huge", "far"])
@@ -49,6 +50,7 @@ def test_gaps_codes_and_extremes(tmp_path):
     assert_every_build_gives(expected[2:4], model, extremes, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zone", [None, "America/New_York"])
 def test_midnight_stays_in_its_day(zone, tmp_path):
     hours = np.random.default_rng(0).integers(24 * 1500, size=3000)
@@ -80,6 +82,7 @@ def test_the_drop_in_gives_nan_for_a_row_that_it_refuses(model, tmp_path):
     assert_every_build_gives(expected, model, X, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "activation",
     [
@@ -95,6 +98,7 @@ def test_an_own_formula_is_computed_as_written(activation, tmp_path):
     assert_every_build_gives(own.predict(X), own, X, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_columns", "is_sparse"), [(60_000, True), (1500, False)])
 def test_a_wide_table_needs_no_more_stack(n_columns, is_sparse, tmp_path):
     random = np.random.default_rng(0)

@@ -88,6 +88,7 @@ TASKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["plain", "fast", "default", "best"])
 @pytest.mark.parametrize("task", TASKS)
 def test_every_preset_and_task_on_a_table(task, preset, tmp_path):
@@ -96,6 +97,7 @@ def test_every_preset_and_task_on_a_table(task, preset, tmp_path):
     assert_agrees(model.fit(X, targets(signals)), X_new, feed(X_new), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_an_array_goes_in_as_one_matrix(activation, dtype, tmp_path):

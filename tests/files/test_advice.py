@@ -67,6 +67,7 @@ STRAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [(), ("--max-memory", "1GB")])
 @pytest.mark.parametrize("case", STRAYS)
 def test_strays_are_all_named_and_cured(run, refusal, monkeypatch, case, limit):
@@ -82,6 +83,7 @@ def test_strays_are_all_named_and_cured(run, refusal, monkeypatch, case, limit):
     assert all(f"column {name!r} holds" in said for name in columns), said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "columns",
     [
@@ -98,6 +100,7 @@ def test_ambiguous_columns_are_all_named(refusal, columns):
     assert all(f"column {name!r} holds" in said for name in columns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -150,6 +153,7 @@ WARNED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", WARNED)
 def test_the_advice_of_a_warning_ends_it(run, monkeypatch, case):
     save(WARNED[case])

@@ -141,6 +141,7 @@ IN_FEATHER = [
 DELTA = {"use_dictionary": False, "column_encoding": {"c": "DELTA_BYTE_ARRAY"}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [None, 5000])
 @pytest.mark.parametrize(
     ("kind", "name", "options"),
@@ -326,12 +327,14 @@ def assert_read_alike(forms, plain, monkeypatch, same_digits):
         assert not same_digits or kept(other, files, "c") == copies
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TYPES)
 def test_each_type_is_read_as_its_plain_form(name, monkeypatch):
     table, plain = (pa.table({"c": cells, "x": X}) for cells in TYPES[name])
     assert_read_alike(forms_of(table), plain, monkeypatch, "decimal" not in name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plain", "kind"),
     [
@@ -399,6 +402,7 @@ ZONES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("in_paris")
 @pytest.mark.parametrize("name", ZONES)
 def test_a_zone_without_a_key(name):

@@ -66,6 +66,7 @@ def test_a_column_that_is_mostly_words_is_categories():
     assert model.columns_["v"] == model.columns_["w"] == "category" and len(said) >= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["file", "text", "numbers"])
 @pytest.mark.parametrize(
     ("pattern", "dates"),
@@ -92,6 +93,7 @@ def test_dates_of_digits_need_only_be_declared(pattern, dates, source):
     assert_array_equal(parsed(model, table[:1]), seconds(dates[:1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_scoped", [False, True])
 @pytest.mark.parametrize(
     ("pattern", "dates"),
@@ -150,6 +152,7 @@ def test_dates_that_are_unclear_or_do_not_fit_are_refused():
 CELLS = "0x1F 0X1f -nan +nan nan(1) NAN inf 1e999 1e3 +5 .5 5. 1_0 1d5 1,5 ١٢ 12% $5 5kg true (5) -"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cell", CELLS.split())
 @pytest.mark.parametrize("values", [V, X], ids=["whole", "decimal"])
 def test_a_cell_means_the_same_on_every_line(monkeypatch, values, cell):

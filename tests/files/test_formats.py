@@ -91,6 +91,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_format_reads_like_a_clean_file(run, table, name, monkeypatch):
     if sys.platform == "win32" and "*" in name:

@@ -46,6 +46,7 @@ def read(text, name="t.csv", **options):
     return sheet.names, np.transpose(columns).tolist(), " ".join(str(w.message) for w in caught)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [12, 40, 5000])
 @pytest.mark.parametrize(
     "footer",

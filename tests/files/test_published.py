@@ -225,6 +225,7 @@ def test_times_of_day_get_a_hint():
     assert columns["v"] == (V % 24 * 100 + V % 60).tolist() and "times of day" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [44939, 20230113, 1673568000, 1673568000000])
 def test_dates_as_numbers_get_a_hint_and_a_flag(run, number):
     saved(date=np.full(N, number))

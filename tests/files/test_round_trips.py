@@ -90,6 +90,7 @@ WRITERS = {f"text {number}": as_text for number in range(6)} | {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_every_way_of_saving_gives_the_frames_model(seed, monkeypatch):
     frame = random_frame(random := np.random.default_rng(seed))
@@ -111,6 +112,7 @@ ODD_LINES = ["", ",,", "a,b,c", "1,2,3,", "\ufeff4,5,6"]
 BAD_LINES = ["1,2", '1,"2"x,3', '1,"2,3']
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_arrow_finds_the_cells_and_lines_that_python_does(seed, monkeypatch):
     random, lines = np.random.default_rng(seed), ["a,b,c"]

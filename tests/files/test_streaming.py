@@ -64,6 +64,7 @@ def test_a_file_sorted_by_its_target_trains_as_well_as_rows_in_memory(name):
     assert_allclose(streamed.predict_proba(Files(save(test, name))), streamed.predict_proba(test))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["adamw", "sgd", "gd", "lbfgs", "newton", "lm"])
 def test_every_solver_learns_from_every_row_once(solver, problems):
     table = table_of(2000).assign(w=np.arange(2000) % 3)
@@ -136,6 +137,7 @@ def test_an_interval_in_a_parquet_file_is_seconds():
     assert_allclose(model.predict(Files("data.parquet")), model.predict(table), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_whole_file_decides_what_its_columns_are(run):
     table = table_of(3000).assign(late=np.nan, place=np.arange(3000), count=np.arange(3000) % 5)
     table.loc[1500:, "late"] = table.z
@@ -149,6 +151,7 @@ def test_the_whole_file_decides_what_its_columns_are(run):
     assert model.columns_["late"] == "number" and model.score(test, test.amount) > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [(), LIMIT])
 def test_a_folder_is_one_table(run, limit):
     table = table_of(1200).sort_values("town")
@@ -190,6 +193,7 @@ def test_predictions_and_scores_do_not_depend_on_the_pieces(run):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", range(1000, 1400, 37))
 def test_titles_and_totals_are_skipped_wherever_the_pieces_end(n_rows):
     table = table_of(n_rows)[["town", "x", "amount"]]
@@ -212,6 +216,7 @@ def test_a_late_sign_of_another_date_order_is_never_passed_over(run):
     run("predict", MODEL, "new.csv", "--date-order", "mdy")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -55,6 +55,7 @@ def test_exact_patterns_are_continued(values, tolerance):
     assert np.abs(forecast - truth.units).max() <= tolerance * np.abs(values).max()
 
 
+@pytest.mark.slow
 def test_one_short_series_is_no_worse_than_seasonal_naive():
     ours, naive = [], []
     for seed in range(12):
@@ -101,6 +102,7 @@ def test_a_known_column_that_began_after_the_cutoff_is_learned():
     assert (on / off).mean() > 1.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("freq", "season"), [("MS", 12), ("W", 52), ("D", 7)])
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_launches_steps_and_spikes_give_no_wild_forecast(freq, season):
@@ -121,6 +123,7 @@ def test_a_closure_does_not_collapse_the_bands():
     assert model.evaluate(sales(30, 120, seed=1))["coverage_95"] > 0.85
 
 
+@pytest.mark.slow
 def test_means_of_intermittent_demand_add_up():
     table, random = sales(150, 150), np.random.default_rng(0)
     rates = np.repeat(random.uniform(0.03, 0.3, 150), 150)
@@ -211,6 +214,7 @@ def test_a_time_limit_still_gives_a_model_with_scores():
     assert model.scores_["mase"] < 1 and relative_error(model.predict(history), truth) < 0.06
 
 
+@pytest.mark.slow
 def test_pictures_keep_users_text_as_text(tmp_path):
     table = sales(6).replace({"shop": {"shop 002": "<script>$\\bad$"}})
     table.loc[(table.shop < "shop") & (table.day > "2023-04-26"), "units"] *= 9
@@ -226,6 +230,7 @@ def test_pictures_keep_users_text_as_text(tmp_path):
         model.plot(table, series="shop 1")
 
 
+@pytest.mark.slow
 def test_the_command_line_does_what_python_does(run):
     history, future = split(sales(5).assign(price=np.arange(600) % 4).round({"units": 2}), 7)
     history.to_csv("history.csv", index=False)

@@ -10,6 +10,7 @@ from series import forecaster, relative_error, sales, split
 from tightknit import DataWarning, Files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("freq", "n_times", "words", "seasons"),
     [
@@ -38,6 +39,7 @@ def test_times_go_on_as_they_began(freq, n_times, words, seasons):
     assert relative_error(model.predict(history), truth) < 0.04
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["2024-03-30 12:00", "2024-10-26 12:00", "2024-10-29 00:00"])
 @pytest.mark.parametrize("freq", ["h", "D"])
 def test_local_time_keeps_its_habits_when_the_clocks_change(end, freq):

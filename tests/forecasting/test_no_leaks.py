@@ -28,6 +28,7 @@ def spoiled(table, day, seed=1):
     return table.assign(units=table.units * factors, visits=table.visits * factors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["absolute", "squared"])
 @pytest.mark.parametrize("n_days_back", [8, 15, 22])
 def test_the_backtest_does_not_see_past_an_origin(loss, n_days_back):
@@ -48,6 +49,7 @@ def test_the_backtest_does_not_see_past_an_origin(loss, n_days_back):
     assert not np.allclose(first.forecasts[~is_before], second.forecasts[~is_before])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_days", [1, 2, 5, 7, 8, 13, 40, 140])
 def test_a_forecast_from_within_a_series_is_that_of_the_series_cut_there(n_days):
     table = sales(4, 150).assign(price=np.arange(600) % 3, visits=np.arange(600) % 11)

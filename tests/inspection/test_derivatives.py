@@ -40,6 +40,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "target"), CASES)
 def test_it_matches_central_differences_even_on_knots(model, target, table):
     X, signal = table
@@ -55,6 +56,7 @@ def test_it_matches_central_differences_even_on_knots(model, target, table):
     assert not jacobian[:, :, [0, 5]].any() and not jacobian[::10, :, 1].any()
 
 
+@pytest.mark.slow
 def test_it_leads_scipy_to_a_surrogates_minimum():
     X = np.random.default_rng(0).uniform([0, 1e3], [1e-3, 3e3], (80, 2))
     unit = np.array([1e-3, 1e3])

@@ -59,6 +59,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_small_models_get_exact_values(case, mixed):
     (model, target, predict), (X, signal) = CASES[case], mixed
@@ -84,6 +85,7 @@ def test_sampled_values_are_close_to_exact_ones_and_add_up(mixed, monkeypatch):
     assert_close(model.explain(X[3:4], background=X[50:100]).values, sampled.values[3:4], 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_the_members_own_permutations_add_up_to_the_ensembles_values(case, mixed, monkeypatch):
     (model, target, predict), (X, signal) = CASES[case], mixed
@@ -96,6 +98,7 @@ def test_the_members_own_permutations_add_up_to_the_ensembles_values(case, mixed
     assert_close(sampled.values.sum(axis=1) + sampled.base_values, predict(model, X[:5]), 1e-4)
 
 
+@pytest.mark.slow
 def test_an_additive_function_gives_its_terms():
     X = np.random.default_rng(0).uniform(-2, 2, (4000, 12))
     terms = np.zeros_like(X)
@@ -152,6 +155,7 @@ def test_importances_select_columns_of_a_frame():
     assert selector.estimator_.feature_importances_.sum() == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_shap_draws_them(mixed):
     import matplotlib.pyplot as plt
     import shap
@@ -168,6 +172,7 @@ def test_shap_draws_them(mixed):
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_shap_draws_missing_labels_and_dates(mixed):
     import matplotlib.pyplot as plt
     import shap
@@ -192,6 +197,7 @@ def test_shap_draws_missing_labels_and_dates(mixed):
     assert "missing" in shap.plots.force(found).html()
 
 
+@pytest.mark.slow
 def test_the_command_writes_reasons_and_shows_progress(run, frame, monkeypatch):
     run("train", "data.csv", "--target", "amount", "--preset", "fast", "--drop", "word")
     monkeypatch.setattr(progress, "_PATIENCE", 0)
@@ -208,6 +214,7 @@ def test_the_command_writes_reasons_and_shows_progress(run, frame, monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threshold", [0.5, 0.999999])
 def test_the_command_can_explain_only_the_flagged_rows(run, mixed, threshold):
     X, signal = mixed

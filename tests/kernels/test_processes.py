@@ -26,6 +26,7 @@ def compiles(folder):
     return "compiling" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_first_run_says_that_it_compiles_and_a_damaged_cache_is_mended(tmp_path):
     assert compiles(tmp_path)
     cut, garbled, flipped = (
@@ -41,6 +42,7 @@ def test_the_first_run_says_that_it_compiles_and_a_damaged_cache_is_mended(tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_two_processes_fill_one_cold_cache(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         assert any(list(pool.map(compiles, [tmp_path] * 2)))
@@ -48,6 +50,7 @@ def test_two_processes_fill_one_cold_cache(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.skipif(os.name != "posix", reason="needs resource limits")
 @pytest.mark.parametrize(
     ("obstacle", "notice"),
@@ -86,6 +89,7 @@ for kind, target in (t.Classifier, "species"), (t.Classifier, "sex"), (t.Regress
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_after_the_compile_command_usual_fits_need_only_a_read_only_cache(tmp_path):
     command = "from tightknit.cli import main; main(['compile'])"
     done = run(command, NUMBA_CACHE_DIR=str(tmp_path))
@@ -96,6 +100,7 @@ def test_after_the_compile_command_usual_fits_need_only_a_read_only_cache(tmp_pa
     assert refused.returncode == 2 and "Set NUMBA_CACHE_DIR" in refused.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("are_numbers", [True, False])
 def test_a_models_kernels_can_be_compiled_ahead(are_numbers, tmp_path):
     generator, path = np.random.default_rng(0), str(tmp_path / "model")
@@ -132,6 +137,7 @@ def test_the_default_thread_count_follows_the_environment(monkeypatch):
         resolve_threads(0)
 
 
+@pytest.mark.slow
 def test_a_model_predicts_without_scikit_learn_and_is_still_an_estimator(tmp_path):
     rows = [{"size": i / 7, "colour": "rgb"[i % 3]} for i in range(60)]
     Classifier(epochs=2).fit(rows, [i % 2 for i in range(60)]).save(path := tmp_path / "model")

@@ -49,6 +49,7 @@ def medley(xp, s):
 FORMULAS = mish, gelu, snake, medley, lambda xp, s: s / (1 + xp.exp(-s))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_values_and_two_derivatives_are_pytorchs(formula):
     s = torch.linspace(-7.013, 7, 400, dtype=torch.float64, requires_grad=True)
@@ -63,6 +64,7 @@ def test_values_and_two_derivatives_are_pytorchs(formula):
     assert check_activation("activation", text) == text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "dtype"), [("cpu", "float64"), ("cpu", "float32"), ("reference", "float64")]
 )
@@ -131,6 +133,7 @@ def test_far_values_and_cusps_spread_no_nan():
     )
 
 
+@pytest.mark.slow
 def test_a_loss_sees_the_targets_in_their_own_units():
     """Its minimum is where the prediction is 1.01 times the target."""
     X, y = smooth_table(600)
@@ -142,6 +145,7 @@ def test_a_loss_sees_the_targets_in_their_own_units():
         assert model.score(X, y * unit) > 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Regressor, Classifier])
 def test_they_are_saved_as_text_and_exported(kind, tmp_path):
     X, y = smooth_table()

@@ -111,6 +111,7 @@ def test_a_subclasss_own_objective_is_refused_and_not_ignored():
     assert minimize(Named(net, *rows), net.init(0)).stop_reason == "converged"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{"preset": "plain", "solver": "lm"}, {"solver": "lbfgs"}, {}])
 def test_no_hidden_layer_gives_a_line_however_far_the_inputs_lie(settings):
     x = np.random.default_rng(0).lognormal(0, 1.5, (1000, 1))

@@ -34,6 +34,7 @@ def profit(y, predicted, weights):
     return np.average((predicted == "yes") * np.where(y == "yes", 4, -1), weights=weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "target", "scorer", "name"),
     [

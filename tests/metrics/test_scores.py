@@ -47,6 +47,7 @@ def scikit_learns(y, predicted, chances, weights):
     return scores | {"average_precision": metrics.average_precision_score(y, chances, **options)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "target", [lambda s: s[:, 0], lambda s: s.sum(axis=1), lambda s: s], ids=["two", "3", "labels"]
 )
@@ -63,6 +64,7 @@ def test_scores_are_scikit_learns_with_weights_and_ties(target):
     assert scores.keys() == model.scores_.keys()
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_truth_and_equal_models_seldom_differ():
     random = np.random.default_rng(0)
 
@@ -92,6 +94,7 @@ def test_a_perfect_score_on_few_rows_is_not_certain():
     )
 
 
+@pytest.mark.slow
 def test_a_comparison_says_which_is_better(run):
     (X, y), (new, truth) = rare_events(6000), rare_events(6000, seed=1)
     model, linear = Classifier(**FAST).fit(X, y), LogisticRegression().fit(X, y)
@@ -117,6 +120,7 @@ def test_a_comparison_says_which_is_better(run):
     assert expected["verdict"] in Path("r.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("metric", "more"),
     [("f1", {}), ("f1", {"class_weight": "balanced"}), ("balanced_accuracy", {})],
@@ -178,6 +182,7 @@ def test_an_aim_that_does_not_suit_is_refused(model, message):
         model.fit(rare_events(60)[0], np.arange(60) % 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most_scored", [100_000, 100])
 def test_held_out_predictions_follow_the_rows_given(most_scored, monkeypatch, tmp_path):
     monkeypatch.setattr("tightknit.training.postprocess.held_out._MOST_ROWS", most_scored)
@@ -198,6 +203,7 @@ def test_held_out_predictions_follow_the_rows_given(most_scored, monkeypatch, tm
     assert pickle.loads(pickle.dumps(model)).held_out_predictions_ is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copier", [copy.copy, copy.deepcopy])
 def test_a_copy_keeps_the_held_out_rows_and_its_pickle_does_not(copier):
     X = np.random.default_rng(0).normal(size=(200, 3))
@@ -213,6 +219,7 @@ def test_a_copy_keeps_the_held_out_rows_and_its_pickle_does_not(copier):
     assert model.held_out_predictions_ is held_out and (model.predict(X) == predicted).all()
 
 
+@pytest.mark.slow
 def test_validation_rows_have_weights(tmp_path):
     X, y = rare_events(1500)
     table = pd.DataFrame(X, columns=list("abcde")).assign(w=1 + 9 * y, y=y)
@@ -234,6 +241,7 @@ def test_validation_rows_have_weights(tmp_path):
         assert model.scores_["precision"] > model.evaluate(X_given, watched.y)["precision"] + 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_positives", [5, 20])
 def test_intervals_cover_the_truth_with_few_positives(n_positives):
     random, task = np.random.default_rng(0), replace(BINARY, threshold=n_positives / 200)
@@ -266,6 +274,7 @@ class TrueModel:
         return 1 * (self.predict_proba(X)[:, 1] >= self.threshold)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["f1", "balanced_accuracy"])
 def test_a_tuned_threshold_does_not_beat_the_true_model(metric):
     (X, y), (new, truth) = rare_events(3000), rare_events(20_000, seed=1)
@@ -297,6 +306,7 @@ def test_a_row_is_scored_at_a_threshold_that_never_saw_it(monkeypatch, fits):
     assert model.scores_["f1"] == pytest.approx(metrics.f1_score(truth, expit(log_odds) >= cuts))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["f1", "balanced_accuracy"])
 def test_scores_at_a_tuned_threshold_are_those_of_fresh_rows(metric):
     fresh, gaps = rare_events(20_000, seed=99), []

@@ -42,6 +42,7 @@ def test_threads_share_a_model_from_its_first_prediction():
             assert (result == own.predict(X[:n])).all()
 
 
+@pytest.mark.slow
 def test_fits_leave_no_objects_behind():
     def n_alive_after(n_fits):
         for _ in range(n_fits):
@@ -83,6 +84,7 @@ def succeeds_in_a_fork(work, lock):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a fork that is safe with threads")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("name", ["compiler", "blas", "curvature"])
@@ -105,6 +107,7 @@ def test_a_fork_inherits_no_lock_that_is_held(name):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_spawned_process_fits_and_predicts_the_same():
     model = fitted()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

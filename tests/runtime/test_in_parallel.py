@@ -60,6 +60,7 @@ def test_an_error_reaches_the_caller():
         in_parallel(lambda n: 1 / n, [2, 1, 0, 3], LARGE)
 
 
+@pytest.mark.slow
 def test_a_fit_encodes_alike_on_any_number_of_threads():
     generator, n_rows = np.random.default_rng(0), 21_000
     words = np.array([f"w{i}x" for i in range(200)])
@@ -94,6 +95,7 @@ def test_threads_take_turns_in_order(monkeypatch):
     assert "".join(order) == "abc" * 3
 
 
+@pytest.mark.slow
 def test_five_members_get_the_same_bits_on_up_to_five_threads():
     X, y = smooth_table(3000)
     fits = (Regressor(epochs=4, n_jobs=n, random_state=0).fit(X, y) for n in (1, 2, 3, 5))

@@ -68,6 +68,7 @@ def test_no_worker_outlasts_a_caller_who_was_waiting_for_it():
     assert ended == [1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_members", [1, 2])
 def test_after_ctrl_c_the_same_fit_gives_the_same_bits(n_members):
     X, y = smooth_table(600)

@@ -122,6 +122,7 @@ def test_a_checkpoint_that_cannot_be_renamed_leaves_and_promises_nothing(monkeyp
     assert not hidden()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [0, *NO_LOCKS])
 def test_a_run_resumes_after_one_was_killed_on_another_host(error, monkeypatch, capsys):
     if error:

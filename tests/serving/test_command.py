@@ -40,6 +40,7 @@ def wait_for(condition):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_a_new_model_takes_over_with_no_request_lost_and_a_damaged_one_does_not(tmp_path):
     model_of(10).save(path := tmp_path / "model")
     with subprocess.Popen(

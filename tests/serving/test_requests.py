@@ -101,6 +101,7 @@ def test_intervals_and_reasons(serve):
     assert found.reason_1.tolist() == rest.columns[np.abs(effects).argmax(axis=1)].tolist()
 
 
+@pytest.mark.slow
 def test_every_task_can_be_served(serve):
     table, y = lifetimes()
     model, rows = SurvivalRegressor(**QUICK).fit(table, y), table[:3].to_dict("records")
@@ -134,6 +135,12 @@ BAD_REQUESTS = {
         {"content": X[:3].assign(year=[2007, "last", 2008]).to_csv(index=False), "headers": CSV},
         422,
         "The body, line 3",
+    ),
+    "advice that a request cannot follow": (
+        "",
+        {"json": ROWS[0] | {"year": "last"}},
+        422,
+        "A request cannot give settings",
     ),
     "a list in a cell": ("", {"json": ROWS[0] | {"year": [1, 2]}}, 422, "year"),
     "infinity": (
@@ -252,6 +259,7 @@ def test_with_no_token_only_this_machine_is_answered(serve, model):
     assert distant.post("/predict", json=ROWS[0]).status_code == 403
 
 
+@pytest.mark.slow
 def test_drift_is_that_of_the_latest_rows(serve, model, monkeypatch):
     monkeypatch.setattr("tightknit.serving.recent_rows.WINDOW", 344)
     client = serve(model)

@@ -54,6 +54,7 @@ def assert_same(ours, theirs, tolerance=1e-8):
         assert (ours.predict(X) == theirs.predict(X)).all()
 
 
+@pytest.mark.slow
 @tasks
 @pytest.mark.parametrize("seed", range(24))
 def test_short_runs_give_the_same_weights_curves_and_words(task, seed, capsys):
@@ -133,6 +134,7 @@ def test_a_pickle_names_nothing_that_a_later_release_may_move(task, solver):
     assert ours.__reduce_ex__(5)[1] == (f"sklearn.{TASKS[task][0]}",)
 
 
+@pytest.mark.slow
 @tasks
 def test_lbfgs_agrees_at_first_and_ends_as_low(task):
     ours, theirs, y = pair(task, solver="lbfgs", activation="tanh", alpha=0.5, max_iter=5)
@@ -238,6 +240,7 @@ def test_the_same_settings_are_refused_with_the_same_types(value):
             assert outcome(ours, name) == outcome(theirs, name), name
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
     [drop_in.MLPClassifier(max_iter=100), drop_in.MLPRegressor(max_iter=100)],

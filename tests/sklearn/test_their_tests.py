@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 # They read private attributes. test_same_results.py covers what they check.
 LEFT_OUT = (
     "test_fit",
@@ -27,6 +29,7 @@ sys.exit(pytest.main(arguments, [Swap()]))
 """
 
 
+@pytest.mark.slow
 def test_scikit_learns_own_tests_pass(tmp_path):
     done = subprocess.run([sys.executable, "-c", RUN], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

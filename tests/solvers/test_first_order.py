@@ -89,6 +89,7 @@ def test_no_hidden_layer_is_ridge_regression(solver, options, tolerance):
     assert_close(minimize(f, np.zeros(6), solver, seed=0, **options).theta, exact, tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "options", "tolerance"), CONVEX_SOLVERS)
 @pytest.mark.parametrize(
     ("loss", "output", "liblinear"),

@@ -69,12 +69,14 @@ def test_a_run_goes_on_from_its_state_to_the_same_bits(solver):
     assert (second.theta == whole.theta).all()
 
 
+@pytest.mark.slow
 def test_lm_fits_runges_function_to_many_digits():
     X, network = np.linspace(-1, 1, 200)[:, None], Network([1, 10, 1], "tanh")
     f = Objective(network, X, 1 / (1 + 25 * X**2))
     assert minimize(f, network.init(0), "lm", max_iter=500).value ** 0.5 < 5e-5
 
 
+@pytest.mark.slow
 def test_the_memory_of_lm_does_not_grow_with_the_rows():
     peaks = []
     for n_rows in (10_000, 10_000, 100_000):
@@ -118,6 +120,7 @@ def test_an_overflow_at_the_start_is_reported(solver):
         assert minimize(f, 1e3 * theta, solver).stop_reason == "diverged"
 
 
+@pytest.mark.slow
 def test_a_regressor_gets_many_digits_from_lm():
     X = np.random.default_rng(0).uniform(-1, 1, (1500, 2))
     y = 300 + np.sin(2 * X[:, 0]) * X[:, 1]
@@ -125,6 +128,7 @@ def test_a_regressor_gets_many_digits_from_lm():
     assert np.median(abs(model.predict(X[1000:]) - y[1000:])) < 1e-4
 
 
+@pytest.mark.slow
 @solvers
 def test_partial_fit_goes_on_through_a_file(solver, tmp_path):
     X, y = smooth_table()

@@ -60,6 +60,7 @@ def assert_same(first, second):
     assert first.stop_reason_ == second.stop_reason_
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The model is no better")
 @pytest.mark.parametrize("solver", OPTIONS)
 def test_every_solver_resumes_to_the_same_bits(solver, capsys):
@@ -177,6 +178,7 @@ main()
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_a_killed_command_resumes_to_the_same_bits(run, frame):
     flags = "train", "data.csv", "--target", "amount", "--epochs", "60", "--threads", "2"

@@ -112,6 +112,7 @@ def assert_holds_no_cell(model, table, y, folder, exports=True):
         assert not len(near(np.r_[stored * scale + centre, 1 / stored, spans], secrets, 1e-13))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [5, 60, 2000])
 @pytest.mark.parametrize(
     "settings",
@@ -136,6 +137,7 @@ def test_nor_does_partial_fit(tmp_path, n_rows):
     assert_holds_no_cell(model, pd.concat(tables), np.concatenate(ys), tmp_path)
 
 
+@pytest.mark.slow
 def test_nor_do_warm_starts_and_students(tmp_path):
     (first, y), (second, z) = people(301), people(401, seed=1)
     first["payout"], second["seen"] = 0.0, second.seen + pd.Timedelta(days=900)
@@ -227,6 +229,7 @@ def test_stored_warnings_have_no_cell():
     assert "987654321987" not in stored and "'weight'" in stored
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [["mail", "plan"], ["ssn", "born"]])
 def test_the_report_shows_lone_cells_only_in_the_rows_it_explains(tmp_path, names):
     table, _ = people(400)
@@ -240,6 +243,7 @@ def test_the_report_shows_lone_cells_only_in_the_rows_it_explains(tmp_path, name
     assert not [n for n in table.ssn if f"{n:.6g}" in page]
 
 
+@pytest.mark.slow
 def test_labels_that_were_alone_in_the_first_batch_are_learned_from_later_ones():
     random, model = np.random.default_rng(0), Regressor(preset="fast", hidden=16, random_state=0)
     for codes in [np.arange(8), *random.integers(8, size=(150, 64))]:

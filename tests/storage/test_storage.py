@@ -154,6 +154,7 @@ def test_labels_that_json_lacks_are_kept(labels, tmp_path):
     assert loaded.class_weight == {labels[0]: 2.0} and (loaded.predict(X) == y).all()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_files_are_scored_as_they_were_fitted(tmp_path):
     files = Files(PENGUINS.parent.glob("penguins.*"), drop=pd.Index(["year"]))

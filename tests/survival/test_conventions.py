@@ -41,6 +41,7 @@ EXCUSED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
     [FromOneColumn(hidden=32, n_members=2, epochs=5, n_jobs=1)],

@@ -32,6 +32,7 @@ def error_of(model, X=X_NEW):
     return np.abs(model.predict_survival(X, TIMES) - true_survival(X_NEW, TIMES)).mean()
 
 
+@pytest.mark.slow
 def test_curves_are_right_and_cross(model):
     assert error_of(model) < 0.03
     pair = pd.DataFrame({"age": 0.0, "noise": 0.0, "arm": ["surgery", "drugs"]})
@@ -94,6 +95,7 @@ def test_reasons_and_derivatives(model):
     assert_allclose(model.jacobian(rows)[:, 0, 0], (ends[1] - ends[0]) / 2e-3, rtol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_direction_holds_at_every_time(sign):
     model = SurvivalRegressor(monotone={"noise": sign, "age": 1}, n_jobs=1, random_state=0)
@@ -116,6 +118,7 @@ def test_groups_are_held_out_whole(fits):
     assert all(not np.isin(groups[fold], groups[~fold]).any() for fold in fits[0].encoded.folds)
 
 
+@pytest.mark.slow
 def test_recent_rows_short_follow_up_is_not_taken_for_drift():
     random = np.random.default_rng(0)
     waited = random.uniform(1, 200, 600).round()
@@ -130,6 +133,7 @@ def test_recent_rows_short_follow_up_is_not_taken_for_drift():
         SurvivalRegressor(**QUICK).fit(table, np.c_[np.minimum(ends, waited), ends <= waited])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -158,6 +162,7 @@ def test_settings_that_cannot_work_are_refused(settings):
         SurvivalRegressor(**settings).fit(X, Y)
 
 
+@pytest.mark.slow
 def test_other_ways_to_train(tmp_path, monkeypatch):
     validated = SurvivalRegressor(**QUICK).fit(X, Y, X_val=X_NEW, y_val=Y_NEW)
     assert error_of(validated) < 0.06 and validated.scores_["rows"] == 600
@@ -222,6 +227,7 @@ def test_rivals():
         model.evaluate(new, Y_NEW, against=Regressor(**QUICK).fit(numbers, Y.days))
 
 
+@pytest.mark.slow
 def test_the_report(model, tmp_path):
     for rows in (), (X_NEW[:12], Y_NEW[:12]):
         model.report(tmp_path / "report.html", *rows)

@@ -43,6 +43,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_y_gives_one_model(model, form):
     other = SurvivalRegressor(**QUICK).fit(X, FORMS[form])
@@ -50,6 +51,7 @@ def test_every_form_of_y_gives_one_model(model, form):
     assert other.score(X, Y) == model.score(X, FORMS[form]) == model.score(X, Y[["died", "days"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["nullable", "yes and no", "true and false"])
 def test_files_give_the_same_model(model, form, tmp_path):
     X.join(FORMS[form]).to_csv(tmp_path / "rows.csv", index=False)
@@ -120,6 +122,7 @@ def test_whole_months_give_steps_and_zero_is_a_duration():
     assert curves[:, 0].mean() == pytest.approx(1 - (y.died & (y.days == 0)).mean(), abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
 @pytest.mark.parametrize(
     "y",
@@ -147,6 +150,7 @@ def test_a_column_that_gives_the_event_away_is_reported():
         SurvivalRegressor(**QUICK).fit(X.assign(cause=np.where(Y.died, "heart", "none given")), Y)
 
 
+@pytest.mark.slow
 def test_the_command_line(run):
     X.join(FORMS["yes and no"]).to_csv("rows.csv", index=False)
     said = run(*TRAIN, "--increasing", "age", "--test", "rows.csv", "--report", "report.html")
@@ -164,6 +168,7 @@ def test_the_command_line(run):
     run(*TRAIN, "--start-from", "m")
 
 
+@pytest.mark.slow
 def test_flags_that_do_not_apply_are_refused(run):
     X.join(Y).to_csv("rows.csv", index=False)
     run(*TRAIN)

@@ -209,6 +209,7 @@ def test_a_negative_infinity_can_be_declared_missing(marker):
     assert (declared.predict(table) == expected).all()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
 @pytest.mark.parametrize("has_text_index", [False, True])
 @pytest.mark.parametrize("orient", ["dict", "list", "series", "split", "tight", "records", "index"])

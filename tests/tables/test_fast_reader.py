@@ -66,6 +66,7 @@ def assert_as_in_full(model, inputs, monkeypatch):
         assert outcome(model, X) == expected, X
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", list(table()[0]))
 def test_any_cell_gives_the_same_result_error_and_warning(column, monkeypatch):
     first, second = table()[0].dropna().head(2).to_dict("records")

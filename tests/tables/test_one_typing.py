@@ -72,6 +72,7 @@ SPELLED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("spelling", SPELLED)
 def test_text_is_what_it_spells(source, spelling):
@@ -95,6 +96,8 @@ def test_a_stray_word_in_a_frame_is_a_named_gap():
         model = fitted(table, X + STEP)
     assert model.columns_["v"] == "number"
     assert_array_equal(model.predict(table), model.predict(table.assign(v=[np.nan, *STEP[1:]])))
+    with pytest.warns(DataWarning, match="1 cell taken as missing.*'ten'"):
+        model.predict({"v": "ten", "x": 0.0})
 
 
 @pytest.mark.parametrize("options", [{}, {"sep": ";", "decimal": ","}])
@@ -232,6 +235,7 @@ def test_identifiers_are_left_out_but_not_from_an_array():
     assert fitted(plain, X, kinds={0: "ignore"}).predict(plain).shape == (N,)
 
 
+@pytest.mark.slow
 def test_targets_are_matched_by_name():
     table, targets = np.c_[X, NOISE], pd.DataFrame({"a": X, "b": NOISE})
     model = fitted(table, targets)

@@ -140,6 +140,8 @@ def test_costs_on_the_command_line(run):
     printed = json.loads(run("evaluate", "m", "d.csv", "--json", *costs).out)
     assert printed["cost"] == pytest.approx(mean_cost(y, flagged))
     assert run("predict", "m", "d.csv", *costs).out.split()[1:] == list(map(str, 1 * flagged))
+    for command in (("predict", "m", "d.csv"), ("export", "m")):
+        assert "only one" in run(*command, *costs, "--threshold", "0.5", status=2).err
     flipped = "--positive", "0", "--threshold", "0.5"
     assert "Give --costs too" in run("evaluate", "m", "d.csv", *flipped, status=2).err
     assert "such as" in run("evaluate", "m", "d.csv", "--costs", "1,9", status=2).err

@@ -22,6 +22,7 @@ def two_islands(n_rows, seed, noise=0.05):
     return X, y + random.normal(0, noise * y.std(), n_rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["plain", "fast", "default", "best", "smooth"])
 def test_two_deviations_cover_new_rows_and_grow_away_from_the_old(preset):
     members = {"best": 15, "smooth": 2}.get(preset)
@@ -58,6 +59,7 @@ def test_sparse_rows_have_them():
     assert np.median(far) > 2 * np.median(near)
 
 
+@pytest.mark.slow
 def test_the_command_writes_them(run, frame):
     run("train", "data.csv", "--target", "amount", "--target", "other", "--preset", "fast")
     written = pd.read_csv(io.StringIO(run("predict", "model.safetensors", "data.csv", "--std").out))

@@ -33,6 +33,7 @@ def by_target(metric, y, predicted, weights):
     return np.mean(scores)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -88,6 +89,7 @@ def test_real_scores_are_scikit_learns_on_the_known_cells():
     assert alone["mae"] == pytest.approx(np.abs(y - predicted)[rows, 0].mean())
 
 
+@pytest.mark.slow
 def test_label_scores_are_scikit_learns_on_the_known_cells(tmp_path):
     (X, whole, y), weights = table(600, 1), np.random.default_rng(0).random(600)
     train, _, gappy = table(1500)
@@ -110,6 +112,7 @@ def test_label_scores_are_scikit_learns_on_the_known_cells(tmp_path):
     assert ">nan" not in (tmp_path / "page.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Regressor, Classifier])
 def test_every_way_to_write_a_gap_gives_one_model(kind, tmp_path):
     X, _, y = table(300)
@@ -127,6 +130,7 @@ def test_every_way_to_write_a_gap_gives_one_model(kind, tmp_path):
     assert others[0].evaluate(Files(tmp_path / "t.csv"), list("uvw"))["rows"] == 300
 
 
+@pytest.mark.slow
 def test_gaps_work_with_categories_streams_and_further_training(tmp_path):
     X, truth, y = table(6000)
     shops = np.random.default_rng(0).integers(40, size=6000)
@@ -184,6 +188,7 @@ def test_a_target_that_began_lately_does_not_stop_a_fit_in_time():
         assert Regressor(time_column=3, **FAST).fit(X, y).scores_["r2"] > 0.5
 
 
+@pytest.mark.slow
 def test_labels_take_markers_and_a_wider_y():
     X, _, y = table(400)
     labels = pd.DataFrame(as_labels(y), columns=list("uvw"))

@@ -105,6 +105,7 @@ def test_it_is_fitted_scored_explained_and_stored(tmp_path):
         assert (twin.predict(NEW) == predicted).all()
 
 
+@pytest.mark.slow
 def test_it_streams_resumes_and_starts_warm(tmp_path, monkeypatch):
     monkeypatch.setattr("tightknit.runtime.budget.SAMPLE_ROWS", 300)
     TABLE.to_csv(tmp_path / "rows.csv", index=False)

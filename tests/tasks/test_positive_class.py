@@ -197,6 +197,7 @@ def test_the_c_file_flags_and_names_it(model, tmp_path):
     assert 'The positive class is "fraud"' in path.read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_every_command_names_it(run):
     X, y = payments(600)
     X.assign(kind=y).to_csv("t.csv", index=False)

@@ -47,6 +47,7 @@ def test_with_no_hidden_layer_they_are_scikit_learns(settings, rival, solver):
     assert_close(model.fit(X, y, weights).predict(X), rival.fit(X, y, weights).predict(X), 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", POWERS)
 def test_totals_with_exposure_are_rates_with_weights(loss, tmp_path):
     (X, y), (new, truth) = policies(4000), policies(3000, seed=1)
@@ -129,6 +130,7 @@ def test_mistakes_are_named(settings, cell, message):
         Regressor(**settings).fit(X, np.arange(600.0))
 
 
+@pytest.mark.slow
 def test_the_flags(run):
     X, y = policies(500)
     X.assign(claims=y["poisson"]).to_csv("t.csv", index=False)

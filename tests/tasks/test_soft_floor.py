@@ -33,6 +33,7 @@ def rmse(predicted, y):
     return np.sqrt(np.mean(np.square(predicted - y)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("time_column", [None, "week"])
 @pytest.mark.parametrize(
     "sizes", [np.geomspace(150, 150_000, 30), np.repeat([150, 150_000], 15)], ids=["even", "two"]
@@ -98,6 +99,7 @@ def test_its_jacobian_is_the_slope():
     assert_close(model.jacobian(X)[:, :, 0], differences, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["warm_start", "partial_fit", "distill"])
 def test_further_training_keeps_small_predictions(way):
     model, (X, y) = Regressor(**FAST, warm_start=True).fit(*growth(0)), growth(1)

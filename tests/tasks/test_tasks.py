@@ -15,6 +15,7 @@ X_new, y_new = smooth_table(seed=1)
 FAST = {"preset": "fast", "random_state": 0}
 
 
+@pytest.mark.slow
 def test_pandas_polars_and_arrow_give_one_model():
     table = pd.read_csv(PENGUINS)
     labels = table.pop("species")
@@ -27,6 +28,7 @@ def test_pandas_polars_and_arrow_give_one_model():
         models[0].predict(table.drop(columns="island"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", CLASS_LOSSES)
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_each_loss_for_classes(loss, n_classes):
@@ -38,6 +40,7 @@ def test_each_loss_for_classes(loss, n_classes):
     assert hasattr(model, "predict_proba") == (loss in ("cross_entropy", "logistic"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", REAL_LOSSES)
 def test_each_loss_for_several_real_targets(loss):
     def targets(X, y):
@@ -60,6 +63,7 @@ def test_several_labels():
     assert model.predict_proba(X_new).shape == (300, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["plain", "fast"])
 @pytest.mark.parametrize("solver", OPTIONS)
 def test_each_solver_learns(solver, preset):
@@ -90,6 +94,7 @@ def test_the_best_epoch_comes_back():
     assert np.mean((model.predict(X) + y) ** 2) / y.var() == pytest.approx(least, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_the_same_seed_gives_the_same_bits(n_jobs):
     first, again, other = (

@@ -65,6 +65,7 @@ def requirements(folder):
     return (folder / "saved" / "requirements.txt").read_text().splitlines()
 
 
+@pytest.mark.slow
 def test_a_logged_model_is_its_model_file_and_no_pickle(classifier, table, tmp_path):
     mlflow.set_tracking_uri(f"sqlite:///{tmp_path.as_posix()}/mlflow.db")
     mlflow.set_experiment("churn")

@@ -43,6 +43,7 @@ def test_what_is_reported_does_not_depend_on_how_members_take_turns():
     assert others == [pytest.approx(first, rel=1e-4)] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_a_poor_trial_is_pruned_and_the_search_goes_on(n_jobs):
     def objective(trial):

@@ -26,6 +26,7 @@ def random():
     return np.random.default_rng(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "least"),
     [
@@ -115,6 +116,7 @@ def test_huber_ignores_a_few_wild_targets(random):
     assert model.evaluate(X[2000:], y[2000:])["rmse"] < 0.4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["plain", "fast"])
 def test_amounts_are_never_negative(random, tmp_path, preset):
     X = random.normal(size=(6000, 2))

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 from tightknit import Classifier
 from tightknit.training.members.run import MemberRun
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.alone]
 
 PROGRAMS = Path(sys.executable).parent
 PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"

@@ -25,6 +25,7 @@ def table(n_rows, seed):
     return X, (X.a + np.sin(2 * X.b) + (X.town < "h") + random.normal(0, 0.4, n_rows)).to_numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "target", "score"),
     [
@@ -61,6 +62,7 @@ def test_it_keeps_the_directions():
     assert np.diff(model.distill(X).predict(swept)).min() > -1e-5
 
 
+@pytest.mark.slow
 def test_the_command(run, frame):
     run("train", "data.csv", "--target", "amount", "--preset", "smooth", "--epochs", 20)
     said = run("distill", "model.safetensors", "data.csv", "--hidden", 8, "--test", "data.csv").out
@@ -70,6 +72,7 @@ def test_the_command(run, frame):
     assert "also an input" in again.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "teacher",
     [

@@ -18,6 +18,7 @@ LEVELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("is_sorted", [False, True])
 @pytest.mark.parametrize("estimator", [Classifier, Regressor])

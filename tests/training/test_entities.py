@@ -56,6 +56,7 @@ TABLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", TABLES)
 @pytest.mark.parametrize("source", ["memory", "file", "stream"])
 @pytest.mark.parametrize("estimator", [Classifier, Regressor])
@@ -123,6 +124,7 @@ def remeasured(random):
     return X, y + 0.1 * random.normal(size=len(y)), who
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "table",
     [
@@ -244,6 +246,7 @@ def grid(random):
     return X, random.normal(size=(12, 12))[X.x0, X.x1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "table",
     [

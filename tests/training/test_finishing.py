@@ -34,6 +34,7 @@ def finishing_calls(model, *table, **arguments):
     return [(run, rows, rate) for run, _, rows, rate, *_ in (c.args for c in finish.call_args_list)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Regressor, Classifier])
 def test_the_scores_are_taken_before_finishing(kind):
     X, y = rugged(400, noise=0.1)
@@ -45,6 +46,7 @@ def test_the_scores_are_taken_before_finishing(kind):
         assert not np.array_equal(new.theta, old.theta)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.05, 0.2, 0.6])
 @pytest.mark.parametrize("epochs", [1, 30])
 def test_every_member_sees_each_row_that_it_held_out(share, epochs):
@@ -78,6 +80,7 @@ def test_a_fit_that_its_callback_stops_is_not_finished():
     assert not finishing_calls(Regressor(**FAST), *rugged(300), callback=stop)
 
 
+@pytest.mark.slow
 def test_quantiles_keep_their_coverage_on_few_rows():
     shares = []
     for seed in range(3):
@@ -88,6 +91,7 @@ def test_quantiles_keep_their_coverage_on_few_rows():
     assert np.mean(shares) > 0.87
 
 
+@pytest.mark.slow
 def test_a_rare_class_keeps_its_weight():
     gains = []
     for seed in range(3):

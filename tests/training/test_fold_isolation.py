@@ -89,6 +89,7 @@ def check(X, y, train, groups=None):
     return before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [0, 2, 3, 40])
 @pytest.mark.parametrize("name", KINDS)
 def test_every_kind_of_column(name, n_classes):
@@ -97,12 +98,14 @@ def test_every_kind_of_column(name, n_classes):
     assert n_classes > 3 or fit.model.encoder.block(KINDS[name][1])
 
 
+@pytest.mark.slow
 def test_a_pretrained_text_model():
     X, y = table_of(lambda random: text(random, 400), 2)
     model = Classifier(**QUICK, text_model="Xenova/all-MiniLM-L6-v2")
     assert check(X, y, lambda y: model.fit(X, y)).model.encoder.block(Sentences)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [0, 2])
 def test_shuffling_a_fold_needs_nothing_kept_but_the_folds_and_the_length(n_classes):
     X, y = table_of(mixed, n_classes)
@@ -113,6 +116,7 @@ def test_shuffling_a_fold_needs_nothing_kept_but_the_folds_and_the_length(n_clas
     assert_isolated(before, trained(lambda y: model.fit(X, y), changed, before, keeps_units=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -139,6 +143,7 @@ def test_the_gaussian_process_that_starts_a_smooth_model():
         check(X, y, lambda y: model.fit(X, y, groups=np.arange(200) // 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_groups", [False, True])
 @pytest.mark.parametrize("kind", [categories, integer_codes, mixed, wide])
 def test_streams(run, monkeypatch, kind, has_groups):

@@ -103,6 +103,7 @@ def test_repeated_visits_get_a_warning_and_groups_settle_it(random, small_sample
         assert model.scores_["accuracy"] == pytest.approx(model.score(later, later.y), abs=0.07)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["plain", "fast"])
 def test_training_on_everything_is_as_good(random, preset):
     (X, y), later = noisy(random, 2500), noisy(random, 5000)
@@ -123,6 +124,7 @@ def test_validation_that_cannot_judge_is_refused(random):
         Regressor().fit(X, y, groups=np.zeros(100))
 
 
+@pytest.mark.slow
 def test_scores_on_the_training_rows_say_so(random, tmp_path):
     X, y = noisy(random, 1500)
     Classifier(**FAST).fit(X[:1000], y[:1000]).save(tmp_path / "m")
@@ -207,6 +209,7 @@ def test_rows_with_several_outcomes_are_no_copies():
     assert model.predict_proba(X[-1:])[0, 1] == pytest.approx(y[500:].mean(), abs=0.08)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
 @pytest.mark.parametrize(("n_columns", "n_labels", "n_words"), [(3, 20, 1), (1, 400, 4)])
 def test_effects_do_not_betray_their_own_fold(n_columns, n_labels, n_words):

@@ -57,6 +57,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "target"), CASES)
 def test_no_input_breaks_a_direction(model, target):
     X, signal = table(500)
@@ -68,6 +69,7 @@ def test_no_input_breaks_a_direction(model, target):
         assert_monotone(lambda rows: model.predict_proba(rows)[:, len(model.target_names_) == 1 :])
 
 
+@pytest.mark.slow
 def test_they_hold_through_more_training_saving_and_export(tmp_path):
     X, signal = table(600)
     model = Regressor(preset="fast", monotone=SIGNS, random_state=0)
@@ -86,6 +88,7 @@ def test_they_hold_through_more_training_saving_and_export(tmp_path):
     assert_monotone(exported)
 
 
+@pytest.mark.slow
 def test_a_warm_start_can_add_them():
     model = Regressor(preset="fast", random_state=0, warm_start=True).fit(*table(600))
     assert_monotone(model.set_params(monotone=SIGNS).fit(*table(600, seed=2)).predict)

@@ -81,12 +81,14 @@ def test_quantiles_cover_their_share_and_never_cross():
     assert (low <= middle).all() and (middle <= high).all()
 
 
+@pytest.mark.slow
 def test_a_straight_line_keeps_rising_past_the_training_range():
     x = np.linspace(0, 1, 200)[:, None]
     ends = Regressor(random_state=0).fit(x, 3 * x[:, 0]).predict([[1.0], [1.2], [1.5]])
     np.testing.assert_allclose(ends, [3.0, 3.6, 4.5], atol=0.25)
 
 
+@pytest.mark.slow
 def test_thirty_rows_do_about_as_well_as_ridge_regression():
     errors = []
     for seed in range(6):
@@ -141,6 +143,7 @@ def test_ridge_matches_scikit_learns(shape):
     assert_close(intercepts, theirs.intercept_, 1e-10)
 
 
+@pytest.mark.slow
 def test_a_cycle_must_earn_the_next_unless_the_length_is_given():
     X = np.random.default_rng(0).normal(size=(3000, 3))
     y = np.sin(3 * X[:, 0]) + 0.3 * np.random.default_rng(1).normal(size=3000)

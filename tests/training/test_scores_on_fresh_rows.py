@@ -20,6 +20,7 @@ def auc_of(model, X, y):
     return roc_auc_score(y, model.predict_proba(X)[:, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family",
     [
@@ -40,6 +41,7 @@ def test_the_quick_part_of_the_sweep(family):
     assert is_above.sum() <= 2  # Three of eight would happen once in 170 families, at 5% each.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family",
     [
@@ -66,6 +68,7 @@ def test_noise_scores_as_a_constant_and_says_so(family, has_classes):
             assert scores["r2_low"] < 0 and model.score(X_fresh, y_fresh) > -0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [(40, 25), (40,)])
 def test_categories_with_a_signal_deliver_what_they_say_and_match_logistic_regression(sizes):
     results = []
@@ -84,6 +87,7 @@ def test_categories_with_a_signal_deliver_what_they_say_and_match_logistic_regre
     assert said - 0.01 < delivered < said + 0.03 and delivered > of_peer - 0.004
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -106,6 +110,7 @@ def test_a_warm_start_on_changed_rows_delivers_what_it_says_and_loses_nothing(ch
     assert after - 0.04 < model.scores_["auc"] < after + 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
 @pytest.mark.parametrize("columns", ["numbers", "mixed"])
 def test_a_warm_start_on_a_few_new_rows_loses_nothing(columns):

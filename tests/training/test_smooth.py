@@ -34,6 +34,7 @@ def test_with_no_hidden_layer_it_is_automatic_relevance_determination():
     assert_close(*(model.predict(X / 2, return_std=True)[1] for model in (ours, theirs)), 0.02)
 
 
+@pytest.mark.slow
 def test_it_beats_a_gaussian_process_in_any_units():
     (X, y), new = runs(80), runs(1000, seed=1)
     process = GaussianProcessRegressor(1 * kernels.RBF([1] * 4), normalize_y=True).fit(X, y)
@@ -43,6 +44,7 @@ def test_it_beats_a_gaussian_process_in_any_units():
     assert model.feature_importances_[3] < 1e-3 and model.scores_ is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"preset": "plain", "hidden": 12}])
 def test_lm_alone_is_far_ahead_of_a_quadratic(settings):
     rows, new = runs(100), runs(1000, seed=1)
@@ -51,6 +53,7 @@ def test_lm_alone_is_far_ahead_of_a_quadratic(settings):
     assert rmse(model, *new) < rmse(quadratic, *new) / 10
 
 
+@pytest.mark.slow
 def test_each_target_has_its_own_noise_and_they_survive_saving(tmp_path):
     (X, y), (new, truth), random = runs(200), runs(2000, seed=1), np.random.default_rng(2)
     Y = pd.DataFrame({"exact": y, "noisy": 100 * X[:, 3] ** 2 + random.normal(0, 2, 200)})
@@ -63,6 +66,7 @@ def test_each_target_has_its_own_noise_and_they_survive_saving(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_without_noise_the_error_bars_pinch_at_the_rows():
     x = np.r_[np.linspace(0, 1, 12), np.linspace(2, 3, 12)][:, None]
     model = Regressor(**SMOOTH).fit(x, 1 / (1 + 9 * (x[:, 0] - 1.3) ** 2))
@@ -71,6 +75,7 @@ def test_without_noise_the_error_bars_pinch_at_the_rows():
     assert abs(model.predict([[1.5]]) - 1 / 1.36) < 3 * between
 
 
+@pytest.mark.slow
 def test_the_command_takes_labels_gaps_and_a_checkpoint(run, frame):
     flags = "--preset", "smooth", "--epochs", 20, "--checkpoint", "state", "--report", "r.html"
     run("train", "data.csv", "--target", "amount", "--drop", "word", *flags)
@@ -111,6 +116,7 @@ def test_each_of_several_targets_is_fitted_as_it_would_be_alone():
     assert np.allclose(model.fit(X, y).predict(X), alone, rtol=0, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_targets", [1, 2])
 def test_held_out_rows_give_scores_and_are_then_trained_on(n_targets):
     X, y = runs(60)
@@ -121,6 +127,7 @@ def test_held_out_rows_give_scores_and_are_then_trained_on(n_targets):
     assert np.abs(model.predict(X) - y)[is_held_out].mean() < model.scores_["mae"] / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_targets", [1, 2])
 def test_rows_held_out_for_scores_leave_the_model_as_it_would_be(n_targets):
     generator = np.random.default_rng(0)

@@ -24,6 +24,7 @@ def table(name):
     return (X[:3000], y[:3000]), X[3000:], y[3000:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SIGNALS)
 def test_three_columns_of_fifty_are_learned_about_as_well_as_by_trees(name):
     rows, X, y = table(name)
@@ -32,6 +33,7 @@ def test_three_columns_of_fifty_are_learned_about_as_well_as_by_trees(name):
     assert ours < 1.05 * theirs
 
 
+@pytest.mark.slow
 def test_the_decay_of_the_scales_switches_idle_columns_off(monkeypatch):
     rows, X, _ = table("steps")
     other_idle_values = np.c_[X[:, :3], X[::-1, 3:]]

@@ -35,6 +35,7 @@ def test_scores_are_of_the_latest_rows():
     assert model.baseline_scores_["linear"]["rows"] == model.scores_["rows"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["plain", "fast"])
 def test_the_newest_rows_are_trained_on(preset):
     X, y, *_ = drifting()
@@ -45,6 +46,7 @@ def test_the_newest_rows_are_trained_on(preset):
     assert np.mean(model.predict(rows) - model.predict(rows.assign(product="old"))) > 4
 
 
+@pytest.mark.slow
 def test_intervals_cover_later_rows():
     def coverage(seed, **settings):
         X, y, X_later, y_later = drifting(seed)
@@ -94,6 +96,7 @@ def test_with_groups_only_new_ones_are_scored():
         Regressor(**FAST).fit(X, y, groups=groups)
 
 
+@pytest.mark.slow
 def test_it_works_on_streams_and_resumes(run, monkeypatch):
     monkeypatch.setattr("tightknit.runtime.budget.SAMPLE_ROWS", 1000)
     X, y, *_ = drifting()
@@ -117,6 +120,7 @@ def test_a_warm_start_follows_the_next_rows():
     assert model.scores_["rows"] < len(X_later) / 4
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
 @pytest.mark.parametrize("n_times", [1, 2, 4, 5])
 @pytest.mark.parametrize(

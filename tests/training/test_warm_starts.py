@@ -28,6 +28,7 @@ def month(random, n_rows, n_shops=100, n_colours=3):
     ).to_numpy()
 
 
+@pytest.mark.slow
 def test_partial_fit_keeps_the_blend(random):
     X = random.normal(size=(1400, 30))
     y = X.sum(axis=1) + 0.1 * random.normal(size=1400)
@@ -77,6 +78,7 @@ def test_a_warm_start_keeps_what_was_learned_and_takes_in_new_labels(random):
         warm.set_params(hidden=7).fit(*new)
 
 
+@pytest.mark.slow
 def test_a_warm_start_on_overlapping_rows_scores_honestly(random, run):
     X = pd.DataFrame(random.normal(size=(1200, 10))).add_prefix("x")
     y = random.integers(2, size=1200)
@@ -92,6 +94,7 @@ def test_a_warm_start_on_overlapping_rows_scores_honestly(random, run):
     assert load("same").scores_["accuracy"] < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_before", [2, 3])
 def test_a_warm_start_takes_in_a_new_class(random, n_before):
     def rows(n_rows, n_classes):
@@ -102,6 +105,7 @@ def test_a_warm_start_takes_in_a_new_class(random, n_before):
     assert model.classes_.tolist() == list("abcd") and model.score(*rows(1000, 4)) > 0.92
 
 
+@pytest.mark.slow
 def test_a_warm_start_learns_a_column_that_was_constant_and_new_gaps(random):
     def rows(is_later):
         x, z = random.normal(size=(2, 800))
@@ -112,6 +116,7 @@ def test_a_warm_start_learns_a_column_that_was_constant_and_new_gaps(random):
     assert model.score(*rows(True)) > 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_labels", "n_classes"), [(10, 5), (100, 6)])
 def test_a_warm_start_keeps_the_effects_of_absent_labels(random, n_labels, n_classes):
     def rows(codes):
@@ -128,11 +133,13 @@ def test_a_warm_start_keeps_the_effects_of_absent_labels(random, n_labels, n_cla
     assert model.fit(*rows(old)).fit(*rows(new)).score(*rows(old)) > 0.97
 
 
+@pytest.mark.slow
 def test_a_warm_start_holds_out_new_groups(random):
     model = Regressor(**FAST, warm_start=True).fit(*month(random, 1200))
     assert model.fit(*month(random, 1200), groups=np.arange(1200) // 30).scores_["rows"] > 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quantiles", [None, 0.5])
 def test_a_floor_goes_once_a_target_is_negative(random, quantiles):
     X = random.normal(size=(800, 3))
@@ -145,6 +152,7 @@ def test_a_floor_goes_once_a_target_is_negative(random, quantiles):
     assert second.predict(X).min() < -0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "change"),
     [
@@ -174,6 +182,7 @@ def test_partial_fit_records_what_it_warned_of_in_reading():
     assert any("Left out 1 row" in said for said in model.describe()["warnings"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_distilled", [False, True])
 @pytest.mark.parametrize("rows", [slice(3000), slice(3000, 3300)], ids=["same", "a few new"])
 def test_a_warm_start_keeps_a_good_threshold(random, is_distilled, rows):
@@ -186,6 +195,7 @@ def test_a_warm_start_keeps_a_good_threshold(random, is_distilled, rows):
     assert model.threshold_ < 0.3 and f1_score(y[fresh], model.predict(X[fresh])) > before - 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::tightknit.DataWarning")
 @pytest.mark.parametrize(("n_rows", "change"), [(5, {}), (15, {}), (40, {"loss": "absolute"})])
 def test_a_handful_of_rows_cannot_wreck_a_model(random, n_rows, change):

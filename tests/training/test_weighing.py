@@ -43,6 +43,7 @@ def test_few_rows_keep_like_members_near_equal():
     assert max(shares_for(60, [0.1] * 5, seed).max() for seed in range(10)) < 0.45
 
 
+@pytest.mark.slow
 def test_members_differ_and_share_their_folds(model):
     members = model._fitted.members
     assert len({member.architecture for member in members}) > 3
@@ -59,11 +60,13 @@ def test_members_never_differ_in_what_the_user_set():
     assert len({member.weight_decay for member in members}) > 1
 
 
+@pytest.mark.slow
 def test_a_time_limit_makes_room_for_more(model):
     longer = Regressor(**BEST | {"epochs": 1, "time_limit": 3600}).fit(*smooth_table())
     assert longer.settings_["n_members"] == 200 > model.settings_["n_members"]
 
 
+@pytest.mark.slow
 def test_they_are_exported_and_trained_further(model, tmp_path):
     X, y = smooth_table(seed=1)
     model.to_onnx(tmp_path / "m.onnx")

@@ -38,6 +38,7 @@ def assert_same_gradient(n_jobs, **settings):
     assert_close(f.gradient(theta), gradient, tolerance)
 
 
+@pytest.mark.slow
 @precisions
 @pytest.mark.parametrize("name", EVERY_TARGET)
 def test_every_tile_edge(name, dtype, monkeypatch):
@@ -70,6 +71,7 @@ def test_training_with_dropout_on_every_target(name, dtype, monkeypatch):
         assert_close(ours.theta, exact.theta, TOLERANCE[dtype])
 
 
+@pytest.mark.slow
 @precisions
 @pytest.mark.parametrize("name", EVERY_TARGET)
 def test_large_relu_layers_on_every_target(name, dtype, monkeypatch):

@@ -30,6 +30,7 @@ def rounded(x):
     return ((bits + 0x8000) & 0xFFFF0000).view(np.float32).astype(np.float64)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["avx512", "avx2"])
 @pytest.mark.parametrize(
     ("widths", "n_rows"), [((3, 5, 2), 1), ((301, 83, 17), 45), ((200, 33, 270), 403)]
@@ -74,6 +75,7 @@ def test_it_is_refused_without_the_instructions(monkeypatch):
         Regressor(precision="bfloat16").fit(*smooth_table())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86")
 def test_a_cpu_that_has_the_instruction_gets_it(tmp_path):
     code = """

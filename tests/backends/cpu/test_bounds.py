@@ -108,6 +108,7 @@ def training_cases():
         yield pytest.param(name, dtype, marks=() if is_usual else pytest.mark.slow)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "dtype"), list(training_cases()))
 def test_training(fenced, dtype):
     generator = np.random.default_rng(0)

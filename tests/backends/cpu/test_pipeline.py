@@ -147,6 +147,7 @@ def mixed_frame(n_rows, seed):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["plain", "default"])
 @pytest.mark.parametrize(
     "columns", [None, ["few"], ["user", "few"], ["day", "local"], ["few", "holes"]]

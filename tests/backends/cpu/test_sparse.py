@@ -76,6 +76,7 @@ def test_an_index_out_of_range_never_reaches_a_kernel(index):
         Regressor().fit(X, [0, 1])
 
 
+@pytest.mark.slow
 def test_a_classifier_learns_from_a_wide_matrix_without_making_it_dense(tmp_path):
     generator = np.random.default_rng(0)
     n_rows, n_columns = 4000, 20_000
@@ -101,6 +102,7 @@ def test_a_classifier_learns_from_a_wide_matrix_without_making_it_dense(tmp_path
     ).all()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The model is no better")
 def test_a_fit_leaves_no_weights_for_the_collector():
     X = sparse.random_array((300, 50_000), density=0.0002, format="csr", random_state=0)

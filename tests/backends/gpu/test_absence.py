@@ -54,6 +54,7 @@ def test_the_commands_refuse_before_they_read(command, run, monkeypatch):
     assert error == "Error: device='cuda' needs torch: pip install \"tightknit[gpu]\"\n"
 
 
+@pytest.mark.slow
 def test_the_commands_use_the_card(on_card, run, frame, monkeypatch):
     run("train", "data.csv", "--target", "amount", "--device", "cuda", "--epochs", 2, "-q")
     results = [
@@ -73,6 +74,7 @@ def test_what_a_card_cannot_do_is_refused(on_card):
         problem(backend="cpu", device="cuda")
 
 
+@pytest.mark.slow
 def test_its_model_predicts_where_there_is_no_pytorch(on_card, tmp_path):
     model = Regressor(device="cuda", **SMALL).fit(X, y)
     model.save(tmp_path / "model")

@@ -39,6 +39,7 @@ def assert_same_derivatives(**settings):
     assert_close(g.gauss_newton(theta) @ v, f.gauss_newton(theta) @ v, tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize(("loss", "output"), HEADS)
 def test_every_loss(loss, output, dtype):
@@ -50,6 +51,7 @@ def test_every_activation(activation, fed):
     assert_same_derivatives(widths=(4, 6, 2), activation=activation, n_rows=100, bias=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", OPTIONS)
 def test_every_solver(solver, fed):
     wanted = {"batch_size": 16, "dropout": 0.2, "weight_decay": 0.1, "learning_rate": 0.01}
@@ -80,6 +82,7 @@ def test_the_smooth_preset():
     assert_same_fit(Regressor, *smooth_table(60), preset="smooth", hidden=5, epochs=14)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", [name for name in PRESETS if name != "smooth"])
 def test_every_preset(preset):
     table = pd.read_csv(PENGUINS).assign(nest=[f"n{i % 30}" for i in range(344)])
@@ -89,12 +92,14 @@ def test_every_preset(preset):
     assert (card._model.members[0].architecture.embeddings.n_categories > 0) == (preset != "plain")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("C", [None, 1.0])
 def test_sparse_rows(C, fed):
     X = sparse.random_array((200, 150), density=0.02, rng=0, format="csr")
     assert_same_fit(Regressor, X, X @ np.arange(150.0), hidden=8, C=C)
 
 
+@pytest.mark.slow
 def test_weights_and_further_training(fed):
     X, y = smooth_table(200)
     X.flags.writeable = False

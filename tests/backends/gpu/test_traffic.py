@@ -70,6 +70,7 @@ def transfers_in_an_epoch(solver, own, theta, transfers):
     return list(transfers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES.values())
 def test_an_epoch_sends_its_order_and_fetches_its_losses(rule, on_fake_card, transfers):
     network, data, theta = recipe_case("all", np.float32, 30)
@@ -86,6 +87,7 @@ def test_sparse_rows_travel_compressed_and_together(on_fake_card, transfers):
     assert moved == [(X.nnz,), (X.nnz,), (40, 0), (40, 1), "back"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "output"), HEADS)
 def test_no_loss_leaves_the_card(loss, output, on_fake_card, transfers):
     f, theta = problem((3, 4, 2), "silu", loss, output, weighted=True)
