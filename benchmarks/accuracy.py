@@ -1,10 +1,10 @@
 """Error, log loss and CPU seconds on a folder of tables, for our presets and for peers.
 
-    python benchmarks/accuracy.py FOLDER [--models fast default lightgbm ...] [--plot FILE.svg]
+    python benchmarks/accuracy.py FOLDER [--models fast default lightgbm ...]
 
 Each fit has one thread. `suite.py` describes the folder. Peers that are not named take their
-figures from the folder's `peers.csv`, if it has one. Its times come from another machine, so they
-are rescaled by running RealMLP on the tables in --rescale.
+figures from the folder's `peers.csv`, if it has one. Those were timed on another machine, so their
+times are left out.
 """
 
 import argparse
@@ -39,17 +39,13 @@ def run_all(folder: Path, jobs: list[tuple], n_workers: int, log: Path | None) -
     return results.groupby(["model", "table"], sort=False).mean()
 
 
-def with_recorded(results: pd.DataFrame, path: Path, models: list, rescale: list) -> pd.DataFrame:
-    recorded = pd.read_csv(path).rename(columns={"dataset": "table", "cpu_seconds": "seconds"})
+def with_recorded(results: pd.DataFrame, path: Path, models: list) -> pd.DataFrame:
+    recorded = pd.read_csv(path).rename(columns={"dataset": "table"}).drop(columns="cpu_seconds")
     recorded = recorded.set_index(["model", "table"])
-    if rescale:
-        now, then = (frame.seconds["realmlp"][rescale].sum() for frame in (results, recorded))
-        print(f"RealMLP on {', '.join(rescale)}: {now:.1f} s here, {then:.1f} s as recorded\n")
-        recorded["seconds"] *= now / then
     return pd.concat([results.loc[models], recorded.drop(models, level="model", errors="ignore")])
 
 
-def report(results: pd.DataFrame, tables: list[str], plot: Path | None) -> None:
+def report(results: pd.DataFrame, tables: list[str]) -> None:
     models = results.index.unique("model")
     wide = {name: results[name].unstack("model").loc[tables, models] for name in results}
     for name, digits in (("error", 4), ("log_loss", 4), ("calibration", 4), ("seconds", 1)):
@@ -64,28 +60,11 @@ def report(results: pd.DataFrame, tables: list[str], plot: Path | None) -> None:
             "log loss": wide["log_loss"].apply(
                 lambda v: v.prod(min_count=1) ** (1 / max(1, v.count()))
             ),
-            "CPU seconds": wide["seconds"].sum(),
+            "CPU seconds": wide["seconds"].sum(min_count=1),
         }
     )
     rows = [[model, *(f"{value:.4g}" for value in row)] for model, row in summary.iterrows()]
     print_table(["model", *summary], rows)
-    if plot:
-        draw(summary, plot)
-
-
-def draw(summary: pd.DataFrame, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure((9, 3.6), layout="constrained")
-    for axes, column in zip(figure.subplots(1, 2), ("score", "without poker"), strict=True):
-        for model, row in summary.iterrows():
-            point = row["CPU seconds"], row[column]
-            axes.plot(*point, "o", color="tab:blue" if model in PRESETS else "tab:gray")
-            axes.annotate(model, point, xytext=(0, 6), textcoords="offset points", ha="center")
-        axes.set(xscale="log", xlabel="CPU seconds for all tables", ylabel="error")
-        axes.set_title("all tables" if column == "score" else column)
-        axes.margins(0.15)
-    figure.savefig(path)
 
 
 def main() -> None:
@@ -95,25 +74,23 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=choices, default=["default", "lightgbm"])
     parser.add_argument("--tables", nargs="+")
     parser.add_argument("--seeds", type=int, default=3, help="for our presets; peers get one")
-    parser.add_argument("--rescale", nargs="+", default=[], metavar="TABLE")
     parser.add_argument("--workers", type=int, default=1, help="fits to run side by side")
     parser.add_argument("--log", type=Path, help="keeps each result, so that a run can resume")
-    parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     folder, models = arguments.folder, arguments.models
     tables = arguments.tables or list(scored_tables(folder))
 
-    jobs = [("realmlp", table, 0) for table in arguments.rescale] + [
+    jobs = [
         (model, table, seed)
         for model in models
         for seed in range(arguments.seeds if model in PRESETS else 1)
         for table in tables
     ]
     print(describe_machine(1))
-    results = run_all(folder, list(dict.fromkeys(jobs)), arguments.workers, arguments.log)
+    results = run_all(folder, jobs, arguments.workers, arguments.log)
     if (folder / "peers.csv").exists():
-        results = with_recorded(results, folder / "peers.csv", models, arguments.rescale)
-    report(results, tables, arguments.plot)
+        results = with_recorded(results, folder / "peers.csv", models)
+    report(results, tables)
 
 
 if __name__ == "__main__":

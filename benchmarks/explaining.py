@@ -5,7 +5,7 @@
 All have one thread. CatBoost explains its own default model, exactly. shap's permutation explainer
 runs on our model, against the same 100 rows, with its default number of evaluations and with the
 least that it allows. It is given labels as numbers, and the model as categories, which is the
-quickest way between them. It is so slow that it gets only the first rows, and its time is scaled.
+quickest way between them. It is so slow that it gets only 20 rows, so times are for each row.
 The error is the root mean square distance from the exact log-odds values, on the first ten rows.
 """
 
@@ -91,15 +91,15 @@ def main() -> None:
     for n_calls in (500, 2 * rows.shape[1] + 1):
         explain = with_shap(model, split.X, given, n_calls)
         cases[f"shap, max_evals={n_calls}"] = explain, rows[:N_FOR_SHAP], given_exact
-    theirs = timed(with_catboost(split), rows)[1]
-    lines = [["CatBoost", "", f"{theirs:.1f}", "1.0"]]
+    theirs = 1000 * timed(with_catboost(split), rows)[1] / len(rows)
+    lines = [["CatBoost", len(rows), "", f"{theirs:.1f}", "1.0"]]
     for name, (explain, some, exact) in cases.items():
         values, seconds = timed(explain, some)
         error = np.sqrt(np.mean(np.square(values[:N_EXACT] - exact)))
-        seconds *= len(rows) / len(some)
-        lines.append([name, f"{error:.4f}", f"{seconds:.1f}", f"{seconds / theirs:.1f}"])
+        ms = 1000 * seconds / len(some)
+        lines.append([name, len(some), f"{error:.4f}", f"{ms:.1f}", f"{ms / theirs:.1f}"])
     print(describe_machine(1))
-    print_table(["explainer", "error", "seconds", "over CatBoost's"], lines)
+    print_table(["explainer", "rows", "error", "ms a row", "over CatBoost's"], lines)
 
 
 if __name__ == "__main__":

@@ -21,11 +21,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=1, help="for our presets; LightGBM gets one")
+    parser.add_argument("--log", type=Path, help="keeps each result, so that a run can resume")
     arguments = parser.parse_args()
     tables = list(scored_tables(arguments.folder))
     runs = [("lightgbm", 0), *((p, seed) for p in PRESETS for seed in range(arguments.seeds))]
     jobs = [(model, table, seed) for table in tables for model, seed in runs]
-    results = accuracy.run_all(arguments.folder, jobs, 1, None)
+    results = accuracy.run_all(arguments.folder, jobs, 1, arguments.log)
     seconds, errors = (results[name].unstack("model").loc[tables] for name in ("seconds", "error"))
     ratios = seconds[list(PRESETS)].div(seconds.lightgbm, axis=0).sort_values("default")
 
@@ -38,7 +39,7 @@ def main() -> None:
     print(describe_machine(1))
     print_table(["table", "LightGBM's seconds", *(f"{preset} over it" for preset in PRESETS)], rows)
     print()
-    accuracy.report(results, tables, None)
+    accuracy.report(results, tables)
 
 
 if __name__ == "__main__":

@@ -1,23 +1,16 @@
 """What the speed benchmarks share: the shapes, the timing and the tables."""
 
-import io
 import math
 import os
 import platform
-import subprocess
-import tarfile
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-RELEASE = "1291593"
 
 
 @dataclass(frozen=True)
@@ -138,13 +131,3 @@ def fastest(seconds: dict[str, float], but: Sequence[str] = ("tightknit",)) -> t
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
-
-
-@contextmanager
-def release() -> Iterator[dict[str, str]]:
-    """The environment in which a new process imports the last release, from git's history."""
-    root = Path(__file__).parent.parent
-    archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=root)
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(folder, filter="data")
-        yield os.environ | {"PYTHONPATH": str(Path(folder, "src"))}

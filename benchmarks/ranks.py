@@ -1,4 +1,4 @@
-"""Two MPI ranks of one thread beside one, and the cost model of docs/scale.md beside both.
+"""Two MPI ranks of one thread beside one.
 
     mpiexec -n 2 python benchmarks/ranks.py [--rounds N]
 
@@ -17,7 +17,6 @@ from harness import SHAPES, describe_machine, print_table
 from mpi4py import MPI
 
 from tightknit import Network, Objective, minimize
-from tightknit.backends.choice import ranks_of
 
 WORLD = MPI.COMM_WORLD
 SHAPE = replace(SHAPES["medium"], rough_rows=32_768)
@@ -37,28 +36,12 @@ def seconds_of(run: Callable[[], Any], is_shared: bool, by_epoch: bool) -> float
     return seconds
 
 
-def exchanges(n_numbers: int) -> None:
-    ranks, values = ranks_of(WORLD), np.zeros(n_numbers, np.float32)
-    for _ in range(200):
-        ranks.add_up(values)
-
-
-def report(best: dict, n_rows: int) -> None:
+def report(best: dict) -> None:
     print(describe_machine(1), "\n")
-    alone = {batch: best[batch, False] * batch / n_rows for batch in BATCHES}
-    row, update = np.polyfit(BATCHES, list(alone.values()), 1, w=1 / np.array(BATCHES))
-    update = max(update, 0.0)  # fused with the gradient, it can be too small for the fit to see
-    exchange = best["exchange", True] / 200
-    print(f"µs: a row {1e6 * row:.1f}, an update {1e6 * update:.0f}", end=", ")
-    print(f"an exchange {1e6 * exchange:.0f}\n")
-    lines = [
-        [name, f"{best[name, False] / best[name, True]:.2f}", ""] for name in ("lbfgs", "newton")
-    ]
-    for batch in BATCHES:
-        foreseen = (row * batch + update) / (row * batch / WORLD.size + update + exchange)
-        measured = best[batch, False] / best[batch, True]
-        lines.append([f"adam, batches of {batch:,}", f"{measured:.2f}", f"{foreseen:.2f}"])
-    print_table(["solver", "times one rank", "the model says"], lines)
+    names = {name: name for name in ("lbfgs", "newton")}
+    names |= {batch: f"adam, batches of {batch:,}" for batch in BATCHES}
+    lines = [[name, f"{best[key, False] / best[key, True]:.2f}"] for key, name in names.items()]
+    print_table(["solver", "times one rank"], lines)
 
 
 def main() -> None:
@@ -74,7 +57,6 @@ def main() -> None:
             runs[name, is_shared] = partial(solve, name, max_iter=max_iter)
         for batch in BATCHES:
             runs[batch, is_shared] = partial(solve, "adam", batch_size=batch, max_iter=3)
-    runs["exchange", True] = partial(exchanges, NETWORK.n_parameters)
 
     best: dict = {}
     for _ in range(1 + parser.parse_args().rounds):
@@ -82,7 +64,7 @@ def main() -> None:
             seconds = seconds_of(runs[key], key[1], key[0] in BATCHES)
             best[key] = min(seconds, best.get(key, seconds))
     if WORLD.rank == 0:
-        report(best, len(X))
+        report(best)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
 from pathlib import Path
 
-from harness import print_table, release
+from harness import print_table
 
 PENGUINS = Path(__file__).parent.parent / "examples" / "penguins.csv"
 COMMAND = "from tightknit.cli import main; main()"
@@ -35,10 +34,10 @@ tightknit.load(sys.argv[1]).predict(numpy.array([[40.0, 18.0]]))
 """
 
 
-def waits(environment: Mapping[str, str]) -> dict[str, float]:
+def waits() -> dict[str, float]:
     """The seconds of each wait, with a kernel cache that starts empty."""
     with tempfile.TemporaryDirectory() as folder:
-        model, environment = Path(folder, "model"), {**environment, "NUMBA_CACHE_DIR": folder}
+        model, environment = Path(folder, "model"), {**os.environ, "NUMBA_CACHE_DIR": folder}
 
         def run(*arguments: object) -> tuple[float, str]:
             start, command = time.perf_counter(), [sys.executable, "-c", *map(str, arguments)]
@@ -58,10 +57,7 @@ def waits(environment: Mapping[str, str]) -> dict[str, float]:
 
 
 def main() -> None:
-    with release() as released:
-        ours, theirs = waits(os.environ), waits(released)
-    rows = ([name, f"{s:.2f}", f"{s / theirs[name]:.2f}"] for name, s in ours.items())
-    print_table(["wait", "seconds", "over the last release's"], rows)
+    print_table(["wait", "seconds"], ([name, f"{s:.2f}"] for name, s in waits().items()))
 
 
 if __name__ == "__main__":

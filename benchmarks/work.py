@@ -1,4 +1,4 @@
-"""Error and CPU seconds on tables from work, over those of recorded peers.
+"""Our error on tables from work, over that of recorded peers, and our CPU seconds.
 
     python benchmarks/work.py FOLDER [--models default best] [--families text time arena pricing]
 
@@ -7,29 +7,27 @@ models get each table as `pd.read_csv` leaves it, with only its time column, its
 pricing table's loss named. A model is a preset, with `+text` for a pretrained encoder, `+interval`
 for the coverage of 90% intervals, `+monotone` for the table's directions, or `+rates` for weights
 in place of the exposure.
-The peers' times come from another machine. `--rescale` runs bagged LightGBM on some tables here.
+The peers' times come from another machine, so only ours are shown.
 """
 
 import argparse
 import time
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from bagged_trees import fit_lightgbm
 from harness import describe_machine, print_table
 from scipy.stats import gmean
 from sklearn.metrics import mean_tweedie_deviance
-from sklearn.model_selection import KFold
 from suite import Split, error_of, read_split, run_jobs, scored_tables, warm_up
 from threadpoolctl import threadpool_limits
 
 from tightknit import Classifier, Regressor
 
 TEXT_MODEL = "Xenova/all-MiniLM-L6-v2"
-BAGGED = {"text": "lightgbm", "time": "lightgbm", "arena": "catboost", "large": "lightgbm"}
-BAGGED |= {"pricing": "lightgbm", "development": "catboost", "untouched": "catboost"}
+FAMILIES = "text", "time", "arena", "large", "pricing", "development", "untouched"
 POWERS = {"poisson": 1, "tweedie": 1.5}
 
 
@@ -75,49 +73,30 @@ def run(folder: Path, name: str, table: str, seed: int, fold: int | None = None)
     return {"model": name, "table": table, "seed": seed, "value": value, "seconds": seconds}
 
 
-def lightgbm_seconds(folder: Path, table: str) -> float:
-    """Of the recorded peer's method, on a table with no text or dates."""
-    import lightgbm  # noqa: F401  # Loading it is not timed.
-
-    split = read_split(folder, table)
-    y = split.y if split.is_regression else pd.factorize(split.y)[0]
-    facts, weights, pricing = scored_tables(folder)[table], np.ones(len(y)), {}
-    if facts["task"] in POWERS:
-        pricing = {"objective": facts["task"], "num_leaves": 8, "min_child_samples": 200}
-    if name := facts.get("exposure"):
-        weights, _ = split.X.pop(name).to_numpy(), split.X_test.pop(name)
-        y = y / weights
-    labelled = dict.fromkeys(split.X.select_dtypes(exclude="number"), "category")
-    X, X_test = (rows.astype(labelled) for rows in (split.X, split.X_test))
-    began = time.process_time()
-    for fold in KFold(5, shuffle=True, random_state=0).split(X):
-        trained, held_out = ((X.iloc[rows], y[rows]) for rows in fold)
-        weighted = tuple(weights[rows] for rows in fold) if pricing else ()
-        fit_lightgbm(split.is_regression, trained, held_out, weighted, **pricing).predict(X_test)
-    return time.process_time() - began
-
-
 def run_all(folder: Path, jobs: list[tuple], n_workers: int, log: Path | None) -> pd.DataFrame:
     results = run_jobs(run, folder, jobs, n_workers, log).groupby(["table", "model"], sort=False)
     return results.agg({"value": gmean, "seconds": "mean"})
 
 
-def report(family: str, results: pd.DataFrame, peers: pd.DataFrame) -> None:
+def report(family: str, results: pd.DataFrame, peers: pd.DataFrame, tasks: pd.Series) -> None:
     values, seconds = (results[name].unstack("model", sort=False) for name in ("value", "seconds"))
     errors = peers.error.unstack("model").loc[values.index]
-    best = errors.min(axis=1)
     are_errors = [name for name in values if not name.endswith("+interval")]
     shown = values.copy()
-    shown[are_errors] = values[are_errors].div(best, axis=0)
+    shown[are_errors] = values[are_errors].div(errors.min(axis=1), axis=0)
     rows = [[t, errors.loc[t].idxmin(), *(f"{v:.3f}" for v in row)] for t, row in shown.iterrows()]
     means = [gmean(shown[name]) if name in are_errors else shown[name].mean() for name in shown]
     rows.append(["mean", "", *(f"{mean:.3f}" for mean in means)])
-    bagged = peers.xs(BAGGED[family], level="model").loc[values.index]
-    ratios = [gmean(values[name] / bagged.error) if name in are_errors else None for name in values]
-    rows.append([f"over {BAGGED[family]}", "", *(f"{r:.3f}" if r else "" for r in ratios)])
-    theirs = f"{BAGGED[family]}: {bagged.cpu_seconds.sum():.0f}"
-    rows.append(["CPU seconds", theirs, *(f"{total:.0f}" for total in seconds.sum())])
-    print_table([family, "best peer", *shown], rows)
+    is_regression = tasks[values.index] == "regression"
+    summaries = {"mean": gmean, "median": np.median}
+    if 0 < is_regression.sum() < len(values):
+        summaries["regression"] = lambda ratios: gmean(ratios[is_regression])
+        summaries["classification"] = lambda ratios: gmean(ratios[~is_regression])
+    for peer, (label, summary) in product(errors.dropna(axis=1), summaries.items()):
+        found = {name: f"{summary(values[name] / errors[peer]):.3f}" for name in are_errors}
+        rows.append([f"{label}, over", peer, *(found.get(name, "") for name in values)])
+    rows.append(["CPU seconds", "", *(f"{total:.0f}" for total in seconds.sum())])
+    print_table([family, "peer", *shown], rows)
     print()
 
 
@@ -126,22 +105,17 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--models", nargs="+", default=["default"])
     parser.add_argument(
-        "--families", nargs="+", choices=BAGGED, default=["text", "time", "arena", "pricing"]
+        "--families", nargs="+", choices=FAMILIES, default=["text", "time", "arena", "pricing"]
     )
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--rescale", nargs="+", default=[], metavar="TABLE")
     parser.add_argument("--workers", type=int, default=1, help="fits to run side by side")
     parser.add_argument("--log", type=Path, help="keeps each result, so that a run can resume")
     arguments = parser.parse_args()
     folder = arguments.folder
     peers = pd.read_csv(folder / "peers.csv", index_col=["dataset", "model"])
     peers = peers[~peers.index.get_level_values("model").str.startswith("tightknit")]
+    tasks = pd.Series({name: table["task"] for name, table in scored_tables(folder).items()})
     print(describe_machine(1))
-    if arguments.rescale:
-        now = sum(lightgbm_seconds(folder, table) for table in arguments.rescale)
-        then = peers.cpu_seconds.xs("lightgbm", level="model")[arguments.rescale].sum()
-        print(f"Bagged LightGBM: {now:.1f} s here, {then:.1f} s as recorded\n")
-        peers = peers.assign(cpu_seconds=peers.cpu_seconds * now / then)
     for family in arguments.families:
         tables = [name for name, t in scored_tables(folder).items() if t["family"] == family]
         only_for = {"text": "text", "interval": "time", "monotone": "pricing", "rates": "pricing"}
@@ -150,7 +124,7 @@ def main() -> None:
         ]
         jobs = [(m, t, seed) for m in models for seed in range(arguments.seeds) for t in tables]
         if jobs:
-            report(family, run_all(folder, jobs, arguments.workers, arguments.log), peers)
+            report(family, run_all(folder, jobs, arguments.workers, arguments.log), peers, tasks)
 
 
 if __name__ == "__main__":
