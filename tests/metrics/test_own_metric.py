@@ -145,3 +145,16 @@ def test_a_function_that_cannot_work_is_refused_before_training(metric, message,
 def test_other_tasks_refuse_a_function():
     with pytest.raises(ValueError, match="A function does not suit survival"):
         SurvivalRegressor(metric=profit).fit(X[:200], np.column_stack([AMOUNT, IS_SO])[:200])
+
+
+def test_a_model_that_has_lost_its_function_is_compared_on_equal_terms_and_says_so(tmp_path):
+    y = TARGETS["yes"]
+    Classifier(**QUICK, metric=profit).fit(X, y).save(tmp_path / "m")
+    rule = np.where(X[:, 0] + X[:, 1] > 1, "yes", "no")
+    verdict = load(tmp_path / "m").evaluate(X, y, against=rule)["verdict"]
+    assert "is better" in verdict and "no verdict on profit" in verdict
+
+
+def test_the_reports_single_answer_is_the_commoner_class_at_any_threshold(tmp_path):
+    Classifier(**QUICK, threshold=0.05).fit(X, IS_SO).report(tmp_path / "r.html", X, IS_SO)
+    assert f"answer is right on {1 - IS_SO.mean():.1%}" in (tmp_path / "r.html").read_text("utf-8")

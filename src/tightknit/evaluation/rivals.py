@@ -57,7 +57,9 @@ class Contest:
         if finer in found.keys() - {name} and found[name]["verdict"] == "within noise":
             note += f" The difference in {metrics[name].words} is then within noise."
             name = str(finer)
-        said = in_words(metrics[name], found[name], names), note, self._assumption
+        said = [in_words(metrics[name], found[name], names), note, self._assumption]
+        if metric in metrics and metric not in found:
+            said.append(f"There is no verdict on {metrics[metric].words}: it cannot be computed.")
         return {"against": found, "verdict": " ".join(filter(None, said))}
 
 

@@ -164,7 +164,7 @@ def _check_arguments(name: MetricFunction) -> None:
         )
     kinds = [each.kind for each in _parameters(name.function).values()]
     if 0 < len(kinds) < 3 and Parameter.VAR_POSITIONAL not in kinds:
-        raise InputError(f"The {_OPTION} {name} must take y, predicted and sample_weight.")
+        raise InputError(f"A function in {_OPTION} must take y, predicted and sample_weight.")
 
 
 def _call_scorer(scorer: Callable[..., Any], answers: Answers, asked: list[str]) -> Any:

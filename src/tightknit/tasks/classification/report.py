@@ -56,9 +56,11 @@ class ClassReport(TaskReport):
         return Outcomes(self.expected(scores), happened, 1.0 * is_wrong, evaluation.weights)
 
     def findings(self, ours: Scores, constant: Scores, pooled: Outcomes) -> list[str]:
+        # At a low threshold, the baseline flags every row, and the other answer may be better.
+        single = max(constant["accuracy"], self.task.is_binary * (1 - constant["accuracy"]))
         accuracy = (
             f"It is right on {ours['accuracy']:.1%} of the rows, where the best single answer is "
-            f"right on {constant['accuracy']:.1%}."
+            f"right on {single:.1%}."
         )
         if not self.task.is_binary:
             return [accuracy]

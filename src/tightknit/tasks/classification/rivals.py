@@ -71,7 +71,7 @@ def like_for_like(
     if we_have_one and theirs.ranking is not None:
         note = "{Theirs} is scored at a threshold that flags as many rows as {ours}'s does."
         return ours, _flagging_as_many(task, theirs, ours, weights), note
-    if task.costs or task.own_metric_sets_threshold:
+    if task.costs or task.own_metric_judges_threshold:
         return ours, theirs, ""
     note = "For the comparison, {ours} flags as many rows as {theirs} does."
     return _flagging_as_many(task, ours, theirs, weights), theirs, note

@@ -287,7 +287,7 @@ class Classification(OwnMetricTask):
         if self.costs:
             share = np.average(truth == self.positive, weights=weights)
             flags_all = share >= break_even(self.costs)
-        elif self.own_metric_sets_threshold and self.own_metric and self.own_metric.has_function:
+        elif self.own_metric_judges_threshold:
             flags_all = prefers_flagging_all(self, truth, weights)
         else:
             return None
@@ -297,6 +297,12 @@ class Classification(OwnMetricTask):
     def own_metric_sets_threshold(self) -> bool:
         is_of_classes = self.own_metric is not None and self.own_metric.method == "predict"
         return is_of_classes and self.has_threshold and not self.costs
+
+    @property
+    def own_metric_judges_threshold(self) -> bool:
+        """Whether that metric's function is also at hand, which it is not after loading."""
+        own = self.own_metric
+        return self.own_metric_sets_threshold and own is not None and own.has_function
 
     def for_selection(self, scores: Floats, truth: NDArray[Any], weights: Floats) -> Self:
         if not self.own_metric_sets_threshold:
