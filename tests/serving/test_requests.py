@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import logging
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -117,6 +118,9 @@ def test_every_task_can_be_served(serve):
     rows = json.loads(history.to_json(orient="records", date_format="iso"))
     found = predictions(serve(model).post("/predict", json=rows))
     assert found.units.tolist() == pytest.approx(model.predict(history).units.tolist(), rel=1e-4)
+    operation = serve(model).get("/openapi.json").json()["paths"]["/predict"]["post"]
+    answer = operation["responses"]["200"]["content"]["application/json"]["schema"]
+    assert answer["properties"]["predictions"]["items"]["required"] == list(found)
 
 
 def without(row, name):
@@ -272,6 +276,29 @@ def test_drift_is_that_of_the_latest_rows(serve, model, monkeypatch):
     for row in ROWS:
         client.post("/predict", json=row)
     assert metrics(client)["changed", "island"] == 0 and metrics(client)["drift_rows",] == 344
+
+
+def test_another_currency_is_a_change(serve):
+    prices = pd.DataFrame({"price": [f"${i % 40}.5" for i in range(200)]})
+    client = serve(Regressor(**QUICK).fit(prices, np.arange(200) % 40))
+    for sign, is_changed in ("$", 0), ("€", 1):
+        client.post("/predict", json=[{"price": sign + text[1:]} for text in prices.price])
+        assert metrics(client)["changed", "price"] == is_changed
+
+
+def test_no_line_of_a_csv_is_skipped(serve):
+    table = PENGUINS[["bill_length_mm", "bill_depth_mm", "body_mass_g"]]
+    client = serve(model := Classifier(**QUICK).fit(table, PENGUINS.species))
+    header, *rows = table[:3].to_csv(index=False).splitlines()
+
+    def post(*lines):
+        return client.post("/predict?proba=true", content="\n".join([header, *lines]), headers=CSV)
+
+    for at, odd in product(range(4), ["mm,mm,grams", "Total,,", header]):
+        assert post(*rows[:at], odd, *rows[at:]).status_code == 422
+    expected = model.predict_proba(table.reindex([-1, 0, -1, 1, -1]))[:, 0]  # -1 gives gaps.
+    found = predictions(post(",,", rows[0], ",,", rows[1], ",,"))
+    assert found.p_Adelie.tolist() == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_schema_has_the_models_columns_and_options(serve, model):

@@ -98,6 +98,7 @@ def test_a_stray_word_in_a_frame_is_a_named_gap():
     assert_array_equal(model.predict(table), model.predict(table.assign(v=[np.nan, *STEP[1:]])))
     with pytest.warns(DataWarning, match="1 cell taken as missing.*'ten'"):
         model.predict({"v": "ten", "x": 0.0})
+    assert not model.check(table[:10])["v"]["findings"]
 
 
 @pytest.mark.parametrize("options", [{}, {"sep": ";", "decimal": ","}])

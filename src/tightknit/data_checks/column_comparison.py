@@ -30,6 +30,7 @@ class Comparison(DriftWatch):
     """
 
     _n_cells_watched = sys.maxsize
+    _few_rows = 0
 
     def __init__(self, model: Model, predict: Callable[[Table], Floats]) -> None:
         super().__init__(model)

@@ -117,6 +117,7 @@ class DriftWatch:
     """
 
     _n_cells_watched = 30_000  # the numeric values sampled from each piece
+    _few_rows = _FEW_ROWS  # up to which a stray word is reported, even if training had them too
 
     def __init__(self, model: Model, for_training: bool = False) -> None:
         self.notes, self.n_rows = Notes(), 0  # The table's reader fills in the notes.
@@ -200,7 +201,7 @@ class DriftWatch:
             n_before, n_rows = self._origin.spelling(name).unreadable or (0, 1)
             is_all = count == self.n_rows >= 5
             is_more = n_before and count > n_before and self._is_many(count, n_before / n_rows)
-            if not n_before or is_all or is_more or self.n_rows <= _FEW_ROWS:
+            if not n_before or is_all or is_more or self.n_rows <= self._few_rows:
                 first = self.notes.first_unreadable[name]
                 findings[name].append(f"{counted(count, 'cell')} taken as missing. {first}")
         for i, text in found:

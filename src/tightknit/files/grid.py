@@ -209,7 +209,9 @@ class Grid:
         width = len(self.titles)
         for record in records:
             line, cells = record
-            if _is_empty(cells) and not (width == 1 and cells == [""]):
+            if len(cells) == width and not self._skip.allows_guesses:
+                yield line, 0, cells
+            elif _is_empty(cells) and not (width == 1 and cells == [""]):
                 self._gap = self._gap or (line if width in (len(cells), self._lone) else None)
             elif not self._is_repeated(record):
                 if self._gap:  # The skipped row may have been data with every value missing.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tightknit.backends.choice import Hardware, unpickled_device
 from tightknit.core.arrays import Floats
 from tightknit.data_checks.column_comparison import Comparison
-from tightknit.data_checks.drift import count_unusual, warn_of_drift
+from tightknit.data_checks.drift import DriftWatch, count_unusual, warn_of_drift
 from tightknit.files.options import Files
 from tightknit.inputs.reader import InputReader
 from tightknit.model.model import Model
@@ -224,14 +224,19 @@ class FittedModel(PickledByPublicName):
     def _table(self, X: Any) -> Table:
         return self._reader.table(self._fitted, X)
 
-    def _checked_table(self, X: Any) -> Table:
-        """Return what `_table` does, more quickly for a few rows."""
+    def _checked_table(self, X: Any) -> tuple[Table, dict[str, str]]:
+        """Return what `_table` does, more quickly for a few rows, and the reader's doubts.
+
+        Those are the changes that parsing removes from the table, such as another currency.
+        """
         model = self._fitted
         table = model.fast_reader.read(X) if self.missing is None else None
         if table is None or has_infinity(table.numbers):
-            return self._table(X)
+            table = self._reader.table(model, X, watch := DriftWatch(model))
+            watch.warn()
+            return table, watch.notes.doubts
         warn_of_drift(model, table, count_unusual(model, table.numbers), is_array=False)
-        return table
+        return table, {}
 
     def _batches(self, X: Files, keep: str | Iterable[str], predict: RowPredictor) -> Iterator[Any]:
         if not isinstance(X, Files):

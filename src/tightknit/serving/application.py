@@ -24,8 +24,8 @@ from tightknit.serving.access import Access
 from tightknit.serving.metrics import Metrics
 from tightknit.serving.model_file import ModelFile, log
 from tightknit.serving.openapi import openapi
+from tightknit.serving.recent_rows import Batch
 from tightknit.serving.service import Query, Service
-from tightknit.tables.table import Table
 
 _SECONDS_BETWEEN_LOOKS = 1.0  # at the model file
 _SMALL_BODY = 8192  # is answered at once, since handing it to a thread would take longer
@@ -37,7 +37,7 @@ _NO_SETTINGS = " A request cannot give settings: change its rows, or train the m
 class _Answer(NamedTuple):
     response: Response
     n_rows: int
-    table: Table | None  # the rows whose drift is watched
+    batch: Batch | None  # the rows whose drift is watched
 
 
 class Server:
@@ -85,8 +85,8 @@ class Server:
 
     def _record(self, service: Service, answer: _Answer, n_bytes: int, seconds: float) -> None:
         self._metrics.count_success(answer.n_rows, seconds)
-        if answer.table is not None:
-            service.recent.add(answer.table, n_bytes)
+        if answer.batch is not None:
+            service.recent.add(answer.batch, n_bytes)
 
     async def _health(self, request: Request) -> Response:
         record = self._file.service.model.record
@@ -131,19 +131,19 @@ def _answer(
     try:
         with without_warnings(), noting_warnings() as noted, given as rows:
             if service.takes_history:
-                columns, table = service.forecast(rows), None
+                columns, batch = service.forecast(rows), None
             else:
-                columns = query.predict(table := service.table(rows, query.most_rows))
+                columns = query.predict((batch := service.read(rows, query.most_rows)).table)
             text = bodies.csv_answer(columns) if wants_csv else None
     except (ValueError, TypeError, FloatingPointError) as error:
         raise HTTPException(422, _worded(error)) from None
     warnings, n_rows = list(map(_worded, noted)), len(columns[0][1])
     if text is None:
         response = Response(bodies.json_answer(columns, warnings), media_type=bodies.JSON)
-        return _Answer(response, n_rows, table)
+        return _Answer(response, n_rows, batch)
     headers = {"Tightknit-Warnings": json.dumps([each[:1000] for each in warnings[:3]])}
     response = Response(text, headers=headers if warnings else None, media_type=bodies.CSV)
-    return _Answer(response, n_rows, table)
+    return _Answer(response, n_rows, batch)
 
 
 def _worded(error: Exception) -> str:

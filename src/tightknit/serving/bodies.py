@@ -80,10 +80,10 @@ def as_file(body: bytes, media: MediaType) -> Iterator[Files]:
     if is_binary(body):  # Its size would say nothing of the table's.
         raise HTTPException(415, "The body must be text, and not compressed.")
     with tempfile.TemporaryDirectory() as folder:
-        (
-            path := Path(folder) / ("request.csv" if media.kind == CSV else "request.json")
-        ).write_bytes(body)
-        yield Files(path, encoding=media.charset)
+        path = Path(folder) / ("request.csv" if media.kind == CSV else "request.json")
+        path.write_bytes(body)
+        # A client pairs the answers with its rows by position, so no row may be skipped.
+        yield Files(path, encoding=media.charset, skip=False if media.kind == CSV else None)
 
 
 def json_answer(columns: Columns, warnings: list[str]) -> bytes:

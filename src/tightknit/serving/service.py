@@ -18,7 +18,7 @@ from tightknit.precompiling import compile_predictions
 from tightknit.prediction.batches import Columns, RowPredictor
 from tightknit.runtime.diagnostics import listing, warn
 from tightknit.serving.options import OPTIONS, parse_options
-from tightknit.serving.recent_rows import RecentRows
+from tightknit.serving.recent_rows import Batch, RecentRows
 from tightknit.tables.reading.reader import refuse_absent
 from tightknit.tables.table import Table
 
@@ -51,21 +51,25 @@ class Service:
         # The options that work for this model, and the output columns of each, by their names.
         self.outputs: dict[str, Columns] = {}
         self.options = [] if self.takes_history else list(OPTIONS)
-        if not self.takes_history:
+        if self.takes_history:
+            self.outputs[""] = [
+                (k, np.empty(0, v)) for k, v in self.model.task.output_types.items()
+            ]
+        else:
             self._try_options()
 
-    def table(self, rows: Any, most_rows: int) -> Table:
+    def read(self, rows: Any, most_rows: int) -> Batch:
         """Return rows, in a list or in a file, as the model's table."""
         if isinstance(rows, list):
             _check_size(len(rows), most_rows)
             self._check_keys(rows)
-        table: Table = self.predictor._checked_table(rows)
+        table, doubts = self.predictor._checked_table(rows)
         _check_size(len(table), most_rows)
         if isinstance(rows, list):
             self._warn_of_misspelled_names(rows)
         elif not len(table):
             raise ValueError("The CSV has no rows. With curl, use --data-binary, and not -d.")
-        return table
+        return Batch(table, doubts)
 
     def forecast(self, history: Files) -> Columns:
         found = self.predictor.predict(history)

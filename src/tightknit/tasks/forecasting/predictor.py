@@ -51,11 +51,8 @@ class SeriesPredictor(ForecasterSettings, FittedModel):
             `quantiles`.
         """
         task, outlook = self._task, self._outlook(self._rows(history), future)
-        columns = {task.names[0]: outlook.forecasts.values}
-        quantiles = outlook.forecasts.quantiles(task, task.quantiles)
-        for level, values in zip(task.quantiles, quantiles, strict=True):
-            columns[f"{task.names[0]}_q{level:g}"] = values
-        columns = {name: outlook.at_times(values) for name, values in columns.items()}
+        values = outlook.forecasts.values, *outlook.forecasts.quantiles(task, task.quantiles)
+        columns = dict(zip(task.forecast_names, map(outlook.at_times, values), strict=True))
         return forecast_frame(task, history, outlook.maker.panel, outlook.schedule, columns)
 
     def evaluate(self, history: Any, future: Any = None) -> dict[str, Any]:

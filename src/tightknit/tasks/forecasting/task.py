@@ -55,6 +55,17 @@ class Forecasting(Task):
         return tuple(self.covariates.known.schema.by_name()) if self.covariates.known else ()
 
     @property
+    def forecast_names(self) -> list[str]:
+        """The names of a forecast's columns of values: the target, and then its quantiles."""
+        return [self.names[0], *(f"{self.names[0]}_q{level:g}" for level in self.quantiles)]
+
+    @property
+    def output_types(self) -> dict[str, type]:
+        """Every column of a forecast, and whether it holds numbers or keys."""
+        keys = dict.fromkeys(filter(None, [self.series, self.time]), object)
+        return {**keys, **dict.fromkeys(self.forecast_names, float)}
+
+    @property
     def classical_names(self) -> list[str]:
         """The forecasts that need no network. The first is the one that scores are set beside."""
         naive = [f"seasonal naive of {season}" for season in self.seasons] or ["last value"]
