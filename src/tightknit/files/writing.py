@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tightknit.runtime.diagnostics import option, warn
+from tightknit.tables.clocks import offsets_in
 from tightknit.tables.kinds import label_of
 
 # Spreadsheets run such a cell as a formula, unless it is the sign alone or a number, with any unit.
@@ -51,8 +52,10 @@ def _texts(column: Any, altered: list[str]) -> Any:
     Each number gets the fewest digits that round-trip exactly. If `altered` is empty, the first
     text that had to be escaped is added to it.
     """
-    if pa.types.is_integer(column.type) or getattr(column.type, "tz", None):
-        return column.cast(pa.string()).fill_null("")  # NumPy would round them, or drop the zone.
+    if pa.types.is_integer(column.type):
+        return column.cast(pa.string()).fill_null("")  # NumPy would round them.
+    if getattr(column.type, "tz", None):
+        return _zoned_times(column).fill_null("")
     if pa.types.is_primitive(column.type):  # floats, booleans and times
         numbers = column.to_numpy(zero_copy_only=False).astype(np.dtypes.StringDType())
         return pc.if_else(column.is_null(), "", pa.array(numbers.tolist(), pa.string()))
@@ -66,3 +69,13 @@ def _texts(column: Any, altered: list[str]) -> Any:
         texts = pc.if_else(is_formula, pc.binary_join_element_wise("'", texts, ""), texts)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(texts, _NEEDS_QUOTES), quoted, texts)
+
+
+def _zoned_times(column: Any) -> Any:
+    """Format times as their local time and its offset. On Windows, Arrow may know no zones."""
+    utc = column.cast(pa.timestamp(column.type.unit))
+    seconds = utc.fill_null(0).to_numpy().astype("M8[s]").astype(np.float64)
+    minutes = (offsets_in(column.type.tz, seconds) // 60).astype(np.int64)
+    local = pc.add(utc, pa.array(60 * minutes, pa.duration("s"))).cast(pa.string())
+    ends = [f"{'+-'[m < 0]}{abs(m) // 60:02}{abs(m) % 60:02}" for m in minutes.tolist()]
+    return pc.binary_join_element_wise(local, "Z" if column.type.tz == "UTC" else ends, "")

@@ -66,7 +66,7 @@ def read_labels(y: Any, name: str = "y", may_be_fractions: bool = False) -> Targ
         if not is_text[0]:
             values = np.array(cells)[:, None]
     if is_categorical and values.dtype == object:  # such as intervals
-        values = np.vectorize(label_of, [object])(values)
+        values = np.array(list(map(label_of, values.flat)), object).reshape(values.shape)
     if values.dtype.kind == "f" and not (is_categorical or may_be_fractions):
         fractional = ~np.isfinite(values) | (values != np.round(values))
         reason = "that is no class. Unknown label type: continuous. Regressor predicts numbers"
@@ -267,8 +267,8 @@ def are_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
         return np.zeros(values.shape, bool)
     if values.dtype == object:
         # pandas' NA is the one value whose comparison with itself is not a boolean.
-        is_gap = np.vectorize(lambda cell: cell is None or str(cell == cell) != "True", [bool])
-        return is_gap(values)
+        are_gaps = (cell is None or str(cell == cell) != "True" for cell in values.flat)
+        return np.fromiter(are_gaps, bool, values.size).reshape(values.shape)
     return np.asarray(values != values)
 
 
