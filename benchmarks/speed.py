@@ -3,8 +3,8 @@
     python benchmarks/speed.py [FOLDER] [--headline]
 
 It takes one to three hours on two cores, most of it in the peers. `--headline` runs only the main
-benchmarks, in a third of that. FOLDER holds the clean tables, and its folder `work` those from
-work; without it, the benchmarks that need them are left out.
+benchmarks. FOLDER holds the clean tables, and its folder `work` those from work.
+Without it, the benchmarks that need them are left out.
 """
 
 import argparse
@@ -12,33 +12,33 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tightknit.kernels.targets import current_target
-
 HERE = Path(__file__).parent
 HEADLINE = [
     "fits.py {folder} --seeds 3",
+    "frames.py {folder}",
+    "steps.py --rounds 3 --plot {here}/../docs/plots/speed.svg",
+    "drop_in.py {folder} --rounds 2",
+    "start_up.py",
+]
+OTHERS = [
     "kernel_times.py {folder}",
     "cores.py {folder}/adult {folder}/work/wine_reviews {folder}/california --rounds 2",
     "latency.py {folder}",
-    "explaining.py {folder}",
-    "start_up.py",
-    "scaling.py threads --rounds 2",
-    "steps.py --rounds 3 --plot {here}/../docs/plots/speed.svg",
     "sweep.py --rounds 1",
-]
-OTHERS = [
-    "frames.py {folder}",
-    "drop_in.py {folder} --rounds 6",
-    "second_order.py {folder}",
-    "bfloat16.py {folder}",
     "fashion.py --seeds 3",
-    "prediction.py",
+    "bfloat16.py {folder}",
     "own_formulas.py",
-    "scaling.py rivals rows columns --rounds 3",
+    "prediction.py",
+    "serving.py {folder}",
+    "explaining.py {folder}",
+    "distilling.py {folder}",
+    "scaling.py --rounds 2",
     "memory.py",
     "forecasting.py --scale",
-    "streaming.py",
-    "ranks.py --rounds 10",
+    "second_order.py {folder}",
+    "streaming.py --rows 10000000",
+    "reading.py",
+    "ranks.py --rounds 3",
 ]
 
 
@@ -47,9 +47,8 @@ def main() -> None:
     parser.add_argument("folder", nargs="?")
     parser.add_argument("--headline", action="store_true")
     arguments = parser.parse_args()
-    others = OTHERS + ["steps.py --avx2 --rounds 2"] * (current_target().name == "avx512")
     codes = []
-    for command in HEADLINE + ([] if arguments.headline else others):
+    for command in HEADLINE + ([] if arguments.headline else OTHERS):
         if "{folder}" in command and not arguments.folder:
             continue
         script, *flags = (
