@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 from harness import print_table
 from joblib import Parallel, delayed
-from scipy.special import expit
+from scipy import special
 
 from tightknit import Classifier
 
@@ -23,7 +23,7 @@ def gaps(seed: int) -> list[list[float]]:
     """Return each metric's gap, and whether its whole interval is above the fresh score."""
     random = np.random.default_rng(seed)
     X = random.normal(size=(21_000, 5))
-    y = 1 * (random.random(len(X)) < expit(X[:, 0] + X[:, 1] * X[:, 2] - 3.6))
+    y = 1 * (random.random(len(X)) < special.expit(X[:, 0] + X[:, 1] * X[:, 2] - 3.6))
     model = Classifier(preset="fast", metric="f1", random_state=seed, n_jobs=1)
     with warnings.catch_warnings(action="ignore"):
         fresh = model.fit(X[:1000], y[:1000]).evaluate(X[1000:], y[1000:])
