@@ -13,6 +13,9 @@ import time
 import warnings
 from pathlib import Path
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import numpy as np
 import pandas as pd
 from harness import describe_machine, print_table

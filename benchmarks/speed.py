@@ -2,9 +2,9 @@
 
     python benchmarks/speed.py [FOLDER] [--headline]
 
-It takes one to three hours on two cores, most of it in the peers. `--headline` runs only the main
-benchmarks. FOLDER holds the clean tables, and its folder `work` those from work.
-Without it, the benchmarks that need them are left out.
+It takes about an hour on two cores, most of it in the peers. `--headline` runs only the main
+benchmarks. FOLDER holds the clean tables, and its folder `work` those from work. Without it,
+the benchmarks that need them are left out.
 """
 
 import argparse

@@ -1,7 +1,9 @@
 """A folder of tables, and the errors that are taken on them.
 
 The folder has a `suite.json` that lists each table's name, task and target. Each table has a
-folder with `train.csv.gz` and `test.csv.gz`.
+folder with `train.csv.gz` and `test.csv.gz`. The peers' recorded errors are in `peers.csv`, with
+the columns of `public_peers.csv`. The folders `work` and `tasks` within it are laid out alike, and
+each of their tables also has a `family`.
 """
 
 import json

@@ -14,6 +14,9 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import numpy as np
 import pandas as pd
 from harness import describe_machine, print_table
