@@ -9,6 +9,7 @@ from tightknit import __version__
 project, release = "tightknit", __version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 include_patterns = ["*.md", "docs/*.md"]
+exclude_patterns = [".*"]  # Sphinx follows links, and Wine's folder has one to the whole disk.
 root_doc, myst_heading_anchors = "README", 4
 default_role = "literal"  # Docstrings put code in single backticks.
 autodoc_typehints, autoclass_content = "none", "class"
